@@ -1,0 +1,30 @@
+"""What running code can ask about where it runs."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentops.sdk.run import Run
+
+
+@dataclass(frozen=True)
+class CurrentStep:
+    idempotency_key: str
+    attempt: int
+    deadline: datetime
+    metadata: Mapping[str, Any]
+    task_id: str
+
+
+active_run: ContextVar["Run"] = ContextVar("active_run")
+active_step: ContextVar[CurrentStep] = ContextVar("active_step")
+
+
+def current_step() -> CurrentStep:
+    """The attempt that this tool is making."""
+    if step := active_step.get(None):
+        return step
+    raise RuntimeError("current_step() works only inside a tool that a workflow has called.")

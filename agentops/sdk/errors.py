@@ -1,0 +1,64 @@
+"""The errors that tools raise, that workflows catch, and that name a mistake in an app."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from difflib import get_close_matches
+
+
+class Refusal(Exception):
+    """Raised by a tool on purpose, to say that nothing happened."""
+
+
+class Transient(Refusal):
+    """It did not happen; try again."""
+
+
+class RateLimited(Transient):
+    """It did not happen; try again, but no sooner than `retry_after`."""
+
+    def __init__(self, *args: object, retry_after: float | timedelta | None = None) -> None:
+        super().__init__(*args)
+        if isinstance(retry_after, timedelta):
+            retry_after = retry_after.total_seconds()
+        self.retry_after = None if retry_after is None else float(retry_after)
+
+
+class AuthExpired(Refusal):
+    """It did not happen, because the tool's credentials are no longer accepted."""
+
+
+class Permanent(Refusal):
+    """It did not happen; do not try again."""
+
+
+class StepFailed(Exception):
+    """A call ended without its effect. `kind` names the cause, such as "Permanent"."""
+
+    def __init__(self, message: str, *, tool: str = "", kind: str = "") -> None:
+        super().__init__(message)
+        self.tool = tool
+        self.kind = kind
+
+
+class Rejected(StepFailed):
+    """A reviewer refused the call."""
+
+
+class InvalidArguments(ValueError):
+    """The arguments do not fit the signature of the tool or workflow."""
+
+
+class Unstorable(ValueError):
+    """A value cannot be written to a checkpoint and read back."""
+
+
+class DefinitionError(ValueError):
+    """A tool or workflow is declared wrongly."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of an error message about a name that is not among the known ones."""
+    names = sorted(known)
+    if nearest := get_close_matches(name, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Expected one of: {', '.join(names[:20])}." if names else "There are none."

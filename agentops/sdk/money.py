@@ -1,0 +1,49 @@
+import re
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any
+
+from pydantic import Field
+
+# Without a bound, "1e999999999" would be written out in full on a reviewer's page.
+MAX_DIGITS = 30
+
+
+@dataclass(frozen=True, init=False)
+class Money:
+    """An exact amount in one currency: `Money("12.50", "USD")`."""
+
+    __pydantic_config__ = {"extra": "forbid"}
+
+    amount: Annotated[Decimal, Field(allow_inf_nan=False)]
+    currency: str
+
+    def __init__(self, amount: str | int | Decimal, currency: str) -> None:
+        object.__setattr__(self, "amount", amount)
+        object.__setattr__(self, "currency", currency)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        # Pydantic fills the fields without __init__, and then calls this.
+        object.__setattr__(self, "amount", _exact(self.amount))
+        object.__setattr__(self, "currency", _code(self.currency))
+
+    def __str__(self) -> str:
+        return f"{self.amount:,f} {self.currency}"
+
+
+def _exact(amount: Any) -> Decimal:
+    try:
+        exact = Decimal(str(amount))
+    except InvalidOperation:
+        raise ValueError(f'an amount is a number such as "1250.00"; got {amount!r}') from None
+    _, digits, exponent = exact.as_tuple()
+    if not isinstance(exponent, int) or max(len(digits) + max(exponent, 0), -exponent) > MAX_DIGITS:
+        raise ValueError(f"an amount is finite and has at most {MAX_DIGITS} digits")
+    return Decimal(f"{exact:f}")
+
+
+def _code(currency: Any) -> str:
+    if not isinstance(currency, str) or not re.fullmatch(r"[A-Za-z]{3}", currency.strip()):
+        raise ValueError(f'a currency is three letters such as "USD"; got {currency!r}')
+    return currency.strip().upper()

@@ -1,0 +1,103 @@
+"""Python values to JSON and back, guided by their annotations.
+
+Stored JSON is ASCII text, so it can hold what jsonb cannot: NUL, lone surrogates and NaN.
+"""
+
+import hashlib
+import json
+from collections import deque
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from agentops.sdk.errors import Unstorable
+
+Json = Any
+
+MAX_VALUE_BYTES = 1024 * 1024
+MAX_DEPTH = 64
+MAX_PROBLEMS_SHOWN = 5
+
+
+class Codec:
+    """Converts the values of one annotation."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+
+    def decode(self, value: Any) -> Any:
+        """Validate JSON, or a Python value, as the annotated type."""
+        try:
+            return self.adapter.validate_python(value, strict=False)
+        except ValidationError as error:
+            raise Unstorable(_problems(error)) from None
+
+    def encode(self, value: Any, *, exclude_unset: bool = False) -> Json:
+        """The JSON of a value that `decode` returned."""
+        try:
+            dumped = self.adapter.dump_python(
+                value, by_alias=True, round_trip=True, exclude_unset=exclude_unset, warnings=False
+            )
+        except ValueError as error:
+            raise Unstorable(str(error)) from None
+        return storable(dumped)
+
+
+def storable(value: Any) -> Json:
+    """A copy of the value as it will be read back from the database."""
+    try:
+        text = json.dumps(_plain(value, depth=0))
+    except ValueError as error:
+        raise Unstorable(str(error)) from None
+    if len(text) > MAX_VALUE_BYTES:
+        raise Unstorable(f"its size is {len(text):,} bytes; the limit is {MAX_VALUE_BYTES:,}")
+    return json.loads(text)
+
+
+def digest(value: Json) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _plain(value: Any, depth: int) -> Json:
+    # Pydantic's JSON mode would turn NaN into null and refuse lone surrogates.
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, Enum):
+        return _plain(value.value, depth)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        entries = {_key(key, depth): _plain(item, depth + 1) for key, item in value.items()}
+        if len(entries) < len(value):
+            raise ValueError("two of its keys are the same when written as text")
+        return entries
+    if isinstance(value, list | tuple | deque):
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, set | frozenset):
+        # A set's order differs between processes, and replay compares digests.
+        return sorted((_plain(item, depth + 1) for item in value), key=json.dumps)
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        raise ValueError("a secret would be stored as asterisks; let the tool look it up")
+    if hasattr(value, "__next__"):
+        raise ValueError("an iterator can be read only once; use a list")
+    return to_jsonable_python(value, fallback=_refuse)
+
+
+def _key(key: Any, depth: int) -> str:
+    plain = _plain(key, depth + 1)
+    return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def _refuse(value: Any) -> None:
+    raise ValueError(f"the type {type(value).__name__} has no JSON form")
+
+
+def _problems(error: ValidationError) -> str:
+    # The input is left out: it may be large, or meant to be redacted.
+    return "; ".join(
+        ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
+        for problem in error.errors(include_input=False)[:MAX_PROBLEMS_SHOWN]
+    )
