@@ -1,0 +1,1 @@
+"""The embedded servers and the supervisor. Nothing here imports Django."""

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench lock
+
+demo: .venv/installed
+	@exec $(BIN)/agentops up --demo
+
+test: .venv/installed
+	$(BIN)/python -m tests.get_browser
+	$(BIN)/pytest
+
+# A home of its own, so that checking the code leaves real data alone.
+lint: export AGENTOPS_HOME = $(CURDIR)/.venv/lint-home
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/pip install --quiet --constraint requirements.lock dbos
+	$(BIN)/python -m benchmarks.steps
+
+lock: .venv/installed
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+		--no-header --no-annotate --all-extras -o requirements.lock
+
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "AgentOps needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	@echo "Installing into .venv (a minute or two, the first time)"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[dev]'
+	@touch $@

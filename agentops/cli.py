@@ -1,0 +1,75 @@
+"""The `agentops` command, which is also `manage.py`."""
+
+import os
+import sys
+from contextlib import nullcontext
+
+from agentops.stack import borrow, up
+from agentops.stack.errors import StackError
+from agentops.stack.home import Home
+
+USAGE = """\
+usage: agentops COMMAND [--help]
+
+  up                          run everything, supervised; add --demo to look around
+  web, worker, clock          run one part
+  migrate                     bring the database up to date
+  user add, user set          manage people and agents
+  token create, token revoke  manage API tokens
+  workflows                   list the workflows and tools in AGENTOPS_APPS
+  submit                      start a task
+  halt, release               trip and release the kill switch
+  audit search                search the audit trail
+
+Django's own commands work too; `agentops help` lists them."""
+
+PARTS = {"web", "worker", "clock"}
+NEED_NO_DATABASE = {"workflows", "help", "check", "version", "--version", "collectstatic"}
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    try:
+        if not arguments or arguments[0] in ("-h", "--help"):
+            print(USAGE)
+        elif arguments[0] == "up":
+            up.main(arguments[1:])
+        else:
+            _manage(arguments)
+    except StackError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _manage(arguments: list[str]) -> None:
+    from django.core.exceptions import ImproperlyConfigured
+    from django.db import OperationalError
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "agentops.site.settings"
+    home, command = Home.current(), arguments[0]
+    wants_help = bool({"-h", "--help"} & set(arguments))
+    if command in PARTS and not wants_help and not borrow.has_database(home):
+        raise StackError("No database is running. Start `agentops up`, or set DATABASE_URL.")
+    # `up` holds the right to start servers while it runs its own first commands.
+    supervised = "AGENTOPS_SUPERVISED" in os.environ
+    as_is = wants_help or supervised or command in PARTS | NEED_NO_DATABASE
+    try:
+        with nullcontext(False) if as_is else borrow.database(home) as borrowed:
+            _execute(arguments, borrowed=borrowed)
+    except ImproperlyConfigured as error:
+        raise StackError(error) from None
+    except OperationalError as error:
+        raise StackError(f"The database did not answer: {str(error).splitlines()[0]}") from None
+
+
+def _execute(arguments: list[str], *, borrowed: bool) -> None:
+    import django
+    from django.conf import settings
+    from django.core.management import call_command, execute_from_command_line
+
+    django.setup()
+    settings.AGENTOPS_BORROWED = borrowed
+    if borrowed and arguments[0] not in ("migrate", "makemigrations", "showmigrations"):
+        call_command("migrate", interactive=False, verbosity=0)
+    execute_from_command_line(["agentops", *arguments])

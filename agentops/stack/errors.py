@@ -1,0 +1,2 @@
+class StackError(Exception):
+    """Something cannot start. The message names the cause and, where known, the fix."""

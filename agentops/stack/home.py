@@ -1,0 +1,104 @@
+"""AGENTOPS_HOME: the keys, data and addresses that every command on a machine shares."""
+
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from agentops.stack.errors import StackError
+from agentops.stack.ports import LOOPBACK, free_port, why_unusable
+
+# Root's own home is closed to the user that PostgreSQL has to run as.
+SYSTEM_DATA = Path("/var/lib/agentops")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the latest `agentops up` served, so that other commands need no repeating of it."""
+
+    apps: list[str]
+    directory: str
+    url: str
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def current(cls) -> "Home":
+        if chosen := os.environ.get("AGENTOPS_HOME"):
+            return cls(Path(chosen).expanduser().resolve())
+        if os.geteuid() == 0:
+            return cls(SYSTEM_DATA / "home")
+        return cls(
+            Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "agentops"
+        )
+
+    def folder(self, name: str) -> Path:
+        folder = self.path / name
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StackError(
+                f"AGENTOPS_HOME {self.path} cannot be used: {error.strerror}."
+            ) from None
+        return folder
+
+    def secret(self, name: str) -> str:
+        return _write_once(self.folder("keys") / name, lambda: secrets.token_hex(32))
+
+    def port(self, server: str) -> int:
+        return int(_write_once(self.folder("run") / f"{server}.port", lambda: str(free_port())))
+
+    def claim_port(self, server: str) -> int:
+        """The server's usual port, or a new one if another program has taken it meanwhile."""
+        if why_unusable(self.port(server)):
+            self.write(f"{server}.port", str(free_port()))
+        return self.port(server)
+
+    def database_url(self) -> str:
+        return os.environ.get("DATABASE_URL") or self.embedded_database_url()
+
+    def redis_url(self) -> str:
+        return os.environ.get("REDIS_URL") or self.embedded_redis_url()
+
+    def embedded_database_url(self) -> str:
+        address = f"{LOOPBACK}:{self.port('postgres')}"
+        return f"postgresql://agentops:{self.secret('postgres')}@{address}/agentops"
+
+    def embedded_redis_url(self) -> str:
+        return f"redis://:{self.secret('valkey')}@{LOOPBACK}:{self.port('valkey')}/0"
+
+    def write(self, name: str, text: str) -> Path:
+        """Replace a run file in one move, so that no reader sees half of it."""
+        return _draft(self.folder("run"), text).replace(self.folder("run") / name)
+
+    def remember(self, launch: Launch) -> None:
+        self.write("launch.json", json.dumps(asdict(launch)))
+
+    def last_launch(self) -> Launch | None:
+        file = self.folder("run") / "launch.json"
+        return Launch(**json.loads(file.read_text())) if file.exists() else None
+
+
+def _write_once(path: Path, make: Callable[[], str]) -> str:
+    if not path.exists():
+        draft = _draft(path.parent, make())
+        # Linking fails if the name exists, so racing processes all read the winner's value.
+        with suppress(FileExistsError):
+            path.hardlink_to(draft)
+        draft.unlink()
+    return path.read_text().strip()
+
+
+def _draft(folder: Path, text: str) -> Path:
+    with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".", delete=False) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    return Path(file.name)

@@ -1,0 +1,27 @@
+import random
+import socket
+
+from agentops.stack.errors import StackError
+
+LOOPBACK = "127.0.0.1"
+# Below the ports that the system hands to outgoing connections, which come and go.
+CANDIDATES = range(20_000, 32_000)
+MAX_TRIES = 200
+
+
+def why_unusable(port: int, host: str = LOOPBACK) -> str | None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((host, port))
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
+
+
+def free_port() -> int:
+    for port in random.SystemRandom().sample(CANDIDATES, MAX_TRIES):
+        if why_unusable(port) is None:
+            return port
+    raise StackError(f"No free port found from {CANDIDATES.start} to {CANDIDATES.stop}.")

@@ -1,0 +1,135 @@
+"""The embedded PostgreSQL."""
+
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import psycopg
+
+from agentops.stack import binaries
+from agentops.stack.child import Child, stop
+from agentops.stack.errors import StackError
+from agentops.stack.home import SYSTEM_DATA, Home
+from agentops.stack.ports import LOOPBACK
+
+SETTINGS = {
+    "listen_addresses": LOOPBACK,
+    # A socket's path may not be longer than 107 bytes, and a home's may.
+    "unix_socket_directories": "",
+    "max_connections": "200",
+}
+FAST_SHUTDOWN = signal.SIGINT
+
+
+def server(home: Home) -> Child:
+    """The server, not yet started. Its cluster is made on first use."""
+    program = binaries.program("postgres")
+    data = _cluster(home) / "data"
+    if not data.exists():
+        _initialise(home, program, data)
+    settings = SETTINGS | {"port": str(home.claim_port("postgres"))}
+    return Child(
+        home,
+        "postgres",
+        [str(program), "-D", str(data), *(f"--{name}={value}" for name, value in settings.items())],
+        options=_unprivileged(),
+        prepare=lambda: _clear_remains(data),
+        is_ready=lambda: why_unreachable(home.embedded_database_url()) is None,
+        stop_signal=FAST_SHUTDOWN,
+        log=home.folder("logs") / "postgres.log",
+    )
+
+
+def why_unreachable(url: str) -> str | None:
+    try:
+        psycopg.connect(url, connect_timeout=5).close()
+    except psycopg.OperationalError as error:
+        return str(error).splitlines()[0]
+    except psycopg.ProgrammingError:  # Its message would quote the password.
+        return "it is not a URL of the form postgresql://USER:PASSWORD@HOST:PORT/NAME"
+    return None
+
+
+def destroy(home: Home) -> None:
+    """Delete a stopped cluster, wherever it is kept."""
+    shutil.rmtree((home.path / "postgres").resolve(), ignore_errors=True)
+
+
+def _cluster(home: Home) -> Path:
+    link = home.path / "postgres"
+    if os.geteuid() != 0:
+        return home.folder("postgres")
+    _let_others_pass(home.folder("run").parent)
+    if not link.is_symlink() and not link.exists():
+        if all(parent.stat().st_mode & stat.S_IXOTH for parent in home.path.parents):
+            home.folder("postgres")
+        else:
+            outside = Home(SYSTEM_DATA).folder(f"postgres-{secrets.token_hex(6)}")
+            _let_others_pass(SYSTEM_DATA)
+            link.symlink_to(outside)
+            print(f"PostgreSQL cannot reach {home.path}; its data is in {outside}", file=sys.stderr)
+    if not link.exists():
+        raise StackError(f"The database is missing: {link} points to {link.readlink()}.")
+    owner = _unprivileged()
+    os.chown(link, owner["user"], owner["group"])
+    return link.resolve()
+
+
+def _let_others_pass(folder: Path) -> None:
+    folder.chmod(folder.stat().st_mode | stat.S_IXOTH)
+
+
+def _unprivileged() -> dict[str, Any]:
+    """Process options. PostgreSQL refuses to run as root."""
+    options: dict[str, Any] = {"cwd": "/", "env": {"LC_ALL": "C", "PATH": os.defpath}}
+    if os.geteuid() == 0:
+        nobody = pwd.getpwnam("nobody")
+        options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    return options
+
+
+def _initialise(home: Home, program: Path, data: Path) -> None:
+    # Built under another name, so that an interrupted first start leaves no half-made cluster.
+    draft = data.with_name("draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    # The superuser gets no password, so nobody can sign in as it.
+    _run(
+        [program.with_name("initdb"), "-D", draft, "--username=postgres", "--auth=reject"]
+        + ["--encoding=UTF8", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
+    )
+    _run(
+        [program, "--single", "-D", draft, "--exit_on_error=on", "postgres"],
+        f"CREATE ROLE agentops LOGIN CREATEDB PASSWORD '{home.secret('postgres')}'\n"
+        "CREATE DATABASE agentops OWNER agentops\n",
+    )
+    (draft / "pg_hba.conf").write_text(f"host all agentops {LOOPBACK}/32 scram-sha-256\n")
+    draft.rename(data)
+
+
+def _run(argv: list[str | Path], script: str = "") -> None:
+    done = subprocess.run(argv, input=script, capture_output=True, text=True, **_unprivileged())
+    if done.returncode:
+        raise StackError(f"The database could not be made: {done.stderr.strip()}")
+
+
+def _clear_remains(data: Path) -> None:
+    """After a kill -9, old backends and the lock file would keep the server from starting."""
+    lock_file = data / "postmaster.pid"
+    if not lock_file.exists():
+        return
+    backends = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.name() == "postgres" and Path(process.cwd()) == data:
+                backends.append(process)
+    stop(backends, signal.SIGQUIT, grace=10)
+    lock_file.unlink(missing_ok=True)

@@ -1,0 +1,125 @@
+"""`agentops up`: the servers, migrations, web, workers and clock, supervised."""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+import psutil
+
+from agentops.stack import borrow, postgres, valkey
+from agentops.stack.child import Child, record, running, stop
+from agentops.stack.errors import StackError
+from agentops.stack.home import Home, Launch
+from agentops.stack.options import add_address, add_threads, between, listed_apps
+from agentops.stack.ports import LOOPBACK, why_unusable
+from agentops.stack.supervisor import supervise
+
+DEMO_APP = "agentops.demo.desk"
+# -P keeps the working directory from the front of the import path.
+AGENTOPS = [sys.executable, "-P", "-m", "agentops"]
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser("agentops up", description="Run everything, supervised.")
+    parser.add_argument("--demo", action="store_true", help="add the payments desk and its users")
+    parser.add_argument("--workers", type=between(1, 64), default=1, help="worker processes (1)")
+    add_address(parser)
+    add_threads(parser)
+    options = parser.parse_args(argv)
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # A hang-up stays ignored under nohup.
+        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as started:
+        supervise(_start(Home.current(), options, started))
+    print("Stopped.")
+
+
+def _start(home: Home, options: argparse.Namespace, started: ExitStack) -> list[Child]:
+    host = LOOPBACK if options.host in ("0.0.0.0", "::") else options.host
+    address = f"[{host}]:{options.port}" if ":" in host else f"{host}:{options.port}"
+    launch = Launch(
+        apps=listed_apps() + ([DEMO_APP] if options.demo else []),
+        directory=str(Path.cwd()),
+        url=os.environ.get("AGENTOPS_URL") or f"http://{address}",
+    )
+    os.environ.update(
+        AGENTOPS_HOME=str(home.path), AGENTOPS_APPS=",".join(launch.apps), AGENTOPS_URL=launch.url
+    )
+    with borrow.turn(home):
+        _take_over(home)
+        if cause := why_unusable(options.port, options.host):
+            raise StackError(
+                f"Cannot listen on port {options.port} of {options.host}: {cause}. "
+                "Choose another with --port or --host."
+            )
+        _run("workflows", "--check")
+        servers = [started.enter_context(server) for server in _servers(home)]
+        _run("migrate", "--no-input", "--verbosity=0")
+        home.remember(launch)
+        record(home, "up", psutil.Process())
+
+    parts = _parts(home, options, address)
+    started.callback(_stop_parts, parts)
+    for part in parts:
+        part.start()
+    _run("welcome", *(["--demo"] if options.demo else []))
+    for part in parts:
+        part.wait_until_ready()
+    print(f"Ready: {launch.url}", flush=True)
+    return servers + parts
+
+
+def _take_over(home: Home) -> None:
+    if others := running(home, "up"):
+        raise StackError(f"AgentOps already runs from {home.path}, as process {others[0].pid}.")
+    if running(home, "*"):
+        print("Stopping what the last run left behind", file=sys.stderr)
+        stop([process for name in ("web", "worker-*", "clock") for process in running(home, name)])
+        stop(running(home, "*"), postgres.FAST_SHUTDOWN)
+
+
+def _servers(home: Home) -> list[Child]:
+    embedded = []
+    for variable, kind in (("DATABASE_URL", postgres), ("REDIS_URL", valkey)):
+        if not (url := os.environ.get(variable)):
+            embedded.append(kind.server(home))
+        elif cause := kind.why_unreachable(url):
+            raise StackError(f"{variable} cannot be used: {cause}")
+    return embedded
+
+
+def _parts(home: Home, options: argparse.Namespace, address: str) -> list[Child]:
+    web = [*AGENTOPS, "web", f"--host={options.host}", f"--port={options.port}"]
+    worker = [*AGENTOPS, "worker", f"--threads={options.threads}"]
+    return [
+        Child(home, "web", web, is_ready=lambda: _answers(address)),
+        Child(home, "clock", [*AGENTOPS, "clock"]),
+        *(Child(home, f"worker-{n + 1}", worker) for n in range(options.workers)),
+    ]
+
+
+def _stop_parts(parts: list[Child]) -> None:
+    with suppress(OSError):  # After a hang-up there is no terminal to write to.
+        print("Stopping once the attempts in flight end. Ctrl-C stops at once.", file=sys.stderr)
+    stop([part.process for part in parts if part.process])
+
+
+def _answers(address: str) -> bool:
+    with suppress(OSError, HTTPException), closing(HTTPConnection(address, timeout=5)) as web:
+        web.request("GET", "/healthz")
+        return web.getresponse().status == 200
+    return False
+
+
+def _run(*command: str) -> None:
+    # The command has already said what is wrong.
+    if code := subprocess.call(
+        [*AGENTOPS, *command], env=os.environ | {"AGENTOPS_SUPERVISED": "1"}
+    ):
+        raise SystemExit(code)

@@ -1,0 +1,38 @@
+"""The embedded Valkey. It carries only wake-ups, so it keeps nothing on disk."""
+
+import redis
+
+from agentops.stack import binaries
+from agentops.stack.child import Child
+from agentops.stack.home import Home
+from agentops.stack.ports import LOOPBACK
+
+
+def server(home: Home) -> Child:
+    # In a file, because any user can read a command line.
+    config = home.write(
+        "valkey.conf",
+        f"bind {LOOPBACK}\n"
+        f"port {home.claim_port('valkey')}\n"
+        f"requirepass {home.secret('valkey')}\n"
+        'save ""\n',
+    )
+    return Child(
+        home,
+        "valkey",
+        [str(binaries.program("valkey-server")), str(config)],
+        options={"cwd": config.parent},
+        is_ready=lambda: why_unreachable(home.embedded_redis_url()) is None,
+        log=home.folder("logs") / "valkey.log",
+    )
+
+
+def why_unreachable(url: str) -> str | None:
+    try:
+        with redis.Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5) as client:
+            client.ping()
+    except redis.RedisError as error:
+        return str(error)
+    except ValueError:  # Its message may quote the password.
+        return "it is not a URL of the form redis://:PASSWORD@HOST:PORT/0"
+    return None

@@ -1,0 +1,48 @@
+"""Finds a browser for the tests, installing one if there is none."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+NAMES = ("chromium", "chromium-browser", "google-chrome")
+
+
+def on_path():
+    return next(filter(None, map(shutil.which, NAMES)), None)
+
+
+def playwrights_own():
+    with sync_playwright() as playwright:
+        path = playwright.chromium.executable_path
+    return path if Path(path).exists() else None
+
+
+def from_debian():
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        return None
+    apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120"]
+    env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    print("Installing Debian's Chromium", flush=True)
+    subprocess.run([*apt, "update"], env=env)
+    packages = ["--no-install-recommends", "chromium", "fonts-dejavu-core"]
+    subprocess.run([*apt, "install", "-y", *packages], env=env, stdout=subprocess.DEVNULL)
+    return on_path()
+
+
+def from_playwright():
+    subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"])
+    return playwrights_own()
+
+
+def executable():
+    if found := on_path() or playwrights_own() or from_debian() or from_playwright():
+        return found
+    raise RuntimeError("No browser could be installed. Put `chromium` on PATH and try again.")
+
+
+if __name__ == "__main__":
+    print(f"Browser: {executable()}")
