@@ -46,14 +46,12 @@ def _manage(arguments: list[str]) -> None:
     from django.core.exceptions import ImproperlyConfigured
     from django.db import OperationalError
 
-    os.environ["DJANGO_SETTINGS_MODULE"] = "agentops.site.settings"
     home, command = Home.current(), arguments[0]
+    os.environ.update(DJANGO_SETTINGS_MODULE="agentops.site.settings", AGENTOPS_HOME=str(home.path))
     wants_help = bool({"-h", "--help"} & set(arguments))
     if command in PARTS and not wants_help and not borrow.has_database(home):
         raise StackError("No database is running. Start `agentops up`, or set DATABASE_URL.")
-    # `up` holds the right to start servers while it runs its own first commands.
-    supervised = "AGENTOPS_SUPERVISED" in os.environ
-    as_is = wants_help or supervised or command in PARTS | NEED_NO_DATABASE
+    as_is = wants_help or command in PARTS | NEED_NO_DATABASE
     try:
         with nullcontext(False) if as_is else borrow.database(home) as borrowed:
             _execute(arguments, borrowed=borrowed)
@@ -65,11 +63,9 @@ def _manage(arguments: list[str]) -> None:
 
 def _execute(arguments: list[str], *, borrowed: bool) -> None:
     import django
-    from django.conf import settings
     from django.core.management import call_command, execute_from_command_line
 
     django.setup()
-    settings.AGENTOPS_BORROWED = borrowed
     if borrowed and arguments[0] not in ("migrate", "makemigrations", "showmigrations"):
         call_command("migrate", interactive=False, verbosity=0)
     execute_from_command_line(["agentops", *arguments])

@@ -1,0 +1,1 @@
+"""Maker-checker for any subject. It knows nothing of how tasks run."""

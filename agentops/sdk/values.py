@@ -5,7 +5,7 @@ Stored JSON is ASCII text, so it can hold what jsonb cannot: NUL, lone surrogate
 
 import hashlib
 import json
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
@@ -57,6 +57,14 @@ def storable(value: Any) -> Json:
     return json.loads(text)
 
 
+def parse(text: str | bytes) -> Json:
+    """JSON from outside. Raises ValueError."""
+    try:
+        return json.loads(text, object_pairs_hook=_unambiguous)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def digest(value: Json) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
@@ -89,6 +97,14 @@ def _plain(value: Any, depth: int) -> Json:
 def _key(key: Any, depth: int) -> str:
     plain = _plain(key, depth + 1)
     return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def _unambiguous(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:100]!r} is given twice")
+    return entries
 
 
 def _refuse(value: Any) -> None:

@@ -20,6 +20,13 @@ def why_unusable(port: int, host: str = LOOPBACK) -> str | None:
     return None
 
 
+def require_free(host: str, port: int) -> None:
+    if cause := why_unusable(port, host):
+        raise StackError(
+            f"Cannot listen on port {port} of {host}: {cause}. Choose another with --port or --host."
+        )
+
+
 def free_port() -> int:
     for port in random.SystemRandom().sample(CANDIDATES, MAX_TRIES):
         if why_unusable(port) is None:

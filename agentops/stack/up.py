@@ -16,7 +16,7 @@ from agentops.stack.child import Child, record, running, stop
 from agentops.stack.errors import StackError
 from agentops.stack.home import Home, Launch
 from agentops.stack.options import add_address, add_threads, between, listed_apps
-from agentops.stack.ports import LOOPBACK, why_unusable
+from agentops.stack.ports import LOOPBACK, require_free
 from agentops.stack.supervisor import supervise
 
 DEMO_APP = "agentops.demo.desk"
@@ -53,16 +53,12 @@ def _start(home: Home, options: argparse.Namespace, started: ExitStack) -> list[
     )
     with borrow.turn(home):
         _take_over(home)
-        if cause := why_unusable(options.port, options.host):
-            raise StackError(
-                f"Cannot listen on port {options.port} of {options.host}: {cause}. "
-                "Choose another with --port or --host."
-            )
+        require_free(options.host, options.port)
         _run("workflows", "--check")
         servers = [started.enter_context(server) for server in _servers(home)]
-        _run("migrate", "--no-input", "--verbosity=0")
         home.remember(launch)
         record(home, "up", psutil.Process())
+    _run("migrate", "--no-input", "--verbosity=0")
 
     parts = _parts(home, options, address)
     started.callback(_stop_parts, parts)
@@ -119,7 +115,5 @@ def _answers(address: str) -> bool:
 
 def _run(*command: str) -> None:
     # The command has already said what is wrong.
-    if code := subprocess.call(
-        [*AGENTOPS, *command], env=os.environ | {"AGENTOPS_SUPERVISED": "1"}
-    ):
+    if code := subprocess.call([*AGENTOPS, *command]):
         raise SystemExit(code)

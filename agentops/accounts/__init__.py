@@ -1,0 +1,1 @@
+"""People and agents: their roles, their tokens and what they may do."""

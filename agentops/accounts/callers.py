@@ -1,0 +1,44 @@
+"""Who is asking, and whether they may. Pages, routes and commands all pass through here."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from django.core.exceptions import PermissionDenied
+
+from agentops.accounts.models import Role, User
+from approvals.decisions import Checker
+from audit.actors import SERVER, Actor
+
+
+class Permission(Enum):
+    SUBMIT = "Starting a task", (Role.AGENT, Role.OPERATOR, Role.ADMIN)
+    READ_ALL = "Reading everyone's work", (Role.REVIEWER, Role.OPERATOR, Role.AUDITOR, Role.ADMIN)
+    READ_TRAIL = "Reading the audit trail", (Role.AUDITOR, Role.OPERATOR, Role.ADMIN)
+    SWITCH = "Using the kill switch", (Role.OPERATOR, Role.ADMIN)
+
+    def __init__(self, doing: str, roles: tuple[Role, ...]) -> None:
+        self.roles = roles
+        self.refusal = f"{doing} takes one of these roles: {', '.join(roles)}."
+
+
+@dataclass(frozen=True)
+class Caller:
+    actor: Actor
+    user: User | None
+
+    def may(self, permission: Permission) -> bool:
+        return self.user is None or any(role in self.user.roles for role in permission.roles)
+
+    def require(self, permission: Permission) -> None:
+        if not self.may(permission):
+            raise PermissionDenied(permission.refusal)
+
+    @property
+    def checker(self) -> Checker:
+        if self.user is None:
+            raise PermissionDenied("Only a user can decide a request.")
+        return Checker(self.user.pk, self.user.roles, self.actor)
+
+
+# Whoever can run a command on the server can read its keys, so roles would add nothing.
+THE_SERVER = Caller(SERVER, user=None)

@@ -1,0 +1,50 @@
+"""The one-time link that makes the first admin."""
+
+from django.core.exceptions import PermissionDenied
+from django.core.signing import BadSignature, TimestampSigner
+from django.db import connection, transaction
+
+from agentops.accounts import users
+from agentops.accounts.models import Role, User
+from audit.actors import Actor
+from audit.models import Event
+
+# The link is printed to a log, which may be kept for long.
+VALID_SECONDS = 24 * 3600
+SETUP = Actor("setup link", "console")
+
+
+def is_wanted() -> bool:
+    # The trail, and not the users: taking the role away must not revive an old link.
+    return not (
+        Event.objects.filter(actor=SETUP.name, action="user.added").exists()
+        or User.objects.filter(roles__contains=[Role.ADMIN]).exists()
+    )
+
+
+def new_code() -> str:
+    return _signer().sign("setup")
+
+
+def check(code: str) -> None:
+    try:
+        _signer().unsign(code, max_age=VALID_SECONDS)
+    except BadSignature:
+        raise PermissionDenied(
+            "This link is wrong or old. `agentops up` prints a new one."
+        ) from None
+    if not is_wanted():
+        raise PermissionDenied("This link has been used: there already is an admin.")
+
+
+@transaction.atomic
+def create(code: str, name: str, password: str) -> User:
+    with connection.cursor() as cursor:
+        # Two tabs with the same link must not make two admins.
+        cursor.execute("LOCK accounts_user IN SHARE ROW EXCLUSIVE MODE")
+    check(code)
+    return users.add(SETUP, name, Role.values, password=password)
+
+
+def _signer() -> TimestampSigner:
+    return TimestampSigner(salt="agentops.first_admin")

@@ -1,0 +1,80 @@
+from datetime import datetime
+from uuid import UUID
+
+from django.conf import settings
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from ninja import Field, Query, Router, Schema
+
+from agentops.api.wire import Body, Listing, Paging, Request
+from agentops.engine.decisions import decide
+from agentops.sdk.values import Json
+from agentops.tasks import visible
+from agentops.tasks.paging import Page, page
+from approvals.models import Approval, Status
+
+router = Router(tags=["approvals"])
+
+
+class DecisionIn(Body):
+    decision: str
+    digest: str
+    comment: str | None = None
+    result: Json = None
+
+
+class DecisionOut(Schema):
+    by: str = Field(validation_alias="checker.username")
+    decision: str = Field(validation_alias="choice")
+    comment: str
+    at: datetime
+
+
+class ApprovalOut(Schema):
+    id: UUID
+    task: UUID
+    step: int
+    kind: str
+    tool: str
+    args: Json
+    summary: str
+    reasons: list[str]
+    digest: str
+    status: Status
+    decisions: list[DecisionOut]
+    created_at: datetime
+    url: str
+
+    resolve_step = staticmethod(lambda approval: approval.subject["step"])
+    resolve_args = staticmethod(lambda approval: approval.subject["args"])
+
+    @staticmethod
+    def resolve_url(approval: Approval) -> str:
+        return settings.AGENTOPS_URL + reverse("approval", args=[approval.pk])
+
+
+@router.get("", response=Listing[ApprovalOut])
+def list_approvals(
+    request: Request, paging: Query[Paging], status: Status | None = None, task: UUID | None = None
+) -> Page[Approval]:
+    filters = {name: value for name, value in (("status", status), ("task", task)) if value}
+    approvals = visible.approvals(request.auth).filter(**filters)
+    return page(approvals, "created_at", paging.cursor, paging.limit)
+
+
+@router.get("/{uuid:id}", response=ApprovalOut)
+def get_approval(request: Request, id: UUID) -> Approval:
+    return get_object_or_404(visible.approvals(request.auth), pk=id)
+
+
+@router.post("/{uuid:id}/decisions", response=ApprovalOut)
+def decide_approval(request: Request, id: UUID, payload: DecisionIn) -> Approval:
+    decide(
+        request.auth,
+        get_approval(request, id),
+        payload.decision,
+        digest=payload.digest,
+        comment=payload.comment or "",
+        results=[] if payload.result is None else [payload.result],
+    )
+    return get_approval(request, id)

@@ -1,0 +1,72 @@
+"""Every error as an RFC 9457 problem document."""
+
+import logging
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import OperationalError
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from ninja import NinjaAPI, errors
+
+from approvals.decisions import Conflict
+
+logger = logging.getLogger(__name__)
+
+CONTENT_TYPE = "application/problem+json"
+
+
+def problem(status: int, detail: str) -> JsonResponse:
+    document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
+    response = JsonResponse(document | {"detail": detail}, status=status, content_type=CONTENT_TYPE)
+    if status == 401:
+        response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+@csrf_exempt
+def no_such_route(request: HttpRequest, rest: str) -> HttpResponse:
+    return problem(404, "There is no such route. /api/v1/openapi.json lists them.")
+
+
+def _fields(error: errors.ValidationError) -> str:
+    return " ".join(
+        f"{'.'.join(str(part) for part in each['loc'] if part != 'payload')}: {each['msg']}."
+        for each in error.errors[:10]
+    )
+
+
+def _unreadable(error: errors.HttpError) -> JsonResponse:
+    if error.__cause__:
+        return problem(422, f"The body is not valid JSON: {error.__cause__}.")
+    return problem(error.status_code, str(error))
+
+
+def _unexpected(error: Exception) -> JsonResponse:
+    logger.error("An API request failed", exc_info=error)
+    return problem(500, "The server failed. Its log has the cause.")
+
+
+ANSWERS: dict[type[Exception], Callable[[Any], JsonResponse]] = {
+    errors.AuthenticationError: lambda _: problem(
+        401, "Send a valid token as `Authorization: Bearer TOKEN`."
+    ),
+    PermissionDenied: lambda error: problem(403, str(error)),
+    Http404: lambda error: problem(404, str(error)),
+    Conflict: lambda error: problem(409, str(error)),
+    ValidationError: lambda error: problem(422, " ".join(error.messages)),
+    errors.ValidationError: lambda error: problem(422, _fields(error)),
+    errors.HttpError: _unreadable,
+    OperationalError: lambda _: problem(503, "The database did not answer. Try again."),
+    Exception: _unexpected,
+}
+
+
+def install(api: NinjaAPI) -> None:
+    def handle(request: HttpRequest, error: Any) -> HttpResponse:
+        return next(answer(error) for kind, answer in ANSWERS.items() if isinstance(error, kind))
+
+    for kind in ANSWERS:
+        api.add_exception_handler(kind, handle)

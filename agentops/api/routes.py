@@ -1,0 +1,19 @@
+from ninja import NinjaAPI
+
+from agentops.api import approvals, audit, kill_switch, problems, tasks
+from agentops.api.wire import Bearer, FiniteRenderer, StrictParser
+
+api = NinjaAPI(
+    title="AgentOps",
+    version="1",
+    auth=Bearer(),
+    parser=StrictParser(),
+    renderer=FiniteRenderer(),
+    # The interactive page loads its scripts from another host.
+    docs_url=None,
+)
+problems.install(api)
+api.add_router("/tasks", tasks.router)
+api.add_router("/approvals", approvals.router)
+api.add_router("/kill-switch", kill_switch.router)
+api.add_router("/audit", audit.router)

@@ -1,0 +1,165 @@
+import asyncio
+import time
+from datetime import datetime
+from typing import Annotated, Any
+from uuid import UUID
+
+from asgiref.sync import sync_to_async
+from django.db import connection
+from django.db.models import Prefetch, QuerySet
+from django.shortcuts import get_object_or_404
+from ninja import Field, Header, Query, Router, Schema, Status
+
+from agentops.accounts.callers import Caller
+from agentops.api.wire import Body, Listing, Paging, Request
+from agentops.sdk.values import Json
+from agentops.tasks import visible
+from agentops.tasks.models import Attempt, State, Step, StepStatus, Task, WaitingFor
+from agentops.tasks.paging import Page, page
+from agentops.tasks.submit import submit
+from approvals.models import Approval
+
+router = Router(tags=["tasks"])
+
+MAX_WAIT_SECONDS = 300
+POLL_SECONDS = 0.1
+
+
+class TaskIn(Body):
+    workflow: str
+    input: dict[str, Any] | None = None
+    on_behalf_of: str | None = None
+    priority: int = 0
+    metadata: dict[str, Any] | None = None
+
+
+class TaskOut(Schema):
+    id: UUID
+    workflow: str
+    state: State
+    waiting_for: WaitingFor | None
+    waiting_note: str | None
+    input: Json
+    metadata: Json
+    priority: int
+    submitted_by: str | None = Field(None, validation_alias="submitted_by.username")
+    on_behalf_of: str | None = Field(None, validation_alias="on_behalf_of.username")
+    result: Json
+    error: str | None
+    degraded: bool
+    report: Json
+    created_at: datetime
+    finished_at: datetime | None
+
+    resolve_waiting_for = staticmethod(lambda task: task.waiting_for or None)
+    resolve_waiting_note = staticmethod(lambda task: task.waiting_note or None)
+    resolve_error = staticmethod(lambda task: task.error or None)
+    resolve_degraded = staticmethod(lambda task: bool(task.degraded))
+
+    @staticmethod
+    def resolve_report(task: Any) -> Json:
+        effects = [{"step": s.position, "tool": s.tool, "summary": s.summary} for s in task.effects]
+        return {"effects": effects, "degraded": task.degraded} if task.is_final else None
+
+
+class AttemptOut(Schema):
+    number: int
+    outcome: str
+    worker: str
+    started_at: datetime
+    deadline: datetime
+    duration: float | None
+    error: str | None
+    late: Json
+
+    resolve_error = staticmethod(lambda attempt: attempt.error or None)
+
+    @staticmethod
+    def resolve_duration(attempt: Attempt) -> float | None:
+        return None if attempt.duration is None else attempt.duration.total_seconds()
+
+    @staticmethod
+    def resolve_late(attempt: Attempt) -> Json:
+        late = {"output": attempt.late_output, "error": attempt.late_error or None}
+        return {"outcome": attempt.late_outcome} | late if attempt.late_outcome else None
+
+
+class StepOut(Schema):
+    position: int
+    tool: str
+    effect: str
+    summary: str
+    status: StepStatus
+    input: Json
+    output: Json
+    error: str | None
+    idempotency_key: str
+    duration: float
+    attempts: list[AttemptOut]
+    created_at: datetime
+    finished_at: datetime | None
+
+    resolve_error = staticmethod(lambda step: step.error or None)
+    resolve_duration = staticmethod(lambda step: step.duration.total_seconds())
+
+
+@router.post("", response={201: TaskOut})
+def create_task(
+    request: Request,
+    payload: TaskIn,
+    idempotency_key: Annotated[str, Header(alias="Idempotency-Key")] = "",
+) -> Status[Task]:
+    task = submit(
+        request.auth,
+        payload.workflow,
+        payload.input or {},
+        on_behalf_of=payload.on_behalf_of,
+        priority=payload.priority,
+        metadata=payload.metadata,
+        idempotency_key=idempotency_key,
+    )
+    return Status(201, _tasks(request.auth).get(pk=task.pk))
+
+
+@router.get("", response=Listing[TaskOut])
+def list_tasks(
+    request: Request, paging: Query[Paging], state: State | None = None, workflow: str | None = None
+) -> Page[Task]:
+    filters = {name: value for name, value in (("state", state), ("workflow", workflow)) if value}
+    return page(_tasks(request.auth).filter(**filters), "-created_at", paging.cursor, paging.limit)
+
+
+@router.get("/{uuid:id}", response=TaskOut)
+async def get_task(
+    request: Request, id: UUID, wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 0
+) -> Task:
+    """With `wait`, answers early once the task is final or asks a person something new."""
+    give_up_at = time.monotonic() + wait
+    is_final, asked_before = await _standing(request.auth, id)
+    asked = asked_before
+    while not is_final and asked <= asked_before and time.monotonic() < give_up_at:
+        await asyncio.sleep(POLL_SECONDS)
+        is_final, asked = await _standing(request.auth, id)
+    return await _tasks(request.auth).aget(pk=id)
+
+
+@router.get("/{uuid:id}/steps", response=Listing[StepOut])
+def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
+    steps = get_object_or_404(visible.tasks(request.auth), pk=id).steps.prefetch_related("attempts")
+    return page(steps, "position", paging.cursor, paging.limit)
+
+
+def _tasks(caller: Caller) -> QuerySet[Task]:
+    effects = Step.objects.filter(status=StepStatus.SUCCEEDED).exclude(effect="read")
+    effects = effects.order_by("position").only("task", "position", "tool", "summary")
+    return visible.tasks(caller).prefetch_related(Prefetch("steps", effects, to_attr="effects"))
+
+
+@sync_to_async
+def _standing(caller: Caller, id: UUID) -> tuple[bool, int]:
+    try:
+        task = get_object_or_404(visible.tasks(caller).select_related(None).only("state"), pk=id)
+        return task.is_final, Approval.objects.filter(task=id).count()
+    finally:
+        # Many callers may be waiting, and the pool is small.
+        connection.close()

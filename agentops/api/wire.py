@@ -1,0 +1,68 @@
+"""What all routes share: the caller, JSON in and out, and lists."""
+
+import json
+import math
+from datetime import datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+from django.http import HttpRequest
+from ninja import Field, Schema
+from ninja.parser import Parser
+from ninja.renderers import JSONRenderer
+from ninja.security import HttpBearer
+from pydantic import BaseModel, ConfigDict
+
+from agentops.accounts import tokens
+from agentops.accounts.callers import Caller
+from agentops.sdk.values import Json, parse
+from agentops.tasks.paging import DEFAULT_LIMIT, MAX_LIMIT
+from audit.actors import Actor
+
+Item = TypeVar("Item")
+
+
+class Request(HttpRequest):
+    auth: Caller
+
+
+class Bearer(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
+        user = tokens.owner(token.strip())
+        return user and Caller(Actor(user.username, "api"), user)
+
+
+class Body(BaseModel):
+    # A misspelt `on_behalf_of` that was ignored would let that person check their own request.
+    model_config = ConfigDict(extra="forbid")
+
+
+class Paging(Schema):
+    limit: Annotated[int, Field(ge=1, le=MAX_LIMIT)] = DEFAULT_LIMIT
+    cursor: str | None = None
+
+
+class Listing(Schema, Generic[Item]):
+    items: list[Item]
+    next: str | None
+
+
+class StrictParser(Parser):
+    def parse_body(self, request: HttpRequest) -> Json:
+        return parse(request.body)
+
+
+class FiniteRenderer(JSONRenderer):
+    def render(self, request: HttpRequest, data: Any, *, response_status: int) -> Any:
+        return super().render(request, finite(data), response_status=response_status)
+
+
+def finite(value: Any) -> Any:
+    """JSON has no NaN or Infinity, so they go out as strings."""
+    if isinstance(value, dict):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [finite(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    # Django would cut a time to milliseconds, and it could then not be given back as a bound.
+    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else value

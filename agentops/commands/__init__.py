@@ -1,0 +1,1 @@
+"""The commands of `agentops`. They act with the server's authority, and are audited as such."""

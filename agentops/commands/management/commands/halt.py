@@ -1,0 +1,19 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from agentops.accounts.callers import THE_SERVER
+from agentops.commands.base import Base
+from agentops.guards import kill_switch
+
+
+class Command(Base):
+    help = "Trip the kill switch. Needs only PostgreSQL."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--reason", required=True)
+
+    def handle(self, *, reason: str, **_: Any) -> None:
+        in_flight = kill_switch.trip(THE_SERVER, reason)
+        self.say(f"Halted. No attempt will start. Attempts already in flight: {len(in_flight)}")
+        for attempt in in_flight:
+            self.say(f"  task {attempt.step.task_id}  {attempt.step}")

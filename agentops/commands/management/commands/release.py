@@ -1,0 +1,17 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from agentops.accounts.callers import THE_SERVER
+from agentops.commands.base import Base
+from agentops.guards import kill_switch
+
+
+class Command(Base):
+    help = "Release the kill switch. Needs only PostgreSQL."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--reason", required=True)
+
+    def handle(self, *, reason: str, **_: Any) -> None:
+        released = kill_switch.release(THE_SERVER, reason)
+        self.say("Released. Held tasks will go on." if released else "The switch was not tripped.")

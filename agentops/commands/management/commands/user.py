@@ -1,0 +1,53 @@
+import sys
+from argparse import ArgumentParser, BooleanOptionalAction
+from typing import Any
+
+from agentops.accounts import users
+from agentops.accounts.models import Role, User
+from agentops.commands.base import Base
+from audit.actors import SERVER
+
+
+class Command(Base):
+    help = "Add, change and list people and agents."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        verbs = parser.add_subparsers(dest="verb", required=True)
+        add = verbs.add_parser("add", help="add a user")
+        change = verbs.add_parser("set", help="replace a user's roles, groups or password")
+        verbs.add_parser("list", help="list the users")
+        several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+        for verb in (add, change):
+            verb.add_argument("name")
+            verb.add_argument(
+                "--role", **several, required=verb is add, help=", ".join(Role.values)
+            )
+            verb.add_argument("--group", **several)
+            verb.add_argument("--password-stdin", action="store_true", help="read the password")
+        change.add_argument("--active", action=BooleanOptionalAction, help="allow or end access")
+
+    def handle(self, *, verb: str, **options: Any) -> None:
+        if verb == "list":
+            for user in User.objects.order_by("username"):
+                self._show(user)
+            return
+        name, roles, groups = options["name"], options["role"], options["group"]
+        password = sys.stdin.readline().rstrip("\r\n") if options["password_stdin"] else None
+        if verb == "add":
+            user = users.add(SERVER, name, roles, groups=groups or (), password=password)
+        else:
+            user = users.change(
+                SERVER,
+                name,
+                roles=roles,
+                groups=groups,
+                password=password,
+                active=options["active"],
+            )
+        self._show(user)
+
+    def _show(self, user: User) -> None:
+        notes = [f"group {group}" for group in user.groups]
+        notes += [] if user.has_usable_password() else ["no password, so tokens only"]
+        notes += [] if user.is_active else ["not active"]
+        self.say("; ".join([f"{user.username}: {', '.join(user.roles)}", *notes]))

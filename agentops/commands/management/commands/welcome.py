@@ -1,0 +1,33 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.conf import settings
+from django.urls import reverse
+
+from agentops.accounts import first_admin
+from agentops.commands.base import Base
+from agentops.demo import seed
+from agentops.site.apps import load_apps
+
+
+class Command(Base):
+    help = "Print how to sign in: the link for the first admin, or the demo's users."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--demo", action="store_true", help="add the demo's users and tasks")
+
+    def handle(self, *, demo: bool, **_: Any) -> None:
+        if demo:
+            self._open_demo()
+            return
+        seed.close_desk()
+        if first_admin.is_wanted():
+            link = settings.AGENTOPS_URL + reverse("setup", args=[first_admin.new_code()])
+            self.say(f"Make the first admin, once and within a day: {link}")
+
+    def _open_demo(self) -> None:
+        load_apps()
+        seed.open_desk()
+        self.say("Sign in to the demo:")
+        for name, (_, duty) in seed.USERS.items():
+            self.say(f"  {name:<16} {seed.password(name)}  {duty}")

@@ -1,0 +1,18 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from agentops.commands.base import Base
+from agentops.engine import worker
+from agentops.site.apps import load_apps
+from agentops.stack.options import add_threads
+
+
+class Command(Base):
+    help = "Run tasks."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_threads(parser)
+
+    def handle(self, *, threads: int, **_: Any) -> None:
+        load_apps()
+        worker.serve(threads)

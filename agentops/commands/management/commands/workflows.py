@@ -1,0 +1,24 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from agentops.commands.base import Base
+from agentops.sdk import registry
+from agentops.site.apps import load_apps
+
+
+class Command(Base):
+    help = "List the workflows and tools in AGENTOPS_APPS."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--check", action="store_true", help="print only what is wrong")
+
+    def handle(self, *, check: bool, **_: Any) -> None:
+        load_apps()
+        if not registry.workflows:
+            self.stderr.write("No workflows are loaded. Name their modules in AGENTOPS_APPS.")
+        if check:
+            return
+        for name, workflow in sorted(registry.workflows.items()):
+            self.say(f"workflow  {name}({', '.join(workflow.signature.parameters)})")
+        for name, tool in sorted(registry.tools.items()):
+            self.say(f"tool      {name}({', '.join(tool.signature.parameters)})  {tool.effect}")

@@ -1,0 +1,59 @@
+"""The demo's users and first tasks."""
+
+import time
+
+from django.utils.crypto import salted_hmac
+
+from agentops.accounts import users
+from agentops.accounts.callers import Caller
+from agentops.accounts.models import Role, User
+from agentops.tasks.models import FINAL, State, Task
+from agentops.tasks.submit import submit
+from audit.actors import SERVER, Actor
+
+MAKER = "demo-maker"
+# The maker is a reviewer too, to show that the role does not let anyone check their own work.
+USERS = {
+    MAKER: ([Role.AGENT, Role.REVIEWER], "starts tasks, and cannot approve them"),
+    "demo-reviewer-1": ([Role.REVIEWER], "approves and rejects"),
+    "demo-reviewer-2": ([Role.REVIEWER], "approves and rejects"),
+    "demo-operator": ([Role.OPERATOR], "holds the kill switch, settles unknown outcomes"),
+    "demo-auditor": ([Role.AUDITOR], "searches the audit trail"),
+}
+TASKS = [
+    ("check_balance", {}),
+    ("pay_invoice", {"number": "INV-1001"}),
+    ("pay_invoice", {"number": "INV-1002"}),
+    ("pay_invoice", {"number": "INV-1003"}),
+]
+MAX_WAIT_SECONDS = 30
+
+
+def password(name: str) -> str:
+    """The same at each start, and different in each installation."""
+    return salted_hmac("agentops.demo", name, algorithm="sha256").hexdigest()[:16]
+
+
+def open_desk() -> None:
+    for name, (roles, _) in USERS.items():
+        user = User.objects.filter(username=name).first()
+        if user is None:
+            users.add(SERVER, name, roles, password=password(name))
+        elif not user.is_active:
+            users.change(SERVER, name, active=True)
+    maker = Caller(Actor(MAKER, "command"), users.find(MAKER))
+    started = [
+        submit(maker, workflow, input, idempotency_key=f"demo-{number}").pk
+        for number, (workflow, input) in enumerate(TASKS)
+    ]
+    # So that the first page that anyone sees has something to decide.
+    moving = Task.objects.filter(pk__in=started).exclude(state__in=[*FINAL, State.WAITING])
+    give_up_at = time.monotonic() + MAX_WAIT_SECONDS
+    while moving.exists() and time.monotonic() < give_up_at:
+        time.sleep(0.1)
+
+
+def close_desk() -> None:
+    """Passwords that were printed to a terminal must not open a real installation."""
+    for user in User.objects.filter(username__in=USERS, is_active=True):
+        users.change(SERVER, user.username, active=False)

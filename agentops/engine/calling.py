@@ -1,0 +1,107 @@
+"""Runs a tool's function in a thread of its own, so that a timeout can leave it behind."""
+
+import asyncio
+import inspect
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.db import connections
+
+from agentops.sdk.context import CurrentStep, active_step
+from agentops.sdk.errors import Refusal, Transient, Unstorable
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import Json
+
+logger = logging.getLogger(__name__)
+
+MAX_ERROR_CHARS = 2000
+
+
+class Timeout(Exception):
+    pass
+
+
+class Interrupted(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What came of one attempt. A tool can return and still leave an error: `Unstorable`."""
+
+    returned: bool
+    output: Json = None
+    error: BaseException | None = None
+    duration: timedelta | None = None
+
+
+def describe(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:  # The app's own __str__.
+        message = ""
+    return ": ".join(filter(None, [type(error).__name__, message]))[:MAX_ERROR_CHARS]
+
+
+def call(
+    tool: Tool[..., Any],
+    arguments: dict[str, Any],
+    current: CurrentStep,
+    give_up_at: float,
+    on_late: Callable[[Answer], None],
+) -> Answer:
+    """`give_up_at` is on the monotonic clock. An answer that comes after it goes to `on_late`."""
+    answers: list[Answer] = []
+    # Taken by the tool when it answers, or by the timeout, whichever is first.
+    first = threading.Lock()
+
+    def attempt() -> None:
+        active_step.set(current)
+        try:
+            answers.append(_answer(tool, arguments, give_up_at))
+            if not first.acquire(blocking=False):
+                on_late(answers[0])
+        finally:
+            connections.close_all()
+
+    thread = threading.Thread(target=attempt, name=f"tool {tool.name}", daemon=True)
+    thread.start()
+    thread.join(give_up_at - time.monotonic())
+    if first.acquire(blocking=False):
+        error = Timeout(f"no answer within {tool.timeout:g} s")
+        return Answer(returned=False, error=error, duration=timedelta(seconds=tool.timeout))
+    return answers[0]
+
+
+def _answer(tool: Tool[..., Any], arguments: dict[str, Any], give_up_at: float) -> Answer:
+    started = time.monotonic()
+
+    def elapsed() -> timedelta:
+        return timedelta(seconds=time.monotonic() - started)
+
+    try:
+        # A process that was frozen after admission may find that people have since settled it.
+        if started >= give_up_at:
+            raise Transient("the deadline passed before the tool was called")
+        value = tool.fn(**arguments)
+        if inspect.isawaitable(value):
+            value = asyncio.run(_awaited(value))
+    except BaseException as error:  # SystemExit too: it ends an attempt, not a worker.
+        if not isinstance(error, Refusal):
+            logger.warning("The tool %s raised", tool.name, exc_info=error)
+        return Answer(returned=False, error=error, duration=elapsed())
+    try:
+        return Answer(returned=True, output=tool.signature.encode_result(value), duration=elapsed())
+    except Exception as error:  # Also the app's own validators and serializers.
+        cause = error if isinstance(error, Unstorable) else describe(error)
+        unstorable = Unstorable(f"{tool.name} ran, but its result cannot be stored: {cause}")
+        return Answer(returned=True, error=unstorable, duration=elapsed())
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return await value

@@ -1,0 +1,119 @@
+"""Calls the two database functions in migrations/0001_hot_path.sql."""
+
+import json
+import logging
+import threading
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+import psycopg
+from django.db import connection
+from psycopg.rows import TupleRow
+from psycopg_pool import ConnectionPool
+
+from agentops.engine.leases import Lease, Unwind, term
+from agentops.tasks.models import Outcome, Step, StepStatus
+from audit.actors import SYSTEM
+from audit.text import storable
+from audit.trail import search_text
+
+logger = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 8
+# A result exists only in this process until it is recorded, so an outage is waited out.
+MAX_OUTAGE_SECONDS = 600
+RETRY_SECONDS = 0.2
+
+ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 16)})"
+RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 16)})"
+
+_pool: ConnectionPool[psycopg.Connection[TupleRow]] | None = None
+_opening = threading.Lock()
+
+
+def admit(lease: Lease, step: Step, timeout: float, body: dict[str, Any]) -> datetime | None:
+    """Start the step's next attempt. Returns its deadline, or None if the switch is tripped."""
+    verdict, step_id, deadline = _call(
+        ADMIT,
+        [
+            *(lease.task_id, lease.fence, term()),
+            *(step.position, step.tool, step.effect, step.proposal, json.dumps(step.input)),
+            *(step.idempotency_key, storable(step.summary), storable(step.reasoning)),
+            *(step.confidence, step.tries + 1, timedelta(seconds=timeout)),
+            *_event("attempt.started", step, body),
+        ],
+    )
+    if verdict == "fenced":
+        raise Unwind
+    if verdict == "halted":
+        return None
+    step.pk, step.status, step.tries = step_id, StepStatus.RUNNING, step.tries + 1
+    admitted_until: datetime = deadline
+    return admitted_until
+
+
+def record(
+    lease: Lease,
+    step: Step,
+    outcome: Outcome,
+    duration: timedelta | None,
+    pause: timedelta | None,
+    body: dict[str, Any],
+) -> bool:
+    """End the running attempt, and store the step as it stands. False if the lease is gone."""
+    verdict, step.retry_at = _call(
+        RECORD,
+        [
+            *(lease.task_id, lease.fence, term(), step.pk, step.tool),
+            *(step.tries, outcome.value, duration),
+            *(str(step.status), step.in_doubt, pause, json.dumps(step.output)),
+            *(step.error_kind, step.error),
+            *_event(f"attempt.{outcome}", step, body),
+        ],
+    )
+    return bool(verdict == "recorded")
+
+
+def close() -> None:
+    global _pool
+    if _pool:
+        _pool.close()
+    _pool = None
+
+
+def _event(action: str, step: Step, body: dict[str, Any]) -> tuple[str, str]:
+    return json.dumps(body), search_text(action, SYSTEM, step.tool, body)
+
+
+def _call(statement: str, arguments: list[Any]) -> TupleRow:
+    give_up_at = time.monotonic() + MAX_OUTAGE_SECONDS
+    while True:
+        try:
+            with _connections().connection() as database:
+                (row,) = database.execute(statement, arguments, prepare=True)
+                return row
+        except psycopg.OperationalError as error:
+            if time.monotonic() > give_up_at:
+                raise
+            logger.info("The database did not answer; trying again: %s", error)
+            time.sleep(RETRY_SECONDS)
+
+
+def _connections() -> ConnectionPool[psycopg.Connection[TupleRow]]:
+    # Not Django's pool, which prepares nothing and spends a round trip on checking each loan.
+    global _pool
+    with _opening:
+        if _pool is None:
+            options = connection.get_connection_params()
+            options |= {"autocommit": True, "prepare_threshold": 0}
+            del options["cursor_factory"], options["context"]
+            _pool = ConnectionPool(
+                kwargs=options,
+                min_size=1,
+                max_size=MAX_CONNECTIONS,
+                timeout=5,
+                reconnect_timeout=2,
+                open=True,
+            )
+        return _pool

@@ -1,0 +1,92 @@
+"""The right to move a task, which one worker holds at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import Q
+
+from agentops.engine.heartbeats import process_name
+from agentops.tasks import events
+from agentops.tasks.models import FINAL, State, Task
+from audit.now import Now
+
+
+class Unwind(BaseException):
+    """The lease is gone, so this run is over. No `except Exception` in a workflow catches it."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    task_id: UUID
+    fence: int
+
+    @contextmanager
+    def holding(self) -> Iterator[Task]:
+        """A transaction on the locked task. If the block lets the lease go, the run unwinds."""
+        try:
+            with transaction.atomic():
+                held = Task.objects.filter(fence=self.fence, lease_expires_at__isnull=False)
+                task = held.select_for_update(no_key=True).filter(pk=self.task_id).first()
+                if task is None:
+                    raise Unwind
+                yield task
+        finally:
+            # Back to the pool, because a tool may run next.
+            connection.close()
+        if task.lease_expires_at is None:
+            raise Unwind
+
+
+def term() -> timedelta:
+    return timedelta(seconds=settings.AGENTOPS_LEASE_SECONDS)
+
+
+@transaction.atomic
+def claim(task_id: UUID) -> Task | None:
+    """Take the task if it is due and free, or if its holder has gone silent."""
+    claimable = Q(lease_expires_at=None, wake_at__lte=Now()) | Q(lease_expires_at__lte=Now())
+    open_tasks = Task.objects.exclude(state__in=FINAL).select_for_update(no_key=True)
+    task = open_tasks.filter(claimable, pk=task_id).first()
+    if task is None:
+        return None
+    if task.lease_expires_at:
+        events.record(task, "task.taken_over", {"from": task.worker, "by": process_name()})
+    if task.state == State.IDLE:
+        task.plan()
+        events.record(task, "task.started", {"workflow": task.workflow})
+    task.fence += 1
+    task.worker = process_name()
+    task.lease_expires_at = Now() + term()
+    task.wake_at = task.sent_at = None
+    task.save(update_fields=["state", "fence", "worker", "lease_expires_at", "wake_at", "sent_at"])
+    return task
+
+
+class Keeper:
+    """Renews the leases of this process while their tools run."""
+
+    def __init__(self) -> None:
+        self._leases: set[Lease] = set()
+
+    @contextmanager
+    def keeping(self, lease: Lease) -> Iterator[None]:
+        self._leases.add(lease)
+        try:
+            yield
+        finally:
+            self._leases.discard(lease)
+
+    def renew(self) -> None:
+        if not (leases := self._leases.copy()):
+            return
+        ours = Q(*(Q(pk=lease.task_id, fence=lease.fence) for lease in leases), _connector=Q.OR)
+        held = Task.objects.filter(ours, lease_expires_at__isnull=False)
+        with transaction.atomic():
+            # One locked row must not starve the rest, and admitting or recording renews it anyway.
+            unlocked = held.select_for_update(no_key=True, skip_locked=True).values("pk")
+            Task.objects.filter(pk__in=unlocked).update(lease_expires_at=Now() + term())

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        ("guards", "0001_initial"),
+        ("tasks", "0001_initial"),
+    ]
+
+    operations = [
+        migrations.RunSQL(
+            [Path(__file__).with_name("0001_hot_path.sql").read_text()],
+            "DROP FUNCTION agentops_admit, agentops_record",
+        ),
+        migrations.CreateModel(
+            name="Heartbeat",
+            fields=[
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                ("part", models.TextField()),
+                ("expires_at", models.DateTimeField()),
+            ],
+        ),
+    ]

@@ -1,0 +1,199 @@
+"""One run of a workflow from the top, under a lease."""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from datetime import datetime, timedelta
+from typing import Any, NoReturn
+
+from django.db import connection
+
+from agentops.engine import attempts, outcomes, parking, review, steps
+from agentops.engine.calling import describe
+from agentops.engine.leases import Lease, Unwind
+from agentops.sdk import registry
+from agentops.sdk.context import active_run
+from agentops.sdk.errors import Rejected, StepFailed, Unstorable
+from agentops.sdk.run import Reasoning, Run
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import Json, digest
+from agentops.tasks.models import Step, StepStatus, Task, WaitingFor
+from audit.now import now
+
+logger = logging.getLogger(__name__)
+
+# After this long a task goes to the back of the queue, so that long ones cannot fill a worker.
+TIME_SLICE_SECONDS = 10
+# A starting worker wakes these tasks at once; this covers a fleet that runs two versions.
+RECHECK_CODE = timedelta(minutes=1)
+MAX_CALL_CHARS_SHOWN = 600
+
+
+class LostResult(Unstorable):
+    """The step happened, but its result is gone, and no change of code can bring it back."""
+
+
+class Replay:
+    def __init__(self, lease: Lease, task: Task, stopping: Callable[[], bool]) -> None:
+        self.lease = lease
+        self.task = task
+        self.stopping = stopping
+        # A first lease finds no steps.
+        self.steps = list(task.steps.order_by("position")) if lease.fence > 1 else []
+        connection.close()
+        self.position = 0
+        self.unwinding = False
+        self.slice_ends: float | None = None
+        self.thread = threading.get_ident()
+
+    def run(self) -> NoReturn:
+        """Ends by raising Unwind, once the task is parked or final or the lease is lost."""
+        workflow = registry.workflows.get(self.task.workflow)
+        if workflow is None:
+            self._wait_for_code(f"The worker has no workflow named {self.task.workflow!r}.")
+        with self._fitting("The task's input no longer fits the workflow"):
+            arguments = workflow.signature.decode(deepcopy(self.task.input))
+        run = Run(self, str(self.task.pk))
+        token = active_run.set(run)
+        try:
+            result = workflow.signature.encode_result(workflow.fn(run, **arguments))
+        except BaseException as error:
+            self._end(run, error=error)
+        finally:
+            active_run.reset(token)
+        self._end(run, result=result)
+
+    def call(self, tool: Tool[..., Any], given: Mapping[str, Any], reasoning: Reasoning) -> Any:
+        self._check_caller()
+        proposed = tool.signature.proposal(given)
+        is_new = self.position == len(self.steps)
+        input = tool.signature.input(given) if is_new else None
+        with self._in_engine():
+            step = self._next_step(tool.name, proposed)
+            if input is not None:
+                step.reasoning, step.confidence = reasoning.text, reasoning.confidence
+                steps.aim(step, tool, input)
+            if not step.is_finished:
+                self._share_the_worker()
+                self._finish(tool, step)
+            if not step.error_kind:
+                with self._fitting(f"The result of {step} no longer fits the tool"):
+                    return tool.signature.decode_result(step.output)
+        raise _failure(step)
+
+    def now(self) -> datetime:
+        self._check_caller()
+        with self._in_engine():
+            step = self._next_step("run.now", {})
+            if not step.is_finished:
+                step.effect, step.input, step.summary = "read", {}, "Read the time"
+                with self.lease.holding() as task:
+                    steps.succeed(task, step, now().isoformat())
+            return datetime.fromisoformat(step.output)
+
+    def _finish(self, tool: Tool[..., Any], step: Step) -> None:
+        """Bring the step to its checkpoint, or park the task on the way."""
+        while not step.is_finished:
+            if step.status == StepStatus.RUNNING:
+                attempts.give_up(self.lease, tool, step)
+            elif step.status == StepStatus.UNKNOWN:
+                outcomes.settle(self.lease, tool, step)
+            elif step.tries == 0 or outcomes.may_retry(self.lease, tool, step):
+                if step.pk:
+                    self._aim_again(tool, step)
+                approved_by = review.clear(self.lease, tool, step)
+                if approved_by is not None:
+                    attempts.attempt(self.lease, self.task, tool, step, approved_by)
+
+    def _next_step(self, name: str, proposed: dict[str, Json]) -> Step:
+        self.position += 1
+        proposal = digest([name, proposed])
+        if self.position > len(self.steps):
+            self.steps.append(
+                Step(task_id=self.task.pk, position=self.position, tool=name, proposal=proposal)
+            )
+        step = self.steps[self.position - 1]
+        if step.proposal != proposal:
+            was, now_is = _shown(step.tool, step.input), _shown(name, proposed)
+            self._wait_for_code(f"Step {step.position} was {was}, but the code now calls {now_is}.")
+        return step
+
+    def _aim_again(self, tool: Tool[..., Any], step: Step) -> None:
+        """Check a stored call against the code of today."""
+        with self._fitting(f"The arguments of {step} no longer fit the tool"):
+            input = tool.signature.input(deepcopy(step.input))
+        if step.tries == 0:
+            steps.aim(step, tool, input)
+        elif (digest(input), tool.effect) != (digest(step.input), step.effect):
+            self._wait_for_code(f"{step.tool} has changed since {step} was first tried.")
+
+    def _share_the_worker(self) -> None:
+        if self.slice_ends is None:
+            self.slice_ends = time.monotonic() + TIME_SLICE_SECONDS
+        if self.stopping() or time.monotonic() > self.slice_ends:
+            with self.lease.holding() as task:
+                parking.requeue(task)
+
+    def _end(self, run: Run, result: Json = None, error: BaseException | None = None) -> NoReturn:
+        if self.unwinding:
+            raise Unwind
+        crashed = error is not None and not isinstance(error, StepFailed | LostResult)
+        if crashed:
+            logger.warning("The workflow of %s raised", self.task, exc_info=error)
+        if self.position < len(self.steps):
+            ending = f"raises {describe(error)}" if error else "ends"
+            self._wait_for_code(f"The code now {ending} before {self.steps[self.position]}.")
+        if error and crashed and any(step.had_effect for step in self.steps):
+            self._wait_for_code(f"After an effect, the workflow raised {describe(error)}")
+        seen = [self.task.input, *(step.input for step in self.steps)]
+        with self.lease.holding() as task:
+            if error is None:
+                parking.complete(task, result, run.degraded, seen)
+            else:
+                message = str(error) if isinstance(error, StepFailed) else describe(error)
+                parking.fail(task, message, run.degraded, seen)
+        raise Unwind
+
+    def _wait_for_code(self, difference: str) -> NoReturn:
+        with self.lease.holding() as task:
+            parking.park(task, WaitingFor.CODE, difference, until=now() + RECHECK_CODE)
+        raise Unwind
+
+    def _check_caller(self) -> None:
+        if self.unwinding:
+            raise Unwind
+        if threading.get_ident() != self.thread:
+            raise RuntimeError("A task has one step in flight; call tools from one thread.")
+
+    @contextmanager
+    def _in_engine(self) -> Iterator[None]:
+        """The workflow must never mistake a fault of ours for the outcome of its call."""
+        try:
+            yield
+        except BaseException as error:
+            self.unwinding = True
+            if not isinstance(error, Unwind):
+                logger.exception("Leaving %s to be taken over", self.task)
+            raise Unwind from None
+
+    @contextmanager
+    def _fitting(self, problem: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Also the app's own validators.
+            self._wait_for_code(f"{problem}: {error}")
+
+
+def _failure(step: Step) -> Exception:
+    if step.status == StepStatus.SUCCEEDED:
+        return LostResult(step.error.removeprefix(f"{step.error_kind}: "))
+    raised = Rejected if step.error_kind == "Rejected" and step.approval_id else StepFailed
+    return raised(f"{step.tool}: {step.error}", tool=step.tool, kind=step.error_kind)
+
+
+def _shown(name: str, arguments: dict[str, Json]) -> str:
+    return f"{name}({json.dumps(arguments, ensure_ascii=False)[:MAX_CALL_CHARS_SHOWN]})"

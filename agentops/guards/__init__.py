@@ -1,0 +1,1 @@
+"""The gate: the checks that a step passes before it runs."""

@@ -1,0 +1,64 @@
+"""The global stop. It needs only PostgreSQL."""
+
+from datetime import datetime
+
+from django.core.exceptions import ValidationError
+from django.db import connection, transaction
+
+from agentops.accounts.callers import Caller, Permission
+from agentops.guards.models import Halt
+from agentops.tasks.models import Attempt, Outcome
+from approvals.decisions import Conflict
+from audit import trail
+
+# Admission holds this advisory lock shared. Unlike a row lock it queues fairly, so a stream of
+# admissions cannot keep a trip waiting.
+LOCK = "hashtext('agentops.kill_switch')"
+MAX_REASON_CHARS = 2000
+
+
+def current() -> Halt | None:
+    return Halt.objects.first()
+
+
+def in_flight() -> list[Attempt]:
+    running = Attempt.objects.filter(outcome=Outcome.RUNNING).select_related("step")
+    return list(running.defer("step__input", "step__output").order_by("started_at"))
+
+
+@transaction.atomic
+def trip(caller: Caller, reason: str) -> list[Attempt]:
+    """Once this returns no attempt is admitted. Returns those that already were."""
+    reason = _begin(caller, reason)
+    halt = Halt(by=caller.actor.name, reason=reason)
+    Halt.objects.all().delete()
+    halt.save(force_insert=True)
+    attempts = in_flight()
+    flying = [{"task": str(each.step.task_id), "tool": each.step.tool} for each in attempts]
+    trail.append("kill_switch.tripped", caller.actor, {"reason": reason, "in_flight": flying})
+    return attempts
+
+
+@transaction.atomic
+def release(caller: Caller, reason: str, *, tripped_at: datetime | None = None) -> bool:
+    """Returns whether it was tripped. With `tripped_at`, a newer trip is left in force."""
+    reason = _begin(caller, reason)
+    halt = current()
+    if halt is None:
+        return False
+    if tripped_at and tripped_at != halt.at:
+        raise Conflict(f"{halt.by} tripped the switch again meanwhile: {halt.reason}")
+    halt.delete()
+    trail.append("kill_switch.released", caller.actor, {"reason": reason})
+    return True
+
+
+def _begin(caller: Caller, reason: str) -> str:
+    caller.require(Permission.SWITCH)
+    if not (reason := reason.strip()):
+        raise ValidationError("Give a reason; it is shown to everyone and kept in the trail.")
+    if len(reason) > MAX_REASON_CHARS:
+        raise ValidationError(f"A reason may have up to {MAX_REASON_CHARS:,} characters.")
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT pg_advisory_xact_lock({LOCK})")
+    return reason

@@ -1,0 +1,40 @@
+"""Imports the modules in AGENTOPS_APPS."""
+
+import sys
+import traceback
+from importlib import import_module
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+from agentops.sdk import registry
+from agentops.sdk.errors import DefinitionError
+from agentops.sdk.signature import Signature
+
+
+def load_apps() -> None:
+    # Last, so that a user's own audit.py cannot shadow ours.
+    if settings.AGENTOPS_APPS_DIRECTORY and settings.AGENTOPS_APPS_DIRECTORY not in sys.path:
+        sys.path.append(settings.AGENTOPS_APPS_DIRECTORY)
+    for name in settings.AGENTOPS_APPS:
+        try:
+            import_module(name)
+        except (Exception, SystemExit) as error:
+            raise ImproperlyConfigured(_explain(name, error)) from None
+    signatures: list[Signature] = [tool.signature for tool in registry.tools.values()]
+    signatures += [workflow.signature for workflow in registry.workflows.values()]
+    try:
+        for signature in signatures:
+            signature.codecs  # noqa: B018 - A bad annotation should stop the start, not a task.
+    except DefinitionError as error:
+        raise ImproperlyConfigured(error) from None
+
+
+def _explain(name: str, error: BaseException) -> str:
+    message = f"The app {name!r} failed to import: {type(error).__name__}: {error}"
+    frames = traceback.extract_tb(error.__traceback__)
+    if modules := [frame for frame in frames if frame.name == "<module>"]:
+        return f"{message} ({modules[-1].filename}, line {modules[-1].lineno})"
+    if isinstance(error, ModuleNotFoundError):
+        return f"{message}. AGENTOPS_APPS takes module names, such as billing for billing.py."
+    return message

@@ -1,0 +1,26 @@
+"""Celery carries wake-ups and nothing else: no results, no timers, no retries."""
+
+from celery import Celery
+from django.conf import settings
+
+# Celery's Django fixup would put the working directory first on the import path.
+app = Celery("agentops", fixups=[], set_as_current=False)
+app.conf.update(
+    broker_url=settings.REDIS_URL,
+    broker_connection_retry_on_startup=True,
+    # The default gives up after 100 tries.
+    broker_connection_max_retries=None,
+    broker_transport_options={
+        "queue_order_strategy": "priority",
+        "priority_steps": [0],
+        "socket_timeout": 10,
+        "socket_connect_timeout": 5,
+        "socket_keepalive": True,
+    },
+    task_ignore_result=True,
+    worker_prefetch_multiplier=1,
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+    worker_redirect_stdouts=False,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
+)

@@ -1,0 +1,147 @@
+"""Settings come from the environment and from AGENTOPS_HOME; docs/running.md lists them."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+from agentops.stack.home import Home, Launch
+from agentops.stack.options import listed_apps
+
+env = environ.Env()
+home = Home.current()
+launch = home.last_launch() or Launch(apps=[], directory="", url="http://127.0.0.1:8000")
+
+
+def _seconds(variable: str, default: float, *, low: float, high: float) -> float:
+    given = os.environ.get(variable) or default
+    try:
+        if low <= float(given) <= high:
+            return float(given)
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{variable} must be {low} to {high} seconds; got {given!r}.")
+
+
+AGENTOPS_HOME = home.path
+AGENTOPS_APPS = listed_apps() or launch.apps
+AGENTOPS_APPS_DIRECTORY = str(Path.cwd()) if listed_apps() else launch.directory
+AGENTOPS_URL = (os.environ.get("AGENTOPS_URL") or launch.url).rstrip("/")
+AGENTOPS_LEASE_SECONDS = _seconds("AGENTOPS_LEASE_SECONDS", 15, low=1, high=3600)
+REDIS_URL = home.redis_url()
+
+public = urlsplit(AGENTOPS_URL)
+if public.scheme not in ("http", "https") or not public.hostname or public.path:
+    raise ImproperlyConfigured(
+        f"AGENTOPS_URL must be like https://agentops.example.com; got {AGENTOPS_URL!r}."
+    )
+
+SECRET_KEY = os.environ.get("AGENTOPS_SECRET_KEY") or home.secret("django")
+ALLOWED_HOSTS = [
+    "127.0.0.1",
+    "localhost",
+    "[::1]",
+    public.hostname,
+    *os.environ.get("AGENTOPS_ALLOWED_HOSTS", "").replace(",", " ").split(),
+]
+CSRF_TRUSTED_ORIGINS = [AGENTOPS_URL]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = public.scheme == "https"
+# Cookies ignore the port, and other Django sites may share this host.
+SESSION_COOKIE_NAME = "agentops_session"
+CSRF_COOKIE_NAME = "agentops_csrf"
+SESSION_COOKIE_AGE = 12 * 3600
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "pgtrigger",
+    "audit",
+    "approvals",
+    "agentops.accounts",
+    "agentops.tasks",
+    "agentops.guards",
+    "agentops.engine",
+    "agentops.console",
+    "agentops.commands",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    "agentops.console.middleware.content_security_policy",
+]
+ROOT_URLCONF = "agentops.site.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [Path(__file__).resolve().parents[2] / "templates"],
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.messages.context_processors.messages",
+                "agentops.console.frame.context",
+            ],
+            "builtins": ["agentops.console.templatetags.console"],
+        },
+    }
+]
+STATIC_URL = "/static/"
+SERVESTATIC_USE_FINDERS = True
+USE_I18N = False
+TIME_ZONE = "UTC"
+# Room for the largest storable value and the request around it.
+DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 1024 * 1024
+
+AUTH_USER_MODEL = "accounts.User"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
+LOGIN_REDIRECT_URL = "overview"
+
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+database = env.db_url_config(home.database_url(), engine="django.db.backends.postgresql")
+database["CONN_HEALTH_CHECKS"] = True
+database["OPTIONS"] = {
+    "connect_timeout": 5,
+    # A frozen process must not keep a task's row, or the kill switch, locked.
+    "options": "-c idle_in_transaction_session_timeout=10s",
+    "keepalives_idle": 10,
+    "tcp_user_timeout": 30_000,
+    **database.get("OPTIONS", {}),
+    "pool": {"min_size": 1, "max_size": 10, "timeout": 15, "reconnect_timeout": 2},
+}
+DATABASES = {"default": database}
+
+CHANNEL_LAYERS = {
+    "default": {
+        # The default layer drops idle sockets after five seconds with redis-py 8.
+        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+        "CONFIG": {"hosts": [REDIS_URL], "prefix": "agentops"},
+    }
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {
+        "handlers": ["stderr"],
+        "level": os.environ.get("AGENTOPS_LOG_LEVEL", "WARNING").upper(),
+    },
+    "loggers": {"django.request": {"level": "ERROR"}, "psycopg.pool": {"level": "ERROR"}},
+}

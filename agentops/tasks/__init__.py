@@ -1,0 +1,1 @@
+"""Tasks, their steps and attempts, and the queue that says which to look at."""

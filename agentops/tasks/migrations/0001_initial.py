@@ -1,0 +1,315 @@
+import uuid
+
+import django.db.models.deletion
+import django_fsm
+from django.conf import settings
+from django.db import migrations, models
+
+import audit.fields
+import audit.now
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        ("approvals", "0001_initial"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="Task",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("workflow", audit.fields.AnyText()),
+                ("input", audit.fields.AnyJson()),
+                ("metadata", audit.fields.AnyJson(default=dict)),
+                ("priority", models.SmallIntegerField(default=0)),
+                ("idempotency_key", audit.fields.AnyText(default="")),
+                ("request_digest", models.TextField(default="")),
+                ("created_at", models.DateTimeField(db_default=audit.now.Now())),
+                (
+                    "state",
+                    django_fsm.FSMField(
+                        choices=[
+                            ("idle", "Idle"),
+                            ("planning", "Planning"),
+                            ("ready", "Ready"),
+                            ("executing", "Executing"),
+                            ("waiting", "Waiting"),
+                            ("error", "Error"),
+                            ("rolling_back", "Rolling back"),
+                            ("completed", "Completed"),
+                            ("failed", "Failed"),
+                            ("rolled_back", "Rolled back"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        default="idle",
+                        max_length=50,
+                        protected=True,
+                    ),
+                ),
+                (
+                    "waiting_for",
+                    models.TextField(
+                        choices=[
+                            ("approval", "Approval"),
+                            ("outcome", "Outcome"),
+                            ("timer", "Timer"),
+                            ("kill_switch", "Kill switch"),
+                            ("code", "Code"),
+                        ],
+                        default="",
+                    ),
+                ),
+                ("waiting_note", audit.fields.AnyText(default="")),
+                ("result", audit.fields.AnyJson(default=None)),
+                ("error", audit.fields.AnyText(default="")),
+                ("degraded", audit.fields.AnyJson(default=list)),
+                ("finished_at", models.DateTimeField(null=True)),
+                ("wake_at", models.DateTimeField(null=True)),
+                ("sent_at", models.DateTimeField(null=True)),
+                ("fence", models.BigIntegerField(default=0)),
+                ("lease_expires_at", models.DateTimeField(null=True)),
+                ("worker", models.TextField(default="")),
+                (
+                    "on_behalf_of",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "submitted_by",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Step",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("position", models.PositiveIntegerField()),
+                ("tool", audit.fields.AnyText()),
+                ("effect", models.TextField()),
+                ("proposal", models.TextField()),
+                ("input", audit.fields.AnyJson()),
+                ("idempotency_key", models.TextField()),
+                ("summary", audit.fields.AnyText()),
+                ("reasoning", audit.fields.AnyText(default="")),
+                ("confidence", models.FloatField(null=True)),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("running", "Running"),
+                            ("unknown", "Unknown"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                        ],
+                        default="pending",
+                    ),
+                ),
+                ("tries", models.PositiveIntegerField(default=0)),
+                ("in_doubt", models.BooleanField(default=False)),
+                ("retry_at", models.DateTimeField(null=True)),
+                ("output", audit.fields.AnyJson(default=None)),
+                ("error_kind", audit.fields.AnyText(default="")),
+                ("error", audit.fields.AnyText(default="")),
+                ("created_at", models.DateTimeField(db_default=audit.now.Now())),
+                ("finished_at", models.DateTimeField(null=True)),
+                (
+                    "approval",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="approvals.approval",
+                    ),
+                ),
+                (
+                    "task",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="steps",
+                        to="tasks.task",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Attempt",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("number", models.PositiveIntegerField()),
+                ("worker", models.TextField()),
+                ("started_at", models.DateTimeField()),
+                ("deadline", models.DateTimeField()),
+                (
+                    "outcome",
+                    models.TextField(
+                        choices=[
+                            ("running", "Running"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                            ("in_doubt", "In doubt"),
+                        ],
+                        default="running",
+                    ),
+                ),
+                ("duration", models.DurationField(null=True)),
+                ("error", audit.fields.AnyText(db_default="")),
+                (
+                    "late_outcome",
+                    models.TextField(
+                        choices=[
+                            ("running", "Running"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                            ("in_doubt", "In doubt"),
+                        ],
+                        db_default="",
+                    ),
+                ),
+                (
+                    "late_output",
+                    audit.fields.AnyJson(db_default=models.Value("null", models.TextField())),
+                ),
+                ("late_error", audit.fields.AnyText(db_default="")),
+                (
+                    "step",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="attempts",
+                        to="tasks.step",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["step_id", "number"],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("step", "number"), name="one_attempt_per_number"
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(("outcome", "running")),
+                        fields=("step",),
+                        name="one_attempt_in_flight",
+                    ),
+                ],
+            },
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["created_at", "id"], name="task_by_age"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["state", "created_at"], name="task_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("wake_at__isnull", False)), fields=["wake_at"], name="task_due"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("lease_expires_at__isnull", False)),
+                fields=["lease_expires_at"],
+                name="task_leased",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("waiting_for", ""), _negated=True),
+                fields=["waiting_for"],
+                name="task_waiting",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="task",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("idempotency_key", ""), _negated=True),
+                fields=("submitted_by", "idempotency_key"),
+                name="one_task_per_idempotency_key",
+                nulls_distinct=False,
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="task",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("state", "waiting"), ("waiting_for", ""), _connector="XOR"),
+                name="a_waiting_task_says_what_for",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="task",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    ("state__in", ["completed", "failed", "rolled_back", "cancelled", "waiting"]),
+                    ("lease_expires_at__isnull", False),
+                    ("wake_at__isnull", False),
+                    _connector="OR",
+                ),
+                name="an_open_task_is_leased_due_or_waiting",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="task",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(
+                        ("state__in", ["completed", "failed", "rolled_back", "cancelled"]),
+                        _negated=True,
+                    ),
+                    models.Q(
+                        ("finished_at__isnull", False),
+                        ("lease_expires_at__isnull", True),
+                        ("wake_at__isnull", True),
+                    ),
+                    _connector="OR",
+                ),
+                name="a_final_task_is_at_rest",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="step",
+            constraint=models.UniqueConstraint(
+                fields=("task", "position"), name="one_step_per_position"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="step",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    ("in_doubt", False), ("finished_at__isnull", True), _connector="OR"
+                ),
+                name="a_step_in_doubt_has_no_checkpoint",
+            ),
+        ),
+    ]

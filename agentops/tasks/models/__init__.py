@@ -1,0 +1,4 @@
+from agentops.tasks.models.step import Attempt, Outcome, Step, StepStatus
+from agentops.tasks.models.task import FINAL, State, Task, WaitingFor
+
+__all__ = ["FINAL", "Attempt", "Outcome", "State", "Step", "StepStatus", "Task", "WaitingFor"]

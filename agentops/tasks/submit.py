@@ -1,0 +1,99 @@
+from collections.abc import Mapping
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import IntegrityError, transaction
+
+from agentops.accounts import users
+from agentops.accounts.callers import Caller, Permission
+from agentops.sdk import registry
+from agentops.sdk.errors import InvalidArguments, Unstorable, suggest
+from agentops.sdk.values import Json, digest, storable
+from agentops.tasks import events
+from agentops.tasks.models import Task
+from agentops.tasks.waking import mark_due
+from audit.now import now
+
+MAX_KEY_CHARS = 255
+MAX_PRIORITY = 100
+
+
+def submit(
+    caller: Caller,
+    workflow: str,
+    input: Mapping[str, Any],
+    *,
+    on_behalf_of: str | None = None,
+    priority: int = 0,
+    metadata: Mapping[str, Any] | None = None,
+    idempotency_key: str = "",
+) -> Task:
+    """Accept a task. With a key that the caller has used, return the task that it made."""
+    caller.require(Permission.SUBMIT)
+    if len(idempotency_key) > MAX_KEY_CHARS:
+        raise ValidationError(f"An idempotency key may have up to {MAX_KEY_CHARS} characters.")
+    if abs(priority) > MAX_PRIORITY:
+        raise ValidationError(f"priority must be from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
+    given, metadata = _storable("input", input), _storable("metadata", metadata or {})
+    request = digest([workflow, given, on_behalf_of, priority, metadata])
+    # Before validating, so that a client's retry still finds its task after a deploy.
+    if earlier := _earlier(caller, idempotency_key, request):
+        return earlier
+
+    task = Task(
+        workflow=workflow,
+        input=_validated(workflow, given),
+        metadata=metadata,
+        priority=priority,
+        submitted_by=caller.user,
+        # An unknown name is refused: a slip in it would let that person check their own request.
+        on_behalf_of=users.find(on_behalf_of) if on_behalf_of else None,
+        idempotency_key=idempotency_key,
+        request_digest=request,
+    )
+    try:
+        _accept(caller, task)
+    except IntegrityError:
+        if winner := _earlier(caller, idempotency_key, request):
+            return winner
+        raise
+    return task
+
+
+@transaction.atomic
+def _accept(caller: Caller, task: Task) -> None:
+    mark_due(task, now())
+    task.save(force_insert=True)
+    body = {
+        "workflow": task.workflow,
+        "input": task.input,
+        "metadata": task.metadata,
+        "on_behalf_of": task.on_behalf_of and task.on_behalf_of.username,
+    }
+    events.record(task, "task.submitted", body, actor=caller.actor)
+
+
+def _storable(name: str, value: Mapping[str, Any]) -> Json:
+    try:
+        return storable(value)
+    except Unstorable as error:
+        raise ValidationError(f"The {name} cannot be stored: {error}.") from None
+
+
+def _validated(workflow: str, given: Mapping[str, Json]) -> Json:
+    if workflow not in registry.workflows:
+        name = workflow[:100]
+        raise ValidationError(f"There is no workflow {name!r}. {suggest(name, registry.workflows)}")
+    try:
+        return registry.workflows[workflow].signature.input(given)
+    except InvalidArguments as error:
+        raise ValidationError(str(error)) from None
+
+
+def _earlier(caller: Caller, key: str, request: str) -> Task | None:
+    if not key:
+        return None
+    task = Task.objects.filter(submitted_by=caller.user, idempotency_key=key).first()
+    if task and task.request_digest != request:
+        raise ValidationError(f"The idempotency key {key!r} was used for a different request.")
+    return task

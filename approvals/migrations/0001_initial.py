@@ -1,0 +1,134 @@
+import uuid
+
+import django.contrib.postgres.fields
+import django.db.models.deletion
+import django_fsm
+import pgtrigger.compiler
+import pgtrigger.migrations
+from django.conf import settings
+from django.db import migrations, models
+
+import audit.fields
+import audit.now
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        ("audit", "0001_initial"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="Approval",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("kind", models.TextField()),
+                (
+                    "status",
+                    django_fsm.FSMField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("approved", "Approved"),
+                            ("rejected", "Rejected"),
+                            ("sent_back", "Sent Back"),
+                            ("answered", "Answered"),
+                            ("expired", "Expired"),
+                            ("withdrawn", "Withdrawn"),
+                        ],
+                        default="pending",
+                        max_length=50,
+                        protected=True,
+                    ),
+                ),
+                ("summary", audit.fields.AnyText()),
+                ("subject", audit.fields.AnyJson()),
+                ("reasons", audit.fields.AnyJson()),
+                ("digest", models.TextField()),
+                (
+                    "makers",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(), size=None
+                    ),
+                ),
+                ("task", models.UUIDField(db_index=True, null=True)),
+                ("tool", audit.fields.AnyText(default="")),
+                ("context", audit.fields.AnyJson(default=dict)),
+                ("created_at", models.DateTimeField(db_default=audit.now.Now())),
+                ("closed_at", models.DateTimeField(null=True)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["status", "created_at"], name="approval_by_status")
+                ],
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(("closed_at__isnull", True), ("status", "pending")),
+                            models.Q(
+                                models.Q(("status", "pending"), _negated=True),
+                                ("closed_at__isnull", False),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="approval_is_closed_unless_pending",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Decision",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("choice", models.TextField()),
+                ("digest", models.TextField()),
+                ("comment", audit.fields.AnyText(default="")),
+                ("result", audit.fields.AnyJson(default=None)),
+                ("at", models.DateTimeField(db_default=audit.now.Now())),
+                (
+                    "approval",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="decisions",
+                        to="approvals.approval",
+                    ),
+                ),
+                (
+                    "checker",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("approval", "checker", "digest"), name="one_decision_per_checker"
+                    )
+                ],
+            },
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="decision",
+            trigger=pgtrigger.compiler.Trigger(
+                name="no_maker_checks",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="\n                    IF EXISTS (\n                        SELECT FROM approvals_approval\n                        WHERE id = NEW.approval_id AND NEW.checker_id = ANY (makers)\n                    ) THEN\n                        RAISE EXCEPTION 'A maker cannot check their own request';\n                    END IF;\n                    RETURN NEW;\n                ",
+                    hash="4b0d1e4b7c9898a21d8473ac2028380817208cbf",
+                    operation="INSERT OR UPDATE",
+                    pgid="pgtrigger_no_maker_checks_0a870",
+                    table="approvals_decision",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+    ]

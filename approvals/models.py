@@ -1,0 +1,110 @@
+from uuid import uuid4
+
+import pgtrigger
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django_fsm import FSMField, transition
+
+from approvals.kinds import KINDS
+from audit.fields import AnyJson, AnyText
+from audit.now import Now
+
+
+class Status(models.TextChoices):
+    PENDING = "pending"
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    SENT_BACK = "sent_back"
+    ANSWERED = "answered"
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+
+
+class Approval(models.Model):
+    """A request for a decision. Its makers caused it, so none of them may check it."""
+
+    id = models.UUIDField(primary_key=True, default=uuid4)
+    kind = models.TextField()
+    status = FSMField(choices=Status.choices, default=Status.PENDING, protected=True)
+    summary = AnyText()
+    subject = AnyJson()
+    reasons = AnyJson()
+    digest = models.TextField()
+    makers = ArrayField(models.BigIntegerField())
+    # What the trail files this approval's events under, and repeats in each of them.
+    task = models.UUIDField(null=True, db_index=True)
+    tool = AnyText(default="")
+    context = AnyJson(default=dict)
+    created_at = models.DateTimeField(db_default=Now())
+    closed_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["status", "created_at"], name="approval_by_status")]
+        constraints = [
+            models.CheckConstraint(
+                name="approval_is_closed_unless_pending",
+                condition=models.Q(status=Status.PENDING, closed_at__isnull=True)
+                | ~models.Q(status=Status.PENDING) & models.Q(closed_at__isnull=False),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.summary
+
+    @property
+    def role(self) -> str:
+        return KINDS[self.kind].role
+
+    @property
+    def is_pending(self) -> bool:
+        return bool(self.status == Status.PENDING)
+
+    @transition(status, source=Status.PENDING, target=Status.APPROVED)
+    def approve(self) -> None: ...
+
+    @transition(status, source=Status.PENDING, target=Status.REJECTED)
+    def reject(self) -> None: ...
+
+    @transition(status, source=Status.PENDING, target=Status.ANSWERED)
+    def answer(self) -> None: ...
+
+    @transition(status, source=Status.PENDING, target=Status.WITHDRAWN)
+    def withdraw(self) -> None: ...
+
+
+class Decision(models.Model):
+    approval = models.ForeignKey(Approval, models.CASCADE, related_name="decisions")
+    checker = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    choice = models.TextField()
+    digest = models.TextField()
+    comment = AnyText(default="")
+    result = AnyJson(default=None)
+    at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["approval", "checker", "digest"], name="one_decision_per_checker"
+            )
+        ]
+        triggers = [
+            # The central promise also holds against a bug in our own Python.
+            pgtrigger.Trigger(
+                name="no_maker_checks",
+                when=pgtrigger.Before,
+                operation=pgtrigger.Insert | pgtrigger.Update,
+                func="""
+                    IF EXISTS (
+                        SELECT FROM approvals_approval
+                        WHERE id = NEW.approval_id AND NEW.checker_id = ANY (makers)
+                    ) THEN
+                        RAISE EXCEPTION 'A maker cannot check their own request';
+                    END IF;
+                    RETURN NEW;
+                """,
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.checker} chose {self.choice}"

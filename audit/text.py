@@ -1,0 +1,28 @@
+"""Any text, made fit for a PostgreSQL column or a search."""
+
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+
+def storable(text: str) -> str:
+    """Spell out NUL and lone surrogates, which PostgreSQL refuses."""
+    return text.replace("\x00", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def folded(text: str) -> str:
+    """One form for text that a person would call the same."""
+    return unicodedata.normalize("NFKC", storable(text)).casefold()
+
+
+def words(value: Any) -> Iterator[str]:
+    """Every key and leaf of a JSON value."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield key
+            yield from words(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from words(item)
+    elif value is not None:
+        yield str(value)
