@@ -7,10 +7,10 @@ from uuid import UUID
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q
 
 from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT
-from approvals.models import Approval, Decision, Status
+from approvals.models import Approval, Decision
 from approvals.requests import close
 from audit.actors import Actor
 
@@ -34,10 +34,10 @@ def why_not(approval: Approval, checker: Checker) -> str | None:
     return None
 
 
-def decidable_by(checker: Checker) -> QuerySet[Approval]:
+def checkable_by(checker: Checker) -> Q:
+    """The approvals for which `why_not` has no reason."""
     kinds = [name for name, kind in KINDS.items() if kind.role in checker.roles]
-    pending = Approval.objects.filter(status=Status.PENDING, kind__in=kinds)
-    return pending.exclude(makers__contains=[checker.id])
+    return Q(kind__in=kinds) & ~Q(makers__contains=[checker.id])
 
 
 @transaction.atomic(savepoint=False)

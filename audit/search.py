@@ -84,7 +84,7 @@ def _filter(name: str, value: str) -> Q:
         if match := _task(value):
             return match
         raise ValidationError(
-            f"task: expected an id, or at least its first {MIN_ID_DIGITS} characters; got {value!r}."
+            f"task: expected an id, or its first {MIN_ID_DIGITS} characters; got {value!r}."
         )
     if name == "action":
         return Q(action=value.lower()) | Q(action__startswith=f"{value.lower()}.")

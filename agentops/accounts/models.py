@@ -34,7 +34,7 @@ class User(AbstractBaseUser):
     USERNAME_FIELD = "username"
 
     @classmethod
-    def normalize_username(cls, username: str) -> str:  # type: ignore[override]
+    def normalize_username(cls, username: str) -> str:
         # Otherwise "Ana" could check what "ana" made.
         return folded(username).strip()
 

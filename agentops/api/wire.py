@@ -28,7 +28,7 @@ class Request(HttpRequest):
 class Bearer(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
         user = tokens.owner(token.strip())
-        return user and Caller(Actor(user.username, "api"), user)
+        return Caller(Actor(user.username, "api"), user) if user else None
 
 
 class Body(BaseModel):

@@ -1,7 +1,5 @@
 """The global stop. It needs only PostgreSQL."""
 
-from datetime import datetime
-
 from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 
@@ -40,13 +38,13 @@ def trip(caller: Caller, reason: str) -> list[Attempt]:
 
 
 @transaction.atomic
-def release(caller: Caller, reason: str, *, tripped_at: datetime | None = None) -> bool:
-    """Returns whether it was tripped. With `tripped_at`, a newer trip is left in force."""
+def release(caller: Caller, reason: str, *, trip: str | None = None) -> bool:
+    """Returns whether it was tripped. If `trip` names one, a newer trip stays in force."""
     reason = _begin(caller, reason)
     halt = current()
     if halt is None:
         return False
-    if tripped_at and tripped_at != halt.at:
+    if trip is not None and trip != halt.trip:
         raise Conflict(f"{halt.by} tripped the switch again meanwhile: {halt.reason}")
     halt.delete()
     trail.append("kill_switch.released", caller.actor, {"reason": reason})

@@ -17,3 +17,8 @@ class Halt(models.Model):
 
     def __str__(self) -> str:
         return f"Halted by {self.by}: {self.reason}"
+
+    @property
+    def trip(self) -> str:
+        """Tells this trip from any other."""
+        return f"{self.at.timestamp():.6f}"

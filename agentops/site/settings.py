@@ -81,7 +81,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "agentops.console.middleware.content_security_policy",
+    "agentops.console.middleware.ContentSecurityPolicy",
 ]
 ROOT_URLCONF = "agentops.site.urls"
 TEMPLATES = [

@@ -23,7 +23,7 @@ def why_unusable(port: int, host: str = LOOPBACK) -> str | None:
 def require_free(host: str, port: int) -> None:
     if cause := why_unusable(port, host):
         raise StackError(
-            f"Cannot listen on port {port} of {host}: {cause}. Choose another with --port or --host."
+            f"Cannot listen on port {port} of {host}: {cause}. Choose another with --port."
         )
 
 

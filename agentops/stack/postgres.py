@@ -102,10 +102,9 @@ def _initialise(home: Home, program: Path, data: Path) -> None:
     draft = data.with_name("draft")
     shutil.rmtree(draft, ignore_errors=True)
     # The superuser gets no password, so nobody can sign in as it.
-    _run(
-        [program.with_name("initdb"), "-D", draft, "--username=postgres", "--auth=reject"]
-        + ["--encoding=UTF8", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
-    )
+    access = ["--username=postgres", "--auth=reject"]
+    locale = ["--encoding=UTF8", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
+    _run([program.with_name("initdb"), "-D", draft, *access, *locale])
     _run(
         [program, "--single", "-D", draft, "--exit_on_error=on", "postgres"],
         f"CREATE ROLE agentops LOGIN CREATEDB PASSWORD '{home.secret('postgres')}'\n"

@@ -1,3 +1,97 @@
+import json
+import unicodedata
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
 from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
 
 register = template.Library()
+
+MAX_CHARS_SHOWN = 20_000
+MAX_GIST_CHARS = 120
+TELLING = ("comment", "reason", "error", "workflow", "input", "waiting_for", "user")
+TONES = {
+    "active": ("▶", {"planning", "executing", "running"}),
+    "attention": (
+        "◆",
+        {"approval", "outcome", "code", "pending", "unknown", "in_doubt", "degraded"},
+    ),
+    "recovering": ("↻", {"error", "rolling_back", "timer"}),
+    "ok": ("✓", {"completed", "succeeded", "approved", "answered"}),
+    "danger": ("✕", {"failed", "rejected", "kill_switch", "halted"}),
+}
+
+
+@register.filter
+def plain(text: object) -> str:
+    """Spell out the characters that could hide or reorder what a reviewer reads."""
+    return "".join(
+        json.dumps(c)[1:-1]
+        if unicodedata.category(c) in ("Cc", "Cf", "Cs") and c not in "\n\t"
+        else c
+        for c in str(text)
+    )
+
+
+@register.filter
+def pretty(value: Any) -> str:
+    if isinstance(value, str) and "\n" in value:
+        return plain(value)
+    return plain(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+@register.filter
+def abridged(value: Any) -> str:
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    rest = len(text) - MAX_CHARS_SHOWN
+    return plain(text[:MAX_CHARS_SHOWN]) + (
+        f"\n… {rest:,} more characters in the API" if rest > 0 else ""
+    )
+
+
+@register.filter
+def gist(body: dict[str, Any]) -> str:
+    """The part of an event that tells most in one line."""
+    telling = next((body[name] for name in TELLING if body.get(name)), "")
+    text = telling if isinstance(telling, str) else json.dumps(telling, ensure_ascii=False)
+    return plain(text[:MAX_GIST_CHARS])
+
+
+@register.filter
+def short(id: object) -> str:
+    return str(id)[:8]
+
+
+@register.filter
+def when(moment: datetime, precision: str = "seconds") -> SafeString:
+    local = timezone.localtime(moment).replace(tzinfo=None).isoformat(" ", precision)
+    utc = moment.astimezone(UTC).isoformat(timespec="milliseconds")
+    return format_html('<time datetime="{0}" title="{0}">{1}</time>', utc, local)
+
+
+@register.filter
+def span(duration: timedelta) -> str:
+    seconds = max(duration.total_seconds(), 0)
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+@register.filter
+def age(moment: datetime) -> str:
+    elapsed = timezone.now() - moment
+    return span(elapsed) if elapsed >= timedelta(minutes=1) else "< 1 min"
+
+
+@register.simple_tag
+def badge(state: str, label: str = "") -> SafeString:
+    tones = ((tone, icon) for tone, (icon, states) in TONES.items() if state in states)
+    tone, icon = next(tones, ("neutral", "○"))
+    label = label or state.replace("_", " ").capitalize()
+    return format_html(
+        '<span class="badge {}"><i aria-hidden="true">{}</i> {}</span>', tone, icon, label
+    )

@@ -1,0 +1,81 @@
+// The socket names what changed. The page then fetches itself again, and htmx swaps in the
+// regions marked hx-swap-oob.
+
+const MIN_GAP_MS = 300;
+// Announcements may be lost, and some changes, such as a worker's death, have none.
+const POLL_MS = 10000;
+const RECONNECT_MS = 2000;
+
+const refresher = document.getElementById("refresher");
+const indicator = document.getElementById("connection");
+const topics = new Set(["kill_switch", "approval", ...refresher.dataset.topics.split(" ")]);
+
+// A region with a form has a version, so that what someone is typing is not swapped away.
+const contentOf = (region) => region.dataset.version ?? region.innerHTML;
+const regions = document.querySelectorAll("[hx-swap-oob]");
+const shown = new Map([...regions].map((region) => [region.id, contentOf(region)]));
+
+let planned = null;
+let socket = null;
+let fetched = true;
+
+function refresh() {
+  planned ??= setTimeout(() => {
+    planned = null;
+    htmx.trigger(refresher, "refresh");
+  }, MIN_GAP_MS);
+}
+
+function showConnection() {
+  const live = fetched && socket.readyState === WebSocket.OPEN;
+  indicator.textContent = live ? "● Live" : "○ Reconnecting";
+  indicator.classList.toggle("lost", !live);
+}
+
+function connect() {
+  socket = new WebSocket(`${location.origin.replace("http", "ws")}/live/`);
+  socket.onopen = () => {
+    showConnection();
+    refresh();
+  };
+  socket.onmessage = ({ data }) => {
+    if (JSON.parse(data).some((topic) => topics.has(topic))) refresh();
+  };
+  socket.onclose = () => {
+    showConnection();
+    setTimeout(connect, RECONNECT_MS);
+  };
+}
+
+refresher.addEventListener("htmx:configRequest", ({ detail }) => {
+  const steady = document.querySelector("[data-refresh]");
+  detail.path = location.pathname + (steady?.dataset.refresh ?? location.search);
+});
+
+refresher.addEventListener("htmx:afterRequest", ({ detail }) => {
+  fetched = detail.xhr.status > 0 && detail.xhr.status < 500;
+  showConnection();
+});
+
+document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
+  const old = detail.target;
+  const fresh = detail.fragment.firstElementChild;
+  const content = contentOf(fresh);
+  detail.shouldSwap = content !== shown.get(old.id);
+  if (!detail.shouldSwap) return;
+  shown.set(old.id, content);
+  // What the reader opened or closed stays so. htmx itself restores focus by id.
+  for (const details of old.querySelectorAll("details[data-chosen]")) {
+    const twin = fresh.querySelector(`#${details.id}`);
+    twin?.toggleAttribute("open", details.open);
+    twin?.toggleAttribute("data-chosen", true);
+  }
+  if (fresh.dataset.icon) document.querySelector("link[rel=icon]").href = fresh.dataset.icon;
+});
+
+document.addEventListener("click", ({ target }) => {
+  target.closest("details[id] > summary")?.parentElement.toggleAttribute("data-chosen", true);
+});
+
+connect();
+setInterval(refresh, POLL_MS);

@@ -1,0 +1,20 @@
+from django.contrib.auth.views import LogoutView
+from django.urls import path
+
+from agentops.console.views import accounts, approvals, audit, controls, overview, start, tasks
+
+urlpatterns = [
+    path("", overview.overview, name="overview"),
+    path("approvals/", approvals.inbox, name="inbox"),
+    path("approvals/<uuid:id>/", approvals.detail, name="approval"),
+    path("tasks/", tasks.index, name="tasks"),
+    path("tasks/new/", start.start, name="start"),
+    path("tasks/<uuid:id>/", tasks.detail, name="task"),
+    path("controls/", controls.controls, name="controls"),
+    path("controls/trip/", controls.trip, name="trip"),
+    path("controls/release/", controls.release, name="release"),
+    path("audit/", audit.search, name="audit"),
+    path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
+    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("setup/<str:code>/", accounts.setup, name="setup"),
+]

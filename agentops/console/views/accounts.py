@@ -1,0 +1,58 @@
+from django import forms
+from django.contrib.auth import login
+from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth.views import LoginView
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+
+from agentops.accounts import first_admin
+from agentops.accounts.models import User
+from audit import trail
+from audit.actors import SYSTEM, Actor
+
+
+class SignIn(LoginView):
+    template_name = "accounts/sign_in.html"
+
+    @transaction.atomic
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        trail.append("user.signed_in", Actor(form.get_user().get_username(), "console"), {})
+        return super().form_valid(form)
+
+    @transaction.atomic
+    def form_invalid(self, form: AuthenticationForm) -> HttpResponse:
+        # Only a known name is kept, because people type their password into the wrong field.
+        name = User.normalize_username(form.cleaned_data.get("username", ""))
+        if User.objects.filter(username=name).exists():
+            trail.append("user.sign_in_refused", SYSTEM, {"user": name})
+        return super().form_invalid(form)
+
+
+class SetupForm(forms.Form):
+    username = forms.CharField()
+    password = forms.CharField(strip=False)
+    again = forms.CharField(strip=False)
+
+    def clean(self) -> None:
+        if self.cleaned_data.get("password") != self.cleaned_data.get("again"):
+            raise ValidationError("The two passwords differ.")
+
+
+@never_cache
+def setup(request: HttpRequest, code: str) -> HttpResponse:
+    first_admin.check(code)
+    form = SetupForm(request.POST or None)
+    if form.is_valid():
+        try:
+            admin = first_admin.create(
+                code, form.cleaned_data["username"], form.cleaned_data["password"]
+            )
+        except ValidationError as error:
+            form.add_error(None, error)
+        else:
+            login(request, admin)
+            return redirect("overview")
+    return render(request, "accounts/setup.html", {"form": form})

@@ -1,0 +1,25 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from agentops.accounts.callers import Caller
+from agentops.console.access import staff_page
+from agentops.console.views.approvals import with_makers
+from agentops.console.views.tasks import state_counts
+from agentops.tasks import visible
+from agentops.tasks.models import WaitingFor
+from approvals.models import Status
+
+ROWS = 8
+
+
+@staff_page("GET")
+def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
+    tasks = visible.tasks(caller).defer("input", "result")
+    pending = visible.approvals(caller).filter(status=Status.PENDING).order_by("created_at")
+    context = {
+        "rows": with_makers(list(pending[:ROWS])),
+        "need_code": tasks.filter(waiting_for=WaitingFor.CODE).order_by("created_at")[:ROWS],
+        "latest": tasks.order_by("-created_at")[:ROWS],
+        "states": state_counts(tasks),
+    }
+    return render(request, "console/overview.html", context)

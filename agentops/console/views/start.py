@@ -1,0 +1,73 @@
+"""Starting a task from a form with one field for each of the workflow's arguments."""
+
+from contextlib import suppress
+from inspect import Parameter
+from uuid import uuid4
+
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from agentops.accounts.callers import Caller, Permission
+from agentops.console.access import staff_page
+from agentops.console.typed import readings
+from agentops.sdk import registry
+from agentops.sdk.errors import Unstorable
+from agentops.sdk.values import Codec, Json
+from agentops.sdk.workflows import Workflow
+from agentops.tasks.submit import submit
+
+
+@staff_page("GET", "POST")
+def start(request: HttpRequest, caller: Caller) -> HttpResponse:
+    caller.require(Permission.SUBMIT)
+    workflow = registry.workflows.get(request.GET.get("workflow", ""))
+    problem = ""
+    if workflow and request.method == "POST":
+        try:
+            task = submit(
+                caller,
+                workflow.name,
+                _input(request, workflow),
+                on_behalf_of=request.POST.get("on_behalf_of", "").strip(),
+                # The form carries its own key, so a double click starts one task.
+                idempotency_key=request.POST.get("key", ""),
+            )
+        except ValidationError as error:
+            problem = " ".join(error.messages)
+        else:
+            return redirect("task", task.pk)
+    context = {
+        "workflows": sorted(registry.workflows.values(), key=lambda each: each.name),
+        "workflow": workflow,
+        "fields": _fields(request, workflow) if workflow else [],
+        "key": uuid4().hex,
+        "problem": problem,
+    }
+    return render(request, "tasks/start.html", context, status=422 if problem else 200)
+
+
+def _fields(request: HttpRequest, workflow: Workflow) -> list[dict[str, object]]:
+    return [
+        {
+            "name": name,
+            "required": parameter.default is Parameter.empty,
+            "value": request.POST.get(f"input.{name}", ""),
+        }
+        for name, parameter in workflow.signature.parameters.items()
+    ]
+
+
+def _input(request: HttpRequest, workflow: Workflow) -> dict[str, Json]:
+    signature = workflow.signature
+    typed = {name: readings(request.POST.get(f"input.{name}", "")) for name in signature.parameters}
+    return {name: _fitting(signature.codecs[name], each) for name, each in typed.items() if each}
+
+
+def _fitting(codec: Codec, candidates: list[Json]) -> Json:
+    for candidate in candidates:
+        with suppress(Unstorable):
+            codec.decode(candidate)
+            return candidate
+    # `submit` will say what is wrong with it.
+    return candidates[0]

@@ -1,0 +1,50 @@
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from agentops.accounts.callers import Caller
+from agentops.console import timeline
+from agentops.console.access import staff_page
+from agentops.console.paging import page_of
+from agentops.sdk import registry
+from agentops.tasks import visible
+from agentops.tasks.models import State, Task
+from agentops.tasks.paging import MAX_LIMIT
+from approvals.models import Approval, Status
+
+
+@staff_page("GET")
+def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    tasks = visible.tasks(caller).defer("input", "result")
+    if workflow := request.GET.get("workflow"):
+        tasks = tasks.filter(workflow=workflow)
+    states = state_counts(tasks)
+    if state := request.GET.get("state"):
+        tasks = tasks.filter(state=state) if state in State.values else tasks.none()
+    context = {
+        "page": page_of(request, tasks, "-created_at"),
+        "states": states,
+        "total": sum(count for _, count in states),
+        "workflows": sorted(registry.workflows),
+    }
+    return render(request, "tasks/index.html", context)
+
+
+@staff_page("GET")
+def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
+    task = get_object_or_404(visible.tasks(caller), pk=id)
+    page = page_of(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
+    context = {
+        "task": task,
+        "page": page,
+        "entries": timeline.entries(task, page.items[::-1]),
+        "longest": max((step.duration.total_seconds() for step in page.items), default=0),
+        "asking": Approval.objects.filter(task=task.pk, status=Status.PENDING).first(),
+        "effects": [step for step in reversed(page.items) if step.had_effect],
+    }
+    return render(request, "tasks/detail.html", context)
+
+
+def state_counts(tasks: QuerySet[Task]) -> list[tuple[State, int]]:
+    counts = dict(tasks.values_list("state").annotate(Count("pk")))
+    return [(state, counts[state]) for state in State if state in counts]
