@@ -49,6 +49,7 @@ def decide(
     digest: str,
     comment: str = "",
     result: Callable[[], Any] = lambda: None,
+    redact: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> Approval:
     """`result` is asked last, so that it can refuse only a decision that is otherwise good."""
     approval = Approval.objects.select_for_update(no_key=True).get(pk=approval_id)
@@ -70,7 +71,7 @@ def decide(
         result=result(),
     )
     {"approve": approval.approve, "reject": approval.reject}.get(choice, approval.answer)()
-    close(approval, checker.actor, decision=choice, comment=comment)
+    close(approval, checker.actor, decision=choice, **redact({"comment": comment}))
     return approval
 
 

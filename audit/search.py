@@ -23,6 +23,8 @@ TERM = re.compile(rf'(?:({"|".join(FILTERS)}):\s*)?(?:["“”]([^"“”]*)["�
 
 
 class Moment(forms.DateTimeField):
+    # ISO 8601 alone: 03/04/2026 is a different day on either side of the Atlantic.
+    input_formats = []
     default_error_messages = {"invalid": "Expected a time such as 2026-03-01T09:30:00Z."}
 
     def to_python(self, value: Any) -> datetime | None:

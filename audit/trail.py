@@ -36,5 +36,7 @@ def take_pending(limit: int) -> list[Event]:
     with transaction.atomic():
         pending = Pending.objects.select_for_update(skip_locked=True).order_by("pk")
         ids = list(pending.values_list("pk", flat=True)[:limit])
+        if not ids:
+            return []
         Pending.objects.filter(pk__in=ids).delete()
         return list(Event.objects.filter(pk__in=ids).defer("body", "search"))

@@ -1,0 +1,32 @@
+"""A pytest plugin that gives the run its own PostgreSQL and Valkey, and never anyone's real ones."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from agentops.stack import postgres, valkey
+from agentops.stack.home import Home
+
+# Set on import, because pytest-django reads the settings before any fixture runs.
+for variable in [
+    *filter(lambda name: name.startswith("AGENTOPS_"), os.environ),
+    "DATABASE_URL",
+    "REDIS_URL",
+]:
+    os.environ.pop(variable, None)
+HOME = Home(Path(tempfile.mkdtemp(prefix="agentops-tests-")).resolve())
+os.environ.update(AGENTOPS_HOME=str(HOME.path), DJANGO_SETTINGS_MODULE="agentops.site.settings")
+
+
+@pytest.fixture(scope="session")
+def servers():
+    with postgres.server(HOME), valkey.server(HOME):
+        yield
+
+
+def pytest_unconfigure():
+    postgres.destroy(HOME)
+    shutil.rmtree(HOME.path)

@@ -10,6 +10,7 @@ from agentops.accounts.callers import Caller
 from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable
 from agentops.sdk.values import Json
+from agentops.tasks import events
 from agentops.tasks.models import Step
 from agentops.tasks.waking import lock, wake
 from approvals import decisions
@@ -30,9 +31,14 @@ def decide(
     """`results` are the readings of what the person gave as a result; the first that fits wins."""
     assert approval.task, "every kind of approval is about a step"
     task = lock(approval.task)
-    result = partial(_result, approval, choice, results)
     decided = decisions.decide(
-        approval.pk, caller.checker, choice, digest=digest, comment=comment, result=result
+        approval.pk,
+        caller.checker,
+        choice,
+        digest=digest,
+        comment=comment,
+        result=partial(_result, approval, choice, results),
+        redact=partial(events.redacted, seen=approval.subject["args"]),
     )
     wake(task)
     return decided

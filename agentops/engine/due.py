@@ -22,6 +22,9 @@ def send_due() -> None:
     if kill_switch.current() is None:
         wake_all(WaitingFor.KILL_SWITCH)
     moment = now()
+    # The usual case costs one query.
+    if not Task.objects.filter(Q(wake_at__lte=moment) | Q(lease_expires_at__lte=moment)).exists():
+        return
     for lane, due in _due(moment).items():
         # A lane is first in, first out. A message older than its head has left it, so if the
         # task is still due the message was lost. However long the backlog, the rest are not.

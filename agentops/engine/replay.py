@@ -132,9 +132,10 @@ class Replay:
             self._wait_for_code(f"{step.tool} has changed since {step} was first tried.")
 
     def _share_the_worker(self) -> None:
-        if self.slice_ends is None:
-            self.slice_ends = time.monotonic() + TIME_SLICE_SECONDS
-        if self.stopping() or time.monotonic() > self.slice_ends:
+        # The slice starts at the first unfinished step, so that a long replay still gets on.
+        moment = time.monotonic()
+        self.slice_ends = self.slice_ends or moment + TIME_SLICE_SECONDS
+        if self.stopping() or moment > self.slice_ends:
             with self.lease.holding() as task:
                 parking.requeue(task)
 

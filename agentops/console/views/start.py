@@ -38,8 +38,9 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
         else:
             return redirect("task", task.pk)
     context = {
-        "workflows": sorted(registry.workflows.values(), key=lambda each: each.name),
-        "workflow": workflow,
+        # Names and not workflows, which a template would try to call.
+        "workflows": sorted((name, each.description) for name, each in registry.workflows.items()),
+        "chosen": workflow and workflow.name,
         "fields": _fields(request, workflow) if workflow else [],
         "key": uuid4().hex,
         "problem": problem,

@@ -1,0 +1,63 @@
+import pytest
+from django.test import Client
+
+from agentops.accounts import tokens, users
+from audit.actors import SERVER
+from tests.api.conftest import Api, detail
+from tests.driving import Desk, pending, run, start
+
+
+def test_every_route_needs_a_token(db):
+    document = Client().get("/api/v1/openapi.json").json()
+    routes = [(verb, path) for path, verbs in document["paths"].items() for verb in verbs]
+    assert len(routes) == 11
+    for verb, path in routes:
+        path = path.replace("{id}", "00000000-0000-4000-8000-000000000000")
+        response = Client().generic(verb, path, headers={"Authorization": "Bearer wrong"})
+        assert "token" in detail(response, 401)
+        assert response["WWW-Authenticate"] == "Bearer"
+
+
+def test_a_session_is_no_token(cast, client):
+    client.force_login(cast.maker.user)
+    detail(client.get("/api/v1/tasks"), 401)
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda user: tokens.revoke_all(SERVER, user),
+        lambda user: users.change(SERVER, "agent", active=False),
+    ],
+)
+def test_access_ends_at_once(cast, end):
+    agent = Api(tokens.create(SERVER, cast.agent.user))
+    assert agent.get("/tasks").status_code == 200
+    end(cast.agent.user)
+    detail(agent.get("/tasks"), 401)
+
+
+def test_an_agent_sees_only_its_own_work(cast, api):
+    desk = Desk()
+    own, other = run(start(desk.pay, cast.agent)), run(start(desk.pay, cast.maker))
+    assert [task["id"] for task in api.agent.get("/tasks").json()["items"]] == [str(own.pk)]
+    assert [each["task"] for each in api.agent.get("/approvals").json()["items"]] == [str(own.pk)]
+    for path in (
+        f"/tasks/{other.pk}",
+        f"/tasks/{other.pk}/steps",
+        f"/approvals/{pending(other).pk}",
+    ):
+        detail(api.agent.get(path), 404)
+        assert api.auditor.get(path).status_code == 200
+
+
+def test_roles(api):
+    assert "agent" in detail(api.reviewer.post("/tasks", {"workflow": "pay"}), 403)
+    assert "auditor" in detail(api.reviewer.get("/audit"), 403)
+    assert "operator" in detail(api.agent.post("/kill-switch/trip", {"reason": "x"}), 403)
+    detail(api.agent.get("/kill-switch"), 403)
+
+
+@pytest.mark.parametrize("path", ["/nothing", "/tasks/not-an-id"])
+def test_an_unknown_route_is_a_problem_document(api, path):
+    detail(api.agent.get(path), 404)

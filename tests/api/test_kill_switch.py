@@ -1,0 +1,19 @@
+from tests.api.conftest import detail
+from tests.driving import Desk, Pause, start
+
+
+def test_tripping_and_releasing(api):
+    pause = Pause()
+    task = start(Desk(pause, category="internal").pay)
+    worker = pause.holding(task)
+    tripped = api.operator.post("/kill-switch/trip", {"reason": "drill"}).json()
+    pause.end()
+    worker.result()
+    assert (tripped["halted"], tripped["by"]) == (True, "operator")
+    assert [(each["task"], each["tool"]) for each in tripped["in_flight"]] == [
+        (str(task.pk), "transfer")
+    ]
+    assert "reason" in detail(api.operator.post("/kill-switch/release", {"reason": ""}), 422)
+    assert api.reviewer.get("/kill-switch").json()["halted"]
+    released = api.operator.post("/kill-switch/release", {"reason": "over"}).json()
+    assert (released["halted"], released["in_flight"]) == (False, [])

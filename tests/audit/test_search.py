@@ -1,0 +1,93 @@
+from datetime import timedelta
+from uuid import UUID
+
+import pytest
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from audit import trail
+from audit.actors import Actor
+from audit.models import Event
+from audit.search import Search
+from tests.driving import advance
+
+TASK = UUID("abcdef01-0000-4000-8000-000000000001")
+
+
+@pytest.fixture(autouse=True)
+def events(db):
+    rows = [
+        ("approval.approved", "reviewer", TASK, "refund", {"input": {"id": "ZFA04Y", "n": 1250}}),
+        ("attempt.started", "system", TASK, "refund", {"input": {"to": "Große Straße 100%"}}),
+        ("attempt.failed", "system", None, "lookup", {"error": "退款 a_b \x00 \ud800 it's"}),
+    ]
+    for action, actor, task, tool, body in rows:
+        with transaction.atomic():
+            trail.append(action, Actor(actor, "api"), body, task=task, tool=tool)
+        advance(3600)
+
+
+def found(**filters):
+    return [event.action.split(".")[1] for event in Search(filters).events().order_by("id")]
+
+
+@pytest.mark.parametrize(
+    ("q", "expected"),
+    [
+        ("", ["approved", "started", "failed"]),
+        (" zfa04y\n", ["approved"]),
+        ("\uff3a\uff26\uff21", ["approved"]),
+        ("FA04 1250", ["approved"]),
+        ("ZFA04Y strasse", []),
+        ('"grosse strasse"', ["started"]),
+        ("“Große Straße”", ["started"]),
+        ('"strasse grosse"', []),
+        ("退款", ["failed"]),
+        ("%", ["started"]),
+        ("a_b it's", ["failed"]),
+        ("z_a", []),
+        ("input", []),
+        ("actor:Reviewer", ["approved"]),
+        ("Actor: reviewer", ["approved"]),
+        ("actor:review", []),
+        ("tool:refund actor:system", ["started"]),
+        ("action:attempt", ["started", "failed"]),
+        ("action:attempt.failed action:approval", ["approved", "failed"]),
+        ("task:ABCDEF01", ["approved", "started"]),
+        (str(TASK), ["approved", "started"]),
+    ],
+)
+def test_the_search_box(q, expected):
+    assert found(q=q) == expected
+
+
+def test_filters_narrow_the_words():
+    assert found(q="refund", actor="system", task=str(TASK), tool="refund") == ["started"]
+
+
+def test_a_time_range_includes_its_ends():
+    middle = Event.objects.get(action="attempt.started").at
+    assert found(since=middle.isoformat()) == ["started", "failed"]
+    assert found(until=middle.isoformat().replace("+", " ")) == ["approved", "started"]
+    assert found(until=(middle - timedelta(microseconds=1)).isoformat()) == ["approved"]
+
+
+def test_a_date_alone_means_the_whole_day():
+    day = Event.objects.get(action="attempt.started").at.date().isoformat()
+    assert "started" in found(since=day, until=day)
+
+
+@pytest.mark.parametrize(
+    ("filters", "cause"),
+    [
+        ({"since": "yesterday"}, "since: Expected a time"),
+        ({"since": "03/04/2026"}, "since: Expected a time"),
+        ({"since": "2026-03-02", "until": "2026-03-01"}, "ends before"),
+        ({"q": "task:abc"}, "first 8 characters"),
+        ({"q": "x" * 501}, "at most 500"),
+        ({"q": "a\x00"}, "Null"),
+    ],
+)
+def test_a_bad_search_names_its_cause(filters, cause):
+    with pytest.raises(ValidationError, match=cause):
+        found(**filters)

@@ -1,0 +1,61 @@
+from types import SimpleNamespace
+
+import pytest
+from django.db import connection
+
+from agentops.accounts import users
+from agentops.accounts.callers import Caller
+from agentops.engine import hot_path
+from agentops.sdk import registry
+from agentops.tasks import queue
+from audit.actors import SERVER, Actor
+from tests.driving import set_clock
+
+CAST = {
+    # Every role, to show that none lets a maker check their own request.
+    "maker": ["agent", "reviewer", "operator", "auditor", "admin"],
+    "agent": ["agent"],
+    "reviewer": ["reviewer"],
+    "second_reviewer": ["reviewer"],
+    "operator": ["operator"],
+    "auditor": ["auditor"],
+}
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(servers):
+    """pytest-django asks for this before it makes the test database."""
+
+
+@pytest.fixture(scope="session")
+def _hot_path_closed(django_db_setup):
+    yield
+    hot_path.close()
+
+
+@pytest.fixture
+def db(transactional_db, _hot_path_closed, settings):
+    """Every test commits for real, because the engine works on several connections."""
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+    queue.client().flushall()
+    with connection.cursor() as cursor:
+        cursor.execute("ALTER TABLE audit_event ENABLE TRIGGER USER")
+    yield
+    set_clock(0)
+    with connection.cursor() as cursor:
+        cursor.execute("ALTER TABLE audit_event DISABLE TRIGGER USER")
+
+
+@pytest.fixture
+def cast(db):
+    def member(name, roles):
+        return Caller(Actor(name, "api"), users.add(SERVER, name, roles))
+
+    return SimpleNamespace(**{name: member(name, roles) for name, roles in CAST.items()})
+
+
+@pytest.fixture(autouse=True)
+def _own_registry(monkeypatch):
+    """What a test declares ends with it."""
+    monkeypatch.setattr(registry, "tools", dict(registry.tools))
+    monkeypatch.setattr(registry, "workflows", dict(registry.workflows))

@@ -1,0 +1,148 @@
+"""Drives the engine from inside a test: one look at a time, under a clock that the test moves."""
+
+import threading
+from concurrent.futures import Future
+
+from django.db import connection, transaction
+
+from agentops import Money, Retry, Run, current_step, tool, workflow
+from agentops.accounts.callers import THE_SERVER
+from agentops.engine import decisions
+from agentops.engine.worker import look
+from agentops.tasks.models import Task
+from agentops.tasks.submit import submit
+from agentops.tasks.waking import lock, wake
+from approvals.models import Approval
+from audit.models import Event
+from tests.waiting import until
+
+AT_ONCE = Retry(attempts=3, delay=0)
+PAST_THE_LEASE = 16
+PAST_SETTLING = 61
+_clock = {"ahead": 0}
+
+
+def set_clock(seconds_ahead):
+    _clock["ahead"] = seconds_ahead
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "CREATE OR REPLACE FUNCTION agentops_now() RETURNS timestamptz LANGUAGE sql AS "
+            f"$$ SELECT clock_timestamp() + interval '{seconds_ahead} seconds' $$"
+        )
+
+
+def advance(seconds):
+    set_clock(_clock["ahead"] + seconds)
+
+
+def start(flow, by=THE_SERVER, on_behalf_of=None, **input):
+    return submit(by, flow.name, input, on_behalf_of=on_behalf_of)
+
+
+def start_calling(called, by=THE_SERVER, **arguments):
+    """A task that makes this one call."""
+    return start(workflow(name=f"call_{called.name}")(lambda run: called(**arguments)), by)
+
+
+def run(task):
+    """Look at the task as a worker would, and return it as it then stands."""
+    look(task.pk)
+    return Task.objects.get(pk=task.pk)
+
+
+def rerun(task):
+    """The same, after a wake-up that has no cause."""
+    with transaction.atomic():
+        wake(lock(task.pk))
+    return run(task)
+
+
+def pending(task):
+    return Approval.objects.get(task=task.pk, status="pending")
+
+
+def decide(caller, task, choice="approve", **details):
+    approval = pending(task)
+    return decisions.decide(caller, approval, choice, digest=approval.digest, **details)
+
+
+def actions(task):
+    return list(Event.objects.filter(task=task.pk).order_by("id").values_list("action", flat=True))
+
+
+def in_thread(fn, *args, **kwargs):
+    future = Future()
+
+    def target():
+        try:
+            future.set_result(fn(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+        finally:
+            connection.close()
+
+    threading.Thread(target=target, daemon=True).start()
+    return future
+
+
+def until_blocked(count=1):
+    """Wait until that many connections are waiting for a lock."""
+
+    def blocked():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT count(DISTINCT pid) FROM pg_locks WHERE NOT granted")
+            return cursor.fetchone()[0] >= count
+
+    until(blocked)
+
+
+class Pause:
+    """Stops the first caller until the test lets it go on."""
+
+    def __init__(self):
+        self.reached, self.ended = threading.Event(), threading.Event()
+
+    def __call__(self):
+        if not self.reached.is_set():
+            self.reached.set()
+            assert self.ended.wait(60)
+
+    def holding(self, task):
+        """Run the task in another thread as far as this pause."""
+        future = in_thread(look, task.pk)
+        assert self.reached.wait(60)
+        return future
+
+    def end(self):
+        self.ended.set()
+
+
+class Desk:
+    """A reviewed payment, with the bank's own record of it."""
+
+    def __init__(self, then=lambda: None, **options):
+        self.paid, self.keys = [], []
+
+        @tool(amount="amount", summary="Pay {amount} to {to}", **options)
+        def transfer(to: str, amount: Money) -> str:
+            self.paid.append(to)
+            self.keys.append(current_step().idempotency_key)
+            then()
+            return f"receipt-{len(self.paid)}"
+
+        @workflow
+        def pay(run: Run, to: str = "acme", amount: Money = Money("90", "USD")) -> str:  # noqa: B008
+            return transfer(to, amount)
+
+        self.transfer, self.pay = transfer, pay
+
+
+def raising(*errors):
+    """A function that raises each of these in turn, and then stops raising."""
+    left = list(errors)
+
+    def fail():
+        if left:
+            raise left.pop(0)
+
+    return fail

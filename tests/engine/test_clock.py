@@ -1,0 +1,92 @@
+import json
+from base64 import b64decode
+
+import pytest
+
+from agentops import Retry, Transient
+from agentops.accounts.callers import THE_SERVER
+from agentops.engine import heartbeats
+from agentops.engine.due import send_due
+from agentops.tasks import queue
+from agentops.tasks.queue import Lane
+from agentops.tasks.submit import submit
+from tests.driving import PAST_THE_LEASE, Desk, Pause, advance, in_thread, raising, run, start
+
+pytestmark = pytest.mark.usefixtures("db")
+
+
+def queued(lane=Lane.NORMAL):
+    """The ids in a lane, next first."""
+    messages = reversed(queue.client().lrange(lane.value, 0, -1))
+    return [json.loads(b64decode(json.loads(each)["body"]))[0][0] for each in messages]
+
+
+def test_a_lost_message_is_sent_again_once():
+    task = start(Desk().pay)
+    assert queued() == [str(task.pk)]
+    queue.client().flushall()
+    advance(5)
+    for clock in [in_thread(send_due) for _ in range(3)]:
+        clock.result()
+    assert queued() == [str(task.pk)]
+
+
+def test_a_backlog_does_not_multiply_its_messages():
+    desk = Desk()
+    ids = [str(start(desk.pay).pk) for _ in range(20)]
+    for _ in range(5):
+        advance(3600)
+        send_due()
+    assert queued() == ids
+
+
+def test_a_message_lost_ahead_of_a_backlog_is_noticed():
+    desk = Desk()
+    lost = start(desk.pay)
+    queue.client().flushall()
+    advance(5)
+    later = start(desk.pay)
+    send_due()
+    assert queued() == [str(later.pk), str(lost.pk)]
+
+
+def test_a_timer_is_sent_when_it_is_due_and_not_before():
+    desk = Desk(raising(Transient()), category="internal", retry=Retry(delay=100, jitter=0))
+    task = run(start(desk.pay))
+    queue.client().flushall()
+    advance(50)
+    send_due()
+    assert queued() == []
+    advance(51)
+    send_due()
+    assert queued() == [str(task.pk)]
+
+
+def test_an_expired_lease_goes_ahead_of_the_backlog():
+    pause = Pause()
+    task = start(Desk(pause, category="internal").pay)
+    worker = pause.holding(task)
+    send_due()
+    assert queued(Lane.TAKEOVER) == []
+    advance(PAST_THE_LEASE)
+    send_due()
+    pause.end()
+    worker.result()
+    assert queued(Lane.TAKEOVER) == [str(task.pk)]
+
+
+@pytest.mark.parametrize(("priority", "lane"), [(5, Lane.HIGH), (-5, Lane.LOW)])
+def test_priority_chooses_the_lane_for_first_and_later_messages(priority, lane):
+    task = submit(THE_SERVER, Desk().pay.name, {}, priority=priority)
+    assert queued(lane) == [str(task.pk)]
+    queue.client().flushall()
+    advance(5)
+    send_due()
+    assert queued(lane) == [str(task.pk)]
+
+
+def test_a_silent_part_stops_counting_as_alive():
+    heartbeats.beat("worker")
+    assert heartbeats.alive() == {"worker": 1}
+    advance(13)
+    assert heartbeats.alive() == {}

@@ -1,0 +1,103 @@
+import contextlib
+
+import pytest
+from django.db import transaction
+
+from agentops import tool, workflow
+from agentops.engine import review
+from agentops.tasks.models import Task
+from agentops.tasks.waking import lock, wake
+from tests.driving import PAST_THE_LEASE, Desk, Pause, actions, advance, decide, rerun, run, start
+
+pytestmark = pytest.mark.usefixtures("db")
+
+
+def test_a_waiting_task_holds_no_lease_and_a_needless_wake_up_changes_nothing():
+    task = run(start(Desk().pay))
+    before = actions(task)
+    task = rerun(task)
+    assert (task.state, task.waiting_for) == ("waiting", "approval")
+    assert (task.lease_expires_at, task.wake_at) == (None, None)
+    assert actions(task) == before
+
+
+def test_a_call_in_finally_does_not_run_early(cast):
+    desk, tidied = Desk(), []
+    tidy = tool(name="tidy", category="internal")(lambda: tidied.append(len(desk.paid)))
+
+    @workflow
+    def flow(run):
+        try:
+            desk.pay(run)
+        finally:
+            tidy()
+
+    task = run(start(flow))
+    assert (task.waiting_for, tidied) == ("approval", [])
+    decide(cast.reviewer, task)
+    assert (run(task).state, tidied) == ("completed", [1])
+
+
+def test_a_workflow_that_catches_everything_still_parks():
+    desk = Desk()
+
+    @workflow
+    def flow(run):
+        for _ in range(3):
+            with contextlib.suppress(BaseException):
+                desk.pay(run)
+        return "done"
+
+    task = run(start(flow))
+    assert (task.waiting_for, task.result, task.steps.count()) == ("approval", None, 1)
+
+
+def test_a_wake_up_that_lands_while_the_task_is_held_is_kept():
+    desk, pause = Desk(), Pause()
+    task = start(workflow(name="flow")(lambda run: [pause(), desk.pay(run)]))
+    worker = pause.holding(task)
+    with transaction.atomic():
+        wake(lock(task.pk))
+    pause.end()
+    worker.result()
+    task = Task.objects.get()
+    assert (task.waiting_for, task.lease_expires_at) == ("approval", None)
+    assert task.wake_at
+
+
+def test_a_decision_made_during_a_replay_is_not_lost(cast):
+    desk, pause, replays = Desk(), Pause(), []
+
+    @workflow
+    def flow(run):
+        replays.append(1)
+        if len(replays) == 2:
+            pause()
+        return desk.pay(run)
+
+    task = run(start(flow))
+    with transaction.atomic():
+        wake(lock(task.pk))
+    worker = pause.holding(task)
+    decide(cast.reviewer, task)
+    pause.end()
+    worker.result()
+    assert Task.objects.get().state == "completed"
+
+
+def test_a_fault_in_the_engine_is_never_shown_to_the_workflow_as_an_outcome(monkeypatch):
+    desk = Desk(category="internal")
+
+    @workflow
+    def flow(run):
+        try:
+            return desk.pay(run)
+        except Exception:
+            return "gave up"
+
+    with monkeypatch.context() as patched:
+        patched.setattr(review, "judge", lambda *_: 1 / 0)
+        task = run(start(flow))
+    assert not task.is_final
+    advance(PAST_THE_LEASE)
+    assert run(task).result == "receipt-1"

@@ -1,0 +1,71 @@
+from datetime import timedelta
+
+import pytest
+
+from agentops import AuthExpired, Permanent, RateLimited, Retry, Transient
+from audit.now import now
+from tests.driving import AT_ONCE, Desk, advance, decide, raising, rerun, run, start
+
+pytestmark = pytest.mark.usefixtures("db")
+
+
+def test_a_refused_call_is_retried_under_its_key_and_its_one_approval(cast):
+    desk = Desk(raising(Transient(), Transient()), retry=AT_ONCE)
+    task = run(start(desk.pay))
+    decide(cast.reviewer, task)
+    assert run(task).result == "receipt-3"
+    assert len(set(desk.keys)) == 1
+    step = task.steps.get()
+    assert [each.outcome for each in step.attempts.all()] == ["failed", "failed", "succeeded"]
+    assert step.error == ""
+
+
+def test_a_pause_frees_the_worker_and_outlasts_a_wake_up():
+    desk = Desk(raising(Transient("busy")), category="internal", retry=Retry(delay=100, jitter=0))
+    task = run(start(desk.pay))
+    assert (task.waiting_for, task.lease_expires_at) == ("timer", None)
+    advance(50)
+    assert (rerun(task).waiting_for, len(desk.paid)) == ("timer", 1)
+    advance(51)
+    assert run(task).state == "completed"
+
+
+@pytest.mark.parametrize(("asked", "seconds"), [(timedelta(minutes=5), 300), (1e300, 86400)])
+def test_retry_after_is_honoured_up_to_a_day(asked, seconds):
+    desk = Desk(raising(RateLimited(retry_after=asked)), category="internal")
+    task = run(start(desk.pay))
+    assert (task.wake_at - now()).total_seconds() == pytest.approx(seconds, abs=30)
+
+
+@pytest.mark.parametrize("error", [Permanent("closed"), AuthExpired("closed")])
+def test_a_final_refusal_is_not_retried(error):
+    desk = Desk(raising(error), category="internal", retry=AT_ONCE)
+    task = run(start(desk.pay))
+    assert (task.state, len(desk.paid)) == ("failed", 1)
+    assert task.error == f"transfer: {type(error).__name__}: closed"
+
+
+@pytest.mark.parametrize("error", [SystemExit(1), KeyboardInterrupt(), ValueError()])
+def test_a_read_that_always_raises_has_a_bounded_number_of_attempts(error):
+    desk = Desk(raising(*[error] * 10), effect="read", retry=AT_ONCE)
+    assert (run(start(desk.pay)).state, len(desk.paid)) == ("failed", 3)
+
+
+def test_an_idempotent_call_in_doubt_is_repeated_under_its_key():
+    desk = Desk(raising(ConnectionError()), effect="idempotent", category="internal", retry=AT_ONCE)
+    task = run(start(desk.pay))
+    assert (task.state, task.steps.get().in_doubt) == ("completed", False)
+    assert desk.keys == [desk.keys[0]] * 2
+
+
+def test_a_refused_retry_does_not_lift_the_doubt():
+    errors = raising(TimeoutError(), Permanent())
+    task = run(start(Desk(errors, effect="idempotent", category="internal", retry=AT_ONCE).pay))
+    assert (task.waiting_for, task.steps.get().status) == ("outcome", "unknown")
+
+
+def test_a_key_that_the_other_side_may_have_forgotten_is_not_sent_again():
+    desk = Desk(raising(TimeoutError()), effect="idempotent", category="internal", key_ttl=600)
+    task = run(start(desk.pay))
+    advance(601)
+    assert (run(task).waiting_for, len(desk.paid)) == ("outcome", 1)

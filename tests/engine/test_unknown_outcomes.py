@@ -1,0 +1,106 @@
+import pytest
+from django.core.exceptions import PermissionDenied, ValidationError
+
+from agentops.tasks.models import Attempt, Task
+from approvals.decisions import Conflict
+from approvals.models import Approval
+from tests.driving import PAST_SETTLING, Desk, Pause, advance, decide, pending, raising, run, start
+from tests.waiting import until
+
+
+@pytest.fixture
+def desk(cast):
+    return Desk(raising(ConnectionResetError("dropped")))
+
+
+@pytest.fixture
+def in_doubt(cast, desk):
+    task = run(start(desk.pay, cast.maker))
+    decide(cast.reviewer, task)
+    return run(task)
+
+
+@pytest.fixture
+def asked(in_doubt):
+    advance(PAST_SETTLING)
+    return run(in_doubt)
+
+
+def test_nobody_is_asked_while_the_request_may_still_land(desk, in_doubt):
+    assert in_doubt.waiting_for == "outcome"
+    assert not Approval.objects.filter(kind="outcome").exists()
+    advance(PAST_SETTLING)
+    run(in_doubt)
+    assert pending(in_doubt).reasons == ["Attempt 1 ended with ConnectionResetError: dropped"]
+    assert desk.paid == ["acme"]
+
+
+def test_it_happened(cast, desk, asked):
+    assert decide(cast.operator, asked, "happened", results=["TR-7"]).status == "answered"
+    assert (run(asked).result, desk.paid) == ("TR-7", ["acme"])
+
+
+@pytest.mark.parametrize("results", [[], [{"receipt": 7}]])
+def test_the_result_must_be_one_that_the_tool_could_give(cast, asked, results):
+    with pytest.raises(ValidationError, match="valid string"):
+        decide(cast.operator, asked, "happened", results=results)
+    assert pending(asked)
+
+
+def test_it_did_not_happen_so_it_is_reviewed_again(cast, desk, asked):
+    decide(cast.operator, asked, "did_not_happen")
+    assert (run(asked).waiting_for, len(desk.paid)) == ("approval", 1)
+    decide(cast.reviewer, asked)
+    assert run(asked).result == "receipt-2"
+
+
+@pytest.mark.parametrize("who", ["maker", "reviewer"])
+def test_only_an_operator_who_is_no_maker_settles_it(cast, asked, who):
+    with pytest.raises(PermissionDenied):
+        decide(getattr(cast, who), asked, "did_not_happen")
+
+
+@pytest.fixture
+def slow(cast):
+    """A call that has timed out, and that answers when the test lets it."""
+    pause = Pause()
+    desk = Desk(pause, timeout=0.5)
+    task = run(start(desk.pay))
+    decide(cast.reviewer, task)
+    run(task)
+    advance(PAST_SETTLING)
+
+    def answer():
+        pause.end()
+        until(Attempt.objects.filter(late_outcome="succeeded").exists)
+
+    yield desk, run(task), answer
+    answer()
+
+
+def test_a_late_success_is_evidence_for_the_operator(cast, slow):
+    desk, task, answer = slow
+    assert "Timeout" in pending(task).reasons[0]
+    answer()
+    assert run(task).waiting_for == "outcome"
+    with pytest.raises(Conflict, match="succeeded"):
+        decide(cast.operator, task, "did_not_happen")
+    decide(cast.operator, task, "happened")
+    assert (run(task).result, desk.paid) == ("receipt-1", ["acme"])
+
+
+def test_a_late_success_never_overwrites_a_checkpoint(cast, slow):
+    _, task, answer = slow
+    decide(cast.operator, task, "happened", results=["by hand"])
+    run(task)
+    answer()
+    assert Task.objects.get().result == task.steps.get().output == "by hand"
+
+
+def test_a_late_success_stops_a_repeat_that_was_already_approved(cast, slow):
+    desk, task, answer = slow
+    decide(cast.operator, task, "did_not_happen")
+    run(task)
+    decide(cast.reviewer, task)
+    answer()
+    assert (run(task).waiting_for, desk.paid) == ("outcome", ["acme"])

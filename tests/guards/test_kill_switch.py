@@ -1,0 +1,116 @@
+import pytest
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+
+from agentops import Retry, Transient, tool, workflow
+from agentops.engine.due import send_due
+from agentops.engine.worker import look
+from agentops.guards import kill_switch
+from agentops.tasks.models import Attempt
+from agentops.tasks.waking import lock
+from approvals.decisions import Conflict
+from audit.models import Event
+from tests.driving import (
+    Desk,
+    Pause,
+    advance,
+    decide,
+    in_thread,
+    raising,
+    run,
+    start,
+    start_calling,
+    until_blocked,
+)
+
+
+def test_queued_approved_and_retrying_work_is_held_and_resumes_once(cast):
+    desk = Desk(raising(Transient()), retry=Retry(delay=5))
+    retrying = run(start(desk.pay, to="retrying"))
+    decide(cast.reviewer, retrying)
+    run(retrying)
+    approved = run(start(desk.pay, to="approved"))
+    decide(cast.reviewer, approved)
+    queued = start_calling(tool(name="look", effect="read")(lambda: None))
+    tasks = [retrying, approved, queued]
+
+    kill_switch.trip(cast.operator, "drill")
+    advance(60)
+    assert [run(task).waiting_for for task in tasks] == ["kill_switch"] * 3
+    send_due()
+    assert [run(task).waiting_for for task in tasks] == ["kill_switch"] * 3
+    assert Attempt.objects.count() == 1
+
+    kill_switch.release(cast.operator, "over")
+    send_due()
+    assert [run(task).state for task in tasks] == ["completed"] * 3
+    assert desk.paid == ["retrying", "retrying", "approved"]
+
+
+def test_a_trip_reports_the_attempt_in_flight_which_ends_and_is_the_last(cast):
+    pause = Pause()
+    desk = Desk(pause, category="internal")
+    task = start(workflow(name="twice")(lambda run: [desk.pay(run), desk.pay(run)]))
+    worker = pause.holding(task)
+    (attempt,) = kill_switch.trip(cast.operator, "drill")
+    pause.end()
+    worker.result()
+    assert attempt.step.task_id == task.pk
+    assert (run(task).waiting_for, task.steps.get().status) == ("kill_switch", "succeeded")
+
+
+def test_an_admission_that_waited_for_a_trip_sees_it(cast):
+    desk = Desk(category="internal")
+    task = start(desk.pay)
+    with transaction.atomic():
+        assert kill_switch.trip(cast.operator, "drill") == []
+        worker = in_thread(look, task.pk)
+        until_blocked()
+    worker.result()
+    assert (run(task).waiting_for, desk.paid) == ("kill_switch", [])
+
+
+def test_a_trip_that_waited_for_an_admission_reports_it(cast):
+    before, during = Pause(), Pause()
+    desk = Desk(during, category="internal")
+    task = start(workflow(name="flow")(lambda run: [before(), desk.pay(run)]))
+    worker = before.holding(task)
+    with transaction.atomic():
+        lock(task.pk)
+        before.end()
+        until_blocked()
+        trip = in_thread(kill_switch.trip, cast.operator, "drill")
+        until_blocked(2)
+    in_flight = trip.result()
+    during.end()
+    worker.result()
+    assert [attempt.step.task_id for attempt in in_flight] == [task.pk]
+
+
+@pytest.mark.parametrize("who", ["agent", "reviewer", "auditor"])
+@pytest.mark.parametrize("act", [kill_switch.trip, kill_switch.release])
+def test_the_switch_takes_an_operator(cast, who, act):
+    with pytest.raises(PermissionDenied):
+        act(getattr(cast, who), "because")
+
+
+def test_a_reason_is_needed_and_kept(cast):
+    with pytest.raises(ValidationError, match="reason"):
+        kill_switch.trip(cast.operator, "  ")
+    kill_switch.trip(cast.operator, "drill")
+    assert kill_switch.release(cast.maker, "over")
+    assert not kill_switch.release(cast.maker, "again")
+    events = Event.objects.filter(action__startswith="kill_switch").order_by("id")
+    assert [(e.actor, e.body["reason"]) for e in events] == [
+        ("operator", "drill"),
+        ("maker", "over"),
+    ]
+
+
+def test_a_release_does_not_undo_a_trip_that_its_sender_never_saw(cast):
+    kill_switch.trip(cast.operator, "drill")
+    seen = kill_switch.current().trip
+    kill_switch.trip(cast.maker, "this one is real")
+    with pytest.raises(Conflict, match="this one is real"):
+        kill_switch.release(cast.operator, "drill over", trip=seen)
+    assert kill_switch.current()
