@@ -4,9 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 
@@ -42,6 +43,14 @@ def executable():
     if found := on_path() or playwrights_own() or from_debian() or from_playwright():
         return found
     raise RuntimeError("No browser could be installed. Put `chromium` on PATH and try again.")
+
+
+@contextmanager
+def launched():
+    path = executable()
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A pytest plugin that gives the run its own PostgreSQL and Valkey, and never anyone's real ones."""
+"""A pytest plugin that gives the run its own PostgreSQL and Valkey, never anyone's real ones."""
 
 import os
 import shutil

@@ -37,7 +37,12 @@ def attempt(
         raise Unwind
 
     current = CurrentStep(
-        step.idempotency_key, step.tries, deadline, deepcopy(task.metadata), str(task.pk)
+        step.idempotency_key,
+        step.tries,
+        deadline,
+        deepcopy(task.metadata),
+        str(task.pk),
+        step.position,
     )
     keep_late = partial(_keep_late, step, step.tries, about)
     answer = calling.call(tool, arguments, current, give_up_at, keep_late)

@@ -17,6 +17,7 @@ class CurrentStep:
     deadline: datetime
     metadata: Mapping[str, Any]
     task_id: str
+    position: int
 
 
 active_run: ContextVar["Run"] = ContextVar("active_run")

@@ -73,7 +73,7 @@ def test_a_frozen_worker_cannot_finish_a_task_that_another_holds():
 
 def test_a_worker_frozen_past_the_deadline_does_not_call_the_tool():
     desk = Desk()
-    step = CurrentStep("key", 1, datetime.now(UTC), {}, "task")
+    step = CurrentStep("key", 1, datetime.now(UTC), {}, "task", 1)
     late = []
     answer = calling.call(
         desk.transfer, {"to": "a", "amount": 1}, step, time.monotonic(), late.append

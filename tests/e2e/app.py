@@ -1,0 +1,50 @@
+"""Tools that note each call in a file, and that stay in flight while the test holds them."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+from agentops import Retry, Run, current_step, tool, workflow
+
+QUICK = {"retry": Retry(attempts=3, delay=0), "timeout": 120}
+
+
+def call(name):
+    home = Path(os.environ["AGENTOPS_HOME"])
+    with (home / f"{name}.calls").open("a") as calls:
+        calls.write(f"{os.getpid()} {current_step().idempotency_key}\n")
+    while (home / f"{name}.hold").exists():
+        time.sleep(0.02)
+    return name
+
+
+@tool(timeout=5, settle=0, summary="Pay {name}")
+def pay(name: str) -> str:
+    return call(name)
+
+
+@tool(effect="idempotent", category="internal", summary="Store {name}", **QUICK)
+def store(name: str) -> str:
+    return call(name)
+
+
+@tool(effect="read", **QUICK)
+def poison(name: str) -> None:
+    call(name)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@workflow
+def paying(run: Run, name: str) -> str:
+    return pay(name)
+
+
+@workflow
+def storing(run: Run, name: str, times: int = 1) -> list[str]:
+    return [store(name) for _ in range(times)]
+
+
+@workflow
+def poisoned(run: Run, name: str) -> None:
+    poison(name)

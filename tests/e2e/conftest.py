@@ -1,0 +1,64 @@
+from uuid import uuid4
+
+import pytest
+
+from tests.get_browser import launched
+from tests.installation import Installation
+from tests.waiting import until
+
+APP = {"AGENTOPS_APPS": "tests.e2e.app", "AGENTOPS_LEASE_SECONDS": "3"}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("site"), **APP) as site:
+        site.up("--workers", "2")
+        site.agent = site.add_user("agent", "agent")
+        site.staff = site.add_user("staff", "reviewer", "operator")
+        yield site
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with launched() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    for context in chromium.contexts:
+        context.close()
+
+
+class World:
+    """The outside world as the tools in app.py change it."""
+
+    def __init__(self, site):
+        self.name = uuid4().hex[:8]
+        self.held = site.home.path / f"{self.name}.hold"
+        self.log = site.home.path / f"{self.name}.calls"
+
+    def calls(self):
+        """The process id and idempotency key of each call."""
+        lines = self.log.read_text().splitlines() if self.log.exists() else []
+        return [(int(pid), key) for pid, key in map(str.split, lines)]
+
+    def until_called(self, times=1):
+        until(lambda: len(self.calls()) >= times)
+        return self.calls()
+
+
+@pytest.fixture
+def world(site):
+    world = World(site)
+    yield world
+    world.held.unlink(missing_ok=True)
+
+
+def ended(user, task):
+    def final():
+        standing = user.get(f"/tasks/{task}", wait=1)
+        return standing["finished_at"] and standing
+
+    return until(final)

@@ -1,0 +1,67 @@
+"""A start that cannot work says why in a line or two, and leaves nothing running."""
+
+import socket
+
+import pytest
+
+from agentops.stack.child import running
+from agentops.stack.ports import free_port
+from tests.installation import Installation
+
+
+def refusal(site):
+    done = site.attempt("up", "--port", str(site.port))
+    assert done.returncode == 1
+    assert len(done.stderr.splitlines()) <= 3, done.stderr
+    assert running(site.home, "*") == []
+    return done.stderr
+
+
+def test_a_taken_port(tmp_path):
+    with Installation(tmp_path) as site, socket.create_server(("127.0.0.1", site.port)):
+        assert f"port {site.port} of 127.0.0.1: Address already in use" in refusal(site)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "cause"),
+    [
+        ("billing", "\nimport missing_thing", "'missing_thing' ({file}, line 2)"),
+        ("billing", "def broken(:", "SyntaxError"),
+        ("billing", "import agentops\nagentops.tool(effect='twice')(lambda: 1)", "unknown effect"),
+        (
+            "billing",
+            "import agentops\n@agentops.tool\ndef f(x: 'Later'): ...",
+            "'Later' is not defined",
+        ),
+        ("billing.py", "", "takes module names"),
+    ],
+)
+def test_an_app_that_fails_to_import(tmp_path, name, source, cause):
+    file = tmp_path / "billing.py"
+    file.write_text(source)
+    with Installation(tmp_path, cwd=tmp_path, AGENTOPS_APPS=name) as site:
+        assert cause.format(file=file) in refusal(site)
+
+
+def test_halting_does_not_depend_on_the_app_and_the_app_cannot_shadow_us(tmp_path):
+    (tmp_path / "audit.py").write_text("raise RuntimeError('shadowed')")
+    (tmp_path / "billing.py").write_text("import audit.text, sys; sys.exit('broken')")
+    with Installation(tmp_path, cwd=tmp_path, AGENTOPS_APPS="billing") as site:
+        assert "SystemExit: broken" in refusal(site)
+        assert "Halted" in site.command("halt", "--reason", "the app is broken")
+
+
+@pytest.mark.parametrize(
+    ("variable", "url"),
+    [
+        ("DATABASE_URL", "postgresql://user:hush@127.0.0.1:{port}/name"),
+        ("DATABASE_URL", "mysql://user:hush@127.0.0.1:{port}/name"),
+        ("REDIS_URL", "redis://:hush@127.0.0.1:{port}/0"),
+        ("AGENTOPS_LEASE_SECONDS", "soon"),
+    ],
+)
+def test_a_setting_that_cannot_work(tmp_path, variable, url):
+    with Installation(tmp_path, **{variable: url.format(port=free_port())}) as site:
+        message = refusal(site)
+    assert variable in message
+    assert "hush" not in message

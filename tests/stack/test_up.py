@@ -1,0 +1,140 @@
+import signal
+import socket
+import stat
+
+import httpx
+import psutil
+import psycopg
+import pytest
+import redis
+
+from agentops.stack import postgres, valkey
+from agentops.stack.child import is_alive, running
+from agentops.stack.home import Home
+from tests.e2e.conftest import APP, World, ended
+from tests.installation import Installation
+from tests.waiting import until
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    # A path with a space, and too long for a socket.
+    directory = tmp_path_factory.mktemp("up") / ("long name " * 10).strip()
+    directory.mkdir()
+    with Installation(directory, **APP) as site:
+        site.up("--threads", "1")
+        site.agent = site.add_user("agent", "agent")
+        yield site
+
+
+def test_everything_listens_on_loopback_alone(site):
+    sockets = [each for part in running(site.home, "*") for each in part.net_connections()]
+    listening = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
+    assert listening == ["127.0.0.1"] * 3
+
+
+def test_the_servers_need_their_generated_passwords(site):
+    address = {"host": "127.0.0.1", "port": site.home.port("postgres"), "dbname": "agentops"}
+    for user in ("agentops", "postgres"):
+        with pytest.raises(psycopg.OperationalError, match=r"password|pg_hba"):
+            psycopg.connect(**address, user=user, password="agentops")
+    with pytest.raises(redis.AuthenticationError):
+        redis.Redis("127.0.0.1", site.home.port("valkey")).ping()
+    modes = {stat.S_IMODE(key.stat().st_mode) for key in site.home.folder("keys").iterdir()}
+    assert modes == {0o600}
+
+
+def test_a_second_up_says_that_the_first_is_running(site):
+    assert f"as process {site.supervisor.pid}" in site.attempt("up").stderr
+
+
+@pytest.mark.parametrize("announced", [True, False])
+def test_a_large_request_is_refused(site, announced):
+    body = b" " * (2**21 + 1)
+    response = site.agent.http.post("/tasks", content=body if announced else iter([body]))
+    assert (response.status_code, response.json()["status"]) == (413, 413)
+
+
+def test_one_thread_drains_a_backlog(site):
+    """With kombu 5.6 the pool idles between messages, and this never ends in time."""
+    world = World(site)
+    world.held.touch()
+    for _ in range(120):
+        site.agent.submit("storing", name=world.name)
+    world.held.unlink()
+    assert len(world.until_called(120)) == 120
+
+
+@pytest.mark.parametrize("name", ["web", "clock", "worker-1", "valkey", "postgres"])
+def test_a_child_that_dies_is_restarted(site, name):
+    old = site.process(name)
+    old.kill()
+    until(lambda: site.process(name).pid != old.pid)
+    assert f"{name} ended" in site.output()
+    until(lambda: is_ready(site))
+    assert ended(site.agent, site.agent.submit("storing", name="after"))["state"] == "completed"
+
+
+def is_ready(site):
+    try:
+        return site.agent.http.get(f"{site.url}/readyz").is_success
+    except httpx.TransportError:
+        return False
+
+
+def test_ctrl_c_lets_the_attempt_end_and_the_next_start_goes_on(site):
+    world = World(site)
+    world.held.touch()
+    task = site.agent.submit("storing", name=world.name, times=2)
+    world.until_called()
+    children = psutil.Process(site.supervisor.pid).children(recursive=True)
+    site.supervisor.send_signal(signal.SIGINT)
+    until(lambda: "Stopping once" in site.output() and not running(site.home, "clock"))
+    world.held.unlink()
+    assert site.supervisor.wait(60) == 0
+    assert not any(map(is_alive, children))
+    assert len(world.calls()) == 1
+
+    site.up()
+    assert ended(site.agent, task)["state"] == "completed"
+    assert len(world.calls()) == 2
+
+
+@pytest.mark.parametrize("killed", ["up", "*"])
+def test_it_starts_again_after_kill_9(site, killed):
+    task = site.agent.submit("paying", name="kept")
+    request = site.agent.request_of(task)
+    old = running(site.home, "*")
+    for process in running(site.home, killed):
+        process.kill()
+    site.supervisor.wait()
+    site.up()
+    assert not any(map(is_alive, old))
+    assert site.agent.request_of(task) == request
+
+
+def test_commands_work_while_nothing_is_up_and_a_trip_outlasts_restarts(tmp_path):
+    with Installation(tmp_path, **APP) as site:
+        site.command("halt", "--reason", "before the first start")
+        stored = site.attempt("submit", "storing", "--input", '{"name": "held"}', "--wait")
+        assert "will start with `agentops up`" in stored.stderr
+        assert running(site.home, "*") == []
+        with socket.create_server(("127.0.0.1", site.home.port("postgres"))):
+            site.up()
+        until(lambda: site.sql("SELECT waiting_for FROM tasks_task") == [("kill_switch",)])
+
+
+def test_it_uses_the_servers_that_it_is_given(tmp_path):
+    theirs = Home(tmp_path / "theirs")
+    with postgres.server(theirs), valkey.server(theirs):
+        urls = {
+            "DATABASE_URL": theirs.embedded_database_url(),
+            "REDIS_URL": theirs.embedded_redis_url(),
+        }
+        with Installation(tmp_path, **APP, **urls) as site:
+            site.up()
+            assert "Completed" in site.command(
+                "submit", "storing", "--input", '{"name": "x"}', "--wait"
+            )
+            assert running(site.home, "postgres") == running(site.home, "valkey") == []
+    postgres.destroy(theirs)
