@@ -69,9 +69,11 @@ class Airline:
         button.click()
         expect(page.locator(".notice")).to_contain_text("Approved")
 
-    def decide_next(self):
+    def decide_next(self, kinds=("call", "outcome")):
         """Approve a write, or settle an outcome by looking in the tools' own log."""
-        for approval in self.by_api.get("/approvals", status="pending", limit=1)["items"]:
+        for approval in self.by_api.get("/approvals", status="pending", limit=20)["items"]:
+            if approval["kind"] not in kinds:
+                continue
             place = self.place(approval)
             if approval["kind"] == "call":
                 self.review(approval, self.by_api)
@@ -83,15 +85,15 @@ class Airline:
             return approval
         return None
 
-    def decide(self, count):
-        return [until(self.decide_next) for _ in range(count)]
+    def approve(self, count):
+        return [until(lambda: self.decide_next(["call"])) for _ in range(count)]
 
     def kill_workers_in_writes(self):
         """One write has had its effect when its worker dies, and one has not."""
         home = self.site.home.path
         for moment in ("before", "after"):
             (home / f"stall-{moment}").touch()
-        self.decide(2)
+        self.approve(2)
         until(lambda: len(list(home.glob("stalled-*"))) == 2)
         pids = {int(file.name.split("-")[-1]) for file in home.glob("stalled-*")}
         for pid in pids:
@@ -101,7 +103,7 @@ class Airline:
 
     def halt_and_release(self):
         in_flight = self.operator.post("/kill-switch/trip", reason="drill")["in_flight"]
-        held = self.decide(10)
+        held = self.approve(10)
         for approval in held:
             path = f"/tasks/{approval['task']}"
             until(lambda path=path: self.agent.get(path)["waiting_for"] == "kill_switch")
@@ -206,9 +208,9 @@ def main(path):
         started = time.monotonic()
         airline.submit()
         airline.approve_in_browser(page)
-        airline.decide(30)
+        airline.approve(30)
         killed_at = airline.kill_workers_in_writes()
-        airline.decide(20)
+        airline.approve(20)
         airline.halt_and_release()
         airline.finish()
         airline.figures["time"] = f"{time.monotonic() - started:.0f} s"
