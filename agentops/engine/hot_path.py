@@ -20,7 +20,8 @@ from audit.trail import search_text
 
 logger = logging.getLogger(__name__)
 
-MAX_CONNECTIONS = 8
+# More would only contend for the interpreter; more workers are the way to more speed.
+MAX_CONNECTIONS = 4
 # A result exists only in this process until it is recorded, so an outage is waited out.
 MAX_OUTAGE_SECONDS = 600
 RETRY_SECONDS = 0.2
