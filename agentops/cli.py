@@ -24,7 +24,7 @@ usage: agentops COMMAND [--help]
 Django's own commands work too; `agentops help` lists them."""
 
 PARTS = {"web", "worker", "clock"}
-NEED_NO_DATABASE = {"workflows", "help", "check", "version", "--version", "collectstatic"}
+NEED_NO_DATABASE = {"workflows", "states", "help", "check", "version", "--version", "collectstatic"}
 
 
 def main() -> None:

@@ -81,9 +81,7 @@ def main() -> None:
         DBOS(config={"name": "benchmark", "system_database_url": url, "log_level": "ERROR"})
         DBOS.launch()
         print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-        print(
-            f"| Tasks | Steps in each | AgentOps, steps/s | DBOS {version('dbos')}, steps/s | Ratio |"
-        )
+        print(f"| Tasks | Steps in each | AgentOps | DBOS {version('dbos')} | Ratio |")
         for shape in SHAPES:
             report(*shape)
         DBOS.destroy()

@@ -74,7 +74,8 @@ def test_the_second_half_of_a_double_click_decides_nothing(site, page):
     request = site.staff.request_of(site.agent.submit("paying", name="next in line"))
     visit(page, request["url"])
     button = page.get_by_role("button", name="Approve")
-    click = "(b) => b.dispatchEvent(new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true}))"
+    click = """(button) => button.dispatchEvent(
+        new MouseEvent("click", {detail: 2, bubbles: true, cancelable: true}))"""
     assert button.evaluate(click) is False
 
 
