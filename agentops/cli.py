@@ -23,7 +23,11 @@ usage: agentops COMMAND [--help]
 
 Django's own commands work too; `agentops help` lists them."""
 
+# A workflow that walks a set must get one order in every worker, or its replay would differ.
+HASH_SEED = "0"
 PARTS = {"web", "worker", "clock"}
+# Halting a database made for the occasion would report success and stop nothing.
+SWITCH = {"halt", "release"}
 NEED_NO_DATABASE = {"workflows", "states", "help", "check", "version", "--version", "collectstatic"}
 
 
@@ -48,12 +52,18 @@ def _manage(arguments: list[str]) -> None:
 
     home, command = Home.current(), arguments[0]
     os.environ.update(DJANGO_SETTINGS_MODULE="agentops.site.settings", AGENTOPS_HOME=str(home.path))
+    if command == "worker" and os.environ.get("PYTHONHASHSEED") != HASH_SEED:
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": HASH_SEED})
     wants_help = bool({"-h", "--help"} & set(arguments))
     if command in PARTS and not wants_help and not borrow.has_database(home):
         raise StackError("No database is running. Start `agentops up`, or set DATABASE_URL.")
     as_is = wants_help or command in PARTS | NEED_NO_DATABASE
     try:
-        with nullcontext(False) if as_is else borrow.database(home) as borrowed:
+        with (
+            nullcontext(False)
+            if as_is
+            else borrow.database(home, create=command not in SWITCH) as borrowed
+        ):
             _execute(arguments, borrowed=borrowed)
     except ImproperlyConfigured as error:
         raise StackError(error) from None

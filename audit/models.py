@@ -1,6 +1,7 @@
 import pgtrigger
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
+from django.db.models.functions import Upper
 
 from audit.fields import AnyJson, AnyText
 from audit.now import Now
@@ -22,7 +23,7 @@ class Event(models.Model):
             models.Index(fields=["at"], name="event_by_time"),
             models.Index(fields=["task", "id"], name="event_by_task"),
             models.Index(fields=["actor", "id"], name="event_by_actor"),
-            models.Index(fields=["tool", "id"], name="event_by_tool"),
+            models.Index(Upper("tool"), "id", name="event_by_tool"),
             GinIndex(fields=["search"], opclasses=["gin_trgm_ops"], name="event_by_text"),
         ]
         triggers = [

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -31,7 +31,11 @@ class Moment(forms.DateTimeField):
         if isinstance(value, str):
             # The + of an offset arrives as a space from a URL that was written by hand.
             value = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", value.strip())
-        return super().to_python(value)
+        try:
+            moment = super().to_python(value)
+            return moment and moment.astimezone(UTC)
+        except OverflowError:
+            raise ValidationError(self.error_messages["invalid"]) from None
 
 
 class Until(Moment):
@@ -90,7 +94,7 @@ def _filter(name: str, value: str) -> Q:
         )
     if name == "action":
         return Q(action=value.lower()) | Q(action__startswith=f"{value.lower()}.")
-    return Q(actor=folded(value)) if name == "actor" else Q(tool=value)
+    return Q(actor=folded(value)) if name == "actor" else Q(tool__iexact=value)
 
 
 def _task(text: str) -> Q | None:

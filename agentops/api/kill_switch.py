@@ -6,6 +6,7 @@ from ninja import Field, Router, Schema
 from agentops.accounts.callers import Permission
 from agentops.api.wire import Body, Request
 from agentops.guards import kill_switch
+from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Attempt
 
 router = Router(tags=["kill switch"])
@@ -22,6 +23,7 @@ class InFlightOut(Schema):
     attempt: int = Field(validation_alias="number")
     started_at: datetime
     deadline: datetime
+    abandoned: bool
 
 
 class SwitchOut(Schema):
@@ -35,7 +37,7 @@ class SwitchOut(Schema):
 @router.get("", response=SwitchOut)
 def get_switch(request: Request) -> dict[str, object]:
     request.auth.require(Permission.READ_ALL)
-    return _standing(kill_switch.in_flight())
+    return _standing(in_flight())
 
 
 @router.post("/trip", response=SwitchOut)
@@ -46,16 +48,16 @@ def trip(request: Request, payload: ReasonIn) -> dict[str, object]:
 @router.post("/release", response=SwitchOut)
 def release(request: Request, payload: ReasonIn) -> dict[str, object]:
     kill_switch.release(request.auth, payload.reason)
-    return _standing(kill_switch.in_flight())
+    return _standing(in_flight())
 
 
-def _standing(in_flight: list[Attempt]) -> dict[str, object]:
+def _standing(attempts: list[Attempt]) -> dict[str, object]:
     if halt := kill_switch.current():
         return {
             "halted": True,
             "by": halt.by,
             "reason": halt.reason,
             "at": halt.at,
-            "in_flight": in_flight,
+            "in_flight": attempts,
         }
-    return {"halted": False, "in_flight": in_flight}
+    return {"halted": False, "in_flight": attempts}

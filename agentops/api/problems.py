@@ -8,6 +8,7 @@ from typing import Any
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import OperationalError
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.utils.deprecation import MiddlewareMixin
 from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, errors
 
@@ -29,6 +30,17 @@ def problem(status: int, detail: str) -> JsonResponse:
 @csrf_exempt
 def no_such_route(request: HttpRequest, rest: str) -> HttpResponse:
     return problem(404, "There is no such route. /api/v1/openapi.json lists them.")
+
+
+class WrongMethod(MiddlewareMixin):
+    """Ninja answers this one before any handler is asked."""
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        if response.status_code != 405 or not request.path.startswith("/api/"):
+            return response
+        answer = problem(405, f"This route takes {response['Allow']}.")
+        answer["Allow"] = response["Allow"]
+        return answer
 
 
 def _fields(error: errors.ValidationError) -> str:

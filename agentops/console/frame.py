@@ -6,8 +6,8 @@ from django.http import HttpRequest
 
 from agentops.accounts.callers import Permission
 from agentops.console.access import caller_of
-from agentops.engine import heartbeats
 from agentops.guards import kill_switch
+from agentops.tasks import heartbeats
 from approvals.models import Approval, Status
 
 

@@ -38,6 +38,8 @@ class Answer:
     output: Json = None
     error: BaseException | None = None
     duration: timedelta | None = None
+    # The engine's answer in place of the tool's, which has not come.
+    abandoned: bool = False
 
 
 def describe(error: BaseException) -> str:
@@ -74,7 +76,9 @@ def call(
     thread.join(give_up_at - time.monotonic())
     if first.acquire(blocking=False):
         error = Timeout(f"no answer within {tool.timeout:g} s")
-        return Answer(returned=False, error=error, duration=timedelta(seconds=tool.timeout))
+        return Answer(
+            returned=False, error=error, duration=timedelta(seconds=tool.timeout), abandoned=True
+        )
     return answers[0]
 
 
@@ -90,7 +94,7 @@ def _answer(tool: Tool[..., Any], arguments: dict[str, Any], give_up_at: float) 
             raise Transient("the deadline passed before the tool was called")
         value = tool.fn(**arguments)
         if inspect.isawaitable(value):
-            value = asyncio.run(_awaited(value))
+            value = asyncio.run(_awaited(value, give_up_at))
     except BaseException as error:  # SystemExit too: it ends an attempt, not a worker.
         if not isinstance(error, Refusal):
             logger.warning("The tool %s raised", tool.name, exc_info=error)
@@ -103,5 +107,7 @@ def _answer(tool: Tool[..., Any], arguments: dict[str, Any], give_up_at: float) 
         return Answer(returned=True, error=unstorable, duration=elapsed())
 
 
-async def _awaited(value: Awaitable[Any]) -> Any:
-    return await value
+async def _awaited(value: Awaitable[Any], give_up_at: float) -> Any:
+    # Unlike a thread, a coroutine can be stopped.
+    async with asyncio.timeout(give_up_at - time.monotonic()):
+        return await value

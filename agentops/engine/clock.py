@@ -5,9 +5,10 @@ import signal
 import threading
 from functools import partial
 
-from agentops.engine import duties, heartbeats
+from agentops.engine import duties
 from agentops.engine.announcing import announce
 from agentops.engine.due import send_due
+from agentops.tasks import heartbeats
 
 TICK_SECONDS = 0.25
 

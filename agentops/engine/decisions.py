@@ -38,7 +38,7 @@ def decide(
         digest=digest,
         comment=comment,
         result=partial(_result, approval, choice, results),
-        redact=partial(events.redacted, seen=approval.subject["args"]),
+        redact=partial(events.redacted, task),
     )
     wake(task)
     return decided

@@ -23,7 +23,7 @@ def send_due() -> None:
         wake_all(WaitingFor.KILL_SWITCH)
     moment = now()
     # The usual case costs one query.
-    if not Task.objects.filter(Q(wake_at__lte=moment) | Q(lease_expires_at__lte=moment)).exists():
+    if not Task.objects.filter(wake_at__lte=moment).exists():
         return
     for lane, due in _due(moment).items():
         # A lane is first in, first out. A message older than its head has left it, so if the
@@ -41,7 +41,6 @@ def send_due() -> None:
 def _due(moment: datetime) -> dict[Lane, Q]:
     free = Q(lease_expires_at=None, wake_at__lte=moment)
     return {
-        Lane.TAKEOVER: Q(lease_expires_at__lte=moment),
         Lane.HIGH: free & Q(priority__gt=0),
         Lane.NORMAL: free & Q(priority=0),
         Lane.LOW: free & Q(priority__lt=0),

@@ -1,9 +1,7 @@
 """Calls the two database functions in migrations/0001_hot_path.sql."""
 
 import json
-import logging
 import threading
-import time
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -12,22 +10,20 @@ from django.db import connection
 from psycopg.rows import TupleRow
 from psycopg_pool import ConnectionPool
 
+from agentops.engine.calling import Answer
 from agentops.engine.leases import Lease, Unwind, term
-from agentops.tasks.models import Outcome, Step, StepStatus
+from agentops.engine.outages import persistently
+from agentops.engine.recovery import Sequel
+from agentops.tasks.models import Step, StepStatus
 from audit.actors import SYSTEM
 from audit.text import storable
 from audit.trail import search_text
 
-logger = logging.getLogger(__name__)
-
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 4
-# A result exists only in this process until it is recorded, so an outage is waited out.
-MAX_OUTAGE_SECONDS = 600
-RETRY_SECONDS = 0.2
 
 ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 16)})"
-RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 16)})"
+RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 17)})"
 
 _pool: ConnectionPool[psycopg.Connection[TupleRow]] | None = None
 _opening = threading.Lock()
@@ -57,9 +53,8 @@ def admit(lease: Lease, step: Step, timeout: float, body: dict[str, Any]) -> dat
 def record(
     lease: Lease,
     step: Step,
-    outcome: Outcome,
-    duration: timedelta | None,
-    pause: timedelta | None,
+    answer: Answer,
+    after: Sequel,
     body: dict[str, Any],
 ) -> bool:
     """End the running attempt, and store the step as it stands. False if the lease is gone."""
@@ -67,10 +62,10 @@ def record(
         RECORD,
         [
             *(lease.task_id, lease.fence, term(), step.pk, step.tool),
-            *(step.tries, outcome.value, duration),
-            *(str(step.status), step.in_doubt, pause, json.dumps(step.output)),
+            *(step.tries, after.outcome.value, answer.duration, answer.abandoned),
+            *(str(step.status), step.in_doubt, after.pause, json.dumps(step.output)),
             *(step.error_kind, step.error),
-            *_event(f"attempt.{outcome}", step, body),
+            *_event(f"attempt.{after.outcome}", step, body),
         ],
     )
     return bool(verdict == "recorded")
@@ -88,17 +83,12 @@ def _event(action: str, step: Step, body: dict[str, Any]) -> tuple[str, str]:
 
 
 def _call(statement: str, arguments: list[Any]) -> TupleRow:
-    give_up_at = time.monotonic() + MAX_OUTAGE_SECONDS
-    while True:
-        try:
-            with _connections().connection() as database:
-                (row,) = database.execute(statement, arguments, prepare=True)
-                return row
-        except psycopg.OperationalError as error:
-            if time.monotonic() > give_up_at:
-                raise
-            logger.info("The database did not answer; trying again: %s", error)
-            time.sleep(RETRY_SECONDS)
+    def send() -> TupleRow:
+        with _connections().connection() as database:
+            (row,) = database.execute(statement, arguments, prepare=True)
+            return row
+
+    return persistently(send)
 
 
 def _connections() -> ConnectionPool[psycopg.Connection[TupleRow]]:

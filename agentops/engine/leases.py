@@ -8,12 +8,16 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import Q
+from django.db.models import DateTimeField, Func, Q
+from django.db.models.lookups import LessThan
 
-from agentops.engine.heartbeats import process_name
 from agentops.tasks import events
+from agentops.tasks.heartbeats import process_name
 from agentops.tasks.models import FINAL, State, Task
 from audit.now import Now
+
+# Nobody could renew while the database was down, so healthy workers get the first turn.
+GRACE_AFTER_RESTART = timedelta(seconds=4)
 
 
 class Unwind(BaseException):
@@ -46,10 +50,16 @@ def term() -> timedelta:
     return timedelta(seconds=settings.AGENTOPS_LEASE_SECONDS)
 
 
+def expired() -> Q:
+    database_started = Func(template="pg_postmaster_start_time()", output_field=DateTimeField())
+    settled = LessThan(database_started, Now() - GRACE_AFTER_RESTART)
+    return Q(settled, lease_expires_at__lte=Now())
+
+
 @transaction.atomic
 def claim(task_id: UUID) -> Task | None:
     """Take the task if it is due and free, or if its holder has gone silent."""
-    claimable = Q(lease_expires_at=None, wake_at__lte=Now()) | Q(lease_expires_at__lte=Now())
+    claimable = Q(lease_expires_at=None, wake_at__lte=Now()) | expired()
     open_tasks = Task.objects.exclude(state__in=FINAL).select_for_update(no_key=True)
     task = open_tasks.filter(claimable, pk=task_id).first()
     if task is None:

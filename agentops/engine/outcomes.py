@@ -12,6 +12,7 @@ from agentops.engine.recovery import repeatable
 from agentops.guards.gate import judge
 from agentops.sdk.tools import Tool
 from agentops.tasks import events
+from agentops.tasks.in_flight import lingering
 from agentops.tasks.models import Step, StepStatus, Task, WaitingFor
 from approvals.models import Approval
 from audit.now import now
@@ -59,6 +60,8 @@ def _ask(task: Task, tool: Tool[..., Any], step: Step) -> None:
         park(task, WaitingFor.OUTCOME, note, until=quiet_at)
         return
     reasons = [f"Attempt {each.number} ended with {each.error}" for each in step.attempts.all()]
+    if lingering().filter(step=step).exists():
+        reasons.append("The tool was still running when this was asked, so it may yet happen.")
     review.ask(task, step, "outcome", reasons, judge(tool, step).amount)
     park(task, WaitingFor.OUTCOME, _question(step))
 

@@ -33,25 +33,25 @@ def requeue(task: Task) -> None:
     task.save(update_fields=STANDING)
 
 
-def complete(task: Task, result: Json, degraded: list[str], seen: list[Json]) -> None:
+def complete(task: Task, result: Json, degraded: list[str]) -> None:
     task.proceed()
     task.complete(result)
-    _finish(task, degraded, {"result": result}, seen)
+    _finish(task, degraded, {"result": result})
 
 
-def fail(task: Task, error: str, degraded: list[str], seen: list[Json]) -> None:
+def fail(task: Task, error: str, degraded: list[str]) -> None:
     if task.state == State.READY:
         task.execute()
     if task.state in (State.PLANNING, State.EXECUTING):
         task.stumble()
     task.fail(error)
-    _finish(task, degraded, {"error": error}, seen)
+    _finish(task, degraded, {"error": error})
 
 
-def _finish(task: Task, degraded: list[str], body: dict[str, Json], seen: list[Json]) -> None:
+def _finish(task: Task, degraded: list[str], body: dict[str, Json]) -> None:
     task.degraded = degraded
     task.finished_at = Now()
     task.lease_expires_at = task.wake_at = task.sent_at = None
     task.save(update_fields=[*STANDING, "result", "error", "degraded", "finished_at"])
     body |= {"workflow": task.workflow, "degraded": degraded}
-    events.record(task, f"task.{task.state}", body, seen=seen)
+    events.record(task, f"task.{task.state}", body)

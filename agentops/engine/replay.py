@@ -5,12 +5,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
-from django.db import connection
+from django.db import DatabaseError, OperationalError, connection
 
 from agentops.engine import attempts, outcomes, parking, review, steps
 from agentops.engine.calling import describe
@@ -31,6 +31,8 @@ TIME_SLICE_SECONDS = 10
 # A starting worker wakes these tasks at once; this covers a fleet that runs two versions.
 RECHECK_CODE = timedelta(minutes=1)
 MAX_CALL_CHARS_SHOWN = 600
+# A workflow that keeps calling after this many unwinds is catching them in a loop.
+MAX_CALLS_REFUSED = 1000
 
 
 class LostResult(Unstorable):
@@ -48,30 +50,46 @@ class Replay:
         self.position = 0
         self.unwinding = False
         self.slice_ends: float | None = None
-        self.thread = threading.get_ident()
+        self.calls_refused = 0
+        self.thread: int | None = None
+        self.over = threading.Event()
 
-    def run(self) -> NoReturn:
-        """Ends by raising Unwind, once the task is parked or final or the lease is lost."""
+    def run(self) -> None:
+        """Returns once the task is parked or final, or the lease is lost."""
+        threading.Thread(target=self._in_own_thread, name=f"task {self.task}", daemon=True).start()
+        self.over.wait()
+
+    def _in_own_thread(self) -> None:
+        # Its own, so that a workflow which will not unwind can be left behind.
+        self.thread = threading.get_ident()
+        try:
+            with suppress(Unwind), self._in_engine():
+                self._run_workflow()
+        finally:
+            connection.close()
+            self.over.set()
+
+    def _run_workflow(self) -> NoReturn:
         workflow = registry.workflows.get(self.task.workflow)
         if workflow is None:
             self._wait_for_code(f"The worker has no workflow named {self.task.workflow!r}.")
         with self._fitting("The task's input no longer fits the workflow"):
             arguments = workflow.signature.decode(deepcopy(self.task.input))
         run = Run(self, str(self.task.pk))
-        token = active_run.set(run)
+        active_run.set(run)
         try:
             result = workflow.signature.encode_result(workflow.fn(run, **arguments))
         except BaseException as error:
             self._end(run, error=error)
-        finally:
-            active_run.reset(token)
         self._end(run, result=result)
 
     def call(self, tool: Tool[..., Any], given: Mapping[str, Any], reasoning: Reasoning) -> Any:
         self._check_caller()
         proposed = tool.signature.proposal(given)
-        is_new = self.position == len(self.steps)
-        input = tool.signature.input(given) if is_new else None
+        recorded = self.steps[self.position : self.position + 1]
+        is_known = any(step.proposal == _proposal(tool.name, proposed) for step in recorded)
+        # Bad arguments make no step, so a replay has to refuse them just as the first run did.
+        input = None if is_known else tool.signature.input(given)
         with self._in_engine():
             step = self._next_step(tool.name, proposed)
             if input is not None:
@@ -99,7 +117,7 @@ class Replay:
         """Bring the step to its checkpoint, or park the task on the way."""
         while not step.is_finished:
             if step.status == StepStatus.RUNNING:
-                attempts.give_up(self.lease, tool, step)
+                attempts.give_up(self.lease, self.task, tool, step)
             elif step.status == StepStatus.UNKNOWN:
                 outcomes.settle(self.lease, tool, step)
             elif step.tries == 0 or outcomes.may_retry(self.lease, tool, step):
@@ -111,7 +129,7 @@ class Replay:
 
     def _next_step(self, name: str, proposed: dict[str, Json]) -> Step:
         self.position += 1
-        proposal = digest([name, proposed])
+        proposal = _proposal(name, proposed)
         if self.position > len(self.steps):
             self.steps.append(
                 Step(task_id=self.task.pk, position=self.position, tool=name, proposal=proposal)
@@ -150,13 +168,12 @@ class Replay:
             self._wait_for_code(f"The code now {ending} before {self.steps[self.position]}.")
         if error and crashed and any(step.had_effect for step in self.steps):
             self._wait_for_code(f"After an effect, the workflow raised {describe(error)}")
-        seen = [self.task.input, *(step.input for step in self.steps)]
         with self.lease.holding() as task:
             if error is None:
-                parking.complete(task, result, run.degraded, seen)
+                parking.complete(task, result, run.degraded)
             else:
                 message = str(error) if isinstance(error, StepFailed) else describe(error)
-                parking.fail(task, message, run.degraded, seen)
+                parking.fail(task, message, run.degraded)
         raise Unwind
 
     def _wait_for_code(self, difference: str) -> NoReturn:
@@ -166,6 +183,11 @@ class Replay:
 
     def _check_caller(self) -> None:
         if self.unwinding:
+            self.calls_refused += 1
+            if self.calls_refused > MAX_CALLS_REFUSED:
+                logger.error("%s loops on a bare `except:`; catch StepFailed instead.", self.task)
+                self.over.set()
+                threading.Event().wait()
             raise Unwind
         if threading.get_ident() != self.thread:
             raise RuntimeError("A task has one step in flight; call tools from one thread.")
@@ -177,8 +199,12 @@ class Replay:
             yield
         except BaseException as error:
             self.unwinding = True
-            if not isinstance(error, Unwind):
-                logger.exception("Leaving %s to be taken over", self.task)
+            if isinstance(error, OperationalError):
+                logger.warning("%s will be taken over, after: %r", self.task, error)
+            elif not isinstance(error, Unwind):
+                logger.exception("The engine failed on %s", self.task)
+                with suppress(DatabaseError):
+                    self._wait_for_code(f"The engine failed with {describe(error)}")
             raise Unwind from None
 
     @contextmanager
@@ -187,6 +213,10 @@ class Replay:
             yield
         except Exception as error:  # Also the app's own validators.
             self._wait_for_code(f"{problem}: {error}")
+
+
+def _proposal(name: str, proposed: dict[str, Json]) -> str:
+    return digest([name, proposed])
 
 
 def _failure(step: Step) -> Exception:

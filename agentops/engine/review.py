@@ -42,6 +42,10 @@ def ask(task: Task, step: Step, kind: str, reasons: list[str], amount: Money | N
     """Open a request about the step, in place of any earlier one."""
     if step.approval_id:
         requests.withdraw(step.approval_id, "A newer request replaces it.")
+    context = events.redacted(task, steps.context(step))
+    # A sentence may reformat a secret, so it goes into the trail only if there is none.
+    if context == steps.context(step):
+        context = context | {"summary": step.summary}
     step.approval = requests.request(
         kind,
         summary=step.summary,
@@ -50,7 +54,7 @@ def ask(task: Task, step: Step, kind: str, reasons: list[str], amount: Money | N
         makers=task.makers,
         task=task.pk,
         tool=step.tool,
-        context=events.redacted(steps.context(step)),
+        context=context,
     )
     steps.save(step)
     return step.approval

@@ -12,11 +12,12 @@ from celery.signals import setup_logging, worker_shutting_down
 from django.conf import settings
 from django.db import DatabaseError, connection
 
-from agentops.engine import duties, heartbeats, hot_path, leases
-from agentops.engine.leases import Keeper, Lease, Unwind
+from agentops.engine import duties, hot_path, leases
+from agentops.engine.leases import Keeper, Lease
 from agentops.engine.replay import Replay
+from agentops.engine.takeovers import CHECK_SECONDS, Takeovers
 from agentops.site.celery import app
-from agentops.tasks import queue
+from agentops.tasks import heartbeats, queue
 from agentops.tasks.models import WaitingFor
 from agentops.tasks.waking import wake_all
 
@@ -34,10 +35,10 @@ def look(task_id: UUID | str) -> None:
     try:
         if task := leases.claim(UUID(str(task_id))):
             lease = Lease(task.pk, task.fence)
-            with keeper.keeping(lease), suppress(Unwind):
+            with keeper.keeping(lease):
                 Replay(lease, task, stopping.is_set).run()
     except DatabaseError as error:
-        logger.warning("The clock will send task %s again, after: %r", task_id, error)
+        logger.warning("Task %s will be looked at again, after: %r", task_id, error)
     finally:
         connection.close()
 
@@ -53,6 +54,8 @@ def serve(threads: int) -> None:
     stopped = threading.Event()
     duties.start(keeper.renew, settings.AGENTOPS_LEASE_SECONDS / RENEWALS_PER_LEASE, stopped)
     beating = duties.start(partial(heartbeats.beat, "worker"), heartbeats.BEAT_SECONDS, stopped)
+    takeovers = Takeovers(look, threads)
+    watching = duties.start(takeovers.start_due, CHECK_SECONDS, stopping)
     with suppress(DatabaseError):  # They also wake themselves, a little later.
         wake_all(WaitingFor.CODE)
     connection.close()
@@ -68,6 +71,9 @@ def serve(threads: int) -> None:
             without_heartbeat=True,
         ).start()
     finally:
+        stopping.set()
+        watching.join()
+        takeovers.pool.shutdown()
         stopped.set()
         beating.join()
         hot_path.close()

@@ -5,7 +5,8 @@ from django.db import connection, transaction
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.guards.models import Halt
-from agentops.tasks.models import Attempt, Outcome
+from agentops.tasks.in_flight import in_flight
+from agentops.tasks.models import Attempt
 from approvals.decisions import Conflict
 from audit import trail
 
@@ -17,11 +18,6 @@ MAX_REASON_CHARS = 2000
 
 def current() -> Halt | None:
     return Halt.objects.first()
-
-
-def in_flight() -> list[Attempt]:
-    running = Attempt.objects.filter(outcome=Outcome.RUNNING).select_related("step")
-    return list(running.defer("step__input", "step__output").order_by("started_at"))
 
 
 @transaction.atomic

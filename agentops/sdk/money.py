@@ -3,10 +3,18 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 # Without a bound, "1e999999999" would be written out in full on a reviewer's page.
 MAX_DIGITS = 30
+# A float with more digits than this may already have been rounded.
+FLOAT_DIGITS = 15
+
+
+def _unrounded(amount: Any) -> Any:
+    if isinstance(amount, float) and len(Decimal(str(amount)).as_tuple().digits) > FLOAT_DIGITS:
+        raise ValueError("an amount is too long to be exact as a number; write it as a string")
+    return amount
 
 
 @dataclass(frozen=True, init=False)
@@ -15,7 +23,7 @@ class Money:
 
     __pydantic_config__ = {"extra": "forbid"}
 
-    amount: Annotated[Decimal, Field(allow_inf_nan=False)]
+    amount: Annotated[Decimal, Field(allow_inf_nan=False), BeforeValidator(_unrounded)]
     currency: str
 
     def __init__(self, amount: str | int | Decimal, currency: str) -> None:
@@ -34,7 +42,7 @@ class Money:
 
 def _exact(amount: Any) -> Decimal:
     try:
-        exact = Decimal(str(amount))
+        exact = Decimal(str(_unrounded(amount)))
     except InvalidOperation:
         raise ValueError(f'an amount is a number such as "1250.00"; got {amount!r}') from None
     _, digits, exponent = exact.as_tuple()

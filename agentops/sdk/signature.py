@@ -13,6 +13,7 @@ from agentops.sdk.errors import DefinitionError, InvalidArguments, Unstorable, s
 from agentops.sdk.values import Codec, Json, digest, storable
 
 Kind = inspect.Parameter
+_untyped = Codec(Any)
 
 
 class Signature:
@@ -56,8 +57,13 @@ class Signature:
         return {**named, **kwargs}
 
     def proposal(self, given: Mapping[str, Any]) -> dict[str, Json]:
-        """The arguments as given, so that a changed default is not a changed call."""
-        return self._encode(self._validate(given), exclude_unset=True)
+        """The arguments as given. No default or validator, which may change, has a part in it."""
+        try:
+            proposed: dict[str, Json] = _untyped.encode(dict(given), exclude_unset=True)
+        except Unstorable:
+            # Only the annotation knows how to write this value, or can name what is wrong.
+            return self._encode(self._validate(given), exclude_unset=True)
+        return proposed
 
     def input(self, given: Mapping[str, Any]) -> dict[str, Json]:
         """The validated arguments with their defaults, as they are stored, shown and run."""
@@ -84,7 +90,8 @@ class Signature:
     def encode_result(self, value: Any) -> Json:
         codec = self.codecs["return"]
         encoded = codec.encode(codec.decode(value))
-        self.decode_result(encoded)
+        if digest(codec.encode(self.decode_result(encoded))) != digest(encoded):
+            raise Unstorable("it would be read back as a different value")
         return encoded
 
     def decode_result(self, stored: Json) -> Any:

@@ -3,6 +3,7 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from string import Formatter
 from typing import (
     Any,
@@ -88,6 +89,16 @@ class Tool(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
+    @cached_property
+    def redacted_names(self) -> frozenset[str]:
+        """`redact`, with the other names under which its models' fields may appear."""
+        if not self.redact:
+            return self.redact
+        fields = (
+            names for codec in self.signature.codecs.values() for names in codec.field_names()
+        )
+        return self.redact.union(*(names for names in fields if names & self.redact))
+
     def amount_of(self, input: Mapping[str, Json]) -> Money | None:
         """The money that a call moves, if the tool declares any."""
         if self.amount is None:
@@ -103,7 +114,7 @@ class Tool(Generic[P, R]):
         text = f"{self.name}({', '.join(shown)})"
         if self.summary:
             # A template such as "{payee.name}" may not fit one call; the plain form always does.
-            with suppress(AttributeError, LookupError, TypeError, ValueError):
+            with suppress(Exception):
                 text = self.summary.format_map(self.signature.decode(input))
         return text if len(text) <= MAX_SUMMARY_CHARS else text[: MAX_SUMMARY_CHARS - 1] + "…"
 
@@ -112,6 +123,11 @@ class Tool(Generic[P, R]):
             self._expect("option", option, Options.__annotations__)
         self._expect("effect", self.effect, get_args(Effect))
         self._expect("category", self.category, get_args(Category))
+        if self.effect == "read" and options.get("category", "internal") != "internal":
+            raise DefinitionError(
+                f"{self.name}: a {self.category} tool has an effect, so it cannot be a read. "
+                "To have a read reviewed, mark it sensitive."
+            )
         if not self.timeout:
             raise DefinitionError(f"{self.name}: timeout must be more than zero.")
         if not isinstance(self.retry, Retry):

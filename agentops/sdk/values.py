@@ -6,7 +6,7 @@ Stored JSON is ASCII text, so it can hold what jsonb cannot: NUL, lone surrogate
 import hashlib
 import json
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any
 
@@ -31,7 +31,7 @@ class Codec:
     def decode(self, value: Any) -> Any:
         """Validate JSON, or a Python value, as the annotated type."""
         try:
-            return self.adapter.validate_python(value, strict=False)
+            return self.adapter.validate_python(value, strict=False, by_alias=True, by_name=True)
         except ValidationError as error:
             raise Unstorable(_problems(error)) from None
 
@@ -39,11 +39,15 @@ class Codec:
         """The JSON of a value that `decode` returned."""
         try:
             dumped = self.adapter.dump_python(
-                value, by_alias=True, round_trip=True, exclude_unset=exclude_unset, warnings=False
+                value, by_alias=False, round_trip=True, exclude_unset=exclude_unset, warnings=False
             )
         except ValueError as error:
             raise Unstorable(str(error)) from None
         return storable(dumped)
+
+    def field_names(self) -> Iterator[set[str]]:
+        """For each field of each model in the annotation, its name and aliases."""
+        return _field_names(self.adapter.core_schema)
 
 
 def storable(value: Any) -> Json:
@@ -97,6 +101,18 @@ def _plain(value: Any, depth: int) -> Json:
 def _key(key: Any, depth: int) -> str:
     plain = _plain(key, depth + 1)
     return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def _field_names(schema: Any, name: str = "") -> Iterator[set[str]]:
+    if isinstance(schema, dict):
+        aliases = [schema.get("validation_alias"), schema.get("serialization_alias")]
+        if named := {alias for alias in aliases if isinstance(alias, str)}:
+            yield named | {schema.get("name", name)}
+        for key, inner in schema.items():
+            yield from _field_names(inner, key)
+    elif isinstance(schema, list):
+        for inner in schema:
+            yield from _field_names(inner)
 
 
 def _unambiguous(pairs: list[tuple[str, Json]]) -> dict[str, Json]:

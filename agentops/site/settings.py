@@ -26,8 +26,9 @@ def _seconds(variable: str, default: float, *, low: float, high: float) -> float
 
 
 AGENTOPS_HOME = home.path
-AGENTOPS_APPS = listed_apps() or launch.apps
-AGENTOPS_APPS_DIRECTORY = str(Path.cwd()) if listed_apps() else launch.directory
+apps_are_given = "AGENTOPS_APPS" in os.environ
+AGENTOPS_APPS = listed_apps() if apps_are_given else launch.apps
+AGENTOPS_APPS_DIRECTORY = str(Path.cwd()) if apps_are_given else launch.directory
 AGENTOPS_URL = (os.environ.get("AGENTOPS_URL") or launch.url).rstrip("/")
 AGENTOPS_LEASE_SECONDS = _seconds("AGENTOPS_LEASE_SECONDS", 15, low=1, high=3600)
 REDIS_URL = home.redis_url()
@@ -81,6 +82,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "agentops.api.problems.WrongMethod",
     "agentops.console.middleware.ContentSecurityPolicy",
 ]
 ROOT_URLCONF = "agentops.site.urls"

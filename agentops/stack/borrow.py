@@ -1,11 +1,13 @@
 """The embedded database, for one command, while `agentops up` is not running."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from agentops.stack import postgres
 from agentops.stack.child import running
+from agentops.stack.errors import StackError
 from agentops.stack.home import Home
 from agentops.stack.locks import locked
 
@@ -20,11 +22,20 @@ def has_database(home: Home) -> bool:
 
 
 @contextmanager
-def database(home: Home) -> Iterator[bool]:
+def database(home: Home, *, create: bool) -> Iterator[bool]:
     """Yields whether the database was started for this block alone."""
     if not os.environ.get("DATABASE_URL"):
+        launch = home.last_launch()
+        if launch and launch.own_database:
+            raise StackError(f"The last start from {home.path} used DATABASE_URL. Set it here too.")
         with turn(home):
             if not has_database(home):
+                if not create and not postgres.exists(home):
+                    raise StackError(
+                        f"There is no database in {home.path}. "
+                        "Set AGENTOPS_HOME or DATABASE_URL as they are set for the workers."
+                    )
+                print(f"AgentOps is not up in {home.path}; using its stored data.", file=sys.stderr)
                 with postgres.server(home):
                     yield True
                 return

@@ -23,6 +23,7 @@ class Launch:
     apps: list[str]
     directory: str
     url: str
+    own_database: bool = False
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,10 @@ def why_unreachable(url: str) -> str | None:
     return None
 
 
+def exists(home: Home) -> bool:
+    return (home.path / "postgres" / "data").exists()
+
+
 def destroy(home: Home) -> None:
     """Delete a stopped cluster, wherever it is kept."""
     shutil.rmtree((home.path / "postgres").resolve(), ignore_errors=True)

@@ -47,6 +47,7 @@ def _start(home: Home, options: argparse.Namespace, started: ExitStack) -> list[
         apps=listed_apps() + ([DEMO_APP] if options.demo else []),
         directory=str(Path.cwd()),
         url=os.environ.get("AGENTOPS_URL") or f"http://{address}",
+        own_database=bool(os.environ.get("DATABASE_URL")),
     )
     os.environ.update(
         AGENTOPS_HOME=str(home.path), AGENTOPS_APPS=",".join(launch.apps), AGENTOPS_URL=launch.url

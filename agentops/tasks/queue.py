@@ -29,7 +29,6 @@ _resting_until = 0.0
 class Lane(StrEnum):
     """Celery queues, in the order that workers drain them."""
 
-    TAKEOVER = "agentops.takeover"
     HIGH = "agentops.high"
     NORMAL = "agentops.normal"
     LOW = "agentops.low"

@@ -1,4 +1,5 @@
 import django.contrib.postgres.indexes
+import django.db.models.functions.text
 import pgtrigger.compiler
 import pgtrigger.migrations
 from django.contrib.postgres.operations import TrigramExtension
@@ -48,7 +49,11 @@ class Migration(migrations.Migration):
                     models.Index(fields=["at"], name="event_by_time"),
                     models.Index(fields=["task", "id"], name="event_by_task"),
                     models.Index(fields=["actor", "id"], name="event_by_actor"),
-                    models.Index(fields=["tool", "id"], name="event_by_tool"),
+                    models.Index(
+                        django.db.models.functions.text.Upper("tool"),
+                        models.F("id"),
+                        name="event_by_tool",
+                    ),
                     django.contrib.postgres.indexes.GinIndex(
                         fields=["search"], name="event_by_text", opclasses=["gin_trgm_ops"]
                     ),

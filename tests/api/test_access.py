@@ -61,3 +61,7 @@ def test_roles(api):
 @pytest.mark.parametrize("path", ["/nothing", "/tasks/not-an-id"])
 def test_an_unknown_route_is_a_problem_document(api, path):
     detail(api.agent.get(path), 404)
+
+
+def test_a_wrong_method_is_a_problem_document(api):
+    assert "GET" in detail(api.agent.client.delete("/api/v1/tasks"), 405)

@@ -50,7 +50,7 @@ def found(**filters):
         ("actor:Reviewer", ["approved"]),
         ("Actor: reviewer", ["approved"]),
         ("actor:review", []),
-        ("tool:refund actor:system", ["started"]),
+        ("tool:Refund actor:system", ["started"]),
         ("action:attempt", ["started", "failed"]),
         ("action:attempt.failed action:approval", ["approved", "failed"]),
         ("task:ABCDEF01", ["approved", "started"]),
@@ -67,6 +67,7 @@ def test_filters_narrow_the_words():
 
 def test_a_time_range_includes_its_ends():
     middle = Event.objects.get(action="attempt.started").at
+    assert len(found(since="2000-01-01T00:00:00+23:00")) == 3
     assert found(since=middle.isoformat()) == ["started", "failed"]
     assert found(until=middle.isoformat().replace("+", " ")) == ["approved", "started"]
     assert found(until=(middle - timedelta(microseconds=1)).isoformat()) == ["approved"]
@@ -83,6 +84,7 @@ def test_a_date_alone_means_the_whole_day():
         ({"since": "yesterday"}, "since: Expected a time"),
         ({"since": "03/04/2026"}, "since: Expected a time"),
         ({"since": "2026-03-02", "until": "2026-03-01"}, "ends before"),
+        ({"since": "0001-01-01T00:00:00+23:00"}, "since: Expected a time"),
         ({"q": "task:abc"}, "first 8 characters"),
         ({"q": "x" * 501}, "at most 500"),
         ({"q": "a\x00"}, "Null"),

@@ -1,5 +1,5 @@
-from agentops.engine import heartbeats
 from agentops.guards import kill_switch
+from agentops.tasks import heartbeats
 
 
 def test_a_trip_shows_on_every_page_until_it_is_released(web):
@@ -31,3 +31,8 @@ def test_pages_warn_of_a_missing_part(web):
     page = web.reviewer.get("/").text
     assert "No worker is running" in page
     assert "No clock is running" not in page
+
+
+def test_an_error_page_has_the_switch_too(web, client):
+    assert "Halt all agents" in web.operator.get("/nothing/").text
+    assert client.get("/nothing/").status_code == 404

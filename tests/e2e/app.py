@@ -46,5 +46,10 @@ def storing(run: Run, name: str, times: int = 1) -> list[str]:
 
 
 @workflow
+def paying_each(run: Run, names: set[str]) -> list[str]:
+    return [pay(name) for name in names]
+
+
+@workflow
 def poisoned(run: Run, name: str) -> None:
     poison(name)

@@ -9,7 +9,7 @@ from tests.waiting import until
 
 
 def parts(site):
-    until(lambda: site.sql("SELECT count(*) FROM engine_heartbeat")[0][0] >= 3)
+    until(lambda: site.sql("SELECT count(*) FROM tasks_heartbeat")[0][0] >= 3)
     return [site.process(name).pid for name in ("web", "clock", "worker-1", "worker-2")]
 
 
@@ -47,12 +47,14 @@ def test_people_can_work_while_redis_is_frozen(site, world):
     valkey = site.process("valkey")
     valkey.suspend()
     try:
+        site.agent.http.timeout = site.staff.http.timeout = 10
         submitted = site.agent.submit("storing", name=world.name)
         assert site.staff.decide(request)["status"] == "approved"
         assert "Halted" in site.command("halt", "--reason", "drill")
         site.command("release", "--reason", "over")
     finally:
         valkey.resume()
+        site.agent.http.timeout = site.staff.http.timeout = 90
     assert [ended(site.agent, task)["state"] for task in (approved, submitted)] == ["completed"] * 2
     assert len(world.calls()) == 2
 
@@ -67,7 +69,7 @@ def test_a_result_that_arrives_while_postgresql_is_down_is_kept(site, world):
     world.held.unlink()
     until(lambda: site.agent.http.get(f"{site.url}/readyz").is_success)
     assert ended(site.agent, task)["result"] == [world.name]
-    assert len({key for _, key in world.calls()}) == 1
+    assert len(world.calls()) == 1
 
 
 def test_an_interrupted_payment_is_not_repeated_and_a_person_is_asked(site, world):

@@ -5,12 +5,11 @@ import pytest
 
 from agentops import Retry, Transient
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import heartbeats
 from agentops.engine.due import send_due
-from agentops.tasks import queue
+from agentops.tasks import heartbeats, queue
 from agentops.tasks.queue import Lane
 from agentops.tasks.submit import submit
-from tests.driving import PAST_THE_LEASE, Desk, Pause, advance, in_thread, raising, run, start
+from tests.driving import Desk, advance, in_thread, raising, run, start
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -60,19 +59,6 @@ def test_a_timer_is_sent_when_it_is_due_and_not_before():
     advance(51)
     send_due()
     assert queued() == [str(task.pk)]
-
-
-def test_an_expired_lease_goes_ahead_of_the_backlog():
-    pause = Pause()
-    task = start(Desk(pause, category="internal").pay)
-    worker = pause.holding(task)
-    send_due()
-    assert queued(Lane.TAKEOVER) == []
-    advance(PAST_THE_LEASE)
-    send_due()
-    pause.end()
-    worker.result()
-    assert queued(Lane.TAKEOVER) == [str(task.pk)]
 
 
 @pytest.mark.parametrize(("priority", "lane"), [(5, Lane.HIGH), (-5, Lane.LOW)])

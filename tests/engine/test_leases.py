@@ -1,10 +1,11 @@
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from agentops import Transient, workflow
-from agentops.engine import calling, hot_path
+from agentops.engine import calling, hot_path, leases
+from agentops.engine.takeovers import Takeovers
 from agentops.engine.worker import keeper
 from agentops.sdk.context import CurrentStep
 from agentops.tasks.models import Attempt, Task
@@ -103,3 +104,30 @@ def test_a_write_sent_again_after_a_lost_reply_changes_nothing(monkeypatch):
     task = run(start(desk.pay))
     assert (task.state, desk.paid) == ("completed", ["acme"])
     assert actions(task)[2:-1] == ["attempt.started", "attempt.succeeded"]
+
+
+def test_orphans_are_taken_over_on_threads_of_their_own():
+    pause, looked = Pause(), []
+    task = start(Desk(pause, category="internal").pay)
+    frozen = pause.holding(task)
+    takeovers = Takeovers(looked.append, threads=1)
+    takeovers.start_due()
+    assert not takeovers.running
+    advance(PAST_THE_LEASE)
+    takeovers.start_due()
+    takeovers.pool.shutdown()
+    pause.end()
+    frozen.result()
+    assert looked == [task.pk]
+
+
+def test_no_lease_is_taken_just_after_the_database_starts(monkeypatch):
+    monkeypatch.setattr(leases, "GRACE_AFTER_RESTART", timedelta(days=1))
+    pause = Pause()
+    task = start(Desk(pause, category="internal").pay)
+    healthy = pause.holding(task)
+    advance(PAST_THE_LEASE)
+    assert run(task).fence == 1
+    pause.end()
+    healthy.result()
+    assert run(task).state == "completed"

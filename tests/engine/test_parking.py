@@ -5,9 +5,10 @@ from django.db import transaction
 
 from agentops import tool, workflow
 from agentops.engine import review
+from agentops.engine.replay import MAX_CALLS_REFUSED
 from agentops.tasks.models import Task
 from agentops.tasks.waking import lock, wake
-from tests.driving import PAST_THE_LEASE, Desk, Pause, actions, advance, decide, rerun, run, start
+from tests.driving import Desk, Pause, actions, advance, decide, rerun, run, start
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -98,6 +99,23 @@ def test_a_fault_in_the_engine_is_never_shown_to_the_workflow_as_an_outcome(monk
     with monkeypatch.context() as patched:
         patched.setattr(review, "judge", lambda *_: 1 / 0)
         task = run(start(flow))
-    assert not task.is_final
-    advance(PAST_THE_LEASE)
+    assert (task.waiting_for, desk.paid) == ("code", [])
+    assert "ZeroDivisionError" in task.waiting_note
+    advance(61)
     assert run(task).result == "receipt-1"
+
+
+def test_a_loop_around_a_bare_except_frees_the_worker_and_stops(cast):
+    desk, tries = Desk(), []
+
+    @workflow
+    def flow(run):
+        while True:
+            tries.append(1)
+            with contextlib.suppress(BaseException):
+                return desk.pay(run)
+
+    task = run(start(flow))
+    decide(cast.reviewer, task)
+    assert run(task).result == "receipt-1"
+    assert len(tries) == MAX_CALLS_REFUSED + 3

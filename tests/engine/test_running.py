@@ -2,13 +2,14 @@ import asyncio
 import math
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import pytest
 from django.db import connection
+from pydantic import AfterValidator
 
-from agentops import Permanent, Retry, StepFailed, current_step, tool, workflow
+from agentops import InvalidArguments, Permanent, Retry, StepFailed, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine import replay
 from agentops.engine.worker import look
@@ -215,3 +216,36 @@ def test_the_database_functions_move_a_task_only_along_its_transitions():
     made_in_sql = {("planning", "ready"), ("executing", "ready"), ("executing", "error")}
     made_in_sql |= {(source, "executing") for source in ("ready", "waiting", "error")}
     assert made_in_sql <= edges
+
+
+def test_a_replay_refuses_bad_arguments_as_the_first_run_did(cast):
+    desk = Desk()
+    find = tool(name="find", effect="read")(lambda order: order)
+
+    @workflow
+    def flow(run):
+        try:
+            find()
+        except InvalidArguments:
+            find("fallback")
+        return desk.pay(run)
+
+    task = run(start(flow))
+    decide(cast.reviewer, task)
+    assert run(task).state == "completed"
+
+
+def test_a_replay_does_not_validate_a_finished_call_again(cast):
+    desk, not_yet_past = Desk(), ["noon"]
+
+    def in_the_future(moment):
+        assert moment in not_yet_past
+        return moment
+
+    @tool(effect="read")
+    def hold(until: Annotated[str, AfterValidator(in_the_future)]): ...
+
+    task = run(start(workflow(name="flow")(lambda run: [hold("noon"), desk.pay(run)])))
+    not_yet_past.clear()
+    decide(cast.reviewer, task)
+    assert run(task).state == "completed"

@@ -1,10 +1,29 @@
+import asyncio
+import threading
+
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import Q
 
+from agentops import tool
+from agentops.guards import kill_switch
+from agentops.tasks import heartbeats
+from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Attempt, Task
 from approvals.decisions import Conflict
 from approvals.models import Approval
-from tests.driving import PAST_SETTLING, Desk, Pause, advance, decide, pending, raising, run, start
+from tests.driving import (
+    PAST_SETTLING,
+    Desk,
+    Pause,
+    advance,
+    decide,
+    pending,
+    raising,
+    run,
+    start,
+    start_calling,
+)
 from tests.waiting import until
 
 
@@ -104,3 +123,31 @@ def test_a_late_success_stops_a_repeat_that_was_already_approved(cast, slow):
     decide(cast.reviewer, task)
     answer()
     assert (run(task).waiting_for, desk.paid) == ("outcome", ["acme"])
+
+
+def test_a_tool_that_outlives_its_timeout_counts_as_in_flight_while_its_worker_lives(
+    cast, client, slow
+):
+    _, task, answer = slow
+    assert in_flight() == []
+    heartbeats.beat("worker")
+    assert [attempt.abandoned for attempt in kill_switch.trip(cast.operator, "drill")] == [True]
+    client.force_login(cast.operator.user)
+    assert "is still running" in client.get(f"/approvals/{pending(task).pk}/").text
+    answer()
+    assert in_flight() == []
+
+
+def test_an_async_tool_is_cancelled_at_its_deadline(db):
+    ended = threading.Event()
+
+    @tool(category="internal", timeout=0.5)
+    async def hang():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    assert run(start_calling(hang)).waiting_for == "outcome"
+    assert ended.wait(60)
+    until(Attempt.objects.filter(Q(abandoned=False) | Q(late_outcome="in_doubt")).exists)

@@ -2,10 +2,10 @@ import itertools
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from agentops import InvalidArguments, Money, Retry, Tool, Workflow, current_step, tool
-from agentops.sdk.errors import DefinitionError
+from agentops.sdk.errors import DefinitionError, Unstorable
 
 
 def pay(to: str, amount: Money, urgent: bool = False) -> str:
@@ -70,6 +70,7 @@ def test_a_validator_that_keeps_changing_the_value_is_refused():
         ({"summary": "Pay {payee.name}"}, "unknown summary argument 'payee'"),
         ({"timeout": "30s"}, "timeout must be seconds"),
         ({"timeout": 0}, "more than zero"),
+        ({"effect": "read", "category": "user_output"}, "cannot be a read"),
         ({"retry": 3}, "must be a Retry"),
     ],
 )
@@ -109,3 +110,30 @@ def test_pauses_grow_to_a_bound():
     assert pauses[:3] == [2, 6, 18]
     assert pauses[-1] == 3600
     assert all(a <= b for a, b in itertools.pairwise(pauses))
+
+
+@pytest.mark.parametrize("kind", ["alias", "validation_alias", "serialization_alias"])
+def test_a_result_with_an_alias_comes_back_the_same(kind):
+    class Invoice(BaseModel, validate_by_name=True):
+        already_paid: bool = Field(False, **{kind: "alreadyPaid"})
+
+    def fetch() -> Invoice: ...
+
+    signature = Tool(fetch).signature
+    assert signature.decode_result(signature.encode_result(Invoice(already_paid=True))).already_paid
+
+
+def test_a_result_that_would_come_back_changed_is_refused():
+    def total() -> Annotated[float, AfterValidator(lambda cents: cents / 100)]: ...
+
+    with pytest.raises(Unstorable, match="different value"):
+        Tool(total).signature.encode_result(1250)
+
+
+def test_no_error_in_a_summary_escapes():
+    class Line(BaseModel):
+        unit_price = property(lambda self: 1 / 0)
+
+    def order(line: Line): ...
+
+    assert Tool(order, summary="{line.unit_price}").sentence({"line": {}}) == "order(line={})"

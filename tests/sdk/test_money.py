@@ -31,3 +31,12 @@ def test_what_is_not_an_amount_is_refused(amount):
 def test_what_is_not_a_currency_is_refused(currency):
     with pytest.raises(ValueError, match="three letters"):
         Money("1", currency)
+
+
+def test_a_number_that_json_may_have_rounded_is_refused():
+    assert (
+        str(codec.decode({"amount": 1234567890123.45, "currency": "USD"}).amount)
+        == "1234567890123.45"
+    )
+    with pytest.raises(Unstorable, match="as a string"):
+        codec.decode({"amount": 12345678901234567.89, "currency": "USD"})

@@ -48,6 +48,7 @@ def test_halting_does_not_depend_on_the_app_and_the_app_cannot_shadow_us(tmp_pat
     (tmp_path / "billing.py").write_text("import audit.text, sys; sys.exit('broken')")
     with Installation(tmp_path, cwd=tmp_path, AGENTOPS_APPS="billing") as site:
         assert "SystemExit: broken" in refusal(site)
+        site.command("migrate")
         assert "Halted" in site.command("halt", "--reason", "the app is broken")
 
 
@@ -65,3 +66,10 @@ def test_a_setting_that_cannot_work(tmp_path, variable, url):
         message = refusal(site)
     assert variable in message
     assert "hush" not in message
+
+
+def test_halting_the_wrong_home_does_not_report_success(tmp_path):
+    with Installation(tmp_path) as site:
+        done = site.attempt("halt", "--reason", "real")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"no database in {site.home.path}" in done.stderr

@@ -10,7 +10,7 @@ import redis
 
 from agentops.stack import postgres, valkey
 from agentops.stack.child import is_alive, running
-from agentops.stack.home import Home
+from agentops.stack.home import Home, Launch
 from tests.e2e.conftest import APP, World, ended
 from tests.installation import Installation
 from tests.waiting import until
@@ -65,6 +65,31 @@ def test_one_thread_drains_a_backlog(site):
     assert len(world.until_called(120)) == 120
 
 
+def test_a_takeover_does_not_wait_for_a_free_thread(site):
+    orphan, hog = World(site), World(site)
+    for world in (orphan, hog):
+        world.held.touch()
+    task = site.agent.submit("storing", name=orphan.name)
+    orphan.until_called()
+    site.process("worker-1").kill()
+    site.agent.submit("storing", name=hog.name)
+    hog.until_called()
+    orphan.held.unlink()
+    assert ended(site.agent, task)["state"] == "completed"
+    hog.held.unlink()
+
+
+def test_a_workflow_walks_a_set_in_one_order_on_every_worker(site):
+    reviewer = site.add_user("reviewer", "reviewer")
+    task = site.agent.submit("paying_each", names=[f"payee-{number}" for number in range(50)])
+    request = site.agent.request_of(task)
+    old = site.process("worker-1")
+    old.terminate()
+    until(lambda: site.process("worker-1").pid != old.pid)
+    reviewer.decide(request)
+    assert site.agent.request_of(task)["step"] == 2
+
+
 @pytest.mark.parametrize("name", ["web", "clock", "worker-1", "valkey", "postgres"])
 def test_a_child_that_dies_is_restarted(site, name):
     old = site.process(name)
@@ -115,9 +140,9 @@ def test_it_starts_again_after_kill_9(site, killed):
 
 def test_commands_work_while_nothing_is_up_and_a_trip_outlasts_restarts(tmp_path):
     with Installation(tmp_path, **APP) as site:
-        site.command("halt", "--reason", "before the first start")
         stored = site.attempt("submit", "storing", "--input", '{"name": "held"}', "--wait")
         assert "will start with `agentops up`" in stored.stderr
+        site.command("halt", "--reason", "before the first start")
         assert running(site.home, "*") == []
         with socket.create_server(("127.0.0.1", site.home.port("postgres"))):
             site.up()
@@ -137,4 +162,12 @@ def test_it_uses_the_servers_that_it_is_given(tmp_path):
                 "submit", "storing", "--input", '{"name": "x"}', "--wait"
             )
             assert running(site.home, "postgres") == running(site.home, "valkey") == []
+            del site.env["DATABASE_URL"]
+            assert "Set it here too" in site.attempt("halt", "--reason", "wrong shell").stderr
     postgres.destroy(theirs)
+
+
+def test_a_later_start_is_not_given_the_apps_of_an_earlier_one(tmp_path):
+    with Installation(tmp_path, AGENTOPS_APPS="") as site:
+        site.home.remember(Launch(["gone"], str(tmp_path), site.url))
+        assert "No workflows" in site.attempt("workflows").stderr

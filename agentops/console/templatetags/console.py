@@ -12,7 +12,7 @@ register = template.Library()
 
 MAX_CHARS_SHOWN = 20_000
 MAX_GIST_CHARS = 120
-TELLING = ("comment", "reason", "error", "workflow", "input", "waiting_for", "user")
+TELLING = ("comment", "reason", "error", "workflow", "summary", "input", "waiting_for", "user")
 TONES = {
     "active": ("▶", {"planning", "executing", "running"}),
     "attention": (

@@ -13,6 +13,7 @@ from agentops.console.steady import shown_at
 from agentops.console.typed import readings
 from agentops.engine.decisions import decide, step_of
 from agentops.tasks import visible
+from agentops.tasks.in_flight import lingering
 from approvals.decisions import Conflict, checkable_by, why_not
 from approvals.kinds import MAX_COMMENT_CHARS
 from approvals.models import Approval, Status
@@ -106,6 +107,7 @@ def _show(
         "approval": approval,
         "arguments": approval.subject["args"].items(),
         "step": step,
+        "lingering": lingering().filter(step=step),
         "task": step.task,
         "earlier": reversed(earlier.order_by("-position")[:EARLIER_STEPS_SHOWN]),
         "refusal": why_not(approval, caller.checker),

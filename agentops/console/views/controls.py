@@ -6,6 +6,7 @@ from django.shortcuts import redirect, render
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.access import staff_page
 from agentops.guards import kill_switch
+from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Task, WaitingFor
 from approvals.decisions import Conflict
 
@@ -13,7 +14,7 @@ from approvals.decisions import Conflict
 @staff_page("GET")
 def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
     context = {
-        "in_flight": kill_switch.in_flight(),
+        "in_flight": in_flight(),
         "held_count": Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH).count(),
         "refusal": Permission.SWITCH.refusal,
     }
@@ -23,11 +24,11 @@ def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
 @staff_page("POST")
 def trip(request: HttpRequest, caller: Caller) -> HttpResponse:
     try:
-        in_flight = kill_switch.trip(caller, request.POST.get("reason", ""))
+        attempts = kill_switch.trip(caller, request.POST.get("reason", ""))
     except ValidationError as error:
         messages.error(request, f"Not halted. {error.message}")
     else:
-        messages.success(request, f"Halted. Attempts already in flight: {len(in_flight)}.")
+        messages.success(request, f"Halted. Attempts already in flight: {len(attempts)}.")
     return redirect("controls")
 
 

@@ -65,7 +65,7 @@ END $$;
 
 CREATE FUNCTION agentops_record(
     in_task uuid, in_fence bigint, in_lease interval, in_step bigint, in_tool text,
-    in_number integer, in_outcome text, in_duration interval,
+    in_number integer, in_outcome text, in_duration interval, in_abandoned boolean,
     in_status text, in_in_doubt boolean, in_pause interval, in_output text,
     in_error_kind text, in_error text, in_body text, in_search text,
     OUT verdict text, OUT retry_due timestamptz
@@ -86,7 +86,7 @@ BEGIN
     verdict := 'recorded';
     retry_due := moment + in_pause;
     UPDATE tasks_attempt
-    SET outcome = in_outcome, duration = in_duration, error = in_error
+    SET outcome = in_outcome, duration = in_duration, error = in_error, abandoned = in_abandoned
     WHERE step_id = in_step AND number = in_number AND outcome = 'running';
     IF NOT FOUND THEN
         RETURN;

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from django.db import migrations, models
+from django.db import migrations
 
 
 class Migration(migrations.Migration):
@@ -15,13 +15,5 @@ class Migration(migrations.Migration):
         migrations.RunSQL(
             [Path(__file__).with_name("0001_hot_path.sql").read_text()],
             "DROP FUNCTION agentops_admit, agentops_record",
-        ),
-        migrations.CreateModel(
-            name="Heartbeat",
-            fields=[
-                ("name", models.TextField(primary_key=True, serialize=False)),
-                ("part", models.TextField()),
-                ("expires_at", models.DateTimeField()),
-            ],
         ),
     ]

@@ -19,6 +19,14 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Heartbeat",
+            fields=[
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                ("part", models.TextField()),
+                ("expires_at", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Task",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
@@ -180,6 +188,7 @@ class Migration(migrations.Migration):
                 ),
                 ("duration", models.DurationField(null=True)),
                 ("error", audit.fields.AnyText(db_default="")),
+                ("abandoned", models.BooleanField(db_default=False)),
                 (
                     "late_outcome",
                     models.TextField(
@@ -209,6 +218,13 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["step_id", "number"],
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("abandoned", True), ("late_outcome", "")),
+                        fields=["worker"],
+                        name="attempt_unanswered",
+                    )
+                ],
                 "constraints": [
                     models.UniqueConstraint(
                         fields=("step", "number"), name="one_attempt_per_number"

@@ -94,6 +94,8 @@ class Attempt(models.Model):
     outcome = models.TextField(choices=Outcome.choices, default=Outcome.RUNNING)
     duration = models.DurationField(null=True)
     error = AnyText(db_default="")
+    # The engine stopped waiting for the tool, which may nevertheless still be running.
+    abandoned = models.BooleanField(db_default=False)
     # What the tool answered after the engine had given the attempt up.
     late_outcome = models.TextField(choices=Outcome.choices, db_default="")
     late_output = AnyJson(db_default=models.Value("null", models.TextField()))
@@ -101,6 +103,13 @@ class Attempt(models.Model):
 
     class Meta:
         ordering = ["step_id", "number"]
+        indexes = [
+            models.Index(
+                fields=["worker"],
+                condition=Q(abandoned=True, late_outcome=""),
+                name="attempt_unanswered",
+            )
+        ]
         constraints = [
             models.UniqueConstraint(fields=["step", "number"], name="one_attempt_per_number"),
             # Also the index for the attempts in flight.

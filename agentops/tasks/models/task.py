@@ -65,11 +65,14 @@ class Task(models.Model):
     lease_expires_at = models.DateTimeField(null=True)
     worker = models.TextField(default="")
 
+    # Not stored: the redacted values that this copy of the task has seen, once it has looked.
+    secrets: set[str] | None = None
+
     class Meta:
         indexes = [
             models.Index(fields=["created_at", "id"], name="task_by_age"),
             models.Index(fields=["state", "created_at"], name="task_by_state"),
-            # These three serve the clock, and hold no finished task.
+            # These three serve the clock and takeovers, and hold no finished task.
             models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="task_due"),
             models.Index(
                 fields=["lease_expires_at"],

@@ -11,11 +11,11 @@ from django.urls import reverse
 
 from agentops.accounts.callers import THE_SERVER
 from agentops.commands.base import Base
-from agentops.engine import heartbeats
 from agentops.sdk.values import Json, parse
 from agentops.site.apps import load_apps
 from agentops.stack.child import running
 from agentops.stack.home import Home
+from agentops.tasks import heartbeats
 from agentops.tasks.models import State, Task
 from agentops.tasks.submit import submit
 from approvals.models import Approval, Status

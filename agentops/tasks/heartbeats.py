@@ -1,11 +1,15 @@
 """Which parts are running. This informs people; no lease depends on it."""
 
 import os
+import secrets
 import socket
 from collections import Counter
 from datetime import timedelta
+from functools import cache
 
-from agentops.engine.models import Heartbeat
+from django.db.models import QuerySet
+
+from agentops.tasks.models import Heartbeat
 from audit.now import Now
 
 BEAT_SECONDS = 3
@@ -13,8 +17,10 @@ BEAT_SECONDS = 3
 ALIVE_FOR = timedelta(seconds=4 * BEAT_SECONDS)
 
 
+@cache
 def process_name() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}"
+    # A restarted container has the same host name and process id.
+    return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
 
 
 def beat(part: str) -> None:
@@ -28,5 +34,9 @@ def leave() -> None:
     Heartbeat.objects.filter(name=process_name()).delete()
 
 
+def living() -> QuerySet[Heartbeat]:
+    return Heartbeat.objects.filter(expires_at__gt=Now())
+
+
 def alive() -> Counter[str]:
-    return Counter(Heartbeat.objects.filter(expires_at__gt=Now()).values_list("part", flat=True))
+    return Counter(living().values_list("part", flat=True))

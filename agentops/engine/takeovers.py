@@ -1,0 +1,26 @@
+"""Takes over the tasks of silent workers, on threads that no backlog can fill."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from uuid import UUID
+
+from agentops.engine import leases
+from agentops.tasks.models import Task
+
+CHECK_SECONDS = 0.5
+
+
+class Takeovers:
+    def __init__(self, look: Callable[[UUID], None], threads: int) -> None:
+        self.look = look
+        self.threads = threads
+        self.pool = ThreadPoolExecutor(threads, "takeover")
+        self.running: dict[UUID, Future[None]] = {}
+
+    def start_due(self) -> None:
+        """Several workers may start on one task; its claim lets one through."""
+        self.running = {id: future for id, future in self.running.items() if not future.done()}
+        orphans = Task.objects.filter(leases.expired()).exclude(pk__in=self.running)
+        oldest_first = orphans.order_by("lease_expires_at").values_list("pk", flat=True)
+        for id in oldest_first[: self.threads - len(self.running)]:
+            self.running[id] = self.pool.submit(self.look, id)
