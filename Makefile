@@ -8,7 +8,7 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python -m tests.get_browser
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 # A home of its own, so that checking the code leaves real data alone.
 lint: export AGENTOPS_HOME = $(CURDIR)/.venv/lint-home

@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import nullcontext
 
+from agentops import starter
 from agentops.stack import borrow, up
 from agentops.stack.errors import StackError
 from agentops.stack.home import Home
@@ -11,6 +12,7 @@ from agentops.stack.home import Home
 USAGE = """\
 usage: agentops COMMAND [--help]
 
+  init                        write a small app and its test
   up                          run everything, supervised; add --demo to look around
   web, worker, clock          run one part
   migrate                     bring the database up to date
@@ -18,6 +20,9 @@ usage: agentops COMMAND [--help]
   token create, token revoke  manage API tokens
   workflows                   list the workflows and tools in AGENTOPS_APPS
   submit                      start a task
+  task                        show, pause, resume, cancel or rerun a task, or send it an event
+  schedule                    list, pause and resume schedules
+  doctor                      check the installation and the apps
   halt, release               trip and release the kill switch
   audit search                search the audit trail
 
@@ -26,8 +31,8 @@ Django's own commands work too; `agentops help` lists them."""
 # A workflow that walks a set must get one order in every worker, or its replay would differ.
 HASH_SEED = "0"
 PARTS = {"web", "worker", "clock"}
-# Halting a database made for the occasion would report success and stop nothing.
-SWITCH = {"halt", "release"}
+# On a database made for the occasion, these would report success and stop nothing.
+NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule"}
 NEED_NO_DATABASE = {"workflows", "states", "help", "check", "version", "--version", "collectstatic"}
 
 
@@ -38,6 +43,8 @@ def main() -> None:
             print(USAGE)
         elif arguments[0] == "up":
             up.main(arguments[1:])
+        elif arguments[0] == "init":
+            starter.main(arguments[1:])
         else:
             _manage(arguments)
     except StackError as error:
@@ -62,7 +69,7 @@ def _manage(arguments: list[str]) -> None:
         with (
             nullcontext(False)
             if as_is
-            else borrow.database(home, create=command not in SWITCH) as borrowed
+            else borrow.database(home, create=command not in NEED_THE_REAL_DATABASE) as borrowed
         ):
             _execute(arguments, borrowed=borrowed)
     except ImproperlyConfigured as error:

@@ -9,7 +9,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.db.models import Q
 
-from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT
+from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT, OPEN_TO_MAKERS
 from approvals.models import Approval, Decision
 from approvals.requests import close
 from audit.actors import Actor
@@ -28,6 +28,8 @@ class Checker:
 
 def why_not(approval: Approval, checker: Checker) -> str | None:
     if checker.id in approval.makers:
+        if approval.kind in OPEN_TO_MAKERS:
+            return None
         return "You are a maker of this request, so someone else has to decide it."
     if approval.role not in checker.roles:
         return f"Deciding this request takes the {approval.role} role."
@@ -37,7 +39,8 @@ def why_not(approval: Approval, checker: Checker) -> str | None:
 def checkable_by(checker: Checker) -> Q:
     """The approvals for which `why_not` has no reason."""
     kinds = [name for name, kind in KINDS.items() if kind.role in checker.roles]
-    return Q(kind__in=kinds) & ~Q(makers__contains=[checker.id])
+    made = Q(makers__contains=[checker.id])
+    return Q(kind__in=kinds) & ~made | Q(kind__in=OPEN_TO_MAKERS) & made
 
 
 @transaction.atomic(savepoint=False)

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 class Kind:
     role: str
     decisions: tuple[str, ...]
+    # It asks for a preference and allows nothing, so a maker may give it.
+    open_to_makers: bool = False
 
 
 KINDS = {
     "call": Kind(role="reviewer", decisions=("approve", "reject")),
     "outcome": Kind(role="operator", decisions=("happened", "did_not_happen")),
+    "escalation": Kind(role="operator", decisions=("retry", "supply", "roll_back", "fail")),
+    "question": Kind(role="reviewer", decisions=("answer",), open_to_makers=True),
 }
+OPEN_TO_MAKERS = [name for name, kind in KINDS.items() if kind.open_to_makers]
 # Whoever made the request is owed the reason.
 NEED_COMMENT = {"reject"}
 MAX_COMMENT_CHARS = 2000

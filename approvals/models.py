@@ -69,6 +69,9 @@ class Approval(models.Model):
     @transition(status, source=Status.PENDING, target=Status.ANSWERED)
     def answer(self) -> None: ...
 
+    @transition(status, source=Status.PENDING, target=Status.EXPIRED)
+    def expire(self) -> None: ...
+
     @transition(status, source=Status.PENDING, target=Status.WITHDRAWN)
     def withdraw(self) -> None: ...
 
@@ -98,6 +101,7 @@ class Decision(models.Model):
                     IF EXISTS (
                         SELECT FROM approvals_approval
                         WHERE id = NEW.approval_id AND NEW.checker_id = ANY (makers)
+                            AND kind <> 'question'
                     ) THEN
                         RAISE EXCEPTION 'A maker cannot check their own request';
                     END IF;

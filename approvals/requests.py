@@ -1,4 +1,4 @@
-"""Opening an approval, and taking one back."""
+"""Opening an approval, and closing one that nobody decided."""
 
 import hashlib
 import json
@@ -51,6 +51,13 @@ def withdraw(approval_id: UUID, why: str) -> None:
     if approval.is_pending:
         approval.withdraw()
         close(approval, SYSTEM, comment=why)
+
+
+@transaction.atomic(savepoint=False)
+def expire(approval_id: UUID) -> None:
+    approval = Approval.objects.select_for_update(no_key=True).get(pk=approval_id)
+    approval.expire()
+    close(approval, SYSTEM)
 
 
 def close(approval: Approval, actor: Actor, **details: Any) -> None:

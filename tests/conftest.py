@@ -1,13 +1,12 @@
 from types import SimpleNamespace
 
 import pytest
-from django.db import connection
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller
 from agentops.engine import hot_path
 from agentops.sdk import registry
-from agentops.tasks import queue
+from agentops.testing import database
 from audit.actors import SERVER, Actor
 from tests.driving import set_clock
 
@@ -34,16 +33,13 @@ def _hot_path_closed(django_db_setup):
 
 
 @pytest.fixture
-def db(transactional_db, _hot_path_closed, settings):
+def db(django_db_blocker, _hot_path_closed, settings):
     """Every test commits for real, because the engine works on several connections."""
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
-    queue.client().flushall()
-    with connection.cursor() as cursor:
-        cursor.execute("ALTER TABLE audit_event ENABLE TRIGGER USER")
-    yield
-    set_clock(0)
-    with connection.cursor() as cursor:
-        cursor.execute("ALTER TABLE audit_event DISABLE TRIGGER USER")
+    with django_db_blocker.unblock():
+        database.empty()
+        set_clock(0)
+        yield
 
 
 @pytest.fixture

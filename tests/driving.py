@@ -5,15 +5,17 @@ from concurrent.futures import Future
 
 from django.db import connection, transaction
 
-from agentops import Money, Retry, Run, current_step, tool, workflow
+from agentops import Money, Permanent, Retry, Run, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine import decisions
 from agentops.engine.worker import look
 from agentops.tasks.models import Task
 from agentops.tasks.submit import submit
 from agentops.tasks.waking import lock, wake
+from agentops.testing import database
 from approvals.models import Approval
 from audit.models import Event
+from audit.now import Now, now
 from tests.waiting import until
 
 AT_ONCE = Retry(attempts=3, delay=0)
@@ -24,11 +26,7 @@ _clock = {"ahead": 0}
 
 def set_clock(seconds_ahead):
     _clock["ahead"] = seconds_ahead
-    with connection.cursor() as cursor:
-        cursor.execute(
-            "CREATE OR REPLACE FUNCTION agentops_now() RETURNS timestamptz LANGUAGE sql AS "
-            f"$$ SELECT clock_timestamp() + interval '{seconds_ahead} seconds' $$"
-        )
+    database.set_clock(seconds_ahead)
 
 
 def advance(seconds):
@@ -45,13 +43,36 @@ def start_calling(called, by=THE_SERVER, **arguments):
 
 
 def run(task):
-    """Look at the task as a worker would, and return it as it then stands."""
+    """Look at the task as a worker would, for as long as it is due. Returns it as it stands."""
     look(task.pk)
+    while Task.objects.filter(pk=task.pk, wake_at__lte=Now(), lease_expires_at=None).exists():
+        look(task.pk)
+    return fresh(task)
+
+
+def run_all(task=None):
+    """The same for every task."""
+    while due := Task.objects.filter(wake_at__lte=Now(), lease_expires_at=None).first():
+        look(due.pk)
+    return task and fresh(task)
+
+
+def run_through_timers(task):
+    """The same, moving the clock to each timer until there is none left."""
+    run_all()
+    timers = Task.objects.filter(lease_expires_at=None).exclude(waiting_for="code")
+    while timer := timers.exclude(wake_at=None).order_by("wake_at").first():
+        advance(max((timer.wake_at - now()).total_seconds(), 0))
+        run_all()
+    return fresh(task)
+
+
+def fresh(task):
     return Task.objects.get(pk=task.pk)
 
 
-def rerun(task):
-    """The same, after a wake-up that has no cause."""
+def nudge(task):
+    """Run it after a wake-up that has no cause."""
     with transaction.atomic():
         wake(lock(task.pk))
     return run(task)
@@ -137,11 +158,51 @@ class Desk:
         self.transfer, self.pay = transfer, pay
 
 
+class Shop:
+    """Effects that need no review and can be undone, with the world's own log of them."""
+
+    def __init__(self, then=lambda item: None, on_undo=lambda item: None, **options):
+        self.log, self.keys = [], []
+
+        @tool(summary="Buy {item}", **{"category": "internal"} | options)
+        def buy(item: str) -> str:
+            if item == "unsold":
+                raise Permanent("not for sale")
+            self._note(item)
+            then(item)
+            return f"receipt for {item}"
+
+        @buy.compensate
+        def give_back(receipt: str, item: str) -> None:
+            assert receipt == f"receipt for {item}"
+            on_undo(item)
+            self._note(f"-{item}")
+
+        @workflow
+        def shop(run: Run, items: str) -> list[str]:
+            return [run.commit() if item == "commit" else buy(item) for item in items.split()]
+
+        self.buy, self.give_back, self.shop = buy, give_back, shop
+
+    def _note(self, line):
+        self.log.append(line)
+        self.keys.append(current_step().idempotency_key)
+
+
+def begin(body, by=THE_SERVER, **options):
+    """A task of a workflow that takes only its run."""
+    return start(workflow(name="flow", **options)(body), by)
+
+
+def summaries(task, part):
+    return [each["summary"] for each in fresh(task).report[part]]
+
+
 def raising(*errors):
     """A function that raises each of these in turn, and then stops raising."""
     left = list(errors)
 
-    def fail():
+    def fail(item=None):
         if left:
             raise left.pop(0)
 

@@ -14,6 +14,7 @@ class Permission(Enum):
     SUBMIT = "Starting a task", (Role.AGENT, Role.OPERATOR, Role.ADMIN)
     READ_ALL = "Reading everyone's work", (Role.REVIEWER, Role.OPERATOR, Role.AUDITOR, Role.ADMIN)
     READ_TRAIL = "Reading the audit trail", (Role.AUDITOR, Role.OPERATOR, Role.ADMIN)
+    OPERATE = "Operating tasks and schedules", (Role.OPERATOR, Role.ADMIN)
     SWITCH = "Using the kill switch", (Role.OPERATOR, Role.ADMIN)
 
     def __init__(self, doing: str, roles: tuple[Role, ...]) -> None:

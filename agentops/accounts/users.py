@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from agentops.accounts.models import Role, User
 from agentops.sdk.errors import suggest
+from approvals.kinds import OPEN_TO_MAKERS
 from approvals.models import Approval
 from audit import trail
 from audit.actors import SERVER, SYSTEM, Actor
@@ -71,8 +72,9 @@ def change(
 
 
 def checkers_of(approval: Approval) -> QuerySet[User]:
-    holders = User.objects.filter(is_active=True, roles__contains=[approval.role])
-    return holders.exclude(pk__in=approval.makers).order_by("username")
+    holder, maker = Q(roles__contains=[approval.role]), Q(pk__in=approval.makers)
+    eligible = holder | maker if approval.kind in OPEN_TO_MAKERS else holder & ~maker
+    return User.objects.filter(eligible, is_active=True).order_by("username")
 
 
 def _roles(names: Iterable[str]) -> list[str]:

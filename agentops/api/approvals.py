@@ -39,6 +39,7 @@ class ApprovalOut(Schema):
     args: Json
     summary: str
     reasons: list[str]
+    is_undo: bool
     digest: str
     status: Status
     decisions: list[DecisionOut]
@@ -46,6 +47,7 @@ class ApprovalOut(Schema):
     url: str
 
     resolve_step = staticmethod(lambda approval: approval.subject["step"])
+    resolve_is_undo = staticmethod(lambda approval: approval.subject["is_undo"])
     resolve_args = staticmethod(lambda approval: approval.subject["args"])
 
     @staticmethod

@@ -1,6 +1,6 @@
 from ninja import NinjaAPI
 
-from agentops.api import approvals, audit, kill_switch, problems, tasks
+from agentops.api import approvals, audit, catalogue, kill_switch, operating, problems, tasks
 from agentops.api.wire import Bearer, FiniteRenderer, StrictParser
 
 api = NinjaAPI(
@@ -14,6 +14,8 @@ api = NinjaAPI(
 )
 problems.install(api)
 api.add_router("/tasks", tasks.router)
+api.add_router("/tasks", operating.router)
+api.add_router("", catalogue.router)
 api.add_router("/approvals", approvals.router)
 api.add_router("/kill-switch", kill_switch.router)
 api.add_router("/audit", audit.router)

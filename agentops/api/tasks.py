@@ -6,7 +6,6 @@ from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.db import connection
-from django.db.models import Prefetch, QuerySet
 from django.shortcuts import get_object_or_404
 from ninja import Field, Header, Query, Router, Schema, Status
 
@@ -14,7 +13,16 @@ from agentops.accounts.callers import Caller
 from agentops.api.wire import Body, Listing, Paging, Request
 from agentops.sdk.values import Json
 from agentops.tasks import visible
-from agentops.tasks.models import Attempt, State, Step, StepStatus, Task, WaitingFor
+from agentops.tasks.models import (
+    Attempt,
+    Ending,
+    State,
+    Step,
+    StepKind,
+    StepStatus,
+    Task,
+    WaitingFor,
+)
 from agentops.tasks.paging import Page, page
 from agentops.tasks.submit import submit
 from approvals.models import Approval
@@ -48,6 +56,11 @@ class TaskOut(Schema):
     error: str | None
     degraded: bool
     report: Json
+    paused: bool
+    ending: Ending | None
+    parent: UUID | None = Field(None, validation_alias="parent_id")
+    rerun_of: UUID | None = Field(None, validation_alias="rerun_of_id")
+    pruned_at: datetime | None
     created_at: datetime
     finished_at: datetime | None
 
@@ -55,11 +68,8 @@ class TaskOut(Schema):
     resolve_waiting_note = staticmethod(lambda task: task.waiting_note or None)
     resolve_error = staticmethod(lambda task: task.error or None)
     resolve_degraded = staticmethod(lambda task: bool(task.degraded))
-
-    @staticmethod
-    def resolve_report(task: Any) -> Json:
-        effects = [{"step": s.position, "tool": s.tool, "summary": s.summary} for s in task.effects]
-        return {"effects": effects, "degraded": task.degraded} if task.is_final else None
+    resolve_paused = staticmethod(lambda task: bool(task.pause))
+    resolve_ending = staticmethod(lambda task: task.ending or None)
 
 
 class AttemptOut(Schema):
@@ -86,6 +96,7 @@ class AttemptOut(Schema):
 
 class StepOut(Schema):
     position: int
+    kind: StepKind
     tool: str
     effect: str
     summary: str
@@ -93,6 +104,7 @@ class StepOut(Schema):
     input: Json
     output: Json
     error: str | None
+    note: str | None
     idempotency_key: str
     duration: float
     attempts: list[AttemptOut]
@@ -100,6 +112,7 @@ class StepOut(Schema):
     finished_at: datetime | None
 
     resolve_error = staticmethod(lambda step: step.error or None)
+    resolve_note = staticmethod(lambda step: step.note or None)
     resolve_duration = staticmethod(lambda step: step.duration.total_seconds())
 
 
@@ -118,15 +131,20 @@ def create_task(
         metadata=payload.metadata,
         idempotency_key=idempotency_key,
     )
-    return Status(201, _tasks(request.auth).get(pk=task.pk))
+    return Status(201, visible.tasks(request.auth).get(pk=task.pk))
 
 
 @router.get("", response=Listing[TaskOut])
 def list_tasks(
-    request: Request, paging: Query[Paging], state: State | None = None, workflow: str | None = None
+    request: Request,
+    paging: Query[Paging],
+    state: State | None = None,
+    workflow: str | None = None,
+    parent: UUID | None = None,
 ) -> Page[Task]:
-    filters = {name: value for name, value in (("state", state), ("workflow", workflow)) if value}
-    return page(_tasks(request.auth).filter(**filters), "-created_at", paging.cursor, paging.limit)
+    given = {"state": state, "workflow": workflow, "parent": parent}
+    tasks = visible.tasks(request.auth).filter(**{name: v for name, v in given.items() if v})
+    return page(tasks, "-created_at", paging.cursor, paging.limit)
 
 
 @router.get("/{uuid:id}", response=TaskOut)
@@ -140,19 +158,13 @@ async def get_task(
     while not is_final and asked <= asked_before and time.monotonic() < give_up_at:
         await asyncio.sleep(POLL_SECONDS)
         is_final, asked = await _standing(request.auth, id)
-    return await _tasks(request.auth).aget(pk=id)
+    return await visible.tasks(request.auth).aget(pk=id)
 
 
 @router.get("/{uuid:id}/steps", response=Listing[StepOut])
 def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
     steps = get_object_or_404(visible.tasks(request.auth), pk=id).steps.prefetch_related("attempts")
     return page(steps, "position", paging.cursor, paging.limit)
-
-
-def _tasks(caller: Caller) -> QuerySet[Task]:
-    effects = Step.objects.filter(status=StepStatus.SUCCEEDED).exclude(effect="read")
-    effects = effects.order_by("position").only("task", "position", "tool", "summary")
-    return visible.tasks(caller).prefetch_related(Prefetch("steps", effects, to_attr="effects"))
 
 
 @sync_to_async

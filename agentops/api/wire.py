@@ -36,6 +36,10 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+class Reason(Body):
+    reason: str = ""
+
+
 class Paging(Schema):
     limit: Annotated[int, Field(ge=1, le=MAX_LIMIT)] = DEFAULT_LIMIT
     cursor: str | None = None

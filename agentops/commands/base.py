@@ -1,7 +1,12 @@
+import os
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError
+from django.http import Http404
+
+from agentops.sdk.values import Json, parse
+from approvals.decisions import Conflict
 
 
 class Base(BaseCommand):
@@ -22,8 +27,17 @@ class Base(BaseCommand):
             return super().execute(*args, **options)
         except ValidationError as error:
             raise CommandError(" ".join(error.messages)) from None
+        except (Conflict, Http404) as error:
+            raise CommandError(error) from None
 
     def say(self, line: str) -> None:
         """Text from tools and users must not move a terminal's cursor or forge a line."""
         self.stdout.write("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
         self.stdout.flush()
+
+
+def json_argument(name: str, text: str) -> Json:
+    try:
+        return parse(os.fsencode(text))
+    except ValueError as error:
+        raise CommandError(f"{name} is not valid JSON: {error}.") from None

@@ -1,7 +1,17 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from agentops.console.views import accounts, approvals, audit, controls, overview, start, tasks
+from agentops.console.views import (
+    accounts,
+    approvals,
+    audit,
+    catalogue,
+    controls,
+    operating,
+    overview,
+    start,
+    tasks,
+)
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
@@ -10,6 +20,9 @@ urlpatterns = [
     path("tasks/", tasks.index, name="tasks"),
     path("tasks/new/", start.start, name="start"),
     path("tasks/<uuid:id>/", tasks.detail, name="task"),
+    path("tasks/<uuid:id>/act/", operating.act, name="act"),
+    path("catalogue/", catalogue.catalogue, name="catalogue"),
+    path("catalogue/schedules/<str:name>/", catalogue.schedule, name="schedule"),
     path("controls/", controls.controls, name="controls"),
     path("controls/trip/", controls.trip, name="trip"),
     path("controls/release/", controls.release, name="release"),

@@ -1,1 +1,1 @@
-"""A payments desk. desk.py is the example to copy; bank.py stands in for the world."""
+"""desk.py and brief.py are the examples to copy. The other modules stand in for the world."""

@@ -1,51 +1,84 @@
-"""A small bank. Like a real one, it commits by itself and knows nothing of AgentOps."""
+"""Two small banks. Like real ones, they commit by themselves and know nothing of AgentOps."""
 
-import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
+
+from agentops.demo import troubles
 
 CURRENCY = "USD"
 OPENING_CENTS = 250_000_00
+SLOW_SECONDS = 4
 
 
 class Declined(Exception):
-    """The bank moved no money."""
+    """The bank moved no money, and will not."""
 
 
-def balance() -> Decimal:
-    with _ledger() as ledger:
-        return Decimal(_cents_left(ledger)).scaleb(-2)
+class Busy(Exception):
+    """The bank moved no money, but may later."""
 
 
-def send(to: str, amount: Decimal, currency: str, reference: str) -> str:
-    """Returns a receipt. Sending twice pays twice: the reference is only noted."""
-    cents = amount.scaleb(2)
-    if currency != CURRENCY or cents <= 0 or cents != cents.to_integral_value():
-        raise Declined(f"the bank sends only whole, positive cents in {CURRENCY}")
-    with _ledger() as ledger:
-        if cents > _cents_left(ledger):
-            raise Declined("the account does not hold that much")
-        row = ledger.execute(
-            "INSERT INTO transfers (payee, cents, reference) VALUES (?, ?, ?)",
-            (to, int(cents), reference),
-        )
-        return f"TR-{row.lastrowid:05d}"
+@dataclass(frozen=True)
+class Bank:
+    name: troubles.Service
+    prefix: str
+
+    def balance(self) -> Decimal:
+        with self._ledger() as ledger:
+            return Decimal(_cents_left(ledger)).scaleb(-2)
+
+    def send(self, to: str, amount: Decimal, currency: str, key: str, attempt: int) -> str:
+        """Returns a receipt. Sending twice pays twice: the key is only noted."""
+        self._answer(attempt)
+        cents = amount.scaleb(2)
+        if currency != CURRENCY or cents <= 0 or cents != cents.to_integral_value():
+            raise Declined(f"the bank sends only whole, positive cents in {CURRENCY}")
+        with self._ledger() as ledger:
+            if cents > _cents_left(ledger):
+                raise Declined("the account does not hold that much")
+            insert = "INSERT INTO transfers (payee, cents, key) VALUES (?, ?, ?)"
+            number = ledger.execute(insert, (to, int(cents), key)).lastrowid
+        if troubles.of(self.name) == "slow":
+            time.sleep(SLOW_SECONDS)
+        if troubles.of(self.name) == "lossy":
+            raise ConnectionResetError("the line dropped before the bank's answer")
+        return f"{self.prefix}-{number:05d}"
+
+    def find(self, key: str) -> str | None:
+        with self._ledger() as ledger:
+            row = ledger.execute("SELECT id FROM transfers WHERE key = ?", (key,)).fetchone()
+        return f"{self.prefix}-{row[0]:05d}" if row else None
+
+    def recall(self, receipt: str, attempt: int) -> None:
+        self._answer(attempt)
+        with self._ledger() as ledger:
+            number = int(receipt.removeprefix(f"{self.prefix}-"))
+            ledger.execute("UPDATE transfers SET is_recalled = 1 WHERE id = ?", (number,))
+
+    def _answer(self, attempt: int) -> None:
+        if troubles.refuses(self.name, attempt):
+            raise Busy(f"the {self.name} is not taking requests")
+
+    @contextmanager
+    def _ledger(self) -> Iterator[sqlite3.Connection]:
+        path = troubles.home() / f"demo-{self.name}.sqlite3"
+        with closing(sqlite3.connect(path, timeout=20)) as ledger, ledger:
+            ledger.execute("BEGIN IMMEDIATE")
+            ledger.execute(
+                "CREATE TABLE IF NOT EXISTS transfers "
+                "(id INTEGER PRIMARY KEY, payee, cents, key, is_recalled DEFAULT 0)"
+            )
+            yield ledger
 
 
 def _cents_left(ledger: sqlite3.Connection) -> int:
-    (spent,) = ledger.execute("SELECT coalesce(sum(cents), 0) FROM transfers").fetchone()
-    return OPENING_CENTS - int(spent)
+    spent = ledger.execute("SELECT coalesce(sum(cents), 0) FROM transfers WHERE NOT is_recalled")
+    return OPENING_CENTS - int(spent.fetchone()[0])
 
 
-@contextmanager
-def _ledger() -> Iterator[sqlite3.Connection]:
-    path = Path(os.environ["AGENTOPS_HOME"]) / "demo-bank.sqlite3"
-    with closing(sqlite3.connect(path, timeout=20)) as ledger, ledger:
-        ledger.execute("BEGIN IMMEDIATE")
-        ledger.execute(
-            "CREATE TABLE IF NOT EXISTS transfers (id INTEGER PRIMARY KEY, payee, cents, reference)"
-        )
-        yield ledger
+main = Bank("bank", "TR")
+reserve = Bank("reserve-bank", "RS")

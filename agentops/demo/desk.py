@@ -1,11 +1,12 @@
 """A payments desk: tools that touch the world, and workflows that call them."""
 
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from datetime import timedelta
 
-from agentops import Money, Permanent, Run, current_step, tool, workflow
-from agentops.demo import bank
+from agentops import Money, NotDone, Permanent, Retry, Run, Transient, current_step, tool, workflow
+from agentops.demo import bank, mail
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ INVOICES = {
         ("INV-1003", "lantern-print", "960.00", "690.00"),
         ("INV-1004", "meadow-catering", "312.75", "312.75"),
         ("INV-1005", "summit-cranes", "480000.00", "480000.00"),
+        ("INV-1006", "orchard-cleaning", "540.00", "540.00"),
+        ("INV-1007", "compass-couriers", "86.20", "86.20"),
     ]
 }
 
@@ -39,46 +42,124 @@ def fetch_invoice(number: str) -> Invoice:
 
 @tool(effect="read", summary="Read the balance")
 def read_balance() -> Money:
-    return Money(bank.balance(), bank.CURRENCY)
+    return Money(bank.main.balance(), bank.CURRENCY)
 
 
-# The bank would pay a repeat, so this is `once`: after a crash a person is asked, not the bank.
-@tool(effect="once", amount="amount", timeout=10, settle=5, summary="Pay {amount} to {to}")
-def transfer(to: str, amount: Money) -> str:
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Only an error raised on purpose tells the engine that nothing happened."""
     try:
-        return bank.send(to, amount.amount, amount.currency, current_step().idempotency_key)
+        yield
     except bank.Declined as declined:
-        # Only an error raised on purpose tells the engine that nothing happened.
         raise Permanent(str(declined)) from declined
+    except bank.Busy as busy:
+        raise Transient(str(busy)) from busy
 
 
-# A repeat writes the same file again, so this is `idempotent` and is simply retried.
+def send_from(payer: bank.Bank, to: str, amount: Money) -> str:
+    step = current_step()
+    with refusals():
+        return payer.send(to, amount.amount, amount.currency, step.idempotency_key, step.attempt)
+
+
+# This one has no verify, so after a lost answer an operator is asked whether it happened.
+@tool(amount="amount", irreversible=True, timeout=3, settle=2, summary="Wire {amount} to {to}")
+def wire_from_reserve(to: str, amount: Money, reference: str) -> str:
+    return send_from(bank.reserve, to, amount)
+
+
+# The bank would pay a repeat, so this is `once`.
+@tool(
+    effect="once",
+    amount="amount",
+    unique="reference",
+    fallback=[wire_from_reserve],
+    timeout=3,
+    settle=2,
+    summary="Pay {amount} to {to}",
+)
+def transfer(to: str, amount: Money, reference: str) -> str:
+    return send_from(bank.main, to, amount)
+
+
+@transfer.check
+def is_covered(amount: Money) -> None:
+    if amount.amount > bank.main.balance():
+        raise Permanent("the account does not hold that much")
+
+
+@transfer.verify
+def find_transfer() -> str:
+    if receipt := bank.main.find(current_step().idempotency_key):
+        return receipt
+    raise NotDone
+
+
+@transfer.compensate
+def recall(receipt: str) -> None:
+    with refusals():
+        bank.main.recall(receipt, current_step().attempt)
+
+
 @tool(effect="idempotent", category="user_output", summary="Email {to}: {text}")
 def send_email(to: str, text: str) -> None:
-    outbox = Path(os.environ["AGENTOPS_HOME"]) / "demo-outbox"
-    outbox.mkdir(exist_ok=True)
-    (outbox / f"{current_step().idempotency_key}.txt").write_text(f"{to}\n\n{text}\n", "utf-8")
+    mail.deliver(to, text)
 
 
 @workflow
 def pay_invoice(run: Run, number: str) -> str:
-    """Pay an invoice and tell the supplier. Try INV-1004, or INV-1005, which the bank declines."""
+    """Pay an invoice and tell the supplier. Try INV-1004, twice, or after make_trouble."""
     invoice = fetch_invoice(number)
-    if invoice.total == invoice.ordered:
-        reason, confidence = f"{number} matches its order.", 0.95
-    else:
-        reason, confidence = f"{number} differs from its order of {invoice.ordered}.", 0.4
-    with run.because(reason, confidence=confidence):
-        receipt = transfer(invoice.account, invoice.total)
-    with run.optional("tell the supplier"):
-        send_email(invoice.contact, f"{number} is paid, receipt {receipt}")
+    amount, reason = invoice.total, f"{number} matches its order."
+    if invoice.total != invoice.ordered:
+        question = f"{number} is for {invoice.total}, its order for {invoice.ordered}. Pay what?"
+        amount = run.ask(question, options=[invoice.ordered, invoice.total])
+        reason = f"{number} differs from its order, and a person chose the amount."
+    confidence = 0.95 if amount == invoice.ordered else 0.4
+    with run.because(reason, confidence=confidence), run.escalating():
+        receipt = transfer(invoice.account, amount, number)
+    run.commit()
+    message = {"to": invoice.contact, "text": f"{number} is paid, receipt {receipt}"}
+    with run.optional("tell the supplier") as telling:
+        send_email(**message)
+    # Only if mail was down. A reviewer's "no" stands.
+    if telling.error and telling.error.kind == "Transient":
+        run.spawn(email_later, message)
+    return receipt
+
+
+@workflow
+def email_later(run: Run, to: str, text: str) -> None:
+    """Send an email as soon as mail is back. pay_invoice starts this."""
+    with run.retrying(Retry(attempts=100, delay=5, backoff=1.2)):
+        send_email(to, text)
+
+
+@workflow
+def pay_all_or_none(run: Run, first: str = "INV-1006", second: str = "INV-1005") -> list[str]:
+    """Pay two invoices. The account cannot cover INV-1005, so the first is then recalled."""
+    invoices = [(number, fetch_invoice(number)) for number in (first, second)]
+    return [transfer(each.account, each.total, number) for number, each in invoices]
+
+
+@workflow
+def pay_each(run: Run, numbers: str = "INV-1006 INV-1007 INV-9999") -> list[str | None]:
+    """Pay invoices side by side, as child tasks. One that fails leaves the others paid."""
+    return run.join([run.spawn(pay_invoice, {"number": number}) for number in numbers.split()])
+
+
+@workflow
+def pay_on_delivery(run: Run, number: str) -> str:
+    """Wait up to three days for `agentops task send ID delivered`, and then pay the invoice."""
+    run.wait_for("delivered", timeout=timedelta(days=3))
+    receipt: str = pay_invoice(run, number)
     return receipt
 
 
 @workflow
 def send_payment(run: Run, to: str, amount: Money) -> str:
     """Pay any account. The amount is written like 25.00 USD."""
-    return transfer(to, amount)
+    return transfer(to, amount, reference=run.task_id)
 
 
 @workflow

@@ -17,7 +17,7 @@ USERS = {
     MAKER: ([Role.AGENT, Role.REVIEWER], "starts tasks, and cannot approve them"),
     "demo-reviewer-1": ([Role.REVIEWER], "approves and rejects"),
     "demo-reviewer-2": ([Role.REVIEWER], "approves and rejects"),
-    "demo-operator": ([Role.OPERATOR], "holds the kill switch, settles unknown outcomes"),
+    "demo-operator": ([Role.OPERATOR], "holds the kill switch, rescues stuck tasks"),
     "demo-auditor": ([Role.AUDITOR], "searches the audit trail"),
 }
 TASKS = [
@@ -25,6 +25,7 @@ TASKS = [
     ("pay_invoice", {"number": "INV-1001"}),
     ("pay_invoice", {"number": "INV-1002"}),
     ("pay_invoice", {"number": "INV-1003"}),
+    ("daily_brief", {}),
 ]
 MAX_WAIT_SECONDS = 30
 

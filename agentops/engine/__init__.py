@@ -1,11 +1,18 @@
 """Runs tasks.
 
-A message says "look at task X". A worker takes the task's lease (`leases`) and runs its workflow
-from the top (`replay`). Finished steps return their checkpoints. The first unfinished one passes
-the gate (`review`), is admitted, called and recorded (`attempts`, `hot_path`), and is then retried
-(`recovery`) or put to a person (`outcomes`) if need be. To wait, the worker lets the lease go
-(`parking`) and unwinds the workflow. The `clock` sends again whatever is due and was not taken,
-and workers watch for each other's expired leases (`takeovers`).
+A message says "look at task X". A worker takes the task's lease (`leases`) for one `turn`, and runs
+its workflow from the top (`replay`). Finished steps return their checkpoints. To wait, the worker
+lets the lease go (`parking`) and unwinds the workflow.
 
-Locks are taken in one order: kill switch, task, approval.
+A step of a tool (`finishing`) makes its claim (`unique`), passes its check (`hooks`) and the gate
+(`review`), and is admitted, called and recorded (`attempts`, `hot_path`). It may then be tried
+again (`retries`) or need settling (`outcomes`). If it fails, its call goes on with further steps
+(`recovery`). The methods of `Run` are steps too (`waits`, `children`).
+
+A task that fails or is cancelled gets an ending. Its workflow then runs no more, and `ending` and
+`undo` work from its steps alone.
+
+The `clock` sends again whatever is due and was not taken, and workers watch for each other's
+expired leases (`takeovers`). Locks are taken in one order: kill switch, tasks from the root down,
+approval or claim.
 """

@@ -1,89 +1,117 @@
 """One attempt: admit it, call the tool, record the answer."""
 
+import logging
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from django.db import connection, transaction
 
 from agentops.engine import calling, hot_path, steps
-from agentops.engine.calling import Answer, Interrupted, describe
-from agentops.engine.leases import Lease, Unwind
+from agentops.engine.calling import Answer, describe
+from agentops.engine.leases import Unwind
 from agentops.engine.outages import persistently
-from agentops.engine.parking import park
-from agentops.engine.recovery import sequel
-from agentops.sdk.context import CurrentStep
-from agentops.sdk.errors import Refusal
+from agentops.engine.retries import sequel
+from agentops.engine.turn import Turn
+from agentops.sdk.errors import Interrupted, Refusal
+from agentops.sdk.faults import Fault
+from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.tasks import events
-from agentops.tasks.models import Attempt, Outcome, Step, Task, WaitingFor
+from agentops.tasks.models import Attempt, Outcome, Step, WaitingFor
 from agentops.tasks.waking import lock, wake
+from audit.now import now
 from audit.text import storable
+
+logger = logging.getLogger(__name__)
+
+SUSPECT_AFTER = [Fault.INTERRUPTED] * 2
+RECHECK_SUSPECT = timedelta(seconds=1)
+_suspect = threading.Lock()
 
 
 def attempt(
-    lease: Lease, task: Task, tool: Tool[..., Any], step: Step, approved_by: list[str]
+    turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None, approved_by: list[str]
 ) -> None:
     arguments = tool.signature.decode(deepcopy(step.input))
-    about = steps.context(step) | {"attempt": step.tries + 1, "approved_by": approved_by}
+    job = calling.Job(tool.name, tool.fn, arguments, tool.timeout, tool.signature.encode_result)
+    number = step.tries + 1
+    about = steps.context(step) | {"attempt": number, "approved_by": approved_by}
     claims = {"reasoning": step.reasoning, "confidence": step.confidence}
-    started = about | claims | {"idempotency_key": step.idempotency_key}
-    started = events.redacted(task, started)
-    # No connection is held while a tool runs, whatever borrowed one since the last.
-    connection.close()
-    # Counted from before admission, so that it passes no later than the recorded deadline.
-    give_up_at = time.monotonic() + tool.timeout
-    deadline = hot_path.admit(lease, step, tool.timeout, started)
-    if deadline is None:
-        with lease.holding() as held:
-            park(held, WaitingFor.KILL_SWITCH, f"Next: {step.summary}")
-        raise Unwind
-
-    current = CurrentStep(
-        step.idempotency_key,
-        step.tries,
-        deadline,
-        deepcopy(task.metadata),
-        str(task.pk),
-        step.position,
-    )
-    number = step.tries
+    started = events.redacted(turn.task, about | claims | {"idempotency_key": step.idempotency_key})
 
     def keep_late(answer: Answer) -> None:
         persistently(partial(_keep_late, step, number, about, answer))
 
-    answer = calling.call(tool, arguments, current, give_up_at, keep_late)
-    if not _record(lease, task, tool, step, answer, about):
-        if not answer.abandoned:
-            keep_late(answer)
-        raise Unwind
+    with _alone_if_suspect(turn, step):
+        # No connection is held while a tool runs, whatever borrowed one since the last.
+        connection.close()
+        # Counted from before admission, so that it passes no later than the recorded deadline.
+        give_up_at = time.monotonic() + tool.timeout
+        try:
+            deadline = hot_path.admit(turn.lease, step, tool.timeout, started)
+        except hot_path.Halted:
+            turn.park(WaitingFor.KILL_SWITCH, f"Next: {step.summary}")
+        except hot_path.Stopped:
+            turn.requeue()
+        current = steps.current(turn.task, step, number, deadline)
+        answer = calling.call(job, current, give_up_at, keep_late)
+        if not _record(turn, tool, step, retry, answer, about):
+            if not answer.abandoned:
+                keep_late(answer)
+            raise Unwind
 
 
-def give_up(lease: Lease, task: Task, tool: Tool[..., Any], step: Step) -> None:
+def give_up(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
     """End the attempt that an earlier holder left running."""
-    answer = Answer(
-        returned=False, error=Interrupted("its worker stopped answering"), abandoned=True
-    )
-    if not _record(lease, task, tool, step, answer, steps.context(step) | {"attempt": step.tries}):
+    error = Interrupted("its worker stopped answering")
+    answer = Answer(returned=False, error=error, abandoned=True)
+    if not _record(turn, tool, step, retry, answer, steps.context(step) | {"attempt": step.tries}):
         raise Unwind
+
+
+@contextmanager
+def _alone_if_suspect(turn: Turn, step: Step) -> Iterator[None]:
+    """One of the steps that keep losing their workers may be why. It must not take the rest."""
+    if step.faults[-len(SUSPECT_AFTER) :] != SUSPECT_AFTER:
+        yield
+        return
+    if not _suspect.acquire(blocking=False):
+        note = f"{step.tool} has lost its worker twice, so it waits its turn among such steps."
+        turn.park(WaitingFor.TIMER, note, now() + RECHECK_SUSPECT)
+    try:
+        yield
+    finally:
+        _suspect.release()
 
 
 def _record(
-    lease: Lease,
-    task: Task,
+    turn: Turn,
     tool: Tool[..., Any],
     step: Step,
+    retry: Retry | None,
     answer: Answer,
     about: dict[str, Any],
 ) -> bool:
-    after = sequel(tool, step, answer)
-    step.status, step.in_doubt, step.output = after.status, after.in_doubt, answer.output
-    step.error_kind = type(answer.error).__name__ if answer.error else ""
+    after = sequel(tool, step, retry, answer)
+    step.status, step.in_doubt, step.faults = after.status, after.in_doubt, after.faults
+    step.output = answer.output
+    step.error_kind = _kind(answer.error) if answer.error else ""
     # As a replay will read it.
     step.error = storable(describe(answer.error)) if answer.error else ""
-    body = events.redacted(task, about | _told(answer))
-    return hot_path.record(lease, step, answer, after, body)
+    body = events.redacted(turn.task, about | _told(answer))
+    return hot_path.record(turn.lease, step, answer, after, body)
+
+
+def _kind(error: BaseException) -> str:
+    # A tool's own class of this name must not pass for a decision of the engine's.
+    name = type(error).__name__
+    return f"{type(error).__module__}.{name}" if name in steps.REFUSALS else name
 
 
 @transaction.atomic
@@ -94,13 +122,17 @@ def _keep_late(step: Step, number: int, about: dict[str, Any], answer: Answer) -
         outcome = Outcome.SUCCEEDED
     else:
         outcome = Outcome.FAILED if isinstance(answer.error, Refusal) else Outcome.IN_DOUBT
-    Attempt.objects.filter(step=step.pk, number=number).update(
+    late = Attempt.objects.filter(step=step.pk, number=number)
+    late.update(
         late_outcome=outcome,
         late_output=answer.output,
         late_error=describe(answer.error) if answer.error else "",
     )
     body = about | _told(answer) | {"outcome": outcome.value}
     events.record(task, "attempt.answered_late", body, tool=step.tool)
+    if answer.returned and late.filter(ruled_out=True).exists():
+        events.record(task, "step.contradicted", body, tool=step.tool)
+        logger.critical("%s of %s was settled as not done, and has now succeeded.", step, task)
     wake(task)
 
 

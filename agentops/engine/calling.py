@@ -1,4 +1,4 @@
-"""Runs a tool's function in a thread of its own, so that a timeout can leave it behind."""
+"""Runs a tool or hook in a thread of its own, so that a timeout can leave it behind."""
 
 import asyncio
 import inspect
@@ -13,8 +13,7 @@ from typing import Any
 from django.db import connections
 
 from agentops.sdk.context import CurrentStep, active_step
-from agentops.sdk.errors import Refusal, Transient, Unstorable
-from agentops.sdk.tools import Tool
+from agentops.sdk.errors import NotDone, Refusal, Timeout, Transient, Unstorable
 from agentops.sdk.values import Json
 
 logger = logging.getLogger(__name__)
@@ -22,12 +21,13 @@ logger = logging.getLogger(__name__)
 MAX_ERROR_CHARS = 2000
 
 
-class Timeout(Exception):
-    pass
-
-
-class Interrupted(Exception):
-    pass
+@dataclass(frozen=True)
+class Job:
+    name: str
+    fn: Callable[..., Any]
+    arguments: dict[str, Any]
+    timeout: float
+    encode: Callable[[Any], Json]
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,10 @@ def describe(error: BaseException) -> str:
 
 
 def call(
-    tool: Tool[..., Any],
-    arguments: dict[str, Any],
+    job: Job,
     current: CurrentStep,
     give_up_at: float,
-    on_late: Callable[[Answer], None],
+    on_late: Callable[[Answer], None] = lambda _: None,
 ) -> Answer:
     """`give_up_at` is on the monotonic clock. An answer that comes after it goes to `on_late`."""
     answers: list[Answer] = []
@@ -65,24 +64,24 @@ def call(
     def attempt() -> None:
         active_step.set(current)
         try:
-            answers.append(_answer(tool, arguments, give_up_at))
+            answers.append(_answer(job, give_up_at))
             if not first.acquire(blocking=False):
                 on_late(answers[0])
         finally:
             connections.close_all()
 
-    thread = threading.Thread(target=attempt, name=f"tool {tool.name}", daemon=True)
+    thread = threading.Thread(target=attempt, name=f"tool {job.name}", daemon=True)
     thread.start()
     thread.join(give_up_at - time.monotonic())
     if first.acquire(blocking=False):
-        error = Timeout(f"no answer within {tool.timeout:g} s")
+        error = Timeout(f"no answer within {job.timeout:g} s")
         return Answer(
-            returned=False, error=error, duration=timedelta(seconds=tool.timeout), abandoned=True
+            returned=False, error=error, duration=timedelta(seconds=job.timeout), abandoned=True
         )
     return answers[0]
 
 
-def _answer(tool: Tool[..., Any], arguments: dict[str, Any], give_up_at: float) -> Answer:
+def _answer(job: Job, give_up_at: float) -> Answer:
     started = time.monotonic()
 
     def elapsed() -> timedelta:
@@ -92,18 +91,18 @@ def _answer(tool: Tool[..., Any], arguments: dict[str, Any], give_up_at: float) 
         # A process that was frozen after admission may find that people have since settled it.
         if started >= give_up_at:
             raise Transient("the deadline passed before the tool was called")
-        value = tool.fn(**arguments)
+        value = job.fn(**job.arguments)
         if inspect.isawaitable(value):
             value = asyncio.run(_awaited(value, give_up_at))
     except BaseException as error:  # SystemExit too: it ends an attempt, not a worker.
-        if not isinstance(error, Refusal):
-            logger.warning("The tool %s raised", tool.name, exc_info=error)
+        if not isinstance(error, Refusal | NotDone):
+            logger.warning("%s raised", job.name, exc_info=error)
         return Answer(returned=False, error=error, duration=elapsed())
     try:
-        return Answer(returned=True, output=tool.signature.encode_result(value), duration=elapsed())
+        return Answer(returned=True, output=job.encode(value), duration=elapsed())
     except Exception as error:  # Also the app's own validators and serializers.
         cause = error if isinstance(error, Unstorable) else describe(error)
-        unstorable = Unstorable(f"{tool.name} ran, but its result cannot be stored: {cause}")
+        unstorable = Unstorable(f"{job.name} ran, but its result cannot be stored: {cause}")
         return Answer(returned=True, error=unstorable, duration=elapsed())
 
 

@@ -12,10 +12,21 @@ from agentops.sdk.errors import Unstorable
 from agentops.sdk.values import Json
 from agentops.tasks import events
 from agentops.tasks.models import Step
+from agentops.tasks.submit import storable_as
 from agentops.tasks.waking import lock, wake
 from approvals import decisions
 from approvals.decisions import Conflict
 from approvals.models import Approval
+
+WITH_A_RESULT = {"happened", "supply", "answer"}
+SHAPES = {
+    str: "text",
+    int: "a number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list",
+    type(None): "null",
+}
 
 
 @transaction.atomic
@@ -44,21 +55,47 @@ def decide(
     return decided
 
 
-def step_of(approval: Approval) -> Step:
-    return Step.objects.get(task=approval.task, position=approval.subject["step"])
+def step_of(approval: Approval) -> Step | None:
+    """None once it is pruned, which it never is while the approval is pending."""
+    return Step.objects.filter(task=approval.task, position=approval.subject["step"]).first()
 
 
 def _result(approval: Approval, choice: str, results: Sequence[Json]) -> Json:
-    if results and choice != "happened":
-        raise ValidationError("A result goes only with the decision that the call happened.")
+    if results and choice not in WITH_A_RESULT:
+        raise ValidationError(f"The decision {choice} takes no result. Leave that empty.")
+    if choice == "answer":
+        return _answer(approval.subject["args"]["options"], results)
+    if choice == "supply":
+        return None if approval.subject["is_undo"] else _fitted(approval.tool, results or [None])
     if approval.kind != "outcome":
         return None
-    late = step_of(approval).late_success()
+    step = step_of(approval)
+    late = step and step.late_success()
     if choice == "did_not_happen":
         if late:
             raise Conflict(f"Attempt {late.number} has since reported that it succeeded.")
         return None
+    if approval.subject["is_undo"]:
+        return None
     return _fitted(approval.tool, results or [late.late_output if late else None])
+
+
+def _answer(options: list[Json], results: Sequence[Json]) -> Json:
+    """The workflow was written for its options, so an amendment has to be shaped like one."""
+    if not results:
+        raise ValidationError("Give the answer as the result.")
+    shapes = [_shape(option) for option in options]
+    for result in results:
+        if not shapes or _shape(result) in shapes:
+            return storable_as("answer", result)
+    raise ValidationError(f"The answer has to be like an option: {' or '.join(sorted({*shapes}))}.")
+
+
+def _shape(value: Json) -> str:
+    if isinstance(value, dict):
+        fields = (f"{key} as {_shape(value[key])}" for key in sorted(value))
+        return f"an object with {', '.join(fields)}"
+    return SHAPES[type(value)]
 
 
 def _fitted(name: str, results: Sequence[Json]) -> Json:

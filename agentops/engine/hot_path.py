@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 from agentops.engine.calling import Answer
 from agentops.engine.leases import Lease, Unwind, term
 from agentops.engine.outages import persistently
-from agentops.engine.recovery import Sequel
+from agentops.engine.retries import Sequel
 from agentops.tasks.models import Step, StepStatus
 from audit.actors import SYSTEM
 from audit.text import storable
@@ -22,29 +22,36 @@ from audit.trail import search_text
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 4
 
-ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 16)})"
-RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 17)})"
+ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 18)})"
+RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 18)})"
 
 _pool: ConnectionPool[psycopg.Connection[TupleRow]] | None = None
 _opening = threading.Lock()
 
 
-def admit(lease: Lease, step: Step, timeout: float, body: dict[str, Any]) -> datetime | None:
-    """Start the step's next attempt. Returns its deadline, or None if the switch is tripped."""
+class Halted(Exception):
+    """The kill switch is tripped."""
+
+
+class Stopped(Exception):
+    """The task has been paused, or has been given another ending."""
+
+
+def admit(lease: Lease, step: Step, timeout: float, body: dict[str, Any]) -> datetime:
+    """Start the step's next attempt, and return its deadline."""
     verdict, step_id, deadline = _call(
         ADMIT,
         [
             *(lease.task_id, lease.fence, term()),
-            *(step.position, step.tool, step.effect, step.proposal, json.dumps(step.input)),
+            *(step.position, str(step.kind), step.undoes_id, step.tool, step.effect),
+            *(step.proposal, json.dumps(step.input)),
             *(step.idempotency_key, storable(step.summary), storable(step.reasoning)),
             *(step.confidence, step.tries + 1, timedelta(seconds=timeout)),
             *_event("attempt.started", step, body),
         ],
     )
-    if verdict == "fenced":
-        raise Unwind
-    if verdict == "halted":
-        return None
+    if verdict != "admitted":
+        raise {"fenced": Unwind, "stopped": Stopped, "halted": Halted}[verdict]
     step.pk, step.status, step.tries = step_id, StepStatus.RUNNING, step.tries + 1
     admitted_until: datetime = deadline
     return admitted_until
@@ -58,13 +65,13 @@ def record(
     body: dict[str, Any],
 ) -> bool:
     """End the running attempt, and store the step as it stands. False if the lease is gone."""
-    verdict, step.retry_at = _call(
+    verdict, step.due_at = _call(
         RECORD,
         [
             *(lease.task_id, lease.fence, term(), step.pk, step.tool),
             *(step.tries, after.outcome.value, answer.duration, answer.abandoned),
             *(str(step.status), step.in_doubt, after.pause, json.dumps(step.output)),
-            *(step.error_kind, step.error),
+            *(step.error_kind, step.error, step.faults),
             *_event(f"attempt.{after.outcome}", step, body),
         ],
     )

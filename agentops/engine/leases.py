@@ -1,8 +1,9 @@
 """The right to move a task, which one worker holds at a time."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from uuid import UUID
 
@@ -11,13 +12,15 @@ from django.db import connection, transaction
 from django.db.models import DateTimeField, Func, Q
 from django.db.models.lookups import LessThan
 
-from agentops.tasks import events
+from agentops.tasks import events, family
 from agentops.tasks.heartbeats import process_name
 from agentops.tasks.models import FINAL, State, Task
 from audit.now import Now
 
 # Nobody could renew while the database was down, so healthy workers get the first turn.
 GRACE_AFTER_RESTART = timedelta(seconds=4)
+# Workflow code or a hook that kills its worker leaves no attempt to count, so this bounds it.
+MAX_TAKEOVERS_IN_A_ROW = 6
 
 
 class Unwind(BaseException):
@@ -28,16 +31,24 @@ class Unwind(BaseException):
 class Lease:
     task_id: UUID
     fence: int
+    since: float = field(default_factory=time.monotonic, compare=False)
+
+    def age(self) -> timedelta:
+        return timedelta(seconds=time.monotonic() - self.since)
 
     @contextmanager
-    def holding(self) -> Iterator[Task]:
+    def holding(self, *, with_ancestors: bool = False) -> Iterator[Task]:
         """A transaction on the locked task. If the block lets the lease go, the run unwinds."""
         try:
             with transaction.atomic():
+                if with_ancestors:
+                    family.lock_ancestors(self.task_id)
                 held = Task.objects.filter(fence=self.fence, lease_expires_at__isnull=False)
                 task = held.select_for_update(no_key=True).filter(pk=self.task_id).first()
                 if task is None:
                     raise Unwind
+                # Stored only by the writes that let the lease go.
+                task.worked += self.age()
                 yield task
         finally:
             # Back to the pool, because a tool may run next.
@@ -65,7 +76,9 @@ def claim(task_id: UUID) -> Task | None:
     if task is None:
         return None
     if task.lease_expires_at:
-        events.record(task, "task.taken_over", {"from": task.worker, "by": process_name()})
+        _take_over(task)
+    else:
+        task.takeovers = 0
     if task.state == State.IDLE:
         task.plan()
         events.record(task, "task.started", {"workflow": task.workflow})
@@ -73,8 +86,18 @@ def claim(task_id: UUID) -> Task | None:
     task.worker = process_name()
     task.lease_expires_at = Now() + term()
     task.wake_at = task.sent_at = None
-    task.save(update_fields=["state", "fence", "worker", "lease_expires_at", "wake_at", "sent_at"])
+    lease = ["fence", "worker", "lease_expires_at", "takeovers"]
+    task.save(update_fields=["state", "wake_at", "sent_at", "pause", *lease])
     return task
+
+
+def _take_over(task: Task) -> None:
+    events.record(task, "task.taken_over", {"from": task.worker, "by": process_name()})
+    task.takeovers += 1
+    if task.takeovers >= MAX_TAKEOVERS_IN_A_ROW and not task.pause:
+        reason = f"{task.takeovers} workers in a row went silent while they held it."
+        task.pause = f"Paused, because {reason}"
+        events.record(task, "task.paused", {"reason": reason})
 
 
 class Keeper:

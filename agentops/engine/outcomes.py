@@ -5,76 +5,103 @@ from typing import Any
 
 from django.db.models import Max, Min
 
-from agentops.engine import review, steps
-from agentops.engine.leases import Lease
+from agentops.engine import hooks, retries, review, steps
+from agentops.engine.calling import Answer, describe
 from agentops.engine.parking import park
-from agentops.engine.recovery import repeatable
+from agentops.engine.turn import Turn
 from agentops.guards.gate import judge
+from agentops.sdk.errors import NotDone
+from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.tasks import events
 from agentops.tasks.in_flight import lingering
-from agentops.tasks.models import Step, StepStatus, Task, WaitingFor
+from agentops.tasks.models import Outcome, Step, StepStatus, Task, WaitingFor
 from approvals.models import Approval
 from audit.now import now
 
 
-def may_retry(lease: Lease, tool: Tool[..., Any], step: Step) -> bool:
+def may_retry(turn: Turn, tool: Tool[..., Any], step: Step) -> bool:
     """Wait for the retry's time. False if the step turns out unsafe to repeat."""
-    with lease.holding() as task:
+    with turn.lease.holding() as task:
         moment = now()
         if not _safe_to_repeat(tool, step, moment):
-            step.status, step.in_doubt = StepStatus.UNKNOWN, True
-            steps.save(step)
-            events.record(task, "step.unknown", steps.context(step), tool=step.tool)
+            steps.doubt(task, step)
             return False
-        if step.retry_at and step.retry_at > moment:
+        if step.due_at and step.due_at > moment:
             note = f"Attempt {step.tries + 1} of {step.tool}, after {step.error}"
-            park(task, WaitingFor.TIMER, note, until=step.retry_at)
+            park(task, WaitingFor.TIMER, note, until=step.due_at)
     return True
 
 
-def settle(lease: Lease, tool: Tool[..., Any], step: Step) -> None:
-    """Returns once a person has said whether the step happened."""
-    with lease.holding() as task:
+def may_have_happened(step: Step) -> bool:
+    return step.effect != "read" and bool(step.in_doubt or (step.tries and step.late_success()))
+
+
+def settle(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
+    """Returns once `verify` or a person has said whether the step happened."""
+    with turn.lease.holding() as task:
         approval = review.current(step)
-        if approval is None or approval.kind != "outcome":
-            _ask(task, tool, step)
-        elif approval.is_pending:
-            park(task, WaitingFor.OUTCOME, _question(step))
+        if approval and approval.kind == "outcome":
+            _hear(task, step, approval)
+            return
+        _wait_for_quiet(task, tool, step)
+    answer = hooks.verify(turn, tool, step)
+    with turn.lease.holding() as task:
+        if answer and not answer.error:
+            step.note = "Its verify found that it happened."
+            steps.succeed(task, step, answer.output, settled_by="verify")
+        elif answer and isinstance(answer.error, NotDone) and not step.late_success():
+            _reopen(task, step, "verify")
+            if retries.pause(step.faults, retry) is None:
+                step.note = "Its verify found that it did not happen."
+                steps.fail_as(task, step, step)
         else:
-            _apply(task, step, approval)
+            review.ask(task, step, "outcome", _evidence(step, answer), judge(tool, step).amount)
+            park(task, WaitingFor.OUTCOME, _question(step))
 
 
 def _safe_to_repeat(tool: Tool[..., Any], step: Step, moment: datetime) -> bool:
-    if step.effect == "read" or not (step.in_doubt or step.late_success()):
+    if not may_have_happened(step):
         return True
     first_sent = step.attempts.aggregate(at=Min("started_at"))["at"]
-    return repeatable(tool, step) and bool(moment < first_sent + timedelta(seconds=tool.key_ttl))
+    is_remembered = moment < first_sent + timedelta(seconds=tool.key_ttl)
+    return retries.repeatable(tool, step) and bool(is_remembered)
 
 
-def _ask(task: Task, tool: Tool[..., Any], step: Step) -> None:
+def _wait_for_quiet(task: Task, tool: Tool[..., Any], step: Step) -> None:
     # Until then the request may still land, and a true "did not happen" could turn false.
     quiet_at = step.attempts.aggregate(at=Max("deadline"))["at"] + timedelta(seconds=tool.settle)
     if now() < quiet_at:
-        note = f"{step.tool} may have happened. An operator is asked once it can no longer land."
+        asked = "Its verify" if "verify" in tool.hooks else "An operator"
+        note = f"{step.tool} may have happened. {asked} is asked once it can no longer land."
         park(task, WaitingFor.OUTCOME, note, until=quiet_at)
-        return
-    reasons = [f"Attempt {each.number} ended with {each.error}" for each in step.attempts.all()]
+
+
+def _evidence(step: Step, verified: Answer | None) -> list[str]:
+    found = steps.tried(step)
+    if verified and verified.error:
+        found.append(f"Its verify could not settle it: {describe(verified.error)}")
     if lingering().filter(step=step).exists():
-        reasons.append("The tool was still running when this was asked, so it may yet happen.")
-    review.ask(task, step, "outcome", reasons, judge(tool, step).amount)
-    park(task, WaitingFor.OUTCOME, _question(step))
+        found.append("The tool was still running when this was asked, so it may yet happen.")
+    return found
 
 
-def _apply(task: Task, step: Step, approval: Approval) -> None:
-    decision = approval.decisions.get()
-    settled_by = decision.checker.username
-    if decision.choice == "happened":
-        steps.succeed(task, step, decision.result, settled_by=settled_by)
-        return
-    # The approval that allowed the call is spent, so the gate asks again.
-    step.status, step.in_doubt, step.approval = StepStatus.PENDING, False, None
+def _hear(task: Task, step: Step, approval: Approval) -> None:
+    decision = approval.decisions.first()
+    if decision is None:
+        park(task, WaitingFor.OUTCOME, _question(step))
+    elif decision.choice == "happened":
+        steps.succeed(task, step, decision.result, settled_by=decision.checker.username)
+    else:
+        # The approval that allowed the call is spent, so the gate asks again.
+        step.approval = None
+        _reopen(task, step, decision.checker.username)
+
+
+def _reopen(task: Task, step: Step, settled_by: str) -> None:
+    step.status, step.in_doubt = StepStatus.PENDING, False
     steps.save(step)
+    step.attempts.filter(outcome=Outcome.IN_DOUBT).update(ruled_out=True)
     body = steps.context(step) | {"settled_by": settled_by}
     events.record(task, "step.reopened", body, tool=step.tool)
 

@@ -1,15 +1,18 @@
 """The ways that a holder lets a task go. Each is called inside `Lease.holding`."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
-from agentops.sdk.values import Json
-from agentops.tasks import events
-from agentops.tasks.models import State, Task, WaitingFor
-from agentops.tasks.waking import mark_due
+from agentops.tasks import events, family, report
+from agentops.tasks.models import State, Step, Task, WaitingFor
+from agentops.tasks.waking import mark_due, wake
 from audit.now import Now, now
 from audit.text import storable
 
-STANDING = ["state", "waiting_for", "waiting_note", "lease_expires_at", "wake_at", "sent_at"]
+STANDING = [
+    *("state", "waiting_for", "waiting_note"),
+    *("lease_expires_at", "wake_at", "sent_at", "worked"),
+]
 
 
 def park(task: Task, waiting_for: WaitingFor, note: str, *, until: datetime | None = None) -> None:
@@ -33,25 +36,17 @@ def requeue(task: Task) -> None:
     task.save(update_fields=STANDING)
 
 
-def complete(task: Task, result: Json, degraded: list[str]) -> None:
-    task.proceed()
-    task.complete(result)
-    _finish(task, degraded, {"result": result})
-
-
-def fail(task: Task, error: str, degraded: list[str]) -> None:
-    if task.state == State.READY:
-        task.execute()
-    if task.state in (State.PLANNING, State.EXECUTING):
-        task.stumble()
-    task.fail(error)
-    _finish(task, degraded, {"error": error})
-
-
-def _finish(task: Task, degraded: list[str], body: dict[str, Json]) -> None:
-    task.degraded = degraded
+def finish(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) -> None:
+    """The task is in its final state, and its ancestors are locked."""
+    report.write(task, steps, kept)
     task.finished_at = Now()
     task.lease_expires_at = task.wake_at = task.sent_at = None
-    task.save(update_fields=[*STANDING, "result", "error", "degraded", "finished_at"])
-    body |= {"workflow": task.workflow, "degraded": degraded}
+    task.save(update_fields=[*STANDING, "result", "degraded", "report", "finished_at"])
+    body = {"result": task.result} if task.state == State.COMPLETED else {"error": task.error}
+    body |= {"workflow": task.workflow, "degraded": task.degraded}
     events.record(task, f"task.{task.state}", body)
+    if task.parent_id:
+        # One that is not yet waiting will see this when it gets its own lock.
+        waiting = Task.objects.filter(waiting_for=WaitingFor.CHILDREN)
+        for ancestor in waiting.filter(pk__in=family.ancestor_ids(task.pk)):
+            wake(ancestor)

@@ -1,50 +1,92 @@
-"""What an attempt's answer means for its step."""
+"""A call of a tool, and what follows when a step of it fails.
 
+After the tool come its fallbacks, then its last good result, then an operator. Each is a step.
+"""
+
+from copy import deepcopy
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
-from agentops.engine.calling import Answer
-from agentops.sdk.errors import RateLimited, Refusal, Transient
+from agentops.engine import escalations, finishing, last_good, steps, unique
+from agentops.engine.turn import Turn
+from agentops.sdk.run import Blocks
 from agentops.sdk.tools import Tool
-from agentops.tasks.models import Outcome, Step, StepStatus
-
-# Another service chooses `retry_after`, and must not be able to put a task away for good.
-MAX_RETRY_AFTER_SECONDS = 24 * 3600
+from agentops.tasks.models import Step, StepKind
 
 
-@dataclass(frozen=True)
-class Sequel:
-    outcome: Outcome
-    status: StepStatus
-    in_doubt: bool = False
-    pause: timedelta | None = None
+@dataclass
+class Call:
+    turn: Turn
+    tool: Tool[..., Any]
+    steps: list[Step]
+    blocks: Blocks
+
+    def conclude(self) -> Step:
+        """Returns the step that has the call's outcome, or parks the task on the way."""
+        while True:
+            self._finish(self.steps[-1])
+            if not self._go_on(self.steps[-1]):
+                break
+        if any(tool.unique for tool in (self.tool, *self.tool.fallbacks)):
+            with self.turn.lease.holding():
+                unique.settle(self.steps)
+        if self.tool.last_good and self.steps[-1].tries and not self.steps[-1].error:
+            last_good.keep(self.turn.task, self.tool, self.steps[-1])
+        return self.steps[-1]
+
+    def _finish(self, step: Step) -> None:
+        if step.is_finished:
+            return
+        self.turn.share_the_worker()
+        if step.kind == StepKind.ESCALATION:
+            escalations.escalate(self.turn, self.steps)
+        else:
+            tool = self.tool if step.tool == self.tool.name else self.turn.tool(step.tool)
+            finishing.finish(self.turn, self.steps, tool, self.tool, self.blocks.retry)
+
+    def _go_on(self, last: Step) -> bool:
+        """Adds the next thing to try, if there is one."""
+        if last.succeeded or steps.was_refused(last):
+            return False
+        if last.kind == StepKind.ESCALATION:
+            return last.output == "retry" and self._try(StepKind.RETRY, self.tool)
+        # A precondition that does not hold is no reason to get the same done another way.
+        if last.error_kind != steps.CHECK_FAILED:
+            if untried := self._untried():
+                return self._try(StepKind.FALLBACK, untried[0])
+            if found := last_good.find(self.turn.task, self.tool, self.steps[0]):
+                last_good.use(self.turn, self._add(StepKind.LAST_GOOD), found)
+                return True
+        if self.blocks.escalating:
+            self._add(StepKind.ESCALATION)
+        return self.blocks.escalating
+
+    def _untried(self) -> list[Tool[..., Any]]:
+        start = max(n for n, step in enumerate(self.steps) if n == 0 or step.kind == StepKind.RETRY)
+        tried = {step.tool for step in self.steps[start:]}
+        return [tool for tool in self.tool.fallbacks if tool.name not in tried]
+
+    def _try(self, kind: StepKind, tool: Tool[..., Any]) -> bool:
+        with self.turn.fitting(f"The arguments of {self.steps[0]} do not fit {tool.name}"):
+            input = tool.signature.input(deepcopy(self.steps[0].input))
+        step = self._add(kind)
+        step.tool = tool.name
+        steps.aim(step, tool, input)
+        step.summary = self.steps[0].summary if step.undoes_id else step.summary
+        return True
+
+    def _add(self, kind: StepKind) -> Step:
+        same = ("tool", "effect", "input", "summary", "reasoning", "confidence", "undoes_id")
+        fields = {name: getattr(self.steps[0], name) for name in same}
+        self.steps.append(self.turn.add_step(kind=kind, **fields))
+        return self.steps[-1]
 
 
-def sequel(tool: Tool[..., Any], step: Step, answer: Answer) -> Sequel:
-    if answer.returned:
-        return Sequel(Outcome.SUCCEEDED, StepStatus.SUCCEEDED)
-    refused = isinstance(answer.error, Refusal)
-    outcome = Outcome.FAILED if refused or step.effect == "read" else Outcome.IN_DOUBT
-    # A refusal speaks only for its own attempt, so it lifts no earlier doubt.
-    in_doubt = step.in_doubt or outcome == Outcome.IN_DOUBT
-    worth_retrying = not refused or isinstance(answer.error, Transient)
-    if (
-        worth_retrying
-        and step.tries < tool.retry.attempts
-        and (not in_doubt or repeatable(tool, step))
-    ):
-        return Sequel(outcome, StepStatus.PENDING, in_doubt, _pause(tool, step, answer))
-    return Sequel(outcome, StepStatus.UNKNOWN if in_doubt else StepStatus.FAILED, in_doubt)
-
-
-def repeatable(tool: Tool[..., Any], step: Step) -> bool:
-    # Both, because code that has since become idempotent did not send the first attempt.
-    return tool.effect == step.effect == "idempotent"
-
-
-def _pause(tool: Tool[..., Any], step: Step, answer: Answer) -> timedelta:
-    seconds = tool.retry.pause_after(step.tries)
-    if isinstance(answer.error, RateLimited) and answer.error.retry_after:
-        seconds = max(seconds, min(answer.error.retry_after, MAX_RETRY_AFTER_SECONDS))
-    return timedelta(seconds=seconds)
+def shortfall(made: list[Step]) -> list[str]:
+    """How a call that succeeded falls short of a result from its own tool, if it does."""
+    first, last = made[0], made[-1]
+    if last.kind == StepKind.FALLBACK:
+        return [f"{last.tool} stood in for {first.tool}, after {first.error}"]
+    if last.kind in (StepKind.LAST_GOOD, StepKind.ESCALATION):
+        return [f"{first.tool} failed with {first.error}. {last.note}"]
+    return []

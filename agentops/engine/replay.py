@@ -1,229 +1,196 @@
-"""One run of a workflow from the top, under a lease."""
+"""One run of a workflow from the top. This is the `Engine` behind its `Run`."""
 
 import json
 import logging
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from copy import deepcopy
-from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
-from django.db import DatabaseError, OperationalError, connection
-
-from agentops.engine import attempts, outcomes, parking, review, steps
+from agentops.engine import children, parking, steps, waits
 from agentops.engine.calling import describe
-from agentops.engine.leases import Lease, Unwind
-from agentops.sdk import registry
+from agentops.engine.leases import Unwind
+from agentops.engine.recovery import Call, shortfall
+from agentops.engine.turn import Turn
+from agentops.guards import loops
 from agentops.sdk.context import active_run
-from agentops.sdk.errors import Rejected, StepFailed, Unstorable
-from agentops.sdk.run import Reasoning, Run
+from agentops.sdk.errors import StepFailed
+from agentops.sdk.run import Blocks, Child, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
-from agentops.tasks.models import Step, StepStatus, Task, WaitingFor
-from audit.now import now
+from agentops.sdk.workflows import Workflow
+from agentops.tasks import calls, rerun
+from agentops.tasks.models import Ending, Step, StepKind
 
 logger = logging.getLogger(__name__)
 
-# After this long a task goes to the back of the queue, so that long ones cannot fill a worker.
-TIME_SLICE_SECONDS = 10
-# A starting worker wakes these tasks at once; this covers a fleet that runs two versions.
-RECHECK_CODE = timedelta(minutes=1)
 MAX_CALL_CHARS_SHOWN = 600
 # A workflow that keeps calling after this many unwinds is catching them in a loop.
 MAX_CALLS_REFUSED = 1000
 
-
-class LostResult(Unstorable):
-    """The step happened, but its result is gone, and no change of code can bring it back."""
+METHODS = {
+    "now": waits.read_the_time,
+    "commit": waits.commit,
+    "sleep": waits.sleep,
+    "wait_for": waits.wait_for,
+    "ask": waits.ask,
+    "spawn": children.spawn,
+    "join": children.join,
+}
+LET_TIME_PASS = {"sleep", "wait_for", "ask", "join"}
 
 
 class Replay:
-    def __init__(self, lease: Lease, task: Task, stopping: Callable[[], bool]) -> None:
-        self.lease = lease
-        self.task = task
-        self.stopping = stopping
-        # A first lease finds no steps.
-        self.steps = list(task.steps.order_by("position")) if lease.fence > 1 else []
-        connection.close()
+    def __init__(self, turn: Turn, left: threading.Event) -> None:
+        """`left` tells the worker that this thread will never return."""
+        self.turn = turn
+        self.left = left
+        # The calls that the workflow has yet to make again, the next one last.
+        self.recorded = calls.grouped(turn.steps)[::-1]
+        self.history = loops.History()
+        self.run = Run(self, str(rerun.first_of(turn.task)))
         self.position = 0
-        self.unwinding = False
-        self.slice_ends: float | None = None
         self.calls_refused = 0
-        self.thread: int | None = None
-        self.over = threading.Event()
-
-    def run(self) -> None:
-        """Returns once the task is parked or final, or the lease is lost."""
-        threading.Thread(target=self._in_own_thread, name=f"task {self.task}", daemon=True).start()
-        self.over.wait()
-
-    def _in_own_thread(self) -> None:
-        # Its own, so that a workflow which will not unwind can be left behind.
         self.thread = threading.get_ident()
-        try:
-            with suppress(Unwind), self._in_engine():
-                self._run_workflow()
-        finally:
-            connection.close()
-            self.over.set()
 
-    def _run_workflow(self) -> NoReturn:
-        workflow = registry.workflows.get(self.task.workflow)
+    def run_workflow(self) -> NoReturn:
+        task, workflow = self.turn.task, self.turn.workflow
         if workflow is None:
-            self._wait_for_code(f"The worker has no workflow named {self.task.workflow!r}.")
-        with self._fitting("The task's input no longer fits the workflow"):
-            arguments = workflow.signature.decode(deepcopy(self.task.input))
-        run = Run(self, str(self.task.pk))
-        active_run.set(run)
+            self.turn.wait_for_code(f"The worker has no workflow named {task.workflow!r}.")
+        with self.turn.fitting("The task's input no longer fits the workflow"):
+            arguments = workflow.signature.decode(deepcopy(task.input))
+        active_run.set(self.run)
         try:
-            result = workflow.signature.encode_result(workflow.fn(run, **arguments))
+            result = workflow.signature.encode_result(workflow.fn(self.run, **arguments))
         except BaseException as error:
-            self._end(run, error=error)
-        self._end(run, result=result)
+            self._end(error=error)
+        self._end(result=result)
 
-    def call(self, tool: Tool[..., Any], given: Mapping[str, Any], reasoning: Reasoning) -> Any:
+    def call(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> Any:
         self._check_caller()
         proposed = tool.signature.proposal(given)
-        recorded = self.steps[self.position : self.position + 1]
-        is_known = any(step.proposal == _proposal(tool.name, proposed) for step in recorded)
         # Bad arguments make no step, so a replay has to refuse them just as the first run did.
-        input = None if is_known else tool.signature.input(given)
-        with self._in_engine():
-            step = self._next_step(tool.name, proposed)
+        input = None if self._is_next(tool.name, proposed) else tool.signature.input(given)
+        with self.turn.in_engine():
+            made = self._next(StepKind.TOOL, tool.name, proposed)
             if input is not None:
-                step.reasoning, step.confidence = reasoning.text, reasoning.confidence
-                steps.aim(step, tool, input)
-            if not step.is_finished:
-                self._share_the_worker()
-                self._finish(tool, step)
+                made[0].reasoning, made[0].confidence = blocks.reasoning, blocks.confidence
+                steps.aim(made[0], tool, input)
+            fingerprint = loops.fingerprint(tool, made[0].input)
+            if input is not None and (loop := self.history.objection(tool, fingerprint)):
+                with self.turn.advancing() as task:
+                    steps.fail(task, made[0], "LoopDetected", loop)
+            # A call with another after it keeps its outcome, whatever it could fall back on today.
+            step = made[-1] if self.recorded else Call(self.turn, tool, made, blocks).conclude()
+            if step.error_kind != "LoopDetected":
+                self.history.add(fingerprint, step)
             if not step.error_kind:
-                with self._fitting(f"The result of {step} no longer fits the tool"):
-                    return tool.signature.decode_result(step.output)
-        raise _failure(step)
+                self.run.shortfalls += shortfall(made)
+                return self._result(tool, step)
+        failure = steps.failure(made)
+        if isinstance(failure, StepFailed):
+            self.run.shortfalls.append(failure)
+        raise failure
 
-    def now(self) -> datetime:
+    def perform(self, method: str, what: dict[str, Json], **settings: Json) -> Json:
         self._check_caller()
-        with self._in_engine():
-            step = self._next_step("run.now", {})
+        with self.turn.in_engine():
+            (step,) = self._next(StepKind.RUN, f"run.{method}", what)
             if not step.is_finished:
-                step.effect, step.input, step.summary = "read", {}, "Read the time"
-                with self.lease.holding() as task:
-                    steps.succeed(task, step, now().isoformat())
-            return datetime.fromisoformat(step.output)
+                if step.pk is None:
+                    step.effect, step.input = "read", what | settings
+                self.turn.share_the_worker()
+                with self.turn.advancing() as task:
+                    METHODS[method](task, step)
+        if method in LET_TIME_PASS:
+            self.history.waited()
+        if step.error_kind:
+            raise steps.failure([step])
+        return deepcopy(step.output)
 
-    def _finish(self, tool: Tool[..., Any], step: Step) -> None:
-        """Bring the step to its checkpoint, or park the task on the way."""
-        while not step.is_finished:
-            if step.status == StepStatus.RUNNING:
-                attempts.give_up(self.lease, self.task, tool, step)
-            elif step.status == StepStatus.UNKNOWN:
-                outcomes.settle(self.lease, tool, step)
-            elif step.tries == 0 or outcomes.may_retry(self.lease, tool, step):
-                if step.pk:
-                    self._aim_again(tool, step)
-                approved_by = review.clear(self.lease, tool, step)
-                if approved_by is not None:
-                    attempts.attempt(self.lease, self.task, tool, step, approved_by)
+    def spawn(self, workflow: Workflow, given: Mapping[str, Any]) -> str:
+        what = {"workflow": workflow.name, "input": workflow.signature.proposal(given)}
+        input = None if self._is_next("run.spawn", what) else workflow.signature.input(given)
+        return str(self.perform("spawn", what, input=input))
 
-    def _next_step(self, name: str, proposed: dict[str, Json]) -> Step:
-        self.position += 1
-        proposal = _proposal(name, proposed)
-        if self.position > len(self.steps):
-            self.steps.append(
-                Step(task_id=self.task.pk, position=self.position, tool=name, proposal=proposal)
-            )
-        step = self.steps[self.position - 1]
-        if step.proposal != proposal:
+    def join(self, joined: list[Child], at_least: int, timeout: float | None) -> None:
+        what = {"children": [child.id for child in joined]}
+        errors = self.perform("join", what, timeout=timeout)
+        with self.turn.in_engine():
+            self.run.shortfalls += children.fill_in(self.turn, joined, errors)
+        children.require_enough(joined, at_least, self.position)
+
+    def previous(self) -> Any:
+        self._check_caller()
+        with self.turn.in_engine():
+            previous = self.turn.task.previous
+            return previous and children.result_of(self.turn, previous)
+
+    def _is_next(self, name: str, proposed: dict[str, Json]) -> bool:
+        return bool(self.recorded) and self.recorded[-1][0].proposal == digest([name, proposed])
+
+    def _next(self, kind: StepKind, name: str, proposed: dict[str, Json]) -> list[Step]:
+        """The steps that this call has so far."""
+        if not self.recorded:
+            made = [self.turn.add_step(kind=kind, tool=name, proposal=digest([name, proposed]))]
+        elif self._is_next(name, proposed):
+            made = self.recorded.pop()
+        else:
+            step = self.recorded[-1][0]
             was, now_is = _shown(step.tool, step.input), _shown(name, proposed)
-            self._wait_for_code(f"Step {step.position} was {was}, but the code now calls {now_is}.")
-        return step
+            self.turn.wait_for_code(
+                f"Step {step.position} was {was}, but the code now calls {now_is}."
+            )
+        self.position = made[0].position
+        return made
 
-    def _aim_again(self, tool: Tool[..., Any], step: Step) -> None:
-        """Check a stored call against the code of today."""
-        with self._fitting(f"The arguments of {step} no longer fit the tool"):
-            input = tool.signature.input(deepcopy(step.input))
-        if step.tries == 0:
-            steps.aim(step, tool, input)
-        elif (digest(input), tool.effect) != (digest(step.input), step.effect):
-            self._wait_for_code(f"{step.tool} has changed since {step} was first tried.")
+    def _result(self, called: Tool[..., Any], step: Step) -> Any:
+        signature = (called if step.tool == called.name else self.turn.tool(step.tool)).signature
+        with self.turn.fitting(f"The result of {step} no longer fits the tool"):
+            return signature.decode_result(step.output)
 
-    def _share_the_worker(self) -> None:
-        # The slice starts at the first unfinished step, so that a long replay still gets on.
-        moment = time.monotonic()
-        self.slice_ends = self.slice_ends or moment + TIME_SLICE_SECONDS
-        if self.stopping() or moment > self.slice_ends:
-            with self.lease.holding() as task:
-                parking.requeue(task)
-
-    def _end(self, run: Run, result: Json = None, error: BaseException | None = None) -> NoReturn:
-        if self.unwinding:
+    def _end(self, result: Json = None, error: BaseException | None = None) -> NoReturn:
+        if self.turn.is_over:
             raise Unwind
-        crashed = error is not None and not isinstance(error, StepFailed | LostResult)
+        crashed = error is not None and not isinstance(error, StepFailed | steps.LostResult)
         if crashed:
-            logger.warning("The workflow of %s raised", self.task, exc_info=error)
-        if self.position < len(self.steps):
+            logger.warning("The workflow of %s raised", self.turn.task, exc_info=error)
+        if self.recorded:
             ending = f"raises {describe(error)}" if error else "ends"
-            self._wait_for_code(f"The code now {ending} before {self.steps[self.position]}.")
-        if error and crashed and any(step.had_effect for step in self.steps):
-            self._wait_for_code(f"After an effect, the workflow raised {describe(error)}")
-        with self.lease.holding() as task:
-            if error is None:
-                parking.complete(task, result, run.degraded)
-            else:
-                message = str(error) if isinstance(error, StepFailed) else describe(error)
-                parking.fail(task, message, run.degraded)
-        raise Unwind
-
-    def _wait_for_code(self, difference: str) -> NoReturn:
-        with self.lease.holding() as task:
-            parking.park(task, WaitingFor.CODE, difference, until=now() + RECHECK_CODE)
+            self.turn.wait_for_code(f"The code now {ending} before {self.recorded[-1][0]}.")
+        if error and crashed and any(map(_may_have_had_effect, self.turn.steps)):
+            self.turn.wait_for_code(f"After an effect, the workflow raised {describe(error)}")
+        self.turn.share_the_worker(starts_work=False)
+        notes = [_note(each) for each in self.run.shortfalls if each is not error]
+        if isinstance(error, StepFailed):
+            self.turn.end(Ending.ROLL_BACK, str(error), failed_at=error.position, degraded=notes)
+        if error:
+            self.turn.end(Ending.FAIL, describe(error) if crashed else str(error), degraded=notes)
+        with self.turn.advancing(with_ancestors=bool(self.turn.task.parent_id)) as task:
+            task.degraded = notes
+            task.proceed()
+            task.complete(result)
+            parking.finish(task, self.turn.steps)
         raise Unwind
 
     def _check_caller(self) -> None:
-        if self.unwinding:
+        if self.turn.is_over:
             self.calls_refused += 1
             if self.calls_refused > MAX_CALLS_REFUSED:
-                logger.error("%s loops on a bare `except:`; catch StepFailed instead.", self.task)
-                self.over.set()
+                logger.error("%s loops on a bare `except:`; catch StepFailed.", self.turn.task)
+                self.left.set()
                 threading.Event().wait()
             raise Unwind
         if threading.get_ident() != self.thread:
             raise RuntimeError("A task has one step in flight; call tools from one thread.")
 
-    @contextmanager
-    def _in_engine(self) -> Iterator[None]:
-        """The workflow must never mistake a fault of ours for the outcome of its call."""
-        try:
-            yield
-        except BaseException as error:
-            self.unwinding = True
-            if isinstance(error, OperationalError):
-                logger.warning("%s will be taken over, after: %r", self.task, error)
-            elif not isinstance(error, Unwind):
-                logger.exception("The engine failed on %s", self.task)
-                with suppress(DatabaseError):
-                    self._wait_for_code(f"The engine failed with {describe(error)}")
-            raise Unwind from None
 
-    @contextmanager
-    def _fitting(self, problem: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Also the app's own validators.
-            self._wait_for_code(f"{problem}: {error}")
+def _may_have_had_effect(step: Step) -> bool:
+    return step.had_effect or step.tool == "run.spawn"
 
 
-def _proposal(name: str, proposed: dict[str, Json]) -> str:
-    return digest([name, proposed])
-
-
-def _failure(step: Step) -> Exception:
-    if step.status == StepStatus.SUCCEEDED:
-        return LostResult(step.error.removeprefix(f"{step.error_kind}: "))
-    raised = Rejected if step.error_kind == "Rejected" and step.approval_id else StepFailed
-    return raised(f"{step.tool}: {step.error}", tool=step.tool, kind=step.error_kind)
+def _note(shortfall: str | StepFailed) -> str:
+    return shortfall if isinstance(shortfall, str) else f"Went on without {shortfall}"
 
 
 def _shown(name: str, arguments: dict[str, Json]) -> str:

@@ -15,9 +15,10 @@ from approvals import requests
 from approvals.models import Approval, Status
 
 
-def clear(lease: Lease, tool: Tool[..., Any], step: Step) -> list[str] | None:
+def clear(lease: Lease, tool: Tool[..., Any], step: Step, more: list[str]) -> list[str] | None:
     """Who approved the call, if it may run now. None if it was refused."""
     verdict = judge(tool, step)
+    verdict.reasons.extend(more)
     if not verdict.reasons and step.approval_id is None:
         return []
     with lease.holding() as task:
@@ -38,7 +39,9 @@ def current(step: Step) -> Approval | None:
     return Approval.objects.get(pk=step.approval_id) if step.approval_id else None
 
 
-def ask(task: Task, step: Step, kind: str, reasons: list[str], amount: Money | None) -> Approval:
+def ask(
+    task: Task, step: Step, kind: str, reasons: list[str], amount: Money | None = None
+) -> Approval:
     """Open a request about the step, in place of any earlier one."""
     if step.approval_id:
         requests.withdraw(step.approval_id, "A newer request replaces it.")
@@ -49,7 +52,12 @@ def ask(task: Task, step: Step, kind: str, reasons: list[str], amount: Money | N
     step.approval = requests.request(
         kind,
         summary=step.summary,
-        subject={"step": step.position, "args": step.input, "amount": amount and str(amount)},
+        subject={
+            "step": step.position,
+            "args": step.input,
+            "amount": amount and str(amount),
+            "is_undo": step.undoes_id is not None,
+        },
         reasons=reasons,
         makers=task.makers,
         task=task.pk,

@@ -1,12 +1,25 @@
 """Making a step, and the changes to one that no attempt makes."""
 
+from copy import deepcopy
+from datetime import datetime
 from typing import Any
 
+from agentops.sdk.context import CurrentStep
+from agentops.sdk.errors import Expired, LoopDetected, Rejected, StepFailed, Unstorable
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import events
 from agentops.tasks.models import Step, StepStatus, Task
 from audit.now import Now
+from audit.text import storable
+
+CHECK_FAILED = "CheckFailed"
+# The call was turned down, so doing it by another route would get round that.
+REFUSALS = {"Rejected": Rejected, "LoopDetected": LoopDetected, "Expired": Expired}
+
+
+class LostResult(Unstorable):
+    """The step happened, but its result is gone, and no change of code can bring it back."""
 
 
 def aim(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
@@ -22,23 +35,62 @@ def context(step: Step) -> dict[str, Json]:
     return {"step": step.position, "input": step.input}
 
 
+def current(task: Task, step: Step, attempt: int, deadline: datetime) -> CurrentStep:
+    key, metadata = step.idempotency_key, deepcopy(task.metadata)
+    return CurrentStep(key, attempt, deadline, metadata, str(task.pk), step.position)
+
+
+def tried(step: Step) -> list[str]:
+    return [f"Attempt {each.number} ended with {each.error}" for each in step.attempts.all()]
+
+
+def was_refused(step: Step) -> bool:
+    return step.error_kind in REFUSALS
+
+
+def failure(call: list[Step]) -> Exception:
+    """What the workflow is told of a call whose last step has an error."""
+    first, last = call[0], call[-1]
+    if last.succeeded:
+        return LostResult(last.error)
+    raised = REFUSALS.get(last.error_kind, StepFailed)
+    message = f"{last.tool}: {last.error}"
+    if last.tool != first.tool:
+        message = f"{first.tool}: {first.error}; then {message}"
+    return raised(message, tool=first.tool, kind=last.error_kind, position=first.position)
+
+
 def save(step: Step) -> None:
     # A step that the hot path made has no `created_at` in memory.
     fields = [f.name for f in Step._meta.fields if f.name not in ("id", "created_at")]
     step.save(update_fields=fields if step.pk else None)
 
 
-def succeed(task: Task, step: Step, output: Json, **details: Json) -> None:
-    step.output, step.error_kind, step.error = output, "", ""
+def succeed(task: Task, step: Step, output: Json, *, error: str = "", **details: Json) -> None:
+    """An error here says that the result was lost."""
+    step.output, step.error_kind, step.error = output, error.partition(":")[0], error
     _finish(task, step, StepStatus.SUCCEEDED, details | {"output": output})
 
 
 def fail(task: Task, step: Step, kind: str, message: str) -> None:
-    step.error_kind, step.error = kind, f"{kind}: {message}"
+    step.error_kind, step.error = kind, storable(f"{kind}: {message}")
     _finish(task, step, StepStatus.FAILED, {"error": step.error})
+
+
+def fail_as(task: Task, step: Step, other: Step) -> None:
+    """Fail with the error that a step already has."""
+    step.error_kind, step.error = other.error_kind, other.error
+    _finish(task, step, StepStatus.FAILED, {"error": step.error})
+
+
+def doubt(task: Task, step: Step) -> None:
+    step.status, step.in_doubt = StepStatus.UNKNOWN, True
+    save(step)
+    events.record(task, "step.unknown", context(step), tool=step.tool)
 
 
 def _finish(task: Task, step: Step, status: StepStatus, body: dict[str, Json]) -> None:
     step.status, step.in_doubt, step.finished_at = status, False, Now()
     save(step)
+    body |= {"note": step.note} if step.note else {}
     events.record(task, f"step.{status}", context(step) | body, tool=step.tool)

@@ -12,35 +12,49 @@ from celery.signals import setup_logging, worker_shutting_down
 from django.conf import settings
 from django.db import DatabaseError, connection
 
-from agentops.engine import duties, hot_path, leases
-from agentops.engine.leases import Keeper, Lease
-from agentops.engine.replay import Replay
+from agentops.engine import attempts, duties, ending, hot_path, leases, watching
+from agentops.engine.leases import Keeper, Unwind
 from agentops.engine.takeovers import CHECK_SECONDS, Takeovers
+from agentops.engine.turn import Turn
 from agentops.site.celery import app
 from agentops.tasks import heartbeats, queue
-from agentops.tasks.models import WaitingFor
+from agentops.tasks.models import StepStatus, WaitingFor
 from agentops.tasks.waking import wake_all
 
 logger = logging.getLogger(__name__)
 
 # Three renewals in a row may be missed before a healthy worker loses a task.
 RENEWALS_PER_LEASE = 4
+# After this long a task goes to the back of the queue, so that long ones cannot fill a worker.
+TIME_SLICE_SECONDS = 10
 
 keeper = Keeper()
 stopping = threading.Event()
 
 
-def look(task_id: UUID | str) -> None:
+def look(task_id: UUID | str, time_slice: float = TIME_SLICE_SECONDS) -> None:
     """Run the task until it waits, ends or has had its time slice."""
     try:
         if task := leases.claim(UUID(str(task_id))):
-            lease = Lease(task.pk, task.fence)
-            with keeper.keeping(lease):
-                Replay(lease, task, stopping.is_set).run()
+            turn = Turn(task, time_slice, stopping.is_set)
+            with keeper.keeping(turn.lease), suppress(Unwind), turn.in_engine():
+                _take(turn)
     except DatabaseError as error:
         logger.warning("Task %s will be looked at again, after: %r", task_id, error)
     finally:
         connection.close()
+
+
+def _take(turn: Turn) -> None:
+    if turn.task.pause:
+        # Or a dead worker's attempt would stay in flight for as long as the pause.
+        if turn.steps and (last := turn.steps[-1]).status == StepStatus.RUNNING:
+            tool = turn.tool(last.tool)
+            attempts.give_up(turn, tool, last, tool.retry)
+        turn.park(WaitingFor.PAUSE, turn.task.pause)
+    if turn.task.ending:
+        ending.carry_out(turn)
+    watching.run_workflow(turn)
 
 
 def serve(threads: int) -> None:

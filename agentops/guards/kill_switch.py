@@ -1,19 +1,18 @@
 """The global stop. It needs only PostgreSQL."""
 
-from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.guards.models import Halt
 from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Attempt
+from agentops.tasks.reasons import checked_reason
 from approvals.decisions import Conflict
 from audit import trail
 
 # Admission holds this advisory lock shared. Unlike a row lock it queues fairly, so a stream of
 # admissions cannot keep a trip waiting.
 LOCK = "hashtext('agentops.kill_switch')"
-MAX_REASON_CHARS = 2000
 
 
 def current() -> Halt | None:
@@ -49,10 +48,7 @@ def release(caller: Caller, reason: str, *, trip: str | None = None) -> bool:
 
 def _begin(caller: Caller, reason: str) -> str:
     caller.require(Permission.SWITCH)
-    if not (reason := reason.strip()):
-        raise ValidationError("Give a reason; it is shown to everyone and kept in the trail.")
-    if len(reason) > MAX_REASON_CHARS:
-        raise ValidationError(f"A reason may have up to {MAX_REASON_CHARS:,} characters.")
+    reason = checked_reason(reason)
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT pg_advisory_xact_lock({LOCK})")
     return reason

@@ -15,3 +15,12 @@ def seconds(duration: Duration, option: str) -> float:
             f"{option} must be seconds or a timedelta, from zero to ten years; got {duration!r}."
         )
     return float(value)
+
+
+def spoken(duration: timedelta) -> str:
+    """Rounded to one unit, for people."""
+    value = max(duration.total_seconds(), 0)
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        if value >= size:
+            return f"{round(value / size, 1 if value < 10 * size else None):g} {unit}"
+    return f"{value * 1000:.0f} ms" if value >= 0.001 else "< 1 ms"

@@ -31,17 +31,48 @@ class Permanent(Refusal):
     """It did not happen; do not try again."""
 
 
+class NotDone(Exception):
+    """Raised by `verify`: the call did not happen, and no longer can."""
+
+
+class Timeout(TimeoutError):
+    """The engine's answer for a tool that gave none in time."""
+
+
+class Interrupted(Exception):
+    """The engine's answer for a tool whose worker went silent."""
+
+
 class StepFailed(Exception):
     """A call ended without its effect. `kind` names the cause, such as "Permanent"."""
 
-    def __init__(self, message: str, *, tool: str = "", kind: str = "") -> None:
+    def __init__(
+        self, message: str, *, tool: str = "", kind: str = "", position: int | None = None
+    ) -> None:
         super().__init__(message)
         self.tool = tool
         self.kind = kind
+        self.position = position
 
 
 class Rejected(StepFailed):
     """A reviewer refused the call."""
+
+
+class SentBack(StepFailed):
+    """A reviewer asked for another call in place of this one."""
+
+
+class Expired(StepFailed):
+    """A wait ran out."""
+
+
+class Denied(StepFailed):
+    """The gate refused the call without asking anyone."""
+
+
+class LoopDetected(StepFailed):
+    """The call would repeat earlier ones, so it was not made."""
 
 
 class InvalidArguments(ValueError):
@@ -62,3 +93,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Expected one of: {', '.join(names[:20])}." if names else "There are none."
+
+
+def expect(owner: str, what: str, name: str, known: Iterable[str]) -> None:
+    if name not in known:
+        raise DefinitionError(f"{owner}: unknown {what} {name!r}. {suggest(str(name), known)}")

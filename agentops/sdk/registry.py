@@ -18,16 +18,21 @@ Definition = TypeVar("Definition", "Tool[..., Any]", "Workflow")
 
 def register(known: dict[str, Definition], definition: Definition) -> None:
     name = definition.name
-    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
-        raise DefinitionError(
-            f"A name is up to 100 letters, digits, dots, dashes and underscores; got {name!r}."
-        )
+    require_name(name)
     if name in known and _origin(known[name].fn) != _origin(definition.fn):
         raise DefinitionError(
             f"Both {_origin(known[name].fn)} and {_origin(definition.fn)} are named {name!r}. "
             "Give one of them another name=."
         )
     known[name] = definition
+
+
+def require_name(name: str) -> None:
+    """The names of tools, workflows and events are all safe in a URL or a command."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:-]{0,99}", name):
+        raise DefinitionError(
+            f"A name is up to 100 letters, digits and any of . : - _; got {name!r:.120}."
+        )
 
 
 def _origin(fn: Callable[..., Any]) -> str:

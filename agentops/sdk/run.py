@@ -1,25 +1,61 @@
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Any, Protocol
 
-from agentops.sdk.errors import StepFailed
+from agentops.sdk import registry
+from agentops.sdk.durations import Duration, seconds
+from agentops.sdk.errors import InvalidArguments, StepFailed, Unstorable, suggest
+from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
+from agentops.sdk.values import UNTYPED, Codec, Json, digest
+from agentops.sdk.workflows import Workflow
+
+MAX_OPTIONS = 50
+MAX_QUESTION_CHARS = 2000
 
 
 @dataclass(frozen=True)
-class Reasoning:
-    """The agent's own account of a call. Reviewers see it marked as a claim."""
+class Blocks:
+    """What the `with` blocks around a call say about it."""
 
-    text: str = ""
+    reasoning: str = ""
     confidence: float | None = None
+    escalating: bool = False
+    retry: Retry | None = None
+
+
+@dataclass
+class Child:
+    """A task that this one spawned. `join` fills in its result or its error."""
+
+    id: str
+    workflow: str
+    result: Any = None
+    error: str | None = None
+
+
+@dataclass
+class OptionalBlock:
+    error: StepFailed | None = None
+
+    @property
+    def skipped(self) -> bool:
+        return self.error is not None
 
 
 class Engine(Protocol):
-    def call(self, tool: Tool[..., Any], given: Mapping[str, Any], reasoning: Reasoning) -> Any: ...
+    def call(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> Any: ...
 
-    def now(self) -> datetime: ...
+    def perform(self, method: str, what: dict[str, Json], **settings: Json) -> Json:
+        """A step of the engine's own. Replays must repeat `what`; the first `settings` stay."""
+
+    def spawn(self, workflow: Workflow, given: Mapping[str, Any]) -> str: ...
+
+    def join(self, children: list[Child], at_least: int, timeout: float | None) -> None: ...
+
+    def previous(self) -> Any: ...
 
 
 class Run:
@@ -27,40 +63,143 @@ class Run:
 
     def __init__(self, engine: Engine, task_id: str) -> None:
         self.task_id = task_id
-        self.degraded: list[str] = []
+        # Why the result is less than was asked for: a note, or a failure that was got round.
+        self.shortfalls: list[str | StepFailed] = []
         self._engine = engine
-        self._reasoning = Reasoning()
+        self._blocks = Blocks()
+
+    @property
+    def previous(self) -> Any:
+        """In a scheduled task, the result of the schedule's last completed one. Otherwise None."""
+        return self._engine.previous()
 
     def call(self, tool: Tool[..., Any], arguments: Mapping[str, Any]) -> Any:
         """The same as `tool(**arguments)`."""
-        return self._engine.call(tool, arguments, self._reasoning)
+        return self._engine.call(tool, arguments, self._blocks)
 
     def now(self) -> datetime:
         """The time, kept as a checkpoint so that every replay sees the same one."""
-        return self._engine.now()
+        return datetime.fromisoformat(self._engine.perform("now", {}))
+
+    def sleep(self, duration: Duration) -> None:
+        """Wait without holding a worker. A duration under zero has already passed."""
+        self._engine.perform("sleep", {}, seconds=_wait(duration, "sleep"))
+
+    def wait_for(self, event: str, *, timeout: Duration | None = None) -> Json:
+        """The payload of the next event of this name that is sent to the task. Raises Expired."""
+        registry.require_name(event)
+        return self._engine.perform("wait_for", {"event": event}, timeout=_timeout(timeout))
+
+    def ask(
+        self, question: str, *, options: Iterable[Any] = (), timeout: Duration | None = None
+    ) -> Any:
+        """A person's answer: one of the options, or their amendment of one. Raises Expired."""
+        if not isinstance(question, str) or not 0 < len(question.strip()) <= MAX_QUESTION_CHARS:
+            raise InvalidArguments(f"A question is text of 1 to {MAX_QUESTION_CHARS:,} characters.")
+        if isinstance(options, str) or len(options := list(options or ())) > MAX_OPTIONS:
+            raise InvalidArguments(f"options is a list of up to {MAX_OPTIONS} answers.")
+        what = {"question": question, "options": [UNTYPED.encode(each) for each in options]}
+        return _like(options, self._engine.perform("ask", what, timeout=_timeout(timeout)))
+
+    def spawn(self, workflow: Workflow | str, input: Mapping[str, Any] | None = None) -> Child:
+        """Start a child task. It runs beside this one, and need not be joined."""
+        if isinstance(workflow, str):
+            if workflow not in registry.workflows:
+                hint = suggest(workflow, registry.workflows)
+                raise InvalidArguments(f"There is no workflow {workflow!r}. {hint}")
+            workflow = registry.workflows[workflow]
+        if not isinstance(workflow, Workflow):
+            raise InvalidArguments(f"spawn takes a workflow; got {workflow!r}.")
+        return Child(self._engine.spawn(workflow, input or {}), workflow.name)
+
+    def join(
+        self, children: Iterable[Child], *, at_least: int = 1, timeout: Duration | None = None
+    ) -> list[Any]:
+        """The children's results, with None for each that did not complete.
+
+        Those still open at the timeout are cancelled. Fewer than `at_least` raises StepFailed.
+        """
+        children = list(children)
+        if not all(isinstance(child, Child) for child in children):
+            raise InvalidArguments("join takes a list of what spawn returned.")
+        if children:
+            self._engine.join(children, at_least, _timeout(timeout))
+        return [child.result for child in children]
+
+    def commit(self) -> None:
+        """Keep all that has been done so far, whatever happens later."""
+        self._engine.perform("commit", {})
 
     def degrade(self, note: str) -> None:
         """Mark the task's result as less than was asked for."""
-        self.degraded.append(str(note))
+        self.shortfalls.append(str(note))
 
-    @contextmanager
-    def because(self, reason: str, *, confidence: float | None = None) -> Iterator[None]:
+    def because(
+        self, reason: str, *, confidence: float | None = None
+    ) -> AbstractContextManager[None]:
         """Explain the calls in this block. A low confidence sends them to a person."""
         if confidence is not None and not 0 <= confidence <= 1:
             raise ValueError(f"confidence must be from 0 to 1; got {confidence!r}.")
-        outer = self._reasoning
         # An inner explanation must not hide the doubt of an outer one.
-        stated = [float(c) for c in (confidence, outer.confidence) if c is not None]
-        self._reasoning = Reasoning(str(reason), min(stated, default=None))
+        stated = [float(c) for c in (confidence, self._blocks.confidence) if c is not None]
+        return self._within(reasoning=str(reason), confidence=min(stated, default=None))
+
+    def escalating(self) -> AbstractContextManager[None]:
+        """A call in this block that has nothing left to try goes to an operator."""
+        return self._within(escalating=True)
+
+    def retrying(self, retry: Retry) -> AbstractContextManager[None]:
+        """The calls in this block are retried like this, whatever their tools say."""
+        if not isinstance(retry, Retry):
+            raise InvalidArguments(f"retrying takes a Retry; got {retry!r}.")
+        return self._within(retry=retry)
+
+    @contextmanager
+    def optional(self, label: str) -> Iterator[OptionalBlock]:
+        """If a call in this block fails, skip the rest of it and go on, degraded."""
+        block = OptionalBlock()
+        try:
+            with self._within(escalating=False):
+                yield block
+        except StepFailed as error:
+            block.error = error
+            if error in self.shortfalls:
+                self.shortfalls.remove(error)
+            self.degrade(f"{label}: {error}")
+
+    @contextmanager
+    def _within(self, **changes: Any) -> Iterator[None]:
+        outer = self._blocks
+        self._blocks = replace(outer, **changes)
         try:
             yield
         finally:
-            self._reasoning = outer
+            self._blocks = outer
 
-    @contextmanager
-    def optional(self, label: str) -> Iterator[None]:
-        """If a call in this block fails, skip the rest of it and go on, degraded."""
-        try:
-            yield
-        except StepFailed as error:
-            self.degrade(f"{label}: {error}")
+
+def _like(options: list[Any], answer: Json) -> Any:
+    """The answer as the type of the options, so that one picked from Money is Money."""
+    for option in options:
+        if digest(UNTYPED.encode(option)) == digest(answer):
+            return option
+    kinds = {type(option) for option in options}
+    if len(kinds) != 1 or kinds <= {str, int, float, bool, list, dict}:
+        return answer
+    try:
+        return Codec(kinds.pop()).decode(answer)
+    except Unstorable as error:
+        message = f"run.ask: the answer is not like its options: {error}"
+        raise StepFailed(message, tool="run.ask", kind="InvalidAnswer") from None
+
+
+def _timeout(duration: Duration | None) -> float | None:
+    return None if duration is None else _wait(duration, "timeout")
+
+
+def _wait(duration: Duration, option: str) -> float:
+    # A wait is often the difference of two times.
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    if isinstance(duration, int | float) and duration < 0:
+        return 0
+    return seconds(duration, option)

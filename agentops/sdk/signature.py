@@ -10,16 +10,23 @@ from pydantic import PydanticUserError
 from pydantic.fields import FieldInfo
 
 from agentops.sdk.errors import DefinitionError, InvalidArguments, Unstorable, suggest
-from agentops.sdk.values import Codec, Json, digest, storable
+from agentops.sdk.values import UNTYPED, Codec, Json, digest, storable
 
 Kind = inspect.Parameter
-_untyped = Codec(Any)
 
 
 class Signature:
-    def __init__(self, owner: str, fn: Callable[..., Any], *, skip: int = 0) -> None:
+    def __init__(
+        self,
+        owner: str,
+        fn: Callable[..., Any],
+        *,
+        skip: int = 0,
+        unannotated: Callable[[str], Codec] = lambda _: UNTYPED,
+    ) -> None:
         self.owner = owner
         self.fn = fn
+        self._unannotated = unannotated
         parameters = list(inspect.signature(fn).parameters.values())[skip:]
         for parameter in parameters:
             if parameter.kind in (Kind.POSITIONAL_ONLY, Kind.VAR_POSITIONAL):
@@ -40,11 +47,22 @@ class Signature:
         try:
             hints = get_type_hints(self.fn, include_extras=True)
             return {
-                name: Codec(hints.get(name, Any)) for name in [*self._shape.parameters, "return"]
+                name: Codec(hints[name]) if name in hints else self._unannotated(name)
+                for name in [*self._shape.parameters, "return"]
             }
         except (NameError, PydanticUserError) as error:
             cause = str(error).split(". ")[0]
             raise DefinitionError(f"{self.owner}: an annotation cannot be used: {cause}") from None
+
+    @property
+    def required(self) -> list[str]:
+        return [name for name, each in self.parameters.items() if each.default is Kind.empty]
+
+    def takes(self, name: str) -> bool:
+        return name in self.parameters or self.rest is not None
+
+    def taken_from(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in arguments.items() if self.takes(name)}
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name."""
@@ -59,7 +77,7 @@ class Signature:
     def proposal(self, given: Mapping[str, Any]) -> dict[str, Json]:
         """The arguments as given. No default or validator, which may change, has a part in it."""
         try:
-            proposed: dict[str, Json] = _untyped.encode(dict(given), exclude_unset=True)
+            proposed: dict[str, Json] = UNTYPED.encode(dict(given), exclude_unset=True)
         except Unstorable:
             # Only the annotation knows how to write this value, or can name what is wrong.
             return self._encode(self._validate(given), exclude_unset=True)

@@ -1,56 +1,34 @@
-import inspect
 import json
-import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from string import Formatter
 from typing import (
     Any,
     Generic,
-    Literal,
     ParamSpec,
     Protocol,
-    TypedDict,
     TypeVar,
     Unpack,
-    get_args,
+    cast,
     overload,
 )
 
-from agentops.sdk import registry
+from agentops.sdk import registry, tool_options
 from agentops.sdk.context import active_run
-from agentops.sdk.durations import Duration, seconds
-from agentops.sdk.errors import DefinitionError, suggest
+from agentops.sdk.durations import seconds
+from agentops.sdk.errors import DefinitionError
 from agentops.sdk.money import Money
-from agentops.sdk.retry import Retry
 from agentops.sdk.signature import Signature
-from agentops.sdk.values import Codec, Json
+from agentops.sdk.tool_options import Options
+from agentops.sdk.values import UNTYPED, Codec, Json
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-Effect = Literal["read", "idempotent", "once"]
-Category = Literal["external_action", "data_write", "user_output", "internal"]
+Hook = TypeVar("Hook", bound=Callable[..., Any])
 
 MAX_SUMMARY_CHARS = 500
+VOLATILE = ("timestamp", "nonce", "trace_id")
 _money = Codec(Money)
-
-
-class Options(TypedDict, total=False):
-    name: str
-    effect: Effect
-    category: Category
-    amount: str | Callable[..., Money]
-    irreversible: bool
-    sensitive: bool
-    timeout: Duration
-    retry: Retry
-    settle: Duration
-    key_ttl: Duration
-    loop_allowed: bool
-    summary: str
-    redact: Iterable[str]
 
 
 class Tool(Generic[P, R]):
@@ -58,6 +36,7 @@ class Tool(Generic[P, R]):
 
     def __init__(self, fn: Callable[P, Any], **options: Unpack[Options]) -> None:
         self.fn = fn
+        self.options = options
         self.__doc__ = fn.__doc__
         self.name = options.get("name", fn.__name__)
         self.signature = Signature(self.name, fn)
@@ -67,14 +46,21 @@ class Tool(Generic[P, R]):
         self.irreversible = options.get("irreversible", False)
         self.sensitive = options.get("sensitive", False)
         self.timeout = seconds(options.get("timeout", 30), f"{self.name}: timeout")
-        self.retry = options.get("retry", Retry())
+        self.retry = options.get("retry")
         self.settle = seconds(options.get("settle", 30), f"{self.name}: settle")
         self.key_ttl = seconds(options.get("key_ttl", 24 * 3600), f"{self.name}: key_ttl")
         self.loop_allowed = options.get("loop_allowed", False)
+        self.loop_threshold = options.get("loop_threshold", 3)
+        self.volatile = _names(options.get("volatile", VOLATILE))
         self.summary = options.get("summary")
-        redact = options.get("redact", ())
-        self.redact = frozenset([redact] if isinstance(redact, str) else redact)
-        self._check(options)
+        self.redact = _names(options.get("redact", ()))
+        self.unique = options.get("unique")
+        self.last_good = seconds(options.get("last_good", 0), f"{self.name}: last_good")
+        self.fallbacks = self._fallbacks(options.get("fallback", ()))
+        self.hooks: dict[str, Signature] = {}
+        self.compensation: Tool[..., Any] | None = None
+        self.compensates: Tool[..., Any] | None = None
+        tool_options.validate(self)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         run = active_run.get(None)
@@ -88,6 +74,34 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
+
+    def check(self, fn: Hook) -> Hook:
+        """A precondition, run before review and each attempt. It raises, or returns False."""
+        return self._hook("check", fn)
+
+    def verify(self, fn: Hook) -> Hook:
+        """Returns the result if the call happened; raises NotDone if it did not and cannot."""
+        return self._hook("verify", fn)
+
+    def refresh(self, fn: Hook) -> Hook:
+        """Renews the tool's credentials after they were refused."""
+        return self._hook("refresh", fn)
+
+    def compensate(self, fn: Callable[..., Any]) -> "Tool[..., Any]":
+        """Undoes a call. It takes the call's result first, and then any of its arguments."""
+        name = f"{self.name}.undo"
+        shared = {k: v for k, v in self.options.items() if k in tool_options.OF_A_COMPENSATION}
+        undo: Tool[..., Any] = Tool(fn, name=name, **cast(Any, shared))
+        result = tool_options.validate_compensation(self, undo.signature)
+
+        def as_in_the_call(parameter: str) -> Codec:
+            own = {**self.signature.codecs, result: self.signature.codecs["return"]}
+            return own[parameter] if parameter in own.keys() - {"return"} else UNTYPED
+
+        undo.signature = Signature(name, fn, unannotated=as_in_the_call)
+        registry.register(registry.tools, undo)
+        self.compensation, undo.compensates = undo, self
+        return undo
 
     @cached_property
     def redacted_names(self) -> frozenset[str]:
@@ -118,36 +132,22 @@ class Tool(Generic[P, R]):
                 text = self.summary.format_map(self.signature.decode(input))
         return text if len(text) <= MAX_SUMMARY_CHARS else text[: MAX_SUMMARY_CHARS - 1] + "…"
 
-    def _check(self, options: Options) -> None:
-        for option in options:
-            self._expect("option", option, Options.__annotations__)
-        self._expect("effect", self.effect, get_args(Effect))
-        self._expect("category", self.category, get_args(Category))
-        if self.effect == "read" and options.get("category", "internal") != "internal":
-            raise DefinitionError(
-                f"{self.name}: a {self.category} tool has an effect, so it cannot be a read. "
-                "To have a read reviewed, mark it sensitive."
-            )
-        if not self.timeout:
-            raise DefinitionError(f"{self.name}: timeout must be more than zero.")
-        if not isinstance(self.retry, Retry):
-            raise DefinitionError(f"{self.name}: retry must be a Retry; got {self.retry!r}.")
-        if inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn):
-            raise DefinitionError(f"{self.name}: a tool returns one result, so it cannot yield.")
-        if self.signature.rest:
-            return
-        if isinstance(self.amount, str):
-            self._expect("amount argument", self.amount, self.signature.parameters)
-        for _, field, _, _ in Formatter().parse(self.summary or ""):
-            if field is not None:
-                argument = re.split(r"[.\[]", field)[0]
-                self._expect("summary argument", argument, self.signature.parameters)
+    def _hook(self, kind: str, fn: Hook) -> Hook:
+        hook = Signature(f"{self.name}.{kind}", fn)
+        tool_options.validate_hook(self, kind, hook)
+        self.hooks[kind] = hook
+        return fn
 
-    def _expect(self, what: str, name: str, known: Iterable[str]) -> None:
-        if name not in known:
-            raise DefinitionError(
-                f"{self.name}: unknown {what} {name!r}. {suggest(str(name), known)}"
-            )
+    def _fallbacks(self, given: Any) -> "list[Tool[..., Any]]":
+        """Each is followed by its own."""
+        listed = list(given) if isinstance(given, list | tuple) else [given]
+        if not all(isinstance(each, Tool) for each in listed):
+            raise DefinitionError(f"{self.name}: fallback must be a list of tools; got {given!r}.")
+        return list(dict.fromkeys(tool for each in listed for tool in (each, *each.fallbacks)))
+
+
+def _names(given: Iterable[str]) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given)
 
 
 class Decorator(Protocol):

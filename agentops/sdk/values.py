@@ -50,6 +50,9 @@ class Codec:
         return _field_names(self.adapter.core_schema)
 
 
+UNTYPED = Codec(Any)
+
+
 def storable(value: Any) -> Json:
     """A copy of the value as it will be read back from the database."""
     try:

@@ -1,50 +1,87 @@
 import inspect
 from collections.abc import Callable
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from agentops.sdk import registry
-from agentops.sdk.errors import DefinitionError
-from agentops.sdk.run import Run
+from agentops.sdk.cron import Cron
+from agentops.sdk.durations import Duration, seconds
+from agentops.sdk.errors import DefinitionError, expect
 from agentops.sdk.signature import Signature
+
+if TYPE_CHECKING:
+    from agentops.sdk.run import Run
+
+# Far beyond honest work, so that these end only a task that has run away.
+DEFAULT_TIMEOUT_SECONDS = 24 * 3600
+DEFAULT_MAX_STEPS = 10_000
+
+
+class Options(TypedDict, total=False):
+    name: str
+    timeout: Duration
+    max_steps: int
+    schedule: str
+    timezone: str
+    overlap: bool
 
 
 class Workflow:
     """A function that calls tools. It is replayed, so all that varies must come from steps."""
 
-    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, fn: Callable[..., Any], **options: Unpack[Options]) -> None:
         self.fn = fn
-        self.name = name or fn.__name__
+        self.name = options.get("name", fn.__name__)
         self.description = inspect.getdoc(fn) or ""
-        kinds = (
-            inspect.iscoroutinefunction,
-            inspect.isgeneratorfunction,
-            inspect.isasyncgenfunction,
-        )
-        if any(is_kind(fn) for is_kind in kinds):
-            raise DefinitionError(
-                f"{self.name}: a workflow is a plain def; its tools may be async."
-            )
-        if not inspect.signature(fn).parameters:
-            raise DefinitionError(f"{self.name}: a workflow's first parameter is `run: Run`.")
         self.signature = Signature(self.name, fn, skip=1)
+        timeout = options.get("timeout", DEFAULT_TIMEOUT_SECONDS)
+        self.timeout = seconds(timeout, f"{self.name}: timeout")
+        self.max_steps = options.get("max_steps", DEFAULT_MAX_STEPS)
+        self.overlap = options.get("overlap", False)
+        self.schedule = None
+        if "schedule" in options:
+            self.schedule = Cron(self.name, options["schedule"], options.get("timezone", "UTC"))
+        for option in options:
+            expect(self.name, "option", option, Options.__annotations__)
+        if mistake := self._mistake(options):
+            raise DefinitionError(f"{self.name}: {mistake}")
 
-    def __call__(self, run: Run, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
         """Run it as part of the calling workflow, in the same task."""
         return self.fn(run, *args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name}>"
 
+    def _mistake(self, options: Options) -> str | None:
+        kinds = (
+            inspect.iscoroutinefunction,
+            inspect.isgeneratorfunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(is_kind(self.fn) for is_kind in kinds):
+            return "a workflow is a plain def; its tools may be async."
+        if not inspect.signature(self.fn).parameters:
+            return "a workflow's first parameter is `run: Run`."
+        if not self.timeout:
+            return "timeout must be more than zero."
+        if not isinstance(self.max_steps, int) or self.max_steps < 1:
+            return f"max_steps must be a whole number from 1; got {self.max_steps!r}."
+        if self.schedule and self.signature.required:
+            return f"a schedule gives no input, so {self.signature.required[0]!r} needs a default."
+        if not self.schedule and options.keys() & {"timezone", "overlap"}:
+            return "timezone and overlap go with a schedule."
+        return None
+
 
 @overload
-def workflow(fn: Callable[..., Any], /, *, name: str | None = None) -> Workflow: ...
+def workflow(fn: Callable[..., Any], /, **options: Unpack[Options]) -> Workflow: ...
 @overload
-def workflow(*, name: str | None = None) -> Callable[[Callable[..., Any]], Workflow]: ...
-def workflow(fn: Callable[..., Any] | None = None, /, *, name: str | None = None) -> Any:
+def workflow(**options: Unpack[Options]) -> Callable[[Callable[..., Any]], Workflow]: ...
+def workflow(fn: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
     """Declare a workflow. A task's input gives its arguments after `run`."""
 
     def declare(fn: Callable[..., Any]) -> Workflow:
-        declared = Workflow(fn, name)
+        declared = Workflow(fn, **options)
         registry.register(registry.workflows, declared)
         return declared
 

@@ -15,14 +15,14 @@ home = Home.current()
 launch = home.last_launch() or Launch(apps=[], directory="", url="http://127.0.0.1:8000")
 
 
-def _seconds(variable: str, default: float, *, low: float, high: float) -> float:
+def _number(variable: str, default: float, *, low: float, high: float) -> float:
     given = os.environ.get(variable) or default
     try:
         if low <= float(given) <= high:
             return float(given)
     except ValueError:
         pass
-    raise ImproperlyConfigured(f"{variable} must be {low} to {high} seconds; got {given!r}.")
+    raise ImproperlyConfigured(f"{variable} must be a number from {low} to {high}; got {given!r}.")
 
 
 AGENTOPS_HOME = home.path
@@ -30,7 +30,8 @@ apps_are_given = "AGENTOPS_APPS" in os.environ
 AGENTOPS_APPS = listed_apps() if apps_are_given else launch.apps
 AGENTOPS_APPS_DIRECTORY = str(Path.cwd()) if apps_are_given else launch.directory
 AGENTOPS_URL = (os.environ.get("AGENTOPS_URL") or launch.url).rstrip("/")
-AGENTOPS_LEASE_SECONDS = _seconds("AGENTOPS_LEASE_SECONDS", 15, low=1, high=3600)
+AGENTOPS_LEASE_SECONDS = _number("AGENTOPS_LEASE_SECONDS", 15, low=1, high=3600)
+AGENTOPS_CHECKPOINT_DAYS = _number("AGENTOPS_CHECKPOINT_DAYS", 7, low=0, high=36500)
 REDIS_URL = home.redis_url()
 
 public = urlsplit(AGENTOPS_URL)

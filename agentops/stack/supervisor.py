@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -40,9 +41,10 @@ class Watch:
         print(f"{self.child.name} ended ({cause}); restarting in {self.pause:g} s", file=sys.stderr)
 
 
-def supervise(children: list[Child]) -> NoReturn:
+def supervise(children: list[Child], between: Callable[[], None]) -> NoReturn:
     watches = [Watch(child, time.monotonic()) for child in children]
     while True:
         for watch in watches:
             watch.check(time.monotonic())
+        between()
         time.sleep(POLL_SECONDS)

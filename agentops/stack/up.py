@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from agentops.stack import borrow, postgres, valkey
+from agentops.stack.changes import Changes
 from agentops.stack.child import Child, record, running, stop
 from agentops.stack.errors import StackError
 from agentops.stack.home import Home, Launch
@@ -19,7 +20,7 @@ from agentops.stack.options import add_address, add_threads, between, listed_app
 from agentops.stack.ports import LOOPBACK, require_free
 from agentops.stack.supervisor import supervise
 
-DEMO_APP = "agentops.demo.desk"
+DEMO_APPS = ["agentops.demo.desk", "agentops.demo.brief"]
 # -P keeps the working directory from the front of the import path.
 AGENTOPS = [sys.executable, "-P", "-m", "agentops"]
 
@@ -27,6 +28,7 @@ AGENTOPS = [sys.executable, "-P", "-m", "agentops"]
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser("agentops up", description="Run everything, supervised.")
     parser.add_argument("--demo", action="store_true", help="add the payments desk and its users")
+    parser.add_argument("--reload", action="store_true", help="restart when Python files change")
     parser.add_argument("--workers", type=between(1, 64), default=1, help="worker processes (1)")
     add_address(parser)
     add_threads(parser)
@@ -36,15 +38,20 @@ def main(argv: list[str]) -> None:
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as started:
-        supervise(_start(Home.current(), options, started))
+        # From before the start, so that no change during it is missed.
+        changes = Changes(Path.cwd()) if options.reload else None
+        servers, parts = _start(Home.current(), options, started)
+        supervise(servers + parts, between=lambda: _reload(parts, changes))
     print("Stopped.")
 
 
-def _start(home: Home, options: argparse.Namespace, started: ExitStack) -> list[Child]:
+def _start(
+    home: Home, options: argparse.Namespace, started: ExitStack
+) -> tuple[list[Child], list[Child]]:
     host = LOOPBACK if options.host in ("0.0.0.0", "::") else options.host
     address = f"[{host}]:{options.port}" if ":" in host else f"{host}:{options.port}"
     launch = Launch(
-        apps=listed_apps() + ([DEMO_APP] if options.demo else []),
+        apps=listed_apps() + (DEMO_APPS if options.demo else []),
         directory=str(Path.cwd()),
         url=os.environ.get("AGENTOPS_URL") or f"http://{address}",
         own_database=bool(os.environ.get("DATABASE_URL")),
@@ -69,7 +76,22 @@ def _start(home: Home, options: argparse.Namespace, started: ExitStack) -> list[
     for part in parts:
         part.wait_until_ready()
     print(f"Ready: {launch.url}", flush=True)
-    return servers + parts
+    return servers, parts
+
+
+def _reload(parts: list[Child], changes: Changes | None) -> None:
+    if not (changes and (changed := changes.take())):
+        return
+    if subprocess.call([*AGENTOPS, "workflows", "--check"]):
+        print(f"{changed} changed, but the code before it goes on running.", file=sys.stderr)
+        return
+    stop([part.process for part in parts if part.process])
+    for part in parts:
+        part.start()
+    for part in parts:
+        with suppress(StackError):  # The supervisor starts it again.
+            part.wait_until_ready()
+    print(f"Reloaded, because {changed} changed.", flush=True)
 
 
 def _take_over(home: Home) -> None:

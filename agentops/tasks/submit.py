@@ -12,6 +12,7 @@ from agentops.sdk.values import Json, digest, storable
 from agentops.tasks import events
 from agentops.tasks.models import Task
 from agentops.tasks.waking import mark_due
+from audit.actors import SYSTEM, Actor
 from audit.now import now
 
 MAX_KEY_CHARS = 255
@@ -30,29 +31,31 @@ def submit(
 ) -> Task:
     """Accept a task. With a key that the caller has used, return the task that it made."""
     caller.require(Permission.SUBMIT)
-    if len(idempotency_key) > MAX_KEY_CHARS:
-        raise ValidationError(f"An idempotency key may have up to {MAX_KEY_CHARS} characters.")
+    check_key(idempotency_key)
     if abs(priority) > MAX_PRIORITY:
         raise ValidationError(f"priority must be from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
-    given, metadata = _storable("input", input), _storable("metadata", metadata or {})
+    given, metadata = storable_as("input", input), storable_as("metadata", metadata or {})
     request = digest([workflow, given, on_behalf_of, priority, metadata])
     # Before validating, so that a client's retry still finds its task after a deploy.
     if earlier := _earlier(caller, idempotency_key, request):
         return earlier
 
+    # An unknown name is refused: a slip in it would let that person check their own request.
+    principal = users.find(on_behalf_of) if on_behalf_of else None
     task = Task(
         workflow=workflow,
         input=_validated(workflow, given),
         metadata=metadata,
         priority=priority,
         submitted_by=caller.user,
-        # An unknown name is refused: a slip in it would let that person check their own request.
-        on_behalf_of=users.find(on_behalf_of) if on_behalf_of else None,
+        on_behalf_of=principal,
+        makers=[user.pk for user in (caller.user, principal) if user],
         idempotency_key=idempotency_key,
         request_digest=request,
     )
     try:
-        _accept(caller, task)
+        with transaction.atomic():
+            accept(task, caller.actor)
     except IntegrityError:
         if winner := _earlier(caller, idempotency_key, request):
             return winner
@@ -60,8 +63,8 @@ def submit(
     return task
 
 
-@transaction.atomic
-def _accept(caller: Caller, task: Task) -> None:
+def accept(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
+    """Store a new task and queue it, in the caller's transaction."""
     mark_due(task, now())
     task.save(force_insert=True)
     body = {
@@ -70,10 +73,21 @@ def _accept(caller: Caller, task: Task) -> None:
         "metadata": task.metadata,
         "on_behalf_of": task.on_behalf_of and task.on_behalf_of.username,
     }
-    events.record(task, "task.submitted", body, actor=caller.actor)
+    events.record(task, "task.submitted", body | origin, actor=actor)
 
 
-def _storable(name: str, value: Mapping[str, Any]) -> Json:
+def derived_from(task: Task, **fields: Any) -> Task:
+    """An unsaved task that belongs to the same people, so that none of them can check it."""
+    inherited = ("metadata", "priority", "submitted_by_id", "on_behalf_of_id", "makers")
+    return Task(**{name: getattr(task, name) for name in inherited} | fields)
+
+
+def check_key(idempotency_key: str) -> None:
+    if len(idempotency_key) > MAX_KEY_CHARS:
+        raise ValidationError(f"An idempotency key may have up to {MAX_KEY_CHARS} characters.")
+
+
+def storable_as(name: str, value: Any) -> Json:
     try:
         return storable(value)
     except Unstorable as error:

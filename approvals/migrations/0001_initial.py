@@ -122,8 +122,8 @@ class Migration(migrations.Migration):
             trigger=pgtrigger.compiler.Trigger(
                 name="no_maker_checks",
                 sql=pgtrigger.compiler.UpsertTriggerSql(
-                    func="\n                    IF EXISTS (\n                        SELECT FROM approvals_approval\n                        WHERE id = NEW.approval_id AND NEW.checker_id = ANY (makers)\n                    ) THEN\n                        RAISE EXCEPTION 'A maker cannot check their own request';\n                    END IF;\n                    RETURN NEW;\n                ",
-                    hash="4b0d1e4b7c9898a21d8473ac2028380817208cbf",
+                    func="\n                    IF EXISTS (\n                        SELECT FROM approvals_approval\n                        WHERE id = NEW.approval_id AND NEW.checker_id = ANY (makers)\n                            AND kind <> 'question'\n                    ) THEN\n                        RAISE EXCEPTION 'A maker cannot check their own request';\n                    END IF;\n                    RETURN NEW;\n                ",
+                    hash="fee56f85022eef628ca1aa08fd454dac304cd3c9",
                     operation="INSERT OR UPDATE",
                     pgid="pgtrigger_no_maker_checks_0a870",
                     table="approvals_decision",

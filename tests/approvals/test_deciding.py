@@ -90,7 +90,7 @@ def test_a_call_takes_a_reviewer(cast, task, who):
         ("reject", {"comment": " "}, "why you reject"),
         ("happened", {}, "approve or reject"),
         ("approve", {"comment": "x" * 2001}, "2,000"),
-        ("approve", {"results": [1]}, "result goes only"),
+        ("approve", {"results": [1]}, "takes no result"),
     ],
 )
 def test_a_bad_decision_leaves_the_request_open(cast, task, choice, details, cause):

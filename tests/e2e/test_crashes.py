@@ -1,9 +1,11 @@
 """Real workers, killed and frozen, and servers that go away under them."""
 
+import signal
+
 import psutil
 import redis
 
-from agentops.stack.child import running
+from agentops.stack.child import running, stop
 from tests.e2e.conftest import ended
 from tests.waiting import until
 
@@ -63,9 +65,7 @@ def test_a_result_that_arrives_while_postgresql_is_down_is_kept(site, world):
     world.held.touch()
     task = site.agent.submit("storing", name=world.name)
     world.until_called()
-    postgres = site.process("postgres")
-    for backend in postgres.children():
-        backend.kill()
+    stop(site.process("postgres").children(), signal.SIGKILL)
     world.held.unlink()
     until(lambda: site.agent.http.get(f"{site.url}/readyz").is_success)
     assert ended(site.agent, task)["result"] == [world.name]

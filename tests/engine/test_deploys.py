@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from agentops import Retry, Transient, tool, workflow
 from agentops.sdk import registry
 from approvals.models import Approval
-from tests.driving import Desk, advance, decide, pending, raising, rerun, run, start, start_calling
+from tests.driving import Desk, advance, decide, nudge, pending, raising, run, start, start_calling
 
 
 def deploy(body):
@@ -70,7 +70,7 @@ def test_a_crash_after_an_effect_waits_for_the_mended_code(desk, approved):
     assert "AttributeError" in task.waiting_note
 
     deploy(lambda run: desk.pay(run, "acme"))
-    assert (rerun(task).result, desk.paid) == ("receipt-1", ["acme"])
+    assert (nudge(task).result, desk.paid) == ("receipt-1", ["acme"])
 
 
 def test_a_changed_default_does_not_change_what_was_approved(cast):
@@ -98,7 +98,7 @@ def test_a_new_argument_is_reviewed_before_it_runs(cast):
     @tool
     def send(to: str, copy_to: str = "all"): ...  # noqa: F811
 
-    assert rerun(task).waiting_for == "approval"
+    assert nudge(task).waiting_for == "approval"
     assert pending(task).subject["args"] == {"to": "acme", "copy_to": "all"}
     assert Approval.objects.get(pk=first.pk).status == "withdrawn"
 
@@ -141,4 +141,4 @@ def test_a_result_that_no_longer_fits_waits_for_code(cast, desk):
     @tool(effect="read")
     def fetch() -> int: ...  # noqa: F811
 
-    assert "result of step 1 (fetch) no longer fits" in rerun(task).waiting_note
+    assert "result of step 1 (fetch) no longer fits" in nudge(task).waiting_note

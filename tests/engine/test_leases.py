@@ -76,9 +76,8 @@ def test_a_worker_frozen_past_the_deadline_does_not_call_the_tool():
     desk = Desk()
     step = CurrentStep("key", 1, datetime.now(UTC), {}, "task", 1)
     late = []
-    answer = calling.call(
-        desk.transfer, {"to": "a", "amount": 1}, step, time.monotonic(), late.append
-    )
+    job = calling.Job("transfer", desk.transfer.fn, {"to": "a", "amount": 1}, 30, str)
+    answer = calling.call(job, step, time.monotonic(), late.append)
     answers = [answer] if isinstance(answer.error, Transient) else until(lambda: late)
     assert isinstance(answers[0].error, Transient)
     assert desk.paid == []

@@ -8,7 +8,7 @@ from agentops.engine import review
 from agentops.engine.replay import MAX_CALLS_REFUSED
 from agentops.tasks.models import Task
 from agentops.tasks.waking import lock, wake
-from tests.driving import Desk, Pause, actions, advance, decide, rerun, run, start
+from tests.driving import Desk, Pause, actions, advance, decide, nudge, run, start
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("db")
 def test_a_waiting_task_holds_no_lease_and_a_needless_wake_up_changes_nothing():
     task = run(start(Desk().pay))
     before = actions(task)
-    task = rerun(task)
+    task = nudge(task)
     assert (task.state, task.waiting_for) == ("waiting", "approval")
     assert (task.lease_expires_at, task.wake_at) == (None, None)
     assert actions(task) == before

@@ -11,7 +11,6 @@ from pydantic import AfterValidator
 
 from agentops import InvalidArguments, Permanent, Retry, StepFailed, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import replay
 from agentops.engine.worker import look
 from agentops.tasks.models import Task
 from agentops.tasks.submit import submit
@@ -21,6 +20,7 @@ from tests.driving import (
     actions,
     advance,
     decide,
+    fresh,
     in_thread,
     run,
     start,
@@ -154,7 +154,8 @@ def test_a_failed_step_can_be_caught_or_be_optional():
 
     task = run(start(flow))
     assert (task.state, task.result) == ("completed", ["broken", "Permanent"])
-    assert task.degraded == ["look it up: broken: Permanent: no such\\x00record"]
+    failure = "broken: Permanent: no such\\x00record"
+    assert task.degraded == [f"look it up: {failure}", f"Went on without {failure}"]
 
 
 @pytest.mark.parametrize("error", [KeyError("oops"), SystemExit(3)])
@@ -194,12 +195,12 @@ def test_the_time_is_a_checkpoint(cast):
     assert seen[0] == seen[1]
 
 
-def test_a_task_past_its_time_slice_goes_back_to_the_queue(monkeypatch):
-    desk = Desk(category="internal")
-    monkeypatch.setattr(replay, "TIME_SLICE_SECONDS", 0)
+def test_a_task_past_its_time_slice_goes_back_to_the_queue():
+    desk = Desk(category="internal", loop_allowed=True)
     task = start(workflow(name="thrice")(lambda run: [desk.pay(run) for _ in range(3)]))
     for done in (1, 2):
-        task = run(task)
+        look(task.pk, time_slice=0)
+        task = fresh(task)
         assert (task.state, task.lease_expires_at, len(desk.paid)) == ("ready", None, done)
         assert task.wake_at
     assert run(task).result == ["receipt-1", "receipt-2", "receipt-3"]

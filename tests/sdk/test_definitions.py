@@ -91,7 +91,7 @@ def test_a_workflow_is_a_plain_function_of_a_run():
     with pytest.raises(DefinitionError, match="plain def"):
         Workflow(waits)
     with pytest.raises(DefinitionError, match="first parameter"):
-        Workflow(lambda: None, "empty")
+        Workflow(lambda: None, name="empty")
 
 
 def test_the_sentence_treats_arguments_as_text():

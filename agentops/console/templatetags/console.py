@@ -8,18 +8,44 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from agentops.sdk.durations import spoken
+
 register = template.Library()
 
 MAX_CHARS_SHOWN = 20_000
 MAX_GIST_CHARS = 120
 TELLING = ("comment", "reason", "error", "workflow", "summary", "input", "waiting_for", "user")
+DEEDS = {
+    "approve": "approved it",
+    "reject": "rejected it",
+    "happened": "said that it happened",
+    "did_not_happen": "said that it did not happen",
+    "retry": "had it tried again",
+    "supply": "supplied the outcome",
+    "roll_back": "chose to roll back",
+    "fail": "let the task fail",
+    "answer": "answered",
+}
 TONES = {
     "active": ("▶", {"planning", "executing", "running"}),
     "attention": (
         "◆",
-        {"approval", "outcome", "code", "pending", "unknown", "in_doubt", "degraded"},
+        {
+            "approval",
+            "outcome",
+            "person",
+            "pause",
+            "code",
+            "pending",
+            "unknown",
+            "in_doubt",
+            "degraded",
+        },
     ),
-    "recovering": ("↻", {"error", "rolling_back", "timer"}),
+    "recovering": (
+        "↻",
+        {"error", "rolling_back", "timer", "retry"},
+    ),
     "ok": ("✓", {"completed", "succeeded", "approved", "answered"}),
     "danger": ("✕", {"failed", "rejected", "kill_switch", "halted"}),
 }
@@ -44,6 +70,14 @@ def pretty(value: Any) -> str:
 
 
 @register.filter
+def typed(value: Any) -> str:
+    """As a person would type it into a field."""
+    if isinstance(value, dict) and list(value) == ["amount", "currency"]:
+        return plain(f"{value['amount']} {value['currency']}")
+    return plain(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+@register.filter
 def abridged(value: Any) -> str:
     text = json.dumps(value, indent=2, ensure_ascii=False)
     rest = len(text) - MAX_CHARS_SHOWN
@@ -61,6 +95,11 @@ def gist(body: dict[str, Any]) -> str:
 
 
 @register.filter
+def deed(choice: str) -> str:
+    return DEEDS[choice]
+
+
+@register.filter
 def short(id: object) -> str:
     return str(id)[:8]
 
@@ -73,12 +112,8 @@ def when(moment: datetime, precision: str = "seconds") -> SafeString:
 
 
 @register.filter
-def span(duration: timedelta) -> str:
-    seconds = max(duration.total_seconds(), 0)
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
-        if seconds >= size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "< 1 ms"
+def span(duration: timedelta | float) -> str:
+    return spoken(duration if isinstance(duration, timedelta) else timedelta(seconds=duration))
 
 
 @register.filter

@@ -1,7 +1,7 @@
 from django.contrib import messages
 from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
 from django.db.models import Q
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 
 from agentops.accounts.callers import Caller
@@ -12,8 +12,10 @@ from agentops.console.paging import page_of
 from agentops.console.steady import shown_at
 from agentops.console.typed import readings
 from agentops.engine.decisions import decide, step_of
+from agentops.sdk.values import Json
 from agentops.tasks import visible
 from agentops.tasks.in_flight import lingering
+from agentops.tasks.models import Task
 from approvals.decisions import Conflict, checkable_by, why_not
 from approvals.kinds import MAX_COMMENT_CHARS
 from approvals.models import Approval, Status
@@ -77,7 +79,7 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
             request.POST.get("decision", ""),
             digest=request.POST.get("digest", ""),
             comment=request.POST.get("comment", "").replace("\r\n", "\n"),
-            results=readings(request.POST.get("result", "")),
+            results=_results(approval, request.POST),
         )
     except ValidationError as error:
         problem, status = " ".join(error.messages), 422
@@ -98,17 +100,27 @@ def with_makers(approvals: list[Approval]) -> list[tuple[Approval, list[User]]]:
     return [(approval, [users[pk] for pk in approval.makers]) for approval in approvals]
 
 
+def _results(approval: Approval, form: QueryDict) -> list[Json]:
+    """What is typed goes before an option that is picked, since a pick cannot be taken back."""
+    typed = form.get("result", "").replace("\r\n", "\n").strip()
+    options = approval.subject["args"]["options"] if approval.kind == "question" else None
+    if typed:
+        # An open question is answered in words, even if they look like a number.
+        return [typed] if options == [] else readings(typed)
+    return [option for n, option in enumerate(options or ()) if form.get("option") == str(n)]
+
+
 def _show(
     request: HttpRequest, caller: Caller, approval: Approval, problem: str = "", status: int = 200
 ) -> HttpResponse:
-    step = step_of(approval)
-    earlier = step.task.steps.filter(position__lt=step.position).defer("input", "output")
+    step, task = step_of(approval), get_object_or_404(Task, pk=approval.task)
+    earlier = task.steps.filter(position__lt=approval.subject["step"]).defer("input", "output")
     context = {
         "approval": approval,
         "arguments": approval.subject["args"].items(),
         "step": step,
         "lingering": lingering().filter(step=step),
-        "task": step.task,
+        "task": task,
         "earlier": reversed(earlier.order_by("-position")[:EARLIER_STEPS_SHOWN]),
         "refusal": why_not(approval, caller.checker),
         "checkers": checkers_of(approval)[:CHECKERS_SHOWN],

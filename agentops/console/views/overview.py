@@ -6,7 +6,7 @@ from agentops.console.access import staff_page
 from agentops.console.views.approvals import with_makers
 from agentops.console.views.tasks import state_counts
 from agentops.tasks import visible
-from agentops.tasks.models import WaitingFor
+from agentops.tasks.models import BULKY, WaitingFor
 from approvals.models import Status
 
 ROWS = 8
@@ -14,11 +14,12 @@ ROWS = 8
 
 @staff_page("GET")
 def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
-    tasks = visible.tasks(caller).defer("input", "result")
+    tasks = visible.tasks(caller).defer(*BULKY)
     pending = visible.approvals(caller).filter(status=Status.PENDING).order_by("created_at")
     context = {
         "rows": with_makers(list(pending[:ROWS])),
         "need_code": tasks.filter(waiting_for=WaitingFor.CODE).order_by("created_at")[:ROWS],
+        "paused": tasks.filter(waiting_for=WaitingFor.PAUSE).order_by("created_at")[:ROWS],
         "latest": tasks.order_by("-created_at")[:ROWS],
         "states": state_counts(tasks),
     }

@@ -1,3 +1,6 @@
+from uuid import UUID
+
+from django.core.exceptions import BadRequest
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -6,16 +9,21 @@ from agentops.accounts.callers import Caller
 from agentops.console import timeline
 from agentops.console.access import staff_page
 from agentops.console.paging import page_of
+from agentops.console.views.operating import legal_actions
 from agentops.sdk import registry
 from agentops.tasks import visible
-from agentops.tasks.models import State, Task
+from agentops.tasks.models import BULKY, State, Task
 from agentops.tasks.paging import MAX_LIMIT
 from approvals.models import Approval, Status
+
+MAX_CHILDREN_SHOWN = 20
 
 
 @staff_page("GET")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    tasks = visible.tasks(caller).defer("input", "result")
+    tasks = visible.tasks(caller).defer(*BULKY)
+    if parent := request.GET.get("parent"):
+        tasks = tasks.filter(parent=_id(parent))
     if workflow := request.GET.get("workflow"):
         tasks = tasks.filter(workflow=workflow)
     states = state_counts(tasks)
@@ -34,15 +42,27 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
     task = get_object_or_404(visible.tasks(caller), pk=id)
     page = page_of(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
+    children = visible.tasks(caller).filter(parent=task).defer(*BULKY).order_by("created_at")
     context = {
         "task": task,
         "page": page,
         "entries": timeline.entries(task, page.items[::-1]),
         "longest": max((step.duration.total_seconds() for step in page.items), default=0),
+        "open_step": next((step.position for step in page.items if step.error), None),
         "asking": Approval.objects.filter(task=task.pk, status=Status.PENDING).first(),
-        "effects": [step for step in reversed(page.items) if step.had_effect],
+        "children": children[:MAX_CHILDREN_SHOWN],
+        "child_count": children.count(),
+        "later": Task.objects.filter(rerun_of=task).first(),
+        "actions": legal_actions(caller, task),
     }
     return render(request, "tasks/detail.html", context)
+
+
+def _id(text: str) -> UUID:
+    try:
+        return UUID(text)
+    except ValueError:
+        raise BadRequest(f"{text[:50]!r} is no task's id.") from None
 
 
 def state_counts(tasks: QuerySet[Task]) -> list[tuple[State, int]]:

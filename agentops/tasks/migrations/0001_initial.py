@@ -1,5 +1,7 @@
+import datetime
 import uuid
 
+import django.contrib.postgres.fields
 import django.db.models.deletion
 import django_fsm
 from django.conf import settings
@@ -27,6 +29,24 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="LastGood",
+            fields=[
+                ("key", models.TextField(primary_key=True, serialize=False)),
+                ("output", audit.fields.AnyJson()),
+                ("at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField(db_index=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                ("workflow", models.TextField(primary_key=True, serialize=False)),
+                ("cron", models.TextField()),
+                ("through", models.DateTimeField()),
+                ("pause", audit.fields.AnyText(default="")),
+            ],
+        ),
+        migrations.CreateModel(
             name="Task",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
@@ -34,9 +54,17 @@ class Migration(migrations.Migration):
                 ("input", audit.fields.AnyJson()),
                 ("metadata", audit.fields.AnyJson(default=dict)),
                 ("priority", models.SmallIntegerField(default=0)),
+                (
+                    "makers",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(), default=list, size=None
+                    ),
+                ),
                 ("idempotency_key", audit.fields.AnyText(default="")),
                 ("request_digest", models.TextField(default="")),
                 ("created_at", models.DateTimeField(db_default=audit.now.Now())),
+                ("spawned_at", models.PositiveIntegerField(null=True)),
+                ("slot", models.DateTimeField(null=True)),
                 (
                     "state",
                     django_fsm.FSMField(
@@ -64,8 +92,12 @@ class Migration(migrations.Migration):
                         choices=[
                             ("approval", "Approval"),
                             ("outcome", "Outcome"),
+                            ("person", "A person"),
                             ("timer", "Timer"),
+                            ("event", "An event"),
+                            ("children", "Children"),
                             ("kill_switch", "Kill switch"),
+                            ("pause", "Pause"),
                             ("code", "Code"),
                         ],
                         default="",
@@ -75,12 +107,32 @@ class Migration(migrations.Migration):
                 ("result", audit.fields.AnyJson(default=None)),
                 ("error", audit.fields.AnyText(default="")),
                 ("degraded", audit.fields.AnyJson(default=list)),
+                ("report", audit.fields.AnyJson(default=None)),
                 ("finished_at", models.DateTimeField(null=True)),
+                ("pruned_at", models.DateTimeField(null=True)),
+                (
+                    "ending",
+                    models.TextField(
+                        choices=[
+                            ("fail", "Fail"),
+                            ("roll_back", "Roll Back"),
+                            ("cancel", "Cancel"),
+                            ("cancel_and_undo", "Cancel And Undo"),
+                            ("stop", "Stop"),
+                        ],
+                        default="",
+                    ),
+                ),
+                ("pause", audit.fields.AnyText(default="")),
+                ("committed_at", models.PositiveIntegerField(default=0)),
+                ("failed_at", models.PositiveIntegerField(null=True)),
                 ("wake_at", models.DateTimeField(null=True)),
                 ("sent_at", models.DateTimeField(null=True)),
                 ("fence", models.BigIntegerField(default=0)),
                 ("lease_expires_at", models.DateTimeField(null=True)),
                 ("worker", models.TextField(default="")),
+                ("worked", models.DurationField(default=datetime.timedelta)),
+                ("takeovers", models.PositiveIntegerField(default=0)),
                 (
                     "on_behalf_of",
                     models.ForeignKey(
@@ -88,6 +140,35 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="+",
                         to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="children",
+                        to="tasks.task",
+                    ),
+                ),
+                (
+                    "previous",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tasks.task",
+                    ),
+                ),
+                (
+                    "rerun_of",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="rerun",
+                        to="tasks.task",
                     ),
                 ),
                 (
@@ -111,6 +192,21 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("position", models.PositiveIntegerField()),
+                (
+                    "kind",
+                    models.TextField(
+                        choices=[
+                            ("tool", "Tool"),
+                            ("run", "Run"),
+                            ("undo", "Undo"),
+                            ("fallback", "Fallback"),
+                            ("last_good", "Last Good"),
+                            ("escalation", "Escalation"),
+                            ("retry", "Retry"),
+                        ],
+                        default="tool",
+                    ),
+                ),
                 ("tool", audit.fields.AnyText()),
                 ("effect", models.TextField()),
                 ("proposal", models.TextField()),
@@ -134,10 +230,19 @@ class Migration(migrations.Migration):
                 ),
                 ("tries", models.PositiveIntegerField(default=0)),
                 ("in_doubt", models.BooleanField(default=False)),
-                ("retry_at", models.DateTimeField(null=True)),
+                (
+                    "faults",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(), db_default=[], default=list, size=None
+                    ),
+                ),
+                ("failed_checks", models.PositiveIntegerField(db_default=0, default=0)),
+                ("due_at", models.DateTimeField(null=True)),
                 ("output", audit.fields.AnyJson(default=None)),
                 ("error_kind", audit.fields.AnyText(default="")),
                 ("error", audit.fields.AnyText(default="")),
+                ("note", audit.fields.AnyText(db_default="", default="")),
+                ("is_repeat", models.BooleanField(db_default=False, default=False)),
                 ("created_at", models.DateTimeField(db_default=audit.now.Now())),
                 ("finished_at", models.DateTimeField(null=True)),
                 (
@@ -151,11 +256,79 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "undoes",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="tasks.step",
+                    ),
+                ),
+                (
                     "task",
                     models.ForeignKey(
                         db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="steps",
+                        to="tasks.task",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Delivery",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.TextField()),
+                ("payload", audit.fields.AnyJson()),
+                ("sender", audit.fields.AnyText()),
+                ("idempotency_key", audit.fields.AnyText(default="")),
+                ("at", models.DateTimeField(db_default=audit.now.Now())),
+                ("is_taken", models.BooleanField(default=False)),
+                (
+                    "task",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="deliveries",
+                        to="tasks.task",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Claim",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("key", models.TextField()),
+                ("arguments", models.TextField()),
+                ("position", models.PositiveIntegerField()),
+                ("summary", audit.fields.AnyText()),
+                ("is_done", models.BooleanField(default=False)),
+                ("output", audit.fields.AnyJson(default=None)),
+                ("error", audit.fields.AnyText(default="")),
+                (
+                    "repeated_by",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.UUIDField(), default=list, size=None
+                    ),
+                ),
+                (
+                    "task",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="claims",
                         to="tasks.task",
                     ),
                 ),
@@ -189,6 +362,7 @@ class Migration(migrations.Migration):
                 ("duration", models.DurationField(null=True)),
                 ("error", audit.fields.AnyText(db_default="")),
                 ("abandoned", models.BooleanField(db_default=False)),
+                ("ruled_out", models.BooleanField(db_default=False)),
                 (
                     "late_outcome",
                     models.TextField(
@@ -267,6 +441,22 @@ class Migration(migrations.Migration):
                 name="task_waiting",
             ),
         ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("parent__isnull", False)), fields=["parent"], name="task_child"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(
+                    ("finished_at__isnull", False), ("parent", None), ("pruned_at", None)
+                ),
+                fields=["finished_at"],
+                name="task_to_prune",
+            ),
+        ),
         migrations.AddConstraint(
             model_name="task",
             constraint=models.UniqueConstraint(
@@ -274,6 +464,14 @@ class Migration(migrations.Migration):
                 fields=("submitted_by", "idempotency_key"),
                 name="one_task_per_idempotency_key",
                 nulls_distinct=False,
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="task",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("slot__isnull", False)),
+                fields=("workflow", "slot"),
+                name="one_task_per_slot",
             ),
         ),
         migrations.AddConstraint(
@@ -326,6 +524,20 @@ class Migration(migrations.Migration):
                     ("in_doubt", False), ("finished_at__isnull", True), _connector="OR"
                 ),
                 name="a_step_in_doubt_has_no_checkpoint",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="delivery",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("idempotency_key", ""), _negated=True),
+                fields=("task", "sender", "idempotency_key"),
+                name="one_delivery_per_idempotency_key",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="claim",
+            constraint=models.UniqueConstraint(
+                fields=("key", "arguments"), name="one_claim_per_call"
             ),
         ),
     ]

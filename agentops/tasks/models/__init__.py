@@ -1,14 +1,25 @@
+from agentops.tasks.models.claim import Claim
+from agentops.tasks.models.delivery import Delivery
 from agentops.tasks.models.heartbeat import Heartbeat
-from agentops.tasks.models.step import Attempt, Outcome, Step, StepStatus
-from agentops.tasks.models.task import FINAL, State, Task, WaitingFor
+from agentops.tasks.models.last_good import LastGood
+from agentops.tasks.models.schedule import Schedule
+from agentops.tasks.models.step import Attempt, Outcome, Step, StepKind, StepStatus
+from agentops.tasks.models.task import BULKY, FINAL, Ending, State, Task, WaitingFor
 
 __all__ = [
+    "BULKY",
     "FINAL",
     "Attempt",
+    "Claim",
+    "Delivery",
+    "Ending",
     "Heartbeat",
+    "LastGood",
     "Outcome",
+    "Schedule",
     "State",
     "Step",
+    "StepKind",
     "StepStatus",
     "Task",
     "WaitingFor",

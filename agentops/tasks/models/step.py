@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
@@ -17,11 +18,28 @@ class StepStatus(models.TextChoices):
     FAILED = "failed"
 
 
+class StepKind(models.TextChoices):
+    """A call begins with a step of one of the first three kinds. The others go on with it."""
+
+    TOOL = "tool"
+    RUN = "run"
+    UNDO = "undo"
+    FALLBACK = "fallback"
+    LAST_GOOD = "last_good"
+    ESCALATION = "escalation"
+    RETRY = "retry"
+
+
 class Step(models.Model):
-    """One call within a task. Once it has succeeded or failed, it is that call's checkpoint."""
+    """One use of a tool or of a Run method. Once it is finished, it is a checkpoint."""
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="steps", db_index=False)
     position = models.PositiveIntegerField()
+    kind = models.TextField(choices=StepKind.choices, default=StepKind.TOOL)
+    # The effect that this step is part of undoing, which may be a descendant's.
+    undoes = models.ForeignKey(
+        "self", models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
+    )
     tool = AnyText()
     effect = models.TextField()
     # The digest of the call as the workflow made it, which every replay must match.
@@ -36,10 +54,18 @@ class Step(models.Model):
     tries = models.PositiveIntegerField(default=0)
     # Some attempt may have had its effect, and nothing since has said whether it did.
     in_doubt = models.BooleanField(default=False)
-    retry_at = models.DateTimeField(null=True)
+    # The kind of error of each attempt that had one.
+    faults = ArrayField(models.TextField(), default=list, db_default=[])
+    failed_checks = models.PositiveIntegerField(default=0, db_default=0)
+    # When it is next tried, or when its wait ends.
+    due_at = models.DateTimeField(null=True)
     output = AnyJson(default=None)
     error_kind = AnyText(default="")
     error = AnyText(default="")
+    # Where its outcome came from, if not from an attempt of its own.
+    note = AnyText(default="", db_default="")
+    # It took the result of an earlier call of a `unique` tool, and had no effect itself.
+    is_repeat = models.BooleanField(default=False, db_default=False)
     # The latest request about this step: to allow the call, or to settle its outcome.
     approval = models.ForeignKey(
         Approval, models.PROTECT, null=True, related_name="+", db_index=False
@@ -64,8 +90,17 @@ class Step(models.Model):
         return self.status in (StepStatus.SUCCEEDED, StepStatus.FAILED)
 
     @property
+    def succeeded(self) -> bool:
+        return self.status == StepStatus.SUCCEEDED
+
+    @property
+    def begins_a_call(self) -> bool:
+        return self.kind in (StepKind.TOOL, StepKind.RUN, StepKind.UNDO)
+
+    @property
     def had_effect(self) -> bool:
-        return self.effect != "read" and self.status == StepStatus.SUCCEEDED
+        """Whether it left something to undo."""
+        return self.succeeded and self.effect != "read" and not (self.is_repeat or self.undoes_id)
 
     @property
     def duration(self) -> timedelta:
@@ -96,6 +131,8 @@ class Attempt(models.Model):
     error = AnyText(db_default="")
     # The engine stopped waiting for the tool, which may nevertheless still be running.
     abandoned = models.BooleanField(db_default=False)
+    # It was in doubt, and `verify` or a person has said that it did not happen.
+    ruled_out = models.BooleanField(db_default=False)
     # What the tool answered after the engine had given the attempt up.
     late_outcome = models.TextField(choices=Outcome.choices, db_default="")
     late_output = AnyJson(db_default=models.Value("null", models.TextField()))

@@ -1,5 +1,7 @@
+from datetime import timedelta
 from uuid import uuid4
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 from django_fsm import FSMField, transition
@@ -25,14 +27,31 @@ class State(models.TextChoices):
 
 
 FINAL = [State.COMPLETED, State.FAILED, State.ROLLED_BACK, State.CANCELLED]
+# The columns that lists of tasks leave unread.
+BULKY = ("input", "result", "report")
 
 
 class WaitingFor(models.TextChoices):
     APPROVAL = "approval"
     OUTCOME = "outcome"
+    PERSON = "person", "A person"
     TIMER = "timer"
+    EVENT = "event", "An event"
+    CHILDREN = "children"
     KILL_SWITCH = "kill_switch", "Kill switch"
+    PAUSE = "pause"
     CODE = "code"
+
+
+class Ending(models.TextChoices):
+    """Once a task has one, its workflow runs no more."""
+
+    FAIL = "fail"
+    ROLL_BACK = "roll_back"
+    CANCEL = "cancel"
+    CANCEL_AND_UNDO = "cancel_and_undo"
+    # By an ancestor, which also does any undoing.
+    STOP = "stop"
 
 
 class Task(models.Model):
@@ -45,9 +64,22 @@ class Task(models.Model):
     priority = models.SmallIntegerField(default=0)
     submitted_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     on_behalf_of = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    makers = ArrayField(models.BigIntegerField(), default=list)
     idempotency_key = AnyText(default="")
     request_digest = models.TextField(default="")
     created_at = models.DateTimeField(db_default=Now())
+
+    parent = models.ForeignKey(
+        "self", models.PROTECT, null=True, related_name="children", db_index=False
+    )
+    # The position of the parent's step that spawned it.
+    spawned_at = models.PositiveIntegerField(null=True)
+    rerun_of = models.OneToOneField("self", models.PROTECT, null=True, related_name="rerun")
+    # The moment that a schedule started it for, and that schedule's last completed task.
+    slot = models.DateTimeField(null=True)
+    previous = models.ForeignKey(
+        "self", models.PROTECT, null=True, related_name="+", db_index=False
+    )
 
     state = FSMField(choices=State.choices, default=State.IDLE, protected=True)
     waiting_for = models.TextField(choices=WaitingFor.choices, default="")
@@ -55,7 +87,17 @@ class Task(models.Model):
     result = AnyJson(default=None)
     error = AnyText(default="")
     degraded = AnyJson(default=list)
+    report = AnyJson(default=None)
     finished_at = models.DateTimeField(null=True)
+    pruned_at = models.DateTimeField(null=True)
+
+    # Anyone with the row's lock may set these two, and admission reads them.
+    ending = models.TextField(choices=Ending.choices, default="")
+    # Who paused it and why; empty unless it is paused.
+    pause = AnyText(default="")
+    # The positions of its last `run.commit()`, and of the call whose failure ended it.
+    committed_at = models.PositiveIntegerField(default=0)
+    failed_at = models.PositiveIntegerField(null=True)
 
     # When a worker should next look at it, and when the queue was last told so.
     wake_at = models.DateTimeField(null=True)
@@ -64,6 +106,9 @@ class Task(models.Model):
     fence = models.BigIntegerField(default=0)
     lease_expires_at = models.DateTimeField(null=True)
     worker = models.TextField(default="")
+    # The time under leases that were let go, and the takeovers since the last of them.
+    worked = models.DurationField(default=timedelta)
+    takeovers = models.PositiveIntegerField(default=0)
 
     # Not stored: the redacted values that this copy of the task has seen, once it has looked.
     secrets: set[str] | None = None
@@ -80,6 +125,12 @@ class Task(models.Model):
                 name="task_leased",
             ),
             models.Index(fields=["waiting_for"], condition=~Q(waiting_for=""), name="task_waiting"),
+            models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="task_child"),
+            models.Index(
+                fields=["finished_at"],
+                condition=Q(finished_at__isnull=False, parent=None, pruned_at=None),
+                name="task_to_prune",
+            ),
         ]
         constraints = [
             models.UniqueConstraint(
@@ -87,6 +138,11 @@ class Task(models.Model):
                 fields=["submitted_by", "idempotency_key"],
                 condition=~Q(idempotency_key=""),
                 nulls_distinct=False,
+            ),
+            models.UniqueConstraint(
+                name="one_task_per_slot",
+                fields=["workflow", "slot"],
+                condition=Q(slot__isnull=False),
             ),
             models.CheckConstraint(
                 name="a_waiting_task_says_what_for",
@@ -113,8 +169,17 @@ class Task(models.Model):
         return self.state in FINAL
 
     @property
-    def makers(self) -> list[int]:
-        return [pk for pk in (self.submitted_by_id, self.on_behalf_of_id) if pk is not None]
+    def undoes(self) -> bool:
+        return self.ending in (Ending.ROLL_BACK, Ending.CANCEL_AND_UNDO)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.ending in (Ending.CANCEL, Ending.CANCEL_AND_UNDO, Ending.STOP)
+
+    @property
+    def keeps_its_effects(self) -> bool:
+        """Whether it was decided that nothing of it is undone, by an ancestor either."""
+        return self.ending in (Ending.FAIL, Ending.CANCEL)
 
     @transition(state, source=State.IDLE, target=State.PLANNING)
     def plan(self) -> None: ...
@@ -126,7 +191,7 @@ class Task(models.Model):
     def execute(self) -> None:
         self.waiting_for = self.waiting_note = ""
 
-    @transition(state, source=State.EXECUTING, target=State.WAITING)
+    @transition(state, source=[State.EXECUTING, State.ROLLING_BACK], target=State.WAITING)
     def wait(self, waiting_for: WaitingFor, note: str) -> None:
         self.waiting_for, self.waiting_note = waiting_for, note
 
@@ -138,10 +203,8 @@ class Task(models.Model):
     def stumble(self) -> None:
         self.waiting_for = self.waiting_note = ""
 
-    @transition(state, source=[State.ERROR, State.WAITING], target=State.FAILED)
-    def fail(self, error: str) -> None:
-        self.waiting_for = self.waiting_note = ""
-        self.error = error
+    @transition(state, source=[State.ERROR, State.ROLLING_BACK], target=State.FAILED)
+    def fail(self) -> None: ...
 
     @transition(state, source=[State.ERROR, State.WAITING], target=State.ROLLING_BACK)
     def roll_back(self) -> None:
@@ -150,17 +213,19 @@ class Task(models.Model):
     @transition(state, source=State.ROLLING_BACK, target=State.ROLLED_BACK)
     def finish_rollback(self) -> None: ...
 
-    @transition(
-        state,
-        source=[State.IDLE, State.READY, State.WAITING, State.ERROR, State.ROLLING_BACK],
-        target=State.CANCELLED,
-    )
-    def cancel(self) -> None:
-        self.waiting_for = self.waiting_note = ""
+    @transition(state, source=[State.ERROR, State.ROLLING_BACK], target=State.CANCELLED)
+    def cancel(self) -> None: ...
 
     def proceed(self) -> None:
-        """Reach `executing` from wherever a replay found the task."""
+        """Reach `executing` from wherever a worker found the task, unless it is rolling back."""
         if self.state == State.PLANNING:
             self.prepare()
-        if self.state != State.EXECUTING:
+        if self.state not in (State.EXECUTING, State.ROLLING_BACK):
             self.execute()
+
+    def give_up(self) -> None:
+        """Reach `error` from wherever a worker found the task, unless it is rolling back."""
+        if self.state == State.READY:
+            self.execute()
+        if self.state not in (State.ERROR, State.ROLLING_BACK):
+            self.stumble()

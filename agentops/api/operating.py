@@ -1,0 +1,68 @@
+"""Acting on a task that exists. Each route answers with the task as it then stands."""
+
+from typing import Annotated
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.shortcuts import get_object_or_404
+from ninja import Header, Router, Status
+
+from agentops.api.tasks import TaskOut
+from agentops.api.wire import Reason, Request
+from agentops.sdk.values import Json, parse
+from agentops.tasks import deliveries, rerun, visible, wishes
+from agentops.tasks.models import Task
+
+router = Router(tags=["tasks"])
+
+ANY_JSON: Json = {"requestBody": {"content": {"application/json": {"schema": {}}}}}
+
+
+class CancelIn(Reason):
+    rollback: bool = True
+
+
+@router.post("/{uuid:id}/cancel", response=TaskOut)
+def cancel_task(request: Request, id: UUID, payload: CancelIn | None = None) -> Task:
+    wish = payload or CancelIn()
+    wishes.cancel(request.auth, _task(request, id).pk, wish.reason, undo=wish.rollback)
+    return _task(request, id)
+
+
+@router.post("/{uuid:id}/pause", response=TaskOut)
+def pause_task(request: Request, id: UUID, payload: Reason | None = None) -> Task:
+    wishes.pause(request.auth, _task(request, id).pk, (payload or Reason()).reason)
+    return _task(request, id)
+
+
+@router.post("/{uuid:id}/resume", response=TaskOut)
+def resume_task(request: Request, id: UUID, payload: Reason | None = None) -> Task:
+    wishes.resume(request.auth, _task(request, id).pk, (payload or Reason()).reason)
+    return _task(request, id)
+
+
+@router.post("/{uuid:id}/rerun", response={201: TaskOut})
+def rerun_task(request: Request, id: UUID, payload: Reason | None = None) -> Status[Task]:
+    """Answers with the new task."""
+    new = rerun.rerun(request.auth, _task(request, id).pk, (payload or Reason()).reason)
+    return Status(201, _task(request, new.pk))
+
+
+@router.post("/{uuid:id}/events/{name}", response=TaskOut, openapi_extra=ANY_JSON)
+def send_event(
+    request: Request,
+    id: UUID,
+    name: str,
+    idempotency_key: Annotated[str, Header(alias="Idempotency-Key")] = "",
+) -> Task:
+    task = _task(request, id)
+    try:
+        payload = parse(request.body or "null")
+    except ValueError as error:
+        raise ValidationError(f"The body is not valid JSON: {error}.") from None
+    deliveries.send(request.auth, task.pk, name, payload, idempotency_key=idempotency_key)
+    return _task(request, id)
+
+
+def _task(request: Request, id: UUID) -> Task:
+    return get_object_or_404(visible.tasks(request.auth), pk=id)

@@ -1,0 +1,31 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from agentops.accounts.callers import THE_SERVER
+from agentops.commands.base import Base
+from agentops.site.apps import load_apps
+from agentops.tasks import schedules
+
+
+class Command(Base):
+    help = "List, pause and resume schedules."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        verbs = parser.add_subparsers(dest="verb", required=True)
+        verbs.add_parser("list", help="list the schedules")
+        for name in ("pause", "resume"):
+            verb = verbs.add_parser(name, help=f"{name} a workflow's schedule")
+            verb.add_argument("workflow")
+            verb.add_argument("--reason", default="")
+
+    def handle(self, *, verb: str, workflow: str = "", reason: str = "", **_: Any) -> None:
+        load_apps()
+        if verb == "list":
+            shown = schedules.standings()
+        else:
+            shown = [schedules.set_paused(THE_SERVER, workflow, verb == "pause", reason)]
+        for each in shown:
+            next_at = each.next_at and each.next_at.astimezone(each.cron.zone).isoformat(" ")
+            self.say(f"{each.workflow}  {each.cron}  {each.pause or f'next at {next_at}'}")
+        if not shown:
+            self.say("No workflow has a schedule.")

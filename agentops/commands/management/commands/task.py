@@ -1,0 +1,81 @@
+import json
+import re
+from argparse import ArgumentParser
+from typing import Any
+from uuid import UUID
+
+from django.core.management import CommandError
+
+from agentops.accounts.callers import THE_SERVER
+from agentops.commands.base import Base, json_argument
+from agentops.commands.progress import progress
+from agentops.site.apps import load_apps
+from agentops.tasks import deliveries, rerun, wishes
+from agentops.tasks.models import State, Task
+
+VERBS = {
+    "show": "print its steps, and its report once it is final",
+    "pause": "start no further attempt, in it or in its children",
+    "resume": "let it go on",
+    "cancel": "stop it, and undo what it has done",
+    "rerun": "run a failed task again from the failed step, and print the new id",
+    "send": "send it an event",
+}
+
+
+class Command(Base):
+    help = "Look at a task, or act on it."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        subparsers = parser.add_subparsers(dest="verb", required=True)
+        verbs = {name: subparsers.add_parser(name, help=does) for name, does in VERBS.items()}
+        for name, verb in verbs.items():
+            verb.add_argument("id", help="or its first eight characters")
+            if name not in ("show", "send"):
+                verb.add_argument("--reason", default="")
+        verbs["cancel"].add_argument("--no-rollback", action="store_true", help="undo nothing")
+        verbs["send"].add_argument("event")
+        verbs["send"].add_argument("--payload", default="null", help="any JSON")
+
+    def handle(self, *, verb: str, id: str, reason: str = "", **options: Any) -> None:
+        task = _find(id)
+        if verb == "show":
+            self._show(task)
+            return
+        if verb in ("rerun", "send"):
+            # For the names that the trail has to mask.
+            load_apps()
+        match verb:
+            case "rerun":
+                self.say(str(rerun.rerun(THE_SERVER, task.pk, reason).pk))
+            case "send":
+                payload = json_argument("--payload", options["payload"])
+                deliveries.send(THE_SERVER, task.pk, options["event"], payload)
+                self.say(f"Sent to {task}.")
+            case "cancel":
+                wishes.cancel(THE_SERVER, task.pk, reason, undo=not options["no_rollback"])
+                self.say(f"{task} is being cancelled.")
+            case "pause":
+                wishes.pause(THE_SERVER, task.pk, reason)
+                self.say(f"{task} is paused. An attempt that is in flight runs to its end.")
+            case "resume":
+                wishes.resume(THE_SERVER, task.pk, reason)
+                self.say(f"{task} goes on.")
+
+    def _show(self, task: Task) -> None:
+        self.say(f"{task.workflow} {task.pk}: {task.state} {task.error}".strip())
+        for line in progress(task):
+            self.say(line)
+        if task.state == State.COMPLETED:
+            self.say(f"Result: {json.dumps(task.result, ensure_ascii=False)}")
+
+
+def _find(id: str) -> Task:
+    digits = id.strip().replace("-", "")
+    if not re.fullmatch(r"[0-9a-fA-F]{8,32}", digits):
+        raise CommandError(f"Give a task's id, or its first eight characters; got {id[:50]!r}.")
+    bounds = [UUID(digits.ljust(32, filler)) for filler in "0f"]
+    found = list(Task.objects.filter(pk__range=bounds)[:2])
+    if len(found) != 1:
+        raise CommandError(f"{'Several tasks have' if found else 'No task has'} an id like {id}.")
+    return found[0]

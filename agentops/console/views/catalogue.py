@@ -1,0 +1,23 @@
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from agentops.accounts.callers import Caller
+from agentops.console.access import staff_page
+from agentops.tasks import latency, schedules
+
+
+@staff_page("GET")
+def catalogue(request: HttpRequest, caller: Caller) -> HttpResponse:
+    context = {"schedules": schedules.standings(), "tools": latency.of_tools()}
+    return render(request, "catalogue/index.html", context)
+
+
+@staff_page("POST")
+def schedule(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    if (action := request.POST.get("action")) not in ("pause", "resume"):
+        raise BadRequest("A schedule can be paused or resumed.")
+    schedules.set_paused(caller, name, action == "pause")
+    messages.success(request, f"The schedule of {name} is {action}d.")
+    return redirect("catalogue")

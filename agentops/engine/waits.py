@@ -1,0 +1,71 @@
+"""The steps that `Run` makes. Each either finishes or parks the task, which its caller holds."""
+
+from datetime import timedelta
+
+from agentops.engine import review, steps
+from agentops.engine.parking import park
+from agentops.sdk.durations import spoken
+from agentops.tasks.models import Step, Task, WaitingFor
+from approvals import requests
+from audit.now import now
+
+
+def read_the_time(task: Task, step: Step) -> None:
+    step.summary = "Read the time"
+    steps.succeed(task, step, now().isoformat())
+
+
+def commit(task: Task, step: Step) -> None:
+    step.summary = "Commit: nothing before this is undone"
+    task.committed_at = step.position
+    task.save(update_fields=["committed_at"])
+    steps.succeed(task, step, None)
+
+
+def sleep(task: Task, step: Step) -> None:
+    seconds = step.input["seconds"]
+    begin(step, f"Sleep for {spoken(timedelta(seconds=seconds))}", seconds)
+    if is_over(step):
+        steps.succeed(task, step, None)
+    else:
+        park(task, WaitingFor.TIMER, step.summary, until=step.due_at)
+
+
+def wait_for(task: Task, step: Step) -> None:
+    name = step.input["event"]
+    begin(step, f"Wait for the event {name}", step.input["timeout"])
+    untaken = task.deliveries.filter(name=name, is_taken=False).order_by("pk")
+    # By when it came, so that a busy worker neither loses it nor lets a late one in.
+    if delivery := (untaken.filter(at__lte=step.due_at) if step.due_at else untaken).first():
+        delivery.is_taken = True
+        delivery.save(update_fields=["is_taken"])
+        step.note = f"Sent by {delivery.sender}."
+        steps.succeed(task, step, delivery.payload)
+    elif is_over(step):
+        steps.fail(task, step, "Expired", f"no event {name} came in time")
+    else:
+        park(task, WaitingFor.EVENT, step.summary, until=step.due_at)
+
+
+def ask(task: Task, step: Step) -> None:
+    begin(step, step.input["question"], step.input["timeout"])
+    approval = review.current(step) or review.ask(task, step, "question", ["The task asks."])
+    if decision := approval.decisions.first():
+        steps.succeed(task, step, decision.result, answered_by=decision.checker.username)
+    elif is_over(step):
+        requests.expire(approval.pk)
+        steps.fail(task, step, "Expired", "nobody answered in time")
+    else:
+        park(task, WaitingFor.PERSON, step.summary, until=step.due_at)
+
+
+def begin(step: Step, summary: str, seconds: float | None) -> None:
+    """The first time, fix the moment at which the wait ends."""
+    if step.pk is None:
+        step.summary = summary
+        step.due_at = None if seconds is None else now() + timedelta(seconds=seconds)
+        steps.save(step)
+
+
+def is_over(step: Step) -> bool:
+    return step.due_at is not None and step.due_at <= now()

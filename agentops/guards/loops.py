@@ -1,0 +1,73 @@
+"""Notices a task that is going round in circles."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import Json, digest
+from agentops.tasks.models import Step
+
+MAX_CYCLE_CALLS = 50
+
+
+@dataclass
+class Made:
+    fingerprint: str
+    outcome: Step
+
+    @cached_property
+    def result(self) -> str:
+        return digest([self.outcome.output, self.outcome.error])
+
+
+class History:
+    """A task's calls so far. Each replay builds it again."""
+
+    def __init__(self) -> None:
+        self._writes: Counter[str] = Counter()
+        self._since_waiting: list[Made] = []
+
+    def add(self, fingerprint: str, outcome: Step) -> None:
+        self._since_waiting.append(Made(fingerprint, outcome))
+        if outcome.effect != "read":
+            self._writes[fingerprint] += 1
+
+    def waited(self) -> None:
+        """The world has had time to change, so reading it again is no loop."""
+        self._since_waiting.clear()
+
+    def objection(self, tool: Tool[..., Any], fingerprint: str) -> str | None:
+        """Why making this call next would be a loop."""
+        if tool.loop_allowed:
+            return None
+        rounds = tool.loop_threshold - 1
+        if self._writes[fingerprint] >= rounds:
+            return f"the task has already made this same write {_times(rounds)}"
+        made = self._since_waiting
+        for length in range(1, min(MAX_CYCLE_CALLS, len(made) // rounds) + 1):
+            if made[-length].fingerprint == fingerprint and _repeats(made, length, rounds):
+                what = "this same call" if length == 1 else f"a cycle of {length} calls"
+                return f"the task has just made {what} {_times(rounds)}, and learnt nothing new"
+        return None
+
+
+def fingerprint(tool: Tool[..., Any], input: dict[str, Json]) -> str:
+    return digest([tool.name, _without(tool.volatile, input)])
+
+
+def _repeats(made: list[Made], length: int, rounds: int) -> bool:
+    pairs = ((made[-back], made[-back - length]) for back in range(1, length * (rounds - 1) + 1))
+    return all(a.fingerprint == b.fingerprint and a.result == b.result for a, b in pairs)
+
+
+def _without(names: Collection[str], value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _without(names, item) for key, item in value.items() if key not in names}
+    return [_without(names, item) for item in value] if isinstance(value, list) else value
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count} times")

@@ -1,0 +1,31 @@
+"""`agentops init`: copies the files beside this one into the user's directory."""
+
+import argparse
+from importlib.resources import files
+from pathlib import Path
+
+from agentops.stack.errors import StackError
+
+FILES = ("refunds.py", "test_refunds.py")
+NEXT = """
+Test it, run it, and start a task from another terminal:
+
+  pytest
+  AGENTOPS_APPS=refunds agentops up --reload
+  agentops submit refund_order --input '{"number": "A-100"}' --wait"""
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser("agentops init", description="Write a small app and its test.")
+    parser.add_argument("directory", nargs="?", default=".", type=Path)
+    directory = parser.parse_args(argv).directory
+    if taken := [name for name in FILES if (directory / name).exists()]:
+        raise StackError(f"{directory / taken[0]} exists already, so nothing was written.")
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        for name in FILES:
+            (directory / name).write_bytes((files(__name__) / name).read_bytes())
+            print(f"Wrote {directory / name}")
+    except OSError as error:
+        raise StackError(f"{directory} cannot be written to: {error.strerror}.") from None
+    print(NEXT)

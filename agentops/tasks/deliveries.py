@@ -1,0 +1,69 @@
+"""Events from outside, for `run.wait_for`."""
+
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from agentops.accounts.callers import Caller
+from agentops.sdk.errors import DefinitionError
+from agentops.sdk.registry import require_name
+from agentops.sdk.values import Json, digest
+from agentops.tasks import events
+from agentops.tasks.models import Delivery, Task, WaitingFor
+from agentops.tasks.submit import check_key, storable_as
+from agentops.tasks.waking import lock, wake
+from agentops.tasks.wishes import require_control
+from approvals.decisions import Conflict
+
+MAX_UNTAKEN = 1000
+
+
+@transaction.atomic
+def send(
+    caller: Caller, task_id: UUID, name: str, payload: Json, *, idempotency_key: str = ""
+) -> None:
+    task = lock(task_id)
+    require_control(caller, task)
+    check_key(idempotency_key)
+    try:
+        require_name(name)
+    except DefinitionError as error:
+        raise ValidationError(str(error)) from None
+    delivery = Delivery(
+        name=name,
+        payload=storable_as("event", payload),
+        sender=caller.actor.name,
+        idempotency_key=idempotency_key,
+    )
+    if _was_sent(task, delivery):
+        return
+    # The sender may know only the id that the first run gave out.
+    if rerun := Task.objects.filter(rerun_of=task).only("pk").first():
+        send(caller, rerun.pk, name, payload, idempotency_key=idempotency_key)
+    else:
+        _deliver(caller, task, delivery)
+
+
+def _was_sent(task: Task, delivery: Delivery) -> bool:
+    key = delivery.idempotency_key
+    earlier = key and task.deliveries.filter(sender=delivery.sender, idempotency_key=key).first()
+    if not earlier:
+        return False
+    if digest([earlier.name, earlier.payload]) != digest([delivery.name, delivery.payload]):
+        raise ValidationError(f"The idempotency key {key!r} was used for a different event.")
+    return True
+
+
+def _deliver(caller: Caller, task: Task, delivery: Delivery) -> None:
+    if task.is_final or task.ending:
+        raise Conflict("The task's workflow has ended, so nothing would take the event.")
+    if task.deliveries.filter(is_taken=False).count() >= MAX_UNTAKEN:
+        raise Conflict(f"The task already has {MAX_UNTAKEN:,} events that it has not taken.")
+    delivery.task = task
+    delivery.save()
+    body = {"event": delivery.name, "payload": delivery.payload}
+    events.record(task, "task.event_sent", body, actor=caller.actor)
+    # A wait looks for its event under the same lock before it parks.
+    if task.waiting_for == WaitingFor.EVENT:
+        wake(task)

@@ -1,0 +1,50 @@
+"""Parents and children. Whoever locks several of a family locks them from the top down."""
+
+from uuid import UUID
+
+from agentops.tasks.models import BULKY, Step, Task
+from agentops.tasks.waking import lock
+
+
+def ancestor_ids(task_id: UUID) -> list[UUID]:
+    """The root first."""
+    parent_id = Task.objects.values_list("parent", flat=True).get(pk=task_id)
+    return [*ancestor_ids(parent_id), parent_id] if parent_id else []
+
+
+def lock_ancestors(task_id: UUID) -> list[Task]:
+    while True:
+        ids = ancestor_ids(task_id)
+        ancestors = [lock(id) for id in ids]
+        # A rerun may have adopted the task while this waited for a lock.
+        if not ids or ids == ancestor_ids(task_id):
+            return ancestors
+
+
+def descendants(task: Task, *, locked: bool = False) -> list[Task]:
+    """Each comes after its parent. A locked one can spawn no more, so that list is complete."""
+    tasks = Task.objects.defer(*BULKY).order_by("spawned_at")
+    if locked:
+        tasks = tasks.select_for_update(no_key=True)
+    found: list[Task] = []
+    generation = [task]
+    while generation := list(tasks.filter(parent__in=generation)):
+        found += generation
+    return found
+
+
+def changes(tasks: list[Task]) -> list[Step]:
+    """Their steps other than reads, compensations too, in the order in which they finished."""
+    steps = Step.objects.filter(task__in=tasks).exclude(effect="read").defer("input", "output")
+    return list(steps.order_by("finished_at", "position"))
+
+
+def revocable(task: Task, descendants: list[Task]) -> list[Task]:
+    """The descendants whose work stands or falls with the task's."""
+    reached = {task.pk: task}
+    for child in descendants:
+        parent = reached.get(child.parent_id) if child.parent_id else None
+        is_committed = not parent or (child.spawned_at or 0) < parent.committed_at
+        if not is_committed and not child.keeps_its_effects:
+            reached[child.pk] = child
+    return list(reached.values())[1:]

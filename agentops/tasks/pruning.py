@@ -1,0 +1,36 @@
+"""Drops the checkpoints of families that ended long ago. Tasks, approvals and claims stay."""
+
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.db import transaction
+
+from agentops.tasks import events, family
+from agentops.tasks.models import Attempt, Delivery, LastGood, Step, Task
+from agentops.tasks.waking import lock
+from audit.now import Now, now
+
+MAX_BATCH = 5000
+
+
+def prune() -> None:
+    LastGood.objects.filter(expires_at__lt=Now()).delete()
+    cutoff = now() - timedelta(days=settings.AGENTOPS_CHECKPOINT_DAYS)
+    roots = Task.objects.filter(parent=None, pruned_at=None, finished_at__lt=cutoff)
+    # The newest first, so that roots with a long-lived child cannot fill every batch.
+    for root_id in roots.order_by("-finished_at").values_list("pk", flat=True)[:MAX_BATCH]:
+        _prune(root_id, cutoff)
+
+
+@transaction.atomic
+def _prune(root_id: UUID, cutoff: datetime) -> None:
+    root = lock(root_id)
+    tasks = [root, *family.descendants(root, locked=True)]
+    if root.pruned_at or not all(task.finished_at and task.finished_at < cutoff for task in tasks):
+        return
+    events.record(root, "task.pruned", {"workflow": root.workflow, "tasks": len(tasks)})
+    Attempt.objects.filter(step__task__in=tasks).delete()
+    Step.objects.filter(task__in=tasks).only("pk").delete()
+    Delivery.objects.filter(task__in=tasks).delete()
+    Task.objects.filter(pk__in=[task.pk for task in tasks]).update(pruned_at=Now())

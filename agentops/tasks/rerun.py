@@ -1,0 +1,107 @@
+"""Running a failed task again: a new task that starts with the checkpoints before the failure."""
+
+from uuid import UUID
+
+from django.db import transaction
+
+from agentops.accounts.callers import Caller, Permission
+from agentops.tasks import calls, events, family
+from agentops.tasks.models import Ending, State, Step, Task
+from agentops.tasks.reasons import checked_reason
+from agentops.tasks.submit import accept, derived_from
+from agentops.tasks.waking import lock
+from approvals.decisions import Conflict
+
+
+@transaction.atomic
+def rerun(caller: Caller, task_id: UUID, reason: str = "") -> Task:
+    caller.require(Permission.OPERATE)
+    reason = checked_reason(reason, required=False)
+    family.lock_ancestors(task_id)
+    task = lock(task_id)
+    family.descendants(task, locked=True)
+    if refusal := why_not(task):
+        raise Conflict(refusal)
+    return _again(caller, task, reason)
+
+
+def why_not(task: Task) -> str | None:
+    if task.state != State.FAILED:
+        return f"Only a failed task runs again; this one is {task.get_state_display().lower()}."
+    if later := Task.objects.filter(rerun_of=task).first():
+        return f"It has been run again already, as {later}."
+    if task.pruned_at:
+        return "Its checkpoints have been pruned, so nothing could tell what not to repeat."
+    ancestors = Task.objects.filter(pk__in=family.ancestor_ids(task.pk))
+    if unsettled := ancestors.exclude(state=State.COMPLETED).first():
+        return f"It is part of {unsettled}, which has not completed. Run that one again instead."
+    changes = family.changes([task, *family.descendants(task)])
+    if any(step.undoes_id and step.succeeded for step in changes):
+        return "Some of it has been undone, and later steps would count on that. Submit it anew."
+    return why_not_by_steps(task, list(task.steps.order_by("position").defer("input", "output")))
+
+
+def why_not_by_steps(task: Task, steps: list[Step]) -> str | None:
+    carried = len(_carried(task, steps))
+    for step in steps:
+        if step.had_effect and step.error:
+            return f"The result of {step} was lost, so the workflow cannot get past it."
+        if step.position > carried and (step.had_effect or step.tool == "run.spawn"):
+            return f"After the failure came {step}, which a second run might repeat."
+    return None
+
+
+def first_of(task: Task) -> UUID:
+    """The task that a line of reruns began with."""
+    return first_of(task.rerun_of) if task.rerun_of else task.pk
+
+
+def _carried(task: Task, steps: list[Step]) -> list[Step]:
+    """The steps before the call that failed."""
+    made = [call for call in calls.grouped(steps) if not call[0].undoes_id]
+    if task.failed_at:
+        made = [call for call in made if call[0].position < task.failed_at]
+    elif made and not made[-1][-1].succeeded:
+        made.pop()
+    return [step for call in made for step in call]
+
+
+def _again(caller: Caller, task: Task, reason: str) -> Task:
+    steps = _carried(task, list(task.steps.order_by("position")))
+    new = derived_from(
+        task,
+        workflow=task.workflow,
+        input=task.input,
+        # Whoever asks for the second run causes its calls, and so cannot check them.
+        makers=sorted({*task.makers, *([caller.user.pk] if caller.user else [])}),
+        parent_id=task.parent_id,
+        spawned_at=task.spawned_at,
+        previous_id=task.previous_id,
+        rerun_of=task,
+        committed_at=max((s.position for s in steps if s.tool == "run.commit"), default=0),
+    )
+    accept(new, caller.actor, rerun_of=str(task.pk))
+    events.record(task, "task.run_again", {"as": str(new.pk), "reason": reason}, actor=caller.actor)
+    # The effects are now the new task's, to share and to undo.
+    task.claims.update(task=new)
+    task.children.update(parent=new)
+    task.deliveries.filter(is_taken=False).update(task=new)
+    _renew_children(caller, steps, reason)
+    for step in steps:
+        step.pk, step.task, step.approval, step.tries = None, new, None, 0
+        step.note = step.note or f"Carried over from {task}."
+    Step.objects.bulk_create(steps)
+    return new
+
+
+def _renew_children(caller: Caller, steps: list[Step], reason: str) -> None:
+    """A join that is still to come would only meet the same failures again."""
+    joined = {id for step in steps if step.tool == "run.join" for id in step.input["children"]}
+    for step in steps:
+        if step.tool != "run.spawn" or not step.succeeded or step.output in joined:
+            continue
+        child = Task.objects.get(pk=step.output)
+        if child.state == State.FAILED or child.ending == Ending.STOP:
+            if refusal := why_not_by_steps(child, list(child.steps.order_by("position"))):
+                raise Conflict(f"Its child {child} cannot run again. {refusal}")
+            step.output = str(_again(caller, child, reason).pk)

@@ -1,0 +1,107 @@
+"""Starting scheduled workflows. Each slot fires at most once, however many clocks there are."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import Http404
+
+from agentops.accounts.callers import Caller, Permission
+from agentops.sdk import registry
+from agentops.sdk.cron import Cron
+from agentops.sdk.errors import suggest
+from agentops.tasks.models import BULKY, FINAL, Schedule, State, Task
+from agentops.tasks.reasons import checked_reason, signed
+from agentops.tasks.submit import accept
+from audit import trail
+from audit.actors import SYSTEM
+from audit.now import now
+
+
+@dataclass(frozen=True)
+class Standing:
+    workflow: str
+    cron: Cron
+    pause: str
+    next_at: datetime | None
+    last: Task | None
+
+
+def declared() -> dict[str, Cron]:
+    return {name: w.schedule for name, w in sorted(registry.workflows.items()) if w.schedule}
+
+
+def standings() -> list[Standing]:
+    pauses, moment = dict(Schedule.objects.values_list("workflow", "pause")), now()
+    return [
+        Standing(
+            name,
+            cron,
+            pauses.get(name, ""),
+            None if pauses.get(name) else cron.next_after(moment),
+            _latest_first(name).first(),
+        )
+        for name, cron in declared().items()
+    ]
+
+
+def fire_due() -> None:
+    if not (crons := declared()):
+        return
+    stored, moment = Schedule.objects.in_bulk(), now()
+    for name, cron in crons.items():
+        # After downtime this passes over all but the last slot.
+        slot = cron.latest(moment)
+        known = stored.get(name)
+        if not known or known.cron != str(cron) or (slot > known.through and not known.pause):
+            _fire(name, cron, slot)
+
+
+@transaction.atomic
+def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> Standing:
+    caller.require(Permission.OPERATE)
+    reason = checked_reason(reason, required=False)
+    if name not in (crons := declared()):
+        raise Http404(f"There is no schedule {name[:100]!r}. {suggest(name[:100], crons)}")
+    schedule = _lock(name, crons[name])
+    if paused != bool(schedule.pause):
+        # The slots that passed during a pause are not made up for.
+        schedule.through = now()
+        schedule.pause = signed("Paused", caller, reason) if paused else ""
+        schedule.save()
+        action = "schedule.paused" if paused else "schedule.resumed"
+        trail.append(action, caller.actor, {"workflow": name, "reason": reason})
+    return next(each for each in standings() if each.workflow == name)
+
+
+@transaction.atomic
+def _fire(name: str, cron: Cron, slot: datetime) -> None:
+    schedule = _lock(name, cron)
+    if schedule.pause or slot <= schedule.through:
+        return
+    schedule.through = slot
+    schedule.save()
+    workflow, earlier = registry.workflows[name], _latest_first(name)
+    if not workflow.overlap and (running := earlier.exclude(state__in=FINAL).first()):
+        body = {"workflow": name, "slot": slot.isoformat(), "reason": f"{running} is still open."}
+        trail.append("schedule.skipped", SYSTEM, body)
+        return
+    task = Task(workflow=name, input=workflow.signature.input({}), slot=slot)
+    task.previous = earlier.filter(state=State.COMPLETED).first()
+    accept(task, slot=slot.isoformat())
+
+
+def _lock(name: str, cron: Cron) -> Schedule:
+    """A new or changed schedule starts now, and not with a slot from before it existed."""
+    fresh = {"cron": str(cron), "through": now()}
+    schedule, _ = Schedule.objects.select_for_update().get_or_create(workflow=name, defaults=fresh)
+    if schedule.cron != str(cron):
+        schedule.cron, schedule.through = str(cron), max(schedule.through, now())
+        schedule.save()
+    return schedule
+
+
+def _latest_first(name: str) -> QuerySet[Task]:
+    tasks = Task.objects.filter(workflow=name, slot__isnull=False)
+    return tasks.defer(*BULKY).order_by("-slot")

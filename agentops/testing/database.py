@@ -1,0 +1,35 @@
+"""What only a database made for tests may have done to it."""
+
+from django.db import connection
+
+from agentops.engine import hot_path
+from agentops.tasks import queue
+
+
+def set_clock(seconds_ahead: float) -> None:
+    """Moves the time for every process that uses the database."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "CREATE OR REPLACE FUNCTION agentops_now() RETURNS timestamptz LANGUAGE sql AS "
+            f"$$ SELECT clock_timestamp() + interval '{seconds_ahead:f} seconds' $$"
+        )
+
+
+def empty() -> None:
+    tables = connection.introspection.django_table_names(only_existing=True)
+    # One transaction, because foreign keys are checked at its end. TRUNCATE is far slower.
+    statements = [
+        "ALTER TABLE audit_event DISABLE TRIGGER USER",
+        *(f"DELETE FROM {table}" for table in tables),
+        "ALTER TABLE audit_event ENABLE TRIGGER USER",
+    ]
+    with connection.cursor() as cursor:
+        cursor.execute(";".join(statements))
+    set_clock(0)
+    queue.client().flushall()
+
+
+def disconnect() -> None:
+    hot_path.close()
+    connection.close()
+    connection.close_pool()  # type: ignore[attr-defined]

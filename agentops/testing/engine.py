@@ -1,0 +1,187 @@
+"""What the `engine` fixture gives a test."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+import pytest
+from django.db.models import Min
+
+from agentops.accounts import users
+from agentops.accounts.callers import THE_SERVER, Caller
+from agentops.accounts.models import Role
+from agentops.engine import decisions
+from agentops.engine.worker import look
+from agentops.sdk import registry
+from agentops.sdk.durations import Duration, seconds
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import UNTYPED, Json
+from agentops.sdk.workflows import Workflow
+from agentops.tasks import deliveries, family, schedules, wishes
+from agentops.tasks.models import State, Step, Task, WaitingFor
+from agentops.tasks.submit import submit
+from agentops.testing.database import set_clock
+from approvals.models import Approval, Status
+from audit.actors import SERVER, Actor
+from audit.now import Now, now
+
+
+class Engine:
+    """Each method returns once every task is final, or is waiting for time, people or events.
+
+    A workflow is replayed from the top after each of its steps, and the test fails if a replay
+    makes other calls than the first run did.
+    """
+
+    def __init__(self, monkeypatch: pytest.MonkeyPatch) -> None:
+        self._monkeypatch = monkeypatch
+        self._ahead = timedelta()
+        self._faked: set[Tool[..., Any]] = set()
+        user = users.add(SERVER, "checker", [Role.REVIEWER, Role.OPERATOR])
+        self.checker = Caller(Actor(user.username, "api"), user)
+
+    def fake(
+        self,
+        tool: Tool[..., Any],
+        fn: Callable[..., Any] | None = None,
+        *,
+        returns: Any = None,
+        raises: BaseException | list[BaseException] | None = None,
+    ) -> list[dict[str, Any]]:
+        """Replace the tool's function. Returns a list that collects the arguments of its calls.
+
+        One error is raised every time; a list of them is raised in turn, and then it works.
+        """
+        calls: list[dict[str, Any]] = []
+        errors = list(raises) if isinstance(raises, list) else []
+
+        def faked(**arguments: Any) -> Any:
+            calls.append(arguments)
+            if isinstance(raises, BaseException):
+                raise raises
+            if errors:
+                raise errors.pop(0)
+            return fn(**arguments) if fn else returns
+
+        self._monkeypatch.setattr(tool, "fn", faked)
+        self._faked.add(tool)
+        # A real compensation must not be let loose on an effect that was never had.
+        if tool.compensation and tool.compensation not in self._faked:
+            self.fake(tool.compensation)
+        return calls
+
+    def run(self, workflow: Workflow, /, **input: Any) -> "TaskUnderTest":
+        return self.submit(workflow, input)
+
+    def submit(
+        self, workflow: Workflow, input: Mapping[str, Any], *, metadata: Json = None
+    ) -> "TaskUnderTest":
+        """The same as `run`, for a task with metadata."""
+        given = workflow.signature.proposal(input)
+        task = submit(THE_SERVER, workflow.name, given, metadata=metadata)
+        self.work()
+        return TaskUnderTest(self, task.pk)
+
+    def tasks(self, workflow: Workflow) -> "list[TaskUnderTest]":
+        """All of the workflow's tasks, children too, the oldest first."""
+        tasks = Task.objects.filter(workflow=workflow.name).order_by("created_at")
+        return [TaskUnderTest(self, id) for id in tasks.values_list("pk", flat=True)]
+
+    def advance(self, duration: Duration, *, schedules: bool = False) -> None:
+        """Move the clock, stopping at each timer on the way, and at each slot if asked to."""
+        end = now() + timedelta(seconds=seconds(duration, "advance"))
+        while (moment := now()) < end:
+            stops = [end, Task.objects.aggregate(at=Min("wake_at"))["at"] or end]
+            stops += _fire_schedules(moment) if schedules else []
+            self._ahead += max(min(stops) - moment, timedelta())
+            set_clock(self._ahead.total_seconds())
+            if schedules:
+                _fire_schedules(now())
+            self.work()
+
+    def work(self) -> None:
+        while task := Task.objects.filter(wake_at__lte=Now()).order_by("wake_at").first():
+            look(task.pk, time_slice=0)
+        if stuck := Task.objects.filter(waiting_for=WaitingFor.CODE).first():
+            pytest.fail(f"{stuck} does not replay. {stuck.waiting_note}", pytrace=False)
+
+
+class TaskUnderTest:
+    """Its properties read the task as it stands now."""
+
+    def __init__(self, engine: Engine, id: UUID) -> None:
+        self.engine, self.id = engine, id
+
+    def __repr__(self) -> str:
+        task = self._task()
+        return f"<{task}: {task.state} {task.waiting_note or task.error}>"
+
+    @property
+    def state(self) -> str:
+        return str(self._task().state)
+
+    @property
+    def waiting_for(self) -> str | None:
+        return self._task().waiting_for or None
+
+    @property
+    def result(self) -> Any:
+        task = self._task()
+        if task.state != State.COMPLETED:
+            pytest.fail(f"{self!r} has no result.", pytrace=False)
+        return registry.workflows[task.workflow].signature.decode_result(task.result)
+
+    @property
+    def error(self) -> str | None:
+        return self._task().error or None
+
+    @property
+    def degraded(self) -> list[str]:
+        return list(self._task().degraded)
+
+    @property
+    def report(self) -> Json:
+        return self._task().report
+
+    @property
+    def steps(self) -> list[Step]:
+        return list(self._task().steps.order_by("position"))
+
+    @property
+    def approval(self) -> Approval:
+        """The oldest pending request, of the task or else of a descendant."""
+        task = self._task()
+        pending = Approval.objects.filter(status=Status.PENDING).order_by("created_at")
+        ids = [each.pk for each in family.descendants(task)]
+        approval = pending.filter(task=task.pk).first() or pending.filter(task__in=ids).first()
+        return approval or pytest.fail(f"{self!r} has no pending approval.", pytrace=False)
+
+    def approve(self) -> None:
+        self.decide("approve")
+
+    def reject(self, comment: str = "Rejected in a test.") -> None:
+        self.decide("reject", comment=comment)
+
+    def decide(self, decision: str, result: Any = None, *, comment: str = "") -> None:
+        approval, results = self.approval, [] if result is None else [UNTYPED.encode(result)]
+        details = {"digest": approval.digest, "comment": comment}
+        decisions.decide(self.engine.checker, approval, decision, results=results, **details)
+        self.engine.work()
+
+    def send(self, event: str, payload: Any = None) -> None:
+        deliveries.send(THE_SERVER, self.id, event, UNTYPED.encode(payload))
+        self.engine.work()
+
+    def cancel(self, *, rollback: bool = True) -> None:
+        wishes.cancel(THE_SERVER, self.id, undo=rollback)
+        self.engine.work()
+
+    def _task(self) -> Task:
+        return Task.objects.get(pk=self.id)
+
+
+def _fire_schedules(moment: datetime) -> list[datetime]:
+    """Returns the slots that come next."""
+    schedules.fire_due()
+    return [cron.next_after(moment) for cron in schedules.declared().values()]
