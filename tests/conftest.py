@@ -7,6 +7,7 @@ from agentops.accounts.callers import Caller
 from agentops.engine import hot_path
 from agentops.sdk import registry
 from agentops.testing import database
+from agentops.testing.engine import Engine
 from audit.actors import SERVER, Actor
 from tests.driving import set_clock
 
@@ -48,6 +49,12 @@ def cast(db):
         return Caller(Actor(name, "api"), users.add(SERVER, name, roles))
 
     return SimpleNamespace(**{name: member(name, roles) for name, roles in CAST.items()})
+
+
+@pytest.fixture
+def engine(db, monkeypatch):
+    """The fixture that users get, on the suite's own database."""
+    return Engine(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

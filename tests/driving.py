@@ -52,8 +52,9 @@ def run(task):
 
 def run_all(task=None):
     """The same for every task."""
-    while due := Task.objects.filter(wake_at__lte=Now(), lease_expires_at=None).first():
-        look(due.pk)
+    due = Task.objects.filter(wake_at__lte=Now(), lease_expires_at=None).order_by("wake_at")
+    while first := due.first():
+        look(first.pk)
     return task and fresh(task)
 
 
@@ -179,7 +180,7 @@ class Shop:
             self._note(f"-{item}")
 
         @workflow
-        def shop(run: Run, items: str) -> list[str]:
+        def shop(run: Run, items: str) -> list[str | None]:
             return [run.commit() if item == "commit" else buy(item) for item in items.split()]
 
         self.buy, self.give_back, self.shop = buy, give_back, shop

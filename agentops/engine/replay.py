@@ -37,7 +37,8 @@ METHODS = {
     "spawn": children.spawn,
     "join": children.join,
 }
-LET_TIME_PASS = {"sleep", "wait_for", "ask", "join"}
+# After these the world may have changed, so reading it again is no loop.
+LET_THINGS_CHANGE = {"sleep", "wait_for", "ask", "spawn", "join"}
 
 
 class Replay:
@@ -102,7 +103,7 @@ class Replay:
                 self.turn.share_the_worker()
                 with self.turn.advancing() as task:
                     METHODS[method](task, step)
-        if method in LET_TIME_PASS:
+        if method in LET_THINGS_CHANGE:
             self.history.waited()
         if step.error_kind:
             raise steps.failure([step])

@@ -36,7 +36,6 @@ class History:
             self._writes[fingerprint] += 1
 
     def waited(self) -> None:
-        """The world has had time to change, so reading it again is no loop."""
         self._since_waiting.clear()
 
     def objection(self, tool: Tool[..., Any], fingerprint: str) -> str | None:

@@ -21,11 +21,14 @@ def lock_ancestors(task_id: UUID) -> list[Task]:
             return ancestors
 
 
-def descendants(task: Task, *, locked: bool = False) -> list[Task]:
+def descendants(task: Task, *, locked: bool = False, superseded: bool = False) -> list[Task]:
     """Each comes after its parent. A locked one can spawn no more, so that list is complete."""
     tasks = Task.objects.defer(*BULKY).order_by("spawned_at")
+    if not superseded:
+        # A task that was run again has handed its effects on to its second run.
+        tasks = tasks.filter(rerun=None)
     if locked:
-        tasks = tasks.select_for_update(no_key=True)
+        tasks = tasks.select_for_update(no_key=True, of=["self"])
     found: list[Task] = []
     generation = [task]
     while generation := list(tasks.filter(parent__in=generation)):

@@ -26,7 +26,7 @@ def prune() -> None:
 @transaction.atomic
 def _prune(root_id: UUID, cutoff: datetime) -> None:
     root = lock(root_id)
-    tasks = [root, *family.descendants(root, locked=True)]
+    tasks = [root, *family.descendants(root, locked=True, superseded=True)]
     if root.pruned_at or not all(task.finished_at and task.finished_at < cutoff for task in tasks):
         return
     events.record(root, "task.pruned", {"workflow": root.workflow, "tasks": len(tasks)})

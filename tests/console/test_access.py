@@ -13,7 +13,7 @@ PASSWORD = "a long enough password"
 @pytest.fixture
 def pages(cast):
     task = run(start(Desk().pay))
-    lists = ["/", "/approvals/", "/tasks/", "/controls/", "/audit/", "/tasks/new/"]
+    lists = ["/", "/approvals/", "/tasks/", "/catalogue/", "/controls/", "/audit/", "/tasks/new/"]
     return [*lists, f"/tasks/{task.pk}/", f"/approvals/{pending(task).pk}/"]
 
 

@@ -3,9 +3,10 @@
 import os
 import signal
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
-from agentops import Retry, Run, current_step, tool, workflow
+from agentops import Permanent, Retry, Run, current_step, tool, workflow
 
 QUICK = {"retry": Retry(attempts=3, delay=0), "timeout": 120}
 
@@ -24,9 +25,19 @@ def pay(name: str) -> str:
     return call(name)
 
 
-@tool(effect="idempotent", category="internal", summary="Store {name}", **QUICK)
+@tool(effect="idempotent", category="internal", summary="Store {name}", loop_allowed=True, **QUICK)
 def store(name: str) -> str:
     return call(name)
+
+
+@store.compensate
+def remove(stored: str) -> None:
+    call(f"{stored}-undo")
+
+
+@tool(effect="read", summary="Check the stock")
+def refuse() -> None:
+    raise Permanent("out of stock")
 
 
 @tool(effect="read", **QUICK)
@@ -53,3 +64,11 @@ def paying_each(run: Run, names: set[str]) -> list[str]:
 @workflow
 def poisoned(run: Run, name: str) -> None:
     poison(name)
+
+
+@workflow
+def failing(run: Run, name: str, escalating: bool = False) -> None:
+    store(name)
+    run.join([run.spawn(storing, {"name": name})])
+    with run.escalating() if escalating else nullcontext():
+        refuse()

@@ -34,8 +34,8 @@ def browser(chromium):
 class World:
     """The outside world as the tools in app.py change it."""
 
-    def __init__(self, site):
-        self.name = uuid4().hex[:8]
+    def __init__(self, site, name=None):
+        self.name = name or uuid4().hex[:8]
         self.held = site.home.path / f"{self.name}.hold"
         self.log = site.home.path / f"{self.name}.calls"
 

@@ -90,6 +90,31 @@ def test_the_timeline_grows_and_keeps_what_was_opened(site, page, world):
     expect(page.locator("#step-2").get_by_text("Output")).to_be_hidden()
 
 
+def test_an_operator_rolls_a_stuck_task_back_and_watches_its_report_appear(site, page, world):
+    task = site.agent.submit("failing", name=world.name, escalating=True)
+    visit(page, f"/tasks/{task}/")
+    page.get_by_role("link", name="Open the request").click()
+    expect(page.locator("#request")).to_contain_text("out of stock")
+    page.get_by_role("button", name="Roll the task back").click()
+    visit(page, f"/tasks/{task}/")
+    expect(page.locator("#report")).to_contain_text(f"UndoneStore {world.name}")
+    expect(page.locator("#actions button")).to_have_count(0)
+
+
+def test_an_operator_pauses_and_cancels_a_task(site, page, world):
+    task = site.agent.submit("paying", name=world.name)
+    site.staff.request_of(task)
+    visit(page, f"/tasks/{task}/")
+    page.get_by_role("button", name="Pause…").click()
+    page.locator("#do-pause").get_by_label("Reason").fill("a second look")
+    page.get_by_role("button", name="Pause", exact=True).click()
+    expect(page.locator("#task")).to_contain_text("Paused by staff: a second look")
+    page.get_by_role("button", name="Cancel…").click()
+    page.get_by_role("button", name="Cancel, and undo what it has done").click()
+    expect(page.locator("#report")).to_contain_text("safe to submit again")
+    assert world.calls() == []
+
+
 def test_a_trip_on_one_page_shows_on_another_and_holds_work(site, browser, page, world):
     visit(page, "/tasks/")
     other = site.staff.sign_in(browser)

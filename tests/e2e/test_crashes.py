@@ -6,7 +6,7 @@ import psutil
 import redis
 
 from agentops.stack.child import running, stop
-from tests.e2e.conftest import ended
+from tests.e2e.conftest import World, ended
 from tests.waiting import until
 
 
@@ -122,7 +122,26 @@ def test_fifty_orphans_finish_although_postgresql_restarts_during_their_recovery
     assert parts(site) == before
 
 
-def test_a_tool_that_kills_every_worker_is_given_up(site, world):
-    task = ended(site.agent, site.agent.submit("poisoned", name=world.name))
-    assert (task["state"], len(world.calls())) == ("failed", 3)
-    assert ended(site.agent, site.agent.submit("storing", name=world.name))["state"] == "completed"
+def test_a_rollback_goes_on_after_its_worker_is_killed(site, world):
+    undoing = World(site, f"{world.name}-undo")
+    undoing.held.touch()
+    task = site.agent.submit("failing", name=world.name)
+    ((pid, key),) = undoing.until_called()
+    psutil.Process(pid).kill()
+    undoing.held.unlink()
+    assert ended(site.agent, task)["state"] == "rolled_back"
+    assert [each == key for _, each in undoing.calls()] == [True, True, False]
+    assert len(world.calls()) == 2
+
+
+def test_a_tool_that_kills_every_worker_is_given_up_and_its_neighbours_finish(site, world):
+    busy = World(site)
+    busy.held.touch()
+    neighbours = [site.agent.submit("storing", name=busy.name) for _ in range(6)]
+    busy.until_called(6)
+    poisoned = site.agent.submit("poisoned", name=world.name)
+    world.until_called(2)
+    busy.held.unlink()
+    assert (ended(site.agent, poisoned)["state"], len(world.calls())) == ("failed", 3)
+    assert {ended(site.agent, task)["state"] for task in neighbours} == {"completed"}
+    assert len({key for _, key in busy.calls()}) == 6

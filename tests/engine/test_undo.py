@@ -123,7 +123,7 @@ def interrupted():
         dead.append(pause.holding(task))
         assert fresh(task).state == "rolling_back"
         advance(PAST_THE_LEASE)
-        return task
+        return run(task)
 
     yield pause, interrupt
     pause.end()

@@ -48,7 +48,7 @@ def round_trip(annotation, value):
         (set[str], {"b", "a"}),
         (Ticket, Ticket(**{"from": "KTM"}, leaves=LEAVES, fare=Money("9.90", "EUR"))),
     ],
-    ids=ascii,
+    ids=lambda each: type(each).__name__,
 )
 def test_a_value_comes_back_equal(annotation, value):
     assert round_trip(annotation, value) == value

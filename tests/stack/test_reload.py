@@ -1,0 +1,28 @@
+from tests.installation import Installation
+from tests.waiting import until
+
+APP = """
+from agentops import workflow
+
+@workflow
+def greet(run):
+    return {}
+"""
+
+
+def test_saved_code_is_picked_up_and_broken_code_is_not(tmp_path):
+    app = tmp_path / "greeting.py"
+    app.write_text(APP.format(1))
+    with Installation(tmp_path, cwd=tmp_path, AGENTOPS_APPS="greeting") as site:
+        agent = site.up("--reload").add_user("agent", "agent")
+
+        def greeting():
+            return agent.get(f"/tasks/{agent.submit('greet')}", wait=60)["result"]
+
+        app.write_text(APP.format("("))
+        until(lambda: "goes on running" in site.output())
+        assert ("SyntaxError" in site.output(), greeting()) == (True, 1)
+        app.write_text(APP.format(2))
+        until(lambda: "Reloaded" in site.output())
+        assert greeting() == 2
+        assert site.interrupt() == 0
