@@ -96,10 +96,10 @@ class Run:
         """A person's answer: one of the options, or their amendment of one. Raises Expired."""
         if not isinstance(question, str) or not 0 < len(question.strip()) <= MAX_QUESTION_CHARS:
             raise InvalidArguments(f"A question is text of 1 to {MAX_QUESTION_CHARS:,} characters.")
-        if isinstance(options, str) or len(options := list(options or ())) > MAX_OPTIONS:
+        if isinstance(options, str) or len(listed := list(options or ())) > MAX_OPTIONS:
             raise InvalidArguments(f"options is a list of up to {MAX_OPTIONS} answers.")
-        what = {"question": question, "options": [UNTYPED.encode(each) for each in options]}
-        return _like(options, self._engine.perform("ask", what, timeout=_timeout(timeout)))
+        what = {"question": question, "options": [UNTYPED.encode(each) for each in listed]}
+        return _like(listed, self._engine.perform("ask", what, timeout=_timeout(timeout)))
 
     def spawn(self, workflow: Workflow | str, input: Mapping[str, Any] | None = None) -> Child:
         """Start a child task. It runs beside this one, and need not be joined."""
