@@ -33,7 +33,7 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
         "undone": [_entry(step) for step in effects if step.pk in undone],
         "not_done": [_entry(step, why=step.error) for step in outcomes if not step.succeeded],
         "degraded": task.degraded,
-        "results": [] if is_whole else _results(outcomes),
+        "results": [] if is_whole else _results([s for s in outcomes if s.pk not in undone]),
     }
     if task.state != State.COMPLETED:
         rest = {"task": str(task.pk), "step": None, "tool": None}
