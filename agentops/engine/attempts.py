@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -61,6 +62,9 @@ def attempt(
             turn.requeue()
         current = steps.current(turn.task, step, number, deadline)
         answer = calling.call(job, current, give_up_at, keep_late)
+        if step.effect == "read" and answer.error:
+            # A read has nothing but its result, so without one it has failed.
+            answer = replace(answer, returned=False)
         if not _record(turn, tool, step, retry, answer, about):
             if not answer.abandoned:
                 keep_late(answer)

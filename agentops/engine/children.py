@@ -33,14 +33,15 @@ def join(task: Task, step: Step) -> None:
     waits.begin(step, f"Join {len(ids)} child task{'s' * (len(ids) > 1)}", step.input["timeout"])
     children = task.children.filter(pk__in=ids).defer(*BULKY)
     still_open = children.exclude(state__in=FINAL)
-    if not waits.is_over(step) and still_open.exists():
-        park(task, WaitingFor.CHILDREN, step.summary, until=step.due_at)
+    if is_over := waits.is_over(step):
+        for child in still_open.order_by("spawned_at").select_for_update(no_key=True):
+            wishes.set_pause(child, "")
+            if not child.ending:
+                wishes.end(child, Ending.CANCEL_AND_UNDO, wishes.JOIN_RAN_OUT)
+    if still_open.exists():
+        # Past the timeout too: the parent must not replace an effect that may yet stand.
+        park(task, WaitingFor.CHILDREN, step.summary, until=None if is_over else step.due_at)
         return
-    for child in still_open.order_by("spawned_at").select_for_update(no_key=True):
-        # The parent goes on without it, so its effects must not follow later.
-        if not child.ending:
-            child.pause = ""
-            wishes.end(child, Ending.CANCEL_AND_UNDO, "It did not finish before its join ran out.")
     errors = {str(c.pk): None if c.state == State.COMPLETED else c.error for c in children}
     steps.succeed(task, step, [errors.get(id, "It is no child of this task.") for id in ids])
 

@@ -18,9 +18,14 @@ def carry_out(turn: Turn) -> NoReturn:
     descendants = _wait_for_children(turn)
     revocable = family.revocable(turn.task, descendants)
     kept = undo.roll_back(turn, revocable) if turn.task.undoes else {}
+    if turn.task.undoes:
+        kept |= _left_alone([child for child in descendants if child not in revocable])
 
     with turn.advancing(with_ancestors=True) as task:
         _reach_final_state(task, family.changes([task, *descendants]))
+        made = calls.grouped(turn.steps)
+        # The workflow leaves its own notes only if it ran to its end.
+        task.degraded = task.degraded or [note for call in made for note in calls.shortfall(call)]
         parking.finish(task, turn.steps, kept)
         if any(step.undoes_id for step in turn.steps):
             _correct_reports(revocable, kept)
@@ -57,6 +62,11 @@ def _wait_for_children(turn: Turn) -> list[Task]:
         if any(child.ending and not child.is_final for child in descendants):
             parking.park(task, WaitingFor.CHILDREN, "Its children are being stopped.")
     return descendants
+
+
+def _left_alone(children: list[Task]) -> dict[int, str]:
+    why = "Its task was spawned before a commit, or ended without undoing."
+    return {step.pk: why for step in family.changes(children)}
 
 
 def _reach_final_state(task: Task, changes: list[Step]) -> None:

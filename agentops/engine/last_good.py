@@ -38,4 +38,6 @@ def use(turn: Turn, step: Step, found: LastGood) -> None:
 
 def _key(task: Task, tool: Tool[..., Any], step: Step) -> str:
     # A tool can read the metadata, so one customer's result must not answer for another's.
-    return digest([fingerprint(tool, step.input), task.metadata])
+    # And only its author knows whether a `timestamp` is what the read is about.
+    call = fingerprint(tool, step.input) if "volatile" in tool.options else [tool.name, step.input]
+    return digest([call, task.metadata])

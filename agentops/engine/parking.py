@@ -16,7 +16,10 @@ STANDING = [
 
 
 def park(task: Task, waiting_for: WaitingFor, note: str, *, until: datetime | None = None) -> None:
-    if (task.waiting_for, task.waiting_note) != (waiting_for, storable(note)):
+    if (task.waiting_for, task.waiting_note) == (waiting_for, storable(note)):
+        # Looking again at the same wait is no work, or a long wait would end in a timeout.
+        task.refresh_from_db(fields=["worked"])
+    else:
         task.proceed()
         task.wait(waiting_for, note)
         # The note stays out of the trail, because it may quote arguments.

@@ -80,13 +80,3 @@ class Call:
         fields = {name: getattr(self.steps[0], name) for name in same}
         self.steps.append(self.turn.add_step(kind=kind, **fields))
         return self.steps[-1]
-
-
-def shortfall(made: list[Step]) -> list[str]:
-    """How a call that succeeded falls short of a result from its own tool, if it does."""
-    first, last = made[0], made[-1]
-    if last.kind == StepKind.FALLBACK:
-        return [f"{last.tool} stood in for {first.tool}, after {first.error}"]
-    if last.kind in (StepKind.LAST_GOOD, StepKind.ESCALATION):
-        return [f"{first.tool} failed with {first.error}. {last.note}"]
-    return []

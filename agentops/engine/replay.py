@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from agentops.engine import children, parking, steps, waits
 from agentops.engine.calling import describe
 from agentops.engine.leases import Unwind
-from agentops.engine.recovery import Call, shortfall
+from agentops.engine.recovery import Call
 from agentops.engine.turn import Turn
 from agentops.guards import loops
 from agentops.sdk.context import active_run
@@ -86,7 +86,7 @@ class Replay:
             if step.error_kind != "LoopDetected":
                 self.history.add(fingerprint, step)
             if not step.error_kind:
-                self.run.shortfalls += shortfall(made)
+                self.run.shortfalls += calls.shortfall(made)
                 return self._result(tool, step)
         failure = steps.failure(made)
         if isinstance(failure, StepFailed):

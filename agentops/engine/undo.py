@@ -1,7 +1,6 @@
 """Runs the compensations of a task and its descendants, the latest effect first."""
 
 from typing import Any
-from uuid import UUID
 
 from agentops.engine import steps, unique
 from agentops.engine.recovery import Call
@@ -16,6 +15,9 @@ def roll_back(turn: Turn, children: list[Task]) -> dict[int, str]:
     """Returns why each effect that is left was left, by the id of its step."""
     tasks = {task.pk: task for task in (turn.task, *children)}
     changes = family.changes(list(tasks.values()))
+    if any(step.is_repeat for step in changes):
+        with turn.advancing():
+            unique.let_go(list(tasks.values()))
     # A child may have undone its own effects already, or have tried to.
     by_children = {s.undoes_id: s for s in changes if s.undoes_id and s.task_id != turn.task.pk}
     begun = {call[0].undoes_id: call for call in calls.grouped(turn.steps)}
@@ -28,7 +30,7 @@ def roll_back(turn: Turn, children: list[Task]) -> dict[int, str]:
         elif effect.pk in begun:
             outcome = _conclude(turn, begun[effect.pk])
         else:
-            outcome = _obstacle(turn, effect) or _undo(turn, effect, list(tasks))
+            outcome = _obstacle(turn, effect) or _undo(turn, effect)
         if isinstance(outcome, str):
             kept[effect.pk] = outcome
         elif not outcome.succeeded:
@@ -45,13 +47,13 @@ def _obstacle(turn: Turn, effect: Step) -> str | None:
     return "Its result was lost, and its compensation needs that." if effect.error else None
 
 
-def _undo(turn: Turn, effect: Step, family_ids: list[UUID]) -> Step | str:
+def _undo(turn: Turn, effect: Step) -> Step | str:
     compensation = turn.tool(f"{effect.tool}.undo")
     effect.refresh_from_db(fields=["input", "output"])
     with turn.fitting(f"{effect} no longer fits its compensation"):
         input = _input(compensation, effect)
     with turn.advancing() as task:
-        if reliant := unique.hold_for_undoing(effect, family_ids):
+        if reliant := unique.hold_for_undoing(effect):
             return f"Task {str(reliant)[:8]} was given its result, and counts on it."
         step = turn.add_step(kind=StepKind.UNDO, undoes=effect, tool=compensation.name)
         steps.aim(step, compensation, input)

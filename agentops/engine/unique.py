@@ -1,19 +1,18 @@
 """`@tool(unique=)`: one effect for each business object, across all tasks."""
 
-from collections.abc import Collection
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from agentops.engine import steps
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
-from agentops.tasks.models import Claim, Step, StepKind, Task, WaitingFor
+from agentops.tasks.models import Claim, Repeat, Step, StepKind, Task, WaitingFor
 from approvals import requests
 from audit.now import now
 from audit.text import folded
@@ -41,7 +40,12 @@ def claim(turn: Turn, tool: Tool[..., Any], input: dict[str, Json], call: list[S
         if (held.task_id, held.position) != (task.pk, call[0].position):
             _repeat(task, step, held)
             return []
-        others = claims.filter(pk__lt=held.pk).exclude(**own).order_by("pk")[:MAX_OTHERS_SHOWN]
+        tried = Step.objects.filter(
+            task=OuterRef("task"), position__gte=OuterRef("position"), tries__gt=0
+        )
+        # A later call counts once it has overtaken this one.
+        ahead = Q(pk__lt=held.pk) | Q(is_done=True) | Q(Exists(tried))
+        others = claims.filter(ahead).exclude(**own).order_by("pk")[:MAX_OTHERS_SHOWN]
         return [
             f"Task {str(other.task_id)[:8]} has a call for the same {tool.unique} "
             f"with other arguments: {other.summary}"
@@ -54,15 +58,21 @@ def settle(call: list[Step]) -> None:
     last = call[-1]
     under_way = _claims(call[0]).filter(is_done=False)
     if last.succeeded and not last.is_repeat:
-        under_way.update(is_done=True, output=last.output, error=last.error)
+        under_way.update(is_done=True, tool=last.tool, output=last.output, error=last.error)
     else:
         under_way.delete()
 
 
-def hold_for_undoing(effect: Step, undone_with: Collection[UUID]) -> UUID | None:
-    """Returns another task that counts on the effect, if one does. It must then stay."""
-    repeaters = [id for each in _claims(effect).select_for_update() for id in each.repeated_by]
-    reliant = next((id for id in repeaters if id not in undone_with), None)
+def let_go(tasks: list[Task]) -> None:
+    """These tasks are being rolled back, so they count on no effect since their last commits."""
+    for task in tasks:
+        task.repeats.filter(position__gt=task.committed_at).delete()
+
+
+def hold_for_undoing(effect: Step) -> UUID | None:
+    """Returns a task that counts on the effect, if one does. It must then stay."""
+    repeats = Repeat.objects.filter(claim__in=list(_claims(effect).select_for_update()))
+    reliant = repeats.values_list("task", flat=True).first()
     if reliant is None:
         _claims(effect).update(is_done=False)
     return reliant
@@ -84,8 +94,8 @@ def _repeat(task: Task, step: Step, first: Claim) -> None:
         until = moment + min(max(waited / 4, SOONEST_LOOK), LATEST_LOOK)
         park(task, WaitingFor.TIMER, f"The same call is under way in {name}.", until=until)
         return
-    first.repeated_by = list({*first.repeated_by, task.pk})
-    first.save(update_fields=["repeated_by"])
+    first.repeats.create(task=task, position=step.position)
+    step.tool = first.tool
     if step.approval_id:
         requests.withdraw(step.approval_id, f"The call has been made by {name}.")
     step.is_repeat, step.note = True, f"Not made again: this is the result from {name}."

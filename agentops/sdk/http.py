@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from traceback import walk_tb
 from typing import Any
 
 from agentops.sdk.errors import AuthExpired, Permanent, RateLimited, Refusal, Transient
@@ -40,7 +41,7 @@ def single_request() -> Iterator[None]:
     except Refusal:
         raise
     except Exception as error:
-        if refusal := _refusal(error):
+        if not _follows_a_redirect(error) and (refusal := _refusal(error)):
             raise refusal from error
         raise
 
@@ -78,13 +79,27 @@ def retry_after(error: BaseException) -> float | None:
     return None
 
 
+def _follows_a_redirect(error: BaseException) -> bool:
+    """The error is then about a second request, and the first may have worked."""
+    for cause in causes(error):
+        if _attribute(_response(cause), "history"):
+            return True
+        # Without an answer, only the stack shows it: that of urllib, requests or httpx.
+        for frame, _ in walk_tb(cause.__traceback__):
+            name = frame.f_code.co_name
+            if name in ("http_error_302", "resolve_redirects"):
+                return True
+            if name == "_send_handling_redirects" and frame.f_locals.get("history"):
+                return True
+    return False
+
+
 def _refusal(error: BaseException) -> Refusal | None:
     for cause in causes(error):
         if is_any(cause, NEVER_SENT):
             return Transient(f"no connection: {error}")
         if code := status(cause):
-            # After a redirect the answer is to a second request, and the first may have worked.
-            if code >= 500 or _attribute(_response(cause), "history"):
+            if code >= 500:
                 return None
             if code == 429:
                 return RateLimited(str(error), retry_after=retry_after(cause))

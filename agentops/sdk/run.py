@@ -98,8 +98,14 @@ class Run:
             raise InvalidArguments(f"A question is text of 1 to {MAX_QUESTION_CHARS:,} characters.")
         if isinstance(options, str) or len(listed := list(options or ())) > MAX_OPTIONS:
             raise InvalidArguments(f"options is a list of up to {MAX_OPTIONS} answers.")
-        what = {"question": question, "options": [UNTYPED.encode(each) for each in listed]}
-        return _like(listed, self._engine.perform("ask", what, timeout=_timeout(timeout)))
+        asked, encoded = question, [UNTYPED.encode(each) for each in listed]
+        while True:
+            what = {"question": asked, "options": encoded}
+            try:
+                return _like(listed, self._engine.perform("ask", what, timeout=_timeout(timeout)))
+            except Unstorable as error:
+                # Only the workflow has the options' type, so only now can the slip be seen.
+                asked = f"{question} (The last answer could not be used: {error}.)"
 
     def spawn(self, workflow: Workflow | str, input: Mapping[str, Any] | None = None) -> Child:
         """Start a child task. It runs beside this one, and need not be joined."""
@@ -185,11 +191,7 @@ def _like(options: list[Any], answer: Json) -> Any:
     kinds = {type(option) for option in options}
     if len(kinds) != 1 or kinds <= {str, int, float, bool, list, dict}:
         return answer
-    try:
-        return Codec(kinds.pop()).decode(answer)
-    except Unstorable as error:
-        message = f"run.ask: the answer is not like its options: {error}"
-        raise StepFailed(message, tool="run.ask", kind="InvalidAnswer") from None
+    return Codec(kinds.pop()).decode(answer)
 
 
 def _timeout(duration: Duration | None) -> float | None:

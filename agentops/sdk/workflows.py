@@ -1,6 +1,7 @@
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from zoneinfo import ZoneInfo
 
 from agentops.sdk import registry
 from agentops.sdk.cron import Cron
@@ -21,7 +22,7 @@ class Options(TypedDict, total=False):
     timeout: Duration
     max_steps: int
     schedule: str
-    timezone: str
+    timezone: str | ZoneInfo
     overlap: bool
 
 
@@ -39,7 +40,9 @@ class Workflow:
         self.overlap = options.get("overlap", False)
         self.schedule = None
         if "schedule" in options:
-            self.schedule = Cron(self.name, options["schedule"], options.get("timezone", "UTC"))
+            self.schedule = Cron(
+                self.name, options["schedule"], str(options.get("timezone") or "UTC")
+            )
         for option in options:
             expect(self.name, "option", option, Options.__annotations__)
         if mistake := self._mistake(options):

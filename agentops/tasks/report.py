@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from agentops.sdk.values import Json
 from agentops.tasks import calls, family
-from agentops.tasks.models import State, Step, StepKind, Task
+from agentops.tasks.models import Repeat, State, Step, StepKind, Task
 from agentops.tasks.rerun import why_not_by_steps
 
 MAX_RESULTS = 20
@@ -17,7 +17,7 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
     has_children = any(step.tool == "run.spawn" for step in steps)
     descendants = family.descendants(task) if has_children else []
     everything = family.changes([task, *descendants]) if descendants else steps
-    effects = [step for step in everything if step.had_effect or step.is_repeat]
+    effects = [step for step in everything if step.had_effect or _is_counted_on(step)]
     undone = {step.undoes_id for step in everything if step.undoes_id and step.succeeded}
     if task.parent_id and kept is not None:
         undone |= _undone_by_ancestors(task)
@@ -39,6 +39,11 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
         rest = {"task": str(task.pk), "step": None, "tool": None}
         task.report["not_done"].append(rest | {"summary": "The rest of it", "why": task.error})
     task.report["next"] = list(_advice(task, steps, descendants))
+
+
+def _is_counted_on(step: Step) -> bool:
+    repeats = Repeat.objects.filter(task=step.task_id, position=step.position)
+    return step.is_repeat and repeats.exists()
 
 
 def _undone_by_ancestors(task: Task) -> set[int]:

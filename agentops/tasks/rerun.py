@@ -10,6 +10,7 @@ from agentops.tasks.models import Ending, State, Step, Task
 from agentops.tasks.reasons import checked_reason
 from agentops.tasks.submit import accept, derived_from
 from agentops.tasks.waking import lock
+from agentops.tasks.wishes import JOIN_RAN_OUT
 from approvals.decisions import Conflict
 
 
@@ -76,6 +77,7 @@ def _again(caller: Caller, task: Task, reason: str) -> Task:
         makers=sorted({*task.makers, *([caller.user.pk] if caller.user else [])}),
         parent_id=task.parent_id,
         spawned_at=task.spawned_at,
+        slot=task.slot,
         previous_id=task.previous_id,
         rerun_of=task,
         committed_at=max((s.position for s in steps if s.tool == "run.commit"), default=0),
@@ -83,10 +85,13 @@ def _again(caller: Caller, task: Task, reason: str) -> Task:
     accept(new, caller.actor, rerun_of=str(task.pk))
     events.record(task, "task.run_again", {"as": str(new.pk), "reason": reason}, actor=caller.actor)
     # The effects are now the new task's, to share and to undo.
+    task.report |= {"done": [], "next": [f"See {new}, which has taken over what was done."]}
+    task.save(update_fields=["report"])
     task.claims.update(task=new)
+    task.repeats.update(task=new)
     task.children.update(parent=new)
     task.deliveries.filter(is_taken=False).update(task=new)
-    _renew_children(caller, steps, reason)
+    _renew_children(caller, new, steps, reason)
     for step in steps:
         step.pk, step.task, step.approval, step.tries = None, new, None, 0
         step.note = step.note or f"Carried over from {task}."
@@ -94,14 +99,18 @@ def _again(caller: Caller, task: Task, reason: str) -> Task:
     return new
 
 
-def _renew_children(caller: Caller, steps: list[Step], reason: str) -> None:
-    """A join that is still to come would only meet the same failures again."""
+def _renew_children(caller: Caller, task: Task, steps: list[Step], reason: str) -> None:
+    """Those that the failure stopped, and those that a join to come would only see fail again."""
     joined = {id for step in steps if step.tool == "run.join" for id in step.input["children"]}
-    for step in steps:
-        if step.tool != "run.spawn" or not step.succeeded or step.output in joined:
-            continue
-        child = Task.objects.get(pk=step.output)
-        if child.state == State.FAILED or child.ending == Ending.STOP:
+    spawns = {step.output: step for step in steps if step.tool == "run.spawn" and step.succeeded}
+    for child in task.children.filter(rerun=None):
+        is_awaited = str(child.pk) in spawns.keys() - joined
+        has_failed = child.state == State.FAILED or child.error == JOIN_RAN_OUT
+        if child.ending == Ending.STOP or (is_awaited and has_failed):
             if refusal := why_not_by_steps(child, list(child.steps.order_by("position"))):
                 raise Conflict(f"Its child {child} cannot run again. {refusal}")
-            step.output = str(_again(caller, child, reason).pk)
+            renewed = _again(caller, child, reason)
+            if is_awaited:
+                spawns[str(child.pk)].output = str(renewed.pk)
+        elif child.state == State.COMPLETED:
+            _renew_children(caller, child, [], reason)

@@ -104,4 +104,4 @@ def _lock(name: str, cron: Cron) -> Schedule:
 
 def _latest_first(name: str) -> QuerySet[Task]:
     tasks = Task.objects.filter(workflow=name, slot__isnull=False)
-    return tasks.defer(*BULKY).order_by("-slot")
+    return tasks.defer(*BULKY).order_by("-slot", "-created_at")

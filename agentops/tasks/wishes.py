@@ -13,6 +13,8 @@ from approvals import requests
 from approvals.decisions import Conflict
 from approvals.models import Approval, Status
 
+JOIN_RAN_OUT = "It did not finish before its join ran out."
+
 
 @transaction.atomic
 def pause(caller: Caller, task_id: UUID, reason: str = "") -> None:
@@ -61,10 +63,22 @@ def end(task: Task, ending: Ending, error: str) -> None:
     """End the workflow of a locked task, and those of the children that go with it."""
     descendants = family.descendants(task, locked=True)
     _set_ending(task, ending, error)
-    for child in descendants if task.is_cancelled else family.revocable(task, descendants):
-        if not (child.is_final or child.ending):
-            child.pause = ""
-            _set_ending(child, Ending.STOP, f"Stopped, because {task} is ending.")
+    revocable = family.revocable(task, descendants)
+    why = f"Stopped, because {task} is ending."
+    for child in descendants if task.is_cancelled else revocable:
+        # Ending its parent, in this same loop, may have ended it.
+        child = lock(child.pk)
+        if child.is_final:
+            continue
+        if child.pause:
+            set_pause(child, "")
+        if child.ending:
+            continue
+        if child in revocable or not task.undoes:
+            _set_ending(child, Ending.STOP, why)
+        else:
+            # It was spawned before a commit, and must not be left half done.
+            end(child, Ending.CANCEL_AND_UNDO, why)
 
 
 def set_pause(task: Task, note: str) -> None:

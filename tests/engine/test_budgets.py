@@ -113,3 +113,10 @@ def test_steps_that_keep_losing_their_workers_take_turns():
     pause.end()
     worker.result()
     assert run_through_timers(second).state == "completed"
+
+
+def test_looking_again_at_the_same_wait_is_no_working_time():
+    shop = Shop()
+    task = run(begin(lambda run: [shop.buy("a"), 1 / 0]))
+    advance(61)
+    assert (run(task).fence, fresh(task).worked) == (task.fence + 1, task.worked)

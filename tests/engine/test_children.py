@@ -2,7 +2,7 @@ import pytest
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 
-from agentops import Retry, Transient, workflow
+from agentops import Permanent, Retry, StepFailed, Transient, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine.children import MAX_GENERATIONS
 from agentops.engine.worker import look
@@ -21,6 +21,7 @@ from tests.driving import (
     fresh,
     in_thread,
     nudge,
+    pending,
     raising,
     run,
     run_all,
@@ -139,6 +140,7 @@ def test_children_still_open_at_the_timeout_are_cancelled_and_undone(shop):
     task = run_all(begin(flow))
     advance(61)
     assert (run_all(task).result, shop.log) == ([["receipt for a"], None], ["a", "b", "-b"])
+    assert (summaries(task, "done"), summaries(task, "undone")) == (["Buy a"], ["Buy b"])
 
 
 def test_a_child_finishes_an_optional_part_when_the_service_is_back():
@@ -186,3 +188,38 @@ def test_a_workflow_that_spawns_itself_comes_to_an_end():
 def test_a_spawn_with_bad_input_starts_nothing(shop):
     task = run(begin(lambda run: run.spawn(shop.shop, {"item": "a"})))
     assert ("Did you mean 'items'" in fresh(task).error, children(task)) == (True, [])
+
+
+def test_a_join_that_runs_out_does_not_let_the_parent_replace_an_unknown_outcome(cast, shop):
+    desk = Desk(raising(ConnectionResetError()), category="internal")
+
+    def flow(run):
+        try:
+            run.join([run.spawn(desk.pay)], timeout=30)
+        except StepFailed:
+            shop.buy("instead")
+
+    task = run_through_timers(begin(flow))
+    (child,) = children(task)
+    assert (task.waiting_for, pending(child).kind, shop.log) == ("children", "outcome", [])
+    decide(cast.operator, child, "did_not_happen")
+    assert (run_all(task).state, shop.log) == ("completed", ["instead"])
+
+
+def test_a_cancel_leaves_no_child_from_before_a_commit_half_done(shop):
+    child = workflow(name="child")(lambda run: [shop.buy("debit"), run.sleep(60)])
+    task = run_all(begin(lambda run: [run.spawn(child), run.commit(), run.sleep(60)]))
+    wishes.cancel(THE_SERVER, task.pk)
+    assert (run_all(task).state, shop.log) == ("cancelled", ["debit", "-debit"])
+
+
+def test_a_cancel_frees_a_child_that_failed_while_it_was_paused():
+    def pause_and_fail():
+        wishes.pause(THE_SERVER, task.pk)
+        raise Permanent
+
+    desk = Desk(pause_and_fail, category="internal")
+    task = begin(lambda run: run.join([run.spawn(desk.pay)]))
+    run_all()
+    wishes.cancel(THE_SERVER, task.pk)
+    assert run_all(task).state == "cancelled"

@@ -5,6 +5,7 @@ import pytest
 from agentops import Permanent, Rejected, Retry, StepFailed, Transient, tool
 from agentops.accounts.callers import THE_SERVER
 from agentops.sdk import registry
+from agentops.tasks import wishes
 from agentops.tasks.submit import submit
 from tests.driving import (
     AT_ONCE,
@@ -146,3 +147,24 @@ def test_a_replay_keeps_the_last_good_result_that_it_got(cast, weather):
     assert nudge(task).waiting_for == "approval"
     decide(cast.reviewer, task)
     assert run(task).result == [21, "receipt-1"]
+
+
+def test_a_read_with_an_unusable_result_falls_back_and_stays_degraded_when_cancelled():
+    @tool(effect="read", fallback=[tool(name="spare", effect="read")(lambda: 1)])
+    def weather() -> int:
+        return None
+
+    task = run_through_timers(begin(lambda run: [weather(), run.wait_for("never")]))
+    wishes.cancel(THE_SERVER, task.pk)
+    assert "spare stood in for weather, after Unstorable" in run(task).degraded[0]
+
+
+def test_a_last_good_result_is_not_for_another_timestamp():
+    @tool(effect="read", last_good=3600)
+    def rate(timestamp: str) -> str:
+        if timestamp != "2019":
+            raise Permanent
+        return "the old rate"
+
+    assert run(start_calling(rate, timestamp="2019")).state == "completed"
+    assert run(begin(lambda run: rate("2026"))).state == "failed"

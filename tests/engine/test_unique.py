@@ -21,6 +21,7 @@ from tests.driving import (
     run,
     run_all,
     start,
+    start_calling,
     until_blocked,
 )
 
@@ -134,3 +135,44 @@ def test_an_effect_that_another_task_counts_on_is_not_undone():
     wishes.cancel(THE_SERVER, first.pk)
     assert str(second.pk)[:8] in run(first).report["done"][0]["note"]
     assert shop.log == ["a"]
+
+
+def test_a_request_is_opened_again_once_a_later_one_for_its_object_has_paid(cast):
+    desk = Desk(unique="to")
+    earlier, later = run(start(desk.pay)), run(start(desk.pay, amount=Money("110", "USD")))
+    for task in (later, earlier):
+        decide(cast.reviewer, task)
+        run(task)
+    assert ("110 USD" in pending(earlier).reasons[-1], desk.paid) == (True, ["acme"])
+
+
+def test_a_repeat_that_was_rolled_back_counts_on_nothing():
+    shop = Shop(unique="item")
+    payer = run(begin(lambda run: [shop.buy("a"), run.sleep(60)]))
+    repeater = run(start(shop.shop, items="a unsold"))
+    wishes.cancel(THE_SERVER, payer.pk)
+    assert (run(payer).state, shop.log, repeater.report["done"]) == ("cancelled", ["a", "-a"], [])
+
+
+def test_a_committed_repeat_keeps_the_effect_from_its_own_familys_rollback():
+    shop = Shop(unique="item")
+
+    def flow(run):
+        for items in ("a", "a commit"):
+            run.join([run.spawn(shop.shop, {"items": items})])
+        shop.buy("unsold")
+
+    assert (run_all(begin(flow)).state, shop.log) == ("failed", ["a"])
+
+
+def test_a_repeat_gets_a_fallbacks_result_as_the_fallbacks_type():
+    @tool(category="internal")
+    def cheque(invoice: str) -> int:
+        return 42
+
+    @tool(category="internal", unique="invoice", fallback=[cheque])
+    def wire(invoice: str) -> str:
+        raise Permanent
+
+    first = run(start_calling(wire, invoice="7"))
+    assert (first.result, run(begin(lambda run: wire("7"))).result) == (42, 42)

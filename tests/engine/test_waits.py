@@ -124,3 +124,9 @@ def test_a_question_that_nobody_answers_expires(asking):
     advance(61)
     assert run(asking).error == "run.ask: Expired: nobody answered in time"
     assert Approval.objects.get().status == "expired"
+
+
+def test_an_amendment_that_the_workflow_cannot_use_is_asked_for_again(cast):
+    task = run(begin(lambda run: run.ask("How much?", options=[Money("5", "USD")])))
+    decide(cast.reviewer, task, "answer", results=[{"amount": "7,50", "currency": "USD"}])
+    assert "could not be used: amount" in pending(run(task)).summary

@@ -6,7 +6,7 @@ import urllib.request
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import httpx
 import pytest
@@ -18,7 +18,7 @@ from agentops.sdk.faults import Fault, classify, retry_after
 
 
 class Service(BaseHTTPRequestHandler):
-    """Answers /STATUS or /STATUS/RETRY-AFTER, and can /hang, /drop and /redirect."""
+    """Answers /STATUS or /STATUS/RETRY-AFTER, and can /hang, /drop and /redirect/TARGET."""
 
     def do_GET(self):
         _, what, *after = self.path.split("/")
@@ -26,7 +26,7 @@ class Service(BaseHTTPRequestHandler):
             self.rfile.read()
         elif what != "drop":
             self.send_response(303 if what == "redirect" else int(what))
-            self.send_header("Location", "/404")
+            self.send_header("Location", unquote("".join(after)))
             self.send_header("Content-Length", "0")
             for value in after:
                 self.send_header("Retry-After", unquote(value))
@@ -105,9 +105,10 @@ def test_a_refused_connection_did_nothing(get, nobody):
     assert type(raised(single_request()(get), nobody)) is Transient
 
 
-@pytest.mark.parametrize("client", [by_httpx, by_requests])
-def test_a_4xx_after_a_redirect_says_nothing_of_the_first_request(service, client):
-    assert not isinstance(raised(single_request()(client), f"{service}/redirect"), Refusal)
+def test_an_error_after_a_redirect_says_nothing_of_the_first_request(get, service, nobody):
+    for target in ("/404", "/429", nobody):
+        error = raised(single_request()(get), f"{service}/redirect/{quote(target, safe='')}")
+        assert not isinstance(error, Refusal | None)
 
 
 @pytest.mark.parametrize(

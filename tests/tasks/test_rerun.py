@@ -13,10 +13,12 @@ from tests.driving import (
     advance,
     begin,
     decide,
+    fresh,
     in_thread,
     raising,
     run,
     run_all,
+    run_through_timers,
     start,
     summaries,
     until_blocked,
@@ -152,3 +154,21 @@ def test_an_event_for_the_first_run_reaches_the_second(cast):
     new = run(rerun(cast.operator, run(task).pk))
     deliveries.send(THE_SERVER, task.pk, "paid", "at last")
     assert run(new).result == "at last"
+
+
+def test_a_grandchild_that_the_failure_stopped_runs_again(cast, note, notes):
+    desk = Desk(raising(Permanent()), category="internal")
+    later = workflow(name="later")(lambda run: [run.sleep(600), note("later")])
+    child = workflow(name="child")(lambda run: run.spawn(later).id)
+    task = run_all(begin(lambda run: [run.join([run.spawn(child)]), desk.pay(run)]))
+    new = run_through_timers(rerun(cast.operator, task.pk))
+    assert (new.state, notes) == ("completed", ["later"])
+    assert fresh(task).report["next"] == [f"See {new}, which has taken over what was done."]
+
+
+def test_a_child_that_a_join_gave_up_on_runs_again(cast):
+    child = workflow(name="child")(lambda run: run.wait_for("go"))
+    task = run_through_timers(begin(lambda run: run.join([run.spawn(child)], timeout=60)))
+    new = run_all(rerun(cast.operator, task.pk))
+    deliveries.send(THE_SERVER, new.children.get(rerun=None).pk, "go", 1)
+    assert run_all(new).result == [1]

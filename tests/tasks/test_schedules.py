@@ -1,13 +1,16 @@
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 
 from agentops import workflow
+from agentops.accounts.callers import THE_SERVER
 from agentops.sdk.cron import Cron
-from agentops.tasks import schedules
+from agentops.tasks import deliveries, schedules
 from agentops.tasks.models import Schedule, Task
+from agentops.tasks.rerun import rerun
 from audit.models import Event
 from audit.now import now
 from tests.driving import advance, in_thread, run_all, until_blocked
@@ -121,3 +124,16 @@ def test_a_run_sees_the_result_of_the_last_that_completed():
     for moment in ("10:30", "11:00", "12:00", "13:00"):
         tick(f"2040-05-01 {moment}")
     assert [task.result for task in Task.objects.order_by("slot")] == [1, None, 2]
+
+
+def test_a_second_run_stands_for_its_slot():
+    declare(lambda run: run.previous or run.wait_for("go", timeout=7200), timezone=ZoneInfo("UTC"))
+    for moment in ("10:30", "11:00", "13:00:01"):
+        tick(f"2040-05-01 {moment}")
+    second = rerun(THE_SERVER, Task.objects.get().pk)
+    tick("2040-05-01 14:00")
+    deliveries.send(THE_SERVER, second.pk, "go", "cursor")
+    run_all()
+    tick("2040-05-01 15:00")
+    assert slots() == ["01 11:00", "01 11:00", "01 15:00"]
+    assert Task.objects.latest("slot").result == "cursor"

@@ -21,6 +21,25 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Claim",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("key", models.TextField()),
+                ("arguments", models.TextField()),
+                ("position", models.PositiveIntegerField()),
+                ("summary", audit.fields.AnyText()),
+                ("is_done", models.BooleanField(default=False)),
+                ("tool", audit.fields.AnyText(default="")),
+                ("output", audit.fields.AnyJson(default=None)),
+                ("error", audit.fields.AnyText(default="")),
+            ],
+        ),
+        migrations.CreateModel(
             name="Heartbeat",
             fields=[
                 ("name", models.TextField(primary_key=True, serialize=False)),
@@ -278,6 +297,34 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Repeat",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("position", models.PositiveIntegerField()),
+                (
+                    "claim",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="repeats",
+                        to="tasks.claim",
+                    ),
+                ),
+                (
+                    "task",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="repeats",
+                        to="tasks.task",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Delivery",
             fields=[
                 (
@@ -302,37 +349,12 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
-        migrations.CreateModel(
-            name="Claim",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("key", models.TextField()),
-                ("arguments", models.TextField()),
-                ("position", models.PositiveIntegerField()),
-                ("summary", audit.fields.AnyText()),
-                ("is_done", models.BooleanField(default=False)),
-                ("output", audit.fields.AnyJson(default=None)),
-                ("error", audit.fields.AnyText(default="")),
-                (
-                    "repeated_by",
-                    django.contrib.postgres.fields.ArrayField(
-                        base_field=models.UUIDField(), default=list, size=None
-                    ),
-                ),
-                (
-                    "task",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="claims",
-                        to="tasks.task",
-                    ),
-                ),
-            ],
+        migrations.AddField(
+            model_name="claim",
+            name="task",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="claims", to="tasks.task"
+            ),
         ),
         migrations.CreateModel(
             name="Attempt",
@@ -444,6 +466,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="task",
             index=models.Index(
+                condition=models.Q(("slot__isnull", False)),
+                fields=["workflow", "slot"],
+                name="task_by_slot",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
                 condition=models.Q(("parent__isnull", False)), fields=["parent"], name="task_child"
             ),
         ),
@@ -469,7 +499,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="task",
             constraint=models.UniqueConstraint(
-                condition=models.Q(("slot__isnull", False)),
+                condition=models.Q(("rerun_of", None), ("slot__isnull", False)),
                 fields=("workflow", "slot"),
                 name="one_task_per_slot",
             ),

@@ -1,4 +1,4 @@
-from agentops.tasks.models.claim import Claim
+from agentops.tasks.models.claim import Claim, Repeat
 from agentops.tasks.models.delivery import Delivery
 from agentops.tasks.models.heartbeat import Heartbeat
 from agentops.tasks.models.last_good import LastGood
@@ -16,6 +16,7 @@ __all__ = [
     "Heartbeat",
     "LastGood",
     "Outcome",
+    "Repeat",
     "Schedule",
     "State",
     "Step",

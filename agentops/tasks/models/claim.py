@@ -1,4 +1,3 @@
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from agentops.tasks.models.task import Task
@@ -16,10 +15,10 @@ class Claim(models.Model):
     summary = AnyText()
     # False while the call, or its undoing, is under way.
     is_done = models.BooleanField(default=False)
+    # The tool that gave the result, which may be a fallback.
+    tool = AnyText(default="")
     output = AnyJson(default=None)
     error = AnyText(default="")
-    # The tasks that were given this result, and so count on the effect.
-    repeated_by = ArrayField(models.UUIDField(), default=list)
 
     class Meta:
         constraints = [
@@ -28,3 +27,14 @@ class Claim(models.Model):
 
     def __str__(self) -> str:
         return self.summary
+
+
+class Repeat(models.Model):
+    """A step that was given a claim's result, and counts on its effect until it is rolled back."""
+
+    claim = models.ForeignKey(Claim, models.CASCADE, related_name="repeats")
+    task = models.ForeignKey(Task, models.PROTECT, related_name="repeats")
+    position = models.PositiveIntegerField()
+
+    def __str__(self) -> str:
+        return f"repeat of {self.claim}"

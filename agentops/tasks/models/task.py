@@ -125,6 +125,9 @@ class Task(models.Model):
                 name="task_leased",
             ),
             models.Index(fields=["waiting_for"], condition=~Q(waiting_for=""), name="task_waiting"),
+            models.Index(
+                fields=["workflow", "slot"], condition=Q(slot__isnull=False), name="task_by_slot"
+            ),
             models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="task_child"),
             models.Index(
                 fields=["finished_at"],
@@ -142,7 +145,7 @@ class Task(models.Model):
             models.UniqueConstraint(
                 name="one_task_per_slot",
                 fields=["workflow", "slot"],
-                condition=Q(slot__isnull=False),
+                condition=Q(slot__isnull=False, rerun_of=None),
             ),
             models.CheckConstraint(
                 name="a_waiting_task_says_what_for",
