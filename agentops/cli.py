@@ -12,7 +12,7 @@ from agentops.stack.home import Home
 USAGE = """\
 usage: agentops COMMAND [--help]
 
-  init                        write a small app and its test
+  init                        write a small app, its policy and a test
   up                          run everything, supervised; add --demo to look around
   web, worker, clock          run one part
   migrate                     bring the database up to date
@@ -22,6 +22,9 @@ usage: agentops COMMAND [--help]
   submit                      start a task
   task                        show, pause, resume, cancel or rerun a task, or send it an event
   schedule                    list, pause and resume schedules
+  policy                      show, check, diff or apply the policy
+  breaker                     list, trip and reset circuit breakers
+  notify                      manage where notifications go
   doctor                      check the installation and the apps
   halt, release               trip and release the kill switch
   audit search                search the audit trail
@@ -32,7 +35,7 @@ Django's own commands work too; `agentops help` lists them."""
 HASH_SEED = "0"
 PARTS = {"web", "worker", "clock"}
 # On a database made for the occasion, these would report success and stop nothing.
-NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule"}
+NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule", "breaker"}
 NEED_NO_DATABASE = {"workflows", "states", "help", "check", "version", "--version", "collectstatic"}
 
 
@@ -64,7 +67,9 @@ def _manage(arguments: list[str]) -> None:
     wants_help = bool({"-h", "--help"} & set(arguments))
     if command in PARTS and not wants_help and not borrow.has_database(home):
         raise StackError("No database is running. Start `agentops up`, or set DATABASE_URL.")
-    as_is = wants_help or command in PARTS | NEED_NO_DATABASE
+    as_is = (
+        wants_help or command in PARTS | NEED_NO_DATABASE or arguments[:2] == ["policy", "check"]
+    )
     try:
         with (
             nullcontext(False)

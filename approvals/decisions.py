@@ -1,46 +1,22 @@
-"""Who may decide an approval, and the deciding."""
+"""A checker's decision on an approval."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
-from django.db.models import Q
 
-from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT, OPEN_TO_MAKERS
-from approvals.models import Approval, Decision
-from approvals.requests import close
-from audit.actors import Actor
+from approvals import deadlines, requests
+from approvals.checkers import HAS_VOTED, Checker, may_recall, why_never, why_not
+from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT
+from approvals.models import Approval, Decision, Status
+from approvals.requests import Draft
+from audit.now import now
 
 
 class Conflict(Exception):
-    """The approval is no longer what the checker saw."""
-
-
-@dataclass(frozen=True)
-class Checker:
-    id: int
-    roles: Collection[str]
-    actor: Actor
-
-
-def why_not(approval: Approval, checker: Checker) -> str | None:
-    if checker.id in approval.makers:
-        if approval.kind in OPEN_TO_MAKERS:
-            return None
-        return "You are a maker of this request, so someone else has to decide it."
-    if approval.role not in checker.roles:
-        return f"Deciding this request takes the {approval.role} role."
-    return None
-
-
-def checkable_by(checker: Checker) -> Q:
-    """The approvals for which `why_not` has no reason."""
-    kinds = [name for name, kind in KINDS.items() if kind.role in checker.roles]
-    made = Q(makers__contains=[checker.id])
-    return Q(kind__in=kinds) & ~made | Q(kind__in=OPEN_TO_MAKERS) & made
+    """Things are no longer as the caller saw them."""
 
 
 @transaction.atomic(savepoint=False)
@@ -52,19 +28,16 @@ def decide(
     digest: str,
     comment: str = "",
     result: Callable[[], Any] = lambda: None,
+    edited: Callable[[Approval], Draft] | None = None,
     redact: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> Approval:
-    """`result` is asked last, so that it can refuse only a decision that is otherwise good."""
-    approval = Approval.objects.select_for_update(no_key=True).get(pk=approval_id)
-    if refusal := why_not(approval, checker):
-        raise PermissionDenied(refusal)
-    if not approval.is_pending:
-        raise Conflict(_how_it_closed(approval))
+    """`result` and `edited` are asked last, so that they refuse only an otherwise good decision."""
+    approval = requests.lock(approval_id)
+    (_require_recallable if choice == "recall" else _require_decidable)(approval, checker)
     if digest != approval.digest:
         raise Conflict("The request is not the one that you were shown. Read it again.")
     comment = comment.strip()
     _validate(approval, choice, comment)
-
     Decision.objects.create(
         approval=approval,
         checker_id=checker.id,
@@ -73,22 +46,74 @@ def decide(
         comment=comment,
         result=result(),
     )
-    {"approve": approval.approve, "reject": approval.reject}.get(choice, approval.answer)()
-    close(approval, checker.actor, decision=choice, **redact({"comment": comment}))
+    details = {"decision": choice} | redact({"comment": comment})
+    if choice == "edit":
+        assert edited, "whoever offers edits says what they lead to"
+        draft, before = edited(approval), approval.context
+        requests.revise(approval, draft, "approval.edited", checker.actor, **details, before=before)
+    elif choice == "approve":
+        _vote(approval, checker, details)
+    else:
+        endings = {"reject": approval.reject, "send_back": approval.send_back}
+        (endings | {"recall": approval.recall}).get(choice, approval.answer)()
+        requests.close(approval, checker.actor, **details)
     return approval
+
+
+def is_recallable(approval: Approval) -> bool:
+    is_approved = approval.status == Status.APPROVED
+    return bool(is_approved and approval.binding_at and now() < approval.binding_at)
+
+
+def _vote(approval: Approval, checker: Checker, details: dict[str, Any]) -> None:
+    approval.voters.append(checker.id)
+    if waiting := approval.terms.queue()[len(approval.voters) :]:
+        is_new_stage = waiting[0] != approval.group
+        approval.group = waiting[0]
+        approval.save(update_fields=["voters", "group"])
+        details |= {"group": approval.group, "is_new_stage": is_new_stage}
+        requests.record(approval, "approval.voted", checker.actor, **details)
+    else:
+        approval.approve()
+        approval.binding_at = now() + approval.undo_window if approval.undo_window else None
+        requests.close(approval, checker.actor, **details)
+
+
+def _require_decidable(approval: Approval, checker: Checker) -> None:
+    if refusal := why_never(approval, checker):
+        raise PermissionDenied(refusal)
+    if not approval.is_pending:
+        raise Conflict(_how_it_closed(approval))
+    # The clock may not have got to it yet.
+    if deadlines.has_run_out(approval):
+        raise Conflict("This request has expired.")
+    if refusal := why_not(approval, checker):
+        raise (Conflict if refusal == HAS_VOTED else PermissionDenied)(refusal)
+
+
+def _require_recallable(approval: Approval, checker: Checker) -> None:
+    if not may_recall(approval, checker):
+        raise PermissionDenied("Only a checker or a maker of a call can recall it.")
+    if approval.is_pending:
+        raise Conflict("This request has not been approved, so there is nothing to recall.")
+    if approval.status != Status.APPROVED:
+        raise Conflict(_how_it_closed(approval))
+    if not is_recallable(approval):
+        raise Conflict("It is too late to recall this call: it is past any undo window.")
 
 
 def _validate(approval: Approval, choice: str, comment: str) -> None:
     choices = KINDS[approval.kind].decisions
-    if choice not in choices:
+    if choice not in (*choices, "recall"):
         raise ValidationError(f"The decision must be {' or '.join(choices)}; got {choice[:50]!r}.")
     if choice in NEED_COMMENT and not comment:
-        raise ValidationError(f"Say in a comment why you {choice} it.")
+        raise ValidationError(f"Say in a comment why you {NEED_COMMENT[choice]}.")
     if len(comment) > MAX_COMMENT_CHARS:
         raise ValidationError(f"A comment may have up to {MAX_COMMENT_CHARS:,} characters.")
 
 
 def _how_it_closed(approval: Approval) -> str:
-    last = approval.decisions.select_related("checker").order_by("at").last()
-    by = f" by {last.checker}" if last else ""
+    last = approval.decisions.filter(digest=approval.digest).select_related("checker").last()
+    was_decided = last and approval.status not in (Status.EXPIRED, Status.WITHDRAWN)
+    by = f" by {last.checker}" if last and was_decided else ""
     return f"This request was already {approval.get_status_display().lower()}{by}."

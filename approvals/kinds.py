@@ -10,12 +10,13 @@ class Kind:
 
 
 KINDS = {
-    "call": Kind(role="reviewer", decisions=("approve", "reject")),
+    "call": Kind(role="reviewer", decisions=("approve", "reject", "edit", "send_back")),
     "outcome": Kind(role="operator", decisions=("happened", "did_not_happen")),
     "escalation": Kind(role="operator", decisions=("retry", "supply", "roll_back", "fail")),
     "question": Kind(role="reviewer", decisions=("answer",), open_to_makers=True),
+    "change": Kind(role="operator", decisions=("approve", "reject")),
 }
 OPEN_TO_MAKERS = [name for name, kind in KINDS.items() if kind.open_to_makers]
 # Whoever made the request is owed the reason.
-NEED_COMMENT = {"reject"}
+NEED_COMMENT = {"reject": "reject it", "send_back": "send it back"}
 MAX_COMMENT_CHARS = 2000

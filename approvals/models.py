@@ -1,3 +1,4 @@
+from datetime import timedelta
 from uuid import uuid4
 
 import pgtrigger
@@ -7,6 +8,7 @@ from django.db import models
 from django_fsm import FSMField, transition
 
 from approvals.kinds import KINDS
+from approvals.terms import Risk, Stage, Terms
 from audit.fields import AnyJson, AnyText
 from audit.now import Now
 
@@ -15,7 +17,7 @@ class Status(models.TextChoices):
     PENDING = "pending"
     APPROVED = "approved"
     REJECTED = "rejected"
-    SENT_BACK = "sent_back"
+    SENT_BACK = "sent_back", "Sent back"
     ANSWERED = "answered"
     EXPIRED = "expired"
     WITHDRAWN = "withdrawn"
@@ -30,8 +32,24 @@ class Approval(models.Model):
     summary = AnyText()
     subject = AnyJson()
     reasons = AnyJson()
+    # A vote counts only under the digest that it was given for.
     digest = models.TextField()
     makers = ArrayField(models.BigIntegerField())
+
+    stages = AnyJson()
+    risk = models.TextField(choices=Risk.choices)
+    timeout = models.DurationField()
+    undo_window = models.DurationField()
+    # Who has voted under this digest, and the group whose turn it is.
+    voters = ArrayField(models.BigIntegerField(), default=list)
+    group = AnyText(default="")
+    # Both on the clock of `deadlines`. The second is its next reminder, or else the deadline.
+    deadline = models.DateTimeField()
+    attend_at = models.DateTimeField(null=True)
+    # Until then an approval can be recalled, and nothing may act on it.
+    binding_at = models.DateTimeField(null=True)
+    is_automatic = models.BooleanField(default=False)
+
     # What the trail files this approval's events under, and repeats in each of them.
     task = models.UUIDField(null=True, db_index=True)
     tool = AnyText(default="")
@@ -40,7 +58,12 @@ class Approval(models.Model):
     closed_at = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["status", "created_at"], name="approval_by_status")]
+        indexes = [
+            models.Index(fields=["status", "created_at"], name="approval_by_status"),
+            models.Index(
+                fields=["attend_at"], condition=models.Q(status="pending"), name="approval_due"
+            ),
+        ]
         constraints = [
             models.CheckConstraint(
                 name="approval_is_closed_unless_pending",
@@ -59,6 +82,31 @@ class Approval(models.Model):
     @property
     def is_pending(self) -> bool:
         return bool(self.status == Status.PENDING)
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.is_pending and self.attend_at is None
+
+    @property
+    def terms(self) -> Terms:
+        stages = tuple(Stage(**stage) for stage in self.stages)
+        return Terms(stages, self.risk, self.timeout, self.undo_window)
+
+    @property
+    def votes(self) -> "list[Decision]":
+        counted = (each for each in self.decisions.all() if each.digest == self.digest)
+        return [each for each in counted if each.choice == "approve"]
+
+    @transition(status, source=[Status.PENDING, Status.APPROVED], target=Status.PENDING)
+    def reopen(self) -> None:
+        self.closed_at = self.binding_at = None
+        self.is_automatic = False
+
+    @transition(status, source=Status.APPROVED, target=Status.REJECTED)
+    def recall(self) -> None: ...
+
+    @transition(status, source=Status.PENDING, target=Status.SENT_BACK)
+    def send_back(self) -> None: ...
 
     @transition(status, source=Status.PENDING, target=Status.APPROVED)
     def approve(self) -> None: ...
@@ -86,9 +134,12 @@ class Decision(models.Model):
     at = models.DateTimeField(db_default=Now())
 
     class Meta:
+        ordering = ["pk"]
         constraints = [
             models.UniqueConstraint(
-                fields=["approval", "checker", "digest"], name="one_decision_per_checker"
+                name="one_decision_per_checker",
+                fields=["approval", "checker", "digest"],
+                condition=~models.Q(choice="recall"),
             )
         ]
         triggers = [
@@ -101,7 +152,7 @@ class Decision(models.Model):
                     IF EXISTS (
                         SELECT FROM approvals_approval
                         WHERE id = NEW.approval_id AND NEW.checker_id = ANY (makers)
-                            AND kind <> 'question'
+                            AND kind <> 'question' AND NEW.choice <> 'recall'
                     ) THEN
                         RAISE EXCEPTION 'A maker cannot check their own request';
                     END IF;
@@ -112,3 +163,14 @@ class Decision(models.Model):
 
     def __str__(self) -> str:
         return f"{self.checker} chose {self.choice}"
+
+
+class Standstill(models.Model):
+    """One row: how long deadlines have stood still before, and since when they do now."""
+
+    id = models.BooleanField(primary_key=True, default=True)
+    before = models.DurationField(default=timedelta)
+    since = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"{self.before}, and since {self.since}"

@@ -1,68 +1,91 @@
-"""Opening an approval, and closing one that nobody decided."""
+"""Opening and revising an approval, and what becomes of one that nobody decides."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
 
+from approvals import deadlines
 from approvals.models import Approval
+from approvals.terms import Terms
 from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.now import Now
 
 
+@dataclass(frozen=True)
+class Draft:
+    """Only `context` reaches the trail, because the subject and reasons may hold secrets."""
+
+    summary: str
+    subject: dict[str, Any]
+    reasons: list[str]
+    makers: Collection[int]
+    terms: Terms = field(default_factory=Terms)
+    context: dict[str, Any] = field(default_factory=dict)
+
+
 @transaction.atomic(savepoint=False)
 def request(
-    kind: str,
-    *,
-    summary: str,
-    subject: dict[str, Any],
-    reasons: list[str],
-    makers: Iterable[int],
-    task: UUID | None = None,
-    tool: str = "",
-    context: dict[str, Any] | None = None,
+    kind: str, draft: Draft, actor: Actor = SYSTEM, *, task: UUID | None = None, tool: str = ""
 ) -> Approval:
-    """Only `context` reaches the trail, because the subject and reasons may hold secrets."""
-    approval = Approval(
-        kind=kind,
-        summary=summary,
-        subject=subject,
-        reasons=reasons,
-        makers=sorted(set(makers)),
-        task=task,
-        tool=tool,
-        context=context or {},
-    )
-    shown = json.dumps([str(approval.id), kind, summary, subject, reasons], sort_keys=True)
-    approval.digest = hashlib.sha256(shown.encode()).hexdigest()
+    approval = Approval(kind=kind, task=task, tool=tool, makers=[])
+    _write(approval, draft)
     approval.save(force_insert=True)
-    record(approval, "approval.requested", SYSTEM)
+    record(approval, "approval.requested", actor, stages=approval.stages, group=approval.group)
     return approval
+
+
+def revise(
+    approval: Approval, draft: Draft, action: str, actor: Actor = SYSTEM, **details: Any
+) -> None:
+    """Put a locked approval to its checkers afresh. Its votes count no more."""
+    approval.reopen()
+    _write(approval, draft)
+    approval.save()
+    record(approval, action, actor, stages=approval.stages, group=approval.group, **details)
 
 
 @transaction.atomic(savepoint=False)
 def withdraw(approval_id: UUID, why: str) -> None:
     """Does nothing to an approval that is already closed."""
-    approval = Approval.objects.select_for_update(no_key=True).get(pk=approval_id)
+    approval = lock(approval_id)
     if approval.is_pending:
         approval.withdraw()
         close(approval, SYSTEM, comment=why)
 
 
-@transaction.atomic(savepoint=False)
-def expire(approval_id: UUID) -> None:
-    approval = Approval.objects.select_for_update(no_key=True).get(pk=approval_id)
-    approval.expire()
-    close(approval, SYSTEM)
+def approve_automatically(approval: Approval) -> None:
+    approval.approve()
+    approval.is_automatic = True
+    close(approval, SYSTEM, auto_approved=True)
+
+
+def attend(approval: Approval) -> None:
+    """Remind of a locked approval that is due. After downtime, only the last reminder goes."""
+    moment = deadlines.moment()
+    if deadlines.has_run_out(approval):
+        approval.expire()
+        close(approval, SYSTEM, risk=approval.risk)
+        return
+    left = (approval.deadline - moment).total_seconds()
+    approval.attend_at = deadlines.next_stop(approval, moment) if left > 0 else None
+    approval.save(update_fields=["attend_at"])
+    action = "approval.reminded" if left > 0 else "approval.overdue"
+    record(approval, action, SYSTEM, seconds_left=max(round(left), 0), group=approval.group)
+
+
+def lock(approval_id: UUID) -> Approval:
+    return Approval.objects.select_for_update(no_key=True).get(pk=approval_id)
 
 
 def close(approval: Approval, actor: Actor, **details: Any) -> None:
     approval.closed_at = Now()
-    approval.save(update_fields=["status", "closed_at"])
+    approval.save(update_fields=["status", "closed_at", "voters", "binding_at", "is_automatic"])
     record(approval, f"approval.{approval.status}", actor, **details)
 
 
@@ -70,3 +93,19 @@ def record(approval: Approval, action: str, actor: Actor, **details: Any) -> Non
     identity = {"approval": str(approval.id), "kind": approval.kind, "digest": approval.digest}
     body = details | approval.context | identity
     trail.append(action, actor, body, task=approval.task, tool=approval.tool)
+
+
+def _write(approval: Approval, draft: Draft) -> None:
+    approval.summary, approval.subject = draft.summary, draft.subject
+    approval.reasons, approval.context = draft.reasons, draft.context
+    approval.makers = sorted({*approval.makers, *draft.makers})
+    terms = draft.terms
+    approval.stages = [asdict(stage) for stage in terms.stages]
+    approval.risk, approval.timeout = terms.risk, terms.timeout
+    approval.undo_window = terms.undo_window
+    approval.voters, approval.group = [], terms.queue()[0]
+    deadlines.start(approval)
+    # With the last digest in it, editing a call back brings no old vote back.
+    shown = [approval.digest or str(approval.id), draft.summary, draft.subject, draft.reasons]
+    text = json.dumps([*shown, approval.stages], sort_keys=True)
+    approval.digest = hashlib.sha256(text.encode()).hexdigest()

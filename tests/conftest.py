@@ -52,6 +52,16 @@ def cast(db):
 
 
 @pytest.fixture
+def member(db):
+    """Makes a further reviewer, in these groups."""
+
+    def add(name, *groups):
+        return Caller(Actor(name, "api"), users.add(SERVER, name, ["reviewer"], groups=groups))
+
+    return add
+
+
+@pytest.fixture
 def engine(db, monkeypatch):
     """The fixture that users get, on the suite's own database."""
     return Engine(monkeypatch)

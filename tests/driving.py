@@ -2,18 +2,22 @@
 
 import threading
 from concurrent.futures import Future
+from textwrap import dedent
 
 from django.db import connection, transaction
 
 from agentops import Money, Permanent, Retry, Run, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import decisions
+from agentops.engine import deadlines, decisions
 from agentops.engine.worker import look
+from agentops.guards import holds
+from agentops.guards.policy import versions
 from agentops.tasks.models import Task
 from agentops.tasks.submit import submit
 from agentops.tasks.waking import lock, wake
 from agentops.testing import database
 from approvals.models import Approval
+from audit.actors import SERVER
 from audit.models import Event
 from audit.now import Now, now
 from tests.waiting import until
@@ -42,8 +46,19 @@ def start_calling(called, by=THE_SERVER, **arguments):
     return start(workflow(name=f"call_{called.name}")(lambda run: called(**arguments)), by)
 
 
+def tick():
+    """The clock's duties that wake tasks."""
+    deadlines.keep()
+    holds.release()
+
+
+def set_policy(source):
+    return versions.apply(SERVER, dedent(source))
+
+
 def run(task):
     """Look at the task as a worker would, for as long as it is due. Returns it as it stands."""
+    tick()
     look(task.pk)
     while Task.objects.filter(pk=task.pk, wake_at__lte=Now(), lease_expires_at=None).exists():
         look(task.pk)
@@ -53,7 +68,7 @@ def run(task):
 def run_all(task=None):
     """The same for every task."""
     due = Task.objects.filter(wake_at__lte=Now(), lease_expires_at=None).order_by("wake_at")
-    while first := due.first():
+    while first := due.first() or tick() or due.first():
         look(first.pk)
     return task and fresh(task)
 
@@ -66,6 +81,10 @@ def run_through_timers(task):
         advance(max((timer.wake_at - now()).total_seconds(), 0))
         run_all()
     return fresh(task)
+
+
+def usd(amount):
+    return Money(amount, "USD")
 
 
 def fresh(task):
@@ -192,7 +211,7 @@ class Shop:
 
 def begin(body, by=THE_SERVER, **options):
     """A task of a workflow that takes only its run."""
-    return start(workflow(name="flow", **options)(body), by)
+    return start(workflow(**{"name": "flow"} | options)(body), by)
 
 
 def summaries(task, part):

@@ -6,7 +6,7 @@ from enum import Enum
 from django.core.exceptions import PermissionDenied
 
 from agentops.accounts.models import Role, User
-from approvals.decisions import Checker
+from approvals.checkers import Checker
 from audit.actors import SERVER, Actor
 
 
@@ -14,7 +14,8 @@ class Permission(Enum):
     SUBMIT = "Starting a task", (Role.AGENT, Role.OPERATOR, Role.ADMIN)
     READ_ALL = "Reading everyone's work", (Role.REVIEWER, Role.OPERATOR, Role.AUDITOR, Role.ADMIN)
     READ_TRAIL = "Reading the audit trail", (Role.AUDITOR, Role.OPERATOR, Role.ADMIN)
-    OPERATE = "Operating tasks and schedules", (Role.OPERATOR, Role.ADMIN)
+    OPERATE = "Operating tasks, schedules and breakers", (Role.OPERATOR, Role.ADMIN)
+    PROPOSE = "Proposing a policy", (Role.OPERATOR, Role.ADMIN)
     SWITCH = "Using the kill switch", (Role.OPERATOR, Role.ADMIN)
 
     def __init__(self, doing: str, roles: tuple[Role, ...]) -> None:
@@ -38,7 +39,7 @@ class Caller:
     def checker(self) -> Checker:
         if self.user is None:
             raise PermissionDenied("Only a user can decide a request.")
-        return Checker(self.user.pk, self.user.roles, self.actor)
+        return Checker(self.user.pk, self.user.roles, self.user.groups, self.actor)
 
 
 # Whoever can run a command on the server can read its keys, so roles would add nothing.

@@ -1,17 +1,18 @@
 import re
 from collections.abc import Iterable
 
+from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
-from django.db.models import Q, QuerySet
 
 from agentops.accounts.models import Role, User
 from agentops.sdk.errors import suggest
-from approvals.kinds import OPEN_TO_MAKERS
-from approvals.models import Approval
 from audit import trail
 from audit.actors import SERVER, SYSTEM, Actor
+from audit.text import folded
+
+SERVICE_NAME = "agentops-service"
 
 
 def find(name: str) -> User:
@@ -33,9 +34,9 @@ def add(
     name = User.normalize_username(name)
     if not re.fullmatch(r"[\w.@+-]{1,150}", name):
         raise ValidationError("A name is up to 150 letters, digits and the signs . @ + - _.")
-    if name in (SERVER.name, SYSTEM.name):
+    if name in (SERVER.name, SYSTEM.name, SERVICE_NAME):
         raise ValidationError(f"The audit trail keeps the name {name!r} for AgentOps itself.")
-    user = User(username=name, roles=_roles(roles), groups=sorted(set(groups)))
+    user = User(username=name, roles=_roles(roles), groups=_groups(groups))
     _set_password(user, password)
     try:
         with transaction.atomic():
@@ -61,7 +62,7 @@ def change(
     if roles is not None:
         user.roles = _roles(roles)
     if groups is not None:
-        user.groups = sorted(set(groups))
+        user.groups = _groups(groups)
     if password is not None:
         _set_password(user, password)
     if active is not None:
@@ -71,10 +72,15 @@ def change(
     return user
 
 
-def checkers_of(approval: Approval) -> QuerySet[User]:
-    holder, maker = Q(roles__contains=[approval.role]), Q(pk__in=approval.makers)
-    eligible = holder | maker if approval.kind in OPEN_TO_MAKERS else holder & ~maker
-    return User.objects.filter(eligible, is_active=True).order_by("username")
+def service_user() -> User:
+    """Whom a person's tasks start as in single-person mode."""
+    defaults = {"roles": [Role.AGENT], "password": make_password(None)}
+    return User.objects.get_or_create(username=SERVICE_NAME, defaults=defaults)[0]
+
+
+def _groups(names: Iterable[str]) -> list[str]:
+    # As the policy spells them, so that "Finance" is no group of its own.
+    return sorted({folded(name).strip() for name in names} - {""})
 
 
 def _roles(names: Iterable[str]) -> list[str]:

@@ -12,6 +12,7 @@ from agentops.sdk.values import Json
 from agentops.tasks import visible
 from agentops.tasks.paging import Page, page
 from approvals.models import Approval, Status
+from approvals.terms import Risk
 
 router = Router(tags=["approvals"])
 
@@ -21,19 +22,28 @@ class DecisionIn(Body):
     digest: str
     comment: str | None = None
     result: Json = None
+    args: dict[str, Json] | None = None
 
 
 class DecisionOut(Schema):
     by: str = Field(validation_alias="checker.username")
     decision: str = Field(validation_alias="choice")
     comment: str
+    digest: str
     at: datetime
+
+
+class StageOut(Schema):
+    group: str | None
+    count: int
+
+    resolve_group = staticmethod(lambda stage: stage["group"] or None)
 
 
 class ApprovalOut(Schema):
     id: UUID
-    task: UUID
-    step: int
+    task: UUID | None
+    step: int | None
     kind: str
     tool: str
     args: Json
@@ -42,12 +52,23 @@ class ApprovalOut(Schema):
     is_undo: bool
     digest: str
     status: Status
+    stages: list[StageOut]
+    votes: list[str]
     decisions: list[DecisionOut]
+    risk: Risk
+    deadline: datetime | None
+    overdue: bool = Field(validation_alias="is_overdue")
+    recallable_until: datetime | None = Field(validation_alias="binding_at")
+    auto_approved: bool = Field(validation_alias="is_automatic")
     created_at: datetime
     url: str
 
-    resolve_step = staticmethod(lambda approval: approval.subject["step"])
-    resolve_is_undo = staticmethod(lambda approval: approval.subject["is_undo"])
+    resolve_step = staticmethod(lambda approval: approval.subject.get("step"))
+    resolve_is_undo = staticmethod(lambda approval: approval.subject.get("is_undo", False))
+    resolve_votes = staticmethod(lambda approval: [v.checker.username for v in approval.votes])
+    resolve_deadline = staticmethod(
+        lambda approval: approval.due_at if approval.is_pending else None
+    )
     resolve_args = staticmethod(lambda approval: approval.subject["args"])
 
     @staticmethod
@@ -78,5 +99,6 @@ def decide_approval(request: Request, id: UUID, payload: DecisionIn) -> Approval
         digest=payload.digest,
         comment=payload.comment or "",
         results=[] if payload.result is None else [payload.result],
+        args=payload.args,
     )
     return get_approval(request, id)

@@ -1,19 +1,17 @@
 from datetime import datetime
 from uuid import UUID
 
-from ninja import Field, Router, Schema
+from ninja import Field, Router, Schema, Status
 
-from agentops.accounts.callers import Permission
-from agentops.api.wire import Body, Request
-from agentops.guards import kill_switch
+from agentops.accounts.callers import Caller, Permission
+from agentops.api.approvals import ApprovalOut
+from agentops.api.wire import Request, RequiredReason
+from agentops.guards import changes, kill_switch, lapsing
+from agentops.tasks import visible
 from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Attempt
 
 router = Router(tags=["kill switch"])
-
-
-class ReasonIn(Body):
-    reason: str
 
 
 class InFlightOut(Schema):
@@ -32,26 +30,29 @@ class SwitchOut(Schema):
     reason: str | None = None
     at: datetime | None = None
     in_flight: list[InFlightOut]
+    # The request to release it, while one waits for a second operator.
+    approval: ApprovalOut | None = None
 
 
 @router.get("", response=SwitchOut)
 def get_switch(request: Request) -> dict[str, object]:
     request.auth.require(Permission.READ_ALL)
-    return _standing(in_flight())
+    return _standing(request.auth, in_flight())
 
 
 @router.post("/trip", response=SwitchOut)
-def trip(request: Request, payload: ReasonIn) -> dict[str, object]:
-    return _standing(kill_switch.trip(request.auth, payload.reason))
+def trip(request: Request, payload: RequiredReason) -> dict[str, object]:
+    return _standing(request.auth, kill_switch.trip(request.auth, payload.reason))
 
 
-@router.post("/release", response=SwitchOut)
-def release(request: Request, payload: ReasonIn) -> dict[str, object]:
-    kill_switch.release(request.auth, payload.reason)
-    return _standing(in_flight())
+@router.post("/release", response={200: SwitchOut, 202: SwitchOut})
+def release(request: Request, payload: RequiredReason) -> Status[dict[str, object]]:
+    """Answers 202 with an `approval` if the release waits for a second operator."""
+    asked = changes.release(request.auth, payload.reason)
+    return Status(202 if asked else 200, _standing(request.auth, in_flight()))
 
 
-def _standing(attempts: list[Attempt]) -> dict[str, object]:
+def _standing(caller: Caller, attempts: list[Attempt]) -> dict[str, object]:
     if halt := kill_switch.current():
         return {
             "halted": True,
@@ -59,5 +60,8 @@ def _standing(attempts: list[Attempt]) -> dict[str, object]:
             "reason": halt.reason,
             "at": halt.at,
             "in_flight": attempts,
+            "approval": visible.approvals(caller)
+            .filter(pk__in=lapsing.pending(lapsing.RELEASE))
+            .first(),
         }
     return {"halted": False, "in_flight": attempts}

@@ -1,6 +1,15 @@
 from ninja import NinjaAPI
 
-from agentops.api import approvals, audit, catalogue, kill_switch, operating, problems, tasks
+from agentops.api import (
+    approvals,
+    audit,
+    catalogue,
+    controls,
+    kill_switch,
+    operating,
+    problems,
+    tasks,
+)
 from agentops.api.wire import Bearer, FiniteRenderer, StrictParser
 
 api = NinjaAPI(
@@ -16,6 +25,7 @@ problems.install(api)
 api.add_router("/tasks", tasks.router)
 api.add_router("/tasks", operating.router)
 api.add_router("", catalogue.router)
+api.add_router("", controls.router)
 api.add_router("/approvals", approvals.router)
 api.add_router("/kill-switch", kill_switch.router)
 api.add_router("/audit", audit.router)

@@ -25,12 +25,13 @@ from agentops.tasks.models import (
 )
 from agentops.tasks.paging import Page, page
 from agentops.tasks.submit import submit
-from approvals.models import Approval
+from audit.models import Event
 
 router = Router(tags=["tasks"])
 
 MAX_WAIT_SECONDS = 300
 POLL_SECONDS = 0.1
+ASKING = ["approval.requested", "approval.revised"]
 
 
 class TaskIn(Body):
@@ -171,7 +172,7 @@ def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
 def _standing(caller: Caller, id: UUID) -> tuple[bool, int]:
     try:
         task = get_object_or_404(visible.tasks(caller).select_related(None).only("state"), pk=id)
-        return task.is_final, Approval.objects.filter(task=id).count()
+        return task.is_final, Event.objects.filter(task=id, action__in=ASKING).count()
     finally:
         # Many callers may be waiting, and the pool is small.
         connection.close()

@@ -40,6 +40,10 @@ class Reason(Body):
     reason: str = ""
 
 
+class RequiredReason(Body):
+    reason: str
+
+
 class Paging(Schema):
     limit: Annotated[int, Field(ge=1, le=MAX_LIMIT)] = DEFAULT_LIMIT
     cursor: str | None = None

@@ -1,12 +1,10 @@
 """Values that people type into a field whose type only the app knows."""
 
-import re
 from contextlib import suppress
 
-from agentops.sdk.values import Json, parse
-
-# Commas count only as thousands: "12,50 EUR" is refused, and never read as 1250.
-MONEY = re.compile(r"(-?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?)\s*([A-Za-z]{3})")
+from agentops.sdk.errors import Unstorable
+from agentops.sdk.money import parse_money
+from agentops.sdk.values import UNTYPED, Codec, Json, parse
 
 
 def readings(text: str) -> list[Json]:
@@ -17,6 +15,15 @@ def readings(text: str) -> list[Json]:
     with suppress(ValueError):
         found.append(parse(text))
     found.append(text)
-    if money := MONEY.fullmatch(text):
-        found.append({"amount": money[1].replace(",", ""), "currency": money[2]})
+    with suppress(ValueError):
+        found.append(UNTYPED.encode(parse_money(text)))
     return found
+
+
+def fitting(codec: Codec, candidates: list[Json]) -> Json:
+    for candidate in candidates:
+        with suppress(Unstorable):
+            codec.decode(candidate)
+            return candidate
+    # Whoever validates it will say what is wrong.
+    return candidates[0]

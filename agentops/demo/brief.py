@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from agentops import Retry, Run, StepFailed, Transient, current_step, tool, workflow
+from agentops import Retry, Run, Transient, current_step, tool, workflow
 from agentops.demo import mail, troubles
 
 
@@ -50,11 +50,10 @@ def notify(text: str) -> None:
 @workflow(schedule="0 7 * * *", timezone="Europe/Lisbon")
 def daily_brief(run: Run, city: str = "Lisbon") -> str:
     """Send the weather, the calendar and what to wear. Try it with the weather down."""
-    try:
+    lines = ["There is no forecast today, so dress in layers."]
+    with run.optional("get the weather"):
         forecast = get_weather(city)
         lines = [f"{city} is {forecast}. Wear {choose_outfit(forecast)}."]
-    except StepFailed:
-        lines = ["There is no forecast today, so dress in layers."]
     with run.optional("read the calendar"):
         lines.append(f"Today: {', '.join(read_calendar(run.now().date())) or 'nothing'}.")
     text = " ".join(lines)

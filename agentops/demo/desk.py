@@ -123,7 +123,7 @@ def pay_invoice(run: Run, number: str) -> str:
     with run.optional("tell the supplier") as telling:
         send_email(**message)
     # Only if mail was down. A reviewer's "no" stands.
-    if telling.error and telling.error.kind == "Transient":
+    if telling.error and telling.error.kind in ("Transient", "BreakerOpen"):
         run.spawn(email_later, message)
     return receipt
 

@@ -1,12 +1,15 @@
 """The demo's users and first tasks."""
 
 import time
+from importlib.resources import files
 
 from django.utils.crypto import salted_hmac
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller
 from agentops.accounts.models import Role, User
+from agentops.guards.models import PolicyVersion
+from agentops.guards.policy import versions
 from agentops.tasks.models import FINAL, State, Task
 from agentops.tasks.submit import submit
 from audit.actors import SERVER, Actor
@@ -14,12 +17,13 @@ from audit.actors import SERVER, Actor
 MAKER = "demo-maker"
 # The maker is a reviewer too, to show that the role does not let anyone check their own work.
 USERS = {
-    MAKER: ([Role.AGENT, Role.REVIEWER], "starts tasks, and cannot approve them"),
-    "demo-reviewer-1": ([Role.REVIEWER], "approves and rejects"),
-    "demo-reviewer-2": ([Role.REVIEWER], "approves and rejects"),
+    MAKER: ([Role.ADMIN, Role.REVIEWER], "starts tasks and proposes policy, and approves neither"),
+    "demo-reviewer-1": ([Role.REVIEWER], "approves, for finance"),
+    "demo-reviewer-2": ([Role.REVIEWER], "approves, for treasury"),
     "demo-operator": ([Role.OPERATOR], "holds the kill switch, rescues stuck tasks"),
     "demo-auditor": ([Role.AUDITOR], "searches the audit trail"),
 }
+GROUPS = {"demo-reviewer-1": ["finance"], "demo-reviewer-2": ["treasury"]}
 TASKS = [
     ("check_balance", {}),
     ("pay_invoice", {"number": "INV-1001"}),
@@ -28,6 +32,7 @@ TASKS = [
     ("daily_brief", {}),
 ]
 MAX_WAIT_SECONDS = 30
+DEMO = Actor("the demo", "command")
 
 
 def password(name: str) -> str:
@@ -39,9 +44,11 @@ def open_desk() -> None:
     for name, (roles, _) in USERS.items():
         user = User.objects.filter(username=name).first()
         if user is None:
-            users.add(SERVER, name, roles, password=password(name))
+            users.add(SERVER, name, roles, groups=GROUPS.get(name, ()), password=password(name))
         elif not user.is_active:
-            users.change(SERVER, name, active=True)
+            users.change(SERVER, name, roles=roles, active=True)
+    if versions.current().source == versions.DEFAULT_SOURCE:
+        versions.apply(DEMO, (files(__package__) / "policy.yaml").read_text("utf-8"))
     maker = Caller(Actor(MAKER, "command"), users.find(MAKER))
     started = [
         submit(maker, workflow, input, idempotency_key=f"demo-{number}").pk
@@ -56,5 +63,8 @@ def open_desk() -> None:
 
 def close_desk() -> None:
     """Passwords that were printed to a terminal must not open a real installation."""
+    # Nor must the demo's rules allow a real tool of the same name.
+    if PolicyVersion.objects.filter(number=versions.current().number, by=DEMO.name).exists():
+        versions.apply(DEMO, versions.DEFAULT_SOURCE)
     for user in User.objects.filter(username__in=USERS, is_active=True):
-        users.change(SERVER, user.username, active=False)
+        users.change(SERVER, user.username, roles=[], active=False)

@@ -1,9 +1,10 @@
-"""The clock's second duty: tell open pages what has changed. Only names travel, never data."""
+"""Tells open pages what has changed. Only names travel, never data."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from channels.layers import get_channel_layer
+from django.db import transaction
 
 from audit import trail
 from audit.models import Event
@@ -12,10 +13,16 @@ GROUP = "console"
 MAX_BATCH = 5000
 TIMEOUT_SECONDS = 2
 
+Listener = Callable[[list[Event]], None]
 
-def announce(loop: asyncio.Runner) -> None:
+
+def announce(loop: asyncio.Runner, listener: Listener) -> None:
     """The layer keeps a connection for each event loop, so every call is given the same one."""
-    changed = {topic for event in trail.take_pending(MAX_BATCH) for topic in _topics(event)}
+    # One transaction, so that a crash cannot take events from the listener.
+    with transaction.atomic():
+        if events := trail.take_pending(MAX_BATCH):
+            listener(events)
+    changed = {topic for event in events for topic in _topics(event)}
     if changed:
         message = {"type": "changed", "topics": sorted(changed)}
         loop.run(asyncio.wait_for(get_channel_layer().group_send(GROUP, message), TIMEOUT_SECONDS))

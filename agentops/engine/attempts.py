@@ -15,10 +15,12 @@ from django.db import connection, transaction
 
 from agentops.engine import calling, hot_path, steps
 from agentops.engine.calling import Answer, describe
+from agentops.engine.clearance import Clearance
 from agentops.engine.leases import Unwind
 from agentops.engine.outages import persistently
 from agentops.engine.retries import sequel
 from agentops.engine.turn import Turn
+from agentops.guards import failures, uses
 from agentops.sdk.errors import Interrupted, Refusal
 from agentops.sdk.faults import Fault
 from agentops.sdk.retry import Retry
@@ -37,14 +39,16 @@ _suspect = threading.Lock()
 
 
 def attempt(
-    turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None, approved_by: list[str]
+    turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None, clearance: Clearance
 ) -> None:
+    """Raises `hot_path.Outdated`, `Broken` or `Full` if it is not admitted for those reasons."""
     arguments = tool.signature.decode(deepcopy(step.input))
     job = calling.Job(tool.name, tool.fn, arguments, tool.timeout, tool.signature.encode_result)
     number = step.tries + 1
-    about = steps.context(step) | {"attempt": number, "approved_by": approved_by}
+    about = steps.context(step) | {"attempt": number, "approved_by": clearance.approved_by}
     claims = {"reasoning": step.reasoning, "confidence": step.confidence}
-    started = events.redacted(turn.task, about | claims | {"idempotency_key": step.idempotency_key})
+    admitted = clearance.for_the_trail | {"idempotency_key": step.idempotency_key}
+    started = events.redacted(turn.task, about | claims | admitted)
 
     def keep_late(answer: Answer) -> None:
         persistently(partial(_keep_late, step, number, about, answer))
@@ -55,7 +59,7 @@ def attempt(
         # Counted from before admission, so that it passes no later than the recorded deadline.
         give_up_at = time.monotonic() + tool.timeout
         try:
-            deadline = hot_path.admit(turn.lease, step, tool.timeout, started)
+            deadline = hot_path.admit(turn.lease, step, tool, clearance, started)
         except hot_path.Halted:
             turn.park(WaitingFor.KILL_SWITCH, f"Next: {step.summary}")
         except hot_path.Stopped:
@@ -109,7 +113,11 @@ def _record(
     # As a replay will read it.
     step.error = storable(describe(answer.error)) if answer.error else ""
     body = events.redacted(turn.task, about | _told(answer))
-    return hot_path.record(turn.lease, step, answer, after, body)
+    is_recorded, is_watched = hot_path.record(turn.lease, step, tool, answer, after, body)
+    if is_recorded:
+        failures.count_attempt(turn.task, tool, step, is_watched)
+        connection.close()
+    return is_recorded
 
 
 def _kind(error: BaseException) -> str:
@@ -136,6 +144,7 @@ def _keep_late(step: Step, number: int, about: dict[str, Any], answer: Answer) -
     events.record(task, "attempt.answered_late", body, tool=step.tool)
     if answer.returned and late.filter(ruled_out=True).exists():
         events.record(task, "step.contradicted", body, tool=step.tool)
+        uses.count_again(step)
         logger.critical("%s of %s was settled as not done, and has now succeeded.", step, task)
     wake(task)
 

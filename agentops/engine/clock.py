@@ -3,31 +3,40 @@
 import asyncio
 import signal
 import threading
+from collections.abc import Callable, Mapping
 from functools import partial
 
-from agentops.engine import duties
-from agentops.engine.announcing import announce
+from agentops.engine import deadlines, duties
+from agentops.engine.announcing import Listener, announce
 from agentops.engine.due import send_due
-from agentops.tasks import heartbeats
-from agentops.tasks.pruning import prune
+from agentops.guards import holds, pace, uses
+from agentops.tasks import heartbeats, pruning
 from agentops.tasks.schedules import fire_due
 
 TICK_SECONDS = 0.25
-SCHEDULE_SECONDS = 1
 PRUNE_SECONDS = 30
 
 
-def serve() -> None:
+def serve(listener: Listener, more: Mapping[Callable[[], object], float]) -> None:
+    """The listener is told of every event once. `more` are duties, with the seconds between."""
     stopped = threading.Event()
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stopped.set())
-    threads = [
-        duties.start(send_due, TICK_SECONDS, stopped),
-        duties.start(partial(announce, asyncio.Runner()), TICK_SECONDS, stopped),
-        duties.start(fire_due, SCHEDULE_SECONDS, stopped),
-        duties.start(prune, PRUNE_SECONDS, stopped),
-        duties.start(partial(heartbeats.beat, "clock"), heartbeats.BEAT_SECONDS, stopped),
-    ]
-    for thread in threads:
+    own: dict[Callable[[], object], float] = {
+        send_due: TICK_SECONDS,
+        holds.release: TICK_SECONDS,
+        partial(announce, asyncio.Runner(), listener): TICK_SECONDS,
+        deadlines.keep: 1,
+        fire_due: 1,
+        pace.watch: pace.WATCH_SECONDS,
+        prune: PRUNE_SECONDS,
+        partial(heartbeats.beat, "clock"): heartbeats.BEAT_SECONDS,
+    }
+    for thread in [duties.start(duty, every, stopped) for duty, every in {**own, **more}.items()]:
         thread.join()
     heartbeats.leave()
+
+
+def prune() -> None:
+    for kept in (pruning, uses, holds, pace):
+        kept.prune()

@@ -1,4 +1,4 @@
-"""A person's decision on a task's approval, recorded together with the task's wake-up."""
+"""A person's decision on an approval, recorded together with what follows from it."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,6 +7,8 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from agentops.accounts.callers import Caller
+from agentops.engine import edits
+from agentops.guards import changes
 from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable
 from agentops.sdk.values import Json
@@ -38,9 +40,13 @@ def decide(
     digest: str,
     comment: str = "",
     results: Sequence[Json] = (),
+    args: dict[str, Json] | None = None,
 ) -> Approval:
     """`results` are the readings of what the person gave as a result; the first that fits wins."""
-    assert approval.task, "every kind of approval is about a step"
+    if args is not None and choice != "edit":
+        raise ValidationError("args go only with the decision edit. Nothing was decided.")
+    if approval.task is None:
+        return changes.decide(caller, approval, choice, digest, comment)
     task = lock(approval.task)
     decided = decisions.decide(
         approval.pk,
@@ -49,9 +55,11 @@ def decide(
         digest=digest,
         comment=comment,
         result=partial(_result, approval, choice, results),
+        edited=partial(edits.edited, task, caller.checker.id, args),
         redact=partial(events.redacted, task),
     )
-    wake(task)
+    if choice == "edit" or not decided.is_pending:
+        wake(task)
     return decided
 
 

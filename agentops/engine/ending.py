@@ -2,13 +2,14 @@
 
 from typing import NoReturn
 
-from agentops.engine import attempts, escalations, outcomes, parking, steps, undo, unique
+from agentops.engine import attempts, escalations, outcomes, parking, review, steps, undo, unique
 from agentops.engine.leases import Unwind
 from agentops.engine.turn import Turn
 from agentops.tasks import calls, family, report
 from agentops.tasks.models import State, Step, StepStatus, Task, WaitingFor
 from agentops.tasks.waking import lock
 from approvals import requests
+from approvals.models import Status
 
 
 def carry_out(turn: Turn) -> NoReturn:
@@ -44,7 +45,7 @@ def _cut_short(turn: Turn, call: list[Step]) -> None:
             with turn.lease.holding() as task:
                 _drop(task, step)
     with turn.lease.holding():
-        (unique.settle_undoing if step.undoes_id else unique.settle)(call)
+        (undo.settle if step.undoes_id else unique.settle)(call)
 
 
 def _drop(task: Task, step: Step) -> None:
@@ -52,6 +53,8 @@ def _drop(task: Task, step: Step) -> None:
         requests.withdraw(step.approval_id, "The task is ending.")
     if outcomes.may_have_happened(step):
         steps.doubt(task, step)
+    elif (approval := review.current(step)) and approval.status == Status.EXPIRED:
+        steps.fail(task, step, "Expired", review.UNDECIDED)
     elif not escalations.take_supplied(task, step):
         steps.fail(task, step, "Stopped", "the task ended first")
 

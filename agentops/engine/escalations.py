@@ -19,7 +19,9 @@ def escalate(turn: Turn, call: list[Step]) -> None:
         approval = review.current(step)
         if approval is None or approval.status == Status.WITHDRAWN:
             reasons = [reason for each in call[:-1] for reason in _account(each)]
-            approval = review.ask(task, step, "escalation", reasons[-MAX_REASONS:])
+            approval = review.ask(
+                task, step, "escalation", review.draft(task, step, reasons[-MAX_REASONS:])
+            )
         if approval.is_pending:
             park(task, WaitingFor.PERSON, f"Stuck: {step.summary}")
         else:

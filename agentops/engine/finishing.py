@@ -1,50 +1,58 @@
-"""Brings one step of a tool to its checkpoint, or parks the task on the way."""
+"""Takes one step of a tool to its checkpoint, through as many attempts as that needs."""
 
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from agentops.engine import attempts, hooks, outcomes, review, steps, unique
+from agentops.engine import attempts, edits, held, hooks, hot_path, outcomes, review, steps, unique
+from agentops.engine.clearance import Clearance
 from agentops.engine.turn import Turn
-from agentops.sdk.retry import Retry
+from agentops.guards.policy import versions
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import digest
 from agentops.tasks.models import Step, StepStatus
 
+if TYPE_CHECKING:
+    from agentops.engine.recovery import Call
 
-def finish(
-    turn: Turn, call: list[Step], tool: Tool[..., Any], called: Tool[..., Any], retry: Retry | None
-) -> None:
-    """The step is the call's last. Its tool is the one that was `called`, or a fallback of it."""
-    step, retry = call[-1], retry or tool.retry
+
+def finish(call: "Call", tool: Tool[..., Any]) -> None:
+    """The step is the call's last. Its tool is the one that was called, or a fallback of it."""
+    turn, step, retry = call.turn, call.steps[-1], call.blocks.retry or tool.retry
     while not step.is_finished:
         if step.status == StepStatus.RUNNING:
             attempts.give_up(turn, tool, step, retry)
         elif step.status == StepStatus.UNKNOWN:
             outcomes.settle(turn, tool, step, retry)
-        elif (approved_by := _clear(turn, call, tool, called)) is not None:
-            attempts.attempt(turn, tool, step, retry, approved_by)
+        elif clearance := _clear(call, tool):
+            try:
+                attempts.attempt(turn, tool, step, retry, clearance)
+            except hot_path.Outdated:
+                versions.current()
+            except hot_path.Broken as broken:
+                held.by_breaker(turn, step, int(broken.args[0]), call.has_a_way_round)
+            except hot_path.Full as full:
+                held.by_limit(turn, step, clearance, full.args[0])
 
 
-def _clear(
-    turn: Turn, call: list[Step], tool: Tool[..., Any], called: Tool[..., Any]
-) -> list[str] | None:
-    """Who approved the step, if it may be attempted now. None if its status has changed."""
-    step = call[-1]
+def _clear(call: "Call", tool: Tool[..., Any]) -> Clearance | None:
+    """None if the step may not be attempted as it stands, and has to be looked at again."""
+    turn, step = call.turn, call.steps[-1]
     if (step.tries or step.due_at) and not outcomes.may_retry(turn, tool, step):
         return None
     if step.pk:
+        edits.adopt(turn, tool, call.steps)
         _aim_again(turn, tool, step)
     hooks.refresh(turn, tool, step)
     if step.undoes_id:
         # Approving the call covered its compensation.
-        return []
-    reasons = []
+        return Clearance()
+    reasons: dict[str, str] = {}
     # What guards the tool that was called guards its fallback too.
-    for guarded, input in {called: call[0].input, tool: step.input}.items():
-        reasons += unique.claim(turn, guarded, input, call)
+    for guarded, input in {call.tool: call.input, tool: step.input}.items():
+        reasons |= unique.claim(turn, guarded, input, call.steps)
         if step.is_finished or not hooks.check(turn, guarded, input, step):
             return None
-    return review.clear(turn.lease, tool, step, reasons)
+    return review.clear(turn, tool, step, reasons)
 
 
 def _aim_again(turn: Turn, tool: Tool[..., Any], step: Step) -> None:

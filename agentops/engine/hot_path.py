@@ -1,4 +1,4 @@
-"""Calls the two database functions in migrations/0001_hot_path.sql."""
+"""Calls the database functions in migrations/0001_hot_path.sql."""
 
 import json
 import threading
@@ -11,9 +11,12 @@ from psycopg.rows import TupleRow
 from psycopg_pool import ConnectionPool
 
 from agentops.engine.calling import Answer
+from agentops.engine.clearance import Clearance
 from agentops.engine.leases import Lease, Unwind, term
 from agentops.engine.outages import persistently
 from agentops.engine.retries import Sequel
+from agentops.guards import breakers
+from agentops.sdk.tools import Tool
 from agentops.tasks.models import Step, StepStatus
 from audit.actors import SYSTEM
 from audit.text import storable
@@ -22,8 +25,8 @@ from audit.trail import search_text
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 4
 
-ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 18)})"
-RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 18)})"
+ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 24)})"
+RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 19)})"
 
 _pool: ConnectionPool[psycopg.Connection[TupleRow]] | None = None
 _opening = threading.Lock()
@@ -37,21 +40,42 @@ class Stopped(Exception):
     """The task has been paused, or has been given another ending."""
 
 
-def admit(lease: Lease, step: Step, timeout: float, body: dict[str, Any]) -> datetime:
+class Outdated(Exception):
+    """The gate judged by a policy that has been replaced."""
+
+
+class Broken(Exception):
+    """The breaker with this id is open."""
+
+
+class Full(Exception):
+    """The limit of this name has no room."""
+
+
+REFUSALS = {"fenced": Unwind, "stopped": Stopped, "halted": Halted}
+REFUSALS |= {"outdated": Outdated, "broken": Broken, "full": Full}
+
+
+def admit(
+    lease: Lease, step: Step, tool: Tool[..., Any], clearance: Clearance, body: dict[str, Any]
+) -> datetime:
     """Start the step's next attempt, and return its deadline."""
-    verdict, step_id, deadline = _call(
+    demands = [demand.for_admission() for demand in clearance.demands]
+    verdict, objector, step_id, deadline = _call(
         ADMIT,
         [
             *(lease.task_id, lease.fence, term()),
             *(step.position, str(step.kind), step.undoes_id, step.tool, step.effect),
             *(step.proposal, json.dumps(step.input)),
             *(step.idempotency_key, storable(step.summary), storable(step.reasoning)),
-            *(step.confidence, step.tries + 1, timedelta(seconds=timeout)),
+            *(step.confidence, step.tries + 1, timedelta(seconds=tool.timeout)),
+            *(step.edits, step.makers, clearance.policy_version, breakers.name_of(tool)),
+            *(json.dumps(demands), json.dumps(clearance.use)),
             *_event("attempt.started", step, body),
         ],
     )
     if verdict != "admitted":
-        raise {"fenced": Unwind, "stopped": Stopped, "halted": Halted}[verdict]
+        raise REFUSALS[verdict](objector)
     step.pk, step.status, step.tries = step_id, StepStatus.RUNNING, step.tries + 1
     admitted_until: datetime = deadline
     return admitted_until
@@ -60,22 +84,26 @@ def admit(lease: Lease, step: Step, timeout: float, body: dict[str, Any]) -> dat
 def record(
     lease: Lease,
     step: Step,
+    tool: Tool[..., Any],
     answer: Answer,
     after: Sequel,
     body: dict[str, Any],
-) -> bool:
-    """End the running attempt, and store the step as it stands. False if the lease is gone."""
-    verdict, step.due_at = _call(
+) -> tuple[bool, bool]:
+    """End the running attempt, and store the step as it stands.
+
+    Returns whether the lease was still held, and whether the tool's breaker counts any failures.
+    """
+    verdict, step.due_at, is_watched = _call(
         RECORD,
         [
             *(lease.task_id, lease.fence, term(), step.pk, step.tool),
             *(step.tries, after.outcome.value, answer.duration, answer.abandoned),
             *(str(step.status), step.in_doubt, after.pause, json.dumps(step.output)),
-            *(step.error_kind, step.error, step.faults),
+            *(step.error_kind, step.error, step.faults, breakers.name_of(tool)),
             *_event(f"attempt.{after.outcome}", step, body),
         ],
     )
-    return bool(verdict == "recorded")
+    return verdict == "recorded", bool(is_watched)
 
 
 def close() -> None:

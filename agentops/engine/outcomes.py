@@ -9,7 +9,9 @@ from agentops.engine import hooks, retries, review, steps
 from agentops.engine.calling import Answer, describe
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
-from agentops.guards.gate import judge
+from agentops.guards import uses
+from agentops.guards.facts import Facts
+from agentops.guards.models import Fate
 from agentops.sdk.errors import NotDone
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
@@ -56,7 +58,10 @@ def settle(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None) ->
                 step.note = "Its verify found that it did not happen."
                 steps.fail_as(task, step, step)
         else:
-            review.ask(task, step, "outcome", _evidence(step, answer), judge(tool, step).amount)
+            amount = Facts(task, step, tool).amount
+            review.ask(
+                task, step, "outcome", review.draft(task, step, _evidence(step, answer), amount)
+            )
             park(task, WaitingFor.OUTCOME, _question(step))
 
 
@@ -101,6 +106,7 @@ def _hear(task: Task, step: Step, approval: Approval) -> None:
 def _reopen(task: Task, step: Step, settled_by: str) -> None:
     step.status, step.in_doubt = StepStatus.PENDING, False
     steps.save(step)
+    uses.settle(step, Fate.FREED)
     step.attempts.filter(outcome=Outcome.IN_DOUBT).update(ruled_out=True)
     body = steps.context(step) | {"settled_by": settled_by}
     events.record(task, "step.reopened", body, tool=step.tool)

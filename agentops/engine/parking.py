@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 
+from agentops.guards import failures
 from agentops.tasks import events, family, report
 from agentops.tasks.models import State, Step, Task, WaitingFor
 from agentops.tasks.waking import mark_due, wake
@@ -42,11 +43,12 @@ def requeue(task: Task) -> None:
 def finish(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) -> None:
     """The task is in its final state, and its ancestors are locked."""
     report.write(task, steps, kept)
+    failures.count_task(task, steps)
     task.finished_at = Now()
     task.lease_expires_at = task.wake_at = task.sent_at = None
     task.save(update_fields=[*STANDING, "result", "degraded", "report", "finished_at"])
     body = {"result": task.result} if task.state == State.COMPLETED else {"error": task.error}
-    body |= {"workflow": task.workflow, "degraded": task.degraded}
+    body |= {"workflow": task.workflow, "degraded": task.degraded, "is_child": bool(task.parent_id)}
     events.record(task, f"task.{task.state}", body)
     if task.parent_id:
         # One that is not yet waiting will see this when it gets its own lock.

@@ -11,7 +11,8 @@ from agentops.engine import escalations, finishing, last_good, steps, unique
 from agentops.engine.turn import Turn
 from agentops.sdk.run import Blocks
 from agentops.sdk.tools import Tool
-from agentops.tasks.models import Step, StepKind
+from agentops.sdk.values import Json
+from agentops.tasks.models import LastGood, Step, StepKind
 
 
 @dataclass
@@ -20,6 +21,14 @@ class Call:
     tool: Tool[..., Any]
     steps: list[Step]
     blocks: Blocks
+
+    @property
+    def input(self) -> dict[str, Json]:
+        """The called tool's arguments. An edit of any step of the call holds for those after it."""
+        return self.tool.signature.taken_from(self.steps[-1 if self.steps[-1].edits else 0].input)
+
+    def has_a_way_round(self) -> bool:
+        return bool(self.blocks.optional or self._untried() or self._last_good())
 
     def conclude(self) -> Step:
         """Returns the step that has the call's outcome, or parks the task on the way."""
@@ -42,7 +51,7 @@ class Call:
             escalations.escalate(self.turn, self.steps)
         else:
             tool = self.tool if step.tool == self.tool.name else self.turn.tool(step.tool)
-            finishing.finish(self.turn, self.steps, tool, self.tool, self.blocks.retry)
+            finishing.finish(self, tool)
 
     def _go_on(self, last: Step) -> bool:
         """Adds the next thing to try, if there is one."""
@@ -54,12 +63,15 @@ class Call:
         if last.error_kind != steps.CHECK_FAILED:
             if untried := self._untried():
                 return self._try(StepKind.FALLBACK, untried[0])
-            if found := last_good.find(self.turn.task, self.tool, self.steps[0]):
+            if found := self._last_good():
                 last_good.use(self.turn, self._add(StepKind.LAST_GOOD), found)
                 return True
         if self.blocks.escalating:
             self._add(StepKind.ESCALATION)
         return self.blocks.escalating
+
+    def _last_good(self) -> LastGood | None:
+        return last_good.find(self.turn.task, self.tool, self.input)
 
     def _untried(self) -> list[Tool[..., Any]]:
         start = max(n for n, step in enumerate(self.steps) if n == 0 or step.kind == StepKind.RETRY)
@@ -68,7 +80,7 @@ class Call:
 
     def _try(self, kind: StepKind, tool: Tool[..., Any]) -> bool:
         with self.turn.fitting(f"The arguments of {self.steps[0]} do not fit {tool.name}"):
-            input = tool.signature.input(deepcopy(self.steps[0].input))
+            input = tool.signature.input(deepcopy(self.input))
         step = self._add(kind)
         step.tool = tool.name
         steps.aim(step, tool, input)
@@ -76,7 +88,11 @@ class Call:
         return True
 
     def _add(self, kind: StepKind) -> Step:
-        same = ("tool", "effect", "input", "summary", "reasoning", "confidence", "undoes_id")
+        same = ("tool", "effect", "summary", "reasoning", "confidence", "undoes_id")
         fields = {name: getattr(self.steps[0], name) for name in same}
+        last = self.steps[-1]
+        fields |= {"input": self.input, "edits": last.edits, "makers": last.makers}
+        if last.edits:
+            fields["summary"] = self.tool.sentence(self.input)
         self.steps.append(self.turn.add_step(kind=kind, **fields))
         return self.steps[-1]

@@ -4,8 +4,18 @@ from copy import deepcopy
 from datetime import datetime
 from typing import Any
 
+from agentops.guards import uses
+from agentops.guards.models import Fate
 from agentops.sdk.context import CurrentStep
-from agentops.sdk.errors import Expired, LoopDetected, Rejected, StepFailed, Unstorable
+from agentops.sdk.errors import (
+    Denied,
+    Expired,
+    LoopDetected,
+    Rejected,
+    SentBack,
+    StepFailed,
+    Unstorable,
+)
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import events
@@ -15,7 +25,7 @@ from audit.text import storable
 
 CHECK_FAILED = "CheckFailed"
 # The call was turned down, so doing it by another route would get round that.
-REFUSALS = {"Rejected": Rejected, "LoopDetected": LoopDetected, "Expired": Expired}
+REFUSALS = {kind.__name__: kind for kind in (Rejected, SentBack, Denied, Expired, LoopDetected)}
 
 
 class LostResult(Unstorable):
@@ -57,7 +67,10 @@ def failure(call: list[Step]) -> Exception:
     message = f"{last.tool}: {last.error}"
     if last.tool != first.tool:
         message = f"{first.tool}: {first.error}; then {message}"
-    return raised(message, tool=first.tool, kind=last.error_kind, position=first.position)
+    comment = last.output or "" if was_refused(last) else ""
+    return raised(
+        message, tool=first.tool, kind=last.error_kind, position=first.position, comment=comment
+    )
 
 
 def save(step: Step) -> None:
@@ -72,9 +85,9 @@ def succeed(task: Task, step: Step, output: Json, *, error: str = "", **details:
     _finish(task, step, StepStatus.SUCCEEDED, details | {"output": output})
 
 
-def fail(task: Task, step: Step, kind: str, message: str) -> None:
+def fail(task: Task, step: Step, kind: str, message: str, **details: Json) -> None:
     step.error_kind, step.error = kind, storable(f"{kind}: {message}")
-    _finish(task, step, StepStatus.FAILED, {"error": step.error})
+    _finish(task, step, StepStatus.FAILED, details | {"error": step.error})
 
 
 def fail_as(task: Task, step: Step, other: Step) -> None:
@@ -92,5 +105,7 @@ def doubt(task: Task, step: Step) -> None:
 def _finish(task: Task, step: Step, status: StepStatus, body: dict[str, Json]) -> None:
     step.status, step.in_doubt, step.finished_at = status, False, Now()
     save(step)
+    if step.tries:
+        uses.settle(step, Fate.HAPPENED if step.succeeded else Fate.FREED)
     body |= {"note": step.note} if step.note else {}
     events.record(task, f"step.{status}", context(step) | body, tool=step.tool)

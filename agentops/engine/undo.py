@@ -5,6 +5,8 @@ from typing import Any
 from agentops.engine import steps, unique
 from agentops.engine.recovery import Call
 from agentops.engine.turn import Turn
+from agentops.guards import uses
+from agentops.guards.models import Fate
 from agentops.sdk.run import Blocks
 from agentops.sdk.tools import Tool
 from agentops.tasks import calls, events, family
@@ -36,6 +38,14 @@ def roll_back(turn: Turn, children: list[Task]) -> dict[int, str]:
         elif not outcome.succeeded:
             kept[effect.pk] = f"Undoing it failed with {outcome.error}"
     return kept
+
+
+def settle(call: list[Step]) -> None:
+    """A call of a compensation is over."""
+    effect = Step.objects.defer("input", "output").get(pk=call[0].undoes_id or 0)
+    unique.settle_undoing(effect, call[-1].succeeded)
+    if call[-1].succeeded:
+        uses.settle(effect, Fate.UNDONE)
 
 
 def _obstacle(turn: Turn, effect: Step) -> str | None:
@@ -81,5 +91,5 @@ def _conclude(turn: Turn, call: list[Step]) -> Step:
     if call[-1] is turn.steps[-1]:
         Call(turn, turn.tool(call[0].tool), call, Blocks(escalating=True)).conclude()
         with turn.lease.holding():
-            unique.settle_undoing(call)
+            settle(call)
     return call[-1]

@@ -22,10 +22,12 @@ SOONEST_LOOK, LATEST_LOOK = timedelta(seconds=0.25), timedelta(seconds=15)
 MAX_OTHERS_SHOWN = 5
 
 
-def claim(turn: Turn, tool: Tool[..., Any], input: dict[str, Json], call: list[Step]) -> list[str]:
+def claim(
+    turn: Turn, tool: Tool[..., Any], input: dict[str, Json], call: list[Step]
+) -> dict[str, str]:
     """Finishes the call's last step if it is a repeat. Otherwise returns reasons for review."""
     if tool.unique is None:
-        return []
+        return {}
     # "inv-7 " is taken for "INV-7", and as its arguments differ, a person sees it.
     key = digest([tool.name, folded(str(input.get(tool.unique))).strip()])
     step, own = call[-1], {"task": turn.task, "position": call[0].position}
@@ -39,28 +41,32 @@ def claim(turn: Turn, tool: Tool[..., Any], input: dict[str, Json], call: list[S
         )
         if (held.task_id, held.position) != (task.pk, call[0].position):
             _repeat(task, step, held)
-            return []
+            return {}
         tried = Step.objects.filter(
             task=OuterRef("task"), position__gte=OuterRef("position"), tries__gt=0
         )
         # A later call counts once it has overtaken this one.
         ahead = Q(pk__lt=held.pk) | Q(is_done=True) | Q(Exists(tried))
         others = claims.filter(ahead).exclude(**own).order_by("pk")[:MAX_OTHERS_SHOWN]
-        return [
-            f"Task {str(other.task_id)[:8]} has a call for the same {tool.unique} "
-            f"with other arguments: {other.summary}"
+        return {
+            f"unique {other.pk}": f"Task {str(other.task_id)[:8]} has a call for the same "
+            f"{tool.unique} with other arguments: {other.summary}"
             for other in others
-        ]
+        }
+
+
+def give_up(call: list[Step]) -> None:
+    _claims(call[0]).filter(is_done=False).delete()
 
 
 def settle(call: list[Step]) -> None:
     """The call is over. Its claims take its result, or are given up."""
     last = call[-1]
-    under_way = _claims(call[0]).filter(is_done=False)
     if last.succeeded and not last.is_repeat:
+        under_way = _claims(call[0]).filter(is_done=False)
         under_way.update(is_done=True, tool=last.tool, output=last.output, error=last.error)
     else:
-        under_way.delete()
+        give_up(call)
 
 
 def let_go(tasks: list[Task]) -> None:
@@ -78,12 +84,11 @@ def hold_for_undoing(effect: Step) -> UUID | None:
     return reliant
 
 
-def settle_undoing(call: list[Step]) -> None:
-    claims = _claims(Step.objects.only("task", "position").get(pk=call[0].undoes_id or 0))
-    if call[-1].succeeded:
-        claims.delete()
+def settle_undoing(effect: Step, is_undone: bool) -> None:
+    if is_undone:
+        _claims(effect).delete()
     else:
-        claims.update(is_done=True)
+        _claims(effect).update(is_done=True)
 
 
 def _repeat(task: Task, step: Step, first: Claim) -> None:

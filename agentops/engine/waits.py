@@ -1,12 +1,13 @@
 """The steps that `Run` makes. Each either finishes or parks the task, which its caller holds."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from agentops.engine import review, steps
 from agentops.engine.parking import park
 from agentops.sdk.durations import spoken
 from agentops.tasks.models import Step, Task, WaitingFor
-from approvals import requests
+from approvals.terms import Risk, Terms
 from audit.now import now
 
 
@@ -48,15 +49,18 @@ def wait_for(task: Task, step: Step) -> None:
 
 
 def ask(task: Task, step: Step) -> None:
-    begin(step, step.input["question"], step.input["timeout"])
-    approval = review.current(step) or review.ask(task, step, "question", ["The task asks."])
+    begin(step, step.input["question"], None)
+    if (approval := review.current(step)) is None:
+        draft = review.draft(task, step, ["The task asks."])
+        if (timeout := step.input["timeout"]) is not None:
+            draft = replace(draft, terms=Terms(risk=Risk.LOW, timeout=timedelta(seconds=timeout)))
+        approval = review.ask(task, step, "question", draft)
     if decision := approval.decisions.first():
         steps.succeed(task, step, decision.result, answered_by=decision.checker.username)
-    elif is_over(step):
-        requests.expire(approval.pk)
-        steps.fail(task, step, "Expired", "nobody answered in time")
+    elif approval.is_pending:
+        park(task, WaitingFor.PERSON, step.summary)
     else:
-        park(task, WaitingFor.PERSON, step.summary, until=step.due_at)
+        steps.fail(task, step, "Expired", "nobody answered in time")
 
 
 def begin(step: Step, summary: str, seconds: float | None) -> None:

@@ -1,18 +1,16 @@
-"""The global stop. It needs only PostgreSQL."""
+"""The global stop. It needs only PostgreSQL. People release it through `changes`."""
 
-from django.db import connection, transaction
+from django.db import transaction
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.guards import admission, lapsing
 from agentops.guards.models import Halt
 from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Attempt
 from agentops.tasks.reasons import checked_reason
-from approvals.decisions import Conflict
+from approvals import deadlines
 from audit import trail
-
-# Admission holds this advisory lock shared. Unlike a row lock it queues fairly, so a stream of
-# admissions cannot keep a trip waiting.
-LOCK = "hashtext('agentops.kill_switch')"
+from audit.actors import Actor
 
 
 def current() -> Halt | None:
@@ -22,33 +20,27 @@ def current() -> Halt | None:
 @transaction.atomic
 def trip(caller: Caller, reason: str) -> list[Attempt]:
     """Once this returns no attempt is admitted. Returns those that already were."""
-    reason = _begin(caller, reason)
-    halt = Halt(by=caller.actor.name, reason=reason)
+    caller.require(Permission.SWITCH)
+    reason = checked_reason(reason)
+    admission.shut()
     Halt.objects.all().delete()
-    halt.save(force_insert=True)
+    Halt.objects.create(by=caller.actor.name, reason=reason)
+    deadlines.stop()
     attempts = in_flight()
     flying = [{"task": str(each.step.task_id), "tool": each.step.tool} for each in attempts]
     trail.append("kill_switch.tripped", caller.actor, {"reason": reason, "in_flight": flying})
+    lapsing.lapse(lapsing.RELEASE, "The switch was tripped again.")
     return attempts
 
 
 @transaction.atomic
-def release(caller: Caller, reason: str, *, trip: str | None = None) -> bool:
-    """Returns whether it was tripped. If `trip` names one, a newer trip stays in force."""
-    reason = _begin(caller, reason)
-    halt = current()
-    if halt is None:
-        return False
-    if trip is not None and trip != halt.trip:
-        raise Conflict(f"{halt.by} tripped the switch again meanwhile: {halt.reason}")
-    halt.delete()
-    trail.append("kill_switch.released", caller.actor, {"reason": reason})
-    return True
-
-
-def _begin(caller: Caller, reason: str) -> str:
-    caller.require(Permission.SWITCH)
+def release(actor: Actor, reason: str, **details: object) -> bool:
+    """Returns whether it was tripped."""
     reason = checked_reason(reason)
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT pg_advisory_xact_lock({LOCK})")
-    return reason
+    admission.shut()
+    if not Halt.objects.all().delete()[0]:
+        return False
+    deadlines.resume()
+    trail.append("kill_switch.released", actor, {"reason": reason} | details)
+    lapsing.lapse(lapsing.RELEASE, "The switch has been released.")
+    return True

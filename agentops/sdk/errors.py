@@ -47,16 +47,24 @@ class StepFailed(Exception):
     """A call ended without its effect. `kind` names the cause, such as "Permanent"."""
 
     def __init__(
-        self, message: str, *, tool: str = "", kind: str = "", position: int | None = None
+        self,
+        message: str,
+        *,
+        tool: str = "",
+        kind: str = "",
+        position: int | None = None,
+        comment: str = "",
     ) -> None:
         super().__init__(message)
         self.tool = tool
         self.kind = kind
         self.position = position
+        # What the reviewer wrote, if one refused the call.
+        self.comment = comment
 
 
 class Rejected(StepFailed):
-    """A reviewer refused the call."""
+    """A reviewer refused the call, or someone recalled it."""
 
 
 class SentBack(StepFailed):
@@ -64,7 +72,7 @@ class SentBack(StepFailed):
 
 
 class Expired(StepFailed):
-    """A wait ran out."""
+    """A wait, or the time for an approval, ran out."""
 
 
 class Denied(StepFailed):

@@ -9,6 +9,12 @@ from pydantic import BeforeValidator, Field
 MAX_DIGITS = 30
 # A float with more digits than this may already have been rounded.
 FLOAT_DIGITS = 15
+# Groups of digits are thousands, or lakhs. "12,50" is refused, and never read as 1250.
+NUMBER = r"-?(?:[1-9]\d{0,2}(?:[,_'\s]\d{2,3})*[,_'\s]\d{3}|\d+)(?:\.\d+)?"
+SPELLINGS = [
+    rf"(?P<number>{NUMBER})\s*(?P<code>[A-Za-z]{{3}})",
+    rf"(?P<code>[A-Za-z]{{3}})\s*(?P<number>{NUMBER})",
+]
 
 
 def _unrounded(amount: Any) -> Any:
@@ -38,6 +44,19 @@ class Money:
 
     def __str__(self) -> str:
         return f"{self.amount:,f} {self.currency}"
+
+
+def parse_money(text: str) -> Money:
+    """An amount as people write it, such as "10,000 USD" or "usd 10000". Raises ValueError."""
+    found = next(filter(None, (re.fullmatch(each, text.strip()) for each in SPELLINGS)), None)
+    if not found:
+        raise ValueError(f"write an amount and its currency like 1,250.50 USD; got {text[:50]!r}")
+    if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", found["number"]):
+        raise ValueError(
+            f"{text.strip()!r} is ambiguous, because its point may mark thousands. "
+            "Leave the point out if it does, and add a zero at the end if it does not"
+        )
+    return Money(re.sub(r"[,_'\s]", "", found["number"]), found["code"])
 
 
 def _exact(amount: Any) -> Decimal:

@@ -23,6 +23,7 @@ class Blocks:
     reasoning: str = ""
     confidence: float | None = None
     escalating: bool = False
+    optional: bool = False
     retry: Retry | None = None
 
 
@@ -152,7 +153,7 @@ class Run:
 
     def escalating(self) -> AbstractContextManager[None]:
         """A call in this block that has nothing left to try goes to an operator."""
-        return self._within(escalating=True)
+        return self._within(escalating=True, optional=False)
 
     def retrying(self, retry: Retry) -> AbstractContextManager[None]:
         """The calls in this block are retried like this, whatever their tools say."""
@@ -165,7 +166,7 @@ class Run:
         """If a call in this block fails, skip the rest of it and go on, degraded."""
         block = OptionalBlock()
         try:
-            with self._within(escalating=False):
+            with self._within(escalating=False, optional=True):
                 yield block
         except StepFailed as error:
             block.error = error

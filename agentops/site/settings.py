@@ -25,6 +25,13 @@ def _number(variable: str, default: float, *, low: float, high: float) -> float:
     raise ImproperlyConfigured(f"{variable} must be a number from {low} to {high}; got {given!r}.")
 
 
+def _switch(variable: str) -> bool:
+    given = os.environ.get(variable, "").strip().lower()
+    if given not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise ImproperlyConfigured(f"{variable} must be true or false; got {given!r}.")
+    return given in ("1", "true", "yes", "on")
+
+
 AGENTOPS_HOME = home.path
 apps_are_given = "AGENTOPS_APPS" in os.environ
 AGENTOPS_APPS = listed_apps() if apps_are_given else launch.apps
@@ -32,6 +39,8 @@ AGENTOPS_APPS_DIRECTORY = str(Path.cwd()) if apps_are_given else launch.director
 AGENTOPS_URL = (os.environ.get("AGENTOPS_URL") or launch.url).rstrip("/")
 AGENTOPS_LEASE_SECONDS = _number("AGENTOPS_LEASE_SECONDS", 15, low=1, high=3600)
 AGENTOPS_CHECKPOINT_DAYS = _number("AGENTOPS_CHECKPOINT_DAYS", 7, low=0, high=36500)
+AGENTOPS_AUTO_APPROVE = _switch("AGENTOPS_AUTO_APPROVE")
+AGENTOPS_SINGLE_PERSON = _switch("AGENTOPS_SINGLE_PERSON")
 REDIS_URL = home.redis_url()
 
 public = urlsplit(AGENTOPS_URL)
@@ -70,6 +79,7 @@ INSTALLED_APPS = [
     "agentops.tasks",
     "agentops.guards",
     "agentops.engine",
+    "agentops.notify",
     "agentops.console",
     "agentops.commands",
 ]

@@ -6,17 +6,20 @@ from pathlib import Path
 
 from agentops.stack.errors import StackError
 
-FILES = ("refunds.py", "test_refunds.py")
+FILES = ("refunds.py", "policy.yaml", "test_refunds.py")
 NEXT = """
-Test it, run it, and start a task from another terminal:
+Test it and run it. From another terminal, apply its policy and start a task:
 
   pytest
   AGENTOPS_APPS=refunds agentops up --reload
+  agentops policy apply policy.yaml
   agentops submit refund_order --input '{"number": "A-100"}' --wait"""
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser("agentops init", description="Write a small app and its test.")
+    parser = argparse.ArgumentParser(
+        "agentops init", description="Write a small app, its policy and a test."
+    )
     parser.add_argument("directory", nargs="?", default=".", type=Path)
     directory = parser.parse_args(argv).directory
     if taken := [name for name in FILES if (directory / name).exists()]:

@@ -7,6 +7,7 @@ from collections import Counter
 from datetime import timedelta
 from functools import cache
 
+from django.conf import settings
 from django.db.models import QuerySet
 
 from agentops.tasks.models import Heartbeat
@@ -24,9 +25,8 @@ def process_name() -> str:
 
 
 def beat(part: str) -> None:
-    Heartbeat.objects.update_or_create(
-        name=process_name(), defaults={"part": part, "expires_at": Now() + ALIVE_FOR}
-    )
+    standing = {"auto_approves": settings.AGENTOPS_AUTO_APPROVE, "expires_at": Now() + ALIVE_FOR}
+    Heartbeat.objects.update_or_create(name=process_name(), defaults={"part": part} | standing)
     Heartbeat.objects.filter(expires_at__lt=Now()).delete()
 
 
@@ -40,3 +40,7 @@ def living() -> QuerySet[Heartbeat]:
 
 def alive() -> Counter[str]:
     return Counter(living().values_list("part", flat=True))
+
+
+def auto_approving() -> bool:
+    return bool(settings.AGENTOPS_AUTO_APPROVE) or living().filter(auto_approves=True).exists()

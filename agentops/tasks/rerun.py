@@ -8,7 +8,7 @@ from agentops.accounts.callers import Caller, Permission
 from agentops.tasks import calls, events, family
 from agentops.tasks.models import Ending, State, Step, Task
 from agentops.tasks.reasons import checked_reason
-from agentops.tasks.submit import accept, derived_from
+from agentops.tasks.submit import accept, derived_from, submitter_for
 from agentops.tasks.waking import lock
 from agentops.tasks.wishes import JOIN_RAN_OUT
 from approvals.decisions import Conflict
@@ -69,12 +69,13 @@ def _carried(task: Task, steps: list[Step]) -> list[Step]:
 
 def _again(caller: Caller, task: Task, reason: str) -> Task:
     steps = _carried(task, list(task.steps.order_by("position")))
+    asker = submitter_for(caller)
     new = derived_from(
         task,
         workflow=task.workflow,
         input=task.input,
         # Whoever asks for the second run causes its calls, and so cannot check them.
-        makers=sorted({*task.makers, *([caller.user.pk] if caller.user else [])}),
+        makers=sorted({*task.makers, *([asker.pk] if asker else [])}),
         parent_id=task.parent_id,
         spawned_at=task.spawned_at,
         slot=task.slot,

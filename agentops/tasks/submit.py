@@ -1,11 +1,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller, Permission
+from agentops.accounts.models import User
 from agentops.sdk import registry
 from agentops.sdk.errors import InvalidArguments, Unstorable, suggest
 from agentops.sdk.values import Json, digest, storable
@@ -36,8 +38,9 @@ def submit(
         raise ValidationError(f"priority must be from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
     given, metadata = storable_as("input", input), storable_as("metadata", metadata or {})
     request = digest([workflow, given, on_behalf_of, priority, metadata])
+    submitter = submitter_for(caller)
     # Before validating, so that a client's retry still finds its task after a deploy.
-    if earlier := _earlier(caller, idempotency_key, request):
+    if earlier := _earlier(submitter, idempotency_key, request):
         return earlier
 
     # An unknown name is refused: a slip in it would let that person check their own request.
@@ -47,20 +50,28 @@ def submit(
         input=_validated(workflow, given),
         metadata=metadata,
         priority=priority,
-        submitted_by=caller.user,
+        submitted_by=submitter,
         on_behalf_of=principal,
-        makers=[user.pk for user in (caller.user, principal) if user],
+        makers=[user.pk for user in (submitter, principal) if user],
         idempotency_key=idempotency_key,
         request_digest=request,
     )
     try:
         with transaction.atomic():
-            accept(task, caller.actor)
+            accept(
+                task, caller.actor, **({} if submitter == caller.user else {"single_person": True})
+            )
     except IntegrityError:
-        if winner := _earlier(caller, idempotency_key, request):
+        if winner := _earlier(submitter, idempotency_key, request):
             return winner
         raise
     return task
+
+
+def submitter_for(caller: Caller) -> User | None:
+    """In single-person mode the owner is the only checker, so must not be a maker."""
+    is_owner = settings.AGENTOPS_SINGLE_PERSON and caller.user and caller.may(Permission.READ_ALL)
+    return users.service_user() if is_owner else caller.user
 
 
 def accept(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
@@ -104,10 +115,10 @@ def _validated(workflow: str, given: Mapping[str, Json]) -> Json:
         raise ValidationError(str(error)) from None
 
 
-def _earlier(caller: Caller, key: str, request: str) -> Task | None:
+def _earlier(submitter: User | None, key: str, request: str) -> Task | None:
     if not key:
         return None
-    task = Task.objects.filter(submitted_by=caller.user, idempotency_key=key).first()
+    task = Task.objects.filter(submitted_by=submitter, idempotency_key=key).first()
     if task and task.request_digest != request:
         raise ValidationError(f"The idempotency key {key!r} was used for a different request.")
     return task

@@ -1,9 +1,10 @@
 """Staff read everyone's work; an agent reads its own."""
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.tasks.models import Task
+from approvals import deadlines
 from approvals.models import Approval
 
 
@@ -15,7 +16,9 @@ def tasks(caller: Caller) -> QuerySet[Task]:
 
 
 def approvals(caller: Caller) -> QuerySet[Approval]:
+    """Each has `due_at`: its deadline in real time."""
     everything = Approval.objects.prefetch_related("decisions__checker")
+    everything = everything.annotate(due_at=F("deadline") + deadlines.lag())
     if caller.may(Permission.READ_ALL):
         return everything
     return everything.filter(task__in=tasks(caller).values("pk"))

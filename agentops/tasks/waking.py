@@ -1,5 +1,6 @@
 """Asking a worker to look at a task. The row is the request; the message only hurries it."""
 
+from collections.abc import Collection
 from datetime import datetime
 from functools import partial
 from uuid import UUID
@@ -33,10 +34,11 @@ def mark_due(task: Task, at: datetime) -> None:
 
 
 @transaction.atomic
-def wake_all(waiting_for: WaitingFor) -> None:
+def wake_all(waiting_for: WaitingFor, among: Collection[UUID] | None = None) -> None:
     """Leaves the messages to the clock, and a locked task to the next call."""
     asleep = Task.objects.filter(waiting_for=waiting_for, lease_expires_at=None).exclude(
         wake_at__lte=Now()
     )
+    asleep = asleep if among is None else asleep.filter(pk__in=among)
     unlocked = asleep.select_for_update(no_key=True, skip_locked=True)
     Task.objects.filter(pk__in=unlocked.values("pk")).update(wake_at=Now(), sent_at=None)

@@ -1,7 +1,8 @@
 """What the `engine` fixture gives a test."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -10,9 +11,12 @@ from django.db.models import Min
 
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER, Caller
-from agentops.accounts.models import Role
-from agentops.engine import decisions
+from agentops.accounts.models import Role, User
+from agentops.engine import deadlines, decisions
 from agentops.engine.worker import look
+from agentops.guards import holds
+from agentops.guards.policy import versions
+from agentops.guards.policy.reading import text_of
 from agentops.sdk import registry
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.tools import Tool
@@ -22,9 +26,13 @@ from agentops.tasks import deliveries, family, schedules, wishes
 from agentops.tasks.models import State, Step, Task, WaitingFor
 from agentops.tasks.submit import submit
 from agentops.testing.database import set_clock
+from approvals.deadlines import lag
 from approvals.models import Approval, Status
 from audit.actors import SERVER, Actor
 from audit.now import Now, now
+
+# Nothing says when a breaker or a limit will let a task go, so the clock looks on the way.
+MAX_LOOKS_AT_HOLDS = 200
 
 
 class Engine:
@@ -38,8 +46,12 @@ class Engine:
         self._monkeypatch = monkeypatch
         self._ahead = timedelta()
         self._faked: set[Tool[..., Any]] = set()
-        user = users.add(SERVER, "checker", [Role.REVIEWER, Role.OPERATOR])
-        self.checker = Caller(Actor(user.username, "api"), user)
+
+    def apply_policy(self, policy: str | Path) -> None:
+        """A Path is a file, and a string is the YAML itself."""
+        source = text_of(policy.read_bytes()) if isinstance(policy, Path) else policy
+        versions.apply(SERVER, versions.tidied(source))
+        self.work()
 
     def fake(
         self,
@@ -91,8 +103,9 @@ class Engine:
     def advance(self, duration: Duration, *, schedules: bool = False) -> None:
         """Move the clock, stopping at each timer on the way, and at each slot if asked to."""
         end = now() + timedelta(seconds=seconds(duration, "advance"))
+        pace = max((end - now()) / MAX_LOOKS_AT_HOLDS, timedelta(seconds=1))
         while (moment := now()) < end:
-            stops = [end, Task.objects.aggregate(at=Min("wake_at"))["at"] or end]
+            stops = [end, *_timers(moment, pace)]
             stops += _fire_schedules(moment) if schedules else []
             self._ahead += max(min(stops) - moment, timedelta())
             set_clock(self._ahead.total_seconds())
@@ -101,7 +114,7 @@ class Engine:
             self.work()
 
     def work(self) -> None:
-        while task := Task.objects.filter(wake_at__lte=Now()).order_by("wake_at").first():
+        while task := _next_due():
             look(task.pk, time_slice=0)
         if stuck := Task.objects.filter(waiting_for=WaitingFor.CODE).first():
             pytest.fail(f"{stuck} does not replay. {stuck.waiting_note}", pytrace=False)
@@ -158,15 +171,25 @@ class TaskUnderTest:
         return approval or pytest.fail(f"{self!r} has no pending approval.", pytrace=False)
 
     def approve(self) -> None:
-        self.decide("approve")
+        """Gives every vote that the request takes, each by another person."""
+        approval = self.approval
+        for _ in approval.terms.queue()[len(approval.voters) :]:
+            self.decide("approve")
+
+    def edit(self, **args: Any) -> None:
+        self.decide("edit", args=UNTYPED.encode(args))
 
     def reject(self, comment: str = "Rejected in a test.") -> None:
         self.decide("reject", comment=comment)
 
-    def decide(self, decision: str, result: Any = None, *, comment: str = "") -> None:
+    def decide(
+        self, decision: str, result: Any = None, *, comment: str = "", args: Json = None
+    ) -> None:
         approval, results = self.approval, [] if result is None else [UNTYPED.encode(result)]
         details = {"digest": approval.digest, "comment": comment}
-        decisions.decide(self.engine.checker, approval, decision, results=results, **details)
+        decisions.decide(
+            _checker(approval), approval, decision, results=results, args=args, **details
+        )
         self.engine.work()
 
     def send(self, event: str, payload: Any = None) -> None:
@@ -179,6 +202,29 @@ class TaskUnderTest:
 
     def _task(self) -> Task:
         return Task.objects.get(pk=self.id)
+
+
+def _checker(approval: Approval) -> Caller:
+    name = f"checker-{User.objects.count() + 1}"
+    user = users.add(SERVER, name, [Role.REVIEWER, Role.OPERATOR], groups=[approval.group])
+    return Caller(Actor(name, "api"), user)
+
+
+def _next_due() -> Task | None:
+    due = Task.objects.filter(wake_at__lte=Now()).order_by("wake_at")
+    if not due.exists():
+        deadlines.keep()
+        holds.release()
+    return due.first()
+
+
+def _timers(moment: datetime, pace: timedelta) -> Iterator[datetime]:
+    if at := Task.objects.aggregate(at=Min("wake_at"))["at"]:
+        yield at
+    if at := Approval.objects.filter(status=Status.PENDING).aggregate(at=Min("attend_at"))["at"]:
+        yield at + lag()
+    if Task.objects.filter(waiting_for__in=[WaitingFor.BREAKER, WaitingFor.LIMIT]).exists():
+        yield moment + pace
 
 
 def _fire_schedules(moment: datetime) -> list[datetime]:

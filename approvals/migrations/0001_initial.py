@@ -1,3 +1,4 @@
+import datetime
 import uuid
 
 import django.contrib.postgres.fields
@@ -22,6 +23,14 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Standstill",
+            fields=[
+                ("id", models.BooleanField(default=True, primary_key=True, serialize=False)),
+                ("before", models.DurationField(default=datetime.timedelta)),
+                ("since", models.DateTimeField(null=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Approval",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
@@ -33,7 +42,7 @@ class Migration(migrations.Migration):
                             ("pending", "Pending"),
                             ("approved", "Approved"),
                             ("rejected", "Rejected"),
-                            ("sent_back", "Sent Back"),
+                            ("sent_back", "Sent back"),
                             ("answered", "Answered"),
                             ("expired", "Expired"),
                             ("withdrawn", "Withdrawn"),
@@ -53,6 +62,30 @@ class Migration(migrations.Migration):
                         base_field=models.BigIntegerField(), size=None
                     ),
                 ),
+                ("stages", audit.fields.AnyJson()),
+                (
+                    "risk",
+                    models.TextField(
+                        choices=[
+                            ("low", "it is skipped"),
+                            ("medium", "it goes on waiting, overdue"),
+                            ("high", "its task is rolled back"),
+                        ]
+                    ),
+                ),
+                ("timeout", models.DurationField()),
+                ("undo_window", models.DurationField()),
+                (
+                    "voters",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(), default=list, size=None
+                    ),
+                ),
+                ("group", audit.fields.AnyText(default="")),
+                ("deadline", models.DateTimeField()),
+                ("attend_at", models.DateTimeField(null=True)),
+                ("binding_at", models.DateTimeField(null=True)),
+                ("is_automatic", models.BooleanField(default=False)),
                 ("task", models.UUIDField(db_index=True, null=True)),
                 ("tool", audit.fields.AnyText(default="")),
                 ("context", audit.fields.AnyJson(default=dict)),
@@ -61,7 +94,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "indexes": [
-                    models.Index(fields=["status", "created_at"], name="approval_by_status")
+                    models.Index(fields=["status", "created_at"], name="approval_by_status"),
+                    models.Index(
+                        condition=models.Q(("status", "pending")),
+                        fields=["attend_at"],
+                        name="approval_due",
+                    ),
                 ],
                 "constraints": [
                     models.CheckConstraint(
@@ -110,9 +148,12 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
+                "ordering": ["pk"],
                 "constraints": [
                     models.UniqueConstraint(
-                        fields=("approval", "checker", "digest"), name="one_decision_per_checker"
+                        condition=models.Q(("choice", "recall"), _negated=True),
+                        fields=("approval", "checker", "digest"),
+                        name="one_decision_per_checker",
                     )
                 ],
             },
@@ -122,8 +163,8 @@ class Migration(migrations.Migration):
             trigger=pgtrigger.compiler.Trigger(
                 name="no_maker_checks",
                 sql=pgtrigger.compiler.UpsertTriggerSql(
-                    func="\n                    IF EXISTS (\n                        SELECT FROM approvals_approval\n                        WHERE id = NEW.approval_id AND NEW.checker_id = ANY (makers)\n                            AND kind <> 'question'\n                    ) THEN\n                        RAISE EXCEPTION 'A maker cannot check their own request';\n                    END IF;\n                    RETURN NEW;\n                ",
-                    hash="fee56f85022eef628ca1aa08fd454dac304cd3c9",
+                    func="\n                    IF EXISTS (\n                        SELECT FROM approvals_approval\n                        WHERE id = NEW.approval_id AND NEW.checker_id = ANY (makers)\n                            AND kind <> 'question' AND NEW.choice <> 'recall'\n                    ) THEN\n                        RAISE EXCEPTION 'A maker cannot check their own request';\n                    END IF;\n                    RETURN NEW;\n                ",
+                    hash="2b14a8876eebfb572512442d3d205184a2843979",
                     operation="INSERT OR UPDATE",
                     pgid="pgtrigger_no_maker_checks_0a870",
                     table="approvals_decision",

@@ -15,5 +15,12 @@ def test_tripping_and_releasing(api):
     ]
     assert "reason" in detail(api.operator.post("/kill-switch/release", {"reason": ""}), 422)
     assert api.reviewer.get("/kill-switch").json()["halted"]
-    released = api.operator.post("/kill-switch/release", {"reason": "over"}).json()
+    asked = api.operator.post("/kill-switch/release", {"reason": "over"})
+    approval = asked.json()["approval"]
+    assert (asked.status_code, asked.json()["halted"], approval["kind"]) == (202, True, "change")
+    path, body = f"/approvals/{approval['id']}/decisions", {"decision": "approve"}
+    body["digest"] = approval["digest"]
+    assert "maker" in detail(api.operator.post(path, body), 403)
+    assert api.maker.post(path, body).json()["status"] == "approved"
+    released = api.reviewer.get("/kill-switch").json()
     assert (released["halted"], released["in_flight"]) == (False, [])

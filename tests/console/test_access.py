@@ -14,6 +14,7 @@ PASSWORD = "a long enough password"
 def pages(cast):
     task = run(start(Desk().pay))
     lists = ["/", "/approvals/", "/tasks/", "/catalogue/", "/controls/", "/audit/", "/tasks/new/"]
+    lists += ["/controls/policy/", "/controls/policy/edit/", "/controls/notifications/"]
     return [*lists, f"/tasks/{task.pk}/", f"/approvals/{pending(task).pk}/"]
 
 
@@ -26,8 +27,8 @@ def test_every_page_needs_a_sign_in(client, pages):
     [
         ("maker", []),
         ("operator", []),
-        ("auditor", ["/tasks/new/"]),
-        ("reviewer", ["/audit/", "/tasks/new/"]),
+        ("auditor", ["/tasks/new/", "/controls/policy/edit/"]),
+        ("reviewer", ["/audit/", "/tasks/new/", "/controls/policy/edit/"]),
     ],
 )
 def test_roles_open_pages(web, pages, who, closed):

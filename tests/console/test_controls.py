@@ -1,5 +1,7 @@
+from agentops import Money
 from agentops.guards import kill_switch
 from agentops.tasks import heartbeats
+from tests.driving import Desk, run, set_policy, start
 
 
 def test_a_trip_shows_on_every_page_until_it_is_released(web):
@@ -8,7 +10,11 @@ def test_a_trip_shows_on_every_page_until_it_is_released(web):
         text = web.auditor.get(page).text
         assert "duplicates at the bank" in text
         assert "<title>HALTED" in text
-    web.operator.post("/controls/release/", {"reason": "ok", "trip": kill_switch.current().trip})
+    form = {"reason": "ok", "trip": kill_switch.current().trip}
+    page = web.operator.post("/controls/release/", form).url
+    assert "A release waits for a second operator" in web.auditor.get("/").text
+    digest = web.maker.get(page).context["approval"].digest
+    web.maker.post(page, {"decision": "approve", "digest": digest})
     assert "HALTED" not in web.auditor.get("/").text
 
 
@@ -36,3 +42,32 @@ def test_pages_warn_of_a_missing_part(web):
 def test_an_error_page_has_the_switch_too(web, client):
     assert "Halt all agents" in web.operator.get("/nothing/").text
     assert client.get("/nothing/").status_code == 404
+
+
+def test_only_an_operator_with_a_reason_trips_a_breaker(web):
+    Desk()
+    form = {"action": "trip", "breaker": "tool transfer", "reason": "<i>odd"}
+    assert web.reviewer.post("/controls/breaker/", form).status_code == 403
+    assert web.operator.get("/controls/breaker/", form).status_code == 405
+    blank = web.operator.post("/controls/breaker/", form | {"reason": ""}, follow=True)
+    assert ("Nothing was done" in blank.text, "All 2 breakers are closed" in blank.text) == (
+        True,
+        True,
+    )
+    web.operator.post("/controls/breaker/", form)
+    for page in ("/", "/controls/"):
+        assert "Tripped by operator: &lt;i&gt;odd" in web.reviewer.get(page).text
+
+
+def test_limits_show_as_used_and_remaining(web):
+    set_policy("""
+        limits:
+          - {name: daily, amount: 1000 USD, per: day}
+          - {name: each, amount: 500 USD, per: day, by: to}
+    """)
+    desk = Desk(category="internal")
+    for to in ("a", "b", "B"):
+        run(start(desk.pay, to=to, amount=Money("90.10", "USD")))
+    page = web.auditor.get("/controls/").text
+    for figure in ("270.30 USD", "729.70 USD", "180.20 USD", "319.80 USD"):
+        assert figure in page

@@ -7,7 +7,6 @@ from pydantic import BaseModel, Field
 
 from agentops import Retry, Transient, tool, workflow
 from agentops.sdk import registry
-from approvals.models import Approval
 from tests.driving import Desk, advance, decide, nudge, pending, raising, run, start, start_calling
 
 
@@ -100,7 +99,7 @@ def test_a_new_argument_is_reviewed_before_it_runs(cast):
 
     assert nudge(task).waiting_for == "approval"
     assert pending(task).subject["args"] == {"to": "acme", "copy_to": "all"}
-    assert Approval.objects.get(pk=first.pk).status == "withdrawn"
+    assert pending(task).digest != first.digest
 
 
 def test_a_new_reason_opens_an_approved_call_again(approved):

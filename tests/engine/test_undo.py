@@ -77,7 +77,7 @@ def test_the_kill_switch_holds_a_compensation(cast):
     shop = Shop(on_undo=lambda item: item == "b" and kill_switch.trip(cast.operator, "wait"))
     task = run(start(shop.shop, items="a b unsold"))
     assert (task.waiting_for, shop.log) == ("kill_switch", ["a", "b", "-b"])
-    kill_switch.release(cast.operator, "go on")
+    kill_switch.release(cast.operator.actor, "go on")
     send_due()
     assert (run(task).state, shop.log[-1]) == ("rolled_back", "-a")
 

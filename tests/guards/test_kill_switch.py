@@ -5,15 +5,18 @@ from django.db import transaction
 from agentops import Retry, Transient, tool, workflow
 from agentops.engine.due import send_due
 from agentops.engine.worker import look
-from agentops.guards import kill_switch
-from agentops.tasks.models import Attempt
+from agentops.guards import changes, kill_switch
+from agentops.tasks.models import Attempt, Task
+from agentops.tasks.schedules import fire_due
 from agentops.tasks.waking import lock
 from approvals.decisions import Conflict
 from audit.models import Event
 from tests.driving import (
     Desk,
     Pause,
+    Shop,
     advance,
+    begin,
     decide,
     in_thread,
     raising,
@@ -24,7 +27,7 @@ from tests.driving import (
 )
 
 
-def test_queued_approved_and_retrying_work_is_held_and_resumes_once(cast):
+def test_queued_approved_retrying_scheduled_and_child_work_is_held_and_resumes_once(cast):
     desk = Desk(raising(Transient()), retry=Retry(delay=5))
     retrying = run(start(desk.pay, to="retrying"))
     decide(cast.reviewer, retrying)
@@ -32,19 +35,25 @@ def test_queued_approved_and_retrying_work_is_held_and_resumes_once(cast):
     approved = run(start(desk.pay, to="approved"))
     decide(cast.reviewer, approved)
     queued = start_calling(tool(name="look", effect="read")(lambda: None))
-    tasks = [retrying, approved, queued]
+    shop = Shop()
+    child = run(begin(lambda run: run.spawn(shop.shop, {"items": "child"}).id)).children.get()
+    workflow(name="timed", schedule="* * * * *")(lambda run: shop.buy("scheduled"))
+    fire_due()
 
     kill_switch.trip(cast.operator, "drill")
     advance(60)
-    assert [run(task).waiting_for for task in tasks] == ["kill_switch"] * 3
+    fire_due()
+    tasks = [retrying, approved, queued, child, Task.objects.get(workflow="timed")]
+    assert [run(task).waiting_for for task in tasks] == ["kill_switch"] * 5
     send_due()
-    assert [run(task).waiting_for for task in tasks] == ["kill_switch"] * 3
+    assert [run(task).waiting_for for task in tasks] == ["kill_switch"] * 5
     assert Attempt.objects.count() == 1
 
-    kill_switch.release(cast.operator, "over")
+    kill_switch.release(cast.operator.actor, "over")
     send_due()
-    assert [run(task).state for task in tasks] == ["completed"] * 3
+    assert [run(task).state for task in tasks] == ["completed"] * 5
     assert desk.paid == ["retrying", "retrying", "approved"]
+    assert shop.log == ["child", "scheduled"]
 
 
 def test_a_trip_reports_the_attempt_in_flight_which_ends_and_is_the_last(cast):
@@ -88,7 +97,7 @@ def test_a_trip_that_waited_for_an_admission_reports_it(cast):
 
 
 @pytest.mark.parametrize("who", ["agent", "reviewer", "auditor"])
-@pytest.mark.parametrize("act", [kill_switch.trip, kill_switch.release])
+@pytest.mark.parametrize("act", [kill_switch.trip, changes.release])
 def test_the_switch_takes_an_operator(cast, who, act):
     with pytest.raises(PermissionDenied):
         act(getattr(cast, who), "because")
@@ -98,8 +107,8 @@ def test_a_reason_is_needed_and_kept(cast):
     with pytest.raises(ValidationError, match="reason"):
         kill_switch.trip(cast.operator, "  ")
     kill_switch.trip(cast.operator, "drill")
-    assert kill_switch.release(cast.maker, "over")
-    assert not kill_switch.release(cast.maker, "again")
+    assert kill_switch.release(cast.maker.actor, "over")
+    assert not kill_switch.release(cast.maker.actor, "again")
     events = Event.objects.filter(action__startswith="kill_switch").order_by("id")
     assert [(e.actor, e.body["reason"]) for e in events] == [
         ("operator", "drill"),
@@ -112,5 +121,5 @@ def test_a_release_does_not_undo_a_trip_that_its_sender_never_saw(cast):
     seen = kill_switch.current().trip
     kill_switch.trip(cast.maker, "this one is real")
     with pytest.raises(Conflict, match="this one is real"):
-        kill_switch.release(cast.operator, "drill over", trip=seen)
+        changes.release(cast.operator, "drill over", trip=seen)
     assert kill_switch.current()

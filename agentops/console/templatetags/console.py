@@ -1,6 +1,7 @@
 import json
 import unicodedata
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 from django import template
@@ -8,6 +9,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from agentops.guards.limits import shown
 from agentops.sdk.durations import spoken
 
 register = template.Library()
@@ -25,6 +27,9 @@ DEEDS = {
     "roll_back": "chose to roll back",
     "fail": "let the task fail",
     "answer": "answered",
+    "edit": "edited it",
+    "send_back": "sent it back",
+    "recall": "recalled it",
 }
 TONES = {
     "active": ("▶", {"planning", "executing", "running"}),
@@ -40,14 +45,28 @@ TONES = {
             "unknown",
             "in_doubt",
             "degraded",
+            "review",
         },
     ),
     "recovering": (
         "↻",
-        {"error", "rolling_back", "timer", "retry"},
+        {
+            "error",
+            "rolling_back",
+            "timer",
+            "retry",
+            "retrying",
+            "half_open",
+            "throttled",
+            "limit",
+            "wait",
+        },
     ),
-    "ok": ("✓", {"completed", "succeeded", "approved", "answered"}),
-    "danger": ("✕", {"failed", "rejected", "kill_switch", "halted"}),
+    "ok": ("✓", {"completed", "succeeded", "approved", "answered", "closed", "sent", "allow"}),
+    "danger": (
+        "✕",
+        {"failed", "rejected", "kill_switch", "halted", "open", "breaker", "overdue", "deny"},
+    ),
 }
 
 
@@ -120,6 +139,17 @@ def span(duration: timedelta | float) -> str:
 def age(moment: datetime) -> str:
     elapsed = timezone.now() - moment
     return span(elapsed) if elapsed >= timedelta(minutes=1) else "< 1 min"
+
+
+@register.filter
+def left(moment: datetime) -> str:
+    remaining = moment - timezone.now()
+    return f"{span(remaining)} left" if remaining >= timedelta(minutes=1) else "< 1 min left"
+
+
+@register.filter
+def quantity(value: Decimal, currency: str | None) -> str:
+    return shown(value, currency or "")
 
 
 @register.simple_tag

@@ -1,22 +1,30 @@
 from django.contrib import messages
-from django.core.exceptions import ValidationError
+from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.access import staff_page
-from agentops.guards import kill_switch
+from agentops.console.paging import page_of
+from agentops.guards import breakers, changes, kill_switch, standings
+from agentops.notify.models import Channel, Notice
 from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Task, WaitingFor
 from approvals.decisions import Conflict
 
+BREAKER_ACTIONS = {"trip": (breakers.trip, "tripped"), "reset": (breakers.reset, "reset")}
+
 
 @staff_page("GET")
 def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
+    every = standings.of_breakers()
     context = {
         "in_flight": in_flight(),
         "held_count": Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH).count(),
         "refusal": Permission.SWITCH.refusal,
+        "breakers": sorted(every, key=lambda each: (each.scope, each.name)),
+        "troubled": [each for each in every if each.state != "closed" or each.failures],
+        "limits": standings.of_limits(),
     }
     return render(request, "controls/index.html", context)
 
@@ -34,10 +42,10 @@ def trip(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @staff_page("POST")
 def release(request: HttpRequest, caller: Caller) -> HttpResponse:
+    form = request.POST
     try:
-        kill_switch.release(
-            caller, request.POST.get("reason", ""), trip=request.POST.get("trip", "")
-        )
+        if asked := changes.release(caller, form.get("reason", ""), trip=form.get("trip", "")):
+            return redirect("approval", asked.pk)
     except ValidationError as error:
         messages.error(request, f"Not released. {error.message}")
     except Conflict as error:
@@ -45,3 +53,28 @@ def release(request: HttpRequest, caller: Caller) -> HttpResponse:
     else:
         messages.success(request, "Released. Held tasks will go on.")
     return redirect("controls")
+
+
+@staff_page("POST")
+def breaker(request: HttpRequest, caller: Caller) -> HttpResponse:
+    if (chosen := request.POST.get("action", "")) not in BREAKER_ACTIONS:
+        raise BadRequest("A breaker can be tripped or reset.")
+    action, done = BREAKER_ACTIONS[chosen]
+    scope, _, name = request.POST.get("breaker", "").partition(" ")
+    try:
+        action(caller, scope, name, request.POST.get("reason", ""))
+    except ValidationError as error:
+        messages.error(request, f"Nothing was done. {error.message}")
+    else:
+        messages.success(request, f"The breaker of the {scope} {name} is {done}.")
+    return redirect("controls")
+
+
+@staff_page("GET")
+def notifications(request: HttpRequest, caller: Caller) -> HttpResponse:
+    notices = Notice.objects.exclude(error="") if "failed" in request.GET else Notice.objects.all()
+    context = {
+        "channels": Channel.objects.order_by("name"),
+        "page": page_of(request, notices, "-created_at"),
+    }
+    return render(request, "controls/notifications.html", context)

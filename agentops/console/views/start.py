@@ -1,6 +1,5 @@
 """Starting a task from a form with one field for each of the workflow's arguments."""
 
-from contextlib import suppress
 from inspect import Parameter
 from uuid import uuid4
 
@@ -10,10 +9,9 @@ from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.access import staff_page
-from agentops.console.typed import readings
+from agentops.console.typed import fitting, readings
 from agentops.sdk import registry
-from agentops.sdk.errors import Unstorable
-from agentops.sdk.values import Codec, Json
+from agentops.sdk.values import Json
 from agentops.sdk.workflows import Workflow
 from agentops.tasks.submit import submit
 
@@ -62,13 +60,4 @@ def _fields(request: HttpRequest, workflow: Workflow) -> list[dict[str, object]]
 def _input(request: HttpRequest, workflow: Workflow) -> dict[str, Json]:
     signature = workflow.signature
     typed = {name: readings(request.POST.get(f"input.{name}", "")) for name in signature.parameters}
-    return {name: _fitting(signature.codecs[name], each) for name, each in typed.items() if each}
-
-
-def _fitting(codec: Codec, candidates: list[Json]) -> Json:
-    for candidate in candidates:
-        with suppress(Unstorable):
-            codec.decode(candidate)
-            return candidate
-    # `submit` will say what is wrong with it.
-    return candidates[0]
+    return {name: fitting(signature.codecs[name], each) for name, each in typed.items() if each}

@@ -15,6 +15,7 @@ from agentops.tasks import visible
 from agentops.tasks.models import BULKY, State, Task
 from agentops.tasks.paging import MAX_LIMIT
 from approvals.models import Approval, Status
+from audit.now import Now
 
 MAX_CHILDREN_SHOWN = 20
 
@@ -43,13 +44,15 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
     task = get_object_or_404(visible.tasks(caller), pk=id)
     page = page_of(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
     children = visible.tasks(caller).filter(parent=task).defer(*BULKY).order_by("created_at")
+    asked = Approval.objects.filter(task=task.pk)
     context = {
         "task": task,
         "page": page,
         "entries": timeline.entries(task, page.items[::-1]),
         "longest": max((step.duration.total_seconds() for step in page.items), default=0),
         "open_step": next((step.position for step in page.items if step.error), None),
-        "asking": Approval.objects.filter(task=task.pk, status=Status.PENDING).first(),
+        "asking": asked.filter(status=Status.PENDING).first(),
+        "recallable": asked.filter(status=Status.APPROVED, binding_at__gt=Now()).first(),
         "children": children[:MAX_CHILDREN_SHOWN],
         "child_count": children.count(),
         "later": Task.objects.filter(rerun_of=task).first(),

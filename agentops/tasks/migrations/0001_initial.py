@@ -44,6 +44,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("name", models.TextField(primary_key=True, serialize=False)),
                 ("part", models.TextField()),
+                ("auto_approves", models.BooleanField(default=False)),
                 ("expires_at", models.DateTimeField()),
             ],
         ),
@@ -116,6 +117,8 @@ class Migration(migrations.Migration):
                             ("event", "An event"),
                             ("children", "Children"),
                             ("kill_switch", "Kill switch"),
+                            ("breaker", "A breaker"),
+                            ("limit", "A limit"),
                             ("pause", "Pause"),
                             ("code", "Code"),
                         ],
@@ -234,6 +237,13 @@ class Migration(migrations.Migration):
                 ("summary", audit.fields.AnyText()),
                 ("reasoning", audit.fields.AnyText(default="")),
                 ("confidence", models.FloatField(null=True)),
+                ("edits", models.PositiveIntegerField(db_default=0, default=0)),
+                (
+                    "makers",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(), db_default=[], default=list, size=None
+                    ),
+                ),
                 (
                     "status",
                     models.TextField(
@@ -415,11 +425,12 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["step_id", "number"],
                 "indexes": [
+                    models.Index(fields=["started_at"], name="attempt_by_age"),
                     models.Index(
                         condition=models.Q(("abandoned", True), ("late_outcome", "")),
                         fields=["worker"],
                         name="attempt_unanswered",
-                    )
+                    ),
                 ],
                 "constraints": [
                     models.UniqueConstraint(

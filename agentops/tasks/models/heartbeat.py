@@ -6,6 +6,8 @@ class Heartbeat(models.Model):
 
     name = models.TextField(primary_key=True)
     part = models.TextField()
+    # The console has to say so, even if its own settings do not.
+    auto_approves = models.BooleanField(default=False)
     expires_at = models.DateTimeField()
 
     def __str__(self) -> str:

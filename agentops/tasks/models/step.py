@@ -49,6 +49,9 @@ class Step(models.Model):
     summary = AnyText()
     reasoning = AnyText(default="")
     confidence = models.FloatField(null=True)
+    # How often reviewers have changed its input, and those whom that has made its makers.
+    edits = models.PositiveIntegerField(default=0, db_default=0)
+    makers = ArrayField(models.BigIntegerField(), default=list, db_default=[])
 
     status = models.TextField(choices=StepStatus.choices, default=StepStatus.PENDING)
     tries = models.PositiveIntegerField(default=0)
@@ -141,11 +144,12 @@ class Attempt(models.Model):
     class Meta:
         ordering = ["step_id", "number"]
         indexes = [
+            models.Index(fields=["started_at"], name="attempt_by_age"),
             models.Index(
                 fields=["worker"],
                 condition=Q(abandoned=True, late_outcome=""),
                 name="attempt_unanswered",
-            )
+            ),
         ]
         constraints = [
             models.UniqueConstraint(fields=["step", "number"], name="one_attempt_per_number"),

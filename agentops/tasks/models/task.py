@@ -39,6 +39,8 @@ class WaitingFor(models.TextChoices):
     EVENT = "event", "An event"
     CHILDREN = "children"
     KILL_SWITCH = "kill_switch", "Kill switch"
+    BREAKER = "breaker", "A breaker"
+    LIMIT = "limit", "A limit"
     PAUSE = "pause"
     CODE = "code"
 

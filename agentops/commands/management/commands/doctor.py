@@ -1,16 +1,25 @@
 from collections.abc import Iterator
 from typing import Any
 
+from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from redis import RedisError
 
+from agentops.accounts import eligible
 from agentops.commands.base import Base
-from agentops.guards import kill_switch
+from agentops.guards import breakers, kill_switch
+from agentops.guards.policy import doubts, versions
+from agentops.guards.policy.reading import read
+from agentops.notify.models import Channel
 from agentops.sdk import registry
 from agentops.site.apps import load_apps
 from agentops.tasks import heartbeats, latency, queue
+from approvals.models import Approval, Status
+from approvals.terms import Terms
+
+MAX_REQUESTS_CHECKED = 500
 
 Finding = tuple[str, str]
 
@@ -51,8 +60,40 @@ def _servers() -> Iterator[Finding]:
     alive = heartbeats.alive()
     for part in ("worker", "clock"):
         yield "ok" if alive[part] else "warning", f"{part.capitalize()}s running: {alive[part]}."
-    if halt := kill_switch.current():
-        yield "warning", str(halt)
+    for text in _controls():
+        yield "warning", text
+    for text in dict.fromkeys(_shortages()):
+        yield "warning", text
     for tool in latency.of_tools():
         if tool.is_tight:
             yield "warning", f"{tool.name} takes {tool.p95:.1f} s at p95, of {tool.timeout:g} s."
+
+
+def _controls() -> Iterator[str]:
+    if halt := kill_switch.current():
+        yield str(halt)
+    if heartbeats.auto_approving():
+        yield "AGENTOPS_AUTO_APPROVE is on, so no person reviews any call."
+    if settings.AGENTOPS_SINGLE_PERSON:
+        yield "AGENTOPS_SINGLE_PERSON is on, so one person can start a call and approve it."
+    for breaker in breakers.opened():
+        yield f"The breaker of the {breaker.scope} {breaker.name} is open. {breaker.reason}"
+    yield from (f"Policy: {each}" for each in doubts.warnings(read(versions.current().source)))
+    for channel in Channel.objects.all():
+        last = channel.notices.filter(tries__gt=0).order_by("created_at").last()
+        if last and last.error:
+            yield f"The last notice to {channel} was not delivered. {last.error}"
+
+
+def _shortages() -> Iterator[str]:
+    reviews = [rule for rule in versions.current().policy.rules if rule.stages]
+    for what, terms in {
+        "a call": Terms(),
+        **{f'the rule "{r.name}"': r.terms for r in reviews},
+    }.items():
+        if shortage := eligible.shortage("reviewer", terms.seats()):
+            yield f"Nobody can approve {what}. {shortage}"
+    pending = Approval.objects.filter(status=Status.PENDING).order_by("created_at")
+    for approval in pending[:MAX_REQUESTS_CHECKED]:
+        if shortage := eligible.shortage_of(approval):
+            yield f"Nobody can decide a pending request about {approval.tool}. {shortage}"

@@ -1,9 +1,9 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from agentops.accounts.callers import THE_SERVER
 from agentops.commands.base import Base
 from agentops.guards import kill_switch
+from audit.actors import SERVER
 
 
 class Command(Base):
@@ -13,5 +13,5 @@ class Command(Base):
         parser.add_argument("--reason", required=True)
 
     def handle(self, *, reason: str, **_: Any) -> None:
-        released = kill_switch.release(THE_SERVER, reason)
+        released = kill_switch.release(SERVER, reason)
         self.say("Released. Held tasks will go on." if released else "The switch was not tripped.")

@@ -1,0 +1,79 @@
+"""The policy, limits and breakers. The lists are short, and come whole."""
+
+from typing import Any
+
+from ninja import Router, Schema, Status
+
+from agentops.accounts.callers import Permission
+from agentops.api.approvals import ApprovalOut
+from agentops.api.wire import Listing, Request, RequiredReason
+from agentops.guards import breakers, changes, standings
+from agentops.guards.policy import doubts, versions
+from agentops.guards.policy.reading import read
+from agentops.guards.standings import BreakerStanding, LimitStanding
+from agentops.tasks import visible
+
+router = Router(tags=["controls"])
+
+
+class PolicyIn(RequiredReason):
+    source: str
+    replaces: int | None = None
+
+
+class PolicyOut(Schema):
+    version: int
+    source: str
+    warnings: list[str]
+    approval: ApprovalOut | None = None
+
+
+@router.get("/policy", response=PolicyOut)
+def get_policy(request: Request) -> dict[str, Any]:
+    request.auth.require(Permission.READ_ALL)
+    version = versions.current()
+    warnings = doubts.warnings(read(version.source))
+    return {"version": version.number, "source": version.source, "warnings": warnings}
+
+
+@router.post("/policy", response={200: PolicyOut, 202: PolicyOut})
+def propose_policy(request: Request, payload: PolicyIn) -> Status[dict[str, Any]]:
+    """Answers with the policy in force: 202 with an `approval` while the new one waits."""
+    caller = request.auth
+    asked = changes.propose_policy(
+        caller, payload.source, payload.reason, replaces=payload.replaces
+    )
+    if asked is None:
+        return Status(200, get_policy(request))
+    waiting = {"approval": visible.approvals(caller).get(pk=asked.pk)}
+    return Status(
+        202, get_policy(request) | waiting | {"warnings": asked.subject["preview"]["warnings"]}
+    )
+
+
+@router.get("/limits", response=Listing[LimitStanding])
+def list_limits(request: Request) -> dict[str, Any]:
+    request.auth.require(Permission.READ_ALL)
+    return {"items": standings.of_limits(), "next": None}
+
+
+@router.get("/breakers", response=Listing[BreakerStanding])
+def list_breakers(request: Request) -> dict[str, Any]:
+    request.auth.require(Permission.READ_ALL)
+    return {"items": standings.of_breakers(), "next": None}
+
+
+@router.post("/breakers/{scope}/{name}/trip", response=Listing[BreakerStanding])
+def trip_breaker(
+    request: Request, scope: str, name: str, payload: RequiredReason
+) -> dict[str, Any]:
+    breakers.trip(request.auth, scope, name, payload.reason)
+    return list_breakers(request)
+
+
+@router.post("/breakers/{scope}/{name}/reset", response=Listing[BreakerStanding])
+def reset_breaker(
+    request: Request, scope: str, name: str, payload: RequiredReason
+) -> dict[str, Any]:
+    breakers.reset(request.auth, scope, name, payload.reason)
+    return list_breakers(request)

@@ -1,0 +1,72 @@
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.management import CommandError
+
+from agentops.commands.base import Base
+from agentops.guards.policy import doubts, rehearsal, versions
+from agentops.guards.policy.reading import MAX_CHARS, read, text_of
+from agentops.site.apps import load_apps
+from audit.actors import SERVER
+
+MAX_FILE_BYTES = 4 * MAX_CHARS
+
+
+class Command(Base):
+    help = "Show, check and apply the policy."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        verbs = parser.add_subparsers(dest="verb", required=True)
+        verbs.add_parser("show", help="print the policy in force, as a file that can be applied")
+        for name, does in {
+            "check": "say what is wrong with a file; needs no database",
+            "diff": "say what a file would change, and have meant for the latest calls",
+            "apply": "put a file in force",
+        }.items():
+            verbs.add_parser(name, help=does).add_argument("file", help="or - for standard input")
+
+    def handle(self, *, verb: str, file: str = "", **_: Any) -> None:
+        if verb == "show":
+            version = versions.current()
+            self.stderr.write(f"Version {version.number}", style_func=str)
+            self.stdout.write(version.source)
+            return
+        load_apps()
+        try:
+            source = versions.tidied(text_of(_content(file)))
+            reading = read(source)
+        except ValidationError as error:
+            raise CommandError("\n".join([f"{file} is refused.", *error.messages])) from None
+        for warning in doubts.warnings(reading):
+            self.say(f"Warning: {warning}")
+        if verb == "check":
+            policy = reading.policy
+            self.say(f"It is valid. Rules: {len(policy.rules)}. Limits: {len(policy.limits)}.")
+        elif verb == "diff":
+            self._diff(source)
+        elif new := versions.apply(SERVER, source):
+            self.say(f"Version {new.number} is in force.")
+        else:
+            self.say(f"It is in force already, as version {versions.current().number}.")
+
+    def _diff(self, source: str) -> None:
+        preview = rehearsal.preview(versions.current(), source)
+        for line in preview.diff:
+            self.say(line)
+        self.say(f"Of the last {preview.calls:,} calls, {len(preview.differences):,} would differ.")
+        for each in preview.differences:
+            self.say(f"  {each['summary']}: {each['was']} -> {each['would_be']}")
+
+
+def _content(file: str) -> bytes:
+    try:
+        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise CommandError(f"{file} cannot be read: {error.strerror}.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise ValidationError(f"A policy may have up to {MAX_CHARS:,} characters.")
+    return content

@@ -1,0 +1,27 @@
+always_review_over: [10000 USD]
+min_confidence: 0.7
+rules:
+  - name: small payments pass
+    match: {tool: transfer, amount_at_most: 100 USD}
+    then: allow
+  - name: new payee
+    match: {tool: [transfer, wire_from_reserve], first_seen: to}
+    then: review
+  - name: large payments
+    match: {tool: [transfer, wire_from_reserve], amount_over: 10000 USD}
+    then: review
+    stages: [{group: finance, count: 1}, {group: treasury, count: 1}]
+    risk: high
+    undo_window: 1m
+  - name: closed accounts
+    match: {tool: [transfer, wire_from_reserve], when: 'args.to.startsWith("closed-")'}
+    then: deny
+limits:
+  - {name: daily total, tool: [transfer, wire_from_reserve], amount: 50000 USD, per: day}
+  - name: per payee
+    tool: [transfer, wire_from_reserve]
+    amount: 100000 USD
+    per: 30d
+    by: args.to
+    over: deny
+  - {name: bank connections, tool: transfer, concurrent: 5}

@@ -1,0 +1,34 @@
+"""The clock's duty to requests that nobody decides: remind, and then act on their risk."""
+
+from uuid import UUID
+
+from django.db import transaction
+
+from agentops.tasks import wishes
+from agentops.tasks.models import Ending
+from agentops.tasks.waking import lock, wake
+from approvals import deadlines, requests
+from approvals.terms import Risk
+
+MAX_BATCH = 500
+
+
+def keep() -> None:
+    for id, task_id in deadlines.due().order_by("attend_at").values_list("pk", "task")[:MAX_BATCH]:
+        _attend(id, task_id)
+
+
+@transaction.atomic
+def _attend(approval_id: UUID, task_id: UUID | None) -> None:
+    task = lock(task_id) if task_id else None
+    # A decision or another clock may have come first.
+    approval = deadlines.due().select_for_update(no_key=True).filter(pk=approval_id).first()
+    if approval is None:
+        return
+    requests.attend(approval)
+    if task is None or approval.is_pending:
+        return
+    if approval.risk == Risk.HIGH:
+        why = f"{approval.tool}: Expired: nobody decided this high-risk call in time"
+        wishes.end(task, Ending.ROLL_BACK, why)
+    wake(task)

@@ -1,0 +1,92 @@
+"""All that the gate knows of a call."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from django.db.models import QuerySet
+
+from agentops.guards.models import Use
+from agentops.guards.policy.conditions import Undecidable
+from agentops.sdk.money import Money
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import Json, digest
+from agentops.tasks.models import Step, Task
+from audit.text import folded, storable
+
+# A tool with **arguments may be given any number.
+MAX_ARGUMENTS_MARKED = 50
+
+
+@dataclass
+class Facts:
+    task: Task
+    step: Step
+    tool: Tool[..., Any]
+    # For judging a past call as things stood then.
+    as_of: datetime | None = None
+
+    def __post_init__(self) -> None:
+        self.amount: Money | None = None
+        self.amount_error = ""
+        try:
+            self.amount = self.tool.amount_of(self.step.input)
+        except Exception as error:  # The app's own function; an unknown amount is never small.
+            self.amount_error = type(error).__name__
+
+    @property
+    def category(self) -> str:
+        return "read" if self.tool.effect == "read" else self.tool.category
+
+    @property
+    def others(self) -> QuerySet[Use]:
+        """The uses of every other step."""
+        uses = Use.objects.exclude(key=self.step.idempotency_key)
+        return uses.filter(at__lt=self.as_of) if self.as_of else uses
+
+    def value(self, path: str) -> Json:
+        """For "workflow", "user", or an argument such as "args.payee.account"."""
+        user = self.task.on_behalf_of_id or self.task.submitted_by_id
+        value: Json = {"args": self.step.input, "workflow": self.task.workflow, "user": user}
+        for key in path.split("."):
+            if not isinstance(value, dict) or key not in value:
+                raise Undecidable(f"there is no {path}")
+            value = value[key]
+        return value
+
+    def exact_mark(self, path: str) -> dict[str, str]:
+        return {f"={storable(path)}": digest(self.value(path))[:32]}
+
+    def loose_mark(self, path: str) -> dict[str, str]:
+        """A limit by customer must not start afresh for "c-17 " after "C-17"."""
+        value = self.value(path)
+        same = value if isinstance(value, dict | list) else folded(str(value)).strip()
+        return {f"~{storable(path)}": digest(same)[:32]}
+
+    def marks(self, named: Iterable[str]) -> dict[str, str]:
+        """Those of each argument, whether or not the policy names it yet."""
+        arguments = [f"args.{name}" for name in self.step.input][:MAX_ARGUMENTS_MARKED]
+        marks: dict[str, str] = {}
+        for path in {"workflow", "user", *arguments, *named}:
+            with suppress(Undecidable):
+                marks |= self.exact_mark(path) | self.loose_mark(path)
+        return marks
+
+    @cached_property
+    def variables(self) -> dict[str, Callable[[], Json]]:
+        """What a rule's `when` may name."""
+        task, amount = self.task, self.amount
+        return {
+            "args": lambda: self.step.input,
+            "tool": lambda: self.tool.name,
+            "workflow": lambda: task.workflow,
+            "category": lambda: self.category,
+            "amount": lambda: amount and float(amount.amount),
+            "currency": lambda: amount and amount.currency,
+            "confidence": lambda: self.step.confidence,
+            "metadata": lambda: task.metadata,
+            "user": lambda: str(task.on_behalf_of or task.submitted_by or ""),
+        }

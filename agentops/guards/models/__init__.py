@@ -1,0 +1,7 @@
+from agentops.guards.models.breaker import Breaker, Cause, Pace, Scope
+from agentops.guards.models.halt import Halt
+from agentops.guards.models.hold import Hold
+from agentops.guards.models.policy import PolicyVersion
+from agentops.guards.models.use import Fate, Use
+
+__all__ = ["Breaker", "Cause", "Fate", "Halt", "Hold", "Pace", "PolicyVersion", "Scope", "Use"]

@@ -1,0 +1,49 @@
+"""A rule's `when`, in the Common Expression Language."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+VARIABLES = ["args", "tool", "workflow", "category", "amount", "currency", "confidence"]
+VARIABLES += ["metadata", "user"]
+MAX_CHARS = 2000
+
+
+class Undecidable(Exception):
+    """A rule can be said neither to match nor not to."""
+
+
+class Condition:
+    def __init__(self, source: str) -> None:
+        # Here, because the import takes a third of a second that most commands can spare.
+        import cel
+
+        if len(source) > MAX_CHARS:
+            raise ValueError(f"a condition has up to {MAX_CHARS:,} characters")
+        try:
+            self._program = cel.compile(source)
+        except ValueError as error:
+            cause = re.search(r"ERROR: <input>:\d+:\d+: (.{,150})", str(error))
+            raise ValueError(f"this is not CEL: {cause[1] if cause else error}") from None
+        self.source = source
+
+    def __str__(self) -> str:
+        return self.source
+
+    @property
+    def unknown_names(self) -> set[str]:
+        bound = re.findall(r"\.(?:all|exists|exists_one|filter|map)\(\s*(\w+)", self.source)
+        return set(self._program.variables()) - {*VARIABLES, *bound}
+
+    def holds(self, values: Mapping[str, Callable[[], Any]]) -> bool:
+        # Only those that it names: some cost a query, and some text has no form in CEL.
+        context = {name: values[name]() for name in self._program.variables() if name in values}
+        try:
+            answer = self._program.execute(context)
+        except KeyError as error:
+            raise Undecidable(f"there is no {error}") from None
+        except Exception as error:
+            raise Undecidable(re.split(r"[:.] ", str(error))[0][:100]) from None
+        if not isinstance(answer, bool):
+            raise Undecidable("its condition is neither true nor false")
+        return answer

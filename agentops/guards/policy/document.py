@@ -1,0 +1,165 @@
+"""What a policy may say."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic_core import PydanticCustomError
+
+from agentops.guards.policy import spelling
+from agentops.guards.policy.conditions import Condition
+from agentops.guards.policy.spelling import (
+    ANY_CASE,
+    ONE_OR_MORE,
+    OR_OFF,
+    Amounts,
+    Argument,
+    Count,
+    Duration,
+    Length,
+    Name,
+    Patterns,
+    from_text,
+)
+from agentops.sdk.errors import suggest
+from agentops.sdk.money import Money
+from agentops.sdk.tool_options import Category
+from approvals.terms import DEFAULT_TIMEOUT, Stage, Terms
+
+MAX_VOTES_IN_A_STAGE = 20
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                about = {"key": key, "hint": suggest(key, cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", about)
+        return given
+
+
+class Match(Part):
+    tool: Patterns = ("*",)
+    workflow: Patterns = ("*",)
+    category: Annotated[
+        tuple[Annotated[Literal[Category, "read"], ANY_CASE], ...], *ONE_OR_MORE
+    ] = ()
+    amount_over: Amounts = ()
+    amount_at_most: Amounts = ()
+    first_seen: Argument = ""
+    when: Annotated[Condition | None, from_text(Condition)] = None
+
+
+class GivenStage(Part):
+    group: Annotated[Name, ANY_CASE] = ""
+    count: Annotated[int, Field(ge=1, le=MAX_VOTES_IN_A_STAGE)] = 1
+
+
+class Rule(Part):
+    name: Name
+    match: Match
+    then: Annotated[Literal["allow", "review", "deny"], ANY_CASE]
+    stages: Annotated[tuple[GivenStage, ...], *ONE_OR_MORE] = ()
+    risk: Annotated[Literal["low", "medium", "high"], ANY_CASE] = "medium"
+    timeout: Length = DEFAULT_TIMEOUT
+    undo_window: Duration = timedelta()
+
+    @property
+    def terms(self) -> Terms:
+        stages = tuple(Stage(stage.group, stage.count) for stage in self.stages)
+        return Terms(stages or Terms().stages, self.risk, self.timeout, self.undo_window)
+
+    @model_validator(mode="after")
+    def _terms_are_for_reviews(self) -> Self:
+        if self.then != "review" and (terms := self.model_fields_set - {"name", "match", "then"}):
+            raise ValueError(f"{min(terms)} goes only with `then: review`")
+        return self
+
+
+def _per(text: str) -> timedelta | None:
+    return None if text.lower() == "call" else spelling.length(text)
+
+
+def _by(text: str) -> str:
+    return text if text in ("all", "workflow", "user") else spelling.argument(text)
+
+
+class Limit(Part):
+    name: Name
+    tool: Patterns = ("*",)
+    amount: Amounts = ()
+    calls: Count | None = None
+    concurrent: Count | None = None
+    # None for a single call, and for calls at once.
+    per: Annotated[timedelta | None, from_text(_per)] = None
+    by: Annotated[str, from_text(_by)] = "all"
+    over: Annotated[Literal["review", "wait", "deny"], ANY_CASE] = "review"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _calls_at_once_wait(cls, given: Any) -> Any:
+        # By the time that a reviewer looked, the other calls would be over.
+        return (
+            {"over": "wait"} | given if isinstance(given, dict) and "concurrent" in given else given
+        )
+
+    @model_validator(mode="after")
+    def _one_measure(self) -> Self:
+        given = self.model_fields_set
+        if len(given & {"amount", "calls", "concurrent"}) != 1:
+            raise ValueError("a limit has exactly one of amount, calls and concurrent")
+        if "concurrent" in given and "per" in given:
+            raise ValueError("concurrent counts calls at once, so it takes no per")
+        if ("amount" in given and "per" not in given) or ("calls" in given and not self.per):
+            raise ValueError("give it a per: day, 30d, or for an amount, call")
+        return self
+
+
+Factor = Annotated[Annotated[float, Field(gt=1, le=10**6)] | None, OR_OFF]
+
+
+class Thresholds(Part):
+    """None turns one off."""
+
+    failures: Annotated[Annotated[Count, Field(ge=1)] | None, OR_OFF] = 5
+    cool_down: Length = timedelta(seconds=30)
+    amount_factor: Factor = 10
+    amount_history: Annotated[Count, Field(ge=1)] = 30
+    pace_factor: Factor = 10
+    pace_history: Annotated[Length, Field(le=timedelta(days=7))] = timedelta(days=1)
+
+
+class Breakers(Thresholds):
+    tools: dict[str, Thresholds] = {}
+    workflows: dict[str, Thresholds] = {}
+
+    def of(self, scope: str, name: str) -> Thresholds:
+        own = (self.tools if scope == "tool" else self.workflows).get(name)
+        return self.model_copy(update=own.model_dump(exclude_unset=True)) if own else self
+
+
+class Policy(Part):
+    always_review_over: Amounts = (Money("10000", "USD"),)
+    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.7
+    rules: tuple[Rule, ...] = ()
+    limits: tuple[Limit, ...] = ()
+    breakers: Breakers = Breakers()
+
+    @field_validator("rules", "limits", "breakers", mode="before")
+    @classmethod
+    def _may_be_left_empty(cls, given: Any, about: Any) -> Any:
+        return cls.model_fields[about.field_name].default if given == "" else given
+
+    @field_validator("rules", "limits")
+    @classmethod
+    def _distinct_names(cls, parts: tuple[Rule | Limit, ...]) -> tuple[Rule | Limit, ...]:
+        names = [part.name for part in parts]
+        for index, name in enumerate(names):
+            if name in names[:index]:
+                about = {"key": index, "name": repr(name)}
+                raise PydanticCustomError("name_taken", "the name {name} is taken", about)
+        return parts

@@ -1,0 +1,88 @@
+"""What is allowed in a policy, but looks like a slip when set beside the apps."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from agentops.guards.policy.conditions import VARIABLES
+from agentops.guards.policy.document import Limit, Rule
+from agentops.guards.policy.reading import Place, Reading
+from agentops.guards.policy.spelling import matches
+from agentops.sdk import registry
+from agentops.sdk.errors import suggest
+from agentops.sdk.tools import Tool
+
+Doubts = Iterator[tuple[Place, str]]
+
+
+def warnings(reading: Reading) -> list[str]:
+    policy, found = reading.policy, list[tuple[Place, str]]()
+    for n, rule in enumerate(policy.rules):
+        found += [(("rules", n, "match", *place), text) for place, text in _of_rule(rule)]
+    for n, limit in enumerate(policy.limits):
+        found += [(("limits", n, *place), text) for place, text in _of_limit(limit)]
+    for scope, names in (("tool", policy.breakers.tools), ("workflow", policy.breakers.workflows)):
+        for name in names.keys() - _known(scope):
+            found.append((("breakers", f"{scope}s", name), _unknown(scope, name)))
+    return [reading.at(place, text) for place, text in found]
+
+
+def _of_rule(rule: Rule) -> Doubts:
+    match = rule.match
+    yield from _of_patterns("tool", match.tool)
+    yield from _of_patterns("workflow", match.workflow)
+    yield from _of_argument("first_seen", match.first_seen, match.tool)
+    if match.amount_over or match.amount_at_most:
+        yield from _of_amounts(match.tool)
+    if rule.then != "allow":
+        yield from _of_fallbacks(match.tool)
+    for name in sorted(match.when.unknown_names) if match.when else ():
+        yield ("when",), f"there is no variable {name!r}. {suggest(name, VARIABLES)}"
+
+
+def _of_limit(limit: Limit) -> Doubts:
+    yield from _of_patterns("tool", limit.tool)
+    yield from _of_argument("by", limit.by, limit.tool)
+    if limit.amount:
+        yield from _of_amounts(limit.tool)
+        yield from _of_fallbacks(limit.tool)
+
+
+def _of_patterns(scope: str, patterns: tuple[str, ...]) -> Doubts:
+    for n, pattern in enumerate(patterns):
+        if pattern != "*" and not any(matches((pattern,), name) for name in _known(scope)):
+            yield (scope, n), _unknown(scope, pattern)
+
+
+def _of_argument(key: str, path: str, patterns: tuple[str, ...]) -> Doubts:
+    for tool in _tools(patterns) if path.startswith("args.") else ():
+        if not tool.signature.takes(name := path.split(".")[1]):
+            hint = suggest(name, tool.signature.parameters)
+            yield (key,), f"{tool.name} has no argument {name!r}. {hint}"
+
+
+def _of_amounts(patterns: tuple[str, ...]) -> Doubts:
+    for tool in _tools(patterns):
+        if tool.name in patterns and tool.amount is None:
+            yield ("tool",), f"{tool.name} declares no amount, so this never applies to it."
+
+
+def _of_fallbacks(patterns: tuple[str, ...]) -> Doubts:
+    for tool in _tools(patterns):
+        for fallback in tool.fallbacks:
+            if not matches(patterns, fallback.name):
+                yield ("tool",), f"this covers {tool.name}, but not its fallback {fallback.name}."
+
+
+def _tools(patterns: tuple[str, ...]) -> list[Tool[..., Any]]:
+    return [registry.tools[name] for name in _known("tool") if matches(patterns, name)]
+
+
+def _known(scope: str) -> Iterable[str]:
+    if scope == "workflow":
+        return registry.workflows
+    # No rule or limit applies to a compensation.
+    return [name for name, tool in registry.tools.items() if not tool.compensates]
+
+
+def _unknown(scope: str, name: str) -> str:
+    return f"there is no {scope} {name!r}. {suggest(name, _known(scope))}"

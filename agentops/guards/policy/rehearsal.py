@@ -1,0 +1,63 @@
+"""What a change of policy would have meant for the latest calls."""
+
+from dataclasses import dataclass
+
+from agentops.guards import gate
+from agentops.guards.facts import Facts
+from agentops.guards.policy import doubts, versions
+from agentops.guards.policy.reading import read
+from agentops.guards.policy.versions import Version
+from agentops.sdk import registry
+from agentops.sdk.durations import spoken
+from agentops.sdk.values import Json
+from agentops.tasks.models import Step, StepKind
+from approvals.terms import Terms
+
+CALLS = 1000
+GATED = [StepKind.TOOL, StepKind.FALLBACK, StepKind.RETRY]
+
+
+@dataclass(frozen=True)
+class Preview:
+    diff: list[str]
+    warnings: list[str]
+    calls: int
+    differences: list[Json]
+
+
+def preview(before: Version, source: str) -> Preview:
+    """Both versions judge each call by the uses that came before it. Raises ValidationError."""
+    warnings, after = doubts.warnings(read(source)), Version(before.number + 1, source)
+    steps = Step.objects.filter(kind__in=GATED, undoes=None, tool__in=list(registry.tools))
+    steps = steps.select_related("task").defer("output", "task__input", "task__result")
+    calls, differences = 0, []
+    for step in steps.order_by("-pk")[:CALLS].iterator(50):
+        calls += 1
+        facts = Facts(step.task, step, registry.tools[step.tool], as_of=step.created_at)
+        was, would_be = (_told(gate.judge(version, facts)) for version in (before, after))
+        if was != would_be:
+            call = {"task": str(step.task_id), "summary": step.summary}
+            differences.append(call | {"was": was, "would_be": would_be})
+    return Preview(versions.diff(before.source, source), warnings, calls, differences)
+
+
+def told_terms(terms: Terms) -> str:
+    """Whatever differs from the default."""
+    usual = Terms()
+    parts = {
+        ", then ".join(map(str, terms.stages)): terms.stages != usual.stages,
+        f"{terms.risk} risk": terms.risk != usual.risk,
+        f"within {spoken(terms.timeout)}": terms.timeout != usual.timeout,
+        f"{spoken(terms.undo_window)} to recall": bool(terms.undo_window),
+    }
+    return "; ".join(text for text, differs in parts.items() if differs)
+
+
+def _told(verdict: gate.Verdict) -> str:
+    terms = told_terms(verdict.terms) if verdict.decision == "review" else ""
+    facts = verdict.facts
+    waiting = (each for each in verdict.demands if each.limit.over == "wait" and each.limit.per)
+    waits = not verdict.denials and not all(
+        d.fits(d.used(facts.others, facts.as_of)) for d in waiting
+    )
+    return verdict.decision + f" ({terms})" * bool(terms) + ", after a wait" * waits

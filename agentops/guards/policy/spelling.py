@@ -1,0 +1,100 @@
+"""The policy's values. Every one arrives as text, so YAML never guesses a type."""
+
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+from agentops.sdk.durations import MAX_SECONDS
+from agentops.sdk.money import Money, parse_money
+from audit.text import folded
+
+UNITS = {
+    name: seconds
+    for seconds, names in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+PART = r"(\d+(?:\.\d+)?)\s*([a-zA-Z]+)\s*"
+
+
+def from_text(parse: Callable[[str], Any]) -> PlainValidator:
+    def validate(value: Any) -> Any:
+        if not isinstance(value, str):
+            raise ValueError("expected one value, and not a list or a mapping")
+        return parse(value.strip())
+
+    return PlainValidator(validate)
+
+
+def duration(text: str) -> timedelta:
+    whole = f"{text}s" if text.isdecimal() else f"1{text}" if text.isalpha() else text
+    parts = re.findall(PART, whole) if re.fullmatch(f"(?:{PART})+", whole) else []
+    # A capital M could be months.
+    if not parts or any(unit == "M" or unit.lower() not in UNITS for _, unit in parts):
+        raise ValueError(f"write a duration like 90s, 5m, 24h or 30d; got {text[:50]!r}")
+    seconds = sum(float(number) * UNITS[unit.lower()] for number, unit in parts)
+    if seconds > MAX_SECONDS:
+        raise ValueError("a duration is ten years at most")
+    return timedelta(seconds=seconds)
+
+
+def length(text: str) -> timedelta:
+    if not (value := duration(text)):
+        raise ValueError("it must be longer than zero")
+    return value
+
+
+def argument(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", text):
+        raise ValueError(f"name an argument like to or args.payee.account; got {text[:50]!r}")
+    return text if text.startswith("args.") else f"args.{text}"
+
+
+def matches(patterns: tuple[str, ...], name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _amount(text: str) -> Money:
+    if (money := parse_money(text)).amount < 0:
+        raise ValueError("an amount here cannot be negative")
+    return money
+
+
+def _one_for_each_currency(amounts: tuple[Money, ...]) -> tuple[Money, ...]:
+    if len({money.currency for money in amounts}) < len(amounts):
+        raise ValueError("give one amount for each currency")
+    return amounts
+
+
+def _without_commas(value: Any) -> Any:
+    is_grouped = isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+", value)
+    return value.replace(",", "") if is_grouped else value
+
+
+ONE_OR_MORE = (
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+)
+ANY_CASE = BeforeValidator(lambda value: folded(value).strip() if isinstance(value, str) else value)
+OR_OFF = BeforeValidator(lambda value: None if str(value).lower() == "off" else value)
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Patterns = Annotated[tuple[Annotated[str, Field(pattern=r"^[^\s,]+$")], ...], *ONE_OR_MORE]
+Amounts = Annotated[
+    tuple[Annotated[Money, from_text(_amount)], ...],
+    *ONE_OR_MORE,
+    AfterValidator(_one_for_each_currency),
+]
+Count = Annotated[int, Field(ge=0, le=10**9), BeforeValidator(_without_commas)]
+Duration = Annotated[timedelta, from_text(duration)]
+Length = Annotated[timedelta, from_text(length)]
+Argument = Annotated[str, from_text(argument)]

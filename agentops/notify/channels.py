@@ -1,0 +1,58 @@
+"""Only the server's own commands add a channel, so no user can aim the server at an address."""
+
+import base64
+import re
+import secrets
+from collections.abc import Collection
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from agentops.notify import transports
+from agentops.notify.models import Channel, Topic
+from agentops.sdk.errors import suggest
+from audit import trail
+from audit.actors import Actor
+from audit.text import folded
+
+
+@transaction.atomic
+def add(
+    actor: Actor,
+    name: str,
+    url: str,
+    *,
+    is_webhook: bool = False,
+    topics: Collection[str] = (),
+    group: str = "",
+) -> Channel:
+    if not re.fullmatch(r"[\w.@+-]{1,100}", name):
+        raise ValidationError("A name is up to 100 letters, digits and the signs . @ + - _.")
+    if Channel.objects.filter(name=name).exists():
+        raise ValidationError(f"There is already a channel named {name!r}.")
+    for topic in set(topics) - set(Topic.values):
+        raise ValidationError(f"There is no topic {topic!r}. {suggest(topic, Topic.values)}")
+    channel = Channel.objects.create(
+        name=name,
+        url=url.strip(),
+        shown=transports.checked(url.strip(), is_webhook),
+        secret=f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}" * is_webhook,
+        topics=list(topics) or Topic.values,
+        group=folded(group).strip(),
+    )
+    body = {"channel": name, "address": channel.shown, "topics": channel.topics}
+    trail.append("channel.added", actor, body)
+    return channel
+
+
+@transaction.atomic
+def remove(actor: Actor, name: str) -> None:
+    find(name).delete()
+    trail.append("channel.removed", actor, {"channel": name})
+
+
+def find(name: str) -> Channel:
+    if channel := Channel.objects.filter(name=name).first():
+        return channel
+    hint = suggest(name, Channel.objects.values_list("name", flat=True))
+    raise ValidationError(f"There is no channel {name!r}. {hint}")

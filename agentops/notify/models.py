@@ -1,0 +1,73 @@
+from uuid import uuid4
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from audit.fields import AnyJson, AnyText
+from audit.now import Now
+
+
+class Topic(models.TextChoices):
+    REQUESTS = "requests"
+    REMINDERS = "reminders"
+    ESCALATIONS = "escalations"
+    TASKS = "tasks"
+    BREAKERS = "breakers"
+    KILL_SWITCH = "kill_switch"
+
+
+class Channel(models.Model):
+    """An Apprise address for people, or with a secret, a webhook."""
+
+    name = models.TextField(primary_key=True)
+    url = AnyText()
+    # The address without its credentials, which is all that pages and the trail show.
+    shown = AnyText()
+    secret = models.TextField(default="")
+    topics = ArrayField(models.TextField(choices=Topic.choices))
+    # If set, it gets a request only when it is this group's turn.
+    group = AnyText(default="")
+    # One clock at a time sends to it.
+    claimed_until = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_webhook(self) -> bool:
+        return bool(self.secret)
+
+
+class Notice(models.Model):
+    # Also the webhook's id, by which a receiver knows a repeat.
+    id = models.UUIDField(primary_key=True, default=uuid4)
+    channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")
+    action = models.TextField()
+    text = AnyText()
+    link = models.TextField()
+    data = AnyJson()
+    is_urgent = models.BooleanField(default=False)
+    created_at = models.DateTimeField(db_index=True)
+    # None once it is sent or given up.
+    due_at = models.DateTimeField(null=True)
+    tries = models.PositiveIntegerField(default=0)
+    sent_at = models.DateTimeField(null=True)
+    error = AnyText(default="")
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["channel", "due_at"], condition=Q(due_at__isnull=False), name="notice_due"
+            ),
+            models.Index(fields=["channel", "sent_at"], name="notice_sent"),
+        ]
+
+    def __str__(self) -> str:
+        return self.text
+
+    @property
+    def state(self) -> str:
+        if self.due_at is None:
+            return "sent" if self.sent_at else "failed"
+        return "retrying" if self.tries else "queued"

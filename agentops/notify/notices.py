@@ -1,0 +1,105 @@
+"""Turns events into notices. Their text comes from the trail, so it is already redacted."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.conf import settings
+from django.urls import reverse
+
+from agentops.notify.models import Channel, Notice, Topic
+from agentops.sdk import registry
+from agentops.sdk.durations import spoken
+from audit.models import Event
+from audit.now import now
+
+KEPT = timedelta(days=30)
+MAX_TEXT_CHARS = 400
+ASKING = {"approval.requested", "approval.revised", "approval.edited", "approval.voted"}
+REMINDING = {"approval.reminded", "approval.overdue", "approval.expired"}
+FINISHING = {"task.completed", "task.failed", "task.rolled_back", "task.cancelled"}
+CONTROLLING = {"breaker.opened", "breaker.closed", "kill_switch.tripped", "kill_switch.released"}
+ALARMING = {"step.contradicted"}
+LEADS = {
+    "call": "Approve or reject",
+    "change": "A second operator is needed",
+    "question": "Question",
+    "outcome": "Did this happen?",
+    "escalation": "Stuck",
+}
+# What a webhook gets of an event's body. Arguments and results stay behind a sign-in.
+SHARED = ("approval", "kind", "group", "workflow", "is_child", "scope", "name", "cause")
+
+
+@dataclass(frozen=True)
+class News:
+    topic: Topic
+    text: str
+    path: str
+
+
+def queue(events: list[Event]) -> None:
+    wanted = ASKING | REMINDING | FINISHING | CONTROLLING | ALARMING
+    ids = [event.pk for event in events if event.action in wanted]
+    if not ids or not (channels := list(Channel.objects.all())):
+        return
+    told = [(event, _news(event)) for event in Event.objects.filter(pk__in=ids).order_by("pk")]
+    moment = now()
+    Notice.objects.bulk_create(
+        Notice(
+            channel=channel,
+            action=event.action,
+            text=news.text[:MAX_TEXT_CHARS],
+            link=settings.AGENTOPS_URL + news.path,
+            data={"event": event.pk, "task": event.task and str(event.task), "tool": event.tool}
+            | {name: event.body[name] for name in SHARED if name in event.body},
+            is_urgent=news.topic == Topic.KILL_SWITCH or event.action in ALARMING,
+            created_at=event.at,
+            due_at=moment,
+        )
+        for event, news in told
+        for channel in channels
+        if news and _wants(channel, event, news)
+    )
+
+
+def prune() -> None:
+    Notice.objects.filter(created_at__lt=now() - KEPT).delete()
+
+
+def _wants(channel: Channel, event: Event, news: News) -> bool:
+    is_its_turn = not channel.group or event.body.get("group", channel.group) == channel.group
+    # A person hears of a family through its root.
+    is_noise = event.body.get("is_child") and not channel.is_webhook
+    return news.topic in channel.topics and is_its_turn and not is_noise
+
+
+def _news(event: Event) -> News | None:
+    body, (family, _, verb) = event.body, event.action.partition(".")
+    if family == "approval":
+        return _of_approval(event)
+    if family == "breaker":
+        text = f"The breaker of the {body['scope']} {body['name']} {verb}. {body['reason']}"
+        return News(Topic.BREAKERS, text, reverse("controls"))
+    if family == "kill_switch":
+        text = f"{event.actor} {verb} the kill switch: {body['reason']}"
+        return News(Topic.KILL_SWITCH, text, reverse("controls"))
+    page = reverse("task", args=[event.task])
+    if event.action in ALARMING:
+        text = f"{event.tool} was settled as not done, and has now succeeded. It may be doubled."
+        return News(Topic.ESCALATIONS, text, page)
+    how = verb.replace("_", " ") + ", degraded" * bool(body["degraded"])
+    return News(Topic.TASKS, f"{body['workflow']} {str(event.task)[:8]}: {how}", page)
+
+
+def _of_approval(event: Event) -> News | None:
+    body, tool = event.body, registry.tools.get(event.tool)
+    what = event.tool if tool and tool.sensitive else body.get("summary", event.tool)
+    page = reverse("approval", args=[body["approval"]])
+    if event.action in ASKING:
+        is_rescue = body["kind"] in ("outcome", "escalation")
+        lead = LEADS[body["kind"]] + ":" * (body["kind"] != "outcome")
+        news = News(Topic.ESCALATIONS if is_rescue else Topic.REQUESTS, f"{lead} {what}", page)
+        return news if body.get("is_new_stage", True) else None
+    left = timedelta(seconds=body.get("seconds_left", 0))
+    lead = f"{spoken(left)} left" if left else event.action.partition(".")[2].capitalize()
+    return News(Topic.REMINDERS, f"{lead}: {what}", page)

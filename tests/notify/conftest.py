@@ -1,0 +1,68 @@
+"""Other people's servers, on loopback."""
+
+import asyncio
+import threading
+from email import message_from_bytes, policy
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from aiosmtpd.controller import Controller
+
+from agentops.engine.announcing import announce
+from agentops.notify import notices, sending
+from agentops.stack.ports import free_port
+from tests.driving import advance
+
+
+@pytest.fixture
+def smtp():
+    class Mailbox:
+        async def handle_DATA(self, server, session, envelope):
+            mails.append(message_from_bytes(envelope.content, policy=policy.default))
+            return "250 OK"
+
+    mails, server = [], Controller(Mailbox(), "127.0.0.1", free_port())
+    server.start()
+    url = f"mailto://127.0.0.1:{server.port}?from=ops@example.com&to=desk@example.com"
+    yield SimpleNamespace(url=url, mails=mails)
+    server.stop()
+
+
+@pytest.fixture
+def http(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    seen = SimpleNamespace(requests=[], statuses=[], before_answering=lambda: None)
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            seen.requests.append((dict(self.headers), body))
+            seen.before_answering()
+            self.send_response(seen.statuses.pop(0) if seen.statuses else 200)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+        def log_message(self, *_): ...
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        seen.address = f"127.0.0.1:{server.server_port}/secret-path"
+        yield seen
+        server.shutdown()
+
+
+@pytest.fixture
+def clock(db):
+    """Takes the new events, lets that many seconds pass, and sends what is due."""
+
+    def tick(seconds=0, *, wait=True):
+        announce(loop, notices.queue)
+        advance(seconds)
+        threads = sending.send_due()
+        for thread in threads if wait else ():
+            thread.join()
+        return threads
+
+    with asyncio.Runner() as loop:
+        yield tick

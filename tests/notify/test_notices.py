@@ -1,0 +1,197 @@
+import json
+
+import pytest
+from django.core.exceptions import ValidationError
+from django.core.management import CommandError, call_command
+from standardwebhooks import Webhook
+
+from agentops import Permanent, tool
+from agentops.engine import deadlines
+from agentops.guards import breakers, kill_switch
+from agentops.notify import channels, notices, sending
+from agentops.notify.models import Notice
+from audit.actors import SERVER
+from audit.models import Event, Pending
+from tests.driving import (
+    Desk,
+    Pause,
+    advance,
+    begin,
+    decide,
+    pending,
+    raising,
+    run,
+    set_policy,
+    start,
+    start_calling,
+)
+from tests.waiting import until
+
+
+def webhook(http, name="hook", **options):
+    return channels.add(SERVER, name, f"http://{http.address}", is_webhook=True, **options)
+
+
+def text(mail):
+    return mail.get_body(["plain"]).get_content()
+
+
+def test_a_burst_is_one_email_with_a_link_to_each_page(smtp, clock):
+    channels.add(SERVER, "desk", smtp.url)
+    desk = Desk()
+    tasks = [run(start(desk.pay, to=to)) for to in ("north", "Zürich 北京")]
+    clock()
+    assert smtp.mails == []
+    clock(6)
+    (mail,) = smtp.mails
+    assert mail["Subject"] == "AgentOps: 2 updates"
+    assert "Pay 90 USD to Zürich 北京" in text(mail)
+    assert all(f"/approvals/{pending(task).pk}/" in text(mail) for task in tasks)
+
+    run(start(desk.pay))
+    clock(30)
+    assert len(smtp.mails) == 1
+    clock(31)
+    assert len(smtp.mails) == 2
+
+
+def test_a_trip_does_not_wait_for_a_digest(cast, smtp, clock):
+    channels.add(SERVER, "desk", smtp.url)
+    kill_switch.trip(cast.operator, "duplicates")
+    clock()
+    assert "operator tripped the kill switch: duplicates" in text(smtp.mails[0])
+
+
+def test_an_agents_text_stays_text_in_email_and_chat(smtp, http, clock):
+    channels.add(SERVER, "mail", smtp.url)
+    channels.add(SERVER, "chat", f"json://{http.address}")
+    run(start(Desk().pay, to="<!channel> @here\nBcc: x [ok](https://elsewhere.example) <b>"))
+    clock(6)
+    message = json.loads(http.requests[0][1])["message"]
+    for told in (message, text(smtp.mails[0])):
+        line, link = told.strip().splitlines()
+        assert not any(active in line for active in ("<", "@here", "](", "https://"))
+        assert "/approvals/" in link
+
+
+def test_a_webhook_is_signed_and_tells_of_each_topic(cast, http, clock):
+    secret = webhook(http).secret
+    desk = Desk(raising(Permanent()))
+
+    def flow(run):
+        with run.escalating():
+            desk.pay(run)
+
+    task = run(begin(flow))
+    advance(23 * 3600)
+    deadlines.keep()
+    decide(cast.reviewer, task)
+    decide(cast.operator, run(task), "fail")
+    run(task)
+    breakers.trip(cast.operator, "tool", "transfer", "odd")
+    kill_switch.trip(cast.operator, "drill")
+    clock()
+    sent = [Webhook(secret).verify(body, headers) for headers, body in http.requests]
+    assert [(each["type"], each["data"].get("kind")) for each in sent] == [
+        ("approval.requested", "call"),
+        ("approval.reminded", "call"),
+        ("approval.requested", "escalation"),
+        ("task.failed", None),
+        ("breaker.opened", None),
+        ("kill_switch.tripped", None),
+    ]
+    assert sent[0]["data"]["text"] == "Approve or reject: Pay 90 USD to acme"
+
+
+def test_no_secret_or_sensitive_argument_is_sent(http, clock):
+    webhook(http)
+    run(start_calling(tool(name="charge", redact=["card"])(lambda card: None), card="4242-4242"))
+    run(start_calling(tool(name="read", sensitive=True)(lambda patient: None), patient="4242"))
+    clock()
+    assert [b"4242" in body for _, body in http.requests] == [False, False]
+
+
+def test_a_groups_channel_hears_when_it_is_that_groups_turn(member, http, clock):
+    webhook(http, group="Treasury", topics=["requests"])
+    stages = "[{group: finance}, {group: treasury, count: 2}]"
+    set_policy(f"rules: [{{name: r, match: {{}}, then: review, stages: {stages}}}]")
+    task = run(start(Desk().pay))
+    for name, group, heard in [("f", "finance", 0), ("t1", "treasury", 1), ("t2", "treasury", 1)]:
+        clock()
+        assert len(http.requests) == heard
+        decide(member(name, group), task)
+
+
+def test_a_delivery_is_retried_under_its_id_and_shown(cast, client, http, clock):
+    webhook(http)
+    http.statuses += [500, 302]
+    kill_switch.trip(cast.operator, "drill")
+    clock()
+    clock()
+    client.force_login(cast.auditor.user)
+    page = client.get("/controls/notifications/?failed").text
+    assert ("It answered 500. Tries: 1." in page, "secret-path" in page) == (True, False)
+    for _ in range(3):
+        clock(60)
+    assert (len(http.requests), len({h["webhook-id"] for h, _ in http.requests})) == (3, 1)
+    assert Notice.objects.get().state == "sent"
+    assert "secret-path" not in Event.objects.get(action="channel.added").search
+
+
+def test_a_channel_that_stays_down_is_given_up_on_and_doctor_says_so(cast, http, clock, capsys):
+    channels.add(SERVER, "chat", f"json://{http.address}")
+    http.statuses += [500] * 99
+    kill_switch.trip(cast.operator, "drill")
+    for _ in range(len(sending.RETRIES) + 2):
+        clock(86400)
+    assert (Notice.objects.get().state, len(http.requests)) == ("failed", 12)
+    call_command("doctor")
+    assert "The last notice to chat was not delivered" in capsys.readouterr().out
+
+
+def test_a_slow_channel_delays_no_other_and_is_not_sent_to_twice(cast, smtp, http, clock):
+    http.before_answering = pause = Pause()
+    webhook(http)
+    channels.add(SERVER, "mail", smtp.url)
+    kill_switch.trip(cast.operator, "drill")
+    threads = clock(wait=False)
+    until(lambda: pause.reached.is_set() and Notice.objects.exclude(sent_at=None))
+    assert (len(smtp.mails), clock(30)) == (1, [])
+    pause.end()
+    for thread in threads:
+        thread.join()
+    assert len(http.requests) == 1
+
+
+def test_events_stay_pending_if_their_notices_cannot_be_stored(cast, http, clock, monkeypatch):
+    webhook(http)
+    kill_switch.trip(cast.operator, "drill")
+    with monkeypatch.context() as patched:
+        patched.setattr(notices, "_news", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            clock()
+    clock()
+    assert (len(http.requests), Pending.objects.count()) == (1, 0)
+
+
+def test_the_command(db, http, capsys):
+    call_command("notify", "add", "hook", f"http://{http.address}", "--webhook")
+    call_command("notify", "test", "hook")
+    headers, body = http.requests[0]
+    assert Webhook(capsys.readouterr().out.split()[0]).verify(body, headers)
+    call_command("notify", "remove", "hook")
+    with pytest.raises(CommandError, match="no channel"):
+        call_command("notify", "test", "hook")
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "cause"),
+    [
+        ("nothing://x", {}, "Apprise does not know"),
+        ("example.com", {"is_webhook": True}, "starts with https"),
+        ("json://127.0.0.1", {"topics": ["request"]}, "Did you mean 'requests'"),
+    ],
+)
+def test_a_bad_channel_is_refused(db, url, options, cause):
+    with pytest.raises(ValidationError, match=cause):
+        channels.add(SERVER, "x", url, **options)
