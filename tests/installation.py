@@ -76,9 +76,10 @@ class Installation:
         with psycopg.connect(self.home.embedded_database_url()) as database:
             return database.execute(query, values).fetchall()
 
-    def add_user(self, name, *roles):
+    def add_user(self, name, *roles, group=None):
         password = self.home.secret("test-password")
-        self.command("user", "add", name, "--role", *roles, "--password-stdin", stdin=password)
+        flags = ["--role", *roles, "--password-stdin", *(["--group", group] if group else [])]
+        self.command("user", "add", name, *flags, stdin=password)
         return User(self.url, name, password, self.command("token", "create", name))
 
 

@@ -9,10 +9,14 @@ from agentops.tasks import queue
 def set_clock(seconds_ahead: float) -> None:
     """Moves the time for every process that uses the database."""
     with connection.cursor() as cursor:
-        cursor.execute(
-            "CREATE OR REPLACE FUNCTION agentops_now() RETURNS timestamptz LANGUAGE sql AS "
-            f"$$ SELECT clock_timestamp() + interval '{seconds_ahead:f} seconds' $$"
-        )
+        cursor.execute(clock_statement(seconds_ahead))
+
+
+def clock_statement(seconds_ahead: float) -> str:
+    return (
+        "CREATE OR REPLACE FUNCTION agentops_now() RETURNS timestamptz LANGUAGE sql AS "
+        f"$$ SELECT clock_timestamp() + interval '{seconds_ahead:f} seconds' $$"
+    )
 
 
 def empty() -> None:

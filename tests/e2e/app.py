@@ -6,7 +6,7 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-from agentops import Permanent, Retry, Run, current_step, tool, workflow
+from agentops import Money, Permanent, Retry, Run, current_step, tool, workflow
 
 QUICK = {"retry": Retry(attempts=3, delay=0), "timeout": 120}
 
@@ -33,6 +33,13 @@ def store(name: str) -> str:
 @store.compensate
 def remove(stored: str) -> None:
     call(f"{stored}-undo")
+
+
+@tool(amount="amount", summary="Wire {amount} to {to}")
+def wire(to: str, amount: Money) -> str:
+    with (Path(os.environ["AGENTOPS_HOME"]) / "ledger").open("a") as ledger:
+        ledger.write(f"{to} {amount.amount} {os.getpid()}\n")
+    return to
 
 
 @tool(effect="read", summary="Check the stock")
@@ -72,3 +79,8 @@ def failing(run: Run, name: str, escalating: bool = False) -> None:
     run.join([run.spawn(storing, {"name": name})])
     with run.escalating() if escalating else nullcontext():
         refuse()
+
+
+@workflow
+def wiring(run: Run, to: str, amount: Money) -> str:
+    return wire(to, amount)

@@ -1,6 +1,7 @@
 from uuid import uuid4
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.get_browser import launched
 from tests.installation import Installation
@@ -62,3 +63,16 @@ def ended(user, task):
         return standing["finished_at"] and standing
 
     return until(final)
+
+
+def live_page(user, browser):
+    """With its timer for polling off, so that only the socket can update it."""
+    page = user.sign_in(browser)
+    page.add_init_script("window.setInterval = () => {}")
+    return page
+
+
+def visit(page, path):
+    with page.expect_response(lambda response: "hx-request" in response.request.headers):
+        page.goto(path)
+    expect(page.locator("#connection")).to_have_text("● Live")

@@ -6,15 +6,13 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.e2e.conftest import ended
+from tests.e2e.conftest import ended, live_page, visit
 from tests.waiting import until
 
 
 @pytest.fixture
 def page(site, browser):
-    """With its timer for polling off, so that only the socket can update it."""
-    page = site.staff.sign_in(browser)
-    page.add_init_script("window.setInterval = () => {}")
+    page = live_page(site.staff, browser)
     faults = []
     page.on("pageerror", faults.append)
     page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
@@ -22,12 +20,6 @@ def page(site, browser):
     for request in site.staff.every("/approvals", status="pending"):
         site.staff.decide(request, "reject", comment="the test is over")
     assert faults == []
-
-
-def visit(page, path):
-    with page.expect_response(lambda response: "hx-request" in response.request.headers):
-        page.goto(path)
-    expect(page.locator("#connection")).to_have_text("● Live")
 
 
 def test_a_request_appears_in_the_inbox_and_is_approved_there(site, page, world):

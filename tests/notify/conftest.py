@@ -1,9 +1,7 @@
 """Other people's servers, on loopback."""
 
 import asyncio
-import threading
 from email import message_from_bytes, policy
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
@@ -27,29 +25,6 @@ def smtp():
     url = f"mailto://127.0.0.1:{server.port}?from=ops@example.com&to=desk@example.com"
     yield SimpleNamespace(url=url, mails=mails)
     server.stop()
-
-
-@pytest.fixture
-def http(monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    seen = SimpleNamespace(requests=[], statuses=[], before_answering=lambda: None)
-
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            seen.requests.append((dict(self.headers), body))
-            seen.before_answering()
-            self.send_response(seen.statuses.pop(0) if seen.statuses else 200)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-        def log_message(self, *_): ...
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        seen.address = f"127.0.0.1:{server.server_port}/secret-path"
-        yield seen
-        server.shutdown()
 
 
 @pytest.fixture

@@ -1,0 +1,149 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from random import Random
+
+import psycopg
+import pytest
+from playwright.sync_api import expect
+from standardwebhooks import Webhook
+
+from agentops.testing.database import clock_statement
+from tests.e2e.conftest import ended, live_page, visit
+from tests.waiting import until
+
+POLICY = """
+rules:
+  - {name: batch, match: {tool: wire, when: 'args.to == "batch"'}, then: allow}
+  - name: new payee
+    match: {tool: wire, first_seen: to, amount_over: 500 USD}
+    then: review
+  - name: large payments
+    match: {tool: wire, amount_over: 10000 USD}
+    then: review
+    stages: [{group: finance}, {group: treasury}]
+    undo_window: 5m
+limits:
+  - {name: per payee, tool: wire, amount: 20000 USD, per: day, by: to, over: deny}
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _policy(site):
+    site.command("policy", "apply", "-", stdin=POLICY)
+
+
+def wire(site, to, amount):
+    return site.agent.submit("wiring", to=to, amount={"amount": amount, "currency": "USD"})
+
+
+def ledger(site, to):
+    file = site.home.path / "ledger"
+    lines = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
+    return [(Decimal(amount), pid) for payee, amount, pid in lines if payee == to]
+
+
+def in_convoys(site):
+    """Lets no admission count its use until several others are ready to count theirs."""
+    with psycopg.connect(site.home.embedded_database_url()) as database:
+
+        def count(rows):
+            return database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
+
+        unfinished = "tasks_task WHERE finished_at IS NULL"
+        while count(unfinished):
+            database.execute("LOCK guards_use IN SHARE MODE")
+            until(lambda: count("pg_locks WHERE NOT granted") >= min(4, count(unfinished)))
+            database.commit()
+
+
+def test_two_hundred_payments_on_two_workers_never_pass_a_limit_by_a_cent(site):
+    dice = Random(4)
+    amounts = [str(Decimal(dice.randint(1, 400_00)).scaleb(-2)) for _ in range(200)]
+    # Held first, so that they all set off together.
+    site.command("halt", "--reason", "gathering")
+    with ThreadPoolExecutor(4) as pool:
+        tasks = list(pool.map(lambda amount: wire(site, "batch", amount), amounts))
+    site.command("release", "--reason", "go")
+    in_convoys(site)
+    final = [ended(site.agent, task) for task in tasks]
+
+    paid = ledger(site, "batch")
+    left = 20000 - sum(amount for amount, _ in paid)
+    denied = [Decimal(t["input"]["amount"]["amount"]) for t in final if "Denied" in str(t["error"])]
+    assert 0 <= left < min(denied)
+    assert Counter(task["state"] for task in final) == {
+        "completed": len(paid),
+        "failed": len(denied),
+    }
+    assert len({pid for _, pid in paid}) == 2
+
+
+def test_a_breaker_is_tripped_and_reset_while_others_watch(site, browser, world):
+    operator, controls, timeline = (live_page(site.staff, browser) for _ in range(3))
+    for page in (operator, controls):
+        visit(page, "/controls/")
+    operator.get_by_role("button", name="Trip a breaker…").click()
+    operator.get_by_role("combobox").select_option("tool store")
+    operator.get_by_label("Why trip it?").fill("odd answers")
+    operator.get_by_role("button", name="Trip it").click()
+    expect(controls.locator("#breakers")).to_contain_text("Tripped by staff: odd answers")
+
+    visit(timeline, f"/tasks/{site.agent.submit('storing', name=world.name)}/")
+    expect(timeline.locator("#task")).to_contain_text("Waiting for a breaker")
+    expect(controls.locator("#breakers td.amount").first).to_have_text("1")
+    assert world.calls() == []
+    controls.get_by_role("button", name="Reset…").click()
+    controls.get_by_label("Why is it safe now?").fill("mended")
+    controls.get_by_role("button", name="Reset it").click()
+    expect(operator.locator("#controls")).to_contain_text("breakers are closed")
+    expect(timeline.locator("#task")).to_contain_text("Completed")
+    assert len(world.calls()) == 1
+
+
+def test_the_clock_sends_a_signed_webhook(site, http, world):
+    secret = site.command("notify", "add", "hook", f"http://{http.address}", "--webhook")
+    task = site.agent.submit("storing", name=world.name)
+    headers, body = until(lambda: [each for each in http.requests if task.encode() in each[1]])[0]
+    assert Webhook(secret).verify(body, headers)["type"] == "task.completed"
+    site.command("notify", "remove", "hook")
+
+
+def test_a_large_payment_to_a_new_payee_through_an_edit_two_stages_and_its_undo_window(
+    site, browser
+):
+    people = {"editor": "finance", "finance": "finance", "treasury": "treasury"}
+    editor, finance, treasury = (
+        live_page(site.add_user(name, "reviewer", group=group), browser)
+        for name, group in people.items()
+    )
+    task, timeline = wire(site, "north", "18000.00"), live_page(site.staff, browser)
+    visit(timeline, f"/tasks/{task}/")
+    for page in (editor, finance, treasury):
+        visit(page, site.staff.request_of(task)["url"])
+    expect(editor.locator("#request")).to_contain_text('The rule "new payee"')
+    expect(treasury.locator("#panel")).to_contain_text("turn of the group finance")
+
+    editor.get_by_text("Edit the arguments").click()
+    editor.get_by_label("amount").fill("12,500.00 USD")
+    editor.get_by_role("button", name="Save the edit").click()
+    expect(editor.locator("#panel")).to_contain_text("You are a maker")
+    expect(timeline.locator("#step-1 summary")).to_contain_text("Wire 12,500.00 USD to north")
+    # No button changes its meaning under the pointer.
+    expect(finance.locator("#panel")).to_contain_text("This request has changed")
+    finance.get_by_role("link", name="Show the form").click()
+    finance.get_by_role("button", name="Approve: Wire 12,500.00 USD to north").click()
+
+    expect(treasury.locator("#seats")).to_contain_text("Approved finance")
+    treasury.get_by_role("link", name="Show the form").click()
+    treasury.get_by_role("button", name="Approve").click()
+    for page in (treasury, editor):
+        expect(page.get_by_role("button", name="Recall it")).to_be_visible()
+    expect(timeline.locator("#task")).to_contain_text("can still be recalled")
+    assert ledger(site, "north") == []
+
+    with psycopg.connect(site.home.embedded_database_url()) as database:
+        database.execute(clock_statement(300))
+    expect(timeline.locator("#task")).to_contain_text("Completed")
+    expect(editor.get_by_role("button", name="Recall it")).to_have_count(0)
+    assert [amount for amount, _ in ledger(site, "north")] == [12500]
