@@ -2,8 +2,12 @@ import re
 import shlex
 import subprocess
 
+import pytest
 from django.core.management import call_command
 
+from agentops import Money, tool
+from agentops.guards.policy.reading import read
+from tests.driving import pending, run, set_policy, start_calling
 from tests.installation import AGENTOPS, PROJECT, Installation
 from tests.waiting import until
 
@@ -37,3 +41,32 @@ def test_the_readme_example_runs(tmp_path):
             reviewer.decide(request)
             assert 'Completed: "sent with reference' in following.stdout.read()
         assert following.returncode == 0
+
+
+@pytest.mark.parametrize("page", ["docs/policy.md", "docs/breakers.md"])
+def test_the_policies_in_the_docs_are_valid(page):
+    assert all(read(source).policy.model_fields_set for source in blocks(page, "yaml"))
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "outcome"),
+    [
+        ("transfer", {"to": "north"}, ["finance"]),
+        (
+            "sign_contract",
+            {"amount": Money("100001", "USD")},
+            ["legal", "finance", *["directors"] * 2],
+        ),
+        ("delete_rows", {"table": "a"}, ["", ""]),
+        ("delete_rows", {"ids": list(range(101))}, "failed"),
+        ("send_email", {"to": "desk@example.com"}, "completed"),
+        ("send_email", {"to": "x@elsewhere.example, desk@example.com"}, [""]),
+    ],
+)
+def test_the_recipes_do_what_they_say(db, name, args, outcome):
+    set_policy(blocks("docs/policy.md", "yaml")[-1])
+    called = tool(name=name, **{"amount": "amount"} if "amount" in args else {})(
+        lambda **args: None
+    )
+    task = run(start_calling(called, **args))
+    assert (task.state if task.is_final else pending(task).terms.queue()) == outcome

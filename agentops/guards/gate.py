@@ -88,8 +88,7 @@ def _try_rule(verdict: Verdict, rule: Rule) -> None:
     if rule.then == "deny":
         verdict.denials[f"rule {rule.name}"] = f'The rule "{rule.name}" denies it.'
     elif rule.then == "review":
-        path = rule.match.first_seen.removeprefix("args.")
-        novelty = f": no finished call has had this {path!r}" if path else ""
+        novelty = f": {path} is new" if (path := rule.match.first_seen) else ""
         verdict.reasons[f"rule {rule.name}"] = f'The rule "{rule.name}" asks for a review{novelty}.'
 
 

@@ -112,7 +112,7 @@ def described(limit: Limit) -> str:
         size = " or ".join(shown(m.amount, m.currency) for m in limit.amount)
         window = spoken(limit.per) if limit.per else "one call"
         text = f"{size or f'{limit.calls:,} calls'} in {window}"
-    return text if limit.by == "all" else f"{text} for each {limit.by.removeprefix('args.')}"
+    return text if limit.by == "all" else f"{text}, by {limit.by}"
 
 
 def tidy(quantity: Decimal) -> Decimal:

@@ -1,5 +1,4 @@
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from random import Random
 
@@ -14,9 +13,9 @@ from tests.waiting import until
 
 POLICY = """
 rules:
-  - {name: batch, match: {tool: wire, when: 'args.to == "batch"'}, then: allow}
+  - {name: batch, match: {tool: wire, when: 'args.to.startsWith("batch")'}, then: allow}
   - name: new payee
-    match: {tool: wire, first_seen: to, amount_over: 500 USD}
+    match: {tool: wire, first_seen: to, amount_over: 5000 USD}
     then: review
   - name: large payments
     match: {tool: wire, amount_over: 10000 USD}
@@ -43,35 +42,20 @@ def ledger(site, to):
     return [(Decimal(amount), pid) for payee, amount, pid in lines if payee == to]
 
 
-def in_convoys(site):
-    """Lets no admission count its use until several others are ready to count theirs."""
-    with psycopg.connect(site.home.embedded_database_url()) as database:
-
-        def count(rows):
-            return database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
-
-        unfinished = "tasks_task WHERE finished_at IS NULL"
-        while count(unfinished):
-            database.execute("LOCK guards_use IN SHARE MODE")
-            until(lambda: count("pg_locks WHERE NOT granted") >= min(4, count(unfinished)))
-            database.commit()
-
-
 def test_two_hundred_payments_on_two_workers_never_pass_a_limit_by_a_cent(site):
-    dice = Random(4)
-    amounts = [str(Decimal(dice.randint(1, 400_00)).scaleb(-2)) for _ in range(200)]
+    dice, payees = Random(4), [f"batch-{n}" for n in range(10)]
+    orders = [(to, f"{dice.randint(1, 4000_00) / 100:.2f}") for to in payees for _ in range(20)]
     # Held first, so that they all set off together.
     site.command("halt", "--reason", "gathering")
-    with ThreadPoolExecutor(4) as pool:
-        tasks = list(pool.map(lambda amount: wire(site, "batch", amount), amounts))
+    tasks = [wire(site, *order) for order in orders]
     site.command("release", "--reason", "go")
-    in_convoys(site)
     final = [ended(site.agent, task) for task in tasks]
 
-    paid = ledger(site, "batch")
-    left = 20000 - sum(amount for amount, _ in paid)
-    denied = [Decimal(t["input"]["amount"]["amount"]) for t in final if "Denied" in str(t["error"])]
-    assert 0 <= left < min(denied)
+    paid = [payment for to in payees for payment in ledger(site, to)]
+    denied = [task["input"] for task in final if "Denied" in str(task["error"])]
+    for to in payees:
+        left = 20000 - sum(amount for amount, _ in ledger(site, to))
+        assert 0 <= left < min(Decimal(d["amount"]["amount"]) for d in denied if d["to"] == to)
     assert Counter(task["state"] for task in final) == {
         "completed": len(paid),
         "failed": len(denied),

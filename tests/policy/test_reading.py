@@ -7,6 +7,7 @@ from django.core.exceptions import ValidationError
 from agentops import Money, tool
 from agentops.guards.policy.doubts import warnings
 from agentops.guards.policy.reading import read, text_of
+from agentops.guards.policy.versions import tidied
 from tests.driving import Desk
 
 RULE = "rules:\n  - name: r\n    match: {tool: transfer}\n    then: review\n"
@@ -111,6 +112,10 @@ def test_every_key_is_optional(source):
     assert (policy.rules, policy.limits, policy.min_confidence) == ((), (), 0.7)
 
 
+def test_an_empty_file_is_a_warning():
+    assert "only the defaults" in warnings(read(""))[0]
+
+
 def test_no_is_a_name_and_not_false():
     (rule,) = read(RULE + "    stages: [{group: NO}]").policy.rules
     assert rule.stages[0].group == "no"
@@ -119,7 +124,7 @@ def test_no_is_a_name_and_not_false():
 def test_a_file_from_windows_reads_the_same():
     clean = (files("agentops.demo") / "policy.yaml").read_text()
     saved = text_of(clean.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert read(saved).policy.limits == read(clean).policy.limits
+    assert tidied(saved) == tidied(clean.replace(" ", "\u00a0")) == clean
     with pytest.raises(ValidationError, match="Line 2: this is not UTF-8"):
         text_of("\n# caf\u00e9".encode("cp1252"))
 

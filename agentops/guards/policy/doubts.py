@@ -16,6 +16,8 @@ Doubts = Iterator[tuple[Place, str]]
 
 def warnings(reading: Reading) -> list[str]:
     policy, found = reading.policy, list[tuple[Place, str]]()
+    if len(reading.lines) <= 1:
+        found.append(((), "it says nothing, so only the defaults apply."))
     for n, rule in enumerate(policy.rules):
         found += [(("rules", n, "match", *place), text) for place, text in _of_rule(rule)]
     for n, limit in enumerate(policy.limits):

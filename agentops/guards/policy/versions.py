@@ -1,5 +1,6 @@
 """The policy in force, and putting another in its place."""
 
+import re
 from dataclasses import dataclass
 from difflib import unified_diff
 from functools import lru_cache
@@ -60,8 +61,9 @@ def apply(actor: Actor, source: str, **details: object) -> Version | None:
 
 
 def tidied(source: str) -> str:
-    """So that the line ends of a browser or an editor make no difference."""
-    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip() + "\n"
+    """Without the line ends and hard spaces that editors, browsers and pasting bring."""
+    lines = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
+    return lines.replace("\u00a0", " ").rstrip() + "\n"
 
 
 def diff(before: str, after: str) -> list[str]:
