@@ -33,7 +33,10 @@ def decide(
 ) -> Approval:
     """`result` and `edited` are asked last, so that they refuse only an otherwise good decision."""
     approval = requests.lock(approval_id)
-    (_require_recallable if choice == "recall" else _require_decidable)(approval, checker)
+    if choice == "recall":
+        _require_recallable(approval, checker)
+    else:
+        _require_decidable(approval, checker, choice)
     if digest != approval.digest:
         raise Conflict("The request is not the one that you were shown. Read it again.")
     comment = comment.strip()
@@ -46,10 +49,11 @@ def decide(
         comment=comment,
         result=result(),
     )
+    # First, so that `redact` knows of any secret that the edit brings.
+    draft = edited(approval) if edited and choice == "edit" else None
     details = {"decision": choice} | redact({"comment": comment})
-    if choice == "edit":
-        assert edited, "whoever offers edits says what they lead to"
-        draft, before = edited(approval), approval.context
+    if draft:
+        before = approval.context
         requests.revise(approval, draft, "approval.edited", checker.actor, **details, before=before)
     elif choice == "approve":
         _vote(approval, checker, details)
@@ -79,7 +83,7 @@ def _vote(approval: Approval, checker: Checker, details: dict[str, Any]) -> None
         requests.close(approval, checker.actor, **details)
 
 
-def _require_decidable(approval: Approval, checker: Checker) -> None:
+def _require_decidable(approval: Approval, checker: Checker, choice: str) -> None:
     if refusal := why_never(approval, checker):
         raise PermissionDenied(refusal)
     if not approval.is_pending:
@@ -87,7 +91,9 @@ def _require_decidable(approval: Approval, checker: Checker) -> None:
     # The clock may not have got to it yet.
     if deadlines.has_run_out(approval):
         raise Conflict("This request has expired.")
-    if refusal := why_not(approval, checker):
+    # Whoever has approved may still think better of it.
+    is_retraction = checker.id in approval.voters and choice in NEED_COMMENT
+    if not is_retraction and (refusal := why_not(approval, checker)):
         raise (Conflict if refusal == HAS_VOTED else PermissionDenied)(refusal)
 
 

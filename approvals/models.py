@@ -137,9 +137,9 @@ class Decision(models.Model):
         ordering = ["pk"]
         constraints = [
             models.UniqueConstraint(
-                name="one_decision_per_checker",
+                name="one_vote_per_checker",
                 fields=["approval", "checker", "digest"],
-                condition=~models.Q(choice="recall"),
+                condition=models.Q(choice="approve"),
             )
         ]
         triggers = [

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
@@ -63,6 +64,13 @@ def approve_automatically(approval: Approval) -> None:
     approval.approve()
     approval.is_automatic = True
     close(approval, SYSTEM, auto_approved=True)
+
+
+def widen_undo_window(approval: Approval, window: timedelta) -> None:
+    if approval.closed_at and window > approval.undo_window:
+        approval.undo_window, approval.binding_at = window, approval.closed_at + window
+        approval.save(update_fields=["undo_window", "binding_at"])
+        record(approval, "approval.delayed", SYSTEM, until=approval.binding_at.isoformat())
 
 
 def attend(approval: Approval) -> None:

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from agentops.sdk.errors import Unstorable
 from agentops.sdk.money import parse_money
 from agentops.sdk.values import UNTYPED, Codec, Json, parse
 
@@ -22,7 +21,7 @@ def readings(text: str) -> list[Json]:
 
 def fitting(codec: Codec, candidates: list[Json]) -> Json:
     for candidate in candidates:
-        with suppress(Unstorable):
+        with suppress(Exception):  # Also the app's own validators.
             codec.decode(candidate)
             return candidate
     # Whoever validates it will say what is wrong.

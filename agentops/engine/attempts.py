@@ -142,6 +142,8 @@ def _keep_late(step: Step, number: int, about: dict[str, Any], answer: Answer) -
     )
     body = about | _told(answer) | {"outcome": outcome.value}
     events.record(task, "attempt.answered_late", body, tool=step.tool)
+    if not Attempt.objects.filter(step=step.pk, outcome=Outcome.RUNNING).exists():
+        uses.end_attempt(step)
     if answer.returned and late.filter(ruled_out=True).exists():
         events.record(task, "step.contradicted", body, tool=step.tool)
         uses.count_again(step)

@@ -22,7 +22,8 @@ def spawn(task: Task, step: Step) -> None:
     if task.parent_id and len(family.ancestor_ids(task.pk)) + 1 >= MAX_GENERATIONS:
         steps.fail(task, step, "TooDeep", f"tasks nest {MAX_GENERATIONS} deep at most")
         return
-    child = derived_from(task, **step.input, parent=task, spawned_at=step.position)
+    lineage = {task.workflow: str(task.pk)} | task.lineage
+    child = derived_from(task, **step.input, parent=task, lineage=lineage, spawned_at=step.position)
     accept(child, parent=str(task.pk))
     steps.succeed(task, step, str(child.pk))
 

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 
 from agentops.engine import outcomes, review, steps, unique
+from agentops.engine.calling import describe
 from agentops.engine.turn import Turn
 from agentops.guards import uses
 from agentops.guards.facts import Facts
@@ -33,11 +34,12 @@ def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Appr
     if outcomes.may_have_happened(step):
         raise Conflict("An earlier attempt may have happened, so the call cannot be changed.")
     before = approval.subject["args"]
-    kept = {name: before[name] for name in tool.signature.parameters if name in before}
     try:
-        input = tool.signature.input(kept | (args or {}))
-    except InvalidArguments as error:
-        raise ValidationError(str(error)) from None
+        input = tool.signature.input(tool.signature.taken_from(before) | (args or {}))
+    except Exception as error:  # Also the app's own validators.
+        raise ValidationError(
+            str(error) if isinstance(error, InvalidArguments) else describe(error)
+        ) from None
     if not args or digest(input) == digest(before):
         raise ValidationError("The edit changes no argument.")
 
@@ -48,6 +50,8 @@ def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Appr
     if verdict.denials:
         raise ValidationError(["The edited call would be denied.", *verdict.denials.values()])
     draft = review.draft_of(task, verdict)
+    task.edited_secrets = sorted(task.secrets or ())
+    task.save(update_fields=["edited_secrets"])
     is_weighty = tool.amount is not None or tool.irreversible
     if is_weighty and not settings.AGENTOPS_SINGLE_PERSON:
         return replace(draft, makers=[*draft.makers, editor])

@@ -24,6 +24,7 @@ def finish(call: "Call", tool: Tool[..., Any]) -> None:
         elif step.status == StepStatus.UNKNOWN:
             outcomes.settle(turn, tool, step, retry)
         elif clearance := _clear(call, tool):
+            held.by_queue(turn, step, clearance)
             try:
                 attempts.attempt(turn, tool, step, retry, clearance)
             except hot_path.Outdated:

@@ -27,8 +27,19 @@ def by_breaker(
         ):
             steps.fail(task, step, "BreakerOpen", why)
         else:
-            holds.place(task, breaker.pk)
+            holds.place_at_breaker(task, breaker.pk)
             park(task, WaitingFor.BREAKER, f"Next: {step.summary}. For now {why}")
+
+
+def by_queue(turn: Turn, step: Step, clearance: Clearance) -> None:
+    """Calls at once are left out: they are all of one size, and the clock would slow them."""
+    for demand in clearance.demands:
+        if (
+            demand.limit.over == "wait"
+            and demand.limit.per
+            and holds.is_queue_ahead(turn.task, demand)
+        ):
+            by_limit(turn, step, clearance, demand.limit.name)
 
 
 def by_limit(turn: Turn, step: Step, clearance: Clearance, name: str) -> None:
@@ -36,6 +47,6 @@ def by_limit(turn: Turn, step: Step, clearance: Clearance, name: str) -> None:
     demand = next(each for each in clearance.demands if each.limit.name == name)
     if demand.limit.over == "wait":
         with turn.advancing() as task:
-            holds.place(task, demand)
+            holds.place_at_limit(task, demand, clearance.policy_version)
             why = f'The limit "{name}" of {described(demand.limit)} is used up.'
             park(task, WaitingFor.LIMIT, f"Next: {step.summary}. {why}")

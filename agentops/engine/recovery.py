@@ -9,6 +9,7 @@ from typing import Any
 
 from agentops.engine import escalations, finishing, last_good, steps, unique
 from agentops.engine.turn import Turn
+from agentops.guards import breakers
 from agentops.sdk.run import Blocks
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
@@ -28,7 +29,8 @@ class Call:
         return self.tool.signature.taken_from(self.steps[-1 if self.steps[-1].edits else 0].input)
 
     def has_a_way_round(self) -> bool:
-        return bool(self.blocks.optional or self._untried() or self._last_good())
+        closed = [tool for tool in self._untried() if not breakers.is_open(tool)]
+        return bool(self.blocks.optional or closed or self._last_good())
 
     def conclude(self) -> Step:
         """Returns the step that has the call's outcome, or parks the task on the way."""

@@ -63,8 +63,9 @@ def ask(task: Task, step: Step, kind: str, asked: Draft) -> Approval:
 def draft(task: Task, step: Step, reasons: list[str], amount: Money | None = None) -> Draft:
     context = events.redacted(task, steps.context(step))
     # A sentence may reformat a secret, so it goes into the trail only if there is none.
-    if context == steps.context(step):
-        context = context | {"summary": step.summary}
+    # That of a compensation is made from the arguments of another step.
+    if context == steps.context(step) and not (step.undoes_id and task.secrets):
+        context |= events.redacted(task, {"summary": step.summary})
     subject = {
         "step": step.position,
         "args": step.input,
@@ -90,6 +91,8 @@ def _put_to_review(task: Task, step: Step, verdict: Verdict, approval: Approval 
     elif not _covers(approval, step, verdict):
         requests.revise(approval, draft_of(task, verdict), "approval.revised")
         steps.save(step)
+    elif approval.status == Status.APPROVED and not (approval.is_automatic or step.tries):
+        requests.widen_undo_window(approval, verdict.terms.undo_window)
     if approval.is_pending and settings.AGENTOPS_AUTO_APPROVE:
         requests.approve_automatically(approval)
     return approval
@@ -113,7 +116,9 @@ def _covers(approval: Approval, step: Step, verdict: Verdict) -> bool:
 
 def _await(task: Task, step: Step, verdict: Verdict, approval: Approval) -> Clearance | None:
     if approval.is_pending:
-        figures = events.redacted(task, {"text": verdict.reasons.get(OUTLIER)})["text"]
+        figures = verdict.reasons.get(OUTLIER)
+        if figures and verdict.facts.tool.redact:
+            figures = f"A call of {step.tool} has an unusual amount."
         breakers.hold_for_review(task, approval, figures)
         park(task, WaitingFor.APPROVAL, step.summary)
     elif is_recallable(approval):

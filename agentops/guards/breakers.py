@@ -36,6 +36,10 @@ def opened() -> QuerySet[Breaker]:
     return Breaker.objects.exclude(opened_at=None)
 
 
+def is_open(tool: Tool[..., Any]) -> bool:
+    return opened().filter(scope=Scope.TOOL, name=name_of(tool)).exists()
+
+
 @transaction.atomic
 def trip(caller: Caller, scope: str, name: str, reason: str) -> None:
     """Once this returns no attempt that it covers is admitted, until it is reset."""

@@ -49,7 +49,8 @@ class Facts:
 
     def value(self, path: str) -> Json:
         """For "workflow", "user", or an argument such as "args.payee.account"."""
-        user = self.task.on_behalf_of_id or self.task.submitted_by_id
+        # The submitter, because whom a task runs for is the submitter's own claim.
+        user = self.task.submitted_by_id
         value: Json = {"args": self.step.input, "workflow": self.task.workflow, "user": user}
         for key in path.split("."):
             if not isinstance(value, dict) or key not in value:
@@ -67,10 +68,12 @@ class Facts:
         return {f"~{storable(path)}": digest(same)[:32]}
 
     def marks(self, named: Iterable[str]) -> dict[str, str]:
-        """Those of each argument, whether or not the policy names it yet."""
-        arguments = [f"args.{name}" for name in self.step.input][:MAX_ARGUMENTS_MARKED]
+        """Those of each argument and its fields, whether or not the policy names it yet."""
+        arguments = [f"args.{name}" for name in self.step.input]
+        for name, value in self.step.input.items():
+            arguments += [f"args.{name}.{key}" for key in value] if isinstance(value, dict) else []
         marks: dict[str, str] = {}
-        for path in {"workflow", "user", *arguments, *named}:
+        for path in {"workflow", "user", *arguments[:MAX_ARGUMENTS_MARKED], *named}:
             with suppress(Undecidable):
                 marks |= self.exact_mark(path) | self.loose_mark(path)
         return marks
@@ -88,5 +91,5 @@ class Facts:
             "currency": lambda: amount and amount.currency,
             "confidence": lambda: self.step.confidence,
             "metadata": lambda: task.metadata,
-            "user": lambda: str(task.on_behalf_of or task.submitted_by or ""),
+            "user": lambda: str(task.submitted_by or ""),
         }

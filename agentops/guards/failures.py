@@ -30,7 +30,8 @@ SIGNS: dict[str | None, Sign] = {
     Fault.RATE_LIMIT: Sign.UNCLEAR,
     Fault.INTERRUPTED: Sign.UNCLEAR,
 }
-DECLINED = {"Rejected", "SentBack", "Denied", "Expired", "CheckFailed"}
+# A task that people or the policy turned down says nothing against its workflow.
+DECLINED = {"Rejected", "SentBack", "Denied", "Expired"}
 
 
 def count_attempt(task: Task, tool: Tool[..., Any], step: Step, is_watched: bool) -> None:
@@ -55,10 +56,7 @@ def count_task(task: Task, steps: list[Step]) -> None:
 def _was_declined(task: Task, steps: list[Step]) -> bool:
     made = [call for call in calls.grouped(steps) if not call[0].undoes_id]
     named = [call for call in made if call[0].position == task.failed_at]
-    for *_, last in named or made[-1:]:
-        is_refused = last.faults[-1:] == [Fault.PERMANENT] and not last.succeeded
-        return is_refused or last.error_kind in DECLINED
-    return False
+    return any(call[-1].error_kind in DECLINED for call in named or made[-1:])
 
 
 @transaction.atomic

@@ -4,15 +4,17 @@ It goes by how things stand, so no wake-up is lost. Admission has the last word.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from agentops.guards import breakers
 from agentops.guards.limits import EXACT, Demand
 from agentops.guards.models import Cause, Hold, Use
 from agentops.guards.policy import versions
+from agentops.sdk.values import Json
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.waking import wake_all
 from audit.now import now
@@ -22,13 +24,21 @@ MAX_BATCH = 500
 BURST = timedelta(seconds=1)
 
 
-def place(task: Task, cause: Demand | int) -> None:
-    """The cause is a demand on a limit, or the id of a breaker."""
-    if isinstance(cause, int):
-        Hold(task=task, breaker_id=cause).save()
-    else:
-        share = {"marks": cause.marks, "currency": cause.currency, "cost": cause.cost}
-        Hold(task=task, limit=cause.limit.name, **share).save()
+def place_at_breaker(task: Task, breaker_id: int) -> None:
+    Hold(task=task, breaker_id=breaker_id).save()
+
+
+def place_at_limit(task: Task, demand: Demand, policy_version: int | None) -> None:
+    Hold(task=task, policy_version=policy_version, cost=demand.cost or 0, **_queue(demand)).save()
+
+
+def is_queue_ahead(task: Task, demand: Demand) -> bool:
+    """Or small newcomers would keep a large call waiting for ever."""
+    asleep = Hold.objects.filter(
+        task__waiting_for=WaitingFor.LIMIT, task__wake_at=None, task__lease_expires_at=None
+    )
+    older = Q(task__priority=task.priority, task__created_at__lt=task.created_at)
+    return asleep.filter(Q(task__priority__gt=task.priority) | older, **_queue(demand)).exists()
 
 
 def release() -> None:
@@ -59,23 +69,24 @@ def _room_at(breaker_id: int | None) -> int:
 
 
 def _in_limits(holds: QuerySet[Hold]) -> Iterator[UUID]:
-    if not (queues := list(holds.values("limit", "marks", "currency").distinct())):
+    if not holds.exists():
         return
-    limits = {each.name: each for each in versions.current().policy.limits if each.over == "wait"}
-    for queue in queues:
-        waiting = _in_turn(holds.filter(**queue)).values_list("pk", "cost")[:MAX_BATCH]
-        limit = limits.get(queue["limit"])
-        # The policy has changed under them, so the gate has to look again.
-        if limit is None or (limit.by == "all") == bool(queue["marks"]):
-            yield from (id for id, _ in waiting)
-            continue
-        used = Demand(limit, queue["marks"], queue["currency"], None).used(Use.objects.all())
-        for id, cost in waiting:
-            demand = Demand(limit, queue["marks"], queue["currency"], cost)
-            if demand.fits() and not demand.fits(used):
+    version = versions.current()
+    yield from holds.exclude(policy_version=version.number).values_list("pk", flat=True)
+    holds = holds.filter(policy_version=version.number)
+    limits = {limit.name: limit for limit in version.policy.limits}
+    for queue in holds.values("limit", "marks", "currency").distinct():
+        share = Demand(limits[queue["limit"]], queue["marks"], queue["currency"], None)
+        used = share.used(Use.objects.all())
+        for id, cost in _in_turn(holds.filter(**queue)).values_list("pk", "cost")[:MAX_BATCH]:
+            if not replace(share, cost=cost).fits(used):
                 break
-            used = EXACT.add(used, cost if demand.fits() else 0)
+            used = EXACT.add(used, cost)
             yield id
+
+
+def _queue(demand: Demand) -> dict[str, Json]:
+    return {"limit": demand.limit.name, "marks": demand.marks, "currency": demand.currency}
 
 
 def _in_turn(holds: QuerySet[Hold]) -> QuerySet[Hold]:

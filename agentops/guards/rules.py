@@ -11,9 +11,11 @@ from agentops.sdk.money import Money
 def applies(rule: Rule, facts: Facts) -> bool:
     """Raises Undecidable. The cheap conditions come first."""
     match = rule.match
+    # A workflow does not get round a rule by spawning another, nor pass its leave on.
+    workflows = [facts.task.workflow, *(facts.task.lineage if rule.then != "allow" else ())]
     return (
         matches(match.tool, facts.tool.name)
-        and matches(match.workflow, facts.task.workflow)
+        and any(matches(match.workflow, workflow) for workflow in workflows)
         and (not match.category or facts.category in match.category)
         and _amount_meets(rule, facts, match.amount_over, over=True)
         and _amount_meets(rule, facts, match.amount_at_most, over=False)

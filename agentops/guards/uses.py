@@ -26,6 +26,7 @@ def for_admission(policy: Policy, facts: Facts) -> Json:
         "amount": amount and str(amount.amount.copy_abs()),
         "currency": amount.currency if amount else "",
         "marks": facts.marks([*novelties, *(limit.by for limit in limits)]),
+        "settle": facts.tool.settle,
         "kept_seconds": None if is_lasting else max([*windows, MIN_KEPT_SECONDS]),
     }
 
@@ -34,6 +35,10 @@ def settle(step: Step, fate: Fate) -> None:
     # A read that failed was made all the same.
     if not (fate == Fate.FREED and step.effect == "read"):
         Use.objects.filter(key=step.idempotency_key).update(fate=fate)
+
+
+def end_attempt(step: Step) -> None:
+    Use.objects.filter(key=step.idempotency_key).update(running_until=None)
 
 
 def count_again(step: Step) -> None:

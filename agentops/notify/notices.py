@@ -92,8 +92,8 @@ def _news(event: Event) -> News | None:
 
 
 def _of_approval(event: Event) -> News | None:
-    body, tool = event.body, registry.tools.get(event.tool)
-    what = event.tool if tool and tool.sensitive else body.get("summary", event.tool)
+    body = event.body
+    what = event.tool if _is_sensitive(event.tool) else body.get("summary", event.tool)
     page = reverse("approval", args=[body["approval"]])
     if event.action in ASKING:
         is_rescue = body["kind"] in ("outcome", "escalation")
@@ -103,3 +103,10 @@ def _of_approval(event: Event) -> News | None:
     left = timedelta(seconds=body.get("seconds_left", 0))
     lead = f"{spoken(left)} left" if left else event.action.partition(".")[2].capitalize()
     return News(Topic.REMINDERS, f"{lead}: {what}", page)
+
+
+def _is_sensitive(name: str) -> bool:
+    """Its fallbacks and its compensation are given a sensitive tool's arguments too."""
+    sensitive = (tool for tool in registry.tools.values() if tool.sensitive)
+    kin = {each.name for tool in sensitive for each in (tool, *tool.fallbacks)}
+    return name.removesuffix(".undo") in kin

@@ -16,7 +16,7 @@ def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
         return body
     if task.secrets is None:
         stored = [task.input, task.metadata, *task.steps.values_list("input", "output")]
-        task.secrets = secrets_in(stored, names)
+        task.secrets = secrets_in(stored, names) | set(task.edited_secrets)
     task.secrets |= secrets_in(list(body.values()), names)
     return masked(body, names, task.secrets)
 

@@ -33,4 +33,6 @@ def _prune(root_id: UUID, cutoff: datetime) -> None:
     Attempt.objects.filter(step__task__in=tasks).delete()
     Step.objects.filter(task__in=tasks).only("pk").delete()
     Delivery.objects.filter(task__in=tasks).delete()
-    Task.objects.filter(pk__in=[task.pk for task in tasks]).update(pruned_at=Now())
+    Task.objects.filter(pk__in=[task.pk for task in tasks]).update(
+        pruned_at=Now(), edited_secrets=[]
+    )

@@ -78,6 +78,8 @@ def _again(caller: Caller, task: Task, reason: str) -> Task:
         makers=sorted({*task.makers, *([asker.pk] if asker else [])}),
         parent_id=task.parent_id,
         spawned_at=task.spawned_at,
+        lineage=task.lineage,
+        edited_secrets=task.edited_secrets,
         slot=task.slot,
         previous_id=task.previous_id,
         rerun_of=task,

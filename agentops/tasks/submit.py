@@ -111,8 +111,10 @@ def _validated(workflow: str, given: Mapping[str, Json]) -> Json:
         raise ValidationError(f"There is no workflow {name!r}. {suggest(name, registry.workflows)}")
     try:
         return registry.workflows[workflow].signature.input(given)
-    except InvalidArguments as error:
-        raise ValidationError(str(error)) from None
+    except Exception as error:  # Also the app's own validators.
+        raise ValidationError(
+            str(error) if isinstance(error, InvalidArguments) else repr(error)
+        ) from None
 
 
 def _earlier(submitter: User | None, key: str, request: str) -> Task | None:

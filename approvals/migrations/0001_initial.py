@@ -151,9 +151,9 @@ class Migration(migrations.Migration):
                 "ordering": ["pk"],
                 "constraints": [
                     models.UniqueConstraint(
-                        condition=models.Q(("choice", "recall"), _negated=True),
+                        condition=models.Q(("choice", "approve")),
                         fields=("approval", "checker", "digest"),
-                        name="one_decision_per_checker",
+                        name="one_vote_per_checker",
                     )
                 ],
             },

@@ -154,3 +154,18 @@ def test_a_call_that_has_been_tried_is_edited_only_if_nothing_happened(cast, err
     assert list(Use.objects.exclude(fate="freed").values_list("amount", flat=True)) == [
         usd(5).amount
     ]
+
+
+def test_arguments_that_a_tool_takes_by_any_name_keep_their_values(cast):
+    task = run(start_calling(tool(name="update")(lambda **fields: None), name="a", dry_run=True))
+    assert edit(cast.reviewer, task, name="b").subject["args"] == {"name": "b", "dry_run": True}
+
+
+def test_neither_the_old_secret_nor_the_new_reaches_the_trail(cast):
+    task = run(
+        start_calling(tool(name="charge", redact=["card"])(lambda card: None), card="old-card")
+    )
+    decide(cast.reviewer, task, "edit", args={"card": "new-card"}, comment="old-card to new-card")
+    decide(cast.reviewer, run(task), comment="not old-card, but new-card")
+    assert run(task).state == "completed"
+    assert not Event.objects.filter(search__contains="-card")

@@ -17,6 +17,7 @@ from tests.driving import (
     decide,
     fresh,
     in_thread,
+    nudge,
     pending,
     run,
     set_policy,
@@ -61,7 +62,7 @@ def test_one_person_in_both_groups_counts_once(member):
     with pytest.raises(Conflict, match="counts once"):
         decide(both, task)
     request = pending(task)
-    with pytest.raises(IntegrityError, match="one_decision_per_checker"):
+    with pytest.raises(IntegrityError, match="one_vote_per_checker"):
         Decision.objects.create(
             approval=request, checker=both.user, choice="approve", digest=request.digest
         )
@@ -169,3 +170,20 @@ def test_a_recall_that_commits_as_the_window_closes_wins(cast, approved):
         worker = in_thread(run, fresh(task))
         until_blocked()
     assert ("recalled" in worker.result().result, desk.paid) == (True, [])
+
+
+def test_a_new_undo_window_holds_a_call_that_was_already_approved(cast):
+    review("risk: low")
+    task = run(start(Desk().pay))
+    decide(cast.reviewer, task)
+    review("undo_window: 1h")
+    assert nudge(task).waiting_for == "timer"
+    advance(3600)
+    assert run(task).state == "completed"
+
+
+def test_a_voter_can_still_reject(cast):
+    review("stages: {count: 2}")
+    task = run(start(Desk().pay))
+    decide(cast.reviewer, task)
+    assert decide(cast.reviewer, task, "reject", comment="on second thoughts").status == "rejected"

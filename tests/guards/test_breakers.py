@@ -170,11 +170,11 @@ def test_five_failed_tasks_open_their_workflows_breaker_and_one_whole_task_probe
     assert [run(task).result for task in (first, second)] == [0.5, 0.5]
 
 
-@pytest.mark.parametrize("how", ["refused", "denied", "rejected", "cancelled"])
+@pytest.mark.parametrize("how", ["denied", "rejected", "cancelled"])
 def test_tasks_that_were_turned_down_open_no_breaker(cast, how):
     if how == "denied":
         set_policy("rules: [{name: r, match: {}, then: deny}]")
-    desk = Desk(raising(*[Permanent()] * 6), **ONCE if how == "refused" else {})
+    desk = Desk()
     for task in calls(desk, 6):
         if how == "rejected":
             decide(cast.reviewer, task, "reject", comment="no")
@@ -254,3 +254,22 @@ def test_a_reset_accepts_the_new_pace(cast):
     calls(desk, 5)
     pace.watch()
     assert standing("pay").state == "closed"
+
+
+def test_a_workflows_breaker_holds_its_children_and_they_can_probe_for_it():
+    desk = Desk(raising(*[Permanent()] * 5), **ONCE)
+    batch = workflow(name="batch")(lambda run: run.join([run.spawn(desk.pay)]))
+    set_policy("breakers: {workflows: {pay: {failures: off}}}")
+    *_, held = [run_all(start(batch)) for _ in range(6)]
+    assert (held.children.get().waiting_for, len(desk.paid)) == ("breaker", 5)
+    advance(COOL_DOWN)
+    assert (run_all(held).state, standing("batch").state) == ("completed", "closed")
+
+
+def test_with_its_fallback_open_too_a_call_waits_for_its_own_tool(cast):
+    desk = Desk(fallback=[tool(name="spare", category="internal")(lambda to, amount: "")], **ONCE)
+    for name in ("transfer", "spare"):
+        breakers.trip(cast.operator, "tool", name, "odd")
+    task = run(start(desk.pay))
+    breakers.reset(cast.operator, "tool", "transfer", "mended")
+    assert run(task).result == "receipt-1"

@@ -30,6 +30,7 @@ from tests.driving import (
     until_blocked,
     usd,
 )
+from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("db")
 DAY = 86400
@@ -229,3 +230,32 @@ def test_a_read_is_kept_only_while_a_limit_counts_it(desk):
         advance(DAY + 1)
         clock.prune()
         assert sorted(Use.objects.values_list("tool", flat=True)) == left
+
+
+def test_small_newcomers_do_not_overtake_a_large_call_that_waits(desk):
+    limit("amount: 100 USD, per: hour, over: wait")
+    assert [pay(desk, n, to=str(n)) for n in (10, 95, 11)] == ["completed", "limit", "limit"]
+    advance(3600)
+    run_all()
+    assert desk.paid == ["10", "95"]
+    limit("tool: another, amount: 100 USD, per: hour, over: wait")
+    run_all()
+    assert desk.paid[-1] == "11"
+
+
+def test_naming_other_users_does_not_get_round_a_limit_by_user(cast, desk):
+    limit("calls: 1, per: hour, by: user, over: deny")
+    ends = [pay(desk, 1, by=cast.agent, on_behalf_of=name) for name in ("maker", "auditor")]
+    assert ends == ["completed", "denied"]
+
+
+def test_a_call_that_timed_out_keeps_its_place_among_calls_at_once_while_it_runs():
+    limit("concurrent: 1")
+    pause = Pause()
+    desk = Desk(pause, category="internal", timeout=0.5)
+    first = run(start(desk.pay))
+    second = run(start(desk.pay))
+    assert second.waiting_for == "limit"
+    pause.end()
+    until(lambda: first.steps.get().late_success())
+    assert run(second).state == "completed"

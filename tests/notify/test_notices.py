@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from django.core.exceptions import ValidationError
@@ -15,6 +16,7 @@ from audit.models import Event, Pending
 from tests.driving import (
     Desk,
     Pause,
+    Shop,
     advance,
     begin,
     decide,
@@ -24,6 +26,7 @@ from tests.driving import (
     set_policy,
     start,
     start_calling,
+    usd,
 )
 from tests.waiting import until
 
@@ -195,3 +198,25 @@ def test_the_command(db, http, capsys):
 def test_a_bad_channel_is_refused(db, url, options, cause):
     with pytest.raises(ValidationError, match=cause):
         channels.add(SERVER, "x", url, **options)
+
+
+def test_a_stuck_compensation_gives_away_no_secret_of_its_call(http, clock):
+    webhook(http)
+    charge = tool(name="charge", category="internal", redact=["card"])(lambda card: "ok")
+    charge.compensate(lambda receipt: raising(Permanent())())
+    shop = Shop()
+    assert (
+        pending(run(begin(lambda run: [charge("card-4242"), shop.buy("unsold")]))).kind
+        == "escalation"
+    )
+    clock()
+    assert [b"card-4242" in body for _, body in http.requests] == [False]
+    assert not Event.objects.filter(search__contains="card-4242")
+
+
+def test_a_breaker_gives_away_no_redacted_amount(db):
+    set_policy("breakers: {amount_history: 1}")
+    desk = Desk(category="internal", redact=["amount"])
+    for amount in ("612.34", "8765.43"):
+        run(start(desk.pay, amount=usd(amount)))
+    assert not re.search(r"612|765", Event.objects.get(action="breaker.opened").search)

@@ -94,6 +94,7 @@ def test_spellings_of_one_duration(text):
         ("limits: [{name: a, amount: 1 USD, calls: 1, per: day}]", "exactly one"),
         ("limits: [{name: a, calls: 1, per: month}]", "30d"),
         ("breakers: {tools: {a: {failure: 1}}}", "Did you mean 'failures'?"),
+        ("breakers: {amount_factor: 2,5}", "5: unknown key"),
         ("- a", "the policy: expected keys"),
         ("a: \x00", "control character"),
         ("a: " + "[" * 5000, "nested too deeply"),
@@ -137,6 +138,7 @@ def test_a_file_from_windows_reads_the_same():
         ("tool: transfer, first_seen: too", "transfer has no argument 'too'. Did you mean 'to'?"),
         ("tool: spare, amount_over: 1 USD", "spare declares no amount"),
         ("tool: main", "covers main, but not its fallback spare"),
+        ("when: 'args.total.amount == 90'", "is text"),
         ("when: 'arg.all(x, x > 1)'", "no variable 'arg'. Did you mean 'args'?"),
     ],
 )

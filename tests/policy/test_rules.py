@@ -22,6 +22,7 @@ from tests.driving import (
     pending,
     raising,
     run,
+    run_all,
     set_policy,
     start,
     start_calling,
@@ -223,3 +224,10 @@ def test_a_denied_retry_does_not_lift_a_doubt():
     rules("match: {}, then: deny")
     advance(120)
     assert pending(run(task)).kind == "outcome"
+
+
+@pytest.mark.parametrize(("then", "decision"), [("deny", "deny"), ("allow", "review")])
+def test_children_get_the_restrictions_of_their_parents_workflow_but_not_its_leave(then, decision):
+    rules(f"match: {{workflow: flow}}, then: {then}")
+    desk = Desk()
+    assert gate(run_all(begin(lambda run: run.spawn(desk.pay).id)).children.get()) == decision

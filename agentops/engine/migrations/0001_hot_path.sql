@@ -5,12 +5,13 @@
 -- would take its snapshot first and then wait for a lock, and so miss a trip that it waited for.
 
 -- The id of an open breaker that holds the attempt, if there is one.
-CREATE FUNCTION agentops_holding_breaker(in_breakers bigint[], in_task uuid, in_moment timestamptz)
+CREATE FUNCTION agentops_holding_breaker(in_breakers bigint[], in_lineage jsonb, in_moment timestamptz)
 RETURNS bigint LANGUAGE sql AS $$
     SELECT id FROM guards_breaker
     WHERE id = ANY (in_breakers) AND NOT coalesce(
-        -- A workflow's probe is a whole task.
-        next_at <= in_moment OR (scope, cause, probe) = ('workflow', 'failures', in_task), false
+        -- A workflow's probe is a whole task, with its descendants.
+        next_at <= in_moment
+        OR (scope, cause, probe::text) = ('workflow', 'failures', in_lineage->>name), false
     )
     -- A tool's comes last, because it would send the step to a fallback.
     ORDER BY scope DESC LIMIT 1
@@ -61,16 +62,17 @@ CREATE FUNCTION agentops_admit(
 DECLARE
     holder text;
     flow text;
+    flows jsonb;
     open_breakers bigint[];
     is_wanted boolean;
     moment timestamptz;
 BEGIN
     PERFORM pg_advisory_xact_lock_shared(hashtext('agentops.admission'));
     -- Task.undoes
-    SELECT worker, workflow, pause = '' AND CASE
+    SELECT worker, workflow, jsonb_build_object(workflow, id) || lineage, pause = '' AND CASE
         WHEN in_undoes IS NULL THEN ending = ''
         ELSE ending IN ('roll_back', 'cancel_and_undo')
-    END INTO holder, flow, is_wanted
+    END INTO holder, flow, flows, is_wanted
     FROM tasks_task
     WHERE id = in_task AND fence = in_fence AND lease_expires_at IS NOT NULL
     FOR NO KEY UPDATE;
@@ -106,12 +108,16 @@ BEGIN
         SELECT id FROM guards_breaker
         WHERE opened_at IS NOT NULL AND (
             (scope, name) = ('tool', in_breaker)
-            OR (scope, name) = ('workflow', flow) AND (in_undoes IS NULL OR cause = 'hand')
+            OR scope = 'workflow' AND flows ? name AND CASE cause
+                WHEN 'hand' THEN true
+                WHEN 'failures' THEN in_undoes IS NULL
+                ELSE in_undoes IS NULL AND name = flow
+            END
         )
         ORDER BY id FOR UPDATE
     );
     IF open_breakers <> '{}' THEN
-        objector := agentops_holding_breaker(open_breakers, in_task, agentops_now());
+        objector := agentops_holding_breaker(open_breakers, flows, agentops_now());
         IF objector IS NOT NULL THEN
             verdict := 'broken';
             RETURN;
@@ -129,10 +135,12 @@ BEGIN
     admitted_until := moment + in_timeout;
     IF open_breakers <> '{}' THEN
         -- The next probe waits for this one's answer, or else for its deadline.
-        UPDATE guards_breaker SET probe = in_task, next_at = gap + CASE cause
-            WHEN 'pace' THEN greatest(next_at, moment - interval '1 second')
-            ELSE admitted_until
-        END
+        UPDATE guards_breaker
+        SET probe = CASE scope WHEN 'tool' THEN in_task ELSE (flows->>name)::uuid END,
+            next_at = gap + CASE cause
+                WHEN 'pace' THEN greatest(next_at, moment - interval '1 second')
+                ELSE admitted_until
+            END
         WHERE id = ANY (open_breakers);
     END IF;
     IF in_use <> 'null' THEN
@@ -140,12 +148,13 @@ BEGIN
             key, task, tool, amount, currency, marks, fate, at, running_until, expires_at
         ) VALUES (
             in_key, in_task, in_tool, (in_use->>'amount')::numeric, in_use->>'currency',
-            in_use->'marks', 'open', moment, admitted_until,
+            in_use->'marks', 'open', moment,
+            admitted_until + make_interval(secs => (in_use->>'settle')::double precision),
             moment + make_interval(secs => (in_use->>'kept_seconds')::double precision)
         )
         ON CONFLICT (key) DO UPDATE SET
-            marks = excluded.marks, fate = 'open', at = moment, running_until = admitted_until,
-            expires_at = excluded.expires_at;
+            marks = excluded.marks, fate = 'open', at = moment,
+            running_until = excluded.running_until, expires_at = excluded.expires_at;
     END IF;
 
     INSERT INTO tasks_step (
@@ -220,7 +229,7 @@ BEGIN
     WHERE id = in_step
     RETURNING idempotency_key, effect INTO step_key, step_effect;
 
-    -- A tool that was given up on may be running until its deadline.
+    -- A tool that was given up on may still be running.
     UPDATE guards_use
     SET running_until = CASE WHEN in_abandoned THEN running_until END, fate = CASE
         WHEN in_status = 'succeeded' THEN 'happened'

@@ -30,6 +30,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("breaker_id", models.BigIntegerField(null=True)),
+                ("policy_version", models.PositiveIntegerField(null=True)),
                 ("limit", audit.fields.AnyText(default="")),
                 ("marks", models.JSONField(default=dict)),
                 ("currency", models.TextField(default="")),

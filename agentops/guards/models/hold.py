@@ -10,6 +10,7 @@ class Hold(models.Model):
 
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="+")
     breaker_id = models.BigIntegerField(null=True)
+    policy_version = models.PositiveIntegerField(null=True)
     limit = AnyText(default="")
     marks = models.JSONField(default=dict)
     currency = models.TextField(default="")

@@ -1,5 +1,6 @@
 """What is allowed in a policy, but looks like a slip when set beside the apps."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -37,6 +38,8 @@ def _of_rule(rule: Rule) -> Doubts:
         yield from _of_amounts(match.tool)
     if rule.then != "allow":
         yield from _of_fallbacks(match.tool)
+    if match.when and re.search(r"(?<!double\()\bargs\.\w+\.amount\b", match.when.source):
+        yield ("when",), "an amount in the arguments is text. The variable `amount` is a number."
     for name in sorted(match.when.unknown_names) if match.when else ():
         yield ("when",), f"there is no variable {name!r}. {suggest(name, VARIABLES)}"
 

@@ -32,6 +32,7 @@ OPENERS = (
     yaml.BlockMappingStartToken,
 )
 CLOSERS = (yaml.FlowSequenceEndToken, yaml.FlowMappingEndToken, yaml.BlockEndToken)
+GROUPING = re.compile(r"\d,(\d\d,){0,9}\d{3}(?!\d)")
 
 Place = tuple[str | int, ...]
 
@@ -86,7 +87,7 @@ def _with_whole_numbers(source: str) -> str:
         tokens.append(token)
     for before, token in pairwise(tokens):
         at = before.end_mark.index
-        if isinstance(token, yaml.FlowEntryToken) and re.match(r"\d,\d", source[at - 1 : at + 2]):
+        if isinstance(token, yaml.FlowEntryToken) and GROUPING.match(source, at - 1):
             letters[at] = "_"
     return "".join(letters)
 

@@ -83,6 +83,7 @@ class Migration(migrations.Migration):
                 ("idempotency_key", audit.fields.AnyText(default="")),
                 ("request_digest", models.TextField(default="")),
                 ("created_at", models.DateTimeField(db_default=audit.now.Now())),
+                ("lineage", models.JSONField(default=dict)),
                 ("spawned_at", models.PositiveIntegerField(null=True)),
                 ("slot", models.DateTimeField(null=True)),
                 (
@@ -155,6 +156,7 @@ class Migration(migrations.Migration):
                 ("worker", models.TextField(default="")),
                 ("worked", models.DurationField(default=datetime.timedelta)),
                 ("takeovers", models.PositiveIntegerField(default=0)),
+                ("edited_secrets", audit.fields.AnyJson(default=list)),
                 (
                     "on_behalf_of",
                     models.ForeignKey(

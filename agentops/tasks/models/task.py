@@ -74,6 +74,8 @@ class Task(models.Model):
     parent = models.ForeignKey(
         "self", models.PROTECT, null=True, related_name="children", db_index=False
     )
+    # The workflow of each ancestor, with the id of the outermost task of it.
+    lineage = models.JSONField(default=dict)
     # The position of the parent's step that spawned it.
     spawned_at = models.PositiveIntegerField(null=True)
     rerun_of = models.OneToOneField("self", models.PROTECT, null=True, related_name="rerun")
@@ -112,6 +114,8 @@ class Task(models.Model):
     worked = models.DurationField(default=timedelta)
     takeovers = models.PositiveIntegerField(default=0)
 
+    # Redacted values that edits have brought or replaced, which no step may hold.
+    edited_secrets = AnyJson(default=list)
     # Not stored: the redacted values that this copy of the task has seen, once it has looked.
     secrets: set[str] | None = None
 
