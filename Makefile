@@ -21,6 +21,7 @@ lint: .venv/installed
 bench: .venv/installed
 	$(BIN)/pip install --quiet --constraint requirements.lock dbos
 	$(BIN)/python -m benchmarks.steps
+	$(BIN)/python -m benchmarks.trail_cost
 
 lock: .venv/installed
 	$(BIN)/pip install --quiet uv

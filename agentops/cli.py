@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import ArgumentParser
 from contextlib import nullcontext
 
 from agentops import starter
@@ -27,16 +28,17 @@ usage: agentops COMMAND [--help]
   notify                      manage where notifications go
   doctor                      check the installation and the apps
   halt, release               trip and release the kill switch
-  audit search                search the audit trail
+  audit                       search, export, verify and archive the audit trail
 
 Django's own commands work too; `agentops help` lists them."""
 
 # A workflow that walks a set must get one order in every worker, or its replay would differ.
 HASH_SEED = "0"
 PARTS = {"web", "worker", "clock"}
-# On a database made for the occasion, these would report success and stop nothing.
-NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule", "breaker"}
+# On a database made for the occasion, these would report success and mean nothing.
+NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule", "breaker", "audit"}
 NEED_NO_DATABASE = {"workflows", "states", "help", "check", "version", "--version", "collectstatic"}
+NEED_NO_DATABASE |= {"policy check", "audit key"}
 
 
 def main() -> None:
@@ -67,9 +69,7 @@ def _manage(arguments: list[str]) -> None:
     wants_help = bool({"-h", "--help"} & set(arguments))
     if command in PARTS and not wants_help and not borrow.has_database(home):
         raise StackError("No database is running. Start `agentops up`, or set DATABASE_URL.")
-    as_is = (
-        wants_help or command in PARTS | NEED_NO_DATABASE or arguments[:2] == ["policy", "check"]
-    )
+    as_is = wants_help or command in PARTS or _needs_no_database(arguments)
     try:
         with (
             nullcontext(False)
@@ -81,6 +81,16 @@ def _manage(arguments: list[str]) -> None:
         raise StackError(error) from None
     except OperationalError as error:
         raise StackError(f"The database did not answer: {str(error).splitlines()[0]}") from None
+
+
+def _needs_no_database(arguments: list[str]) -> bool:
+    if arguments[:2] != ["audit", "verify"]:
+        return arguments[0] in NEED_NO_DATABASE or " ".join(arguments[:2]) in NEED_NO_DATABASE
+    # With a file, it checks that alone.
+    options = ArgumentParser(add_help=False, exit_on_error=False)
+    for name in ("--key", "--seals"):
+        options.add_argument(name, nargs="?")
+    return bool(options.parse_known_args(arguments[2:])[1])
 
 
 def _execute(arguments: list[str], *, borrowed: bool) -> None:

@@ -53,6 +53,7 @@ class Approval(models.Model):
     # What the trail files this approval's events under, and repeats in each of them.
     task = models.UUIDField(null=True, db_index=True)
     tool = AnyText(default="")
+    retention = models.TextField()
     context = AnyJson(default=dict)
     created_at = models.DateTimeField(db_default=Now())
     closed_at = models.DateTimeField(null=True)

@@ -15,6 +15,7 @@ from approvals.models import Approval
 from approvals.terms import Terms
 from audit import trail
 from audit.actors import SYSTEM, Actor
+from audit.models import Retention
 from audit.now import Now
 
 
@@ -32,9 +33,15 @@ class Draft:
 
 @transaction.atomic(savepoint=False)
 def request(
-    kind: str, draft: Draft, actor: Actor = SYSTEM, *, task: UUID | None = None, tool: str = ""
+    kind: str,
+    draft: Draft,
+    actor: Actor = SYSTEM,
+    *,
+    task: UUID | None = None,
+    tool: str = "",
+    retention: str = Retention.SYSTEM,
 ) -> Approval:
-    approval = Approval(kind=kind, task=task, tool=tool, makers=[])
+    approval = Approval(kind=kind, task=task, tool=tool, retention=retention, makers=[])
     _write(approval, draft)
     approval.save(force_insert=True)
     record(approval, "approval.requested", actor, stages=approval.stages, group=approval.group)
@@ -100,7 +107,9 @@ def close(approval: Approval, actor: Actor, **details: Any) -> None:
 def record(approval: Approval, action: str, actor: Actor, **details: Any) -> None:
     identity = {"approval": str(approval.id), "kind": approval.kind, "digest": approval.digest}
     body = details | approval.context | identity
-    trail.append(action, actor, body, task=approval.task, tool=approval.tool)
+    trail.append(
+        action, actor, body, task=approval.task, tool=approval.tool, retention=approval.retention
+    )
 
 
 def _write(approval: Approval, draft: Draft) -> None:

@@ -8,6 +8,11 @@ class Actor:
 
     name: str
     via: Literal["console", "api", "command", "engine"]
+    token_id: int | None = None
+
+    @property
+    def details(self) -> dict[str, int]:
+        return {"token_id": self.token_id} if self.token_id else {}
 
 
 SERVER = Actor("server", "command")

@@ -1,14 +1,41 @@
+from datetime import datetime
+
 import pgtrigger
+from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.functions import RandomUUID
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
-from django.db.models.functions import Upper
+from django.db.models import Q
 
 from audit.fields import AnyJson, AnyText
 from audit.now import Now
 
 
+def refused(
+    name: str, operation: pgtrigger.core.Operation | pgtrigger.core.Operations
+) -> pgtrigger.Trigger:
+    return pgtrigger.Trigger(
+        name=name,
+        level=pgtrigger.Statement,
+        when=pgtrigger.Before,
+        operation=operation,
+        func="RAISE EXCEPTION 'The audit trail is append-only';",
+    )
+
+
+def append_only() -> list[pgtrigger.Trigger]:
+    return [refused("append_only", pgtrigger.Update | pgtrigger.Delete | pgtrigger.Truncate)]
+
+
+class Retention(models.TextChoices):
+    TRANSACTION = "transaction"
+    INTERACTION = "interaction"
+    SYSTEM = "system"
+
+
 class Event(models.Model):
     at = models.DateTimeField(db_default=Now())
+    retention = models.TextField(choices=Retention.choices)
     action = AnyText()
     actor = AnyText()
     via = models.TextField()
@@ -16,24 +43,35 @@ class Event(models.Model):
     task = models.UUIDField(null=True)
     tool = AnyText(default="")
     body = AnyJson()
+    salt = models.UUIDField(db_default=RandomUUID())
+
+    # These follow from the above by `columns.derived`, which is how they are verified.
     search = models.TextField()
+    pairs = ArrayField(models.IntegerField(), null=True)
+    approvers = ArrayField(models.TextField(), null=True)
+    amount = models.DecimalField(max_digits=60, decimal_places=30, null=True)
+    currency = models.TextField(default="")
 
     class Meta:
+        # Most are partial, so that the engine's own events, which are most, cost them nothing.
         indexes = [
             models.Index(fields=["at"], name="event_by_time"),
-            models.Index(fields=["task", "id"], name="event_by_task"),
-            models.Index(fields=["actor", "id"], name="event_by_actor"),
-            models.Index(Upper("tool"), "id", name="event_by_tool"),
+            models.Index(fields=["task"], condition=Q(task__isnull=False), name="event_by_task"),
+            models.Index(
+                fields=["actor", "at"], condition=~Q(actor="system"), name="event_by_actor"
+            ),
+            models.Index(
+                fields=["amount"], condition=Q(amount__isnull=False), name="event_by_amount"
+            ),
             GinIndex(fields=["search"], opclasses=["gin_trgm_ops"], name="event_by_text"),
+            GinIndex(fields=["pairs"], condition=Q(pairs__isnull=False), name="event_by_pair"),
+            GinIndex(
+                fields=["approvers"], condition=Q(approvers__isnull=False), name="event_by_approver"
+            ),
         ]
         triggers = [
-            pgtrigger.Trigger(
-                name="append_only",
-                level=pgtrigger.Statement,
-                when=pgtrigger.Before,
-                operation=pgtrigger.Update | pgtrigger.Delete | pgtrigger.Truncate,
-                func="RAISE EXCEPTION 'The audit trail is append-only';",
-            ),
+            refused("never_changed", pgtrigger.Update | pgtrigger.Truncate),
+            refused("only_archived", pgtrigger.Delete),
             pgtrigger.Trigger(
                 name="mark_pending",
                 level=pgtrigger.Statement,
@@ -49,9 +87,110 @@ class Event(models.Model):
 
 
 class Pending(models.Model):
-    """An event that the clock has yet to take. Ids commit out of order, so no cursor would do."""
+    """An event that is not sealed yet. Ids commit out of order, so no cursor would do."""
 
     event_id = models.BigIntegerField(primary_key=True)
 
     def __str__(self) -> str:
         return f"event {self.event_id}"
+
+
+class Leaf(models.Model):
+    """An event's place in the tree. It stays when the event is archived or destroyed."""
+
+    index = models.BigIntegerField(primary_key=True)
+    event_id = models.BigIntegerField(unique=True)
+    at = models.DateTimeField()
+    retention = models.TextField()
+    digest = models.BinaryField()
+
+    class Meta:
+        triggers = append_only()
+
+    def __str__(self) -> str:
+        return f"leaf {self.index}"
+
+
+class Node(models.Model):
+    """The root of a whole subtree, kept so that a proof need not read every leaf."""
+
+    pk = models.CompositePrimaryKey("level", "index")
+    level = models.SmallIntegerField()
+    index = models.BigIntegerField()
+    hash = models.BinaryField()
+
+    class Meta:
+        triggers = append_only()
+
+    def __str__(self) -> str:
+        return f"node {self.index} of level {self.level}"
+
+
+class Seal(models.Model):
+    size = models.BigIntegerField(primary_key=True)
+    note = models.TextField()
+
+    class Meta:
+        triggers = append_only()
+
+    def __str__(self) -> str:
+        return f"the seal over {self.size:,} events"
+
+
+class Head(models.Model):
+    """One row, whose lock is the right to add to the tree."""
+
+    id = models.BooleanField(primary_key=True, default=True)
+    size = models.BigIntegerField(default=0)
+    frontier = models.BinaryField(default=bytes)
+
+    def __str__(self) -> str:
+        return f"{self.size:,} leaves"
+
+
+class Follower(models.Model):
+    """How many leaves a reader has taken. Unlike events, they commit in order."""
+
+    name = models.TextField(primary_key=True)
+    taken = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Archive(models.Model):
+    """A file of events that have left the database. Its note signs all the other fields."""
+
+    name = models.TextField(primary_key=True)
+    sha256 = models.TextField()
+    retention = models.TextField(choices=Retention.choices)
+    leaves = ArrayField(models.BigIntegerField())
+    first_leaf = models.BigIntegerField()
+    count = models.PositiveIntegerField()
+    oldest = models.DateTimeField()
+    newest = models.DateTimeField()
+    is_destroyed = models.BooleanField(default=False)
+    note = models.TextField()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class LegalHold(models.Model):
+    """The events that it covers are neither archived nor destroyed. Empty fields cover all."""
+
+    name = AnyText(primary_key=True)
+    reason = AnyText()
+    task = models.UUIDField(null=True)
+    since = models.DateTimeField(null=True)
+    until = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def covered(self) -> Q:
+        bounds = {"task": self.task, "at__gte": self.since, "at__lte": self.until}
+        return Q(pk__isnull=False, **{name: bound for name, bound in bounds.items() if bound})
+
+    def covers(self, task: object, at: datetime) -> bool:
+        return self.task in (None, task) and (self.since or at) <= at <= (self.until or at)

@@ -1,104 +1,89 @@
-"""One query language for the console, the API and the command line."""
+"""Finds the newest matches without leaving the plan to guesswork.
 
-import re
-from collections import defaultdict
-from datetime import UTC, datetime
-from functools import reduce
-from operator import or_
-from typing import Any
-from uuid import UUID
+PostgreSQL cannot tell a common word from a rare one. The index is slow for the first, and reading
+back from the newest event is slow for the second. So this reads back for as long as matches come
+often enough, and then asks the index for the rest.
+"""
 
-from django import forms
-from django.core.exceptions import ValidationError
-from django.db.models import Q, QuerySet
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
 
-from audit.models import Event
-from audit.text import folded
+from django.db import connection, transaction
+from django.db.models import Q, QuerySet, Sum
 
-MAX_QUERY_CHARS = 500
-MIN_ID_DIGITS = 8
-FILTERS = ("actor", "tool", "task", "action")
-# Phones and word processors curl quotation marks.
-TERM = re.compile(rf'(?:({"|".join(FILTERS)}):\s*)?(?:["“”]([^"“”]*)["“”]?|(\S+))', re.IGNORECASE)
+from audit.models import Archive, Event
+from audit.query import Query
 
+FIRST_STRETCH = 2000
+# Reading this many takes about as long as the index does for a word that is this common.
+MAX_STRETCH = 30_000
+SHOWN = Event.objects.defer("search", "pairs")
 
-class Moment(forms.DateTimeField):
-    # ISO 8601 alone: 03/04/2026 is a different day on either side of the Atlantic.
-    input_formats = []
-    default_error_messages = {"invalid": "Expected a time such as 2026-03-01T09:30:00Z."}
-
-    def to_python(self, value: Any) -> datetime | None:
-        if isinstance(value, str):
-            # The + of an offset arrives as a space from a URL that was written by hand.
-            value = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", value.strip())
-        try:
-            moment = super().to_python(value)
-            return moment and moment.astimezone(UTC)
-        except OverflowError:
-            raise ValidationError(self.error_messages["invalid"]) from None
+Position = tuple[datetime, int]
 
 
-class Until(Moment):
-    def to_python(self, value: Any) -> datetime | None:
-        """A date with no time includes its whole day."""
-        if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value.strip()):
-            value = f"{value.strip()}T23:59:59.999999"
-        return super().to_python(value)
+@dataclass(frozen=True)
+class Absent:
+    """The events of archives that overlap a range, which a search of the database leaves out."""
+
+    archived: int
+    destroyed: int
+
+    def __bool__(self) -> bool:
+        return bool(self.archived or self.destroyed)
+
+    def __str__(self) -> str:
+        told = {
+            f"Up to {self.archived:,} events of this range are archived, and are left out. "
+            "`agentops audit search --archives` reads them.": self.archived,
+            f"Up to {self.destroyed:,} were destroyed after their time.": self.destroyed,
+        }
+        return " ".join(text for text, count in told.items() if count)
 
 
-class Search(forms.Form):
-    q = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
-    actor = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
-    tool = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
-    task = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
-    action = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
-    since = Moment(required=False)
-    until = Until(required=False)
-
-    def events(self) -> QuerySet[Event]:
-        """The matches. Every word must match; a filter given twice matches either value."""
-        if not self.is_valid():
-            raise ValidationError([f"{name}: {errors[0]}" for name, errors in self.errors.items()])
-        given = self.cleaned_data
-        events = Event.objects.defer("search")
-        filters = defaultdict(list)
-        for name, phrase, word in TERM.findall(given["q"]):
-            if name:
-                filters[name.lower()].append(phrase or word)
-            else:
-                events = events.filter(_text(phrase or word))
-        for name, values in filters.items():
-            events = events.filter(reduce(or_, (_filter(name, value) for value in values)))
-        for name in FILTERS:
-            if given[name]:
-                events = events.filter(_filter(name, given[name]))
-        if given["since"] and given["until"] and given["since"] > given["until"]:
-            raise ValidationError("The range ends before it starts.")
-        if given["since"]:
-            events = events.filter(at__gte=given["since"])
-        if given["until"]:
-            events = events.filter(at__lte=given["until"])
-        return events
+def newest(query: Query, limit: int, before: Position | None = None) -> list[Event]:
+    left = Event.objects.filter(query.in_range).order_by("-at", "-pk")
+    if before:
+        left = left.filter(Q(at__lt=before[0]) | Q(pk__lt=before[1]), at__lte=before[0])
+    ids: list[int] = []
+    stretch = FIRST_STRETCH
+    with transaction.atomic():
+        while stretch <= MAX_STRETCH:
+            with _planned(without="bitmapscan"):
+                edge = left.order_by("-at").values_list("at", flat=True)[stretch:].first()
+                found = _ids(left.filter(at__gte=edge) if edge else left, query, limit - len(ids))
+            ids += found
+            if edge is None or len(ids) == limit:
+                break
+            left = left.filter(at__lt=edge)
+            stretch = max(2 * stretch * (limit - len(ids)) // max(len(found), 1), FIRST_STRETCH)
+            if not found:
+                stretch = MAX_STRETCH + 1
+        else:
+            with _planned(without="indexscan"):
+                ids += _ids(left, query, limit - len(ids))
+    return list(SHOWN.filter(pk__in=ids).order_by("-at", "-pk"))
 
 
-def _text(term: str) -> Q:
-    return Q(search__contains=folded(term)) | (_task(term) or Q())
+def archives_in(query: Query) -> QuerySet[Archive]:
+    bounds = {"newest__gte": query.since, "oldest__lte": query.until}
+    return Archive.objects.filter(**{name: bound for name, bound in bounds.items() if bound})
 
 
-def _filter(name: str, value: str) -> Q:
-    if name == "task":
-        if match := _task(value):
-            return match
-        raise ValidationError(
-            f"task: expected an id, or its first {MIN_ID_DIGITS} characters; got {value!r}."
-        )
-    if name == "action":
-        return Q(action=value.lower()) | Q(action__startswith=f"{value.lower()}.")
-    return Q(actor=folded(value)) if name == "actor" else Q(tool__iexact=value)
+def absent(query: Query) -> Absent:
+    counts = dict(archives_in(query).values_list("is_destroyed").annotate(Sum("count")))
+    return Absent(counts.get(False, 0), counts.get(True, 0))
 
 
-def _task(text: str) -> Q | None:
-    digits = text.replace("-", "")
-    if not re.fullmatch(rf"[0-9a-fA-F]{{{MIN_ID_DIGITS},32}}", digits):
-        return None
-    return Q(task__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
+def _ids(events: QuerySet[Event], query: Query, limit: int) -> list[int]:
+    return list(events.filter(query.match).values_list("pk", flat=True)[:limit])
+
+
+@contextmanager
+def _planned(without: str) -> Iterator[None]:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SET LOCAL jit = off; SET LOCAL enable_{without} = off")
+        yield
+        cursor.execute(f"SET LOCAL enable_{without} = DEFAULT")

@@ -1,5 +1,7 @@
 """Any text, made fit for a PostgreSQL column or a search."""
 
+import json
+import math
 import unicodedata
 from collections.abc import Iterator
 from typing import Any
@@ -26,3 +28,12 @@ def words(value: Any) -> Iterator[str]:
             yield from words(item)
     elif value is not None:
         yield str(value)
+
+
+def finite(value: Any) -> Any:
+    """JSON has no NaN or Infinity, so they become strings."""
+    if isinstance(value, dict):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

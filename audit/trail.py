@@ -3,40 +3,58 @@ from uuid import UUID
 
 from django.db import connection, transaction
 
+from audit import columns
 from audit.actors import Actor
-from audit.models import Event, Pending
-from audit.text import folded, words
+from audit.models import Event, Follower, Leaf, Retention
+from audit.redact import masked
+from audit.text import finite, storable
 
 
 def append(
-    action: str, actor: Actor, body: dict[str, Any], *, task: UUID | None = None, tool: str = ""
+    action: str,
+    actor: Actor,
+    body: dict[str, Any],
+    *,
+    task: UUID | None = None,
+    tool: str = "",
+    retention: str = Retention.SYSTEM,
 ) -> Event:
-    """Record a change, inside the transaction that makes it."""
+    """Record a change, inside the transaction that makes it. A task masks its own secrets."""
     if not connection.in_atomic_block:
         raise RuntimeError(f"{action} must be recorded in the transaction of its change.")
     return Event.objects.create(
-        action=action,
-        actor=actor.name,
-        via=actor.via,
-        task=task,
-        tool=tool,
-        body=body,
-        search=search_text(action, actor, tool, body),
+        **fields(action, actor, body if task else masked(body), tool, retention), task=task
     )
 
 
-def search_text(action: str, actor: Actor, tool: str, body: dict[str, Any]) -> str:
-    # The body's own keys are the same in every event, so they would match everything.
-    found = dict.fromkeys([action, actor.name, tool, *words(list(body.values()))])
-    return folded("\n".join(found))
+def fields(
+    action: str, actor: Actor, body: dict[str, Any], tool: str, retention: str
+) -> dict[str, Any]:
+    """An event's columns, but for its task and those that the database fills in."""
+    body = finite(body | actor.details)
+    name, tool = storable(actor.name), storable(tool)
+    derived = columns.derived(action, name, tool, body)
+    return derived._asdict() | {
+        # Whatever its workflow says, what moves money is a transaction.
+        "retention": str(retention if derived.amount is None else Retention.TRANSACTION),
+        "action": action,
+        "actor": name,
+        "via": actor.via,
+        "tool": tool,
+        "body": body,
+    }
 
 
-def take_pending(limit: int) -> list[Event]:
-    """Events that nobody has taken yet, without their bodies. Each goes to one caller."""
+def take_sealed(reader: str, limit: int) -> list[Event]:
+    """The next events that this reader has not had, without their bodies."""
     with transaction.atomic():
-        pending = Pending.objects.select_for_update(skip_locked=True).order_by("pk")
-        ids = list(pending.values_list("pk", flat=True)[:limit])
-        if not ids:
+        follower, _ = Follower.objects.get_or_create(name=reader)
+        leaves = Leaf.objects.filter(index__gte=follower.taken).order_by("index")
+        if not (taken := dict(leaves.values_list("index", "event_id")[:limit])):
             return []
-        Pending.objects.filter(pk__in=ids).delete()
-        return list(Event.objects.filter(pk__in=ids).defer("body", "search"))
+        # Of several callers, one moves it on.
+        if not Follower.objects.filter(name=reader, taken=follower.taken).update(
+            taken=max(taken) + 1
+        ):
+            return []
+        return list(Event.objects.filter(pk__in=taken.values()).only("action", "task"))

@@ -19,6 +19,12 @@ SHAPES = [(100, 10), (1, 1000)]
 POLL_SECONDS = 0.02
 
 
+def attach(site: Installation) -> None:
+    os.environ.clear()
+    os.environ.update(site.env, DJANGO_SETTINGS_MODULE="agentops.site.settings")
+    django.setup()
+
+
 def time_ours(tasks: int, steps: int) -> float:
     """From the first submission to the last result, through Valkey and one worker process."""
     from agentops.accounts.callers import THE_SERVER
@@ -73,10 +79,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as directory,
         Installation(directory, AGENTOPS_APPS="benchmarks.empty_app") as site,
     ):
-        site.up()
-        os.environ.clear()
-        os.environ.update(site.env, DJANGO_SETTINGS_MODULE="agentops.site.settings")
-        django.setup()
+        attach(site.up())
         url = site.home.embedded_database_url()
         DBOS(config={"name": "benchmark", "system_database_url": url, "log_level": "ERROR"})
         DBOS.launch()

@@ -36,9 +36,12 @@ def _hot_path_closed(django_db_setup):
 
 
 @pytest.fixture
-def db(django_db_blocker, _hot_path_closed, settings):
+def db(django_db_blocker, _hot_path_closed, settings, tmp_path):
     """Every test commits for real, because the engine works on several connections."""
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+    settings.AUDIT_SEALS = tmp_path / "seals"
+    archives = settings.STORAGES["archives"] | {"OPTIONS": {"location": tmp_path / "archives"}}
+    settings.STORAGES = settings.STORAGES | {"archives": archives}
     with django_db_blocker.unblock():
         database.empty()
         set_clock(0)

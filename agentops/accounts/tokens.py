@@ -16,19 +16,21 @@ def create(actor: Actor, user: User) -> str:
     """The only time that the token itself is seen."""
     secret = PREFIX + secrets.token_urlsafe(32)
     token = Token.objects.create(user=user, digest=_digest(secret))
-    trail.append("token.created", actor, {"user": user.username, "token": token.pk})
+    trail.append("token.created", actor, {"user": user.username, "created": token.pk})
     return secret
 
 
 @transaction.atomic
 def revoke_all(actor: Actor, user: User) -> int:
-    count, _ = user.tokens.all().delete()
-    trail.append("token.revoked", actor, {"user": user.username, "count": count})
-    return count
+    ids = list(user.tokens.values_list("pk", flat=True))
+    user.tokens.filter(pk__in=ids).delete()
+    trail.append("token.revoked", actor, {"user": user.username, "revoked": ids})
+    return len(ids)
 
 
-def owner(secret: str) -> User | None:
-    return User.objects.filter(tokens__digest=_digest(secret), is_active=True).first()
+def find(secret: str) -> Token | None:
+    valid = Token.objects.filter(user__is_active=True).select_related("user")
+    return valid.filter(digest=_digest(secret)).first()
 
 
 def _digest(secret: str) -> str:

@@ -1,5 +1,6 @@
 import re
 from collections.abc import Iterable
+from functools import cache
 
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import validate_password
@@ -59,6 +60,7 @@ def change(
 ) -> User:
     """Whatever is None stays as it is."""
     user = User.objects.select_for_update(no_key=True).get(pk=find(name).pk)
+    before = _described(user)
     if roles is not None:
         user.roles = _roles(roles)
     if groups is not None:
@@ -68,7 +70,8 @@ def change(
     if active is not None:
         user.is_active = active
     user.save()
-    trail.append("user.changed", actor, _described(user) | {"new_password": password is not None})
+    change = {"before": before, "new_password": password is not None}
+    trail.append("user.changed", actor, _described(user) | change)
     return user
 
 
@@ -76,6 +79,12 @@ def service_user() -> User:
     """Whom a person's tasks start as in single-person mode."""
     defaults = {"roles": [Role.AGENT], "password": make_password(None)}
     return User.objects.get_or_create(username=SERVICE_NAME, defaults=defaults)[0]
+
+
+@cache
+def name_of(id: int) -> str:
+    """A user is never renamed or deleted."""
+    return User.objects.values_list("username", flat=True).get(pk=id)
 
 
 def _groups(names: Iterable[str]) -> list[str]:

@@ -1,14 +1,16 @@
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
+from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema
 
 from agentops.accounts.callers import Permission
 from agentops.api.wire import Listing, Paging, Request
 from agentops.sdk.values import Json
-from agentops.tasks.paging import Page, page
-from audit.models import Event
-from audit.search import Search
+from agentops.site import trail
+from audit.query import Search
+from audit.search import absent
 
 router = Router(tags=["audit"])
 
@@ -19,6 +21,7 @@ class Filters(Schema):
     actor: str = ""
     tool: str = ""
     action: str = ""
+    approver: str = ""
     since: str = ""
     until: str = ""
 
@@ -26,6 +29,7 @@ class Filters(Schema):
 class EventOut(Schema):
     id: int
     at: datetime
+    retention: str
     action: str
     actor: str
     via: str
@@ -36,7 +40,22 @@ class EventOut(Schema):
     resolve_tool = staticmethod(lambda event: event.tool or None)
 
 
-@router.get("", response=Listing[EventOut])
-def search(request: Request, filters: Query[Filters], paging: Query[Paging]) -> Page[Event]:
+class EventsOut(Listing[EventOut]):
+    # Says so if part of the range has left the database.
+    left_out: str | None
+
+
+@router.get("", response=EventsOut)
+def search(request: Request, filters: Query[Filters], paging: Query[Paging]) -> dict[str, Any]:
     request.auth.require(Permission.READ_TRAIL)
-    return page(Search(filters.model_dump()).events(), "-id", paging.cursor, paging.limit)
+    query = Search(filters.model_dump()).query()
+    page = trail.page(query, paging.cursor, paging.limit)
+    return {"items": page.items, "next": page.next, "left_out": str(absent(query)) or None}
+
+
+@router.get("/export")
+def export(
+    request: Request, filters: Query[Filters], format: str = "jsonl"
+) -> StreamingHttpResponse:
+    """The format is jsonl, csv or effects."""
+    return trail.download(request, request.auth, Search(filters.model_dump()).query(), format)

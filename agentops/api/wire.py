@@ -1,7 +1,5 @@
 """What all routes share: the caller, JSON in and out, and lists."""
 
-import json
-import math
 from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -9,6 +7,7 @@ from django.http import HttpRequest
 from ninja import Field, Schema
 from ninja.parser import Parser
 from ninja.renderers import JSONRenderer
+from ninja.responses import NinjaJSONEncoder
 from ninja.security import HttpBearer
 from pydantic import BaseModel, ConfigDict
 
@@ -17,6 +16,7 @@ from agentops.accounts.callers import Caller
 from agentops.sdk.values import Json, parse
 from agentops.tasks.paging import DEFAULT_LIMIT, MAX_LIMIT
 from audit.actors import Actor
+from audit.text import finite
 
 Item = TypeVar("Item")
 
@@ -27,8 +27,8 @@ class Request(HttpRequest):
 
 class Bearer(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
-        user = tokens.owner(token.strip())
-        return Caller(Actor(user.username, "api"), user) if user else None
+        found = tokens.find(token.strip())
+        return Caller(Actor(found.user.username, "api", found.pk), found.user) if found else None
 
 
 class Body(BaseModel):
@@ -59,18 +59,16 @@ class StrictParser(Parser):
         return parse(request.body)
 
 
+class ExactTimes(NinjaJSONEncoder):
+    def default(self, o: Any) -> Any:
+        # Django would cut a time to milliseconds, and it could then not be given back as a bound.
+        return (
+            o.isoformat().replace("+00:00", "Z") if isinstance(o, datetime) else super().default(o)
+        )
+
+
 class FiniteRenderer(JSONRenderer):
+    encoder_class = ExactTimes
+
     def render(self, request: HttpRequest, data: Any, *, response_status: int) -> Any:
         return super().render(request, finite(data), response_status=response_status)
-
-
-def finite(value: Any) -> Any:
-    """JSON has no NaN or Infinity, so they go out as strings."""
-    if isinstance(value, dict):
-        return {key: finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [finite(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
-    # Django would cut a time to milliseconds, and it could then not be given back as a bound.
-    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else value

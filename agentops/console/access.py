@@ -7,7 +7,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponseBase
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 from django.views.decorators.http import require_http_methods
@@ -17,7 +17,7 @@ from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import User
 from audit.actors import Actor
 
-View = Callable[..., HttpResponse]
+View = Callable[..., HttpResponseBase]
 
 
 def caller_of(request: HttpRequest) -> Caller | None:
@@ -31,7 +31,7 @@ def staff_page(*methods: str, needs: Permission = Permission.READ_ALL) -> Callab
     def decorate(view: View) -> View:
         @wraps(view)
         @require_http_methods(list(methods))
-        def guarded(request: HttpRequest, **path: Any) -> HttpResponse:
+        def guarded(request: HttpRequest, **path: Any) -> HttpResponseBase:
             caller = caller_of(request)
             if caller is None:
                 if request.headers.get("HX-Request"):

@@ -1,4 +1,3 @@
-from django.contrib.auth.views import LogoutView
 from django.urls import path
 
 from agentops.console.views import (
@@ -34,7 +33,10 @@ urlpatterns = [
     path("controls/policy/<int:number>/", policy.policy, name="policy"),
     path("controls/policy/edit/", policy.edit, name="edit-policy"),
     path("audit/", audit.search, name="audit"),
+    path("audit/events/<int:id>/", audit.event, name="event"),
+    path("audit/tasks/<uuid:id>/", audit.evidence, name="evidence"),
+    path("audit/export/", audit.download, name="export"),
     path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
-    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("sign-out/", accounts.SignOut.as_view(), name="sign-out"),
     path("setup/<str:code>/", accounts.setup, name="setup"),
 ]

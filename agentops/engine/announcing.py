@@ -1,4 +1,4 @@
-"""Tells open pages what has changed. Only names travel, never data."""
+"""Tells open pages what has been sealed. Only names travel, never data."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ def announce(loop: asyncio.Runner, listener: Listener) -> None:
     """The layer keeps a connection for each event loop, so every call is given the same one."""
     # One transaction, so that a crash cannot take events from the listener.
     with transaction.atomic():
-        if events := trail.take_pending(MAX_BATCH):
+        if events := trail.take_sealed("clock", MAX_BATCH):
             listener(events)
     changed = {topic for event in events for topic in _topics(event)}
     if changed:

@@ -26,8 +26,10 @@ from agentops.sdk.faults import Fault
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.tasks import events
-from agentops.tasks.models import Attempt, Outcome, Step, WaitingFor
+from agentops.tasks.models import Attempt, Outcome, Step, Task, WaitingFor
 from agentops.tasks.waking import lock, wake
+from audit import trail
+from audit.actors import SYSTEM
 from audit.now import now
 from audit.text import storable
 
@@ -45,10 +47,10 @@ def attempt(
     arguments = tool.signature.decode(deepcopy(step.input))
     job = calling.Job(tool.name, tool.fn, arguments, tool.timeout, tool.signature.encode_result)
     number = step.tries + 1
-    about = steps.context(step) | {"attempt": number, "approved_by": clearance.approved_by}
+    about = _about(turn.task, step, number) | {"approved_by": clearance.approved_by}
+    about |= {"policy_version": clearance.policy_version}
     claims = {"reasoning": step.reasoning, "confidence": step.confidence}
-    admitted = clearance.for_the_trail | {"idempotency_key": step.idempotency_key}
-    started = events.redacted(turn.task, about | claims | admitted)
+    started = _event(turn.task, step, "started", about | claims | clearance.for_the_trail)
 
     def keep_late(answer: Answer) -> None:
         persistently(partial(_keep_late, step, number, about, answer))
@@ -79,7 +81,7 @@ def give_up(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None) -
     """End the attempt that an earlier holder left running."""
     error = Interrupted("its worker stopped answering")
     answer = Answer(returned=False, error=error, abandoned=True)
-    if not _record(turn, tool, step, retry, answer, steps.context(step) | {"attempt": step.tries}):
+    if not _record(turn, tool, step, retry, answer, _about(turn.task, step, step.tries)):
         raise Unwind
 
 
@@ -112,8 +114,8 @@ def _record(
     step.error_kind = _kind(answer.error) if answer.error else ""
     # As a replay will read it.
     step.error = storable(describe(answer.error)) if answer.error else ""
-    body = events.redacted(turn.task, about | _told(answer))
-    is_recorded, is_watched = hot_path.record(turn.lease, step, tool, answer, after, body)
+    event = _event(turn.task, step, after.outcome, about | _told(answer))
+    is_recorded, is_watched = hot_path.record(turn.lease, step, tool, answer, after, event)
     if is_recorded:
         failures.count_attempt(turn.task, tool, step, is_watched)
         connection.close()
@@ -151,5 +153,19 @@ def _keep_late(step: Step, number: int, about: dict[str, Any], answer: Answer) -
     wake(task)
 
 
+def _about(task: Task, step: Step, number: int) -> dict[str, Any]:
+    return steps.context(step) | steps.identity(task, step) | {"attempt": number}
+
+
 def _told(answer: Answer) -> dict[str, Any]:
-    return {"error": describe(answer.error)} if answer.error else {"output": answer.output}
+    told: dict[str, Any] = (
+        {"error": describe(answer.error)} if answer.error else {"output": answer.output}
+    )
+    if answer.duration is not None:
+        told["duration_ms"] = round(answer.duration.total_seconds() * 1000, 3)
+    return told
+
+
+def _event(task: Task, step: Step, verb: str, body: dict[str, Any]) -> dict[str, Any]:
+    body = events.redacted(task, body) | events.origin(task)
+    return trail.fields(f"attempt.{verb}", SYSTEM, body, step.tool, task.retention)

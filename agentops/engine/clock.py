@@ -4,7 +4,10 @@ import asyncio
 import signal
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
+
+from django.db import DatabaseError
 
 from agentops.engine import deadlines, duties
 from agentops.engine.announcing import Listener, announce
@@ -12,8 +15,10 @@ from agentops.engine.due import send_due
 from agentops.guards import holds, pace, uses
 from agentops.tasks import heartbeats, pruning
 from agentops.tasks.schedules import fire_due
+from audit import sealing
 
 TICK_SECONDS = 0.25
+SEAL_SECONDS = 0.15
 PRUNE_SECONDS = 30
 
 
@@ -25,7 +30,8 @@ def serve(listener: Listener, more: Mapping[Callable[[], object], float]) -> Non
     own: dict[Callable[[], object], float] = {
         send_due: TICK_SECONDS,
         holds.release: TICK_SECONDS,
-        partial(announce, asyncio.Runner(), listener): TICK_SECONDS,
+        sealing.seal: SEAL_SECONDS,
+        partial(announce, asyncio.Runner(), listener): SEAL_SECONDS,
         deadlines.keep: 1,
         fire_due: 1,
         pace.watch: pace.WATCH_SECONDS,
@@ -34,6 +40,8 @@ def serve(listener: Listener, more: Mapping[Callable[[], object], float]) -> Non
     }
     for thread in [duties.start(duty, every, stopped) for duty, every in {**own, **more}.items()]:
         thread.join()
+    with suppress(DatabaseError):
+        sealing.seal()
     heartbeats.leave()
 
 

@@ -44,7 +44,7 @@ def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Appr
         raise ValidationError("The edit changes no argument.")
 
     # The step keeps its key here, so that its own earlier use is not counted against it.
-    step.input, step.summary = input, tool.sentence(input)
+    steps.describe(step, tool, input)
     step.edits = approval.subject["edits"] + 1
     verdict = judge(versions.current(), Facts(task, step, tool))
     if verdict.denials:

@@ -36,7 +36,7 @@ def take_supplied(task: Task, step: Step) -> bool:
     if supplied:
         did = "undid it by hand" if step.undoes_id else "supplied the result"
         step.note = f"{supplied.checker} {did}."
-        steps.succeed(task, step, supplied.result)
+        steps.succeed(task, step, supplied.result, settled_by=supplied.checker.username)
     return supplied is not None
 
 

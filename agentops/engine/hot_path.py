@@ -18,15 +18,13 @@ from agentops.engine.retries import Sequel
 from agentops.guards import breakers
 from agentops.sdk.tools import Tool
 from agentops.tasks.models import Step, StepStatus
-from audit.actors import SYSTEM
 from audit.text import storable
-from audit.trail import search_text
 
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 4
 
 ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 24)})"
-RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 19)})"
+RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 17)})"
 
 _pool: ConnectionPool[psycopg.Connection[TupleRow]] | None = None
 _opening = threading.Lock()
@@ -57,7 +55,7 @@ REFUSALS |= {"outdated": Outdated, "broken": Broken, "full": Full}
 
 
 def admit(
-    lease: Lease, step: Step, tool: Tool[..., Any], clearance: Clearance, body: dict[str, Any]
+    lease: Lease, step: Step, tool: Tool[..., Any], clearance: Clearance, event: dict[str, Any]
 ) -> datetime:
     """Start the step's next attempt, and return its deadline."""
     demands = [demand.for_admission() for demand in clearance.demands]
@@ -71,7 +69,8 @@ def admit(
             *(step.confidence, step.tries + 1, timedelta(seconds=tool.timeout)),
             *(step.edits, step.makers, clearance.policy_version, breakers.name_of(tool)),
             *(json.dumps(demands), json.dumps(clearance.use)),
-            *_event("attempt.started", step, body),
+            json.dumps(step.amount),
+            _row(event),
         ],
     )
     if verdict != "admitted":
@@ -87,7 +86,7 @@ def record(
     tool: Tool[..., Any],
     answer: Answer,
     after: Sequel,
-    body: dict[str, Any],
+    event: dict[str, Any],
 ) -> tuple[bool, bool]:
     """End the running attempt, and store the step as it stands.
 
@@ -96,11 +95,11 @@ def record(
     verdict, step.due_at, is_watched = _call(
         RECORD,
         [
-            *(lease.task_id, lease.fence, term(), step.pk, step.tool),
+            *(lease.task_id, lease.fence, term(), step.pk),
             *(step.tries, after.outcome.value, answer.duration, answer.abandoned),
             *(str(step.status), step.in_doubt, after.pause, json.dumps(step.output)),
             *(step.error_kind, step.error, step.faults, breakers.name_of(tool)),
-            *_event(f"attempt.{after.outcome}", step, body),
+            _row(event),
         ],
     )
     return verdict == "recorded", bool(is_watched)
@@ -113,8 +112,8 @@ def close() -> None:
     _pool = None
 
 
-def _event(action: str, step: Step, body: dict[str, Any]) -> tuple[str, str]:
-    return json.dumps(body), search_text(action, SYSTEM, step.tool, body)
+def _row(event: dict[str, Any]) -> str:
+    return json.dumps(event | {"body": json.dumps(event["body"])}, default=str)
 
 
 def _call(statement: str, arguments: list[Any]) -> TupleRow:

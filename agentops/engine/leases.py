@@ -32,6 +32,8 @@ class Lease:
     task_id: UUID
     fence: int
     since: float = field(default_factory=time.monotonic, compare=False)
+    # Those of the turn, so that no transaction has to read every step again to find them.
+    secrets: set[str] | None = field(default=None, compare=False)
 
     def age(self) -> timedelta:
         return timedelta(seconds=time.monotonic() - self.since)
@@ -49,6 +51,7 @@ class Lease:
                     raise Unwind
                 # Stored only by the writes that let the lease go.
                 task.worked += self.age()
+                task.secrets = self.secrets
                 yield task
         finally:
             # Back to the pool, because a tool may run next.
@@ -81,7 +84,9 @@ def claim(task_id: UUID) -> Task | None:
         task.takeovers = 0
     if task.state == State.IDLE:
         task.plan()
-        events.record(task, "task.started", {"workflow": task.workflow})
+        # It says nothing that could be a secret.
+        events.learn(task, [])
+        events.record(task, "task.started", {})
     task.fence += 1
     task.worker = process_name()
     task.lease_expires_at = Now() + term()

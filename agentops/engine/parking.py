@@ -48,7 +48,7 @@ def finish(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None)
     task.lease_expires_at = task.wake_at = task.sent_at = None
     task.save(update_fields=[*STANDING, "result", "degraded", "report", "finished_at"])
     body = {"result": task.result} if task.state == State.COMPLETED else {"error": task.error}
-    body |= {"workflow": task.workflow, "degraded": task.degraded, "is_child": bool(task.parent_id)}
+    body |= {"degraded": task.degraded, "is_child": bool(task.parent_id)}
     events.record(task, f"task.{task.state}", body)
     if task.parent_id:
         # One that is not yet waiting will see this when it gets its own lock.

@@ -86,15 +86,16 @@ class Call:
         step = self._add(kind)
         step.tool = tool.name
         steps.aim(step, tool, input)
-        step.summary = self.steps[0].summary if step.undoes_id else step.summary
+        if step.undoes_id:
+            step.summary, step.amount = self.steps[0].summary, self.steps[0].amount
         return True
 
     def _add(self, kind: StepKind) -> Step:
-        same = ("tool", "effect", "summary", "reasoning", "confidence", "undoes_id")
+        same = ("tool", "effect", "amount", "summary", "reasoning", "confidence", "undoes_id")
         fields = {name: getattr(self.steps[0], name) for name in same}
         last = self.steps[-1]
         fields |= {"input": self.input, "edits": last.edits, "makers": last.makers}
         if last.edits:
-            fields["summary"] = self.tool.sentence(self.input)
+            fields |= {"summary": self.tool.sentence(self.input), "amount": last.amount}
         self.steps.append(self.turn.add_step(kind=kind, **fields))
         return self.steps[-1]

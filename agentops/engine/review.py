@@ -55,7 +55,9 @@ def ask(task: Task, step: Step, kind: str, asked: Draft) -> Approval:
     """Open a request about the step, in place of any earlier one."""
     if step.approval_id:
         requests.withdraw(step.approval_id, "A newer request replaces it.")
-    step.approval = requests.request(kind, asked, task=task.pk, tool=step.tool)
+    step.approval = requests.request(
+        kind, asked, task=task.pk, tool=step.tool, retention=task.retention
+    )
     steps.save(step)
     return step.approval
 
@@ -66,6 +68,7 @@ def draft(task: Task, step: Step, reasons: list[str], amount: Money | None = Non
     # That of a compensation is made from the arguments of another step.
     if context == steps.context(step) and not (step.undoes_id and task.secrets):
         context |= events.redacted(task, {"summary": step.summary})
+    context |= events.redacted(task, {"reasoning": step.reasoning}) | events.origin(task)
     subject = {
         "step": step.position,
         "args": step.input,

@@ -1,9 +1,11 @@
 """Making a step, and the changes to one that no attempt makes."""
 
+from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
 from typing import Any
 
+from agentops.accounts import users
 from agentops.guards import uses
 from agentops.guards.models import Fate
 from agentops.sdk.context import CurrentStep
@@ -17,9 +19,10 @@ from agentops.sdk.errors import (
     Unstorable,
 )
 from agentops.sdk.tools import Tool
-from agentops.sdk.values import Json, digest
+from agentops.sdk.values import UNTYPED, Json, digest
 from agentops.tasks import events
 from agentops.tasks.models import Step, StepStatus, Task
+from audit.models import Event
 from audit.now import Now
 from audit.text import storable
 
@@ -34,15 +37,31 @@ class LostResult(Unstorable):
 
 def aim(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
     """Set what will run, with everything that follows from it."""
-    step.input = input
+    describe(step, tool, input)
     step.effect = tool.effect
-    step.summary = tool.sentence(input)
     step.idempotency_key = digest([str(step.task_id), step.position, tool.name, input])[:32]
+
+
+def describe(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
+    step.input, step.summary, step.amount = input, tool.sentence(input), None
+    is_secret = tool.amount in tool.redact if isinstance(tool.amount, str) else tool.redact
+    if tool.amount and not is_secret:
+        with suppress(Exception):  # The app's own function. The gate says so.
+            step.amount = UNTYPED.encode(tool.amount_of(input))
 
 
 def context(step: Step) -> dict[str, Json]:
     """Every event about a step repeats this, so that one search finds them all."""
-    return {"step": step.position, "input": step.input}
+    about = {"step": step.position, "type": str(step.kind), "input": step.input}
+    return about | ({"amount": step.amount} if step.amount else {})
+
+
+def identity(task: Task, step: Step) -> dict[str, Json]:
+    """What an effect is reconciled by."""
+    found: dict[str, Json] = {"effect": step.effect, "idempotency_key": step.idempotency_key}
+    if step.effect != "read":
+        found["makers"] = [users.name_of(id) for id in sorted({*task.makers, *step.makers})]
+    return found | ({"undoes": step.undoes.idempotency_key} if step.undoes else {})
 
 
 def current(task: Task, step: Step, attempt: int, deadline: datetime) -> CurrentStep:
@@ -82,6 +101,8 @@ def save(step: Step) -> None:
 def succeed(task: Task, step: Step, output: Json, *, error: str = "", **details: Json) -> None:
     """An error here says that the result was lost."""
     step.output, step.error_kind, step.error = output, error.partition(":")[0], error
+    if step.effect != "read":
+        details |= identity(task, step) | _as_admitted(step)
     _finish(task, step, StepStatus.SUCCEEDED, details | {"output": output})
 
 
@@ -100,6 +121,13 @@ def doubt(task: Task, step: Step) -> None:
     step.status, step.in_doubt = StepStatus.UNKNOWN, True
     save(step)
     events.record(task, "step.unknown", context(step), tool=step.tool)
+
+
+def _as_admitted(step: Step) -> dict[str, Json]:
+    """A task has one step in flight, so its latest attempt is this step's."""
+    started = Event.objects.filter(task=step.task_id, action="attempt.started")
+    body = (step.tries and started.order_by("-pk").values_list("body", flat=True).first()) or {}
+    return {name: body[name] for name in ("approved_by", "policy_version") if name in body}
 
 
 def _finish(task: Task, step: Step, status: StepStatus, body: dict[str, Json]) -> None:

@@ -15,7 +15,7 @@ from agentops.engine.leases import Lease, Unwind
 from agentops.sdk import registry
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
-from agentops.tasks import wishes
+from agentops.tasks import events, wishes
 from agentops.tasks.models import Ending, Step, Task, WaitingFor
 from audit.now import now
 
@@ -30,10 +30,11 @@ class Turn:
 
     def __init__(self, task: Task, time_slice: float, stopping: Callable[[], bool]) -> None:
         self.task = task
-        self.lease = Lease(task.pk, task.fence)
         self.workflow = registry.workflows.get(task.workflow)
         is_new = task.fence == 1 and not task.rerun_of_id
         self.steps = [] if is_new else list(task.steps.order_by("position"))
+        secrets = events.learn(task, ([step.input, step.output] for step in self.steps))
+        self.lease = Lease(task.pk, task.fence, secrets=secrets)
         connection.close()
         self.is_over = False
         self._time_slice, self._stopping = time_slice, stopping

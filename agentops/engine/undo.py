@@ -67,7 +67,7 @@ def _undo(turn: Turn, effect: Step) -> Step | str:
             return f"Task {str(reliant)[:8]} was given its result, and counts on it."
         step = turn.add_step(kind=StepKind.UNDO, undoes=effect, tool=compensation.name)
         steps.aim(step, compensation, input)
-        step.summary = f"Undo: {effect.summary}"
+        step.summary, step.amount = f"Undo: {effect.summary}", effect.amount
         steps.save(step)
         _enter_rolling_back(task)
     return _conclude(turn, [step])
@@ -84,7 +84,7 @@ def _enter_rolling_back(task: Task) -> None:
         task.give_up()
         task.roll_back()
         task.save(update_fields=["state", "waiting_for", "waiting_note"])
-        events.record(task, "task.rolling_back", {"workflow": task.workflow})
+        events.record(task, "task.rolling_back", {})
 
 
 def _conclude(turn: Turn, call: list[Step]) -> Step:

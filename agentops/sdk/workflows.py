@@ -1,4 +1,5 @@
 import inspect
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from zoneinfo import ZoneInfo
@@ -15,12 +16,14 @@ if TYPE_CHECKING:
 # Far beyond honest work, so that these end only a task that has run away.
 DEFAULT_TIMEOUT_SECONDS = 24 * 3600
 DEFAULT_MAX_STEPS = 10_000
+RETENTIONS = ("transaction", "interaction", "system")
 
 
 class Options(TypedDict, total=False):
     name: str
     timeout: Duration
     max_steps: int
+    retention: str
     schedule: str
     timezone: str | ZoneInfo
     overlap: bool
@@ -45,6 +48,12 @@ class Workflow:
             )
         for option in options:
             expect(self.name, "option", option, Options.__annotations__)
+        self.retention = None
+        if "retention" in options:
+            # As in "Customer interactions".
+            given = re.sub(r"^customer[ _]|[ _]events?$|s$", "", str(options["retention"]).lower())
+            expect(self.name, "retention", given, RETENTIONS)
+            self.retention = given
         if mistake := self._mistake(options):
             raise DefinitionError(f"{self.name}: {mistake}")
 

@@ -1,10 +1,14 @@
 """Settings come from the environment and from AGENTOPS_HOME; docs/running.md lists them."""
 
+import json
 import os
+import re
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import environ
+from django.conf import global_settings
 from django.core.exceptions import ImproperlyConfigured
 
 from agentops.stack.home import Home, Launch
@@ -32,6 +36,29 @@ def _switch(variable: str) -> bool:
     return given in ("1", "true", "yes", "on")
 
 
+def _days(variable: str, default: int) -> timedelta:
+    return timedelta(days=_number(variable, default, low=0, high=36500))
+
+
+def _seed() -> bytes:
+    given = os.environ.get("AGENTOPS_AUDIT_KEY", "").strip() or home.secret("audit")
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", given):
+        raise ImproperlyConfigured("AGENTOPS_AUDIT_KEY must be 64 hex digits: openssl rand -hex 32")
+    return bytes.fromhex(given)
+
+
+def _archive_storage() -> dict[str, object]:
+    if not (given := os.environ.get("AGENTOPS_ARCHIVE_STORAGE")):
+        options = {"location": home.path / "archives", "file_permissions_mode": 0o600}
+        return {"BACKEND": "audit.storage.DurableStorage", "OPTIONS": options}
+    try:
+        return dict(json.loads(given))
+    except (ValueError, TypeError):
+        raise ImproperlyConfigured(
+            'AGENTOPS_ARCHIVE_STORAGE must be JSON like {"BACKEND": "...", "OPTIONS": {...}}.'
+        ) from None
+
+
 AGENTOPS_HOME = home.path
 apps_are_given = "AGENTOPS_APPS" in os.environ
 AGENTOPS_APPS = listed_apps() if apps_are_given else launch.apps
@@ -42,6 +69,17 @@ AGENTOPS_CHECKPOINT_DAYS = _number("AGENTOPS_CHECKPOINT_DAYS", 7, low=0, high=36
 AGENTOPS_AUTO_APPROVE = _switch("AGENTOPS_AUTO_APPROVE")
 AGENTOPS_SINGLE_PERSON = _switch("AGENTOPS_SINGLE_PERSON")
 REDIS_URL = home.redis_url()
+
+AUDIT_SEED = _seed()
+AUDIT_SEALS = Path(os.environ.get("AGENTOPS_SEALS") or home.path / "seals").expanduser()
+AUDIT_ARCHIVE_AFTER = _days("AGENTOPS_ARCHIVE_DAYS", 365)
+# With every leap day that the years can have.
+AUDIT_RETENTION = {
+    "transaction": _days("AGENTOPS_TRANSACTION_DAYS", 7 * 365 + 2),
+    "interaction": _days("AGENTOPS_INTERACTION_DAYS", 3 * 365 + 1),
+    "system": _days("AGENTOPS_SYSTEM_DAYS", 365 + 1),
+}
+STORAGES = {**global_settings.STORAGES, "archives": _archive_storage()}
 
 public = urlsplit(AGENTOPS_URL)
 if public.scheme not in ("http", "https") or not public.hostname or public.path:

@@ -1,27 +1,47 @@
 """A task's events, with its secrets left out."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from agentops.accounts import users
 from agentops.sdk import registry
+from agentops.sdk.values import Json
 from agentops.tasks.models import Task
 from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.redact import masked, secrets_in
 
 
+def learn(task: Task, of_steps: Iterable[Json]) -> set[str]:
+    """Note the task's secrets, given the inputs and outputs of its steps."""
+    task.secrets = secrets_in([task.input, task.metadata, *of_steps], _names())
+    task.secrets.update(task.edited_secrets)
+    return task.secrets
+
+
 def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
-    # Every tool's names, because one tool's secret passes through others and through the task.
-    names = {name for tool in registry.tools.values() for name in tool.redacted_names}
-    if not names:
-        return body
-    if task.secrets is None:
-        stored = [task.input, task.metadata, *task.steps.values_list("input", "output")]
-        task.secrets = secrets_in(stored, names) | set(task.edited_secrets)
-    task.secrets |= secrets_in(list(body.values()), names)
-    return masked(body, names, task.secrets)
+    secrets, names = task.secrets, _names()
+    if secrets is None:
+        secrets = learn(task, task.steps.values_list("input", "output"))
+    secrets |= secrets_in(list(body.values()), names)
+    return masked(body, names, secrets)
+
+
+def origin(task: Task) -> dict[str, Json]:
+    """Every event of a task says this, so that each can be read on its own."""
+    principal = (
+        {"on_behalf_of": users.name_of(task.on_behalf_of_id)} if task.on_behalf_of_id else {}
+    )
+    return {"workflow": task.workflow} | principal
 
 
 def record(
     task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
 ) -> None:
-    trail.append(action, actor, redacted(task, body), task=task.pk, tool=tool)
+    body = redacted(task, body) | origin(task)
+    trail.append(action, actor, body, task=task.pk, tool=tool, retention=task.retention)
+
+
+def _names() -> set[str]:
+    # Every tool's, because one tool's secret passes through others and through the task.
+    return {name for tool in registry.tools.values() for name in tool.redacted_names}

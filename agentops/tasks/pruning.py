@@ -29,7 +29,7 @@ def _prune(root_id: UUID, cutoff: datetime) -> None:
     tasks = [root, *family.descendants(root, locked=True, superseded=True)]
     if root.pruned_at or not all(task.finished_at and task.finished_at < cutoff for task in tasks):
         return
-    events.record(root, "task.pruned", {"workflow": root.workflow, "tasks": len(tasks)})
+    events.record(root, "task.pruned", {"tasks": len(tasks)})
     Attempt.objects.filter(step__task__in=tasks).delete()
     Step.objects.filter(task__in=tasks).only("pk").delete()
     Delivery.objects.filter(task__in=tasks).delete()

@@ -76,20 +76,28 @@ def submitter_for(caller: Caller) -> User | None:
 
 def accept(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
     """Store a new task and queue it, in the caller's transaction."""
+    if (workflow := registry.workflows.get(task.workflow)) and workflow.retention:
+        task.retention = workflow.retention
     mark_due(task, now())
     task.save(force_insert=True)
     body = {
-        "workflow": task.workflow,
         "input": task.input,
         "metadata": task.metadata,
-        "on_behalf_of": task.on_behalf_of and task.on_behalf_of.username,
     }
+    events.learn(task, [])
     events.record(task, "task.submitted", body | origin, actor=actor)
 
 
 def derived_from(task: Task, **fields: Any) -> Task:
     """An unsaved task that belongs to the same people, so that none of them can check it."""
-    inherited = ("metadata", "priority", "submitted_by_id", "on_behalf_of_id", "makers")
+    inherited = (
+        "metadata",
+        "priority",
+        "retention",
+        "submitted_by_id",
+        "on_behalf_of_id",
+        "makers",
+    )
     return Task(**{name: getattr(task, name) for name in inherited} | fields)
 
 

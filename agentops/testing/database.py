@@ -19,16 +19,20 @@ def clock_statement(seconds_ahead: float) -> str:
     )
 
 
-def empty() -> None:
-    tables = connection.introspection.django_table_names(only_existing=True)
-    # One transaction, because foreign keys are checked at its end. TRUNCATE is far slower.
-    statements = [
-        "ALTER TABLE audit_event DISABLE TRIGGER USER",
-        *(f"DELETE FROM {table}" for table in tables),
-        "ALTER TABLE audit_event ENABLE TRIGGER USER",
-    ]
+def past_the_triggers(*statements: str) -> None:
+    """In one transaction, because foreign keys are checked at its end."""
+    tables = [f"audit_{name}" for name in ("event", "leaf", "node", "seal")]
+    off, on = (
+        [f"ALTER TABLE {t} {how} TRIGGER USER" for t in tables] for how in ("DISABLE", "ENABLE")
+    )
     with connection.cursor() as cursor:
-        cursor.execute(";".join(statements))
+        cursor.execute(";".join([*off, *statements, *on]))
+
+
+def empty() -> None:
+    # TRUNCATE is far slower.
+    tables = connection.introspection.django_table_names(only_existing=True)
+    past_the_triggers(*(f"DELETE FROM {table}" for table in tables))
     set_clock(0)
     queue.client().flushall()
 

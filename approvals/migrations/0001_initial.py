@@ -88,6 +88,7 @@ class Migration(migrations.Migration):
                 ("is_automatic", models.BooleanField(default=False)),
                 ("task", models.UUIDField(db_index=True, null=True)),
                 ("tool", audit.fields.AnyText(default="")),
+                ("retention", models.TextField()),
                 ("context", audit.fields.AnyJson(default=dict)),
                 ("created_at", models.DateTimeField(db_default=audit.now.Now())),
                 ("closed_at", models.DateTimeField(null=True)),

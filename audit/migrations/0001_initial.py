@@ -1,5 +1,6 @@
+import django.contrib.postgres.fields
+import django.contrib.postgres.functions
 import django.contrib.postgres.indexes
-import django.db.models.functions.text
 import pgtrigger.compiler
 import pgtrigger.migrations
 from django.contrib.postgres.operations import TrigramExtension
@@ -21,9 +22,99 @@ class Migration(migrations.Migration):
             "DROP FUNCTION agentops_now",
         ),
         migrations.CreateModel(
+            name="Archive",
+            fields=[
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                ("sha256", models.TextField()),
+                (
+                    "retention",
+                    models.TextField(
+                        choices=[
+                            ("transaction", "Transaction"),
+                            ("interaction", "Interaction"),
+                            ("system", "System"),
+                        ]
+                    ),
+                ),
+                (
+                    "leaves",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(), size=None
+                    ),
+                ),
+                ("first_leaf", models.BigIntegerField()),
+                ("count", models.PositiveIntegerField()),
+                ("oldest", models.DateTimeField()),
+                ("newest", models.DateTimeField()),
+                ("is_destroyed", models.BooleanField(default=False)),
+                ("note", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Follower",
+            fields=[
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                ("taken", models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Head",
+            fields=[
+                ("id", models.BooleanField(default=True, primary_key=True, serialize=False)),
+                ("size", models.BigIntegerField(default=0)),
+                ("frontier", models.BinaryField(default=bytes)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Leaf",
+            fields=[
+                ("index", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("event_id", models.BigIntegerField(unique=True)),
+                ("at", models.DateTimeField()),
+                ("retention", models.TextField()),
+                ("digest", models.BinaryField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="LegalHold",
+            fields=[
+                ("name", audit.fields.AnyText(primary_key=True, serialize=False)),
+                ("reason", audit.fields.AnyText()),
+                ("task", models.UUIDField(null=True)),
+                ("since", models.DateTimeField(null=True)),
+                ("until", models.DateTimeField(null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Node",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "level",
+                        "index",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("level", models.SmallIntegerField()),
+                ("index", models.BigIntegerField()),
+                ("hash", models.BinaryField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Pending",
             fields=[
                 ("event_id", models.BigIntegerField(primary_key=True, serialize=False)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Seal",
+            fields=[
+                ("size", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("note", models.TextField()),
             ],
         ),
         migrations.CreateModel(
@@ -36,26 +127,72 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("at", models.DateTimeField(db_default=audit.now.Now())),
+                (
+                    "retention",
+                    models.TextField(
+                        choices=[
+                            ("transaction", "Transaction"),
+                            ("interaction", "Interaction"),
+                            ("system", "System"),
+                        ]
+                    ),
+                ),
                 ("action", audit.fields.AnyText()),
                 ("actor", audit.fields.AnyText()),
                 ("via", models.TextField()),
                 ("task", models.UUIDField(null=True)),
                 ("tool", audit.fields.AnyText(default="")),
                 ("body", audit.fields.AnyJson()),
+                (
+                    "salt",
+                    models.UUIDField(db_default=django.contrib.postgres.functions.RandomUUID()),
+                ),
                 ("search", models.TextField()),
+                (
+                    "pairs",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.IntegerField(), null=True, size=None
+                    ),
+                ),
+                (
+                    "approvers",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(), null=True, size=None
+                    ),
+                ),
+                ("amount", models.DecimalField(decimal_places=30, max_digits=60, null=True)),
+                ("currency", models.TextField(default="")),
             ],
             options={
                 "indexes": [
                     models.Index(fields=["at"], name="event_by_time"),
-                    models.Index(fields=["task", "id"], name="event_by_task"),
-                    models.Index(fields=["actor", "id"], name="event_by_actor"),
                     models.Index(
-                        django.db.models.functions.text.Upper("tool"),
-                        models.F("id"),
-                        name="event_by_tool",
+                        condition=models.Q(("task__isnull", False)),
+                        fields=["task"],
+                        name="event_by_task",
+                    ),
+                    models.Index(
+                        condition=models.Q(("actor", "system"), _negated=True),
+                        fields=["actor", "at"],
+                        name="event_by_actor",
+                    ),
+                    models.Index(
+                        condition=models.Q(("amount__isnull", False)),
+                        fields=["amount"],
+                        name="event_by_amount",
                     ),
                     django.contrib.postgres.indexes.GinIndex(
                         fields=["search"], name="event_by_text", opclasses=["gin_trgm_ops"]
+                    ),
+                    django.contrib.postgres.indexes.GinIndex(
+                        condition=models.Q(("pairs__isnull", False)),
+                        fields=["pairs"],
+                        name="event_by_pair",
+                    ),
+                    django.contrib.postgres.indexes.GinIndex(
+                        condition=models.Q(("approvers__isnull", False)),
+                        fields=["approvers"],
+                        name="event_by_approver",
                     ),
                 ],
             },
@@ -63,13 +200,28 @@ class Migration(migrations.Migration):
         pgtrigger.migrations.AddTrigger(
             model_name="event",
             trigger=pgtrigger.compiler.Trigger(
-                name="append_only",
+                name="never_changed",
                 sql=pgtrigger.compiler.UpsertTriggerSql(
                     func="RAISE EXCEPTION 'The audit trail is append-only';",
-                    hash="853a70d9c7e0e1f45c1decb879ec8ce41def8360",
+                    hash="9d8bbc7cf7df154a6990abaad024060ade97fa0b",
                     level="STATEMENT",
-                    operation="UPDATE OR DELETE OR TRUNCATE",
-                    pgid="pgtrigger_append_only_7d947",
+                    operation="UPDATE OR TRUNCATE",
+                    pgid="pgtrigger_never_changed_58049",
+                    table="audit_event",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="event",
+            trigger=pgtrigger.compiler.Trigger(
+                name="only_archived",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="RAISE EXCEPTION 'The audit trail is append-only';",
+                    hash="96b6e45ea226712b1fc45ee5f5a034fcc14f7cf2",
+                    level="STATEMENT",
+                    operation="DELETE",
+                    pgid="pgtrigger_only_archived_267b3",
                     table="audit_event",
                     when="BEFORE",
                 ),
@@ -88,6 +240,51 @@ class Migration(migrations.Migration):
                     referencing="REFERENCING NEW TABLE AS added ",
                     table="audit_event",
                     when="AFTER",
+                ),
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="leaf",
+            trigger=pgtrigger.compiler.Trigger(
+                name="append_only",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="RAISE EXCEPTION 'The audit trail is append-only';",
+                    hash="718a49b6de8daae1b8bce5239ad1ac30f0c945ac",
+                    level="STATEMENT",
+                    operation="UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_append_only_cb682",
+                    table="audit_leaf",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="node",
+            trigger=pgtrigger.compiler.Trigger(
+                name="append_only",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="RAISE EXCEPTION 'The audit trail is append-only';",
+                    hash="0c777b7472267c8e26c803b6e60c6d9d7b07d835",
+                    level="STATEMENT",
+                    operation="UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_append_only_7f5aa",
+                    table="audit_node",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="seal",
+            trigger=pgtrigger.compiler.Trigger(
+                name="append_only",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="RAISE EXCEPTION 'The audit trail is append-only';",
+                    hash="015f7aabfc0dfe34ffa2bc5652c9a198b6950614",
+                    level="STATEMENT",
+                    operation="UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_append_only_4de12",
+                    table="audit_seal",
+                    when="BEFORE",
                 ),
             ),
         ),

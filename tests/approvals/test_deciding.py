@@ -6,7 +6,7 @@ from agentops import Rejected, workflow
 from agentops.engine import decisions
 from approvals.decisions import Conflict
 from approvals.models import Decision
-from audit import trail
+from audit import columns
 from audit.models import Event
 from tests.driving import Desk, decide, in_thread, pending, run, start, until_blocked
 
@@ -113,7 +113,7 @@ def test_the_loser_of_a_race_is_told_who_won(cast, desk, task, rival, choice):
 
 
 def test_a_decision_without_its_event_does_not_commit(cast, task, monkeypatch):
-    monkeypatch.setattr(trail, "search_text", lambda *_: None)
+    monkeypatch.setattr(columns, "derived", lambda *_: columns.Derived(*[None] * 5))
     with pytest.raises(DatabaseError):
         decide(cast.reviewer, task)
     assert not pending(task).decisions.exists()

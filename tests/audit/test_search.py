@@ -1,25 +1,43 @@
 from datetime import timedelta
+from random import Random
 from uuid import UUID
 
 import pytest
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from audit import trail
+from agentops.site.trail import page
+from agentops.testing.database import past_the_triggers
+from audit import search, trail
 from audit.actors import Actor
 from audit.models import Event
-from audit.search import Search
+from audit.query import Search
+from tests.audit import conftest
 from tests.driving import advance
 
 TASK = UUID("abcdef01-0000-4000-8000-000000000001")
+
+PAID = {"amount": {"amount": "1500.50", "currency": "USD"}, "approved_by": ["second"]}
 
 
 @pytest.fixture(autouse=True)
 def events(db):
     rows = [
         ("approval.approved", "reviewer", TASK, "refund", {"input": {"id": "ZFA04Y", "n": 1250}}),
-        ("attempt.started", "system", TASK, "refund", {"input": {"to": "Große Straße 100%"}}),
-        ("attempt.failed", "system", None, "lookup", {"error": "退款 a_b \x00 \ud800 it's"}),
+        (
+            "attempt.started",
+            "system",
+            TASK,
+            "refund",
+            {"input": {"to": "Große Straße 100%"}} | PAID,
+        ),
+        (
+            "attempt.failed",
+            "system",
+            None,
+            "lookup",
+            {"error": "申请退款 a_b \x00 \ud800 it's 5\" c:\\dir"},
+        ),
     ]
     for action, actor, task, tool, body in rows:
         with transaction.atomic():
@@ -28,7 +46,7 @@ def events(db):
 
 
 def found(**filters):
-    return [event.action.split(".")[1] for event in Search(filters).events().order_by("id")]
+    return [event.action.split(".")[1] for event in conftest.found(**filters)]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +61,25 @@ def found(**filters):
         ("“Große Straße”", ["started"]),
         ('"strasse grosse"', []),
         ("退款", ["failed"]),
+        ("退", ["failed"]),
+        ("款退", []),
         ("%", ["started"]),
+        ('"', ["failed"]),
+        ('5"', ["failed"]),
+        ("\\", ["failed"]),
+        ("c:\\dir", ["failed"]),
+        ('"no:such"', []),
+        ("https://a.example", []),
+        ("approver:Reviewer", ["approved"]),
+        ("approver:second", ["started"]),
+        ("amount>1,500", ["started"]),
+        ("amount > 1500.50", []),
+        ("amount>=1500.5 USD refund", ["started"]),
+        ("amount>1 EUR", []),
+        ("amount>1usd amount<2000", ["started"]),
+        ("amount:1500.50 gro", ["started"]),
+        ("amount", ["started"]),
+        ("until:2000-01-01", []),
         ("a_b it's", ["failed"]),
         ("z_a", []),
         ("input", []),
@@ -86,6 +122,13 @@ def test_a_date_alone_means_the_whole_day():
         ({"since": "2026-03-02", "until": "2026-03-01"}, "ends before"),
         ({"since": "0001-01-01T00:00:00+23:00"}, "since: Expected a time"),
         ({"q": "task:abc"}, "first 8 characters"),
+        ({"q": "aprover:x"}, "no qualifier aprover: .try approver"),
+        ({"q": "actor:"}, "needs a value"),
+        ({"q": "since:soon"}, "since: Expected a time"),
+        ({"q": "amount>"}, "Write an amount"),
+        ({"q": "amount>lots"}, "Write an amount"),
+        ({"q": "amount>10.000"}, "Write an amount"),
+        ({"q": "amount>12,50"}, "Write an amount"),
         ({"q": "x" * 501}, "at most 500"),
         ({"q": "a\x00"}, "Null"),
     ],
@@ -93,3 +136,24 @@ def test_a_date_alone_means_the_whole_day():
 def test_a_bad_search_names_its_cause(filters, cause):
     with pytest.raises(ValidationError, match=cause):
         found(**filters)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_paging_finds_each_match_once_however_the_matches_lie(monkeypatch, seed):
+    monkeypatch.setattr(search, "FIRST_STRETCH", 4)
+    monkeypatch.setattr(search, "MAX_STRETCH", 30)
+    dice, wanted = Random(seed), []
+    for _ in range(12):
+        is_wanted = dice.random() < 0.4
+        ids = conftest.add(
+            dice.randint(1, 12), sealed=False, body={"w": "wanted" if is_wanted else "x"}
+        )
+        wanted += ids * is_wanted
+    # Many share one time.
+    past_the_triggers("UPDATE audit_event SET at = '2030-01-01'::date + id / 5 * interval '1s'")
+    query, seen, cursor = Search({"q": "wanted"}).query(), [], None
+    while (one := page(query, cursor, 7)).items:
+        seen += [event.pk for event in one.items]
+        if not (cursor := one.next):
+            break
+    assert seen == wanted[::-1]

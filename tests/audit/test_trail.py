@@ -5,13 +5,16 @@ from django.db import DatabaseError, connection, transaction
 from pydantic import BaseModel, Field
 
 from agentops import Permanent, tool, workflow
+from agentops.accounts import tokens, users
 from agentops.engine import hot_path
+from agentops.guards import kill_switch
 from agentops.tasks.models import Attempt, Step
-from audit import trail
+from audit import sealing, trail
 from audit.actors import SERVER
 from audit.models import Event
-from audit.search import Search
-from tests.driving import Desk, Pause, decide, in_thread, pending, run, start
+from audit.redact import masked
+from tests.audit.conftest import found
+from tests.driving import Desk, Pause, decide, in_thread, pending, run, start, start_calling
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -23,13 +26,13 @@ def append(action, then=lambda: None):
 
 
 @pytest.mark.parametrize(
-    "statement",
-    ["UPDATE audit_event SET actor = 'x'", "DELETE FROM audit_event", "TRUNCATE audit_event"],
+    "statement", ["UPDATE {} SET {} = DEFAULT", "DELETE FROM {}", "TRUNCATE {}"]
 )
-def test_events_cannot_be_changed(statement):
+@pytest.mark.parametrize("names", ["event actor", "leaf at", "node hash", "seal note"])
+def test_the_trail_cannot_be_changed(statement, names):
     append("first")
     with pytest.raises(DatabaseError, match="append-only"), connection.cursor() as cursor:
-        cursor.execute(statement)
+        cursor.execute(statement.format(*f"audit_{names}".split()))
     assert Event.objects.get().actor == "server"
 
 
@@ -40,21 +43,104 @@ def test_an_event_needs_the_transaction_of_its_change():
 
 def test_an_attempt_without_its_event_is_not_admitted(monkeypatch):
     desk = Desk(category="internal")
-    monkeypatch.setattr(hot_path, "search_text", lambda *_: None)
+    row = hot_path._row
+    monkeypatch.setattr(hot_path, "_row", lambda event: row(event | {"search": None}))
     assert 'column "search"' in run(start(desk.pay)).waiting_note
     assert (desk.paid, Step.objects.count(), Attempt.objects.count()) == ([], 0, 0)
 
 
-def test_an_event_that_commits_out_of_order_is_still_taken():
+def test_an_event_that_commits_out_of_order_is_still_sealed_and_taken():
     pause = Pause()
     slow = in_thread(append, "earlier", pause)
     pause.reached.wait()
     append("later")
-    assert [event.action for event in trail.take_pending(10)] == ["later"]
+    sealing.seal()
+    assert [event.action for event in trail.take_sealed("reader", 10)] == ["later"]
     pause.end()
     slow.result()
-    assert [event.action for event in trail.take_pending(10)] == ["earlier"]
-    assert trail.take_pending(10) == []
+    sealing.seal()
+    assert [event.action for event in trail.take_sealed("reader", 10)] == ["earlier"]
+    assert trail.take_sealed("reader", 10) == []
+
+
+def test_an_attempt_says_who_what_why_and_with_what_result(cast):
+    desk = Desk()
+
+    def flow(run):
+        with run.because("it is due"):
+            desk.pay(run)
+
+    task = run(start(workflow(name="flow")(flow), cast.agent, on_behalf_of="operator"))
+    decide(cast.reviewer, task)
+    run(task)
+    started, ended = (
+        Event.objects.get(action=f"attempt.{v}").body for v in ("started", "succeeded")
+    )
+    assert (started["reasoning"], started["rules"]) == ("it is due", ["category external_action"])
+    assert ended.pop("duration_ms") > 0
+    money = {"amount": "90", "currency": "USD"}
+    assert ended == {
+        "step": 1,
+        "type": "tool",
+        "effect": "once",
+        "attempt": 1,
+        "workflow": "flow",
+        "input": {"to": "acme", "amount": money},
+        "amount": money,
+        "output": "receipt-1",
+        "idempotency_key": desk.keys[0],
+        "makers": ["agent", "operator"],
+        "on_behalf_of": "operator",
+        "approved_by": ["reviewer"],
+        "policy_version": 0,
+    }
+
+
+def test_a_change_of_roles_has_its_before_and_a_request_has_its_token(cast, client):
+    users.change(SERVER, "agent", roles=["operator"])
+    changed = Event.objects.get(action="user.changed").body
+    assert (changed["before"]["roles"], changed["roles"]) == (["agent"], ["operator"])
+    headers = {"Authorization": f"Bearer {tokens.create(SERVER, cast.agent.user)}"}
+    client.post("/api/v1/kill-switch/trip", {"reason": "x"}, "application/json", headers=headers)
+    created, used = (
+        Event.objects.get(action=a).body for a in ("token.created", "kill_switch.tripped")
+    )
+    assert used["token_id"] == created["created"]
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        {"headers": [{"Authorization": "s3cr3t"}]},
+        {"db_password": "s3cr3t", "echo": "it was s3cr3t"},
+        {"apiKey": {"live": "s3cr3t"}},
+        "postgres://app:s3cr3t@db/main",
+        "GET /v1?page=2&access_token=s3cr3t failed",
+        "sent Bearer s3cr3t0123456789",
+        "{'password': 's3cr3t'}",
+        "sk-" + "s3cr3t" * 4,
+    ],
+    ids=str,
+)
+def test_secrets_that_no_tool_has_declared_are_masked_too(cast, secret):
+    def refuse(given):
+        raise Permanent(f"cannot use {given}")
+
+    run(start_calling(tool(name="refuse", effect="read")(refuse), given=secret))
+    if isinstance(secret, str):
+        kill_switch.trip(cast.operator, secret)
+    assert "s3cr3t" not in json.dumps(list(Event.objects.values_list("body", "search")))
+
+
+def test_ordinary_text_is_not_taken_for_a_secret():
+    body = {
+        "input": {
+            "page_token": "abcd",
+            "tokens": 12345,
+            "text": "Basic economy at https://a.example:80/x?y=1",
+        }
+    }
+    assert masked(body) == body
 
 
 @pytest.mark.parametrize("declined", [False, True])
@@ -110,4 +196,4 @@ def test_a_secret_is_masked_under_its_aliases_in_quotes_and_in_later_events(name
 
 def test_the_sentence_that_was_approved_can_be_found(cast):
     decide(cast.reviewer, run(start(Desk().pay)))
-    assert Search({"q": '"Pay 90 USD to acme" actor:reviewer'}).events().get()
+    assert len(found(q='"Pay 90 USD to acme" actor:reviewer')) == 1

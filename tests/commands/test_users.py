@@ -38,5 +38,5 @@ def test_a_bad_user_is_refused(cast, name, role, cause):
 def test_a_token_is_printed_alone_and_never_stored(cast, capsys):
     call_command("token", "create", "agent")
     (secret,) = capsys.readouterr().out.splitlines()
-    assert tokens.owner(secret) == cast.agent.user
+    assert tokens.find(secret).user == cast.agent.user
     assert secret not in str([*Token.objects.values(), *Event.objects.values()])

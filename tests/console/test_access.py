@@ -52,7 +52,8 @@ def test_signing_in_ignores_case_and_is_audited(db, client):
     assert client.post("/sign-in/", {"username": "reviewer", "password": "x"}).status_code == 200
     assert client.post("/sign-in/", {"username": " REVIEWER", "password": PASSWORD}).url == "/"
     actions = [event.action for event in Event.objects.order_by("id")]
-    assert actions == ["user.added", "user.sign_in_refused", "user.signed_in"]
+    assert actions == ["user.added", *["user.sign_in_refused"] * 2, "user.signed_in"]
+    assert not Event.objects.filter(search__contains=PASSWORD)
 
 
 def test_the_setup_link_works_once(db, client):

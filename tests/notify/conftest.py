@@ -10,6 +10,7 @@ from aiosmtpd.controller import Controller
 from agentops.engine.announcing import announce
 from agentops.notify import notices, sending
 from agentops.stack.ports import free_port
+from audit import sealing
 from tests.driving import advance
 
 
@@ -32,6 +33,7 @@ def clock(db):
     """Takes the new events, lets that many seconds pass, and sends what is due."""
 
     def tick(seconds=0, *, wait=True):
+        sealing.seal()
         announce(loop, notices.queue)
         advance(seconds)
         threads = sending.send_due()

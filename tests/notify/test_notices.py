@@ -12,7 +12,7 @@ from agentops.guards import breakers, kill_switch
 from agentops.notify import channels, notices, sending
 from agentops.notify.models import Notice
 from audit.actors import SERVER
-from audit.models import Event, Pending
+from audit.models import Event
 from tests.driving import (
     Desk,
     Pause,
@@ -166,7 +166,7 @@ def test_a_slow_channel_delays_no_other_and_is_not_sent_to_twice(cast, smtp, htt
     assert len(http.requests) == 1
 
 
-def test_events_stay_pending_if_their_notices_cannot_be_stored(cast, http, clock, monkeypatch):
+def test_events_are_taken_again_if_their_notices_cannot_be_stored(cast, http, clock, monkeypatch):
     webhook(http)
     kill_switch.trip(cast.operator, "drill")
     with monkeypatch.context() as patched:
@@ -174,7 +174,7 @@ def test_events_stay_pending_if_their_notices_cannot_be_stored(cast, http, clock
         with pytest.raises(ZeroDivisionError):
             clock()
     clock()
-    assert (len(http.requests), Pending.objects.count()) == (1, 0)
+    assert len(http.requests) == 1
 
 
 def test_the_command(db, http, capsys):

@@ -16,7 +16,18 @@ register = template.Library()
 
 MAX_CHARS_SHOWN = 20_000
 MAX_GIST_CHARS = 120
-TELLING = ("comment", "reason", "error", "workflow", "summary", "input", "waiting_for", "user")
+TELLING = (
+    "comment",
+    "reason",
+    "error",
+    "summary",
+    "input",
+    "waiting_for",
+    "workflow",
+    "user",
+    "archive",
+    "format",
+)
 DEEDS = {
     "approve": "approved it",
     "reject": "rejected it",
@@ -62,7 +73,10 @@ TONES = {
             "wait",
         },
     ),
-    "ok": ("✓", {"completed", "succeeded", "approved", "answered", "closed", "sent", "allow"}),
+    "ok": (
+        "✓",
+        {"completed", "succeeded", "approved", "answered", "closed", "sent", "allow", "verified"},
+    ),
     "danger": (
         "✕",
         {"failed", "rejected", "kill_switch", "halted", "open", "breaker", "overdue", "deny"},
@@ -128,6 +142,11 @@ def when(moment: datetime, precision: str = "seconds") -> SafeString:
     local = timezone.localtime(moment).replace(tzinfo=None).isoformat(" ", precision)
     utc = moment.astimezone(UTC).isoformat(timespec="milliseconds")
     return format_html('<time datetime="{0}" title="{0}">{1}</time>', utc, local)
+
+
+@register.filter
+def utc_time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}"[:-3] + " UTC"
 
 
 @register.filter

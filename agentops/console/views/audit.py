@@ -1,34 +1,93 @@
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import ValidationError
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404, render
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.console import evidence as gathering
 from agentops.console.access import staff_page
-from agentops.console.paging import page_of
 from agentops.console.steady import shown_at
+from agentops.site import trail
+from agentops.tasks.models import BULKY, Task
+from approvals.decisions import Conflict
+from audit import sealing
+from audit.models import Event, Leaf
 from audit.now import now
-from audit.search import Search
+from audit.query import Query, Search
+from audit.search import absent, newest
 
-MAX_NEW_COUNTED = 1000
+MAX_NEW_COUNTED = 100
+TICK = timedelta(microseconds=1)
 
 
 @staff_page("GET", needs=Permission.READ_TRAIL)
 def search(request: HttpRequest, caller: Caller) -> HttpResponse:
     form = Search(request.GET)
-    context: dict[str, Any] = {"form": form}
     try:
-        events = form.events()
+        context = _results(request, form.query())
     except ValidationError as error:
-        context["problem"] = " ".join(error.messages)
-        return render(request, "audit/search.html", context, status=422)
-    moment = shown_at(request)
-    if moment is None or not events.filter(at__lte=moment).exists():
-        moment = now()
-    context |= {
-        "page": page_of(request, events.filter(at__lte=moment), "-id"),
-        "shown_at": moment.isoformat(),
-        "new_count": events.filter(at__gt=moment)[:MAX_NEW_COUNTED].count(),
+        context = {"problem": " ".join(error.messages)}
+    status = 422 if "problem" in context else 200
+    return render(request, "audit/search.html", context | {"form": form}, status=status)
+
+
+@staff_page("GET", needs=Permission.READ_TRAIL)
+def download(request: HttpRequest, caller: Caller) -> HttpResponseBase:
+    form = Search(request.GET)
+    try:
+        return trail.download(request, caller, form.query(), request.GET.get("format", ""))
+    except ValidationError as error:
+        problem, status = " ".join(error.messages), 422
+    except Conflict as error:
+        problem, status = str(error), 409
+    return render(request, "audit/search.html", {"form": form, "problem": problem}, status=status)
+
+
+@staff_page("GET", needs=Permission.READ_TRAIL)
+def event(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
+    found = gathering.gather(Event.objects.filter(pk=id))
+    if not found.items:
+        raise Http404("There is no such event. It may have been archived.")
+    return render(request, "audit/event.html", {"evidence": found, "item": found.items[0]})
+
+
+@staff_page("GET", needs=Permission.READ_TRAIL)
+def evidence(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    task = get_object_or_404(Task, pk=id)
+    during = Search({"since": task.created_at, "until": task.pruned_at}).query()
+    context = {
+        "task": task,
+        "evidence": gathering.gather(Event.objects.filter(task=id)),
+        "children": task.children.defer(*BULKY).order_by("created_at"),
+        "absent": absent(during),
+        "now": now(),
     }
-    return render(request, "audit/search.html", context)
+    return render(request, "audit/evidence.html", context)
+
+
+def _results(request: HttpRequest, query: Query) -> dict[str, Any]:
+    """A refresh keeps the rows that were shown, and counts the newer ones."""
+    moment, newer = shown_at(request), []
+    if moment:
+        since = max(moment + TICK, query.since or moment)
+        newer = newest(replace(query, since=since), MAX_NEW_COUNTED)
+    moment = moment or now()
+    until = min(moment, query.until or moment)
+    page = trail.page(replace(query, until=until), request.GET.get("cursor"))
+    if newer and not page.items:
+        moment, newer, page = now(), [], trail.page(query, request.GET.get("cursor"))
+    leaves = Leaf.objects.filter(event_id__in=[each.pk for each in page.items])
+    indexes = dict(leaves.values_list("event_id", "index"))
+    return {
+        "query": query,
+        "page": page,
+        "rows": [(each, indexes.get(each.pk)) for each in page.items],
+        "shown_at": moment.isoformat(),
+        "new_count": len(newer),
+        "absent": absent(query),
+        "sealing": sealing.standing(),
+    }

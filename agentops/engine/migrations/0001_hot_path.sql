@@ -4,6 +4,18 @@
 -- These are functions because each statement in one takes a new snapshot. A single statement
 -- would take its snapshot first and then wait for a lock, and so miss a trip that it waited for.
 
+-- Takes what trail.fields returns.
+CREATE FUNCTION agentops_append(in_task uuid, in_moment timestamptz, in_event jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO audit_event (
+        at, task, retention, action, actor, via, tool, body, search, pairs, approvers, amount, currency
+    )
+    SELECT in_moment, in_task, retention, action, actor, via, tool, body, search, pairs, approvers,
+        amount, currency
+    FROM jsonb_populate_record(NULL::audit_event, in_event);
+END $$;
+
 -- The id of an open breaker that holds the attempt, if there is one.
 CREATE FUNCTION agentops_holding_breaker(in_breakers bigint[], in_lineage jsonb, in_moment timestamptz)
 RETURNS bigint LANGUAGE sql AS $$
@@ -56,7 +68,7 @@ CREATE FUNCTION agentops_admit(
     in_confidence double precision, in_number integer, in_timeout interval,
     in_edits integer, in_makers bigint[],
     in_policy integer, in_breaker text, in_demands jsonb, in_use jsonb,
-    in_body text, in_search text,
+    in_amount text, in_event jsonb,
     OUT verdict text, OUT objector text, OUT admitted_step bigint, OUT admitted_until timestamptz
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -159,15 +171,16 @@ BEGIN
 
     INSERT INTO tasks_step (
         task_id, position, kind, undoes_id, tool, effect, proposal, input, idempotency_key, summary,
-        reasoning, confidence, edits, makers, status, tries, in_doubt, output, error_kind, error
+        reasoning, confidence, edits, makers, amount,
+        status, tries, in_doubt, output, error_kind, error
     ) VALUES (
         in_task, in_position, in_kind, in_undoes, in_tool, in_effect, in_proposal, in_input, in_key,
-        in_summary, in_reasoning, in_confidence, in_edits, in_makers,
+        in_summary, in_reasoning, in_confidence, in_edits, in_makers, in_amount,
         'running', in_number, false, 'null', '', ''
     )
     ON CONFLICT (task_id, position) DO UPDATE SET
         status = 'running', tries = in_number, due_at = NULL, effect = in_effect,
-        input = in_input, idempotency_key = in_key, summary = in_summary
+        input = in_input, idempotency_key = in_key, summary = in_summary, amount = in_amount
     RETURNING id INTO admitted_step;
 
     INSERT INTO tasks_attempt (step_id, number, worker, started_at, deadline, outcome)
@@ -179,16 +192,14 @@ BEGIN
         waiting_for = '', waiting_note = '', lease_expires_at = moment + in_lease
     WHERE id = in_task;
 
-    INSERT INTO audit_event (at, action, actor, via, task, tool, body, search)
-    VALUES (moment, 'attempt.started', 'system', 'engine', in_task, in_tool, in_body, in_search);
+    PERFORM agentops_append(in_task, moment, in_event);
 END $$;
 
 CREATE FUNCTION agentops_record(
-    in_task uuid, in_fence bigint, in_lease interval, in_step bigint, in_tool text,
+    in_task uuid, in_fence bigint, in_lease interval, in_step bigint,
     in_number integer, in_outcome text, in_duration interval, in_abandoned boolean,
     in_status text, in_in_doubt boolean, in_pause interval, in_output text,
-    in_error_kind text, in_error text, in_faults text[], in_breaker text,
-    in_body text, in_search text,
+    in_error_kind text, in_error text, in_faults text[], in_breaker text, in_event jsonb,
     OUT verdict text, OUT retry_due timestamptz, OUT is_watched boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -238,6 +249,5 @@ BEGIN
     END
     WHERE key = step_key;
 
-    INSERT INTO audit_event (at, action, actor, via, task, tool, body, search)
-    VALUES (moment, 'attempt.' || in_outcome, 'system', 'engine', in_task, in_tool, in_body, in_search);
+    PERFORM agentops_append(in_task, moment, in_event);
 END $$;

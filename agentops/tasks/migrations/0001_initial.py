@@ -75,6 +75,17 @@ class Migration(migrations.Migration):
                 ("metadata", audit.fields.AnyJson(default=dict)),
                 ("priority", models.SmallIntegerField(default=0)),
                 (
+                    "retention",
+                    models.TextField(
+                        choices=[
+                            ("transaction", "Transaction"),
+                            ("interaction", "Interaction"),
+                            ("system", "System"),
+                        ],
+                        default="transaction",
+                    ),
+                ),
+                (
                     "makers",
                     django.contrib.postgres.fields.ArrayField(
                         base_field=models.BigIntegerField(), default=list, size=None
@@ -235,6 +246,7 @@ class Migration(migrations.Migration):
                 ("effect", models.TextField()),
                 ("proposal", models.TextField()),
                 ("input", audit.fields.AnyJson()),
+                ("amount", audit.fields.AnyJson(default=None)),
                 ("idempotency_key", models.TextField()),
                 ("summary", audit.fields.AnyText()),
                 ("reasoning", audit.fields.AnyText(default="")),

@@ -9,6 +9,7 @@ from django_fsm import FSMField, transition
 from agentops.accounts.models import User
 from agentops.sdk.values import Json
 from audit.fields import AnyJson, AnyText
+from audit.models import Retention
 from audit.now import Now
 
 
@@ -64,6 +65,7 @@ class Task(models.Model):
     input = AnyJson()
     metadata = AnyJson(default=dict)
     priority = models.SmallIntegerField(default=0)
+    retention = models.TextField(choices=Retention.choices, default=Retention.TRANSACTION)
     submitted_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     on_behalf_of = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     makers = ArrayField(models.BigIntegerField(), default=list)

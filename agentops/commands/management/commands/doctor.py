@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
@@ -18,8 +19,12 @@ from agentops.site.apps import load_apps
 from agentops.tasks import heartbeats, latency, queue
 from approvals.models import Approval, Status
 from approvals.terms import Terms
+from audit import outside, sealing, tree
+from audit.models import Event
+from audit.now import now
 
 MAX_REQUESTS_CHECKED = 500
+MAX_UNSEALED_AGE = timedelta(seconds=10)
 
 Finding = tuple[str, str]
 
@@ -62,6 +67,7 @@ def _servers() -> Iterator[Finding]:
         yield "ok" if alive[part] else "warning", f"{part.capitalize()}s running: {alive[part]}."
     for text in _controls():
         yield "warning", text
+    yield from _trail()
     for text in dict.fromkeys(_shortages()):
         yield "warning", text
     for tool in latency.of_tools():
@@ -97,3 +103,23 @@ def _shortages() -> Iterator[str]:
     for approval in pending[:MAX_REQUESTS_CHECKED]:
         if shortage := eligible.shortage_of(approval):
             yield f"Nobody can decide a pending request about {approval.tool}. {shortage}"
+
+
+def _trail() -> Iterator[Finding]:
+    standing, seal = sealing.standing(), tree.latest_seal()
+    if standing.waiting_since and now() - standing.waiting_since > MAX_UNSEALED_AGE:
+        yield (
+            "warning",
+            f"{standing.waiting:,} events are not sealed, since {standing.waiting_since}.",
+        )
+    if seal and not seal.note.startswith(outside.signer().key.name):
+        yield (
+            "warning",
+            "The trail is sealed with another key. Set AGENTOPS_AUDIT_KEY alike everywhere.",
+        )
+    long_ago = now() - settings.AUDIT_ARCHIVE_AFTER - timedelta(days=7)
+    if Event.objects.filter(at__lt=long_ago).exists():
+        yield (
+            "warning",
+            "Some events are past their time for archiving. Run `agentops audit archive` daily.",
+        )

@@ -1,0 +1,121 @@
+"""Exports, as text that is made while it is read."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Min, Q
+
+from audit import outside, sealing, search, trail, tree
+from audit.actors import Actor
+from audit.format import lines
+from audit.format.leaves import Record, timestamp
+from audit.models import Event
+from audit.query import Query
+from audit.text import storable
+
+FORMATS = ("jsonl", "csv", "effects")
+IDS_AT_ONCE = 20_000
+# Excel spills a longer cell into the rows below.
+MAX_CELL_CHARS = 32_000
+FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+EVENT_COLUMNS = [
+    *("id", "time_utc", "action", "actor", "via", "on_behalf_of", "task", "workflow", "step"),
+    *("tool", "amount", "currency", "approved_by", "comment", "error", "input", "output", "body"),
+]
+EFFECT_COLUMNS = [
+    *("time_utc", "idempotency_key", "tool", "amount", "currency", "result", "makers", "checkers"),
+    *("policy_version", "undoes", "settled_by", "task", "step", "input", "id"),
+]
+# A late success that was ruled out has its own row, because the bank will have one too.
+SUCCESSES = ["attempt.succeeded", "step.succeeded", "step.contradicted"]
+
+# Told how many of how many ids have been looked at.
+Progress = Callable[[int, int], object]
+
+
+def export(
+    actor: Actor, query: Query, format: str, progress: Progress = lambda *_: None
+) -> Iterator[str]:
+    """The export is in the trail before any of it is given out. It holds all that came before."""
+    with transaction.atomic():
+        own = trail.append("audit.exported", actor, {"format": format, "query": query.given})
+    if format == "csv":
+        return _table(EVENT_COLUMNS, map(cells, _each(query, own.pk, progress)))
+    if format == "effects":
+        successes = _each(
+            replace(query, match=query.match & Q(action__in=SUCCESSES)), own.pk, progress
+        )
+        return _table(EFFECT_COLUMNS, filter(is_effect, map(cells, successes)))
+    sealed = tree.Tree(sealing.seal_if_ours())
+    about = {"query": query.given, "left_out": str(search.absent(query)) or None}
+    proven = (each for batch in _batches(query, own.pk, progress) for each in sealed.prove(batch))
+    return lines.written(sealed.seal.note, about, proven, outside.signer())
+
+
+def cells(record: Record) -> dict[str, Any]:
+    body: dict[str, Any] = json.loads(record.body)
+    money = body["amount"] if isinstance(body.get("amount"), dict) else {}
+    is_late = record.action == "step.contradicted"
+    return (
+        body
+        | record._asdict()
+        | {
+            "time_utc": timestamp(record.at)[:-4] + "Z",
+            "body": body,
+            "amount": money.get("amount"),
+            "currency": money.get("currency"),
+            "comment": body.get("comment") or body.get("reason"),
+            "result": body.get("output"),
+            "settled_by": "its late answer, after it was ruled out"
+            if is_late
+            else body.get("settled_by"),
+            **dict.fromkeys(["approved_by", "checkers"], ", ".join(body.get("approved_by", []))),
+            "makers": ", ".join(body.get("makers", [])),
+        }
+    )
+
+
+def is_effect(success: dict[str, Any]) -> bool:
+    return success.get("effect", "read") != "read" and not success.get("repeats")
+
+
+def _batches(query: Query, last: int, progress: Progress) -> Iterator[list[Record]]:
+    """Stretch by stretch, so that no cursor or snapshot is held while a slow client reads."""
+    events = Event.objects.filter(query.in_range, pk__lte=last)
+    first = Event.objects.aggregate(first=Min("pk"))["first"]
+    for start in range(first, last + 1, IDS_AT_ONCE):
+        stretch = events.filter(query.match, pk__gte=start, pk__lt=start + IDS_AT_ONCE)
+        ids = sorted(stretch.values_list("pk", flat=True))
+        for at in range(0, len(ids), tree.EVENTS_AT_ONCE):
+            batch = ids[at : at + tree.EVENTS_AT_ONCE]
+            yield list(tree.records(Event.objects.filter(pk__in=batch).order_by("pk")))
+        progress(min(start + IDS_AT_ONCE, last + 1) - first, last + 1 - first)
+
+
+def _each(query: Query, last: int, progress: Progress) -> Iterator[Record]:
+    return (record for batch in _batches(query, last, progress) for record in batch)
+
+
+def _table(columns: list[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+    # Without the BOM, Excel reads the file in the computer's own code page.
+    yield "\ufeff" + ",".join(columns) + "\r\n"
+    for row in rows:
+        line = io.StringIO()
+        csv.writer(line).writerow(_cell(name, row.get(name)) for name in columns)
+        yield line.getvalue()
+
+
+def _cell(column: str, value: Any) -> str:
+    if isinstance(value, dict | list | bool):
+        value = json.dumps(value, ensure_ascii=False)
+    text = storable("" if value is None else str(value))
+    if len(text) > MAX_CELL_CHARS:
+        text = f"{text[:MAX_CELL_CHARS]}… (cut; the JSON Lines export has all of it)"
+    is_number = column == "amount" and re.fullmatch(r"-[\d.]+", text)
+    return f"'{text}" if FORMULA.match(text) and not is_number else text

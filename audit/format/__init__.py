@@ -1,0 +1,7 @@
+"""The trail's lasting formats, which docs/audit-format.md defines. Nothing here needs Django."""
+
+NAME = "agentops-audit/1"
+
+
+class Invalid(Exception):
+    """A proof, a signature or a file does not hold."""

@@ -1,0 +1,57 @@
+"""An event's content, and the leaf that stands for it in the tree."""
+
+import json
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import NamedTuple
+from uuid import UUID
+
+from audit.format import NAME
+from audit.format.merkle import leaf_hash
+
+
+class Record(NamedTuple):
+    """An event as it is stored. Its body is the stored text."""
+
+    id: int
+    at: datetime
+    retention: str
+    action: str
+    actor: str
+    via: str
+    task: UUID | None
+    tool: str
+    body: str
+    salt: UUID
+
+    def content(self) -> str:
+        fields = self._asdict() | {"at": timestamp(self.at), "task": self.task and str(self.task)}
+        del fields["body"], fields["salt"]
+        return f'{json.dumps(fields)[:-1]}, "body": {self.body}}}'
+
+    def digest(self) -> bytes:
+        # The salt goes when the event does, so its leaf then confirms no guess at it.
+        return sha256(self.salt.bytes + self.content().encode()).digest()
+
+    def stub(self) -> "Stub":
+        return Stub(self.id, self.at, self.retention, self.digest())
+
+    def hash(self) -> bytes:
+        return self.stub().hash()
+
+
+class Stub(NamedTuple):
+    """What a leaf says of its event."""
+
+    event_id: int
+    at: datetime
+    retention: str
+    digest: bytes
+
+    def hash(self) -> bytes:
+        lines = (NAME, self.event_id, timestamp(self.at), self.retention, self.digest.hex())
+        return leaf_hash("".join(f"{line}\n" for line in lines).encode())
+
+
+def timestamp(at: datetime) -> str:
+    return at.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -1,0 +1,171 @@
+"""One query language for the console, the API and the command line."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from difflib import get_close_matches
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.db.models import Q
+
+from audit.columns import pairs
+from audit.text import folded
+
+MAX_QUERY_CHARS = 500
+MIN_ID_DIGITS = 8
+FILTERS = ("actor", "tool", "task", "action", "approver")
+QUALIFIERS = (*FILTERS, "amount", "since", "until")
+COMPARISONS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "=": "exact", "": "exact"}
+# Phones and word processors curl quotation marks. One with no partner is plain text.
+VALUE = r'(?:["“”](?P<phrase>[^"“”]+)["“”](?!\S)|(?P<word>\S+))'
+TERM = re.compile(
+    r"(?P<is_amount>amount\s*(?=[<>=:]):?\s*(?P<sign>[<>]?=?)\s*"
+    r'"?(?P<number>[^\s"a-zA-Z]*)(?:\s*(?P<currency>(?-i:[A-Z]{3})|(?<!\s)[a-z]{3}|usd|eur|gbp)\b)?'
+    r'"?(?P<rest>\S*))'
+    rf"|(?:(?P<name>{'|'.join(QUALIFIERS)}):\s*|(?P<unknown>[a-z_]{{2,}}):(?=[^\s/]))?{VALUE}",
+    re.IGNORECASE,
+)
+NUMBER = re.compile(r"-?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?")
+
+
+class Moment(forms.DateTimeField):
+    # ISO 8601 alone: 03/04/2026 is a different day on either side of the Atlantic.
+    input_formats = []
+    default_error_messages = {"invalid": "Expected a time such as 2026-03-01T09:30:00Z."}
+
+    def to_python(self, value: Any) -> datetime | None:
+        if isinstance(value, str):
+            # The + of an offset arrives as a space from a URL that was written by hand.
+            value = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", value.strip())
+        try:
+            moment = super().to_python(value)
+            return moment and moment.astimezone(UTC)
+        except OverflowError:
+            raise ValidationError(self.error_messages["invalid"]) from None
+
+
+class Until(Moment):
+    def to_python(self, value: Any) -> datetime | None:
+        """A date with no time includes its whole day."""
+        if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value.strip()):
+            value = f"{value.strip()}T23:59:59.999999"
+        return super().to_python(value)
+
+
+@dataclass(frozen=True)
+class Query:
+    match: Q
+    since: datetime | None
+    until: datetime | None
+    # As it was asked, for the record of an export.
+    given: dict[str, str]
+
+    @property
+    def in_range(self) -> Q:
+        bounds = {"at__gte": self.since, "at__lte": self.until}
+        return Q(**{name: bound for name, bound in bounds.items() if bound})
+
+
+class Search(forms.Form):
+    q = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
+    actor = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
+    tool = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
+    task = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
+    action = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
+    approver = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
+    since = Moment(required=False)
+    until = Until(required=False)
+
+    def query(self) -> Query:
+        """Every word must match; a filter given twice matches either value."""
+        if not self.is_valid():
+            raise ValidationError([f"{name}: {errors[0]}" for name, errors in self.errors.items()])
+        given = self.cleaned_data
+        match, qualified = _terms(given["q"])
+        since = max(self._bounds("since", qualified.pop("since", [])), default=None)
+        until = min(self._bounds("until", qualified.pop("until", [])), default=None)
+        if since and until and since > until:
+            raise ValidationError("The range ends before it starts.")
+        for name, values in qualified.items():
+            match &= Q(*(_filter(name, value) for value in values), _connector=Q.OR)
+        match &= Q(*(_filter(name, given[name]) for name in FILTERS if given[name]))
+        return Query(
+            match, since, until, {name: str(value) for name, value in given.items() if value}
+        )
+
+    def _bounds(self, name: str, more: list[str]) -> list[datetime]:
+        try:
+            return list(
+                filter(None, [self.cleaned_data[name], *map(self.fields[name].clean, more)])
+            )
+        except ValidationError as error:
+            raise ValidationError(f"{name}: {error.messages[0]}") from None
+
+
+def task_ids(text: str) -> Q | None:
+    digits = text.replace("-", "")
+    if not re.fullmatch(rf"[0-9a-fA-F]{{{MIN_ID_DIGITS},32}}", digits):
+        return None
+    return Q(task__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
+
+
+def _terms(text: str) -> tuple[Q, dict[str, list[str]]]:
+    match, qualified = Q(), defaultdict(list)
+    for term in TERM.finditer(text):
+        value = term["phrase"] or term["word"]
+        if term["is_amount"]:
+            match &= _amount(term)
+        elif term["name"]:
+            qualified[term["name"].lower()].append(value)
+        elif term["unknown"]:
+            nearest = get_close_matches(term["unknown"].lower(), QUALIFIERS, n=1) or QUALIFIERS
+            raise ValidationError(
+                f"There is no qualifier {term['unknown']}: (try {', '.join(nearest)}). "
+                "To search for this text, put it in quotes."
+            )
+        elif term["word"] and value.lower() in [f"{name}:" for name in QUALIFIERS]:
+            raise ValidationError(f"{value} needs a value after it.")
+        else:
+            match &= _text(value) | (task_ids(value) or Q())
+    return match, qualified
+
+
+def _text(term: str) -> Q:
+    text = folded(term)
+    found = pairs(text)
+    return Q(search__contains=text) & (Q(pairs__contains=found) if found else Q())
+
+
+def _amount(term: re.Match[str]) -> Q:
+    # Its point could mark thousands.
+    is_ambiguous = re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", term["number"])
+    if term["rest"] or is_ambiguous or not NUMBER.fullmatch(term["number"]):
+        raise ValidationError(
+            f"Write an amount like amount>1,000 or amount<=12.50 USD; got {term[0]!r}."
+        )
+    match = Q(**{f"amount__{COMPARISONS[term['sign']]}": Decimal(term["number"].replace(",", ""))})
+    return match & Q(currency=term["currency"].upper()) if term["currency"] else match
+
+
+def _filter(name: str, value: str) -> Q:
+    # Actions and tools are in the text too, whose index then serves them.
+    match name:
+        case "actor":
+            return Q(actor=folded(value))
+        case "approver":
+            return Q(approvers__contains=[folded(value)])
+        case "tool":
+            return Q(tool__iexact=value) & _text(value)
+        case "action":
+            family = Q(action=value.lower()) | Q(action__startswith=f"{value.lower()}.")
+            return family & _text(value)
+    if ids := task_ids(value):
+        return ids
+    raise ValidationError(
+        f"task: expected an id, or its first {MIN_ID_DIGITS} characters; got {value!r}."
+    )

@@ -1,0 +1,83 @@
+"""Adds pending events to the tree, and signs its root."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db import connection, transaction
+from django.db.models import Exists, OuterRef
+
+from audit import outside, tree
+from audit.format import Invalid
+from audit.format.leaves import Stub
+from audit.format.merkle import Frontier
+from audit.format.notes import Checkpoint
+from audit.models import Event, Head, Leaf, Node, Pending, Seal
+
+MAX_BATCH = 5000
+
+
+@dataclass(frozen=True)
+class Standing:
+    sealed: int
+    waiting: int
+    waiting_since: datetime | None
+
+
+def seal() -> None:
+    """Seals what is pending now. Any number of processes may call it."""
+    if not (last := Pending.objects.order_by("-pk").values_list("pk", flat=True).first()):
+        return
+    while note := _seal_batch(last):
+        outside.keep(note)
+
+
+def seal_if_ours() -> Seal:
+    """For what is not a clock, and so may have been started with another key by mistake."""
+    latest, own = tree.latest_seal(), outside.signer().key.name
+    if latest and (origin := Checkpoint.claimed_by(latest.note).origin) != own:
+        raise Invalid(
+            f"The trail is sealed with the key {origin}, and this process has {own}. "
+            "Set the same AGENTOPS_AUDIT_KEY on every machine."
+        )
+    seal()
+    return tree.latest_seal() or Seal(
+        size=0, note=outside.signer().checkpoint(0, Frontier().root())
+    )
+
+
+def standing() -> Standing:
+    oldest = Event.objects.filter(pk__in=Pending.objects.order_by("pk").values("pk")[:1])
+    sealed = Seal.objects.order_by("-size").values_list("size", flat=True).first() or 0
+    return Standing(sealed, Pending.objects.count(), oldest.values_list("at", flat=True).first())
+
+
+@transaction.atomic
+def _seal_batch(last: int) -> str | None:
+    head, _ = Head.objects.select_for_update().get_or_create()
+    pending = Pending.objects.filter(pk__lte=last).order_by("pk").values_list("pk", flat=True)
+    if not (ids := list(pending[:MAX_BATCH])):
+        return None
+    frontier, leaves, nodes = Frontier(head.size, bytes(head.frontier)), [], []
+    for start in range(0, len(ids), tree.EVENTS_AT_ONCE):
+        events = Event.objects.filter(pk__in=ids[start : start + tree.EVENTS_AT_ONCE])
+        # One that has a leaf has come back from an archive.
+        new = events.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
+        for record in tree.records(new.order_by("pk")):
+            leaves.append(stub := record.stub())
+            nodes += [node for node in frontier.add(stub.hash()) if node[0] >= tree.LOWEST_STORED]
+    Pending.objects.filter(pk__in=ids).delete()
+    note = outside.signer().checkpoint(frontier.size, frontier.root())
+    if leaves:
+        _copy_leaves(head.size, leaves)
+        Node.objects.bulk_create(Node(level=n, index=i, hash=hashed) for n, i, hashed in nodes)
+        Seal.objects.create(size=frontier.size, note=note)
+        Head.objects.update(size=frontier.size, frontier=frontier.packed())
+    return note
+
+
+def _copy_leaves(first: int, leaves: list[Stub]) -> None:
+    # Model instances would cost more than all the hashing.
+    statement = "COPY audit_leaf (index, event_id, at, retention, digest) FROM STDIN"
+    with connection.cursor() as cursor, cursor.copy(statement) as copy:
+        for index, stub in enumerate(leaves, first):
+            copy.write_row((index, *stub))

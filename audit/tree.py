@@ -1,0 +1,82 @@
+"""Reading events and the tree as they are stored."""
+
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+
+from django.db.models import QuerySet, TextField
+from django.db.models.functions import Cast
+
+from audit.format import Invalid, merkle
+from audit.format.leaves import Record, Stub
+from audit.format.lines import Proven
+from audit.format.notes import Checkpoint
+from audit.models import Event, Leaf, Node, Seal
+
+# Nodes below this level are worked out from their leaves.
+LOWEST_STORED = 5
+# Events may be megabytes each.
+EVENTS_AT_ONCE = 200
+NODES_AT_ONCE, LEAVES_AT_ONCE = 16, 128
+RECORD = [Cast(name, TextField()) if name == "body" else name for name in Record._fields]
+
+
+def records(events: QuerySet[Event]) -> Iterator[Record]:
+    return map(Record._make, events.values_list(*RECORD))
+
+
+def stubs(start: int, end: int) -> dict[int, Stub]:
+    leaves = Leaf.objects.filter(index__range=(start, end - 1)).order_by("index")
+    return {row[0]: Stub._make(row[1:]) for row in leaves.values_list("index", *Stub._fields)}
+
+
+def latest_seal() -> Seal | None:
+    return Seal.objects.order_by("-size").first()
+
+
+class Tree:
+    """The tree of one seal. It remembers enough to prove neighbouring leaves cheaply."""
+
+    def __init__(self, seal: Seal) -> None:
+        self.seal = seal
+        self.checkpoint = Checkpoint.claimed_by(seal.note)
+        self.subtree = lru_cache(maxsize=512)(self._subtree)
+        self._stored = lru_cache(maxsize=256)(self._read)
+
+    def prove(self, events: Collection[Record]) -> Iterator[Proven]:
+        """Those of them that the seal covers."""
+        leaves = Leaf.objects.filter(
+            event_id__in=[each.id for each in events], index__lt=self.seal.size
+        )
+        indexes = dict(leaves.values_list("event_id", "index"))
+        for record in events:
+            if (index := indexes.get(record.id)) is not None:
+                yield Proven(
+                    record, index, merkle.inclusion_proof(self.subtree, index, self.seal.size)
+                )
+
+    def holds(self, event: Proven) -> bool:
+        root, size = self.checkpoint.root, self.checkpoint.size
+        return merkle.includes(root, size, event.leaf, event.record.hash(), event.path)
+
+    def _subtree(self, start: int, end: int) -> bytes:
+        return merkle.range_hash(self._node, start, end)
+
+    def _node(self, level: int, index: int) -> bytes:
+        if 0 < level < LOWEST_STORED:
+            start, half = index << level, 1 << level - 1
+            left, right = (
+                self.subtree(start, start + half),
+                self.subtree(start + half, start + 2 * half),
+            )
+            return merkle.node_hash(left, right)
+        at_once = NODES_AT_ONCE if level else LEAVES_AT_ONCE
+        try:
+            return self._stored(level, index - index % at_once, at_once)[index]
+        except KeyError:
+            raise Invalid("Part of the tree is missing. Run `agentops audit verify`.") from None
+
+    def _read(self, level: int, start: int, count: int) -> dict[int, bytes]:
+        if level == 0:
+            return {index: stub.hash() for index, stub in stubs(start, start + count).items()}
+        nodes = Node.objects.filter(level=level, index__range=(start, start + count - 1))
+        return {index: bytes(hashed) for index, hashed in nodes.values_list("index", "hash")}
