@@ -87,6 +87,8 @@ TONES = {
 @register.filter
 def plain(text: object) -> str:
     """Spell out the characters that could hide or reorder what a reviewer reads."""
+    if str(text).replace("\n", "").isprintable():
+        return str(text)
     return "".join(
         json.dumps(c)[1:-1]
         if unicodedata.category(c) in ("Cc", "Cf", "Cs") and c not in "\n\t"
