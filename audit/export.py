@@ -13,9 +13,9 @@ from django.db.models import Min, Q
 
 from audit import outside, sealing, search, trail, tree
 from audit.actors import Actor
-from audit.format import lines
+from audit.format import Invalid, lines
 from audit.format.leaves import Record, timestamp
-from audit.models import Event
+from audit.models import Archive, Event
 from audit.query import Query
 from audit.text import storable
 
@@ -45,16 +45,17 @@ def export(
     """The export is in the trail before any of it is given out. It holds all that came before."""
     with transaction.atomic():
         own = trail.append("audit.exported", actor, {"format": format, "query": query.given})
-    if format == "csv":
-        return _table(EVENT_COLUMNS, map(cells, _each(query, own.pk, progress)))
     if format == "effects":
-        successes = _each(
-            replace(query, match=query.match & Q(action__in=SUCCESSES)), own.pk, progress
-        )
-        return _table(EFFECT_COLUMNS, filter(is_effect, map(cells, successes)))
+        query = replace(query, match=query.match & Q(action__in=SUCCESSES))
+    batches = _batches(query, own.pk, progress, _archive_names())
+    rows = (cells(record) for batch in batches for record in batch)
+    if format == "csv":
+        return _table(EVENT_COLUMNS, rows)
+    if format == "effects":
+        return _table(EFFECT_COLUMNS, filter(is_effect, rows))
     sealed = tree.Tree(sealing.seal_if_ours())
     about = {"query": query.given, "left_out": str(search.absent(query)) or None}
-    proven = (each for batch in _batches(query, own.pk, progress) for each in sealed.prove(batch))
+    proven = (each for batch in batches for each in sealed.prove(batch))
     return lines.written(sealed.seal.note, about, proven, outside.signer())
 
 
@@ -85,7 +86,9 @@ def is_effect(success: dict[str, Any]) -> bool:
     return success.get("effect", "read") != "read" and not success.get("repeats")
 
 
-def _batches(query: Query, last: int, progress: Progress) -> Iterator[list[Record]]:
+def _batches(
+    query: Query, last: int, progress: Progress, archives: set[str]
+) -> Iterator[list[Record]]:
     """Stretch by stretch, so that no cursor or snapshot is held while a slow client reads."""
     events = Event.objects.filter(query.in_range, pk__lte=last)
     first = Event.objects.aggregate(first=Min("pk"))["first"]
@@ -96,10 +99,12 @@ def _batches(query: Query, last: int, progress: Progress) -> Iterator[list[Recor
             batch = ids[at : at + tree.EVENTS_AT_ONCE]
             yield list(tree.records(Event.objects.filter(pk__in=batch).order_by("pk")))
         progress(min(start + IDS_AT_ONCE, last + 1) - first, last + 1 - first)
+    if _archive_names() != archives:
+        raise Invalid("Events were archived or restored during the export. Export again.")
 
 
-def _each(query: Query, last: int, progress: Progress) -> Iterator[Record]:
-    return (record for batch in _batches(query, last, progress) for record in batch)
+def _archive_names() -> set[str]:
+    return set(Archive.objects.values_list("name", flat=True))
 
 
 def _table(columns: list[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:

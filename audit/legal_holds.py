@@ -1,6 +1,8 @@
+from collections.abc import Sequence
 from datetime import datetime
 from uuid import UUID
 
+import pgtrigger
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
@@ -15,20 +17,21 @@ def place(
     name: str,
     reason: str,
     *,
-    task: UUID | None = None,
+    tasks: Sequence[UUID] = (),
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> None:
     if since and until and since > until:
         raise ValidationError("The range ends before it starts.")
-    covers = {"reason": reason, "task": task, "since": since, "until": until}
+    covers = {"reason": reason, "tasks": [str(id) for id in tasks], "since": since, "until": until}
     if not LegalHold.objects.get_or_create(name=name, defaults=covers)[1]:
         raise ValidationError(f"There is already a hold named {name!r}.")
-    body = {key: str(value) for key, value in covers.items() if value}
+    body = covers | {"since": since and since.isoformat(), "until": until and until.isoformat()}
     trail.append("audit.hold_placed", actor, {"hold": name} | body, retention=Retention.TRANSACTION)
 
 
 @transaction.atomic
+@pgtrigger.ignore("audit.LegalHold:append_only")
 def lift(actor: Actor, name: str, reason: str) -> None:
     if not LegalHold.objects.filter(name=name).delete()[0]:
         raise ValidationError(f"There is no hold named {name!r}.")

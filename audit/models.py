@@ -181,16 +181,20 @@ class LegalHold(models.Model):
 
     name = AnyText(primary_key=True)
     reason = AnyText()
-    task = models.UUIDField(null=True)
+    tasks = ArrayField(models.UUIDField(), default=list)
     since = models.DateTimeField(null=True)
     until = models.DateTimeField(null=True)
+
+    class Meta:
+        triggers = append_only()
 
     def __str__(self) -> str:
         return self.name
 
     def covered(self) -> Q:
-        bounds = {"task": self.task, "at__gte": self.since, "at__lte": self.until}
+        bounds = {"task__in": self.tasks, "at__gte": self.since, "at__lte": self.until}
         return Q(pk__isnull=False, **{name: bound for name, bound in bounds.items() if bound})
 
     def covers(self, task: object, at: datetime) -> bool:
-        return self.task in (None, task) and (self.since or at) <= at <= (self.until or at)
+        is_in_time = (self.since or at) <= at <= (self.until or at)
+        return is_in_time and (not self.tasks or task in self.tasks)

@@ -15,6 +15,8 @@ from audit.format.notes import PublicKey, Signer
 
 KEYS = "public-keys"
 
+_kept_last: dict[Path, str] = {}
+
 
 def signer() -> Signer:
     return _signer(settings.AUDIT_SEED)
@@ -33,6 +35,11 @@ def keep(note: str) -> None:
         _append(folder / KEYS, key)
     # A file for each machine, because appending to a shared one over a network is not atomic.
     _append(folder / f"{datetime.now(UTC):%Y-%m-%d}-{socket.gethostname()}.jsonl", json.dumps(note))
+    _kept_last[folder] = note
+
+
+def was_kept_last(note: str) -> bool:
+    return _kept_last.get(Path(settings.AUDIT_SEALS)) == note
 
 
 def notes(folder: Path) -> Iterator[str]:

@@ -25,7 +25,7 @@ COMPARISONS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "=": "exact", "":
 VALUE = r'(?:["“”](?P<phrase>[^"“”]+)["“”](?!\S)|(?P<word>\S+))'
 TERM = re.compile(
     r"(?P<is_amount>amount\s*(?=[<>=:]):?\s*(?P<sign>[<>]?=?)\s*"
-    r'"?(?P<number>[^\s"a-zA-Z]*)(?:\s*(?P<currency>(?-i:[A-Z]{3})|(?<!\s)[a-z]{3}|usd|eur|gbp)\b)?'
+    r'"?(?P<number>[^\s"a-zA-Z]*)(?P<currency>[a-z]{3}\b| [a-z]{3}(?="))?'
     r'"?(?P<rest>\S*))'
     rf"|(?:(?P<name>{'|'.join(QUALIFIERS)}):\s*|(?P<unknown>[a-z_]{{2,}}):(?=[^\s/]))?{VALUE}",
     re.IGNORECASE,
@@ -52,7 +52,7 @@ class Moment(forms.DateTimeField):
 class Until(Moment):
     def to_python(self, value: Any) -> datetime | None:
         """A date with no time includes its whole day."""
-        if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value.strip()):
+        if isinstance(value, str) and re.fullmatch(r"\d{4}-?\d\d?-?\d\d?", value.strip()):
             value = f"{value.strip()}T23:59:59.999999"
         return super().to_python(value)
 
@@ -122,10 +122,10 @@ def _terms(text: str) -> tuple[Q, dict[str, list[str]]]:
             match &= _amount(term)
         elif term["name"]:
             qualified[term["name"].lower()].append(value)
-        elif term["unknown"]:
-            nearest = get_close_matches(term["unknown"].lower(), QUALIFIERS, n=1) or QUALIFIERS
+        elif unknown := term["unknown"] or _misspelt(term["word"]):
+            nearest = get_close_matches(unknown.lower(), QUALIFIERS, n=1) or QUALIFIERS
             raise ValidationError(
-                f"There is no qualifier {term['unknown']}: (try {', '.join(nearest)}). "
+                f"There is no qualifier {unknown} (try {':, '.join(nearest)}:). "
                 "To search for this text, put it in quotes."
             )
         elif term["word"] and value.lower() in [f"{name}:" for name in QUALIFIERS]:
@@ -133,6 +133,15 @@ def _terms(text: str) -> tuple[Q, dict[str, list[str]]]:
         else:
             match &= _text(value) | (task_ids(value) or Q())
     return match, qualified
+
+
+def _misspelt(word: str | None) -> str | None:
+    """As in `aprover: x` and `tool=x`. An error's "Rejected:" is just a word."""
+    found = re.match(r"([a-z]+)(:$|=)", (word or "").lower())
+    is_near = found and get_close_matches(found[1], QUALIFIERS, cutoff=0.8)
+    return (
+        found[0] if found and is_near and not (found[1] in QUALIFIERS and found[2] == ":") else None
+    )
 
 
 def _text(term: str) -> Q:
@@ -149,7 +158,7 @@ def _amount(term: re.Match[str]) -> Q:
             f"Write an amount like amount>1,000 or amount<=12.50 USD; got {term[0]!r}."
         )
     match = Q(**{f"amount__{COMPARISONS[term['sign']]}": Decimal(term["number"].replace(",", ""))})
-    return match & Q(currency=term["currency"].upper()) if term["currency"] else match
+    return match & Q(currency=term["currency"].strip().upper()) if term["currency"] else match
 
 
 def _filter(name: str, value: str) -> Q:

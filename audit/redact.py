@@ -8,7 +8,7 @@ from typing import Any
 from audit.text import storable
 
 MASK = "[redacted]"
-# Shorter values, such as a PIN's digit or "no", would blank out unrelated text.
+# Shorter values would blank out unrelated text. Three digits are masked where they stand alone.
 MIN_ECHO_CHARS = 4
 ENDINGS = (
     r"pass(?:word|wd|phrase)|secret|authorization|(?:api|secret|private|access)[_-]?key"
@@ -21,16 +21,16 @@ SECRET_TEXT = [
     for pattern in (
         r"(://[^/\s:@]{0,100}:)[^/\s]{1,200}(?=@)",
         r"(\b(?:[Bb]earer|Basic) )(?=[\w.~+/=-]{0,40}[\d=_A-Z])[\w.~+/=-]{12,}",
-        rf"""(?i)((?:{ENDINGS}|\btoken)(?:=|["']: ?["']?))(?!\[redacted)[^\s&"',;]+""",
+        r"(?i)(authorization: (?:[a-z]+ )?)(?!\[redacted)\S+",
+        rf"""(?i)((?:{ENDINGS}|\btoken)\\?["']? ?[=:] ?\\?["'])[^"'\n]+""",
+        rf"""(?i)((?:{ENDINGS})["']?(?:=|: ?)|\btoken=)(?!\[redacted)[^\s&"',;]+""",
         r"()\b(?:aops_|whsec_|sk-|sk_live_|sk_test_|ghp_|github_pat_|xox[abp]-)[\w+/=-]{20,}",
         r"()\beyJ[\w-]{8,2000}\.eyJ[\w-]+\.[\w-]+",
         r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]+",
     )
 ]
 # One quick pass, which spares most text all of those.
-MAY_BE_SECRET = re.compile(
-    r"://|=|[\"']:|earer |Basic |aops_|whsec_|sk[-_]|ghp_|github_|xox|eyJ|-----"
-)
+MAY_BE_SECRET = re.compile(r"[=:]|earer |Basic |aops_|whsec_|sk[-_]|ghp_|github_|xox|eyJ|-----")
 
 
 def secrets_in(value: Any, names: Collection[str] = ()) -> set[str]:
@@ -38,7 +38,7 @@ def secrets_in(value: Any, names: Collection[str] = ()) -> set[str]:
     return {
         form
         for secret in _named(value, names)
-        if len(secret) >= MIN_ECHO_CHARS
+        if len(secret) >= MIN_ECHO_CHARS or re.fullmatch(r"[0-9]{3}", secret)
         for form in (secret, storable(secret), repr(secret)[1:-1], json.dumps(secret)[1:-1])
     }
 
@@ -51,7 +51,10 @@ def masked(
 
     def scrub(text: str) -> str:
         for secret in longest_first:
-            text = text.replace(secret, MASK)
+            if len(secret) >= MIN_ECHO_CHARS:
+                text = text.replace(secret, MASK)
+            else:
+                text = re.sub(rf"(?<![\w.]){secret}(?!\w)", MASK, text)
         for pattern in SECRET_TEXT if MAY_BE_SECRET.search(text) else ():
             text = pattern.sub(rf"\1{MASK}", text)
         return text

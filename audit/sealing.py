@@ -1,5 +1,6 @@
 """Adds pending events to the tree, and signs its root."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -25,10 +26,15 @@ class Standing:
 
 def seal() -> None:
     """Seals what is pending now. Any number of processes may call it."""
-    if not (last := Pending.objects.order_by("-pk").values_list("pk", flat=True).first()):
-        return
-    while note := _seal_batch(last):
+    last = Pending.objects.order_by("-pk").values_list("pk", flat=True).first()
+    while last is not None and (note := _seal_batch(last)):
         outside.keep(note)
+
+
+def keep_latest() -> None:
+    """For a seal whose copy a crash or a full disk has prevented, or that another machine made."""
+    if (latest := tree.latest_seal()) and not outside.was_kept_last(latest.note):
+        outside.keep(latest.note)
 
 
 def seal_if_ours() -> Seal:
@@ -57,7 +63,7 @@ def _seal_batch(last: int) -> str | None:
     pending = Pending.objects.filter(pk__lte=last).order_by("pk").values_list("pk", flat=True)
     if not (ids := list(pending[:MAX_BATCH])):
         return None
-    frontier, leaves, nodes = Frontier(head.size, bytes(head.frontier)), [], []
+    frontier, leaves, nodes = _frontier(head), [], []
     for start in range(0, len(ids), tree.EVENTS_AT_ONCE):
         events = Event.objects.filter(pk__in=ids[start : start + tree.EVENTS_AT_ONCE])
         # One that has a leaf has come back from an archive.
@@ -68,11 +74,22 @@ def _seal_batch(last: int) -> str | None:
     Pending.objects.filter(pk__in=ids).delete()
     note = outside.signer().checkpoint(frontier.size, frontier.root())
     if leaves:
-        _copy_leaves(head.size, leaves)
+        _copy_leaves(frontier.size - len(leaves), leaves)
         Node.objects.bulk_create(Node(level=n, index=i, hash=hashed) for n, i, hashed in nodes)
         Seal.objects.create(size=frontier.size, note=note)
         Head.objects.update(size=frontier.size, frontier=frontier.packed())
     return note
+
+
+def _frontier(head: Head) -> Frontier:
+    """The head only saves reading the tree, so no root is signed on its word alone."""
+    remembered, latest = Frontier(head.size, bytes(head.frontier)), tree.latest_seal()
+    with suppress(Invalid):
+        sealed = Checkpoint.claimed_by(latest.note if latest else "")
+        is_whole = len(remembered.peaks) == remembered.size.bit_count()
+        if is_whole and (sealed.size, sealed.root) == (remembered.size, remembered.root()):
+            return remembered
+    return tree.frontier()
 
 
 def _copy_leaves(first: int, leaves: list[Stub]) -> None:

@@ -1,3 +1,4 @@
+import json
 from typing import Any
 from uuid import UUID
 
@@ -31,12 +32,13 @@ def fields(
     action: str, actor: Actor, body: dict[str, Any], tool: str, retention: str
 ) -> dict[str, Any]:
     """An event's columns, but for its task and those that the database fills in."""
-    body = finite(body | actor.details)
+    # As it will be read back, since that is what the search columns are verified against.
+    body = json.loads(json.dumps(finite(body | actor.details)))
     name, tool = storable(actor.name), storable(tool)
     derived = columns.derived(action, name, tool, body)
     return derived._asdict() | {
         # Whatever its workflow says, what moves money is a transaction.
-        "retention": str(retention if derived.amount is None else Retention.TRANSACTION),
+        "retention": str(Retention.TRANSACTION if "amount" in body else retention),
         "action": action,
         "actor": name,
         "via": actor.via,

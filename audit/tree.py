@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from django.db.models import QuerySet, TextField
+from django.db.models import Max, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from audit.format import Invalid, merkle
@@ -33,12 +33,19 @@ def latest_seal() -> Seal | None:
     return Seal.objects.order_by("-size").first()
 
 
+def frontier() -> merkle.Frontier:
+    """That of all the leaves."""
+    size = Leaf.objects.aggregate(last=Max("index", default=-1))["last"] + 1
+    subtree = Tree(Seal(size=size)).subtree
+    peaks = (subtree(n << level, n + 1 << level) for level, n in merkle.whole_subtrees(0, size))
+    return merkle.Frontier(size, b"".join(peaks))
+
+
 class Tree:
     """The tree of one seal. It remembers enough to prove neighbouring leaves cheaply."""
 
     def __init__(self, seal: Seal) -> None:
         self.seal = seal
-        self.checkpoint = Checkpoint.claimed_by(seal.note)
         self.subtree = lru_cache(maxsize=512)(self._subtree)
         self._stored = lru_cache(maxsize=256)(self._read)
 
@@ -55,8 +62,10 @@ class Tree:
                 )
 
     def holds(self, event: Proven) -> bool:
-        root, size = self.checkpoint.root, self.checkpoint.size
-        return merkle.includes(root, size, event.leaf, event.record.hash(), event.path)
+        sealed = Checkpoint.claimed_by(self.seal.note)
+        return merkle.includes(
+            sealed.root, sealed.size, event.leaf, event.record.hash(), event.path
+        )
 
     def _subtree(self, start: int, end: int) -> bytes:
         return merkle.range_hash(self._node, start, end)

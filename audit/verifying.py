@@ -1,14 +1,15 @@
 """Recomputes the whole trail, and names what is not as it was sealed."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
 
-from django.db import transaction
+from django.db import DataError, transaction
 from django.db.models import Exists, OuterRef
 
 from audit import archives, columns, outside, sealing, trail, tree
@@ -24,6 +25,8 @@ MAX_FINDINGS = 20
 LEAVES_AT_ONCE = 2000
 # Events are sealed in about the order of their times. No transaction is open for nearly this long.
 MAX_DISORDER = timedelta(minutes=15)
+# PostgreSQL has times that Python has not.
+READABLE = (datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC))
 
 
 @dataclass
@@ -38,10 +41,15 @@ class Result:
 
 
 def verify(
-    actor: Actor, keys: Collection[PublicKey], seals: Path, progress: Callable[[int], object]
+    actor: Actor,
+    keys: Collection[PublicKey],
+    seals: Path,
+    progress: Callable[[int], object],
+    clock_steps: Collection[int] = (),
 ) -> Result:
+    """`clock_steps` are the events at which the database's clock is known to have gone back."""
     with archives.standing_still():
-        result = _Pass(keys).run(seals, progress)
+        result = _Pass(keys, clock_steps).run(seals, progress)
     action = "audit.verification_failed" if result.findings else "audit.verified"
     with transaction.atomic():
         trail.append(action, actor, {"sealed": result.sealed, "findings": result.findings})
@@ -53,12 +61,13 @@ def verify(
 
 
 class _Pass:
-    def __init__(self, keys: Collection[PublicKey]) -> None:
+    def __init__(self, keys: Collection[PublicKey], clock_steps: Collection[int]) -> None:
         self.keys = keys
         self.result = Result()
         self.found: list[tuple[int, str]] = []
         self.frontier = Frontier()
-        self.latest_time: datetime | None = None
+        self.clock_steps = clock_steps
+        self.latest_time, self.is_in_the_past = READABLE[0], False
         # The tree is known to be as it was sealed this far; and whether it has strayed since.
         self.matched, self.has_strayed = 0, False
         self.archives = list(
@@ -73,10 +82,23 @@ class _Pass:
             latest = tree.latest_seal()
             size = latest.size if latest else 0
             beyond = list(Leaf.objects.exclude(index__range=(0, size - 1)).order_by("index")[:1])
-        for start in range(0, size, LEAVES_AT_ONCE):
+        start: int | None = 0
+        while start is not None and start < size:
             end = min(start + LEAVES_AT_ONCE, size)
-            self._check_stretch(start, end)
+            try:
+                self._check_stretch(start, end)
+            except DataError as error:
+                self._stray(
+                    start, f"Something among leaves {start} to {end - 1} was changed: {error}"
+                )
             progress(end - start)
+            # A forged size may be huge.
+            later = (
+                Leaf.objects.filter(index__gte=end)
+                .order_by("index")
+                .values_list("index", flat=True)
+            )
+            start = later.first() if self.has_strayed else end
         if latest and not self._is_signed(latest.note):
             self._find(size, "The latest seal is not signed by a trusted key.")
         for leaf in beyond:
@@ -101,21 +123,32 @@ class _Pass:
 
     def _check_events(self, leaves: list[tuple[int, Stub]]) -> None:
         events = Event.objects.filter(pk__in=[stub.event_id for _, stub in leaves])
-        width = len(Record._fields)
-        rows = {row[0]: row for row in events.values_list(*tree.RECORD, *Derived._fields)}
+        width, rows = len(Record._fields), defaultdict(list)
+        for row in events.filter(at__range=READABLE).values_list(*tree.RECORD, *Derived._fields):
+            rows[row[0]].append((Record._make(row[:width]), Derived._make(row[width:])))
         for index, (id, at, _, digest) in leaves:
             is_destroyed, problem = self.gone.pop(index, None), None
-            if row := rows.get(id):
-                problem = _problem(Record._make(row[:width]), Derived._make(row[width:]), digest)
-            elif is_destroyed is None:
-                problem = "was removed"
+            if len(rows[id]) == 1:
+                problem = _problem(*rows[id][0], digest)
+            elif rows[id] or is_destroyed is None:
+                problem = "was changed" if events.filter(pk=id).exists() else "was removed"
             self.result.archived += is_destroyed is False
             self.result.destroyed += is_destroyed is True
-            if self.latest_time and at < self.latest_time - MAX_DISORDER:
-                problem = "was inserted with a past time, unless the database's clock was set back"
-            self.latest_time = at
+            self._check_time(index, id, at)
             if problem:
                 self._find(index, f"Event {id} of {timestamp(at)} {problem}.")
+
+    def _check_time(self, index: int, id: int, at: datetime) -> None:
+        """Against the latest so far, or small steps back could add up. A run is named once."""
+        self.latest_time = at if id in self.clock_steps else max(at, self.latest_time)
+        is_past = at < self.latest_time - MAX_DISORDER
+        if is_past and not self.is_in_the_past:
+            self._find(
+                index,
+                f"Event {id} of {timestamp(at)} was inserted with a past time. "
+                f"If the database's clock was set back then, give --clock-step {id}.",
+            )
+        self.is_in_the_past = is_past
 
     def _check_tree(self, leaves: dict[int, Stub], start: int, end: int) -> None:
         notes = dict(Seal.objects.filter(size__range=(start + 1, end)).values_list("size", "note"))
@@ -182,6 +215,10 @@ class _Pass:
             )
 
     def _check_inserted(self, size: int) -> None:
+        waiting = Event.objects.filter(pk__in=Pending.objects.values("pk"), at__range=READABLE)
+        unsealed = waiting.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
+        for id, at in unsealed.order_by("pk").values_list("pk", "at")[:LEAVES_AT_ONCE]:
+            self._check_time(size, id, at)
         has_leaf = Exists(Leaf.objects.filter(event_id=OuterRef("pk")))
         strays = Event.objects.filter(~has_leaf, ~Exists(Pending.objects.filter(pk=OuterRef("pk"))))
         for id, at in sorted(strays.values_list("pk", "at")[:MAX_FINDINGS]):

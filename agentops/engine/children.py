@@ -8,7 +8,7 @@ from agentops.engine.turn import Turn
 from agentops.sdk import registry
 from agentops.sdk.errors import StepFailed
 from agentops.sdk.run import Child
-from agentops.tasks import family, wishes
+from agentops.tasks import events, family, wishes
 from agentops.tasks.models import BULKY, FINAL, Ending, State, Step, Task, WaitingFor
 from agentops.tasks.submit import accept, derived_from
 
@@ -24,6 +24,7 @@ def spawn(task: Task, step: Step) -> None:
         return
     lineage = {task.workflow: str(task.pk)} | task.lineage
     child = derived_from(task, **step.input, parent=task, lineage=lineage, spawned_at=step.position)
+    child.known_secrets = sorted(events.secrets_of(task))
     accept(child, parent=str(task.pk))
     steps.succeed(task, step, str(child.pk))
 
@@ -43,6 +44,7 @@ def join(task: Task, step: Step) -> None:
         # Past the timeout too: the parent must not replace an effect that may yet stand.
         park(task, WaitingFor.CHILDREN, step.summary, until=None if is_over else step.due_at)
         return
+    events.remember(task, (secret for child in children for secret in child.known_secrets))
     errors = {str(c.pk): None if c.state == State.COMPLETED else c.error for c in children}
     steps.succeed(task, step, [errors.get(id, "It is no child of this task.") for id in ids])
 

@@ -32,6 +32,7 @@ def serve(listener: Listener, more: Mapping[Callable[[], object], float]) -> Non
         holds.release: TICK_SECONDS,
         sealing.seal: SEAL_SECONDS,
         partial(announce, asyncio.Runner(), listener): SEAL_SECONDS,
+        sealing.keep_latest: 1,
         deadlines.keep: 1,
         fire_due: 1,
         pace.watch: pace.WATCH_SECONDS,

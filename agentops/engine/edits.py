@@ -18,6 +18,7 @@ from agentops.sdk import registry
 from agentops.sdk.errors import InvalidArguments
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
+from agentops.tasks import events
 from agentops.tasks.models import Step, Task
 from approvals.decisions import Conflict
 from approvals.models import Approval
@@ -50,8 +51,7 @@ def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Appr
     if verdict.denials:
         raise ValidationError(["The edited call would be denied.", *verdict.denials.values()])
     draft = review.draft_of(task, verdict)
-    task.edited_secrets = sorted(task.secrets or ())
-    task.save(update_fields=["edited_secrets"])
+    events.remember(task)
     is_weighty = tool.amount is not None or tool.irreversible
     if is_weighty and not settings.AGENTOPS_SINGLE_PERSON:
         return replace(draft, makers=[*draft.makers, editor])

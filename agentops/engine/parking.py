@@ -51,6 +51,7 @@ def finish(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None)
     body |= {"degraded": task.degraded, "is_child": bool(task.parent_id)}
     events.record(task, f"task.{task.state}", body)
     if task.parent_id:
+        events.remember(task)
         # One that is not yet waiting will see this when it gets its own lock.
         waiting = Task.objects.filter(waiting_for=WaitingFor.CHILDREN)
         for ancestor in waiting.filter(pk__in=family.ancestor_ids(task.pk)):

@@ -24,6 +24,7 @@ from agentops.tasks import events
 from agentops.tasks.models import Step, StepStatus, Task
 from audit.models import Event
 from audit.now import Now
+from audit.redact import MASK, secrets_in
 from audit.text import storable
 
 CHECK_FAILED = "CheckFailed"
@@ -44,10 +45,12 @@ def aim(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
 
 def describe(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
     step.input, step.summary, step.amount = input, tool.sentence(input), None
-    is_secret = tool.amount in tool.redact if isinstance(tool.amount, str) else tool.redact
-    if tool.amount and not is_secret:
-        with suppress(Exception):  # The app's own function. The gate says so.
-            step.amount = UNTYPED.encode(tool.amount_of(input))
+    with suppress(Exception):  # The app's own function. The gate says so.
+        if money := tool.amount_of(input):
+            is_secret = tool.amount in tool.redact or str(money.amount) in secrets_in(
+                input, tool.redacted_names
+            )
+            step.amount = MASK if is_secret else UNTYPED.encode(money)
 
 
 def context(step: Step) -> dict[str, Json]:

@@ -11,20 +11,37 @@ from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.redact import masked, secrets_in
 
+# The engine makes these itself, so a secret that happens to occur in one must not spoil it.
+OUR_OWN = {"step", "type", "effect", "attempt", "amount", "idempotency_key", "undoes"}
+OUR_OWN |= {"makers", "approved_by", "policy_version", "duration_ms"}
+
 
 def learn(task: Task, of_steps: Iterable[Json]) -> set[str]:
     """Note the task's secrets, given the inputs and outputs of its steps."""
     task.secrets = secrets_in([task.input, task.metadata, *of_steps], _names())
-    task.secrets.update(task.edited_secrets)
+    task.secrets.update(task.known_secrets)
     return task.secrets
 
 
+def secrets_of(task: Task) -> set[str]:
+    if task.secrets is None:
+        return learn(task, task.steps.values_list("input", "output"))
+    return task.secrets
+
+
+def remember(task: Task, more: Iterable[str] = ()) -> None:
+    """Store the secrets of a locked task, for its relatives and its later turns."""
+    secrets_of(task).update(more)
+    if (known := sorted(secrets_of(task))) != task.known_secrets:
+        task.known_secrets = known
+        task.save(update_fields=["known_secrets"])
+
+
 def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
-    secrets, names = task.secrets, _names()
-    if secrets is None:
-        secrets = learn(task, task.steps.values_list("input", "output"))
-    secrets |= secrets_in(list(body.values()), names)
-    return masked(body, names, secrets)
+    secrets, names = secrets_of(task), _names()
+    foreign = {name: value for name, value in body.items() if name not in OUR_OWN}
+    secrets |= secrets_in(list(foreign.values()), names)
+    return body | masked(foreign, names, secrets)
 
 
 def origin(task: Task) -> dict[str, Json]:

@@ -34,5 +34,5 @@ def _prune(root_id: UUID, cutoff: datetime) -> None:
     Step.objects.filter(task__in=tasks).only("pk").delete()
     Delivery.objects.filter(task__in=tasks).delete()
     Task.objects.filter(pk__in=[task.pk for task in tasks]).update(
-        pruned_at=Now(), edited_secrets=[]
+        pruned_at=Now(), known_secrets=[]
     )

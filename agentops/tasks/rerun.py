@@ -79,7 +79,7 @@ def _again(caller: Caller, task: Task, reason: str) -> Task:
         parent_id=task.parent_id,
         spawned_at=task.spawned_at,
         lineage=task.lineage,
-        edited_secrets=task.edited_secrets,
+        known_secrets=task.known_secrets,
         slot=task.slot,
         previous_id=task.previous_id,
         rerun_of=task,

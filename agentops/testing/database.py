@@ -21,7 +21,7 @@ def clock_statement(seconds_ahead: float) -> str:
 
 def past_the_triggers(*statements: str) -> None:
     """In one transaction, because foreign keys are checked at its end."""
-    tables = [f"audit_{name}" for name in ("event", "leaf", "node", "seal")]
+    tables = [f"audit_{name}" for name in ("event", "leaf", "node", "seal", "legalhold")]
     off, on = (
         [f"ALTER TABLE {t} {how} TRIGGER USER" for t in tables] for how in ("DISABLE", "ENABLE")
     )

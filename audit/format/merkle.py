@@ -43,7 +43,7 @@ class Frontier:
 
 def range_hash(node: Lookup, start: int, end: int) -> bytes:
     """The root over leaves from `start` up to `end`, which have to make a subtree."""
-    return _joined([node(level, index) for level, index in _whole_subtrees(start, end)])
+    return _joined([node(level, index) for level, index in whole_subtrees(start, end)])
 
 
 def inclusion_proof(subtree: Callable[[int, int], bytes], index: int, size: int) -> list[bytes]:
@@ -100,7 +100,7 @@ def _sibling_is_left(index: int, size: int) -> list[bool]:
     return [bool(index >> n & 1) for n in levels if ((index >> n) ^ 1) << n < size]
 
 
-def _whole_subtrees(start: int, end: int) -> Iterator[tuple[int, int]]:
+def whole_subtrees(start: int, end: int) -> Iterator[tuple[int, int]]:
     while start < end:
         level = (end - start).bit_length() - 1
         yield level, start >> level

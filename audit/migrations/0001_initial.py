@@ -80,7 +80,12 @@ class Migration(migrations.Migration):
             fields=[
                 ("name", audit.fields.AnyText(primary_key=True, serialize=False)),
                 ("reason", audit.fields.AnyText()),
-                ("task", models.UUIDField(null=True)),
+                (
+                    "tasks",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.UUIDField(), default=list, size=None
+                    ),
+                ),
                 ("since", models.DateTimeField(null=True)),
                 ("until", models.DateTimeField(null=True)),
             ],
@@ -254,6 +259,21 @@ class Migration(migrations.Migration):
                     operation="UPDATE OR DELETE OR TRUNCATE",
                     pgid="pgtrigger_append_only_cb682",
                     table="audit_leaf",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="legalhold",
+            trigger=pgtrigger.compiler.Trigger(
+                name="append_only",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="RAISE EXCEPTION 'The audit trail is append-only';",
+                    hash="c524270d4b860cca98291726d2f61479afbe1ec1",
+                    level="STATEMENT",
+                    operation="UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_append_only_17632",
+                    table="audit_legalhold",
                     when="BEFORE",
                 ),
             ),

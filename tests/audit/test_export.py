@@ -97,6 +97,11 @@ def test_an_export_that_has_been_through_windows_verifies(exported, capsys):
     assert "All 1 events" in capsys.readouterr().out
 
 
+def test_an_export_may_be_compressed(exported, capsys):
+    call_command("audit", "verify", str(exported("all.jsonl.gz")))
+    assert "All 1 events" in capsys.readouterr().out
+
+
 def test_an_export_of_a_changed_event_does_not_verify(exported):
     past_the_triggers(f"UPDATE audit_event SET actor = 'x' WHERE id = {add()[0]}")
     with pytest.raises(CommandError, match="Line 2"):

@@ -5,12 +5,18 @@ from uuid import UUID
 
 import pytest
 from django.core.management import CommandError, call_command
+from django.db import DatabaseError
 
 from agentops import workflow
+from agentops.tasks.models import Task
 from agentops.testing.database import past_the_triggers
 from audit import archives, retention, trail
 from audit.actors import SERVER
-from audit.models import Archive, Event
+from audit.export import export
+from audit.format import Invalid
+from audit.models import Archive, Event, LegalHold
+from audit.now import Now
+from audit.query import Search
 from tests.audit.conftest import add, found, verified
 from tests.driving import Desk, Shop, run, run_all, set_clock, start
 
@@ -20,6 +26,8 @@ TASK = UUID(int=7)
 
 @pytest.fixture
 def audit(db, capsys):
+    Task.objects.create(id=TASK, input={}, wake_at=Now())
+
     def command(*arguments):
         call_command("audit", *map(str, arguments))
         return "".join(capsys.readouterr())
@@ -165,3 +173,25 @@ def test_an_archive_cannot_be_used_to_make_events_vanish(audit, how):
     with suppress(CommandError):
         audit("archive")
     assert file.exists() == (how != "file removed")
+
+
+def test_a_hold_covers_children_and_cannot_be_placed_or_removed_by_a_slip(audit):
+    child = Task.objects.create(parent_id=TASK, input={}, wake_at=Now())
+    aged(500, task=child.pk)
+    for slip in (["--task", TASK], ["case-1", "--task", UUID(int=8)]):
+        with pytest.raises(CommandError):
+            audit("hold", *slip, "--reason", "a claim")
+    audit("hold", "case-1", "--task", TASK, "--reason", "a claim")
+    with pytest.raises(DatabaseError, match="append-only"):
+        LegalHold.objects.all().delete()
+    assert "Nothing is due" in audit("archive")
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_an_export_that_archiving_overtakes_fails(audit, format):
+    aged(400, retention="transaction")
+    lines = export(SERVER, Search({}).query(), format)
+    next(lines)
+    audit("archive")
+    with pytest.raises(Invalid, match="Export again"):
+        list(lines)

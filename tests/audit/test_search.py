@@ -76,6 +76,8 @@ def found(**filters):
         ("amount > 1500.50", []),
         ("amount>=1500.5 USD refund", ["started"]),
         ("amount>1 EUR", []),
+        ("amount>1EUR", []),
+        ("amount>1 GRO", ["started"]),
         ("amount>1usd amount<2000", ["started"]),
         ("amount:1500.50 gro", ["started"]),
         ("amount", ["started"]),
@@ -112,6 +114,7 @@ def test_a_time_range_includes_its_ends():
 def test_a_date_alone_means_the_whole_day():
     day = Event.objects.get(action="attempt.started").at.date().isoformat()
     assert "started" in found(since=day, until=day)
+    assert "started" in found(until=day.replace("-", ""))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +125,9 @@ def test_a_date_alone_means_the_whole_day():
         ({"since": "2026-03-02", "until": "2026-03-01"}, "ends before"),
         ({"since": "0001-01-01T00:00:00+23:00"}, "since: Expected a time"),
         ({"q": "task:abc"}, "first 8 characters"),
-        ({"q": "aprover:x"}, "no qualifier aprover: .try approver"),
+        ({"q": "aprover:x"}, "no qualifier aprover .try approver:"),
+        ({"q": "aprover: x"}, "try approver:"),
+        ({"q": "tool=x"}, "try tool:"),
         ({"q": "actor:"}, "needs a value"),
         ({"q": "since:soon"}, "since: Expected a time"),
         ({"q": "amount>"}, "Write an amount"),

@@ -4,7 +4,7 @@ import pytest
 from django.db import DatabaseError, connection, transaction
 from pydantic import BaseModel, Field
 
-from agentops import Permanent, tool, workflow
+from agentops import Money, Permanent, tool, workflow
 from agentops.accounts import tokens, users
 from agentops.engine import hot_path
 from agentops.guards import kill_switch
@@ -14,7 +14,18 @@ from audit.actors import SERVER
 from audit.models import Event
 from audit.redact import masked
 from tests.audit.conftest import found
-from tests.driving import Desk, Pause, decide, in_thread, pending, run, start, start_calling
+from tests.driving import (
+    Desk,
+    Pause,
+    begin,
+    decide,
+    in_thread,
+    pending,
+    run,
+    run_all,
+    start,
+    start_calling,
+)
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -117,7 +128,10 @@ def test_a_change_of_roles_has_its_before_and_a_request_has_its_token(cast, clie
         "postgres://app:s3cr3t@db/main",
         "GET /v1?page=2&access_token=s3cr3t failed",
         "sent Bearer s3cr3t0123456789",
-        "{'password': 's3cr3t'}",
+        "{'password': 'my s3cr3t'}",
+        "Login(password='s3cr3t')",
+        "X-Api-Key: s3cr3t",
+        "Authorization: Token s3cr3t",
         "sk-" + "s3cr3t" * 4,
     ],
     ids=str,
@@ -197,3 +211,26 @@ def test_a_secret_is_masked_under_its_aliases_in_quotes_and_in_later_events(name
 def test_the_sentence_that_was_approved_can_be_found(cast):
     decide(cast.reviewer, run(start(Desk().pay)))
     assert len(found(q='"Pay 90 USD to acme" actor:reviewer')) == 1
+
+
+def test_secrets_stay_masked_from_parent_to_child_and_back():
+    fetch = tool(name="fetch", effect="read", redact=["card"])(lambda: {"card": "parents-card"})
+
+    @tool(effect="read")
+    def charge(card: str, cvv: str):
+        raise Permanent(f"{card} with {cvv} is refused")
+
+    child = workflow(name="child")(lambda run, note: charge("childs-card", "737"))
+    task = run_all(begin(lambda run: run.join([run.spawn(child, {"note": fetch()["card"]})])))
+    assert "childs-card with 737" in task.error
+    assert not Event.objects.filter(search__regex="s-card|with 737")
+
+
+def test_a_secret_does_not_spoil_an_amount():
+    options = {
+        "category": "internal",
+        "redact": ["pin"],
+        "amount": lambda **a: Money(a["total"], "USD"),
+    }
+    run(start_calling(tool(name="pay", **options)(lambda total, pin: None), total=7500, pin="500"))
+    assert Event.objects.get(action="attempt.succeeded").amount == 7500

@@ -42,7 +42,7 @@ def test_what_the_engine_writes_verifies(cast, capsys):
     task = run(start(Desk().pay, to="北京 \x00 \ud800", by=cast.agent))
     decide(cast.reviewer, task)
     run(task)
-    add(body={"odd": [float("nan"), 2**70, 1e22, -0.0]})
+    add(body={"odd": [float("nan"), 2**70, 1e22, -0.0, "\ud83d" + "\ude00"]})
     count = Event.objects.count()
     call_command("audit", "verify")
     assert capsys.readouterr().out.startswith(f"All {count} sealed events are as they were")
@@ -60,6 +60,7 @@ def test_what_the_engine_writes_verifies(cast, capsys):
         ("body = 'no JSON'", "was changed"),
         ("at = at + interval '1 microsecond'", "was changed"),
         ("task = gen_random_uuid()", "was changed"),
+        ("at = 'infinity'", "was changed"),
         ("salt = gen_random_uuid()", "was changed"),
         *(
             (change, "had its search columns changed")
@@ -141,6 +142,8 @@ def test_a_history_that_the_clock_was_made_to_seal_again_is_caught_from_outside(
     [
         ("UPDATE audit_node SET hash = '' WHERE level = 5 AND index = 1", "stored proofs"),
         ("DELETE FROM audit_node", "stored proofs"),
+        ("INSERT INTO audit_seal VALUES (1e12, 'x')", "not signed"),
+        ("UPDATE audit_leaf SET at = 'infinity' WHERE index = 5", "leaves 0 to 24"),
         ("UPDATE audit_seal SET note = 'x' WHERE size = 20", "seal"),
         ("DELETE FROM audit_seal WHERE size = 70", "No seal covers"),
         ("UPDATE audit_leaf SET at = at - interval '1 second' WHERE index = 5", "with its leaf"),
@@ -191,3 +194,44 @@ def test_two_clocks_seal_each_event_once(ids):
         until_blocked()
     other.result()
     assert (Leaf.objects.count(), Seal.objects.count(), verified().findings) == (73, 8, [])
+
+
+def test_small_steps_into_the_past_add_up_and_a_known_one_can_be_named(ids):
+    steps = []
+    for _ in range(4):
+        advance(-600)
+        steps += add(sealed=False)
+    for _ in ("waiting", "sealed"):
+        assert [f"--clock-step {steps[1]}." in text for text in verified().findings] == [True]
+        sealing.seal()
+    call_command("audit", "verify", "--clock-step", str(steps[1]), "--clock-step", str(steps[3]))
+
+
+def test_a_second_row_with_the_same_id_hides_no_change(ids):
+    past_the_triggers(
+        "CREATE TABLE twin () INHERITS (audit_event)",
+        f"INSERT INTO twin SELECT * FROM audit_event WHERE id = {ids[3]}",
+        f"UPDATE ONLY audit_event SET via = 'api' WHERE id = {ids[3]}",
+    )
+    try:
+        assert verified().findings[0].startswith(f"Event {ids[3]} of")
+    finally:
+        past_the_triggers("DROP TABLE twin")
+
+
+@pytest.mark.parametrize(
+    "statement", ["DELETE FROM audit_head", "UPDATE audit_head SET frontier = ''"]
+)
+def test_no_root_is_signed_on_the_word_of_the_head(ids, statement):
+    past_the_triggers(statement)
+    add()
+    assert (verified().findings, Leaf.objects.count() > 70) == ([], True)
+
+
+def test_a_seal_that_could_not_be_kept_outside_is_kept_later(ids, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(outside, "_append", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            add()
+    sealing.keep_latest()
+    assert verified().anchored == 71

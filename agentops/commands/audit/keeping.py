@@ -8,6 +8,8 @@ from django.core.management import CommandError
 from agentops.commands.audit import AddParser
 from agentops.commands.base import Base
 from agentops.stack.options import between
+from agentops.tasks import family
+from agentops.tasks.models import Task
 from agentops.tasks.reasons import checked_reason
 from audit import legal_holds, retention, search
 from audit.actors import SERVER
@@ -27,7 +29,7 @@ def add_verbs(add: AddParser) -> None:
 
     holder = add("hold", help="place a legal hold; with no name, list them")
     holder.add_argument("name", nargs="?")
-    holder.add_argument("--task", type=UUID, help="only this task's events")
+    holder.add_argument("--task", type=UUID, help="only this task and the descendants that it has")
     holder.add_argument("--lift", action="store_true")
     holder.add_argument("--reason", default="")
     holder.set_defaults(act=hold)
@@ -71,16 +73,26 @@ def restore(
 
 
 def hold(command: Base, *, name: str | None, lift: bool, reason: str, **options: Any) -> None:
+    if not name and (lift or reason or any(options[key] for key in ("task", "since", "until"))):
+        raise CommandError("Give the hold a name: agentops audit hold NAME --reason TEXT")
     if name and lift:
         legal_holds.lift(SERVER, name, checked_reason(reason))
     elif name:
         span = Search({"since": options["since"], "until": options["until"]}).query()
-        covered = {"task": options["task"], "since": span.since, "until": span.until}
-        legal_holds.place(SERVER, name, checked_reason(reason), **covered)
+        tasks, why = _family(options["task"]), checked_reason(reason)
+        legal_holds.place(SERVER, name, why, tasks=tasks, since=span.since, until=span.until)
     for each in LegalHold.objects.order_by("name"):
-        scope = f"task {each.task}" if each.task else "all events"
+        scope = f"the tasks {', '.join(map(str, each.tasks))}" if each.tasks else "all events"
         scope += f", from {each.since or 'the start'} to {each.until or 'the end'}"
         command.say(f"{each}: {scope}. {each.reason}")
+
+
+def _family(id: UUID | None) -> list[UUID]:
+    if id is None:
+        return []
+    if (task := Task.objects.filter(pk=id).first()) is None:
+        raise CommandError(f"There is no task {id}.")
+    return [id, *(each.pk for each in family.descendants(task, superseded=True))]
 
 
 def _told(each: Archive) -> str:

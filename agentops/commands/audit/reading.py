@@ -1,3 +1,4 @@
+import gzip
 import json
 import sys
 import tempfile
@@ -55,7 +56,7 @@ def search(command: Base, *, limit: int, in_archives: bool, **options: Any) -> N
 
 def export(command: Base, *, file: str, format: str | None, **options: Any) -> None:
     query = _query(options)
-    format = format or ("csv" if file.lower().endswith(".csv") else "jsonl")
+    format = format or ("csv" if file.lower().endswith((".csv", ".csv.gz")) else "jsonl")
     if absent := searching.absent(query):
         command.stderr.write(str(absent))
     with bar("Exporting") as progress:
@@ -78,7 +79,8 @@ def _write(file: Path, chunks: Iterator[bytes]) -> None:
         raise CommandError(f"{file} is not a file. For standard output, give -.")
     try:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as folder:
-            with (draft := Path(folder) / "export").open("wb") as stream:
+            draft = Path(folder) / file.name
+            with gzip.open(draft, "wb") if file.suffix == ".gz" else draft.open("wb") as stream:
                 stream.writelines(chunks)
             draft.replace(file)
     except OSError as error:

@@ -22,6 +22,14 @@ def add_verbs(add: AddParser) -> None:
         "--key", action="append", help="the public key to trust, or a file with it"
     )
     verifier.add_argument("--seals", type=Path, help="another copy of the folder of seals")
+    verifier.add_argument(
+        "--clock-step",
+        type=int,
+        action="append",
+        default=[],
+        metavar="EVENT",
+        help="the database's clock is known to have gone back at this event",
+    )
     verifier.set_defaults(act=verify)
     add("key", help="print the public key").set_defaults(act=print_key)
 
@@ -31,7 +39,13 @@ def print_key(command: Base, **_: Any) -> None:
 
 
 def verify(
-    command: Base, *, file: Path | None, key: list[str] | None, seals: Path | None, **_: Any
+    command: Base,
+    *,
+    file: Path | None,
+    key: list[str] | None,
+    seals: Path | None,
+    clock_step: list[int],
+    **_: Any,
 ) -> None:
     keys = {each for given in key for each in _keys(given)} if key else outside.trusted_keys()
     if file:
@@ -40,7 +54,9 @@ def verify(
     if seals and not seals.is_dir():
         raise CommandError(f"{seals} is no folder.")
     with bar("Verifying", sealing.standing().sealed) as progress:
-        result = verifying.verify(SERVER, keys, seals or settings.AUDIT_SEALS, progress.update)
+        result = verifying.verify(
+            SERVER, keys, seals or settings.AUDIT_SEALS, progress.update, clock_step
+        )
     for finding in result.findings:
         command.say(finding)
     if result.findings:

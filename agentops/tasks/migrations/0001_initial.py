@@ -167,7 +167,7 @@ class Migration(migrations.Migration):
                 ("worker", models.TextField(default="")),
                 ("worked", models.DurationField(default=datetime.timedelta)),
                 ("takeovers", models.PositiveIntegerField(default=0)),
-                ("edited_secrets", audit.fields.AnyJson(default=list)),
+                ("known_secrets", audit.fields.AnyJson(default=list)),
                 (
                     "on_behalf_of",
                     models.ForeignKey(

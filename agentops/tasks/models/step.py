@@ -45,7 +45,7 @@ class Step(models.Model):
     # The digest of the call as the workflow made it, which every replay must match.
     proposal = models.TextField()
     input = AnyJson()
-    # For the trail, so it is left out where it is redacted.
+    # For the trail, so it is masked where it is redacted.
     amount = AnyJson(default=None)
     idempotency_key = models.TextField()
     summary = AnyText()

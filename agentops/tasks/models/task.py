@@ -116,8 +116,8 @@ class Task(models.Model):
     worked = models.DurationField(default=timedelta)
     takeovers = models.PositiveIntegerField(default=0)
 
-    # Redacted values that edits have brought or replaced, which no step may hold.
-    edited_secrets = AnyJson(default=list)
+    # Redacted values that its steps may not show: those of edits, its parent and its children.
+    known_secrets = AnyJson(default=list)
     # Not stored: the redacted values that this copy of the task has seen, once it has looked.
     secrets: set[str] | None = None
 
