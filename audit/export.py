@@ -94,10 +94,7 @@ def _batches(
     first = Event.objects.aggregate(first=Min("pk"))["first"]
     for start in range(first, last + 1, IDS_AT_ONCE):
         stretch = events.filter(query.match, pk__gte=start, pk__lt=start + IDS_AT_ONCE)
-        ids = sorted(stretch.values_list("pk", flat=True))
-        for at in range(0, len(ids), tree.EVENTS_AT_ONCE):
-            batch = ids[at : at + tree.EVENTS_AT_ONCE]
-            yield list(tree.records(Event.objects.filter(pk__in=batch).order_by("pk")))
+        yield from tree.in_batches(sorted(stretch.values_list("pk", flat=True)))
         progress(min(start + IDS_AT_ONCE, last + 1) - first, last + 1 - first)
     if _archive_names() != archives:
         raise Invalid("Events were archived or restored during the export. Export again.")

@@ -68,9 +68,7 @@ def _next_batch(retention: str, since: datetime | None, cutoff: datetime, size: 
 
 
 def _move(actor: Actor, retention: str, ids: list[int], sealed: tree.Tree) -> Archive:
-    chunks = (ids[at : at + tree.EVENTS_AT_ONCE] for at in range(0, len(ids), tree.EVENTS_AT_ONCE))
-    batches = (tree.records(Event.objects.filter(pk__in=chunk).order_by("pk")) for chunk in chunks)
-    proven = (each for batch in batches for each in sealed.prove(list(batch)))
+    proven = (each for batch in tree.in_batches(ids) for each in sealed.prove(batch))
     name = f"{retention}-{ids[0]:012d}-{ids[-1]:012d}.jsonl.gz"
     if not Archive.objects.filter(name=name).exists():
         # It is from a run that crashed, since its events are still here.

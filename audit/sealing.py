@@ -64,11 +64,10 @@ def _seal_batch(last: int) -> str | None:
     if not (ids := list(pending[:MAX_BATCH])):
         return None
     frontier, leaves, nodes = _frontier(head), [], []
-    for start in range(0, len(ids), tree.EVENTS_AT_ONCE):
-        events = Event.objects.filter(pk__in=ids[start : start + tree.EVENTS_AT_ONCE])
-        # One that has a leaf has come back from an archive.
-        new = events.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
-        for record in tree.records(new.order_by("pk")):
+    # One that has a leaf has come back from an archive.
+    new = Event.objects.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
+    for batch in tree.in_batches(ids, new):
+        for record in batch:
             leaves.append(stub := record.stub())
             nodes += [node for node in frontier.add(stub.hash()) if node[0] >= tree.LOWEST_STORED]
     Pending.objects.filter(pk__in=ids).delete()

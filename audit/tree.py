@@ -1,6 +1,6 @@
 """Reading events and the tree as they are stored."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
 from django.db.models import Max, QuerySet, TextField
@@ -22,6 +22,13 @@ RECORD = [Cast(name, TextField()) if name == "body" else name for name in Record
 
 def records(events: QuerySet[Event]) -> Iterator[Record]:
     return map(Record._make, events.values_list(*RECORD))
+
+
+def in_batches(ids: Sequence[int], among: QuerySet[Event] | None = None) -> Iterator[list[Record]]:
+    """The events with these ids, which are in order."""
+    events = (Event.objects.all() if among is None else among).order_by("pk")
+    for start in range(0, len(ids), EVENTS_AT_ONCE):
+        yield list(records(events.filter(pk__in=ids[start : start + EVENTS_AT_ONCE])))
 
 
 def stubs(start: int, end: int) -> dict[int, Stub]:

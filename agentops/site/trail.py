@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 
 from asgiref.sync import sync_to_async
-from django.core import signing
 from django.core.exceptions import ValidationError
 from django.core.handlers.asgi import ASGIRequest
 from django.db import connection
@@ -12,7 +11,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.tasks.paging import DEFAULT_LIMIT, Page
+from agentops.tasks.paging import DEFAULT_LIMIT, Cursors, Page
 from approvals.decisions import Conflict
 from audit import export, search
 from audit.format import Invalid
@@ -23,18 +22,11 @@ CHUNK_CHARS = 64 * 1024
 
 
 def page(query: Query, cursor: str | None, limit: int = DEFAULT_LIMIT) -> Page[Event]:
-    signer, before = signing.Signer(salt="cursor Event"), None
+    cursors, before = Cursors(Event, "-at"), None
     if cursor:
-        try:
-            at, pk = signer.unsign_object(cursor)
-        except signing.BadSignature:
-            raise ValidationError("The cursor is not one that this list gave out.") from None
-        before = (datetime.fromisoformat(at), pk)
-    events = search.newest(query, limit + 1, before)
-    if len(events) <= limit:
-        return Page(events, None)
-    last = events[limit - 1]
-    return Page(events[:limit], signer.sign_object([last.at.isoformat(), last.pk]))
+        at, pk = cursors.read(cursor)
+        before = (datetime.fromisoformat(at), int(pk))
+    return cursors.cut(search.newest(query, limit + 1, before), limit)
 
 
 def download(

@@ -19,22 +19,38 @@ class Page(Generic[Row]):
     next: str | None
 
 
+class Cursors:
+    """Those of one list. Each names the last row of a page, by its field and primary key."""
+
+    def __init__(self, model: type[Model], order: str) -> None:
+        self._field = order.removeprefix("-")
+        self._signer = signing.Signer(salt=f"cursor {model.__name__} {order}")
+
+    def read(self, cursor: str) -> tuple[str, str]:
+        try:
+            value, pk = self._signer.unsign_object(cursor)
+        except signing.BadSignature:
+            raise ValidationError("The cursor is not one that this list gave out.") from None
+        return value, pk
+
+    def cut(self, items: list[Row], limit: int) -> Page[Row]:
+        """There is a next page if there are more items than the limit."""
+        if len(items) <= limit:
+            return Page(items, None)
+        last = items[limit - 1]
+        position = [str(getattr(last, self._field)), str(last.pk)]
+        return Page(items[:limit], self._signer.sign_object(position))
+
+
 def page(
     rows: QuerySet[Row], order: str, cursor: str | None, limit: int = DEFAULT_LIMIT
 ) -> Page[Row]:
     """`order` is one field, such as "-created_at"; the primary key breaks ties."""
     field = order.removeprefix("-")
     beyond, tie_break = ("gt", "pk") if field == order else ("lt", "-pk")
-    signer = signing.Signer(salt=f"cursor {rows.model.__name__} {order}")
+    cursors = Cursors(rows.model, order)
     if cursor:
-        try:
-            value, pk = signer.unsign_object(cursor)
-        except signing.BadSignature:
-            raise ValidationError("The cursor is not one that this list gave out.") from None
+        value, pk = cursors.read(cursor)
         further = Q(**{f"{field}__{beyond}": value}) | Q(**{f"pk__{beyond}": pk})
         rows = rows.filter(further, **{f"{field}__{beyond}e": value})
-    items = list(rows.order_by(order, tie_break)[: limit + 1])
-    if len(items) <= limit:
-        return Page(items, None)
-    last = items[limit - 1]
-    return Page(items[:limit], signer.sign_object([str(getattr(last, field)), str(last.pk)]))
+    return cursors.cut(list(rows.order_by(order, tie_break)[: limit + 1]), limit)
