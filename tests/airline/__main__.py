@@ -67,7 +67,7 @@ class Airline:
         )
         page.get_by_label("Comment").fill("Matches what the customer asked for")
         button.click()
-        expect(page.locator(".notice")).to_contain_text("Approved")
+        expect(page.locator(".notice.success")).to_contain_text("Approved")
 
     def decide_next(self, kinds=("call", "outcome")):
         """Approve a write, or settle an outcome by looking in the tools' own log."""
