@@ -1,5 +1,7 @@
 """What an app imports to define its tools and workflows."""
 
+from agentops.agents.definition import Agent, agent
+from agentops.agents.plans.workflow import plan
 from agentops.sdk.context import current_step
 from agentops.sdk.errors import (
     AuthExpired,
@@ -13,6 +15,7 @@ from agentops.sdk.errors import (
     Rejected,
     SentBack,
     StepFailed,
+    Stopped,
     Transient,
 )
 from agentops.sdk.http import single_request
@@ -23,6 +26,7 @@ from agentops.sdk.tools import Tool, tool
 from agentops.sdk.workflows import Workflow, workflow
 
 __all__ = [
+    "Agent",
     "AuthExpired",
     "Child",
     "Denied",
@@ -38,10 +42,13 @@ __all__ = [
     "Run",
     "SentBack",
     "StepFailed",
+    "Stopped",
     "Tool",
     "Transient",
     "Workflow",
+    "agent",
     "current_step",
+    "plan",
     "single_request",
     "tool",
     "workflow",

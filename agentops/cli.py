@@ -20,7 +20,7 @@ usage: agentops COMMAND [--help]
   user add, user set          manage people and agents
   token create, token revoke  manage API tokens
   workflows                   list the workflows and tools in AGENTOPS_APPS
-  submit                      start a task
+  submit                      start a task, or run a plan
   task                        show, pause, resume, cancel or rerun a task, or send it an event
   schedule                    list, pause and resume schedules
   policy                      show, check, diff or apply the policy
@@ -84,6 +84,8 @@ def _manage(arguments: list[str]) -> None:
 
 
 def _needs_no_database(arguments: list[str]) -> bool:
+    if arguments[0] == "submit":
+        return "--check" in arguments
     if arguments[:2] != ["audit", "verify"]:
         return arguments[0] in NEED_NO_DATABASE or " ".join(arguments[:2]) in NEED_NO_DATABASE
     # With a file, it checks that alone.

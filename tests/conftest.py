@@ -12,6 +12,8 @@ from agentops.testing import database
 from agentops.testing.engine import Engine
 from audit.actors import SERVER, Actor
 from tests.driving import set_clock
+from tests.office import Office
+from tests.provider import Provider
 
 CAST = {
     # Every role, to show that none lets a maker check their own request.
@@ -101,3 +103,18 @@ def _own_registry(monkeypatch):
     """What a test declares ends with it."""
     monkeypatch.setattr(registry, "tools", dict(registry.tools))
     monkeypatch.setattr(registry, "workflows", dict(registry.workflows))
+
+
+@pytest.fixture(scope="session")
+def provider():
+    with Provider(None) as provider, pytest.MonkeyPatch.context() as patch:
+        for name, value in provider.environment.items():
+            patch.setenv(name, value)
+        yield provider
+
+
+@pytest.fixture
+def office(db, provider):
+    provider.heard, provider.flaws = [], []
+    yield Office(provider)
+    assert provider.flaws == []

@@ -1,14 +1,13 @@
 """Acting on a task that exists. Each route answers with the task as it then stands."""
 
-from typing import Annotated
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.shortcuts import get_object_or_404
-from ninja import Header, Router, Status
+from ninja import Router, Status
 
 from agentops.api.tasks import TaskOut
-from agentops.api.wire import Reason, Request
+from agentops.api.wire import IdempotencyKey, Reason, Request
 from agentops.sdk.values import Json, parse
 from agentops.tasks import deliveries, rerun, visible, wishes
 from agentops.tasks.models import Task
@@ -53,7 +52,7 @@ def send_event(
     request: Request,
     id: UUID,
     name: str,
-    idempotency_key: Annotated[str, Header(alias="Idempotency-Key")] = "",
+    idempotency_key: IdempotencyKey = "",
 ) -> Task:
     task = _task(request, id)
     try:

@@ -7,6 +7,7 @@ from agentops.api import (
     controls,
     kill_switch,
     operating,
+    plans,
     problems,
     tasks,
 )
@@ -24,6 +25,7 @@ api = NinjaAPI(
 problems.install(api)
 api.add_router("/tasks", tasks.router)
 api.add_router("/tasks", operating.router)
+api.add_router("", plans.router)
 api.add_router("", catalogue.router)
 api.add_router("", controls.router)
 api.add_router("/approvals", approvals.router)

@@ -1,18 +1,19 @@
 import asyncio
 import time
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Any
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.db import connection
 from django.shortcuts import get_object_or_404
-from ninja import Field, Header, Query, Router, Schema, Status
+from ninja import Field, Query, Router, Schema, Status
 
 from agentops.accounts.callers import Caller
-from agentops.api.wire import Body, Listing, Paging, Request
+from agentops.api.wire import Body, IdempotencyKey, Listing, Paging, Request
 from agentops.sdk.values import Json
-from agentops.tasks import visible
+from agentops.tasks import usage, visible
 from agentops.tasks.models import (
     Attempt,
     Ending,
@@ -34,12 +35,22 @@ POLL_SECONDS = 0.1
 ASKING = ["approval.requested", "approval.revised"]
 
 
-class TaskIn(Body):
-    workflow: str
+class Submission(Body):
     input: dict[str, Any] | None = None
     on_behalf_of: str | None = None
     priority: int = 0
     metadata: dict[str, Any] | None = None
+
+
+class TaskIn(Submission):
+    workflow: str
+
+
+class UsageOut(Schema):
+    input_tokens: int
+    output_tokens: int
+    cost: Decimal = Field(description="In US dollars, without the replies that have no price")
+    unpriced: int
 
 
 class TaskOut(Schema):
@@ -57,6 +68,7 @@ class TaskOut(Schema):
     error: str | None
     degraded: bool
     report: Json
+    usage: UsageOut | None
     paused: bool
     ending: Ending | None
     parent: UUID | None = Field(None, validation_alias="parent_id")
@@ -69,6 +81,7 @@ class TaskOut(Schema):
     resolve_waiting_note = staticmethod(lambda task: task.waiting_note or None)
     resolve_error = staticmethod(lambda task: task.error or None)
     resolve_degraded = staticmethod(lambda task: bool(task.degraded))
+    resolve_usage = staticmethod(lambda task: usage.of_task(task))
     resolve_paused = staticmethod(lambda task: bool(task.pause))
     resolve_ending = staticmethod(lambda task: task.ending or None)
 
@@ -106,6 +119,9 @@ class StepOut(Schema):
     output: Json
     error: str | None
     note: str | None
+    reasoning: str | None
+    confidence: float | None
+    usage: UsageOut | None
     idempotency_key: str
     duration: float
     attempts: list[AttemptOut]
@@ -113,24 +129,25 @@ class StepOut(Schema):
     finished_at: datetime | None
 
     resolve_error = staticmethod(lambda step: step.error or None)
+    resolve_reasoning = staticmethod(lambda step: step.reasoning or None)
+    resolve_usage = staticmethod(lambda step: usage.of_steps([step]))
     resolve_note = staticmethod(lambda step: step.note or None)
     resolve_duration = staticmethod(lambda step: step.duration.total_seconds())
 
 
 @router.post("", response={201: TaskOut})
 def create_task(
-    request: Request,
-    payload: TaskIn,
-    idempotency_key: Annotated[str, Header(alias="Idempotency-Key")] = "",
+    request: Request, payload: TaskIn, idempotency_key: IdempotencyKey = ""
 ) -> Status[Task]:
+    return submitted(request, payload.workflow, payload.input or {}, payload, idempotency_key)
+
+
+def submitted(
+    request: Request, workflow: str, input: Json, payload: Submission, key: str
+) -> Status[Task]:
+    chosen = payload.model_dump(include={"on_behalf_of", "priority"})
     task = submit(
-        request.auth,
-        payload.workflow,
-        payload.input or {},
-        on_behalf_of=payload.on_behalf_of,
-        priority=payload.priority,
-        metadata=payload.metadata,
-        idempotency_key=idempotency_key,
+        request.auth, workflow, input, metadata=payload.metadata, idempotency_key=key, **chosen
     )
     return Status(201, visible.tasks(request.auth).get(pk=task.pk))
 
@@ -145,6 +162,7 @@ def list_tasks(
 ) -> Page[Task]:
     given = {"state": state, "workflow": workflow, "parent": parent}
     tasks = visible.tasks(request.auth).filter(**{name: v for name, v in given.items() if v})
+    tasks = tasks.prefetch_related(usage.prefetched())
     return page(tasks, "-created_at", paging.cursor, paging.limit)
 
 
@@ -159,7 +177,7 @@ async def get_task(
     while not is_final and asked <= asked_before and time.monotonic() < give_up_at:
         await asyncio.sleep(POLL_SECONDS)
         is_final, asked = await _standing(request.auth, id)
-    return await visible.tasks(request.auth).aget(pk=id)
+    return await visible.tasks(request.auth).prefetch_related(usage.prefetched()).aget(pk=id)
 
 
 @router.get("/{uuid:id}/steps", response=Listing[StepOut])

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
 
 from django.http import HttpRequest
-from ninja import Field, Schema
+from ninja import Field, Header, Schema
 from ninja.parser import Parser
 from ninja.renderers import JSONRenderer
 from ninja.responses import NinjaJSONEncoder
@@ -19,6 +19,7 @@ from audit.actors import Actor
 from audit.text import finite
 
 Item = TypeVar("Item")
+IdempotencyKey = Annotated[str, Header(alias="Idempotency-Key")]
 
 
 class Request(HttpRequest):

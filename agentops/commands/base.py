@@ -1,12 +1,17 @@
 import os
+import sys
+from pathlib import Path
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError
 from django.http import Http404
 
+from agentops.sdk.documents import MAX_CHARS, Mistakes, text_of
 from agentops.sdk.values import Json, parse
 from approvals.decisions import Conflict
+
+MAX_FILE_BYTES = 4 * MAX_CHARS
 
 
 class Base(BaseCommand):
@@ -41,3 +46,17 @@ def json_argument(name: str, text: str) -> Json:
         return parse(os.fsencode(text))
     except ValueError as error:
         raise CommandError(f"{name} is not valid JSON: {error}.") from None
+
+
+def file_argument(name: str) -> str:
+    """The text of a file, or of standard input for `-`."""
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise Mistakes(f"It may have up to {MAX_CHARS:,} characters.")
+        return text_of(content)
+    except OSError as error:
+        raise CommandError(f"{name} cannot be read: {error.strerror}.") from None
+    except Mistakes as mistakes:
+        raise CommandError(f"{name} is refused.\n{mistakes}") from None

@@ -9,6 +9,8 @@ from django.core.exceptions import ValidationError
 from django.http import QueryDict
 from pydantic import PydanticUserError
 
+from agentops.agents.plans.planner import PLAN_TITLE
+from agentops.agents.plans.reading import written
 from agentops.console.templatetags.console import typed
 from agentops.console.typed import fitting, readings
 from agentops.sdk.money import parse_money
@@ -17,6 +19,7 @@ from agentops.sdk.values import UNTYPED, Codec, Json
 
 ONE_LINE_CHARS = 60
 HINTS = {
+    PLAN_TITLE: "YAML or JSON",
     "Money": "an amount, like 25.00 USD",
     "integer": "a whole number",
     "number": "a number",
@@ -47,7 +50,7 @@ def fields(tool: Tool[..., Any], args: dict[str, Json], form: QueryDict) -> list
         kinds = (schema.get(key) for key in ("title", "format", "type"))
         hint = schema.get("description", "") if "title" not in schema else ""
         hint = hint or next((HINTS[kind] for kind in kinds if str(kind) in HINTS), "")
-        text = form.get(f"args.{name}", _text(value))
+        text = form.get(f"args.{name}", _text(value, schema))
         found.append(Field(name, text, hint, [typed(option) for option in options]))
     return found
 
@@ -56,11 +59,17 @@ def changed(tool: Tool[..., Any], args: dict[str, Json], form: QueryDict) -> dic
     """A field that was left alone keeps its exact value, whatever the browser did to its text."""
     edits = {}
     for name, value in args.items():
-        text = form.get(f"args.{name}", _text(value)).replace("\r\n", "\n").strip()
-        if text != _text(value).strip():
+        schema = _schema(_codec(tool, name))
+        text = form.get(f"args.{name}", _text(value, schema)).replace("\r\n", "\n").strip()
+        if text == _text(value, schema).strip():
+            continue
+        if schema.get("title") == PLAN_TITLE:
+            # As text, so that a mistake is given with its line.
+            edits[name] = text
+        else:
             # Text stays text, even if it now looks like a number.
             likeliest: list[Json] = [text] if isinstance(value, str) else []
-            if _schema(_codec(tool, name)).get("title") == "Money":
+            if schema.get("title") == "Money":
                 likeliest = [_money(name, text)]
             edits[name] = fitting(
                 _codec(tool, name), likeliest + readings(text) if text else [None, ""]
@@ -75,7 +84,9 @@ def _money(name: str, text: str) -> Json:
         raise ValidationError(f"{name}: {error}.") from None
 
 
-def _text(value: Json) -> str:
+def _text(value: Json, schema: Json) -> str:
+    if schema.get("title") == PLAN_TITLE:
+        return written(value)
     if isinstance(value, list | dict) and typed(value)[0] in "[{":
         return typed(json.dumps(value, indent=2, ensure_ascii=False))
     return "" if value is None else typed(value)

@@ -35,6 +35,7 @@ INVOICES = {
 
 @tool(effect="read", summary="Look up invoice {number}")
 def fetch_invoice(number: str) -> Invoice:
+    """An invoice, by a number such as INV-1004."""
     if number not in INVOICES:
         raise Permanent(f"there is no invoice {number}")
     return INVOICES[number]
@@ -79,6 +80,7 @@ def wire_from_reserve(to: str, amount: Money, reference: str) -> str:
     summary="Pay {amount} to {to}",
 )
 def transfer(to: str, amount: Money, reference: str) -> str:
+    """Pay an account, and return the receipt. A reference is paid only once."""
     return send_from(bank.main, to, amount)
 
 

@@ -61,7 +61,7 @@ def attempt(
         # Counted from before admission, so that it passes no later than the recorded deadline.
         give_up_at = time.monotonic() + tool.timeout
         try:
-            deadline = hot_path.admit(turn.lease, step, tool, clearance, started)
+            deadline = hot_path.admit(turn, step, tool, clearance, started)
         except hot_path.Halted:
             turn.park(WaitingFor.KILL_SWITCH, f"Next: {step.summary}")
         except hot_path.Stopped:

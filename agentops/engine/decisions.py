@@ -73,6 +73,10 @@ def _result(approval: Approval, choice: str, results: Sequence[Json]) -> Json:
         raise ValidationError(f"The decision {choice} takes no result. Leave that empty.")
     if choice == "answer":
         return _answer(approval.subject["args"]["options"], results)
+    if choice == "supply" and approval.tool == "run.escalate":
+        if not results:
+            raise ValidationError("Give what the task is to go on with as the result.")
+        return storable_as("result", results[0])
     if choice == "supply":
         return None if approval.subject["is_undo"] else _fitted(approval.tool, results or [None])
     if approval.kind != "outcome":

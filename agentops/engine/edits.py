@@ -52,7 +52,7 @@ def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Appr
         raise ValidationError(["The edited call would be denied.", *verdict.denials.values()])
     draft = review.draft_of(task, verdict)
     events.remember(task)
-    is_weighty = tool.amount is not None or tool.irreversible
+    is_weighty = tool.amount is not None or tool.irreversible or tool.steers
     if is_weighty and not settings.AGENTOPS_SINGLE_PERSON:
         return replace(draft, makers=[*draft.makers, editor])
     return draft
@@ -63,10 +63,13 @@ def adopt(turn: Turn, tool: Tool[..., Any], call: list[Step]) -> None:
     approval = review.current(step)
     if approval is None or approval.subject["edits"] == step.edits:
         return
-    with turn.advancing():
+    with turn.advancing() as task:
         # What was claimed and counted was another call.
         unique.give_up(call)
         uses.settle(step, Fate.FREED)
         steps.aim(step, tool, approval.subject["args"])
         step.edits, step.makers = approval.subject["edits"], approval.makers
         steps.save(step)
+        if tool.steers:
+            task.makers = turn.task.makers = sorted({*task.makers, *step.makers})
+            task.save(update_fields=["makers"])

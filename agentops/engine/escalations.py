@@ -1,6 +1,6 @@
 """A call with nothing left to try, put to an operator."""
 
-from agentops.engine import review, steps
+from agentops.engine import review, steps, waits
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
 from agentops.tasks import wishes
@@ -30,6 +30,25 @@ def escalate(turn: Turn, call: list[Step]) -> None:
         turn.requeue()
 
 
+def call_for_help(task: Task, step: Step) -> None:
+    """The step of `run.escalate`."""
+    problem = step.input["problem"]
+    waits.begin(step, problem, None)
+    approval = review.current(step) or review.ask(
+        task, step, "escalation", review.draft(task, step, [problem])
+    )
+    if approval.is_pending:
+        park(task, WaitingFor.PERSON, f"Stuck: {problem}")
+    elif not take_supplied(task, step):
+        decision = approval.decisions.get()
+        step.note = _chose(decision)
+        if decision.choice in ENDINGS:
+            steps.fail(task, step, "Stopped", problem)
+            wishes.end(task, ENDINGS[decision.choice], f"{problem} {step.note}")
+        else:
+            steps.succeed(task, step, None)
+
+
 def take_supplied(task: Task, step: Step) -> bool:
     """A result that a person has supplied counts even if the task has been cancelled since."""
     supplied = Decision.objects.filter(approval=step.approval_id, choice="supply").first()
@@ -47,11 +66,15 @@ def _account(step: Step) -> list[str]:
     return lines
 
 
+def _chose(decision: Decision) -> str:
+    return f"{decision.checker} chose to {decision.choice.replace('_', ' ')}."
+
+
 def _apply(task: Task, call: list[Step], decision: Decision) -> None:
-    step, choice, by = call[-1], decision.choice, decision.checker.username
+    step, choice = call[-1], decision.choice
     if take_supplied(task, step):
         return
-    step.output, step.note = choice, f"{by} chose to {choice.replace('_', ' ')}."
+    step.output, step.note = choice, _chose(decision)
     steps.fail_as(task, step, call[-2])
     if not step.undoes_id and choice in ENDINGS:
         wishes.end(task, ENDINGS[choice], f"{steps.failure(call)}. {step.note}")

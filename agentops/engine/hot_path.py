@@ -15,6 +15,7 @@ from agentops.engine.clearance import Clearance
 from agentops.engine.leases import Lease, Unwind, term
 from agentops.engine.outages import persistently
 from agentops.engine.retries import Sequel
+from agentops.engine.turn import Turn
 from agentops.guards import breakers
 from agentops.sdk.tools import Tool
 from agentops.tasks.models import Step, StepStatus
@@ -23,7 +24,7 @@ from audit.text import storable
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 4
 
-ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 24)})"
+ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 26)})"
 RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 17)})"
 
 _pool: ConnectionPool[psycopg.Connection[TupleRow]] | None = None
@@ -55,15 +56,15 @@ REFUSALS |= {"outdated": Outdated, "broken": Broken, "full": Full}
 
 
 def admit(
-    lease: Lease, step: Step, tool: Tool[..., Any], clearance: Clearance, event: dict[str, Any]
+    turn: Turn, step: Step, tool: Tool[..., Any], clearance: Clearance, event: dict[str, Any]
 ) -> datetime:
     """Start the step's next attempt, and return its deadline."""
     demands = [demand.for_admission() for demand in clearance.demands]
     verdict, objector, step_id, deadline = _call(
         ADMIT,
         [
-            *(lease.task_id, lease.fence, term()),
-            *(step.position, str(step.kind), step.undoes_id, step.tool, step.effect),
+            *(turn.lease.task_id, turn.lease.fence, term(), turn.is_planning),
+            *(step.position, str(step.kind), step.label, step.undoes_id, step.tool, step.effect),
             *(step.proposal, json.dumps(step.input)),
             *(step.idempotency_key, storable(step.summary), storable(step.reasoning)),
             *(step.confidence, step.tries + 1, timedelta(seconds=tool.timeout)),

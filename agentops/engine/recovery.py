@@ -52,8 +52,9 @@ class Call:
         if step.kind == StepKind.ESCALATION:
             escalations.escalate(self.turn, self.steps)
         else:
-            tool = self.tool if step.tool == self.tool.name else self.turn.tool(step.tool)
-            finishing.finish(self, tool)
+            # The call's own before the registry's: an agent's are tied to its conversation.
+            own = {tool.name: tool for tool in (self.tool, *self.tool.fallbacks)}
+            finishing.finish(self, own.get(step.tool) or self.turn.tool(step.tool))
 
     def _go_on(self, last: Step) -> bool:
         """Adds the next thing to try, if there is one."""
@@ -92,7 +93,7 @@ class Call:
 
     def _add(self, kind: StepKind) -> Step:
         same = ("tool", "effect", "amount", "summary", "reasoning", "confidence", "undoes_id")
-        fields = {name: getattr(self.steps[0], name) for name in same}
+        fields = {name: getattr(self.steps[0], name) for name in (*same, "label")}
         last = self.steps[-1]
         fields |= {"input": self.input, "edits": last.edits, "makers": last.makers}
         if last.edits:

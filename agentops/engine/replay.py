@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, NoReturn
 
-from agentops.engine import children, parking, steps, waits
+from agentops.engine import children, escalations, parking, review, steps, waits
 from agentops.engine.calling import describe
 from agentops.engine.leases import Unwind
 from agentops.engine.recovery import Call
 from agentops.engine.turn import Turn
 from agentops.guards import loops
 from agentops.sdk.context import active_run
-from agentops.sdk.errors import StepFailed
-from agentops.sdk.run import Blocks, Child, Run
+from agentops.sdk.errors import StepFailed, Stopped
+from agentops.sdk.run import MODEL, Blocks, Checkpoint, Child, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.sdk.workflows import Workflow
@@ -33,12 +33,14 @@ METHODS = {
     "commit": waits.commit,
     "sleep": waits.sleep,
     "wait_for": waits.wait_for,
+    "note": waits.note,
     "ask": waits.ask,
+    "escalate": escalations.call_for_help,
     "spawn": children.spawn,
     "join": children.join,
 }
 # After these the world may have changed, so reading it again is no loop.
-LET_THINGS_CHANGE = {"sleep", "wait_for", "ask", "spawn", "join"}
+LET_THINGS_CHANGE = {"sleep", "wait_for", "ask", "escalate", "spawn", "join"}
 
 
 class Replay:
@@ -68,30 +70,30 @@ class Replay:
         self._end(result=result)
 
     def call(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> Any:
-        self._check_caller()
-        proposed = tool.signature.proposal(given)
-        # Bad arguments make no step, so a replay has to refuse them just as the first run did.
-        input = None if self._is_next(tool.name, proposed) else tool.signature.input(given)
-        with self.turn.in_engine():
-            made = self._next(StepKind.TOOL, tool.name, proposed)
-            if input is not None:
-                made[0].reasoning, made[0].confidence = blocks.reasoning, blocks.confidence
-                steps.aim(made[0], tool, input)
-            fingerprint = loops.fingerprint(tool, made[0].input)
-            if input is not None and (loop := self.history.objection(tool, fingerprint)):
-                with self.turn.advancing() as task:
-                    steps.fail(task, made[0], "LoopDetected", loop)
-            # A call with another after it keeps its outcome, whatever it could fall back on today.
-            step = made[-1] if self.recorded else Call(self.turn, tool, made, blocks).conclude()
-            if step.error_kind != "LoopDetected":
-                self.history.add(fingerprint, step)
-            if not step.error_kind:
-                self.run.shortfalls += calls.shortfall(made)
-                return self._result(tool, step)
+        made = self._make(tool, given, blocks)
+        if not made[-1].error_kind:
+            with self.turn.in_engine():
+                return self._result(tool, made[-1])
         failure = steps.failure(made)
         if isinstance(failure, StepFailed):
             self.run.shortfalls.append(failure)
         raise failure
+
+    def checkpoint(
+        self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks
+    ) -> Checkpoint:
+        made = self._make(tool, given, blocks)
+        last = made[-1]
+        with self.turn.in_engine():
+            comments = review.comments(made)
+        error = steps.failure(made) if last.error_kind else None
+        input, output = deepcopy((last.input, last.output))
+        return Checkpoint(last.tool, input, output, error, bool(last.edits), comments, last.note)
+
+    def tool(self, name: str) -> Tool[..., Any]:
+        self._check_caller()
+        with self.turn.in_engine():
+            return self.turn.tool(name)
 
     def perform(self, method: str, what: dict[str, Json], **settings: Json) -> Json:
         self._check_caller()
@@ -100,9 +102,12 @@ class Replay:
             if not step.is_finished:
                 if step.pk is None:
                     step.effect, step.input = "read", what | settings
+                    step.reasoning = self.run.blocks.reasoning
                 self.turn.share_the_worker()
                 with self.turn.advancing() as task:
                     METHODS[method](task, step)
+                if task.ending:
+                    self.turn.requeue()
         if method in LET_THINGS_CHANGE:
             self.history.waited()
         if step.error_kind:
@@ -111,7 +116,7 @@ class Replay:
 
     def spawn(self, workflow: Workflow, given: Mapping[str, Any]) -> str:
         what = {"workflow": workflow.name, "input": workflow.signature.proposal(given)}
-        input = None if self._is_next("run.spawn", what) else workflow.signature.input(given)
+        input = None if self._is_next("run.spawn", what) else workflow.accept(given)
         return str(self.perform("spawn", what, input=input))
 
     def join(self, joined: list[Child], at_least: int, timeout: float | None) -> None:
@@ -127,13 +132,39 @@ class Replay:
             previous = self.turn.task.previous
             return previous and children.result_of(self.turn, previous)
 
+    def _make(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> list[Step]:
+        """The steps of a call. The last has its outcome."""
+        self._check_caller()
+        proposed = tool.signature.proposal(given)
+        # Bad arguments make no step, so a replay has to refuse them just as the first run did.
+        input = None if self._is_next(tool.name, proposed) else tool.signature.input(given)
+        with self.turn.in_engine():
+            self.turn.is_planning = blocks.planning
+            made = self._next(StepKind.TOOL, tool.name, proposed)
+            if input is not None:
+                made[0].reasoning, made[0].confidence = blocks.reasoning, blocks.confidence
+                steps.aim(made[0], tool, input)
+            fingerprint = loops.fingerprint(tool, made[0].input)
+            if input is not None and (loop := self.history.objection(tool, fingerprint)):
+                with self.turn.advancing() as task:
+                    steps.fail(task, made[0], "LoopDetected", loop)
+            # A call with another after it keeps its outcome, whatever it could fall back on today.
+            step = made[-1] if self.recorded else Call(self.turn, tool, made, blocks).conclude()
+            # No two replies of a model are alike, so they would hide every cycle.
+            if step.error_kind != "LoopDetected" and step.label != MODEL:
+                self.history.add(fingerprint, step)
+            if not step.error_kind:
+                self.run.shortfalls += calls.shortfall(made)
+        return made
+
     def _is_next(self, name: str, proposed: dict[str, Json]) -> bool:
         return bool(self.recorded) and self.recorded[-1][0].proposal == digest([name, proposed])
 
     def _next(self, kind: StepKind, name: str, proposed: dict[str, Json]) -> list[Step]:
         """The steps that this call has so far."""
         if not self.recorded:
-            made = [self.turn.add_step(kind=kind, tool=name, proposal=digest([name, proposed]))]
+            proposal, label = digest([name, proposed]), self.run.blocks.label
+            made = [self.turn.add_step(kind=kind, tool=name, proposal=proposal, label=label)]
         elif self._is_next(name, proposed):
             made = self.recorded.pop()
         else:
@@ -157,14 +188,15 @@ class Replay:
         if crashed:
             logger.warning("The workflow of %s raised", self.turn.task, exc_info=error)
         if self.recorded:
-            ending = f"raises {describe(error)}" if error else "ends"
-            self.turn.wait_for_code(f"The code now {ending} before {self.recorded[-1][0]}.")
+            does = f"raises {describe(error)}" if error else "ends"
+            self.turn.wait_for_code(f"The code now {does} before {self.recorded[-1][0]}.")
         if error and crashed and any(map(_may_have_had_effect, self.turn.steps)):
             self.turn.wait_for_code(f"After an effect, the workflow raised {describe(error)}")
         self.turn.share_the_worker(starts_work=False)
-        notes = [_note(each) for each in self.run.shortfalls if each is not error]
+        notes = [_note(each) for each in dict.fromkeys(self.run.shortfalls) if each is not error]
         if isinstance(error, StepFailed):
-            self.turn.end(Ending.ROLL_BACK, str(error), failed_at=error.position, degraded=notes)
+            ending = Ending.FAIL if isinstance(error, Stopped) else Ending.ROLL_BACK
+            self.turn.end(ending, str(error), failed_at=error.position, degraded=notes)
         if error:
             self.turn.end(Ending.FAIL, describe(error) if crashed else str(error), degraded=notes)
         with self.turn.advancing(with_ancestors=bool(self.turn.task.parent_id)) as task:

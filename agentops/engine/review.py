@@ -20,7 +20,7 @@ from agentops.tasks import events
 from agentops.tasks.models import Step, StepStatus, Task, WaitingFor
 from approvals import requests
 from approvals.decisions import is_recallable
-from approvals.models import Approval, Status
+from approvals.models import Approval, Decision, Status
 from approvals.requests import Draft
 
 UNDECIDED = "nobody decided it in time"
@@ -49,6 +49,13 @@ def clear(turn: Turn, tool: Tool[..., Any], step: Step, more: dict[str, str]) ->
 
 def current(step: Step) -> Approval | None:
     return Approval.objects.get(pk=step.approval_id) if step.approval_id else None
+
+
+def comments(call: list[Step]) -> list[str]:
+    """What the checkers of a call wrote."""
+    asked = [step.approval_id for step in call if step.approval_id]
+    said = Decision.objects.filter(approval__in=asked).exclude(comment="").order_by("pk")
+    return list(said.values_list("comment", flat=True))
 
 
 def ask(task: Task, step: Step, kind: str, asked: Draft) -> Approval:

@@ -37,6 +37,8 @@ class Turn:
         self.lease = Lease(task.pk, task.fence, secrets=secrets)
         connection.close()
         self.is_over = False
+        # The call in hand is part of writing a plan.
+        self.is_planning = False
         self._time_slice, self._stopping = time_slice, stopping
         self._slice_ends: float | None = None
 

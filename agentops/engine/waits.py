@@ -16,6 +16,11 @@ def read_the_time(task: Task, step: Step) -> None:
     steps.succeed(task, step, now().isoformat())
 
 
+def note(task: Task, step: Step) -> None:
+    step.summary = step.input["text"]
+    steps.succeed(task, step, None)
+
+
 def commit(task: Task, step: Step) -> None:
     step.summary = "Commit: nothing before this is undone"
     task.committed_at = step.position

@@ -8,6 +8,7 @@ from django.db import transaction
 from agentops.guards import breakers
 from agentops.guards.models import Breaker, Cause, Scope
 from agentops.guards.policy import versions
+from agentops.sdk import registry
 from agentops.sdk.faults import Fault
 from agentops.sdk.tools import Tool
 from agentops.tasks import calls, events
@@ -42,6 +43,9 @@ def count_attempt(task: Task, tool: Tool[..., Any], step: Step, is_watched: bool
 
 
 def count_task(task: Task, steps: list[Step]) -> None:
+    # Plans share only their workflow's name, and one user's must not hold another's.
+    if task.workflow in registry.workflows and registry.workflows[task.workflow].is_built_in:
+        return
     if task.state == State.COMPLETED:
         sign = Sign.WORKS
     elif task.state == State.CANCELLED:

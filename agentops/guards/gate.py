@@ -108,8 +108,8 @@ def _about_the_call(policy: Policy, facts: Facts) -> Iterator[tuple[str, str]]:
     step, least = facts.step, policy.min_confidence
     if facts.tool.irreversible:
         yield "irreversible", "It cannot be undone."
-    if facts.tool.sensitive:
-        yield "sensitive", "The tool is marked sensitive."
+    if why := facts.tool.sensitive:
+        yield "sensitive", why if isinstance(why, str) else "The tool is marked sensitive."
     if step.edits:
         yield "edited", "A reviewer has edited it."
     if facts.category != "read" and step.confidence is not None and step.confidence < least:

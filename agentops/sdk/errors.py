@@ -83,6 +83,10 @@ class LoopDetected(StepFailed):
     """The call would repeat earlier ones, so it was not made."""
 
 
+class Stopped(StepFailed):
+    """An agent went no further, and `kind` says why. Uncaught, it undoes nothing."""
+
+
 class InvalidArguments(ValueError):
     """The arguments do not fit the signature of the tool or workflow."""
 

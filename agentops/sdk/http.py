@@ -59,7 +59,9 @@ def causes(error: Any) -> Iterator[BaseException]:
 def is_any(error: BaseException, names: set[str]) -> bool:
     """Each name is a package and a class in it."""
     classes = type(error).__mro__
-    return any(f"{cls.__module__.partition('.')[0]}.{cls.__name__}" in names for cls in classes)
+    # httpx2, which the providers' clients bring along, has the classes of httpx.
+    packages = (cls.__module__.partition(".")[0].replace("httpx2", "httpx") for cls in classes)
+    return any(f"{p}.{cls.__name__}" in names for p, cls in zip(packages, classes, strict=True))
 
 
 def status(error: BaseException) -> int | None:

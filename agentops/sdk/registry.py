@@ -27,6 +27,11 @@ def register(known: dict[str, Definition], definition: Definition) -> None:
     known[name] = definition
 
 
+def declared_workflows() -> "dict[str, Workflow]":
+    """Those of the apps, by name."""
+    return {name: each for name, each in sorted(workflows.items()) if not each.is_built_in}
+
+
 def require_name(name: str) -> None:
     """The names of tools, workflows and events are all safe in a URL or a command."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:-]{0,99}", name):

@@ -14,6 +14,8 @@ from agentops.sdk.workflows import Workflow
 
 MAX_OPTIONS = 50
 MAX_QUESTION_CHARS = 2000
+# The label of a step that asks a model.
+MODEL = ":model"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,23 @@ class Blocks:
     escalating: bool = False
     optional: bool = False
     retry: Retry | None = None
+    # For the console: the id of a plan's step, or a mark such as MODEL.
+    label: str = ""
+    planning: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A call's outcome as it is stored, with what people had to say about it."""
+
+    # The tool that gave the outcome, which may be a fallback, and the arguments that it got.
+    tool: str
+    input: dict[str, Json]
+    output: Json
+    error: Exception | None
+    is_edited: bool
+    comments: list[str]
+    note: str
 
 
 @dataclass
@@ -49,6 +68,12 @@ class OptionalBlock:
 class Engine(Protocol):
     def call(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> Any: ...
 
+    def checkpoint(
+        self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks
+    ) -> Checkpoint: ...
+
+    def tool(self, name: str) -> Tool[..., Any]: ...
+
     def perform(self, method: str, what: dict[str, Json], **settings: Json) -> Json:
         """A step of the engine's own. Replays must repeat `what`; the first `settings` stay."""
 
@@ -67,7 +92,7 @@ class Run:
         # Why the result is less than was asked for: a note, or a failure that was got round.
         self.shortfalls: list[str | StepFailed] = []
         self._engine = engine
-        self._blocks = Blocks()
+        self.blocks = Blocks()
 
     @property
     def previous(self) -> Any:
@@ -76,7 +101,23 @@ class Run:
 
     def call(self, tool: Tool[..., Any], arguments: Mapping[str, Any]) -> Any:
         """The same as `tool(**arguments)`."""
-        return self._engine.call(tool, arguments, self._blocks)
+        return self._engine.call(tool, arguments, self.blocks)
+
+    def checkpoint(self, tool: Tool[..., Any], arguments: Mapping[str, Any]) -> Checkpoint:
+        """The same call, for code that works with JSON. A failure is returned, and not raised."""
+        return self._engine.checkpoint(tool, arguments, self.blocks)
+
+    def tool(self, name: str) -> Tool[..., Any]:
+        """The tool of this name. If this worker has none, the task waits for `code`."""
+        return self._engine.tool(name)
+
+    def note(self, text: str) -> None:
+        """Leave a line in the task's timeline and trail."""
+        self._engine.perform("note", {}, text=str(text)[:MAX_QUESTION_CHARS])
+
+    def escalate(self, problem: str) -> Json:
+        """Put a problem to an operator. Returns what they supply, or None for "try again"."""
+        return self._engine.perform("escalate", {}, problem=str(problem)[:MAX_QUESTION_CHARS])
 
     def now(self) -> datetime:
         """The time, kept as a checkpoint so that every replay sees the same one."""
@@ -148,25 +189,25 @@ class Run:
         if confidence is not None and not 0 <= confidence <= 1:
             raise ValueError(f"confidence must be from 0 to 1; got {confidence!r}.")
         # An inner explanation must not hide the doubt of an outer one.
-        stated = [float(c) for c in (confidence, self._blocks.confidence) if c is not None]
-        return self._within(reasoning=str(reason), confidence=min(stated, default=None))
+        stated = [float(c) for c in (confidence, self.blocks.confidence) if c is not None]
+        return self.within(reasoning=str(reason), confidence=min(stated, default=None))
 
     def escalating(self) -> AbstractContextManager[None]:
         """A call in this block that has nothing left to try goes to an operator."""
-        return self._within(escalating=True, optional=False)
+        return self.within(escalating=True, optional=False)
 
     def retrying(self, retry: Retry) -> AbstractContextManager[None]:
         """The calls in this block are retried like this, whatever their tools say."""
         if not isinstance(retry, Retry):
             raise InvalidArguments(f"retrying takes a Retry; got {retry!r}.")
-        return self._within(retry=retry)
+        return self.within(retry=retry)
 
     @contextmanager
     def optional(self, label: str) -> Iterator[OptionalBlock]:
         """If a call in this block fails, skip the rest of it and go on, degraded."""
         block = OptionalBlock()
         try:
-            with self._within(escalating=False, optional=True):
+            with self.within(escalating=False, optional=True):
                 yield block
         except StepFailed as error:
             block.error = error
@@ -175,13 +216,14 @@ class Run:
             self.degrade(f"{label}: {error}")
 
     @contextmanager
-    def _within(self, **changes: Any) -> Iterator[None]:
-        outer = self._blocks
-        self._blocks = replace(outer, **changes)
+    def within(self, **changes: Any) -> Iterator[None]:
+        """The calls in this block have these `Blocks`."""
+        outer = self.blocks
+        self.blocks = replace(outer, **changes)
         try:
             yield
         finally:
-            self._blocks = outer
+            self.blocks = outer
 
 
 def _like(options: list[Any], answer: Json) -> Any:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, get_type_hints
 
-from pydantic import PydanticUserError
+from pydantic import PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from agentops.sdk.errors import DefinitionError, InvalidArguments, Unstorable, suggest
@@ -58,6 +58,27 @@ class Signature:
     def required(self) -> list[str]:
         return [name for name, each in self.parameters.items() if each.default is Kind.empty]
 
+    def json_schema(
+        self, descriptions: Mapping[str, str] = {}, more: Mapping[str, Codec] = {}
+    ) -> dict[str, Json]:
+        """Of the arguments, as one object. `more` are further ones that may be left out."""
+        codecs = {name: self.codecs[name] for name in self.parameters} | dict(more)
+        schemas, shared = TypeAdapter.json_schemas(
+            (name, "validation", codec.adapter) for name, codec in codecs.items()
+        )
+        properties = {name: schema for (name, _), schema in schemas.items()}
+        for name, parameter in self.parameters.items():
+            if descriptions.get(name):
+                properties[name]["description"] = descriptions[name]
+            if isinstance(parameter.default, str | int | float):
+                properties[name]["default"] = UNTYPED.encode(parameter.default)
+        return shared | {
+            "type": "object",
+            "properties": properties,
+            "required": self.required,
+            "additionalProperties": self.rest is not None,
+        }
+
     def takes(self, name: str) -> bool:
         return name in self.parameters or self.rest is not None
 
@@ -80,7 +101,7 @@ class Signature:
             proposed: dict[str, Json] = UNTYPED.encode(dict(given), exclude_unset=True)
         except Unstorable:
             # Only the annotation knows how to write this value, or can name what is wrong.
-            return self._encode(self._validate(given), exclude_unset=True)
+            return self._encode(self.validate(given), exclude_unset=True)
         return proposed
 
     def input(self, given: Mapping[str, Any]) -> dict[str, Json]:
@@ -95,7 +116,7 @@ class Signature:
 
     def decode(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The keyword arguments for the function."""
-        values = self._validate(given)
+        values = self.validate(given)
         for name, parameter in self.parameters.items():
             if name in values:
                 continue
@@ -116,7 +137,7 @@ class Signature:
         # A copy, so that code which changes its result leaves the checkpoint alone.
         return self.codecs["return"].decode(storable(stored))
 
-    def _validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
         values = {}
         for name, value in given.items():
             with self._argument(name) as codec:

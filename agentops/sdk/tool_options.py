@@ -29,7 +29,7 @@ class Options(TypedDict, total=False):
     category: Category
     amount: str | Callable[..., Money]
     irreversible: bool
-    sensitive: bool
+    sensitive: bool | str
     timeout: Duration
     retry: Retry
     fallback: "Sequence[Tool[..., Any]]"

@@ -34,6 +34,11 @@ _money = Codec(Money)
 class Tool(Generic[P, R]):
     """A function that touches the world. Calling it in a workflow makes a step."""
 
+    # Its arguments choose the task's later calls, so whoever edits them is a maker of those.
+    steers = False
+    # It is part of an agent, so no plan or model may call it.
+    is_built_in = False
+
     def __init__(self, fn: Callable[P, Any], **options: Unpack[Options]) -> None:
         self.fn = fn
         self.options = options

@@ -1,6 +1,6 @@
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from zoneinfo import ZoneInfo
 
@@ -9,6 +9,7 @@ from agentops.sdk.cron import Cron
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import DefinitionError, expect
 from agentops.sdk.signature import Signature
+from agentops.sdk.values import Json
 
 if TYPE_CHECKING:
     from agentops.sdk.run import Run
@@ -31,6 +32,8 @@ class Options(TypedDict, total=False):
 
 class Workflow:
     """A function that calls tools. It is replayed, so all that varies must come from steps."""
+
+    is_built_in = False
 
     def __init__(self, fn: Callable[..., Any], **options: Unpack[Options]) -> None:
         self.fn = fn
@@ -63,6 +66,10 @@ class Workflow:
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name}>"
+
+    def accept(self, given: Mapping[str, Any]) -> dict[str, Json]:
+        """A new task's input, as it is stored. Raises InvalidArguments."""
+        return self.signature.input(given)
 
     def _mistake(self, options: Options) -> str | None:
         kinds = (

@@ -20,7 +20,7 @@ from agentops.stack.options import add_address, add_threads, between, listed_app
 from agentops.stack.ports import LOOPBACK, require_free
 from agentops.stack.supervisor import supervise
 
-DEMO_APPS = ["agentops.demo.desk", "agentops.demo.brief"]
+DEMO_APPS = ["agentops.demo.desk", "agentops.demo.brief", "agentops.demo.assistant"]
 # -P keeps the working directory from the front of the import path.
 AGENTOPS = [sys.executable, "-P", "-m", "agentops"]
 

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from agentops.sdk.values import Json
-from agentops.tasks import calls, family
+from agentops.sdk.values import UNTYPED, Json
+from agentops.tasks import calls, family, usage
 from agentops.tasks.models import Repeat, State, Step, StepKind, Task
 from agentops.tasks.rerun import why_not_by_steps
 
@@ -33,6 +33,7 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
         "undone": [_entry(step) for step in effects if step.pk in undone],
         "not_done": [_entry(step, why=step.error) for step in outcomes if not step.succeeded],
         "degraded": task.degraded,
+        "usage": UNTYPED.encode(usage.of_steps(steps)),
         "results": [] if is_whole else _results([s for s in outcomes if s.pk not in undone]),
     }
     if task.state != State.COMPLETED:
@@ -57,7 +58,8 @@ def _entry(step: Step, **more: Json) -> Json:
 
 
 def _results(outcomes: list[Step]) -> list[Json]:
-    have = [s for s in outcomes if s.succeeded and s.kind != StepKind.RUN and s.output is not None]
+    of_tools = [step for step in outcomes if step.kind != StepKind.RUN and not step.asks_a_model]
+    have = [step for step in of_tools if step.succeeded and step.output is not None]
     return [_entry(step, output=_abridged(step.output)) for step in have[-MAX_RESULTS:]]
 
 

@@ -47,7 +47,7 @@ def submit(
     principal = users.find(on_behalf_of) if on_behalf_of else None
     task = Task(
         workflow=workflow,
-        input=_validated(workflow, given),
+        input=validated(workflow, given),
         metadata=metadata,
         priority=priority,
         submitted_by=submitter,
@@ -113,12 +113,12 @@ def storable_as(name: str, value: Any) -> Json:
         raise ValidationError(f"The {name} cannot be stored: {error}.") from None
 
 
-def _validated(workflow: str, given: Mapping[str, Json]) -> Json:
+def validated(workflow: str, given: Mapping[str, Json]) -> Json:
     if workflow not in registry.workflows:
         name = workflow[:100]
         raise ValidationError(f"There is no workflow {name!r}. {suggest(name, registry.workflows)}")
     try:
-        return registry.workflows[workflow].signature.input(given)
+        return registry.workflows[workflow].accept(given)
     except Exception as error:  # Also the app's own validators.
         raise ValidationError(
             str(error) if isinstance(error, InvalidArguments) else repr(error)

@@ -12,12 +12,13 @@ from django.db.models import Min
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.accounts.models import Role, User
+from agentops.agents.definition import Agent
 from agentops.engine import deadlines, decisions
 from agentops.engine.worker import look
 from agentops.guards import holds
 from agentops.guards.policy import versions
-from agentops.guards.policy.reading import text_of
 from agentops.sdk import registry
+from agentops.sdk.documents import text_of
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json
@@ -26,6 +27,7 @@ from agentops.tasks import deliveries, family, schedules, wishes
 from agentops.tasks.models import State, Step, Task, WaitingFor
 from agentops.tasks.submit import submit
 from agentops.testing.database import set_clock
+from agentops.testing.scripts import scripted
 from approvals.deadlines import lag
 from approvals.models import Approval, Status
 from audit.actors import SERVER, Actor
@@ -82,6 +84,12 @@ class Engine:
         if tool.compensation and tool.compensation not in self._faked:
             self.fake(tool.compensation)
         return calls
+
+    def script(self, agent: Agent, *replies: str | Mapping[str, Mapping[str, Any]]) -> None:
+        """Replace the agent's models. Each reply is text, or {tool name: arguments}."""
+        model = scripted([UNTYPED.encode(reply) for reply in replies])
+        for tool in agent.models:
+            self._monkeypatch.setattr(tool, "model", model)
 
     def run(self, workflow: Workflow, /, **input: Any) -> "TaskUnderTest":
         return self.submit(workflow, input)

@@ -10,7 +10,7 @@ from tests.driving import Desk, pending, run, start
 def test_every_route_needs_a_token(db):
     document = Client().get("/api/v1/openapi.json").json()
     routes = [(verb, path) for path, verbs in document["paths"].items() for verb in verbs]
-    assert len(routes) == 27
+    assert len(routes) == 29
     for verb, path in routes:
         path = path.replace("{id}", "00000000-0000-4000-8000-000000000000")
         response = Client().generic(verb, path, headers={"Authorization": "Bearer wrong"})

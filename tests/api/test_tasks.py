@@ -33,7 +33,7 @@ def test_a_task_from_submission_to_report(cast, api):
     assert (done["result"], done["error"], done["degraded"]) == ("receipt-1", None, False)
     effect = {"task": str(task.pk), "step": 1, "tool": "transfer", "summary": "Pay 90 USD to north"}
     nothing = {part: [] for part in ("undone", "not_done", "degraded", "results", "next")}
-    assert done["report"] == {"done": [effect | {"note": None}]} | nothing
+    assert done["report"] == {"done": [effect | {"note": None}], "usage": None} | nothing
     (step,) = api.agent.get(f"/tasks/{task.pk}/steps").json()["items"]
     assert (step["input"]["to"], step["output"]) == ("north", "receipt-1")
     assert step["duration"] == step["attempts"][0]["duration"] > 0

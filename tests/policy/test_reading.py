@@ -6,8 +6,9 @@ from django.core.exceptions import ValidationError
 
 from agentops import Money, tool
 from agentops.guards.policy.doubts import warnings
-from agentops.guards.policy.reading import read, text_of
+from agentops.guards.policy.reading import read
 from agentops.guards.policy.versions import tidied
+from agentops.sdk.documents import Mistakes, text_of
 from tests.driving import Desk
 
 RULE = "rules:\n  - name: r\n    match: {tool: transfer}\n    then: review\n"
@@ -126,7 +127,7 @@ def test_a_file_from_windows_reads_the_same():
     clean = (files("agentops.demo") / "policy.yaml").read_text()
     saved = text_of(clean.replace("\n", "\r\n").encode("utf-8-sig"))
     assert tidied(saved) == tidied(clean.replace(" ", "\u00a0")) == clean
-    with pytest.raises(ValidationError, match="Line 2: this is not UTF-8"):
+    with pytest.raises(Mistakes, match="Line 2: this is not UTF-8"):
         text_of("\n# caf\u00e9".encode("cp1252"))
 
 

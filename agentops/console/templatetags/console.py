@@ -11,6 +11,7 @@ from django.utils.safestring import SafeString
 
 from agentops.guards.limits import shown
 from agentops.sdk.durations import spoken
+from agentops.sdk.replies import Usage
 
 register = template.Library()
 
@@ -43,7 +44,7 @@ DEEDS = {
     "recall": "recalled it",
 }
 TONES = {
-    "active": ("▶", {"planning", "executing", "running"}),
+    "active": ("▶", {"planning", "executing", "running", "current"}),
     "attention": (
         "◆",
         {
@@ -75,7 +76,17 @@ TONES = {
     ),
     "ok": (
         "✓",
-        {"completed", "succeeded", "approved", "answered", "closed", "sent", "allow", "verified"},
+        {
+            "completed",
+            "done",
+            "succeeded",
+            "approved",
+            "answered",
+            "closed",
+            "sent",
+            "allow",
+            "verified",
+        },
     ),
     "danger": (
         "✕",
@@ -127,6 +138,20 @@ def gist(body: dict[str, Any]) -> str:
     telling = next((body[name] for name in TELLING if body.get(name)), "")
     text = telling if isinstance(telling, str) else json.dumps(telling, ensure_ascii=False)
     return plain(text[:MAX_GIST_CHARS])
+
+
+@register.filter
+def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+    """In a template, `.items` would be the value of a key of that name."""
+    return list(mapping.items())
+
+
+@register.filter
+def spent(usage: Usage) -> str:
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    if usage.unpriced and not usage.cost:
+        return f"{tokens}, cost unknown"
+    return f"{tokens}, {'at least ' * bool(usage.unpriced)}{usage.cost:,.4f} USD"
 
 
 @register.filter

@@ -9,11 +9,14 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from agentops.accounts import eligible
 from agentops.accounts.callers import Caller
-from agentops.console import arguments, insight
+from agentops.agents.plans import progress
+from agentops.agents.plans.planner import ADOPTION
+from agentops.console import arguments, insight, timeline
 from agentops.console.access import staff_page
 from agentops.console.typed import readings
 from agentops.engine.decisions import decide, step_of
 from agentops.sdk import registry
+from agentops.sdk.run import MODEL
 from agentops.sdk.values import Json
 from agentops.tasks import visible
 from agentops.tasks.in_flight import lingering
@@ -107,12 +110,17 @@ def _seats(approval: Approval) -> list[tuple[str, object]]:
 def _of_step(request: HttpRequest, approval: Approval) -> dict[str, object]:
     step, task = step_of(approval), get_object_or_404(Task, pk=approval.task)
     earlier = task.steps.filter(position__lt=approval.subject["step"]).defer("input", "output")
+    earlier = earlier.exclude(label=MODEL)
     args, tool = approval.subject["args"], registry.tools.get(approval.tool)
+    is_plan = step is not None and step.label == ADOPTION
     context = {
         "arguments": args.items(),
         "step": step,
         "lingering": lingering().filter(step=step),
         "task": task,
+        "prompt": timeline.prompt_of(task),
+        "is_plan": is_plan,
+        "progress": progress.proposed(args["plan"]) if is_plan else progress.of_task(task),
         "earlier": reversed(earlier.order_by("-position")[:EARLIER_STEPS_SHOWN]),
     }
     if not (approval.kind == "call" and approval.is_pending and step and tool):

@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.agents.definition import Agent
 from agentops.console.access import staff_page
 from agentops.console.typed import fitting, readings
 from agentops.sdk import registry
@@ -19,7 +20,7 @@ from agentops.tasks.submit import submit
 @staff_page("GET", "POST")
 def start(request: HttpRequest, caller: Caller) -> HttpResponse:
     caller.require(Permission.SUBMIT)
-    workflow = registry.workflows.get(request.GET.get("workflow", ""))
+    workflow = registry.declared_workflows().get(request.GET.get("workflow", ""))
     problem = ""
     if workflow and request.method == "POST":
         try:
@@ -37,7 +38,9 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
             return redirect("task", task.pk)
     context = {
         # Names and not workflows, which a template would try to call.
-        "workflows": sorted((name, each.description) for name, each in registry.workflows.items()),
+        "workflows": [
+            (name, each.description) for name, each in registry.declared_workflows().items()
+        ],
         "chosen": workflow and workflow.name,
         "fields": _fields(request, workflow) if workflow else [],
         "key": uuid4().hex,
@@ -60,4 +63,6 @@ def _fields(request: HttpRequest, workflow: Workflow) -> list[dict[str, object]]
 def _input(request: HttpRequest, workflow: Workflow) -> dict[str, Json]:
     signature = workflow.signature
     typed = {name: readings(request.POST.get(f"input.{name}", "")) for name in signature.parameters}
+    if isinstance(workflow, Agent):
+        return {"prompt": request.POST.get("input.prompt", "").replace("\r\n", "\n")}
     return {name: fitting(signature.codecs[name], each) for name, each in typed.items() if each}

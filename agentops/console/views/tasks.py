@@ -6,12 +6,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from agentops.accounts.callers import Caller
+from agentops.agents.plans import progress
 from agentops.console import timeline
 from agentops.console.access import staff_page
 from agentops.console.paging import page_of
 from agentops.console.views.operating import legal_actions
 from agentops.sdk import registry
-from agentops.tasks import visible
+from agentops.tasks import usage, visible
 from agentops.tasks.models import BULKY, State, Task
 from agentops.tasks.paging import MAX_LIMIT
 from approvals.models import Approval, Status
@@ -49,6 +50,9 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
         "task": task,
         "page": page,
         "entries": timeline.entries(task, page.items[::-1]),
+        "prompt": timeline.prompt_of(task),
+        "progress": progress.of_task(task),
+        "usage": usage.of_task(task),
         "longest": max((step.duration.total_seconds() for step in page.items), default=0),
         "open_step": next((step.position for step in page.items if step.error), None),
         "asking": asked.filter(status=Status.PENDING).first(),

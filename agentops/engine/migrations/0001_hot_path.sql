@@ -62,8 +62,8 @@ BEGIN
 END $$;
 
 CREATE FUNCTION agentops_admit(
-    in_task uuid, in_fence bigint, in_lease interval,
-    in_position integer, in_kind text, in_undoes bigint, in_tool text, in_effect text,
+    in_task uuid, in_fence bigint, in_lease interval, in_planning boolean,
+    in_position integer, in_kind text, in_label text, in_undoes bigint, in_tool text, in_effect text,
     in_proposal text, in_input text, in_key text, in_summary text, in_reasoning text,
     in_confidence double precision, in_number integer, in_timeout interval,
     in_edits integer, in_makers bigint[],
@@ -171,11 +171,11 @@ BEGIN
 
     INSERT INTO tasks_step (
         task_id, position, kind, undoes_id, tool, effect, proposal, input, idempotency_key, summary,
-        reasoning, confidence, edits, makers, amount,
+        reasoning, confidence, edits, makers, amount, label,
         status, tries, in_doubt, output, error_kind, error
     ) VALUES (
         in_task, in_position, in_kind, in_undoes, in_tool, in_effect, in_proposal, in_input, in_key,
-        in_summary, in_reasoning, in_confidence, in_edits, in_makers, in_amount,
+        in_summary, in_reasoning, in_confidence, in_edits, in_makers, in_amount, in_label,
         'running', in_number, false, 'null', '', ''
     )
     ON CONFLICT (task_id, position) DO UPDATE SET
@@ -186,9 +186,13 @@ BEGIN
     INSERT INTO tasks_attempt (step_id, number, worker, started_at, deadline, outcome)
     VALUES (admitted_step, in_number, holder, moment, admitted_until, 'running');
 
-    -- Task.proceed or Task.roll_back
+    -- Task.roll_back, Task.plan or Task.proceed
     UPDATE tasks_task
-    SET state = CASE WHEN in_undoes IS NULL THEN 'executing' ELSE 'rolling_back' END,
+    SET state = CASE
+            WHEN in_undoes IS NOT NULL THEN 'rolling_back'
+            WHEN in_planning THEN 'planning'
+            ELSE 'executing'
+        END,
         waiting_for = '', waiting_note = '', lease_expires_at = moment + in_lease
     WHERE id = in_task;
 
@@ -210,7 +214,7 @@ BEGIN
     -- Task.prepare or Task.stumble. A task that waited for its code meanwhile passes `executing`.
     UPDATE tasks_task
     SET state = CASE
-            WHEN state = 'rolling_back' THEN state
+            WHEN state IN ('rolling_back', 'planning') THEN state
             WHEN in_status = 'succeeded' THEN 'ready'
             ELSE 'error'
         END,

@@ -1,4 +1,4 @@
-"""A rule's `when`, in the Common Expression Language."""
+"""The conditions of rules and plans, in the Common Expression Language."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -31,9 +31,9 @@ class Condition:
         return self.source
 
     @property
-    def unknown_names(self) -> set[str]:
+    def names(self) -> set[str]:
         bound = re.findall(r"\.(?:all|exists|exists_one|filter|map)\(\s*(\w+)", self.source)
-        return set(self._program.variables()) - {*VARIABLES, *bound}
+        return set(self._program.variables()) - set(bound)
 
     def holds(self, values: Mapping[str, Callable[[], Any]]) -> bool:
         # Only those that it names: some cost a query, and some text has no form in CEL.

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
 from agentops.guards.policy import spelling
@@ -21,25 +21,12 @@ from agentops.guards.policy.spelling import (
     Patterns,
     from_text,
 )
-from agentops.sdk.errors import suggest
+from agentops.sdk.documents import Part
 from agentops.sdk.money import Money
 from agentops.sdk.tool_options import Category
 from approvals.terms import DEFAULT_TIMEOUT, Stage, Terms
 
 MAX_VOTES_IN_A_STAGE = 20
-
-
-class Part(BaseModel):
-    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _only_known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                about = {"key": key, "hint": suggest(key, cls.model_fields)}
-                raise PydanticCustomError("unknown_key", "unknown key. {hint}", about)
-        return given
 
 
 class Match(Part):

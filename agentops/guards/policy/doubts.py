@@ -6,9 +6,10 @@ from typing import Any
 
 from agentops.guards.policy.conditions import VARIABLES
 from agentops.guards.policy.document import Limit, Rule
-from agentops.guards.policy.reading import Place, Reading
+from agentops.guards.policy.reading import Reading
 from agentops.guards.policy.spelling import matches
 from agentops.sdk import registry
+from agentops.sdk.documents import Place
 from agentops.sdk.errors import suggest
 from agentops.sdk.tools import Tool
 
@@ -17,7 +18,7 @@ Doubts = Iterator[tuple[Place, str]]
 
 def warnings(reading: Reading) -> list[str]:
     policy, found = reading.policy, list[tuple[Place, str]]()
-    if len(reading.lines) <= 1:
+    if len(reading.lines.numbers) <= 1:
         found.append(((), "it says nothing, so only the defaults apply."))
     for n, rule in enumerate(policy.rules):
         found += [(("rules", n, "match", *place), text) for place, text in _of_rule(rule)]
@@ -26,7 +27,7 @@ def warnings(reading: Reading) -> list[str]:
     for scope, names in (("tool", policy.breakers.tools), ("workflow", policy.breakers.workflows)):
         for name in names.keys() - _known(scope):
             found.append((("breakers", f"{scope}s", name), _unknown(scope, name)))
-    return [reading.at(place, text) for place, text in found]
+    return [reading.lines.at(place, text) for place, text in found]
 
 
 def _of_rule(rule: Rule) -> Doubts:
@@ -40,7 +41,7 @@ def _of_rule(rule: Rule) -> Doubts:
         yield from _of_fallbacks(match.tool)
     if match.when and re.search(r"(?<!double\()\bargs\.\w+\.amount\b", match.when.source):
         yield ("when",), "an amount in the arguments is text. The variable `amount` is a number."
-    for name in sorted(match.when.unknown_names) if match.when else ():
+    for name in sorted(match.when.names - set(VARIABLES)) if match.when else ():
         yield ("when",), f"there is no variable {name!r}. {suggest(name, VARIABLES)}"
 
 

@@ -242,6 +242,7 @@ class Migration(migrations.Migration):
                         default="tool",
                     ),
                 ),
+                ("label", models.TextField(db_default="", default="")),
                 ("tool", audit.fields.AnyText()),
                 ("effect", models.TextField()),
                 ("proposal", models.TextField()),

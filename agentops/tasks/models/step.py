@@ -4,6 +4,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
+from agentops.sdk.run import MODEL
 from agentops.tasks.models.task import Task
 from approvals.models import Approval
 from audit.fields import AnyJson, AnyText
@@ -36,6 +37,8 @@ class Step(models.Model):
     task = models.ForeignKey(Task, models.CASCADE, related_name="steps", db_index=False)
     position = models.PositiveIntegerField()
     kind = models.TextField(choices=StepKind.choices, default=StepKind.TOOL)
+    # The id of the plan's step that it belongs to, or a mark such as MODEL.
+    label = models.TextField(default="", db_default="")
     # The effect that this step is part of undoing, which may be a descendant's.
     undoes = models.ForeignKey(
         "self", models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
@@ -97,6 +100,10 @@ class Step(models.Model):
     @property
     def succeeded(self) -> bool:
         return self.status == StepStatus.SUCCEEDED
+
+    @property
+    def asks_a_model(self) -> bool:
+        return self.label == MODEL
 
     @property
     def begins_a_call(self) -> bool:

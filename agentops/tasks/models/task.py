@@ -192,8 +192,11 @@ class Task(models.Model):
         """Whether it was decided that nothing of it is undone, by an ancestor either."""
         return self.ending in (Ending.FAIL, Ending.CANCEL)
 
-    @transition(state, source=State.IDLE, target=State.PLANNING)
-    def plan(self) -> None: ...
+    @transition(
+        state, source=[State.IDLE, State.READY, State.WAITING, State.ERROR], target=State.PLANNING
+    )
+    def plan(self) -> None:
+        self.waiting_for = self.waiting_note = ""
 
     @transition(state, source=[State.PLANNING, State.EXECUTING], target=State.READY)
     def prepare(self) -> None: ...

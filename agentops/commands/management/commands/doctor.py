@@ -9,6 +9,7 @@ from django.db.migrations.executor import MigrationExecutor
 from redis import RedisError
 
 from agentops.accounts import eligible
+from agentops.agents.asking import ModelTool
 from agentops.commands.base import Base
 from agentops.guards import breakers, kill_switch
 from agentops.guards.policy import doubts, versions
@@ -42,13 +43,15 @@ class Command(Base):
 
 
 def _declarations() -> Iterator[Finding]:
-    if not registry.workflows:
+    if not registry.declared_workflows():
         yield "warning", "No workflows are loaded. Name their modules in AGENTOPS_APPS."
     for name, tool in sorted(registry.tools.items()):
         is_decided = tool.compensation or tool.irreversible or tool.compensates
         if tool.effect == "once" and not is_decided:
             advice = f"Give it a @{name}.compensate, or mark it irreversible=True."
             yield "warning", f"A rollback cannot undo {name}. {advice}"
+        if isinstance(tool, ModelTool) and (problem := tool.why_unusable()):
+            yield "warning", f"{name} cannot be asked: {problem}"
 
 
 def _servers() -> Iterator[Finding]:

@@ -1,18 +1,14 @@
-import sys
 from argparse import ArgumentParser
-from pathlib import Path
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError
 
-from agentops.commands.base import Base
+from agentops.commands.base import Base, file_argument
 from agentops.guards.policy import doubts, rehearsal, versions
-from agentops.guards.policy.reading import MAX_CHARS, read, text_of
+from agentops.guards.policy.reading import read
 from agentops.site.apps import load_apps
 from audit.actors import SERVER
-
-MAX_FILE_BYTES = 4 * MAX_CHARS
 
 
 class Command(Base):
@@ -36,7 +32,7 @@ class Command(Base):
             return
         load_apps()
         try:
-            source = versions.tidied(text_of(_content(file)))
+            source = versions.tidied(file_argument(file))
             reading = read(source)
         except ValidationError as error:
             raise CommandError("\n".join([f"{file} is refused.", *error.messages])) from None
@@ -59,14 +55,3 @@ class Command(Base):
         self.say(f"Of the last {preview.calls:,} calls, {len(preview.differences):,} would differ.")
         for each in preview.differences:
             self.say(f"  {each['summary']}: {each['was']} -> {each['would_be']}")
-
-
-def _content(file: str) -> bytes:
-    try:
-        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise CommandError(f"{file} cannot be read: {error.strerror}.") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise ValidationError(f"A policy may have up to {MAX_CHARS:,} characters.")
-    return content

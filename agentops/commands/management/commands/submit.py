@@ -6,15 +6,16 @@ from typing import Any
 
 from django.core.management import CommandError
 
+from agentops import plan
 from agentops.accounts.callers import THE_SERVER
-from agentops.commands.base import Base, json_argument
+from agentops.commands.base import Base, file_argument, json_argument
 from agentops.commands.progress import progress
 from agentops.sdk.values import Json
 from agentops.site.apps import load_apps
 from agentops.stack.child import running
 from agentops.stack.home import Home
 from agentops.tasks.models import State, Task
-from agentops.tasks.submit import submit
+from agentops.tasks.submit import submit, validated
 
 POLL_SECONDS = 0.2
 
@@ -23,7 +24,10 @@ class Command(Base):
     help = "Start a task, and print its id."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("workflow")
+        what = parser.add_mutually_exclusive_group(required=True)
+        what.add_argument("workflow", nargs="?")
+        what.add_argument("--plan", metavar="FILE", help="run this plan, in YAML or JSON")
+        parser.add_argument("--check", action="store_true", help="validate it, and start nothing")
         parser.add_argument("--input", default="{}", help="its arguments, as a JSON object")
         parser.add_argument("--on-behalf-of", metavar="USER", help="who then cannot approve it")
         parser.add_argument("--priority", type=int, default=0, help="above 0 goes first")
@@ -32,7 +36,14 @@ class Command(Base):
     def handle(self, *, workflow: str, input: str, wait: bool, **options: Any) -> None:
         load_apps()
         chosen = {name: options[name] for name in ("on_behalf_of", "priority")}
-        task = submit(THE_SERVER, workflow, _object(input), **chosen)
+        given = _object(input)
+        if options["plan"]:
+            workflow, given = plan.name, {"plan": file_argument(options["plan"]), "input": given}
+        if options["check"]:
+            validated(workflow, given)
+            self.say("It is valid.")
+            return
+        task = submit(THE_SERVER, workflow, given, **chosen)
         self.say(str(task.pk))
         if not wait:
             return

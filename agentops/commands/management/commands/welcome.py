@@ -7,6 +7,7 @@ from django.urls import reverse
 from agentops.accounts import first_admin
 from agentops.commands.base import Base
 from agentops.demo import seed
+from agentops.sdk import registry
 from agentops.site.apps import load_apps
 
 
@@ -31,3 +32,4 @@ class Command(Base):
         self.say("Sign in to the demo:")
         for name, (_, duty) in seed.USERS.items():
             self.say(f"  {name:<16} {seed.password(name)}  {duty}")
+        self.say(f"payments_desk: {registry.workflows['payments_desk'].description}")

@@ -14,11 +14,11 @@ class Command(Base):
 
     def handle(self, *, check: bool, **_: Any) -> None:
         load_apps()
-        if not registry.workflows:
+        if not registry.declared_workflows():
             self.stderr.write("No workflows are loaded. Name their modules in AGENTOPS_APPS.")
         if check:
             return
-        for name, workflow in sorted(registry.workflows.items()):
+        for name, workflow in registry.declared_workflows().items():
             self.say(f"workflow  {name}({', '.join(workflow.signature.parameters)})")
         for name, tool in sorted(registry.tools.items()):
             self.say(f"tool      {name}({', '.join(tool.signature.parameters)})  {tool.effect}")

@@ -1,0 +1,183 @@
+"""One run of an agent: ask a model, make the calls that it proposes, tell it what came of them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from agentops.agents import conversation, offers
+from agentops.agents.asking import Request, name_of
+from agentops.agents.bounds import Repeats, Spending, stop
+from agentops.agents.conversation import Conversation, Exchange
+from agentops.agents.offers import ANSWER, ASK, PLAN
+from agentops.agents.plans import running
+from agentops.agents.plans.planner import ADOPTION
+from agentops.sdk.errors import Denied, Expired, InvalidArguments, Rejected, SentBack, StepFailed
+from agentops.sdk.replies import Proposal, Reply
+from agentops.sdk.run import MODEL, Checkpoint, Run
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import Codec, Json, digest
+
+if TYPE_CHECKING:
+    from agentops.agents.definition import Agent
+
+# By the kind of flaw: the retries that one model gets in a row, and the seconds between them.
+RETRIES = {"malformed": (3, 1), "unknown_tool": (2, 0)}
+_reply = Codec(Reply)
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any
+
+
+class NoModel(Exception):
+    """Every model is down, or out of retries."""
+
+
+class Loop:
+    def __init__(self, agent: "Agent", run: Run, prompt: str) -> None:
+        self.agent, self.run = agent, run
+        self.conversation = Conversation(prompt)
+        self.spending, self.repeats = Spending(agent.budget), Repeats()
+        self.models = list(agent.models)
+        self.flaws: Counter[tuple[str, str]] = Counter()
+        self.is_planning = agent.planner is not None
+        self.turn = 0
+
+    def finish(self) -> Any:
+        while True:
+            try:
+                answer = self._take_a_turn()
+            except NoModel as why:
+                answer = self._do_without(f"No model is left. {why}")
+            if answer:
+                return answer.value
+
+    def _take_a_turn(self) -> Answer | None:
+        asked, reply = self._ask()
+        self.conversation.exchanges.append(exchange := Exchange(reply))
+        if reply.flaws:
+            exchange.correct()
+            self._count_flaw(asked, reply)
+            return None
+        self.flaws.clear()
+        if not reply.proposals:
+            is_typed = self.agent.output is not str
+            return self._answer(offers.answer_in(reply.text) if is_typed else reply.text)
+        for proposal in reply.proposals:
+            if proposal.tool == ANSWER:
+                return self._answer(proposal.args["answer"])
+            with self.run.because(reply.text or self.run.blocks.reasoning):
+                exchange.results[proposal.id] = self._carry_out(proposal)
+        return None
+
+    def _ask(self) -> tuple[str, Reply]:
+        """Returns the name of the model's tool, and its reply."""
+        self.spending.take_a_step()
+        self.turn += 1
+        agent = self.agent
+        instructions, offered = agent.brief(is_planning=self.is_planning)
+        request = Request(self.conversation, instructions, offered, agent.settings)
+        # With a preset answer at hand, an open breaker is not waited for.
+        blocks = {"escalating": False, "optional": agent.preset is not None}
+        with self.run.within(label=MODEL, planning=self.is_planning, **blocks):
+            tool = self.models[0].about(request, self.models[1:])
+            call = self.run.checkpoint(tool, {"turn": self.turn})
+        if isinstance(call.error, Rejected | SentBack | Expired | Denied):
+            raise stop("Refused", f"it may not ask its model: {call.error}", call.error)
+        if call.error:
+            raise NoModel(call.error)
+        reply: Reply = _reply.decode(call.output)
+        self.spending.add(reply.usage)
+        return call.tool, reply
+
+    def _count_flaw(self, asked: str, reply: Reply) -> None:
+        flaw = reply.flaws[0]
+        retries, pause = RETRIES[flaw.kind]
+        self.flaws[asked, flaw.kind] += 1
+        if self.flaws[asked, flaw.kind] <= retries:
+            if pause:
+                self.run.sleep(pause)
+            return
+        spent = next((each for each in self.models if each.name == asked), self.models[0])
+        why = f"{name_of(spent.model)} gave {retries + 1} unusable replies in a row: {flaw.text}"
+        self.models = self.models[self.models.index(spent) + 1 :]
+        if not self.models:
+            raise NoModel(why)
+        self.run.degrade(f"{name_of(self.models[0].model)} stood in, after {why}")
+
+    def _do_without(self, why: str) -> Answer | None:
+        if self.agent.preset is not None:
+            self.run.degrade(f"This is the agent's preset answer. {why}")
+            return self._answer(self.agent.preset)
+        problem = why
+        while (supplied := self.run.escalate(problem)) is not None:
+            try:
+                is_typed = self.agent.output is not str
+                answer = self._answer(supplied if is_typed else conversation.as_text(supplied))
+            except InvalidArguments as error:
+                problem = f"The answer that was supplied does not fit: {error} {why}"
+            else:
+                self.run.degrade(f"An operator supplied the answer. {why}")
+                return answer
+        self.models = list(self.agent.models)
+        self.flaws.clear()
+        return None
+
+    def _answer(self, given: Any) -> Answer:
+        return Answer(self.agent.answering.decode({"answer": given})["answer"])
+
+    def _carry_out(self, proposal: Proposal) -> str:
+        self.spending.take_a_step()
+        if proposal.tool == ASK:
+            return self._put_to_a_person(**proposal.args)
+        offer = self.agent.brief(is_planning=self.is_planning)[1].get(proposal.tool)
+        # Either of these follows a deploy that came between the reply and the call.
+        if offer is None or offer.tool is None:
+            return f"Not run. There is no longer a tool {proposal.tool}."
+        try:
+            args, confidence = offer.split(proposal.args)
+            label = ADOPTION if proposal.tool == PLAN else ""
+            reason = self.run.blocks.reasoning
+            with self.run.because(reason, confidence=confidence), self.run.within(label=label):
+                call = self._call(offer.tool, args)
+        except InvalidArguments as error:
+            return f"Not run. {error}"
+        if call is None:
+            return f"Not run: this same call was refused before. {conversation.DO_SOMETHING_ELSE}"
+        return self._follow(call) if proposal.tool == PLAN else conversation.told(call)
+
+    def _call(self, tool: Tool[..., Any], args: dict[str, Json]) -> Checkpoint | None:
+        """None if reviewers have just refused the same call, and are not asked again."""
+        fingerprint = digest([tool.name, {k: v for k, v in args.items() if k not in tool.volatile}])
+        if refusal := self.repeats.earlier_refusal(fingerprint):
+            self.repeats.warn(refusal, self.turn)
+            return None
+        call = self.run.checkpoint(tool, args)
+        if isinstance(call.error, Rejected):
+            raise call.error
+        self.repeats.hear(tool.name, fingerprint, call.error, self.turn)
+        # Sending back is part of the work, and so is looking for something that is not there.
+        is_minor = isinstance(call.error, SentBack) or tool.effect == "read"
+        if isinstance(call.error, StepFailed) and not is_minor:
+            self.run.shortfalls.append(call.error)
+        return call
+
+    def _put_to_a_person(self, question: str, options: list[str] | None = None) -> str:
+        try:
+            answer = self.run.ask(question, options=options or (), timeout=self.agent.patience)
+        except Expired as error:
+            self.run.shortfalls.append(error)
+            return "Nobody answered in time."
+        self.repeats.hear_from_a_person()
+        return conversation.as_text(answer)
+
+    def _follow(self, adopted: Checkpoint) -> str:
+        if isinstance(adopted.error, SentBack):
+            return conversation.told(adopted)
+        if adopted.error:
+            raise adopted.error
+        self.is_planning = False
+        outcomes = running.follow(self.run, adopted.input["plan"], {}).outcomes
+        ran = f"The plan has run. By step: {conversation.as_text(outcomes)}"
+        return "\n".join([*conversation.about(adopted), ran])

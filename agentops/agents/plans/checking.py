@@ -1,0 +1,135 @@
+"""Checks a whole plan against the tools and its input, before any of it runs."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic import PydanticUserError
+
+from agentops.agents.plans import references
+from agentops.agents.plans.document import INPUT, Plan, PlanStep
+from agentops.agents.plans.references import PATH, Path
+from agentops.guards.policy.conditions import Condition
+from agentops.sdk.documents import Place
+from agentops.sdk.errors import InvalidArguments, suggest
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import Json
+
+# CEL could not name a step that had one of these as its id.
+RESERVED = {INPUT, "true", "false", "null", "in", "as", "if", "else", "for", "while", "return"}
+RESERVED |= {"break", "const", "continue", "function", "import", "let", "loop", "package", "var"}
+RESERVED |= {"namespace", "void"}
+NOT_A_PATH = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.\w+\s*(?=\()"""
+
+Mistake = tuple[Place, str]
+
+
+class Checker:
+    def __init__(self, plan: Plan, tools: Mapping[str, Tool[..., Any]], input: Json) -> None:
+        self.plan, self.tools, self.input = plan, tools, input
+        # The JSON schema of what each name stands for, at the step that is being checked.
+        self.known: dict[str, Json] = {INPUT: _schema_of(input)}
+
+    def mistakes(self) -> Iterator[Mistake]:
+        for number, step in enumerate(self.plan.steps):
+            for place, remark in self._of_step(step):
+                yield ("steps", number, *place), remark
+        yield from self._of_references(self.plan.result, ("result",))
+
+    def _of_step(self, step: PlanStep) -> Iterator[Mistake]:
+        if step.id in RESERVED or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", step.id):
+            yield ("id",), f"{step.id!r} cannot be an id. Give it one like first_payment."
+        elif step.id in self.known:
+            yield ("id",), f"the id {step.id!r} is taken."
+        if (tool := self.tools.get(step.tool)) is None:
+            name = step.tool[:100]
+            yield ("tool",), f"there is no tool {name!r}. {suggest(name, self.tools)}"
+        else:
+            yield from self._of_arguments(step, tool)
+        yield from self._of_references(step.args, ("args",))
+        yield from self._of_references(step.because, ("because",))
+        if step.when:
+            yield from self._of_condition(step.when, ("when",))
+        self.known.setdefault(step.id, result_schema(tool) if tool else {})
+        if step.repeat:
+            yield from self._of_condition(step.repeat.until, ("repeat", "until"))
+
+    def _of_arguments(self, step: PlanStep, tool: Tool[..., Any]) -> Iterator[Mistake]:
+        signature = tool.signature
+        for name, value in step.args.items():
+            if not signature.takes(name):
+                hint = suggest(name[:100], signature.parameters)
+                yield ("args", name), f"{tool.name} has no argument {name[:100]!r}. {hint}"
+                continue
+            try:
+                # What comes from an earlier step can be checked only once that has run.
+                with suppress(references.Missing):
+                    signature.validate({name: references.filled(value, {INPUT: self.input})})
+            except Exception as error:  # Also the app's own validators.
+                yield (
+                    ("args", name),
+                    str(error) if isinstance(error, InvalidArguments) else repr(error),
+                )
+        if all(map(signature.takes, step.args)):
+            for name in signature.required:
+                if name not in step.args:
+                    yield ("args",), f"{tool.name} needs the argument {name!r}."
+
+    def _of_references(self, value: Json, place: Place) -> Iterator[Mistake]:
+        for where, path in references.found_in(value, place):
+            if remark := self._of_path(path):
+                yield where, remark + " Write $$ for a dollar sign." * (path[0] not in self.known)
+
+    def _of_condition(self, source: str, place: Place) -> Iterator[Mistake]:
+        names, code = Condition(source).names, re.sub(NOT_A_PATH, " ", source)
+        paths = [references.path_of(each) for each in re.findall(rf"(?<![\w.]){PATH}", code)]
+        # With `has`, a condition may well name what is not there.
+        paths = [path[:1] for path in paths] if "has(" in code else paths
+        for path in dict.fromkeys(paths):
+            if path[0] in names and (remark := self._of_path(path)):
+                yield place, remark
+
+    def _of_path(self, path: Path) -> str | None:
+        name = path[0][:100]
+        if name not in self.known:
+            if any(step.id == name for step in self.plan.steps):
+                return f"the step {name!r} has not run by then."
+            return f"there is no step {name!r}. {suggest(name, self.known)}"
+        root = schema = self.known[name]
+        for depth, key in enumerate(path[1:], 1):
+            schema, owner = _resolved(schema, root), ".".join(path[:depth])
+            fields = schema.get("properties")
+            if fields is not None and key not in fields and not schema.get("additionalProperties"):
+                return f"{owner} has no {key[:100]!r}. {suggest(key[:100], fields)}"
+            if schema.get("type") in ("string", "integer", "number", "boolean", "null"):
+                return f"{owner} is one value, so it has no {key[:100]!r}."
+            if schema.get("type") == "array" and not key.isdecimal():
+                return f"{owner} is a list, so it has items such as {owner}[0], and no fields."
+            schema = (fields or {}).get(key) or schema.get("items") or {}
+        return None
+
+
+def result_schema(tool: Tool[..., Any]) -> Json:
+    with suppress(PydanticUserError):
+        return tool.signature.codecs["return"].adapter.json_schema(
+            by_alias=False, mode="serialization"
+        )
+    return {}
+
+
+def _resolved(schema: Json, root: Json) -> Json:
+    """Follows a reference, and looks past `| None`."""
+    if not isinstance(schema, dict):
+        return {}
+    if "$ref" in schema:
+        return _resolved(root["$defs"][schema["$ref"].rpartition("/")[2]], root)
+    choices = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
+    return _resolved(choices[0], root) if len(choices) == 1 else schema
+
+
+def _schema_of(value: Json) -> Json:
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {"properties": {str(key): _schema_of(item) for key, item in items}}
+    return {"type": "string"}

@@ -1,0 +1,63 @@
+"""The step in which an agent's plan is adopted. It is a tool, so the gate can have it reviewed."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from agentops.agents.offers import PLAN, Offer
+from agentops.agents.plans import reading
+from agentops.agents.plans.checking import result_schema
+from agentops.sdk.tools import MAX_SUMMARY_CHARS, Tool
+from agentops.sdk.values import Json
+
+# The label of its step.
+ADOPTION = ":plan"
+# In its schema, which is how the console knows to show it as YAML.
+PLAN_TITLE = "The plan"
+WHY_REVIEWED = "The agent's plans are reviewed. Approving this one approves none of its calls."
+MANUAL = f"""\
+You call no tool yourself. Write one plan and hand it to {PLAN}; you are then told its results,
+and give your answer. A plan is {{"steps": [...]}}, and its steps run in order. A step has:
+- id: a name such as first_invoice
+- tool, and args: a tool from the list below, and its arguments
+- because: your reason, for the person who may review the call
+- when (if wanted): a CEL condition such as invoice.status == "open"; if false, the step is skipped
+- optional (if wanted): true if the plan is to go on when the step fails
+- repeat (if wanted): {{"until": a CEL condition, "every": "30s", "at_most": 10}}
+In args, "$id" is an earlier step's result and "$id.field" a part of it. "$$" is a dollar sign.
+An amount is text in CEL, so compare double(invoice.total.amount).
+A step that needs the result of a skipped step is skipped too. The tools:"""
+
+
+class Planner(Tool[..., None]):
+    steers = is_built_in = True
+
+    def __init__(self, agent: str, tools: Sequence[Tool[..., Any]], is_reviewed: bool) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+
+        def submit_plan(plan: Json) -> None:
+            """Hand in the plan. If a reviewer sends it back, you are told why."""
+
+        check = PlainValidator(lambda plan: reading.read(plan, self.tools, {}))
+        shape = {"type": "object", "title": PLAN_TITLE, "additionalProperties": True}
+        submit_plan.__annotations__["plan"] = Annotated[Json, check, WithJsonSchema(shape)]
+        super().__init__(
+            submit_plan, name=f"{agent}.plan", effect="read", sensitive=is_reviewed and WHY_REVIEWED
+        )
+
+    def sentence(self, input: Mapping[str, Json]) -> str:
+        tools = ", ".join(step["tool"] for step in input["plan"]["steps"])
+        return f"Follow a plan: {tools}"[:MAX_SUMMARY_CHARS]
+
+    @cached_property
+    def manual(self) -> str:
+        return "\n".join([MANUAL, *map(_described, self.tools.values())])
+
+
+def _described(tool: Tool[..., Any]) -> str:
+    offer = Offer(tool.signature)
+    about = {"description": offer.description, "args": offer.schema, "result": result_schema(tool)}
+    return json.dumps({"tool": tool.name} | about)

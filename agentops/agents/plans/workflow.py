@@ -1,0 +1,46 @@
+"""The workflow that runs a submitted plan."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agentops.agents.plans import reading, running
+from agentops.sdk import registry
+from agentops.sdk.documents import Mistakes
+from agentops.sdk.errors import InvalidArguments, Unstorable
+from agentops.sdk.run import Run
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import Json, storable
+from agentops.sdk.workflows import Workflow
+
+NAME = "plan"
+
+
+def run_plan(run: Run, plan: Json, input: dict[str, Json] | None = None) -> Json:
+    """Run a plan."""
+    following = running.follow(run, plan, input or {})
+    try:
+        return storable(following.result())
+    except Unstorable as error:
+        run.degrade(f"The plan ran, but its result cannot be stored: {error}")
+        return None
+
+
+def callable_tools() -> dict[str, Tool[..., Any]]:
+    return {n: t for n, t in registry.tools.items() if not (t.compensates or t.is_built_in)}
+
+
+class PlanWorkflow(Workflow):
+    is_built_in = True
+
+    def accept(self, given: Mapping[str, Any]) -> dict[str, Json]:
+        """A plan is checked now and never again, so no deploy can change what it means."""
+        accepted = super().accept(given)
+        input = accepted["input"] or {}
+        try:
+            return {"plan": reading.read(accepted["plan"], callable_tools(), input), "input": input}
+        except Mistakes as mistakes:
+            raise InvalidArguments(str(mistakes)) from None
+
+
+plan = PlanWorkflow(run_plan, name=NAME)
+registry.register(registry.workflows, plan)

@@ -1,0 +1,159 @@
+"""One request to a model, through pydantic-ai. Importing that takes seconds, so this is lazy."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from decimal import Decimal
+from functools import cache
+from typing import TYPE_CHECKING, Any, cast
+
+from pydantic import TypeAdapter
+from pydantic_ai import direct, exceptions, messages
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from agentops.agents.conversation import Conversation
+from agentops.agents.offers import Offer, safe_name
+from agentops.sdk.errors import Permanent, RateLimited, Transient
+from agentops.sdk.replies import Flaw, Reply, Usage
+from agentops.sdk.values import Json, parse, storable
+
+if TYPE_CHECKING:
+    from agentops.agents.asking import Request
+
+KEPT_PARTS = (messages.TextPart, messages.ThinkingPart, messages.ToolCallPart)
+MILLION = 1_000_000
+_part: TypeAdapter[Any] = TypeAdapter(messages.ModelResponsePart)
+
+# A model's connections belong to the event loop that opened them, so all requests share one.
+_loop = asyncio.new_event_loop()
+threading.Thread(target=_loop.run_forever, name="models", daemon=True).start()
+
+
+def resolve(model: "Model | str") -> Model:
+    """Raises Permanent for an unknown name or a missing key."""
+    with _classified():
+        return _named(model) if isinstance(model, str) else model
+
+
+def send(model: "Model | str", request: "Request", timeout: float) -> Reply:
+    offers, conversation = request.offers, request.conversation
+    # The engine retries, where it is seen and recorded.
+    settings = cast(ModelSettings, {**request.settings, "max_retries": 0})
+    parameters = ModelRequestParameters(
+        function_tools=[_definition(name, offer) for name, offer in offers.items()],
+        instruction_parts=[messages.InstructionPart(text) for text in request.instructions if text],
+    )
+    asking = direct.model_request(
+        resolve(model),
+        list(_messages(conversation)),
+        model_settings=settings,
+        model_request_parameters=parameters,
+    )
+    with _classified():
+        timed = asyncio.wait_for(asking, timeout)
+        response = asyncio.run_coroutine_threadsafe(timed, _loop).result()
+    return _reply(response, conversation.ids, _usage(response, request.price))
+
+
+@cache
+def _named(name: str) -> Model:
+    return infer_model(name)
+
+
+@contextmanager
+def _classified() -> Iterator[None]:
+    try:
+        yield
+    except (exceptions.UserError, ImportError, exceptions.ContentFilterError) as error:
+        raise Permanent(str(error)) from None
+    except (exceptions.ModelAPIError, exceptions.UnexpectedModelBehavior) as error:
+        status = getattr(error, "status_code", 500)
+        if status == 429 and not isinstance(error, exceptions.ModelQuotaExceededError):
+            raise RateLimited(str(error), retry_after=getattr(error, "retry_after", None)) from None
+        raise (Transient if status >= 500 or status == 408 else Permanent)(str(error)) from None
+
+
+def _definition(name: str, offer: Offer) -> ToolDefinition:
+    # Strict mode would have the model fill in every optional argument.
+    return ToolDefinition(
+        name=name, description=offer.description, parameters_json_schema=offer.schema, strict=False
+    )
+
+
+def _messages(conversation: Conversation) -> Iterator[messages.ModelMessage]:
+    yield messages.ModelRequest([messages.UserPromptPart(_sendable(conversation.prompt))])
+    for exchange in conversation.exchanges:
+        reply = exchange.reply
+        # Some providers refuse an empty message.
+        said = (
+            reply.parts
+            if reply.text or reply.proposals
+            else [{"part_kind": "text", "content": "…"}]
+        )
+        parts = [_part.validate_python(part) for part in _sendable(said)]
+        yield messages.ModelResponse(parts, model_name=reply.model, provider_name=reply.provider)
+        results: list[messages.ModelRequestPart] = [
+            messages.ToolReturnPart(each.tool, _sendable(exchange.results[each.id]), each.id)
+            for each in reply.proposals
+        ]
+        remarks = [messages.UserPromptPart(_sendable(exchange.remark))] * bool(exchange.remark)
+        yield messages.ModelRequest([*results, *remarks])
+
+
+def _sendable(value: Json) -> Json:
+    """A lone surrogate has no form in UTF-8."""
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def _reply(response: messages.ModelResponse, taken: set[str], usage: Usage) -> Reply:
+    parts, flaws = [], []
+    for part in response.parts:
+        if isinstance(part, messages.ToolCallPart):
+            id = _unused(part.tool_call_id, taken)
+            try:
+                args = _arguments(part.args)
+            except ValueError as error:
+                args = {}
+                text = f"Not run. The arguments are not a JSON object: {error}."
+                flaws.append(Flaw("malformed", text, id))
+            named: Any = {"tool_call_id": id, "tool_name": safe_name(part.tool_name), "args": args}
+            part = replace(part, **named)
+        if isinstance(part, KEPT_PARTS):
+            parts.append(_part.dump_python(part, exclude_none=True))
+    if response.finish_reason == "content_filter":
+        raise Permanent("the provider's content filter refused the request")
+    if response.finish_reason == "length":
+        flaws.append(Flaw("malformed", "Your reply was cut off at its length limit. Be briefer."))
+    return Reply(response.model_name or "", response.provider_name, parts, usage, flaws)
+
+
+def _unused(given: str, taken: set[str]) -> str:
+    """Models repeat ids, and providers then refuse the conversation."""
+    id, number = safe_name(given), len(taken)
+    while id in taken:
+        number += 1
+        id = f"call_{number}"
+    taken.add(id)
+    return id
+
+
+def _arguments(given: str | Mapping[str, Any] | None) -> dict[str, Json]:
+    args = parse(given.strip() or "{}") if isinstance(given, str) else given or {}
+    if not isinstance(args, dict):
+        raise ValueError("they are another kind of value")
+    stored: dict[str, Json] = storable(args)
+    return stored
+
+
+def _usage(response: messages.ModelResponse, price: tuple[Decimal, Decimal] | None) -> Usage:
+    read, written = response.usage.input_tokens, response.usage.output_tokens
+    if price and read:
+        return Usage(read, written, (read * price[0] + written * price[1]) / MILLION)
+    with suppress(LookupError, ValueError):
+        return Usage(read, written, response.cost().total_price)
+    return Usage(read, written, unpriced=1)

@@ -1,0 +1,67 @@
+"""A model's reply, which is the checkpoint of the step that asked it."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Literal
+
+from agentops.sdk.values import Json
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    # In US dollars, of the replies that have a price. `unpriced` counts the others.
+    cost: Decimal = Decimal(0)
+    unpriced: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cost + other.cost,
+            self.unpriced + other.unpriced,
+        )
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A call that a model asks for. Its id is unique within the conversation."""
+
+    id: str
+    tool: str
+    args: dict[str, Json]
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """Why a reply cannot be used. `call` is the id of the proposal, if it is about one."""
+
+    kind: Literal["malformed", "unknown_tool"]
+    text: str
+    call: str = ""
+
+
+@dataclass(frozen=True)
+class Reply:
+    model: str
+    provider: str | None
+    # As pydantic-ai writes them, because a provider wants its ids and signatures back.
+    parts: list[dict[str, Json]]
+    usage: Usage
+    # Found once and stored, so that a replay under changed tools takes the same way.
+    flaws: list[Flaw] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        said = (part["content"] for part in self.parts if part["part_kind"] == "text")
+        return "\n\n".join(said).strip()
+
+    @property
+    def proposals(self) -> list[Proposal]:
+        calls = (part for part in self.parts if part["part_kind"] == "tool-call")
+        return [Proposal(call["tool_call_id"], call["tool_name"], call["args"]) for call in calls]

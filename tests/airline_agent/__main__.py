@@ -1,0 +1,128 @@
+import json
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from agentops.stack.child import running
+from tests.airline.recordings import WRITES, load
+from tests.airline_agent.script import ANSWER, Script
+from tests.installation import Installation
+from tests.provider import Provider
+from tests.waiting import until
+
+LOOPING = (8, 1)
+
+
+class Support:
+    def __init__(self, site, script, conversations):
+        self.site, self.script, self.conversations = site, script, conversations
+        self.customer = site.add_user("customer", "agent")
+        self.staff = site.add_user("staff", "reviewer", "operator")
+        self.tasks, self.approved, self.figures = [], set(), {}
+        self.questions = Counter()
+
+    def made(self, number):
+        log = self.site.home.path / f"run-{number}.jsonl"
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+    def submit(self):
+        for number, run in enumerate(self.script.runs):
+            body = {
+                "input": {"prompt": f"[run {number}] {run.opening}"},
+                "metadata": {"run": number},
+            }
+            self.tasks.append(self.customer.post("/tasks", workflow="support", **body)["id"])
+
+    def attend(self):
+        """Returns whether every task is over."""
+        if self.script.stalled.is_set() and not self.script.killed.is_set():
+            (worker,) = running(self.site.home, "worker-*")
+            worker.kill()
+            self.script.killed.set()
+        for approval in self.staff.get("/approvals", status="pending", limit=20)["items"]:
+            self.decide(approval, self.tasks.index(approval["task"]))
+        return self.site.sql("SELECT count(*) FROM tasks_task WHERE finished_at IS NULL") == [(0,)]
+
+    def decide(self, approval, number):
+        made = [call for call in self.made(number) if call["step"] == approval["step"]]
+        if approval["kind"] == "question":
+            question, answer = self.script.runs[number].customer[self.questions[number]]
+            assert approval["args"]["question"] == question
+            self.questions[number] += 1
+            self.customer.decide(approval, "answer", result=answer)
+        elif approval["kind"] == "call":
+            assert not made, "a write ran before its approval"
+            self.approved.add((number, approval["step"]))
+            self.staff.decide(approval)
+        elif made:
+            result = self.conversations[number][len(self.effects(number)) - 1]["result"]
+            self.staff.decide(approval, "happened", result=result)
+        else:
+            self.staff.decide(approval, "did_not_happen")
+
+    def effects(self, number):
+        """A read may be made twice under one key, if its worker was killed."""
+        return list({call["key"]: call for call in self.made(number)}.values())
+
+    def check(self):
+        writes = []
+        for number, run in enumerate(self.script.runs):
+            task = self.customer.get(f"/tasks/{self.tasks[number]}")
+            assert (task["state"], task["result"]) == ("completed", ANSWER), task
+            wanted = [(call["tool"], call["args"]) for call in self.conversations[number]]
+            if run.name == LOOPING:
+                _, _, third = [n for n, call in enumerate(wanted) if call[0] == "book_reservation"]
+                refused = wanted.pop(third)
+                assert wanted.count(refused) == 2
+                assert "LoopDetected" in task["report"]["not_done"][0]["why"]
+            assert [(call["tool"], call["args"]) for call in self.effects(number)] == wanted
+            assert self.questions[number] == len(run.customer)
+            writes += [(number, c["step"]) for c in self.made(number) if c["tool"] in WRITES]
+        assert sorted(writes) == sorted(self.approved)
+        ((name, _), told), *others = self.script.surprises.items()
+        assert (name, others) == (LOOPING, []), self.script.surprises
+        assert "Do something else" in told[0]
+        takeovers = self.staff.every("/audit", action="task.taken_over")
+        again = self.script.answered.total() - len(self.script.answered)
+        assert again <= len(takeovers), "a model was asked again, after its reply was stored"
+        assert takeovers
+        self.figures |= {
+            "tasks completed": len(self.tasks),
+            "calls made": sum(len(self.effects(number)) for number in range(len(self.tasks))),
+            "writes, each approved and made once": len(writes),
+            "questions answered": self.questions.total(),
+            "requests to the model, all valid": self.script.tries.total(),
+            "answered 429": self.script.refusals[429],
+            "answered 500": self.script.refusals[500],
+            "tasks taken over from the killed worker": len(takeovers),
+            "replies that died with it, and were asked for again": again,
+        }
+
+
+def main(path):
+    script = Script(path)
+    settings = {
+        "AGENTOPS_APPS": "tests.airline_agent.app",
+        "AGENTOPS_LEASE_SECONDS": "5",
+        "AIRLINE_RECORDINGS": str(Path(path).resolve()),
+    }
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Provider(script.answer) as provider,
+        Installation(directory, **settings | provider.environment) as site,
+    ):
+        support = Support(site.up("--workers", "1"), script, load(path))
+        started = time.monotonic()
+        support.submit()
+        until(support.attend, 900)
+        support.figures["time"] = f"{time.monotonic() - started:.0f} s"
+        assert provider.flaws == []
+        support.check()
+    for name, figure in support.figures.items():
+        print(f"{name}: {figure}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

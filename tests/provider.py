@@ -1,0 +1,234 @@
+"""A model provider on loopback. It speaks three dialects, and refuses what the real ones would."""
+
+import json
+import re
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+READ, WRITTEN = 1000, 100
+
+
+@dataclass
+class Say:
+    """A reply. Each call is an id, a tool and its arguments, which may be broken JSON."""
+
+    text: str = ""
+    calls: list = field(default_factory=list)
+    is_cut_off: bool = False
+
+
+@dataclass
+class Refuse:
+    status: int
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Heard:
+    """A request in any dialect. A message is (role, text, ids): the calls made or answered."""
+
+    body: dict
+    instructions: str
+    tools: dict
+    messages: list
+
+    @property
+    def turn(self):
+        """How many replies the conversation already has."""
+        return sum(role == "assistant" for role, _, _ in self.messages)
+
+    @property
+    def news(self):
+        """What the model is told after its last reply."""
+        last = max(
+            (n for n, each in enumerate(self.messages) if each[0] == "assistant"), default=-1
+        )
+        return [text for _, text, _ in self.messages[last + 1 :]]
+
+    def flaw(self):
+        roles = [role for role, _, _ in self.messages]
+        if roles[0] != "user" or roles[-1] == "assistant":
+            return "it has to begin with the user, and cannot end with the model"
+        made, unanswered = [], []
+        for role, text, ids in [*self.messages, ("user", "the end", [])]:
+            if role == "tool":
+                if ids[0] not in unanswered:
+                    return f"{ids[0]} is answered twice, or was never called"
+                unanswered.remove(ids[0])
+            elif unanswered:
+                return f"{unanswered[0]} has no result"
+            elif not (text or ids):
+                return "a message is empty"
+            else:
+                made, unanswered = made + ids, list(ids)
+        if len(set(made)) < len(made):
+            return "two calls have one id"
+        if not all(re.fullmatch(r"[\w-]{1,64}", name, re.A) for name in [*made, *self.tools]):
+            return "an id or the name of a tool is not allowed"
+        return None
+
+
+class Provider(ThreadingHTTPServer):
+    """`answer` is given each valid request, and returns a Say or a Refuse."""
+
+    request_queue_size = 200
+
+    def __init__(self, answer):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.answer, self.heard, self.flaws = answer, [], []
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    @property
+    def environment(self):
+        url = f"http://127.0.0.1:{self.server_port}"
+        urls = {f"{name}_BASE_URL": f"{url}/v1" for name in ("OPENAI", "OLLAMA", "VLLM")}
+        keys = {f"{name}_API_KEY": "for-loopback" for name in ("OPENAI", "ANTHROPIC")}
+        return urls | keys | {"ANTHROPIC_BASE_URL": url, "no_proxy": "*"}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        read, write = DIALECTS[self.path.partition("?")[0]]
+        heard = read(body)
+        self.server.heard.append(heard)
+        if flaw := heard.flaw():
+            self.server.flaws.append(flaw)
+        answer = Refuse(400) if flaw else self.server.answer(heard)
+        if isinstance(answer, Refuse):
+            error = {"type": "error", "error": {"type": "api_error", "message": flaw or "refused"}}
+            self.send(answer.status, error, answer.headers)
+            return
+        reply = {"id": "reply", "model": body["model"]} | write(answer)
+        if body.get("stream"):
+            events = (f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in streamed(reply))
+            self.send(200, "".join(events), {"Content-Type": "text/event-stream"})
+        else:
+            self.send(200, reply, {})
+
+    def send(self, status, body, headers):
+        with suppress(ConnectionError):  # Its worker was killed.
+            self.send_response(status)
+            for name, value in ({"Content-Type": "application/json"} | headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(as_json(body).encode())
+
+    def log_message(self, *_): ...
+
+
+def text_in(content):
+    return "".join(part.get("text", "") for part in content) if type(content) is list else content
+
+
+def as_json(args):
+    return args if isinstance(args, str) else json.dumps(args)
+
+
+def read_chat(body):
+    messages, instructions = [], []
+    for each in body["messages"]:
+        ids = [call["id"] for call in each.get("tool_calls", [])]
+        if each["role"] in ("system", "developer"):
+            instructions.append(each["content"])
+        else:
+            ids += [each["tool_call_id"]] if each["role"] == "tool" else []
+            messages.append((each["role"], text_in(each.get("content")), ids))
+    tools = {each["function"]["name"]: each["function"] for each in body.get("tools", [])}
+    return Heard(body, "\n".join(instructions), tools, messages)
+
+
+def write_chat(say):
+    calls = [
+        {"id": id, "type": "function", "function": {"name": tool, "arguments": as_json(args)}}
+        for id, tool, args in say.calls
+    ]
+    message = {"role": "assistant", "content": say.text or None, "tool_calls": calls or None}
+    end = "length" if say.is_cut_off else "tool_calls" if calls else "stop"
+    usage = {"prompt_tokens": READ, "completion_tokens": WRITTEN, "total_tokens": READ + WRITTEN}
+    choices = [{"index": 0, "message": message, "finish_reason": end}]
+    return {"object": "chat.completion", "created": 1, "choices": choices, "usage": usage}
+
+
+def read_responses(body):
+    messages = []
+    for each in body["input"]:
+        if each.get("type") == "function_call_output":
+            messages.append(("tool", each["output"], [each["call_id"]]))
+        elif each.get("type") == "function_call":
+            messages += [("assistant", "", [])] if messages[-1][0] != "assistant" else []
+            messages[-1][2].append(each["call_id"])
+        else:
+            messages.append((each["role"], text_in(each["content"]), []))
+    tools = {each["name"]: each for each in body.get("tools", [])}
+    return Heard(body, body.get("instructions", ""), tools, messages)
+
+
+def write_responses(say):
+    content = [{"type": "output_text", "text": say.text, "annotations": []}]
+    said = {"type": "message", "id": "msg_1", "role": "assistant", "content": content}
+    calls = [
+        {"type": "function_call", "id": "fc_1", "call_id": id, "name": tool}
+        | {"arguments": as_json(args)}
+        for id, tool, args in say.calls
+    ]
+    usage = {"input_tokens": READ, "output_tokens": WRITTEN, "total_tokens": READ + WRITTEN}
+    output = [each | {"status": "completed"} for each in [said] * bool(say.text) + calls]
+    whole = {"object": "response", "created_at": 1, "status": "completed"}
+    return whole | {"output": output, "usage": usage}
+
+
+def read_anthropic(body):
+    messages = []
+    for each in body["messages"]:
+        for part in (parts := each["content"]):
+            if part["type"] == "tool_result":
+                messages.append(("tool", text_in(part["content"]), [part["tool_use_id"]]))
+        if rest := [part for part in parts if part["type"] != "tool_result"]:
+            ids = [part["id"] for part in rest if part["type"] == "tool_use"]
+            messages.append((each["role"], text_in(rest), ids))
+    tools = {t["name"]: t | {"parameters": t["input_schema"]} for t in body.get("tools", [])}
+    return Heard(body, text_in(body.get("system", "")), tools, messages)
+
+
+def write_anthropic(say):
+    calls = [
+        {"type": "tool_use", "id": id, "name": to, "input": args} for id, to, args in say.calls
+    ]
+    return {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "text", "text": say.text}] * bool(say.text) + calls,
+        "stop_reason": "max_tokens" if say.is_cut_off else "tool_use" if calls else "end_turn",
+        "usage": {"input_tokens": READ, "output_tokens": WRITTEN},
+    }
+
+
+def streamed(reply):
+    """Only Anthropic's client asks for this."""
+    yield {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}}
+    for index, part in enumerate(reply["content"]):
+        if part["type"] == "text":
+            empty, delta = {"text": ""}, {"type": "text_delta", "text": part["text"]}
+        else:
+            empty = {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": as_json(part["input"])}
+        yield {"type": "content_block_start", "index": index, "content_block": part | empty}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    end = {"stop_reason": reply["stop_reason"]}
+    yield {"type": "message_delta", "delta": end, "usage": reply["usage"]}
+    yield {"type": "message_stop"}
+
+
+DIALECTS = {
+    "/v1/chat/completions": (read_chat, write_chat),
+    "/v1/responses": (read_responses, write_responses),
+    "/v1/messages": (read_anthropic, write_anthropic),
+}
