@@ -94,7 +94,10 @@ class Provider(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        sent = self.rfile.read(length := int(self.headers["Content-Length"]))
+        if len(sent) < length:  # Its worker was killed.
+            return
+        body = json.loads(sent)
         read, write = DIALECTS[self.path.partition("?")[0]]
         heard = read(body)
         self.server.heard.append(heard)
@@ -113,7 +116,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send(200, reply, {})
 
     def send(self, status, body, headers):
-        with suppress(ConnectionError):  # Its worker was killed.
+        with suppress(ConnectionError):
             self.send_response(status)
             for name, value in ({"Content-Type": "application/json"} | headers).items():
                 self.send_header(name, value)

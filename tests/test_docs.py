@@ -70,3 +70,13 @@ def test_the_recipes_do_what_they_say(db, name, args, outcome):
     )
     task = run(start_calling(called, **args))
     assert (task.state if task.is_final else pending(task).terms.queue()) == outcome
+
+
+def test_the_agent_in_the_docs_runs(engine):
+    declared = {}
+    exec(*blocks("docs/agents.md", "python"), declared)
+    support, amount = declared["support"], Money("42.00", "USD")
+    engine.script(support, {"refund": {"customer": "C-17", "amount": amount}}, "Refunded.")
+    task = engine.run(support, prompt="Settle C-17")
+    task.approve()
+    assert task.result == "Refunded."

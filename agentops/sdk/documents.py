@@ -147,6 +147,9 @@ def _not_yaml(error: yaml.YAMLError, source: str) -> str:
     cause = ", ".join(filter(None, [error.context, error.problem]))
     if error.context_mark and error.context_mark.line != error.problem_mark.line:
         cause += f" (begun on line {error.context_mark.line + 1})"
+    if (hard := source.find("\u00a0", 0, error.problem_mark.index)) >= 0:
+        line = source[:hard].count("\n") + 1
+        cause += f". Line {line} has a no-break space, where a plain one may be meant"
     if "alias" in cause:
         cause += '. Put a pattern that starts with * in quotes, as in "*"'
     return f"Line {error.problem_mark.line + 1}: this is not YAML: {cause}."

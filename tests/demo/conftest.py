@@ -22,6 +22,6 @@ def demo(engine, tmp_path, monkeypatch):
         str(250_000 - bank.balance()) for bank in (demo.bank.main, demo.bank.reserve)
     ]
     yield demo
-    for name in MODULES:
-        del sys.modules[f"agentops.demo.{name}"]
-        delattr(agentops.demo, name)
+    for name in (*MODULES, "assistant"):
+        if sys.modules.pop(f"agentops.demo.{name}", None):
+            delattr(agentops.demo, name)

@@ -37,6 +37,7 @@ def stored(source):
         ("- tool: echo\n  args: {value: Hello, world}", 6, "in quotes"),
         ("- tool: poll\n  tool: echo", 6, "given twice"),
         ("\t- tool: poll", 5, "not YAML"),
+        ("- id:\u00a0first\n  tool: poll", 6, "Line 5 has a no-break space"),
         ("result: $nothing", 5, "there is no step 'nothing'"),
     ],
 )
