@@ -8,9 +8,9 @@ from agentops.agents import conversation, offers
 from agentops.agents.asking import Request, name_of
 from agentops.agents.bounds import Repeats, Spending, stop
 from agentops.agents.conversation import Conversation, Exchange
-from agentops.agents.offers import ANSWER, ASK, PLAN
-from agentops.agents.plans import running
+from agentops.agents.offers import ANSWER, ASK, PLAN, Offer
 from agentops.agents.plans.planner import ADOPTION
+from agentops.agents.plans.running import Following
 from agentops.sdk.errors import Denied, Expired, InvalidArguments, Rejected, SentBack, StepFailed
 from agentops.sdk.replies import Proposal, Reply
 from agentops.sdk.run import MODEL, Checkpoint, Run
@@ -42,7 +42,7 @@ class Loop:
         self.models = list(agent.models)
         self.flaws: Counter[tuple[str, str]] = Counter()
         self.is_planning = agent.planner is not None
-        self.turn = 0
+        self.turn = self.asked_at = 0
 
     def finish(self) -> Any:
         while True:
@@ -71,9 +71,22 @@ class Loop:
                 exchange.results[proposal.id] = self._carry_out(proposal)
         return None
 
+    def _take_a_step(self) -> None:
+        """Before a tool's call too: the model would never hear what came of it."""
+        # A budget that has since been lowered does not stop a replay short.
+        is_new = self.run.upcoming is None or self._recorded("run.note")
+        if is_new and (stopped := self.spending.objection()):
+            self.run.note(str(stopped))
+            stopped.position = self.run.position
+            raise stopped
+        self.spending.steps += 1
+
+    def _recorded(self, tool: str) -> bool:
+        return self.run.upcoming is not None and self.run.upcoming.tool == tool
+
     def _ask(self) -> tuple[str, Reply]:
         """Returns the name of the model's tool, and its reply."""
-        self.spending.take_a_step()
+        self._take_a_step()
         self.turn += 1
         agent = self.agent
         instructions, offered = agent.brief(is_planning=self.is_planning)
@@ -83,8 +96,9 @@ class Loop:
         with self.run.within(label=MODEL, planning=self.is_planning, **blocks):
             tool = self.models[0].about(request, self.models[1:])
             call = self.run.checkpoint(tool, {"turn": self.turn})
+        self.asked_at = self.run.position
         if isinstance(call.error, Rejected | SentBack | Expired | Denied):
-            raise stop("Refused", f"it may not ask its model: {call.error}", call.error)
+            raise stop("Refused", f"it may not ask its model: {call.error}", self.asked_at)
         if call.error:
             raise NoModel(call.error)
         reply: Reply = _reply.decode(call.output)
@@ -102,12 +116,12 @@ class Loop:
         spent = next((each for each in self.models if each.name == asked), self.models[0])
         why = f"{name_of(spent.model)} gave {retries + 1} unusable replies in a row: {flaw.text}"
         self.models = self.models[self.models.index(spent) + 1 :]
-        if not self.models:
+        if not self.models or self._recorded("run.escalate"):
             raise NoModel(why)
         self.run.degrade(f"{name_of(self.models[0].model)} stood in, after {why}")
 
     def _do_without(self, why: str) -> Answer | None:
-        if self.agent.preset is not None:
+        if self.agent.preset is not None and not self._recorded("run.escalate"):
             self.run.degrade(f"This is the agent's preset answer. {why}")
             return self._answer(self.agent.preset)
         problem = why
@@ -128,10 +142,11 @@ class Loop:
         return Answer(self.agent.answering.decode({"answer": given})["answer"])
 
     def _carry_out(self, proposal: Proposal) -> str:
-        self.spending.take_a_step()
+        self._take_a_step()
         if proposal.tool == ASK:
             return self._put_to_a_person(**proposal.args)
         offer = self.agent.brief(is_planning=self.is_planning)[1].get(proposal.tool)
+        offer = offer or self._as_recorded(proposal)
         # Either of these follows a deploy that came between the reply and the call.
         if offer is None or offer.tool is None:
             return f"Not run. There is no longer a tool {proposal.tool}."
@@ -147,16 +162,24 @@ class Loop:
             return f"Not run: this same call was refused before. {conversation.DO_SOMETHING_ELSE}"
         return self._follow(call) if proposal.tool == PLAN else conversation.told(call)
 
+    def _as_recorded(self, proposal: Proposal) -> Offer | None:
+        """Stands for a tool that the agent has used, and has since lost."""
+        past = self.run.upcoming
+        if not (past and past.is_finished and offers.safe_name(past.tool) == proposal.tool):
+            return None
+        gone: Tool[..., Any] = Tool(lambda **_: None, name=past.tool)
+        return Offer(gone.signature, gone)
+
     def _call(self, tool: Tool[..., Any], args: dict[str, Json]) -> Checkpoint | None:
         """None if reviewers have just refused the same call, and are not asked again."""
         fingerprint = digest([tool.name, {k: v for k, v in args.items() if k not in tool.volatile}])
         if refusal := self.repeats.earlier_refusal(fingerprint):
-            self.repeats.warn(refusal, self.turn)
+            self.repeats.warn(refusal, self.asked_at)
             return None
         call = self.run.checkpoint(tool, args)
         if isinstance(call.error, Rejected):
             raise call.error
-        self.repeats.hear(tool.name, fingerprint, call.error, self.turn)
+        self.repeats.hear(tool.name, fingerprint, call.error, self.asked_at)
         # Sending back is part of the work, and so is looking for something that is not there.
         is_minor = isinstance(call.error, SentBack) or tool.effect == "read"
         if isinstance(call.error, StepFailed) and not is_minor:
@@ -168,7 +191,9 @@ class Loop:
             answer = self.run.ask(question, options=options or (), timeout=self.agent.patience)
         except Expired as error:
             self.run.shortfalls.append(error)
+            self.repeats.hear(ASK, digest(question), error, self.asked_at)
             return "Nobody answered in time."
+        self.repeats.hear(ASK, digest(question), None, self.asked_at)
         self.repeats.hear_from_a_person()
         return conversation.as_text(answer)
 
@@ -177,7 +202,16 @@ class Loop:
             return conversation.told(adopted)
         if adopted.error:
             raise adopted.error
-        self.is_planning = False
-        outcomes = running.follow(self.run, adopted.input["plan"], {}).outcomes
-        ran = f"The plan has run. By step: {conversation.as_text(outcomes)}"
-        return "\n".join([*conversation.about(adopted), ran])
+        following = Following.of(self.run, adopted.input["plan"], {})
+        try:
+            following.follow()
+            self.is_planning, ended = False, "The plan has run."
+        except SentBack:
+            ended = "A reviewer sent a call back, so the plan stopped there. You may plan the rest."
+        remarks = [
+            f"{id}: {remark}"
+            for id, call in following.calls.items()
+            for remark in conversation.about(call)
+        ]
+        outcomes = f"{ended} By step: {conversation.as_text(following.outcomes)}"
+        return "\n".join([*conversation.about(adopted), outcomes, *remarks])

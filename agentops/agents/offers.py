@@ -109,6 +109,8 @@ def answer_in(text: str) -> Json:
 
 
 def _as_an_answer(text: str, offers: Mapping[str, Offer]) -> str | None:
+    if PLAN in offers and re.search(r"""\bsteps["']?\s*:\s*[\[-]""", text):
+        return f"Nothing has run. Hand your plan in by calling {PLAN}."
     if ANSWER not in offers:
         return None if text else "Your reply was empty. Call a tool, or give your answer."
     try:

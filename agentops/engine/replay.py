@@ -15,7 +15,7 @@ from agentops.engine.turn import Turn
 from agentops.guards import loops
 from agentops.sdk.context import active_run
 from agentops.sdk.errors import StepFailed, Stopped
-from agentops.sdk.run import MODEL, Blocks, Checkpoint, Child, Run
+from agentops.sdk.run import MODEL, Blocks, Checkpoint, Child, Recorded, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.sdk.workflows import Workflow
@@ -89,6 +89,10 @@ class Replay:
         error = steps.failure(made) if last.error_kind else None
         input, output = deepcopy((last.input, last.output))
         return Checkpoint(last.tool, input, output, error, bool(last.edits), comments, last.note)
+
+    def upcoming(self) -> Recorded | None:
+        call = self.recorded[-1] if self.recorded else None
+        return Recorded(call[0].tool, call[-1].is_finished) if call else None
 
     def tool(self, name: str) -> Tool[..., Any]:
         self._check_caller()

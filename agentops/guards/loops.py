@@ -1,6 +1,6 @@
 """Notices a task that is going round in circles."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,13 +27,14 @@ class History:
     """A task's calls so far. Each replay builds it again."""
 
     def __init__(self) -> None:
-        self._writes: Counter[str] = Counter()
+        # For each write, whether each of its calls ran.
+        self._writes: defaultdict[str, list[bool]] = defaultdict(list)
         self._since_waiting: list[Made] = []
 
     def add(self, fingerprint: str, outcome: Step) -> None:
         self._since_waiting.append(Made(fingerprint, outcome))
         if outcome.effect != "read":
-            self._writes[fingerprint] += 1
+            self._writes[fingerprint].append(outcome.succeeded)
 
     def waited(self) -> None:
         self._since_waiting.clear()
@@ -43,13 +44,14 @@ class History:
         if tool.loop_allowed:
             return None
         rounds = tool.loop_threshold - 1
-        if self._writes[fingerprint] >= rounds:
-            return f"the task has already made this same write {_times(rounds)}"
+        if len(writes := self._writes.get(fingerprint, [])) >= rounds:
+            ran = "each" if all(writes) else sum(writes) or "none"
+            return f"it has proposed this same write {_times(len(writes))}, and {ran} succeeded"
         made = self._since_waiting
         for length in range(1, min(MAX_CYCLE_CALLS, len(made) // rounds) + 1):
             if made[-length].fingerprint == fingerprint and _repeats(made, length, rounds):
                 what = "this same call" if length == 1 else f"a cycle of {length} calls"
-                return f"the task has just made {what} {_times(rounds)}, and learnt nothing new"
+                return f"it has just made {what} {_times(rounds)}, and learnt nothing new"
         return None
 
 

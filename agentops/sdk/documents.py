@@ -105,6 +105,10 @@ def scan(source: str, what: str) -> list[yaml.Token]:
             depth -= isinstance(token, CLOSERS)
             if depth > MAX_DEPTH:
                 raise Mistakes(f"Line {token.start_mark.line + 1}: it is nested too deeply.")
+            # YAML would drop the ! of a condition, and leave it saying the opposite.
+            if isinstance(token, yaml.TagToken):
+                line = token.start_mark.line + 1
+                raise Mistakes(f"Line {line}: put a value that starts with ! in quotes.")
             tokens.append(token)
     except yaml.YAMLError as error:
         raise Mistakes(_not_yaml(error, source)) from None

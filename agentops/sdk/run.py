@@ -46,6 +46,14 @@ class Checkpoint:
     note: str
 
 
+@dataclass(frozen=True)
+class Recorded:
+    """A call that an earlier run made."""
+
+    tool: str
+    is_finished: bool
+
+
 @dataclass
 class Child:
     """A task that this one spawned. `join` fills in its result or its error."""
@@ -66,6 +74,9 @@ class OptionalBlock:
 
 
 class Engine(Protocol):
+    position: int
+
+    def upcoming(self) -> Recorded | None: ...
     def call(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> Any: ...
 
     def checkpoint(
@@ -98,6 +109,16 @@ class Run:
     def previous(self) -> Any:
         """In a scheduled task, the result of the schedule's last completed one. Otherwise None."""
         return self._engine.previous()
+
+    @property
+    def upcoming(self) -> Recorded | None:
+        """The call that a replay has to make next, for code that must leave the past alone."""
+        return self._engine.upcoming()
+
+    @property
+    def position(self) -> int:
+        """That of the latest call."""
+        return self._engine.position
 
     def call(self, tool: Tool[..., Any], arguments: Mapping[str, Any]) -> Any:
         """The same as `tool(**arguments)`."""

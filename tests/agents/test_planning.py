@@ -73,3 +73,19 @@ def test_an_invalid_plan_goes_back_to_the_model_and_to_no_person(office):
 def test_a_plan_has_only_the_agents_own_tools(office):
     run_through_timers(office.start(PLAN, "I cannot.", planning=True, tools=[office.balance]))
     assert "there is no tool 'transfer'" in office.heard[-1].news[0]
+
+
+def test_the_model_hears_what_reviewers_did_to_the_plans_calls(office, cast):
+    rest = call("submit_plan", plan={"steps": [STEPS[1] | {"when": "", "because": ""}]})
+    task = run(office.start(PLAN, rest, "Paid.", planning=True, review_plan=False))
+    decide(cast.reviewer, task, "send_back", comment="Give no reason")
+    decide(cast.reviewer, run(task), "edit", args={"to": "birch"})
+    decide(cast.second_reviewer, run(task))
+    assert (run(task).result, office.paid) == ("Paid.", ["birch"])
+    assert "paid: The reviewer's comment: Give no reason" in office.heard[1].news[0]
+    assert 'paid: A reviewer changed the arguments to {"to": "birch"' in office.heard[2].news[0]
+
+
+def test_a_plan_written_as_text_is_no_answer(office):
+    task = run_through_timers(office.start('{"steps": [{"tool": "balance"}]}', PLAN, planning=True))
+    assert pending(task).tool == "clerk.plan"

@@ -3,7 +3,9 @@ from datetime import timedelta
 import pytest
 
 from agentops import Money, Stopped, agent, tool, workflow
+from agentops.sdk import registry
 from agentops.sdk.errors import DefinitionError
+from agentops.tasks.rerun import rerun
 from approvals.models import Approval
 from audit.now import now
 from tests.driving import advance, decide, pending, run, run_through_timers, set_policy, start
@@ -193,3 +195,47 @@ def test_a_wrong_declaration_is_refused(options, message):
 def test_a_tool_cannot_take_the_name_of_a_built_in():
     with pytest.raises(DefinitionError, match="Rename it"):
         agent("clerk", model="openai:gpt-4o", tools=[tool(name="ask_person")(lambda: None)])
+
+
+def test_the_model_is_not_told_that_a_refused_write_was_made(office):
+    set_policy("rules: [{name: frozen, match: {tool: transfer}, then: deny}]")
+    run(office.start(*[pay()] * 3, "I may not."))
+    assert "none succeeded" in office.heard[-1].news[0]
+
+
+def test_a_batch_that_is_sent_back_counts_as_one_refusal(office, cast):
+    task = office.start(Say(calls=[pay(to).calls[0] for to in "abc"]), "I will use EUR.")
+    for _ in range(3):
+        decide(cast.reviewer, run(task), "send_back", comment="Use EUR")
+    assert run(task).result == "I will use EUR."
+
+
+def test_questions_that_nobody_answers_come_to_an_end(office):
+    task = office.start(*[call("ask_person", question="Sure?")] * 9, question_timeout=60)
+    while not (task := run(task)).is_final:
+        advance(61)
+    assert (task.error.partition(":")[0], Approval.objects.count()) == ("Refused", 3)
+
+
+@pytest.mark.parametrize("mend", [{"preset_answer": "Later."}, SPARE])
+def test_an_agent_that_is_mended_while_it_is_stuck_goes_on(office, cast, mend):
+    task = run(office.start(*[call("wire")] * 3, "Back."))
+    office.hire(**mend)
+    decide(cast.operator, task, "retry")
+    assert run(task).result == "Back."
+
+
+def test_a_deploy_may_take_away_a_used_tool_and_lower_a_budget(office, cast):
+    task = run(office.start(call("balance"), pay(), "Unheard."))
+    del registry.tools["balance"]
+    office.hire(tools=[office.transfer], max_steps=1)
+    decide(cast.reviewer, task)
+    assert (run(task).error.partition(":")[0], office.paid) == ("StepBudget", ["acme"])
+    office.hire(tools=[office.transfer])
+    assert (run(rerun(cast.operator, task.pk)).result, office.paid) == ("Unheard.", ["acme"])
+
+
+def test_after_a_loop_a_second_run_asks_the_model_again(office, cast):
+    task = run(office.start(*[call("balance")] * 4))
+    office.replies[3] = Say("It is 500.")
+    assert run(rerun(cast.operator, task.pk)).result == "It is 500."

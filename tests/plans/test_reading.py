@@ -38,6 +38,16 @@ def stored(source):
         ("- tool: poll\n  tool: echo", 6, "given twice"),
         ("\t- tool: poll", 5, "not YAML"),
         ("- id:\u00a0first\n  tool: poll", 6, "Line 5 has a no-break space"),
+        ("- tool: poll\n  when: !input.number", 6, "starts with ! in quotes"),
+        ("- tool: poll\n  when: ! has(input.paid)", 6, "starts with ! in quotes"),
+        ("- tool: poll\n  when:", 6, "cannot be empty"),
+        ("- tool: poll\n  when: invoice.total.amount == 90", 6, "double(invoice.total.amount)"),
+        ("- tool: poll\n  when: 1 > 0 && '100' < invoice.total.amount", 6, "stored as text"),
+        ("- tool: poll\n  when: input.number == 7", 6, "compares text with a number"),
+        ("- tool: poll\n  when: invoice.account", 6, "neither true nor false"),
+        ("- tool: poll\n  when: invoice.account.startswith('a')", 6, "Did you mean 'startsWith'?"),
+        ("- tool: poll\n  when: $invoice.account == 'a'", 6, "without $"),
+        ("- tool: echo\n  args: {value: $invoice.lines[0]}", 6, "reference in quotes"),
         ("result: $nothing", 5, "there is no step 'nothing'"),
     ],
 )
@@ -96,3 +106,18 @@ def test_every_way_of_saving_a_plan_gives_the_same_one(tools):
     windows = "\ufeff" + source.replace("\n", "\r\n")
     for saved in (windows, f"---\n{source}\n\n", json.dumps(clean), written(clean), clean):
         assert stored(saved) == clean
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "double(invoice.total.amount) > 50.0",
+        "size(invoice.lines) > 0 && invoice.lines[0] != 'a > 1'",
+        "invoice.account.size() == 4",
+        "invoice.lines.exists(line, line == input.number)",
+        "type(input.number) == string",
+        "!has(input.paid)",
+    ],
+)
+def test_a_sound_condition_is_accepted(tools, when):
+    assert stored(FIRST + f'- tool: poll\n  when: "{when}"')["steps"][1]["when"] == when

@@ -4,8 +4,11 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError, call_command
 
+from agentops import tool
+from agentops.accounts.callers import THE_SERVER
 from agentops.agents.plans import progress
 from agentops.sdk import registry
+from agentops.tasks import wishes
 from agentops.tasks.models import Task
 from tests.driving import advance, decide, fresh, nudge, pending, run, run_through_timers
 from tests.plans.conftest import start_plan
@@ -130,3 +133,22 @@ def test_plans_that_fail_do_not_hold_other_plans(tools):
     for _ in range(6):
         assert run(start_plan("steps: [{tool: buy, args: {item: unsold}}]")).state == "failed"
     assert run(start_plan("steps: [{tool: poll}]")).state == "completed"
+
+
+def test_a_task_waits_for_code_when_a_deploy_renames_an_argument(tools, cast):
+    task = run(start_plan(PAYMENT, number="INV-1"))
+    del registry.tools["echo"]
+    tool(name="echo", effect="read")(lambda text: text)
+    decide(cast.reviewer, task)
+    assert "no longer fits echo" in run(task).waiting_note
+
+
+def test_an_amount_may_be_put_together_from_text(tools):
+    source = "steps: [{tool: transfer, args: {to: $input.sum USD, amount: $input.sum USD}}]"
+    assert pending(run(start_plan(source, sum="25"))).summary == "Pay 25 USD to 25 USD"
+
+
+def test_a_cancelled_step_has_not_failed(tools):
+    task = run(start_plan(PAYMENT, number="INV-1"))
+    wishes.cancel(THE_SERVER, task.pk)
+    assert statuses(run(task)) == ["done", "stopped", "not_run"]

@@ -150,3 +150,8 @@ def test_what_looks_like_a_slip_is_a_warning(match, doubt):
     (warning,) = warnings(read(RULE.replace("tool: transfer", match)))
     assert warning.startswith("Line 3: ")
     assert doubt in warning
+
+
+def test_a_condition_does_not_lose_its_negation():
+    with pytest.raises(ValidationError, match="Line 4: put a value that starts with ! in quotes"):
+        read("rules:\n- name: a\n  match:\n    when: ! has(args.to)\n  then: allow")

@@ -20,7 +20,12 @@ from agentops.sdk.values import Json
 RESERVED = {INPUT, "true", "false", "null", "in", "as", "if", "else", "for", "while", "return"}
 RESERVED |= {"break", "const", "continue", "function", "import", "let", "loop", "package", "var"}
 RESERVED |= {"namespace", "void"}
-NOT_A_PATH = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.\w+\s*(?=\()"""
+TEXT = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+METHOD = r"\.\w+\s*(?=\()"
+OPERAND = rf'(?<![\w.])(?:""|-?\d[\d.]*|{PATH})'
+COMPARISON = rf"(?=({OPERAND})\s*(?:[=!<>]=|[<>])\s*({OPERAND})(?![\w.(\[]))"
+KINDS = {"string": "text", "integer": "a number", "number": "a number", "boolean": "true or false"}
+TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
 Mistake = tuple[Place, str]
 
@@ -65,7 +70,8 @@ class Checker:
             try:
                 # What comes from an earlier step can be checked only once that has run.
                 with suppress(references.Missing):
-                    signature.validate({name: references.filled(value, {INPUT: self.input})})
+                    filled = references.filled(value, {INPUT: self.input})
+                    signature.validate({name: references.fitted(tool, name, filled)})
             except Exception as error:  # Also the app's own validators.
                 yield (
                     ("args", name),
@@ -82,32 +88,61 @@ class Checker:
                 yield where, remark + " Write $$ for a dollar sign." * (path[0] not in self.known)
 
     def _of_condition(self, source: str, place: Place) -> Iterator[Mistake]:
-        names, code = Condition(source).names, re.sub(NOT_A_PATH, " ", source)
+        names, code = Condition(source).names, re.sub(METHOD, " ", re.sub(TEXT, '""', source))
         paths = [references.path_of(each) for each in re.findall(rf"(?<![\w.]){PATH}", code)]
         # With `has`, a condition may well name what is not there.
         paths = [path[:1] for path in paths] if "has(" in code else paths
         for path in dict.fromkeys(paths):
             if path[0] in names and (remark := self._of_path(path)):
                 yield place, remark
+        if self._kind(code.strip()) not in (None, "true or false"):
+            yield place, f"{source[:100]} is neither true nor false. Compare it with something."
+        # CEL would say that "90" is not 90, and that it is more than "100".
+        for sides in re.findall(COMPARISON, code):
+            kinds = [self._kind(side) for side in sides]
+            if "an amount" in kinds:
+                amount = sides[kinds.index("an amount")]
+                yield place, f"{amount} is stored as text. Compare double({amount}) with a number."
+            elif None not in kinds and kinds[0] != kinds[1]:
+                yield place, f"it compares {kinds[0]} with {kinds[1]}, which are never equal."
+
+    def _kind(self, operand: str) -> str | None:
+        """None if that is not known."""
+        if operand in ('""', "true", "false"):
+            return KINDS["string" if operand == '""' else "boolean"]
+        if re.fullmatch(r"-?\d[\d.]*", operand):
+            return KINDS["number"]
+        with suppress(LookupError):
+            schema = self._schema_at(references.path_of(operand))
+            is_amount = operand.endswith(".amount") and schema.get("type") == "string"
+            return "an amount" if is_amount else KINDS.get(schema.get("type"))
+        return None
 
     def _of_path(self, path: Path) -> str | None:
+        try:
+            self._schema_at(path)
+        except LookupError as error:
+            return str(error)
+        return None
+
+    def _schema_at(self, path: Path) -> Json:
         name = path[0][:100]
         if name not in self.known:
             if any(step.id == name for step in self.plan.steps):
-                return f"the step {name!r} has not run by then."
-            return f"there is no step {name!r}. {suggest(name, self.known)}"
+                raise LookupError(f"the step {name!r} has not run by then.")
+            raise LookupError(f"there is no step {name!r}. {suggest(name, self.known)}")
         root = schema = self.known[name]
         for depth, key in enumerate(path[1:], 1):
             schema, owner = _resolved(schema, root), ".".join(path[:depth])
             fields = schema.get("properties")
             if fields is not None and key not in fields and not schema.get("additionalProperties"):
-                return f"{owner} has no {key[:100]!r}. {suggest(key[:100], fields)}"
+                raise LookupError(f"{owner} has no {key[:100]!r}. {suggest(key[:100], fields)}")
             if schema.get("type") in ("string", "integer", "number", "boolean", "null"):
-                return f"{owner} is one value, so it has no {key[:100]!r}."
+                raise LookupError(f"{owner} is one value, so it has no {key[:100]!r}.")
             if schema.get("type") == "array" and not key.isdecimal():
-                return f"{owner} is a list, so it has items such as {owner}[0], and no fields."
+                raise LookupError(f"{owner} is a list, so it has items such as {owner}[0].")
             schema = (fields or {}).get(key) or schema.get("items") or {}
-        return None
+        return _resolved(schema, root)
 
 
 def result_schema(tool: Tool[..., Any]) -> Json:
@@ -132,4 +167,4 @@ def _schema_of(value: Json) -> Json:
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return {"properties": {str(key): _schema_of(item) for key, item in items}}
-    return {"type": "string"}
+    return {"type": TYPES[type(value)]}

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from agentops.agents.plans import references
 from agentops.guards.policy import spelling
 from agentops.guards.policy.conditions import Condition
-from agentops.sdk.documents import Part
+from agentops.sdk.documents import Bare, Part
 from agentops.sdk.values import Json
 
 MAX_STEPS = 200
@@ -19,6 +19,12 @@ INPUT = "input"
 
 def _condition(source: str) -> str:
     return Condition(source).source if source else ""
+
+
+def _not_blank(value: Any) -> Any:
+    if isinstance(value, Bare) and not value:
+        raise ValueError("it cannot be empty")
+    return value
 
 
 def _length(text: str) -> str:
@@ -32,7 +38,7 @@ def _as_written(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else _as_written(value))]
-Cel = Annotated[Text, AfterValidator(_condition)]
+Cel = Annotated[Text, AfterValidator(_condition), BeforeValidator(_not_blank)]
 
 
 class Repeat(Part):

@@ -13,7 +13,7 @@ from agentops.tasks.models import Step, StepStatus, Task
 @dataclass(frozen=True)
 class Row:
     step: PlanStep
-    # One of done, undone, skipped, failed, current, remaining and not_run.
+    # One of done, undone, skipped, failed, stopped, current, remaining and not_run.
     status: str
     # The task's latest call for it, or the note that it was skipped.
     latest: Step | None = None
@@ -56,7 +56,9 @@ def of_task(task: Task) -> Progress | None:
         elif last is None:
             status = "not_run" if task.is_final or task.ending else "remaining"
         elif not last.is_finished or (is_waiting and made[-1].label == step.id):
-            status = "failed" if task.is_final else "current"
+            status = "stopped" if task.is_final else "current"
+        elif last.error_kind == "Stopped":
+            status = "stopped"
         elif last.tool == "run.note":
             status = "skipped"
         elif not last.succeeded:

@@ -15,9 +15,8 @@ from agentops.agents.plans.checking import Checker
 from agentops.agents.plans.document import MAX_STEPS, Plan, PlanStep
 from agentops.sdk import documents
 from agentops.sdk.documents import MAX_MISTAKES_SHOWN, Bare, Lines, Mistakes
-from agentops.sdk.money import parse_money
 from agentops.sdk.tools import Tool
-from agentops.sdk.values import UNTYPED, Json, parse, storable
+from agentops.sdk.values import Json, parse, storable
 
 WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 NUMBER = r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?"
@@ -55,7 +54,7 @@ def _parsed(source: str) -> tuple[Json, Lines]:
         _refuse_split_text(documents.scan(source, "plan"))
         return documents.load(source)
     except Mistakes as mistakes:
-        is_in_braces = "got '{'" in str(mistakes) and "${" in source
+        is_in_braces = re.search(r"got '[{\[]'", str(mistakes)) is not None and "$" in source
         hint = ' Inside brackets, put a reference in quotes, as in "${invoice.total}".'
         raise Mistakes(str(mistakes) + hint * is_in_braces) from None
 
@@ -99,10 +98,8 @@ def _settled(plan: Plan, tools: Mapping[str, Tool[..., Any]]) -> Iterator[PlanSt
 def _fitting(tool: Tool[..., Any] | None, name: str, value: Json) -> Json:
     """The tool's annotation decides whether 1004 is a number, and 25 USD an amount."""
     readings = [_typed(value), storable(value)]
-    with suppress(ValueError, AttributeError):
-        readings.append(UNTYPED.encode(parse_money(value)))
     if tool and not any(references.found_in(value)):
-        for reading in readings:
+        for reading in (*readings, references.fitted(tool, name, value)):
             with suppress(Exception):  # Also the app's own validators.
                 tool.signature.validate({name: reading})
                 return reading

@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 from agentops.sdk.documents import Place
-from agentops.sdk.money import Money
-from agentops.sdk.values import Json
+from agentops.sdk.money import Money, parse_money
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import UNTYPED, Json
 
 PATH = r"[^\W\d]\w*(?:\.\w+|\[\d+\])*"
 # Only in braces may a key have a hyphen, which would otherwise end the reference.
@@ -41,6 +43,15 @@ def filled(value: Json, known: Mapping[str, Json]) -> Json:
     return REFERENCE.sub(
         lambda each: "$" if each[0] == "$$" else _as_text(look_up(_path(each), known)), value
     )
+
+
+def fitted(tool: Tool[..., Any], name: str, value: Json) -> Json:
+    """Text such as "25 USD" as an amount, if that is what the tool takes."""
+    with suppress(Exception):  # Also the app's own validators.
+        money = UNTYPED.encode(parse_money(value))
+        if isinstance(tool.signature.validate({name: money})[name], Money):
+            return money
+    return value
 
 
 def look_up(path: Path, known: Mapping[str, Json]) -> Json:

@@ -3,12 +3,14 @@
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from agentops.agents.plans import references
 from agentops.agents.plans.document import INPUT, Plan, PlanStep
 from agentops.guards.policy.conditions import Condition, Undecidable
 from agentops.sdk.errors import InvalidArguments, StepFailed
-from agentops.sdk.run import Run
+from agentops.sdk.run import Checkpoint, Run
+from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
 
 
@@ -19,13 +21,21 @@ class Following:
     # The input, and the result of each step that has one.
     known: dict[str, Json]
     skipped: dict[str, str] = field(default_factory=dict)
+    calls: dict[str, Checkpoint] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: Run, stored: Json, input: Json) -> "Following":
+        return cls(run, Plan.model_validate(stored), {INPUT: input})
+
+    def follow(self) -> None:
+        for step in self.plan.steps:
+            with self.run.within(label=step.id):
+                self._take(step)
 
     @property
     def outcomes(self) -> dict[str, Json]:
-        return {
-            step.id: self.known[step.id] if step.id in self.known else self.skipped[step.id]
-            for step in self.plan.steps
-        }
+        had = self.known | self.skipped
+        return {step.id: had.get(step.id, "Not run") for step in self.plan.steps}
 
     def result(self) -> Json:
         """What `result` says, with null for what is not there; or else the last result."""
@@ -33,7 +43,7 @@ class Following:
             return list((self.known | {INPUT: None}).values())[-1]
         return self._leniently(self.plan.result)
 
-    def take(self, step: PlanStep) -> None:
+    def _take(self, step: PlanStep) -> None:
         if absent := sorted(step.needs & self.skipped.keys()):
             self._skip(step, f"it needs the result of {absent[0]}")
             return
@@ -56,12 +66,16 @@ class Following:
 
     def _call(self, step: PlanStep) -> Json:
         tool = self.run.tool(step.tool)
+        if self.run.upcoming is None:
+            _require_fit(step, tool)
         try:
             args, reason = references.filled([step.args, step.because], self.known)
+            args = {name: references.fitted(tool, name, value) for name, value in args.items()}
             with self.run.because(reason or self.run.blocks.reasoning):
                 call = self.run.checkpoint(tool, args)
         except (references.Missing, InvalidArguments) as error:
             raise _failed(step, "InvalidArguments", str(error)) from None
+        self.calls[step.id] = call
         if call.error:
             raise call.error
         return call.output
@@ -87,12 +101,13 @@ class Following:
             return None
 
 
-def follow(run: Run, stored: Json, input: Json) -> Following:
-    following = Following(run, Plan.model_validate(stored), {INPUT: input})
-    for step in following.plan.steps:
-        with run.within(label=step.id):
-            following.take(step)
-    return following
+def _require_fit(step: PlanStep, tool: Tool[..., Any]) -> None:
+    """After a deploy it may not. As with any crash after an effect, the task waits for `code`."""
+    referring = {name for name, value in step.args.items() if any(references.found_in(value))}
+    tool.signature.validate({name: step.args[name] for name in step.args.keys() - referring})
+    unknown = [name for name in referring if not tool.signature.takes(name)]
+    if misfits := [*unknown, *(set(tool.signature.required) - step.args.keys())]:
+        raise InvalidArguments(f"{step} no longer fits {tool.name}, at {misfits[0]!r}.")
 
 
 def _failed(step: PlanStep, kind: str, why: str) -> StepFailed:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agentops.agents.plans import reading, running
+from agentops.agents.plans import reading
+from agentops.agents.plans.running import Following
 from agentops.sdk import registry
 from agentops.sdk.documents import Mistakes
 from agentops.sdk.errors import InvalidArguments, Unstorable
@@ -17,7 +18,8 @@ NAME = "plan"
 
 def run_plan(run: Run, plan: Json, input: dict[str, Json] | None = None) -> Json:
     """Run a plan."""
-    following = running.follow(run, plan, input or {})
+    following = Following.of(run, plan, input or {})
+    following.follow()
     try:
         return storable(following.result())
     except Unstorable as error:

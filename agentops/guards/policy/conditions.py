@@ -4,9 +4,16 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from agentops.sdk.errors import suggest
+
 VARIABLES = ["args", "tool", "workflow", "category", "amount", "currency", "confidence"]
 VARIABLES += ["metadata", "user"]
 MAX_CHARS = 2000
+TYPES = {"int", "uint", "double", "string", "bytes", "bool", "list", "map", "type", "null_type"}
+FUNCTIONS = {"size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration"}
+FUNCTIONS |= {"int", "uint", "double", "string", "bytes", "type", "dyn"}
+FUNCTIONS |= {f"get{part}" for part in ("FullYear", "Month", "Date", "DayOfMonth", "DayOfWeek")}
+FUNCTIONS |= {f"get{part}" for part in ("DayOfYear", "Hours", "Minutes", "Seconds", "Milliseconds")}
 
 
 class Undecidable(Exception):
@@ -24,7 +31,10 @@ class Condition:
             self._program = cel.compile(source)
         except ValueError as error:
             cause = re.search(r"ERROR: <input>:\d+:\d+: (.{,150})", str(error))
-            raise ValueError(f"this is not CEL: {cause[1] if cause else error}") from None
+            hint = "; a condition names a result without $" * ("$" in source)
+            raise ValueError(f"this is not CEL: {cause[1] if cause else error}{hint}") from None
+        for name in set(filter(str.isalnum, self._program.functions())) - FUNCTIONS:
+            raise ValueError(f"CEL has no function {name!r}. {suggest(name, FUNCTIONS)}")
         self.source = source
 
     def __str__(self) -> str:
@@ -33,7 +43,11 @@ class Condition:
     @property
     def names(self) -> set[str]:
         bound = re.findall(r"\.(?:all|exists|exists_one|filter|map)\(\s*(\w+)", self.source)
-        return set(self._program.variables()) - set(bound)
+        return (
+            set(self._program.variables())
+            - set(bound)
+            - (TYPES if "type(" in self.source else set())
+        )
 
     def holds(self, values: Mapping[str, Callable[[], Any]]) -> bool:
         # Only those that it names: some cost a query, and some text has no form in CEL.
