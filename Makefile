@@ -6,27 +6,32 @@ BIN := .venv/bin
 demo: .venv/installed
 	@exec $(BIN)/agentops up --demo
 
-test: .venv/installed
+test: .venv/frameworks
 	$(BIN)/python -m tests.get_browser
 	$(BIN)/pytest --numprocesses 2
 
 # A home of its own, so that checking the code leaves real data alone.
 lint: export AGENTOPS_HOME = $(CURDIR)/.venv/lint-home
-lint: .venv/installed
+lint: .venv/frameworks
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+bench: .venv/frameworks
 	$(BIN)/pip install --quiet --constraint requirements.lock dbos
 	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.trail_cost
+	$(BIN)/python -m benchmarks.outside
 
 lock: .venv/installed
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 		--no-header --no-annotate --all-extras -o requirements.lock
+
+.venv/frameworks: .venv/installed client/pyproject.toml
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[frameworks]' --editable client
+	@touch $@
 
 .venv/installed: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "AgentOps needs Python 3.11 or newer. Try: make PYTHON=python3.11")'

@@ -103,6 +103,7 @@ def _own_registry(monkeypatch):
     """What a test declares ends with it."""
     monkeypatch.setattr(registry, "tools", dict(registry.tools))
     monkeypatch.setattr(registry, "workflows", dict(registry.workflows))
+    monkeypatch.setattr(registry, "upstreams", {})
 
 
 @pytest.fixture(scope="session")

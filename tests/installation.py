@@ -85,7 +85,7 @@ class Installation:
 
 class User:
     def __init__(self, url, name, password, token=""):
-        self.url, self.name, self.password = url, name, password
+        self.url, self.name, self.password, self.token = url, name, password, token
         self.http = httpx.Client(
             base_url=f"{url}/api/v1",
             headers={"Authorization": f"Bearer {token}", "Connection": "close"},

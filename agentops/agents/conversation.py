@@ -1,8 +1,8 @@
 """What a model has been told and has said, and the words in which it is told."""
 
-import json
 from dataclasses import dataclass, field
 
+from agentops.sdk import values
 from agentops.sdk.errors import Denied, Expired, LoopDetected, SentBack, StepFailed
 from agentops.sdk.replies import Reply
 from agentops.sdk.run import Checkpoint
@@ -60,7 +60,7 @@ def about(call: Checkpoint) -> list[str]:
 
 
 def as_text(value: Json) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = values.as_text(value)
     if (rest := len(text) - MAX_RESULT_CHARS) > 0:
         return f"{text[:MAX_RESULT_CHARS]}\n[{rest:,} more characters are left out]"
     return text

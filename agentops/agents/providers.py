@@ -1,8 +1,6 @@
 """One request to a model, through pydantic-ai. Importing that takes seconds, so this is lazy."""
 
-import asyncio
 import json
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,6 +14,7 @@ from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from agentops.agents import background
 from agentops.agents.conversation import Conversation
 from agentops.agents.offers import Offer, safe_name
 from agentops.sdk.errors import Permanent, RateLimited, Transient
@@ -28,10 +27,6 @@ if TYPE_CHECKING:
 KEPT_PARTS = (messages.TextPart, messages.ThinkingPart, messages.ToolCallPart)
 MILLION = 1_000_000
 _part: TypeAdapter[Any] = TypeAdapter(messages.ModelResponsePart)
-
-# A model's connections belong to the event loop that opened them, so all requests share one.
-_loop = asyncio.new_event_loop()
-threading.Thread(target=_loop.run_forever, name="models", daemon=True).start()
 
 
 def resolve(model: "Model | str") -> Model:
@@ -55,8 +50,7 @@ def send(model: "Model | str", request: "Request", timeout: float) -> Reply:
         model_request_parameters=parameters,
     )
     with _classified():
-        timed = asyncio.wait_for(asking, timeout)
-        response = asyncio.run_coroutine_threadsafe(timed, _loop).result()
+        response = background.run(asking, timeout)
     return _reply(response, conversation.ids, _usage(response, request.price))
 
 

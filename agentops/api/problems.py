@@ -1,7 +1,7 @@
 """Every error as an RFC 9457 problem document."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -16,6 +16,7 @@ from approvals.decisions import Conflict
 
 logger = logging.getLogger(__name__)
 
+NO_TOKEN = "Send a valid token as `Authorization: Bearer TOKEN`."
 CONTENT_TYPE = "application/problem+json"
 
 
@@ -25,6 +26,14 @@ def problem(status: int, detail: str) -> JsonResponse:
     if status == 401:
         response["WWW-Authenticate"] = "Bearer"
     return response
+
+
+async def send_problem(send: Callable[[Any], Awaitable[None]], status: int, detail: str) -> None:
+    """The same for a request that Django does not see."""
+    response = problem(status, detail)
+    headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": response.content})
 
 
 @csrf_exempt
@@ -62,9 +71,7 @@ def _unexpected(error: Exception) -> JsonResponse:
 
 
 ANSWERS: dict[type[Exception], Callable[[Any], JsonResponse]] = {
-    errors.AuthenticationError: lambda _: problem(
-        401, "Send a valid token as `Authorization: Bearer TOKEN`."
-    ),
+    errors.AuthenticationError: lambda _: problem(401, NO_TOKEN),
     PermissionDenied: lambda error: problem(403, str(error)),
     Http404: lambda error: problem(404, str(error)),
     Conflict: lambda error: problem(409, str(error)),

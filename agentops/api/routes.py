@@ -3,6 +3,7 @@ from ninja import NinjaAPI
 from agentops.api import (
     approvals,
     audit,
+    calls,
     catalogue,
     controls,
     kill_switch,
@@ -26,6 +27,7 @@ problems.install(api)
 api.add_router("/tasks", tasks.router)
 api.add_router("/tasks", operating.router)
 api.add_router("", plans.router)
+api.add_router("/calls", calls.router)
 api.add_router("", catalogue.router)
 api.add_router("", controls.router)
 api.add_router("/approvals", approvals.router)

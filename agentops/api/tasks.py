@@ -1,16 +1,15 @@
-import asyncio
-import time
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any
+from functools import partial
+from typing import Any
 from uuid import UUID
 
-from asgiref.sync import sync_to_async
-from django.db import connection
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
 
 from agentops.accounts.callers import Caller
+from agentops.api import polling
+from agentops.api.polling import Wait
 from agentops.api.wire import Body, IdempotencyKey, Listing, Paging, Request
 from agentops.sdk.values import Json
 from agentops.tasks import usage, visible
@@ -30,8 +29,6 @@ from audit.models import Event
 
 router = Router(tags=["tasks"])
 
-MAX_WAIT_SECONDS = 300
-POLL_SECONDS = 0.1
 ASKING = ["approval.requested", "approval.revised"]
 
 
@@ -73,6 +70,7 @@ class TaskOut(Schema):
     ending: Ending | None
     parent: UUID | None = Field(None, validation_alias="parent_id")
     rerun_of: UUID | None = Field(None, validation_alias="rerun_of_id")
+    conversation: str | None
     pruned_at: datetime | None
     created_at: datetime
     finished_at: datetime | None
@@ -82,6 +80,7 @@ class TaskOut(Schema):
     resolve_error = staticmethod(lambda task: task.error or None)
     resolve_degraded = staticmethod(lambda task: bool(task.degraded))
     resolve_usage = staticmethod(lambda task: usage.of_task(task))
+    resolve_conversation = staticmethod(lambda task: task.conversation or None)
     resolve_paused = staticmethod(lambda task: bool(task.pause))
     resolve_ending = staticmethod(lambda task: task.ending or None)
 
@@ -159,24 +158,20 @@ def list_tasks(
     state: State | None = None,
     workflow: str | None = None,
     parent: UUID | None = None,
+    conversation: str | None = None,
 ) -> Page[Task]:
-    given = {"state": state, "workflow": workflow, "parent": parent}
+    given = {"state": state, "workflow": workflow, "parent": parent, "conversation": conversation}
     tasks = visible.tasks(request.auth).filter(**{name: v for name, v in given.items() if v})
     tasks = tasks.prefetch_related(usage.prefetched())
     return page(tasks, "-created_at", paging.cursor, paging.limit)
 
 
 @router.get("/{uuid:id}", response=TaskOut)
-async def get_task(
-    request: Request, id: UUID, wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 0
-) -> Task:
+async def get_task(request: Request, id: UUID, wait: Wait = 0) -> Task:
     """With `wait`, answers early once the task is final or asks a person something new."""
-    give_up_at = time.monotonic() + wait
-    is_final, asked_before = await _standing(request.auth, id)
-    asked = asked_before
-    while not is_final and asked <= asked_before and time.monotonic() < give_up_at:
-        await asyncio.sleep(POLL_SECONDS)
-        is_final, asked = await _standing(request.auth, id)
+    look = partial(_standing, request.auth, id)
+    _, asked_before = await polling.read(look)
+    await polling.until(look, lambda found: found[0] or found[1] > asked_before, wait)
     return await visible.tasks(request.auth).prefetch_related(usage.prefetched()).aget(pk=id)
 
 
@@ -186,11 +181,6 @@ def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
     return page(steps, "position", paging.cursor, paging.limit)
 
 
-@sync_to_async
 def _standing(caller: Caller, id: UUID) -> tuple[bool, int]:
-    try:
-        task = get_object_or_404(visible.tasks(caller).select_related(None).only("state"), pk=id)
-        return task.is_final, Event.objects.filter(task=id, action__in=ASKING).count()
-    finally:
-        # Many callers may be waiting, and the pool is small.
-        connection.close()
+    task = get_object_or_404(visible.tasks(caller).select_related(None).only("state"), pk=id)
+    return task.is_final, Event.objects.filter(task=id, action__in=ASKING).count()

@@ -28,8 +28,12 @@ class Request(HttpRequest):
 
 class Bearer(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
-        found = tokens.find(token.strip())
-        return Caller(Actor(found.user.username, "api", found.pk), found.user) if found else None
+        return caller_with(token)
+
+
+def caller_with(token: str) -> Caller | None:
+    found = tokens.find(token.strip())
+    return Caller(Actor(found.user.username, "api", found.pk), found.user) if found else None
 
 
 class Body(BaseModel):

@@ -28,7 +28,7 @@ class LimitUse:
 
 
 def of_call(task: Task, step: Step, approval: Approval) -> dict[str, object]:
-    if (tool := registry.tools.get(approval.tool)) is None:
+    if (tool := registry.tool_of(task.workflow, approval.tool)) is None:
         return {}
     # The worker may not have taken an edit over yet.
     step.input = approval.subject["args"]

@@ -8,7 +8,7 @@ A step of a tool (`finishing`) makes its claim (`unique`), and passes its check 
 gate (`review`, `edits`). It is `held` by a breaker or a limit, or else admitted, called and
 recorded (`attempts`, `hot_path`). It may then be tried again (`retries`) or need settling
 (`outcomes`). If it fails, its call goes on with further steps (`recovery`). The methods of `Run`
-are steps too (`waits`, `children`).
+are steps too (`waits`, `children`). An outside agent makes its own calls, under a `go_ahead`.
 
 A task that fails or is cancelled gets an ending. Its workflow then runs no more, and `ending` and
 `undo` work from its steps alone.

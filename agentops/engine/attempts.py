@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -43,46 +43,64 @@ _suspect = threading.Lock()
 def attempt(
     turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None, clearance: Clearance
 ) -> None:
-    """Raises `hot_path.Outdated`, `Broken` or `Full` if it is not admitted for those reasons."""
+    """Raises what `admit` does."""
     arguments = tool.signature.decode(deepcopy(step.input))
     job = calling.Job(tool.name, tool.fn, arguments, tool.timeout, tool.signature.encode_result)
     number = step.tries + 1
-    about = _about(turn.task, step, number) | {"approved_by": clearance.approved_by}
-    about |= {"policy_version": clearance.policy_version}
-    claims = {"reasoning": step.reasoning, "confidence": step.confidence}
-    started = _event(turn.task, step, "started", about | claims | clearance.for_the_trail)
+    about = cleared(turn.task, step, clearance)
 
-    def keep_late(answer: Answer) -> None:
-        persistently(partial(_keep_late, step, number, about, answer))
+    def on_late(answer: Answer) -> None:
+        persistently(partial(keep_late, step, number, about, answer))
 
     with _alone_if_suspect(turn, step):
         # No connection is held while a tool runs, whatever borrowed one since the last.
         connection.close()
         # Counted from before admission, so that it passes no later than the recorded deadline.
         give_up_at = time.monotonic() + tool.timeout
-        try:
-            deadline = hot_path.admit(turn, step, tool, clearance, started)
-        except hot_path.Halted:
-            turn.park(WaitingFor.KILL_SWITCH, f"Next: {step.summary}")
-        except hot_path.Stopped:
-            turn.requeue()
+        deadline = admit(turn, tool, step, clearance, about)
         current = steps.current(turn.task, step, number, deadline)
-        answer = calling.call(job, current, give_up_at, keep_late)
-        if step.effect == "read" and answer.error:
-            # A read has nothing but its result, so without one it has failed.
-            answer = replace(answer, returned=False)
+        answer = calling.call(job, current, give_up_at, on_late)
         if not _record(turn, tool, step, retry, answer, about):
             if not answer.abandoned:
-                keep_late(answer)
+                on_late(answer)
             raise Unwind
+
+
+def admit(
+    turn: Turn, tool: Tool[..., Any], step: Step, clearance: Clearance, about: dict[str, Any]
+) -> datetime:
+    """Returns the attempt's deadline. Raises `hot_path.Outdated`, `Broken` or `Full`."""
+    claims = {"reasoning": step.reasoning, "confidence": step.confidence}
+    started = _event(turn.task, step, "started", about | claims | clearance.for_the_trail)
+    try:
+        return hot_path.admit(turn, step, tool, clearance, started)
+    except hot_path.Halted:
+        turn.park(WaitingFor.KILL_SWITCH, f"Next: {step.summary}")
+    except hot_path.Stopped:
+        turn.requeue()
 
 
 def give_up(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
     """End the attempt that an earlier holder left running."""
-    error = Interrupted("its worker stopped answering")
-    answer = Answer(returned=False, error=error, abandoned=True)
-    if not _record(turn, tool, step, retry, answer, _about(turn.task, step, step.tries)):
+    answer = Answer(False, error=Interrupted("its worker stopped answering"), abandoned=True)
+    end(turn, tool, step, retry, answer)
+
+
+def end(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None, answer: Answer) -> None:
+    """Record the answer of an attempt that was admitted in an earlier turn."""
+    if not _record(turn, tool, step, retry, answer, admitted(turn.task, step, step.tries)):
         raise Unwind
+
+
+def cleared(task: Task, step: Step, clearance: Clearance) -> dict[str, Any]:
+    """What the events of the step's next attempt say of it."""
+    leave = {"approved_by": clearance.approved_by, "policy_version": clearance.policy_version}
+    return _about(task, step, step.tries + 1) | leave
+
+
+def admitted(task: Task, step: Step, number: int) -> dict[str, Any]:
+    """The same for one that has started."""
+    return _about(task, step, number) | (steps.as_admitted(step) if step.effect != "read" else {})
 
 
 @contextmanager
@@ -108,6 +126,9 @@ def _record(
     answer: Answer,
     about: dict[str, Any],
 ) -> bool:
+    if step.effect == "read" and answer.error:
+        # A read has nothing but its result, so without one it has failed.
+        answer = replace(answer, returned=False)
     after = sequel(tool, step, retry, answer)
     step.status, step.in_doubt, step.faults = after.status, after.in_doubt, after.faults
     step.output = answer.output
@@ -129,7 +150,7 @@ def _kind(error: BaseException) -> str:
 
 
 @transaction.atomic
-def _keep_late(step: Step, number: int, about: dict[str, Any], answer: Answer) -> None:
+def keep_late(step: Step, number: int, about: dict[str, Any], answer: Answer) -> None:
     """Evidence for whoever settles the outcome. It changes no checkpoint."""
     task = lock(step.task_id)
     if answer.returned:

@@ -13,7 +13,7 @@ from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable
 from agentops.sdk.values import Json
 from agentops.tasks import events
-from agentops.tasks.models import Step
+from agentops.tasks.models import Step, Task
 from agentops.tasks.submit import storable_as
 from agentops.tasks.waking import lock, wake
 from approvals import decisions
@@ -54,7 +54,7 @@ def decide(
         choice,
         digest=digest,
         comment=comment,
-        result=partial(_result, approval, choice, results),
+        result=partial(_result, task, approval, choice, results),
         edited=partial(edits.edited, task, caller.checker.id, args),
         redact=partial(events.redacted, task),
     )
@@ -68,7 +68,7 @@ def step_of(approval: Approval) -> Step | None:
     return Step.objects.filter(task=approval.task, position=approval.subject["step"]).first()
 
 
-def _result(approval: Approval, choice: str, results: Sequence[Json]) -> Json:
+def _result(task: Task, approval: Approval, choice: str, results: Sequence[Json]) -> Json:
     if results and choice not in WITH_A_RESULT:
         raise ValidationError(f"The decision {choice} takes no result. Leave that empty.")
     if choice == "answer":
@@ -78,7 +78,9 @@ def _result(approval: Approval, choice: str, results: Sequence[Json]) -> Json:
             raise ValidationError("Give what the task is to go on with as the result.")
         return storable_as("result", results[0])
     if choice == "supply":
-        return None if approval.subject["is_undo"] else _fitted(approval.tool, results or [None])
+        return (
+            None if approval.subject["is_undo"] else _fitted(task, approval.tool, results or [None])
+        )
     if approval.kind != "outcome":
         return None
     step = step_of(approval)
@@ -89,7 +91,7 @@ def _result(approval: Approval, choice: str, results: Sequence[Json]) -> Json:
         return None
     if approval.subject["is_undo"]:
         return None
-    return _fitted(approval.tool, results or [late.late_output if late else None])
+    return _fitted(task, approval.tool, results or [late.late_output if late else None])
 
 
 def _answer(options: list[Json], results: Sequence[Json]) -> Json:
@@ -110,13 +112,13 @@ def _shape(value: Json) -> str:
     return SHAPES[type(value)]
 
 
-def _fitted(name: str, results: Sequence[Json]) -> Json:
+def _fitted(task: Task, name: str, results: Sequence[Json]) -> Json:
     """The workflow will go on with this result, so it must be one that the tool could give."""
-    if name not in registry.tools:
+    if (tool := registry.tool_of(task.workflow, name)) is None:
         raise Conflict(f"This server has no tool named {name!r} to check the result against.")
     for result in results:
         try:
-            return registry.tools[name].signature.encode_result(result)
+            return tool.signature.encode_result(result)
         except Unstorable as error:
             problem = error
     raise ValidationError(f"Give the result that {name} would have returned. {problem}.")

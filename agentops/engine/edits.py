@@ -10,12 +10,13 @@ from agentops.engine import outcomes, review, steps, unique
 from agentops.engine.calling import describe
 from agentops.engine.turn import Turn
 from agentops.guards import uses
+from agentops.guards.declared import DeclaredTool, OutsideTool
 from agentops.guards.facts import Facts
 from agentops.guards.gate import judge
 from agentops.guards.models import Fate
 from agentops.guards.policy import versions
 from agentops.sdk import registry
-from agentops.sdk.errors import InvalidArguments
+from agentops.sdk.errors import InvalidArguments, suggest
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import events
@@ -27,7 +28,7 @@ from approvals.requests import Draft
 
 def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Approval) -> Draft:
     """The request as it would be with these arguments. Those left out keep their values."""
-    if (tool := registry.tools.get(approval.tool)) is None:
+    if (tool := registry.tool_of(task.workflow, approval.tool)) is None:
         raise Conflict(
             f"This server has no tool named {approval.tool!r} to check the edit against."
         )
@@ -35,6 +36,9 @@ def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Appr
     if outcomes.may_have_happened(step):
         raise Conflict("An earlier attempt may have happened, so the call cannot be changed.")
     before = approval.subject["args"]
+    # Nothing here knows which other arguments its function would take.
+    for name in (args or {}).keys() - before.keys() if isinstance(tool, OutsideTool) else ():
+        raise ValidationError(f"The call has no argument {name!r}. {suggest(name, before)}")
     try:
         input = tool.signature.input(tool.signature.taken_from(before) | (args or {}))
     except Exception as error:  # Also the app's own validators.
@@ -53,6 +57,7 @@ def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Appr
     draft = review.draft_of(task, verdict)
     events.remember(task)
     is_weighty = tool.amount is not None or tool.irreversible or tool.steers
+    is_weighty |= isinstance(tool, DeclaredTool) and tool.is_undeclared
     if is_weighty and not settings.AGENTOPS_SINGLE_PERSON:
         return replace(draft, makers=[*draft.makers, editor])
     return draft

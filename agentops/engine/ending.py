@@ -2,7 +2,16 @@
 
 from typing import NoReturn
 
-from agentops.engine import attempts, escalations, outcomes, parking, review, steps, undo, unique
+from agentops.engine import (
+    escalations,
+    finishing,
+    outcomes,
+    parking,
+    review,
+    steps,
+    undo,
+    unique,
+)
 from agentops.engine.leases import Unwind
 from agentops.engine.turn import Turn
 from agentops.tasks import calls, family, report
@@ -38,7 +47,7 @@ def _cut_short(turn: Turn, call: list[Step]) -> None:
     step = call[-1]
     while not step.is_finished:
         if step.status == StepStatus.RUNNING:
-            attempts.give_up(turn, turn.tool(step.tool), step, None)
+            finishing.end_attempt(turn, turn.tool(step.tool), step, None)
         elif step.status == StepStatus.UNKNOWN:
             outcomes.settle(turn, turn.tool(step.tool), step, None)
         else:

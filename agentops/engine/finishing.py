@@ -3,10 +3,23 @@
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from agentops.engine import attempts, edits, held, hooks, hot_path, outcomes, review, steps, unique
+from agentops.engine import (
+    attempts,
+    edits,
+    go_ahead,
+    held,
+    hooks,
+    hot_path,
+    outcomes,
+    review,
+    steps,
+    unique,
+)
 from agentops.engine.clearance import Clearance
 from agentops.engine.turn import Turn
+from agentops.guards.declared import OutsideTool
 from agentops.guards.policy import versions
+from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import digest
 from agentops.tasks.models import Step, StepStatus
@@ -20,19 +33,30 @@ def finish(call: "Call", tool: Tool[..., Any]) -> None:
     turn, step, retry = call.turn, call.steps[-1], call.blocks.retry or tool.retry
     while not step.is_finished:
         if step.status == StepStatus.RUNNING:
-            attempts.give_up(turn, tool, step, retry)
+            end_attempt(turn, tool, step, retry)
         elif step.status == StepStatus.UNKNOWN:
             outcomes.settle(turn, tool, step, retry)
         elif clearance := _clear(call, tool):
             held.by_queue(turn, step, clearance)
             try:
-                attempts.attempt(turn, tool, step, retry, clearance)
+                if isinstance(tool, OutsideTool):
+                    go_ahead.offer(turn, tool, step, clearance)
+                else:
+                    attempts.attempt(turn, tool, step, retry, clearance)
             except hot_path.Outdated:
                 versions.current()
             except hot_path.Broken as broken:
                 held.by_breaker(turn, step, int(broken.args[0]), call.has_a_way_round)
             except hot_path.Full as full:
                 held.by_limit(turn, step, clearance, full.args[0])
+
+
+def end_attempt(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
+    """For a step that an earlier turn left running."""
+    if isinstance(tool, OutsideTool):
+        go_ahead.hear(turn, tool, step)
+    else:
+        attempts.give_up(turn, tool, step, retry)
 
 
 def _clear(call: "Call", tool: Tool[..., Any]) -> Clearance | None:

@@ -71,9 +71,13 @@ def expired() -> Q:
 
 
 @transaction.atomic
-def claim(task_id: UUID) -> Task | None:
-    """Take the task if it is due and free, or if its holder has gone silent."""
-    claimable = Q(lease_expires_at=None, wake_at__lte=Now()) | expired()
+def claim(task_id: UUID, visitor: str = "") -> Task | None:
+    """Take the task if it is due and free, or if its holder has gone silent.
+
+    A visitor, which is an outside agent's request, need not wait until it is due.
+    """
+    is_due = Q() if visitor else Q(wake_at__lte=Now())
+    claimable = Q(is_due, lease_expires_at=None) | expired()
     open_tasks = Task.objects.exclude(state__in=FINAL).select_for_update(no_key=True)
     task = open_tasks.filter(claimable, pk=task_id).first()
     if task is None:
@@ -87,13 +91,18 @@ def claim(task_id: UUID) -> Task | None:
         # It says nothing that could be a secret.
         events.learn(task, [])
         events.record(task, "task.started", {})
-    task.fence += 1
-    task.worker = process_name()
-    task.lease_expires_at = Now() + term()
-    task.wake_at = task.sent_at = None
+    grant(task, visitor or process_name())
     lease = ["fence", "worker", "lease_expires_at", "takeovers"]
     task.save(update_fields=["state", "wake_at", "sent_at", "pause", *lease])
     return task
+
+
+def grant(task: Task, holder: str) -> None:
+    """The caller saves the task."""
+    task.fence += 1
+    task.worker = holder
+    task.lease_expires_at = Now() + term()
+    task.wake_at = task.sent_at = None
 
 
 def _take_over(task: Task) -> None:

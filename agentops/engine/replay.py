@@ -50,7 +50,7 @@ class Replay:
         self.left = left
         # The calls that the workflow has yet to make again, the next one last.
         self.recorded = calls.grouped(turn.steps)[::-1]
-        self.history = loops.History()
+        self.history = loops.History() if turn.steps else loops.of_conversation(turn.task)
         self.run = Run(self, str(rerun.first_of(turn.task)))
         self.position = 0
         self.calls_refused = 0

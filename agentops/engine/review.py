@@ -10,6 +10,7 @@ from agentops.engine.clearance import Clearance
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
 from agentops.guards import breakers, uses
+from agentops.guards.declared import DeclaredTool
 from agentops.guards.facts import Facts
 from agentops.guards.gate import OUTLIER, Verdict, judge
 from agentops.guards.policy import versions
@@ -30,6 +31,9 @@ REFUSALS = {Status.REJECTED: "Rejected", Status.SENT_BACK: "SentBack", Status.EX
 def clear(turn: Turn, tool: Tool[..., Any], step: Step, more: dict[str, str]) -> Clearance | None:
     """`more` are further reasons for a review. None if the step has to be looked at again."""
     verdict = judge(versions.last_seen(), Facts(turn.task, step, tool))
+    if isinstance(tool, DeclaredTool) and tool.version != verdict.version:
+        # What the tool is comes from the policy too, so the next turn starts from that.
+        turn.requeue()
     verdict.reasons |= more
     if verdict.decision == "allow" and step.approval_id is None:
         return _clearance(verdict)

@@ -105,7 +105,7 @@ def succeed(task: Task, step: Step, output: Json, *, error: str = "", **details:
     """An error here says that the result was lost."""
     step.output, step.error_kind, step.error = output, error.partition(":")[0], error
     if step.effect != "read":
-        details |= identity(task, step) | _as_admitted(step)
+        details |= identity(task, step) | as_admitted(step)
     _finish(task, step, StepStatus.SUCCEEDED, details | {"output": output})
 
 
@@ -126,7 +126,7 @@ def doubt(task: Task, step: Step) -> None:
     events.record(task, "step.unknown", context(step), tool=step.tool)
 
 
-def _as_admitted(step: Step) -> dict[str, Json]:
+def as_admitted(step: Step) -> dict[str, Json]:
     """A task has one step in flight, so its latest attempt is this step's."""
     started = Event.objects.filter(task=step.task_id, action="attempt.started")
     body = (step.tries and started.order_by("-pk").values_list("body", flat=True).first()) or {}

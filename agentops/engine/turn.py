@@ -4,13 +4,14 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
 from django.db import DatabaseError, OperationalError, connection
 
 from agentops.engine import parking
-from agentops.engine.calling import describe
+from agentops.engine.calling import Answer, describe
 from agentops.engine.leases import Lease, Unwind
 from agentops.sdk import registry
 from agentops.sdk.tools import Tool
@@ -23,6 +24,12 @@ logger = logging.getLogger(__name__)
 
 # A starting worker wakes these tasks at once; this covers a fleet that runs two versions.
 RECHECK_CODE = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class Report:
+    attempt: int
+    answer: Answer
 
 
 class Turn:
@@ -39,6 +46,9 @@ class Turn:
         self.is_over = False
         # The call in hand is part of writing a plan.
         self.is_planning = False
+        # An outside agent's request is taking this turn, to claim its go-ahead or to report.
+        self.is_claiming = False
+        self.report: Report | None = None
         self._time_slice, self._stopping = time_slice, stopping
         self._slice_ends: float | None = None
 
@@ -51,9 +61,8 @@ class Turn:
         return self.steps[-1]
 
     def tool(self, name: str) -> Tool[..., Any]:
-        if name not in registry.tools:
-            self.wait_for_code(f"The worker has no tool named {name!r}.")
-        return registry.tools[name]
+        tool = registry.tool_of(self.task.workflow, name)
+        return tool or self.wait_for_code(f"The worker has no tool named {name!r}.")
 
     def share_the_worker(self, *, starts_work: bool = True) -> None:
         # The slice starts at the first unfinished step, so that a long replay still gets on.

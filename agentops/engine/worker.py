@@ -12,7 +12,7 @@ from celery.signals import setup_logging, worker_shutting_down
 from django.conf import settings
 from django.db import DatabaseError, connection
 
-from agentops.engine import attempts, duties, ending, hot_path, leases, watching
+from agentops.engine import duties, ending, finishing, hot_path, leases, watching
 from agentops.engine.leases import Keeper, Unwind
 from agentops.engine.takeovers import CHECK_SECONDS, Takeovers
 from agentops.engine.turn import Turn
@@ -36,13 +36,16 @@ def look(task_id: UUID | str, time_slice: float = TIME_SLICE_SECONDS) -> None:
     """Run the task until it waits, ends or has had its time slice."""
     try:
         if task := leases.claim(UUID(str(task_id))):
-            turn = Turn(task, time_slice, stopping.is_set)
-            with keeper.keeping(turn.lease), suppress(Unwind), turn.in_engine():
-                _take(turn)
+            take(Turn(task, time_slice, stopping.is_set))
     except DatabaseError as error:
         logger.warning("Task %s will be looked at again, after: %r", task_id, error)
     finally:
         connection.close()
+
+
+def take(turn: Turn) -> None:
+    with keeper.keeping(turn.lease), suppress(Unwind), turn.in_engine():
+        _take(turn)
 
 
 def _take(turn: Turn) -> None:
@@ -50,7 +53,7 @@ def _take(turn: Turn) -> None:
         # Or a dead worker's attempt would stay in flight for as long as the pause.
         if turn.steps and (last := turn.steps[-1]).status == StepStatus.RUNNING:
             tool = turn.tool(last.tool)
-            attempts.give_up(turn, tool, last, tool.retry)
+            finishing.end_attempt(turn, tool, last, tool.retry)
         turn.park(WaitingFor.PAUSE, turn.task.pause)
     if turn.task.ending:
         ending.carry_out(turn)

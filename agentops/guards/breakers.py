@@ -10,6 +10,8 @@ from django.http import Http404
 from agentops.accounts.callers import Caller, Permission
 from agentops.guards import admission
 from agentops.guards.models import Breaker, Cause, Pace, Scope
+from agentops.guards.policy import versions
+from agentops.guards.policy.spelling import as_regex
 from agentops.sdk import registry
 from agentops.sdk.errors import suggest
 from agentops.sdk.tools import Tool
@@ -29,7 +31,9 @@ def name_of(tool: Tool[..., Any]) -> str:
 def names(scope: str) -> list[str]:
     if scope == Scope.WORKFLOW:
         return sorted(registry.workflows)
-    return sorted({name_of(tool) for tool in registry.tools.values()})
+    declared = [name for name in versions.current().policy.tools if not as_regex((name,))]
+    counted = Breaker.objects.filter(scope=scope, failures__gt=0).values_list("name", flat=True)
+    return sorted({*map(name_of, registry.tools.values()), *declared, *counted})
 
 
 def opened() -> QuerySet[Breaker]:

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Context, Decimal
 
-from django.db.models import Count, QuerySet, Sum
+from django.db.models import Count, Q, QuerySet, Sum
 
 from agentops.guards.facts import Facts
 from agentops.guards.models import Fate, Use
 from agentops.guards.policy.conditions import Undecidable
 from agentops.guards.policy.document import Limit
-from agentops.guards.policy.spelling import matches
-from agentops.sdk import registry
+from agentops.guards.policy.spelling import as_regex, matches
 from agentops.sdk.durations import spoken
 from agentops.sdk.money import MAX_DIGITS
 from agentops.sdk.values import Json
@@ -53,7 +52,10 @@ class Demand:
         return EXACT.add(used, self.cost) <= self.ceiling
 
     def counted(self, uses: QuerySet[Use], at: datetime | None = None) -> QuerySet[Use]:
-        uses = uses.filter(tool__in=self._tools(), marks__contains=self.marks)
+        # By pattern, because nobody has a list of the tools of outside agents.
+        regex = as_regex(self.limit.tool)
+        is_covered = Q(tool__in=self.limit.tool) | (Q(tool__regex=regex) if regex else Q())
+        uses = uses.filter(is_covered, marks__contains=self.marks)
         if self.limit.per is None:
             return uses.filter(running_until__gt=at or Now())
         uses = uses.filter(at__gt=(at or Now()) - self.limit.per).exclude(fate=Fate.FREED)
@@ -73,18 +75,14 @@ class Demand:
     def for_admission(self) -> Json:
         return {
             "name": self.limit.name,
-            "tools": self._tools(),
+            "tools": self.limit.tool,
+            "regex": as_regex(self.limit.tool),
             "marks": self.marks,
             "currency": self.currency or None,
             "seconds": self.limit.per and self.limit.per.total_seconds(),
             "cost": str(self.cost),
             "ceiling": str(self.ceiling),
         }
-
-    def _tools(self) -> list[str]:
-        # A tool that the limit names still counts after a deploy has removed it.
-        patterns = self.limit.tool
-        return [*patterns, *(name for name in registry.tools if matches(patterns, name))]
 
 
 def demands(limits: tuple[Limit, ...], facts: Facts) -> Iterator[Demand]:

@@ -3,14 +3,22 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
+from django.db.models import F
+
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
-from agentops.tasks.models import Step
+from agentops.tasks import family
+from agentops.tasks.models import Step, Task
 
 MAX_CYCLE_CALLS = 50
+MAX_CONVERSATION_CALLS = 500
+NEVER_MADE = ["LoopDetected", "Expired", "Stopped"]
+# An outside agent's sleep cannot be seen, so a gap this long is taken for one.
+A_WAIT = timedelta(minutes=1)
 
 
 @dataclass
@@ -53,6 +61,23 @@ class History:
                 what = "this same call" if length == 1 else f"a cycle of {length} calls"
                 return f"it has just made {what} {_times(rounds)}, and learnt nothing new"
         return None
+
+
+def of_conversation(task: Task) -> History:
+    """The calls that an outside agent made before this one."""
+    history, earlier = History(), family.earlier_calls(task)
+    # No loop has fewer, so the usual call costs one small query.
+    if earlier.filter(fingerprint=task.fingerprint).count() < 2:
+        return history
+    made = Step.objects.filter(task__in=earlier, position=1).exclude(error_kind__in=NEVER_MADE)
+    made = made.defer("input", "output").annotate(fingerprint=F("task__fingerprint"))
+    latest = list(made.order_by("-created_at")[:MAX_CONVERSATION_CALLS])[::-1]
+    next_calls = [*(step.created_at for step in latest), task.created_at][1:]
+    for step, next_call_at in zip(latest, next_calls, strict=True):
+        history.add(step.fingerprint, step)
+        if next_call_at - step.created_at > A_WAIT:
+            history.waited()
+    return history
 
 
 def fingerprint(tool: Tool[..., Any], input: dict[str, Json]) -> str:

@@ -6,6 +6,8 @@ from datetime import timedelta
 from django.conf import settings
 from django.urls import reverse
 
+from agentops.agents.outside.workflows import mcp, outside
+from agentops.guards.policy import versions
 from agentops.notify.models import Channel, Notice, Topic
 from agentops.sdk import registry
 from agentops.sdk.durations import spoken
@@ -68,8 +70,9 @@ def prune() -> None:
 
 def _wants(channel: Channel, event: Event, news: News) -> bool:
     is_its_turn = not channel.group or event.body.get("group", channel.group) == channel.group
-    # A person hears of a family through its root.
-    is_noise = event.body.get("is_child") and not channel.is_webhook
+    # A person hears of a family through its root, and not of each outside call that ends.
+    is_outside = news.topic == Topic.TASKS and event.body["workflow"] in (outside.name, mcp.name)
+    is_noise = (event.body.get("is_child") or is_outside) and not channel.is_webhook
     return news.topic in channel.topics and is_its_turn and not is_noise
 
 
@@ -109,4 +112,5 @@ def _is_sensitive(name: str) -> bool:
     """Its fallbacks and its compensation are given a sensitive tool's arguments too."""
     sensitive = (tool for tool in registry.tools.values() if tool.sensitive)
     kin = {each.name for tool in sensitive for each in (tool, *tool.fallbacks)}
-    return name.removesuffix(".undo") in kin
+    declared = versions.current().policy.declaration_of(name)
+    return name.removesuffix(".undo") in kin or bool(declared and declared.sensitive)

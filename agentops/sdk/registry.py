@@ -1,4 +1,4 @@
-"""The tools and workflows that this process knows, by name."""
+"""The tools, workflows and MCP servers that this process knows, by name."""
 
 import re
 from collections.abc import Callable
@@ -8,10 +8,12 @@ from agentops.sdk.errors import DefinitionError
 
 if TYPE_CHECKING:
     from agentops.sdk.tools import Tool
+    from agentops.sdk.upstreams import Upstream
     from agentops.sdk.workflows import Workflow
 
 tools: "dict[str, Tool[..., Any]]" = {}
 workflows: "dict[str, Workflow]" = {}
+upstreams: "dict[str, Upstream]" = {}
 
 Definition = TypeVar("Definition", "Tool[..., Any]", "Workflow")
 
@@ -30,6 +32,10 @@ def register(known: dict[str, Definition], definition: Definition) -> None:
 def declared_workflows() -> "dict[str, Workflow]":
     """Those of the apps, by name."""
     return {name: each for name, each in sorted(workflows.items()) if not each.is_built_in}
+
+
+def tool_of(workflow: str, name: str) -> "Tool[..., Any] | None":
+    return workflows[workflow].tool(name) if workflow in workflows else tools.get(name)
 
 
 def require_name(name: str) -> None:

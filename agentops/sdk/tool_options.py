@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     volatile: Iterable[str]
     summary: str
     redact: Iterable[str]
+    mcp: bool
 
 
 def validate(tool: "Tool[..., Any]") -> None:

@@ -72,6 +72,10 @@ def parse(text: str | bytes) -> Json:
         raise ValueError("it is nested too deeply") from None
 
 
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def digest(value: Json) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 

@@ -13,6 +13,7 @@ from agentops.sdk.values import Json
 
 if TYPE_CHECKING:
     from agentops.sdk.run import Run
+    from agentops.sdk.tools import Tool
 
 # Far beyond honest work, so that these end only a task that has run away.
 DEFAULT_TIMEOUT_SECONDS = 24 * 3600
@@ -70,6 +71,10 @@ class Workflow:
     def accept(self, given: Mapping[str, Any]) -> dict[str, Json]:
         """A new task's input, as it is stored. Raises InvalidArguments."""
         return self.signature.input(given)
+
+    def tool(self, name: str) -> "Tool[..., Any] | None":
+        """The tool that this name stands for in its tasks."""
+        return registry.tools.get(name)
 
     def _mistake(self, options: Options) -> str | None:
         kinds = (

@@ -1,4 +1,4 @@
-"""Imports the modules in AGENTOPS_APPS."""
+"""Imports the modules in AGENTOPS_APPS, and reads AGENTOPS_MCP_SERVERS."""
 
 import sys
 import traceback
@@ -7,7 +7,8 @@ from importlib import import_module
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from agentops.sdk import registry
+from agentops.sdk import registry, upstreams
+from agentops.sdk.documents import Mistakes, text_of
 from agentops.sdk.errors import DefinitionError
 from agentops.sdk.signature import Signature
 
@@ -28,6 +29,16 @@ def load_apps() -> None:
             signature.codecs  # noqa: B018 - A bad annotation should stop the start, not a task.
     except DefinitionError as error:
         raise ImproperlyConfigured(error) from None
+    _load_upstreams()
+
+
+def _load_upstreams() -> None:
+    if not (file := settings.AGENTOPS_MCP_SERVERS):
+        return
+    try:
+        registry.upstreams = upstreams.read(text_of(file.read_bytes()))
+    except (OSError, Mistakes) as error:
+        raise ImproperlyConfigured(f"The MCP servers in {file} cannot be read. {error}") from None
 
 
 def _explain(name: str, error: BaseException) -> str:

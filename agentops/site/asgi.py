@@ -1,5 +1,7 @@
 """Served by `agentops web`, which sets Django up first."""
 
+import asyncio
+from importlib import import_module
 from typing import cast
 
 from channels.auth import AuthMiddlewareStack
@@ -8,11 +10,23 @@ from channels.security.websocket import AllowedHostsOriginValidator
 from django.core.asgi import get_asgi_application
 
 from agentops.console.live import Updates
-from agentops.site.body_limit import App, limit_bodies
+from agentops.site.body_limit import App, Message, Receive, Send, limit_bodies
+
+django = cast(App, get_asgi_application())
+
+
+async def http(scope: Message, receive: Receive, send: Send) -> None:
+    if scope["path"].rstrip("/") == "/mcp":
+        # Its import takes a second, which the start and the other requests can do without.
+        gateway = await asyncio.to_thread(import_module, "agentops.api.mcp")
+        await gateway.serve(scope, receive, send)
+    else:
+        await django(scope, receive, send)
+
 
 application = ProtocolTypeRouter(
     {
-        "http": limit_bodies(cast(App, get_asgi_application())),
+        "http": limit_bodies(http),
         "websocket": AllowedHostsOriginValidator(AuthMiddlewareStack(Updates.as_asgi())),
     }
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.conf import settings
 
-from agentops.api.problems import problem
+from agentops.api.problems import send_problem
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -20,10 +20,7 @@ def limit_bodies(app: App) -> App:
         seen = 0
 
         async def refuse() -> None:
-            answer = problem(413, f"A request may have up to {limit:,} bytes.")
-            headers = [(b"content-type", answer["Content-Type"].encode())]
-            await send({"type": "http.response.start", "status": 413, "headers": headers})
-            await send({"type": "http.response.body", "body": answer.content})
+            await send_problem(send, 413, f"A request may have up to {limit:,} bytes.")
 
         async def counting() -> Message:
             nonlocal seen

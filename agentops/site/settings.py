@@ -68,6 +68,8 @@ AGENTOPS_LEASE_SECONDS = _number("AGENTOPS_LEASE_SECONDS", 15, low=1, high=3600)
 AGENTOPS_CHECKPOINT_DAYS = _number("AGENTOPS_CHECKPOINT_DAYS", 7, low=0, high=36500)
 AGENTOPS_AUTO_APPROVE = _switch("AGENTOPS_AUTO_APPROVE")
 AGENTOPS_SINGLE_PERSON = _switch("AGENTOPS_SINGLE_PERSON")
+mcp_servers = os.environ.get("AGENTOPS_MCP_SERVERS") or next(home.path.glob("mcp.json"), None)
+AGENTOPS_MCP_SERVERS = Path(mcp_servers).expanduser() if mcp_servers else None
 REDIS_URL = home.redis_url()
 
 AUDIT_SEED = _seed()
@@ -117,6 +119,7 @@ INSTALLED_APPS = [
     "agentops.tasks",
     "agentops.guards",
     "agentops.engine",
+    "agentops.agents",
     "agentops.notify",
     "agentops.console",
     "agentops.commands",

@@ -18,7 +18,7 @@ OUR_OWN |= {"makers", "approved_by", "policy_version", "duration_ms"}
 
 def learn(task: Task, of_steps: Iterable[Json]) -> set[str]:
     """Note the task's secrets, given the inputs and outputs of its steps."""
-    task.secrets = secrets_in([task.input, task.metadata, *of_steps], _names())
+    task.secrets = secrets_in([task.input, task.metadata, *of_steps], _names(task))
     task.secrets.update(task.known_secrets)
     return task.secrets
 
@@ -38,7 +38,7 @@ def remember(task: Task, more: Iterable[str] = ()) -> None:
 
 
 def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
-    secrets, names = secrets_of(task), _names()
+    secrets, names = secrets_of(task), _names(task)
     foreign = {name: value for name, value in body.items() if name not in OUR_OWN}
     secrets |= secrets_in(list(foreign.values()), names)
     return body | masked(foreign, names, secrets)
@@ -49,7 +49,8 @@ def origin(task: Task) -> dict[str, Json]:
     principal = (
         {"on_behalf_of": users.name_of(task.on_behalf_of_id)} if task.on_behalf_of_id else {}
     )
-    return {"workflow": task.workflow} | principal
+    conversation = {"conversation": task.conversation} if task.conversation else {}
+    return {"workflow": task.workflow} | principal | conversation
 
 
 def record(
@@ -59,6 +60,6 @@ def record(
     trail.append(action, actor, body, task=task.pk, tool=tool, retention=task.retention)
 
 
-def _names() -> set[str]:
+def _names(task: Task) -> set[str]:
     # Every tool's, because one tool's secret passes through others and through the task.
-    return {name for tool in registry.tools.values() for name in tool.redacted_names}
+    return set(task.redact).union(*(tool.redacted_names for tool in registry.tools.values()))

@@ -2,6 +2,8 @@
 
 from uuid import UUID
 
+from django.db.models import QuerySet
+
 from agentops.tasks.models import BULKY, Step, Task
 from agentops.tasks.waking import lock
 
@@ -51,3 +53,9 @@ def revocable(task: Task, descendants: list[Task]) -> list[Task]:
         if not is_committed and not child.keeps_its_effects:
             reached[child.pk] = child
     return list(reached.values())[1:]
+
+
+def earlier_calls(task: Task) -> QuerySet[Task]:
+    """Those before an outside call in its conversation. Each user has its own conversations."""
+    same = Task.objects.filter(conversation=task.conversation, submitted_by=task.submitted_by_id)
+    return same.filter(created_at__lt=task.created_at) if task.conversation else same.none()

@@ -79,7 +79,7 @@ def _advice(task: Task, steps: list[Step], descendants: list[Task]) -> Iterator[
     intact = task.state == State.FAILED and not task.report["undone"]
     if task.parent_id:
         yield "See its parent, which may have got round this, or may be run again."
-    elif intact and not why_not_by_steps(task, steps):
+    elif intact and not task.tool and not why_not_by_steps(task, steps):
         yield "Mend the cause. An operator can then run it again from the failed step."
     elif not task.report["done"]:
         yield "Nothing of it remains in effect, so it is safe to submit again."

@@ -29,6 +29,8 @@ def rerun(caller: Caller, task_id: UUID, reason: str = "") -> Task:
 def why_not(task: Task) -> str | None:
     if task.state != State.FAILED:
         return f"Only a failed task runs again; this one is {task.get_state_display().lower()}."
+    if task.tool:
+        return "It is an outside agent's call, so that agent has to propose it again."
     if later := Task.objects.filter(rerun_of=task).first():
         return f"It has been run again already, as {later}."
     if task.pruned_at:

@@ -30,14 +30,18 @@ def submit(
     priority: int = 0,
     metadata: Mapping[str, Any] | None = None,
     idempotency_key: str = "",
+    drafted: Task | None = None,
 ) -> Task:
-    """Accept a task. With a key that the caller has used, return the task that it made."""
+    """Accept a task. With a key that the caller has used, return the task that it made.
+
+    An outside call comes `drafted`, with its own fields and a validated input.
+    """
     caller.require(Permission.SUBMIT)
     check_key(idempotency_key)
     if abs(priority) > MAX_PRIORITY:
         raise ValidationError(f"priority must be from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
     given, metadata = storable_as("input", input), storable_as("metadata", metadata or {})
-    request = digest([workflow, given, on_behalf_of, priority, metadata])
+    request = request_digest(workflow, given, on_behalf_of, priority, metadata)
     submitter = submitter_for(caller)
     # Before validating, so that a client's retry still finds its task after a deploy.
     if earlier := _earlier(submitter, idempotency_key, request):
@@ -45,17 +49,11 @@ def submit(
 
     # An unknown name is refused: a slip in it would let that person check their own request.
     principal = users.find(on_behalf_of) if on_behalf_of else None
-    task = Task(
-        workflow=workflow,
-        input=validated(workflow, given),
-        metadata=metadata,
-        priority=priority,
-        submitted_by=submitter,
-        on_behalf_of=principal,
-        makers=[user.pk for user in (submitter, principal) if user],
-        idempotency_key=idempotency_key,
-        request_digest=request,
-    )
+    task = drafted or Task(workflow=workflow, input=validated(workflow, given))
+    task.metadata, task.priority = metadata, priority
+    task.submitted_by, task.on_behalf_of = submitter, principal
+    task.makers = [user.pk for user in (submitter, principal) if user]
+    task.idempotency_key, task.request_digest = idempotency_key, request
     try:
         with transaction.atomic():
             accept(
@@ -68,6 +66,16 @@ def submit(
     return task
 
 
+def request_digest(
+    workflow: str,
+    input: Json,
+    on_behalf_of: str | None = None,
+    priority: int = 0,
+    metadata: Json = None,
+) -> str:
+    return digest([workflow, input, on_behalf_of, priority, metadata or {}])
+
+
 def submitter_for(caller: Caller) -> User | None:
     """In single-person mode the owner is the only checker, so must not be a maker."""
     is_owner = settings.AGENTOPS_SINGLE_PERSON and caller.user and caller.may(Permission.READ_ALL)
@@ -78,7 +86,9 @@ def accept(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
     """Store a new task and queue it, in the caller's transaction."""
     if (workflow := registry.workflows.get(task.workflow)) and workflow.retention:
         task.retention = workflow.retention
-    mark_due(task, now())
+    # One that comes with a lease is started by its submitter's own request.
+    if task.lease_expires_at is None:
+        mark_due(task, now())
     task.save(force_insert=True)
     body = {
         "input": task.input,
@@ -86,6 +96,8 @@ def accept(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
     }
     events.learn(task, [])
     events.record(task, "task.submitted", body | origin, actor=actor)
+    if task.lease_expires_at:
+        events.record(task, "task.started", {})
 
 
 def derived_from(task: Task, **fields: Any) -> Task:

@@ -84,3 +84,8 @@ def failing(run: Run, name: str, escalating: bool = False) -> None:
 @workflow
 def wiring(run: Run, to: str, amount: Money) -> str:
     return wire(to, amount)
+
+
+@tool(effect="read", mcp=True)
+def double(number: int) -> int:
+    return 2 * number

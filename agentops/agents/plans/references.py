@@ -1,6 +1,5 @@
 """`$name.field` in a plan's values."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 from agentops.sdk.documents import Place
 from agentops.sdk.money import Money, parse_money
 from agentops.sdk.tools import Tool
-from agentops.sdk.values import UNTYPED, Json
+from agentops.sdk.values import UNTYPED, Json, as_text
 
 PATH = r"[^\W\d]\w*(?:\.\w+|\[\d+\])*"
 # Only in braces may a key have a hyphen, which would otherwise end the reference.
@@ -78,4 +77,4 @@ def _as_text(value: Json) -> str:
     if isinstance(value, dict) and value.keys() == {"amount", "currency"}:
         with suppress(ValueError):
             return str(Money(**value))
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return as_text(value)

@@ -18,9 +18,9 @@ from agentops.engine.decisions import decide, step_of
 from agentops.sdk import registry
 from agentops.sdk.run import MODEL
 from agentops.sdk.values import Json
-from agentops.tasks import visible
+from agentops.tasks import family, visible
 from agentops.tasks.in_flight import lingering
-from agentops.tasks.models import Task
+from agentops.tasks.models import Step, Task
 from approvals.checkers import checkable_by, may_recall, why_not
 from approvals.decisions import Conflict, is_recallable
 from approvals.kinds import MAX_COMMENT_CHARS
@@ -37,8 +37,9 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
     if request.method == "GET":
         return _show(request, caller, approval)
     form = request.POST
-    choice, tool = form.get("decision", ""), registry.tools.get(approval.tool)
-    is_edit = choice == "edit" and approval.kind == "call"
+    choice, tool = form.get("decision", ""), None
+    if choice == "edit" and approval.kind == "call":
+        tool = registry.tool_of(get_object_or_404(Task, pk=approval.task).workflow, approval.tool)
     try:
         decided = decide(
             caller,
@@ -47,9 +48,7 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
             digest=form.get("digest", ""),
             comment=form.get("comment", "").replace("\r\n", "\n"),
             results=_results(approval, form),
-            args=arguments.changed(tool, approval.subject["args"], form)
-            if is_edit and tool
-            else None,
+            args=arguments.changed(tool, approval.subject["args"], form) if tool else None,
         )
     except (ValidationError, PermissionDenied, Conflict) as error:
         problem = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
@@ -109,9 +108,10 @@ def _seats(approval: Approval) -> list[tuple[str, object]]:
 
 def _of_step(request: HttpRequest, approval: Approval) -> dict[str, object]:
     step, task = step_of(approval), get_object_or_404(Task, pk=approval.task)
-    earlier = task.steps.filter(position__lt=approval.subject["step"]).defer("input", "output")
-    earlier = earlier.exclude(label=MODEL)
-    args, tool = approval.subject["args"], registry.tools.get(approval.tool)
+    earlier = task.steps.filter(position__lt=approval.subject["step"]).exclude(label=MODEL)
+    if task.conversation:
+        earlier = Step.objects.filter(task__in=family.earlier_calls(task))
+    args, tool = approval.subject["args"], registry.tool_of(task.workflow, approval.tool)
     is_plan = step is not None and step.label == ADOPTION
     context = {
         "arguments": args.items(),
@@ -121,7 +121,7 @@ def _of_step(request: HttpRequest, approval: Approval) -> dict[str, object]:
         "prompt": timeline.prompt_of(task),
         "is_plan": is_plan,
         "progress": progress.proposed(args["plan"]) if is_plan else progress.of_task(task),
-        "earlier": reversed(earlier.order_by("-position")[:EARLIER_STEPS_SHOWN]),
+        "earlier": reversed(earlier.defer("input", "output").order_by("-pk")[:EARLIER_STEPS_SHOWN]),
     }
     if not (approval.kind == "call" and approval.is_pending and step and tool):
         return context

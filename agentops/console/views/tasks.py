@@ -26,8 +26,9 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     tasks = visible.tasks(caller).defer(*BULKY)
     if parent := request.GET.get("parent"):
         tasks = tasks.filter(parent=_id(parent))
-    if workflow := request.GET.get("workflow"):
-        tasks = tasks.filter(workflow=workflow)
+    for field in ("workflow", "conversation"):
+        if wanted := request.GET.get(field):
+            tasks = tasks.filter(**{field: wanted})
     states = state_counts(tasks)
     if state := request.GET.get("state"):
         tasks = tasks.filter(state=state) if state in State.values else tasks.none()

@@ -39,8 +39,8 @@ DECLARE
 BEGIN
     FOR demand IN
         SELECT * FROM jsonb_to_recordset(in_demands) AS given (
-            name text, tools text[], marks jsonb, currency text, seconds double precision,
-            cost numeric, ceiling numeric
+            name text, tools text[], regex text, marks jsonb, currency text,
+            seconds double precision, cost numeric, ceiling numeric
         ) ORDER BY name
     LOOP
         -- Not a row's lock, because at a limit's first use there is no row.
@@ -48,7 +48,8 @@ BEGIN
         since := agentops_now() - make_interval(secs => coalesce(demand.seconds, 0));
         SELECT coalesce(sum(CASE WHEN demand.currency IS NULL THEN 1 ELSE amount END), 0) INTO used
         FROM guards_use
-        WHERE tool = ANY (demand.tools) AND marks @> demand.marks AND key <> in_key
+        WHERE (tool = ANY (demand.tools) OR tool ~ demand.regex)
+            AND marks @> demand.marks AND key <> in_key
             AND (demand.currency IS NULL OR currency = demand.currency)
             AND CASE
                 WHEN demand.seconds IS NULL THEN running_until > since

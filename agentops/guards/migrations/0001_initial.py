@@ -10,7 +10,6 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("audit", "0001_initial"),
         ("approvals", "0001_initial"),
         ("tasks", "0001_initial"),
     ]
@@ -111,6 +110,7 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [
                     models.Index(fields=["tool", "at"], name="use_in_window"),
+                    models.Index(fields=["at"], name="use_by_age"),
                     django.contrib.postgres.indexes.GinIndex(
                         fields=["marks"], name="use_by_mark", opclasses=["jsonb_path_ops"]
                     ),

@@ -37,6 +37,7 @@ class Use(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["tool", "at"], name="use_in_window"),
+            models.Index(fields=["at"], name="use_by_age"),
             GinIndex(fields=["marks"], opclasses=["jsonb_path_ops"], name="use_by_mark"),
             models.Index(
                 fields=["tool", "currency", "amount"],

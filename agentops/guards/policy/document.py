@@ -8,6 +8,7 @@ from pydantic_core import PydanticCustomError
 
 from agentops.guards.policy import spelling
 from agentops.guards.policy.conditions import Condition
+from agentops.guards.policy.declarations import Declaration
 from agentops.guards.policy.spelling import (
     ANY_CASE,
     ONE_OR_MORE,
@@ -18,6 +19,7 @@ from agentops.guards.policy.spelling import (
     Duration,
     Length,
     Name,
+    Pattern,
     Patterns,
     from_text,
 )
@@ -135,8 +137,14 @@ class Policy(Part):
     rules: tuple[Rule, ...] = ()
     limits: tuple[Limit, ...] = ()
     breakers: Breakers = Breakers()
+    tools: dict[Pattern, Declaration] = {}
 
-    @field_validator("rules", "limits", "breakers", mode="before")
+    def declaration_of(self, tool: str) -> Declaration | None:
+        """That under its name, or else under the first pattern that fits it."""
+        fitting = (each for key, each in self.tools.items() if spelling.matches((key,), tool))
+        return self.tools.get(tool) or next(fitting, None)
+
+    @field_validator("rules", "limits", "breakers", "tools", mode="before")
     @classmethod
     def _may_be_left_empty(cls, given: Any, about: Any) -> Any:
         return cls.model_fields[about.field_name].default if given == "" else given

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentops.guards.policy.conditions import VARIABLES
-from agentops.guards.policy.document import Limit, Rule
+from agentops.guards.policy.document import Limit, Policy, Rule
 from agentops.guards.policy.reading import Reading
 from agentops.guards.policy.spelling import matches
 from agentops.sdk import registry
 from agentops.sdk.documents import Place
 from agentops.sdk.errors import suggest
 from agentops.sdk.tools import Tool
+from agentops.sdk.upstreams import server_of
 
 Doubts = Iterator[tuple[Place, str]]
 
@@ -21,22 +22,25 @@ def warnings(reading: Reading) -> list[str]:
     if len(reading.lines.numbers) <= 1:
         found.append(((), "it says nothing, so only the defaults apply."))
     for n, rule in enumerate(policy.rules):
-        found += [(("rules", n, "match", *place), text) for place, text in _of_rule(rule)]
+        found += [(("rules", n, "match", *place), text) for place, text in _of_rule(policy, rule)]
     for n, limit in enumerate(policy.limits):
-        found += [(("limits", n, *place), text) for place, text in _of_limit(limit)]
+        found += [(("limits", n, *place), text) for place, text in _of_limit(policy, limit)]
     for scope, names in (("tool", policy.breakers.tools), ("workflow", policy.breakers.workflows)):
-        for name in names.keys() - _known(scope):
-            found.append((("breakers", f"{scope}s", name), _unknown(scope, name)))
+        for name in names:
+            doubts = _of_patterns(policy, scope, (name,))
+            found += [(("breakers", f"{scope}s", name), text) for _, text in doubts]
+    for name in policy.tools.keys() & registry.tools.keys():
+        found.append((("tools", name), f"an app declares {name}, so this is not used."))
     return [reading.lines.at(place, text) for place, text in found]
 
 
-def _of_rule(rule: Rule) -> Doubts:
+def _of_rule(policy: Policy, rule: Rule) -> Doubts:
     match = rule.match
-    yield from _of_patterns("tool", match.tool)
-    yield from _of_patterns("workflow", match.workflow)
+    yield from _of_patterns(policy, "tool", match.tool)
+    yield from _of_patterns(policy, "workflow", match.workflow)
     yield from _of_argument("first_seen", match.first_seen, match.tool)
     if match.amount_over or match.amount_at_most:
-        yield from _of_amounts(match.tool)
+        yield from _of_amounts(policy, match.tool)
     if rule.then != "allow":
         yield from _of_fallbacks(match.tool)
     if match.when and re.search(r"(?<!double\()\bargs\.\w+\.amount\b", match.when.source):
@@ -45,18 +49,22 @@ def _of_rule(rule: Rule) -> Doubts:
         yield ("when",), f"there is no variable {name!r}. {suggest(name, VARIABLES)}"
 
 
-def _of_limit(limit: Limit) -> Doubts:
-    yield from _of_patterns("tool", limit.tool)
+def _of_limit(policy: Policy, limit: Limit) -> Doubts:
+    yield from _of_patterns(policy, "tool", limit.tool)
     yield from _of_argument("by", limit.by, limit.tool)
     if limit.amount:
-        yield from _of_amounts(limit.tool)
+        yield from _of_amounts(policy, limit.tool)
         yield from _of_fallbacks(limit.tool)
 
 
-def _of_patterns(scope: str, patterns: tuple[str, ...]) -> Doubts:
+def _of_patterns(policy: Policy, scope: str, patterns: tuple[str, ...]) -> Doubts:
+    known = [*_known(scope), *(policy.tools if scope == "tool" else ())]
     for n, pattern in enumerate(patterns):
-        if pattern != "*" and not any(matches((pattern,), name) for name in _known(scope)):
-            yield (scope, n), _unknown(scope, pattern)
+        is_elsewhere = policy.declaration_of(pattern) or server_of(pattern) in registry.upstreams
+        if pattern == "*" or (scope == "tool" and is_elsewhere):
+            continue
+        if not any(matches((pattern,), name) for name in known):
+            yield (scope, n), f"there is no {scope} {pattern!r}. {suggest(pattern, known)}"
 
 
 def _of_argument(key: str, path: str, patterns: tuple[str, ...]) -> Doubts:
@@ -66,10 +74,10 @@ def _of_argument(key: str, path: str, patterns: tuple[str, ...]) -> Doubts:
             yield (key,), f"{tool.name} has no argument {name!r}. {hint}"
 
 
-def _of_amounts(patterns: tuple[str, ...]) -> Doubts:
-    for tool in _tools(patterns):
-        if tool.name in patterns and tool.amount is None:
-            yield ("tool",), f"{tool.name} declares no amount, so this never applies to it."
+def _of_amounts(policy: Policy, patterns: tuple[str, ...]) -> Doubts:
+    for name in patterns:
+        if (tool := registry.tools.get(name) or policy.tools.get(name)) and not tool.amount:
+            yield ("tool",), f"{name} declares no amount, so this never applies to it."
 
 
 def _of_fallbacks(patterns: tuple[str, ...]) -> Doubts:
@@ -88,7 +96,3 @@ def _known(scope: str) -> Iterable[str]:
         return registry.workflows
     # No rule or limit applies to a compensation.
     return [name for name, tool in registry.tools.items() if not tool.compensates]
-
-
-def _unknown(scope: str, name: str) -> str:
-    return f"there is no {scope} {name!r}. {suggest(name, _known(scope))}"

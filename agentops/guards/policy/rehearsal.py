@@ -1,14 +1,18 @@
 """What a change of policy would have meant for the latest calls."""
 
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from agentops.guards import gate
+from agentops.guards.declared import DeclaredTool
 from agentops.guards.facts import Facts
 from agentops.guards.policy import doubts, versions
 from agentops.guards.policy.reading import read
 from agentops.guards.policy.versions import Version
 from agentops.sdk import registry
 from agentops.sdk.durations import spoken
+from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
 from agentops.tasks.models import Step, StepKind
 from approvals.terms import Terms
@@ -28,13 +32,14 @@ class Preview:
 def preview(before: Version, source: str) -> Preview:
     """Both versions judge each call by the uses that came before it. Raises ValidationError."""
     warnings, after = doubts.warnings(read(source)), Version(before.number + 1, source)
-    steps = Step.objects.filter(kind__in=GATED, undoes=None, tool__in=list(registry.tools))
+    steps = Step.objects.filter(kind__in=GATED, undoes=None)
     steps = steps.select_related("task").defer("output", "task__input", "task__result")
-    calls, differences = 0, []
+    calls, differences, tool_of = 0, [], cache(registry.tool_of)
     for step in steps.order_by("-pk")[:CALLS].iterator(50):
+        if (tool := tool_of(step.task.workflow, step.tool)) is None:
+            continue
         calls += 1
-        facts = Facts(step.task, step, registry.tools[step.tool], as_of=step.created_at)
-        was, would_be = (_told(gate.judge(version, facts)) for version in (before, after))
+        was, would_be = (_told(_judged(step, tool, version)) for version in (before, after))
         if was != would_be:
             call = {"task": str(step.task_id), "summary": step.summary}
             differences.append(call | {"was": was, "would_be": would_be})
@@ -51,6 +56,11 @@ def told_terms(terms: Terms) -> str:
         f"{spoken(terms.undo_window)} to recall": bool(terms.undo_window),
     }
     return "; ".join(text for text, differs in parts.items() if differs)
+
+
+def _judged(step: Step, tool: Tool[..., Any], version: Version) -> gate.Verdict:
+    tool = tool.under(version) if isinstance(tool, DeclaredTool) else tool
+    return gate.judge(version, Facts(step.task, step, tool, as_of=step.created_at))
 
 
 def _told(verdict: gate.Verdict) -> str:

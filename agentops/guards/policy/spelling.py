@@ -60,7 +60,13 @@ def argument(text: str) -> str:
 
 
 def matches(patterns: tuple[str, ...], name: str) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
+
+
+def as_regex(patterns: tuple[str, ...]) -> str | None:
+    """For the database: those of the patterns that have a * or a ?, if any has."""
+    wild = [re.escape(each) for each in patterns if "*" in each or "?" in each]
+    return f"^({'|'.join(wild)})$".replace(r"\*", ".*").replace(r"\?", ".") if wild else None
 
 
 def _amount(text: str) -> Money:
@@ -88,7 +94,8 @@ ANY_CASE = BeforeValidator(lambda value: folded(value).strip() if isinstance(val
 OR_OFF = BeforeValidator(lambda value: None if str(value).lower() == "off" else value)
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-Patterns = Annotated[tuple[Annotated[str, Field(pattern=r"^[^\s,]+$")], ...], *ONE_OR_MORE]
+Pattern = Annotated[str, Field(pattern=r"^[^\s,]+$")]
+Patterns = Annotated[tuple[Pattern, ...], *ONE_OR_MORE]
 Amounts = Annotated[
     tuple[Annotated[Money, from_text(_amount)], ...],
     *ONE_OR_MORE,

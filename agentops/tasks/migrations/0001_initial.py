@@ -97,6 +97,10 @@ class Migration(migrations.Migration):
                 ("lineage", models.JSONField(default=dict)),
                 ("spawned_at", models.PositiveIntegerField(null=True)),
                 ("slot", models.DateTimeField(null=True)),
+                ("tool", models.TextField(default="")),
+                ("conversation", audit.fields.AnyText(default="")),
+                ("fingerprint", models.TextField(default="")),
+                ("redact", audit.fields.AnyJson(default=list)),
                 (
                     "state",
                     django_fsm.FSMField(
@@ -282,6 +286,7 @@ class Migration(migrations.Migration):
                 ),
                 ("failed_checks", models.PositiveIntegerField(db_default=0, default=0)),
                 ("due_at", models.DateTimeField(null=True)),
+                ("offered_until", models.DateTimeField(null=True)),
                 ("output", audit.fields.AnyJson(default=None)),
                 ("error_kind", audit.fields.AnyText(default="")),
                 ("error", audit.fields.AnyText(default="")),
@@ -495,6 +500,22 @@ class Migration(migrations.Migration):
                 condition=models.Q(("slot__isnull", False)),
                 fields=["workflow", "slot"],
                 name="task_by_slot",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("conversation", ""), _negated=True),
+                fields=["conversation", "created_at"],
+                name="task_in_conversation",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("fingerprint", ""), _negated=True),
+                fields=["fingerprint", "created_at"],
+                name="task_by_call",
             ),
         ),
         migrations.AddIndex(

@@ -67,6 +67,8 @@ class Step(models.Model):
     failed_checks = models.PositiveIntegerField(default=0, db_default=0)
     # When it is next tried, or when its wait ends.
     due_at = models.DateTimeField(null=True)
+    # When an outside agent's go-ahead lapses.
+    offered_until = models.DateTimeField(null=True)
     output = AnyJson(default=None)
     error_kind = AnyText(default="")
     error = AnyText(default="")

@@ -87,6 +87,13 @@ class Task(models.Model):
         "self", models.PROTECT, null=True, related_name="+", db_index=False
     )
 
+    # For an outside agent's call: its tool, its conversation, and what the loop guard compares.
+    tool = models.TextField(default="")
+    conversation = AnyText(default="")
+    fingerprint = models.TextField(default="")
+    # The names that the policy redacts for that tool.
+    redact = AnyJson(default=list)
+
     state = FSMField(choices=State.choices, default=State.IDLE, protected=True)
     waiting_for = models.TextField(choices=WaitingFor.choices, default="")
     waiting_note = AnyText(default="")
@@ -136,6 +143,16 @@ class Task(models.Model):
             models.Index(
                 fields=["workflow", "slot"], condition=Q(slot__isnull=False), name="task_by_slot"
             ),
+            models.Index(
+                fields=["conversation", "created_at"],
+                condition=~Q(conversation=""),
+                name="task_in_conversation",
+            ),
+            models.Index(
+                fields=["fingerprint", "created_at"],
+                condition=~Q(fingerprint=""),
+                name="task_by_call",
+            ),
             models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="task_child"),
             models.Index(
                 fields=["finished_at"],
@@ -173,7 +190,7 @@ class Task(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.workflow} {str(self.id)[:8]}"
+        return f"{self.tool or self.workflow} {str(self.id)[:8]}"
 
     @property
     def is_final(self) -> bool:

@@ -10,12 +10,14 @@ from redis import RedisError
 
 from agentops.accounts import eligible
 from agentops.agents.asking import ModelTool
+from agentops.agents.outside import upstream
 from agentops.commands.base import Base
 from agentops.guards import breakers, kill_switch
 from agentops.guards.policy import doubts, versions
 from agentops.guards.policy.reading import read
 from agentops.notify.models import Channel
 from agentops.sdk import registry
+from agentops.sdk.errors import Transient
 from agentops.site.apps import load_apps
 from agentops.tasks import heartbeats, latency, queue
 from approvals.models import Approval, Status
@@ -60,6 +62,11 @@ def _servers() -> Iterator[Finding]:
         yield "error", "The database is behind the code. Run `agentops migrate`."
         return
     yield "ok", "The database is up to date."
+    for server in registry.upstreams:
+        try:
+            yield "ok", f"The MCP server {server} has {len(upstream.ask_for_tools(server))} tools."
+        except Transient as error:
+            yield "warning", f"No call reaches {server}: {error}"
     try:
         queue.client().ping()
         yield "ok", "Redis answers."

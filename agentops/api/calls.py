@@ -1,0 +1,98 @@
+"""The routes of an outside agent that asks first."""
+
+from datetime import datetime
+from typing import Annotated, Any
+from uuid import UUID
+
+from ninja import Field, Router, Schema, Status
+
+from agentops.agents.outside import asking_first, standing
+from agentops.agents.outside.asking_first import GoAhead
+from agentops.agents.outside.standing import Standing
+from agentops.api import polling
+from agentops.api.polling import Wait
+from agentops.api.wire import Body, IdempotencyKey, Request
+from agentops.sdk.values import Json
+
+router = Router(tags=["outside calls"])
+
+Claimant = Annotated[
+    str, Field(max_length=200, description="Random, and new for each run of the tool")
+]
+
+
+class CallIn(Body):
+    tool: str
+    args: dict[str, Any] = {}
+    conversation: str = ""
+    because: str = ""
+    confidence: Annotated[float, Field(ge=0, le=1)] | None = None
+    claimant: Claimant = ""
+    on_behalf_of: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class ClaimIn(Body):
+    claimant: Claimant = ""
+
+
+class ReportIn(Body):
+    attempt: Annotated[int, Field(ge=1)] | None = None
+    result: Json = None
+    error: str | None = None
+    not_done: bool = Field(False, description="It is certain that nothing happened")
+
+
+class GoAheadOut(Schema):
+    attempt: int
+    idempotency_key: str
+    deadline: datetime
+
+
+class CallOut(Schema):
+    id: UUID
+    tool: str
+    status: standing.Status
+    detail: str
+    args: Json
+    edited: bool
+    comments: list[str]
+    result: Json
+    url: str
+    go_ahead: GoAheadOut | None
+
+
+@router.post("", response={201: CallOut})
+def propose_call(
+    request: Request, payload: CallIn, idempotency_key: IdempotencyKey = ""
+) -> Status[dict[str, Any]]:
+    found = asking_first.propose(request.auth, **dict(payload), idempotency_key=idempotency_key)
+    return Status(201, _told(*found))
+
+
+@router.get("/{uuid:id}", response=CallOut)
+async def get_call(request: Request, id: UUID, wait: Wait = 0) -> dict[str, Any]:
+    """With `wait`, answers early once the call is ready or over."""
+    waiting = standing.OPEN - {standing.Status.READY}
+    return await polling.until(
+        lambda: _told(standing.of(request.auth, id)), lambda c: c["status"] not in waiting, wait
+    )
+
+
+@router.post("/{uuid:id}/claim", response=CallOut)
+def claim_call(request: Request, id: UUID, payload: ClaimIn | None = None) -> dict[str, Any]:
+    """Answers 409 unless the caller is to make the call now, with these `args`."""
+    return _told(*asking_first.claim(request.auth, id, payload.claimant if payload else ""))
+
+
+@router.post("/{uuid:id}/report", response=CallOut)
+def report_call(request: Request, id: UUID, payload: ReportIn) -> dict[str, Any]:
+    return _told(asking_first.report(request.auth, id, **dict(payload)))
+
+
+def _told(found: Standing, go_ahead: GoAhead | None = None) -> dict[str, Any]:
+    own = {
+        name: getattr(found, name) for name in ("status", "detail", "args", "comments", "result")
+    }
+    about = {"id": found.task.pk, "tool": found.task.tool, "url": found.url}
+    return about | own | {"edited": found.is_edited, "go_ahead": go_ahead}

@@ -1,0 +1,48 @@
+"""The attempt of a tool that its outside agent calls: offered, claimed, and then reported."""
+
+from dataclasses import replace
+
+from agentops.engine import attempts, outcomes, steps
+from agentops.engine.calling import Answer
+from agentops.engine.clearance import Clearance
+from agentops.engine.parking import park
+from agentops.engine.turn import Turn
+from agentops.guards.declared import OutsideTool
+from agentops.sdk.errors import Timeout
+from agentops.tasks.models import Step, WaitingFor
+from audit.now import Now, now
+
+OFFERED = "It may run, and waits for its agent to claim the go-ahead."
+CLAIMED = "Its agent has the go-ahead, and has yet to report."
+
+
+def offer(turn: Turn, tool: OutsideTool, step: Step, clearance: Clearance) -> None:
+    """Claiming is the admission, so the switch, the policy and the limits are checked then."""
+    # After any other wait, such as a halt, it is a new offer.
+    stands_until = step.offered_until if turn.task.waiting_note == OFFERED else None
+    if stands_until and stands_until <= now():
+        with turn.advancing() as task:
+            if outcomes.may_have_happened(step):
+                steps.doubt(task, step)
+            else:
+                steps.fail(task, step, "Expired", "its go-ahead was not claimed in time")
+    elif turn.is_claiming:
+        about = attempts.cleared(turn.task, step, clearance)
+        turn.park(WaitingFor.EVENT, CLAIMED, attempts.admit(turn, tool, step, clearance, about))
+    else:
+        with turn.advancing() as task:
+            step.offered_until = stands_until or now() + tool.declaration.claim_within
+            steps.save(step)
+            park(task, WaitingFor.EVENT, OFFERED, until=step.offered_until)
+
+
+def hear(turn: Turn, tool: OutsideTool, step: Step) -> None:
+    """Returns once the running attempt is reported, or its deadline has passed."""
+    attempt = step.attempts.annotate(now=Now()).get(number=step.tries)
+    if turn.report and turn.report.attempt == step.tries:
+        answer = replace(turn.report.answer, duration=attempt.now - attempt.started_at)
+    elif attempt.now < attempt.deadline:
+        turn.park(WaitingFor.EVENT, CLAIMED, attempt.deadline)
+    else:
+        answer = Answer(False, error=Timeout("its agent never reported"), abandoned=True)
+    attempts.end(turn, tool, step, None, answer)

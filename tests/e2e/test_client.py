@@ -1,0 +1,215 @@
+"""agentops-gate against a real server, under the real frameworks."""
+
+import asyncio
+import operator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from decimal import Decimal
+from typing import Annotated, TypedDict
+
+import pytest
+from agentops_gate import (
+    Gate,
+    GateError,
+    NotDone,
+    Refused,
+    Undecided,
+    Unreachable,
+    current_go_ahead,
+)
+
+from agentops.stack.ports import free_port
+from tests.e2e.outside import halted, next_request, printed, snippet, staffed
+from tests.installation import Installation
+from tests.office import call
+from tests.provider import Say
+from tests.test_docs import blocks
+from tests.waiting import until
+
+GUIDE = "docs/client.md"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("site")) as site:
+        staffed(site.up(), *blocks("docs/outside-agents.md", "yaml"))
+        site.editor = site.add_user("editor", "reviewer")
+        yield site
+
+
+@pytest.fixture
+def gate(site, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    return Gate(site.url, site.agent.token, wait=60)
+
+
+@pytest.fixture
+def model(provider, site):
+    """It asks for one refund, and then repeats what it was told of it."""
+
+    def asking_for(amount):
+        refund = call("issue_refund", "It was lost.", order="A-1", amount=amount)
+        provider.answer = lambda heard: Say(f"Told: {heard.news[0]}") if heard.turn else refund
+        more = {"CHECKPOINTS_URL": site.home.embedded_database_url()}
+        return provider.environment | more | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+
+    return asking_for
+
+
+def status(site, tool):
+    (latest, *_) = (t for t in site.agent.every("/tasks") if t["input"]["tool"] == tool)
+    return site.agent.get(f"/calls/{latest['id']}")["status"]
+
+
+@pytest.mark.parametrize("page", ["docs/outside-agents.md", GUIDE])
+def test_the_guides_refund_runs_once_after_its_approval(site, page):
+    with snippet(site, page, 0) as first:
+        site.staff.decide(next_request(site))
+        assert printed(first).count("Refunding") == 1
+    with snippet(site, page, 0) as second:
+        assert printed(second) == ""
+
+
+def test_a_graph_pauses_its_process_exits_and_another_runs_the_edited_call_once(site, model):
+    with snippet(site, GUIDE, 1, "thread-1", "Refund A-1", **model(45)) as first:
+        assert "Interrupt(" in (output := printed(first))
+    request = next_request(site)
+    assert (request["summary"], "Refunding" in output) == ("Refund 45.0 USD for order A-1", False)
+    site.editor.decide(request, "edit", args={"amount": 30}, comment="Less the postage")
+    site.staff.decide(next_request(site))
+    with snippet(site, GUIDE, 1, "thread-1", **model(45)) as second:
+        output = printed(second)
+    assert output.count("Refunding") == output.count("Refunding 30.0 for A-1") == 1
+    assert all(told in output for told in ('"amount": 30', "Less the postage", "refunded"))
+    (task,) = site.agent.every("/tasks", conversation="thread-1")
+    assert (task["state"], task["input"]["because"]) == ("completed", "It was lost.")
+
+
+def test_an_openai_run_gets_a_rejection(site, model):
+    with snippet(site, GUIDE, 2, **model(45)) as run:
+        site.staff.decide(next_request(site), "reject", comment="It was delivered")
+        output = printed(run)
+    assert output.startswith("Told: The call of issue_refund is rejected.")
+    assert ("It was delivered" in output, "Refunding" in output) == (True, False)
+
+
+def test_the_kill_switch_stops_a_graph_and_an_openai_run(site, model):
+    with ExitStack() as programs:
+        with halted(site) as held:
+            run = programs.enter_context(snippet(site, GUIDE, 2, **model(5)))
+            with snippet(site, GUIDE, 1, "thread-2", "Refund A-1", **model(5)) as graph:
+                assert "'status': 'held'" in printed(graph)
+            until(lambda: len(held()) == 2)
+            steps = [site.agent.every(f"/tasks/{task['id']}/steps") for task in held()]
+            assert not any(step["attempts"] for each in steps for step in each)
+        graph = programs.enter_context(snippet(site, GUIDE, 1, "thread-2", **model(5)))
+        assert printed(graph) == printed(run) == "Refunding 5.0 for A-1\nTold: refunded\n"
+
+
+def test_a_node_that_runs_again_comes_back_to_its_calls(site):
+    from agentops_gate.langgraph import GraphGate
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import StateGraph
+    from langgraph.types import Command
+
+    gate, made = GraphGate(site.url, site.agent.token, wait=60), []
+
+    @gate.tool
+    async def issue_refund(order: str, amount: Decimal) -> Decimal:
+        made.append(amount)
+        return amount
+
+    class State(TypedDict):
+        paid: Annotated[list, operator.add]
+
+    async def refund_all(state):
+        return {"paid": [await issue_refund("A-1", Decimal(n)) for n in (5, 5, 45)]}
+
+    graph = StateGraph(State).add_node(refund_all).set_entry_point("refund_all")
+    graph, config = graph.compile(InMemorySaver()), {"configurable": {"thread_id": "thread-3"}}
+    asyncio.run(graph.ainvoke({"paid": []}, config))
+    assert "__interrupt__" in asyncio.run(graph.ainvoke(Command(resume="approve"), config))
+    assert made == [5, 5]
+    site.staff.decide(next_request(site))
+    assert asyncio.run(gate.aresume(graph, config))["paid"] == made == [5, 5, 45]
+
+
+def test_an_error_that_the_openai_sdk_turns_into_text_is_still_an_error(site, gate):
+    from agentops_gate.openai import gated
+    from agents import function_tool
+    from agents.tool_context import ToolContext
+
+    @function_tool
+    def get_order(number: str) -> str:
+        raise TimeoutError
+
+    (tool,), arguments = gated(gate, [get_order]), '{"number": "A-1"}'
+    context = ToolContext(None, tool_name="get_order", tool_call_id="1", tool_arguments=arguments)
+    assert "error occurred" in asyncio.run(tool.on_invoke_tool(context, arguments))
+    assert status(site, "get_order") == "failed"
+    assert "do not fit" in asyncio.run(tool.on_invoke_tool(context, "{}"))
+
+
+def test_an_edit_arrives_as_the_annotated_type_and_the_rest_untouched(site, gate):
+    connection, lines = object(), ["tea"]
+
+    @gate.tool(name="issue_refund", exclude=["db"])
+    def refund(db, order: str, /, amount: Decimal = Decimal(45), **more):
+        return db, amount, more["lines"] is lines, current_go_ahead().attempt
+
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(refund, connection, "A-1", lines=lines)
+        request = next_request(site)
+        assert request["args"] == {"order": "A-1", "amount": "45", "lines": ["tea"]}
+        site.editor.decide(request, "edit", args={"amount": "30.10"})
+        site.staff.decide(next_request(site))
+        assert result.result(60) == (connection, Decimal("30.10"), True, 1)
+
+
+@pytest.mark.parametrize(("error", "outcome"), [(NotDone, "failed"), (TimeoutError, "unknown")])
+def test_a_tools_error_is_reported_and_raised(site, gate, error, outcome):
+    @gate.tool
+    def issue_refund(amount):
+        raise error("the bank says so")
+
+    with pytest.raises(error):
+        issue_refund(5)
+    assert status(site, "issue_refund") == outcome
+
+
+@pytest.mark.parametrize(
+    "value", ["a\0\ud800", float("nan"), object(), "x" * 3_000_000], ids=range(4)
+)
+def test_any_result_is_returned_and_its_call_settled(site, gate, value):
+    assert gate.tool(name="get_odd")(lambda: value)() is value
+    assert status(site, "get_odd") == "succeeded"
+
+
+def test_a_call_that_nobody_waits_for_is_withdrawn(site, gate):
+    gate.wait = 0
+    with pytest.raises(Undecided, match="/approvals/"):
+        gate.tool(name="wipe")(pytest.fail)("It ran.")
+    assert site.staff.every("/approvals", status="pending") == []
+
+
+def test_a_loop_in_a_conversation_is_refused(gate):
+    get_stock = gate.tool(name="get_stock")(lambda: 0)
+    with gate.conversation("ticket-9"):
+        assert [get_stock(), get_stock()] == [0, 0]
+        with pytest.raises(Refused, match="learnt nothing new"):
+            get_stock()
+
+
+def test_without_the_server_the_tool_does_not_run_and_the_error_says_why(site, gate):
+    async def never():
+        pytest.fail("It ran.")
+
+    nowhere = Gate(f"http://127.0.0.1:{free_port()}", "token")
+    with pytest.raises(Unreachable, match=r"did not run.*does not answer at http.*ConnectError"):
+        nowhere.tool(name="wipe")(pytest.fail)("It ran.")
+    with pytest.raises(Unreachable, match="does not answer"):
+        asyncio.run(nowhere.tool(never)())
+    with pytest.raises(GateError, match="401: Send a valid token"):
+        Gate(site.url, "wrong").tool(name="wipe")(pytest.fail)("It ran.")
+    with pytest.raises(GateError, match="argument db cannot be shown"):
+        gate.tool(name="get_odd")(lambda db: pytest.fail("It ran."))(object())
