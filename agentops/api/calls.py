@@ -12,6 +12,7 @@ from agentops.agents.outside.standing import Standing
 from agentops.api import polling
 from agentops.api.polling import Wait
 from agentops.api.wire import Body, IdempotencyKey, Request
+from agentops.engine.visits import Reporting
 from agentops.sdk.values import Json
 
 router = Router(tags=["outside calls"])
@@ -87,7 +88,7 @@ def claim_call(request: Request, id: UUID, payload: ClaimIn | None = None) -> di
 
 @router.post("/{uuid:id}/report", response=CallOut)
 def report_call(request: Request, id: UUID, payload: ReportIn) -> dict[str, Any]:
-    return _told(asking_first.report(request.auth, id, **dict(payload)))
+    return _told(asking_first.report(request.auth, id, Reporting(**dict(payload))))
 
 
 def _told(found: Standing, go_ahead: GoAhead | None = None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from agentops.engine.calling import Answer
 from agentops.engine.clearance import Clearance
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
+from agentops.engine.visits import Claiming, Reporting
 from agentops.guards.declared import OutsideTool
 from agentops.sdk.errors import Timeout
 from agentops.tasks.models import Step, WaitingFor
@@ -26,9 +27,10 @@ def offer(turn: Turn, tool: OutsideTool, step: Step, clearance: Clearance) -> No
                 steps.doubt(task, step)
             else:
                 steps.fail(task, step, "Expired", "its go-ahead was not claimed in time")
-    elif turn.is_claiming:
+    elif isinstance(turn.visit, Claiming):
         about = attempts.cleared(turn.task, step, clearance)
-        turn.park(WaitingFor.EVENT, CLAIMED, attempts.admit(turn, tool, step, clearance, about))
+        turn.visit.admitted_until = attempts.admit(turn, tool, step, clearance, about)
+        turn.park(WaitingFor.EVENT, CLAIMED, turn.visit.admitted_until)
     else:
         with turn.advancing() as task:
             step.offered_until = stands_until or now() + tool.declaration.claim_within
@@ -39,10 +41,12 @@ def offer(turn: Turn, tool: OutsideTool, step: Step, clearance: Clearance) -> No
 def hear(turn: Turn, tool: OutsideTool, step: Step) -> None:
     """Returns once the running attempt is reported, or its deadline has passed."""
     attempt = step.attempts.annotate(now=Now()).get(number=step.tries)
-    if turn.report and turn.report.attempt == step.tries:
-        answer = replace(turn.report.answer, duration=attempt.now - attempt.started_at)
+    if isinstance(report := turn.visit, Reporting) and report.attempt in (None, step.tries):
+        answer = replace(report.answer(tool), duration=attempt.now - attempt.started_at)
+        attempts.end(turn, tool, step, None, answer)
+        report.is_recorded = True
     elif attempt.now < attempt.deadline:
         turn.park(WaitingFor.EVENT, CLAIMED, attempt.deadline)
     else:
         answer = Answer(False, error=Timeout("its agent never reported"), abandoned=True)
-    attempts.end(turn, tool, step, None, answer)
+        attempts.end(turn, tool, step, None, answer)

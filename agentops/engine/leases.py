@@ -71,7 +71,7 @@ def expired() -> Q:
 
 
 @transaction.atomic
-def claim(task_id: UUID, visitor: str = "") -> Task | None:
+def claim(task_id: UUID, visitor: str = "", **only_if: object) -> Task | None:
     """Take the task if it is due and free, or if its holder has gone silent.
 
     A visitor, which is an outside agent's request, need not wait until it is due.
@@ -79,7 +79,7 @@ def claim(task_id: UUID, visitor: str = "") -> Task | None:
     is_due = Q() if visitor else Q(wake_at__lte=Now())
     claimable = Q(is_due, lease_expires_at=None) | expired()
     open_tasks = Task.objects.exclude(state__in=FINAL).select_for_update(no_key=True)
-    task = open_tasks.filter(claimable, pk=task_id).first()
+    task = open_tasks.filter(claimable, pk=task_id, **only_if).first()
     if task is None:
         return None
     if task.lease_expires_at:

@@ -4,15 +4,15 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
 from django.db import DatabaseError, OperationalError, connection
 
 from agentops.engine import parking
-from agentops.engine.calling import Answer, describe
+from agentops.engine.calling import describe
 from agentops.engine.leases import Lease, Unwind
+from agentops.engine.visits import Claiming, Reporting
 from agentops.sdk import registry
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
@@ -24,12 +24,6 @@ logger = logging.getLogger(__name__)
 
 # A starting worker wakes these tasks at once; this covers a fleet that runs two versions.
 RECHECK_CODE = timedelta(minutes=1)
-
-
-@dataclass(frozen=True)
-class Report:
-    attempt: int
-    answer: Answer
 
 
 class Turn:
@@ -46,9 +40,8 @@ class Turn:
         self.is_over = False
         # The call in hand is part of writing a plan.
         self.is_planning = False
-        # An outside agent's request is taking this turn, to claim its go-ahead or to report.
-        self.is_claiming = False
-        self.report: Report | None = None
+        # Set if an outside agent's request is taking this turn.
+        self.visit: Claiming | Reporting | None = None
         self._time_slice, self._stopping = time_slice, stopping
         self._slice_ends: float | None = None
 

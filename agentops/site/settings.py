@@ -135,7 +135,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "agentops.api.problems.WrongMethod",
-    "agentops.console.middleware.ContentSecurityPolicy",
+    "agentops.console.middleware.content_security_policy",
 ]
 ROOT_URLCONF = "agentops.site.urls"
 TEMPLATES = [

@@ -44,7 +44,7 @@ def submit(
     request = request_digest(workflow, given, on_behalf_of, priority, metadata)
     submitter = submitter_for(caller)
     # Before validating, so that a client's retry still finds its task after a deploy.
-    if earlier := _earlier(submitter, idempotency_key, request):
+    if not drafted and (earlier := _earlier(submitter, idempotency_key, request)):
         return earlier
 
     # An unknown name is refused: a slip in it would let that person check their own request.

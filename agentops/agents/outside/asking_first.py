@@ -18,14 +18,14 @@ from agentops.agents.outside import standing
 from agentops.agents.outside.standing import Standing, Status
 from agentops.agents.outside.workflows import outside
 from agentops.engine import attempts, leases, worker
-from agentops.engine.calling import MAX_ERROR_CHARS, Answer
-from agentops.engine.turn import Report, Turn
+from agentops.engine.turn import Turn
+from agentops.engine.visits import Claiming, Reporting
 from agentops.guards.declared import OutsideTool
 from agentops.guards.policy import versions
 from agentops.sdk import registry, upstreams
-from agentops.sdk.errors import DefinitionError, Unstorable
-from agentops.sdk.values import Json, digest, storable
-from agentops.tasks.models import FINAL, Attempt, Outcome, Task
+from agentops.sdk.errors import DefinitionError
+from agentops.sdk.values import Json, digest
+from agentops.tasks.models import Attempt, Outcome, Task
 from agentops.tasks.submit import submit, submitter_for
 from approvals.decisions import Conflict
 
@@ -58,54 +58,54 @@ def propose(
     leases.grant(drafted, _holder(caller, claimant))
     request = {"tool": tool, "args": args}
     task = submit(caller, outside.name, request, drafted=drafted, **submission)
+    holder, turn = drafted.worker, None
     if task is drafted:
-        _take(task, is_claiming=bool(claimant))
+        turn = _take(task, Claiming() if claimant else None)
     elif claimant:
-        _visit(task.pk, drafted.worker, is_claiming=True)
-    found = standing.of(caller, task.pk)
-    return found, _go_ahead(found, drafted.worker)
+        turn = _visit(caller, task.pk, holder, Claiming())
+    return _claimed(caller, task.pk, holder, turn)
 
 
 def claim(caller: Caller, id: UUID, claimant: str = "") -> tuple[Standing, GoAhead]:
     """A claimant that lost the answer gets the same go-ahead again. Nobody else ever does."""
-    _own(caller, id)
     holder = _holder(caller, claimant)
     # A new policy costs the first visit its turn.
     for _ in range(2):
-        _visit(id, holder, is_claiming=True)
-        found = standing.of(caller, id)
-        if go_ahead := _go_ahead(found, holder):
+        found, go_ahead = _claimed(caller, id, holder, _visit(caller, id, holder, Claiming()))
+        if go_ahead:
             return found, go_ahead
         if found.status != Status.READY:
             break
     raise Conflict(f"Do not make the call: it is {found.status}. {found.detail}".strip())
 
 
-def report(
-    caller: Caller,
-    id: UUID,
-    *,
-    attempt: int | None = None,
-    result: Json = None,
-    error: str | None = None,
-    not_done: bool = False,
-) -> Standing:
+def report(caller: Caller, id: UUID, told: Reporting) -> Standing:
     """After the deadline it is kept as evidence for the operator. A repeat changes nothing."""
-    found = _own(caller, id)
-    step, number = found.step, attempt or (found.step.tries if found.step else 0)
-    if step is None or not 0 < number <= step.tries:
+    if told.has_failed and told.result is not None:
+        raise ValidationError("Report either a result or an error.")
+    turn = _visit(caller, id, _holder(caller), told)
+    if turn and told.is_recorded and turn.steps[-1].succeeded and not turn.task.ending:
+        return Standing(turn.task, turn.steps[-1])
+    found = standing.of(caller, id)
+    if not told.is_recorded:
+        _hear_again(found, told)
+    return found
+
+
+def _hear_again(found: Standing, told: Reporting) -> None:
+    task, step = found.task, found.step
+    attempt = step and step.attempts.filter(number=told.attempt or step.tries).first()
+    if not (step and attempt):
         raise Conflict("There is no such claim to report on.")
-    answer = _answer(found.task.tool, result, error, not_done)
-    _visit(id, _holder(caller), report=Report(number, answer))
-    recorded = Attempt.objects.get(step=step, number=number)
-    outcome = recorded.late_outcome if recorded.abandoned else recorded.outcome
+    outcome = attempt.late_outcome if attempt.abandoned else attempt.outcome
     if outcome == Outcome.RUNNING:
         raise OperationalError("the report was not recorded")
     if not outcome:
-        attempts.keep_late(step, number, attempts.admitted(found.task, step, number), answer)
-    elif (outcome == Outcome.SUCCEEDED) != answer.returned:
+        answer = told.answer(OutsideTool(task.tool, versions.current()))
+        about = attempts.admitted(task, step, attempt.number)
+        attempts.keep_late(step, attempt.number, about, answer)
+    elif (outcome != Outcome.SUCCEEDED) != told.has_failed:
         raise Conflict("It has been reported already, with another outcome.")
-    return standing.of(caller, id)
 
 
 def _tool(name: str) -> OutsideTool:
@@ -119,55 +119,46 @@ def _tool(name: str) -> OutsideTool:
     return OutsideTool(name, versions.current())
 
 
-def _answer(tool: str, result: Json, error: str | None, not_done: bool) -> Answer:
-    if error is not None or not_done:
-        if result is not None:
-            raise ValidationError("Report either a result or an error.")
-        message = (error or "it was not done")[:MAX_ERROR_CHARS]
-        declared = OutsideTool(tool, versions.current())
-        return Answer(returned=False, error=declared.error(message, not_done=not_done))
-    try:
-        return Answer(returned=True, output=storable(result))
-    except Unstorable as cause:
-        return Answer(
-            True, error=Unstorable(f"{tool} ran, but its result cannot be stored: {cause}")
-        )
-
-
-def _own(caller: Caller, id: UUID) -> Standing:
-    caller.require(Permission.SUBMIT)
-    found, submitter = standing.of(caller, id), submitter_for(caller)
-    if found.task.submitted_by_id != (submitter and submitter.pk):
-        raise PermissionDenied("Only the user that proposed a call claims it and reports on it.")
-    if found.task.workflow != outside.name:
-        raise Conflict("The gateway makes this call itself.")
-    return found
-
-
 def _holder(caller: Caller, claimant: str = "") -> str:
     """The attempt shows this as its worker."""
     return f"{caller.actor.name}:{digest(claimant or secrets.token_hex())[:16]}"
 
 
-def _go_ahead(found: Standing, holder: str) -> GoAhead | None:
-    if found.step is None or found.status != Status.RUNNING:
-        return None
-    own = found.step.attempts.filter(outcome=Outcome.RUNNING, worker=holder).first()
-    return GoAhead(own.number, found.step.idempotency_key, own.deadline) if own else None
+def _claimed(
+    caller: Caller, id: UUID, holder: str, turn: Turn | None
+) -> tuple[Standing, GoAhead | None]:
+    if turn and isinstance(turn.visit, Claiming) and (deadline := turn.visit.admitted_until):
+        step = turn.steps[-1]
+        return Standing(turn.task, step), GoAhead(step.tries, step.idempotency_key, deadline)
+    found = standing.of(caller, id)
+    running = Attempt.objects.filter(step=found.step, outcome=Outcome.RUNNING, worker=holder)
+    if found.step and found.status == Status.RUNNING and (own := running.first()):
+        return found, GoAhead(own.number, found.step.idempotency_key, own.deadline)
+    return found, None
 
 
-def _visit(id: UUID, holder: str, **purpose: Any) -> None:
-    give_up_at = time.monotonic() + MAX_WAIT_FOR_LEASE_SECONDS
-    while not (task := leases.claim(id, holder)):
-        if Task.objects.filter(pk=id, state__in=FINAL).exists():
-            return
+def _visit(caller: Caller, id: UUID, holder: str, visit: Claiming | Reporting) -> Turn | None:
+    """None if the task is final."""
+    caller.require(Permission.SUBMIT)
+    submitter, give_up_at = submitter_for(caller), time.monotonic() + MAX_WAIT_FOR_LEASE_SECONDS
+    while not (task := leases.claim(id, holder, workflow=outside.name, submitted_by=submitter)):
+        found = standing.of(caller, id).task
+        if found.submitted_by != submitter:
+            raise PermissionDenied(
+                "Only the user that proposed a call claims it and reports on it."
+            )
+        if found.workflow != outside.name:
+            raise Conflict("The gateway makes this call itself.")
+        if found.is_final:
+            return None
         if time.monotonic() > give_up_at:
             raise OperationalError("a worker holds the task")
         time.sleep(0.01)
-    _take(task, **purpose)
+    return _take(task, visit)
 
 
-def _take(task: Task, *, is_claiming: bool = False, report: Report | None = None) -> None:
+def _take(task: Task, visit: Claiming | Reporting | None) -> Turn:
     turn = Turn(task, worker.TIME_SLICE_SECONDS, lambda: False)
-    turn.is_claiming, turn.report = is_claiming, report
+    turn.visit = visit
     worker.take(turn)
+    return turn

@@ -79,6 +79,8 @@ class Standing:
         task, step = self.task, self.step
         if self.status == Status.UNKNOWN and step:
             return f"It may have happened, and an operator will say whether it did. {step.error}"
+        if self.status == Status.RUNNING:
+            return ""
         if self.status == Status.PENDING:
             return f"It waits for approval: {task.waiting_note}"
         if task.waiting_for == WaitingFor.KILL_SWITCH and not task.ending:
