@@ -23,6 +23,7 @@ bench: .venv/frameworks
 	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.trail_cost
 	$(BIN)/python -m benchmarks.outside
+	$(BIN)/python -m benchmarks.console
 
 lock: .venv/installed
 	$(BIN)/pip install --quiet uv

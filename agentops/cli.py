@@ -18,7 +18,7 @@ usage: agentops COMMAND [--help]
   web, worker, clock          run one part
   migrate                     bring the database up to date
   user add, user set          manage people and agents
-  token create, token revoke  manage API tokens
+  token                       create, list and revoke API tokens
   workflows                   list the workflows and tools in AGENTOPS_APPS
   submit                      start a task, or run a plan
   task                        show, pause, resume, cancel or rerun a task, or send it an event

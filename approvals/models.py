@@ -61,6 +61,13 @@ class Approval(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["status", "created_at"], name="approval_by_status"),
+            models.Index(fields=["created_at"], name="approval_by_age"),
+            models.Index(fields=["closed_at"], name="approval_by_end"),
+            models.Index(
+                fields=["deadline"],
+                condition=models.Q(status="pending"),
+                name="approval_by_deadline",
+            ),
             models.Index(
                 fields=["attend_at"], condition=models.Q(status="pending"), name="approval_due"
             ),

@@ -33,6 +33,9 @@ class Retention(models.TextChoices):
     SYSTEM = "system"
 
 
+VERDICTS = ["audit.verified", "audit.verification_failed"]
+
+
 class Event(models.Model):
     at = models.DateTimeField(db_default=Now())
     retention = models.TextField(choices=Retention.choices)
@@ -62,6 +65,9 @@ class Event(models.Model):
             ),
             models.Index(
                 fields=["amount"], condition=Q(amount__isnull=False), name="event_by_amount"
+            ),
+            models.Index(
+                fields=["at"], condition=Q(action__in=VERDICTS), name="event_of_verifying"
             ),
             GinIndex(fields=["search"], opclasses=["gin_trgm_ops"], name="event_by_text"),
             GinIndex(fields=["pairs"], condition=Q(pairs__isnull=False), name="event_by_pair"),

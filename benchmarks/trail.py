@@ -89,8 +89,8 @@ def run(site, *arguments):
     print(f"| {name} | {seconds:.0f} s | {usage.ru_maxrss / 1024:.0f} MB | bar: {'%|' in text} |")
 
 
-def signed_in(site):
-    user = site.add_user("auditor", "auditor")
+def signed_in(site, *roles):
+    user = site.add_user(roles[0], *roles)
     browser = httpx.Client(base_url=site.url, trust_env=False, timeout=60)
     token = browser.get("/sign-in/").cookies["agentops_csrf"]
     form = {"username": user.name, "password": user.password, "csrfmiddlewaretoken": token}
@@ -112,7 +112,7 @@ def main(events=1_000_000):
         site.up()
         # Or the stories would be older than the sign-in, and so count as inserted into the past.
         set_clock(site, -351 * 86400)
-        browser = signed_in(site)
+        browser = signed_in(site, "auditor")
         set_clock(site, 0)
         load(site, range(stories // 10))
         small = p95s(browser, stories // 10)

@@ -12,7 +12,8 @@ from agentops.engine import deadlines, decisions
 from agentops.engine.worker import look
 from agentops.guards import holds
 from agentops.guards.policy import versions
-from agentops.tasks.models import Task
+from agentops.tasks import heartbeats
+from agentops.tasks.models import Heartbeat, Task
 from agentops.tasks.submit import submit
 from agentops.tasks.waking import lock, wake
 from agentops.testing import database
@@ -227,3 +228,10 @@ def raising(*errors):
             raise left.pop(0)
 
     return fail
+
+
+def beating():
+    """As if a worker and a clock were running."""
+    for part in ("worker", "clock"):
+        standing = {"part": part, "expires_at": Now() + heartbeats.ALIVE_FOR}
+        Heartbeat.objects.update_or_create(name=part, defaults=standing)

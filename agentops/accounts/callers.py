@@ -17,6 +17,7 @@ class Permission(Enum):
     OPERATE = "Operating tasks, schedules and breakers", (Role.OPERATOR, Role.ADMIN)
     PROPOSE = "Proposing a policy", (Role.OPERATOR, Role.ADMIN)
     SWITCH = "Using the kill switch", (Role.OPERATOR, Role.ADMIN)
+    MANAGE = "Managing users and tokens", (Role.ADMIN,)
 
     def __init__(self, doing: str, roles: tuple[Role, ...]) -> None:
         self.roles = roles

@@ -42,6 +42,7 @@ def shortage(role: str, seats: Counter[str], but: Collection[int] = ()) -> str |
             flag = f" --group {groups[0]}" if named else ""
             return (
                 f"It takes {needed} {role}{'s' * (needed > 1)}{named}, and {found} can vote. "
-                f"On the server, run: agentops user add NAME --role {role}{flag} --password-stdin"
+                "An admin can add one under People. On the server, run: "
+                f"agentops user add NAME --role {role}{flag} --password-stdin"
             )
     return None

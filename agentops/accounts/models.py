@@ -4,6 +4,7 @@ from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
+from audit.fields import AnyText
 from audit.now import Now
 from audit.text import folded
 
@@ -41,8 +42,22 @@ class User(AbstractBaseUser):
 
 class Token(models.Model):
     user = models.ForeignKey(User, models.PROTECT, related_name="tokens")
+    name = AnyText(default="")
     digest = models.TextField(unique=True)
     created_at = models.DateTimeField(db_default=Now())
+    expires_at = models.DateTimeField()
+    revoked_at = models.DateTimeField(null=True)
 
     def __str__(self) -> str:
         return f"token {self.pk} of {self.user}"
+
+
+class CacheEntry(models.Model):
+    """The table of Django's cache, which counts failed sign-ins. Redis may forget at any time."""
+
+    cache_key = models.CharField(max_length=255, primary_key=True)
+    value = models.TextField()
+    expires = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.cache_key

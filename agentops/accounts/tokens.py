@@ -1,36 +1,54 @@
 import hashlib
 import secrets
+from datetime import timedelta
 
+from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import QuerySet
 
 from agentops.accounts.models import Token, User
 from audit import trail
 from audit.actors import Actor
+from audit.now import Now, now
 
 # Lets secret scanners recognise a leaked token.
 PREFIX = "aops_"
+DEFAULT_DAYS, MAX_DAYS = 90, 3650
+MAX_NAME_CHARS = 100
 
 
 @transaction.atomic
-def create(actor: Actor, user: User) -> str:
+def create(actor: Actor, user: User, *, name: str = "", days: int = DEFAULT_DAYS) -> str:
     """The only time that the token itself is seen."""
-    secret = PREFIX + secrets.token_urlsafe(32)
-    token = Token.objects.create(user=user, digest=_digest(secret))
-    trail.append("token.created", actor, {"user": user.username, "created": token.pk})
+    if days not in range(1, MAX_DAYS + 1):
+        raise ValidationError(f"A token lasts 1 to {MAX_DAYS:,} days.")
+    if len(name := name.strip()) > MAX_NAME_CHARS:
+        raise ValidationError(f"A token's name has up to {MAX_NAME_CHARS} characters.")
+    secret, expires_at = PREFIX + secrets.token_urlsafe(32), now() + timedelta(days=days)
+    token = user.tokens.create(name=name, digest=_digest(secret), expires_at=expires_at)
+    body = {"user": user.username, "created": token.pk, "name": name}
+    trail.append("token.created", actor, body | {"expires_at": expires_at.isoformat()})
     return secret
 
 
 @transaction.atomic
-def revoke_all(actor: Actor, user: User) -> int:
-    ids = list(user.tokens.values_list("pk", flat=True))
-    user.tokens.filter(pk__in=ids).delete()
-    trail.append("token.revoked", actor, {"user": user.username, "revoked": ids})
+def revoke(actor: Actor, user: User, id: int | None = None) -> int:
+    """One of the user's tokens, or all of them. Returns how many that were."""
+    own = user.tokens.filter(revoked_at=None).select_for_update()
+    ids = list((own if id is None else own.filter(pk=id)).values_list("pk", flat=True))
+    if ids:
+        user.tokens.filter(pk__in=ids).update(revoked_at=Now())
+        trail.append("token.revoked", actor, {"user": user.username, "revoked": ids})
     return len(ids)
 
 
+def valid() -> QuerySet[Token]:
+    unexpired = Token.objects.filter(revoked_at=None, expires_at__gt=Now())
+    return unexpired.filter(user__is_active=True).select_related("user")
+
+
 def find(secret: str) -> Token | None:
-    valid = Token.objects.filter(user__is_active=True).select_related("user")
-    return valid.filter(digest=_digest(secret)).first()
+    return valid().filter(digest=_digest(secret)).first()
 
 
 def _digest(secret: str) -> str:

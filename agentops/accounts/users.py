@@ -2,6 +2,8 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
+from allauth.mfa.models import Authenticator
+from allauth.socialaccount.models import SocialAccount
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
@@ -57,8 +59,9 @@ def change(
     groups: Iterable[str] | None = None,
     password: str | None = None,
     active: bool | None = None,
+    reset_sign_in: bool = False,
 ) -> User:
-    """Whatever is None stays as it is."""
+    """Whatever is None stays as it is. A reset forgets their TOTP and their provider's id."""
     user = User.objects.select_for_update(no_key=True).get(pk=find(name).pk)
     before = _described(user)
     if roles is not None:
@@ -70,7 +73,10 @@ def change(
     if active is not None:
         user.is_active = active
     user.save()
-    change = {"before": before, "new_password": password is not None}
+    if reset_sign_in:
+        Authenticator.objects.filter(user=user).delete()
+        SocialAccount.objects.filter(user=user).delete()
+    change = {"before": before, "new_password": password is not None, "reset": reset_sign_in}
     trail.append("user.changed", actor, _described(user) | change)
     return user
 

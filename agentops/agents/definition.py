@@ -17,7 +17,7 @@ from agentops.sdk import registry
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import DefinitionError, InvalidArguments, expect
 from agentops.sdk.money import Money
-from agentops.sdk.run import Run
+from agentops.sdk.run import FALLBACK_MODEL, Run
 from agentops.sdk.signature import Signature
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import Workflow
@@ -128,7 +128,7 @@ class Agent(Workflow):
             expect(self.name, "model in prices", name, [name_of(each) for each in models])
             prices[name] = self._price(price)
         timeout = options.get("model_timeout", MODEL_TIMEOUT_SECONDS)
-        names = ["model", *(f"fallback_model_{n}" for n in range(1, len(models)))]
+        names = ["model", *(f"{FALLBACK_MODEL}_{n}" for n in range(1, len(models)))]
         return [
             ModelTool(f"{self.name}.{name}", model, timeout, prices.get(name_of(model)))
             for name, model in zip(names, models, strict=True)

@@ -75,9 +75,11 @@ def propose_call(
 async def get_call(request: Request, id: UUID, wait: Wait = 0) -> dict[str, Any]:
     """With `wait`, answers early once the call is ready or over."""
     waiting = standing.OPEN - {standing.Status.READY}
-    return await polling.until(
-        lambda: _told(standing.of(request.auth, id)), lambda c: c["status"] not in waiting, wait
+    await polling.until(
+        lambda: standing.of(request.auth, id), lambda c: c.status not in waiting, wait
     )
+    await polling.require_token_still(request)
+    return await polling.read(lambda: _told(standing.of(request.auth, id)))
 
 
 @router.post("/{uuid:id}/claim", response=CallOut)

@@ -17,7 +17,7 @@ router = Router(tags=["catalogue"])
 class ToolOut(Schema):
     name: str
     effect: str
-    timeout: float
+    timeout: float | None
     p95: float | None
     attempts: int
 

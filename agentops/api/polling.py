@@ -8,6 +8,9 @@ from typing import Annotated, TypeVar
 from asgiref.sync import sync_to_async
 from django.db import connection
 from ninja import Query
+from ninja.errors import AuthenticationError
+
+from agentops.api.wire import Bearer, Request
 
 Found = TypeVar("Found")
 
@@ -25,6 +28,13 @@ async def read(look: Callable[[], Found]) -> Found:
             connection.close()
 
     return await sync_to_async(briefly)()
+
+
+async def require_token_still(request: Request) -> None:
+    """After a wait, in which it may have been revoked or its user have lost a role."""
+    if (caller := await read(lambda: Bearer()(request))) is None:
+        raise AuthenticationError
+    request.auth = caller
 
 
 async def until(

@@ -16,7 +16,9 @@ from approvals.decisions import Conflict
 
 logger = logging.getLogger(__name__)
 
-NO_TOKEN = "Send a valid token as `Authorization: Bearer TOKEN`."
+NO_TOKEN = (
+    "Send a valid token as `Authorization: Bearer TOKEN`. One may have expired or been revoked."
+)
 CONTENT_TYPE = "application/problem+json"
 
 

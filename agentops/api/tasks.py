@@ -172,6 +172,7 @@ async def get_task(request: Request, id: UUID, wait: Wait = 0) -> Task:
     look = partial(_standing, request.auth, id)
     _, asked_before = await polling.read(look)
     await polling.until(look, lambda found: found[0] or found[1] > asked_before, wait)
+    await polling.require_token_still(request)
     return await visible.tasks(request.auth).prefetch_related(usage.prefetched()).aget(pk=id)
 
 

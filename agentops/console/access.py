@@ -6,8 +6,14 @@ from functools import wraps
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from allauth.mfa.models import Authenticator
+from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponseBase
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
+from django.template.loader import render_to_string
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 from django.views.decorators.http import require_http_methods
@@ -33,13 +39,20 @@ def staff_page(*methods: str, needs: Permission = Permission.READ_ALL) -> Callab
         @require_http_methods(list(methods))
         def guarded(request: HttpRequest, **path: Any) -> HttpResponseBase:
             caller = caller_of(request)
+            is_let_in = caller and caller.may(needs) and not _lacks_totp(caller)
+            # A page that is open must not go on showing what its user has lost.
+            if not is_let_in and request.headers.get("HX-Request"):
+                return HttpResponseClientRefresh()
             if caller is None:
-                if request.headers.get("HX-Request"):
-                    return HttpResponseClientRefresh()
                 return redirect_to_login(
                     request.get_full_path() if request.method == "GET" else "/"
                 )
             caller.require(needs)
+            if not is_let_in:
+                messages.warning(
+                    request, "This console takes a second factor. Set one up to go on."
+                )
+                return redirect("mfa_activate_totp")
             with timezone.override(_zone(request)):
                 response = view(request, caller, **path)
             add_never_cache_headers(response)
@@ -48,6 +61,19 @@ def staff_page(*methods: str, needs: Permission = Permission.READ_ALL) -> Callab
         return guarded
 
     return decorate
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    # Django's own causes are for the log.
+    cause = str(exception) if isinstance(exception, BadRequest) else ""
+    return HttpResponse(render_to_string("400.html", {"cause": cause}), status=400)
+
+
+def _lacks_totp(caller: Caller) -> bool:
+    """A user without a password has their provider's second factor."""
+    if not (settings.AGENTOPS_REQUIRE_TOTP and caller.user and caller.user.has_usable_password()):
+        return False
+    return not Authenticator.objects.filter(user=caller.user, type=Authenticator.Type.TOTP).exists()
 
 
 def _zone(request: HttpRequest) -> ZoneInfo:

@@ -1,9 +1,8 @@
-"""The form for editing a call, built from its tool's annotations."""
+"""The forms for editing a call and for starting a task, built from annotations."""
 
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
@@ -14,7 +13,7 @@ from agentops.agents.plans.reading import written
 from agentops.console.templatetags.console import typed
 from agentops.console.typed import fitting, readings
 from agentops.sdk.money import parse_money
-from agentops.sdk.tools import Tool
+from agentops.sdk.signature import Signature
 from agentops.sdk.values import UNTYPED, Codec, Json
 
 ONE_LINE_CHARS = 60
@@ -36,30 +35,58 @@ class Field:
     text: str
     hint: str
     choices: list[str]
+    is_required: bool = False
 
     @property
     def rows(self) -> int:
         return min(max(self.text.count("\n"), len(self.text) // ONE_LINE_CHARS) + 1, 16)
 
 
-def fields(tool: Tool[..., Any], args: dict[str, Json], form: QueryDict) -> list[Field]:
+def fields(signature: Signature, args: dict[str, Json], form: QueryDict) -> list[Field]:
     found = []
     for name, value in args.items():
-        schema = _schema(_codec(tool, name))
-        options = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
-        kinds = (schema.get(key) for key in ("title", "format", "type"))
-        hint = schema.get("description", "") if "title" not in schema else ""
-        hint = hint or next((HINTS[kind] for kind in kinds if str(kind) in HINTS), "")
+        schema = _schema(_codec(signature, name))
         text = form.get(f"args.{name}", _text(value, schema))
-        found.append(Field(name, text, hint, [typed(option) for option in options]))
+        found.append(Field(name, text, _hint(schema), _choices(schema)))
     return found
 
 
-def changed(tool: Tool[..., Any], args: dict[str, Json], form: QueryDict) -> dict[str, Json]:
+def blank(signature: Signature, form: QueryDict) -> list[Field]:
+    """A field that is left empty takes its default, which its hint shows."""
+    found = []
+    for name, parameter in signature.parameters.items():
+        schema, is_required = _schema(signature.codecs[name]), name in signature.required
+        shows_default = not is_required and parameter.default not in (None, "")
+        default = (
+            typed(signature.codecs[name].encode(signature.codecs[name].decode(parameter.default)))
+            if shows_default
+            else ""
+        )
+        hints = [
+            _hint(schema),
+            "" if is_required else f"{default} if empty" if default else "optional",
+        ]
+        text, hint = form.get(f"input.{name}", ""), "; ".join(filter(None, hints))
+        found.append(Field(name, text, hint, _choices(schema), is_required))
+    return found
+
+
+def _hint(schema: Json) -> str:
+    kinds = (schema.get(key) for key in ("title", "format", "type"))
+    own = schema.get("description", "") if "title" not in schema else ""
+    return own or next((HINTS[kind] for kind in kinds if str(kind) in HINTS), "")
+
+
+def _choices(schema: Json) -> list[str]:
+    options = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
+    return [typed(option) for option in options]
+
+
+def changed(signature: Signature, args: dict[str, Json], form: QueryDict) -> dict[str, Json]:
     """A field that was left alone keeps its exact value, whatever the browser did to its text."""
     edits = {}
     for name, value in args.items():
-        schema = _schema(_codec(tool, name))
+        schema = _schema(_codec(signature, name))
         text = form.get(f"args.{name}", _text(value, schema)).replace("\r\n", "\n").strip()
         if text == _text(value, schema).strip():
             continue
@@ -72,7 +99,7 @@ def changed(tool: Tool[..., Any], args: dict[str, Json], form: QueryDict) -> dic
             if schema.get("title") == "Money":
                 likeliest = [_money(name, text)]
             edits[name] = fitting(
-                _codec(tool, name), likeliest + readings(text) if text else [None, ""]
+                _codec(signature, name), likeliest + readings(text) if text else [None, ""]
             )
     return edits
 
@@ -92,8 +119,7 @@ def _text(value: Json, schema: Json) -> str:
     return "" if value is None else typed(value)
 
 
-def _codec(tool: Tool[..., Any], name: str) -> Codec:
-    signature = tool.signature
+def _codec(signature: Signature, name: str) -> Codec:
     own = name if name in signature.parameters else signature.rest
     return signature.codecs[own] if own else UNTYPED
 

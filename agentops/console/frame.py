@@ -8,6 +8,7 @@ from django.http import HttpRequest
 from agentops.accounts.callers import Permission
 from agentops.console.access import caller_of
 from agentops.guards import kill_switch, lapsing
+from agentops.health import alerts
 from agentops.tasks import heartbeats
 from approvals.models import Approval, Status
 
@@ -25,5 +26,6 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "may": {permission.name.lower(): caller.may(permission) for permission in Permission},
         "halt": kill_switch.current(),
         "pending_count": Approval.objects.filter(status=Status.PENDING).count(),
+        "open_alerts": list(alerts.still_open()),
         "alive": heartbeats.alive(),
     }

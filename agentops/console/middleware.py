@@ -3,7 +3,10 @@ from collections.abc import Callable
 from django.http import HttpRequest, HttpResponse
 
 # Pages show text from models and tools. Should any escape its quoting, it still cannot run.
-POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+POLICY = (
+    "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; "
+    "form-action 'self'; frame-ancestors 'none'"
+)
 
 Handler = Callable[[HttpRequest], HttpResponse]
 

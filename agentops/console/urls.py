@@ -1,14 +1,17 @@
-from django.urls import path
+from django.urls import include, path
 
 from agentops.console.views import (
     accounts,
+    alerts,
     approvals,
     audit,
+    bulk,
     catalogue,
     controls,
     inbox,
     operating,
     overview,
+    people,
     plans,
     policy,
     start,
@@ -18,8 +21,10 @@ from agentops.console.views import (
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("approvals/", inbox.inbox, name="inbox"),
+    path("approvals/reject/", bulk.reject, name="reject-many"),
     path("approvals/<uuid:id>/", approvals.detail, name="approval"),
     path("tasks/", tasks.index, name="tasks"),
+    path("tasks/act/", bulk.tasks, name="act-on-many"),
     path("tasks/new/", start.start, name="start"),
     path("tasks/new/plan/", plans.start, name="start-plan"),
     path("tasks/<uuid:id>/", tasks.detail, name="task"),
@@ -30,6 +35,8 @@ urlpatterns = [
     path("controls/trip/", controls.trip, name="trip"),
     path("controls/release/", controls.release, name="release"),
     path("controls/breaker/", controls.breaker, name="breaker"),
+    path("controls/alerts/", alerts.index, name="alerts"),
+    path("controls/alerts/<int:id>/", alerts.acknowledge, name="acknowledge"),
     path("controls/notifications/", controls.notifications, name="notifications"),
     path("controls/policy/", policy.policy, name="policy"),
     path("controls/policy/<int:number>/", policy.policy, name="policy"),
@@ -38,7 +45,8 @@ urlpatterns = [
     path("audit/events/<int:id>/", audit.event, name="event"),
     path("audit/tasks/<uuid:id>/", audit.evidence, name="evidence"),
     path("audit/export/", audit.download, name="export"),
-    path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
-    path("sign-out/", accounts.SignOut.as_view(), name="sign-out"),
+    path("people/", people.index, name="people"),
+    path("people/<int:id>/", people.person, name="person"),
+    path("", include("agentops.accounts.urls")),
     path("setup/<str:code>/", accounts.setup, name="setup"),
 ]

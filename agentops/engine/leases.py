@@ -9,7 +9,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import DateTimeField, Func, Q
+from django.db.models import DateTimeField, F, Func, Q
 from django.db.models.lookups import LessThan
 
 from agentops.tasks import events, family
@@ -86,14 +86,16 @@ def claim(task_id: UUID, visitor: str = "", **only_if: object) -> Task | None:
         _take_over(task)
     else:
         task.takeovers = 0
+    changed = ["state", "wake_at", "sent_at", "pause", "takeovers"]
     if task.state == State.IDLE:
         task.plan()
+        task.queue_delay = Now() - F("created_at")
+        changed.append("queue_delay")
         # It says nothing that could be a secret.
         events.learn(task, [])
         events.record(task, "task.started", {})
     grant(task, visitor or process_name())
-    lease = ["fence", "worker", "lease_expires_at", "takeovers"]
-    task.save(update_fields=["state", "wake_at", "sent_at", "pause", *lease])
+    task.save(update_fields=[*changed, "fence", "worker", "lease_expires_at"])
     return task
 
 

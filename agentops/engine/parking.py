@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from agentops.guards import failures
-from agentops.tasks import events, family, report
-from agentops.tasks.models import State, Step, Task, WaitingFor
+from agentops.tasks import events, family, report, traits
+from agentops.tasks.models import State, Step, Task, Trait, WaitingFor
 from agentops.tasks.waking import mark_due, wake
 from audit.now import Now, now
 from audit.text import storable
@@ -23,6 +23,9 @@ def park(task: Task, waiting_for: WaitingFor, note: str, *, until: datetime | No
     else:
         task.proceed()
         task.wait(waiting_for, note)
+        if waiting_for == WaitingFor.CODE and Trait.UNRESTORED not in task.traits:
+            task.traits.append(Trait.UNRESTORED)
+            task.save(update_fields=["traits"])
         # The note stays out of the trail, because it may quote arguments.
         events.record(task, "task.waiting", {"waiting_for": waiting_for.value})
     if task.wake_at:
@@ -43,10 +46,13 @@ def requeue(task: Task) -> None:
 def finish(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) -> None:
     """The task is in its final state, and its ancestors are locked."""
     report.write(task, steps, kept)
-    failures.count_task(task, steps)
+    traits.write(task, steps)
+    failures.count_task(task)
     task.finished_at = Now()
     task.lease_expires_at = task.wake_at = task.sent_at = None
-    task.save(update_fields=[*STANDING, "result", "degraded", "report", "finished_at"])
+    task.save(
+        update_fields=[*STANDING, *traits.FIELDS, "result", "degraded", "report", "finished_at"]
+    )
     body = {"result": task.result} if task.state == State.COMPLETED else {"error": task.error}
     body |= {"degraded": task.degraded, "is_child": bool(task.parent_id)}
     events.record(task, f"task.{task.state}", body)

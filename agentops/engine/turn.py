@@ -14,6 +14,7 @@ from agentops.engine.calling import describe
 from agentops.engine.leases import Lease, Unwind
 from agentops.engine.visits import Claiming, Reporting
 from agentops.sdk import registry
+from agentops.sdk.context import active_task
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
 from agentops.tasks import events, wishes
@@ -110,6 +111,7 @@ class Turn:
     @contextmanager
     def in_engine(self) -> Iterator[None]:
         """The workflow must never mistake a fault of ours for the outcome of its call."""
+        outer = active_task.set(lambda: (str(self.task.pk), len(self.steps)))
         try:
             yield
         except BaseException as error:
@@ -121,3 +123,5 @@ class Turn:
                 with suppress(DatabaseError):
                     self.wait_for_code(f"The engine failed with {describe(error)}")
             raise Unwind from None
+        finally:
+            active_task.reset(outer)

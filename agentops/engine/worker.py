@@ -38,7 +38,12 @@ def look(task_id: UUID | str, time_slice: float = TIME_SLICE_SECONDS) -> None:
         if task := leases.claim(UUID(str(task_id))):
             take(Turn(task, time_slice, stopping.is_set))
     except DatabaseError as error:
-        logger.warning("Task %s will be looked at again, after: %r", task_id, error)
+        logger.warning(
+            "Task %s will be looked at again, after: %r",
+            task_id,
+            error,
+            extra={"task": str(task_id)},
+        )
     finally:
         connection.close()
 

@@ -11,8 +11,8 @@ from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.sdk.faults import Fault
 from agentops.sdk.tools import Tool
-from agentops.tasks import calls, events
-from agentops.tasks.models import State, Step, Task
+from agentops.tasks import events
+from agentops.tasks.models import State, Step, Task, Trait
 from audit.now import now
 
 
@@ -31,8 +31,6 @@ SIGNS: dict[str | None, Sign] = {
     Fault.RATE_LIMIT: Sign.UNCLEAR,
     Fault.INTERRUPTED: Sign.UNCLEAR,
 }
-# A task that people or the policy turned down says nothing against its workflow.
-DECLINED = {"Rejected", "SentBack", "Denied", "Expired"}
 
 
 def count_attempt(task: Task, tool: Tool[..., Any], step: Step, is_watched: bool) -> None:
@@ -42,7 +40,7 @@ def count_attempt(task: Task, tool: Tool[..., Any], step: Step, is_watched: bool
         _count(Scope.TOOL, breakers.name_of(tool), task, sign, step.error)
 
 
-def count_task(task: Task, steps: list[Step]) -> None:
+def count_task(task: Task) -> None:
     # Plans share only their workflow's name, and one user's must not hold another's.
     if task.workflow in registry.workflows and registry.workflows[task.workflow].is_built_in:
         return
@@ -51,16 +49,11 @@ def count_task(task: Task, steps: list[Step]) -> None:
     elif task.state == State.CANCELLED:
         sign = Sign.UNCLEAR
     else:
-        sign = Sign.DECLINES if _was_declined(task, steps) else Sign.FAILS
+        # That people or the policy turned a task down says nothing against its workflow.
+        sign = Sign.DECLINES if Trait.DECLINED in task.traits else Sign.FAILS
     watched = Breaker.objects.filter(scope=Scope.WORKFLOW, name=task.workflow, failures__gt=0)
     if sign == Sign.FAILS or watched.exists():
         _count(Scope.WORKFLOW, task.workflow, task, sign, task.error)
-
-
-def _was_declined(task: Task, steps: list[Step]) -> bool:
-    made = [call for call in calls.grouped(steps) if not call[0].undoes_id]
-    named = [call for call in made if call[0].position == task.failed_at]
-    return any(call[-1].error_kind in DECLINED for call in named or made[-1:])
 
 
 @transaction.atomic

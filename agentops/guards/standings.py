@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from uuid import UUID
 
-from django.db.models import Count
+from django.db.models import Count, Exists, OuterRef
 from django.db.models.fields.json import KeyTextTransform
 
 from agentops.guards import breakers, limits
@@ -15,8 +15,10 @@ from agentops.guards.limits import EXACT, Demand
 from agentops.guards.models import Breaker, Cause, Hold, Scope, Use
 from agentops.guards.policy import versions
 from agentops.guards.policy.document import Limit
-from agentops.tasks.models import WaitingFor
+from agentops.tasks.models import BULKY, Step, StepStatus, Task, WaitingFor
+from audit.now import Now
 
+MAX_HELD_SHOWN = 50
 WORST_FIRST = ["open", "half_open", "throttled", "closed"]
 
 
@@ -46,6 +48,43 @@ class LimitStanding:
     remaining: Decimal
     latest_task: UUID | None
     waiting: int
+
+
+@dataclass(frozen=True)
+class Release:
+    """What releasing the kill switch would start."""
+
+    by_workflow: list[tuple[str, int]]
+    # Those of approved calls and of retries. A call that needs nobody has no step until it starts.
+    totals: list[str]
+    tasks: list[Task]
+    queued: int
+
+    @property
+    def count(self) -> int:
+        return sum(count for _, count in self.by_workflow)
+
+
+def of_release() -> Release:
+    held = Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH)
+    totals: dict[str, Decimal] = defaultdict(Decimal)
+    next_steps = Step.objects.filter(task__in=held, status=StepStatus.PENDING)
+    for amount in next_steps.values_list("amount", flat=True):
+        # A redacted one is text.
+        if isinstance(amount, dict):
+            totals[amount["currency"]] = EXACT.add(
+                totals[amount["currency"]], Decimal(amount["amount"])
+            )
+    has_step = Exists(Step.objects.filter(task=OuterRef("pk"), status=StepStatus.PENDING))
+    listed = (
+        held.defer(*BULKY).select_related("submitted_by").order_by(has_step.desc(), "created_at")
+    )
+    return Release(
+        list(held.values_list("workflow").annotate(tasks=Count("pk")).order_by("-tasks")),
+        [limits.shown(total, currency) for currency, total in sorted(totals.items())],
+        list(listed[:MAX_HELD_SHOWN]),
+        Task.objects.filter(wake_at__lte=Now()).exclude(waiting_for=WaitingFor.KILL_SWITCH).count(),
+    )
 
 
 def of_breakers() -> list[BreakerStanding]:

@@ -15,6 +15,7 @@ class Topic(models.TextChoices):
     TASKS = "tasks"
     BREAKERS = "breakers"
     KILL_SWITCH = "kill_switch"
+    ALERTS = "alerts"
 
 
 class Channel(models.Model):

@@ -21,6 +21,7 @@ REMINDING = {"approval.reminded", "approval.overdue", "approval.expired"}
 FINISHING = {"task.completed", "task.failed", "task.rolled_back", "task.cancelled"}
 CONTROLLING = {"breaker.opened", "breaker.closed", "kill_switch.tripped", "kill_switch.released"}
 ALARMING = {"step.contradicted"}
+ALERTING = {"alert.opened", "alert.resolved"}
 LEADS = {
     "call": "Approve or reject",
     "change": "A second operator is needed",
@@ -29,7 +30,7 @@ LEADS = {
     "escalation": "Stuck",
 }
 # What a webhook gets of an event's body. Arguments and results stay behind a sign-in.
-SHARED = ("approval", "kind", "group", "workflow", "is_child", "scope", "name", "cause")
+SHARED = ("approval", "kind", "group", "workflow", "is_child", "scope", "name", "cause", "priority")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class News:
 
 
 def queue(events: list[Event]) -> None:
-    wanted = ASKING | REMINDING | FINISHING | CONTROLLING | ALARMING
+    wanted = ASKING | REMINDING | FINISHING | CONTROLLING | ALARMING | ALERTING
     ids = [event.pk for event in events if event.action in wanted]
     if not ids or not (channels := list(Channel.objects.all())):
         return
@@ -54,7 +55,7 @@ def queue(events: list[Event]) -> None:
             link=settings.AGENTOPS_URL + news.path,
             data={"event": event.pk, "task": event.task and str(event.task), "tool": event.tool}
             | {name: event.body[name] for name in SHARED if name in event.body},
-            is_urgent=news.topic == Topic.KILL_SWITCH or event.action in ALARMING,
+            is_urgent=news.topic in (Topic.KILL_SWITCH, Topic.ALERTS) or event.action in ALARMING,
             created_at=event.at,
             due_at=moment,
         )
@@ -83,6 +84,9 @@ def _news(event: Event) -> News | None:
     if family == "breaker":
         text = f"The breaker of the {body['scope']} {body['name']} {verb}. {body['reason']}"
         return News(Topic.BREAKERS, text, reverse("controls"))
+    if family == "alert":
+        lead = body["priority"] if verb == "opened" else "Resolved"
+        return News(Topic.ALERTS, f"{lead}: {body['summary']}", reverse("alerts"))
     if family == "kill_switch":
         text = f"{event.actor} {verb} the kill switch: {body['reason']}"
         return News(Topic.KILL_SWITCH, text, reverse("controls"))

@@ -1,6 +1,6 @@
 """What running code can ask about where it runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,6 +21,8 @@ class CurrentStep:
 
 
 active_run: ContextVar["Run"] = ContextVar("active_run")
+# For the logs: the id of the task in hand, and the position of its latest step.
+active_task: ContextVar[Callable[[], tuple[str, int]]] = ContextVar("active_task")
 active_step: ContextVar[CurrentStep] = ContextVar("active_step")
 
 

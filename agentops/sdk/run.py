@@ -16,6 +16,8 @@ MAX_OPTIONS = 50
 MAX_QUESTION_CHARS = 2000
 # The label of a step that asks a model.
 MODEL = ":model"
+# In the name of the tool that asks an agent's spare model.
+FALLBACK_MODEL = "fallback_model"
 
 
 @dataclass(frozen=True)

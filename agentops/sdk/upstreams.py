@@ -1,26 +1,45 @@
 """The MCP servers behind the gateway, in the file format that MCP clients use."""
 
+import os
 import re
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import field_validator, model_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from agentops.sdk.documents import Lines, Mistakes, Part
-from agentops.sdk.values import parse
+from agentops.sdk.values import as_text, parse
 
 # Between the name of a server and that of its tool.
 JOINER = "__"
 
 
+# What clients write for themselves. None of it approves anything here.
+OF_CLIENTS = {"autoApprove", "alwaysAllow", "description", "disabled", "timeout"}
+
+
+def _expanded(value: Any) -> Any:
+    def variable(found: re.Match[str]) -> str:
+        if (text := os.environ.get(found[1], found[2])) is None:
+            raise ValueError(f"the variable {found[1]} is not set")
+        return text
+
+    if isinstance(value, dict | list | None):
+        return value
+    return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", variable, as_text(value))
+
+
+Text = Annotated[str, BeforeValidator(_expanded)]
+
+
 class Upstream(Part):
-    type: Literal["stdio", "http", "streamable-http"] | None = None
-    command: str = ""
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    cwd: str | None = None
-    url: str = ""
-    headers: dict[str, str] = {}
+    type: Literal["stdio", "http", "streamable-http", "streamableHttp"] | None = None
+    command: Text = ""
+    args: tuple[Text, ...] = ()
+    env: dict[str, Text] = {}
+    cwd: Text | None = None
+    url: Text = ""
+    headers: dict[str, Text] = {}
     # Its annotations are believed.
     trusted: bool = False
 
@@ -35,6 +54,14 @@ class Upstream(Part):
 
 class Configuration(Part):
     mcpServers: dict[str, Upstream]
+
+    @field_validator("mcpServers", mode="before")
+    @classmethod
+    def _enabled(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and all(isinstance(s, dict) for s in given.values())):
+            return given
+        enabled = {name: server for name, server in given.items() if not server.get("disabled")}
+        return {n: {k: v for k, v in s.items() if k not in OF_CLIENTS} for n, s in enabled.items()}
 
     @field_validator("mcpServers")
     @classmethod

@@ -4,9 +4,8 @@ import asyncio
 from importlib import import_module
 from typing import cast
 
-from channels.auth import AuthMiddlewareStack
 from channels.routing import ProtocolTypeRouter
-from channels.security.websocket import AllowedHostsOriginValidator
+from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
 
 from agentops.console.live import Updates
@@ -27,6 +26,6 @@ async def http(scope: Message, receive: Receive, send: Send) -> None:
 application = ProtocolTypeRouter(
     {
         "http": limit_bodies(http),
-        "websocket": AllowedHostsOriginValidator(AuthMiddlewareStack(Updates.as_asgi())),
+        "websocket": CookieMiddleware(Updates.as_asgi()),
     }
 )

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -59,6 +60,26 @@ def _archive_storage() -> dict[str, object]:
         ) from None
 
 
+def _providers() -> list[dict[str, object]]:
+    names = [f"AGENTOPS_OIDC_{part}" for part in ("URL", "CLIENT_ID", "CLIENT_SECRET")]
+    url, id, secret = given = [os.environ.get(name, "").strip() for name in names]
+    if any(given) and not all(given):
+        raise ImproperlyConfigured(f"Set all of {', '.join(names)}, or none.")
+    provider = {
+        "provider_id": "sso",
+        "name": os.environ.get("AGENTOPS_OIDC_NAME") or "single sign-on",
+    }
+    client = {"client_id": id, "secret": secret, "settings": {"server_url": url.rstrip("/")}}
+    return [{**provider, **client}] if url else []
+
+
+def _log_format() -> str:
+    given = os.environ.get("AGENTOPS_LOG_FORMAT", "").strip().lower()
+    if given not in ("", "json", "text"):
+        raise ImproperlyConfigured(f"AGENTOPS_LOG_FORMAT must be json or text; got {given!r}.")
+    return given or ("text" if sys.stderr.isatty() else "json")
+
+
 AGENTOPS_HOME = home.path
 apps_are_given = "AGENTOPS_APPS" in os.environ
 AGENTOPS_APPS = listed_apps() if apps_are_given else launch.apps
@@ -98,7 +119,13 @@ ALLOWED_HOSTS = [
     *os.environ.get("AGENTOPS_ALLOWED_HOSTS", "").replace(",", " ").split(),
 ]
 CSRF_TRUSTED_ORIGINS = [AGENTOPS_URL]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = public.scheme == "https"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = public.scheme == "https"
+if SECURE_SSL_REDIRECT:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+    # These are asked from behind the proxy.
+    SECURE_REDIRECT_EXEMPT = [r"^(healthz|readyz|metrics)$"]
 # Cookies ignore the port, and other Django sites may share this host.
 SESSION_COOKIE_NAME = "agentops_session"
 CSRF_COOKIE_NAME = "agentops_csrf"
@@ -112,6 +139,11 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "django_htmx",
+    "allauth",
+    "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "pgtrigger",
     "audit",
     "approvals",
@@ -120,6 +152,7 @@ INSTALLED_APPS = [
     "agentops.guards",
     "agentops.engine",
     "agentops.agents",
+    "agentops.health",
     "agentops.notify",
     "agentops.console",
     "agentops.commands",
@@ -133,6 +166,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "agentops.api.problems.WrongMethod",
     "agentops.console.middleware.content_security_policy",
@@ -142,6 +176,7 @@ TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         "DIRS": [Path(__file__).resolve().parents[2] / "templates"],
+        "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
                 "django.template.context_processors.request",
@@ -163,8 +198,33 @@ AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
 ]
-LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
+LOGIN_URL = LOGOUT_REDIRECT_URL = "account_login"
 LOGIN_REDIRECT_URL = "overview"
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "accounts_cacheentry",
+        # A full cache drops entries, and with them the count of someone's failures.
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
+AGENTOPS_REQUIRE_TOTP = _switch("AGENTOPS_REQUIRE_TOTP")
+AGENTOPS_OIDC_CLAIM = os.environ.get("AGENTOPS_OIDC_CLAIM") or "email"
+ACCOUNT_ADAPTER = "agentops.accounts.sign_in.Adapter"
+ACCOUNT_FORMS = {"login": "agentops.accounts.sign_in.Form"}
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = public.scheme
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_SIGNUP_FIELDS = ["username*", "password1*"]
+ACCOUNT_USER_MODEL_EMAIL_FIELD = None
+ACCOUNT_SESSION_REMEMBER = True
+# Only failures count, because a whole office may share one address.
+ACCOUNT_RATE_LIMITS = {"login": None, "login_failed": "20/5m/ip,5/5m/key"}
+MFA_TOTP_ISSUER = "AgentOps"
+MFA_TOTP_TOLERANCE = 1
+SOCIALACCOUNT_ADAPTER = "agentops.accounts.sign_in.ProviderAdapter"
+# The pages' policy lets no form lead to another site.
+SOCIALACCOUNT_LOGIN_ON_GET = True
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": _providers(), "OAUTH_PKCE_ENABLED": True}}
 
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 database = env.db_url_config(home.database_url(), engine="django.db.backends.postgresql")
@@ -191,8 +251,11 @@ CHANNEL_LAYERS = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "json": {"()": "agentops.site.logs.Json"},
+        "text": {"()": "agentops.site.logs.Text"},
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": _log_format()}},
     "root": {
         "handlers": ["stderr"],
         "level": os.environ.get("AGENTOPS_LOG_LEVEL", "WARNING").upper(),

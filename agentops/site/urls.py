@@ -1,13 +1,14 @@
 from django.urls import include, path
 
-from agentops.api import problems
+from agentops.api import probes, problems
 from agentops.api.routes import api
-from agentops.site import health
 
 urlpatterns = [
-    path("healthz", health.alive),
-    path("readyz", health.ready),
+    path("healthz", probes.alive),
+    path("readyz", probes.ready),
+    path("metrics", probes.scrape),
     path("api/v1/", api.urls),
     path("api/<path:rest>", problems.no_such_route),
     path("", include("agentops.console.urls")),
 ]
+handler400 = "agentops.console.access.bad_request"

@@ -96,6 +96,13 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [
                     models.Index(fields=["status", "created_at"], name="approval_by_status"),
+                    models.Index(fields=["created_at"], name="approval_by_age"),
+                    models.Index(fields=["closed_at"], name="approval_by_end"),
+                    models.Index(
+                        condition=models.Q(("status", "pending")),
+                        fields=["deadline"],
+                        name="approval_by_deadline",
+                    ),
                     models.Index(
                         condition=models.Q(("status", "pending")),
                         fields=["attend_at"],

@@ -186,6 +186,13 @@ class Migration(migrations.Migration):
                         fields=["amount"],
                         name="event_by_amount",
                     ),
+                    models.Index(
+                        condition=models.Q(
+                            ("action__in", ["audit.verified", "audit.verification_failed"])
+                        ),
+                        fields=["at"],
+                        name="event_of_verifying",
+                    ),
                     django.contrib.postgres.indexes.GinIndex(
                         fields=["search"], name="event_by_text", opclasses=["gin_trgm_ops"]
                     ),

@@ -34,6 +34,9 @@ class Invocation:
 
     def run(self, call: Call) -> Any:
         """An argument that no reviewer changed is passed as the very object that it was."""
+        for name, shown in self.args.items():
+            if repr(self._json(name, self.values[name])) != repr(shown):
+                raise NotDone(f"its argument {name} was changed while the call waited")
         for name, value in call.args.items() if call.edited else ():
             if repr(value) != repr(self.args[name]):
                 try:
@@ -41,6 +44,16 @@ class Invocation:
                 except (ValueError, PydanticUserError) as error:
                     raise NotDone(f"the edited {name} does not fit: {error}") from None
         return self.fn(*self.bound.args, **self.bound.kwargs)
+
+    def run_to_its_end(self, call: Call) -> Any:
+        value = self.run(call)
+        if inspect.iscoroutine(value) or inspect.isgenerator(value):
+            value.close()
+            raise NotDone(
+                f"It returned a {type(value).__name__}, which would run outside the gate. "
+                "Put @gate.tool below any other decorator of an async def."
+            )
+        return value
 
     def result(self, stored: Any) -> Any:
         """That of an earlier run, as its annotated type if it still fits."""

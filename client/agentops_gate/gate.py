@@ -54,7 +54,7 @@ class Gate:
         @wraps(fn)
         def gated(*args: Any, **kwargs: Any) -> Any:
             made, proposal = prepared(args, kwargs)
-            outcome = self.call(proposal, made.run)
+            outcome = self.call(proposal, made.run_to_its_end)
             return made.result(outcome.value) if outcome.is_repeat else outcome.value
 
         @wraps(fn)

@@ -38,7 +38,9 @@ def _gated(gate: Gate, tool: FunctionTool) -> FunctionTool:
             jsonschema.validate(args, tool.params_json_schema)
         except jsonschema.ValidationError as error:
             raise NotDone(f"The arguments do not fit: {error.message}") from None
-        return dict(args)
+        declared = tool.params_json_schema.get("properties", {})
+        defaults = {name: each["default"] for name, each in declared.items() if "default" in each}
+        return defaults | dict(args)
 
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         async def execute(call: Call) -> Any:

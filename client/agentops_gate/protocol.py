@@ -7,6 +7,7 @@ import hashlib
 import json
 import logging
 import time
+from asyncio import CancelledError
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ POLL_SECONDS = 25
 BRIEFLY, PATIENTLY = [0.1, 0.4], [0.1, 0.4, 1, 2, 4, 8, 15, 30]
 # The server stores a result of up to 1 MiB.
 MAX_RESULT_BYTES = 1_000_000
+# Under one key.
+MAX_FAILURES = 20
 
 
 @dataclass(frozen=True)
@@ -66,27 +69,39 @@ def conduct(
     result_of: Callable[[Any], Any],
 ) -> Steps[Outcome]:
     """`pause` is told before each wait, and may raise to leave it to another process."""
-    claimant, give_up_at = uuid4().hex, deadline_of(wait)
-    body = {"tool": proposal.tool, "args": proposal.args, "claimant": claimant} | proposal.context
-    # A header cannot hold every key, nor a long one.
-    key = hashlib.sha256(ascii([proposal.tool, proposal.key or claimant]).encode()).hexdigest()
-    proposing = Send("POST", "/calls", body, {"Idempotency-Key": key})
-    call = yield from ask(proposing, BRIEFLY)
-    while call.go_ahead is None and call.status in OPEN:
-        if call.is_waiting:
-            pause(call)
-            if time.monotonic() >= give_up_at:
-                yield from _withdraw(call) if proposal.key is None else ()
-                raise Undecided(call)
-            call = yield from poll(call.id, give_up_at - time.monotonic())
-        if call.status == "ready":
-            # Proposed again under its key, it is claimed if it still may run.
-            call = yield from ask(proposing, PATIENTLY)
+    for failures in range(MAX_FAILURES):
+        proposing = _proposing(proposal, failures)
+        call = yield from ask(proposing, BRIEFLY)
+        # An earlier call under this key is known not to have happened, so it may be tried again.
+        if call.status != "failed" or proposal.key is None:
+            break
+    give_up_at = deadline_of(wait)
+    try:
+        while call.go_ahead is None and call.status in OPEN:
+            if call.is_waiting:
+                pause(call)
+                if time.monotonic() >= give_up_at:
+                    raise Undecided(call)
+                call = yield from poll(call.id, give_up_at - time.monotonic())
+            if call.status == "ready":
+                # Proposed again under its key, it is claimed if it still may run.
+                call = yield from ask(proposing, PATIENTLY)
+    except (Undecided, KeyboardInterrupt, CancelledError):
+        yield from _withdraw(call) if proposal.key is None else ()
+        raise
     if call.go_ahead:
         return Outcome(call, (yield from _run(call, result_of)), is_repeat=False)
     if call.status == "succeeded":
         return Outcome(call, call.result, is_repeat=True)
     raise Refused(call)
+
+
+def _proposing(proposal: Proposal, failures: int) -> Send:
+    claimant = uuid4().hex
+    body = {"tool": proposal.tool, "args": proposal.args, "claimant": claimant} | proposal.context
+    # A header cannot hold every key, nor a long one.
+    key = ascii([proposal.tool, proposal.key or claimant, failures]).encode()
+    return Send("POST", "/calls", body, {"Idempotency-Key": hashlib.sha256(key).hexdigest()})
 
 
 def deadline_of(wait: float | None) -> float:

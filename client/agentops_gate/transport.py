@@ -44,7 +44,7 @@ class Transport:
                     with _under(step):
                         value = execute(step.call)
                 resume = steps.send
-            except Exception as error:
+            except BaseException as error:
                 resume, value = steps.throw, cast(Any, error)
 
     async def adrive(
@@ -67,7 +67,7 @@ class Transport:
                         with _under(step):
                             value = await execute(step.call)
                     resume = steps.send
-                except Exception as error:
+                except BaseException as error:
                     resume, value = steps.throw, cast(Any, error)
 
 

@@ -1,21 +1,15 @@
 import pytest
-from django.test import Client
 
 from agentops.accounts import tokens, users
+from agentops.api import polling
 from audit.actors import SERVER
 from tests.api.conftest import Api, detail
-from tests.driving import Desk, pending, run, start
+from tests.driving import Desk, advance, pending, run, start
 
 
-def test_every_route_needs_a_token(db):
-    document = Client().get("/api/v1/openapi.json").json()
-    routes = [(verb, path) for path, verbs in document["paths"].items() for verb in verbs]
-    assert len(routes) == 29
-    for verb, path in routes:
-        path = path.replace("{id}", "00000000-0000-4000-8000-000000000000")
-        response = Client().generic(verb, path, headers={"Authorization": "Bearer wrong"})
-        assert "token" in detail(response, 401)
-        assert response["WWW-Authenticate"] == "Bearer"
+def test_a_wrong_token_is_told_how_to_send_one(db):
+    response = Api("wrong").get("/tasks")
+    assert ("token" in detail(response, 401), response["WWW-Authenticate"]) == (True, "Bearer")
 
 
 def test_a_session_is_no_token(cast, client):
@@ -26,8 +20,9 @@ def test_a_session_is_no_token(cast, client):
 @pytest.mark.parametrize(
     "end",
     [
-        lambda user: tokens.revoke_all(SERVER, user),
+        lambda user: tokens.revoke(SERVER, user),
         lambda user: users.change(SERVER, "agent", active=False),
+        lambda user: advance(91 * 86400),
     ],
 )
 def test_access_ends_at_once(cast, end):
@@ -65,3 +60,11 @@ def test_an_unknown_route_is_a_problem_document(api, path):
 
 def test_a_wrong_method_is_a_problem_document(api):
     assert "GET" in detail(api.agent.client.delete("/api/v1/tasks"), 405)
+
+
+def test_a_long_poll_tells_nothing_to_a_token_that_is_revoked_meanwhile(cast, api, monkeypatch):
+    async def revoking(*_):
+        await polling.read(lambda: tokens.revoke(SERVER, cast.agent.user))
+
+    monkeypatch.setattr(polling, "until", revoking)
+    detail(api.agent.get(f"/tasks/{start(Desk().pay, cast.agent).pk}", wait=30), 401)

@@ -136,8 +136,8 @@ def test_a_long_poll_ends_on_a_new_request_or_a_final_state(
         decide(cast.reviewer, run(task))
     polling, standing = threading.Event(), routes._standing
 
-    async def watched(*args):
-        found = await standing(*args)
+    def watched(*args):
+        found = standing(*args)
         polling.set()
         return found
 

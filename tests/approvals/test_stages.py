@@ -9,10 +9,12 @@ from agentops.engine import decisions
 from approvals.checkers import checkable_by
 from approvals.decisions import Conflict
 from approvals.models import Approval, Decision
+from audit import sealing
 from audit.models import Event
 from tests.driving import (
     Desk,
     advance,
+    beating,
     begin,
     decide,
     fresh,
@@ -104,6 +106,8 @@ def test_a_change_to_another_rule_keeps_the_votes(cast):
 def test_doctor_says_that_nobody_is_eligible_and_a_new_policy_mends_it(cast, capsys):
     review("stages: {group: finanse}")
     task = run(start(Desk().pay))
+    sealing.seal()
+    beating()
     call_command("doctor")
     assert capsys.readouterr().out.count("user add NAME --role reviewer --group finanse") == 2
     review("risk: medium")

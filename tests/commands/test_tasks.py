@@ -2,7 +2,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from agentops import Permanent, tool, workflow
-from tests.driving import Desk, Shop, begin, raising, run, start
+from tests.driving import Desk, Shop, beating, begin, raising, run, start
 
 
 @pytest.fixture
@@ -58,5 +58,6 @@ def test_doctor_warns_of_a_once_tool_that_a_rollback_would_leave(said):
     Shop()
     tool(name="launch", irreversible=True)(lambda: None)
     tool(name="charge")(lambda: None)
+    beating()
     warnings = [line for line in said("doctor").splitlines() if "rollback" in line]
     assert ["cannot undo charge" in line for line in warnings] == [True]

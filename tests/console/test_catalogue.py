@@ -4,7 +4,8 @@ from django.core.management import call_command
 
 from agentops import tool, workflow
 from agentops.tasks.models import Attempt
-from tests.driving import begin, run
+from audit import sealing
+from tests.driving import beating, begin, run
 
 
 def test_p95_stands_beside_the_timeout(web, capsys):
@@ -19,6 +20,8 @@ def test_p95_stands_beside_the_timeout(web, capsys):
     assert measured == {"look_up": (19, 20), "unused": (None, 30)}
     assert "Near its timeout" in page.text
     assert "no data" in page.text
+    sealing.seal()
+    beating()
     call_command("doctor")
     assert "look_up takes 19.0 s at p95, of 20 s." in capsys.readouterr().out
 

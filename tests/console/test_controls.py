@@ -50,7 +50,7 @@ def test_only_an_operator_with_a_reason_trips_a_breaker(web):
     assert web.reviewer.post("/controls/breaker/", form).status_code == 403
     assert web.operator.get("/controls/breaker/", form).status_code == 405
     blank = web.operator.post("/controls/breaker/", form | {"reason": ""}, follow=True)
-    assert ("Nothing was done" in blank.text, "All 3 breakers are closed" in blank.text) == (
+    assert ("Nothing was done" in blank.text, "All 5 breakers are closed" in blank.text) == (
         True,
         True,
     )

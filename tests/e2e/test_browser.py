@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -60,6 +61,128 @@ def test_an_update_keeps_a_half_typed_comment_until_someone_else_decides(site, p
     site.staff.decide(request, "reject", comment="from elsewhere")
     expect(page.locator("#panel")).to_contain_text("from elsewhere")
     expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    expect(page.get_by_label("What you were typing")).to_have_value("half a thought")
+
+
+def test_a_half_typed_comment_outlives_an_edit_of_its_request(site, page):
+    request = site.staff.request_of(site.agent.submit("paying", name="before"))
+    visit(page, request["url"])
+    page.get_by_label("Comment").press_sequentially("half a ")
+    site.staff.decide(request, "edit", args={"name": "after"})
+    expect(page.locator("#panel")).to_contain_text("This request has changed")
+    page.keyboard.type("thought")
+    page.get_by_role("link", name="Show the form").click()
+    expect(page.get_by_label("Comment")).to_have_value("half a thought")
+
+
+def test_updates_pause_while_rows_are_selected(site, page):
+    first = site.staff.request_of(site.agent.submit("paying", name="first"))
+    site.staff.request_of(site.agent.submit("paying", name="second"))
+    visit(page, "/approvals/")
+    page.get_by_label("Select all").check()
+    expect(page.locator("#selected")).to_contain_text("2 selected")
+    site.staff.decide(first, "reject", comment="no")
+    expect(page.locator("#pending-count")).to_have_text("1")
+    expect(page.locator("tbody :checked")).to_have_count(2)
+    page.get_by_role("button", name="Reject…").click()
+    page.get_by_label("Why reject them?").fill("duplicates")
+    page.get_by_role("button", name="Reject 1 request").click()
+    expect(page.get_by_text("Rejected: 1 of 1")).to_be_visible()
+
+
+def test_a_page_catches_up_after_its_socket_is_dropped(site, browser):
+    page, sockets = live_page(site.staff, browser), []
+    page.route_web_socket("**/live/", sockets.append)
+    visit(page, "/tasks/")
+    task = site.agent.submit("storing", name="unannounced")
+    ended(site.agent, task)
+    expect(page.get_by_text(task[:8])).to_have_count(0)
+    sockets[-1].close()
+    expect(page.get_by_text(task[:8])).to_be_visible()
+
+
+def test_the_three_main_jobs_by_keyboard_alone(site, page, world):
+    def tab_to(name):
+        for _ in range(15):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.textContent").startswith(name):
+                page.keyboard.press("Enter")
+                return
+        pytest.fail(f"Tab does not reach {name}")
+
+    task = site.agent.submit("paying", name=world.name)
+    site.staff.request_of(task)
+    tab_to("Approvals")
+    page.wait_for_url("**/approvals/")
+    page.keyboard.press("?")
+    expect(page.locator("#keys")).to_be_visible()
+    for key in ("Escape", "j", "j", "k", "Enter"):
+        page.keyboard.press(key)
+    page.wait_for_url("**/approvals/*/")
+    page.keyboard.type("cjust right\n")
+    assert site.staff.request_of(task)
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_text(f"Approved: Pay {world.name}")).to_be_visible()
+    ended(site.agent, task)
+
+    page.wait_for_load_state()
+    tab_to("Halt all agents")
+    page.keyboard.type("a drill\n")
+    expect(page.locator(".halted")).to_contain_text("a drill")
+    site.staff.post("/kill-switch/release", reason="over")
+
+    page.wait_for_load_state()
+    page.keyboard.press("/")
+    expect(page.get_by_label("Search")).to_be_focused()
+    page.keyboard.type(f"{world.name} actor:staff\n")
+    page.wait_for_url("**/audit/?q=*")
+    page.keyboard.type("j\n")
+    expect(page.locator("details[open] table")).to_contain_text("just right")
+
+
+def test_losing_a_role_closes_the_socket_and_the_page(site, browser):
+    page = live_page(site.add_user("leaver", "reviewer"), browser)
+    visit(page, "/approvals/")
+    with open_socket(site, page, site.url) as socket:
+        site.command("user", "set", "leaver", "--role", "agent")
+        assert not any("user" in json.loads(topics) for topics in socket)
+    expect(page.get_by_role("heading", name="Not allowed")).to_be_visible()
+
+
+def test_axe_finds_nothing_serious_in_either_theme(site, browser, page, world):
+    done = ended(site.agent, site.agent.submit("failing", name=world.name))["id"]
+    request = site.staff.request_of(site.agent.submit("paying", name=world.name))
+    page = (admin := site.add_user("admin", "admin", "reviewer")).sign_in(browser)
+    page.goto("/account/confirm/")
+    page.get_by_label("Password").fill(admin.password)
+    page.get_by_role("button", name="Confirm").click()
+    page.get_by_role("heading", name="Overview").wait_for()
+    site.staff.post("/kill-switch/trip", reason="a drill")
+    paths = ["/", "/approvals/", request["url"], "/tasks/", f"/tasks/{done}/", "/catalogue/"]
+    paths += ["/tasks/new/?workflow=paying", "/tasks/new/plan/", "/people/", "/people/1/"]
+    paths += [
+        f"/controls/{tab}"
+        for tab in ("", "release/", "alerts/", "notifications/", "policy/", "policy/edit/")
+    ]
+    paths += [f"/audit/?q=task:{done}", f"/audit/tasks/{done}/", "/account/2fa/totp/activate/"]
+    found = []
+    for path in [*paths, "/nowhere/", "/sign-in/"]:
+        if path == "/sign-in/":
+            page.context.clear_cookies()
+        page.goto(path)
+        page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+        for theme in ("light", "dark"):
+            page.emulate_media(color_scheme=theme)
+            rules = {"runOnly": ["color-contrast"]} if theme == "dark" else {}
+            for each in (
+                Axe()
+                .run(page, options=rules | {"resultTypes": ["violations"]})
+                .response["violations"]
+            ):
+                if each["impact"] in ("serious", "critical"):
+                    found.append((path, theme, each["id"], each["nodes"][0]["html"][:200]))
+    site.command("release", "--reason", "over")
+    assert found == []
 
 
 def test_the_second_half_of_a_double_click_decides_nothing(site, page):
@@ -120,7 +243,8 @@ def test_a_trip_on_one_page_shows_on_another_and_holds_work(site, browser, page,
     task = site.agent.submit("storing", name=world.name)
     expect(page.get_by_text("Waiting for kill switch")).to_be_visible()
     assert world.calls() == []
-    page.get_by_role("button", name="Release…").click()
+    page.get_by_role("link", name="Release…").click()
+    expect(page.locator("#held")).to_contain_text(f"Next: Store {world.name}")
     page.get_by_label("Why is it safe now?").fill("mended")
     page.get_by_role("button", name="Release and resume").click()
     assert ended(site.agent, task)["state"] == "completed"
@@ -141,13 +265,17 @@ def test_a_phone_without_javascript_can_decide(site, browser, world):
     assert "wrong payee" in ended(site.agent, task)["error"]
 
 
-def test_the_socket_is_closed_to_strangers_and_to_other_sites(site, page):
+def open_socket(site, page, origin):
     cookie = {"Cookie": "; ".join(f"{c['name']}={c['value']}" for c in page.context.cookies())}
     address = f"ws://127.0.0.1:{site.port}/live/"
-    for origin, headers in ((site.url, {}), ("https://elsewhere.example", cookie)):
+    return connect(address, origin=origin, additional_headers=cookie, proxy=None)
+
+
+def test_the_socket_is_closed_to_other_sites(site, page):
+    for origin in ("https://elsewhere.example", "http://127.0.0.1:1", "null", None):
         with pytest.raises(InvalidStatus, match="403"):
-            connect(address, origin=origin, additional_headers=headers, proxy=None)
-    with connect(address, origin=site.url, additional_headers=cookie, proxy=None) as socket:
+            open_socket(site, page, origin)
+    with open_socket(site, page, site.url) as socket:
         site.agent.submit("paying", name="heard")
         until(lambda: "approval" in json.loads(socket.recv(60)))
 

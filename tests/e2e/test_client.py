@@ -1,11 +1,10 @@
 """agentops-gate against a real server, under the real frameworks."""
 
 import asyncio
-import operator
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from decimal import Decimal
-from typing import Annotated, TypedDict
 
 import pytest
 from agentops_gate import (
@@ -106,34 +105,6 @@ def test_the_kill_switch_stops_a_graph_and_an_openai_run(site, model):
         assert printed(graph) == printed(run) == "Refunding 5.0 for A-1\nTold: refunded\n"
 
 
-def test_a_node_that_runs_again_comes_back_to_its_calls(site):
-    from agentops_gate.langgraph import GraphGate
-    from langgraph.checkpoint.memory import InMemorySaver
-    from langgraph.graph import StateGraph
-    from langgraph.types import Command
-
-    gate, made = GraphGate(site.url, site.agent.token, wait=60), []
-
-    @gate.tool
-    async def issue_refund(order: str, amount: Decimal) -> Decimal:
-        made.append(amount)
-        return amount
-
-    class State(TypedDict):
-        paid: Annotated[list, operator.add]
-
-    async def refund_all(state):
-        return {"paid": [await issue_refund("A-1", Decimal(n)) for n in (5, 5, 45)]}
-
-    graph = StateGraph(State).add_node(refund_all).set_entry_point("refund_all")
-    graph, config = graph.compile(InMemorySaver()), {"configurable": {"thread_id": "thread-3"}}
-    asyncio.run(graph.ainvoke({"paid": []}, config))
-    assert "__interrupt__" in asyncio.run(graph.ainvoke(Command(resume="approve"), config))
-    assert made == [5, 5]
-    site.staff.decide(next_request(site))
-    assert asyncio.run(gate.aresume(graph, config))["paid"] == made == [5, 5, 45]
-
-
 def test_an_error_that_the_openai_sdk_turns_into_text_is_still_an_error(site, gate):
     from agentops_gate.openai import gated
     from agents import function_tool
@@ -213,3 +184,70 @@ def test_without_the_server_the_tool_does_not_run_and_the_error_says_why(site, g
         Gate(site.url, "wrong").tool(name="wipe")(pytest.fail)("It ran.")
     with pytest.raises(GateError, match="argument db cannot be shown"):
         gate.tool(name="get_odd")(lambda db: pytest.fail("It ran."))(object())
+
+
+def test_an_argument_that_changes_during_the_wait_is_not_sent(site, gate):
+    to = ["acme"]
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(gate.tool(name="mail")(lambda to: pytest.fail("It ran.")), to)
+        request = next_request(site)
+        to.append("birch")
+        site.staff.decide(request)
+        assert "changed while the call waited" in str(result.exception(60))
+
+
+def test_a_coroutine_is_not_reported_as_if_it_had_run(site, gate):
+    with pytest.raises(NotDone, match="outside the gate"):
+        gate.tool(name="get_later")(lambda: asyncio.sleep(0))()
+    assert status(site, "get_later") == "failed"
+
+
+def test_a_caller_that_is_cancelled_withdraws_its_call(site, gate):
+    @gate.tool
+    async def wipe():
+        pytest.fail("It ran.")
+
+    async def impatient():
+        waiting = asyncio.create_task(wipe())
+        await asyncio.to_thread(next_request, site)
+        await asyncio.to_thread(polling.wait, 60)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+
+    polling = threading.Event()
+    gate._pause = lambda call: polling.set()
+    asyncio.run(impatient())
+    assert site.staff.every("/approvals", status="pending") == []
+
+
+@pytest.fixture
+def graphs(site, gate):
+    from tests.e2e.graphs import Graphs
+
+    return Graphs(site)
+
+
+def test_a_node_that_runs_again_comes_back_to_its_calls(site, graphs):
+    graph, made = graphs.refunding(5, 6, 5, 45)
+    asyncio.run(graph.ainvoke({"messages": []}, graphs.config))
+    assert "__interrupt__" in asyncio.run(graph.ainvoke(graphs.an_approval, graphs.config))
+    assert sorted(made) == [5, 5, 6]
+    site.staff.decide(next_request(site))
+    assert asyncio.run(graphs.gate.aresume(graph, graphs.config))["cart"] == [5, 6, 5, 45]
+    assert sorted(made) == [5, 5, 6, 45]
+
+
+def test_a_tool_node_repeats_nothing_after_its_state_is_updated(site, graphs):
+    graph, asked, made = graphs.shopping()
+    graph.invoke({"messages": [asked]}, graphs.config, context={"user": "C-17"})
+    request = next_request(site)
+    assert request["args"] == {"amount": 45, "order": "A-1"}
+    graph.update_state(graphs.config, {"cart": []}, as_node="__start__")
+    site.staff.decide(request)
+    state = graphs.gate.resume(graph, graphs.config, context={"user": "C-17"})
+    assert sorted(made) == ["cart", "receipt", "refund for C-17"]
+    assert (state["cart"], state["messages"][2].artifact) == (["tea"], {"pages": 2})
+
+
+def test_a_graphs_own_retry_makes_a_failed_read_again(graphs):
+    assert graphs.flaky().invoke({"messages": []}, graphs.config)["cart"] == ["tea"]

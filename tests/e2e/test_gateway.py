@@ -158,7 +158,7 @@ def test_a_server_that_died_between_calls_leaves_no_doubt(site):
     assert settled(site, call(site, "local__note", text="after"))["status"] == "succeeded"
 
 
-@pytest.mark.parametrize("text", ["crash", "error"])
+@pytest.mark.parametrize("text", ["crash", "error", "invalid"])
 def test_a_write_that_ends_badly_is_not_made_again(site, text):
     first = settled(site, call(site, "local__note", text=text))
     assert (first["status"], first["is_error"]) == ("unknown", True)

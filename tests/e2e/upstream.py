@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from mcp.server import MCPServer
-from mcp.types import ToolAnnotations
+from mcp.shared.exceptions import MCPError
+from mcp.types import INVALID_PARAMS, ToolAnnotations
 
 server, log = MCPServer("crm"), Path(sys.argv[1])
 
@@ -24,6 +25,8 @@ def note(text: str) -> str:
         os._exit(1)
     if text == "error":
         raise RuntimeError("the index is full")
+    if text == "invalid":
+        raise MCPError(INVALID_PARAMS, "the receipt is invalid")
     return f"noted {text}"
 
 

@@ -11,6 +11,7 @@ from agentops.engine import deadlines
 from agentops.guards import breakers, kill_switch
 from agentops.notify import channels, notices, sending
 from agentops.notify.models import Notice
+from audit import sealing
 from audit.actors import SERVER
 from audit.models import Event
 from tests.driving import (
@@ -18,6 +19,7 @@ from tests.driving import (
     Pause,
     Shop,
     advance,
+    beating,
     begin,
     decide,
     pending,
@@ -148,6 +150,8 @@ def test_a_channel_that_stays_down_is_given_up_on_and_doctor_says_so(cast, http,
     for _ in range(len(sending.RETRIES) + 2):
         clock(86400)
     assert (Notice.objects.get().state, len(http.requests)) == ("failed", 12)
+    sealing.seal()
+    beating()
     call_command("doctor")
     assert "The last notice to chat was not delivered" in capsys.readouterr().out
 

@@ -3,15 +3,15 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
+import audit.fields
 import audit.now
 
 
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = [
-        ("audit", "0001_initial"),
-    ]
+    # For the database's clock.
+    dependencies = [("audit", "0001_initial")]
 
     operations = [
         migrations.CreateModel(
@@ -58,6 +58,14 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="CacheEntry",
+            fields=[
+                ("cache_key", models.CharField(max_length=255, primary_key=True, serialize=False)),
+                ("value", models.TextField()),
+                ("expires", models.DateTimeField(db_index=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Token",
             fields=[
                 (
@@ -66,8 +74,11 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
+                ("name", audit.fields.AnyText(default="")),
                 ("digest", models.TextField(unique=True)),
                 ("created_at", models.DateTimeField(db_default=audit.now.Now())),
+                ("expires_at", models.DateTimeField()),
+                ("revoked_at", models.DateTimeField(null=True)),
                 (
                     "user",
                     models.ForeignKey(

@@ -8,18 +8,16 @@ from functools import cache
 import httpx2
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 
 from agentops.agents import background
 from agentops.sdk import registry
-from agentops.sdk.errors import Permanent, Transient
+from agentops.sdk.errors import Transient
 from agentops.sdk.values import Json
 
 # A server that is started by npx or uvx may first install itself.
 CONNECT_SECONDS = 30
 MAX_PAGES = 50
-# These come before the server has begun the call.
-REFUSALS = {types.INVALID_PARAMS, types.METHOD_NOT_FOUND}
 
 
 def list_tools(server: str) -> list[Json]:
@@ -56,10 +54,11 @@ class Connection:
         client, _ = await self._answering()
         try:
             result = await client.call_tool(tool, args)
-        except MCPError as error:
-            if error.code in REFUSALS:
-                raise Permanent(str(error)) from None
+        except (ConnectionClosedError, RequestTimeoutError):
             raise
+        except MCPError as error:
+            # Even "invalid params" may come from a handler that has already had its effect.
+            return {"content": [{"type": "text", "text": str(error)}], "isError": True}
         kept = {"content", "structured_content", "is_error"}
         return result.model_dump(mode="json", by_alias=True, exclude_none=True, include=kept)
 

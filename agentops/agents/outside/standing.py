@@ -79,6 +79,8 @@ class Standing:
         task, step = self.task, self.step
         if self.status == Status.UNKNOWN and step:
             return f"It may have happened, and an operator will say whether it did. {step.error}"
+        if step and step.in_doubt and self.status in (Status.QUEUED, Status.READY):
+            return f"It may have happened, and is safe to make again under its key. {step.error}"
         if self.status == Status.RUNNING:
             return ""
         if self.status == Status.PENDING:

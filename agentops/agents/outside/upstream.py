@@ -1,8 +1,8 @@
 """The tools of the MCP servers behind the gateway."""
 
 import logging
+import re
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -13,7 +13,7 @@ from agentops.guards.declared import DeclaredTool
 from agentops.guards.policy import versions
 from agentops.guards.policy.declarations import Declaration
 from agentops.sdk import registry
-from agentops.sdk.errors import DefinitionError, InvalidArguments, Transient
+from agentops.sdk.errors import InvalidArguments, Transient
 from agentops.sdk.signature import Signature
 from agentops.sdk.upstreams import JOINER, server_of
 from agentops.sdk.values import Json, as_text
@@ -21,6 +21,7 @@ from audit.now import Now, now
 
 logger = logging.getLogger(__name__)
 
+MAX_NAME_CHARS = 100
 FRESH_FOR = timedelta(minutes=1)
 
 
@@ -86,12 +87,15 @@ def refresh(server: str) -> None:
     known = UpstreamTool.objects.filter(server=server)
     if known.filter(listed_at__gt=Now() - FRESH_FOR).exists():
         return
-    definitions, moment, rows = ask_for_tools(server), now(), {}
+    definitions, moment = ask_for_tools(server), now()
+    rows: dict[str, UpstreamTool] = {}
     for definition in definitions:
-        name = f"{server}{JOINER}{definition['name']}"
-        with suppress(DefinitionError):
-            registry.require_name(name)
-            rows[name] = UpstreamTool(name, server, definition, moment)
+        name = re.sub(r"[^\w.:-]", "_", f"{server}{JOINER}{definition['name']}")[:MAX_NAME_CHARS]
+        if (
+            rows.setdefault(name, UpstreamTool(name, server, definition, moment)).definition
+            != definition
+        ):
+            logger.warning("A second tool would be named %s, so it is left out.", name)
     with transaction.atomic():
         known.exclude(name__in=rows).delete()
         UpstreamTool.objects.bulk_create(

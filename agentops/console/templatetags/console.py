@@ -1,5 +1,4 @@
 import json
-import unicodedata
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -9,6 +8,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from agentops.console import unseen
 from agentops.guards.limits import shown
 from agentops.sdk.durations import spoken
 from agentops.sdk.replies import Usage
@@ -97,15 +97,12 @@ TONES = {
 
 @register.filter
 def plain(text: object) -> str:
-    """Spell out the characters that could hide or reorder what a reviewer reads."""
-    if str(text).replace("\n", "").isprintable():
-        return str(text)
-    return "".join(
-        json.dumps(c)[1:-1]
-        if unicodedata.category(c) in ("Cc", "Cf", "Cs") and c not in "\n\t"
-        else c
-        for c in str(text)
-    )
+    return unseen.spelt_out(str(text))
+
+
+@register.filter
+def number(count: int) -> str:
+    return f"{count:,}"
 
 
 @register.filter

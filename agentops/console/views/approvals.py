@@ -11,10 +11,11 @@ from agentops.accounts import eligible
 from agentops.accounts.callers import Caller
 from agentops.agents.plans import progress
 from agentops.agents.plans.planner import ADOPTION
-from agentops.console import arguments, insight, timeline
+from agentops.console import arguments, insight, timeline, unseen
 from agentops.console.access import staff_page
 from agentops.console.typed import readings
 from agentops.engine.decisions import decide, step_of
+from agentops.guards import lapsing, standings
 from agentops.sdk import registry
 from agentops.sdk.run import MODEL
 from agentops.sdk.values import Json
@@ -25,6 +26,7 @@ from approvals.checkers import checkable_by, may_recall, why_not
 from approvals.decisions import Conflict, is_recallable
 from approvals.kinds import MAX_COMMENT_CHARS
 from approvals.models import Approval, Status
+from audit.text import words
 
 EARLIER_STEPS_SHOWN = 10
 CHECKERS_SHOWN = 10
@@ -48,7 +50,9 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
             digest=form.get("digest", ""),
             comment=form.get("comment", "").replace("\r\n", "\n"),
             results=_results(approval, form),
-            args=arguments.changed(tool, approval.subject["args"], form) if tool else None,
+            args=arguments.changed(tool.signature, approval.subject["args"], form)
+            if tool
+            else None,
         )
     except (ValidationError, PermissionDenied, Conflict) as error:
         problem = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
@@ -66,7 +70,9 @@ def _onward(request: HttpRequest, caller: Caller, decided: Approval, choice: str
     if choice == "edit" or decided.binding_at:
         return redirect("approval", decided.pk)
     waiting = Approval.objects.filter(checkable_by(caller.checker), status=Status.PENDING)
-    following = waiting.order_by("deadline").first()
+    # Onward from here, so that one which they have passed over does not keep coming back.
+    waiting = waiting.order_by("deadline")
+    following = waiting.filter(deadline__gte=decided.deadline).first() or waiting.first()
     return redirect("approval", following.pk) if following else redirect("inbox")
 
 
@@ -94,6 +100,8 @@ def _show(
         "max_comment": MAX_COMMENT_CHARS,
     }
     if approval.task is None:
+        if approval.is_pending and approval.tool == lapsing.RELEASE:
+            context["release"] = standings.of_release()
         return render(request, "approvals/change.html", context, status=status)
     return render(
         request, "approvals/detail.html", context | _of_step(request, approval), status=status
@@ -115,6 +123,7 @@ def _of_step(request: HttpRequest, approval: Approval) -> dict[str, object]:
     is_plan = step is not None and step.label == ADOPTION
     context = {
         "arguments": args.items(),
+        "hides_characters": any(unseen.found_in(text) for text in words(args)),
         "step": step,
         "lingering": lingering().filter(step=step),
         "task": task,
@@ -128,7 +137,7 @@ def _of_step(request: HttpRequest, approval: Approval) -> dict[str, object]:
     # What was typed over other arguments is not carried onto these.
     form = request.POST if request.POST.get("digest") == approval.digest else QueryDict()
     editing = {
-        "fields": arguments.fields(tool, args, form),
+        "fields": arguments.fields(tool.signature, args, form),
         "is_editing": form.get("decision") == "edit",
     }
     return context | editing | insight.of_call(task, step, approval)

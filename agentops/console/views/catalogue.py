@@ -5,12 +5,18 @@ from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller
 from agentops.console.access import staff_page
+from agentops.sdk import registry
 from agentops.tasks import latency, schedules
 
 
 @staff_page("GET")
 def catalogue(request: HttpRequest, caller: Caller) -> HttpResponse:
-    context = {"schedules": schedules.standings(), "tools": latency.of_tools()}
+    declared = registry.declared_workflows().items()
+    context = {
+        "workflows": [(name, list(w.signature.parameters), w.description) for name, w in declared],
+        "schedules": schedules.standings(),
+        "tools": latency.of_tools(),
+    }
     return render(request, "catalogue/index.html", context)
 
 

@@ -40,9 +40,11 @@ def trip(request: HttpRequest, caller: Caller) -> HttpResponse:
     return redirect("controls")
 
 
-@staff_page("POST")
+@staff_page("GET", "POST", needs=Permission.SWITCH)
 def release(request: HttpRequest, caller: Caller) -> HttpResponse:
     form = request.POST
+    if request.method == "GET":
+        return render(request, "controls/release.html", {"release": standings.of_release()})
     try:
         if asked := changes.release(caller, form.get("reason", ""), trip=form.get("trip", "")):
             return redirect("approval", asked.pk)

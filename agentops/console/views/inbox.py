@@ -5,11 +5,12 @@ from django.shortcuts import render
 
 from agentops.accounts.callers import Caller
 from agentops.accounts.models import User
+from agentops.console import filters
 from agentops.console.access import staff_page
 from agentops.console.paging import page_of
 from agentops.console.steady import shown_at
 from agentops.tasks import visible
-from approvals.checkers import checkable_by
+from approvals.checkers import checkable_by, why_not
 from approvals.models import Approval, Status
 from audit.now import now
 
@@ -27,7 +28,8 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
     tab = request.GET.get("tab", "mine")
     if tab not in TABS:
         raise BadRequest(f"There is no tab {tab!r}.")
-    everything, mine = visible.approvals(caller), checkable_by(caller.checker)
+    chosen, mine = filters.Requests(request.GET), checkable_by(caller.checker)
+    everything = visible.approvals(caller).filter(chosen.wanted())
     moment = shown_at(request) or now()
     # A request that someone else decides keeps its row, so that the others stay in place.
     open_then = PENDING | Q(closed_at__gt=moment)
@@ -50,6 +52,12 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
             for name, label in TABS.items()
         ],
         "page": page,
+        "filters": chosen,
+        "selectable": [
+            each.pk
+            for each in page.items
+            if each.kind == "call" and each.is_pending and not why_not(each, caller.checker)
+        ],
         "rows": with_makers(page.items),
         "shown_at": moment.isoformat(),
         "new_count": approvals.filter(is_new).count(),

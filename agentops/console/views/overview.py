@@ -1,28 +1,64 @@
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from agentops.accounts.callers import Caller
+from agentops.console import charts, filters
 from agentops.console.access import staff_page
+from agentops.console.ranges import RANGES, Range
 from agentops.console.views.inbox import with_makers
-from agentops.console.views.tasks import state_counts
 from agentops.guards import breakers
-from agentops.tasks import visible
-from agentops.tasks.models import BULKY, WaitingFor
+from agentops.health import figures, parts
+from agentops.sdk import registry
+from agentops.tasks import latency, visible
+from agentops.tasks.models import BULKY, State, Task, WaitingFor
 from approvals.models import Status
+from audit.now import now
 
-ROWS = 8
+ROWS = 5
+SLOWEST_TOOLS = 6
 
 
 @staff_page("GET")
 def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
+    chosen = {"range": "24h", "workflow": ""} | filters.Health(request.GET).given
     tasks = visible.tasks(caller).defer(*BULKY)
     pending = visible.approvals(caller).filter(status=Status.PENDING).order_by("deadline")
     context = {
         "rows": with_makers(list(pending[:ROWS])),
-        "need_code": tasks.filter(waiting_for=WaitingFor.CODE).order_by("created_at")[:ROWS],
-        "paused": tasks.filter(waiting_for=WaitingFor.PAUSE).order_by("created_at")[:ROWS],
+        "need_code": _oldest(tasks, WaitingFor.CODE),
+        "paused": _oldest(tasks, WaitingFor.PAUSE),
         "open_breakers": breakers.opened().order_by("opened_at"),
         "latest": tasks.order_by("-created_at")[:ROWS],
-        "states": state_counts(tasks),
+        "chosen": chosen,
+        "ranges": RANGES,
+        "workflows": sorted({*registry.workflows, chosen["workflow"]} - {""}),
     }
-    return render(request, "console/overview.html", context)
+    health = _health(RANGES[chosen["range"]], chosen["workflow"])
+    return render(request, "console/overview.html", context | health)
+
+
+def _oldest(tasks: QuerySet[Task], waiting_for: WaitingFor) -> QuerySet[Task]:
+    # The state lets the database walk the few waiting tasks, and not all of them by age.
+    return tasks.filter(state=State.WAITING, waiting_for=waiting_for).order_by("created_at")[:ROWS]
+
+
+def _health(shown: Range, workflow: str) -> dict[str, object]:
+    until = now()
+    since = until - shown.span
+    groups = figures.groups(since, shown.period, workflow)
+    periods = charts.by_period(groups, since, until, shown.period)
+    timed = [tool for tool in latency.of_tools(since, workflow) if tool.attempts]
+    return {
+        "figures": [
+            (each, charts.trend(each.figure, periods))
+            for each in figures.readings(groups, workflow)
+        ],
+        "outcomes": charts.outcomes(periods),
+        "period": shown.period,
+        "queue_delay": figures.queue_delay(groups),
+        "due_age": parts.due_age(),
+        "seal_age": parts.seal_age(),
+        "approval_wait": figures.approval_wait(since, workflow),
+        "tools": sorted(timed, key=lambda tool: -(tool.p95 or 0))[:SLOWEST_TOOLS],
+    }

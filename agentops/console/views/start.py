@@ -1,6 +1,5 @@
 """Starting a task from a form with one field for each of the workflow's arguments."""
 
-from inspect import Parameter
 from uuid import uuid4
 
 from django.core.exceptions import ValidationError
@@ -9,6 +8,7 @@ from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.agents.definition import Agent
+from agentops.console import arguments
 from agentops.console.access import staff_page
 from agentops.console.typed import fitting, readings
 from agentops.sdk import registry
@@ -42,22 +42,11 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
             (name, each.description) for name, each in registry.declared_workflows().items()
         ],
         "chosen": workflow and workflow.name,
-        "fields": _fields(request, workflow) if workflow else [],
+        "fields": arguments.blank(workflow.signature, request.POST) if workflow else [],
         "key": uuid4().hex,
         "problem": problem,
     }
     return render(request, "tasks/start.html", context, status=422 if problem else 200)
-
-
-def _fields(request: HttpRequest, workflow: Workflow) -> list[dict[str, object]]:
-    return [
-        {
-            "name": name,
-            "required": parameter.default is Parameter.empty,
-            "value": request.POST.get(f"input.{name}", ""),
-        }
-        for name, parameter in workflow.signature.parameters.items()
-    ]
 
 
 def _input(request: HttpRequest, workflow: Workflow) -> dict[str, Json]:

@@ -1,13 +1,10 @@
-from uuid import UUID
-
-from django.core.exceptions import BadRequest
-from django.db.models import Count, QuerySet
+from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from agentops.accounts.callers import Caller
 from agentops.agents.plans import progress
-from agentops.console import timeline
+from agentops.console import filters, timeline
 from agentops.console.access import staff_page
 from agentops.console.paging import page_of
 from agentops.console.views.operating import legal_actions
@@ -23,20 +20,19 @@ MAX_CHILDREN_SHOWN = 20
 
 @staff_page("GET")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    tasks = visible.tasks(caller).defer(*BULKY)
-    if parent := request.GET.get("parent"):
-        tasks = tasks.filter(parent=_id(parent))
-    for field in ("workflow", "conversation"):
-        if wanted := request.GET.get(field):
-            tasks = tasks.filter(**{field: wanted})
-    states = state_counts(tasks)
-    if state := request.GET.get("state"):
-        tasks = tasks.filter(state=state) if state in State.values else tasks.none()
+    chosen = filters.Tasks(request.GET)
+    tasks = visible.tasks(caller).defer(*BULKY).filter(chosen.wanted())
+    counts = dict(tasks.values_list("state").annotate(Count("state")))
+    if state := chosen.given.get("state"):
+        tasks = tasks.filter(state=state)
     context = {
-        "page": page_of(request, tasks, "-created_at"),
-        "states": states,
-        "total": sum(count for _, count in states),
-        "workflows": sorted(registry.workflows),
+        "page": page_of(request, tasks if counts else tasks.none(), "-created_at"),
+        "filters": chosen,
+        "states": [
+            (each, counts.get(each, 0)) for each in State if each in counts or each == state
+        ],
+        "total": sum(counts.values()),
+        "workflows": sorted({*registry.workflows, chosen.given.get("workflow", "")} - {""}),
     }
     return render(request, "tasks/index.html", context)
 
@@ -50,7 +46,7 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
     context = {
         "task": task,
         "page": page,
-        "entries": timeline.entries(task, page.items[::-1]),
+        "entries": timeline.folded(timeline.entries(task, page.items[::-1])),
         "prompt": timeline.prompt_of(task),
         "progress": progress.of_task(task),
         "usage": usage.of_task(task),
@@ -64,15 +60,3 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
         "actions": legal_actions(caller, task),
     }
     return render(request, "tasks/detail.html", context)
-
-
-def _id(text: str) -> UUID:
-    try:
-        return UUID(text)
-    except ValueError:
-        raise BadRequest(f"{text[:50]!r} is no task's id.") from None
-
-
-def state_counts(tasks: QuerySet[Task]) -> list[tuple[State, int]]:
-    counts = dict(tasks.values_list("state").annotate(Count("pk")))
-    return [(state, counts[state]) for state in State if state in counts]

@@ -34,6 +34,7 @@ class Migration(migrations.Migration):
                                 ("tasks", "Tasks"),
                                 ("breakers", "Breakers"),
                                 ("kill_switch", "Kill Switch"),
+                                ("alerts", "Alerts"),
                             ]
                         ),
                         size=None,

@@ -149,6 +149,29 @@ class Migration(migrations.Migration):
                 ("finished_at", models.DateTimeField(null=True)),
                 ("pruned_at", models.DateTimeField(null=True)),
                 (
+                    "traits",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(
+                            choices=[
+                                ("declined", "Declined by a person or the policy"),
+                                ("retried", "Retried"),
+                                ("fell_back", "Fell back"),
+                                ("rescued", "Rescued by a person"),
+                                ("recovered", "Recovered by itself"),
+                                ("unrestored", "Waited for its code"),
+                                ("compensated", "Ran a compensation"),
+                            ]
+                        ),
+                        default=list,
+                        size=None,
+                    ),
+                ),
+                ("queue_delay", models.DurationField(default=datetime.timedelta)),
+                ("recoveries", models.PositiveIntegerField(default=0)),
+                ("recovery_time", models.DurationField(default=datetime.timedelta)),
+                ("compensations", models.PositiveIntegerField(default=0)),
+                ("failed_compensations", models.PositiveIntegerField(default=0)),
+                (
                     "ending",
                     models.TextField(
                         choices=[
@@ -471,6 +494,18 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="task",
             index=models.Index(fields=["state", "created_at"], name="task_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["workflow", "created_at"], name="task_by_workflow"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("finished_at__isnull", False)),
+                fields=["finished_at"],
+                name="task_by_end",
+            ),
         ),
         migrations.AddIndex(
             model_name="task",

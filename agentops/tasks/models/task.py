@@ -57,6 +57,18 @@ class Ending(models.TextChoices):
     STOP = "stop"
 
 
+class Trait(models.TextChoices):
+    """What the health figures count, kept on the task because its steps are pruned."""
+
+    DECLINED = "declined", "Declined by a person or the policy"
+    RETRIED = "retried", "Retried"
+    FELL_BACK = "fell_back", "Fell back"
+    RESCUED = "rescued", "Rescued by a person"
+    RECOVERED = "recovered", "Recovered by itself"
+    UNRESTORED = "unrestored", "Waited for its code"
+    COMPENSATED = "compensated", "Ran a compensation"
+
+
 class Task(models.Model):
     """One run of a workflow. Only the holder of its lease moves it; others wake it."""
 
@@ -104,6 +116,13 @@ class Task(models.Model):
     finished_at = models.DateTimeField(null=True)
     pruned_at = models.DateTimeField(null=True)
 
+    traits = ArrayField(models.TextField(choices=Trait.choices), default=list)
+    queue_delay = models.DurationField(default=timedelta)
+    recoveries = models.PositiveIntegerField(default=0)
+    recovery_time = models.DurationField(default=timedelta)
+    compensations = models.PositiveIntegerField(default=0)
+    failed_compensations = models.PositiveIntegerField(default=0)
+
     # Anyone with the row's lock may set these two, and admission reads them.
     ending = models.TextField(choices=Ending.choices, default="")
     # Who paused it and why; empty unless it is paused.
@@ -132,6 +151,10 @@ class Task(models.Model):
         indexes = [
             models.Index(fields=["created_at", "id"], name="task_by_age"),
             models.Index(fields=["state", "created_at"], name="task_by_state"),
+            models.Index(fields=["workflow", "created_at"], name="task_by_workflow"),
+            models.Index(
+                fields=["finished_at"], condition=Q(finished_at__isnull=False), name="task_by_end"
+            ),
             # These three serve the clock and takeovers, and hold no finished task.
             models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="task_due"),
             models.Index(

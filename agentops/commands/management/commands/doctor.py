@@ -6,28 +6,28 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
-from redis import RedisError
 
-from agentops.accounts import eligible
+from agentops.accounts import eligible, tokens
 from agentops.agents.asking import ModelTool
 from agentops.agents.outside import upstream
 from agentops.commands.base import Base
 from agentops.guards import breakers, kill_switch
 from agentops.guards.policy import doubts, versions
 from agentops.guards.policy.reading import read
+from agentops.health import alerts, parts
 from agentops.notify.models import Channel
 from agentops.sdk import registry
 from agentops.sdk.errors import Transient
 from agentops.site.apps import load_apps
-from agentops.tasks import heartbeats, latency, queue
+from agentops.tasks import heartbeats, latency
 from approvals.models import Approval, Status
 from approvals.terms import Terms
-from audit import outside, sealing, tree
+from audit import outside, tree
 from audit.models import Event
 from audit.now import now
 
 MAX_REQUESTS_CHECKED = 500
-MAX_UNSEALED_AGE = timedelta(seconds=10)
+TOKEN_WARNING = timedelta(days=14)
 
 Finding = tuple[str, str]
 
@@ -67,14 +67,12 @@ def _servers() -> Iterator[Finding]:
             yield "ok", f"The MCP server {server} has {len(upstream.ask_for_tools(server))} tools."
         except Transient as error:
             yield "warning", f"No call reaches {server}: {error}"
-    try:
-        queue.client().ping()
-        yield "ok", "Redis answers."
-    except RedisError:
-        yield "warning", "Redis does not answer, so no task starts."
-    alive = heartbeats.alive()
-    for part in ("worker", "clock"):
-        yield "ok" if alive[part] else "warning", f"{part.capitalize()}s running: {alive[part]}."
+    for part in parts.check().values():
+        yield "ok" if part.is_ok else "error", part.detail
+    for alert in alerts.still_open():
+        yield "warning", f"Alert {alert}"
+    for token in tokens.valid().filter(expires_at__lt=now() + TOKEN_WARNING):
+        yield "warning", f"The {token} expires on {token.expires_at:%Y-%m-%d}."
     for text in _controls():
         yield "warning", text
     yield from _trail()
@@ -116,12 +114,7 @@ def _shortages() -> Iterator[str]:
 
 
 def _trail() -> Iterator[Finding]:
-    standing, seal = sealing.standing(), tree.latest_seal()
-    if standing.waiting_since and now() - standing.waiting_since > MAX_UNSEALED_AGE:
-        yield (
-            "warning",
-            f"{standing.waiting:,} events are not sealed, since {standing.waiting_since}.",
-        )
+    seal = tree.latest_seal()
     if seal and not seal.note.startswith(outside.signer().key.name):
         yield (
             "warning",

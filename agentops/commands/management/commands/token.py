@@ -7,14 +7,26 @@ from audit.actors import SERVER
 
 
 class Command(Base):
-    help = "Create an API token, or revoke all of a user's tokens."
+    help = "Create, list and revoke API tokens."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("verb", choices=["create", "revoke"])
-        parser.add_argument("user")
+        verbs = parser.add_subparsers(dest="verb", required=True)
+        create = verbs.add_parser("create", help="print a new token")
+        create.add_argument("--name", default="", help="what it is for")
+        create.add_argument(
+            "--days", type=int, default=tokens.DEFAULT_DAYS, help="how long it lasts (%(default)s)"
+        )
+        revoke = verbs.add_parser("revoke", help="revoke all of a user's tokens, or one")
+        revoke.add_argument("--id", type=int)
+        for verb in (create, revoke, verbs.add_parser("list", help="list a user's valid tokens")):
+            verb.add_argument("user")
 
-    def handle(self, *, verb: str, user: str, **_: Any) -> None:
+    def handle(self, *, verb: str, user: str, **options: Any) -> None:
+        owner = users.find(user)
         if verb == "create":
-            self.say(tokens.create(SERVER, users.find(user)))
+            self.say(tokens.create(SERVER, owner, name=options["name"], days=options["days"]))
+        elif verb == "revoke":
+            self.say(f"Tokens revoked: {tokens.revoke(SERVER, owner, options['id'])}")
         else:
-            self.say(f"Tokens revoked: {tokens.revoke_all(SERVER, users.find(user))}")
+            for token in tokens.valid().filter(user=owner).order_by("pk"):
+                self.say(f"{token.pk}: until {token.expires_at:%Y-%m-%d} {token.name}".strip())

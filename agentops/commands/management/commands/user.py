@@ -25,6 +25,9 @@ class Command(Base):
             verb.add_argument("--group", **several)
             verb.add_argument("--password-stdin", action="store_true", help="read the password")
         change.add_argument("--active", action=BooleanOptionalAction, help="allow or end access")
+        change.add_argument(
+            "--reset-sign-in", action="store_true", help="forget TOTP and OpenID links"
+        )
 
     def handle(self, *, verb: str, **options: Any) -> None:
         if verb == "list":
@@ -43,6 +46,7 @@ class Command(Base):
                 groups=groups,
                 password=password,
                 active=options["active"],
+                reset_sign_in=options["reset_sign_in"],
             )
         self._show(user)
 

@@ -1,14 +1,16 @@
 // The socket names what changed. The page then fetches itself again, and htmx swaps in the
 // regions marked hx-swap-oob.
 
-const MIN_GAP_MS = 300;
+import { carry } from "./drafts.js";
+
+const MIN_GAP_MS = 400;
 // Announcements may be lost, and some changes, such as a worker's death, have none.
 const POLL_MS = 10000;
-const RECONNECT_MS = 2000;
+const RECONNECT_MS = 1000;
 
 const refresher = document.getElementById("refresher");
 const indicator = document.getElementById("connection");
-const topics = new Set(["kill_switch", "approval", ...refresher.dataset.topics.split(" ")]);
+const topics = new Set(["kill_switch", "approval", "alert", "user", ...refresher.dataset.topics.split(" ")]);
 
 // A region with a form has a version, so that what someone is typing is not swapped away.
 const contentOf = (region) => region.dataset.version ?? region.innerHTML;
@@ -18,12 +20,18 @@ const shown = new Map([...regions].map((region) => [region.id, contentOf(region)
 let planned = null;
 let socket = null;
 let fetched = true;
+let refreshedAt = 0;
+const afterSwap = new Map();
+
+// Rows must not move while someone is choosing among them.
+const isChoosing = (region) => region.querySelector("input[form=bulk]:checked");
 
 function refresh() {
   planned ??= setTimeout(() => {
     planned = null;
+    refreshedAt = performance.now();
     htmx.trigger(refresher, "refresh");
-  }, MIN_GAP_MS);
+  }, refreshedAt + MIN_GAP_MS - performance.now());
 }
 
 function showConnection() {
@@ -42,6 +50,8 @@ function connect() {
     if (JSON.parse(data).some((topic) => topics.has(topic))) refresh();
   };
   socket.onclose = () => {
+    // It may have been closed because the user has lost a role, which only the page can say.
+    refresh();
     showConnection();
     setTimeout(connect, RECONNECT_MS);
   };
@@ -49,7 +59,8 @@ function connect() {
 
 refresher.addEventListener("htmx:configRequest", ({ detail }) => {
   const steady = document.querySelector("[data-refresh]");
-  detail.path = location.pathname + (steady?.dataset.refresh ?? location.search);
+  // The answer to a POST cannot be fetched again, so its banners come from another page.
+  detail.path = refresher.dataset.source || location.pathname + (steady?.dataset.refresh ?? location.search);
 });
 
 refresher.addEventListener("htmx:afterRequest", ({ detail }) => {
@@ -61,7 +72,7 @@ document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
   const old = detail.target;
   const fresh = detail.fragment.firstElementChild;
   const content = contentOf(fresh);
-  detail.shouldSwap = content !== shown.get(old.id);
+  detail.shouldSwap = content !== shown.get(old.id) && !isChoosing(old);
   if (!detail.shouldSwap) return;
   shown.set(old.id, content);
   // What the reader opened or closed stays so. htmx itself restores focus by id.
@@ -70,7 +81,17 @@ document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
     twin?.toggleAttribute("open", details.open);
     twin?.toggleAttribute("data-chosen", true);
   }
+  afterSwap.set(old.id, carry(old));
   if (fresh.dataset.icon) document.querySelector("link[rel=icon]").href = fresh.dataset.icon;
+});
+
+document.addEventListener("htmx:oobAfterSwap", () => {
+  for (const [id, restore] of afterSwap) restore(document.getElementById(id));
+  afterSwap.clear();
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.type === "checkbox") refresh();
 });
 
 document.addEventListener("click", ({ target }) => {

@@ -1,0 +1,117 @@
+"""How django-allauth signs people in here: nobody signs up, and all of it goes into the trail."""
+
+from typing import Any
+
+from allauth.account import signals
+from allauth.account.adapter import DefaultAccountAdapter
+from allauth.account.forms import LoginForm
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.mfa import signals as mfa_signals
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.models import SocialAccount, SocialLogin
+from django.conf import settings
+from django.db import transaction
+from django.dispatch import receiver
+from django.http import HttpRequest
+from django.shortcuts import render
+
+from agentops.accounts.models import User
+from audit import trail
+from audit.actors import SYSTEM, Actor
+
+OWN_DEEDS = {
+    signals.user_logged_in: "user.signed_in",
+    signals.user_logged_out: "user.signed_out",
+    signals.password_changed: "user.password_changed",
+    mfa_signals.authenticator_added: "user.second_factor_added",
+    mfa_signals.authenticator_removed: "user.second_factor_removed",
+    mfa_signals.authenticator_reset: "user.recovery_codes_renewed",
+}
+
+
+class Form(LoginForm):  # type: ignore[misc]
+    def add_prefix(self, field_name: str) -> str:
+        return "username" if field_name == "login" else field_name
+
+
+class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
+    error_messages = DefaultAccountAdapter.error_messages | {
+        "username_password_mismatch": "That name and password do not match an active user.",
+        "too_many_login_attempts": "Too many sign-ins have failed. Try again in five minutes.",
+    }
+
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return False
+
+    def add_message(self, request: HttpRequest, level: int, *template: str, **more: Any) -> None:
+        if not any("logged_" in str(each) for each in template[:1]):
+            super().add_message(request, level, *template, **more)
+
+    def authentication_failed(self, request: HttpRequest, **credentials: Any) -> None:
+        # Only a known name is kept, because people type their password into the wrong field.
+        name = User.normalize_username(credentials.get("username", ""))
+        _refused(request, name if User.objects.filter(username=name).exists() else None, "password")
+
+    def _get_login_attempts_cache_key(self, request: HttpRequest, **credentials: Any) -> str:
+        # Every spelling of a name, under every host name, shares one count.
+        return User.normalize_username(credentials.get("username", ""))
+
+
+class ProviderAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    def is_open_for_signup(self, request: HttpRequest, sociallogin: SocialLogin) -> bool:
+        return False
+
+    def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
+        """The first sign-in ties the provider's id to the user whose name it vouches for."""
+        # Or whoever is signed in could tie a further identity to themselves.
+        sociallogin.state["process"] = "login"
+        if sociallogin.is_existing and sociallogin.user.is_active:
+            return
+        name = _vouched_name(sociallogin.account.get_provider_account().get_user_data())
+        with transaction.atomic():
+            user = User.objects.select_for_update().filter(username=name, is_active=True).first()
+            # An address may pass to someone new, and their id at the provider is another.
+            if (
+                user
+                and not sociallogin.is_existing
+                and not SocialAccount.objects.filter(user=user).exists()
+            ):
+                sociallogin.user = user
+                sociallogin.save(request, connect=True)
+                _record("user.linked", request, user, subject=sociallogin.account.uid)
+                return
+        _refused(request, name or None, "provider")
+        page = render(request, "accounts/refused.html", {"name": name}, status=403)
+        raise ImmediateHttpResponse(page)
+
+
+@receiver(list(OWN_DEEDS))
+def _record_deed(signal: Any, request: HttpRequest, user: User, **about: Any) -> None:
+    how = {"by": "provider" if about.get("sociallogin") else "password"}
+    _record(OWN_DEEDS[signal], request, user, **how if signal is signals.user_logged_in else {})
+
+
+@receiver(mfa_signals.authentication_failed)
+def _record_wrong_code(request: HttpRequest, user: User, **_: Any) -> None:
+    _refused(request, user.username, "code")
+
+
+def _vouched_name(claims: dict[str, Any]) -> str:
+    claim = settings.AGENTOPS_OIDC_CLAIM
+    if claim == "email" and claims.get("email_verified") not in (True, "true"):
+        return ""
+    return User.normalize_username(str(claims.get(claim) or ""))
+
+
+@transaction.atomic
+def _record(action: str, request: HttpRequest, user: User, **body: str) -> None:
+    trail.append(action, Actor(user.username, "console"), body | _origin(request))
+
+
+@transaction.atomic
+def _refused(request: HttpRequest, name: str | None, by: str) -> None:
+    trail.append("user.sign_in_refused", SYSTEM, {"user": name, "by": by} | _origin(request))
+
+
+def _origin(request: HttpRequest) -> dict[str, str]:
+    return {"address": request.META.get("REMOTE_ADDR", "")}

@@ -1,0 +1,40 @@
+"""What load balancers and Prometheus ask."""
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from agentops.accounts.callers import Permission
+from agentops.api.problems import NO_TOKEN, problem
+from agentops.api.wire import Bearer
+from agentops.health import metrics, parts
+from agentops.sdk.errors import suggest
+
+
+@require_safe
+def alive(request: HttpRequest) -> HttpResponse:
+    return HttpResponse("ok\n", content_type="text/plain")
+
+
+@require_safe
+@never_cache
+def ready(request: HttpRequest) -> HttpResponse:
+    """`need` names the parts that count. People can decide and halt with the database alone."""
+    needed = request.GET.get("need", "").replace(",", " ").split() or parts.NAMES
+    for name in set(needed) - set(parts.NAMES):
+        return problem(422, f"There is no part {name[:50]!r}. {suggest(name[:50], parts.NAMES)}")
+    found = parts.check()
+    is_ready = all(found[name].is_ok for name in needed)
+    told = {name: {"ok": part.is_ok, "detail": part.detail} for name, part in found.items()}
+    return JsonResponse({"ready": is_ready} | told, status=200 if is_ready else 503)
+
+
+@require_safe
+@never_cache
+def scrape(request: HttpRequest) -> HttpResponse:
+    if (caller := Bearer()(request)) is None:
+        return problem(401, NO_TOKEN)
+    if not caller.may(Permission.READ_ALL):
+        return problem(403, Permission.READ_ALL.refusal)
+    return HttpResponse(generate_latest(metrics.Collector()), content_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,25 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from agentops.accounts.callers import Caller, Permission
+from agentops.console.access import staff_page
+from agentops.console.paging import page_of
+from agentops.health import alerts
+from agentops.health.models import Alert
+
+
+@staff_page("GET")
+def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    resolved = page_of(request, Alert.objects.exclude(resolved_at=None), "-opened_at")
+    return render(request, "controls/alerts.html", {"page": resolved})
+
+
+@staff_page("POST", needs=Permission.OPERATE)
+def acknowledge(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
+    alert = alerts.acknowledge(caller, id)
+    messages.success(
+        request,
+        f"Acknowledged by {alert.acknowledged_by}. It resolves by itself once its cause is gone.",
+    )
+    return redirect("alerts")

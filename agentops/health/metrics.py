@@ -1,0 +1,90 @@
+"""The figures for Prometheus. All come from the database, so every web gives the same."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+
+from django.db.models import Count
+from prometheus_client.core import GaugeMetricFamily
+
+from agentops.guards import breakers, kill_switch
+from agentops.health import alerts, figures, parts
+from agentops.tasks import heartbeats, latency
+from agentops.tasks.models import Task, WaitingFor
+from approvals.models import Approval, Status
+from audit.now import now
+
+# Its labels' values, and its value if it has one.
+Sample = tuple[list[str], float | timedelta | None]
+ALL = "*"
+
+
+class Collector:
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield from _of_the_last_hour()
+        yield from _of_now()
+
+
+def _of_the_last_hour() -> Iterator[GaugeMetricFamily]:
+    since = now() - alerts.WINDOW
+    ended: dict[str, list[figures.Group]] = defaultdict(
+        list, {ALL: figures.groups(since, alerts.WINDOW)}
+    )
+    for group in ended[ALL]:
+        ended[group.workflow].append(group)
+    for workflow in (
+        Task.objects.filter(waiting_for=WaitingFor.CODE)
+        .values_list("workflow", flat=True)
+        .distinct()
+    ):
+        ended.setdefault(workflow, [])
+    read = {name: figures.readings(own, name.replace(ALL, "")) for name, own in ended.items()}
+    for place, figure in enumerate(figures.FIGURES):
+        samples = [([name], each[place].value) for name, each in read.items()]
+        yield _gauge(f"{figure.name}_{figure.unit}", figure.label, ["workflow"], samples)
+    delays = [([name], figures.queue_delay(own)) for name, own in ended.items()]
+    yield _gauge("queue_delay_seconds", "Mean wait for a first worker", ["workflow"], delays)
+    wait = figures.approval_wait(since)
+    waits = [([name], wait[name]) for name in ("median", "p95")]
+    yield _gauge("approval_wait_seconds", "Wait for a call's decision", ["statistic"], waits)
+    yield _gauge("decided_calls", "Calls that people decided", [], [([], wait["count"])])
+    tools = [([tool.name], tool.p95) for tool in latency.of_tools(since)]
+    yield _gauge("tool_p95_seconds", "Duration of an attempt", ["tool"], tools)
+
+
+def _of_now() -> Iterator[GaugeMetricFamily]:
+    unfinished = Task.objects.filter(finished_at=None).values_list("state", "waiting_for")
+    tasks = [([state, why], count) for state, why, count in unfinished.annotate(Count("pk"))]
+    yield _gauge("open_tasks", "Tasks that are not final", ["state", "waiting_for"], tasks)
+    alive, priorities = heartbeats.alive(), [alert.priority for alert in alerts.still_open()]
+    running = [([part], alive[part]) for part in ("worker", "clock")]
+    yield _gauge("processes", "Processes with a heartbeat", ["part"], running)
+    up = [([name], part.is_ok) for name, part in parts.check().items()]
+    yield _gauge("part_up", "As /readyz says", ["part"], up)
+    opened = [([each], priorities.count(each)) for each in ("P0", "P1", "P2")]
+    yield _gauge("open_alerts", "Alerts that are not resolved", ["priority"], opened)
+    plain: list[tuple[str, str, float | timedelta]] = [
+        (
+            "pending_approvals",
+            "Requests that wait",
+            Approval.objects.filter(status=Status.PENDING).count(),
+        ),
+        ("open_breakers", "Breakers that are open", breakers.opened().count()),
+        ("halted", "1 while the kill switch is tripped", bool(kill_switch.current())),
+        ("due_age_seconds", "Age of the oldest work that no worker has taken", parts.due_age()),
+        ("seal_age_seconds", "Age of the oldest event that is not sealed", parts.seal_age()),
+    ]
+    yield from (_gauge(name, about, [], [([], value)]) for name, about, value in plain)
+
+
+def _gauge(
+    name: str, about: str, labels: list[str], samples: Iterable[Sample]
+) -> GaugeMetricFamily:
+    """A figure with no data has no sample."""
+    gauge = GaugeMetricFamily(f"agentops_{name}", about, labels=labels)
+    for values, value in samples:
+        if value is not None:
+            gauge.add_metric(
+                values, value.total_seconds() if isinstance(value, timedelta) else value
+            )
+    return gauge

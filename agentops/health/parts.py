@@ -1,0 +1,75 @@
+"""Whether each part is at work, for /readyz and `agentops doctor`."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db import DatabaseError
+from django.db.models import Min
+from redis import RedisError
+
+from agentops.sdk.durations import spoken
+from agentops.tasks import heartbeats, queue
+from agentops.tasks.models import Task
+from audit import sealing
+from audit.now import now
+
+NAMES = ["database", "redis", "workers", "clock"]
+# Longer than a takeover or a restart.
+MAX_DUE_AGE = timedelta(minutes=1)
+MAX_SEAL_AGE = timedelta(seconds=30)
+
+
+@dataclass(frozen=True)
+class Part:
+    is_ok: bool
+    detail: str
+
+
+def check() -> dict[str, Part]:
+    try:
+        alive, due, unsealed = heartbeats.alive(), due_age(), seal_age()
+    except DatabaseError:
+        unknown = Part(False, "Without the database, this is not known.")
+        lost = Part(False, "The database does not answer.")
+        return dict(zip(NAMES, [lost, _redis(), unknown, unknown], strict=True))
+    workers = _running(
+        "worker", alive["worker"], due > MAX_DUE_AGE and f"work has been due for {spoken(due)}"
+    )
+    clock = _running(
+        "clock",
+        alive["clock"],
+        unsealed > MAX_SEAL_AGE and f"events have waited {spoken(unsealed)} for a seal",
+    )
+    return dict(
+        zip(NAMES, [Part(True, "The database answers."), _redis(), workers, clock], strict=True)
+    )
+
+
+def due_age() -> timedelta:
+    """How long the oldest task that needs a worker has been without one."""
+    free = Task.objects.filter(lease_expires_at=None).aggregate(at=Min("wake_at"))["at"]
+    orphaned = Task.objects.aggregate(at=Min("lease_expires_at"))["at"]
+    moment = now()
+    age: timedelta = moment - min(filter(None, [moment, free, orphaned]))
+    return age
+
+
+def seal_age() -> timedelta:
+    """How long the oldest event that is not sealed has waited."""
+    since = sealing.standing().waiting_since
+    return max(now() - since, timedelta()) if since else timedelta()
+
+
+def _redis() -> Part:
+    try:
+        queue.client().ping()
+    except RedisError:
+        return Part(False, "Redis does not answer, so no task starts.")
+    return Part(True, "Redis answers.")
+
+
+def _running(part: str, count: int, trouble: str | bool) -> Part:
+    if not count:
+        return Part(False, f"No {part} is running. Start `agentops up` or `agentops {part}`.")
+    running = f"{count} {part}{'s are' if count > 1 else ' is'} running"
+    return Part(not trouble, f"{running}, but {trouble}." if trouble else f"{running}.")

@@ -1,0 +1,128 @@
+"""Every page beside 100,000 tasks, and how soon a change shows: python -m benchmarks.console"""
+
+import tempfile
+import time
+from statistics import quantiles
+
+import psycopg
+
+from benchmarks.trail import signed_in
+from tests.e2e.conftest import ended, live_page, visit
+from tests.get_browser import launched
+from tests.installation import Installation
+
+TASKS, PENDING, DECIDED = 100_000, 5_000, 20_000
+REQUESTS_OF_A_PAGE, CHANGES = 40, 30
+
+
+def copy(database, table, source, count, **changes):
+    """Copies of one real row. In a change, n counts them."""
+    described = database.execute(f"SELECT * FROM {table} LIMIT 0").description
+    columns = [each.name for each in described if each.name != "id" or "id" in changes]
+    values = (changes.get(name, f'"{name}"') for name in columns)
+    database.execute(
+        f"""INSERT INTO {table} ("{'", "'.join(columns)}") SELECT {", ".join(values)}
+        FROM {table}, {count} WHERE {source}"""
+    )
+
+
+def fill(site, done, waiting):
+    """All of the tasks fall within the overview's default range, which is its hardest case."""
+    with psycopg.connect(site.home.embedded_database_url(), autocommit=True) as database:
+        for task, count, asked in ((done, TASKS - PENDING, DECIDED), (waiting, PENDING, PENDING)):
+            id, ago = f"md5('{task}' || n)::uuid", f"now() - n * interval '23 hours' / {count}"
+            series = f"generate_series(1, {count}) n"
+            ends = {
+                "finished_at": ago,
+                "traits": "CASE WHEN mod(n, 20) = 0 THEN '{retried}' ELSE traits END",
+            }
+            own = {"id": id, "created_at": ago, "workflow": "'flow_' || mod(n, 8)"}
+            copy(
+                database,
+                "tasks_task",
+                f"id = '{task}'",
+                series,
+                **own,
+                **ends if task == done else {},
+            )
+            copy(database, "tasks_step", f"task_id = '{task}'", series, task_id=id)
+            own = {"id": "gen_random_uuid()", "task": id, "created_at": ago}
+            own |= {"closed_at": f"{ago} + interval '1 min'"} if task == done else {}
+            copy(
+                database,
+                "approvals_approval",
+                f"task = '{task}'",
+                f"generate_series(1, {asked}) n",
+                **own,
+            )
+        steps = "(SELECT id AS n FROM tasks_step WHERE status = 'succeeded' OFFSET 1) steps"
+        copy(database, "tasks_attempt", "true", steps, step_id="n")
+        database.execute("VACUUM ANALYZE")
+
+
+def p95(times):
+    return quantiles(times, n=20)[-1] * 1000
+
+
+def pages(site, done, request):
+    browser = signed_in(site, "admin", "reviewer", "auditor")
+    paths = ["/", "/?range=30d", "/?workflow=flow_1", "/approvals/", "/approvals/?tab=made"]
+    paths += [
+        "/approvals/?tab=decided",
+        "/approvals/?q=nobody",
+        f"/approvals/{request}/",
+        "/tasks/",
+    ]
+    paths += [
+        "/tasks/?state=waiting",
+        "/tasks/?workflow=flow_1",
+        "/tasks/?outcome=troubled&range=24h",
+    ]
+    paths += [
+        "/tasks/?outcome=rescued",
+        f"/tasks/{done}/",
+        "/tasks/new/",
+        "/catalogue/",
+        "/controls/",
+    ]
+    paths += ["/controls/release/", "/controls/policy/", "/controls/alerts/", "/people/", "/audit/"]
+    times = {path: [] for path in paths}
+    for _ in range(REQUESTS_OF_A_PAGE + 1):
+        for path in paths:
+            started = time.perf_counter()
+            browser.get(path).raise_for_status()
+            times[path].append(time.perf_counter() - started)
+    for path in paths:
+        print(f"{path}: {p95(times[path][1:]):.0f} ms at p95")
+
+
+def liveness(site, agent, staff):
+    with launched() as browser:
+        page, times = live_page(staff, browser), []
+        visit(page, "/tasks/")
+        for _ in range(CHANGES):
+            started = time.perf_counter()
+            task = agent.submit("storing", name="live")
+            page.wait_for_function("(id) => document.body.textContent.includes(id)", arg=task[:8])
+            times.append(time.perf_counter() - started)
+    print(f"A new task shows: {p95(times):.0f} ms at p95, {max(times) * 1000:.0f} ms at most")
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Installation(directory, AGENTOPS_APPS="tests.e2e.app") as site,
+    ):
+        agent, staff = site.up().add_user("agent", "agent"), site.add_user("staff", "reviewer")
+        done, waiting = (agent.submit("paying", name=name) for name in ("done", "waiting"))
+        staff.decide(staff.request_of(done))
+        ended(agent, done)
+        request = staff.request_of(waiting)["id"]
+        fill(site, done, waiting)
+        assert site.sql("SELECT count(*) FROM tasks_task") == [(TASKS + 2,)]
+        pages(site, done, request)
+        liveness(site, agent, staff)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""Filters, and acting on several rows."""
+
+import pytest
+
+from agentops import tool
+from agentops.guards import kill_switch
+from approvals.models import Approval
+from tests.driving import (
+    Desk,
+    advance,
+    begin,
+    decide,
+    fresh,
+    pending,
+    run,
+    run_through_timers,
+    start,
+    start_calling,
+    tick,
+    usd,
+)
+
+
+@pytest.fixture
+def tasks(cast):
+    desk = Desk()
+    return [
+        run(start(desk.pay, by, to=to))
+        for to, by in [("acme", cast.agent), ("100%", cast.agent), ("birch", cast.maker)]
+    ]
+
+
+def picks(*tasks):
+    return [f"{pending(task).pk} {pending(task).digest}" for task in tasks]
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("q=ACME+pay", 1),
+        ("q=%25", 1),
+        ("q=transfer", 3),
+        ("q=%00", 400),
+        ("maker=Agent", 2),
+        ("maker=x", 0),
+        ("kind=outcome", 0),
+        ("overdue=on", 0),
+        ("kind=x", 400),
+    ],
+)
+def test_the_inbox_has_filters(web, tasks, query, found):
+    page = web.reviewer.get(f"/approvals/?{query}")
+    assert (len(page.context["rows"]) if page.status_code == 200 else page.status_code) == found
+    assert ("No request matches" in page.text) == (found == 0)
+
+
+def test_overdue_requests_can_be_picked_out(web, tasks):
+    advance(25 * 3600)
+    tick()
+    assert len(web.reviewer.get("/approvals/?overdue=on").context["rows"]) == 3
+
+
+def test_a_bulk_rejection_is_confirmed_with_a_count_and_needs_a_reason(web, tasks):
+    form = {"approval": picks(*tasks[:2]), "back": "tab=pending&q=pay"}
+    assert "Reject 2 requests?" in web.reviewer.post("/approvals/reject/", form).text
+    form |= {"confirmed": "yes", "decision": "approve"}
+    assert "Say why" in web.reviewer.post("/approvals/reject/", form).text
+    done = web.reviewer.post("/approvals/reject/", form | {"comment": "Duplicates"})
+    assert done.url == "/approvals/?tab=pending&q=pay"
+    assert [run(task).state for task in tasks] == ["failed", "failed", "waiting"]
+
+
+def test_a_bulk_rejection_passes_over_what_has_changed_or_is_ones_own(web, tasks, cast):
+    form = {"approval": picks(*tasks), "confirmed": "yes", "comment": "Duplicates"}
+    decide(cast.reviewer, tasks[0], "edit", args={"to": "cedar"})
+    page = web.maker.post("/approvals/reject/", form, follow=True).text
+    assert all(
+        text in page
+        for text in ("Rejected: 1 of 3", "not the one that you were shown", "You are a maker")
+    )
+    assert Approval.objects.get(status="rejected").task == tasks[1].pk
+
+
+def test_a_decision_leads_onward_and_not_back_to_one_that_was_passed_over(web, tasks):
+    request = pending(tasks[1])
+    done = web.reviewer.post(
+        f"/approvals/{request.pk}/", {"decision": "approve", "digest": request.digest}
+    )
+    assert done.url == f"/approvals/{pending(tasks[2]).pk}/"
+
+
+def test_tasks_are_paused_and_cancelled_in_bulk(web, tasks):
+    def act(action, chosen, **more):
+        form = {"action": action, "task": [task.pk for task in chosen]} | more
+        return web.operator.post("/tasks/act/", form, follow=True).text
+
+    assert "Paused: 1 of 1" in act("pause", tasks[:1], confirmed="yes", reason="A second look")
+    assert fresh(tasks[0]).pause == "Paused by operator: A second look"
+    assert "Pause 2 tasks?" in act("pause", tasks)
+    assert not fresh(tasks[1]).pause
+    act("cancel", tasks[1:], confirmed="yes")
+    assert [run(task).state for task in tasks] == ["waiting", "cancelled", "cancelled"]
+
+
+def test_a_task_is_found_by_the_start_of_its_id(web, tasks):
+    found = web.auditor.get("/tasks/", {"id": f" {str(tasks[1].pk)[:8].upper()}"})
+    assert found.context["page"].items == [tasks[1]]
+    assert "Give an id" in web.auditor.get("/tasks/", {"id": "pay"}).text
+
+
+def test_a_release_first_shows_what_will_start_to_both_operators(web, tasks, cast):
+    kill_switch.trip(cast.operator, "drill")
+    for task in tasks[:2]:
+        decide(cast.reviewer, task)
+        run(task)
+    asked = web.operator.post(
+        "/controls/release/", {"reason": "over", "trip": kill_switch.current().trip}
+    )
+    for page in (web.operator.get("/controls/release/"), web.maker.get(asked.url)):
+        assert all(text in page.text for text in ("2 held tasks", "180 USD", "Pay 90 USD to acme"))
+        assert "birch" not in page.text
+
+
+def test_long_polling_is_folded(web):
+    poll = tool(name="poll", effect="read")(lambda: None)
+    task = run_through_timers(begin(lambda run: [(poll(), run.sleep(600)) for _ in range(6)]))
+    assert (
+        "8 more steps of looking and waiting, over 30 min"
+        in web.auditor.get(f"/tasks/{task.pk}/").text
+    )
+
+
+@pytest.mark.parametrize(
+    "code", [0x202E, 0x200B, 0xA0, 0x3164, 0xFE0F, 0x2028, 0xE0041, 0x2800, 0x7F]
+)
+def test_an_unseen_character_is_spelt_out_for_the_reviewer(web, code):
+    text = f"ac{chr(code)}me <b>"
+    task = run(start_calling(Desk().transfer, to=text, amount=usd(5)))
+    for path in ("/", "/approvals/", f"/tasks/{task.pk}/", f"/approvals/{pending(task).pk}/"):
+        page = web.reviewer.get(path).text
+        assert (chr(code) in page, "ac\\u" in page, "me <b>" in page) == (False, True, False)
+    assert "invisible" in page

@@ -1,0 +1,61 @@
+import re
+
+import pytest
+from django.test import Client
+
+from agentops.accounts import users
+from agentops.accounts.models import Token
+from audit.models import Event
+from tests.api.conftest import Api
+from tests.driving import set_policy
+
+PASSWORD = "a long enough password"
+
+
+def test_an_admin_adds_a_user_who_can_then_sign_in(web):
+    set_policy("rules: [{name: big, match: {}, then: review, stages: [{group: legal}]}]")
+    form = {
+        "name": "Clerk",
+        "roles": ["reviewer"],
+        "groups": "Finance, north desk,",
+        "password": "x",
+    }
+    refused = web.maker.post("/people/", form)
+    assert ("too short" in refused.text, 'value="Finance, north desk,"' in refused.text) == (
+        True,
+        True,
+    )
+    assert "at least one role" in web.maker.post("/people/", {"name": "clerk"}).text
+    web.maker.post("/people/", form | {"password": PASSWORD})
+    assert "already a user" in web.maker.post("/people/", form | {"password": PASSWORD}).text
+    assert Client().post("/sign-in/", {"username": "clerk", "password": PASSWORD}).url == "/"
+    groups = web.maker.get("/people/").context["groups"]
+    assert [(name, len(members), rules) for name, members, rules in groups] == [
+        ("finance", 1, []),
+        ("legal", 0, ["big"]),
+        ("north desk", 1, []),
+    ]
+    assert Event.objects.filter(action="user.added", actor="maker").count() == 1
+
+
+@pytest.mark.parametrize("form", [{"action": "save", "roles": "agent"}, {"action": "deactivate"}])
+def test_losing_access_takes_effect_at_once_but_not_by_ones_own_hand(web, cast, form):
+    web.maker.post(f"/people/{cast.reviewer.user.pk}/", form)
+    assert web.reviewer.get("/approvals/").status_code in (302, 403)
+    assert web.reviewer.get("/approvals/", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
+    assert "Another admin" in web.maker.post(f"/people/{cast.maker.user.pk}/", form).text
+    assert "admin" in users.find("maker").roles
+
+
+def test_a_token_is_shown_once_stored_as_a_hash_and_revoked_alone(web, cast):
+    path, form = (
+        f"/people/{cast.agent.user.pk}/",
+        {"action": "token", "name": "billing", "days": 30},
+    )
+    first, second = (re.search(r"aops_[\w-]+", web.maker.post(path, form).text)[0] for _ in "12")
+    assert first not in web.maker.get(path).text + str(
+        [*Token.objects.values(), *Event.objects.values()]
+    )
+    assert "1 to 3,650 days" in web.maker.post(path, form | {"days": 0}).text
+    web.maker.post(path, {"revoke": Token.objects.earliest("pk").pk})
+    assert [Api(token).get("/tasks").status_code for token in (first, second)] == [401, 200]

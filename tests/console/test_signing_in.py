@@ -1,0 +1,192 @@
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import jwt
+import pytest
+from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
+from django.test import Client
+
+from agentops.accounts import users
+from agentops.accounts.models import User
+from audit.actors import SERVER
+from audit.models import Event
+
+PASSWORD = "a long enough password"
+
+
+@pytest.fixture
+def user(db):
+    return users.add(SERVER, "Reviewer", ["reviewer"], password=PASSWORD)
+
+
+def sign_in(client, name="reviewer", password=PASSWORD):
+    return client.post("/sign-in/", {"username": name, "password": password})
+
+
+def is_in(client):
+    return client.get("/").status_code == 200
+
+
+def code(secret, ahead=0):
+    return {"code": format_hotp_value(hotp_value(secret, int(time.time()) // 30 + ahead))}
+
+
+def set_up_totp(client):
+    client.post(client.get("/account/2fa/totp/activate/").url, {"password": PASSWORD})
+    secret = client.get("/account/2fa/totp/activate/").context["form"].secret
+    assert client.post("/account/2fa/totp/activate/", code(secret)).status_code == 302
+    return secret
+
+
+def deeds():
+    return [
+        (e.action, e.body.get("by")) for e in Event.objects.exclude(actor="server").order_by("pk")
+    ]
+
+
+def test_signing_in_ignores_case_and_is_audited(user, client):
+    assert "do not match" in sign_in(client, PASSWORD, "x").text
+    assert "do not match" in sign_in(client, password="x").text
+    assert sign_in(client, " REVIEWER").url == "/"
+    client.post("/sign-out/")
+    refused = ("user.sign_in_refused", "password")
+    assert deeds() == [refused, refused, ("user.signed_in", "password"), ("user.signed_out", None)]
+    assert not Event.objects.filter(search__contains=PASSWORD)
+
+
+def test_five_failures_shut_a_name_however_it_is_spelt(user):
+    for number, name in enumerate(["reviewer", "REVIEWER", "ｒeviewer", "Reviewer ", "reviewer"]):  # noqa: RUF001
+        sign_in(Client(REMOTE_ADDR=f"127.0.0.{number + 2}"), name, "guess")
+    assert "Too many" in sign_in(client := Client()).text
+    assert not is_in(client)
+
+
+def test_twenty_failures_shut_an_address(user, client):
+    for number in range(20):
+        sign_in(client, f"user-{number}")
+    assert "Too many" in sign_in(client).text
+    assert sign_in(Client(REMOTE_ADDR="127.0.0.2")).url == "/"
+
+
+def test_totp_is_needed_once_it_is_set_up_and_a_code_works_once(user, client):
+    sign_in(client)
+    secret, later = set_up_totp(client), Client()
+    step = sign_in(later).url
+    assert not is_in(later)
+    later.post(step, {"code": "000000x"})
+    assert not is_in(later)
+    later.post(step, used := code(secret, ahead=1))
+    assert is_in(later)
+    thief = Client()
+    thief.post(sign_in(thief).url, used)
+    assert not is_in(thief)
+    assert {("user.second_factor_added", None), ("user.sign_in_refused", "code")} <= set(deeds())
+    users.change(SERVER, "reviewer", reset_sign_in=True)
+    assert sign_in(Client()).url == "/"
+
+
+def test_totp_can_be_required(user, client, settings):
+    settings.AGENTOPS_REQUIRE_TOTP = True
+    sign_in(client)
+    assert client.get("/approvals/").url == "/account/2fa/totp/activate/"
+    set_up_totp(client)
+    assert is_in(client)
+
+
+def test_a_user_changes_their_own_password(user, client):
+    sign_in(client)
+    sign_in(elsewhere := Client())
+    new = {
+        "oldpassword": PASSWORD,
+        "password1": "another long one",
+        "password2": "another long one",
+    }
+    client.post("/account/password/", new)
+    assert (is_in(client), is_in(elsewhere)) == (True, False)
+    assert sign_in(Client(), password="another long one").url == "/"
+
+
+@pytest.fixture
+def through_provider(db, settings, monkeypatch):
+    """Signs a new client in through an OpenID provider on loopback, which makes these claims."""
+    said = {}
+
+    class Provider(BaseHTTPRequestHandler):
+        def do_GET(self):
+            endpoints = {
+                f"{name}_endpoint": f"{url}/{name}"
+                for name in ("authorization", "token", "userinfo")
+            }
+            self.send(
+                said if self.path == "/userinfo" else endpoints | {"issuer": url, "jwks_uri": url}
+            )
+
+        def do_POST(self):
+            sent = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            assert (sent["code"], sent["client_secret"], "code_verifier" in sent) == (
+                ["c"],
+                ["s"],
+                True,
+            )
+            token = {"iss": url, "aud": "console", "exp": time.time() + 60} | said
+            self.send({"access_token": "a", "id_token": jwt.encode(token, "k" * 32)})
+
+        def send(self, body):
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_): ...
+
+    def signing_in(client=None, **claims):
+        said.clear()
+        said.update({"sub": "id-1", "email": "Desk@example.com", "email_verified": True} | claims)
+        client = client or Client()
+        there = client.get("/sign-in/sso/?process=connect").url
+        assert there.startswith(f"{url}/authorization")
+        state = parse_qs(urlsplit(there).query)["state"][0]
+        client.get("/sign-in/sso/callback/", {"code": "c", "state": state})
+        return is_in(client)
+
+    monkeypatch.setenv("no_proxy", "*")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        app = {"provider_id": "sso", "name": "Staff", "client_id": "console", "secret": "s"}
+        own = {"APPS": [app | {"settings": {"server_url": url}}]}
+        settings.SOCIALACCOUNT_PROVIDERS = {
+            "openid_connect": settings.SOCIALACCOUNT_PROVIDERS["openid_connect"] | own
+        }
+        yield signing_in
+        server.shutdown()
+
+
+def test_the_provider_signs_in_a_user_that_an_admin_has_added(through_provider, client):
+    assert "Continue with Staff" in client.get("/sign-in/").text
+    assert (through_provider(), User.objects.count()) == (False, 0)
+    users.add(SERVER, "desk@example.com", ["reviewer"])
+    assert not through_provider(email_verified=False)
+    assert not through_provider(aud="another client")
+    assert through_provider()
+    assert deeds()[-2:] == [("user.linked", None), ("user.signed_in", "provider")]
+    assert through_provider(email="renamed@example.com")
+    assert not through_provider(sub="whoever got the address next")
+    users.change(SERVER, "desk@example.com", active=False)
+    assert not through_provider()
+
+
+def test_nobody_ties_a_further_identity_to_themselves(through_provider, user, client):
+    sign_in(client)
+    through_provider(client)
+    assert not through_provider()
+
+
+def test_the_provider_does_not_get_round_totp(through_provider, client):
+    users.add(SERVER, "desk@example.com", ["reviewer"], password=PASSWORD)
+    sign_in(client, "desk@example.com")
+    set_up_totp(client)
+    assert not through_provider()

@@ -1,0 +1,121 @@
+from datetime import timedelta
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from agentops import Permanent
+from agentops.accounts import tokens
+from agentops.health import figures
+from agentops.sdk import registry
+from agentops.tasks import pruning
+from audit.actors import SERVER
+from audit.now import now
+from tests.driving import Shop, advance, decide, nudge, raising, run, start
+
+DAY = timedelta(days=1)
+
+
+def read(workflow="", span=DAY):
+    readings = figures.readings(figures.groups(now() - span, DAY, workflow), workflow)
+    return {each.figure.name: each for each in readings}
+
+
+def test_each_figure_against_a_known_history(history):
+    history.of_every_kind()
+    found = {name: (each.value, each.among) for name, each in read().items()}
+    assert found.pop("mean_recovery") == (pytest.approx((10 + 0) / 2, abs=2), 2)
+    assert found == {
+        "task_success": (7 / 9, 9),
+        "first_try_success": (4 / 9, 9),
+        "success_after_retry": (1 / 2, 2),
+        "fell_back": (1 / 9, 9),
+        "rescued": (1 / 9, 9),
+        "unrestored": (0, 11),
+        "compensation_success": (1, 2),
+    }
+    wait = figures.approval_wait(now() - DAY)
+    assert (wait["count"], wait["median"].seconds // 60, wait["p95"].seconds // 60) == (2, 1, 10)
+
+
+def test_with_nothing_to_go_by_a_figure_has_no_data(history, client, cast):
+    assert {str(each) for each in read().values()} == {"no data"}
+    history.reviewed("reject", after=0)
+    assert read()["task_success"].is_healthy is None
+    client.force_login(cast.auditor.user)
+    assert "100%" not in client.get("/").text.replace('height="', "").replace('y="', "")
+
+
+def test_figures_are_by_range_and_workflow_and_outlast_pruning(history):
+    history.badly()
+    advance(8 * 86400)
+    pruning.prune()
+    history.well()
+    history.reviewed("approve", after=0)
+    assert [
+        str(read(*by)["task_success"]) for by in (["job"], ["job", 9 * DAY], ["", 9 * DAY])
+    ] == [
+        "100%",
+        "50%",
+        "66.7%",
+    ]
+
+
+def test_a_rare_failure_is_not_rounded_away():
+    assert [figures.SUCCESS.shown(n) for n in (0.99999, 1, 0.00001, 0)] == [
+        "99.9%",
+        "100%",
+        "0.1%",
+        "0%",
+    ]
+
+
+def test_a_checkpoint_that_was_not_restored_counts_while_it_waits_and_afterwards(history):
+    task = history.stranded()
+    assert (read()["unrestored"].value, read("pay")["unrestored"].value) == (1, None)
+    assert nudge(task).state == "completed"
+    assert read()["unrestored"].value == 1
+
+
+def test_a_compensation_that_needed_a_person_did_not_succeed(cast):
+    registry.tools.clear()
+    task = run(start(Shop(on_undo=raising(Permanent("closed"))).shop, items="tea cake unsold"))
+    decide(cast.operator, task, "supply")
+    assert (run(task).state, read()["compensation_success"].value) == ("rolled_back", 0.5)
+
+
+def test_queue_delay_is_the_wait_for_a_first_worker(history):
+    task = start(history.job, how="plain")
+    advance(100)
+    run(task)
+    history.well()
+    assert figures.queue_delay(figures.groups(now() - DAY, DAY)).total_seconds() == pytest.approx(
+        50, abs=5
+    )
+
+
+def test_each_figure_links_to_its_tasks(history, client, cast):
+    history.of_every_kind()
+    client.force_login(cast.auditor.user)
+    assert "77.8%" in client.get("/", {"range": "1h"}).text
+    listed = [
+        client.get(f"/tasks/?{each.tasks}&range=1h").context["total"] for each in figures.FIGURES
+    ]
+    assert listed == [2, 5, 2, 1, 1, 2, 0, 1]
+
+
+def test_prometheus_gets_the_same_and_no_sample_without_data(history, client, cast):
+    history.of_every_kind()
+    history.stranded()
+    staff = {"Authorization": f"Bearer {tokens.create(SERVER, cast.auditor.user)}"}
+    families = text_string_to_metric_families(client.get("/metrics", headers=staff).text)
+    found = {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
+    assert found["agentops_task_success_ratio", "*"] == 7 / 9
+    assert found["agentops_task_success_ratio", "pay"] == 1
+    assert ("agentops_success_after_retry_ratio", "pay") not in found
+    assert (
+        found["agentops_unrestored_tasks", "job"]
+        == found["agentops_open_tasks", "waiting", "code"]
+        == 1
+    )
+    assert (found["agentops_part_up", "workers"], found[("agentops_decided_calls",)]) == (0, 2)
+    assert ("agentops_tool_p95_seconds", "look") in found
