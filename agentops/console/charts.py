@@ -1,4 +1,4 @@
-"""The geometry of the overview's charts, in percent. Templates draw them as SVG."""
+"""The geometry of the overview's charts, in percent."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass

@@ -5,6 +5,7 @@ from dataclasses import replace
 from agentops.engine import attempts, outcomes, steps
 from agentops.engine.calling import Answer
 from agentops.engine.clearance import Clearance
+from agentops.engine.leases import Unwind
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
 from agentops.engine.visits import Claiming, Reporting
@@ -30,7 +31,7 @@ def offer(turn: Turn, tool: OutsideTool, step: Step, clearance: Clearance) -> No
     elif isinstance(turn.visit, Claiming):
         about = attempts.cleared(turn.task, step, clearance)
         turn.visit.admitted_until = attempts.admit(turn, tool, step, clearance, about)
-        turn.park(WaitingFor.EVENT, CLAIMED, turn.visit.admitted_until)
+        raise Unwind
     else:
         with turn.advancing() as task:
             step.offered_until = stands_until or now() + tool.declaration.claim_within

@@ -17,6 +17,7 @@ from agentops.engine.outages import persistently
 from agentops.engine.retries import Sequel
 from agentops.engine.turn import Turn
 from agentops.guards import breakers
+from agentops.guards.declared import OutsideTool
 from agentops.sdk.tools import Tool
 from agentops.tasks.models import Step, StepStatus
 from audit.text import storable
@@ -59,11 +60,13 @@ def admit(
     turn: Turn, step: Step, tool: Tool[..., Any], clearance: Clearance, event: dict[str, Any]
 ) -> datetime:
     """Start the step's next attempt, and return its deadline."""
+    # An outside agent holds the lease itself while it makes the call, and cannot renew it.
+    lease = timedelta(seconds=tool.timeout) if isinstance(tool, OutsideTool) else term()
     demands = [demand.for_admission() for demand in clearance.demands]
     verdict, objector, step_id, deadline = _call(
         ADMIT,
         [
-            *(turn.lease.task_id, turn.lease.fence, term(), turn.is_planning),
+            *(turn.lease.task_id, turn.lease.fence, lease, turn.is_planning),
             *(step.position, str(step.kind), step.label, step.undoes_id, step.tool, step.effect),
             *(step.proposal, json.dumps(step.input)),
             *(step.idempotency_key, storable(step.summary), storable(step.reasoning)),

@@ -9,12 +9,12 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import DateTimeField, F, Func, Q
+from django.db.models import DateTimeField, Exists, F, Func, OuterRef, Q
 from django.db.models.lookups import LessThan
 
 from agentops.tasks import events, family
 from agentops.tasks.heartbeats import process_name
-from agentops.tasks.models import FINAL, State, Task
+from agentops.tasks.models import FINAL, Attempt, Outcome, State, Task
 from audit.now import Now
 
 # Nobody could renew while the database was down, so healthy workers get the first turn.
@@ -71,18 +71,24 @@ def expired() -> Q:
 
 
 @transaction.atomic
-def claim(task_id: UUID, visitor: str = "", **only_if: object) -> Task | None:
+def claim(
+    task_id: UUID, visitor: str = "", *, reports: bool = False, **only_if: object
+) -> Task | None:
     """Take the task if it is due and free, or if its holder has gone silent.
 
-    A visitor, which is an outside agent's request, need not wait until it is due.
+    A visitor, which is an outside agent's request, need not wait until it is due. If it brings a
+    report, it takes the lease that the agent has held since its claim.
     """
     is_due = Q() if visitor else Q(wake_at__lte=Now())
     claimable = Q(is_due, lease_expires_at=None) | expired()
+    if reports:
+        calling = Attempt.objects.filter(outcome=Outcome.RUNNING, worker=OuterRef("worker"))
+        claimable |= Q(Exists(calling.filter(step__task=OuterRef("pk"))))
     open_tasks = Task.objects.exclude(state__in=FINAL).select_for_update(no_key=True)
     task = open_tasks.filter(claimable, pk=task_id, **only_if).first()
     if task is None:
         return None
-    if task.lease_expires_at:
+    if task.lease_expires_at and not reports:
         _take_over(task)
     else:
         task.takeovers = 0

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from contextvars import copy_context
 from datetime import timedelta
 
 from django.db import OperationalError, connection
@@ -31,6 +32,10 @@ def run_workflow(turn: Turn) -> None:
             connection.close()
             over.set()
 
+    if turn.visit:
+        # No code of an app runs in such a turn.
+        copy_context().run(replay)
+        return
     limit = turn.workflow.timeout if turn.workflow else DEFAULT_TIMEOUT_SECONDS
 
     def seconds_left() -> float:

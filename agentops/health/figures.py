@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
+from django.db import connection, transaction
 from django.db.models import Count, DateTimeField, F, Func, Q, Sum, Value
 
 from agentops.sdk.durations import spoken
@@ -20,10 +21,9 @@ HELP = {Trait.RETRIED, Trait.FELL_BACK, Trait.RESCUED, Trait.RECOVERED}
 
 @dataclass(frozen=True)
 class Group:
-    """The tasks of one workflow that ended alike in one period."""
+    """The tasks that ended alike in one period."""
 
     period: datetime
-    workflow: str
     state: str
     traits: Collection[str]
     tasks: int
@@ -189,8 +189,11 @@ def groups(since: datetime, period: timedelta, workflow: str = "") -> list[Group
         output_field=DateTimeField(),
     )
     ended = tasks.filter(finished_at__gte=since).annotate(period=start)
-    rows: Any = ended.values_list("period", "workflow", "state", "traits")
-    return [Group(*row) for row in rows.annotate(Count("pk"), *(Sum(name) for name in SUMMED))]
+    rows: Any = ended.values_list("period", "state", "traits")
+    with transaction.atomic(), connection.cursor() as cursor:
+        # The planner expects a period for each task, and would sort them all on disk.
+        cursor.execute("SET LOCAL enable_sort = off; SET LOCAL jit = off")
+        return [Group(*row) for row in rows.annotate(Count("pk"), *(Sum(name) for name in SUMMED))]
 
 
 def readings(ended: list[Group], workflow: str = "") -> list[Reading]:

@@ -1,10 +1,9 @@
 """The figures for Prometheus. All come from the database, so every web gives the same."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
-from django.db.models import Count
+from django.db.models import Count, Q
 from prometheus_client.core import GaugeMetricFamily
 
 from agentops.guards import breakers, kill_switch
@@ -27,17 +26,9 @@ class Collector:
 
 def _of_the_last_hour() -> Iterator[GaugeMetricFamily]:
     since = now() - alerts.WINDOW
-    ended: dict[str, list[figures.Group]] = defaultdict(
-        list, {ALL: figures.groups(since, alerts.WINDOW)}
-    )
-    for group in ended[ALL]:
-        ended[group.workflow].append(group)
-    for workflow in (
-        Task.objects.filter(waiting_for=WaitingFor.CODE)
-        .values_list("workflow", flat=True)
-        .distinct()
-    ):
-        ended.setdefault(workflow, [])
+    active = Task.objects.filter(Q(finished_at__gte=since) | Q(waiting_for=WaitingFor.CODE))
+    names = [ALL, *active.values_list("workflow", flat=True).distinct()]
+    ended = {name: figures.groups(since, alerts.WINDOW, name.replace(ALL, "")) for name in names}
     read = {name: figures.readings(own, name.replace(ALL, "")) for name, own in ended.items()}
     for place, figure in enumerate(figures.FIGURES):
         samples = [([name], each[place].value) for name, each in read.items()]

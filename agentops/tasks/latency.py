@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Aggregate, Count, DurationField
+from django.db.models import Aggregate, Count, DurationField, Max, OuterRef, Subquery
 
 from agentops.sdk import registry
-from agentops.tasks.models import Attempt
+from agentops.tasks.models import Attempt, Step
 
 # Counted for all tools together, so that the cost does not grow with the table.
 RECENT_ATTEMPTS = 5000
@@ -35,12 +35,18 @@ class Latency:
 
 def of_tools(since: datetime | None = None, workflow: str = "") -> list[Latency]:
     """An attempt that timed out counts with its timeout; one that lost its worker does not."""
-    recent = Attempt.objects.order_by("-pk").values("pk")[:RECENT_ATTEMPTS]
-    timed = Attempt.objects.filter(pk__in=recent, duration__isnull=False).order_by()
+    latest = Attempt.objects.aggregate(id=Max("pk", default=0))["id"]
+    timed = Attempt.objects.filter(
+        pk__gt=latest - RECENT_ATTEMPTS, duration__isnull=False
+    ).order_by()
     timed = timed.filter(started_at__gte=since) if since else timed
     timed = timed.filter(step__task__workflow=workflow) if workflow else timed
-    rows = timed.values_list("step__tool").annotate(
-        p95=Percentile("duration", share=0.95), attempts=Count("pk")
+    # With a join, the planner would read every step.
+    tool = Subquery(Step.objects.filter(pk=OuterRef("step")).values("tool"))
+    rows = (
+        timed.annotate(tool=tool)
+        .values_list("tool")
+        .annotate(p95=Percentile("duration", share=0.95), attempts=Count("pk"))
     )
     measured = {name: (p95.total_seconds(), attempts) for name, p95, attempts in rows}
     known = {name: (tool.effect, tool.timeout) for name, tool in registry.tools.items()}

@@ -13,7 +13,7 @@ from approvals.models import Approval
 from audit.actors import SERVER
 from audit.models import Event
 from tests.api.conftest import detail
-from tests.driving import Desk, advance, decide, in_thread, nudge, pending, run_all, set_policy
+from tests.driving import Desk, advance, decide, in_thread, nudge, pending, run, run_all, set_policy
 
 POLICY = """
 tools:
@@ -49,7 +49,7 @@ class Outside:
         return self.api.post(f"/calls/{self.task.pk}/report", body)
 
     def look(self):
-        run_all()
+        run(self.task)
         return self.api.get(f"/calls/{self.task.pk}").json()
 
 
@@ -191,12 +191,12 @@ def test_an_idempotent_call_is_offered_again_under_its_key(agent):
     first = agent.propose("ping", claimant="me")["go_ahead"]
     for seconds in (301, 2):
         advance(seconds)
-        run_all()
+        agent.look()
     second = agent.claim().json()["go_ahead"]
     assert (second["attempt"], second["idempotency_key"]) == (2, first["idempotency_key"])
     for seconds in (301, 3, 3601):
         advance(seconds)
-        run_all()
+        agent.look()
     assert agent.look()["status"] == "unknown"
 
 

@@ -50,7 +50,7 @@ class Graphs:
         made = []
 
         @tool(description="Fill the cart.")
-        def get_cart(runtime: ToolRuntime):
+        def get_cart(runtime: ToolRuntime[dict]):
             made.append("cart")
             said = ToolMessage("filled", tool_call_id=runtime.tool_call_id)
             return Command(update={"cart": ["tea"], "messages": [said]})

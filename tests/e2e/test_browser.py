@@ -241,7 +241,7 @@ def test_a_trip_on_one_page_shows_on_another_and_holds_work(site, browser, page,
     expect(page.locator("link[rel=icon]")).to_have_attribute("href", re.compile("halted"))
 
     task = site.agent.submit("storing", name=world.name)
-    expect(page.get_by_text("Waiting for kill switch")).to_be_visible()
+    expect(page.locator("#tasks").get_by_text("Waiting for kill switch")).to_be_visible()
     assert world.calls() == []
     page.get_by_role("link", name="Release…").click()
     expect(page.locator("#held")).to_contain_text(f"Next: Store {world.name}")

@@ -28,6 +28,7 @@ from agentops.sdk.values import Json, digest
 from agentops.tasks.models import Attempt, Outcome, Task
 from agentops.tasks.submit import submit, submitter_for
 from approvals.decisions import Conflict
+from audit.now import Now
 
 # A worker's turn with an outside call takes milliseconds.
 MAX_WAIT_FOR_LEASE_SECONDS = 3
@@ -132,24 +133,32 @@ def _claimed(
         return Standing(turn.task, step), GoAhead(step.tries, step.idempotency_key, deadline)
     found = standing.of(caller, id)
     running = Attempt.objects.filter(step=found.step, outcome=Outcome.RUNNING, worker=holder)
-    if found.step and found.status == Status.RUNNING and (own := running.first()):
+    if (
+        found.step
+        and found.status == Status.RUNNING
+        and (own := running.filter(deadline__gt=Now()).first())
+    ):
         return found, GoAhead(own.number, found.step.idempotency_key, own.deadline)
     return found, None
 
 
 def _visit(caller: Caller, id: UUID, holder: str, visit: Claiming | Reporting) -> Turn | None:
-    """None if the task is final."""
+    """None if the task is final, or a claim finds it claimed."""
     caller.require(Permission.SUBMIT)
     submitter, give_up_at = submitter_for(caller), time.monotonic() + MAX_WAIT_FOR_LEASE_SECONDS
-    while not (task := leases.claim(id, holder, workflow=outside.name, submitted_by=submitter)):
-        found = standing.of(caller, id).task
+    own, reports = (
+        {"workflow": outside.name, "submitted_by": submitter},
+        isinstance(visit, Reporting),
+    )
+    while not (task := leases.claim(id, holder, reports=reports, **own)):
+        found = (stands := standing.of(caller, id)).task
         if found.submitted_by != submitter:
             raise PermissionDenied(
                 "Only the user that proposed a call claims it and reports on it."
             )
         if found.workflow != outside.name:
             raise Conflict("The gateway makes this call itself.")
-        if found.is_final:
+        if found.is_final or (stands.status == Status.RUNNING and not reports):
             return None
         if time.monotonic() > give_up_at:
             raise OperationalError("a worker holds the task")

@@ -11,6 +11,7 @@ from agentops.guards import loops
 from agentops.guards.declared import DeclaredTool, OutsideTool
 from agentops.guards.policy import versions
 from agentops.sdk import registry
+from agentops.sdk.context import active_run
 from agentops.sdk.errors import InvalidArguments
 from agentops.sdk.run import Run
 from agentops.sdk.tools import Tool
@@ -84,5 +85,10 @@ def marked_tools() -> dict[str, Tool[..., Any]]:
     return {name: tool for name, tool in registry.tools.items() if tool.options.get("mcp")}
 
 
-outside = CallWorkflow("outside", "/api/v1/calls", lambda n: OutsideTool(n, versions.current()))
+def _outside_tool(name: str) -> OutsideTool:
+    # In a turn it costs no query, since admission refuses what an old version has let through.
+    return OutsideTool(name, versions.last_seen() if active_run.get(None) else versions.current())
+
+
+outside = CallWorkflow("outside", "/api/v1/calls", _outside_tool)
 mcp = CallWorkflow("mcp", "/mcp", lambda name: marked_tools().get(name) or upstream.tool(name))

@@ -5,10 +5,11 @@ from typing import Any
 
 from django import template
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from agentops.console import unseen
+from agentops.console.charts import Box
 from agentops.guards.limits import shown
 from agentops.sdk.durations import spoken
 from agentops.sdk.replies import Usage
@@ -203,3 +204,16 @@ def badge(state: str, label: str = "") -> SafeString:
     return format_html(
         '<span class="badge {}"><i aria-hidden="true">{}</i> {}</span>', tone, icon, label
     )
+
+
+@register.filter
+def bars(boxes: list[Box]) -> SafeString:
+    """A template would spend ten times as long on a chart's few hundred."""
+    zone = timezone.get_current_timezone()
+    shape = '<rect class="{}" x="{}%" y="{}%" width="{}%" height="{}%">'
+    shape += "<title>{}, from {}</title></rect>"
+    rows = (
+        (b.tone, b.x, b.y, b.width, b.height, b.label, f"{b.at.astimezone(zone):%Y-%m-%d %H:%M}")
+        for b in boxes
+    )
+    return format_html_join("", shape, rows)

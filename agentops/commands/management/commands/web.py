@@ -1,7 +1,9 @@
+import gc
 from argparse import ArgumentParser
 from typing import Any
 
 import uvicorn
+from django.urls import get_resolver
 
 from agentops.commands.base import Base
 from agentops.site.apps import load_apps
@@ -21,6 +23,9 @@ class Command(Base):
     def handle(self, *, host: str, port: int, **_: Any) -> None:
         require_free(host, port)
         load_apps()
+        get_resolver().reverse_dict  # noqa: B018 - Imports every page before the first request.
+        # What is loaded by now stays, so no request has to wait while the collector walks it.
+        gc.freeze()
         uvicorn.run(
             "agentops.site.asgi:application",
             host=host,
