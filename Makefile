@@ -8,6 +8,8 @@ demo: .venv/installed
 
 test: .venv/frameworks
 	$(BIN)/python -m tests.get_browser
+	@# The suite starts hundreds of processes, which may not be allowed to cache bytecode.
+	@$(BIN)/python -m compileall -q agentops approvals audit client tests
 	$(BIN)/pytest --numprocesses 2
 
 # A home of its own, so that checking the code leaves real data alone.

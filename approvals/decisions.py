@@ -74,7 +74,8 @@ def _vote(approval: Approval, checker: Checker, details: dict[str, Any]) -> None
     if waiting := approval.terms.queue()[len(approval.voters) :]:
         is_new_stage = waiting[0] != approval.group
         approval.group = waiting[0]
-        approval.save(update_fields=["voters", "group"])
+        approval.staged_at = now() if is_new_stage else approval.staged_at
+        approval.save(update_fields=["voters", "group", "staged_at"])
         details |= {"group": approval.group, "is_new_stage": is_new_stage}
         requests.record(approval, "approval.voted", checker.actor, **details)
     else:

@@ -43,6 +43,8 @@ class Approval(models.Model):
     # Who has voted under this digest, and the group whose turn it is.
     voters = ArrayField(models.BigIntegerField(), default=list)
     group = AnyText(default="")
+    # When the turn last passed to another group.
+    staged_at = models.DateTimeField(null=True)
     # Both on the clock of `deadlines`. The second is its next reminder, or else the deadline.
     deadline = models.DateTimeField()
     attend_at = models.DateTimeField(null=True)

@@ -1,6 +1,7 @@
 """A whole AgentOps, started and used from outside as its users would."""
 
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import httpx
 import psycopg
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
 
 from agentops.stack import postgres
 from agentops.stack.child import running, stop
@@ -17,6 +19,14 @@ from tests.waiting import until
 
 AGENTOPS = str(Path(sys.executable).with_name("agentops"))
 PROJECT = Path(__file__).parents[1]
+ADD_USER = """
+    WITH added AS (
+        INSERT INTO accounts_user (username, password, roles, groups, is_active)
+        VALUES (%s, %s, %s, %s, true) RETURNING id
+    )
+    INSERT INTO accounts_token (user_id, name, digest, expires_at)
+    SELECT id, '', encode(sha256(%s), 'hex'), now() + interval '90 days' FROM added RETURNING id
+"""
 
 
 class Installation:
@@ -77,9 +87,15 @@ class Installation:
             return database.execute(query, values).fetchall()
 
     def add_user(self, name, *roles, group=None):
+        """Straight into the database, because each command takes seconds to start."""
+        password, token = self.home.secret("test-password"), f"aops_{secrets.token_urlsafe()}"
+        hashed = PBKDF2PasswordHasher().encode(password, secrets.token_hex(), iterations=1)
+        self.sql(ADD_USER, name, hashed, list(roles), [group] if group else [], token.encode())
+        return User(self.url, name, password, token)
+
+    def add_user_by_command(self, name, role):
         password = self.home.secret("test-password")
-        flags = ["--role", *roles, "--password-stdin", *(["--group", group] if group else [])]
-        self.command("user", "add", name, *flags, stdin=password)
+        self.command("user", "add", name, "--role", role, "--password-stdin", stdin=password)
         return User(self.url, name, password, self.command("token", "create", name))
 
 

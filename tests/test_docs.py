@@ -24,7 +24,7 @@ def test_the_state_diagram_is_the_generated_one(capsys):
 def test_the_readme_example_runs(tmp_path):
     (tmp_path / "billing.py").write_text(*blocks("README.md", "python"))
     with Installation(tmp_path, cwd=tmp_path, AGENTOPS_APPS="billing") as site:
-        reviewer = site.up().add_user("reviewer", "reviewer")
+        reviewer = site.up().add_user_by_command("reviewer", "reviewer")
         # Another terminal has neither the variable nor the directory.
         del site.env["AGENTOPS_APPS"]
         submit = re.search(r"agentops (submit .*)", blocks("README.md", "sh")[1])[1]

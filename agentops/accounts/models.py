@@ -29,10 +29,15 @@ class User(AbstractBaseUser):
     roles = ArrayField(models.TextField(choices=Role.choices))
     groups = ArrayField(models.TextField(), default=list)
     is_active = models.BooleanField(default=True)
+    # Raising it ends all of the user's sessions.
+    session_epoch = models.PositiveIntegerField(db_default=0, default=0)
     created_at = models.DateTimeField(db_default=Now())
 
     objects: ClassVar[UserManager] = UserManager()
     USERNAME_FIELD = "username"
+
+    def get_session_auth_hash(self) -> str:
+        return f"{super().get_session_auth_hash()} {self.session_epoch}"
 
     @classmethod
     def normalize_username(cls, username: str) -> str:

@@ -1,5 +1,6 @@
 """How django-allauth signs people in here: nobody signs up, and all of it goes into the trail."""
 
+import logging
 from typing import Any
 
 from allauth.account import signals
@@ -9,15 +10,19 @@ from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.mfa import signals as mfa_signals
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.models import SocialAccount, SocialLogin
+from allauth.socialaccount.providers.openid_connect import views as oidc
 from django.conf import settings
 from django.db import transaction
 from django.dispatch import receiver
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from requests import RequestException
 
 from agentops.accounts.models import User
 from audit import trail
 from audit.actors import SYSTEM, Actor
+
+logger = logging.getLogger(__name__)
 
 OWN_DEEDS = {
     signals.user_logged_in: "user.signed_in",
@@ -83,6 +88,15 @@ class ProviderAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         _refused(request, name or None, "provider")
         page = render(request, "accounts/refused.html", {"name": name}, status=403)
         raise ImmediateHttpResponse(page)
+
+
+def through_provider(request: HttpRequest, provider_id: str) -> HttpResponse:
+    try:
+        response: HttpResponse = oidc.login(request, provider_id)
+    except RequestException as error:
+        logger.warning("The OpenID provider does not answer: %s", error)
+        return render(request, "accounts/refused.html", {"is_down": True}, status=502)
+    return response
 
 
 @receiver(list(OWN_DEEDS))

@@ -6,14 +6,14 @@ from allauth.socialaccount.providers.openid_connect import views as oidc
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from agentops.accounts import sign_in  # noqa: F401 - Its receivers record what these pages do.
+from agentops.accounts import sign_in
 
 urlpatterns = [
     path("sign-in/", views.login, name="account_login"),
     path("sign-out/", views.logout, name="account_logout"),
     path("sign-in/inactive/", views.account_inactive, name="account_inactive"),
     path("sign-in/cancelled/", social.login_cancelled, name="socialaccount_login_cancelled"),
-    path("sign-in/<slug:provider_id>/", oidc.login, name="openid_connect_login"),
+    path("sign-in/<slug:provider_id>/", sign_in.through_provider, name="openid_connect_login"),
     path("sign-in/<slug:provider_id>/callback/", oidc.callback, name="openid_connect_callback"),
     path("account/confirm/", views.reauthenticate, name="account_reauthenticate"),
     path("account/password/", views.password_change, name="account_change_password"),

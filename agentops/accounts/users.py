@@ -9,6 +9,7 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 
+from agentops.accounts import tokens
 from agentops.accounts.models import Role, User
 from agentops.sdk.errors import suggest
 from audit import trail
@@ -72,7 +73,10 @@ def change(
         _set_password(user, password)
     if active is not None:
         user.is_active = active
+    user.session_epoch += reset_sign_in or active is False
     user.save()
+    if active is False:
+        tokens.revoke(actor, user)
     if reset_sign_in:
         Authenticator.objects.filter(user=user).delete()
         SocialAccount.objects.filter(user=user).delete()

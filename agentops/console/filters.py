@@ -1,6 +1,7 @@
 """The filters of the lists. They live in the URL, so a view can be shared."""
 
 from typing import Any
+from urllib.parse import urlencode
 from uuid import UUID
 
 from django import forms
@@ -25,6 +26,10 @@ class Filters(forms.Form):
         for name, errors in self.errors.items():
             raise BadRequest(f"{name}: {errors[0]}")
         self.given: dict[str, Any] = {name: v for name, v in self.cleaned_data.items() if v}
+
+    @property
+    def query(self) -> str:
+        return f"?{urlencode(self.given)}" if self.given else ""
 
     def wanted(self) -> Q:
         """A field with a method of its name is filtered by that, and any other by its value."""
@@ -54,7 +59,9 @@ class Tasks(Filters):
         "Waiting or not", [(v, f"Waiting for {n.lower()}") for v, n in WaitingFor.choices]
     )
     outcome = _choice("Any outcome", [(name, label) for name, (label, _) in OUTCOMES.items()])
-    range = _choice("Any time", ranges.CHOICES)
+    range = _choice(
+        "Any time", [(v, f"Open, or ended in the {n.lower()}") for v, n in ranges.CHOICES]
+    )
 
     def by_id(self, start: str) -> Q:
         digits = start.replace("-", "")[:32]

@@ -23,9 +23,8 @@ def park(task: Task, waiting_for: WaitingFor, note: str, *, until: datetime | No
     else:
         task.proceed()
         task.wait(waiting_for, note)
-        if waiting_for == WaitingFor.CODE and Trait.UNRESTORED not in task.traits:
-            task.traits.append(Trait.UNRESTORED)
-            task.save(update_fields=["traits"])
+        if waiting_for == WaitingFor.CODE:
+            traits.add(task, Trait.UNRESTORED)
         # The note stays out of the trail, because it may quote arguments.
         events.record(task, "task.waiting", {"waiting_for": waiting_for.value})
     if task.wake_at:

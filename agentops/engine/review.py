@@ -17,8 +17,8 @@ from agentops.guards.policy import versions
 from agentops.sdk.money import Money
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
-from agentops.tasks import events
-from agentops.tasks.models import Step, StepStatus, Task, WaitingFor
+from agentops.tasks import events, traits
+from agentops.tasks.models import Step, StepStatus, Task, Trait, WaitingFor
 from approvals import requests
 from approvals.decisions import is_recallable
 from approvals.models import Approval, Decision, Status
@@ -70,6 +70,8 @@ def ask(task: Task, step: Step, kind: str, asked: Draft) -> Approval:
         kind, asked, task=task.pk, tool=step.tool, retention=task.retention
     )
     steps.save(step)
+    if kind in traits.RESCUES:
+        traits.add(task, Trait.RESCUED, *[Trait.COMPENSATED] * bool(step.undoes_id))
     return step.approval
 
 

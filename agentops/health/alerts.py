@@ -11,6 +11,7 @@ from agentops.accounts.callers import Caller, Permission
 from agentops.health import figures, parts
 from agentops.health.models import Alert
 from agentops.sdk.durations import spoken
+from agentops.tasks.models import Task, WaitingFor
 from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.models import VERDICTS, Event
@@ -57,7 +58,7 @@ def acknowledge(caller: Caller, id: int) -> Alert:
 
 
 def _causes() -> Iterator[Alert]:
-    if stuck := figures.waiting_for_code():
+    if stuck := Task.objects.filter(waiting_for=WaitingFor.CODE).count():
         text = f"Tasks whose checkpoints cannot be restored under this code: {stuck:,}."
         yield Alert(kind="unrestorable", priority="P0", text=text, path="/tasks/?waiting_for=code")
     verdict = Event.objects.filter(action__in=VERDICTS).order_by("at").last()
@@ -67,8 +68,8 @@ def _causes() -> Iterator[Alert]:
     if (age := parts.due_age()) > parts.MAX_DUE_AGE:
         text = f"Work has been due for {spoken(age)}, and no worker has taken it."
         yield Alert(kind="untaken", priority="P1", text=text, path="/controls/")
-    ended = figures.groups(now() - WINDOW, WINDOW)
-    success, rescues = figures.SUCCESS.read(ended), figures.RESCUES.read(ended)
+    read = {each.figure: each for each in figures.readings(figures.groups(now() - WINDOW, WINDOW))}
+    success, rescues = read[figures.SUCCESS], read[figures.RESCUES]
     if success.among >= MIN_TASKS and (success.value or 0) < MIN_SUCCESS:
         yield _of_figure("P1", success)
     if rescues.among >= MIN_TASKS and (rescues.value or 0) > MAX_RESCUES:

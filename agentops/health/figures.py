@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from django.db import connection, transaction
-from django.db.models import Count, DateTimeField, F, Func, Q, Sum, Value
+from django.db.models import Count, DateTimeField, F, Func, Q, QuerySet, Sum, Value
 
 from agentops.sdk.durations import spoken
 from agentops.tasks.latency import Percentile
-from agentops.tasks.models import State, Task, Trait, WaitingFor
+from agentops.tasks.models import State, Task, Trait
 from approvals.models import Approval, Status
 
 # Periods are counted from here, so that a chart's bars stay in place.
@@ -57,16 +57,19 @@ class Figure:
     # The task list's filter for the tasks behind it.
     tasks: str
 
-    def read(self, groups: Collection[Group]) -> "Reading":
-        parts = [self.parts(group) for group in groups]
+    def read(self, groups: Collection[Group], more: tuple[int, int] = (0, 0)) -> "Reading":
+        parts = [*map(self.parts, groups), more]
         part, whole = sum(each[0] for each in parts), sum(each[1] for each in parts)
         value = None if not whole else part if self.unit == "tasks" else part / whole
         return Reading(self, value, int(whole))
 
     def shown(self, value: float) -> str:
         if self.unit == "ratio":
-            # One failure in ten thousand is not 100%.
-            percent = min(max(100 * value, 0.1 * (value > 0)), 100 - 0.1 * (value < 1))
+            percent = 100 * value
+            # One failure in ten thousand is not 100%, and just under a target is not the target.
+            for mark in (0, self.bound, 1):
+                if value != mark and round(percent, 1) == round(100 * mark, 1):
+                    percent = 100 * mark + (0.1 if value > mark else -0.1)
             return f"{round(percent, 1):g}%"
         return spoken(timedelta(seconds=value)) if self.unit == "seconds" else f"{value:,.0f}"
 
@@ -122,6 +125,15 @@ UNRESTORED = Figure(
     lambda group: (group.tasks * (Trait.UNRESTORED in group.traits), group.tasks),
     "outcome=unrestored",
 )
+COMPENSATION = Figure(
+    "compensation_success",
+    "Compensation success",
+    "ratio",
+    ">",
+    0.99,
+    lambda group: (group.compensations - group.failed_compensations, group.compensations),
+    "outcome=compensated",
+)
 FIGURES = [
     SUCCESS,
     Figure(
@@ -156,15 +168,7 @@ FIGURES = [
         "outcome=recovered",
     ),
     UNRESTORED,
-    Figure(
-        "compensation_success",
-        "Compensation success",
-        "ratio",
-        ">",
-        0.99,
-        lambda group: (group.compensations - group.failed_compensations, group.compensations),
-        "outcome=compensated",
-    ),
+    COMPENSATION,
 ]
 IS_COUNTED = Q(traits__contains=[Trait.RESCUED]) | ~(
     Q(state=State.CANCELLED) | Q(traits__contains=[Trait.DECLINED])
@@ -197,16 +201,20 @@ def groups(since: datetime, period: timedelta, workflow: str = "") -> list[Group
 
 
 def readings(ended: list[Group], workflow: str = "") -> list[Reading]:
-    found = [figure.read(ended) for figure in FIGURES]
-    if stuck := waiting_for_code(workflow):
-        before = found[place := FIGURES.index(UNRESTORED)]
-        found[place] = Reading(UNRESTORED, (before.value or 0) + stuck, before.among + stuck)
-    return found
+    """A task that is stuck counts before it ends, or the figures would look well in an incident."""
+    tasks = troubled().filter(workflow=workflow) if workflow else troubled()
+    stuck = tasks.aggregate(**{t.value: Count("pk", filter=Q(traits__contains=[t])) for t in Trait})
+    more = {
+        RESCUES: (stuck[Trait.RESCUED],) * 2,
+        UNRESTORED: (stuck[Trait.UNRESTORED],) * 2,
+        COMPENSATION: (0, stuck[Trait.COMPENSATED]),
+    }
+    return [figure.read(ended, more.get(figure, (0, 0))) for figure in FIGURES]
 
 
-def waiting_for_code(workflow: str = "") -> int:
-    stuck = Task.objects.filter(waiting_for=WaitingFor.CODE)
-    return (stuck.filter(workflow=workflow) if workflow else stuck).count()
+def troubled() -> QuerySet[Task]:
+    """The open tasks that have needed a person or their code."""
+    return Task.objects.filter(Q(finished_at=None) & ~Q(traits=[]))
 
 
 def queue_delay(ended: list[Group]) -> timedelta | None:

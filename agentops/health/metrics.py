@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
-from django.db.models import Count, Q
+from django.db.models import Count
 from prometheus_client.core import GaugeMetricFamily
 
 from agentops.guards import breakers, kill_switch
 from agentops.health import alerts, figures, parts
 from agentops.tasks import heartbeats, latency
-from agentops.tasks.models import Task, WaitingFor
+from agentops.tasks.models import Task
 from approvals.models import Approval, Status
 from audit.now import now
 
@@ -26,7 +26,7 @@ class Collector:
 
 def _of_the_last_hour() -> Iterator[GaugeMetricFamily]:
     since = now() - alerts.WINDOW
-    active = Task.objects.filter(Q(finished_at__gte=since) | Q(waiting_for=WaitingFor.CODE))
+    active = Task.objects.filter(finished_at__gte=since) | figures.troubled()
     names = [ALL, *active.values_list("workflow", flat=True).distinct()]
     ended = {name: figures.groups(since, alerts.WINDOW, name.replace(ALL, "")) for name in names}
     read = {name: figures.readings(own, name.replace(ALL, "")) for name, own in ended.items()}

@@ -66,7 +66,7 @@ def _start(
         servers = [started.enter_context(server) for server in _servers(home)]
         home.remember(launch)
         record(home, "up", psutil.Process())
-    _run("migrate", "--no-input", "--verbosity=0")
+    _run("migrate", "--no-input", "--skip-checks", "--verbosity=0")
 
     parts = _parts(home, options, address)
     started.callback(_stop_parts, parts)

@@ -12,16 +12,19 @@ DECLINED = {"Rejected", "SentBack", "Denied", "Expired"}
 RESCUES = ["outcome", "escalation"]
 
 
+def add(task: Task, *traits: Trait) -> None:
+    """For what counts while a locked task is still open."""
+    task.traits = sorted({*task.traits, *traits})
+    task.save(update_fields=["traits"])
+
+
 def write(task: Task, steps: list[Step]) -> None:
     """The caller saves the task."""
     made = calls.grouped(steps)
-    is_troubled = any(
-        step.faults or step.kind == StepKind.ESCALATION or step.tool == "run.escalate"
-        for step in steps
+    asked = Approval.objects.filter(task=task.pk, kind__in=RESCUES).values_list(
+        "subject", flat=True
     )
-    asked = Approval.objects.filter(task=task.pk) if is_troubled else Approval.objects.none()
-    requests = [(kind, subject["step"]) for kind, subject in asked.values_list("kind", "subject")]
-    rescued = {position for kind, position in requests if kind in RESCUES}
+    rescued = {subject["step"] for subject in asked} if Trait.RESCUED in task.traits else set()
     # A fallback that waited for its own approval took a person's time too.
     helped = rescued | {
         step.position for step in steps if step.approval_id and not step.begins_a_call
@@ -37,7 +40,6 @@ def write(task: Task, steps: list[Step]) -> None:
         Trait.DECLINED: task.state != State.COMPLETED and _was_declined(task, made),
         Trait.RETRIED: any(step.tries > 1 and not step.undoes_id for step in steps),
         Trait.FELL_BACK: any(map(_stands_in, steps)),
-        Trait.RESCUED: rescued,
         Trait.RECOVERED: times,
         Trait.COMPENSATED: task.compensations,
     }

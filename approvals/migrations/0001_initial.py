@@ -82,6 +82,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("group", audit.fields.AnyText(default="")),
+                ("staged_at", models.DateTimeField(null=True)),
                 ("deadline", models.DateTimeField()),
                 ("attend_at", models.DateTimeField(null=True)),
                 ("binding_at", models.DateTimeField(null=True)),

@@ -14,6 +14,7 @@ from tests.driving import (
     pending,
     run,
     run_through_timers,
+    set_policy,
     start,
     start_calling,
     tick,
@@ -140,3 +141,22 @@ def test_an_unseen_character_is_spelt_out_for_the_reviewer(web, code):
         page = web.reviewer.get(path).text
         assert (chr(code) in page, "ac\\u" in page, "me <b>" in page) == (False, True, False)
     assert "invisible" in page
+
+
+def test_a_decision_leads_on_within_the_filter(web, tasks):
+    link = f"/approvals/{pending(tasks[0]).pk}/?q=c"
+    assert link in web.reviewer.get("/approvals/?q=c").text
+    done = web.reviewer.post(link, {"decision": "approve", "digest": pending(tasks[0]).digest})
+    assert done.url == f"/approvals/{pending(tasks[2]).pk}/?q=c"
+
+
+def test_a_request_that_reaches_my_stage_waits_behind_the_count(client, member):
+    stages = "[{group: finance}, {group: treasury}]"
+    set_policy(f"rules: [{{name: two, match: {{}}, then: review, stages: {stages}}}]")
+    desk = Desk()
+    older, newer = (run(start(desk.pay, to=to)) for to in "ab")
+    decide(finance := member("financier", "finance"), newer)
+    client.force_login(member("treasurer", "treasury").user)
+    shown = {"shown_at": client.get("/approvals/").context["shown_at"]}
+    decide(finance, older)
+    assert client.get("/approvals/", shown).context["new_count"] == 1

@@ -3,13 +3,19 @@ import re
 import pytest
 from django.test import Client
 
-from agentops.accounts import users
+from agentops.accounts import tokens, users
 from agentops.accounts.models import Token
+from audit.actors import SERVER
 from audit.models import Event
 from tests.api.conftest import Api
 from tests.driving import set_policy
 
 PASSWORD = "a long enough password"
+
+
+def sent(admin, user, form):
+    path = f"/people/{user.user.pk}/"
+    return admin.post(path, form | {"shown": admin.get(path).context["shown"]})
 
 
 def test_an_admin_adds_a_user_who_can_then_sign_in(web):
@@ -40,10 +46,10 @@ def test_an_admin_adds_a_user_who_can_then_sign_in(web):
 
 @pytest.mark.parametrize("form", [{"action": "save", "roles": "agent"}, {"action": "deactivate"}])
 def test_losing_access_takes_effect_at_once_but_not_by_ones_own_hand(web, cast, form):
-    web.maker.post(f"/people/{cast.reviewer.user.pk}/", form)
+    sent(web.maker, cast.reviewer, form)
     assert web.reviewer.get("/approvals/").status_code in (302, 403)
     assert web.reviewer.get("/approvals/", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
-    assert "Another admin" in web.maker.post(f"/people/{cast.maker.user.pk}/", form).text
+    assert "Another admin" in sent(web.maker, cast.maker, form).text
     assert "admin" in users.find("maker").roles
 
 
@@ -52,10 +58,36 @@ def test_a_token_is_shown_once_stored_as_a_hash_and_revoked_alone(web, cast):
         f"/people/{cast.agent.user.pk}/",
         {"action": "token", "name": "billing", "days": 30},
     )
-    first, second = (re.search(r"aops_[\w-]+", web.maker.post(path, form).text)[0] for _ in "12")
+    first, second = (
+        re.search(r"aops_[\w-]+", sent(web.maker, cast.agent, form).text)[0] for _ in "12"
+    )
     assert first not in web.maker.get(path).text + str(
         [*Token.objects.values(), *Event.objects.values()]
     )
-    assert "1 to 3,650 days" in web.maker.post(path, form | {"days": 0}).text
+    assert "1 to 3,650 days" in sent(web.maker, cast.agent, form | {"days": 0}).text
     web.maker.post(path, {"revoke": Token.objects.earliest("pk").pk})
     assert [Api(token).get("/tasks").status_code for token in (first, second)] == [401, 200]
+
+
+def test_an_old_page_neither_gives_a_role_back_nor_makes_a_second_token(web, cast):
+    path = f"/people/{cast.reviewer.user.pk}/"
+    shown = {"shown": web.maker.get(path).context["shown"]}
+    for _ in range(2):
+        web.maker.post(path, shown | {"action": "token", "days": 1})
+    assert Token.objects.count() == 1
+    shown = {"shown": web.maker.get(path).context["shown"]}
+    users.change(SERVER, "reviewer", roles=["auditor"])
+    assert (
+        "have changed" in web.maker.post(path, shown | {"action": "save", "roles": "reviewer"}).text
+    )
+    assert users.find("reviewer").roles == ["auditor"]
+
+
+@pytest.mark.parametrize(
+    ("change", "api"), [({"reset_sign_in": True}, 200), ({"active": False}, 401)]
+)
+def test_sessions_that_were_ended_do_not_come_back(web, cast, change, api):
+    token = tokens.create(SERVER, cast.reviewer.user)
+    users.change(SERVER, "reviewer", **change)
+    users.change(SERVER, "reviewer", active=True)
+    assert (web.reviewer.get("/").status_code, Api(token).get("/tasks").status_code) == (302, api)

@@ -11,6 +11,7 @@ from django.test import Client
 
 from agentops.accounts import users
 from agentops.accounts.models import User
+from agentops.stack.ports import free_port
 from audit.actors import SERVER
 from audit.models import Event
 
@@ -190,3 +191,9 @@ def test_the_provider_does_not_get_round_totp(through_provider, client):
     sign_in(client, "desk@example.com")
     set_up_totp(client)
     assert not through_provider()
+
+
+def test_a_provider_that_is_down_is_named(through_provider, settings, client):
+    (app,) = settings.SOCIALACCOUNT_PROVIDERS["openid_connect"]["APPS"]
+    app["settings"]["server_url"] = f"http://127.0.0.1:{free_port()}"
+    assert "provider does not answer" in client.get("/sign-in/sso/").text

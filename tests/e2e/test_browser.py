@@ -64,7 +64,7 @@ def test_an_update_keeps_a_half_typed_comment_until_someone_else_decides(site, p
     expect(page.get_by_label("What you were typing")).to_have_value("half a thought")
 
 
-def test_a_half_typed_comment_outlives_an_edit_of_its_request(site, page):
+def test_a_half_typed_comment_outlives_an_edit_and_the_end_of_a_session(site, page):
     request = site.staff.request_of(site.agent.submit("paying", name="before"))
     visit(page, request["url"])
     page.get_by_label("Comment").press_sequentially("half a ")
@@ -72,6 +72,12 @@ def test_a_half_typed_comment_outlives_an_edit_of_its_request(site, page):
     expect(page.locator("#panel")).to_contain_text("This request has changed")
     page.keyboard.type("thought")
     page.get_by_role("link", name="Show the form").click()
+    expect(page.get_by_label("Comment")).to_have_value("half a thought")
+    page.context.clear_cookies(name="agentops_session")
+    site.agent.submit("paying", name="another")
+    page.get_by_label("Name").fill(site.staff.name)
+    page.get_by_label("Password").fill(site.staff.password)
+    page.keyboard.press("Enter")
     expect(page.get_by_label("Comment")).to_have_value("half a thought")
 
 
@@ -85,8 +91,13 @@ def test_updates_pause_while_rows_are_selected(site, page):
     expect(page.locator("#pending-count")).to_have_text("1")
     expect(page.locator("tbody :checked")).to_have_count(2)
     page.get_by_role("button", name="Reject…").click()
+    page.go_back()
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.locator("tbody :checked")).to_have_count(0)
+    page.get_by_label("Select all").check()
+    page.get_by_role("button", name="Reject…").click()
     page.get_by_label("Why reject them?").fill("duplicates")
-    page.get_by_role("button", name="Reject 1 request").click()
+    page.get_by_role("button", name="Reject 1 request").dblclick()
     expect(page.get_by_text("Rejected: 1 of 1")).to_be_visible()
 
 

@@ -2,6 +2,7 @@ import pytest
 from django.core.exceptions import PermissionDenied
 from django.core.management import CommandError, call_command
 
+from agentops import Permanent
 from agentops.health import alerts
 from agentops.health.models import Alert
 from agentops.notify import channels, notices
@@ -78,3 +79,10 @@ def test_due_work_that_nobody_takes(history):
     assert (watch(50), watch(11)) == ([], [("P1", "untaken")])
     run(task)
     assert watch(61) == []
+
+
+def test_tasks_that_still_wait_for_their_rescue_count(history):
+    history.well(8)
+    for _ in range(2):
+        history.went(Permanent("no"), how="escalating")
+    assert watch() == [("P2", "rescued")]

@@ -79,6 +79,7 @@ def test_a_checkpoint_that_was_not_restored_counts_while_it_waits_and_afterwards
 def test_a_compensation_that_needed_a_person_did_not_succeed(cast):
     registry.tools.clear()
     task = run(start(Shop(on_undo=raising(Permanent("closed"))).shop, items="tea cake unsold"))
+    assert (read()["compensation_success"].value, read()["rescued"].value) == (0, 1)
     decide(cast.operator, task, "supply")
     assert (run(task).state, read()["compensation_success"].value) == ("rolled_back", 0.5)
 
@@ -119,3 +120,7 @@ def test_prometheus_gets_the_same_and_no_sample_without_data(history, client, ca
     )
     assert (found["agentops_part_up", "workers"], found[("agentops_decided_calls",)]) == (0, 2)
     assert ("agentops_tool_p95_seconds", "look") in found
+
+
+def test_a_figure_beside_its_target_is_not_shown_as_the_target():
+    assert [figures.SUCCESS.shown(n) for n in (0.9496, 0.95, 0.9504)] == ["94.9%", "95%", "95.1%"]

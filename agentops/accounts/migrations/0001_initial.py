@@ -51,6 +51,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("is_active", models.BooleanField(default=True)),
+                ("session_epoch", models.PositiveIntegerField(db_default=0, default=0)),
                 ("created_at", models.DateTimeField(db_default=audit.now.Now())),
             ],
             options={

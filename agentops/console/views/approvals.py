@@ -6,12 +6,13 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 
 from agentops.accounts import eligible
 from agentops.accounts.callers import Caller
 from agentops.agents.plans import progress
 from agentops.agents.plans.planner import ADOPTION
-from agentops.console import arguments, insight, timeline, unseen
+from agentops.console import arguments, filters, insight, timeline, unseen
 from agentops.console.access import staff_page
 from agentops.console.typed import readings
 from agentops.engine.decisions import decide, step_of
@@ -66,14 +67,19 @@ def _onward(request: HttpRequest, caller: Caller, decided: Approval, choice: str
     if choice == "approve" and decided.is_pending:
         done = "Your approval is counted, and more are needed"
     messages.success(request, f"{done}: {decided.summary}")
-    # Its result has to be read, or its button for recalling has to be at hand.
-    if choice == "edit" or decided.binding_at:
-        return redirect("approval", decided.pk)
-    waiting = Approval.objects.filter(checkable_by(caller.checker), status=Status.PENDING)
+    # The inbox's filter comes along, so that one batch is cleared at a time.
+    chosen = filters.Requests(request.GET)
+    waiting = Approval.objects.filter(
+        checkable_by(caller.checker), chosen.wanted(), status=Status.PENDING
+    )
     # Onward from here, so that one which they have passed over does not keep coming back.
     waiting = waiting.order_by("deadline")
     following = waiting.filter(deadline__gte=decided.deadline).first() or waiting.first()
-    return redirect("approval", following.pk) if following else redirect("inbox")
+    # Its result has to be read, or its button for recalling has to be at hand.
+    if choice == "edit" or decided.binding_at:
+        following = decided
+    page = reverse("approval", args=[following.pk]) if following else reverse("inbox")
+    return redirect(page + chosen.query)
 
 
 def _results(approval: Approval, form: QueryDict) -> list[Json]:

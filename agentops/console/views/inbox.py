@@ -41,6 +41,7 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
     }[tab]
     approvals = everything.filter(wanted)
     is_new = Q(closed_at__gt=moment) if tab == "decided" else Q(created_at__gt=moment)
+    is_new |= Q(staged_at__gt=moment) if tab == "mine" else Q()
     if not approvals.exclude(is_new).exists():
         moment, is_new = now(), Q(pk=None)
     page = page_of(request, approvals.exclude(is_new), order)

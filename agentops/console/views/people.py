@@ -18,8 +18,10 @@ from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import Role, User
 from agentops.console.access import staff_page
 from agentops.guards.policy import versions
+from agentops.sdk.values import digest
 from audit.now import now
 
+STALE = "Nothing was done, because the user or their tokens have changed. This is how they stand."
 ROLES = {
     Role.AGENT: "starts tasks and reads its own, with a token",
     Role.REVIEWER: "decides calls and answers questions",
@@ -66,7 +68,11 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     user, form = get_object_or_404(_people(), pk=id), request.POST
     problem = secret = ""
+    is_stale = form.get("action") in ("save", "token") and form.get("shown") != _standing(user)
     try:
+        # A save would bring a lost role back, and a reload would make a second token.
+        if is_stale:
+            raise ValidationError(STALE)
         if form.get("action") == "token":
             secret = tokens.create(caller.actor, user, **_valid(TokenForm(form)))
         elif request.method == "POST":
@@ -74,13 +80,14 @@ def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
             return redirect("person", id)
     except ValidationError as error:
         problem = " ".join(error.messages)
-    is_retyped = problem and form.get("action") == "save"
+    is_retyped = problem and not is_stale and form.get("action") == "save"
     context = {
         "person": user,
         "roles": ROLES,
         "checked": form.getlist("roles") if is_retyped else user.roles,
         "typed_groups": form.get("groups", "") if is_retyped else ", ".join(user.groups),
         "tokens": user.tokens.order_by("-pk"),
+        "shown": _standing(user),
         "now": now(),
         "default_days": tokens.DEFAULT_DAYS,
         "secret": secret,
@@ -108,6 +115,10 @@ def _change(request: HttpRequest, caller: Caller, user: User) -> str:
     if user == caller.user:
         update_session_auth_hash(request, changed)
     return f"{user} is changed, with effect from now."
+
+
+def _standing(user: User) -> str:
+    return digest([user.roles, user.groups, user.tokens.count()])
 
 
 def _valid(form: forms.Form) -> dict[str, Any]:

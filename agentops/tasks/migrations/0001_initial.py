@@ -510,6 +510,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="task",
             index=models.Index(
+                condition=models.Q(("finished_at", None), models.Q(("traits", []), _negated=True)),
+                fields=["workflow"],
+                name="task_troubled",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
                 condition=models.Q(("wake_at__isnull", False)), fields=["wake_at"], name="task_due"
             ),
         ),

@@ -155,6 +155,11 @@ class Task(models.Model):
             models.Index(
                 fields=["finished_at"], condition=Q(finished_at__isnull=False), name="task_by_end"
             ),
+            models.Index(
+                fields=["workflow"],
+                condition=Q(finished_at=None) & ~Q(traits=[]),
+                name="task_troubled",
+            ),
             # These three serve the clock and takeovers, and hold no finished task.
             models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="task_due"),
             models.Index(

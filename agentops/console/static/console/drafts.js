@@ -15,30 +15,38 @@ export function carry(old) {
   return (fresh) => {
     document.getElementById(open)?.togglePopover(true);
     for (const [name, value, hadFocus] of drafts) {
-      const field = fieldNamed(name, fresh) ?? keep(name, fresh, value);
+      const field = fieldNamed(name, fresh) ?? keep(name, fresh);
       field.value = value;
       if (hadFocus) field.focus();
     }
   };
 }
 
-function keep(name, region, value) {
+function keep(name, region) {
   const label = Object.assign(document.createElement("label"), { className: "more", textContent: "What you were typing" });
   const field = label.appendChild(document.createElement("textarea"));
   field.dataset.draft = name;
   region.append(label);
-  // For when its form is shown again. An edit is left out, since the arguments may have changed.
-  const store = () => name.includes(" args.") || sessionStorage.setItem(`${location.pathname} ${name}`, field.value);
-  field.value = value;
-  store();
-  field.addEventListener("input", store);
   return field;
 }
 
-for (const region of document.querySelectorAll("[data-version]")) {
+// It also outlives a reload or a new sign-in. An edit does not, since the arguments may have changed.
+const regions = () => document.querySelectorAll("[data-version]");
+const keyOf = (field, region) => `${location.pathname} ${nameOf(field, region)}`;
+let isSubmitted = false;
+document.addEventListener("submit", () => (isSubmitted = true));
+
+addEventListener("pagehide", () => {
+  for (const region of isSubmitted ? [] : regions()) {
+    for (const field of typedIn(region)) {
+      if (!keyOf(field, region).includes(" args.")) sessionStorage.setItem(keyOf(field, region), field.value);
+    }
+  }
+});
+
+for (const region of regions()) {
   for (const field of region.querySelectorAll("form textarea")) {
-    const key = `${location.pathname} ${nameOf(field, region)}`;
-    field.value ||= sessionStorage.getItem(key) ?? "";
-    sessionStorage.removeItem(key);
+    field.value ||= sessionStorage.getItem(keyOf(field, region)) ?? "";
+    sessionStorage.removeItem(keyOf(field, region));
   }
 }
