@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint chaos bench lock
 
 demo: .venv/installed
 	@exec $(BIN)/agentops up --demo
@@ -19,6 +19,9 @@ lint: .venv/frameworks
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+chaos: .venv/installed
+	$(BIN)/python -m tests.chaos --seed $(or $(SEED),1)
 
 bench: .venv/frameworks
 	$(BIN)/pip install --quiet --constraint requirements.lock dbos
