@@ -48,10 +48,11 @@ class Installation:
         if self.supervisor:
             self.supervisor.kill()
             self.supervisor.wait()
-            print(self.output())
         stop(running(self.home, "postgres"), signal.SIGQUIT)
         stop(running(self.home, "*"), signal.SIGKILL)
         postgres.destroy(self.home)
+        if self.supervisor:
+            print(self.output())
 
     def up(self, *flags):
         with self.log.open("w") as log:

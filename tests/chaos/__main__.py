@@ -44,7 +44,7 @@ def take_the_fence_out(site):
             database.execute(source.replace(FENCE, ""))
 
 
-def work(site, people, drawn, faults):
+def work(site, people, drawn, faults, seconds_to_finish):
     """Each fault comes right after a batch, while that is under way."""
     for place, fault in enumerate(faults):
         for order in drawn[place :: len(faults)]:
@@ -60,7 +60,7 @@ def work(site, people, drawn, faults):
 
     # What is still open then is for the checker to report.
     with suppress(AssertionError):
-        until(is_over, SECONDS_TO_FINISH)
+        until(is_over, seconds_to_finish)
 
 
 def main(tasks, faults, seed, without):
@@ -79,7 +79,8 @@ def main(tasks, faults, seed, without):
         if without == "fence":
             take_the_fence_out(site)
             chosen = [trouble.freeze_a_worker] * faults
-        work(site, people, drawn, chosen)
+        # Without a guard, some tasks may never end.
+        work(site, people, drawn, chosen, 15 if without else SECONDS_TO_FINISH)
         told = patiently(lambda: people.client.every("/tasks"))
         states = {people.orders[task["id"]].number: task["state"] for task in told}
         made = entries(ledger)
