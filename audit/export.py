@@ -47,7 +47,7 @@ def export(
         own = trail.append("audit.exported", actor, {"format": format, "query": query.given})
     if format == "effects":
         query = replace(query, match=query.match & Q(action__in=SUCCESSES))
-    batches = _batches(query, own.pk, progress, _archive_names())
+    batches = _batches(query, own, progress, _archive_names())
     rows = (cells(record) for batch in batches for record in batch)
     if format == "csv":
         return _table(EVENT_COLUMNS, rows)

@@ -10,6 +10,12 @@ from audit.models import Event, Follower, Leaf, Retention
 from audit.redact import masked
 from audit.text import finite, storable
 
+# An event's columns as JSON, but for those that the database fills in.
+Row = dict[str, Any]
+
+APPEND = "SELECT audit_append(json_populate_record(NULL::audit_event, %s), agentops_now())"
+_strict = json.JSONEncoder(allow_nan=False)
+
 
 def append(
     action: str,
@@ -19,31 +25,45 @@ def append(
     task: UUID | None = None,
     tool: str = "",
     retention: str = Retention.SYSTEM,
-) -> Event:
+) -> int:
     """Record a change, inside the transaction that makes it. A task masks its own secrets."""
+    return insert(row(action, actor, body if task else masked(body), task, tool, retention))
+
+
+def insert(event: Row) -> int:
+    """Returns the event's id."""
     if not connection.in_atomic_block:
-        raise RuntimeError(f"{action} must be recorded in the transaction of its change.")
-    return Event.objects.create(
-        **fields(action, actor, body if task else masked(body), tool, retention), task=task
-    )
+        raise RuntimeError(f"{event['action']} must be recorded in the transaction of its change.")
+    with connection.cursor() as cursor:
+        cursor.execute(APPEND, [json.dumps(event)])
+        id: int = cursor.fetchone()[0]
+    return id
 
 
-def fields(
-    action: str, actor: Actor, body: dict[str, Any], tool: str, retention: str
-) -> dict[str, Any]:
-    """An event's columns, but for its task and those that the database fills in."""
-    # As it will be read back, since that is what the search columns are verified against.
-    body = json.loads(json.dumps(finite(body | actor.details)))
+def row(
+    action: str, actor: Actor, body: dict[str, Any], task: UUID | None, tool: str, retention: str
+) -> Row:
+    try:
+        text = _strict.encode(body | actor.details)
+    except ValueError:
+        text = _strict.encode(finite(body | actor.details))
     name, tool = storable(actor.name), storable(tool)
-    derived = columns.derived(action, name, tool, body)
-    return derived._asdict() | {
+    # From the body as it will be read back, since that is what they are verified against.
+    derived = columns.derived(action, name, tool, json.loads(text))
+    return {
         # Whatever its workflow says, what moves money is a transaction.
-        "retention": str(Retention.TRANSACTION if "amount" in body else retention),
+        "retention": Retention.TRANSACTION if "amount" in body else retention,
         "action": action,
         "actor": name,
         "via": actor.via,
+        "task": task and str(task),
         "tool": tool,
-        "body": body,
+        "body": text,
+        "search": derived.search,
+        "pairs": derived.pairs,
+        "approvers": derived.approvers,
+        "amount": None if derived.amount is None else str(derived.amount),
+        "currency": derived.currency,
     }
 
 

@@ -1,17 +1,13 @@
 """What the search index and sealing cost the step loop: python -m benchmarks.trail_cost"""
 
-import tempfile
 import threading
 import time
-from statistics import median
+from functools import partial
 
 import psycopg
 
-from benchmarks.steps import ROUNDS, attach, time_ours
-from tests.installation import Installation
-from tests.waiting import until
+from benchmarks.stack import attach, interleaved, running, spread, step_rate
 
-TASKS, STEPS = 100, 10
 # How to take each away, and how to put it back.
 WITHOUT = {
     "change": ("", ""),
@@ -29,31 +25,31 @@ OLDEST = """
 
 def longest_unsealed(database):
     """Sampled while steps run, in a round of its own."""
-    ages, running = [], threading.Thread(target=time_ours, args=[3 * TASKS, STEPS])
-    running.start()
-    while running.is_alive():
+    ages, load = [], threading.Thread(target=step_rate)
+    load.start()
+    while load.is_alive():
         ages.append(database.execute(OLDEST).fetchone()[0] or 0)
         time.sleep(0.01)
     return max(ages)
 
 
+def rate_without(database, take_away, put_back):
+    ((index,),) = database.execute("SELECT pg_get_indexdef('event_by_text'::regclass)")
+    database.execute(take_away)
+    rate = step_rate()
+    database.execute(put_back.format(index=index))
+    return rate
+
+
 def main():
     with (
-        tempfile.TemporaryDirectory() as directory,
-        Installation(directory, AGENTOPS_APPS="benchmarks.empty_app") as site,
-        psycopg.connect(site.up().home.embedded_database_url(), autocommit=True) as database,
+        running("--threads=8") as site,
+        psycopg.connect(site.home.embedded_database_url(), autocommit=True) as database,
     ):
-        attach(site)
-        ((index,),) = site.sql("SELECT pg_get_indexdef('event_by_text'::regclass)")
-        rates = {name: [] for name in WITHOUT}
-        for _ in range(2 * ROUNDS):
-            for name, (take_away, put_back) in WITHOUT.items():
-                until(lambda: not site.sql("SELECT FROM audit_pending"))
-                database.execute(take_away)
-                rates[name].append(TASKS * STEPS / time_ours(TASKS, STEPS))
-                database.execute(put_back.format(index=index))
-        for name, (_, *rounds) in rates.items():
-            print(f"| No {name} | {median(rounds):.0f} ({min(rounds):.0f} to {max(rounds):.0f}) |")
+        attach(site.env)
+        sides = [partial(rate_without, database, *statements) for statements in WITHOUT.values()]
+        for name, rates in zip(WITHOUT, interleaved(*sides), strict=True):
+            print(f"| No {name} | {spread(rates)} |")
         print(f"Longest seen unsealed: {longest_unsealed(database) * 1000:.0f} ms")
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller
-from agentops.engine import hot_path
 from agentops.sdk import registry
+from agentops.tasks import statements
 from agentops.testing import database
 from agentops.testing.engine import Engine
 from audit.actors import SERVER, Actor
@@ -32,13 +32,13 @@ def django_db_modify_db_settings(servers):
 
 
 @pytest.fixture(scope="session")
-def _hot_path_closed(django_db_setup):
+def _statements_closed(django_db_setup):
     yield
-    hot_path.close()
+    statements.close()
 
 
 @pytest.fixture
-def db(django_db_blocker, _hot_path_closed, settings, tmp_path):
+def db(django_db_blocker, _statements_closed, settings, tmp_path):
     """Every test commits for real, because the engine works on several connections."""
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
     settings.AUDIT_SEALS = tmp_path / "seals"

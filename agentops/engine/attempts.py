@@ -29,7 +29,6 @@ from agentops.tasks import events
 from agentops.tasks.models import Attempt, Outcome, Step, Task, WaitingFor
 from agentops.tasks.waking import lock, wake
 from audit import trail
-from audit.actors import SYSTEM
 from audit.now import now
 from audit.text import storable
 
@@ -187,6 +186,5 @@ def _told(answer: Answer) -> dict[str, Any]:
     return told
 
 
-def _event(task: Task, step: Step, verb: str, body: dict[str, Any]) -> dict[str, Any]:
-    body = events.redacted(task, body) | events.origin(task)
-    return trail.fields(f"attempt.{verb}", SYSTEM, body, step.tool, task.retention)
+def _event(task: Task, step: Step, verb: str, body: dict[str, Any]) -> trail.Row:
+    return events.row(task, f"attempt.{verb}", body, tool=step.tool)

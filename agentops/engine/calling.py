@@ -6,12 +6,15 @@ import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from django.db import connections
 
+from agentops.engine import threads
 from agentops.sdk.context import CurrentStep, active_step
 from agentops.sdk.errors import NotDone, Refusal, Timeout, Transient, Unstorable
 from agentops.sdk.values import Json
@@ -57,28 +60,29 @@ def call(
     on_late: Callable[[Answer], None] = lambda _: None,
 ) -> Answer:
     """`give_up_at` is on the monotonic clock. An answer that comes after it goes to `on_late`."""
-    answers: list[Answer] = []
+    answers: SimpleQueue[Answer] = SimpleQueue()
     # Taken by the tool when it answers, or by the timeout, whichever is first.
     first = threading.Lock()
 
     def attempt() -> None:
         active_step.set(current)
+        answer = _answer(job, give_up_at)
         try:
-            answers.append(_answer(job, give_up_at))
-            if not first.acquire(blocking=False):
-                on_late(answers[0])
+            if first.acquire(blocking=False):
+                answers.put(answer)
+            else:
+                on_late(answer)
         finally:
             connections.close_all()
 
-    thread = threading.Thread(target=attempt, name=f"tool {job.name}", daemon=True)
-    thread.start()
-    thread.join(give_up_at - time.monotonic())
-    if first.acquire(blocking=False):
-        error = Timeout(f"no answer within {job.timeout:g} s")
-        return Answer(
-            returned=False, error=error, duration=timedelta(seconds=job.timeout), abandoned=True
-        )
-    return answers[0]
+    threads.start(attempt)
+    with suppress(Empty):
+        return answers.get(timeout=max(give_up_at - time.monotonic(), 0))
+    if not first.acquire(blocking=False):
+        return answers.get()
+    error = Timeout(f"no answer within {job.timeout:g} s")
+    duration = timedelta(seconds=job.timeout)
+    return Answer(returned=False, error=error, duration=duration, abandoned=True)
 
 
 def _answer(job: Job, give_up_at: float) -> Answer:

@@ -1,14 +1,8 @@
 """Calls the database functions in migrations/0001_hot_path.sql."""
 
 import json
-import threading
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
-
-import psycopg
-from django.db import connection
-from psycopg.rows import TupleRow
-from psycopg_pool import ConnectionPool
 
 from agentops.engine.calling import Answer
 from agentops.engine.clearance import Clearance
@@ -19,17 +13,16 @@ from agentops.engine.turn import Turn
 from agentops.guards import breakers
 from agentops.guards.declared import OutsideTool
 from agentops.sdk.tools import Tool
+from agentops.tasks import statements
 from agentops.tasks.models import Step, StepStatus
+from audit import trail
 from audit.text import storable
 
-# More would only contend for the interpreter; more workers are the way to more speed.
-MAX_CONNECTIONS = 4
+# Writing the task's row costs as much as the rest of a step, so a lease this fresh is left alone.
+LEASE_SLACK = 1 / 4
 
-ADMIT = f"SELECT * FROM agentops_admit({', '.join(['%s'] * 26)})"
-RECORD = f"SELECT * FROM agentops_record({', '.join(['%s'] * 17)})"
-
-_pool: ConnectionPool[psycopg.Connection[TupleRow]] | None = None
-_opening = threading.Lock()
+ADMIT = "SELECT * FROM agentops_admit(json_populate_record(NULL::agentops_admission, $1))"
+RECORD = "SELECT * FROM agentops_record(json_populate_record(NULL::agentops_checkpoint, $1))"
 
 
 class Halted(Exception):
@@ -57,26 +50,42 @@ REFUSALS |= {"outdated": Outdated, "broken": Broken, "full": Full}
 
 
 def admit(
-    turn: Turn, step: Step, tool: Tool[..., Any], clearance: Clearance, event: dict[str, Any]
+    turn: Turn, step: Step, tool: Tool[..., Any], clearance: Clearance, event: trail.Row
 ) -> datetime:
     """Start the step's next attempt, and return its deadline."""
     # An outside agent holds the lease itself while it makes the call, and cannot renew it.
-    lease = timedelta(seconds=tool.timeout) if isinstance(tool, OutsideTool) else term()
-    demands = [demand.for_admission() for demand in clearance.demands]
-    verdict, objector, step_id, deadline = _call(
-        ADMIT,
-        [
-            *(turn.lease.task_id, turn.lease.fence, lease, turn.is_planning),
-            *(step.position, str(step.kind), step.label, step.undoes_id, step.tool, step.effect),
-            *(step.proposal, json.dumps(step.input)),
-            *(step.idempotency_key, storable(step.summary), storable(step.reasoning)),
-            *(step.confidence, step.tries + 1, timedelta(seconds=tool.timeout)),
-            *(step.edits, step.makers, clearance.policy_version, breakers.name_of(tool)),
-            *(json.dumps(demands), json.dumps(clearance.use)),
-            json.dumps(step.amount),
-            _row(event),
-        ],
-    )
+    is_outside = isinstance(tool, OutsideTool)
+    lease = tool.timeout if is_outside else term().total_seconds()
+    admission = {
+        "task": turn.lease.task_id,
+        "fence": turn.lease.fence,
+        "lease_seconds": lease,
+        "slack_seconds": 0 if is_outside else lease * LEASE_SLACK,
+        "planning": turn.is_planning,
+        "place": step.position,
+        "kind": step.kind,
+        "label": step.label,
+        "undoes": step.undoes_id,
+        "tool": step.tool,
+        "effect": step.effect,
+        "proposal": step.proposal,
+        "input": json.dumps(step.input),
+        "amount": json.dumps(step.amount),
+        "key": step.idempotency_key,
+        "summary": storable(step.summary),
+        "reasoning": storable(step.reasoning),
+        "confidence": step.confidence,
+        "edits": step.edits,
+        "makers": step.makers,
+        "number": step.tries + 1,
+        "timeout_seconds": tool.timeout,
+        "policy": clearance.policy_version,
+        "breaker": breakers.name_of(tool),
+        "demands": [demand.for_admission() for demand in clearance.demands] or None,
+        "use": clearance.use,
+        "event": event,
+    }
+    verdict, objector, step_id, deadline = _call(ADMIT, admission)
     if verdict != "admitted":
         raise REFUSALS[verdict](objector)
     step.pk, step.status, step.tries = step_id, StepStatus.RUNNING, step.tries + 1
@@ -85,64 +94,35 @@ def admit(
 
 
 def record(
-    lease: Lease,
-    step: Step,
-    tool: Tool[..., Any],
-    answer: Answer,
-    after: Sequel,
-    event: dict[str, Any],
+    lease: Lease, step: Step, tool: Tool[..., Any], answer: Answer, after: Sequel, event: trail.Row
 ) -> tuple[bool, bool]:
     """End the running attempt, and store the step as it stands.
 
     Returns whether the lease was still held, and whether the tool's breaker counts any failures.
     """
-    verdict, step.due_at, is_watched = _call(
-        RECORD,
-        [
-            *(lease.task_id, lease.fence, term(), step.pk),
-            *(step.tries, after.outcome.value, answer.duration, answer.abandoned),
-            *(str(step.status), step.in_doubt, after.pause, json.dumps(step.output)),
-            *(step.error_kind, step.error, step.faults, breakers.name_of(tool)),
-            _row(event),
-        ],
-    )
+    checkpoint = {
+        "task": lease.task_id,
+        "fence": lease.fence,
+        "lease_seconds": term().total_seconds(),
+        "slack_seconds": term().total_seconds() * LEASE_SLACK,
+        "step": step.pk,
+        "number": step.tries,
+        "outcome": after.outcome,
+        "duration": answer.duration,
+        "abandoned": answer.abandoned,
+        "status": step.status,
+        "in_doubt": step.in_doubt,
+        "pause": after.pause,
+        "output": json.dumps(step.output),
+        "error_kind": step.error_kind,
+        "error": step.error,
+        "faults": step.faults,
+        "breaker": breakers.name_of(tool),
+        "event": event,
+    }
+    verdict, step.due_at, is_watched = _call(RECORD, checkpoint)
     return verdict == "recorded", bool(is_watched)
 
 
-def close() -> None:
-    global _pool
-    if _pool:
-        _pool.close()
-    _pool = None
-
-
-def _row(event: dict[str, Any]) -> str:
-    return json.dumps(event | {"body": json.dumps(event["body"])}, default=str)
-
-
-def _call(statement: str, arguments: list[Any]) -> TupleRow:
-    def send() -> TupleRow:
-        with _connections().connection() as database:
-            (row,) = database.execute(statement, arguments, prepare=True)
-            return row
-
-    return persistently(send)
-
-
-def _connections() -> ConnectionPool[psycopg.Connection[TupleRow]]:
-    # Not Django's pool, which prepares nothing and spends a round trip on checking each loan.
-    global _pool
-    with _opening:
-        if _pool is None:
-            options = connection.get_connection_params()
-            options |= {"autocommit": True, "prepare_threshold": 0}
-            del options["cursor_factory"], options["context"]
-            _pool = ConnectionPool(
-                kwargs=options,
-                min_size=1,
-                max_size=MAX_CONNECTIONS,
-                timeout=5,
-                reconnect_timeout=2,
-                open=True,
-            )
-        return _pool
+def _call(statement: str, document: dict[str, Any]) -> Any:
+    return persistently(lambda: statements.run(statement, document))

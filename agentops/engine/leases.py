@@ -4,23 +4,37 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import DateTimeField, Exists, F, Func, OuterRef, Q
-from django.db.models.lookups import LessThan
+from django.db.models import BooleanField, Q
+from django.db.models.expressions import RawSQL
 
-from agentops.tasks import events, family
+from agentops.tasks import events, family, rows
 from agentops.tasks.heartbeats import process_name
-from agentops.tasks.models import FINAL, Attempt, Outcome, State, Task
+from agentops.tasks.models import State, Task
+from audit import trail
 from audit.now import Now
 
 # Nobody could renew while the database was down, so healthy workers get the first turn.
 GRACE_AFTER_RESTART = timedelta(seconds=4)
 # Workflow code or a hook that kills its worker leaves no attempt to count, so this bounds it.
 MAX_TAKEOVERS_IN_A_ROW = 6
+
+FREE = "lease_expires_at IS NULL"
+DUE = f"{FREE} AND wake_at <= agentops_now()"
+EXPIRED = """lease_expires_at <= agentops_now()
+    AND pg_postmaster_start_time() < agentops_now() - interval '{grace} seconds'"""
+CALLING = """EXISTS (
+    SELECT FROM tasks_step step JOIN tasks_attempt attempt ON attempt.step_id = step.id
+    WHERE step.task_id = task.id AND attempt.outcome = 'running' AND attempt.worker = task.worker
+)"""
+CLAIMED = [
+    *("state", "queue_delay", "pause", "takeovers"),
+    *("fence", "worker", "lease_expires_at", "wake_at", "sent_at"),
+]
 
 
 class Unwind(BaseException):
@@ -38,6 +52,13 @@ class Lease:
     def age(self) -> timedelta:
         return timedelta(seconds=time.monotonic() - self.since)
 
+    def adopt(self, task: Task) -> Task:
+        """Add to a task that was just read what only this turn knows."""
+        # Stored only by the writes that let the lease go.
+        task.worked += self.age()
+        task.secrets = self.secrets
+        return task
+
     @contextmanager
     def holding(self, *, with_ancestors: bool = False) -> Iterator[Task]:
         """A transaction on the locked task. If the block lets the lease go, the run unwinds."""
@@ -49,10 +70,7 @@ class Lease:
                 task = held.select_for_update(no_key=True).filter(pk=self.task_id).first()
                 if task is None:
                     raise Unwind
-                # Stored only by the writes that let the lease go.
-                task.worked += self.age()
-                task.secrets = self.secrets
-                yield task
+                yield self.adopt(task)
         finally:
             # Back to the pool, because a tool may run next.
             connection.close()
@@ -64,13 +82,10 @@ def term() -> timedelta:
     return timedelta(seconds=settings.AGENTOPS_LEASE_SECONDS)
 
 
-def expired() -> Q:
-    database_started = Func(template="pg_postmaster_start_time()", output_field=DateTimeField())
-    settled = LessThan(database_started, Now() - GRACE_AFTER_RESTART)
-    return Q(settled, lease_expires_at__lte=Now())
+def expired() -> RawSQL:
+    return RawSQL(_expired(), [], BooleanField())
 
 
-@transaction.atomic
 def claim(
     task_id: UUID, visitor: str = "", *, reports: bool = False, **only_if: object
 ) -> Task | None:
@@ -79,47 +94,48 @@ def claim(
     A visitor, which is an outside agent's request, need not wait until it is due. If it brings a
     report, it takes the lease that the agent has held since its claim.
     """
-    is_due = Q() if visitor else Q(wake_at__lte=Now())
-    claimable = Q(is_due, lease_expires_at=None) | expired()
-    if reports:
-        calling = Attempt.objects.filter(outcome=Outcome.RUNNING, worker=OuterRef("worker"))
-        claimable |= Q(Exists(calling.filter(step__task=OuterRef("pk"))))
-    open_tasks = Task.objects.exclude(state__in=FINAL).select_for_update(no_key=True)
-    task = open_tasks.filter(claimable, pk=task_id, **only_if).first()
-    if task is None:
-        return None
-    if task.lease_expires_at and not reports:
-        _take_over(task)
-    else:
-        task.takeovers = 0
-    changed = ["state", "wake_at", "sent_at", "pause", "takeovers"]
-    if task.state == State.IDLE:
-        task.plan()
-        task.queue_delay = Now() - F("created_at")
-        changed.append("queue_delay")
-        # It says nothing that could be a secret.
+    ways = [FREE if visitor else DUE, _expired(), *([CALLING] if reports else [])]
+    claimable = " OR ".join(f"({way})" for way in ways)
+    while (seen := rows.read(task_id, claimable)) and seen.meets_condition:
+        task = seen.task
+        if task.is_final or any(getattr(task, name) != value for name, value in only_if.items()):
+            break
+        # These events say nothing that could be a secret.
         events.learn(task, [])
-        events.record(task, "task.started", {})
-    grant(task, visitor or process_name())
-    task.save(update_fields=[*changed, "fence", "worker", "lease_expires_at"])
-    return task
+        happened: list[trail.Row] = []
+        if task.lease_expires_at and not reports:
+            happened += _take_over(task)
+        else:
+            task.takeovers = 0
+        if task.state == State.IDLE:
+            task.plan()
+            task.queue_delay = seen.at - task.created_at
+            happened.append(events.row(task, "task.started", {}))
+        grant(task, visitor or process_name(), seen.at)
+        if rows.write(seen, CLAIMED, happened):
+            return task
+    return None
 
 
-def grant(task: Task, holder: str) -> None:
+def grant(task: Task, holder: str, at: datetime) -> None:
     """The caller saves the task."""
     task.fence += 1
     task.worker = holder
-    task.lease_expires_at = Now() + term()
+    task.lease_expires_at = at + term()
     task.wake_at = task.sent_at = None
 
 
-def _take_over(task: Task) -> None:
-    events.record(task, "task.taken_over", {"from": task.worker, "by": process_name()})
+def _expired() -> str:
+    return EXPIRED.format(grace=GRACE_AFTER_RESTART.total_seconds())
+
+
+def _take_over(task: Task) -> Iterator[trail.Row]:
+    yield events.row(task, "task.taken_over", {"from": task.worker, "by": process_name()})
     task.takeovers += 1
     if task.takeovers >= MAX_TAKEOVERS_IN_A_ROW and not task.pause:
         reason = f"{task.takeovers} workers in a row went silent while they held it."
         task.pause = f"Paused, because {reason}"
-        events.record(task, "task.paused", {"reason": reason})
+        yield events.row(task, "task.paused", {"reason": reason})
 
 
 class Keeper:
@@ -142,6 +158,6 @@ class Keeper:
         ours = Q(*(Q(pk=lease.task_id, fence=lease.fence) for lease in leases), _connector=Q.OR)
         held = Task.objects.filter(ours, lease_expires_at__isnull=False)
         with transaction.atomic():
-            # One locked row must not starve the rest, and admitting or recording renews it anyway.
+            # One locked row must not starve the rest, and admitting renews it if need be.
             unlocked = held.select_for_update(no_key=True, skip_locked=True).values("pk")
             Task.objects.filter(pk__in=unlocked).update(lease_expires_at=Now() + term())

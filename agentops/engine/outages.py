@@ -3,7 +3,6 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import psycopg
 from django.db import OperationalError, connection
 
 logger = logging.getLogger(__name__)
@@ -20,7 +19,7 @@ def persistently(write: Callable[[], Result]) -> Result:
     while True:
         try:
             return write()
-        except (psycopg.OperationalError, OperationalError) as error:
+        except OperationalError as error:
             if time.monotonic() > give_up_at:
                 raise
             logger.info("The database did not answer; trying again: %s", error)

@@ -7,13 +7,15 @@ from agentops.guards import failures
 from agentops.tasks import events, family, report, traits
 from agentops.tasks.models import State, Step, Task, Trait, WaitingFor
 from agentops.tasks.waking import mark_due, wake
-from audit.now import Now, now
+from audit import trail
+from audit.now import now
 from audit.text import storable
 
 STANDING = [
     *("state", "waiting_for", "waiting_note"),
     *("lease_expires_at", "wake_at", "sent_at", "worked"),
 ]
+FINISHED = [*STANDING, *traits.FIELDS, "result", "degraded", "report", "finished_at"]
 
 
 def park(task: Task, waiting_for: WaitingFor, note: str, *, until: datetime | None = None) -> None:
@@ -37,24 +39,32 @@ def park(task: Task, waiting_for: WaitingFor, note: str, *, until: datetime | No
 
 def requeue(task: Task) -> None:
     """Go to the back of the queue."""
+    if task.state == State.EXECUTING:
+        task.prepare()
     task.lease_expires_at = None
     mark_due(task, now())
     task.save(update_fields=STANDING)
 
 
-def finish(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) -> None:
-    """The task is in its final state, and its ancestors are locked."""
+def sum_up(
+    task: Task, steps: list[Step], at: datetime, kept: Mapping[int, str] | None = None
+) -> trail.Row:
+    """Fill in the FINISHED fields of a task in its final state, and return its last event."""
     report.write(task, steps, kept)
     traits.write(task, steps)
-    failures.count_task(task)
-    task.finished_at = Now()
+    task.finished_at = at
     task.lease_expires_at = task.wake_at = task.sent_at = None
-    task.save(
-        update_fields=[*STANDING, *traits.FIELDS, "result", "degraded", "report", "finished_at"]
-    )
     body = {"result": task.result} if task.state == State.COMPLETED else {"error": task.error}
     body |= {"degraded": task.degraded, "is_child": bool(task.parent_id)}
-    events.record(task, f"task.{task.state}", body)
+    return events.row(task, f"task.{task.state}", body)
+
+
+def finish(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) -> None:
+    """The task is in its final state, and its ancestors are locked."""
+    event = sum_up(task, steps, now(), kept)
+    failures.count_task(task)
+    task.save(update_fields=FINISHED)
+    trail.insert(event)
     if task.parent_id:
         events.remember(task)
         # One that is not yet waiting will see this when it gets its own lock.

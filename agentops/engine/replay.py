@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, NoReturn
 
-from agentops.engine import children, escalations, parking, review, steps, waits
+from agentops.engine import children, completing, escalations, review, steps, waits
 from agentops.engine.calling import describe
 from agentops.engine.leases import Unwind
 from agentops.engine.recovery import Call
@@ -203,12 +203,7 @@ class Replay:
             self.turn.end(ending, str(error), failed_at=error.position, degraded=notes)
         if error:
             self.turn.end(Ending.FAIL, describe(error) if crashed else str(error), degraded=notes)
-        with self.turn.advancing(with_ancestors=bool(self.turn.task.parent_id)) as task:
-            task.degraded = notes
-            task.proceed()
-            task.complete(result)
-            parking.finish(task, self.turn.steps)
-        raise Unwind
+        completing.complete(self.turn, result, notes)
 
     def _check_caller(self) -> None:
         if self.turn.is_over:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from uuid import UUID
 
+from django.db import transaction
+
 from agentops.engine import leases
 from agentops.tasks.models import Task
 
@@ -21,6 +23,10 @@ class Takeovers:
         """Several workers may start on one task; its claim lets one through."""
         self.running = {id: future for id, future in self.running.items() if not future.done()}
         orphans = Task.objects.filter(leases.expired()).exclude(pk__in=self.running)
-        oldest_first = orphans.order_by("lease_expires_at").values_list("pk", flat=True)
-        for id in oldest_first[: self.threads - len(self.running)]:
+        # The claim of a row that a frozen worker has locked would keep a connection waiting.
+        unlocked = orphans.select_for_update(no_key=True, skip_locked=True)
+        oldest_first = unlocked.order_by("lease_expires_at").values_list("pk", flat=True)
+        with transaction.atomic():
+            ids = list(oldest_first[: self.threads - len(self.running)])
+        for id in ids:
             self.running[id] = self.pool.submit(self.look, id)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from django.db import OperationalError, connection
 
-from agentops.engine import parking
+from agentops.engine import parking, threads
 from agentops.engine.leases import Unwind
 from agentops.engine.replay import Replay
 from agentops.engine.turn import Turn
@@ -43,7 +43,7 @@ def run_workflow(turn: Turn) -> None:
 
     if seconds_left() <= 0:
         turn.end(Ending.ROLL_BACK, _timed_out(limit))
-    threading.Thread(target=replay, name=f"task {turn.task}", daemon=True).start()
+    threads.start(replay)
     while not over.wait(min(max(seconds_left(), SHORTEST_LOOK_SECONDS), LONGEST_LOOK_SECONDS)):
         with suppress(OperationalError):
             _look_in(turn, timedelta(seconds=limit))

@@ -12,12 +12,12 @@ from celery.signals import setup_logging, worker_shutting_down
 from django.conf import settings
 from django.db import DatabaseError, connection
 
-from agentops.engine import duties, ending, finishing, hot_path, leases, watching
+from agentops.engine import duties, ending, finishing, leases, watching
 from agentops.engine.leases import Keeper, Unwind
 from agentops.engine.takeovers import CHECK_SECONDS, Takeovers
 from agentops.engine.turn import Turn
 from agentops.site.celery import app
-from agentops.tasks import heartbeats, queue
+from agentops.tasks import heartbeats, queue, statements
 from agentops.tasks.models import StepStatus, WaitingFor
 from agentops.tasks.waking import wake_all
 
@@ -98,5 +98,5 @@ def serve(threads: int) -> None:
         takeovers.pool.shutdown()
         stopped.set()
         beating.join()
-        hot_path.close()
+        statements.close()
         heartbeats.leave()

@@ -65,7 +65,10 @@ class History:
 
 def of_conversation(task: Task) -> History:
     """The calls that an outside agent made before this one."""
-    history, earlier = History(), family.earlier_calls(task)
+    history = History()
+    if not task.conversation:
+        return history
+    earlier = family.earlier_calls(task)
     # No loop has fewer, so the usual call costs one small query.
     if earlier.filter(fingerprint=task.fingerprint).count() < 2:
         return history

@@ -26,7 +26,7 @@ def for_admission(policy: Policy, facts: Facts) -> Json:
         "amount": amount and str(amount.amount.copy_abs()),
         "currency": amount.currency if amount else "",
         "marks": facts.marks([*novelties, *(limit.by for limit in limits)]),
-        "settle": facts.tool.settle,
+        "settle_seconds": facts.tool.settle,
         "kept_seconds": None if is_lasting else max([*windows, MIN_KEPT_SECONDS]),
     }
 

@@ -11,6 +11,8 @@ app.conf.update(
     # The default gives up after 100 tries.
     broker_connection_max_retries=None,
     broker_transport_options={
+        # The clock sends again what a dead worker had fetched, so Redis need keep no copy.
+        "ack_emulation": False,
         "queue_order_strategy": "priority",
         "priority_steps": [0],
         "socket_timeout": 10,

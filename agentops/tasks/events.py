@@ -56,8 +56,15 @@ def origin(task: Task) -> dict[str, Json]:
 def record(
     task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
 ) -> None:
+    trail.insert(row(task, action, body, actor=actor, tool=tool))
+
+
+def row(
+    task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
+) -> trail.Row:
+    """For a statement that stores the event together with its change."""
     body = redacted(task, body) | origin(task)
-    trail.append(action, actor, body, task=task.pk, tool=tool, retention=task.retention)
+    return trail.row(action, actor, body, task.pk, tool, task.retention)
 
 
 def _names(task: Task) -> set[str]:

@@ -21,10 +21,7 @@ def add(task: Task, *traits: Trait) -> None:
 def write(task: Task, steps: list[Step]) -> None:
     """The caller saves the task."""
     made = calls.grouped(steps)
-    asked = Approval.objects.filter(task=task.pk, kind__in=RESCUES).values_list(
-        "subject", flat=True
-    )
-    rescued = {subject["step"] for subject in asked} if Trait.RESCUED in task.traits else set()
+    rescued = _rescued(task) if Trait.RESCUED in task.traits else set()
     # A fallback that waited for its own approval took a person's time too.
     helped = rescued | {
         step.position for step in steps if step.approval_id and not step.begins_a_call
@@ -44,6 +41,11 @@ def write(task: Task, steps: list[Step]) -> None:
         Trait.COMPENSATED: task.compensations,
     }
     task.traits = sorted({*task.traits, *(trait for trait, holds in has.items() if holds)})
+
+
+def _rescued(task: Task) -> set[int]:
+    asked = Approval.objects.filter(task=task.pk, kind__in=RESCUES)
+    return {subject["step"] for subject in asked.values_list("subject", flat=True)}
 
 
 def _was_declined(task: Task, made: list[list[Step]]) -> bool:

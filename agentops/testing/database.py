@@ -2,8 +2,7 @@
 
 from django.db import connection
 
-from agentops.engine import hot_path
-from agentops.tasks import queue
+from agentops.tasks import queue, statements
 
 
 def set_clock(seconds_ahead: float) -> None:
@@ -38,6 +37,6 @@ def empty() -> None:
 
 
 def disconnect() -> None:
-    hot_path.close()
+    statements.close()
     connection.close()
     connection.close_pool()  # type: ignore[attr-defined]

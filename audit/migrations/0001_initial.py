@@ -9,6 +9,20 @@ from django.db import migrations, models
 import audit.fields
 import audit.now
 
+APPEND = """
+CREATE FUNCTION audit_append(event audit_event, moment timestamptz, OUT added bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO audit_event (
+        at, retention, action, actor, via, task, tool, body,
+        search, pairs, approvers, amount, currency
+    ) VALUES (
+        moment, event.retention, event.action, event.actor, event.via, event.task, event.tool, event.body,
+        event.search, event.pairs, event.approvers, event.amount, event.currency
+    ) RETURNING id INTO added;
+END $$
+"""
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -315,4 +329,5 @@ class Migration(migrations.Migration):
                 ),
             ),
         ),
+        migrations.RunSQL([APPEND], "DROP FUNCTION audit_append"),
     ]

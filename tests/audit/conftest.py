@@ -13,7 +13,7 @@ def add(count=1, *, action="thing.done", sealed=True, body=None, **options):
         ]
     if sealed:
         sealing.seal()
-    return [event.pk for event in events]
+    return events
 
 
 def found(limit=100, **filters):

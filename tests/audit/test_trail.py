@@ -54,8 +54,8 @@ def test_an_event_needs_the_transaction_of_its_change():
 
 def test_an_attempt_without_its_event_is_not_admitted(monkeypatch):
     desk = Desk(category="internal")
-    row = hot_path._row
-    monkeypatch.setattr(hot_path, "_row", lambda event: row(event | {"search": None}))
+    admit = hot_path.admit
+    monkeypatch.setattr(hot_path, "admit", lambda *a: admit(*a[:-1], a[-1] | {"search": None}))
     assert 'column "search"' in run(start(desk.pay)).waiting_note
     assert (desk.paid, Step.objects.count(), Attempt.objects.count()) == ([], 0, 0)
 

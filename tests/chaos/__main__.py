@@ -19,7 +19,7 @@ from tests.waiting import until
 
 # What the checker has to find when a guard is taken out.
 EXPECTED = {"gate": {"unapproved", "over a limit"}, "fence": {"doubled"}}
-FENCE = " AND fence = in_fence AND lease_expires_at IS NOT NULL"
+FENCE = " AND fence = given.fence AND lease_expires_at IS NOT NULL"
 SECONDS_TO_FINISH = 300
 BREACHES_SHOWN = 10
 

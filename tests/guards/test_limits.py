@@ -5,11 +5,11 @@ from django.db import connection, transaction
 
 from agentops import Money, NotDone, Permanent, Retry, Transient, tool
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import clock, hot_path
+from agentops.engine import clock
 from agentops.engine.worker import look
 from agentops.guards import holds, kill_switch
 from agentops.guards.models import Use
-from agentops.tasks import wishes
+from agentops.tasks import statements, wishes
 from agentops.tasks.models import Step, Task
 from tests.driving import (
     Desk,
@@ -57,8 +57,8 @@ def test_of_twenty_payments_at_once_on_a_limits_first_use_exactly_ten_run(
     desk, monkeypatch, over, rest
 ):
     limit(f"amount: 1000 USD, per: day, over: {over}")
-    hot_path.close()
-    monkeypatch.setattr(hot_path, "MAX_CONNECTIONS", 20)
+    statements.close()
+    monkeypatch.setattr(statements, "MAX_CONNECTIONS", 20)
     tasks = [start(desk.pay, amount=usd(100)) for _ in range(20)]
     with transaction.atomic(), connection.cursor() as cursor:
         # Every one of them has passed the gate, and is at admission, before any is counted.
@@ -67,7 +67,7 @@ def test_of_twenty_payments_at_once_on_a_limits_first_use_exactly_ten_run(
         until_blocked(20)
     for worker in workers:
         worker.result()
-    hot_path.close()
+    statements.close()
     run_all()
     assert len(desk.paid) == 10
     assert Counter(Task.objects.exclude(state="completed").values_list("waiting_for")) == {

@@ -28,7 +28,7 @@ from agentops.sdk.values import Json, digest
 from agentops.tasks.models import Attempt, Outcome, Task
 from agentops.tasks.submit import submit, submitter_for
 from approvals.decisions import Conflict
-from audit.now import Now
+from audit.now import Now, now
 
 # A worker's turn with an outside call takes milliseconds.
 MAX_WAIT_FOR_LEASE_SECONDS = 3
@@ -56,7 +56,7 @@ def propose(
     caller.require(Permission.SUBMIT)
     drafted = outside.draft(_tool(tool), args, conversation, because, confidence)
     drafted.plan()
-    leases.grant(drafted, _holder(caller, claimant))
+    leases.grant(drafted, _holder(caller, claimant), now())
     request = {"tool": tool, "args": args}
     task = submit(caller, outside.name, request, drafted=drafted, **submission)
     holder, turn = drafted.worker, None
@@ -147,7 +147,7 @@ def _visit(caller: Caller, id: UUID, holder: str, visit: Claiming | Reporting) -
     caller.require(Permission.SUBMIT)
     submitter, give_up_at = submitter_for(caller), time.monotonic() + MAX_WAIT_FOR_LEASE_SECONDS
     own, reports = (
-        {"workflow": outside.name, "submitted_by": submitter},
+        {"workflow": outside.name, "submitted_by_id": submitter and submitter.pk},
         isinstance(visit, Reporting),
     )
     while not (task := leases.claim(id, holder, reports=reports, **own)):

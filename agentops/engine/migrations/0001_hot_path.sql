@@ -4,16 +4,32 @@
 -- These are functions because each statement in one takes a new snapshot. A single statement
 -- would take its snapshot first and then wait for a lock, and so miss a trip that it waited for.
 
--- Takes what trail.fields returns.
-CREATE FUNCTION agentops_append(in_task uuid, in_moment timestamptz, in_event jsonb)
+-- The fields of these three are filled from JSON, by name; see hot_path.py and uses.for_admission.
+CREATE TYPE agentops_use AS (
+    amount numeric, currency text, marks jsonb, settle_seconds float8, kept_seconds float8
+);
+
+CREATE TYPE agentops_admission AS (
+    task uuid, fence bigint, lease_seconds float8, slack_seconds float8, planning boolean,
+    place integer, kind text, label text, undoes bigint, tool text, effect text,
+    proposal text, input text, amount text, key text, summary text, reasoning text,
+    confidence float8, edits integer, makers bigint[], number integer, timeout_seconds float8,
+    policy integer, breaker text, demands jsonb, use agentops_use, event audit_event
+);
+
+CREATE TYPE agentops_checkpoint AS (
+    task uuid, fence bigint, lease_seconds float8, slack_seconds float8, step bigint,
+    number integer, outcome text, duration interval, abandoned boolean,
+    status text, in_doubt boolean, pause interval, output text,
+    error_kind text, error text, faults text[], breaker text, event audit_event
+);
+
+CREATE FUNCTION agentops_move(in_task uuid, in_state text, in_lease_ends timestamptz)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO audit_event (
-        at, task, retention, action, actor, via, tool, body, search, pairs, approvers, amount, currency
-    )
-    SELECT in_moment, in_task, retention, action, actor, via, tool, body, search, pairs, approvers,
-        amount, currency
-    FROM jsonb_populate_record(NULL::audit_event, in_event);
+    UPDATE tasks_task
+    SET state = in_state, waiting_for = '', waiting_note = '', lease_expires_at = in_lease_ends
+    WHERE id = in_task;
 END $$;
 
 -- The id of an open breaker that holds the attempt, if there is one.
@@ -63,31 +79,22 @@ BEGIN
 END $$;
 
 CREATE FUNCTION agentops_admit(
-    in_task uuid, in_fence bigint, in_lease interval, in_planning boolean,
-    in_position integer, in_kind text, in_label text, in_undoes bigint, in_tool text, in_effect text,
-    in_proposal text, in_input text, in_key text, in_summary text, in_reasoning text,
-    in_confidence double precision, in_number integer, in_timeout interval,
-    in_edits integer, in_makers bigint[],
-    in_policy integer, in_breaker text, in_demands jsonb, in_use jsonb,
-    in_amount text, in_event jsonb,
+    given agentops_admission,
     OUT verdict text, OUT objector text, OUT admitted_step bigint, OUT admitted_until timestamptz
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    holder text;
-    flow text;
+    held record;
     flows jsonb;
     open_breakers bigint[];
-    is_wanted boolean;
+    next_state text;
+    lease_ends timestamptz;
     moment timestamptz;
+    event_id bigint;
 BEGIN
     PERFORM pg_advisory_xact_lock_shared(hashtext('agentops.admission'));
-    -- Task.undoes
-    SELECT worker, workflow, jsonb_build_object(workflow, id) || lineage, pause = '' AND CASE
-        WHEN in_undoes IS NULL THEN ending = ''
-        ELSE ending IN ('roll_back', 'cancel_and_undo')
-    END INTO holder, flow, flows, is_wanted
+    SELECT worker, workflow, lineage, pause, ending, state, lease_expires_at INTO held
     FROM tasks_task
-    WHERE id = in_task AND fence = in_fence AND lease_expires_at IS NOT NULL
+    WHERE id = given.task AND fence = given.fence AND lease_expires_at IS NOT NULL
     FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         verdict := 'fenced';
@@ -97,12 +104,16 @@ BEGIN
     verdict := 'admitted';
     SELECT step.id, attempt.deadline INTO admitted_step, admitted_until
     FROM tasks_step step JOIN tasks_attempt attempt ON attempt.step_id = step.id
-    WHERE step.task_id = in_task AND step.position = in_position AND attempt.number = in_number;
+    WHERE step.task_id = given.task AND step.position = given.place AND attempt.number = given.number;
     IF FOUND THEN
         RETURN;
     END IF;
 
-    IF NOT is_wanted THEN
+    -- Task.undoes
+    IF held.pause <> '' OR (CASE
+        WHEN given.undoes IS NULL THEN held.ending <> ''
+        ELSE held.ending NOT IN ('roll_back', 'cancel_and_undo')
+    END) THEN
         verdict := 'stopped';
         RETURN;
     END IF;
@@ -111,20 +122,21 @@ BEGIN
         RETURN;
     END IF;
 
-    IF in_policy <> (SELECT coalesce(max(number), 0) FROM guards_policyversion) THEN
+    IF given.policy <> (SELECT coalesce(max(number), 0) FROM guards_policyversion) THEN
         verdict := 'outdated';
         RETURN;
     END IF;
 
     -- Only a person holds a whole workflow's compensations.
+    flows := jsonb_build_object(held.workflow, given.task) || held.lineage;
     open_breakers := ARRAY(
         SELECT id FROM guards_breaker
         WHERE opened_at IS NOT NULL AND (
-            (scope, name) = ('tool', in_breaker)
+            (scope, name) = ('tool', given.breaker)
             OR scope = 'workflow' AND flows ? name AND CASE cause
                 WHEN 'hand' THEN true
-                WHEN 'failures' THEN in_undoes IS NULL
-                ELSE in_undoes IS NULL AND name = flow
+                WHEN 'failures' THEN given.undoes IS NULL
+                ELSE given.undoes IS NULL AND name = held.workflow
             END
         )
         ORDER BY id FOR UPDATE
@@ -136,8 +148,8 @@ BEGIN
             RETURN;
         END IF;
     END IF;
-    IF in_demands <> '[]' THEN
-        objector := agentops_full_limit(in_demands, in_key);
+    IF given.demands IS NOT NULL THEN
+        objector := agentops_full_limit(given.demands, given.key);
         IF objector IS NOT NULL THEN
             verdict := 'full';
             RETURN;
@@ -145,25 +157,25 @@ BEGIN
     END IF;
 
     moment := agentops_now();
-    admitted_until := moment + in_timeout;
+    admitted_until := moment + make_interval(secs => given.timeout_seconds);
     IF open_breakers <> '{}' THEN
         -- The next probe waits for this one's answer, or else for its deadline.
         UPDATE guards_breaker
-        SET probe = CASE scope WHEN 'tool' THEN in_task ELSE (flows->>name)::uuid END,
+        SET probe = CASE scope WHEN 'tool' THEN given.task ELSE (flows->>name)::uuid END,
             next_at = gap + CASE cause
                 WHEN 'pace' THEN greatest(next_at, moment - interval '1 second')
                 ELSE admitted_until
             END
         WHERE id = ANY (open_breakers);
     END IF;
-    IF in_use <> 'null' THEN
+    IF (given.use).marks IS NOT NULL THEN
         INSERT INTO guards_use (
             key, task, tool, amount, currency, marks, fate, at, running_until, expires_at
         ) VALUES (
-            in_key, in_task, in_tool, (in_use->>'amount')::numeric, in_use->>'currency',
-            in_use->'marks', 'open', moment,
-            admitted_until + make_interval(secs => (in_use->>'settle')::double precision),
-            moment + make_interval(secs => (in_use->>'kept_seconds')::double precision)
+            given.key, given.task, given.tool, (given.use).amount, (given.use).currency,
+            (given.use).marks, 'open', moment,
+            admitted_until + make_interval(secs => (given.use).settle_seconds),
+            moment + make_interval(secs => (given.use).kept_seconds)
         )
         ON CONFLICT (key) DO UPDATE SET
             marks = excluded.marks, fate = 'open', at = moment,
@@ -175,84 +187,95 @@ BEGIN
         reasoning, confidence, edits, makers, amount, label,
         status, tries, in_doubt, output, error_kind, error
     ) VALUES (
-        in_task, in_position, in_kind, in_undoes, in_tool, in_effect, in_proposal, in_input, in_key,
-        in_summary, in_reasoning, in_confidence, in_edits, in_makers, in_amount, in_label,
-        'running', in_number, false, 'null', '', ''
+        given.task, given.place, given.kind, given.undoes, given.tool, given.effect, given.proposal, given.input, given.key,
+        given.summary, given.reasoning, given.confidence, given.edits, given.makers, given.amount, given.label,
+        'running', given.number, false, 'null', '', ''
     )
     ON CONFLICT (task_id, position) DO UPDATE SET
-        status = 'running', tries = in_number, due_at = NULL, effect = in_effect,
-        input = in_input, idempotency_key = in_key, summary = in_summary, amount = in_amount
+        status = 'running', tries = given.number, due_at = NULL, effect = given.effect,
+        input = given.input, idempotency_key = given.key, summary = given.summary, amount = given.amount
     RETURNING id INTO admitted_step;
 
     INSERT INTO tasks_attempt (step_id, number, worker, started_at, deadline, outcome)
-    VALUES (admitted_step, in_number, holder, moment, admitted_until, 'running');
+    VALUES (admitted_step, given.number, held.worker, moment, admitted_until, 'running');
 
     -- Task.roll_back, Task.plan or Task.proceed
-    UPDATE tasks_task
-    SET state = CASE
-            WHEN in_undoes IS NOT NULL THEN 'rolling_back'
-            WHEN in_planning THEN 'planning'
-            ELSE 'executing'
-        END,
-        waiting_for = '', waiting_note = '', lease_expires_at = moment + in_lease
-    WHERE id = in_task;
+    next_state := CASE
+        WHEN given.undoes IS NOT NULL THEN 'rolling_back'
+        WHEN given.planning THEN 'planning'
+        ELSE 'executing'
+    END;
+    lease_ends := moment + make_interval(secs => given.lease_seconds);
+    IF next_state <> held.state
+        OR abs(date_part('epoch', lease_ends - held.lease_expires_at)) > given.slack_seconds
+    THEN
+        PERFORM agentops_move(given.task, next_state, lease_ends);
+    END IF;
 
-    PERFORM agentops_append(in_task, moment, in_event);
+    event_id := audit_append(given.event, moment);
 END $$;
 
 CREATE FUNCTION agentops_record(
-    in_task uuid, in_fence bigint, in_lease interval, in_step bigint,
-    in_number integer, in_outcome text, in_duration interval, in_abandoned boolean,
-    in_status text, in_in_doubt boolean, in_pause interval, in_output text,
-    in_error_kind text, in_error text, in_faults text[], in_breaker text, in_event jsonb,
+    given agentops_checkpoint,
     OUT verdict text, OUT retry_due timestamptz, OUT is_watched boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := agentops_now();
+    held record;
+    next_state text;
+    lease_ends timestamptz := moment + make_interval(secs => given.lease_seconds);
+    event_id bigint;
     step_key text;
     step_effect text;
 BEGIN
-    -- Task.prepare or Task.stumble. A task that waited for its code meanwhile passes `executing`.
-    UPDATE tasks_task
-    SET state = CASE
-            WHEN state IN ('rolling_back', 'planning') THEN state
-            WHEN in_status = 'succeeded' THEN 'ready'
-            ELSE 'error'
-        END,
-        waiting_for = '', waiting_note = '', lease_expires_at = moment + in_lease
-    WHERE id = in_task AND fence = in_fence AND lease_expires_at IS NOT NULL;
+    SELECT state, lease_expires_at INTO held
+    FROM tasks_task
+    WHERE id = given.task AND fence = given.fence AND lease_expires_at IS NOT NULL
+    FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         verdict := 'fenced';
         RETURN;
     END IF;
 
+    -- Task.proceed or Task.stumble. A task stays `executing` while its steps succeed in a row.
+    next_state := CASE
+        WHEN held.state IN ('rolling_back', 'planning') THEN held.state
+        WHEN given.status = 'succeeded' THEN 'executing'
+        ELSE 'error'
+    END;
+    IF next_state <> held.state
+        OR abs(date_part('epoch', lease_ends - held.lease_expires_at)) > given.slack_seconds
+    THEN
+        PERFORM agentops_move(given.task, next_state, lease_ends);
+    END IF;
+
     verdict := 'recorded';
-    retry_due := moment + in_pause;
+    retry_due := moment + given.pause;
     is_watched := EXISTS (
-        SELECT FROM guards_breaker WHERE (scope, name) = ('tool', in_breaker) AND failures > 0
+        SELECT FROM guards_breaker WHERE (scope, name) = ('tool', given.breaker) AND failures > 0
     );
     UPDATE tasks_attempt
-    SET outcome = in_outcome, duration = in_duration, error = in_error, abandoned = in_abandoned
-    WHERE step_id = in_step AND number = in_number AND outcome = 'running';
+    SET outcome = given.outcome, duration = given.duration, error = given.error, abandoned = given.abandoned
+    WHERE step_id = given.step AND number = given.number AND outcome = 'running';
     IF NOT FOUND THEN
         RETURN;
     END IF;
 
     UPDATE tasks_step
-    SET status = in_status, in_doubt = in_in_doubt, due_at = retry_due, output = in_output,
-        error_kind = in_error_kind, error = in_error, faults = in_faults,
-        finished_at = CASE WHEN in_status IN ('succeeded', 'failed') THEN moment END
-    WHERE id = in_step
+    SET status = given.status, in_doubt = given.in_doubt, due_at = retry_due, output = given.output,
+        error_kind = given.error_kind, error = given.error, faults = given.faults,
+        finished_at = CASE WHEN given.status IN ('succeeded', 'failed') THEN moment END
+    WHERE id = given.step
     RETURNING idempotency_key, effect INTO step_key, step_effect;
 
     -- A tool that was given up on may still be running.
     UPDATE guards_use
-    SET running_until = CASE WHEN in_abandoned THEN running_until END, fate = CASE
-        WHEN in_status = 'succeeded' THEN 'happened'
-        WHEN in_status = 'failed' AND step_effect <> 'read' THEN 'freed'
+    SET running_until = CASE WHEN given.abandoned THEN running_until END, fate = CASE
+        WHEN given.status = 'succeeded' THEN 'happened'
+        WHEN given.status = 'failed' AND step_effect <> 'read' THEN 'freed'
         ELSE fate
     END
     WHERE key = step_key;
 
-    PERFORM agentops_append(in_task, moment, in_event);
+    event_id := audit_append(given.event, moment);
 END $$;

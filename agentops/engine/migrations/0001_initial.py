@@ -14,6 +14,9 @@ class Migration(migrations.Migration):
     operations = [
         migrations.RunSQL(
             [Path(__file__).with_name("0001_hot_path.sql").read_text()],
-            "DROP FUNCTION agentops_admit, agentops_record, agentops_full_limit, agentops_holding_breaker, agentops_append",
+            [
+                "DROP FUNCTION agentops_admit, agentops_record, agentops_full_limit, agentops_holding_breaker, agentops_move",
+                "DROP TYPE agentops_admission, agentops_checkpoint, agentops_use",
+            ],
         ),
     ]

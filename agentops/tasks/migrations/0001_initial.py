@@ -95,7 +95,7 @@ class Migration(migrations.Migration):
                 ("request_digest", models.TextField(default="")),
                 ("created_at", models.DateTimeField(db_default=audit.now.Now())),
                 ("lineage", models.JSONField(default=dict)),
-                ("spawned_at", models.PositiveIntegerField(null=True)),
+                ("spawned_at", models.IntegerField(null=True)),
                 ("slot", models.DateTimeField(null=True)),
                 ("tool", models.TextField(default="")),
                 ("conversation", audit.fields.AnyText(default="")),
@@ -167,10 +167,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("queue_delay", models.DurationField(default=datetime.timedelta)),
-                ("recoveries", models.PositiveIntegerField(default=0)),
+                ("recoveries", models.IntegerField(default=0)),
                 ("recovery_time", models.DurationField(default=datetime.timedelta)),
-                ("compensations", models.PositiveIntegerField(default=0)),
-                ("failed_compensations", models.PositiveIntegerField(default=0)),
+                ("compensations", models.IntegerField(default=0)),
+                ("failed_compensations", models.IntegerField(default=0)),
                 (
                     "ending",
                     models.TextField(
@@ -185,15 +185,15 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("pause", audit.fields.AnyText(default="")),
-                ("committed_at", models.PositiveIntegerField(default=0)),
-                ("failed_at", models.PositiveIntegerField(null=True)),
+                ("committed_at", models.IntegerField(default=0)),
+                ("failed_at", models.IntegerField(null=True)),
                 ("wake_at", models.DateTimeField(null=True)),
                 ("sent_at", models.DateTimeField(null=True)),
                 ("fence", models.BigIntegerField(default=0)),
                 ("lease_expires_at", models.DateTimeField(null=True)),
                 ("worker", models.TextField(default="")),
                 ("worked", models.DurationField(default=datetime.timedelta)),
-                ("takeovers", models.PositiveIntegerField(default=0)),
+                ("takeovers", models.IntegerField(default=0)),
                 ("known_secrets", audit.fields.AnyJson(default=list)),
                 (
                     "on_behalf_of",
@@ -253,7 +253,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("position", models.PositiveIntegerField()),
+                ("position", models.IntegerField()),
                 (
                     "kind",
                     models.TextField(
@@ -279,7 +279,7 @@ class Migration(migrations.Migration):
                 ("summary", audit.fields.AnyText()),
                 ("reasoning", audit.fields.AnyText(default="")),
                 ("confidence", models.FloatField(null=True)),
-                ("edits", models.PositiveIntegerField(db_default=0, default=0)),
+                ("edits", models.IntegerField(db_default=0, default=0)),
                 (
                     "makers",
                     django.contrib.postgres.fields.ArrayField(
@@ -299,7 +299,7 @@ class Migration(migrations.Migration):
                         default="pending",
                     ),
                 ),
-                ("tries", models.PositiveIntegerField(default=0)),
+                ("tries", models.IntegerField(default=0)),
                 ("in_doubt", models.BooleanField(default=False)),
                 (
                     "faults",
@@ -307,7 +307,7 @@ class Migration(migrations.Migration):
                         base_field=models.TextField(), db_default=[], default=list, size=None
                     ),
                 ),
-                ("failed_checks", models.PositiveIntegerField(db_default=0, default=0)),
+                ("failed_checks", models.IntegerField(db_default=0, default=0)),
                 ("due_at", models.DateTimeField(null=True)),
                 ("offered_until", models.DateTimeField(null=True)),
                 ("output", audit.fields.AnyJson(default=None)),
@@ -418,7 +418,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("number", models.PositiveIntegerField()),
+                ("number", models.IntegerField()),
                 ("worker", models.TextField()),
                 ("started_at", models.DateTimeField()),
                 ("deadline", models.DateTimeField()),

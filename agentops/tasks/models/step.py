@@ -35,7 +35,7 @@ class Step(models.Model):
     """One use of a tool or of a Run method. Once it is finished, it is a checkpoint."""
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="steps", db_index=False)
-    position = models.PositiveIntegerField()
+    position = models.IntegerField()
     kind = models.TextField(choices=StepKind.choices, default=StepKind.TOOL)
     # The id of the plan's step that it belongs to, or a mark such as MODEL.
     label = models.TextField(default="", db_default="")
@@ -55,16 +55,16 @@ class Step(models.Model):
     reasoning = AnyText(default="")
     confidence = models.FloatField(null=True)
     # How often reviewers have changed its input, and those whom that has made its makers.
-    edits = models.PositiveIntegerField(default=0, db_default=0)
+    edits = models.IntegerField(default=0, db_default=0)
     makers = ArrayField(models.BigIntegerField(), default=list, db_default=[])
 
     status = models.TextField(choices=StepStatus.choices, default=StepStatus.PENDING)
-    tries = models.PositiveIntegerField(default=0)
+    tries = models.IntegerField(default=0)
     # Some attempt may have had its effect, and nothing since has said whether it did.
     in_doubt = models.BooleanField(default=False)
     # The kind of error of each attempt that had one.
     faults = ArrayField(models.TextField(), default=list, db_default=[])
-    failed_checks = models.PositiveIntegerField(default=0, db_default=0)
+    failed_checks = models.IntegerField(default=0, db_default=0)
     # When it is next tried, or when its wait ends.
     due_at = models.DateTimeField(null=True)
     # When an outside agent's go-ahead lapses.
@@ -136,7 +136,7 @@ class Outcome(models.TextChoices):
 
 class Attempt(models.Model):
     step = models.ForeignKey(Step, models.CASCADE, related_name="attempts", db_index=False)
-    number = models.PositiveIntegerField()
+    number = models.IntegerField()
     worker = models.TextField()
     started_at = models.DateTimeField()
     deadline = models.DateTimeField()

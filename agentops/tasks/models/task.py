@@ -91,7 +91,7 @@ class Task(models.Model):
     # The workflow of each ancestor, with the id of the outermost task of it.
     lineage = models.JSONField(default=dict)
     # The position of the parent's step that spawned it.
-    spawned_at = models.PositiveIntegerField(null=True)
+    spawned_at = models.IntegerField(null=True)
     rerun_of = models.OneToOneField("self", models.PROTECT, null=True, related_name="rerun")
     # The moment that a schedule started it for, and that schedule's last completed task.
     slot = models.DateTimeField(null=True)
@@ -118,18 +118,18 @@ class Task(models.Model):
 
     traits = ArrayField(models.TextField(choices=Trait.choices), default=list)
     queue_delay = models.DurationField(default=timedelta)
-    recoveries = models.PositiveIntegerField(default=0)
+    recoveries = models.IntegerField(default=0)
     recovery_time = models.DurationField(default=timedelta)
-    compensations = models.PositiveIntegerField(default=0)
-    failed_compensations = models.PositiveIntegerField(default=0)
+    compensations = models.IntegerField(default=0)
+    failed_compensations = models.IntegerField(default=0)
 
     # Anyone with the row's lock may set these two, and admission reads them.
     ending = models.TextField(choices=Ending.choices, default="")
     # Who paused it and why; empty unless it is paused.
     pause = AnyText(default="")
     # The positions of its last `run.commit()`, and of the call whose failure ended it.
-    committed_at = models.PositiveIntegerField(default=0)
-    failed_at = models.PositiveIntegerField(null=True)
+    committed_at = models.IntegerField(default=0)
+    failed_at = models.IntegerField(null=True)
 
     # When a worker should next look at it, and when the queue was last told so.
     wake_at = models.DateTimeField(null=True)
@@ -140,7 +140,7 @@ class Task(models.Model):
     worker = models.TextField(default="")
     # The time under leases that were let go, and the takeovers since the last of them.
     worked = models.DurationField(default=timedelta)
-    takeovers = models.PositiveIntegerField(default=0)
+    takeovers = models.IntegerField(default=0)
 
     # Redacted values that its steps may not show: those of edits, its parent and its children.
     known_secrets = AnyJson(default=list)

@@ -1,0 +1,58 @@
+"""The same empty steps on DBOS and LangGraph, each called in this process, its quickest way."""
+
+import threading
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from typing import TypedDict
+from uuid import uuid4
+
+from dbos import DBOS
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.graph import END, START, StateGraph
+
+STEPS = 10
+
+
+@DBOS.step()
+def echo(number: int) -> int:
+    return number
+
+
+@DBOS.workflow()
+def empty() -> int:
+    return sum(echo(number) for number in range(STEPS))
+
+
+@contextmanager
+def dbos(url):
+    """Gives a function that runs one task."""
+    DBOS(config={"name": "benchmark", "system_database_url": url, "log_level": "ERROR"})
+    DBOS.launch()
+    try:
+        yield empty
+    finally:
+        DBOS.destroy()
+
+
+class Sum(TypedDict):
+    total: int
+
+
+@contextmanager
+def langgraph(url):
+    """The same. Each thread has a saver of its own, because one saver takes calls in turn."""
+    graph, own = StateGraph(Sum), threading.local()
+    for number in range(STEPS):
+        graph.add_node(str(number), lambda state, n=number: {"total": state["total"] + n})
+    for edge in pairwise([START, *map(str, range(STEPS)), END]):
+        graph.add_edge(*edge)
+
+    def run_one():
+        if not hasattr(own, "graph"):
+            own.graph = graph.compile(savers.enter_context(PostgresSaver.from_conn_string(url)))
+        thread = {"configurable": {"thread_id": str(uuid4())}}
+        return own.graph.invoke({"total": 0}, thread, durability="sync")["total"]
+
+    with ExitStack() as savers:
+        savers.enter_context(PostgresSaver.from_conn_string(url)).setup()
+        yield run_one

@@ -1,0 +1,74 @@
+"""A whole installation, with this process attached to it as a submitter."""
+
+import os
+import platform
+import tempfile
+import time
+from contextlib import contextmanager
+from statistics import median
+
+import django
+
+from tests.installation import Installation
+from tests.waiting import until
+
+ROUNDS = 7
+
+
+@contextmanager
+def running(*flags):
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Installation(directory, AGENTOPS_APPS="benchmarks.app") as site,
+    ):
+        yield site.up(*flags)
+
+
+def attach(environment):
+    os.environ.clear()
+    os.environ.update(environment, DJANGO_SETTINGS_MODULE="agentops.site.settings")
+    django.setup()
+
+    from agentops.site.apps import load_apps
+
+    load_apps()
+
+
+def time_tasks(count, workflow, expected, **input):
+    """From the first submission to the last result. Sealing then catches up, untimed."""
+    from agentops.accounts.callers import THE_SERVER
+    from agentops.tasks.models import Task
+    from agentops.tasks.submit import submit
+    from audit.models import Pending
+
+    started = time.perf_counter()
+    ids = [submit(THE_SERVER, workflow, input).pk for _ in range(count)]
+    until(Task.objects.filter(pk=ids[-1]).exclude(finished_at=None).exists, 120)
+    submitted = Task.objects.filter(pk__in=ids)
+    until(lambda: not submitted.filter(finished_at=None).exists(), 120)
+    elapsed = time.perf_counter() - started
+    assert list(submitted.values_list("result", flat=True)) == [expected] * count
+    until(lambda: not Pending.objects.exists())
+    return elapsed
+
+
+def step_rate(tasks=200, steps=10):
+    return tasks * steps / time_tasks(tasks, "empty", sum(range(steps)), steps=steps)
+
+
+def interleaved(*sides, rounds=ROUNDS):
+    """Each side's figures. They take turns, so that drift hits all alike, after one to warm up."""
+    figures = [[side() for side in sides] for _ in range(rounds + 1)][1:]
+    return list(zip(*figures, strict=True))
+
+
+def ratios(figures, others):
+    return [figure / other for figure, other in zip(figures, others, strict=True)]
+
+
+def spread(figures, style=",.0f"):
+    return f"{median(figures):{style}} ({min(figures):{style}} to {max(figures):{style}})"
+
+
+def machine():
+    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
