@@ -5,13 +5,14 @@ from typing import Annotated, Any
 from uuid import UUID
 
 from ninja import Field, Router, Schema, Status
+from pydantic import WithJsonSchema
 
 from agentops.agents.outside import asking_first, standing
 from agentops.agents.outside.asking_first import GoAhead
 from agentops.agents.outside.standing import Standing
 from agentops.api import polling
 from agentops.api.polling import Wait
-from agentops.api.wire import Body, IdempotencyKey, Request
+from agentops.api.wire import Bearer, Body, IdempotencyKey, Request
 from agentops.engine.visits import Reporting
 from agentops.sdk.values import Json
 
@@ -19,6 +20,10 @@ router = Router(tags=["outside calls"])
 
 Claimant = Annotated[
     str, Field(max_length=200, description="Random, and new for each run of the tool")
+]
+# The document names an enum by its class, and an approval's is also called Status.
+CallStatus = Annotated[
+    standing.Status, WithJsonSchema({"type": "string", "enum": list(standing.Status)})
 ]
 
 
@@ -53,7 +58,7 @@ class GoAheadOut(Schema):
 class CallOut(Schema):
     id: UUID
     tool: str
-    status: standing.Status
+    status: CallStatus
     detail: str
     args: Json
     edited: bool
@@ -88,7 +93,8 @@ def claim_call(request: Request, id: UUID, payload: ClaimIn | None = None) -> di
     return _told(*asking_first.claim(request.auth, id, payload.claimant if payload else ""))
 
 
-@router.post("/{uuid:id}/report", response=CallOut)
+# The call has been made, and a refusal would leave its outcome unknown.
+@router.post("/{uuid:id}/report", response=CallOut, auth=Bearer(at_any_rate=True))
 def report_call(request: Request, id: UUID, payload: ReportIn) -> dict[str, Any]:
     return _told(asking_first.report(request.auth, id, Reporting(**dict(payload))))
 

@@ -5,7 +5,7 @@ from ninja import Field, Router, Schema, Status
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.api.approvals import ApprovalOut
-from agentops.api.wire import Request, RequiredReason
+from agentops.api.wire import Bearer, Request, RequiredReason
 from agentops.guards import changes, kill_switch, lapsing
 from agentops.tasks import visible
 from agentops.tasks.in_flight import in_flight
@@ -40,7 +40,8 @@ def get_switch(request: Request) -> dict[str, object]:
     return _standing(request.auth, in_flight())
 
 
-@router.post("/trip", response=SwitchOut)
+# A runaway script may be what has used up the allowance of the operator who wants to stop it.
+@router.post("/trip", response=SwitchOut, auth=Bearer(at_any_rate=True))
 def trip(request: Request, payload: RequiredReason) -> dict[str, object]:
     return _standing(request.auth, kill_switch.trip(request.auth, payload.reason))
 

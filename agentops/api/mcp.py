@@ -12,13 +12,14 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from ninja.errors import AuthenticationError
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.agents.outside import gateway, standing
 from agentops.agents.outside.standing import OPEN, Standing, Status
 from agentops.agents.outside.workflows import marked_tools
-from agentops.api import polling
-from agentops.api.problems import NO_TOKEN, send_problem
+from agentops.api import polling, rate
+from agentops.api.problems import answer_to, send_problem
 from agentops.api.wire import caller_with
 from agentops.sdk.values import Json, as_text
 from audit.text import storable
@@ -40,20 +41,28 @@ Context = ServerRequestContext[Any]
 
 async def serve(scope: Any, receive: Any, send: Any) -> None:
     headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-    scheme, _, token = headers.get("authorization", "").partition(" ")
+    address, _ = scope.get("client") or ("", 0)
     # Or all requests would share one thread for the database.
     async with ThreadSensitiveContext():
-        caller = scheme.lower() == "bearer" and await polling.read(partial(caller_with, token))
-        if not (caller and caller.may(Permission.SUBMIT)):
-            await send_problem(
-                send, *((403, Permission.SUBMIT.refusal) if caller else (401, NO_TOKEN))
-            )
+        try:
+            caller = await polling.read(partial(_caller, headers.get("authorization", ""), address))
+        except Exception as error:
+            await send_problem(send, answer_to(error))
             return
         answer = partial(_call_tool, caller, headers.get("agentops-conversation", ""))
         server = Server("AgentOps", on_list_tools=_list_tools, on_call_tool=answer)
         manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
         async with manager.run():
             await manager.handle_request(scope, receive, send)
+
+
+def _caller(authorization: str, address: str) -> Caller:
+    caller = caller_with(authorization)
+    rate.count(caller, address)
+    if caller is None:
+        raise AuthenticationError
+    caller.require(Permission.SUBMIT)
+    return caller
 
 
 async def _list_tools(context: Context, params: Any) -> types.ListToolsResult:

@@ -10,7 +10,7 @@ from django.db import connection
 from ninja import Query
 from ninja.errors import AuthenticationError
 
-from agentops.api.wire import Bearer, Request
+from agentops.api.wire import Request, caller_of
 
 Found = TypeVar("Found")
 
@@ -32,7 +32,7 @@ async def read(look: Callable[[], Found]) -> Found:
 
 async def require_token_still(request: Request) -> None:
     """After a wait, in which it may have been revoked or its user have lost a role."""
-    if (caller := await read(lambda: Bearer()(request))) is None:
+    if (caller := await read(lambda: caller_of(request))) is None:
         raise AuthenticationError
     request.auth = caller
 

@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from agentops.accounts.callers import Permission
 from agentops.api.problems import NO_TOKEN, problem
-from agentops.api.wire import Bearer
+from agentops.api.wire import caller_of
 from agentops.health import metrics, parts
 from agentops.sdk.errors import suggest
 
@@ -33,7 +33,7 @@ def ready(request: HttpRequest) -> HttpResponse:
 @require_safe
 @never_cache
 def scrape(request: HttpRequest) -> HttpResponse:
-    if (caller := Bearer()(request)) is None:
+    if (caller := caller_of(request)) is None:
         return problem(401, NO_TOKEN)
     if not caller.may(Permission.READ_ALL):
         return problem(403, Permission.READ_ALL.refusal)

@@ -5,13 +5,15 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 
-from django.core.exceptions import PermissionDenied, ValidationError
+from django.conf import settings
+from django.core.exceptions import PermissionDenied, TooManyFieldsSent, ValidationError
 from django.db import OperationalError
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.utils.deprecation import MiddlewareMixin
 from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, errors
 
+from agentops.api.rate import TooFast
 from approvals.decisions import Conflict
 
 logger = logging.getLogger(__name__)
@@ -19,10 +21,15 @@ logger = logging.getLogger(__name__)
 NO_TOKEN = (
     "Send a valid token as `Authorization: Bearer TOKEN`. One may have expired or been revoked."
 )
+TOO_MANY_FIELDS = f"A query may have up to {settings.DATA_UPLOAD_MAX_NUMBER_FIELDS:,} fields."
 CONTENT_TYPE = "application/problem+json"
+MAX_DETAIL_CHARS = 4000
 
 
 def problem(status: int, detail: str) -> JsonResponse:
+    # A cause may quote a name of any length. What is wrong with it comes before or after.
+    if len(detail) > MAX_DETAIL_CHARS:
+        detail = f"{detail[:300]}…{detail[-300:]}"
     document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
     response = JsonResponse(document | {"detail": detail}, status=status, content_type=CONTENT_TYPE)
     if status == 401:
@@ -30,11 +37,16 @@ def problem(status: int, detail: str) -> JsonResponse:
     return response
 
 
-async def send_problem(send: Callable[[Any], Awaitable[None]], status: int, detail: str) -> None:
-    """The same for a request that Django does not see."""
-    response = problem(status, detail)
+def _too_fast(error: TooFast) -> JsonResponse:
+    response = problem(429, str(error))
+    response["Retry-After"] = error.seconds
+    return response
+
+
+async def send_problem(send: Callable[[Any], Awaitable[None]], response: JsonResponse) -> None:
+    """For a request that Django does not see."""
     headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
     await send({"type": "http.response.body", "body": response.content})
 
 
@@ -79,15 +91,18 @@ ANSWERS: dict[type[Exception], Callable[[Any], JsonResponse]] = {
     Conflict: lambda error: problem(409, str(error)),
     ValidationError: lambda error: problem(422, " ".join(error.messages)),
     errors.ValidationError: lambda error: problem(422, _fields(error)),
+    TooManyFieldsSent: lambda _: problem(422, TOO_MANY_FIELDS),
+    TooFast: _too_fast,
     errors.HttpError: _unreadable,
     OperationalError: lambda _: problem(503, "The database did not answer. Try again."),
     Exception: _unexpected,
 }
 
 
-def install(api: NinjaAPI) -> None:
-    def handle(request: HttpRequest, error: Any) -> HttpResponse:
-        return next(answer(error) for kind, answer in ANSWERS.items() if isinstance(error, kind))
+def answer_to(error: Any) -> JsonResponse:
+    return next(answer(error) for kind, answer in ANSWERS.items() if isinstance(error, kind))
 
+
+def install(api: NinjaAPI) -> None:
     for kind in ANSWERS:
-        api.add_exception_handler(kind, handle)
+        api.add_exception_handler(kind, lambda request, error: answer_to(error))

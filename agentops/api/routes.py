@@ -1,5 +1,3 @@
-from ninja import NinjaAPI
-
 from agentops.api import (
     approvals,
     audit,
@@ -12,9 +10,10 @@ from agentops.api import (
     problems,
     tasks,
 )
+from agentops.api.description import DescribedAPI
 from agentops.api.wire import Bearer, FiniteRenderer, StrictParser
 
-api = NinjaAPI(
+api = DescribedAPI(
     title="AgentOps",
     version="1",
     auth=Bearer(),

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from agentops.accounts import tokens
 from agentops.accounts.callers import Caller
+from agentops.api import rate
 from agentops.sdk.values import Json, parse
 from agentops.tasks.paging import DEFAULT_LIMIT, MAX_LIMIT
 from audit.actors import Actor
@@ -27,12 +28,29 @@ class Request(HttpRequest):
 
 
 class Bearer(HttpBearer):
+    """Finds the caller, and counts the request against their rate."""
+
+    def __init__(self, *, at_any_rate: bool = False) -> None:
+        super().__init__()
+        self._at_any_rate = at_any_rate
+
+    def __call__(self, request: HttpRequest) -> Caller | None:
+        caller: Caller | None = super().__call__(request)
+        if not (caller and self._at_any_rate):
+            rate.count(caller, request.META.get("REMOTE_ADDR", ""))
+        return caller
+
     def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
-        return caller_with(token)
+        return caller_of(request)
 
 
-def caller_with(token: str) -> Caller | None:
-    found = tokens.find(token.strip())
+def caller_of(request: HttpRequest) -> Caller | None:
+    return caller_with(request.headers.get("Authorization", ""))
+
+
+def caller_with(authorization: str) -> Caller | None:
+    scheme, _, token = authorization.partition(" ")
+    found = tokens.find(token.strip()) if scheme.lower() == "bearer" else None
     return Caller(Actor(found.user.username, "api", found.pk), found.user) if found else None
 
 

@@ -1,11 +1,12 @@
 """Refuses a large request before it is read. Django would first copy all of it to disk."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from django.conf import settings
 
-from agentops.api.problems import send_problem
+from agentops.api.problems import problem, send_problem
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -17,23 +18,19 @@ def limit_bodies(app: App) -> App:
     limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
 
     async def limited(scope: Message, receive: Receive, send: Send) -> None:
-        seen = 0
+        size, parts = int(dict(scope["headers"]).get(b"content-length", 0)), deque[Message]()
+        # A chunked request says no length. The app gets none of it until all is known to fit.
+        seen, has_more = 0, True
+        while has_more and max(size, seen) <= limit:
+            parts.append(part := await receive())
+            seen, has_more = seen + len(part.get("body", b"")), part.get("more_body", False)
 
-        async def refuse() -> None:
-            await send_problem(send, 413, f"A request may have up to {limit:,} bytes.")
+        async def replay() -> Message:
+            return parts.popleft() if parts else await receive()
 
-        async def counting() -> Message:
-            nonlocal seen
-            message = await receive()
-            seen += len(message.get("body", b""))
-            if seen <= limit:
-                return message
-            await refuse()
-            return {"type": "http.disconnect"}
-
-        if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
-            await refuse()
+        if max(size, seen) > limit:
+            await send_problem(send, problem(413, f"A request may have up to {limit:,} bytes."))
         else:
-            await app(scope, counting, send)
+            await app(scope, replay, send)
 
     return limited

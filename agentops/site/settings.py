@@ -87,6 +87,10 @@ AGENTOPS_APPS_DIRECTORY = str(Path.cwd()) if apps_are_given else launch.director
 AGENTOPS_URL = (os.environ.get("AGENTOPS_URL") or launch.url).rstrip("/")
 AGENTOPS_LEASE_SECONDS = _number("AGENTOPS_LEASE_SECONDS", 15, low=1, high=3600)
 AGENTOPS_CHECKPOINT_DAYS = _number("AGENTOPS_CHECKPOINT_DAYS", 7, low=0, high=36500)
+# 200 a second, so that a bulk import or hard polling passes, and only a runaway is refused.
+AGENTOPS_REQUESTS_PER_MINUTE = int(
+    _number("AGENTOPS_REQUESTS_PER_MINUTE", 12_000, low=1, high=10**9)
+)
 AGENTOPS_AUTO_APPROVE = _switch("AGENTOPS_AUTO_APPROVE")
 AGENTOPS_SINGLE_PERSON = _switch("AGENTOPS_SINGLE_PERSON")
 mcp_servers = os.environ.get("AGENTOPS_MCP_SERVERS") or next(home.path.glob("mcp.json"), None)

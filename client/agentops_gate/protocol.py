@@ -26,6 +26,8 @@ logger = logging.getLogger("agentops_gate")
 POLL_SECONDS = 25
 # The pauses between tries. Once a call is with the server, a restart of it is worth sitting out.
 BRIEFLY, PATIENTLY = [0.1, 0.4], [0.1, 0.4, 1, 2, 4, 8, 15, 30]
+# The server never asks for longer, but a proxy might.
+MAX_RETRY_AFTER_SECONDS = 60
 # The server stores a result of up to 1 MiB.
 MAX_RESULT_BYTES = 1_000_000
 # Under one key.
@@ -123,9 +125,11 @@ def ask(request: Send, pauses: list[float]) -> Steps[Call]:
 
 def _send(request: Send, pauses: list[float]) -> Steps[httpx.Response]:
     """Every request is safe to repeat."""
+    asked_for = 0
     for pause in [0, *pauses]:
         if pause:
-            yield Sleep(pause)
+            yield Sleep(max(pause, asked_for))
+        asked_for = 0
         try:
             response: httpx.Response = yield request
         except httpx.TransportError as error:
@@ -136,7 +140,14 @@ def _send(request: Send, pauses: list[float]) -> Steps[httpx.Response]:
         problem = f"{response.url} answered {response.status_code}: {_detail(response)}"
         if response.status_code < 500 and response.status_code != 429:
             raise GateError(f"The tool did not run. {problem}")
+        asked_for = _retry_after(response)
     raise Unreachable(f"The tool did not run. {problem}")
+
+
+def _retry_after(response: httpx.Response) -> int:
+    with suppress(ValueError):
+        return min(int(response.headers.get("Retry-After", "")), MAX_RETRY_AFTER_SECONDS)
+    return 0
 
 
 def _detail(response: httpx.Response) -> str:
