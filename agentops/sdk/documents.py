@@ -11,9 +11,13 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from agentops.sdk.errors import suggest
 
 MAX_CHARS = 200_000
-# Aliases can make a small file large.
+# Aliases can make a small file large, so these three count an alias as all that it stands for.
 MAX_VALUES = 50_000
+MAX_EXPANDED_CHARS = 1_000_000
 MAX_DEPTH = 20
+TOO_MANY = f"it is too large. It may have {MAX_VALUES:,} values."
+TOO_LONG = f"it is too large. With its aliases it may have {MAX_EXPANDED_CHARS:,} characters."
+TOO_DEEP = f"it is nested too deeply. It may have {MAX_DEPTH} levels."
 MAX_MISTAKES_SHOWN = 10
 PLAINER = {
     "missing": "it is missing",
@@ -31,6 +35,7 @@ OPENERS = (
     yaml.BlockMappingStartToken,
 )
 CLOSERS = (yaml.FlowSequenceEndToken, yaml.FlowMappingEndToken, yaml.BlockEndToken)
+VALUES = (yaml.ScalarToken, yaml.AliasToken, *OPENERS)
 
 Place = tuple[str | int, ...]
 
@@ -64,6 +69,8 @@ class Lines:
     """Where each value stands. Without any, as for a JSON object, a place is given by its path."""
 
     numbers: dict[Place, int] = field(default_factory=dict)
+    # Of the keys and values read so far.
+    chars: int = 0
 
     def at(self, place: Place, remark: str) -> str:
         if place and not self.numbers:
@@ -98,13 +105,16 @@ def scan(source: str, what: str) -> list[yaml.Token]:
     """Comes before `load`, which recurses, and refuses what is too long or too deep for it."""
     if len(source) > MAX_CHARS:
         raise Mistakes(f"A {what} may have up to {MAX_CHARS:,} characters.")
-    tokens, depth = [], 0
+    tokens: list[yaml.Token] = []
+    depth = values = 0
     try:
         for token in yaml.scan(source, yaml.BaseLoader):
             depth += isinstance(token, OPENERS)
             depth -= isinstance(token, CLOSERS)
-            if depth > MAX_DEPTH:
-                raise Mistakes(f"Line {token.start_mark.line + 1}: it is nested too deeply.")
+            values += isinstance(token, VALUES) - isinstance(token, yaml.KeyToken)
+            if depth > MAX_DEPTH or values > MAX_VALUES:
+                excess = TOO_DEEP if depth > MAX_DEPTH else TOO_MANY
+                raise Mistakes(f"Line {token.start_mark.line + 1}: {excess}")
             # YAML would drop the ! of a condition, and leave it saying the opposite.
             if isinstance(token, yaml.TagToken):
                 line = token.start_mark.line + 1
@@ -128,8 +138,14 @@ def load(source: str) -> tuple[Any, Lines]:
 
 def _plain(node: yaml.Node, place: Place, lines: Lines) -> Any:
     lines.numbers.setdefault(place, node.start_mark.line + 1)
-    if len(lines.numbers) > MAX_VALUES or len(place) > MAX_DEPTH:
-        raise Mistakes(lines.at(place, "it is too large or nested too deeply."))
+    if isinstance(node, yaml.ScalarNode):
+        lines.chars += len(node.value)
+    if len(place) > MAX_DEPTH:
+        raise Mistakes(lines.at(place, TOO_DEEP))
+    if len(lines.numbers) > MAX_VALUES:
+        raise Mistakes(lines.at(place, TOO_MANY))
+    if lines.chars > MAX_EXPANDED_CHARS:
+        raise Mistakes(lines.at(place, TOO_LONG))
     if isinstance(node, yaml.ScalarNode):
         return node.value if node.style else Bare(node.value)
     if isinstance(node, yaml.SequenceNode):
@@ -138,6 +154,7 @@ def _plain(node: yaml.Node, place: Place, lines: Lines) -> Any:
     for key, item in node.value:
         name = key.value if isinstance(key, yaml.ScalarNode) else "?"
         lines.numbers[(*place, name)] = key.start_mark.line + 1
+        lines.chars += len(name)
         if name in entries:
             raise Mistakes(lines.at((*place, name), f"{name[:50]} is given twice."))
         entries[name] = _plain(item, (*place, name), lines)

@@ -42,6 +42,8 @@ class PlanWorkflow(Workflow):
             return {"plan": reading.read(accepted["plan"], callable_tools(), input), "input": input}
         except Mistakes as mistakes:
             raise InvalidArguments(str(mistakes)) from None
+        except Unstorable as error:
+            raise InvalidArguments(f"The plan cannot be stored: {error}.") from None
 
 
 plan = PlanWorkflow(run_plan, name=NAME)
