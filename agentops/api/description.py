@@ -8,6 +8,7 @@ from ninja.openapi.schema import OpenAPISchema
 from agentops.api.problems import CONTENT_TYPE
 
 MEANINGS = {
+    400: "A header cannot be read",
     401: "No valid token",
     403: "The wrong role or group, or a maker deciding",
     404: "No such thing, or another agent's",
