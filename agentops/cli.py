@@ -29,6 +29,7 @@ usage: agentops COMMAND [--help]
   doctor                      check the installation and the apps
   halt, release               trip and release the kill switch
   audit                       search, export, verify and archive the audit trail
+  backup, restore             write the database to a file; read one into an empty database
 
 Django's own commands work too; `agentops help` lists them."""
 
@@ -36,7 +37,9 @@ Django's own commands work too; `agentops help` lists them."""
 HASH_SEED = "0"
 PARTS = {"web", "worker", "clock"}
 # On a database made for the occasion, these would report success and mean nothing.
-NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule", "breaker", "audit"}
+NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule", "breaker", "audit", "backup"}
+# A backup is of the database as it stands, and a restore needs it empty.
+MIGRATE_NOTHING_FIRST = {"migrate", "makemigrations", "showmigrations", "backup", "restore"}
 NEED_NO_DATABASE = {"workflows", "states", "help", "check", "version", "--version", "collectstatic"}
 NEED_NO_DATABASE |= {"policy check", "audit key"}
 
@@ -100,6 +103,6 @@ def _execute(arguments: list[str], *, borrowed: bool) -> None:
     from django.core.management import call_command, execute_from_command_line
 
     django.setup()
-    if borrowed and arguments[0] not in ("migrate", "makemigrations", "showmigrations"):
+    if borrowed and arguments[0] not in MIGRATE_NOTHING_FIRST:
         call_command("migrate", interactive=False, verbosity=0)
     execute_from_command_line(["agentops", *arguments])

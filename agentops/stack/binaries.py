@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,8 +17,22 @@ PACKAGES = {"postgres": "postgresql 18.*", "valkey-server": "valkey-server 9.*"}
 
 def program(name: str) -> Path:
     """The path of an embedded server, which is installed first if need be."""
+    alternative = "set DATABASE_URL and REDIS_URL to use your own servers"
+    return _installed(PACKAGES[name], alternative) / name
+
+
+def postgres_client(name: str, major: int) -> Path:
+    """Of the server's own version: an older one refuses it, and a newer one writes SQL it lacks."""
+    if found := shutil.which(name):
+        version = subprocess.run([found, "--version"], capture_output=True, text=True).stdout
+        if re.search(rf"\(PostgreSQL\) {major}\D", version):
+            return Path(found)
+    return _installed(f"postgresql {major}.*", f"put {name} {major} on PATH") / name
+
+
+def _installed(package: str, alternative: str) -> Path:
     cache = _cache()
-    prefix = cache / PACKAGES[name].removesuffix(".*").replace(" ", "-")
+    prefix = cache / package.removesuffix(".*").replace(" ", "-")
     complete = prefix / ".complete"
     if not complete.exists():
         # Under root, another user has to be able to run these files.
@@ -26,11 +42,11 @@ def program(name: str) -> Path:
             with locked(cache / "install.lock", "another process to install the servers"):
                 if not complete.exists():
                     shutil.rmtree(prefix, ignore_errors=True)
-                    asyncio.run(_install(PACKAGES[name], prefix))
+                    asyncio.run(_install(package, prefix, alternative))
                     complete.touch()
         finally:
             os.umask(umask)
-    return prefix / "bin" / name
+    return prefix / "bin"
 
 
 def _cache() -> Path:
@@ -39,10 +55,10 @@ def _cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agentops"
 
 
-async def _install(package: str, prefix: Path) -> None:
+async def _install(package: str, prefix: Path, alternative: str) -> None:
     import rattler  # Slow to import, and needed once.
 
-    _say(f"Looking up {package} on conda-forge (first start only)")
+    _say(f"Looking up {package} on conda-forge (first use only)")
     try:
         records = await rattler.solve(
             ["conda-forge"],
@@ -58,7 +74,7 @@ async def _install(package: str, prefix: Path) -> None:
     except Exception as error:  # Rattler's errors share no narrower base.
         raise StackError(
             f"{package} could not be installed from conda-forge: {error}\n"
-            "Try again, or set DATABASE_URL and REDIS_URL to use your own servers."
+            f"Try again, or {alternative}."
         ) from None
 
 

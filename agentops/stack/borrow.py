@@ -35,7 +35,8 @@ def database(home: Home, *, create: bool) -> Iterator[bool]:
                         f"There is no database in {home.path}. "
                         "Set AGENTOPS_HOME or DATABASE_URL as they are set for the workers."
                     )
-                print(f"AgentOps is not up in {home.path}; using its stored data.", file=sys.stderr)
+                doing = "using its stored data" if postgres.exists(home) else "making its database"
+                print(f"AgentOps is not up in {home.path}; {doing}.", file=sys.stderr)
                 with postgres.server(home):
                     yield True
                 return
