@@ -16,7 +16,7 @@ from agentops.stack.changes import Changes
 from agentops.stack.child import Child, record, running, stop
 from agentops.stack.errors import StackError
 from agentops.stack.home import Home, Launch
-from agentops.stack.options import add_address, add_threads, between, listed_apps
+from agentops.stack.options import add_address, add_drain, add_threads, between, listed_apps
 from agentops.stack.ports import LOOPBACK, require_free
 from agentops.stack.supervisor import supervise
 
@@ -32,6 +32,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--workers", type=between(1, 64), default=1, help="worker processes (1)")
     add_address(parser)
     add_threads(parser)
+    add_drain(parser)
     options = parser.parse_args(argv)
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # A hang-up stays ignored under nohup.
@@ -41,7 +42,7 @@ def main(argv: list[str]) -> None:
         # From before the start, so that no change during it is missed.
         changes = Changes(Path.cwd()) if options.reload else None
         servers, parts = _start(Home.current(), options, started)
-        supervise(servers + parts, between=lambda: _reload(parts, changes))
+        supervise(servers + parts, between=lambda: _reload(parts, changes, options.drain))
     print("Stopped.")
 
 
@@ -60,7 +61,7 @@ def _start(
         AGENTOPS_HOME=str(home.path), AGENTOPS_APPS=",".join(launch.apps), AGENTOPS_URL=launch.url
     )
     with borrow.turn(home):
-        _take_over(home)
+        _take_over(home, options.drain)
         require_free(options.host, options.port)
         _run("workflows", "--check")
         servers = [started.enter_context(server) for server in _servers(home)]
@@ -69,37 +70,43 @@ def _start(
     _run("migrate", "--no-input", "--skip-checks", "--verbosity=0")
 
     parts = _parts(home, options, address)
-    started.callback(_stop_parts, parts)
+    started.callback(_stop_parts, parts, options.drain)
     for part in parts:
         part.start()
     _run("welcome", *(["--demo"] if options.demo else []))
     for part in parts:
         part.wait_until_ready()
+    print(f"Processes: {_process_ids(parts)}")
     print(f"Ready: {launch.url}", flush=True)
     return servers, parts
 
 
-def _reload(parts: list[Child], changes: Changes | None) -> None:
+def _reload(parts: list[Child], changes: Changes | None, drain: int) -> None:
     if not (changes and (changed := changes.take())):
         return
     if subprocess.call([*AGENTOPS, "workflows", "--check"]):
         print(f"{changed} changed, but the code before it goes on running.", file=sys.stderr)
         return
-    stop([part.process for part in parts if part.process])
+    stop([part.process for part in parts if part.process], grace=drain)
     for part in parts:
         part.start()
     for part in parts:
         with suppress(StackError):  # The supervisor starts it again.
             part.wait_until_ready()
-    print(f"Reloaded, because {changed} changed.", flush=True)
+    print(f"Reloaded, because {changed} changed. Processes: {_process_ids(parts)}", flush=True)
 
 
-def _take_over(home: Home) -> None:
+def _process_ids(parts: list[Child]) -> str:
+    return ", ".join(f"{part.name} {part.process.pid}" for part in parts if part.process)
+
+
+def _take_over(home: Home, drain: int) -> None:
     if others := running(home, "up"):
         raise StackError(f"AgentOps already runs from {home.path}, as process {others[0].pid}.")
     if running(home, "*"):
         print("Stopping what the last run left behind", file=sys.stderr)
-        stop([process for name in ("web", "worker-*", "clock") for process in running(home, name)])
+        left = [each for name in ("web", "worker-*", "clock") for each in running(home, name)]
+        stop(left, grace=drain)
         stop(running(home, "*"), postgres.FAST_SHUTDOWN)
 
 
@@ -123,10 +130,10 @@ def _parts(home: Home, options: argparse.Namespace, address: str) -> list[Child]
     ]
 
 
-def _stop_parts(parts: list[Child]) -> None:
+def _stop_parts(parts: list[Child], drain: int) -> None:
     with suppress(OSError):  # After a hang-up there is no terminal to write to.
         print("Stopping once the attempts in flight end. Ctrl-C stops at once.", file=sys.stderr)
-    stop([part.process for part in parts if part.process])
+    stop([part.process for part in parts if part.process], grace=drain)
 
 
 def _answers(address: str) -> bool:

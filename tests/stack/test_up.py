@@ -8,9 +8,11 @@ import psycopg
 import pytest
 import redis
 
+from agentops.agents.definition import MODEL_TIMEOUT_SECONDS
 from agentops.stack import postgres, valkey
 from agentops.stack.child import is_alive, running
 from agentops.stack.home import Home, Launch
+from agentops.stack.options import DEFAULT_DRAIN_SECONDS
 from tests.e2e.conftest import APP, World, ended
 from tests.installation import Installation
 from tests.waiting import until
@@ -100,6 +102,26 @@ def test_a_child_that_dies_is_restarted(site, name):
     assert ended(site.agent, site.agent.submit("storing", name="after"))["state"] == "completed"
 
 
+def test_sigterm_lets_each_part_stop_cleanly_and_the_next_worker_goes_on(site):
+    world, before = World(site), len(site.output())
+    world.held.touch()
+    task = site.agent.submit("storing", name=world.name, times=2)
+    ((draining, _),) = world.until_called()
+    for name in ("worker-1", "web", "clock"):
+        site.process(name).terminate()
+
+    def have_stopped(*names):
+        return all(f"{name} ended (exit code 0)" in site.output()[before:] for name in names)
+
+    until(lambda: have_stopped("web", "clock"))
+    world.held.unlink()
+    until(lambda: have_stopped("worker-1") and is_ready(site))
+    assert ended(site.agent, task)["state"] == "completed"
+    assert [pid == draining for pid, _ in world.calls()] == [True, False]
+    taken_over = "SELECT FROM audit_event WHERE task = %s AND action = 'task.taken_over'"
+    assert site.sql(taken_over, task) == []
+
+
 def is_ready(site):
     try:
         return site.agent.http.get(f"{site.url}/readyz").is_success
@@ -123,6 +145,10 @@ def test_ctrl_c_lets_the_attempt_end_and_the_next_start_goes_on(site):
     site.up()
     assert ended(site.agent, task)["state"] == "completed"
     assert len(world.calls()) == 2
+
+
+def test_a_stop_waits_longer_than_a_model_may_take():
+    assert DEFAULT_DRAIN_SECONDS > MODEL_TIMEOUT_SECONDS
 
 
 @pytest.mark.parametrize("killed", ["up", "*"])

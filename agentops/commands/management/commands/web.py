@@ -1,4 +1,6 @@
 import gc
+import signal
+import sys
 from argparse import ArgumentParser
 from typing import Any
 
@@ -26,6 +28,8 @@ class Command(Base):
         get_resolver().reverse_dict  # noqa: B018 - Imports every page before the first request.
         # What is loaded by now stays, so no request has to wait while the collector walks it.
         gc.freeze()
+        # Uvicorn sends itself the signal again once it has stopped, which would look like a crash.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         uvicorn.run(
             "agentops.site.asgi:application",
             host=host,
