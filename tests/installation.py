@@ -30,6 +30,8 @@ ADD_USER = """
 
 
 class Installation:
+    program = AGENTOPS
+
     def __init__(self, directory, *, cwd=PROJECT, **variables):
         self.home = Home(Path(directory).resolve() / "home")
         self.log = Path(directory) / "up.log"
@@ -56,7 +58,7 @@ class Installation:
 
     def up(self, *flags):
         with self.log.open("w") as log:
-            argv = [AGENTOPS, "up", "--port", str(self.port), *flags]
+            argv = [self.program, "up", "--port", str(self.port), *flags]
             self.supervisor = subprocess.Popen(
                 argv, env=self.env, cwd=self.cwd, stdout=log, stderr=log
             )
@@ -73,7 +75,7 @@ class Installation:
 
     def attempt(self, *arguments, stdin=""):
         options = {"env": self.env, "cwd": self.cwd, "capture_output": True, "text": True}
-        return subprocess.run([AGENTOPS, *arguments], input=stdin, timeout=120, **options)
+        return subprocess.run([self.program, *arguments], input=stdin, timeout=120, **options)
 
     def command(self, *arguments, stdin=""):
         done = self.attempt(*arguments, stdin=stdin)
