@@ -27,4 +27,7 @@ def is_healthy(part: str, port: str = "8000") -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(0 if is_healthy(*sys.argv[1:]) else 1)
+    try:
+        sys.exit(0 if is_healthy(*sys.argv[1:]) else 1)
+    except (OSError, psycopg.OperationalError) as error:
+        sys.exit(str(error))

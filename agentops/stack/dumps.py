@@ -54,7 +54,7 @@ class Database:
 
     def restore(self, file: Path, then: str) -> None:
         """The whole dump and the SQL in `then` commit together, or nothing does."""
-        psql = [self._program("psql"), "--no-psqlrc", "--set=ON_ERROR_STOP=1", *self._address]
+        psql = [str(self._program("psql")), "--no-psqlrc", "--set=ON_ERROR_STOP=1", *self._address]
         with tempfile.NamedTemporaryFile("w") as wanted, tempfile.TemporaryFile("w+") as errors:
             wanted.write(COMMENT_ON_EXTENSION.sub("", self._contents(file)))
             wanted.flush()

@@ -29,6 +29,21 @@ def greet(name: str) -> str:
 
 print(greet("Ada"))
 """
+# Some are imported only when a feature is first used. Those left out need pytest, or run.
+IMPORT_ALL = """
+import django, importlib, pkgutil
+
+django.setup()
+ours = [
+    module.name
+    for name in ("agentops", "approvals", "audit")
+    for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}.")
+    if not module.name.startswith(("agentops.testing", "agentops.starter", "agentops.__main__"))
+]
+for name in [*ours, "apprise", "pydantic_ai.models.anthropic", "pydantic_ai.models.openai"]:
+    importlib.import_module(name)
+print(len(ours))
+"""
 
 
 def first_admin(site):
@@ -85,8 +100,16 @@ def test_up_runs_a_users_own_app(environments, tmp_path, source):
     assert environment.opened_in_the_checkout() == client.opened_in_the_checkout() == []
 
 
-def test_the_starters_tests_pass(environments, tmp_path):
+def test_every_module_finds_its_dependencies(environments, tmp_path):
+    settings = {"DJANGO_SETTINGS_MODULE": "agentops.site.settings", "AGENTOPS_HOME": str(tmp_path)}
+    assert int(run(environments["wheel"].python, "-c", IMPORT_ALL, cwd=tmp_path, **settings)) > 100
+
+
+def test_the_starters_tests_pass(environments, tmp_path, tmp_path_factory):
     environment = environments["wheel"]
     run(environment.bin / "agentops", "init", cwd=tmp_path)
-    assert "3 passed" in run(environment.bin / "pytest", cwd=tmp_path)
+    # Beside the environment, so that the other checks have none of what pytest brings.
+    tools = str(tmp_path_factory.mktemp("pytest"))
+    run(environment.bin / "pip", "install", "--target", tools, "pytest", cwd=tmp_path)
+    assert "3 passed" in run(environment.python, "-m", "pytest", cwd=tmp_path, PYTHONPATH=tools)
     assert environment.opened_in_the_checkout() == []

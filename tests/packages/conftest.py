@@ -23,8 +23,8 @@ def built(tmp_path_factory):
 @pytest.fixture(scope="session")
 def environments(built, tmp_path_factory):
     wanted = {
-        # With no lock file, as a user would.
-        "wheel": [f"{built['console'].wheel}[testing]"],
+        # With no lock file, as a user would, and no extra to hide a missing dependency.
+        "wheel": [built["console"].wheel],
         # What is committed, pinned as in the image.
         "git": ["--constraint", PROJECT / "requirements.lock", f"git+{PROJECT.as_uri()}"],
         "client": [built["client"].wheel],
