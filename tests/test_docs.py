@@ -3,7 +3,7 @@ import shlex
 import subprocess
 
 import pytest
-from django.core.management import call_command
+from django.core.management import call_command, get_commands, load_command_class
 
 from agentops import Money, tool
 from agentops.guards.policy.reading import read
@@ -19,6 +19,17 @@ def blocks(page, language):
 def test_the_state_diagram_is_the_generated_one(capsys):
     call_command("states")
     assert blocks("docs/design.md", "mermaid") == [capsys.readouterr().out]
+
+
+@pytest.mark.parametrize("page", ["deployment", "runbook", "first-workflow"])
+def test_the_commands_in_the_manual_exist_with_their_options(page):
+    lines = re.findall(r"^agentops (.*)", "".join(blocks(f"docs/{page}.md", "sh")), re.M)
+    commands = [shlex.split(line, comments=True) for line in lines]
+    managed = [(name, rest) for name, *rest in commands if name not in ("init", "up")]
+    assert managed
+    for name, rest in managed:
+        command = load_command_class(get_commands()[name], name)
+        command.create_parser("agentops", name).parse_args(rest)
 
 
 def test_the_readme_example_runs(tmp_path):

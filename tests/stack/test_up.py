@@ -147,8 +147,16 @@ def test_ctrl_c_lets_the_attempt_end_and_the_next_start_goes_on(site):
     assert len(world.calls()) == 2
 
 
-def test_a_stop_waits_longer_than_a_model_may_take():
+def test_a_stop_outlasts_a_model_but_waits_no_longer_than_it_is_told(tmp_path):
     assert DEFAULT_DRAIN_SECONDS > MODEL_TIMEOUT_SECONDS
+    with Installation(tmp_path, **APP) as site:
+        agent, world = site.up("--drain", "1").add_user("agent", "agent"), World(site)
+        world.held.touch()
+        agent.submit("storing", name=world.name)
+        world.until_called()
+        site.supervisor.terminate()
+        assert site.supervisor.wait(30) == 0
+        assert running(site.home, "*") == []
 
 
 @pytest.mark.parametrize("killed", ["up", "*"])
