@@ -140,4 +140,5 @@ class User:
         page.get_by_label("Password").fill(self.password)
         page.get_by_role("button", name="Sign in").click()
         page.get_by_role("heading", name="Overview").wait_for()
+        page.wait_for_load_state()
         return page

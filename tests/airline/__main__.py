@@ -10,6 +10,7 @@ import psutil
 from playwright.sync_api import expect
 
 from tests.airline.recordings import WRITES, load
+from tests.e2e.conftest import follow
 from tests.get_browser import launched
 from tests.installation import Installation
 from tests.waiting import until
@@ -59,14 +60,14 @@ class Airline:
 
     def approve_in_browser(self, page):
         page.goto("/approvals/")
-        page.locator("tbody a").first.click()
+        follow(page.locator("tbody a").first)
         button = page.get_by_role("button", name="Approve")
         button.wait_for()
         self.review(
             self.by_api.get(page.url.removeprefix(self.site.url).rstrip("/")), self.in_browser
         )
         page.get_by_label("Comment").fill("Matches what the customer asked for")
-        button.click()
+        follow(button)
         expect(page.locator(".notice.success")).to_contain_text("Approved")
 
     def decide_next(self, kinds=("call", "outcome")):

@@ -1,3 +1,4 @@
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 import pytest
@@ -72,7 +73,19 @@ def live_page(user, browser):
     return page
 
 
+def follow(control):
+    """Click, and wait for the next page. A key or a navigation sent any sooner may be lost."""
+    with control.page.expect_event("load"):
+        control.click()
+
+
 def visit(page, path):
-    with page.expect_response(lambda response: "hx-request" in response.request.headers):
+    """Returns once the page has refreshed itself, which the one before it may also be doing."""
+
+    def is_refresh(response):
+        return urlsplit(response.request.headers.get("hx-current-url", "")).path == own_path
+
+    own_path = urlsplit(path).path
+    with page.expect_response(is_refresh):
         page.goto(path)
     expect(page.locator("#connection")).to_have_text("● Live")

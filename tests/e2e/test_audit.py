@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.e2e.conftest import ended, live_page, visit
+from tests.e2e.conftest import ended, follow, live_page, visit
 from tests.waiting import until
 
 
@@ -12,7 +12,7 @@ def test_an_auditor_finds_a_payment_and_takes_proof_of_it_away(site, browser, wo
     visit(page, "/audit/?q=退款+approver:staff")
     page.locator("summary").click()
     expect(page.get_by_role("link", name="Check its proof")).to_be_visible()
-    page.get_by_role("link", name="Its whole story").click()
+    follow(page.get_by_role("link", name="Its whole story"))
     with page.expect_download() as download:
         page.get_by_role("link", name="JSON Lines with proofs").click()
     download.value.save_as(file := tmp_path / "story.jsonl")

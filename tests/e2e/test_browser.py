@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.e2e.conftest import ended, live_page, visit
+from tests.e2e.conftest import ended, follow, live_page, visit
 from tests.waiting import until
 
 
@@ -18,22 +18,28 @@ def page(site, browser):
     page.on("pageerror", faults.append)
     page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
     yield page
+    until(lambda: is_cleared(site))
+    assert faults == []
+
+
+def is_cleared(site):
+    """A task that has yet to make its request would make it during the next test."""
     for request in site.staff.every("/approvals", status="pending"):
         site.staff.decide(request, "reject", comment="the test is over")
-    assert faults == []
+    return not site.sql("SELECT FROM tasks_task WHERE finished_at IS NULL")
 
 
 def test_a_request_appears_in_the_inbox_and_is_approved_there(site, page, world):
     visit(page, "/approvals/")
     expect(page.get_by_text("All clear")).to_be_visible()
     task = site.agent.submit("paying", name=world.name)
-    page.get_by_role("link", name=f"Pay {world.name}").click()
+    follow(page.get_by_role("link", name=f"Pay {world.name}"))
     page.get_by_label("Comment").fill("checked")
     page.get_by_role("button", name=f"Approve: Pay {world.name}").click()
     expect(page.get_by_text(f"Approved: Pay {world.name}")).to_be_visible()
     assert (ended(site.agent, task)["state"], len(world.calls())) == ("completed", 1)
 
-    page.get_by_role("link", name="Audit").click()
+    follow(page.get_by_role("link", name="Audit"))
     page.get_by_label("Search").fill(f"{world.name} actor:staff")
     page.keyboard.press("Enter")
     expect(page.locator("details")).to_have_count(1)
@@ -71,7 +77,7 @@ def test_a_half_typed_comment_outlives_an_edit_and_the_end_of_a_session(site, pa
     site.staff.decide(request, "edit", args={"name": "after"})
     expect(page.locator("#panel")).to_contain_text("This request has changed")
     page.keyboard.type("thought")
-    page.get_by_role("link", name="Show the form").click()
+    follow(page.get_by_role("link", name="Show the form"))
     expect(page.get_by_label("Comment")).to_have_value("half a thought")
     page.context.clear_cookies(name="agentops_session")
     site.agent.submit("paying", name="another")
@@ -90,12 +96,12 @@ def test_updates_pause_while_rows_are_selected(site, page):
     site.staff.decide(first, "reject", comment="no")
     expect(page.locator("#pending-count")).to_have_text("1")
     expect(page.locator("tbody :checked")).to_have_count(2)
-    page.get_by_role("button", name="Reject…").click()
+    follow(page.get_by_role("button", name="Reject…"))
     page.go_back()
     expect(page.locator("tbody tr")).to_have_count(1)
     expect(page.locator("tbody :checked")).to_have_count(0)
     page.get_by_label("Select all").check()
-    page.get_by_role("button", name="Reject…").click()
+    follow(page.get_by_role("button", name="Reject…"))
     page.get_by_label("Why reject them?").fill("duplicates")
     page.get_by_role("button", name="Reject 1 request").dblclick()
     expect(page.get_by_text("Rejected: 1 of 1")).to_be_visible()
@@ -166,7 +172,7 @@ def test_axe_finds_nothing_serious_in_either_theme(site, browser, page, world):
     page = (admin := site.add_user("admin", "admin", "reviewer")).sign_in(browser)
     page.goto("/account/confirm/")
     page.get_by_label("Password").fill(admin.password)
-    page.get_by_role("button", name="Confirm").click()
+    follow(page.get_by_role("button", name="Confirm"))
     page.get_by_role("heading", name="Overview").wait_for()
     site.staff.post("/kill-switch/trip", reason="a drill")
     paths = ["/", "/approvals/", request["url"], "/tasks/", f"/tasks/{done}/", "/catalogue/"]
@@ -179,7 +185,7 @@ def test_axe_finds_nothing_serious_in_either_theme(site, browser, page, world):
     found = []
     for path in [*paths, "/nowhere/", "/sign-in/"]:
         if path == "/sign-in/":
-            page.context.clear_cookies()
+            page = browser.new_context(base_url=site.url).new_page()
         page.goto(path)
         page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
         for theme in ("light", "dark"):
@@ -221,7 +227,7 @@ def test_an_operator_rolls_a_stuck_task_back_and_watches_its_report_appear(site,
     visit(page, f"/tasks/{task}/")
     page.get_by_role("link", name="Open the request").click()
     expect(page.locator("#request")).to_contain_text("out of stock")
-    page.get_by_role("button", name="Roll the task back").click()
+    follow(page.get_by_role("button", name="Roll the task back"))
     visit(page, f"/tasks/{task}/")
     expect(page.locator("#report")).to_contain_text(f"UndoneStore {world.name}")
     expect(page.locator("#actions button")).to_have_count(0)
@@ -233,7 +239,7 @@ def test_an_operator_pauses_and_cancels_a_task(site, page, world):
     visit(page, f"/tasks/{task}/")
     page.get_by_role("button", name="Pause…").click()
     page.locator("#do-pause").get_by_label("Reason").fill("a second look")
-    page.get_by_role("button", name="Pause", exact=True).click()
+    follow(page.get_by_role("button", name="Pause", exact=True))
     expect(page.locator("#task")).to_contain_text("Paused by staff: a second look")
     page.get_by_role("button", name="Cancel…").click()
     page.get_by_role("button", name="Cancel, and undo what it has done").click()
@@ -254,7 +260,7 @@ def test_a_trip_on_one_page_shows_on_another_and_holds_work(site, browser, page,
     task = site.agent.submit("storing", name=world.name)
     expect(page.locator("#tasks").get_by_text("Waiting for kill switch")).to_be_visible()
     assert world.calls() == []
-    page.get_by_role("link", name="Release…").click()
+    follow(page.get_by_role("link", name="Release…"))
     expect(page.locator("#held")).to_contain_text(f"Next: Store {world.name}")
     page.get_by_label("Why is it safe now?").fill("mended")
     page.get_by_role("button", name="Release and resume").click()
@@ -267,7 +273,7 @@ def test_a_phone_without_javascript_can_decide(site, browser, world):
     phone = site.staff.sign_in(
         browser, java_script_enabled=False, viewport={"width": 360, "height": 640}
     )
-    phone.get_by_role("link", name=f"Pay {world.name}").click()
+    follow(phone.get_by_role("link", name=f"Pay {world.name}"))
     phone.get_by_label("Comment").fill("wrong payee")
     button = phone.get_by_role("button", name="Reject")
     box = button.bounding_box()

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from standardwebhooks import Webhook
 
 from agentops.testing.database import clock_statement
-from tests.e2e.conftest import ended, live_page, visit
+from tests.e2e.conftest import ended, follow, live_page, visit
 from tests.waiting import until
 
 POLICY = """
@@ -115,11 +115,11 @@ def test_a_large_payment_to_a_new_payee_through_an_edit_two_stages_and_its_undo_
     expect(timeline.locator("#step-1 summary")).to_contain_text("Wire 12,500.00 USD to north")
     # No button changes its meaning under the pointer.
     expect(finance.locator("#panel")).to_contain_text("This request has changed")
-    finance.get_by_role("link", name="Show the form").click()
+    follow(finance.get_by_role("link", name="Show the form"))
     finance.get_by_role("button", name="Approve: Wire 12,500.00 USD to north").click()
 
     expect(treasury.locator("#seats")).to_contain_text("Approved finance")
-    treasury.get_by_role("link", name="Show the form").click()
+    follow(treasury.get_by_role("link", name="Show the form"))
     treasury.get_by_role("button", name="Approve").click()
     for page in (treasury, editor):
         expect(page.get_by_role("button", name="Recall it")).to_be_visible()

@@ -40,6 +40,8 @@ def test_the_demo_from_first_page_to_ledger_and_then_a_real_start(tmp_path, brow
         assert "1. Read the balance: succeeded" in followed
         assert '"249974.90"' in followed
 
+        # A new tab, because the old one would go to the sign-in page by itself at any moment.
+        reviewer = reviewer.context.new_page()
         site.interrupt()
         site.up()
         reviewer.goto("/")
