@@ -6,6 +6,7 @@ from statistics import quantiles
 
 import psycopg
 
+from benchmarks.stack import copy
 from benchmarks.trail import signed_in
 from tests.e2e.conftest import ended, live_page, visit
 from tests.get_browser import launched
@@ -13,17 +14,6 @@ from tests.installation import Installation
 
 TASKS, PENDING, DECIDED = 100_000, 5_000, 20_000
 REQUESTS_OF_A_PAGE, CHANGES = 40, 30
-
-
-def copy(database, table, source, count, **changes):
-    """Copies of one real row. In a change, n counts them."""
-    described = database.execute(f"SELECT * FROM {table} LIMIT 0").description
-    columns = [each.name for each in described if each.name != "id" or "id" in changes]
-    values = (changes.get(name, f'"{name}"') for name in columns)
-    database.execute(
-        f"""INSERT INTO {table} ("{'", "'.join(columns)}") SELECT {", ".join(values)}
-        FROM {table}, {count} WHERE {source}"""
-    )
 
 
 def fill(site, done, waiting):

@@ -56,6 +56,17 @@ def step_rate(tasks=200, steps=10):
     return tasks * steps / time_tasks(tasks, "empty", sum(range(steps)), steps=steps)
 
 
+def copy(database, table, source, count, **changes):
+    """Copies of one real row. In a change, n counts them."""
+    described = database.execute(f"SELECT * FROM {table} LIMIT 0").description
+    columns = [each.name for each in described if each.name != "id" or "id" in changes]
+    values = (changes.get(name, f'"{name}"') for name in columns)
+    database.execute(
+        f"""INSERT INTO {table} ("{'", "'.join(columns)}") SELECT {", ".join(values)}
+        FROM {table}, {count} WHERE {source}"""
+    )
+
+
 def interleaved(*sides, rounds=ROUNDS):
     """Each side's figures. They take turns, so that drift hits all alike, after one to warm up."""
     figures = [[side() for side in sides] for _ in range(rounds + 1)][1:]
