@@ -1,6 +1,8 @@
 """A Celery worker that looks at the tasks it is told about."""
 
 import logging
+import signal
+import sys
 import threading
 import warnings
 from contextlib import suppress
@@ -76,11 +78,13 @@ def serve(threads: int) -> None:
     stopped = threading.Event()
     duties.start(keeper.renew, settings.AGENTOPS_LEASE_SECONDS / RENEWALS_PER_LEASE, stopped)
     beating = duties.start(partial(heartbeats.beat, "worker"), heartbeats.BEAT_SECONDS, stopped)
-    takeovers = Takeovers(look, threads)
-    watching = duties.start(takeovers.start_due, CHECK_SECONDS, stopping)
     with suppress(DatabaseError):  # They also wake themselves, a little later.
         wake_all(WaitingFor.CODE)
     connection.close()
+    # Takeovers begin before Celery has put in its own handler, and they too must be drained.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    takeovers = Takeovers(look, threads)
+    watcher = duties.start(takeovers.start_due, CHECK_SECONDS, stopping)
     try:
         app.Worker(
             hostname=heartbeats.process_name(),
@@ -94,7 +98,7 @@ def serve(threads: int) -> None:
         ).start()
     finally:
         stopping.set()
-        watching.join()
+        watcher.join()
         takeovers.pool.shutdown()
         stopped.set()
         beating.join()

@@ -7,6 +7,7 @@ import hashlib
 import json
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from datetime import datetime, time, timedelta
 from enum import Enum
 from typing import Any
 
@@ -19,7 +20,9 @@ Json = Any
 
 MAX_VALUE_BYTES = 1024 * 1024
 MAX_DEPTH = 64
+MAX_DIGITS = 4300
 MAX_PROBLEMS_SHOWN = 5
+MINUTE = timedelta(minutes=1)
 
 
 class Codec:
@@ -67,7 +70,7 @@ def storable(value: Any) -> Json:
 def parse(text: str | bytes) -> Json:
     """JSON from outside. Raises ValueError."""
     try:
-        return json.loads(text, object_pairs_hook=_unambiguous)
+        return json.loads(text, object_pairs_hook=_unambiguous, parse_int=_integer)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -100,6 +103,8 @@ def _plain(value: Any, depth: int) -> Json:
         return sorted((_plain(item, depth + 1) for item in value), key=json.dumps)
     if isinstance(value, Secret | SecretStr | SecretBytes):
         raise ValueError("a secret would be stored as asterisks; let the tool look it up")
+    if isinstance(value, datetime | time) and (value.utcoffset() or MINUTE) % MINUTE:
+        raise ValueError("a time's offset from UTC would lose its seconds; convert it to UTC")
     if hasattr(value, "__next__"):
         raise ValueError("an iterator can be read only once; use a list")
     return to_jsonable_python(value, fallback=_refuse)
@@ -128,6 +133,13 @@ def _unambiguous(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key[:100]!r} is given twice")
     return entries
+
+
+def _integer(digits: str) -> int:
+    # Python's own refusal gives advice that is meant for programmers.
+    if len(digits.lstrip("-")) > MAX_DIGITS:
+        raise ValueError(f"an integer has more than {MAX_DIGITS} digits")
+    return int(digits)
 
 
 def _refuse(value: Any) -> None:

@@ -20,6 +20,8 @@ app.conf.update(
         "socket_keepalive": True,
     },
     task_ignore_result=True,
+    # Or each new thread would search every installed package for a backend of its own.
+    result_backend_thread_safe=True,
     worker_prefetch_multiplier=1,
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,

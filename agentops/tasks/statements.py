@@ -7,26 +7,64 @@ checking each loan. Each takes one JSON document, which is far quicker to send t
 import json
 import threading
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
 import psycopg
 from django.db import connection
+from psycopg.adapt import Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq import ConnStatus, ExecStatus
+from psycopg.pq.abc import PGresult
 from psycopg.rows import TupleRow
 from psycopg_pool import ConnectionPool
 
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 8
 
-_pool: ConnectionPool[psycopg.Connection[TupleRow]] | None = None
+
+class Connection(psycopg.Connection[TupleRow]):
+    """It goes round psycopg's cursors, which take a tenth of an empty step's time."""
+
+    @cached_property
+    def _names(self) -> dict[str, bytes]:
+        return {}
+
+    @cached_property
+    def _loader(self) -> Transformer:
+        return Transformer(self)
+
+    def first_row(self, statement: str, parameter: bytes) -> TupleRow | None:
+        if statement not in self._names:
+            name = b"agentops_%d" % len(self._names)
+            self._checked(self.pgconn.prepare(name, statement.encode()))
+            self._names[statement] = name
+        result = self._checked(self.pgconn.exec_prepared(self._names[statement], [parameter]))
+        self._loader.set_pgresult(result)
+        return self._loader.load_row(0, tuple) if result.ntuples else None
+
+    def _checked(self, result: PGresult) -> PGresult:
+        if result.status != ExecStatus.FATAL_ERROR:
+            return result
+        if self.pgconn.status == ConnStatus.BAD:
+            raise psycopg.OperationalError(self.pgconn.get_error_message())
+        raise error_from_result(result)
+
+
+_pool: ConnectionPool[Connection] | None = None
 _opening = threading.Lock()
 
 
 def run(statement: str, document: Any) -> TupleRow | None:
     """The statement's first row. Its one parameter, `$1`, is the document."""
+    pool, parameter = _pool or _open(), _encoder.encode(document).encode()
     try:
-        with (_pool or _open()).connection() as database:
-            return database.execute(statement, [_encoder.encode(document)]).fetchone()
+        database = pool.getconn()
+        try:
+            return database.first_row(statement, parameter)
+        finally:
+            pool.putconn(database)
     except psycopg.Error:
         with connection.wrap_database_errors:
             raise
@@ -43,19 +81,18 @@ def _as_text(value: UUID | datetime | timedelta) -> str:
     return f"{value.total_seconds():f} seconds" if isinstance(value, timedelta) else str(value)
 
 
-_encoder = json.JSONEncoder(default=_as_text)
+_encoder = json.JSONEncoder(default=_as_text, check_circular=False)
 
 
-def _open() -> ConnectionPool[psycopg.Connection[TupleRow]]:
+def _open() -> ConnectionPool[Connection]:
     global _pool
     with _opening:
         if _pool is None:
-            options = connection.get_connection_params()
-            options |= {"autocommit": True, "prepare_threshold": 0}
-            options |= {"cursor_factory": psycopg.RawCursor}
+            options = connection.get_connection_params() | {"autocommit": True}
             options["options"] += " -c timezone=UTC"
             del options["context"]
             _pool = ConnectionPool(
+                connection_class=Connection,
                 kwargs=options,
                 min_size=1,
                 max_size=MAX_CONNECTIONS,

@@ -64,7 +64,7 @@ BOUNDS = {
     "digits": (
         4300,
         lambda n: ("/tasks", b'{"workflow": "flow", "input": {"value": %s}}' % (b"9" * n)),
-        "4300 digits",
+        "more than 4300 digits",
     ),
     "priority": (100, lambda n: task(priority=n), "-100 to 100"),
     "plan steps": (200, lambda n: plan(0, steps=n), "up to 200 steps"),

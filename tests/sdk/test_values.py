@@ -92,6 +92,7 @@ def circle():
         (lambda: SecretStr("hunter2"), "secret"),
         (lambda: {1: "a", "1": "b"}, "keys"),
         (lambda: iter([1]), "iterator"),
+        (lambda: datetime(1971, 1, 1, tzinfo=ZoneInfo("Africa/Monrovia")), "offset"),
         (circle, "nested|Circular"),
     ],
 )
