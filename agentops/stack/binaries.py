@@ -44,6 +44,11 @@ def _installed(package: str, alternative: str) -> Path:
                     shutil.rmtree(prefix, ignore_errors=True)
                     asyncio.run(_install(package, prefix, alternative))
                     complete.touch()
+        except OSError as error:
+            raise StackError(
+                f"{package} cannot be installed in {cache}: {error.strerror}. "
+                f"You can {alternative}."
+            ) from None
         finally:
             os.umask(umask)
     return prefix / "bin"

@@ -4,8 +4,8 @@ import json
 import signal
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,8 @@ class Child:
 
     def __exit__(self, *_: object) -> None:
         if self.process:
-            stop([self.process], self.stop_signal)
+            with killed_on_interrupt([self.process]):
+                stop([self.process], self.stop_signal)
 
 
 def record(home: Home, name: str, process: psutil.Process) -> None:
@@ -96,12 +97,20 @@ def stop(processes: list[psutil.Process], how: int = signal.SIGTERM, grace: floa
     """Ask the processes to end, and kill those that have not after `grace` seconds."""
     for sent in (how, signal.SIGKILL):
         deadline = time.monotonic() + grace
-        with suppress(KeyboardInterrupt):  # A second Ctrl-C means "do not wait".
-            for process in processes:
-                with suppress(psutil.NoSuchProcess):
-                    process.send_signal(sent)
-            while any(map(is_alive, processes)) and time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(sent)
+        while any(map(is_alive, processes)) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+
+
+@contextmanager
+def killed_on_interrupt(processes: list[psutil.Process]) -> Iterator[None]:
+    """While shutting down, a further Ctrl-C means "do not wait"."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        stop(processes, signal.SIGKILL)
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -43,6 +43,8 @@ class Database:
                 done = self._run("pg_dump", "--format=custom", f"--file={draft}", *self._address)
                 if done.returncode:
                     raise StackError(f"No backup was written. {_cause(done.stderr)}")
+                # Another backup may have taken the name meanwhile.
+                file.touch(mode=0o600, exist_ok=False)
                 draft.replace(file)
             # pg_dump has synced the file, but not its new name.
             _sync(file.parent)

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from agentops.stack.ports import LOOPBACK
 
 DEFAULT_THREADS = 64
-# A model's answer may take 120 s, and then has to be recorded.
-DEFAULT_DRAIN_SECONDS = 150
 
 
 def between(low: int, high: int) -> Callable[[str], int]:
@@ -31,16 +29,6 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
         type=between(1, 2000),
         default=DEFAULT_THREADS,
         help="tasks that one worker runs at once (%(default)s)",
-    )
-
-
-def add_drain(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--drain",
-        type=between(1, 86_400),
-        default=DEFAULT_DRAIN_SECONDS,
-        metavar="SECONDS",
-        help="how long a stop waits for the attempts in flight (%(default)s)",
     )
 
 

@@ -13,16 +13,18 @@ import psutil
 
 from agentops.stack import borrow, postgres, valkey
 from agentops.stack.changes import Changes
-from agentops.stack.child import Child, record, running, stop
+from agentops.stack.child import Child, killed_on_interrupt, record, running, stop
 from agentops.stack.errors import StackError
 from agentops.stack.home import Home, Launch
-from agentops.stack.options import add_address, add_drain, add_threads, between, listed_apps
+from agentops.stack.options import add_address, add_threads, between, listed_apps
 from agentops.stack.ports import LOOPBACK, require_free
 from agentops.stack.supervisor import supervise
 
 DEMO_APPS = ["agentops.demo.desk", "agentops.demo.brief", "agentops.demo.assistant"]
 # -P keeps the working directory from the front of the import path.
 AGENTOPS = [sys.executable, "-P", "-m", "agentops"]
+# A model's answer may take 120 s, and then has to be recorded.
+DEFAULT_DRAIN_SECONDS = 150
 
 
 def main(argv: list[str]) -> None:
@@ -32,7 +34,13 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--workers", type=between(1, 64), default=1, help="worker processes (1)")
     add_address(parser)
     add_threads(parser)
-    add_drain(parser)
+    parser.add_argument(
+        "--drain",
+        type=between(1, 86_400),
+        default=DEFAULT_DRAIN_SECONDS,
+        metavar="SECONDS",
+        help="how long a stop waits for the attempts in flight (%(default)s)",
+    )
     options = parser.parse_args(argv)
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # A hang-up stays ignored under nohup.
@@ -41,8 +49,9 @@ def main(argv: list[str]) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as started:
         # From before the start, so that no change during it is missed.
         changes = Changes(Path.cwd()) if options.reload else None
-        servers, parts = _start(Home.current(), options, started)
-        supervise(servers + parts, between=lambda: _reload(parts, changes, options.drain))
+        home = Home.current()
+        servers, parts = _start(home, options, started)
+        supervise(servers + parts, between=lambda: _reload(home, parts, changes, options.drain))
     print("Stopped.")
 
 
@@ -70,7 +79,7 @@ def _start(
     _run("migrate", "--no-input", "--skip-checks", "--verbosity=0")
 
     parts = _parts(home, options, address)
-    started.callback(_stop_parts, parts, options.drain)
+    started.callback(_shut_down, home, parts, options.drain)
     for part in parts:
         part.start()
     _run("welcome", *(["--demo"] if options.demo else []))
@@ -81,14 +90,15 @@ def _start(
     return servers, parts
 
 
-def _reload(parts: list[Child], changes: Changes | None, drain: int) -> None:
+def _reload(home: Home, parts: list[Child], changes: Changes | None, drain: int) -> None:
     if not (changes and (changed := changes.take())):
         return
     if subprocess.call([*AGENTOPS, "workflows", "--check"]):
         print(f"{changed} changed, but the code before it goes on running.", file=sys.stderr)
         return
-    stop([part.process for part in parts if part.process], grace=drain)
+    _drain(home, drain)
     for part in parts:
+        part.exit_code()  # Or it would stay a zombie.
         part.start()
     for part in parts:
         with suppress(StackError):  # The supervisor starts it again.
@@ -105,8 +115,7 @@ def _take_over(home: Home, drain: int) -> None:
         raise StackError(f"AgentOps already runs from {home.path}, as process {others[0].pid}.")
     if running(home, "*"):
         print("Stopping what the last run left behind", file=sys.stderr)
-        left = [each for name in ("web", "worker-*", "clock") for each in running(home, name)]
-        stop(left, grace=drain)
+        _drain(home, drain)
         stop(running(home, "*"), postgres.FAST_SHUTDOWN)
 
 
@@ -130,10 +139,17 @@ def _parts(home: Home, options: argparse.Namespace, address: str) -> list[Child]
     ]
 
 
-def _stop_parts(parts: list[Child], drain: int) -> None:
+def _shut_down(home: Home, parts: list[Child], drain: int) -> None:
     with suppress(OSError):  # After a hang-up there is no terminal to write to.
         print("Stopping once the attempts in flight end. Ctrl-C stops at once.", file=sys.stderr)
-    stop([part.process for part in parts if part.process], grace=drain)
+    with killed_on_interrupt([part.process for part in parts if part.process]):
+        _drain(home, drain)
+
+
+def _drain(home: Home, seconds: int) -> None:
+    """Workers go first. Meanwhile the web takes outside agents' reports, and the clock seals."""
+    stop(running(home, "worker-*"), grace=seconds)
+    stop(running(home, "web") + running(home, "clock"))
 
 
 def _answers(address: str) -> bool:

@@ -4,10 +4,12 @@ import os
 import secrets
 import socket
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 
 from django.conf import settings
+from django.db import DatabaseError
 from django.db.models import QuerySet
 
 from agentops.tasks.models import Heartbeat
@@ -31,7 +33,8 @@ def beat(part: str) -> None:
 
 
 def leave() -> None:
-    Heartbeat.objects.filter(name=process_name()).delete()
+    with suppress(DatabaseError):  # It runs out by itself.
+        Heartbeat.objects.filter(name=process_name()).delete()
 
 
 def living() -> QuerySet[Heartbeat]:

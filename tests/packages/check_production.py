@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from agentops.stack import postgres, valkey
-from agentops.stack.options import DEFAULT_DRAIN_SECONDS
+from agentops.stack.up import DEFAULT_DRAIN_SECONDS
 from tests.e2e.conftest import ended
 from tests.installation import PROJECT, Installation
 from tests.packages.environments import run

@@ -12,7 +12,7 @@ from agentops.agents.definition import MODEL_TIMEOUT_SECONDS
 from agentops.stack import postgres, valkey
 from agentops.stack.child import is_alive, running
 from agentops.stack.home import Home, Launch
-from agentops.stack.options import DEFAULT_DRAIN_SECONDS
+from agentops.stack.up import DEFAULT_DRAIN_SECONDS
 from tests.e2e.conftest import APP, World, ended
 from tests.installation import Installation
 from tests.waiting import until
@@ -135,8 +135,11 @@ def test_ctrl_c_lets_the_attempt_end_and_the_next_start_goes_on(site):
     task = site.agent.submit("storing", name=world.name, times=2)
     world.until_called()
     children = psutil.Process(site.supervisor.pid).children(recursive=True)
+    before = len(site.output())
     site.supervisor.send_signal(signal.SIGINT)
-    until(lambda: "Stopping once" in site.output() and not running(site.home, "clock"))
+    until(lambda: "Warm shutdown" in site.output()[before:])
+    # An outside agent can still report its call.
+    assert site.agent.get(f"/tasks/{task}")["state"] == "executing"
     world.held.unlink()
     assert site.supervisor.wait(60) == 0
     assert not any(map(is_alive, children))
