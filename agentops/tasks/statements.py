@@ -13,7 +13,7 @@ from uuid import UUID
 
 import psycopg
 from django.db import connection
-from psycopg.adapt import Transformer
+from psycopg import abc, adapt
 from psycopg.errors import error_from_result
 from psycopg.pq import ConnStatus, ExecStatus
 from psycopg.pq.abc import PGresult
@@ -24,6 +24,10 @@ from psycopg_pool import ConnectionPool
 MAX_CONNECTIONS = 8
 
 
+class Disconnected(psycopg.OperationalError):
+    pass
+
+
 class Connection(psycopg.Connection[TupleRow]):
     """It goes round psycopg's cursors, which take a tenth of an empty step's time."""
 
@@ -32,8 +36,8 @@ class Connection(psycopg.Connection[TupleRow]):
         return {}
 
     @cached_property
-    def _loader(self) -> Transformer:
-        return Transformer(self)
+    def _loader(self) -> abc.Transformer:
+        return adapt.Transformer(self)
 
     def first_row(self, statement: str, parameter: bytes) -> TupleRow | None:
         if statement not in self._names:
@@ -48,7 +52,7 @@ class Connection(psycopg.Connection[TupleRow]):
         if result.status != ExecStatus.FATAL_ERROR:
             return result
         if self.pgconn.status == ConnStatus.BAD:
-            raise psycopg.OperationalError(self.pgconn.get_error_message())
+            raise Disconnected(self.pgconn.get_error_message())
         raise error_from_result(result)
 
 
@@ -60,14 +64,23 @@ def run(statement: str, document: Any) -> TupleRow | None:
     """The statement's first row. Its one parameter, `$1`, is the document."""
     pool, parameter = _pool or _open(), _encoder.encode(document).encode()
     try:
-        database = pool.getconn()
         try:
-            return database.first_row(statement, parameter)
-        finally:
-            pool.putconn(database)
+            return _run_on(pool, statement, parameter)
+        except Disconnected:
+            # The idle ones have died with it. Every statement here can be sent twice.
+            pool.drain()
+            return _run_on(pool, statement, parameter)
     except psycopg.Error:
         with connection.wrap_database_errors:
             raise
+
+
+def _run_on(pool: ConnectionPool[Connection], statement: str, parameter: bytes) -> TupleRow | None:
+    database = pool.getconn()
+    try:
+        return database.first_row(statement, parameter)
+    finally:
+        pool.putconn(database)
 
 
 def close() -> None:
@@ -88,7 +101,8 @@ def _open() -> ConnectionPool[Connection]:
     global _pool
     with _opening:
         if _pool is None:
-            options = connection.get_connection_params() | {"autocommit": True}
+            options = connection.get_connection_params()
+            options["autocommit"] = True
             options["options"] += " -c timezone=UTC"
             del options["context"]
             _pool = ConnectionPool(

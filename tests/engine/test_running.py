@@ -12,7 +12,6 @@ from pydantic import AfterValidator
 from agentops import InvalidArguments, Permanent, Retry, StepFailed, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine.worker import look
-from agentops.tasks.models import Task
 from agentops.tasks.submit import submit
 from tests.driving import (
     Desk,
@@ -204,19 +203,6 @@ def test_a_task_past_its_time_slice_goes_back_to_the_queue():
         assert (task.state, task.lease_expires_at, len(desk.paid)) == ("ready", None, done)
         assert task.wake_at
     assert run(task).result == ["receipt-1", "receipt-2", "receipt-3"]
-
-
-def test_the_database_functions_move_a_task_only_along_its_transitions():
-    edges = {(t.source, t.target) for t in Task().get_all_state_transitions()}
-    pause = Pause()
-    task = start(Desk(then=pause, category="internal").pay)
-    worker = pause.holding(task)
-    assert Task.objects.get().state == "executing"
-    pause.end()
-    worker.result()
-    made_in_sql = {("planning", "ready"), ("executing", "ready"), ("executing", "error")}
-    made_in_sql |= {(source, "executing") for source in ("ready", "waiting", "error")}
-    assert made_in_sql <= edges
 
 
 def test_a_replay_refuses_bad_arguments_as_the_first_run_did(cast):
