@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS ?= steps long_task slow_tools approval waiting workers trail_cost outside console
 
 .PHONY: demo test lint chaos bench lock
 
@@ -25,10 +26,7 @@ chaos: .venv/installed
 
 bench: .venv/frameworks
 	$(BIN)/pip install --quiet --constraint requirements.lock dbos
-	$(BIN)/python -m benchmarks.steps
-	$(BIN)/python -m benchmarks.trail_cost
-	$(BIN)/python -m benchmarks.outside
-	$(BIN)/python -m benchmarks.console
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 lock: .venv/installed
 	$(BIN)/pip install --quiet uv

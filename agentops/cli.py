@@ -17,6 +17,7 @@ usage: agentops COMMAND [--help]
   up                          run everything, supervised; add --demo to look around
   web, worker, clock          run one part
   migrate                     bring the database up to date
+  welcome                     print the link for making the first admin
   user add, user set          manage people and agents
   token                       create, list and revoke API tokens
   workflows                   list the workflows and tools in AGENTOPS_APPS

@@ -19,6 +19,11 @@ class Conflict(Exception):
     """Things are no longer as the caller saw them."""
 
 
+def as_told(refusal: Exception) -> str:
+    """A refusal as a person reads it."""
+    return " ".join(refusal.messages) if isinstance(refusal, ValidationError) else str(refusal)
+
+
 @transaction.atomic(savepoint=False)
 def decide(
     approval_id: UUID,

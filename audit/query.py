@@ -111,7 +111,13 @@ def task_ids(text: str) -> Q | None:
     digits = text.replace("-", "")
     if not re.fullmatch(rf"[0-9a-fA-F]{{{MIN_ID_DIGITS},32}}", digits):
         return None
-    return Q(task__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
+    return Q(task__range=id_range(digits))
+
+
+def id_range(start: str) -> list[UUID]:
+    """The first and the last id that start so."""
+    digits = start.replace("-", "")[:32]
+    return [UUID(digits.ljust(32, filler)) for filler in "0f"]
 
 
 def _terms(text: str) -> tuple[Q, dict[str, list[str]]]:

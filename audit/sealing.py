@@ -11,7 +11,7 @@ from audit import outside, tree
 from audit.format import Invalid
 from audit.format.leaves import Stub
 from audit.format.merkle import Frontier
-from audit.format.notes import Checkpoint
+from audit.format.notes import SealedRoot
 from audit.models import Event, Head, Leaf, Node, Pending, Seal
 
 MAX_BATCH = 5000
@@ -40,15 +40,13 @@ def keep_latest() -> None:
 def seal_if_ours() -> Seal:
     """For what is not a clock, and so may have been started with another key by mistake."""
     latest, own = tree.latest_seal(), outside.signer().key.name
-    if latest and (origin := Checkpoint.claimed_by(latest.note).origin) != own:
+    if latest and (origin := SealedRoot.claimed_by(latest.note).origin) != own:
         raise Invalid(
             f"The trail is sealed with the key {origin}, and this process has {own}. "
             "Set the same AGENTOPS_AUDIT_KEY on every machine."
         )
     seal()
-    return tree.latest_seal() or Seal(
-        size=0, note=outside.signer().checkpoint(0, Frontier().root())
-    )
+    return tree.latest_seal() or Seal(size=0, note=outside.signer().seal(0, Frontier().root()))
 
 
 def standing() -> Standing:
@@ -71,7 +69,7 @@ def _seal_batch(last: int) -> str | None:
             leaves.append(stub := record.stub())
             nodes += [node for node in frontier.add(stub.hash()) if node[0] >= tree.LOWEST_STORED]
     Pending.objects.filter(pk__in=ids).delete()
-    note = outside.signer().checkpoint(frontier.size, frontier.root())
+    note = outside.signer().seal(frontier.size, frontier.root())
     if leaves:
         _copy_leaves(frontier.size - len(leaves), leaves)
         Node.objects.bulk_create(Node(level=n, index=i, hash=hashed) for n, i, hashed in nodes)
@@ -84,7 +82,7 @@ def _frontier(head: Head) -> Frontier:
     """The head only saves reading the tree, so no root is signed on its word alone."""
     remembered, latest = Frontier(head.size, bytes(head.frontier)), tree.latest_seal()
     with suppress(Invalid):
-        sealed = Checkpoint.claimed_by(latest.note if latest else "")
+        sealed = SealedRoot.claimed_by(latest.note if latest else "")
         is_whole = len(remembered.peaks) == remembered.size.bit_count()
         if is_whole and (sealed.size, sealed.root) == (remembered.size, remembered.root()):
             return remembered

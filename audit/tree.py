@@ -9,7 +9,7 @@ from django.db.models.functions import Cast
 from audit.format import Invalid, merkle
 from audit.format.leaves import Record, Stub
 from audit.format.lines import Proven
-from audit.format.notes import Checkpoint
+from audit.format.notes import SealedRoot
 from audit.models import Event, Leaf, Node, Seal
 
 # Nodes below this level are worked out from their leaves.
@@ -69,7 +69,7 @@ class Tree:
                 )
 
     def holds(self, event: Proven) -> bool:
-        sealed = Checkpoint.claimed_by(self.seal.note)
+        sealed = SealedRoot.claimed_by(self.seal.note)
         return merkle.includes(
             sealed.root, sealed.size, event.leaf, event.record.hash(), event.path
         )

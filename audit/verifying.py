@@ -18,7 +18,7 @@ from audit.columns import Derived
 from audit.format import Invalid
 from audit.format.leaves import Record, Stub, timestamp
 from audit.format.merkle import Frontier
-from audit.format.notes import Checkpoint, PublicKey
+from audit.format.notes import PublicKey, SealedRoot
 from audit.models import Archive, Event, Head, Leaf, Node, Pending, Seal
 
 MAX_FINDINGS = 20
@@ -169,7 +169,7 @@ class _Pass:
         """Only the latest signature has to be checked, as it covers all before it."""
         size = self.frontier.size
         with suppress(Invalid):
-            claimed = Checkpoint.claimed_by(note)
+            claimed = SealedRoot.claimed_by(note)
             if (claimed.size, claimed.root) == (size, self.frontier.root()):
                 self.matched = size
                 return True
@@ -238,7 +238,7 @@ class _Pass:
 
     def _is_signed(self, note: str) -> bool:
         with suppress(Invalid):
-            return bool(Checkpoint.signed(note, self.keys))
+            return bool(SealedRoot.signed(note, self.keys))
         return False
 
 
@@ -252,7 +252,7 @@ def _problem(record: Record, stored: Derived, digest: bytes) -> str | None:
 
 def _size(note: str) -> int:
     with suppress(Invalid):
-        return Checkpoint.claimed_by(note).size
+        return SealedRoot.claimed_by(note).size
     return 0
 
 

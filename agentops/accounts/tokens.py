@@ -33,7 +33,7 @@ def create(actor: Actor, user: User, *, name: str = "", days: int = DEFAULT_DAYS
 
 @transaction.atomic
 def revoke(actor: Actor, user: User, id: int | None = None) -> int:
-    """One of the user's tokens, or all of them. Returns how many that were."""
+    """One of the user's tokens, or all of them. Returns how many were revoked."""
     own = user.tokens.filter(revoked_at=None).select_for_update()
     ids = list((own if id is None else own.filter(pk=id)).values_list("pk", flat=True))
     if ids:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints
 
-from agentops.sdk.errors import InvalidArguments
+from agentops.sdk.errors import InvalidArguments, why_invalid
 from agentops.sdk.replies import Flaw, Proposal, Reply
 from agentops.sdk.run import MAX_OPTIONS, MAX_QUESTION_CHARS
 from agentops.sdk.signature import Signature
@@ -124,5 +124,5 @@ def _as_a_call(proposal: Proposal, offer: Offer) -> str | None:
     try:
         offer.signature.input(offer.split(proposal.args)[0])
     except Exception as error:  # Also the app's own validators.
-        return str(error) if isinstance(error, InvalidArguments) else repr(error)
+        return why_invalid(error)
     return None

@@ -22,6 +22,7 @@ from agentops.api import polling, rate
 from agentops.api.problems import answer_to, send_problem
 from agentops.api.wire import caller_with
 from agentops.sdk.values import Json, as_text
+from approvals.decisions import as_told
 from audit.text import storable
 
 # Some clients give up after five seconds.
@@ -88,7 +89,7 @@ async def _call_tool(
         found = await polling.until(look, lambda found: found.status not in waiting, WAIT_SECONDS)
         told = await polling.read(partial(_told, found, is_repeat))
     except (ValidationError, PermissionDenied, Http404) as error:
-        problem = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
+        problem = as_told(error)
         told = {"content": _text(problem), "isError": True}
     return types.CallToolResult.model_validate(told)
 

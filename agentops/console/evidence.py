@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from audit import export, outside, tree
 from audit.format import Invalid
-from audit.format.notes import Checkpoint
+from audit.format.notes import SealedRoot
 from audit.models import Event, Pending, Seal
 
 MAX_EVENTS = 2000
@@ -47,7 +47,7 @@ def gather(events: QuerySet[Event]) -> Evidence:
     unsealed = set(waiting.values_list("pk", flat=True))
     seal, proofs = tree.latest_seal(), {}
     with suppress(Invalid):
-        if seal and Checkpoint.signed(seal.note, outside.trusted_keys()):
+        if seal and SealedRoot.signed(seal.note, outside.trusted_keys()):
             sealed = tree.Tree(seal)
             proofs = {each.record.id: each for each in sealed.prove(records) if sealed.holds(each)}
     items = []

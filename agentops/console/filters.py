@@ -2,7 +2,6 @@
 
 from typing import Any
 from urllib.parse import urlencode
-from uuid import UUID
 
 from django import forms
 from django.core.exceptions import BadRequest
@@ -15,6 +14,7 @@ from agentops.health.figures import OUTCOMES
 from agentops.tasks.models import State, WaitingFor
 from approvals.kinds import KINDS
 from audit.now import Now
+from audit.query import id_range
 
 
 class Filters(forms.Form):
@@ -32,7 +32,7 @@ class Filters(forms.Form):
         return f"?{urlencode(self.given)}" if self.given else ""
 
     def wanted(self) -> Q:
-        """A field with a method of its name is filtered by that, and any other by its value."""
+        """A field with a method `by_NAME` is filtered by that, and any other by its value."""
         each = (getattr(self, f"by_{name}", None) for name in self.given)
         pairs = zip(each, self.given.items(), strict=True)
         return Q(*(by(value) if by else Q(**{name: value}) for by, (name, value) in pairs))
@@ -64,8 +64,7 @@ class Tasks(Filters):
     )
 
     def by_id(self, start: str) -> Q:
-        digits = start.replace("-", "")[:32]
-        return Q(pk__range=[UUID(digits.ljust(32, fill)) for fill in "0f"])
+        return Q(pk__range=id_range(start))
 
     def by_state(self, state: str) -> Q:
         # The tabs count every state under the other filters.

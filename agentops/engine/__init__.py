@@ -2,7 +2,8 @@
 
 A message says "look at task X". A worker takes the task's lease (`leases`) for one `turn`, and runs
 its workflow from the top (`replay`). Finished steps return their checkpoints. To wait, the worker
-lets the lease go (`parking`) and unwinds the workflow.
+lets the lease go (`parking`) and unwinds the workflow. If it returns, its result is stored
+(`completing`).
 
 A step of a tool (`finishing`) makes its claim (`unique`), and passes its check (`hooks`) and the
 gate (`review`, `edits`). It is `held` by a breaker or a limit, or else admitted, called and

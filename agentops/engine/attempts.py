@@ -14,14 +14,14 @@ from typing import Any
 from django.db import connection, transaction
 
 from agentops.engine import calling, hot_path, steps
-from agentops.engine.calling import Answer, describe
+from agentops.engine.calling import Answer
 from agentops.engine.clearance import Clearance
 from agentops.engine.leases import Unwind
 from agentops.engine.outages import persistently
 from agentops.engine.retries import sequel
 from agentops.engine.turn import Turn
 from agentops.guards import failures, uses
-from agentops.sdk.errors import Interrupted, Refusal
+from agentops.sdk.errors import Interrupted, Refusal, describe
 from agentops.sdk.faults import Fault
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
@@ -75,7 +75,7 @@ def admit(
         return hot_path.admit(turn, step, tool, clearance, started)
     except hot_path.Halted:
         turn.park(WaitingFor.KILL_SWITCH, f"Next: {step.summary}")
-    except hot_path.Stopped:
+    except hot_path.Unwanted:
         turn.requeue()
 
 

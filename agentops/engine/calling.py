@@ -16,12 +16,10 @@ from django.db import connections
 
 from agentops.engine import threads
 from agentops.sdk.context import CurrentStep, active_step
-from agentops.sdk.errors import NotDone, Refusal, Timeout, Transient, Unstorable
+from agentops.sdk.errors import NotDone, Refusal, Timeout, Transient, Unstorable, describe
 from agentops.sdk.values import Json
 
 logger = logging.getLogger(__name__)
-
-MAX_ERROR_CHARS = 2000
 
 
 @dataclass(frozen=True)
@@ -43,14 +41,6 @@ class Answer:
     duration: timedelta | None = None
     # The engine's answer in place of the tool's, which has not come.
     abandoned: bool = False
-
-
-def describe(error: BaseException) -> str:
-    try:
-        message = str(error)
-    except Exception:  # The app's own __str__.
-        message = ""
-    return ": ".join(filter(None, [type(error).__name__, message]))[:MAX_ERROR_CHARS]
 
 
 def call(

@@ -26,7 +26,7 @@ def complete(turn: Turn, result: Json, notes: list[str]) -> NoReturn:
         task.complete(result)
 
     # Most tasks need no lock. A parent does, or its report could miss a child that is ending.
-    is_parent = any(step.tool == "run.spawn" for step in turn.steps)
+    is_parent = any(step.spawns for step in turn.steps)
     seen = None if is_parent else rows.read(turn.task.pk, CONCERNS_NO_OTHER)
     if seen and seen.meets_condition and seen.task.fence == turn.lease.fence:
         transition(turn.lease.adopt(seen.task))

@@ -7,7 +7,6 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 
 from agentops.engine import outcomes, review, steps, unique
-from agentops.engine.calling import describe
 from agentops.engine.turn import Turn
 from agentops.guards import uses
 from agentops.guards.declared import DeclaredTool, OutsideTool
@@ -16,7 +15,7 @@ from agentops.guards.gate import judge
 from agentops.guards.models import Fate
 from agentops.guards.policy import versions
 from agentops.sdk import registry
-from agentops.sdk.errors import InvalidArguments, suggest
+from agentops.sdk.errors import suggest, why_invalid
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import events
@@ -42,14 +41,12 @@ def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Appr
     try:
         input = tool.signature.input(tool.signature.taken_from(before) | (args or {}))
     except Exception as error:  # Also the app's own validators.
-        raise ValidationError(
-            str(error) if isinstance(error, InvalidArguments) else describe(error)
-        ) from None
+        raise ValidationError(why_invalid(error)) from None
     if not args or digest(input) == digest(before):
         raise ValidationError("The edit changes no argument.")
 
     # The step keeps its key here, so that its own earlier use is not counted against it.
-    steps.describe(step, tool, input)
+    steps.set_input(step, tool, input)
     step.edits = approval.subject["edits"] + 1
     verdict = judge(versions.current(), Facts(task, step, tool))
     if verdict.denials:

@@ -9,10 +9,10 @@ from typing import Any
 from django.db import connection
 
 from agentops.engine import calling, retries, steps
-from agentops.engine.calling import Answer, describe
+from agentops.engine.calling import Answer
 from agentops.engine.turn import Turn
 from agentops.guards import kill_switch
-from agentops.sdk.errors import Permanent, Unstorable
+from agentops.sdk.errors import Permanent, Unstorable, describe
 from agentops.sdk.faults import Fault, classify
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json

@@ -29,7 +29,7 @@ class Halted(Exception):
     """The kill switch is tripped."""
 
 
-class Stopped(Exception):
+class Unwanted(Exception):
     """The task has been paused, or has been given another ending."""
 
 
@@ -45,8 +45,8 @@ class Full(Exception):
     """The limit of this name has no room."""
 
 
-REFUSALS = {"fenced": Unwind, "stopped": Stopped, "halted": Halted}
-REFUSALS |= {"outdated": Outdated, "broken": Broken, "full": Full}
+VERDICTS = {"fenced": Unwind, "stopped": Unwanted, "halted": Halted}
+VERDICTS |= {"outdated": Outdated, "broken": Broken, "full": Full}
 
 
 def admit(
@@ -87,7 +87,7 @@ def admit(
     }
     verdict, objector, step_id, deadline = _call(ADMIT, admission)
     if verdict != "admitted":
-        raise REFUSALS[verdict](objector)
+        raise VERDICTS[verdict](objector)
     step.pk, step.status, step.tries = step_id, StepStatus.RUNNING, step.tries + 1
     admitted_until: datetime = deadline
     return admitted_until

@@ -118,7 +118,7 @@ def claim(
 
 
 def grant(task: Task, holder: str, at: datetime) -> None:
-    """The caller saves the task."""
+    """The caller saves the task. The term runs from `at`, so a wait for its row shortens it."""
     task.fence += 1
     task.worker = holder
     task.lease_expires_at = at + term()

@@ -6,13 +6,13 @@ from typing import Any
 from django.db.models import Max, Min
 
 from agentops.engine import hooks, retries, review, steps
-from agentops.engine.calling import Answer, describe
+from agentops.engine.calling import Answer
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
 from agentops.guards import uses
 from agentops.guards.facts import Facts
 from agentops.guards.models import Fate
-from agentops.sdk.errors import NotDone
+from agentops.sdk.errors import NotDone, describe
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.tasks import events

@@ -1,4 +1,4 @@
-"""The ways that a holder lets a task go. Each is called inside `Lease.holding`."""
+"""The ways that a holder lets a task go. All but `sum_up` are called inside `Lease.holding`."""
 
 from collections.abc import Mapping
 from datetime import datetime

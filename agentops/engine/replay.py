@@ -8,13 +8,12 @@ from copy import deepcopy
 from typing import Any, NoReturn
 
 from agentops.engine import children, completing, escalations, review, steps, waits
-from agentops.engine.calling import describe
 from agentops.engine.leases import Unwind
 from agentops.engine.recovery import Call
 from agentops.engine.turn import Turn
 from agentops.guards import loops
 from agentops.sdk.context import active_run
-from agentops.sdk.errors import StepFailed, Stopped
+from agentops.sdk.errors import StepFailed, Stopped, describe
 from agentops.sdk.run import MODEL, Blocks, Checkpoint, Child, Recorded, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
@@ -218,7 +217,7 @@ class Replay:
 
 
 def _may_have_had_effect(step: Step) -> bool:
-    return step.had_effect or step.tool == "run.spawn"
+    return step.had_effect or step.spawns
 
 
 def _note(shortfall: str | StepFailed) -> str:

@@ -25,7 +25,7 @@ from approvals.models import Approval, Decision, Status
 from approvals.requests import Draft
 
 UNDECIDED = "nobody decided it in time"
-REFUSALS = {Status.REJECTED: "Rejected", Status.SENT_BACK: "SentBack", Status.EXPIRED: "Expired"}
+ERROR_KINDS = {Status.REJECTED: "Rejected", Status.SENT_BACK: "SentBack", Status.EXPIRED: "Expired"}
 
 
 def clear(turn: Turn, tool: Tool[..., Any], step: Step, more: dict[str, str]) -> Clearance | None:
@@ -42,7 +42,7 @@ def clear(turn: Turn, tool: Tool[..., Any], step: Step, more: dict[str, str]) ->
         is_edited = approval and approval.subject["edits"] != step.edits
         if is_edited or versions.current() != verdict.version:
             return None
-        if approval and approval.status in REFUSALS:
+        if approval and approval.status in ERROR_KINDS:
             _refuse(task, step, approval)
         elif verdict.denials:
             _deny(task, step, verdict)
@@ -159,7 +159,7 @@ def _clearance(verdict: Verdict, approval: Approval | None = None) -> Clearance:
 
 
 def _refuse(task: Task, step: Step, approval: Approval) -> None:
-    kind, last = REFUSALS[approval.status], approval.decisions.last()
+    kind, last = ERROR_KINDS[approval.status], approval.decisions.last()
     if approval.status == Status.EXPIRED or last is None:
         _fail(task, step, kind, UNDECIDED)
     else:

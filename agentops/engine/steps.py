@@ -38,12 +38,12 @@ class LostResult(Unstorable):
 
 def aim(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
     """Set what will run, with everything that follows from it."""
-    describe(step, tool, input)
+    set_input(step, tool, input)
     step.effect = tool.effect
     step.idempotency_key = digest([str(step.task_id), step.position, tool.name, input])[:32]
 
 
-def describe(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
+def set_input(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
     step.input, step.summary, step.amount = input, tool.sentence(input), None
     with suppress(Exception):  # The app's own function. The gate says so.
         if money := tool.amount_of(input):

@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 from django.db import DatabaseError, OperationalError, connection
 
 from agentops.engine import parking
-from agentops.engine.calling import describe
 from agentops.engine.leases import Lease, Unwind
 from agentops.engine.visits import Claiming, Reporting
 from agentops.sdk import registry
 from agentops.sdk.context import active_task
+from agentops.sdk.errors import describe
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
 from agentops.tasks import events, wishes

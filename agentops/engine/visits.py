@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from agentops.engine.calling import MAX_ERROR_CHARS, Answer
+from agentops.engine.calling import Answer
 from agentops.guards.declared import OutsideTool
-from agentops.sdk.errors import Unstorable
+from agentops.sdk.errors import MAX_ERROR_CHARS, Unstorable
 from agentops.sdk.values import Json, storable
 
 

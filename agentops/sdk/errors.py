@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 from difflib import get_close_matches
 
+MAX_ERROR_CHARS = 2000
+
 
 class Refusal(Exception):
     """Raised by a tool on purpose, to say that nothing happened."""
@@ -110,3 +112,16 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def expect(owner: str, what: str, name: str, known: Iterable[str]) -> None:
     if name not in known:
         raise DefinitionError(f"{owner}: unknown {what} {name!r}. {suggest(str(name), known)}")
+
+
+def describe(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:  # The app's own __str__.
+        message = ""
+    return ": ".join(filter(None, [type(error).__name__, message]))[:MAX_ERROR_CHARS]
+
+
+def why_invalid(error: Exception) -> str:
+    """For what validating arguments has raised. The app's own validators may raise anything."""
+    return str(error) if isinstance(error, InvalidArguments) else describe(error)

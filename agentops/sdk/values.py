@@ -20,7 +20,7 @@ Json = Any
 
 MAX_VALUE_BYTES = 1024 * 1024
 MAX_DEPTH = 64
-MAX_DIGITS = 4300
+MAX_INTEGER_DIGITS = 4300
 MAX_PROBLEMS_SHOWN = 5
 MINUTE = timedelta(minutes=1)
 
@@ -137,8 +137,8 @@ def _unambiguous(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
 
 def _integer(digits: str) -> int:
     # Python's own refusal gives advice that is meant for programmers.
-    if len(digits.lstrip("-")) > MAX_DIGITS:
-        raise ValueError(f"an integer has more than {MAX_DIGITS} digits")
+    if len(digits.lstrip("-")) > MAX_INTEGER_DIGITS:
+        raise ValueError(f"an integer has more than {MAX_INTEGER_DIGITS} digits")
     return int(digits)
 
 

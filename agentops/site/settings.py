@@ -80,7 +80,6 @@ def _log_format() -> str:
     return given or ("text" if sys.stderr.isatty() else "json")
 
 
-AGENTOPS_HOME = home.path
 apps_are_given = "AGENTOPS_APPS" in os.environ
 AGENTOPS_APPS = listed_apps() if apps_are_given else launch.apps
 AGENTOPS_APPS_DIRECTORY = str(Path.cwd()) if apps_are_given else launch.directory

@@ -14,13 +14,14 @@ def ancestor_ids(task_id: UUID) -> list[UUID]:
     return [*ancestor_ids(parent_id), parent_id] if parent_id else []
 
 
-def lock_ancestors(task_id: UUID) -> list[Task]:
+def lock_ancestors(task_id: UUID) -> None:
     while True:
         ids = ancestor_ids(task_id)
-        ancestors = [lock(id) for id in ids]
+        for id in ids:
+            lock(id)
         # A rerun may have adopted the task while this waited for a lock.
         if not ids or ids == ancestor_ids(task_id):
-            return ancestors
+            return
 
 
 def descendants(task: Task, *, locked: bool = False, superseded: bool = False) -> list[Task]:

@@ -14,7 +14,7 @@ MAX_RESULT_CHARS = 2000
 
 def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) -> None:
     """`kept` says, by the id of an effect, why a rollback left it. The caller saves the task."""
-    has_children = any(step.tool == "run.spawn" for step in steps)
+    has_children = any(step.spawns for step in steps)
     descendants = family.descendants(task) if has_children else []
     everything = family.changes([task, *descendants]) if descendants else steps
     effects = [step for step in everything if step.had_effect or _is_counted_on(step)]

@@ -49,7 +49,7 @@ def why_not_by_steps(task: Task, steps: list[Step]) -> str | None:
     for step in steps:
         if step.had_effect and step.error:
             return f"The result of {step} was lost, so the workflow cannot get past it."
-        if step.position > carried and (step.had_effect or step.tool == "run.spawn"):
+        if step.position > carried and (step.had_effect or step.spawns):
             return f"After the failure came {step}, which a second run might repeat."
     return None
 
@@ -107,7 +107,7 @@ def _again(caller: Caller, task: Task, reason: str) -> Task:
 def _renew_children(caller: Caller, task: Task, steps: list[Step], reason: str) -> None:
     """Those that the failure stopped, and those that a join to come would only see fail again."""
     joined = {id for step in steps if step.tool == "run.join" for id in step.input["children"]}
-    spawns = {step.output: step for step in steps if step.tool == "run.spawn" and step.succeeded}
+    spawns = {step.output: step for step in steps if step.spawns and step.succeeded}
     for child in task.children.filter(rerun=None):
         is_awaited = str(child.pk) in spawns.keys() - joined
         has_failed = child.state == State.FAILED or child.error == JOIN_RAN_OUT

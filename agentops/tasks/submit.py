@@ -9,7 +9,7 @@ from agentops.accounts import users
 from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import User
 from agentops.sdk import registry
-from agentops.sdk.errors import InvalidArguments, Unstorable, suggest
+from agentops.sdk.errors import Unstorable, suggest, why_invalid
 from agentops.sdk.values import Json, digest, storable
 from agentops.tasks import events
 from agentops.tasks.models import Task
@@ -132,9 +132,7 @@ def validated(workflow: str, given: Mapping[str, Json]) -> Json:
     try:
         return registry.workflows[workflow].accept(given)
     except Exception as error:  # Also the app's own validators.
-        raise ValidationError(
-            str(error) if isinstance(error, InvalidArguments) else repr(error)
-        ) from None
+        raise ValidationError(why_invalid(error)) from None
 
 
 def _earlier(submitter: User | None, key: str, request: str) -> Task | None:

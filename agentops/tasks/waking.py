@@ -13,7 +13,10 @@ from audit.now import Now, now
 
 
 def lock(task_id: UUID) -> Task:
-    """Whoever changes a task, its steps or its approvals takes this lock first."""
+    """Whoever changes a task, its steps or its approvals takes this lock first.
+
+    Only `rows.write` does not. It notices a write of the row, but not a mere lock.
+    """
     return Task.objects.select_for_update(no_key=True).get(pk=task_id)
 
 

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from audit.format import NAME, Invalid, merkle
 from audit.format.leaves import Record
-from audit.format.notes import Checkpoint, PublicKey, Signer, opened
+from audit.format.notes import PublicKey, SealedRoot, Signer, opened
 
 END = f"{NAME} end"
 
@@ -75,7 +75,7 @@ class Reader:
     def _begin(self, header: dict[str, Any]) -> None:
         if header["format"] != NAME:
             raise Invalid(f"its format is {str(header['format'])[:40]!r}, and not {NAME}")
-        self.seal = Checkpoint.signed(header["seal"], self._keys)
+        self.seal = SealedRoot.signed(header["seal"], self._keys)
         self.header = header
 
     def _event(self, line: bytes) -> Proven:

@@ -1,4 +1,7 @@
-"""RFC 6962 trees. A node is named by its level and index; the leaves are level 0."""
+"""RFC 6962 trees. A node is named by its level and index; the leaves are level 0.
+
+Consistency proofs are for whoever keeps an older seal, and checks a newer one without the trail.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce

@@ -49,7 +49,7 @@ class Signer:
         signature = b64encode(self.key.id + self._private.sign(text.encode())).decode()
         return f"{text}\n{DASH} {self.key.name} {signature}\n"
 
-    def checkpoint(self, size: int, root: bytes) -> str:
+    def seal(self, size: int, root: bytes) -> str:
         return self.sign(self.key.name, size, b64encode(root).decode())
 
 
@@ -69,13 +69,13 @@ def opened(note: str, keys: Iterable[PublicKey]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class SealedRoot:
     origin: str
     size: int
     root: bytes
 
     @classmethod
-    def claimed_by(cls, note: str) -> "Checkpoint":
+    def claimed_by(cls, note: str) -> "SealedRoot":
         """Without a look at its signature."""
         try:
             origin, size, root = note.partition("\n\n")[0].split("\n")
@@ -84,5 +84,5 @@ class Checkpoint:
             raise Invalid("it is not a seal") from None
 
     @classmethod
-    def signed(cls, note: str, keys: Iterable[PublicKey]) -> "Checkpoint":
+    def signed(cls, note: str, keys: Iterable[PublicKey]) -> "SealedRoot":
         return cls.claimed_by("\n".join(opened(note, keys)))

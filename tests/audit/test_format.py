@@ -7,7 +7,7 @@ import pytest
 
 from audit.format import Invalid, merkle
 from audit.format.leaves import Record
-from audit.format.notes import Checkpoint, PublicKey, Signer
+from audit.format.notes import PublicKey, SealedRoot, Signer
 
 LEAVES = [merkle.leaf_hash(bytes([n])) for n in range(34)]
 
@@ -51,8 +51,8 @@ def test_a_leaf_is_as_the_docs_define_it():
 
 def test_a_seal_opens_only_unchanged_and_with_its_key():
     signer = Signer(bytes(32))
-    note, key = signer.checkpoint(5, LEAVES[0]), PublicKey.parse(f" {signer.key}\n")
-    assert Checkpoint.signed(note, [key]) == Checkpoint(key.name, 5, LEAVES[0])
+    note, key = signer.seal(5, LEAVES[0]), PublicKey.parse(f" {signer.key}\n")
+    assert SealedRoot.signed(note, [key]) == SealedRoot(key.name, 5, LEAVES[0])
     for changed, keys in [(note.replace("\n5\n", "\n6\n"), [key]), (note, [Signer(LEAVES[0]).key])]:
         with pytest.raises(Invalid, match="trusted key"):
-            Checkpoint.signed(changed, keys)
+            SealedRoot.signed(changed, keys)

@@ -12,7 +12,7 @@ from agentops.guards.declared import DeclaredTool, OutsideTool
 from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.sdk.context import active_run
-from agentops.sdk.errors import InvalidArguments
+from agentops.sdk.errors import InvalidArguments, why_invalid
 from agentops.sdk.run import Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
@@ -68,9 +68,7 @@ class CallWorkflow(Workflow):
             fingerprint = loops.fingerprint(tool, tool.signature.input(args))
             input = self.signature.input({"tool": tool.name, "args": args} | claims)
         except Exception as error:  # Also the app's own validators.
-            raise ValidationError(
-                str(error) if isinstance(error, InvalidArguments) else repr(error)
-            ) from None
+            raise ValidationError(why_invalid(error)) from None
         return Task(
             workflow=self.name,
             input=input,

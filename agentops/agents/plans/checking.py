@@ -12,7 +12,7 @@ from agentops.agents.plans.document import INPUT, Plan, PlanStep
 from agentops.agents.plans.references import PATH, Path
 from agentops.guards.policy.conditions import Condition
 from agentops.sdk.documents import Place
-from agentops.sdk.errors import InvalidArguments, suggest
+from agentops.sdk.errors import suggest, why_invalid
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
 
@@ -30,7 +30,7 @@ TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(N
 Mistake = tuple[Place, str]
 
 
-class Checker:
+class PlanCheck:
     def __init__(self, plan: Plan, tools: Mapping[str, Tool[..., Any]], input: Json) -> None:
         self.plan, self.tools, self.input = plan, tools, input
         # The JSON schema of what each name stands for, at the step that is being checked.
@@ -73,10 +73,7 @@ class Checker:
                     filled = references.filled(value, {INPUT: self.input})
                     signature.validate({name: references.fitted(tool, name, filled)})
             except Exception as error:  # Also the app's own validators.
-                yield (
-                    ("args", name),
-                    str(error) if isinstance(error, InvalidArguments) else repr(error),
-                )
+                yield (("args", name), why_invalid(error))
         if all(map(signature.takes, step.args)):
             for name in signature.required:
                 if name not in step.args:

@@ -11,7 +11,7 @@ import pydantic
 import yaml
 
 from agentops.agents.plans import references
-from agentops.agents.plans.checking import Checker
+from agentops.agents.plans.checking import PlanCheck
 from agentops.agents.plans.document import MAX_STEPS, Plan, PlanStep
 from agentops.sdk import documents
 from agentops.sdk.documents import MAX_MISTAKES_SHOWN, Bare, Lines, Mistakes
@@ -34,7 +34,7 @@ def read(given: Json, tools: Mapping[str, Tool[..., Any]], input: Json) -> dict[
         raise lines.mistakes(error, "the plan") from None
     settled = {"steps": tuple(_settled(plan, tools)), "result": _typed(plan.result)}
     plan = plan.model_copy(update=settled)
-    if found := list(islice(Checker(plan, tools, input).mistakes(), MAX_MISTAKES_SHOWN)):
+    if found := list(islice(PlanCheck(plan, tools, input).mistakes(), MAX_MISTAKES_SHOWN)):
         raise Mistakes(*(lines.at(place, remark) for place, remark in found))
     stored: dict[str, Json] = storable(plan.model_dump(exclude_defaults=True))
     return stored

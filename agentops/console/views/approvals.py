@@ -24,7 +24,7 @@ from agentops.tasks import family, visible
 from agentops.tasks.in_flight import lingering
 from agentops.tasks.models import Step, Task
 from approvals.checkers import checkable_by, may_recall, why_not
-from approvals.decisions import Conflict, is_recallable
+from approvals.decisions import Conflict, as_told, is_recallable
 from approvals.kinds import MAX_COMMENT_CHARS
 from approvals.models import Approval, Status
 from audit.text import words
@@ -56,7 +56,7 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
             else None,
         )
     except (ValidationError, PermissionDenied, Conflict) as error:
-        problem = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
+        problem = as_told(error)
         latest = visible.approvals(caller).get(pk=id)
         return _show(request, caller, latest, problem, STATUSES[type(error)])
     return _onward(request, caller, decided, choice)

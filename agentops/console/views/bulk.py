@@ -18,7 +18,7 @@ from agentops.engine.decisions import decide
 from agentops.tasks import visible
 from agentops.tasks.models import BULKY
 from agentops.tasks.paging import MAX_LIMIT
-from approvals.decisions import Conflict
+from approvals.decisions import Conflict, as_told
 
 Row = TypeVar("Row")
 
@@ -81,7 +81,7 @@ def _each(
         try:
             act(row)
         except (ValidationError, PermissionDenied, Conflict) as error:
-            problems.append(f"{row}: {getattr(error, 'message', error)}")
+            problems.append(f"{row}: {as_told(error)}")
     messages.success(request, f"{done}: {len(rows) - len(problems)} of {len(rows)}.")
     if problems:
         messages.error(request, " ".join(["Left as they were:", *problems[:MAX_PROBLEMS_SHOWN]]))

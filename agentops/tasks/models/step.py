@@ -108,6 +108,10 @@ class Step(models.Model):
         return self.label == MODEL
 
     @property
+    def spawns(self) -> bool:
+        return self.tool == "run.spawn"
+
+    @property
     def begins_a_call(self) -> bool:
         return self.kind in (StepKind.TOOL, StepKind.RUN, StepKind.UNDO)
 

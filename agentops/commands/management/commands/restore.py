@@ -35,7 +35,8 @@ The kill switch is tripped. All that happened after the backup is forgotten, so 
 repeat their effects, and tokens revoked since then work again.
 
   1. Run `agentops audit verify` with the old seals. It may find a cut, and nothing else.
-  2. Move them out of {seals}, except for public-keys, and keep them.
+  2. Move them out of {seals}, except for public-keys, and keep them. Verify again:
+     until that passes, a P0 alert is open.
   3. Start AgentOps. Compare each open task with the systems that it acts on, and cancel or
      pause those that must not go on.
   4. Run `agentops release --reason TEXT`."""
@@ -59,16 +60,18 @@ class Command(Base):
         if Halt._meta.db_table not in database.tables_in(file):
             raise CommandError(f"{file} is not a backup of AgentOps.")
         database.restore(file, then=HALT)
+        next_steps = NEXT.format(seals=settings.AUDIT_SEALS)
         try:
             call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
             as_of, open_tasks = _record(file)
         except DatabaseError as error:
             raise CommandError(
-                f"The backup is restored and halted, but the trail does not say so yet: {error}\n"
-                "Mend that, and then run `agentops migrate` and `agentops halt`."
+                f"The backup is restored and halted, but the trail does not say so: {error}\n"
+                "Mend that, and run `agentops migrate` and `agentops halt --reason Restored`.\n"
+                + next_steps
             ) from None
         self.say(f"Restored as of {as_of}. Open tasks: {open_tasks:,}")
-        for line in NEXT.format(seals=settings.AUDIT_SEALS).splitlines():
+        for line in next_steps.splitlines():
             self.say(line)
 
 

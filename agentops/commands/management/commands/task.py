@@ -2,7 +2,6 @@ import json
 import re
 from argparse import ArgumentParser
 from typing import Any
-from uuid import UUID
 
 from django.core.management import CommandError
 
@@ -12,6 +11,7 @@ from agentops.commands.progress import progress
 from agentops.site.apps import load_apps
 from agentops.tasks import deliveries, rerun, wishes
 from agentops.tasks.models import State, Task
+from audit.query import id_range
 
 VERBS = {
     "show": "print its steps, and its report once it is final",
@@ -74,8 +74,7 @@ def _find(id: str) -> Task:
     digits = id.strip().replace("-", "")
     if not re.fullmatch(r"[0-9a-fA-F]{8,32}", digits):
         raise CommandError(f"Give a task's id, or its first eight characters; got {id[:50]!r}.")
-    bounds = [UUID(digits.ljust(32, filler)) for filler in "0f"]
-    found = list(Task.objects.filter(pk__range=bounds)[:2])
+    found = list(Task.objects.filter(pk__range=id_range(digits))[:2])
     if len(found) != 1:
         raise CommandError(f"{'Several tasks have' if found else 'No task has'} an id like {id}.")
     return found[0]

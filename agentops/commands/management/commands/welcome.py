@@ -12,7 +12,7 @@ from agentops.site.apps import load_apps
 
 
 class Command(Base):
-    help = "Print how to sign in: the link for the first admin, or the demo's users."
+    help = "Print how to sign in. Without --demo, also close the demo's accounts and policy."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--demo", action="store_true", help="add the demo's users and tasks")
