@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 
+from django.db import connection
+
 from benchmarks import peers
 from benchmarks.stack import attach, interleaved, machine, ratios, running, spread, step_rate
 
@@ -41,6 +43,7 @@ def main():
         attach(site.env)
         assert site.sql("SHOW fsync") == site.sql("SHOW synchronous_commit") == [("on",)]
         compare(site.home.embedded_database_url(), 1)
+        connection.close()
         site.interrupt()
         compare(site.up("--threads=8").home.embedded_database_url(), 8)
 

@@ -14,6 +14,9 @@ from agentops.sdk.values import UNTYPED, Codec, Json, digest, storable
 
 Kind = inspect.Parameter
 
+# Each is validated by itself, and is a field of the reviewer's form.
+MAX_ARGUMENTS = 500
+
 
 class Signature:
     def __init__(
@@ -138,6 +141,8 @@ class Signature:
         return self.codecs["return"].decode(storable(stored))
 
     def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        if len(given) > MAX_ARGUMENTS:
+            raise InvalidArguments(f"{self.owner}: a call has up to {MAX_ARGUMENTS} arguments.")
         values = {}
         for name, value in given.items():
             with self._argument(name) as codec:

@@ -74,6 +74,7 @@ BOUNDS = {
     "condition": (2000, lambda n: plan(0, when=f"'{'x' * (n - 6)}'!=''"), "up to 2,000 char"),
     "policy length": (200_000, lambda n: policy("#" * (n - 1) + "\n"), "up to 200,000 char"),
     "call depth": (62, lambda n: call(args={"value": nested(n)}), "more than 64 levels"),
+    "arguments": (500, lambda n: call(args=dict.fromkeys(map(str, range(n)))), "up to 500 arg"),
     "tool": (100, lambda n: call(tool="x" * n), "up to 100 letters"),
     "conversation": (200, lambda n: call(conversation="x" * n), "up to 200 characters"),
     "reason": (2000, lambda n: ("/kill-switch/trip", {"reason": "x" * n}), "up to 2,000 char"),
