@@ -91,3 +91,19 @@ def test_the_agent_in_the_docs_runs(engine):
     task = engine.run(support, prompt="Settle C-17")
     task.approve()
     assert task.result == "Refunded."
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    pages, broken, reached = [PROJECT / "README.md", *PROJECT.glob("docs/*.md")], [], set()
+    for page in pages:
+        for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text("utf-8")):
+            path, _, anchor = link.partition("#")
+            reached.add(target := (page.parent / path).resolve() if path else page)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, link))
+    assert broken == []
+    assert set(pages[1:]) <= reached
