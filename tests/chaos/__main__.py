@@ -27,6 +27,7 @@ BREACHES_SHOWN = 10
 @contextmanager
 def bank(ledger, seed):
     ledger.touch()
+    ledger.with_name("late").touch()
     port = free_port()
     argv = [sys.executable, "-m", "tests.chaos.bank", str(port), str(ledger), str(seed)]
     with subprocess.Popen(argv, cwd=PROJECT) as process:
@@ -91,6 +92,8 @@ def main(tasks, faults, seed, without):
             "seed": seed,
             "faults": dict(Counter(fault.__name__ for fault in chosen)),
             "replies dropped after their commit": sum(entry["dropped"] for entry in made),
+            "refused as too late": len(ledger.with_name("late").read_text().split()),
+            "given up without need": len(checking.given_up(drawn, states, made)),
             "tasks": dict(Counter(states.values())),
             "why they did not complete": dict(
                 Counter(t["error"].split(": ")[1] for t in told if t["error"])

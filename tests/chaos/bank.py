@@ -11,6 +11,8 @@ from random import Random
 # It would make any other twice, if it were asked twice.
 KEEPS_KEYS = {"hold", "hold.undo"}
 DROPPED_SHARE = 0.01
+# These arrive when their outcome has been settled, and a retry may have been sent.
+DELAYED_SHARE, DELAYED_BY_SECONDS = 0.005, 4
 
 
 class Bank(ThreadingHTTPServer):
@@ -30,6 +32,8 @@ class Bank(ThreadingHTTPServer):
             if request["op"] == "find":
                 return 200 if request["key"] in self.keys else 404
             if time.time() > request["deadline"]:
+                with self.ledger.with_name("late").open("a") as late:
+                    print(request["op"], file=late)
                 return 408
             if request["op"] == "balance" or (
                 request["op"] in KEEPS_KEYS and request["key"] in self.keys
@@ -49,6 +53,8 @@ class Teller(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         # Slow on both sides of the commit, so that faults find requests in flight.
         time.sleep(self.server.dice.uniform(0, 0.15))
+        if request["op"] not in ("find", "balance") and self.server.dice.random() < DELAYED_SHARE:
+            time.sleep(max(request["deadline"] + DELAYED_BY_SECONDS - time.time(), 0))
         status = self.server.serve(request)
         time.sleep(self.server.dice.uniform(0, 0.15))
         if status:

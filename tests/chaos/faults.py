@@ -8,6 +8,7 @@ import psutil
 import redis
 
 from agentops.stack.child import running, stop
+from tests.chaos.orders import TIMEOUT_SECONDS
 from tests.chaos.people import patiently
 from tests.waiting import until
 
@@ -22,7 +23,7 @@ class Faults:
 
     def draw(self, count):
         """Every kind comes once before any comes twice."""
-        kinds = [self.kill_a_worker, self.freeze_a_worker] * 2
+        kinds = [self.kill_a_worker] * 2 + [self.freeze_a_worker, self.freeze_past_the_deadlines]
         kinds += [self.kill_the_clock, self.freeze_the_clock, self.empty_redis, self.restart_redis]
         kinds += [self.crash_postgresql, self.trip_the_switch]
         rounds = (self.dice.sample(kinds, len(kinds)) for _ in range(count))
@@ -33,6 +34,9 @@ class Faults:
 
     def freeze_a_worker(self):
         self._freeze(self._one("worker-*"), 2 * LEASE_SECONDS)
+
+    def freeze_past_the_deadlines(self):
+        self._freeze(self._one("worker-*"), TIMEOUT_SECONDS + 3)
 
     def kill_the_clock(self):
         self._one("clock").kill()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from random import Random
 
 TIMEOUT_SECONDS = 6
-REVIEWED_OVER = 500
+REVIEWED_OVER, LARGEST = 500, 900
 PAYEES = 10
 # So that each payee's limit is reached late in a run of any length.
 LIMIT_FOR_EACH_ORDER = 26
@@ -20,6 +20,10 @@ class Order:
     is_in_stock: bool
     is_approved: bool
 
+    @property
+    def is_wanted(self):
+        return self.is_in_stock and (self.is_approved or self.amount <= REVIEWED_OVER)
+
 
 def draw(count, seed):
     dice = Random(seed)
@@ -27,7 +31,9 @@ def draw(count, seed):
         Order(
             number,
             f"payee-{dice.randrange(PAYEES)}",
-            dice.randint(501, 900) if dice.random() < 0.15 else dice.randint(1, REVIEWED_OVER),
+            dice.randint(REVIEWED_OVER + 1, LARGEST)
+            if dice.random() < 0.15
+            else dice.randint(1, REVIEWED_OVER),
             dice.choice(["pay", "pay", "wire"]),
             is_in_stock=dice.random() > 0.1,
             is_approved=dice.random() > 0.2,
