@@ -1,6 +1,7 @@
 """A supervised process, recorded on disk so that a later start can find it."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -98,8 +99,12 @@ def stop(processes: list[psutil.Process], how: int = signal.SIGTERM, grace: floa
     for sent in (how, signal.SIGKILL):
         deadline = time.monotonic() + grace
         for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(sent)
+            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if sent == signal.SIGKILL and _leads_a_group(process):
+                    # Or a program that a tool has started could still make its effect.
+                    os.killpg(process.pid, sent)
+                else:
+                    process.send_signal(sent)
         while any(map(is_alive, processes)) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
 
@@ -120,6 +125,10 @@ def is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def _leads_a_group(process: psutil.Process) -> bool:
+    return is_alive(process) and os.getpgid(process.pid) == process.pid
 
 
 def _birth(process: psutil.Process) -> float:
