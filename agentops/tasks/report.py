@@ -7,6 +7,8 @@ from agentops.sdk.values import UNTYPED, Json
 from agentops.tasks import calls, family, usage
 from agentops.tasks.models import Repeat, State, Step, StepKind, Task
 from agentops.tasks.rerun import why_not_by_steps
+from audit.actors import SERVER
+from audit.models import Event
 
 MAX_RESULTS = 20
 MAX_RESULT_CHARS = 2000
@@ -77,7 +79,12 @@ def _advice(task: Task, steps: list[Step], descendants: list[Task]) -> Iterator[
             yield "See whether the result will do, and make up for what was left out."
         return
     intact = task.state == State.FAILED and not task.report["undone"]
-    if task.parent_id:
+    if _has_been_restored(task):
+        yield (
+            "It comes from a backup, and may have had effects since that are not listed here. "
+            "Look in the other systems before you do any of it again."
+        )
+    elif task.parent_id:
         yield "See its parent, which may have got round this, or may be run again."
     elif intact and not task.tool and not why_not_by_steps(task, steps):
         yield "Mend the cause. An operator can then run it again from the failed step."
@@ -85,3 +92,9 @@ def _advice(task: Task, steps: list[Step], descendants: list[Task]) -> Iterator[
         yield "Nothing of it remains in effect, so it is safe to submit again."
     if task.report["done"]:
         yield "What is listed as done remains in effect. Keep it, or undo it by hand."
+
+
+def _has_been_restored(task: Task) -> bool:
+    # Its actor lets the index event_by_actor serve this.
+    restores = Event.objects.filter(actor=SERVER.name, action="backup.restored")
+    return restores.filter(at__gt=task.created_at).exists()

@@ -10,6 +10,8 @@ from agentops.sdk import registry
 from agentops.tasks import wishes
 from approvals.decisions import Conflict
 from approvals.models import Approval
+from audit import trail
+from audit.actors import SERVER
 from tests.driving import (
     AT_ONCE,
     PAST_THE_LEASE,
@@ -184,3 +186,16 @@ def test_a_submitter_may_cancel_and_only_operators_do_the_rest(cast):
 def test_a_final_task_takes_no_wish(cast, wish):
     with pytest.raises(Conflict, match="it is completed"):
         wish(cast.operator, run(begin(lambda run: None)).pk)
+
+
+def test_a_task_from_a_backup_is_never_called_safe_to_submit_again(cast):
+    desk = Desk()
+    before = run(start(desk.pay))
+    with transaction.atomic():
+        trail.append("backup.restored", SERVER, {})
+    after = run(start(desk.pay))
+    for task in (before, after):
+        wishes.cancel(cast.operator, task.pk, undo=False)
+    (doubted,), (cleared,) = (run(task).report["next"] for task in (before, after))
+    assert "may have had effects since" in doubted
+    assert "safe to submit again" in cleared
