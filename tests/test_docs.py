@@ -40,7 +40,7 @@ def test_the_readme_example_runs(tmp_path):
         del site.env["AGENTOPS_APPS"]
         submit = re.search(r"agentops (submit .*)", blocks("README.md", "sh")[1])[1]
         with subprocess.Popen(
-            [AGENTOPS, *shlex.split(submit)],
+            [AGENTOPS, *shlex.split(submit, comments=True)],
             env=site.env,
             cwd="/",
             stdout=subprocess.PIPE,
