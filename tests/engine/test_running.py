@@ -12,6 +12,7 @@ from pydantic import AfterValidator
 from agentops import InvalidArguments, Permanent, Retry, StepFailed, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine.worker import look
+from agentops.site.celery import app
 from agentops.tasks.submit import submit
 from tests.driving import (
     Desk,
@@ -236,3 +237,7 @@ def test_a_replay_does_not_validate_a_finished_call_again(cast):
     not_yet_past.clear()
     decide(cast.reviewer, task)
     assert run(task).state == "completed"
+
+
+def test_a_new_thread_does_not_look_for_a_result_backend_again():
+    assert app.backend is in_thread(lambda: app.backend).result(60)
