@@ -50,7 +50,7 @@ def row(
     name, tool = storable(actor.name), storable(tool)
     # From the body as it will be read back, since that is what they are verified against.
     derived = columns.derived(action, name, tool, json.loads(text))
-    return {
+    return derived._asdict() | {
         # Whatever its workflow says, what moves money is a transaction.
         "retention": Retention.TRANSACTION if "amount" in body else retention,
         "action": action,
@@ -59,11 +59,7 @@ def row(
         "task": task and str(task),
         "tool": tool,
         "body": text,
-        "search": derived.search,
-        "pairs": derived.pairs,
-        "approvers": derived.approvers,
         "amount": None if derived.amount is None else str(derived.amount),
-        "currency": derived.currency,
     }
 
 

@@ -14,7 +14,7 @@ from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, errors
 
 from agentops.api.rate import TooFast
-from approvals.decisions import Conflict
+from approvals.decisions import Conflict, as_told
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ ANSWERS: dict[type[Exception], Callable[[Any], JsonResponse]] = {
     PermissionDenied: lambda error: problem(403, str(error)),
     Http404: lambda error: problem(404, str(error)),
     Conflict: lambda error: problem(409, str(error)),
-    ValidationError: lambda error: problem(422, " ".join(error.messages)),
+    ValidationError: lambda error: problem(422, as_told(error)),
     errors.ValidationError: lambda error: problem(422, _fields(error)),
     TooManyFieldsSent: lambda _: problem(422, TOO_MANY_FIELDS),
     TooFast: _too_fast,

@@ -53,14 +53,7 @@ def admit(
     turn: Turn, step: Step, tool: Tool[..., Any], clearance: Clearance, event: trail.Row
 ) -> datetime:
     """Start the step's next attempt, and return its deadline."""
-    # An outside agent holds the lease itself while it makes the call, and cannot renew it.
-    is_outside = isinstance(tool, OutsideTool)
-    lease = tool.timeout if is_outside else term().total_seconds()
-    admission = {
-        "task": turn.lease.task_id,
-        "fence": turn.lease.fence,
-        "lease_seconds": lease,
-        "slack_seconds": 0 if is_outside else lease * LEASE_SLACK,
+    admission = _renewing(turn.lease) | {
         "planning": turn.is_planning,
         "place": step.position,
         "kind": step.kind,
@@ -85,6 +78,9 @@ def admit(
         "use": clearance.use,
         "event": event,
     }
+    if isinstance(tool, OutsideTool):
+        # Its agent holds the lease itself while it makes the call, and cannot renew it.
+        admission |= {"lease_seconds": tool.timeout, "slack_seconds": 0}
     verdict, objector, step_id, deadline = _call(ADMIT, admission)
     if verdict != "admitted":
         raise VERDICTS[verdict](objector)
@@ -100,11 +96,7 @@ def record(
 
     Returns whether the lease was still held, and whether the tool's breaker counts any failures.
     """
-    checkpoint = {
-        "task": lease.task_id,
-        "fence": lease.fence,
-        "lease_seconds": term().total_seconds(),
-        "slack_seconds": term().total_seconds() * LEASE_SLACK,
+    checkpoint = _renewing(lease) | {
         "step": step.pk,
         "number": step.tries,
         "outcome": after.outcome,
@@ -122,6 +114,12 @@ def record(
     }
     verdict, step.due_at, is_watched = _call(RECORD, checkpoint)
     return verdict == "recorded", bool(is_watched)
+
+
+def _renewing(lease: Lease) -> dict[str, Any]:
+    seconds = term().total_seconds()
+    held = {"task": lease.task_id, "fence": lease.fence}
+    return held | {"lease_seconds": seconds, "slack_seconds": seconds * LEASE_SLACK}
 
 
 def _call(statement: str, document: dict[str, Any]) -> Any:

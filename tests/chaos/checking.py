@@ -6,25 +6,25 @@ from tests.chaos.orders import LARGEST, LIMIT_FOR_EACH_ORDER, REVIEWED_OVER, TIM
 
 # A step that meets a fault in each of its tries fails honestly, but that has to be rare.
 MAY_GIVE_UP = 0.01
+PAYMENTS = ("pay", "wire")
 
 
 def breaches(orders, states, ledger, approved_at, halts):
     """Yields a promise and where it was broken. `states` are by the order's number."""
-    made, paid = defaultdict(Counter), Counter()
+    made = defaultdict(Counter)
     for entry in ledger:
         order = orders[entry["order"]]
         made[order.number][entry["op"]] += 1
         admitted_at = entry["deadline"] - TIMEOUT_SECONDS
         if any(since < admitted_at < until for since, until in halts):
             yield "started while halted", entry
-        if entry["op"] in ("pay", "wire"):
-            paid[entry["to"]] += entry["amount"]
+        if entry["op"] in PAYMENTS:
             is_approved = approved_at.get(order.number, float("inf")) < entry["at"]
             if entry["amount"] > REVIEWED_OVER and not is_approved:
                 yield "unapproved", entry
             if (entry["op"], entry["to"], entry["amount"]) != (order.by, order.to, order.amount):
                 yield "not as ordered", entry
-    for payee, total in paid.items():
+    for payee, total in _paid(ledger).items():
         if total > LIMIT_FOR_EACH_ORDER * len(orders):
             yield "over a limit", (payee, total)
     for order in orders:
@@ -36,9 +36,7 @@ def breaches(orders, states, ledger, approved_at, halts):
 
 def given_up(orders, states, ledger):
     """The orders that did not complete, although neither stock, reviewer nor limit forbade it."""
-    paid = Counter()
-    for entry in ledger:
-        paid[entry.get("to")] += entry.get("amount", 0)
+    paid = _paid(ledger)
     # A payment in doubt takes room for a while, even if it turns out not to have happened.
     room = LIMIT_FOR_EACH_ORDER * len(orders) - LARGEST
     return [
@@ -48,6 +46,14 @@ def given_up(orders, states, ledger):
         and states.get(order.number) != "completed"
         and paid[order.to] + order.amount <= room
     ]
+
+
+def _paid(ledger):
+    paid = Counter()
+    for entry in ledger:
+        if entry["op"] in PAYMENTS:
+            paid[entry["to"]] += entry["amount"]
+    return paid
 
 
 def _in_its_effects(order, state, own):
