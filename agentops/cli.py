@@ -1,5 +1,6 @@
 """The `agentops` command, which is also `manage.py`."""
 
+import gc
 import os
 import sys
 from argparse import ArgumentParser
@@ -103,7 +104,11 @@ def _execute(arguments: list[str], *, borrowed: bool) -> None:
     import django
     from django.core.management import call_command, execute_from_command_line
 
+    # What this loads stays, and walking it for garbage would take a third of a command's time.
+    gc.disable()
     django.setup()
+    gc.freeze()
+    gc.enable()
     if borrowed and arguments[0] not in MIGRATE_NOTHING_FIRST:
         call_command("migrate", interactive=False, verbosity=0)
     execute_from_command_line(["agentops", *arguments])
