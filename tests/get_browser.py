@@ -9,7 +9,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-NAMES = ("chromium", "chromium-browser", "google-chrome")
+# The headless shell builds no window around each page, which halves the cost of one.
+NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 
 def on_path():
@@ -29,7 +30,7 @@ def from_debian():
     env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
     print("Installing Debian's Chromium", flush=True)
     subprocess.run([*apt, "update"], env=env)
-    packages = ["--no-install-recommends", "chromium", "fonts-dejavu-core"]
+    packages = ["--no-install-recommends", "chromium-headless-shell", "fonts-dejavu-core"]
     subprocess.run([*apt, "install", "-y", *packages], env=env, stdout=subprocess.DEVNULL)
     return on_path()
 
