@@ -10,6 +10,8 @@ from websockets.sync.client import connect
 from tests.e2e.conftest import ended, follow, live_page, visit
 from tests.waiting import until
 
+PHONE = {"width": 360, "height": 640}
+
 
 @pytest.fixture
 def page(site, browser):
@@ -166,10 +168,31 @@ def test_losing_a_role_closes_the_socket_and_the_page(site, browser):
     expect(page.get_by_role("heading", name="Not allowed")).to_be_visible()
 
 
-def test_axe_finds_nothing_serious_in_either_theme(site, browser, page, world):
+def axe_findings(page):
+    serious = """async (options) => (await axe.run({resultTypes: ["violations"], ...options}))
+        .violations.filter((each) => ["serious", "critical"].includes(each.impact))
+        .map((each) => `${each.id}: ${each.nodes[0].html.slice(0, 200)}`)"""
+    page.evaluate(Axe().axe_script)
+    for theme, rules in (("light", {}), ("dark", {"runOnly": ["color-contrast"]})):
+        page.emulate_media(color_scheme=theme)
+        yield from (f"{theme}, {finding}" for finding in page.evaluate(serious, rules))
+
+
+def phone_findings(page):
+    desk = page.viewport_size
+    page.set_viewport_size(PHONE)
+    if (width := page.evaluate("document.documentElement.scrollWidth")) > PHONE["width"]:
+        yield f"{width} px wide on a phone"
+    page.set_viewport_size(desk)
+
+
+def test_every_page_passes_axe_in_either_theme_and_fits_a_phone(site, browser, page, world):
     done = ended(site.agent, site.agent.submit("failing", name=world.name))["id"]
     request = site.staff.request_of(site.agent.submit("paying", name=world.name))
-    page = (admin := site.add_user("admin", "admin", "reviewer")).sign_in(browser)
+    admin = site.add_user("an.admin.with.a.long.name@finance.example.com", "admin", "reviewer")
+    admin.decide(admin.request_of(paid := site.agent.submit("paying", name="reviewed")))
+    ended(site.agent, paid)
+    page = admin.sign_in(browser)
     page.goto("/account/confirm/")
     page.get_by_label("Password").fill(admin.password)
     follow(page.get_by_role("button", name="Confirm"))
@@ -182,22 +205,14 @@ def test_axe_finds_nothing_serious_in_either_theme(site, browser, page, world):
         for tab in ("", "release/", "alerts/", "notifications/", "policy/", "policy/edit/")
     ]
     paths += [f"/audit/?q=task:{done}", f"/audit/tasks/{done}/", "/account/2fa/totp/activate/"]
+    paths += [f"/tasks/{paid}/", f"/audit/tasks/{paid}/"]
     found = []
     for path in [*paths, "/nowhere/", "/sign-in/"]:
         if path == "/sign-in/":
             page = browser.new_context(base_url=site.url).new_page()
         page.goto(path)
         page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-        for theme in ("light", "dark"):
-            page.emulate_media(color_scheme=theme)
-            rules = {"runOnly": ["color-contrast"]} if theme == "dark" else {}
-            for each in (
-                Axe()
-                .run(page, options=rules | {"resultTypes": ["violations"]})
-                .response["violations"]
-            ):
-                if each["impact"] in ("serious", "critical"):
-                    found.append((path, theme, each["id"], each["nodes"][0]["html"][:200]))
+        found += [(path, finding) for finding in (*axe_findings(page), *phone_findings(page))]
     site.command("release", "--reason", "over")
     assert found == []
 
@@ -270,14 +285,12 @@ def test_a_trip_on_one_page_shows_on_another_and_holds_work(site, browser, page,
 def test_a_phone_without_javascript_can_decide(site, browser, world):
     task = site.agent.submit("paying", name=world.name)
     site.staff.request_of(task)
-    phone = site.staff.sign_in(
-        browser, java_script_enabled=False, viewport={"width": 360, "height": 640}
-    )
+    phone = site.staff.sign_in(browser, java_script_enabled=False, viewport=PHONE)
     follow(phone.get_by_role("link", name=f"Pay {world.name}"))
     phone.get_by_label("Comment").fill("wrong payee")
     button = phone.get_by_role("button", name="Reject")
     box = button.bounding_box()
-    assert box["x"] + box["width"] <= 360
+    assert box["x"] + box["width"] <= PHONE["width"]
     button.click()
     assert "wrong payee" in ended(site.agent, task)["error"]
 
