@@ -37,14 +37,18 @@ def keep_latest() -> None:
         outside.keep(latest.note)
 
 
-def seal_if_ours() -> Seal:
-    """For what is not a clock, and so may have been started with another key by mistake."""
+def require_our_key() -> None:
     latest, own = tree.latest_seal(), outside.signer().key.name
     if latest and (origin := SealedRoot.claimed_by(latest.note).origin) != own:
         raise Invalid(
             f"The trail is sealed with the key {origin}, and this process has {own}. "
             "Set the same AGENTOPS_AUDIT_KEY on every machine."
         )
+
+
+def seal_if_ours() -> Seal:
+    """For what is not a clock, and so may have been started with another key by mistake."""
+    require_our_key()
     seal()
     return tree.latest_seal() or Seal(size=0, note=outside.signer().seal(0, Frontier().root()))
 

@@ -33,6 +33,16 @@ def test_readyz_and_doctor_follow_the_heartbeats(db, client, capsys):
     assert "error    No worker is running" in capsys.readouterr().out
 
 
+def test_doctor_warns_of_a_key_that_is_not_the_trails(cast, settings, capsys):
+    beating()
+    sealing.seal()
+    call_command("doctor")
+    assert "AGENTOPS_AUDIT_KEY" not in capsys.readouterr().out
+    settings.AUDIT_SEED = bytes(32)
+    call_command("doctor")
+    assert "Set the same AGENTOPS_AUDIT_KEY" in capsys.readouterr().out
+
+
 def test_a_process_that_beats_but_does_no_work_is_not_ready(history, client):
     start(history.job, how="plain")
     advance(61)

@@ -22,7 +22,8 @@ from agentops.site.apps import load_apps
 from agentops.tasks import heartbeats, latency
 from approvals.models import Approval, Status
 from approvals.terms import Terms
-from audit import outside, tree
+from audit import sealing
+from audit.format import Invalid
 from audit.models import Event
 from audit.now import now
 
@@ -114,12 +115,10 @@ def _shortages() -> Iterator[str]:
 
 
 def _trail() -> Iterator[Finding]:
-    seal = tree.latest_seal()
-    if seal and not seal.note.startswith(outside.signer().key.name):
-        yield (
-            "warning",
-            "The trail is sealed with another key. Set AGENTOPS_AUDIT_KEY alike everywhere.",
-        )
+    try:
+        sealing.require_our_key()
+    except Invalid as error:
+        yield "warning", str(error)
     long_ago = now() - settings.AUDIT_ARCHIVE_AFTER - timedelta(days=7)
     if Event.objects.filter(at__lt=long_ago).exists():
         yield (
