@@ -9,7 +9,7 @@ from django.http import Http404
 
 from agentops.sdk.documents import MAX_CHARS, Mistakes, text_of
 from agentops.sdk.values import Json, parse
-from approvals.decisions import Conflict
+from approvals.decisions import Conflict, as_told
 
 MAX_FILE_BYTES = 4 * MAX_CHARS
 
@@ -30,10 +30,8 @@ class Base(BaseCommand):
     def execute(self, *args: Any, **options: Any) -> str | None:
         try:
             return super().execute(*args, **options)
-        except ValidationError as error:
-            raise CommandError(" ".join(error.messages)) from None
-        except (Conflict, Http404) as error:
-            raise CommandError(error) from None
+        except (ValidationError, Conflict, Http404) as error:
+            raise CommandError(as_told(error)) from None
 
     def say(self, line: str) -> None:
         """Text from tools and users must not move a terminal's cursor or forge a line."""

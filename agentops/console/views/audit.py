@@ -13,7 +13,7 @@ from agentops.console.access import staff_page
 from agentops.console.steady import shown_at
 from agentops.site import trail
 from agentops.tasks.models import BULKY, Task
-from approvals.decisions import Conflict
+from approvals.decisions import Conflict, as_told
 from audit import sealing
 from audit.models import Event, Leaf
 from audit.now import now
@@ -30,7 +30,7 @@ def search(request: HttpRequest, caller: Caller) -> HttpResponse:
     try:
         context = _results(request, form.query())
     except ValidationError as error:
-        context = {"problem": " ".join(error.messages)}
+        context = {"problem": as_told(error)}
     status = 422 if "problem" in context else 200
     return render(request, "audit/search.html", context | {"form": form}, status=status)
 
@@ -41,7 +41,7 @@ def download(request: HttpRequest, caller: Caller) -> HttpResponseBase:
     try:
         return trail.download(request, caller, form.query(), request.GET.get("format", ""))
     except ValidationError as error:
-        problem, status = " ".join(error.messages), 422
+        problem, status = as_told(error), 422
     except Conflict as error:
         problem, status = str(error), 409
     return render(request, "audit/search.html", {"form": form, "problem": problem}, status=status)

@@ -12,6 +12,7 @@ from agentops.agents.plans.workflow import callable_tools, plan
 from agentops.console.access import staff_page
 from agentops.sdk.values import Json, parse
 from agentops.tasks.submit import submit, validated
+from approvals.decisions import as_told
 
 
 @staff_page("GET", "POST")
@@ -26,7 +27,7 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
                 return redirect("task", task.pk)
             preview = progress.proposed(validated(plan.name, given)["plan"])
         except ValidationError as error:
-            problem = " ".join(error.messages)
+            problem = as_told(error)
     tools = sorted(callable_tools().items())
     context = {
         "tools": [(name, list(tool.signature.parameters)) for name, tool in tools],

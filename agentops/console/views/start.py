@@ -15,6 +15,7 @@ from agentops.sdk import registry
 from agentops.sdk.values import Json
 from agentops.sdk.workflows import Workflow
 from agentops.tasks.submit import submit
+from approvals.decisions import as_told
 
 
 @staff_page("GET", "POST")
@@ -33,7 +34,7 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
                 idempotency_key=request.POST.get("key", ""),
             )
         except ValidationError as error:
-            problem = " ".join(error.messages)
+            problem = as_told(error)
         else:
             return redirect("task", task.pk)
     context = {
