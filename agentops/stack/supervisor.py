@@ -23,9 +23,10 @@ class Watch:
     restart_at: float | None = None
 
     def check(self, now: float) -> None:
-        if self.restart_at is None:
-            if (code := self.child.exit_code()) is not None:
-                self._plan_restart(now, f"exit code {code}")
+        if (code := self.child.exit_code()) is None:
+            self.restart_at = None  # A reload may have started it during the pause.
+        elif self.restart_at is None:
+            self._plan_restart(now, f"exit code {code}")
         elif now >= self.restart_at:
             self.started_at, self.restart_at = now, None
             try:
