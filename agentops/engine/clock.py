@@ -6,8 +6,9 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
-from django.db import DatabaseError
+from django.db import DatabaseError, connection
 
 from agentops.engine import deadlines, duties
 from agentops.engine.announcing import Listener, announce
@@ -22,11 +23,15 @@ SEAL_SECONDS = 0.15
 PRUNE_SECONDS = 30
 
 
-def serve(listener: Listener, more: Mapping[Callable[[], object], float]) -> None:
+def serve(
+    listener: Listener, more: Mapping[Callable[[], object], float], ready_file: Path | None
+) -> None:
     """The listener is told of every event once. `more` are duties, with the seconds between."""
     stopped = threading.Event()
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stopped.set())
+    heartbeats.arrive("clock", ready_file)
+    connection.close()
     own: dict[Callable[[], object], float] = {
         send_due: TICK_SECONDS,
         holds.release: TICK_SECONDS,

@@ -7,6 +7,7 @@ import threading
 import warnings
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from uuid import UUID
 
 from celery.exceptions import SecurityWarning
@@ -67,13 +68,16 @@ def _take(turn: Turn) -> None:
     watching.run_workflow(turn)
 
 
-def serve(threads: int) -> None:
+def serve(threads: int, ready_file: Path | None) -> None:
     """Returns after SIGTERM, once the attempts in flight have ended."""
     app.task(name=queue.LOOK)(look)
     worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     # With a receiver here, Celery leaves logging as the settings made it.
     setup_logging.connect(lambda **_: None, weak=False)
     warnings.simplefilter("ignore", SecurityWarning)
+    # Takeovers begin before Celery has put in its own handler, and they too must be drained.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    heartbeats.arrive("worker", ready_file)
 
     stopped = threading.Event()
     duties.start(keeper.renew, settings.AGENTOPS_LEASE_SECONDS / RENEWALS_PER_LEASE, stopped)
@@ -81,8 +85,6 @@ def serve(threads: int) -> None:
     with suppress(DatabaseError):  # They also wake themselves, a little later.
         wake_all(WaitingFor.CODE)
     connection.close()
-    # Takeovers begin before Celery has put in its own handler, and they too must be drained.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     takeovers = Takeovers(look, threads)
     watcher = duties.start(takeovers.start_due, CHECK_SECONDS, stopping)
     try:

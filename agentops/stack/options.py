@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable
+from pathlib import Path
 
 from agentops.stack.ports import LOOPBACK
 
@@ -30,6 +31,11 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_THREADS,
         help="tasks that one worker runs at once (%(default)s)",
     )
+
+
+def add_ready_file(parser: argparse.ArgumentParser) -> None:
+    """For `up`, which waits for this file from a part that has no port to ask."""
+    parser.add_argument("--ready-file", type=Path, help=argparse.SUPPRESS)
 
 
 def listed_apps() -> list[str]:

@@ -134,9 +134,21 @@ def _parts(home: Home, options: argparse.Namespace, address: str) -> list[Child]
     worker = [*AGENTOPS, "worker", f"--threads={options.threads}"]
     return [
         Child(home, "web", web, is_ready=lambda: _answers(address)),
-        Child(home, "clock", [*AGENTOPS, "clock"]),
-        *(Child(home, f"worker-{n + 1}", worker) for n in range(options.workers)),
+        _with_ready_file(home, "clock", [*AGENTOPS, "clock"]),
+        *(_with_ready_file(home, f"worker-{n + 1}", worker) for n in range(options.workers)),
     ]
+
+
+def _with_ready_file(home: Home, name: str, argv: list[str]) -> Child:
+    # Its heartbeat would not do: while this waits, nothing restarts a database that has died.
+    file = home.folder("run") / f"{name}.ready"
+    return Child(
+        home,
+        name,
+        [*argv, f"--ready-file={file}"],
+        prepare=lambda: file.unlink(missing_ok=True),
+        is_ready=file.exists,
+    )
 
 
 def _shut_down(home: Home, parts: list[Child], drain: int) -> None:

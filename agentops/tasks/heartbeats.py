@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
+from pathlib import Path
 
 from django.conf import settings
 from django.db import DatabaseError
@@ -30,6 +31,14 @@ def beat(part: str) -> None:
     standing = {"auto_approves": settings.AGENTOPS_AUTO_APPROVE, "expires_at": Now() + ALIVE_FOR}
     Heartbeat.objects.update_or_create(name=process_name(), defaults={"part": part} | standing)
     Heartbeat.objects.filter(expires_at__lt=Now()).delete()
+
+
+def arrive(part: str, ready_file: Path | None) -> None:
+    """Once the part has loaded its code and can stop cleanly."""
+    with suppress(DatabaseError):  # The next beat makes up for it.
+        beat(part)
+    if ready_file:
+        ready_file.touch()
 
 
 def leave() -> None:

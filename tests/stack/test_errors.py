@@ -43,6 +43,17 @@ def test_an_app_that_fails_to_import(tmp_path, name, source, cause):
         assert cause.format(file=file) in refusal(site)
 
 
+def test_a_part_that_cannot_start_is_named_and_nothing_is_called_ready(tmp_path):
+    with Installation(tmp_path, cwd=tmp_path, AGENTOPS_APPS="billing") as site:
+        for command, part in (("worker", "worker-1"), ("clock", "clock")):
+            (tmp_path / "billing.py").write_text(f"import sys; assert sys.argv[1] != {command!r}")
+            done = site.attempt("up", "--port", str(site.port))
+            assert (done.returncode, "Ready" in done.stdout) == (1, False)
+            assert "AssertionError" in done.stderr
+            assert f"{part} did not start" in done.stderr
+            assert running(site.home, "*") == []
+
+
 def test_halting_does_not_depend_on_the_app_and_the_app_cannot_shadow_us(tmp_path):
     (tmp_path / "audit.py").write_text("raise RuntimeError('shadowed')")
     (tmp_path / "billing.py").write_text("import audit.text, sys; sys.exit('broken')")

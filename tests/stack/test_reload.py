@@ -25,7 +25,8 @@ def test_saved_code_is_picked_up_and_broken_code_is_not(tmp_path):
         assert ("SyntaxError" in site.output(), greeting()) == (True, 1)
         app.write_text(APP.format(2))
         until(lambda: "Reloaded" in site.output())
-        assert greeting() == 2
+        beating = site.sql("SELECT part FROM tasks_heartbeat ORDER BY part")
+        assert (beating, greeting()) == ([("clock",), ("worker",)], 2)
         assert site.interrupt() == 0
 
 

@@ -1,10 +1,11 @@
 from argparse import ArgumentParser
+from pathlib import Path
 from typing import Any
 
 from agentops.commands.base import Base
 from agentops.engine import worker
 from agentops.site.apps import load_apps
-from agentops.stack.options import add_threads
+from agentops.stack.options import add_ready_file, add_threads
 
 
 class Command(Base):
@@ -12,7 +13,8 @@ class Command(Base):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_threads(parser)
+        add_ready_file(parser)
 
-    def handle(self, *, threads: int, **_: Any) -> None:
+    def handle(self, *, threads: int, ready_file: Path | None, **_: Any) -> None:
         load_apps()
-        worker.serve(threads)
+        worker.serve(threads, ready_file)
