@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import Future
+from datetime import UTC, datetime
 from textwrap import dedent
 
 from django.db import connection, transaction
@@ -26,16 +27,23 @@ from tests.waiting import until
 AT_ONCE = Retry(attempts=3, delay=0)
 PAST_THE_LEASE = 16
 PAST_SETTLING = 61
-_clock = {"ahead": 0}
+# By itself the clock crawls: a stalled test misses no timer, and rows still sort by their age.
+CLOCK_SLOWDOWN = 50
+_clock = {}
 
 
 def set_clock(seconds_ahead):
-    _clock["ahead"] = seconds_ahead
-    database.set_clock(seconds_ahead)
+    """Ahead of the real time."""
+    _clock.update(set_at=datetime.now(UTC), ahead=0)
+    advance(seconds_ahead)
 
 
 def advance(seconds):
-    set_clock(_clock["ahead"] + seconds)
+    _clock["ahead"] += seconds
+    set_at = f"timestamptz '{_clock['set_at']}'"
+    crawling = f"{set_at} + (clock_timestamp() - {set_at}) / {CLOCK_SLOWDOWN}"
+    with connection.cursor() as cursor:
+        cursor.execute(database.clock_statement(_clock["ahead"], of=crawling))
 
 
 def start(flow, by=THE_SERVER, on_behalf_of=None, **input):

@@ -11,10 +11,10 @@ def set_clock(seconds_ahead: float) -> None:
         cursor.execute(clock_statement(seconds_ahead))
 
 
-def clock_statement(seconds_ahead: float) -> str:
+def clock_statement(seconds_ahead: float, of: str = "clock_timestamp()") -> str:
     return (
         "CREATE OR REPLACE FUNCTION agentops_now() RETURNS timestamptz LANGUAGE sql AS "
-        f"$$ SELECT clock_timestamp() + interval '{seconds_ahead:f} seconds' $$"
+        f"$$ SELECT {of} + interval '{seconds_ahead:f} seconds' $$"
     )
 
 

@@ -1,4 +1,6 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+
+from audit.now import now
 
 
 def test_it_is_delivered_when_the_weather_is_down(engine, demo):
@@ -20,5 +22,7 @@ def test_a_recent_forecast_stands_in(engine, demo):
 
 
 def test_it_comes_each_morning(engine, demo):
+    # Far from a slot, and from a day that has 23 or 25 hours.
+    engine.advance(datetime(now().year + 1, 6, 1, 12, tzinfo=UTC) - now())
     engine.advance(timedelta(days=3), schedules=True)
     assert len(demo.outbox()) == 3
