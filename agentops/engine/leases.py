@@ -19,14 +19,18 @@ from audit import trail
 from audit.now import Now
 
 # Nobody could renew while the database was down, so healthy workers get the first turn.
-GRACE_AFTER_RESTART = timedelta(seconds=4)
+GRACE_AFTER_OUTAGE = timedelta(seconds=4)
 # Workflow code or a hook that kills its worker leaves no attempt to count, so this bounds it.
 MAX_TAKEOVERS_IN_A_ROW = 6
 
 FREE = "lease_expires_at IS NULL"
 DUE = f"{FREE} AND wake_at <= agentops_now()"
-EXPIRED = """lease_expires_at <= agentops_now()
-    AND pg_postmaster_start_time() < agentops_now() - interval '{grace} seconds'"""
+# The oldest connection dates an outage's end. The server's own start comes before its recovery,
+# and a failover does not move it, so that serves only a role which may see no connection.
+EXPIRED = """lease_expires_at <= agentops_now() AND (
+    SELECT coalesce(min(backend_start), pg_postmaster_start_time())
+    FROM pg_stat_get_activity(NULL) WHERE backend_type = 'client backend'
+) < agentops_now() - interval '{grace} seconds'"""
 CALLING = """EXISTS (
     SELECT FROM tasks_step step JOIN tasks_attempt attempt ON attempt.step_id = step.id
     WHERE step.task_id = task.id AND attempt.outcome = 'running' AND attempt.worker = task.worker
@@ -126,7 +130,7 @@ def grant(task: Task, holder: str, at: datetime) -> None:
 
 
 def _expired() -> str:
-    return EXPIRED.format(grace=GRACE_AFTER_RESTART.total_seconds())
+    return EXPIRED.format(grace=GRACE_AFTER_OUTAGE.total_seconds())
 
 
 def _take_over(task: Task) -> Iterator[trail.Row]:

@@ -2,6 +2,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.db import connection
 
 from agentops import Transient, workflow
 from agentops.engine import calling, hot_path, leases
@@ -9,6 +10,8 @@ from agentops.engine.takeovers import Takeovers
 from agentops.engine.worker import keeper
 from agentops.sdk.context import CurrentStep
 from agentops.tasks.models import Attempt, Task
+from agentops.testing import database
+from audit.now import Now
 from tests.driving import AT_ONCE, PAST_THE_LEASE, Desk, Pause, actions, advance, run, start
 from tests.waiting import until
 
@@ -120,8 +123,26 @@ def test_orphans_are_taken_over_on_threads_of_their_own():
     assert looked == [task.pk]
 
 
+def test_no_lease_is_taken_just_after_an_outage_that_restarted_no_server(monkeypatch):
+    """As after a failover, or the crash of one of PostgreSQL's processes."""
+    # Less than the suite's own server has been running.
+    monkeypatch.setattr(leases, "GRACE_AFTER_OUTAGE", timedelta(seconds=0.5))
+    task = start(Desk(category="internal").pay)
+    leases.claim(task.pk)
+    Task.objects.update(lease_expires_at=Now())
+    database.disconnect()
+    with connection.cursor() as cursor:
+        cursor.execute(
+            """SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity
+            WHERE backend_type = 'client backend' AND backend_start < agentops_now()"""
+        )
+    assert run(task).fence == 1
+    advance(PAST_THE_LEASE)
+    assert run(task).state == "completed"
+
+
 def test_no_lease_is_taken_just_after_the_database_starts(monkeypatch):
-    monkeypatch.setattr(leases, "GRACE_AFTER_RESTART", timedelta(days=1))
+    monkeypatch.setattr(leases, "GRACE_AFTER_OUTAGE", timedelta(days=1))
     pause = Pause()
     task = start(Desk(pause, category="internal").pay)
     healthy = pause.holding(task)
