@@ -1,4 +1,5 @@
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -6,6 +7,7 @@ import pytest
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller
+from agentops.engine import calling
 from agentops.sdk import registry
 from agentops.tasks import statements
 from agentops.testing import database
@@ -72,6 +74,19 @@ def member(db):
 def engine(db, monkeypatch):
     """The fixture that users get, on the suite's own database."""
     return Engine(monkeypatch)
+
+
+@pytest.fixture
+def timed_from_the_call(monkeypatch):
+    """A slow admission could use up a short timeout, and then the tool would not be called."""
+    call = calling.call
+
+    def call_afresh(job, current, give_up_at, *rest):
+        afresh = time.monotonic() + job.timeout
+        assert give_up_at <= afresh
+        return call(job, current, afresh, *rest)
+
+    monkeypatch.setattr(calling, "call", call_afresh)
 
 
 @pytest.fixture

@@ -58,11 +58,13 @@ def test_working_time_adds_up_across_turns():
     assert "limit of 60 s" in task.error
 
 
-def test_a_timeout_lets_the_attempt_in_flight_end_and_starts_no_other():
+def test_a_timeout_lets_the_attempt_in_flight_end_and_starts_no_other(monkeypatch):
+    monkeypatch.setattr(watching, "LONGEST_LOOK_SECONDS", 0.05)
     pause = Pause()
     shop = Shop(then=lambda _: pause())
-    task = begin(lambda run: [shop.buy("a"), shop.buy("b")], timeout=2)
+    task = begin(lambda run: [shop.buy("a"), shop.buy("b")], timeout=60)
     worker = pause.holding(task)
+    Task.objects.update(worked=timedelta(seconds=60))
     until(lambda: fresh(task).ending)
     pause.end()
     worker.result()

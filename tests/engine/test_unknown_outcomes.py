@@ -80,7 +80,7 @@ def test_only_an_operator_who_is_no_maker_settles_it(cast, asked, who):
 
 
 @pytest.fixture
-def slow(cast):
+def slow(cast, timed_from_the_call):
     """A call that has timed out, and that answers when the test lets it."""
     pause = Pause()
     desk = Desk(pause, timeout=0.5)
@@ -138,7 +138,7 @@ def test_a_tool_that_outlives_its_timeout_counts_as_in_flight_while_its_worker_l
     assert in_flight() == []
 
 
-def test_an_async_tool_is_cancelled_at_its_deadline(db):
+def test_an_async_tool_is_cancelled_at_its_deadline(db, timed_from_the_call):
     ended = threading.Event()
 
     @tool(category="internal", timeout=0.5)
