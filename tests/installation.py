@@ -14,7 +14,7 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from agentops.stack import postgres
 from agentops.stack.child import running, stop
 from agentops.stack.home import Home
-from agentops.stack.ports import free_port
+from tests.ports import free_port
 from tests.waiting import until
 
 AGENTOPS = str(Path(sys.executable).with_name("agentops"))

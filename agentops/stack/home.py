@@ -54,13 +54,23 @@ class Home:
         return _write_once(self.folder("keys") / name, lambda: secrets.token_hex(32))
 
     def port(self, server: str) -> int:
-        return int(_write_once(self.folder("run") / f"{server}.port", lambda: str(free_port())))
+        file = self.folder("run") / f"{server}.port"
+        return int(_write_once(file, lambda: str(free_port(self._ports_besides(server)))))
 
     def claim_port(self, server: str) -> int:
         """The server's usual port, or a new one if another program has taken it meanwhile."""
-        if why_unusable(self.port(server)):
-            self.write(f"{server}.port", str(free_port()))
+        promised = self._ports_besides(server)
+        if self.port(server) in promised or why_unusable(self.port(server)):
+            self.assign_port(server, free_port(promised))
         return self.port(server)
+
+    def assign_port(self, server: str, port: int) -> None:
+        self.write(f"{server}.port", str(port))
+
+    def _ports_besides(self, server: str) -> set[int]:
+        """They look free until their servers have started."""
+        files = self.folder("run").glob("*.port")
+        return {int(file.read_text()) for file in files if file.stem != server}
 
     def database_url(self) -> str:
         return os.environ.get("DATABASE_URL") or self.embedded_database_url()

@@ -1,5 +1,6 @@
 import random
 import socket
+from collections.abc import Container
 
 from agentops.stack.errors import StackError
 
@@ -27,8 +28,8 @@ def require_free(host: str, port: int) -> None:
         )
 
 
-def free_port() -> int:
+def free_port(promised: Container[int]) -> int:
     for port in random.SystemRandom().sample(CANDIDATES, MAX_TRIES):
-        if why_unusable(port) is None:
+        if port not in promised and why_unusable(port) is None:
             return port
     raise StackError(f"No free port found from {CANDIDATES.start} to {CANDIDATES.stop}.")

@@ -72,6 +72,7 @@ def _start(
     with borrow.turn(home):
         _take_over(home, options.drain)
         require_free(options.host, options.port)
+        home.assign_port("web", options.port)
         _run("workflows", "--check")
         servers = [started.enter_context(server) for server in _servers(home)]
         home.remember(launch)

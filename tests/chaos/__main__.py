@@ -10,11 +10,11 @@ from random import Random
 
 import psycopg
 
-from agentops.stack.ports import free_port
 from tests.chaos import checking, orders
 from tests.chaos.faults import LEASE_SECONDS, Faults
 from tests.chaos.people import People, entries, patiently
 from tests.installation import PROJECT, Installation
+from tests.ports import free_port
 from tests.waiting import until
 
 # What the checker has to find when a guard is taken out.

@@ -11,9 +11,9 @@ from django.test import Client
 
 from agentops.accounts import users
 from agentops.accounts.models import User
-from agentops.stack.ports import free_port
 from audit.actors import SERVER
 from audit.models import Event
+from tests.ports import free_port
 
 PASSWORD = "a long enough password"
 

@@ -17,10 +17,10 @@ from agentops_gate import (
     current_go_ahead,
 )
 
-from agentops.stack.ports import free_port
 from tests.e2e.outside import halted, next_request, printed, snippet, staffed
 from tests.installation import Installation
 from tests.office import call
+from tests.ports import free_port
 from tests.provider import Say
 from tests.test_docs import blocks
 from tests.waiting import until

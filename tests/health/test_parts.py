@@ -8,10 +8,10 @@ from redis import Redis
 
 from agentops import tool
 from agentops.site import logs
-from agentops.stack.ports import free_port
 from agentops.tasks import heartbeats, queue
 from audit import sealing
 from tests.driving import advance, beating, begin, raising, run, start
+from tests.ports import free_port
 
 
 def down(client, query=""):

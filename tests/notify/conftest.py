@@ -9,9 +9,9 @@ from aiosmtpd.controller import Controller
 
 from agentops.engine.announcing import announce
 from agentops.notify import notices, sending
-from agentops.stack.ports import free_port
 from audit import sealing
 from tests.driving import advance
+from tests.ports import free_port
 
 
 @pytest.fixture

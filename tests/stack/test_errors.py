@@ -5,8 +5,8 @@ import socket
 import pytest
 
 from agentops.stack.child import running
-from agentops.stack.ports import free_port
 from tests.installation import Installation
+from tests.ports import free_port
 
 
 def refusal(site):
