@@ -1,7 +1,9 @@
 import json
 import re
+from contextlib import suppress
 
 import pytest
+import redis
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
@@ -57,6 +59,27 @@ def test_rows_hold_still_while_requests_come_and_go(site, page):
     expect(page.locator("tbody tr")).to_have_text([re.compile("Pay first.*Rejected", re.S)])
     page.get_by_role("link", name="1 new").click()
     expect(page.locator("tbody tr")).to_have_text([re.compile("Pay second")])
+
+
+def test_an_update_in_the_middle_of_a_click_does_not_lose_it(site, page):
+    request = site.staff.request_of(site.agent.submit("paying", name="pressed"))
+    visit(page, "/approvals/")
+    page.get_by_role("link", name="Pay pressed").hover()
+    page.mouse.down()
+    site.agent.submit("paying", name="meanwhile")
+    expect(page.locator("#pending-count")).to_have_text("2")
+    page.mouse.up()
+    expect(page).to_have_url(request["url"])
+
+
+def test_an_update_that_a_press_put_off_comes_afterwards(site, page):
+    visit(page, "/approvals/")
+    page.get_by_text("All clear").hover()
+    page.mouse.down()
+    site.agent.submit("paying", name="meanwhile")
+    expect(page.locator("#pending-count")).to_have_text("1")
+    page.mouse.up()
+    expect(page.get_by_role("link", name="Pay meanwhile")).to_be_visible()
 
 
 def test_an_update_keeps_a_half_typed_comment_until_someone_else_decides(site, page):
@@ -163,6 +186,9 @@ def test_losing_a_role_closes_the_socket_and_the_page(site, browser):
     page = live_page(site.add_user("leaver", "reviewer"), browser)
     visit(page, "/approvals/")
     with open_socket(site, page, site.url) as socket:
+        # By then the leaver's own sign-in has been announced.
+        task = site.agent.submit("storing", name="marker")
+        until(lambda: f"task.{task}" in json.loads(socket.recv(60)))
         site.command("user", "set", "leaver", "--role", "agent")
         assert not any("user" in json.loads(topics) for topics in socket)
     expect(page.get_by_role("heading", name="Not allowed")).to_be_visible()
@@ -310,12 +336,20 @@ def test_the_socket_is_closed_to_other_sites(site, page):
         until(lambda: "approval" in json.loads(socket.recv(60)))
 
 
+def is_subscribed(site):
+    """What is announced before that is left to the page's timer."""
+    with suppress(redis.RedisError), redis.Redis.from_url(site.home.embedded_redis_url()) as valkey:
+        return valkey.pubsub_channels("*__group__*")
+
+
 @pytest.mark.parametrize("part", ["web", "valkey"])
 def test_a_page_is_live_again_after_a_restart(site, page, part):
     visit(page, "/approvals/")
     old = site.process(part)
     old.kill()
     until(lambda: site.process(part).pid != old.pid)
+    if part == "valkey":
+        until(lambda: is_subscribed(site))
     site.command("submit", "paying", "--input", '{"name": "afterwards"}')
     expect(page.get_by_role("link", name="Pay afterwards")).to_be_visible()
     expect(page.locator("#connection")).to_have_text("● Live")

@@ -73,6 +73,11 @@ document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
   const fresh = detail.fragment.firstElementChild;
   const content = contentOf(fresh);
   detail.shouldSwap = content !== shown.get(old.id) && !isChoosing(old);
+  // A click is lost if what was pressed is gone by the time it is let go.
+  if (detail.shouldSwap && old.matches(":active")) {
+    detail.shouldSwap = false;
+    refresh();
+  }
   if (!detail.shouldSwap) return;
   shown.set(old.id, content);
   // What the reader opened or closed stays so. htmx itself restores focus by id.
