@@ -86,6 +86,10 @@ class Airline:
             return approval
         return None
 
+    def pending_calls(self):
+        pending = self.by_api.every("/approvals", status="pending")
+        return [approval for approval in pending if approval["kind"] == "call"]
+
     def approve(self, count):
         return [until(lambda: self.decide_next(["call"])) for _ in range(count)]
 
@@ -103,6 +107,8 @@ class Airline:
         return self.site.sql("SELECT clock_timestamp()")[0][0]
 
     def halt_and_release(self):
+        # While halted, no task gets as far as its next request.
+        until(lambda: len(self.pending_calls()) >= 10)
         in_flight = self.operator.post("/kill-switch/trip", reason="drill")["in_flight"]
         held = self.approve(10)
         for approval in held:

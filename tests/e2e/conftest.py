@@ -8,12 +8,17 @@ from tests.get_browser import launched
 from tests.installation import Installation
 from tests.waiting import until
 
-APP = {"AGENTOPS_APPS": "tests.e2e.app", "AGENTOPS_LEASE_SECONDS": "3"}
+APP = {"AGENTOPS_APPS": "tests.e2e.app"}
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with Installation(tmp_path_factory.mktemp("site"), **APP) as site:
+def variables():
+    return APP
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, variables):
+    with Installation(tmp_path_factory.mktemp("site"), **variables) as site:
         site.up("--workers", "2")
         site.agent = site.add_user("agent", "agent")
         site.staff = site.add_user("staff", "reviewer", "operator")
@@ -66,6 +71,11 @@ def ended(user, task):
     return until(final)
 
 
+def parts(site):
+    until(lambda: site.sql("SELECT count(*) FROM tasks_heartbeat")[0][0] >= 3)
+    return [site.process(name).pid for name in ("web", "clock", "worker-1", "worker-2")]
+
+
 def live_page(user, browser):
     """With its timer for polling off, so that only the socket can update it."""
     page = user.sign_in(browser)
@@ -75,6 +85,7 @@ def live_page(user, browser):
 
 def follow(control):
     """Click, and wait for the next page. A key or a navigation sent any sooner may be lost."""
+    control.page.wait_for_load_state()  # Or this page's own load would be taken for it.
     with control.page.expect_event("load"):
         control.click()
 

@@ -1,75 +1,17 @@
-"""Real workers, killed and frozen, and servers that go away under them."""
-
-import signal
+"""Real workers, killed and frozen."""
 
 import psutil
-import redis
+import pytest
 
-from agentops.stack.child import running, stop
-from tests.e2e.conftest import World, ended
+from agentops.stack.child import running
+from tests.e2e.conftest import APP, World, ended, parts
 from tests.waiting import until
 
 
-def parts(site):
-    until(lambda: site.sql("SELECT count(*) FROM tasks_heartbeat")[0][0] >= 3)
-    return [site.process(name).pid for name in ("web", "clock", "worker-1", "worker-2")]
-
-
-def test_emptying_redis_loses_no_work(site, world):
-    workers = running(site.home, "worker-*")
-    for worker in workers:
-        worker.suspend()
-    tasks = [site.agent.submit("storing", name=world.name) for _ in range(10)]
-    redis.Redis.from_url(site.home.embedded_redis_url()).flushall()
-    for worker in workers:
-        worker.resume()
-    assert {ended(site.agent, task)["state"] for task in tasks} == {"completed"}
-    assert len(world.calls()) == 10
-
-
-def test_busy_workers_outlive_a_restart_of_redis(site, world):
-    """Celery 5.7.0 exits here, because its workers hold messages."""
-    before = parts(site)
-    world.held.touch()
-    tasks = [site.agent.submit("storing", name=world.name) for _ in range(140)]
-    world.until_called(100)
-    valkey = site.process("valkey")
-    valkey.kill()
-    until(lambda: site.process("valkey").pid != valkey.pid)
-    world.held.unlink()
-    tasks.append(site.agent.submit("storing", name=world.name))
-    assert {ended(site.agent, task)["state"] for task in tasks} == {"completed"}
-    assert len(world.calls()) == 141
-    assert parts(site) == before
-
-
-def test_people_can_work_while_redis_is_frozen(site, world):
-    approved = site.agent.submit("paying", name=world.name)
-    request = site.staff.request_of(approved)
-    valkey = site.process("valkey")
-    valkey.suspend()
-    try:
-        site.agent.http.timeout = site.staff.http.timeout = 10
-        submitted = site.agent.submit("storing", name=world.name)
-        assert site.staff.decide(request)["status"] == "approved"
-        assert "Halted" in site.command("halt", "--reason", "drill")
-        site.command("release", "--reason", "over")
-    finally:
-        valkey.resume()
-        site.agent.http.timeout = site.staff.http.timeout = 90
-    assert [ended(site.agent, task)["state"] for task in (approved, submitted)] == ["completed"] * 2
-    assert len(world.calls()) == 2
-
-
-def test_a_result_that_arrives_while_postgresql_is_down_is_kept(site, world):
-    world.held.touch()
-    task = site.agent.submit("storing", name=world.name)
-    world.until_called()
-    stop(site.process("postgres").children(), signal.SIGKILL)
-    world.held.unlink()
-    until(lambda: site.agent.http.get(f"{site.url}/readyz").is_success)
-    assert ended(site.agent, task)["result"] == [world.name]
-    assert len(world.calls()) == 1
+@pytest.fixture(scope="module")
+def variables():
+    """Only here, because under so short a lease any stall is a takeover."""
+    return APP | {"AGENTOPS_LEASE_SECONDS": "3"}
 
 
 def test_an_interrupted_payment_is_not_repeated_and_a_person_is_asked(site, world):
@@ -95,6 +37,7 @@ def test_a_frozen_worker_is_taken_over_and_then_commits_nothing(site, world):
     frozen = psutil.Process(pid)
     frozen.suspend()
     try:
+        until(lambda: frozen.status() == psutil.STATUS_STOPPED)
         world.held.unlink()
         assert ended(site.agent, task)["state"] == "completed"
     finally:

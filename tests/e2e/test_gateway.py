@@ -14,9 +14,9 @@ import pytest
 from mcp import Client
 from mcp.client.oauth import BearerAuth
 
-from agentops.stack.ports import free_port
 from tests.e2e.outside import halted, next_request, printed, snippet, staffed
 from tests.installation import PROJECT, Installation
+from tests.ports import free_port
 from tests.test_docs import blocks
 from tests.waiting import until
 
@@ -147,8 +147,10 @@ def test_the_same_write_is_a_repeat_unless_it_has_a_new_key_or_token(site):
 
 
 def test_the_kill_switch_stops_a_call(site):
-    with halted(site):
+    with halted(site) as until_held:
         answer = call(site, "remote__note", text="halted")
+        until_held()
+        answer = call(site, "agentops_status", id=answer["id"])
         assert (answer["status"], "halted" in site.noted()) == ("held", False)
     assert settled(site, answer)["text"] == "noted halted"
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import count
 
 from agentops.demo.desk import INVOICES
+from tests.waiting import until
 
 # Schemathesis sends only text that UTF-8 can hold, and nothing long or deep.
 AWKWARD_TEXT = ["\ud800", "a\x00b", "\u202e", "%_\\'\"", "9" * 5000, "x" * 300_000, " ", ""]
@@ -129,6 +130,7 @@ class Steering:
     def _ready_call(self, number, is_claimed):
         id = self.user.post("/calls", **self._call(number))["id"]
         self.colleague.decide(self.user.request_of(id))
+        until(lambda: self.user.get(f"/calls/{id}")["status"] not in ("pending", "queued"))
         if is_claimed:
             self.user.post(f"/calls/{id}/claim")
         return id

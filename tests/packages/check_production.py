@@ -22,7 +22,7 @@ DEPLOY = PROJECT / "deploy"
 COMPOSE = (DEPLOY / "compose.yaml").read_text()
 VARIABLE = re.compile(r"\$\{(\w+):([?-])([^}]*)\}")
 SECRETS = ["POSTGRES_PASSWORD", "VALKEY_PASSWORD", "AGENTOPS_SECRET_KEY", "AGENTOPS_AUDIT_KEY"]
-LEASE_SECONDS = 3
+LEASE_SECONDS = 10
 
 
 def dot_env():

@@ -76,6 +76,7 @@ def test_a_takeover_does_not_wait_for_a_free_thread(site):
     site.process("worker-1").kill()
     site.agent.submit("storing", name=hog.name)
     hog.until_called()
+    site.sql("UPDATE tasks_task SET lease_expires_at = now() WHERE id = %s RETURNING 1", task)
     orphan.held.unlink()
     assert ended(site.agent, task)["state"] == "completed"
     hog.held.unlink()
