@@ -45,7 +45,9 @@ def serve(
         partial(heartbeats.beat, "clock"): heartbeats.BEAT_SECONDS,
     }
     for thread in [duties.start(duty, every, stopped) for duty, every in {**own, **more}.items()]:
-        thread.join()
+        # A signal that lands on another thread is handled only once this one wakes.
+        while thread.is_alive():
+            thread.join(TICK_SECONDS)
     with suppress(DatabaseError):
         sealing.seal()
     heartbeats.leave()

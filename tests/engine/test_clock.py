@@ -1,10 +1,14 @@
 import json
+import signal
+import threading
 from base64 import b64decode
+from itertools import count
 
 import pytest
 
 from agentops import Retry, Transient
 from agentops.accounts.callers import THE_SERVER
+from agentops.engine import clock
 from agentops.engine.due import send_due
 from agentops.tasks import heartbeats, queue
 from agentops.tasks.queue import Lane
@@ -25,8 +29,8 @@ def test_a_lost_message_is_sent_again_once():
     assert queued() == [str(task.pk)]
     queue.client().flushall()
     advance(5)
-    for clock in [in_thread(send_due) for _ in range(3)]:
-        clock.result()
+    for sender in [in_thread(send_due) for _ in range(3)]:
+        sender.result()
     assert queued() == [str(task.pk)]
 
 
@@ -76,3 +80,25 @@ def test_a_silent_part_stops_counting_as_alive():
     assert heartbeats.alive() == {"worker": 1}
     advance(13)
     assert heartbeats.alive() == {}
+
+
+@pytest.fixture
+def _own_handlers():
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
+@pytest.mark.usefixtures("_own_handlers")
+def test_the_clock_stops_whichever_thread_the_system_hands_sigterm_to():
+    turns = count()
+
+    def duty():
+        # The last only keeps a failure from hanging.
+        receivers = {5: threading.current_thread(), 600: threading.main_thread()}
+        if receiver := receivers.get(next(turns)):
+            signal.pthread_kill(receiver.ident, signal.SIGTERM)
+
+    clock.serve(lambda events: None, {duty: 0.05}, ready_file=None)
+    assert next(turns) < 600
