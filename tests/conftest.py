@@ -9,7 +9,7 @@ from agentops.accounts import users
 from agentops.accounts.callers import Caller
 from agentops.engine import calling
 from agentops.sdk import registry
-from agentops.tasks import statements
+from agentops.tasks import queue, statements
 from agentops.testing import database
 from agentops.testing.engine import Engine
 from audit.actors import SERVER, Actor
@@ -37,6 +37,14 @@ def django_db_modify_db_settings(servers):
 def _statements_closed(django_db_setup):
     yield
     statements.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _patient_with_redis():
+    """No clock runs in this process to send again what a slow moment would lose."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(queue, "TIMEOUT_SECONDS", 60)
+        yield
 
 
 @pytest.fixture
