@@ -12,6 +12,7 @@ import environ
 from django.conf import global_settings
 from django.core.exceptions import ImproperlyConfigured
 
+from agentops.site.pools import RECONNECTING
 from agentops.stack.home import Home, Launch
 from agentops.stack.options import listed_apps
 
@@ -239,7 +240,7 @@ database["OPTIONS"] = {
     "keepalives_idle": 10,
     "tcp_user_timeout": 30_000,
     **database.get("OPTIONS", {}),
-    "pool": {"min_size": 1, "max_size": 10, "timeout": 15, "reconnect_timeout": 2},
+    "pool": {"min_size": 1, "max_size": 10, "timeout": 15, **RECONNECTING},
 }
 DATABASES = {"default": database}
 

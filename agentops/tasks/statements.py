@@ -20,6 +20,8 @@ from psycopg.pq.abc import PGresult
 from psycopg.rows import TupleRow
 from psycopg_pool import ConnectionPool
 
+from agentops.site.pools import RECONNECTING
+
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 8
 
@@ -111,7 +113,7 @@ def _open() -> ConnectionPool[Connection]:
                 min_size=1,
                 max_size=MAX_CONNECTIONS,
                 timeout=5,
-                reconnect_timeout=2,
                 open=True,
+                **RECONNECTING,
             )
         return _pool
