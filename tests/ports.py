@@ -6,9 +6,10 @@ from itertools import cycle
 
 from agentops.stack.ports import CANDIDATES, why_unusable
 
-PER_PROCESS = 250
+PER_PROCESS = 2000
+RANGES = 8
 _worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-_end = CANDIDATES.start - _worker * PER_PROCESS
+_end = CANDIDATES.start - _worker % RANGES * PER_PROCESS
 # Shuffled, so that two runs on one machine rarely meet.
 _ports = cycle(random.SystemRandom().sample(range(_end - PER_PROCESS, _end), PER_PROCESS))
 

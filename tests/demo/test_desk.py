@@ -1,8 +1,11 @@
 """Each layer of recovery, as the demo shows it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from agentops import Money
+from tests.driving import Pause
 from tests.waiting import until
 
 PAID, NOTHING = "312.75", "0.00"
@@ -27,12 +30,17 @@ def test_a_flaky_bank_is_tried_again(demo, pay):
 
 
 @pytest.mark.parametrize("trouble", ["slow", "lossy"])
-def test_a_lost_answer_is_settled_by_verify(demo, pay, trouble):
+@pytest.mark.usefixtures("timed_from_the_call")
+def test_a_lost_answer_is_settled_by_verify(demo, pay, trouble, monkeypatch):
+    assert demo.desk.transfer.timeout < demo.bank.SLOW_SECONDS
+    slowness = Pause()
+    monkeypatch.setattr(demo.bank, "time", SimpleNamespace(sleep=lambda _: slowness()))
     demo.make("bank", trouble)
     task = pay()
     task.approve()
     assert (task.result, demo.spent()) == ("TR-00001", [PAID, NOTHING])
     assert "verify" in task.steps[1].note
+    slowness.end()
     until(lambda: not task.steps[1].attempts.filter(abandoned=True, late_outcome=""))
 
 

@@ -9,6 +9,23 @@ from tests.e2e.conftest import ended, parts
 from tests.waiting import until
 
 
+def test_a_worker_renews_its_lease_without_redis(site, world):
+    world.held.touch()
+    task = site.agent.submit("storing", name=world.name)
+    world.until_called()
+    lease = "SELECT fence, lease_expires_at FROM tasks_task WHERE id = %s"
+    ((fence, end),) = site.sql(lease, task)
+    renewed = f"{lease} AND fence = %s AND lease_expires_at > %s"
+    valkey = site.process("valkey")
+    valkey.suspend()
+    try:
+        until(lambda: site.sql(renewed, task, fence, end))
+    finally:
+        valkey.resume()
+    world.held.unlink()
+    assert ended(site.agent, task)["state"] == "completed"
+
+
 def test_emptying_redis_loses_no_work(site, world):
     workers = running(site.home, "worker-*")
     for worker in workers:
