@@ -1,17 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= steps long_task slow_tools approval waiting workers trail_cost outside console
+# With every test that runs `agentops up`, `make test` would take over ten minutes on two slow cores.
+MAIN_JOBS := tests/e2e/test_browser.py tests/e2e/test_crashes.py
+SLOW_TESTS := tests/stack $(filter-out $(MAIN_JOBS),$(wildcard tests/e2e/test_*.py))
 
-.PHONY: demo test lint chaos bench lock
+.PHONY: demo test test-slow ready-to-test lint chaos bench lock
 
 demo: .venv/installed
 	@exec $(BIN)/agentops up --demo
 
-test: .venv/frameworks
+test: ready-to-test
+	$(BIN)/pytest --numprocesses 2 $(addprefix --ignore=,$(SLOW_TESTS))
+
+test-slow: ready-to-test
+	$(BIN)/pytest --numprocesses 2 $(SLOW_TESTS)
+
+ready-to-test: .venv/frameworks
 	$(BIN)/python -m tests.get_browser
-	@# The suite starts hundreds of processes, which may not be allowed to cache bytecode.
+	@# The tests start hundreds of processes, which may not be allowed to cache bytecode.
 	@$(BIN)/python -m compileall -q agentops approvals audit client tests
-	$(BIN)/pytest --numprocesses 2
 
 # A home of its own, so that checking the code leaves real data alone.
 lint: export AGENTOPS_HOME = $(CURDIR)/.venv/lint-home
