@@ -2,8 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= steps long_task slow_tools approval waiting workers trail_cost outside console
 # With every test that runs `agentops up`, `make test` would take over ten minutes on two slow cores.
-MAIN_JOBS := tests/e2e/test_browser.py tests/e2e/test_crashes.py
-SLOW_TESTS := tests/stack $(filter-out $(MAIN_JOBS),$(wildcard tests/e2e/test_*.py))
+ALWAYS_RUN := tests/e2e/test_browser.py tests/e2e/test_crashes.py
+SLOW_TESTS := tests/stack $(filter-out $(ALWAYS_RUN),$(wildcard tests/e2e/test_*.py))
 
 .PHONY: demo test test-slow ready-to-test lint chaos bench lock
 
