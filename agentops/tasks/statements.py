@@ -24,6 +24,9 @@ from agentops.site.pools import RECONNECTING
 
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 8
+# Plans are kept, and one made for a small table would go on scanning it as it grows.
+# Before PostgreSQL 18, a scan that cannot be avoided then looks costly enough to compile.
+SETTINGS = "-c timezone=UTC -c enable_seqscan=off -c jit=off"
 
 
 class Disconnected(psycopg.OperationalError):
@@ -105,7 +108,7 @@ def _open() -> ConnectionPool[Connection]:
         if _pool is None:
             options = connection.get_connection_params()
             options["autocommit"] = True
-            options["options"] += " -c timezone=UTC"
+            options["options"] += f" {SETTINGS}"
             del options["context"]
             _pool = ConnectionPool(
                 connection_class=Connection,

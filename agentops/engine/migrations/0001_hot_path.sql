@@ -46,8 +46,9 @@ RETURNS bigint LANGUAGE sql AS $$
 $$;
 
 -- The name of a limit that has no room, if there is one. Counts as Demand.used does.
+-- It is planned each time, so it may scan where that is quicker.
 CREATE FUNCTION agentops_full_limit(in_demands jsonb, in_key text)
-RETURNS text LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
+RETURNS text LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan SET enable_seqscan = on AS $$
 DECLARE
     demand record;
     used numeric;
