@@ -43,7 +43,8 @@ def time_tasks(count, workflow, expected, **input):
 
     started = time.perf_counter()
     ids = [submit(THE_SERVER, workflow, input).pk for _ in range(count)]
-    until(Task.objects.filter(pk=ids[-1]).exclude(finished_at=None).exists, 120)
+    # As a filter, `finished_at` would have each poll walk the index of all finished tasks.
+    until(Task.objects.filter(pk=ids[-1]).values_list("finished_at", flat=True).get, 120)
     submitted = Task.objects.filter(pk__in=ids)
     until(lambda: not submitted.filter(finished_at=None).exists(), 120)
     elapsed = time.perf_counter() - started
