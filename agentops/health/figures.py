@@ -10,12 +10,11 @@ from django.db.models import Count, DateTimeField, F, Func, Q, QuerySet, Sum, Va
 
 from agentops.sdk.durations import spoken
 from agentops.tasks.latency import Percentile
-from agentops.tasks.models import State, Task, Trait
+from agentops.tasks.models import SUMMED, State, Task, Trait
 from approvals.models import Approval, Status
 
 # Periods are counted from here, so that a chart's bars stay in place.
 ORIGIN = datetime(2000, 1, 1, tzinfo=UTC)
-SUMMED = ["queue_delay", "recoveries", "recovery_time", "compensations", "failed_compensations"]
 HELP = {Trait.RETRIED, Trait.FELL_BACK, Trait.RESCUED, Trait.RECOVERED}
 
 
@@ -193,11 +192,11 @@ def groups(since: datetime, period: timedelta, workflow: str = "") -> list[Group
         output_field=DateTimeField(),
     )
     ended = tasks.filter(finished_at__gte=since).annotate(period=start)
-    rows: Any = ended.values_list("period", "state", "traits")
+    rows: Any = ended.values_list("period", "state", "traits").annotate(tasks=Count("*"))
     with transaction.atomic(), connection.cursor() as cursor:
         # The planner expects a period for each task, and would sort them all on disk.
         cursor.execute("SET LOCAL enable_sort = off; SET LOCAL jit = off")
-        return [Group(*row) for row in rows.annotate(Count("pk"), *(Sum(name) for name in SUMMED))]
+        return [Group(*row) for row in rows.annotate(*(Sum(name) for name in SUMMED))]
 
 
 def readings(ended: list[Group], workflow: str = "") -> list[Reading]:

@@ -40,11 +40,12 @@ def of_tools(since: datetime | None = None, workflow: str = "") -> list[Latency]
         pk__gt=latest - RECENT_ATTEMPTS, duration__isnull=False
     ).order_by()
     timed = timed.filter(started_at__gte=since) if since else timed
-    timed = timed.filter(step__task__workflow=workflow) if workflow else timed
     # With a join, the planner would read every step.
-    tool = Subquery(Step.objects.filter(pk=OuterRef("step")).values("tool"))
+    step = Step.objects.filter(pk=OuterRef("step"))
+    if workflow:
+        timed = timed.alias(flow=Subquery(step.values("task__workflow"))).filter(flow=workflow)
     rows = (
-        timed.annotate(tool=tool)
+        timed.annotate(tool=Subquery(step.values("tool")))
         .values_list("tool")
         .annotate(p95=Percentile("duration", share=0.95), attempts=Count("pk"))
     )

@@ -1,16 +1,18 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
 from agentops import Permanent
 from agentops.accounts import tokens
 from agentops.health import figures
 from agentops.sdk import registry
-from agentops.tasks import pruning
+from agentops.tasks import latency, pruning
 from audit.actors import SERVER
 from audit.now import now
-from tests.driving import Shop, advance, decide, nudge, raising, run, start
+from tests.driving import Shop, advance, begin, decide, nudge, raising, run, start
 
 DAY = timedelta(days=1)
 
@@ -35,6 +37,31 @@ def test_each_figure_against_a_known_history(history):
     }
     wait = figures.approval_wait(now() - DAY)
     assert (wait["count"], wait["median"].seconds // 60, wait["p95"].seconds // 60) == (2, 1, 10)
+
+
+@pytest.mark.parametrize("workflow", ["", "shop"])
+def test_one_index_holds_all_that_the_figures_read_of_ended_tasks(db, workflow):
+    with CaptureQueriesContext(connection) as queries:
+        figures.groups(now() - DAY, DAY, workflow)
+    [query] = [each["sql"] for each in queries if "date_bin" in each["sql"]]
+    with transaction.atomic(), connection.cursor() as cursor:
+        # Whether it is the cheapest way depends on the rows, so the others are taken away.
+        cursor.execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off")
+        cursor.execute("DROP INDEX task_by_workflow, task_by_state")
+        cursor.execute(f"EXPLAIN {query}")
+        assert "Index Only Scan using task_by_end" in str(cursor.fetchall())
+        transaction.set_rollback(True)
+
+
+def test_a_tools_latency_can_be_kept_to_one_workflow(db):
+    shop = Shop()
+    run(start(shop.shop, items="tea jam"))
+    run(begin(lambda run: shop.buy("rum"), name="other"))
+
+    def attempts(workflow):
+        return {tool.name: tool.attempts for tool in latency.of_tools(None, workflow)}["buy"]
+
+    assert [attempts(name) for name in ("", "shop", "other", "none")] == [3, 2, 1, 0]
 
 
 def test_with_nothing_to_go_by_a_figure_has_no_data(history, client, cast):

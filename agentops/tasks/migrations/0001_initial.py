@@ -504,6 +504,16 @@ class Migration(migrations.Migration):
             index=models.Index(
                 condition=models.Q(("finished_at__isnull", False)),
                 fields=["finished_at"],
+                include=(
+                    "workflow",
+                    "state",
+                    "traits",
+                    "queue_delay",
+                    "recoveries",
+                    "recovery_time",
+                    "compensations",
+                    "failed_compensations",
+                ),
                 name="task_by_end",
             ),
         ),

@@ -4,11 +4,12 @@ from agentops.tasks.models.heartbeat import Heartbeat
 from agentops.tasks.models.last_good import LastGood
 from agentops.tasks.models.schedule import Schedule
 from agentops.tasks.models.step import Attempt, Outcome, Step, StepKind, StepStatus
-from agentops.tasks.models.task import BULKY, FINAL, Ending, State, Task, Trait, WaitingFor
+from agentops.tasks.models.task import BULKY, FINAL, SUMMED, Ending, State, Task, Trait, WaitingFor
 
 __all__ = [
     "BULKY",
     "FINAL",
+    "SUMMED",
     "Attempt",
     "Claim",
     "Delivery",

@@ -30,6 +30,8 @@ class State(models.TextChoices):
 FINAL = [State.COMPLETED, State.FAILED, State.ROLLED_BACK, State.CANCELLED]
 # The columns that lists of tasks leave unread.
 BULKY = ("input", "result", "report")
+# The columns that the health figures add up.
+SUMMED = ["queue_delay", "recoveries", "recovery_time", "compensations", "failed_compensations"]
 
 
 class WaitingFor(models.TextChoices):
@@ -152,8 +154,12 @@ class Task(models.Model):
             models.Index(fields=["created_at", "id"], name="task_by_age"),
             models.Index(fields=["state", "created_at"], name="task_by_state"),
             models.Index(fields=["workflow", "created_at"], name="task_by_workflow"),
+            # The health figures read only this, in half the time that the rows would take.
             models.Index(
-                fields=["finished_at"], condition=Q(finished_at__isnull=False), name="task_by_end"
+                fields=["finished_at"],
+                include=["workflow", "state", "traits", *SUMMED],
+                condition=Q(finished_at__isnull=False),
+                name="task_by_end",
             ),
             models.Index(
                 fields=["workflow"],
