@@ -196,6 +196,8 @@ def groups(since: datetime, period: timedelta, workflow: str = "") -> list[Group
     with transaction.atomic(), connection.cursor() as cursor:
         # The planner expects a period for each task, and would sort them all on disk.
         cursor.execute("SET LOCAL enable_sort = off; SET LOCAL jit = off")
+        # It also underrates the cost of these wide rows, and would pass over `task_by_end`.
+        cursor.execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off")
         return [Group(*row) for row in rows.annotate(*(Sum(name) for name in SUMMED))]
 
 

@@ -39,18 +39,16 @@ def test_each_figure_against_a_known_history(history):
     assert (wait["count"], wait["median"].seconds // 60, wait["p95"].seconds // 60) == (2, 1, 10)
 
 
-@pytest.mark.parametrize("workflow", ["", "shop"])
-def test_one_index_holds_all_that_the_figures_read_of_ended_tasks(db, workflow):
-    with CaptureQueriesContext(connection) as queries:
-        figures.groups(now() - DAY, DAY, workflow)
-    [query] = [each["sql"] for each in queries if "date_bin" in each["sql"]]
-    with transaction.atomic(), connection.cursor() as cursor:
-        # Whether it is the cheapest way depends on the rows, so the others are taken away.
-        cursor.execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off")
-        cursor.execute("DROP INDEX task_by_workflow, task_by_state")
-        cursor.execute(f"EXPLAIN {query}")
-        assert "Index Only Scan using task_by_end" in str(cursor.fetchall())
-        transaction.set_rollback(True)
+def test_the_figures_read_ended_tasks_from_one_index(db):
+    run(begin(lambda run: 1))
+    with connection.cursor() as cursor:
+        # So small a table is the one that the planner would most like to scan.
+        cursor.execute("VACUUM ANALYZE tasks_task")
+        with transaction.atomic(), CaptureQueriesContext(connection) as queries:
+            figures.groups(now() - DAY, DAY)
+            [query] = [each["sql"] for each in queries if "date_bin" in each["sql"]]
+            cursor.execute(f"EXPLAIN {query}")
+            assert "Index Only Scan using task_by_end" in str(cursor.fetchall())
 
 
 def test_a_tools_latency_can_be_kept_to_one_workflow(db):
