@@ -5,14 +5,13 @@ back from the newest event is slow for the second. So this reads back for as lon
 often enough, and then asks the index for the rest.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
 
+from audit import planner
 from audit.models import Archive, Event
 from audit.query import Query
 
@@ -51,7 +50,7 @@ def newest(query: Query, limit: int, before: Position | None = None) -> list[Eve
     stretch = FIRST_STRETCH
     with transaction.atomic():
         while stretch <= MAX_STRETCH:
-            with _planned(without="bitmapscan"):
+            with planner.without("bitmapscan"):
                 edge = left.order_by("-at").values_list("at", flat=True)[stretch:].first()
                 found = _ids(left.filter(at__gte=edge) if edge else left, query, limit - len(ids))
             ids += found
@@ -62,7 +61,7 @@ def newest(query: Query, limit: int, before: Position | None = None) -> list[Eve
             if not found:
                 stretch = MAX_STRETCH + 1
         else:
-            with _planned(without="indexscan"):
+            with planner.without("indexscan"):
                 ids += _ids(left, query, limit - len(ids))
     return list(SHOWN.filter(pk__in=ids).order_by("-at", "-pk"))
 
@@ -79,11 +78,3 @@ def absent(query: Query) -> Absent:
 
 def _ids(events: QuerySet[Event], query: Query, limit: int) -> list[int]:
     return list(events.filter(query.match).values_list("pk", flat=True)[:limit])
-
-
-@contextmanager
-def _planned(without: str) -> Iterator[None]:
-    with connection.cursor() as cursor:
-        cursor.execute(f"SET LOCAL jit = off; SET LOCAL enable_{without} = off")
-        yield
-        cursor.execute(f"SET LOCAL enable_{without} = DEFAULT")

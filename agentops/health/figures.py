@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Count, DateTimeField, F, Func, Q, QuerySet, Sum, Value
 
 from agentops.sdk.durations import spoken
 from agentops.tasks.latency import Percentile
 from agentops.tasks.models import SUMMED, State, Task, Trait
 from approvals.models import Approval, Status
+from audit import planner
 
 # Periods are counted from here, so that a chart's bars stay in place.
 ORIGIN = datetime(2000, 1, 1, tzinfo=UTC)
@@ -193,11 +194,9 @@ def groups(since: datetime, period: timedelta, workflow: str = "") -> list[Group
     )
     ended = tasks.filter(finished_at__gte=since).annotate(period=start)
     rows: Any = ended.values_list("period", "state", "traits").annotate(tasks=Count("*"))
-    with transaction.atomic(), connection.cursor() as cursor:
-        # The planner expects a period for each task, and would sort them all on disk.
-        cursor.execute("SET LOCAL enable_sort = off; SET LOCAL jit = off")
-        # It also underrates the cost of these wide rows, and would pass over `task_by_end`.
-        cursor.execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off")
+    # The planner expects a period for each task, and would sort them all on disk.
+    # It also underrates the cost of these wide rows, and would pass over `task_by_end`.
+    with transaction.atomic(), planner.without("sort", "seqscan", "bitmapscan"):
         return [Group(*row) for row in rows.annotate(*(Sum(name) for name in SUMMED))]
 
 

@@ -1,8 +1,7 @@
 from datetime import timedelta
 
 import pytest
-from django.db import connection, transaction
-from django.test.utils import CaptureQueriesContext
+from django.db import connection
 from prometheus_client.parser import text_string_to_metric_families
 
 from agentops import Permanent
@@ -40,15 +39,22 @@ def test_each_figure_against_a_known_history(history):
 
 
 def test_the_figures_read_ended_tasks_from_one_index(db):
+    plans = []
+
+    def explaining(execute, query, values, many, context):
+        if "date_bin" in query:
+            execute(f"EXPLAIN {query}", values, many, context)
+            plans.append(context["cursor"].fetchall())
+        return execute(query, values, many, context)
+
     run(begin(lambda run: 1))
     with connection.cursor() as cursor:
         # So small a table is the one that the planner would most like to scan.
         cursor.execute("VACUUM ANALYZE tasks_task")
-        with transaction.atomic(), CaptureQueriesContext(connection) as queries:
-            figures.groups(now() - DAY, DAY)
-            [query] = [each["sql"] for each in queries if "date_bin" in each["sql"]]
-            cursor.execute(f"EXPLAIN {query}")
-            assert "Index Only Scan using task_by_end" in str(cursor.fetchall())
+    with connection.execute_wrapper(explaining):
+        figures.groups(now() - DAY, DAY)
+    [plan] = plans
+    assert "Index Only Scan using task_by_end" in str(plan)
 
 
 def test_a_tools_latency_can_be_kept_to_one_workflow(db):
