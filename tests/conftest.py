@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from agentops.accounts import users
-from agentops.accounts.callers import Caller
+from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.engine import calling
 from agentops.sdk import registry
 from agentops.tasks import queue, statements
 from agentops.testing import database
 from agentops.testing.engine import Engine
-from audit.actors import SERVER, Actor
+from audit.actors import Actor
 from tests.driving import set_clock
 from tests.office import Office
 from tests.provider import Provider
@@ -63,7 +63,7 @@ def db(django_db_blocker, _statements_closed, settings, tmp_path):
 @pytest.fixture
 def cast(db):
     def member(name, roles):
-        return Caller(Actor(name, "api"), users.add(SERVER, name, roles))
+        return Caller(Actor(name, "api"), users.add(THE_SERVER, name, roles))
 
     return SimpleNamespace(**{name: member(name, roles) for name, roles in CAST.items()})
 
@@ -73,7 +73,7 @@ def member(db):
     """Makes a further reviewer, in these groups."""
 
     def add(name, *groups):
-        return Caller(Actor(name, "api"), users.add(SERVER, name, ["reviewer"], groups=groups))
+        return Caller(Actor(name, "api"), users.add(THE_SERVER, name, ["reviewer"], groups=groups))
 
     return add
 

@@ -13,6 +13,7 @@ from django.urls import URLResolver, get_resolver
 
 from agentops import workflow
 from agentops.accounts import tokens, users
+from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import Role
 from agentops.agents.outside.asking_first import propose
 from agentops.guards import kill_switch
@@ -134,8 +135,8 @@ def patterns(resolver=None, prefix=""):
 def clients(db):
     found = {"nobody": Client()}
     for role in Role.values:
-        user = users.add(SERVER, f"the-{role}", [role], password="a long enough password")
-        found[role] = Client(headers={"Authorization": f"Bearer {tokens.create(SERVER, user)}"})
+        user = users.add(THE_SERVER, f"the-{role}", [role], password="a long enough password")
+        found[role] = Client(headers={"Authorization": f"Bearer {tokens.create(THE_SERVER, user)}"})
         found[role].force_login(user)
     return found
 
@@ -252,7 +253,9 @@ def test_every_form_needs_its_csrf_token_and_every_page_has_the_policy(cast, thi
 def test_no_page_makes_more_queries_for_more_rows(cast, client, things):
     def grow(times):
         for number in range(times):
-            users.add(SERVER, f"user-{times}-{number}", ["reviewer"], groups=[f"group-{number}"])
+            users.add(
+                THE_SERVER, f"user-{times}-{number}", ["reviewer"], groups=[f"group-{number}"]
+            )
             tasks = [run(start(desk.pay, cast.agent, to=f"payee-{number}")) for _ in range(3)]
             decide(cast.reviewer, tasks[0])
             run(tasks[0])

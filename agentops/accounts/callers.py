@@ -28,9 +28,12 @@ class Permission(Enum):
 class Caller:
     actor: Actor
     user: User | None
+    # Passes every check of a role. A caller with neither this nor a user may do nothing.
+    has_server_authority: bool = False
 
     def may(self, permission: Permission) -> bool:
-        return self.user is None or any(role in self.user.roles for role in permission.roles)
+        roles = self.user.roles if self.user else []
+        return self.has_server_authority or any(role in roles for role in permission.roles)
 
     def require(self, permission: Permission) -> None:
         if not self.may(permission):
@@ -44,4 +47,4 @@ class Caller:
 
 
 # Whoever can run a command on the server can read its keys, so roles would add nothing.
-THE_SERVER = Caller(SERVER, user=None)
+THE_SERVER = Caller(SERVER, user=None, has_server_authority=True)

@@ -5,6 +5,7 @@ from django.core.signing import BadSignature, TimestampSigner
 from django.db import connection, transaction
 
 from agentops.accounts import users
+from agentops.accounts.callers import Caller
 from agentops.accounts.models import Role, User
 from audit.actors import Actor
 from audit.models import Event
@@ -43,7 +44,9 @@ def create(code: str, name: str, password: str) -> User:
         # Two tabs with the same link must not make two admins.
         cursor.execute("LOCK accounts_user IN SHARE ROW EXCLUSIVE MODE")
     check(code)
-    return users.add(SETUP, name, Role.values, password=password)
+    # Only someone who can read the server's output has the link.
+    link_holder = Caller(SETUP, user=None, has_server_authority=True)
+    return users.add(link_holder, name, Role.values, password=password)
 
 
 def _signer() -> TimestampSigner:

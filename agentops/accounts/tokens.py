@@ -6,9 +6,9 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 
+from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import Token, User
 from audit import trail
-from audit.actors import Actor
 from audit.now import Now, now
 
 # Lets secret scanners recognise a leaked token.
@@ -18,8 +18,9 @@ MAX_NAME_CHARS = 100
 
 
 @transaction.atomic
-def create(actor: Actor, user: User, *, name: str = "", days: int = DEFAULT_DAYS) -> str:
-    """The only time that the token itself is seen."""
+def create(caller: Caller, user: User, *, name: str = "", days: int = DEFAULT_DAYS) -> str:
+    """Make a token for the user. This is the only time that the token itself is seen."""
+    caller.require(Permission.MANAGE)
     if days not in range(1, MAX_DAYS + 1):
         raise ValidationError(f"A token lasts 1 to {MAX_DAYS:,} days.")
     if len(name := name.strip()) > MAX_NAME_CHARS:
@@ -27,18 +28,19 @@ def create(actor: Actor, user: User, *, name: str = "", days: int = DEFAULT_DAYS
     secret, expires_at = PREFIX + secrets.token_urlsafe(32), now() + timedelta(days=days)
     token = user.tokens.create(name=name, digest=_digest(secret), expires_at=expires_at)
     body = {"user": user.username, "created": token.pk, "name": name}
-    trail.append("token.created", actor, body | {"expires_at": expires_at.isoformat()})
+    trail.append("token.created", caller.actor, body | {"expires_at": expires_at.isoformat()})
     return secret
 
 
 @transaction.atomic
-def revoke(actor: Actor, user: User, id: int | None = None) -> int:
-    """One of the user's tokens, or all of them. Returns how many were revoked."""
+def revoke(caller: Caller, user: User, id: int | None = None) -> int:
+    """Revoke one of the user's tokens, or all of them. Returns how many were revoked."""
+    caller.require(Permission.MANAGE)
     own = user.tokens.filter(revoked_at=None).select_for_update()
     ids = list((own if id is None else own.filter(pk=id)).values_list("pk", flat=True))
     if ids:
         user.tokens.filter(pk__in=ids).update(revoked_at=Now())
-        trail.append("token.revoked", actor, {"user": user.username, "revoked": ids})
+        trail.append("token.revoked", caller.actor, {"user": user.username, "revoked": ids})
     return len(ids)
 
 

@@ -10,10 +10,11 @@ from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 
 from agentops.accounts import tokens
+from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import Role, User
 from agentops.sdk.errors import suggest
 from audit import trail
-from audit.actors import SERVER, SYSTEM, Actor
+from audit.actors import SERVER, SYSTEM
 from audit.text import folded
 
 SERVICE_NAME = "agentops-service"
@@ -27,14 +28,15 @@ def find(name: str) -> User:
 
 
 def add(
-    actor: Actor,
+    caller: Caller,
     name: str,
     roles: Iterable[str],
     *,
     groups: Iterable[str] = (),
     password: str | None = None,
 ) -> User:
-    """Without a password the user can use only tokens."""
+    """Add a user. Without a password they can use only tokens."""
+    caller.require(Permission.MANAGE)
     name = User.normalize_username(name)
     if not re.fullmatch(r"[\w.@+-]{1,150}", name):
         raise ValidationError("A name is up to 150 letters, digits and the signs . @ + - _.")
@@ -45,7 +47,7 @@ def add(
     try:
         with transaction.atomic():
             user.save()
-            trail.append("user.added", actor, _described(user))
+            trail.append("user.added", caller.actor, _described(user))
     except IntegrityError:
         raise ValidationError(f"There is already a user named {name!r}.") from None
     return user
@@ -53,7 +55,7 @@ def add(
 
 @transaction.atomic
 def change(
-    actor: Actor,
+    caller: Caller,
     name: str,
     *,
     roles: Iterable[str] | None = None,
@@ -63,6 +65,7 @@ def change(
     reset_sign_in: bool = False,
 ) -> User:
     """Whatever is None stays as it is. A reset forgets their TOTP and their provider's id."""
+    caller.require(Permission.MANAGE)
     user = User.objects.select_for_update(no_key=True).get(pk=find(name).pk)
     before = _described(user)
     if roles is not None:
@@ -76,12 +79,12 @@ def change(
     user.session_epoch += reset_sign_in or active is False
     user.save()
     if active is False:
-        tokens.revoke(actor, user)
+        tokens.revoke(caller, user)
     if reset_sign_in:
         Authenticator.objects.filter(user=user).delete()
         SocialAccount.objects.filter(user=user).delete()
     change = {"before": before, "new_password": password is not None, "reset": reset_sign_in}
-    trail.append("user.changed", actor, _described(user) | change)
+    trail.append("user.changed", caller.actor, _described(user) | change)
     return user
 
 

@@ -6,13 +6,13 @@ from importlib.resources import files
 from django.utils.crypto import salted_hmac
 
 from agentops.accounts import users
-from agentops.accounts.callers import Caller
+from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.accounts.models import Role, User
 from agentops.guards.models import PolicyVersion
 from agentops.guards.policy import versions
 from agentops.tasks.models import FINAL, State, Task
 from agentops.tasks.submit import submit
-from audit.actors import SERVER, Actor
+from audit.actors import Actor
 
 MAKER = "demo-maker"
 # The maker is a reviewer too, to show that the role does not let anyone check their own work.
@@ -44,9 +44,9 @@ def open_desk() -> None:
     for name, (roles, _) in USERS.items():
         user = User.objects.filter(username=name).first()
         if user is None:
-            users.add(SERVER, name, roles, groups=GROUPS.get(name, ()), password=password(name))
+            users.add(THE_SERVER, name, roles, groups=GROUPS.get(name, ()), password=password(name))
         elif not user.is_active:
-            users.change(SERVER, name, roles=roles, active=True)
+            users.change(THE_SERVER, name, roles=roles, active=True)
     if versions.current().source == versions.DEFAULT_SOURCE:
         versions.apply(DEMO, (files(__package__) / "policy.yaml").read_text("utf-8"))
     maker = Caller(Actor(MAKER, "command"), users.find(MAKER))
@@ -67,4 +67,4 @@ def close_desk() -> None:
     if PolicyVersion.objects.filter(number=versions.current().number, by=DEMO.name).exists():
         versions.apply(DEMO, versions.DEFAULT_SOURCE)
     for user in User.objects.filter(username__in=USERS, is_active=True):
-        users.change(SERVER, user.username, roles=[], active=False)
+        users.change(THE_SERVER, user.username, roles=[], active=False)

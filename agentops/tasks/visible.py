@@ -12,7 +12,8 @@ def tasks(caller: Caller) -> QuerySet[Task]:
     everything = Task.objects.select_related("submitted_by", "on_behalf_of")
     if caller.may(Permission.READ_ALL):
         return everything
-    return everything.filter(submitted_by=caller.user)
+    # With no user, the filter would match the tasks that the server started.
+    return everything.filter(submitted_by=caller.user) if caller.user else everything.none()
 
 
 def approvals(caller: Caller) -> QuerySet[Approval]:

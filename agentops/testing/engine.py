@@ -214,7 +214,7 @@ class TaskUnderTest:
 
 def _checker(approval: Approval) -> Caller:
     name = f"checker-{User.objects.count() + 1}"
-    user = users.add(SERVER, name, [Role.REVIEWER, Role.OPERATOR], groups=[approval.group])
+    user = users.add(THE_SERVER, name, [Role.REVIEWER, Role.OPERATOR], groups=[approval.group])
     return Caller(Actor(name, "api"), user)
 
 

@@ -8,8 +8,8 @@ from django.db import connection
 from django.test import Client
 
 from agentops.accounts import tokens
+from agentops.accounts.callers import THE_SERVER
 from agentops.site.asgi import application
-from audit.actors import SERVER
 
 
 class Api:
@@ -44,7 +44,9 @@ class Api:
 def api(cast):
     """A client for each member of the cast."""
     members = vars(cast).items()
-    return SimpleNamespace(**{name: Api(tokens.create(SERVER, who.user)) for name, who in members})
+    return SimpleNamespace(
+        **{name: Api(tokens.create(THE_SERVER, who.user)) for name, who in members}
+    )
 
 
 def detail(response, status):

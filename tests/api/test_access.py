@@ -1,8 +1,8 @@
 import pytest
 
 from agentops.accounts import tokens, users
+from agentops.accounts.callers import THE_SERVER
 from agentops.api import polling
-from audit.actors import SERVER
 from tests.api.conftest import Api, detail
 from tests.driving import Desk, advance, pending, run, start
 
@@ -20,13 +20,13 @@ def test_a_session_is_no_token(cast, client):
 @pytest.mark.parametrize(
     "end",
     [
-        lambda user: tokens.revoke(SERVER, user),
-        lambda user: users.change(SERVER, "agent", active=False),
+        lambda user: tokens.revoke(THE_SERVER, user),
+        lambda user: users.change(THE_SERVER, "agent", active=False),
         lambda user: advance(91 * 86400),
     ],
 )
 def test_access_ends_at_once(cast, end):
-    agent = Api(tokens.create(SERVER, cast.agent.user))
+    agent = Api(tokens.create(THE_SERVER, cast.agent.user))
     assert agent.get("/tasks").status_code == 200
     end(cast.agent.user)
     detail(agent.get("/tasks"), 401)
@@ -64,7 +64,7 @@ def test_a_wrong_method_is_a_problem_document(api):
 
 def test_a_long_poll_tells_nothing_to_a_token_that_is_revoked_meanwhile(cast, api, monkeypatch):
     async def revoking(*_):
-        await polling.read(lambda: tokens.revoke(SERVER, cast.agent.user))
+        await polling.read(lambda: tokens.revoke(THE_SERVER, cast.agent.user))
 
     monkeypatch.setattr(polling, "until", revoking)
     detail(api.agent.get(f"/tasks/{start(Desk().pay, cast.agent).pk}", wait=30), 401)

@@ -7,9 +7,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from agentops.accounts import tokens
+from agentops.accounts.callers import THE_SERVER
 from agentops.api import rate
 from agentops.guards import kill_switch
-from audit.actors import SERVER
 from tests.api.conftest import Api, detail, rows
 from tests.driving import Desk, set_policy, start
 
@@ -45,7 +45,7 @@ def test_a_refusal_stores_nothing_and_says_truly_when_to_come_back(api, clock):
 
 
 def test_a_user_has_one_allowance_for_all_tokens_and_for_mcp(cast, api):
-    second = Api(tokens.create(SERVER, cast.agent.user))
+    second = Api(tokens.create(THE_SERVER, cast.agent.user))
     assert statuses(api.agent, 2) == [200, 200]
     assert second.mcp("tools/list").status_code == 200
     refused = second.mcp("tools/list")

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from agentops import Money, Permanent, tool, workflow
 from agentops.accounts import tokens, users
+from agentops.accounts.callers import THE_SERVER
 from agentops.engine import hot_path
 from agentops.guards import kill_switch
 from agentops.tasks.models import Attempt, Step
@@ -108,10 +109,10 @@ def test_an_attempt_says_who_what_why_and_with_what_result(cast):
 
 
 def test_a_change_of_roles_has_its_before_and_a_request_has_its_token(cast, client):
-    users.change(SERVER, "agent", roles=["operator"])
+    users.change(THE_SERVER, "agent", roles=["operator"])
     changed = Event.objects.get(action="user.changed").body
     assert (changed["before"]["roles"], changed["roles"]) == (["agent"], ["operator"])
-    headers = {"Authorization": f"Bearer {tokens.create(SERVER, cast.agent.user)}"}
+    headers = {"Authorization": f"Bearer {tokens.create(THE_SERVER, cast.agent.user)}"}
     client.post("/api/v1/kill-switch/trip", {"reason": "x"}, "application/json", headers=headers)
     created, used = (
         Event.objects.get(action=a).body for a in ("token.created", "kill_switch.tripped")

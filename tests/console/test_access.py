@@ -2,8 +2,8 @@ import pytest
 from django.test import Client
 
 from agentops.accounts import first_admin, users
+from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import User
-from audit.actors import SERVER
 
 PASSWORD = "a long enough password"
 
@@ -16,7 +16,7 @@ def test_the_setup_link_works_once(db, client):
     assert client.post(link, form, follow=True).resolver_match.url_name == "overview"
     assert "admin" in User.objects.get().roles
 
-    users.change(SERVER, "first", roles=["auditor"])
+    users.change(THE_SERVER, "first", roles=["auditor"])
     assert Client().post(link, form | {"username": "second"}).status_code == 403
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from agentops import tool, workflow
 from agentops.accounts import users
-from audit.actors import SERVER
+from agentops.accounts.callers import THE_SERVER
 from tests.driving import PAST_SETTLING, Desk, advance, decide, pending, raising, run, start
 
 
@@ -48,7 +48,7 @@ def test_a_maker_is_told_who_can_decide_and_cannot_post(web, task):
 
 def test_the_page_says_when_nobody_can_decide(web, task):
     for name in ("reviewer", "second_reviewer"):
-        users.change(SERVER, name, active=False)
+        users.change(THE_SERVER, name, active=False)
     assert "agentops user add NAME --role reviewer" in web.maker.get(url(task)).text
 
 

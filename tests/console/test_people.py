@@ -4,8 +4,8 @@ import pytest
 from django.test import Client
 
 from agentops.accounts import tokens, users
+from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import Token
-from audit.actors import SERVER
 from audit.models import Event
 from tests.api.conftest import Api
 from tests.driving import set_policy
@@ -76,7 +76,7 @@ def test_an_old_page_neither_gives_a_role_back_nor_makes_a_second_token(web, cas
         web.maker.post(path, shown | {"action": "token", "days": 1})
     assert Token.objects.count() == 1
     shown = {"shown": web.maker.get(path).context["shown"]}
-    users.change(SERVER, "reviewer", roles=["auditor"])
+    users.change(THE_SERVER, "reviewer", roles=["auditor"])
     assert (
         "have changed" in web.maker.post(path, shown | {"action": "save", "roles": "reviewer"}).text
     )
@@ -87,7 +87,7 @@ def test_an_old_page_neither_gives_a_role_back_nor_makes_a_second_token(web, cas
     ("change", "api"), [({"reset_sign_in": True}, 200), ({"active": False}, 401)]
 )
 def test_sessions_that_were_ended_do_not_come_back(web, cast, change, api):
-    token = tokens.create(SERVER, cast.reviewer.user)
-    users.change(SERVER, "reviewer", **change)
-    users.change(SERVER, "reviewer", active=True)
+    token = tokens.create(THE_SERVER, cast.reviewer.user)
+    users.change(THE_SERVER, "reviewer", **change)
+    users.change(THE_SERVER, "reviewer", active=True)
     assert (web.reviewer.get("/").status_code, Api(token).get("/tasks").status_code) == (302, api)

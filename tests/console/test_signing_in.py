@@ -10,8 +10,8 @@ from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
 from django.test import Client
 
 from agentops.accounts import users
+from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import User
-from audit.actors import SERVER
 from audit.models import Event
 from tests.ports import free_port
 
@@ -20,7 +20,7 @@ PASSWORD = "a long enough password"
 
 @pytest.fixture
 def user(db):
-    return users.add(SERVER, "Reviewer", ["reviewer"], password=PASSWORD)
+    return users.add(THE_SERVER, "Reviewer", ["reviewer"], password=PASSWORD)
 
 
 def sign_in(client, name="reviewer", password=PASSWORD):
@@ -85,7 +85,7 @@ def test_totp_is_needed_once_it_is_set_up_and_a_code_works_once(user, client):
     thief.post(sign_in(thief).url, used)
     assert not is_in(thief)
     assert {("user.second_factor_added", None), ("user.sign_in_refused", "code")} <= set(deeds())
-    users.change(SERVER, "reviewer", reset_sign_in=True)
+    users.change(THE_SERVER, "reviewer", reset_sign_in=True)
     assert sign_in(Client()).url == "/"
 
 
@@ -169,14 +169,14 @@ def through_provider(db, settings, monkeypatch):
 def test_the_provider_signs_in_a_user_that_an_admin_has_added(through_provider, client):
     assert "Continue with Staff" in client.get("/sign-in/").text
     assert (through_provider(), User.objects.count()) == (False, 0)
-    users.add(SERVER, "desk@example.com", ["reviewer"])
+    users.add(THE_SERVER, "desk@example.com", ["reviewer"])
     assert not through_provider(email_verified=False)
     assert not through_provider(aud="another client")
     assert through_provider()
     assert deeds()[-2:] == [("user.linked", None), ("user.signed_in", "provider")]
     assert through_provider(email="renamed@example.com")
     assert not through_provider(sub="whoever got the address next")
-    users.change(SERVER, "desk@example.com", active=False)
+    users.change(THE_SERVER, "desk@example.com", active=False)
     assert not through_provider()
 
 
@@ -187,7 +187,7 @@ def test_nobody_ties_a_further_identity_to_themselves(through_provider, user, cl
 
 
 def test_the_provider_does_not_get_round_totp(through_provider, client):
-    users.add(SERVER, "desk@example.com", ["reviewer"], password=PASSWORD)
+    users.add(THE_SERVER, "desk@example.com", ["reviewer"], password=PASSWORD)
     sign_in(client, "desk@example.com")
     set_up_totp(client)
     assert not through_provider()

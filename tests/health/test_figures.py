@@ -6,10 +6,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agentops import Permanent
 from agentops.accounts import tokens
+from agentops.accounts.callers import THE_SERVER
 from agentops.health import figures
 from agentops.sdk import registry
 from agentops.tasks import latency, pruning
-from audit.actors import SERVER
 from audit.now import now
 from tests.driving import Shop, advance, begin, decide, nudge, raising, run, start
 
@@ -138,7 +138,7 @@ def test_each_figure_links_to_its_tasks(history, client, cast):
 def test_prometheus_gets_the_same_and_no_sample_without_data(history, client, cast):
     history.of_every_kind()
     history.stranded()
-    staff = {"Authorization": f"Bearer {tokens.create(SERVER, cast.auditor.user)}"}
+    staff = {"Authorization": f"Bearer {tokens.create(THE_SERVER, cast.auditor.user)}"}
     families = text_string_to_metric_families(client.get("/metrics", headers=staff).text)
     found = {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
     assert found["agentops_task_success_ratio", "*"] == 7 / 9

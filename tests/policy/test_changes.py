@@ -4,11 +4,11 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 
 from agentops.accounts import users
+from agentops.accounts.callers import THE_SERVER
 from agentops.engine import decisions
 from agentops.guards import changes, kill_switch
 from agentops.guards.policy import versions
 from approvals.decisions import Conflict
-from audit.actors import SERVER
 from audit.models import Event
 from tests.driving import Desk, in_thread, run, set_policy, start, until_blocked, usd
 
@@ -85,7 +85,7 @@ def test_a_release_lapses_on_a_newer_trip(cast):
 
 
 def test_the_only_operator_releases_alone(cast):
-    users.change(SERVER, "maker", active=False)
+    users.change(THE_SERVER, "maker", active=False)
     kill_switch.trip(cast.operator, "drill")
     assert (changes.release(cast.operator, "over"), kill_switch.current()) == (None, None)
     assert Event.objects.get(action="kill_switch.released").body["only_operator"]

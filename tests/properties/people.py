@@ -6,7 +6,7 @@ import pytest
 from django.core.exceptions import PermissionDenied
 
 from agentops.accounts import users
-from agentops.accounts.callers import Caller
+from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.engine.decisions import decide
 from agentops.engine.due import send_due
 from agentops.guards import kill_switch
@@ -25,7 +25,7 @@ CHOICES = {
 class People:
     def __init__(self, world):
         self.maker, self.checker = (
-            Caller(Actor(name, "api"), users.add(SERVER, name, ["reviewer", "operator"]))
+            Caller(Actor(name, "api"), users.add(THE_SERVER, name, ["reviewer", "operator"]))
             for name in ("maker", "checker")
         )
         self.world, self.tasks, self.errors = world, {}, []

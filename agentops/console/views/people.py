@@ -53,7 +53,7 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     problem, form = "", request.POST
     if request.method == "POST":
         try:
-            added = users.add(caller.actor, form.get("name", ""), **_valid(UserForm(form)))
+            added = users.add(caller, form.get("name", ""), **_valid(UserForm(form)))
         except ValidationError as error:
             problem = as_told(error)
         else:
@@ -75,7 +75,7 @@ def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
         if is_stale:
             raise ValidationError(STALE)
         if form.get("action") == "token":
-            secret = tokens.create(caller.actor, user, **_valid(TokenForm(form)))
+            secret = tokens.create(caller, user, **_valid(TokenForm(form)))
         elif request.method == "POST":
             messages.success(request, _change(request, caller, user))
             return redirect("person", id)
@@ -100,7 +100,7 @@ def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
 def _change(request: HttpRequest, caller: Caller, user: User) -> str:
     form, action = request.POST, request.POST.get("action")
     if (id := form.get("revoke", "")).isdecimal():
-        return f"Tokens revoked: {tokens.revoke(caller.actor, user, int(id[:18]))}."
+        return f"Tokens revoked: {tokens.revoke(caller, user, int(id[:18]))}."
     simple = {
         "deactivate": {"active": False},
         "activate": {"active": True},
@@ -112,7 +112,7 @@ def _change(request: HttpRequest, caller: Caller, user: User) -> str:
         action == "deactivate" or Role.ADMIN not in changes.get("roles", user.roles)
     ):
         raise ValidationError("You cannot take your own access away. Another admin can.")
-    changed = users.change(caller.actor, user.username, **changes)
+    changed = users.change(caller, user.username, **changes)
     if user == caller.user:
         update_session_auth_hash(request, changed)
     return f"{user} is changed, with effect from now."

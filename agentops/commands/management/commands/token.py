@@ -2,8 +2,8 @@ from argparse import ArgumentParser
 from typing import Any
 
 from agentops.accounts import tokens, users
+from agentops.accounts.callers import THE_SERVER
 from agentops.commands.base import Base
-from audit.actors import SERVER
 
 
 class Command(Base):
@@ -24,9 +24,9 @@ class Command(Base):
     def handle(self, *, verb: str, user: str, **options: Any) -> None:
         owner = users.find(user)
         if verb == "create":
-            self.say(tokens.create(SERVER, owner, name=options["name"], days=options["days"]))
+            self.say(tokens.create(THE_SERVER, owner, name=options["name"], days=options["days"]))
         elif verb == "revoke":
-            self.say(f"Tokens revoked: {tokens.revoke(SERVER, owner, options['id'])}")
+            self.say(f"Tokens revoked: {tokens.revoke(THE_SERVER, owner, options['id'])}")
         else:
             for token in tokens.valid().filter(user=owner).order_by("pk"):
                 self.say(f"{token.pk}: until {token.expires_at:%Y-%m-%d} {token.name}".strip())

@@ -3,9 +3,9 @@ from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
 from agentops.accounts import users
+from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import Role, User
 from agentops.commands.base import Base
-from audit.actors import SERVER
 
 
 class Command(Base):
@@ -37,10 +37,10 @@ class Command(Base):
         name, roles, groups = options["name"], options["role"], options["group"]
         password = sys.stdin.readline().rstrip("\r\n") if options["password_stdin"] else None
         if verb == "add":
-            user = users.add(SERVER, name, roles, groups=groups or (), password=password)
+            user = users.add(THE_SERVER, name, roles, groups=groups or (), password=password)
         else:
             user = users.change(
-                SERVER,
+                THE_SERVER,
                 name,
                 roles=roles,
                 groups=groups,
