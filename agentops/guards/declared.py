@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any, cast
 
+from agentops.guards.declared_amounts import argument_at, read_amount
 from agentops.guards.policy.declarations import Declaration
 from agentops.guards.policy.versions import Version
 from agentops.sdk.errors import Permanent
-from agentops.sdk.money import Money, parse_money
+from agentops.sdk.money import Money
 from agentops.sdk.tools import MAX_SUMMARY_CHARS, Tool
 from agentops.sdk.values import Json, as_text
 
@@ -52,7 +52,7 @@ class DeclaredTool(Tool[..., Json]):
         def shown(placeholder: re.Match[str]) -> str:
             path = f"args.{placeholder[1]}"
             is_amount = path == self.declaration.amount
-            return str(self._money(**input)) if is_amount else as_text(_at(path, input))
+            return str(self._money(**input)) if is_amount else as_text(argument_at(path, input))
 
         with suppress(LookupError, TypeError, ValueError):
             text = PLACEHOLDER.sub(shown, self.declaration.summary)
@@ -61,13 +61,7 @@ class DeclaredTool(Tool[..., Json]):
         return super().sentence(input)
 
     def _money(self, /, **args: Json) -> Money:
-        facts = self.declaration
-        value = _at(facts.amount, args)
-        if not facts.currency:
-            return Money(**value) if isinstance(value, dict) else parse_money(as_text(value))
-        is_code = not facts.currency.startswith("args.")
-        money = Money(as_text(value), facts.currency if is_code else _at(facts.currency, args))
-        return Money(money.amount * Decimal("0.01"), money.currency) if facts.cents else money
+        return read_amount(self.declaration, args)
 
 
 class OutsideTool(DeclaredTool):
@@ -75,10 +69,3 @@ class OutsideTool(DeclaredTool):
 
     def __init__(self, name: str, version: Version) -> None:
         super().__init__(lambda **args: None, name, version)
-
-
-def _at(path: str, args: Mapping[str, Json]) -> Json:
-    value: Json = {"args": args}
-    for key in path.split("."):
-        value = value[key]
-    return value

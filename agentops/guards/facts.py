@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from agentops.guards.declared_amounts import UnreadableAmount
 from agentops.guards.models import Use
 from agentops.guards.policy.conditions import Undecidable
 from agentops.sdk.money import Money
@@ -34,6 +35,8 @@ class Facts:
         self.amount_error = ""
         try:
             self.amount = self.tool.amount_of(self.step.input)
+        except UnreadableAmount as error:
+            self.amount_error = str(error)
         except Exception as error:  # The app's own function; an unknown amount is never small.
             self.amount_error = type(error).__name__
 

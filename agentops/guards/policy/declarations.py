@@ -9,12 +9,23 @@ from pydantic import AfterValidator, Field, model_validator
 from agentops.guards.policy import spelling
 from agentops.guards.policy.spelling import ANY_CASE, ONE_OR_MORE, Argument, Duration, Length, Name
 from agentops.sdk.documents import Part
+from agentops.sdk.money import Money
 from agentops.sdk.tool_options import Category, Effect
 from agentops.sdk.tools import MAX_SUMMARY_CHARS
+
+# As many as any currency has, those of blockchains included.
+MAX_DECIMALS = 18
+
+
+def _currency_code(text: str) -> str:
+    return Money(0, text).currency
 
 
 def _currency(text: str) -> str:
     return text.upper() if re.fullmatch(r"[A-Za-z]{3}", text) else spelling.argument(text)
+
+
+CurrencyCode = Annotated[str, AfterValidator(_currency_code)]
 
 
 class Declaration(Part):
@@ -23,7 +34,10 @@ class Declaration(Part):
     amount: Argument = ""
     # For an amount that is a bare number: a code, or the argument that has one.
     currency: Annotated[str, AfterValidator(_currency)] = ""
+    # The number counts the currency's minor unit: cents for USD, whole yen for JPY.
     cents: bool = False
+    # The decimal places of that unit, where the tool's provider does not follow ISO 4217.
+    decimals: dict[CurrencyCode, Annotated[int, Field(ge=0, le=MAX_DECIMALS)]] = {}
     summary: Annotated[str, Field(max_length=MAX_SUMMARY_CHARS)] = ""
     irreversible: bool = False
     sensitive: bool = False
@@ -44,4 +58,6 @@ class Declaration(Part):
             raise ValueError("currency and cents go with an amount")
         if self.cents and not self.currency:
             raise ValueError("an amount in cents needs a currency")
+        if self.decimals and not self.cents:
+            raise ValueError("decimals goes with `cents: true`")
         return self

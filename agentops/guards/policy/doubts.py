@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from agentops.guards.declared_amounts import UnreadableAmount, decimals_of
 from agentops.guards.policy.conditions import VARIABLES
 from agentops.guards.policy.document import Limit, Policy, Rule
 from agentops.guards.policy.reading import Reading
@@ -31,7 +32,17 @@ def warnings(reading: Reading) -> list[str]:
             found += [(("breakers", f"{scope}s", name), text) for _, text in doubts]
     for name in policy.tools.keys() & registry.tools.keys():
         found.append((("tools", name), f"an app declares {name}, so this is not used."))
+    found += _of_minor_units(policy)
     return [reading.lines.at(place, text) for place, text in found]
+
+
+def _of_minor_units(policy: Policy) -> Doubts:
+    for name, declaration in policy.tools.items():
+        if declaration.cents and not declaration.currency.startswith("args."):
+            try:
+                decimals_of(declaration.currency, declaration)
+            except UnreadableAmount as why:
+                yield ("tools", name, "cents"), f"every amount of {name} is unknown: {why}."
 
 
 def _of_rule(policy: Policy, rule: Rule) -> Doubts:
