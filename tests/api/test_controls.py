@@ -50,3 +50,8 @@ def test_breakers(api):
     assert (first["name"], first["state"]) == ("pay", "open")
     api.operator.post("/breakers/workflow/pay/reset", reason)
     assert {each["state"] for each in api.auditor.get("/breakers").json()["items"]} == {"closed"}
+
+
+def test_an_empty_policy_is_refused(api):
+    answer = api.operator.post("/policy", {"source": "", "reason": "export"})
+    assert "The policy is empty" in detail(answer, 422)

@@ -203,7 +203,7 @@ def test_those_that_wait_are_woken_in_order_and_only_as_many_as_fit():
     assert Task.objects.exclude(wake_at=None).count() == 2
     run_all()
     assert sorted(desk.paid) == list("abcd")
-    set_policy("")
+    set_policy("{}")
     run_all()
     assert desk.paid[-1] == "e"
 

@@ -187,7 +187,7 @@ def test_a_denial_is_a_checkpoint_that_no_fallback_gets_round():
             return "denied"
 
     task = run(begin(flow))
-    set_policy("")
+    set_policy("{}")
     advance(61)
     assert run(task).result == "denied"
 

@@ -21,7 +21,37 @@ class Reading:
     lines: Lines
 
 
+def read_new(source: str) -> Reading:
+    """Read a policy that someone wants to put in force. Raises ValidationError.
+
+    Unlike `read`, this refuses what a failed export or copy leaves behind: an empty file, or one
+    that stops at a key. Applying either would silently remove rules and limits.
+    """
+    reading = read(source)
+    if is_empty(source):
+        raise ValidationError(
+            "The policy is empty, and would remove every rule and limit. "
+            "If that is what you want, write {} in it."
+        )
+    given, _ = documents.load(_with_whole_numbers(source))
+    if given and given[last_key := list(given)[-1]] == "":
+        nothing = "[]" if last_key in ("rules", "limits") else "{}"
+        remark = (
+            f"the policy ends at `{last_key}:`, so it may have been cut off. "
+            f"If there are to be none, write `{last_key}: {nothing}`."
+        )
+        raise ValidationError(reading.lines.at((last_key,), remark))
+    return reading
+
+
+def is_empty(source: str) -> bool:
+    """Whether the text has no keys, and not even the {} that says so on purpose."""
+    mapping_starts = (yaml.BlockMappingStartToken, yaml.FlowMappingStartToken)
+    return not any(isinstance(token, mapping_starts) for token in documents.scan(source, "policy"))
+
+
 def read(source: str) -> Reading:
+    """Read any policy, including a stored one that `read_new` would refuse today."""
     try:
         given, lines = documents.load(_with_whole_numbers(source))
         return Reading(Policy.model_validate(given), lines)

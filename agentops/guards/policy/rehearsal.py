@@ -8,7 +8,7 @@ from agentops.guards import gate
 from agentops.guards.declared import DeclaredTool
 from agentops.guards.facts import Facts
 from agentops.guards.policy import doubts, versions
-from agentops.guards.policy.reading import read
+from agentops.guards.policy.reading import read_new
 from agentops.guards.policy.versions import Version
 from agentops.sdk import registry
 from agentops.sdk.durations import spoken
@@ -31,7 +31,7 @@ class Preview:
 
 def preview(before: Version, source: str) -> Preview:
     """Both versions judge each call by the uses that came before it. Raises ValidationError."""
-    warnings, after = doubts.warnings(read(source)), Version(before.number + 1, source)
+    warnings, after = doubts.warnings(read_new(source)), Version(before.number + 1, source)
     steps = Step.objects.filter(kind__in=GATED, undoes=None)
     steps = steps.select_related("task").defer("output", "task__input", "task__result")
     calls, differences, tool_of = 0, [], cache(registry.tool_of)

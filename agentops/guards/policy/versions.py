@@ -10,7 +10,7 @@ from django.db import transaction
 from agentops.guards import admission, lapsing
 from agentops.guards.models import PolicyVersion
 from agentops.guards.policy.document import Policy
-from agentops.guards.policy.reading import read
+from agentops.guards.policy.reading import read, read_new
 from agentops.tasks.models import WaitingFor
 from agentops.tasks.waking import wake_all
 from audit import trail
@@ -47,7 +47,7 @@ def last_seen() -> Version:
 @transaction.atomic
 def apply(actor: Actor, source: str, **details: object) -> Version | None:
     """Once this returns, no attempt is admitted under another. None if it is in force already."""
-    read(source)
+    read_new(source)
     admission.shut()
     before = current()
     if source == before.source:

@@ -6,7 +6,7 @@ from django.core.management import CommandError
 
 from agentops.commands.base import Base, file_argument
 from agentops.guards.policy import doubts, rehearsal, versions
-from agentops.guards.policy.reading import read
+from agentops.guards.policy.reading import is_empty, read_new
 from agentops.site.apps import load_apps
 from audit.actors import SERVER
 
@@ -28,12 +28,13 @@ class Command(Base):
         if verb == "show":
             version = versions.current()
             self.stderr.write(f"Version {version.number}", style_func=str)
-            self.stdout.write(version.source)
+            # An empty policy may be stored from before such files were refused.
+            self.stdout.write("{}" if is_empty(version.source) else version.source)
             return
         load_apps()
         try:
             source = versions.tidied(file_argument(file))
-            reading = read(source)
+            reading = read_new(source)
         except ValidationError as error:
             raise CommandError("\n".join([f"{file} is refused.", *error.messages])) from None
         for warning in doubts.warnings(reading):
