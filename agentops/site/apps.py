@@ -36,7 +36,7 @@ def _load_upstreams() -> None:
     if not (file := settings.AGENTOPS_MCP_SERVERS):
         return
     try:
-        registry.upstreams = upstreams.read(text_of(file.read_bytes()))
+        registry.upstreams = upstreams.read(text_of(file.read_bytes()), file)
     except (OSError, Mistakes) as error:
         raise ImproperlyConfigured(f"The MCP servers in {file} cannot be read. {error}") from None
 
