@@ -21,6 +21,11 @@ class PolicyIn(RequiredReason):
     replaces: int | None = None
 
 
+class ResetIn(RequiredReason):
+    # The breaker's `trip` in an earlier answer. Without it, any opening is reset.
+    trip: str | None = None
+
+
 class PolicyOut(Schema):
     version: int
     source: str
@@ -72,8 +77,7 @@ def trip_breaker(
 
 
 @router.post("/breakers/{scope}/{name}/reset", response=Listing[BreakerStanding])
-def reset_breaker(
-    request: Request, scope: str, name: str, payload: RequiredReason
-) -> dict[str, Any]:
-    breakers.reset(request.auth, scope, name, payload.reason)
+def reset_breaker(request: Request, scope: str, name: str, payload: ResetIn) -> dict[str, Any]:
+    """Answers 409 if `trip` is given and the breaker has opened again since."""
+    breakers.reset(request.auth, scope, name, payload.reason, trip=payload.trip)
     return list_breakers(request)

@@ -1,6 +1,7 @@
 from datetime import datetime
 from uuid import UUID
 
+from django.db import transaction
 from ninja import Field, Router, Schema, Status
 
 from agentops.accounts.callers import Caller, Permission
@@ -24,8 +25,15 @@ class InFlightOut(Schema):
     abandoned: bool
 
 
+class ReleaseIn(RequiredReason):
+    # The `trip` of an earlier answer. Without it, whichever trip is in force is released.
+    trip: str | None = None
+
+
 class SwitchOut(Schema):
     halted: bool
+    # Tells this trip from any other.
+    trip: str | None = None
     by: str | None = None
     reason: str | None = None
     at: datetime | None = None
@@ -43,13 +51,18 @@ def get_switch(request: Request) -> dict[str, object]:
 # A runaway script may be what has used up the allowance of the operator who wants to stop it.
 @router.post("/trip", response=SwitchOut, auth=Bearer(at_any_rate=True))
 def trip(request: Request, payload: RequiredReason) -> dict[str, object]:
-    return _standing(request.auth, kill_switch.trip(request.auth, payload.reason))
+    # In one transaction, so that the answer names this trip and not one that came just after it.
+    with transaction.atomic():
+        return _standing(request.auth, kill_switch.trip(request.auth, payload.reason))
 
 
 @router.post("/release", response={200: SwitchOut, 202: SwitchOut})
-def release(request: Request, payload: RequiredReason) -> Status[dict[str, object]]:
-    """Answers 202 with an `approval` if the release waits for a second operator."""
-    asked = changes.release(request.auth, payload.reason)
+def release(request: Request, payload: ReleaseIn) -> Status[dict[str, object]]:
+    """Answers 202 with an `approval` if the release waits for a second operator.
+
+    Answers 409 if `trip` is given and another trip is in force.
+    """
+    asked = changes.release(request.auth, payload.reason, trip=payload.trip)
     return Status(202 if asked else 200, _standing(request.auth, in_flight()))
 
 
@@ -57,6 +70,7 @@ def _standing(caller: Caller, attempts: list[Attempt]) -> dict[str, object]:
     if halt := kill_switch.current():
         return {
             "halted": True,
+            "trip": halt.trip,
             "by": halt.by,
             "reason": halt.reason,
             "at": halt.at,

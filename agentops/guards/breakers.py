@@ -1,5 +1,6 @@
 """Opening and closing breakers. `agentops_admit` enforces them, and chooses the probes."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -17,6 +18,7 @@ from agentops.sdk.errors import suggest
 from agentops.sdk.tools import Tool
 from agentops.tasks.models import Task
 from agentops.tasks.reasons import checked_reason, signed
+from approvals.decisions import Conflict
 from approvals.models import Approval, Status
 from audit import trail
 from audit.actors import SYSTEM, Actor
@@ -44,6 +46,12 @@ def is_open(tool: Tool[..., Any]) -> bool:
     return opened().filter(scope=Scope.TOOL, name=name_of(tool)).exists()
 
 
+def latest_trip(causes: Iterable[Breaker]) -> str | None:
+    """Name the latest opening among one breaker's rows, or return None if it is closed."""
+    openings = [breaker.opened_at for breaker in causes if breaker.opened_at]
+    return f"{max(openings).timestamp():.6f}" if openings else None
+
+
 @transaction.atomic
 def trip(caller: Caller, scope: str, name: str, reason: str) -> None:
     """Once this returns no attempt that it covers is admitted, until it is reset."""
@@ -54,9 +62,14 @@ def trip(caller: Caller, scope: str, name: str, reason: str) -> None:
 
 
 @transaction.atomic
-def reset(caller: Caller, scope: str, name: str, reason: str) -> None:
+def reset(caller: Caller, scope: str, name: str, reason: str, *, trip: str | None = None) -> None:
+    """Close a breaker, whatever opened it. Raises Conflict if `trip` is not its latest opening."""
     reason = _begin(caller, scope, name, reason)
-    for breaker in opened().filter(scope=scope, name=name).order_by("pk").select_for_update():
+    causes = list(opened().filter(scope=scope, name=name).order_by("pk").select_for_update())
+    if causes and trip is not None and trip != latest_trip(causes):
+        reasons = " ".join(breaker.reason for breaker in causes)
+        raise Conflict(f"The breaker has changed meanwhile, and stays open. {reasons}")
+    for breaker in causes:
         close(breaker, signed("Reset", caller, reason), caller.actor)
         if breaker.cause == Cause.PACE:
             # Or the same figures would throttle it again at once.

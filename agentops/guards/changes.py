@@ -24,11 +24,8 @@ def release(caller: Caller, reason: str, *, trip: str | None = None) -> Approval
     """Returns the request, if it takes one. If `trip` names a trip, a newer one stays in force."""
     caller.require(Permission.SWITCH)
     reason = checked_reason(reason)
-    admission.shut()
-    if (halt := kill_switch.current()) is None:
+    if (halt := kill_switch.halt_to_release(trip)) is None:
         return None
-    if trip is not None and trip != halt.trip:
-        raise Conflict(f"{halt.by} tripped the switch again meanwhile: {halt.reason}")
     maker = caller.checker.id
     if settings.AGENTOPS_SINGLE_PERSON:
         kill_switch.release(caller.actor, reason, single_person=True)
@@ -73,7 +70,8 @@ def decide(caller: Caller, approval: Approval, choice: str, digest: str, comment
         args = decided.subject["args"]
         details = {"proposed_by": decided.context["proposed_by"], "approval": str(decided.pk)}
         if decided.tool == lapsing.RELEASE:
-            kill_switch.release(caller.actor, args["reason"], **details)
+            # A newer trip would have made this request lapse.
+            kill_switch.release(caller.actor, args["reason"], trip=None, **details)
         else:
             versions.apply(caller.actor, args["source"], reason=args["reason"], **details)
     return decided

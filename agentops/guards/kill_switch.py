@@ -9,6 +9,7 @@ from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Attempt
 from agentops.tasks.reasons import checked_reason
 from approvals import deadlines
+from approvals.decisions import Conflict
 from audit import trail
 from audit.actors import Actor
 
@@ -33,13 +34,25 @@ def trip(caller: Caller, reason: str) -> list[Attempt]:
     return attempts
 
 
-@transaction.atomic
-def release(actor: Actor, reason: str, **details: object) -> bool:
-    """Returns whether it was tripped."""
-    reason = checked_reason(reason)
+def halt_to_release(trip: str | None) -> Halt | None:
+    """Lock the switch until the transaction ends, and return the halt in force, if any.
+
+    Raises Conflict if `trip` names another trip, so that nobody lifts a halt they have not seen.
+    """
     admission.shut()
-    if not Halt.objects.all().delete()[0]:
+    halt = current()
+    if halt and trip is not None and trip != halt.trip:
+        raise Conflict(f"{halt.by} tripped the switch again meanwhile: {halt.reason}")
+    return halt
+
+
+@transaction.atomic
+def release(actor: Actor, reason: str, *, trip: str | None = None, **details: object) -> bool:
+    """Release the switch, and return whether it was tripped. Raises Conflict for another `trip`."""
+    reason = checked_reason(reason)
+    if (halt := halt_to_release(trip)) is None:
         return False
+    halt.delete()
     deadlines.resume()
     trail.append("kill_switch.released", actor, {"reason": reason} | details)
     lapsing.lapse(lapsing.RELEASE, "The switch has been released.")

@@ -32,6 +32,8 @@ class BreakerStanding:
     last_error: str | None
     next_probe_at: datetime | None
     waiting: int
+    # Names its latest opening, for a reset that must not close a later one.
+    trip: str | None
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ def _of_breaker(
         counting.last_error or None,
         counting.next_at if counting.state == "open" else None,
         sum(waiting.get(each.pk, 0) for each in own),
+        breakers.latest_trip(own),
     )
 
 

@@ -12,7 +12,7 @@ from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Task, WaitingFor
 from approvals.decisions import Conflict
 
-BREAKER_ACTIONS = {"trip": (breakers.trip, "tripped"), "reset": (breakers.reset, "reset")}
+BREAKER_ACTIONS = {"trip": "tripped", "reset": "reset"}
 
 
 @staff_page("GET")
@@ -61,10 +61,15 @@ def release(request: HttpRequest, caller: Caller) -> HttpResponse:
 def breaker(request: HttpRequest, caller: Caller) -> HttpResponse:
     if (chosen := request.POST.get("action", "")) not in BREAKER_ACTIONS:
         raise BadRequest("A breaker can be tripped or reset.")
-    action, done = BREAKER_ACTIONS[chosen]
+    done, reason = BREAKER_ACTIONS[chosen], request.POST.get("reason", "")
     scope, _, name = request.POST.get("breaker", "").partition(" ")
     try:
-        action(caller, scope, name, request.POST.get("reason", ""))
+        if chosen == "trip":
+            breakers.trip(caller, scope, name, reason)
+        else:
+            breakers.reset(caller, scope, name, reason, trip=request.POST.get("trip"))
+    except Conflict as error:
+        messages.error(request, f"Nothing was done. {error}")
     except ValidationError as error:
         messages.error(request, f"Nothing was done. {error.message}")
     else:

@@ -7,8 +7,6 @@ from agentops.guards import breakers, standings
 from agentops.guards.models import Scope
 from agentops.site.apps import load_apps
 
-ACTIONS = {"trip": breakers.trip, "reset": breakers.reset}
-
 
 class Command(Base):
     help = "List, trip and reset circuit breakers."
@@ -16,16 +14,21 @@ class Command(Base):
     def add_arguments(self, parser: ArgumentParser) -> None:
         verbs = parser.add_subparsers(dest="verb", required=True)
         verbs.add_parser("list", help="list the breakers, the open ones first")
-        for name in ACTIONS:
+        for name in ("trip", "reset"):
             verb = verbs.add_parser(name, help=f"{name} the breaker of a tool or workflow")
             verb.add_argument("scope", choices=Scope.values)
             verb.add_argument("name")
             verb.add_argument("--reason", required=True)
+            if name == "reset":
+                verb.add_argument("--trip", help="as `list` printed it; a later one stays open")
 
     def handle(self, *, verb: str, scope: str = "", name: str = "", **options: Any) -> None:
         load_apps()
-        if verb in ACTIONS:
-            ACTIONS[verb](THE_SERVER, scope, name, options["reason"])
+        if verb == "trip":
+            breakers.trip(THE_SERVER, scope, name, options["reason"])
+        elif verb == "reset":
+            breakers.reset(THE_SERVER, scope, name, options["reason"], trip=options["trip"])
         for each in standings.of_breakers():
             if verb == "list" or (each.scope, each.name) == (scope, name):
-                self.say(" ".join([f"{each.state:<10}{each.scope} {each.name}", *each.reasons]))
+                line = " ".join([f"{each.state:<10}{each.scope} {each.name}", *each.reasons])
+                self.say(f"{line} (trip {each.trip})" if each.trip else line)
