@@ -46,8 +46,9 @@ slow = st.sampled_from([False, False, True])
 
 
 class Tasks(RuleBasedStateMachine):
-    def __init__(self, world):
+    def __init__(self, world, watcher):
         super().__init__()
+        self.watcher = watcher
         database.empty()
         set_clock(0)
         set_policy(POLICY)
@@ -126,11 +127,9 @@ class Tasks(RuleBasedStateMachine):
 
     def check_its_states(self, task):
         assert task.is_final, f"{task} is {task.state}: {task.waiting_note}"
-        history = states.history(task)
-        path = ["idle", *(new for _, new in history)]
+        path = ["idle", *(write.new for write in self.watcher.writes(task))]
         assert path[-1] == task.state
-        for old, new in history:
-            assert new in states.one_write_from(old), path
+        assert self.watcher.wrong_writes(task) == [], path
         if "rolling_back" in path:
             assert task.state != "completed", path
 
@@ -159,5 +158,6 @@ class Tasks(RuleBasedStateMachine):
 
 def test_the_promises_hold_whatever_happens(db):
     world = World()
-    with states.watching():
-        run_state_machine_as_test(lambda: Tasks(world), settings=seeded(12, stateful_step_count=10))
+    with states.watching() as watcher:
+        settings = seeded(12, stateful_step_count=10)
+        run_state_machine_as_test(lambda: Tasks(world, watcher), settings=settings)

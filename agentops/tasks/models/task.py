@@ -244,7 +244,10 @@ class Task(models.Model):
         return self.ending in (Ending.FAIL, Ending.CANCEL)
 
     @transition(
-        state, source=[State.IDLE, State.READY, State.WAITING, State.ERROR], target=State.PLANNING
+        state,
+        # An agent may start to write a plan straight after a call that succeeded.
+        source=[State.IDLE, State.READY, State.EXECUTING, State.WAITING, State.ERROR],
+        target=State.PLANNING,
     )
     def plan(self) -> None:
         self.waiting_for = self.waiting_note = ""
