@@ -1,5 +1,4 @@
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -7,12 +6,12 @@ import pytest
 
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER, Caller
-from agentops.engine import calling
 from agentops.sdk import registry
 from agentops.tasks import queue, statements
 from agentops.testing import database
 from agentops.testing.engine import Engine
 from audit.actors import Actor
+from tests.database_functions import definitions_in
 from tests.driving import set_clock
 from tests.office import Office
 from tests.provider import Provider
@@ -34,6 +33,13 @@ def django_db_modify_db_settings(servers):
 
 
 @pytest.fixture(scope="session")
+def migrated_definitions(django_db_setup, django_db_blocker):
+    """The database's functions and types as migrating left them, before a test moves the clock."""
+    with django_db_blocker.unblock():
+        return definitions_in("public")
+
+
+@pytest.fixture(scope="session")
 def _statements_closed(django_db_setup):
     yield
     statements.close()
@@ -48,7 +54,7 @@ def _patient_with_redis():
 
 
 @pytest.fixture
-def db(django_db_blocker, _statements_closed, settings, tmp_path):
+def db(django_db_blocker, migrated_definitions, _statements_closed, settings, tmp_path):
     """Every test commits for real, because the engine works on several connections."""
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
     settings.AUDIT_SEALS = tmp_path / "seals"
@@ -82,19 +88,6 @@ def member(db):
 def engine(db, monkeypatch):
     """The fixture that users get, on the suite's own database."""
     return Engine(monkeypatch)
-
-
-@pytest.fixture
-def timed_from_the_call(monkeypatch):
-    """A slow admission could use up a short timeout, and then the tool would not be called."""
-    call = calling.call
-
-    def call_afresh(job, current, give_up_at, *rest):
-        afresh = time.monotonic() + job.timeout
-        assert give_up_at <= afresh
-        return call(job, current, afresh, *rest)
-
-    monkeypatch.setattr(calling, "call", call_afresh)
 
 
 @pytest.fixture

@@ -1,0 +1,12 @@
+-- Adds an event to the trail, from inside the statement that makes the change it tells of.
+CREATE FUNCTION audit_append(event audit_event, moment timestamptz, OUT added bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO audit_event (
+        at, retention, action, actor, via, task, tool, body,
+        search, pairs, approvers, amount, currency
+    ) VALUES (
+        moment, event.retention, event.action, event.actor, event.via, event.task, event.tool, event.body,
+        event.search, event.pairs, event.approvers, event.amount, event.currency
+    ) RETURNING id INTO added;
+END $$;
