@@ -92,6 +92,15 @@ def run_through_timers(task):
     return fresh(task)
 
 
+def run_to_timeout(task):
+    """Run a task whose tool has a short timeout. A slow moment may keep an attempt from calling."""
+    run(task)
+    while task.steps.filter(error_kind="NotCalled", status="pending").exists():
+        advance(10)
+        run(task)
+    return fresh(task)
+
+
 def usd(amount):
     return Money(amount, "USD")
 

@@ -2,12 +2,11 @@
 
 import logging
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -42,7 +41,7 @@ _suspect = threading.Lock()
 def attempt(
     turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None, clearance: Clearance
 ) -> None:
-    """Raises what `admit` does."""
+    """Run one attempt: admit it, call the tool and store the answer. Raises what `admit` does."""
     arguments = tool.signature.decode(deepcopy(step.input))
     job = calling.Job(tool.name, tool.fn, arguments, tool.timeout, tool.signature.encode_result)
     number = step.tries + 1
@@ -54,11 +53,9 @@ def attempt(
     with _alone_if_suspect(turn, step):
         # No connection is held while a tool runs, whatever borrowed one since the last.
         connection.close()
-        # Counted from before admission, so that it passes no later than the recorded deadline.
-        give_up_at = time.monotonic() + tool.timeout
         deadline = admit(turn, tool, step, clearance, about)
-        current = steps.current(turn.task, step, number, deadline)
-        answer = calling.call(job, current, give_up_at, on_late)
+        current = steps.current(turn.task, step, number, deadline.at)
+        answer = calling.call(job, current, deadline.monotonic, on_late)
         if not _record(turn, tool, step, retry, answer, about):
             if not answer.abandoned:
                 on_late(answer)
@@ -67,8 +64,8 @@ def attempt(
 
 def admit(
     turn: Turn, tool: Tool[..., Any], step: Step, clearance: Clearance, about: dict[str, Any]
-) -> datetime:
-    """Returns the attempt's deadline. Raises `hot_path.Outdated`, `Broken` or `Full`."""
+) -> hot_path.Deadline:
+    """Start the next attempt. Raises `hot_path.WouldRepeat`, `Outdated`, `Broken` or `Full`."""
     claims = {"reasoning": step.reasoning, "confidence": step.confidence}
     started = _event(turn.task, step, "started", about | claims | clearance.for_the_trail)
     try:

@@ -1,25 +1,33 @@
 """Runs a tool or hook in a thread of its own, so that a timeout can leave it behind."""
 
-import asyncio
 import inspect
 import logging
-import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from django.db import connections
 
-from agentops.engine import threads
+from agentops.engine import async_tools, threads
 from agentops.sdk.context import CurrentStep, active_step
-from agentops.sdk.errors import NotDone, Refusal, Timeout, Transient, Unstorable, describe
+from agentops.sdk.errors import Interrupted, NotDone, Refusal, Timeout, Unstorable, describe
 from agentops.sdk.values import Json
 
 logger = logging.getLogger(__name__)
+
+# With less of its timeout left, a healthy tool would time out, and leave its outcome unknown.
+MIN_SHARE_OF_TIMEOUT = 1 / 2
+
+
+class NotCalled(Interrupted, Refusal):
+    """The attempt came too late to call the tool. That is the worker's fault, not the tool's."""
+
+    def __init__(self) -> None:
+        super().__init__("too little of its time was left, so the tool was not called")
 
 
 @dataclass(frozen=True)
@@ -49,49 +57,56 @@ def call(
     give_up_at: float,
     on_late: Callable[[Answer], None] = lambda _: None,
 ) -> Answer:
-    """`give_up_at` is on the monotonic clock. An answer that comes after it goes to `on_late`."""
-    answers: SimpleQueue[Answer] = SimpleQueue()
-    # Taken by the tool when it answers, or by the timeout, whichever is first.
-    first = threading.Lock()
+    """Call the function, and wait for its answer until `give_up_at` on the monotonic clock.
+
+    An answer that comes after that goes to `on_late`.
+    """
+    # It can be cancelled only until the function begins, so a timeout knows whether it has.
+    answer: Future[Answer] = Future()
+
+    def begin() -> Any:
+        time_left = give_up_at - time.monotonic()
+        # A process that was frozen after admission may find that people have since settled it.
+        if time_left < job.timeout * MIN_SHARE_OF_TIMEOUT:
+            raise NotCalled
+        if not answer.set_running_or_notify_cancel():
+            raise NotCalled
+        return job.fn(**job.arguments)
 
     def attempt() -> None:
         active_step.set(current)
-        answer = _answer(job, give_up_at)
         try:
-            if first.acquire(blocking=False):
-                answers.put(answer)
-            else:
-                on_late(answer)
+            with suppress(InvalidStateError):  # Cancelled, so nobody waits for it.
+                answer.set_result(_answer(job, begin, give_up_at))
         finally:
             connections.close_all()
 
     threads.start(attempt)
-    with suppress(Empty):
-        return answers.get(timeout=max(give_up_at - time.monotonic(), 0))
-    if not first.acquire(blocking=False):
-        return answers.get()
+    with suppress(TimeoutError):
+        return answer.result(timeout=max(give_up_at - time.monotonic(), 0))
+    if answer.cancel():
+        return Answer(returned=False, error=NotCalled())
+    if answer.done():
+        return answer.result()
+    answer.add_done_callback(lambda late: on_late(late.result()))
     error = Timeout(f"no answer within {job.timeout:g} s")
     duration = timedelta(seconds=job.timeout)
     return Answer(returned=False, error=error, duration=duration, abandoned=True)
 
 
-def _answer(job: Job, give_up_at: float) -> Answer:
+def _answer(job: Job, begin: Callable[[], Any], give_up_at: float) -> Answer:
     started = time.monotonic()
 
     def elapsed() -> timedelta:
         return timedelta(seconds=time.monotonic() - started)
 
     try:
-        # A process that was frozen after admission may find that people have since settled it.
-        if started >= give_up_at:
-            raise Transient("the deadline passed before the tool was called")
-        value = job.fn(**job.arguments)
-        if inspect.isawaitable(value):
-            value = asyncio.run(_awaited(value, give_up_at))
+        value = _value(job, begin, give_up_at)
     except BaseException as error:  # SystemExit too: it ends an attempt, not a worker.
         if not isinstance(error, Refusal | NotDone):
             logger.warning("%s raised", job.name, exc_info=error)
-        return Answer(returned=False, error=error, duration=elapsed())
+        told = async_tools.named(error) if isinstance(error, BaseExceptionGroup) else error
+        return Answer(returned=False, error=told, duration=elapsed())
     try:
         return Answer(returned=True, output=job.encode(value), duration=elapsed())
     except Exception as error:  # Also the app's own validators and serializers.
@@ -100,7 +115,9 @@ def _answer(job: Job, give_up_at: float) -> Answer:
         return Answer(returned=True, error=unstorable, duration=elapsed())
 
 
-async def _awaited(value: Awaitable[Any], give_up_at: float) -> Any:
-    # Unlike a thread, a coroutine can be stopped.
-    async with asyncio.timeout(give_up_at - time.monotonic()):
-        return await value
+def _value(job: Job, begin: Callable[[], Any], give_up_at: float) -> Any:
+    if inspect.iscoroutinefunction(job.fn):
+        # It begins only on the loop, which another tool may be blocking.
+        return async_tools.run(begin, give_up_at)
+    value = begin()
+    return async_tools.run(lambda: value, give_up_at) if inspect.isawaitable(value) else value

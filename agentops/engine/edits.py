@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import ValidationError
 
-from agentops.engine import outcomes, review, steps, unique
+from agentops.engine import review, steps, unique
 from agentops.engine.turn import Turn
 from agentops.guards import uses
 from agentops.guards.declared import DeclaredTool, OutsideTool
@@ -32,7 +32,7 @@ def edited(task: Task, editor: int, args: dict[str, Json] | None, approval: Appr
             f"This server has no tool named {approval.tool!r} to check the edit against."
         )
     step = task.steps.get(position=approval.subject["step"])
-    if outcomes.may_have_happened(step):
+    if step.may_have_happened():
         raise Conflict("An earlier attempt may have happened, so the call cannot be changed.")
     before = approval.subject["args"]
     # Nothing here knows which other arguments its function would take.

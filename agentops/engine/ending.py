@@ -52,7 +52,8 @@ def _cut_short(turn: Turn, call: list[Step]) -> None:
             outcomes.settle(turn, turn.tool(step.tool), step, None)
         else:
             with turn.lease.holding() as task:
-                _drop(task, step)
+                if not outcomes.take_late_success(task, call):
+                    _drop(task, step)
     with turn.lease.holding():
         (undo.settle if step.undoes_id else unique.settle)(call)
 
@@ -60,7 +61,7 @@ def _cut_short(turn: Turn, call: list[Step]) -> None:
 def _drop(task: Task, step: Step) -> None:
     if step.approval_id:
         requests.withdraw(step.approval_id, "The task is ending.")
-    if outcomes.may_have_happened(step):
+    if step.may_have_happened():
         steps.doubt(task, step)
     elif (approval := review.current(step)) and approval.status == Status.EXPIRED:
         steps.fail(task, step, "Expired", review.UNDECIDED)

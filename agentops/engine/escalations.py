@@ -1,6 +1,6 @@
 """A call with nothing left to try, put to an operator."""
 
-from agentops.engine import review, steps, waits
+from agentops.engine import outcomes, review, steps, waits
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
 from agentops.tasks import wishes
@@ -16,6 +16,8 @@ def escalate(turn: Turn, call: list[Step]) -> None:
     """The escalation is the call's last step. Unless it supplies a result, its output is why."""
     step = call[-1]
     with turn.advancing() as task:
+        if outcomes.take_late_success(task, call):
+            return
         approval = review.current(step)
         if approval is None or approval.status == Status.WITHDRAWN:
             reasons = [reason for each in call[:-1] for reason in _account(each)]

@@ -43,6 +43,8 @@ def finish(call: "Call", tool: Tool[..., Any]) -> None:
                     go_ahead.offer(turn, tool, step, clearance)
                 else:
                     attempts.attempt(turn, tool, step, retry, clearance)
+            except hot_path.WouldRepeat:
+                outcomes.stop_repeat(turn, call.steps)
             except hot_path.Outdated:
                 versions.current()
             except hot_path.Broken as broken:
@@ -62,6 +64,9 @@ def end_attempt(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | Non
 def _clear(call: "Call", tool: Tool[..., Any]) -> Clearance | None:
     """None if the step may not be attempted as it stands, and has to be looked at again."""
     turn, step = call.turn, call.steps[-1]
+    if outcomes.late_success_before(call.steps):
+        outcomes.stop_repeat(turn, call.steps)
+        return None
     if (step.tries or step.due_at) and not outcomes.may_retry(turn, tool, step):
         return None
     if step.pk:

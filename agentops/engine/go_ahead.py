@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from agentops.engine import attempts, outcomes, steps
+from agentops.engine import attempts, steps
 from agentops.engine.calling import Answer
 from agentops.engine.clearance import Clearance
 from agentops.engine.leases import Unwind
@@ -24,13 +24,13 @@ def offer(turn: Turn, tool: OutsideTool, step: Step, clearance: Clearance) -> No
     stands_until = step.offered_until if turn.task.waiting_note == OFFERED else None
     if stands_until and stands_until <= now():
         with turn.advancing() as task:
-            if outcomes.may_have_happened(step):
+            if step.may_have_happened():
                 steps.doubt(task, step)
             else:
                 steps.fail(task, step, "Expired", "its go-ahead was not claimed in time")
     elif isinstance(turn.visit, Claiming):
         about = attempts.cleared(turn.task, step, clearance)
-        turn.visit.admitted_until = attempts.admit(turn, tool, step, clearance, about)
+        turn.visit.admitted_until = attempts.admit(turn, tool, step, clearance, about).at
         raise Unwind
     else:
         with turn.advancing() as task:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from agentops.engine import outcomes, steps
+from agentops.engine import steps
 from agentops.engine.clearance import Clearance
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
@@ -20,11 +20,7 @@ def by_breaker(
         if (breaker := breakers.opened().filter(pk=breaker_id).first()) is None:
             return
         why = f"{breaker} is open. {breaker.reason}"
-        if (
-            breaker.scope == Scope.TOOL
-            and not outcomes.may_have_happened(step)
-            and has_a_way_round()
-        ):
+        if breaker.scope == Scope.TOOL and not step.may_have_happened() and has_a_way_round():
             steps.fail(task, step, "BreakerOpen", why)
         else:
             holds.place_at_breaker(task, breaker.pk)

@@ -40,7 +40,7 @@ def check(turn: Turn, tool: Tool[..., Any], input: dict[str, Json], step: Step) 
             steps.save(step)
             body = steps.context(step) | {"error": describe(error)}
             events.record(task, "step.unchecked", body, tool=step.tool)
-        elif step.in_doubt:
+        elif step.may_have_happened():
             # The check may be failing just because the first attempt worked.
             steps.doubt(task, step)
         else:

@@ -1,6 +1,8 @@
-"""Calls the database functions in migrations/0001_hot_path.sql."""
+"""Calls the database functions that every step needs. Their text is in sql/."""
 
 import json
+import time
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -8,7 +10,7 @@ from agentops.engine.calling import Answer
 from agentops.engine.clearance import Clearance
 from agentops.engine.leases import Lease, Unwind, term
 from agentops.engine.outages import persistently
-from agentops.engine.retries import Sequel
+from agentops.engine.retries import Sequel, key_seconds
 from agentops.engine.turn import Turn
 from agentops.guards import breakers
 from agentops.guards.declared import OutsideTool
@@ -21,7 +23,11 @@ from audit.text import storable
 # Writing the task's row costs as much as the rest of a step, so a lease this fresh is left alone.
 LEASE_SLACK = 1 / 4
 
-ADMIT = "SELECT * FROM agentops_admit(json_populate_record(NULL::agentops_admission, $1))"
+# The last column is the time from the statement's arrival to the attempt's deadline.
+ADMIT = """
+    SELECT *, (clock_timestamp() - statement_timestamp()) + (admitted_until - agentops_now())
+    FROM agentops_admit(json_populate_record(NULL::agentops_admission, $1))
+"""
 RECORD = "SELECT * FROM agentops_record(json_populate_record(NULL::agentops_checkpoint, $1))"
 
 
@@ -31,6 +37,10 @@ class Halted(Exception):
 
 class Unwanted(Exception):
     """The task has been paused, or has been given another ending."""
+
+
+class WouldRepeat(Exception):
+    """An earlier attempt of the call has had its effect, or may have."""
 
 
 class Outdated(Exception):
@@ -45,17 +55,28 @@ class Full(Exception):
     """The limit of this name has no room."""
 
 
-VERDICTS = {"fenced": Unwind, "stopped": Unwanted, "halted": Halted}
+VERDICTS = {"fenced": Unwind, "stopped": Unwanted, "halted": Halted, "repeat": WouldRepeat}
 VERDICTS |= {"outdated": Outdated, "broken": Broken, "full": Full}
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """When an attempt must have answered."""
+
+    at: datetime
+    # On this process's monotonic clock. It passes no later than `at` does.
+    monotonic: float
 
 
 def admit(
     turn: Turn, step: Step, tool: Tool[..., Any], clearance: Clearance, event: trail.Row
-) -> datetime:
+) -> Deadline:
     """Start the step's next attempt, and return its deadline."""
     admission = _renewing(turn.lease) | {
         "planning": turn.is_planning,
         "place": step.position,
+        "call_place": next(s.position for s in reversed(turn.steps) if s.begins_a_call),
+        "key_seconds": key_seconds(tool, step),
         "kind": step.kind,
         "label": step.label,
         "undoes": step.undoes_id,
@@ -81,12 +102,11 @@ def admit(
     if isinstance(tool, OutsideTool):
         # Its agent holds the lease itself while it makes the call, and cannot renew it.
         admission |= {"lease_seconds": tool.timeout, "slack_seconds": 0}
-    verdict, objector, step_id, deadline = _call(ADMIT, admission)
+    sent_at, (verdict, objector, step_id, deadline, time_left) = _call(ADMIT, admission)
     if verdict != "admitted":
         raise VERDICTS[verdict](objector)
     step.pk, step.status, step.tries = step_id, StepStatus.RUNNING, step.tries + 1
-    admitted_until: datetime = deadline
-    return admitted_until
+    return Deadline(deadline, sent_at + time_left.total_seconds())
 
 
 def record(
@@ -112,7 +132,7 @@ def record(
         "breaker": breakers.name_of(tool),
         "event": event,
     }
-    verdict, step.due_at, is_watched = _call(RECORD, checkpoint)
+    _, (verdict, step.due_at, is_watched) = _call(RECORD, checkpoint)
     return verdict == "recorded", bool(is_watched)
 
 
@@ -122,5 +142,6 @@ def _renewing(lease: Lease) -> dict[str, Any]:
     return held | {"lease_seconds": seconds, "slack_seconds": seconds * LEASE_SLACK}
 
 
-def _call(statement: str, document: dict[str, Any]) -> Any:
-    return persistently(lambda: statements.run(statement, document))
+def _call(statement: str, document: dict[str, Any]) -> tuple[float, Any]:
+    """Returns when the try that got through was sent, and its row."""
+    return persistently(lambda: (time.monotonic(), statements.run(statement, document)))

@@ -17,7 +17,8 @@ from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.tasks import events
 from agentops.tasks.in_flight import lingering
-from agentops.tasks.models import Outcome, Step, StepStatus, Task, WaitingFor
+from agentops.tasks.models import Attempt, Outcome, Step, StepKind, StepStatus, Task, WaitingFor
+from approvals import requests
 from approvals.models import Approval
 from audit.now import now
 
@@ -35,8 +36,41 @@ def may_retry(turn: Turn, tool: Tool[..., Any], step: Step) -> bool:
     return True
 
 
-def may_have_happened(step: Step) -> bool:
-    return step.effect != "read" and bool(step.in_doubt or (step.tries and step.late_success()))
+def late_success_before(call: list[Step]) -> Attempt | None:
+    """An attempt that has succeeded after all, of a step that its call had already given up."""
+    given_up = [step for step in call[:-1] if step.tries and step.effect != "read"]
+    if not given_up:
+        return None
+    late = Attempt.objects.filter(step__in=given_up, late_outcome=Outcome.SUCCEEDED)
+    return late.select_related("step").first()
+
+
+def stop_repeat(turn: Turn, call: list[Step]) -> None:
+    """The call's last step must not be attempted, because the effect might then happen twice."""
+    with turn.lease.holding() as task:
+        if not take_late_success(task, call):
+            steps.doubt(task, call[-1])
+
+
+def take_late_success(task: Task, call: list[Step]) -> bool:
+    """End the call with a late success of an earlier step, in place of its fallback or retry.
+
+    The earlier step keeps its checkpoint. The last one takes over its effect, so that a rollback
+    undoes it. Returns False if there is no such success, or if the last step is itself in doubt.
+    """
+    step, late = call[-1], late_success_before(call)
+    if late is None or step.may_have_happened():
+        return False
+    if step.approval_id:
+        requests.withdraw(step.approval_id, f"{late.step.tool} has succeeded after all.")
+    uses.settle(step, Fate.FREED)
+    for field in ("tool", "effect", "input", "summary", "amount", "idempotency_key"):
+        setattr(step, field, getattr(late.step, field))
+    # As any other kind, it would be reported as a stand-in, or as supplied by a person.
+    step.kind = StepKind.RETRY
+    step.note = f"Nothing more was tried, because {late.step} reported late that it succeeded."
+    steps.succeed(task, step, late.late_output, error=late.late_error, by=late.step)
+    return True
 
 
 def settle(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
@@ -66,11 +100,10 @@ def settle(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None) ->
 
 
 def _safe_to_repeat(tool: Tool[..., Any], step: Step, moment: datetime) -> bool:
-    if not may_have_happened(step):
+    if not step.may_have_happened():
         return True
     first_sent = step.attempts.aggregate(at=Min("started_at"))["at"]
-    is_remembered = moment < first_sent + timedelta(seconds=tool.key_ttl)
-    return retries.repeatable(tool, step) and bool(is_remembered)
+    return bool(moment < first_sent + timedelta(seconds=retries.key_seconds(tool, step)))
 
 
 def _wait_for_quiet(task: Task, tool: Tool[..., Any], step: Step) -> None:

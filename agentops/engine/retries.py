@@ -58,3 +58,8 @@ def pause(
 def repeatable(tool: Tool[..., Any], step: Step) -> bool:
     # Both, because code that has since become idempotent did not send the first attempt.
     return tool.effect == step.effect == "idempotent"
+
+
+def key_seconds(tool: Tool[..., Any], step: Step) -> float:
+    """For how long after its first attempt the step's key makes a repeat harmless."""
+    return tool.key_ttl if repeatable(tool, step) else 0

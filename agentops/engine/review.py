@@ -175,8 +175,8 @@ def _deny(task: Task, step: Step, verdict: Verdict) -> None:
 
 
 def _fail(task: Task, step: Step, kind: str, message: str, **details: Json) -> None:
-    if step.in_doubt:
+    if step.may_have_happened():
         # Refusing a retry does not say whether the first attempt happened.
-        step.status = StepStatus.UNKNOWN
+        step.status, step.in_doubt = StepStatus.UNKNOWN, True
     else:
         steps.fail(task, step, kind, message, **details)

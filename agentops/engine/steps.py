@@ -21,7 +21,7 @@ from agentops.sdk.errors import (
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json, digest
 from agentops.tasks import events
-from agentops.tasks.models import Step, StepStatus, Task
+from agentops.tasks.models import Attempt, Step, StepStatus, Task
 from audit.models import Event
 from audit.now import Now
 from audit.redact import MASK, secrets_in
@@ -101,11 +101,22 @@ def save(step: Step) -> None:
     step.save(update_fields=fields if step.pk else None)
 
 
-def succeed(task: Task, step: Step, output: Json, *, error: str = "", **details: Json) -> None:
-    """An error here says that the result was lost."""
+def succeed(
+    task: Task,
+    step: Step,
+    output: Json,
+    *,
+    error: str = "",
+    by: Step | None = None,
+    **details: Json,
+) -> None:
+    """Store the step's result. An `error` says that the result was lost.
+
+    `by` is the step whose attempt had the effect, if that was an earlier one of the same call.
+    """
     step.output, step.error_kind, step.error = output, error.partition(":")[0], error
     if step.effect != "read":
-        details |= identity(task, step) | as_admitted(step)
+        details |= identity(task, step) | as_admitted(by or step)
     _finish(task, step, StepStatus.SUCCEEDED, details | {"output": output})
 
 
@@ -127,9 +138,13 @@ def doubt(task: Task, step: Step) -> None:
 
 
 def as_admitted(step: Step) -> dict[str, Json]:
-    """A task has one step in flight, so its latest attempt is this step's."""
-    started = Event.objects.filter(task=step.task_id, action="attempt.started")
-    body = (step.tries and started.order_by("-pk").values_list("body", flat=True).first()) or {}
+    """Who and what allowed the step's latest attempt, as its event says."""
+    if not step.tries:
+        return {}
+    started = Event.objects.filter(task=step.task_id, action="attempt.started").order_by("-pk")
+    # A task has one step in flight, so only the attempts of its fallbacks can have come since.
+    since = Attempt.objects.filter(step__task=step.task_id, step__position__gt=step.position)
+    body = started.values_list("body", flat=True)[since.count() :].first() or {}
     return {name: body[name] for name in ("approved_by", "policy_version") if name in body}
 
 

@@ -30,7 +30,6 @@ def test_a_flaky_bank_is_tried_again(demo, pay):
 
 
 @pytest.mark.parametrize("trouble", ["slow", "lossy"])
-@pytest.mark.usefixtures("timed_from_the_call")
 def test_a_lost_answer_is_settled_by_verify(demo, pay, trouble, monkeypatch):
     assert demo.desk.transfer.timeout < demo.bank.SLOW_SECONDS
     slowness = Pause()

@@ -81,9 +81,9 @@ def test_a_lookup_that_finds_nothing_is_not_taken_for_a_result():
 
 
 @pytest.fixture
-def slow(timed_from_the_call):
+def slow():
     pause = Pause()
-    desk = Desk(pause, category="internal", timeout=0.5, retry=Retry(attempts=1))
+    desk = Desk(pause, category="internal", timeout=2, retry=Retry(attempts=1))
     desk.transfer.verify(raising(NotDone()))
 
     def answer():

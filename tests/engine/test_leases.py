@@ -1,19 +1,31 @@
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 
-from agentops import Transient, workflow
+from agentops import workflow
 from agentops.engine import calling, hot_path, leases
 from agentops.engine.takeovers import Takeovers
 from agentops.engine.worker import keeper
 from agentops.sdk.context import CurrentStep
+from agentops.tasks import statements
 from agentops.tasks.models import Attempt, Task
 from agentops.testing import database
 from audit.now import Now
-from tests.driving import AT_ONCE, PAST_THE_LEASE, Desk, Pause, actions, advance, run, start
-from tests.waiting import until
+from tests.driving import (
+    AT_ONCE,
+    PAST_THE_LEASE,
+    Desk,
+    Pause,
+    actions,
+    advance,
+    in_thread,
+    run,
+    run_through_timers,
+    start,
+)
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -75,15 +87,72 @@ def test_a_frozen_worker_cannot_finish_a_task_that_another_holds():
     assert actions(task).count("task.completed") == 1
 
 
-def test_a_worker_frozen_past_the_deadline_does_not_call_the_tool():
-    desk = Desk()
-    step = CurrentStep("key", 1, datetime.now(UTC), {}, "task", 1)
-    late = []
-    job = calling.Job("transfer", desk.transfer.fn, {"to": "a", "amount": 1}, 30, str)
-    answer = calling.call(job, step, time.monotonic(), late.append)
-    answers = [answer] if isinstance(answer.error, Transient) else until(lambda: late)
-    assert isinstance(answers[0].error, Transient)
+def on_a_clock_that_jumps(monkeypatch):
+    """Gives a function that moves both the worker's own clock and the database's."""
+    ahead = [0]
+    own_clock = SimpleNamespace(monotonic=lambda: time.monotonic() + ahead[0])
+    monkeypatch.setattr(calling, "time", own_clock)
+    monkeypatch.setattr(hot_path, "time", own_clock)
+
+    def jump(seconds):
+        ahead[0] += seconds
+        advance(seconds)
+
+    return jump
+
+
+def attempts_of(task):
+    attempts = Attempt.objects.filter(step__task=task)
+    return [(each.outcome, each.error.partition(":")[0]) for each in attempts]
+
+
+@pytest.mark.parametrize("frozen_for", [6, 11], ids=["most of its time", "past its deadline"])
+def test_a_worker_frozen_after_admission_calls_nothing_and_leaves_no_doubt(monkeypatch, frozen_for):
+    jump, admit = on_a_clock_that_jumps(monkeypatch), hot_path.admit
+    desk = Desk(category="internal", timeout=10)
+    with monkeypatch.context() as patch:
+        patch.setattr(hot_path, "admit", lambda *call: [admit(*call), jump(frozen_for)][0])
+        task = run(start(desk.pay))
     assert desk.paid == []
+    assert attempts_of(task) == [("failed", "NotCalled")]
+    assert run_through_timers(task).state == "completed"
+    assert desk.paid == ["acme"]
+
+
+def test_a_tool_whose_thread_starts_after_the_timeout_is_not_called(monkeypatch):
+    waiting, desk = [], Desk()
+    monkeypatch.setattr(calling, "threads", SimpleNamespace(start=waiting.append))
+    # By this clock there is still time, so only the timeout itself can keep the tool from running.
+    monkeypatch.setattr(calling, "time", SimpleNamespace(monotonic=lambda: 0))
+    step = CurrentStep("key", 1, datetime.now(UTC), {}, "task", 1)
+    job = calling.Job("transfer", desk.transfer.fn, {"to": "a", "amount": 1}, 0.01, str)
+    answer = calling.call(job, step, 0.01)
+    in_thread(waiting.pop()).result()
+    assert isinstance(answer.error, calling.NotCalled)
+    assert desk.paid == []
+
+
+@pytest.mark.parametrize(
+    ("is_committed", "attempts"),
+    [(False, [("succeeded", "")]), (True, [("failed", "NotCalled"), ("succeeded", "")])],
+    ids=["the request is lost", "the reply is lost"],
+)
+def test_an_outage_during_admission_leaves_no_doubt(monkeypatch, is_committed, attempts):
+    jump, send, outages = on_a_clock_that_jumps(monkeypatch), statements.run, [11]
+
+    def away_for_longer_than_the_timeout(statement, document):
+        if statement != hot_path.ADMIT or not outages:
+            return send(statement, document)
+        if is_committed:
+            send(statement, document)
+        jump(outages.pop())
+        raise OperationalError("the connection is lost")
+
+    monkeypatch.setattr(statements, "run", away_for_longer_than_the_timeout)
+    desk = Desk(category="internal", timeout=10)
+    task = run_through_timers(start(desk.pay))
+    assert attempts_of(task) == attempts
+    assert desk.paid == ["acme"]
 
 
 @pytest.mark.parametrize("effect", ["read", "idempotent"])

@@ -21,6 +21,7 @@ from tests.driving import (
     pending,
     raising,
     run,
+    run_to_timeout,
     start,
     start_calling,
 )
@@ -80,13 +81,13 @@ def test_only_an_operator_who_is_no_maker_settles_it(cast, asked, who):
 
 
 @pytest.fixture
-def slow(cast, timed_from_the_call):
+def slow(cast):
     """A call that has timed out, and that answers when the test lets it."""
     pause = Pause()
     desk = Desk(pause, timeout=0.5)
     task = run(start(desk.pay))
     decide(cast.reviewer, task)
-    run(task)
+    run_to_timeout(task)
     advance(PAST_SETTLING)
 
     def answer():
@@ -99,7 +100,7 @@ def slow(cast, timed_from_the_call):
 
 def test_a_late_success_is_evidence_for_the_operator(cast, slow):
     desk, task, answer = slow
-    assert "Timeout" in pending(task).reasons[0]
+    assert any("Timeout" in reason for reason in pending(task).reasons)
     answer()
     assert run(task).waiting_for == "outcome"
     with pytest.raises(Conflict, match="succeeded"):
@@ -138,7 +139,7 @@ def test_a_tool_that_outlives_its_timeout_counts_as_in_flight_while_its_worker_l
     assert in_flight() == []
 
 
-def test_an_async_tool_is_cancelled_at_its_deadline(db, timed_from_the_call):
+def test_an_async_tool_is_cancelled_at_its_deadline(db):
     ended = threading.Event()
 
     @tool(category="internal", timeout=0.5)
@@ -148,6 +149,6 @@ def test_an_async_tool_is_cancelled_at_its_deadline(db, timed_from_the_call):
         finally:
             ended.set()
 
-    assert run(start_calling(hang)).waiting_for == "outcome"
+    assert run_to_timeout(start_calling(hang)).waiting_for == "outcome"
     assert ended.wait(60)
     until(Attempt.objects.filter(Q(abandoned=False) | Q(late_outcome="in_doubt")).exists)

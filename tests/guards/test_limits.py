@@ -24,6 +24,7 @@ from tests.driving import (
     run,
     run_all,
     run_through_timers,
+    run_to_timeout,
     set_policy,
     start,
     start_calling,
@@ -249,12 +250,11 @@ def test_naming_other_users_does_not_get_round_a_limit_by_user(cast, desk):
     assert ends == ["completed", "denied"]
 
 
-@pytest.mark.usefixtures("timed_from_the_call")
 def test_a_call_that_timed_out_keeps_its_place_among_calls_at_once_while_it_runs():
     limit("concurrent: 1")
     pause = Pause()
-    desk = Desk(pause, category="internal", timeout=0.5)
-    first = run(start(desk.pay))
+    desk = Desk(pause, category="internal", timeout=1)
+    first = run_to_timeout(start(desk.pay))
     advance(1)
     second = run(start(desk.pay))
     assert second.waiting_for == "limit"

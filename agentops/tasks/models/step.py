@@ -127,6 +127,11 @@ class Step(models.Model):
             (attempt.duration or timedelta() for attempt in self.attempts.all()), timedelta()
         )
 
+    def may_have_happened(self) -> bool:
+        """Whether an attempt of this unfinished step has had its effect, or may have."""
+        is_in_doubt = self.in_doubt or (self.tries and self.late_success())
+        return self.effect != "read" and bool(is_in_doubt)
+
     def late_success(self) -> "Attempt | None":
         return self.attempts.filter(late_outcome=Outcome.SUCCEEDED).first()
 
