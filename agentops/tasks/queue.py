@@ -38,7 +38,8 @@ class Lane(StrEnum):
         return cls.HIGH if priority > 0 else cls.LOW if priority < 0 else cls.NORMAL
 
 
-def send(task_id: UUID, lane: Lane, sent_at: datetime) -> None:
+def send(task_id: UUID, lane: Lane | str, sent_at: datetime) -> None:
+    """Send a message to a lane, or to the queue of one worker by its name."""
     global _resting_until
     if time.monotonic() < _resting_until:
         return
@@ -47,7 +48,7 @@ def send(task_id: UUID, lane: Lane, sent_at: datetime) -> None:
             app.send_task(
                 LOOK,
                 [str(task_id)],
-                queue=lane.value,
+                queue=str(lane),
                 headers={"sent_at": sent_at.isoformat()},
                 producer=producer,
                 retry=False,
