@@ -18,11 +18,11 @@ from agentops.sdk.errors import (
     Stopped,
     Transient,
 )
-from agentops.sdk.http import single_request
 from agentops.sdk.money import Money
 from agentops.sdk.retry import Retry
 from agentops.sdk.run import Child, Run
 from agentops.sdk.tools import Tool, tool
+from agentops.sdk.traffic import single_request
 from agentops.sdk.workflows import Workflow, workflow
 
 __all__ = [

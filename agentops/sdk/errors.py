@@ -12,17 +12,20 @@ class Refusal(Exception):
 
 
 class Transient(Refusal):
-    """It did not happen; try again."""
+    """It did not happen; try again, but no sooner than `retry_after` if that is given."""
 
-
-class RateLimited(Transient):
-    """It did not happen; try again, but no sooner than `retry_after`."""
+    # Also for a subclass that does not call this __init__.
+    retry_after: float | None = None
 
     def __init__(self, *args: object, retry_after: float | timedelta | None = None) -> None:
         super().__init__(*args)
         if isinstance(retry_after, timedelta):
             retry_after = retry_after.total_seconds()
         self.retry_after = None if retry_after is None else float(retry_after)
+
+
+class RateLimited(Transient):
+    """It did not happen, because there were too many requests; try again later."""
 
 
 class AuthExpired(Refusal):

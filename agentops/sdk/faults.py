@@ -35,7 +35,7 @@ BY_TYPE = {
     Permanent: Fault.PERMANENT,
     Interrupted: Fault.INTERRUPTED,
 }
-BY_STATUS = {401: Fault.CREDENTIALS, 408: Fault.TIMEOUT, 429: Fault.RATE_LIMIT}
+BY_STATUS = {401: Fault.CREDENTIALS, 408: Fault.TIMEOUT}
 
 
 def classify(error: BaseException) -> Fault:
@@ -43,6 +43,8 @@ def classify(error: BaseException) -> Fault:
         for kind, fault in BY_TYPE.items():
             if isinstance(cause, kind):
                 return fault
+        if http.is_rate_limit(cause):
+            return Fault.RATE_LIMIT
         if status := http.status(cause):
             return BY_STATUS.get(status, Fault.UNAVAILABLE if status >= 500 else Fault.PERMANENT)
         if http.is_any(cause, http.TIMEOUTS):
@@ -55,7 +57,7 @@ def classify(error: BaseException) -> Fault:
 def retry_after(error: BaseException) -> float:
     """The seconds that the other side asked to be left alone for, or zero."""
     asked = (
-        cause.retry_after if isinstance(cause, RateLimited) else http.retry_after(cause)
+        cause.retry_after if isinstance(cause, Transient) else http.retry_after(cause)
         for cause in http.causes(error)
     )
     return next((seconds for seconds in asked if seconds and seconds > 0), 0)

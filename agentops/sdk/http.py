@@ -1,18 +1,25 @@
-"""Reads the errors of httpx, requests and urllib, without importing any of them."""
+"""Reads the errors of httpx, requests, urllib, urllib3 and aiohttp, without importing them."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
-from traceback import walk_tb
 from typing import Any
 
-from agentops.sdk.errors import AuthExpired, Permanent, RateLimited, Refusal, Transient
-
 MAX_CAUSES = 10
+# A reset time above this is a Unix time. One below it is a number of seconds.
+MIN_UNIX_TIME = 1_000_000_000
 
-TIMEOUTS = {"builtins.TimeoutError", "httpx.TimeoutException", "requests.Timeout"}
+TIMEOUTS = {
+    "builtins.TimeoutError",
+    "httpx.TimeoutException",
+    "requests.Timeout",
+    "urllib3.ReadTimeoutError",
+}
 CONNECTION_ERRORS = {
+    "aiohttp.ClientConnectionError",
+    "aiohttp.ClientPayloadError",
     "builtins.ConnectionError",
     "socket.gaierror",
     "http.IncompleteRead",
@@ -20,30 +27,9 @@ CONNECTION_ERRORS = {
     "httpx.RemoteProtocolError",
     "requests.ChunkedEncodingError",
     "requests.ConnectionError",
-}
-# No connection was made, so no byte of the request has left.
-NEVER_SENT = {
-    "builtins.ConnectionRefusedError",
-    "socket.gaierror",
-    "httpx.ConnectError",
-    "httpx.ConnectTimeout",
-    "httpx.PoolTimeout",
-    "requests.ConnectTimeout",
     "urllib3.NewConnectionError",
+    "urllib3.ProtocolError",
 }
-
-
-@contextmanager
-def single_request() -> Iterator[None]:
-    """Around a tool's one HTTP call: a refused connection or a 4xx says that nothing happened."""
-    try:
-        yield
-    except Refusal:
-        raise
-    except Exception as error:
-        if not _follows_a_redirect(error) and (refusal := _refusal(error)):
-            raise refusal from error
-        raise
 
 
 def causes(error: Any) -> Iterator[BaseException]:
@@ -64,55 +50,59 @@ def is_any(error: BaseException, names: set[str]) -> bool:
     return any(f"{p}.{cls.__name__}" in names for p, cls in zip(packages, classes, strict=True))
 
 
-def status(error: BaseException) -> int | None:
-    """The status of the answer that the error reports, if that is a 4xx or a 5xx."""
-    response = _response(error)
-    code = _attribute(response, "status_code") or _attribute(response, "status")
+def _response(error: object) -> Any:
+    """The response that an error reports. Those of urllib and aiohttp are their own response."""
+    found = _attribute(error, "response")
+    # A response of requests is false if its status is an error.
+    return error if found is None else found
+
+
+def status(error: object) -> int | None:
+    """The status of a response, or of the one that an error reports, if it is a 4xx or a 5xx."""
+    answer = _response(error)
+    code = _attribute(answer, "status_code") or _attribute(answer, "status")
     return code if isinstance(code, int) and 400 <= code < 600 else None
 
 
+def is_4xx(error: object) -> bool:
+    return status(error) in range(400, 500)
+
+
+def is_rate_limit(error: BaseException) -> bool:
+    """Whether it is a 429, or a 403 that asks the client to wait, as GitHub's does."""
+    if status(error) == 403:
+        return retry_after(error) is not None or _is_quota_spent(error)
+    return status(error) == 429
+
+
 def retry_after(error: BaseException) -> float | None:
-    with suppress(AttributeError, KeyError, TypeError, ValueError):
-        header = _response(error).headers["Retry-After"]
+    """The seconds that the response's headers ask the client to wait, if they say."""
+    with suppress(ValueError):
+        return float(_header(error, "retry-after-ms")) / 1000
+    with suppress(ValueError):
+        return float(_header(error, "retry-after"))
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(_header(error, "retry-after"))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
+    # Every response has the reset time. It is a time to wait for only when no request is left.
+    if _is_quota_spent(error):
         with suppress(ValueError):
-            return float(header)
-        moment = parsedate_to_datetime(header)
-        return (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+            reset = float(_header(error, "x-ratelimit-reset"))
+            return reset - time.time() if reset > MIN_UNIX_TIME else reset
     return None
 
 
-def _follows_a_redirect(error: BaseException) -> bool:
-    """The error is then about a second request, and the first may have worked."""
-    for cause in causes(error):
-        if _attribute(_response(cause), "history"):
-            return True
-        # Without an answer, only the stack shows it: that of urllib, requests or httpx.
-        for frame, _ in walk_tb(cause.__traceback__):
-            name = frame.f_code.co_name
-            if name in ("http_error_302", "resolve_redirects"):
-                return True
-            if name == "_send_handling_redirects" and frame.f_locals.get("history"):
-                return True
-    return False
+def _is_quota_spent(error: BaseException) -> bool:
+    return _header(error, "x-ratelimit-remaining") == "0"
 
 
-def _refusal(error: BaseException) -> Refusal | None:
-    for cause in causes(error):
-        if is_any(cause, NEVER_SENT):
-            return Transient(f"no connection: {error}")
-        if code := status(cause):
-            if code >= 500:
-                return None
-            if code == 429:
-                return RateLimited(str(error), retry_after=retry_after(cause))
-            return {401: AuthExpired, 408: Transient}.get(code, Permanent)(str(error))
-    return None
-
-
-def _response(error: BaseException) -> Any:
-    # urllib's error is its own response, and a response of requests is false if it is an error.
-    response = _attribute(error, "response")
-    return error if response is None else response
+def _header(error: BaseException, name: str) -> str:
+    """The value of a response's header, or "". The name is in lower case."""
+    with suppress(AttributeError, TypeError):
+        for key, value in _attribute(_response(error), "headers").items():
+            if key.lower() == name:
+                return str(value)
+    return ""
 
 
 def _attribute(thing: object, name: str) -> Any:

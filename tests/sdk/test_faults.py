@@ -1,16 +1,20 @@
 """Real clients against a loopback server."""
 
+import asyncio
 import socket
 import threading
+import time
 import urllib.request
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+import aiohttp
 import httpx
 import pytest
 import requests
+import urllib3
 
 from agentops import AuthExpired, Permanent, RateLimited, Transient, single_request
 from agentops.sdk.errors import Refusal
@@ -18,10 +22,14 @@ from agentops.sdk.faults import Fault, classify, retry_after
 
 
 class Service(BaseHTTPRequestHandler):
-    """Answers /STATUS or /STATUS/RETRY-AFTER, and can /hang, /drop and /redirect/TARGET."""
+    """Answers /STATUS or /STATUS/RETRY-AFTER, and can /hang, /drop and /redirect/TARGET.
+
+    The query gives more headers for the answer.
+    """
 
     def do_GET(self):
-        _, what, *after = self.path.split("/")
+        path, _, query = self.path.partition("?")
+        _, what, *after = path.split("/")
         if what == "hang":
             self.rfile.read()
         elif what != "drop":
@@ -30,6 +38,8 @@ class Service(BaseHTTPRequestHandler):
             self.send_header("Content-Length", "0")
             for value in after:
                 self.send_header("Retry-After", unquote(value))
+            for name, value in parse_qsl(query):
+                self.send_header(name, value)
             self.end_headers()
 
     def log_message(self, *_): ...
@@ -60,6 +70,18 @@ def by_requests(url, timeout=30):
 
 def by_urllib(url, timeout=30):
     urllib.request.urlopen(url, timeout=timeout).close()
+
+
+def by_aiohttp(url):
+    async def get():
+        async with aiohttp.request("GET", url, raise_for_status=True):
+            pass
+
+    asyncio.run(get())
+
+
+def by_urllib3(url, timeout=30):
+    urllib3.request("GET", url, timeout=timeout, retries=0)
 
 
 @pytest.fixture(params=[by_httpx, by_requests, by_urllib])
@@ -119,6 +141,42 @@ def test_retry_after_is_seconds_or_a_date(get, service, header, seconds):
     url = f"{service}/429/{(header or later).replace(' ', '%20')}"
     for client in (get, single_request()(get)):
         assert retry_after(raised(client, url)) == pytest.approx(seconds, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "60"}, 60),
+        ({"retry-after-ms": "1500", "Retry-After": "2"}, 1.5),
+        ({"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "45"}, 45),
+        ({"X-RateLimit-Remaining": "0"}, 0),
+    ],
+)
+def test_a_403_that_asks_to_wait_is_a_rate_limit(get, service, headers, seconds):
+    for client in (get, single_request()(get), by_aiohttp):
+        error = raised(client, f"{service}/403?{urlencode(headers)}")
+        assert classify(error) == Fault.RATE_LIMIT
+        assert retry_after(error) == seconds
+
+
+@pytest.mark.parametrize(
+    ("remaining", "fault", "seconds"), [(0, Fault.RATE_LIMIT, 600), (4999, Fault.PERMANENT, 0)]
+)
+def test_githubs_reset_time_counts_only_when_no_request_is_left(service, remaining, fault, seconds):
+    headers = {"x-ratelimit-remaining": remaining, "x-ratelimit-reset": int(time.time()) + 600}
+    error = raised(by_httpx, f"{service}/403?{urlencode(headers)}")
+    assert classify(error) == fault
+    assert retry_after(error) == pytest.approx(seconds, rel=0.1)
+
+
+@pytest.mark.parametrize("client", [by_aiohttp, by_urllib3])
+def test_the_connection_errors_of_aiohttp_and_urllib3_are_recognised(client, service, nobody):
+    assert classify(raised(client, nobody)) == Fault.UNAVAILABLE
+    assert classify(raised(client, f"{service}/drop")) == Fault.UNAVAILABLE
+
+
+def test_a_timeout_of_urllib3_is_recognised(service):
+    assert classify(raised(by_urllib3, f"{service}/hang", 0.05)) == Fault.TIMEOUT
 
 
 def test_an_error_is_judged_by_what_it_was_raised_from():
