@@ -17,6 +17,8 @@ class Say:
     text: str = ""
     calls: list = field(default_factory=list)
     is_cut_off: bool = False
+    # Why it ended, in the dialect's own word, if not for the usual reason.
+    ends_with: str = ""
 
 
 @dataclass
@@ -155,7 +157,7 @@ def write_chat(say):
     message = {"role": "assistant", "content": say.text or None, "tool_calls": calls or None}
     end = "length" if say.is_cut_off else "tool_calls" if calls else "stop"
     usage = {"prompt_tokens": READ, "completion_tokens": WRITTEN, "total_tokens": READ + WRITTEN}
-    choices = [{"index": 0, "message": message, "finish_reason": end}]
+    choices = [{"index": 0, "message": message, "finish_reason": say.ends_with or end}]
     return {"object": "chat.completion", "created": 1, "choices": choices, "usage": usage}
 
 
@@ -183,7 +185,7 @@ def write_responses(say):
     ]
     usage = {"input_tokens": READ, "output_tokens": WRITTEN, "total_tokens": READ + WRITTEN}
     output = [each | {"status": "completed"} for each in [said] * bool(say.text) + calls]
-    whole = {"object": "response", "created_at": 1, "status": "completed"}
+    whole = {"object": "response", "created_at": 1, "status": say.ends_with or "completed"}
     return whole | {"output": output, "usage": usage}
 
 
@@ -204,11 +206,12 @@ def write_anthropic(say):
     calls = [
         {"type": "tool_use", "id": id, "name": to, "input": args} for id, to, args in say.calls
     ]
+    end = "max_tokens" if say.is_cut_off else "tool_use" if calls else "end_turn"
     return {
         "type": "message",
         "role": "assistant",
         "content": [{"type": "text", "text": say.text}] * bool(say.text) + calls,
-        "stop_reason": "max_tokens" if say.is_cut_off else "tool_use" if calls else "end_turn",
+        "stop_reason": say.ends_with or end,
         "usage": {"input_tokens": READ, "output_tokens": WRITTEN},
     }
 

@@ -17,6 +17,7 @@ from pydantic_ai.tools import ToolDefinition
 from agentops.agents import background
 from agentops.agents.conversation import Conversation
 from agentops.agents.offers import Offer, safe_name
+from agentops.sdk import http
 from agentops.sdk.errors import Permanent, RateLimited, Transient
 from agentops.sdk.replies import Flaw, Reply, Usage
 from agentops.sdk.values import Json, parse, storable
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 
 KEPT_PARTS = (messages.TextPart, messages.ThinkingPart, messages.ToolCallPart)
 MILLION = 1_000_000
+# Why a reply ended, in pydantic-ai's words, and in those of providers that it does not translate.
+WHOLE = {"stop", "tool_call", "tool_calls", "tool_use", "stop_sequence", "complete", "completed"}
+WHOLE |= {"end", "end_turn", "eos", "eos_token", "finish_reason_unspecified"}
+TOO_LONG = {"length", "max_tokens", "max_output_tokens", "model_length"}
+FILTERED = {"content_filter", "content_filtered", "guardrail_intervened", "refusal", "sensitive"}
 _part: TypeAdapter[Any] = TypeAdapter(messages.ModelResponsePart)
 
 
@@ -67,9 +73,12 @@ def _classified() -> Iterator[None]:
         raise Permanent(str(error)) from None
     except (exceptions.ModelAPIError, exceptions.UnexpectedModelBehavior) as error:
         status = getattr(error, "status_code", 500)
-        if status == 429 and not isinstance(error, exceptions.ModelQuotaExceededError):
-            raise RateLimited(str(error), retry_after=getattr(error, "retry_after", None)) from None
-        raise (Transient if status >= 500 or status == 408 else Permanent)(str(error)) from None
+        wait = getattr(error, "retry_after", None) or http.retry_after(error)
+        if http.is_rate_limit(error) and not isinstance(error, exceptions.ModelQuotaExceededError):
+            raise RateLimited(str(error), retry_after=wait) from None
+        if status >= 500 or status == 408:
+            raise Transient(str(error), retry_after=wait) from None
+        raise Permanent(str(error)) from None
 
 
 def _definition(name: str, offer: Offer) -> ToolDefinition:
@@ -119,11 +128,20 @@ def _reply(response: messages.ModelResponse, taken: set[str], usage: Usage) -> R
             part = replace(part, **named)
         if isinstance(part, KEPT_PARTS):
             parts.append(_part.dump_python(part, exclude_none=True))
-    if response.finish_reason == "content_filter":
+    reason = _finish_reason(response)
+    if reason in FILTERED:
         raise Permanent("the provider's content filter refused the request")
-    if response.finish_reason == "length":
+    if reason in TOO_LONG:
         flaws.append(Flaw("malformed", "Your reply was cut off at its length limit. Be briefer."))
+    elif reason not in WHOLE:
+        raise Transient(f"the model's reply may not be whole: it ended with {reason!r}")
     return Reply(response.model_name or "", response.provider_name, parts, usage, flaws)
+
+
+def _finish_reason(response: messages.ModelResponse) -> str:
+    """Why the reply ended. Some providers give no reason for a reply that is complete."""
+    in_providers_words = (response.provider_details or {}).get("finish_reason")
+    return str(response.finish_reason or in_providers_words or response.state).lower()
 
 
 def _unused(given: str, taken: set[str]) -> str:

@@ -35,6 +35,7 @@ def waits(task):
         (pay(agent_confidence=95), "from 0 to 1"),
         (Say(), "empty"),
         (Say("The balance i", is_cut_off=True), "cut off"),
+        (Say("The balance i", ends_with="model_length"), "cut off"),
     ],
 )
 def test_an_unusable_reply_is_explained_to_the_model(office, reply, told):
@@ -73,6 +74,57 @@ def test_a_429_gets_five_retries_that_honour_retry_after(office, model):
     task = office.start("Unheard.", model=model)
     assert waits(task) == [1, 2, 90, 8, 16]
     assert (run(task).waiting_for, len(office.heard)) == ("person", 6)
+
+
+@pytest.mark.parametrize(
+    ("model", "status"),
+    [
+        ("openai-chat:gpt-4o", 503),
+        ("openai-chat:gpt-4o", 403),
+        ("anthropic:claude-haiku-4-5", 529),
+    ],
+)
+def test_a_provider_that_asks_to_wait_is_waited_for(office, model, status):
+    office.troubles[model.partition(":")[2]] = [Refuse(status, {"Retry-After": "30"})] * 2
+    task = office.start("Back.", model=model)
+    assert waits(task) == [30, 30]
+    assert run(task).result == "Back."
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        ("openai-chat:gpt-4o", "error"),
+        ("openai-chat:gpt-4o", "insufficient_system_resource"),
+        ("openai-chat:gpt-4o", "abort"),
+        ("openai-responses:gpt-4o", "failed"),
+        ("openai-responses:gpt-4o", "cancelled"),
+        ("openai-responses:gpt-4o", "incomplete"),
+        ("openai-responses:gpt-4o", "in_progress"),
+        ("anthropic:claude-haiku-4-5", "pause_turn"),
+    ],
+)
+def test_a_reply_that_broke_off_is_asked_for_again(office, model, reason):
+    office.troubles[model.partition(":")[2]] = [Say("I will now ref", ends_with=reason)]
+    task = run_through_timers(office.start("Refunded.", model=model))
+    assert task.result == "Refunded."
+
+
+def test_no_call_of_a_reply_that_broke_off_runs(office):
+    set_policy(ALLOWED)
+    office.troubles["gpt-4o"] = [Say(calls=pay().calls, ends_with="error")]
+    run_through_timers(office.start("Nothing is due."))
+    assert office.paid == []
+
+
+@pytest.mark.parametrize("reason", ["eos", "eos_token", "end_turn", "STOP"])
+def test_other_words_for_a_whole_reply_are_accepted(office, reason):
+    assert run(office.start(Say("Whole.", ends_with=reason))).result == "Whole."
+
+
+def test_a_reply_that_a_guardrail_stopped_is_not_asked_for_again(office):
+    task = run(office.start(Say("Blocked", ends_with="guardrail_intervened")))
+    assert "content filter" in pending(task).summary
 
 
 @pytest.mark.parametrize(("status", "requests"), [(500, 4), (401, 1), (404, 1)])
