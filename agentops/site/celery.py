@@ -7,6 +7,9 @@ from django.conf import settings
 app = Celery("agentops", fixups=[], set_as_current=False)
 app.conf.update(
     broker_url=settings.REDIS_URL,
+    # Without these two, another project's CELERY_BROKER_URL in the environment would win.
+    broker_read_url=settings.REDIS_URL,
+    broker_write_url=settings.REDIS_URL,
     broker_connection_retry_on_startup=True,
     # The default gives up after 100 tries.
     broker_connection_max_retries=None,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from urllib.parse import parse_qsl, urlencode
 
 from agentops.stack.errors import StackError
 from agentops.stack.ports import LOOPBACK, free_port, why_unusable
@@ -76,7 +77,7 @@ class Home:
         return os.environ.get("DATABASE_URL") or self.embedded_database_url()
 
     def redis_url(self) -> str:
-        return os.environ.get("REDIS_URL") or self.embedded_redis_url()
+        return _with_certificate_checks(os.environ.get("REDIS_URL") or self.embedded_redis_url())
 
     def embedded_database_url(self) -> str:
         address = f"{LOOPBACK}:{self.port('postgres')}"
@@ -95,6 +96,21 @@ class Home:
     def last_launch(self) -> Launch | None:
         file = self.folder("run") / "launch.json"
         return Launch(**json.loads(file.read_text())) if file.exists() else None
+
+
+def _with_certificate_checks(redis_url: str) -> str:
+    """Make a rediss:// URL ask for a valid certificate, unless it says otherwise itself.
+
+    redis-py checks the certificate and its name by default, but Celery checks nothing unless
+    the URL tells it to.
+    """
+    address, _, query = redis_url.partition("?")
+    if not address.startswith("rediss://"):
+        return redis_url
+    options = dict(parse_qsl(query))
+    # Celery's docs spell it CERT_REQUIRED, which redis-py refuses. Both take "required".
+    requirement = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    return f"{address}?{urlencode(options | {'ssl_cert_reqs': requirement})}"
 
 
 def _write_once(path: Path, make: Callable[[], str]) -> str:

@@ -33,6 +33,8 @@ def why_unreachable(url: str) -> str | None:
             client.ping()
     except redis.RedisError as error:
         return str(error)
+    except TypeError as error:
+        return f"it has an option that does not go with its scheme: {error}"
     except ValueError:  # Its message may quote the password.
         return "it is not a URL of the form redis://:PASSWORD@HOST:PORT/0"
     return None

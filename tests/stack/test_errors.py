@@ -69,6 +69,7 @@ def test_halting_does_not_depend_on_the_app_and_the_app_cannot_shadow_us(tmp_pat
         ("DATABASE_URL", "postgresql://user:hush@127.0.0.1:{port}/name"),
         ("DATABASE_URL", "mysql://user:hush@127.0.0.1:{port}/name"),
         ("REDIS_URL", "redis://:hush@127.0.0.1:{port}/0"),
+        ("REDIS_URL", "redis://:hush@127.0.0.1:{port}/0?ssl_cert_reqs=required"),
         ("AGENTOPS_LEASE_SECONDS", "soon"),
     ],
 )
