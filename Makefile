@@ -14,6 +14,7 @@ test: ready-to-test
 	$(BIN)/pytest --numprocesses 2 $(addprefix --ignore=,$(SLOW_TESTS))
 
 test-slow: ready-to-test
+	$(BIN)/python -m tests.pgbouncer
 	$(BIN)/pytest --numprocesses 2 $(SLOW_TESTS)
 
 ready-to-test: .venv/frameworks

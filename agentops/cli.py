@@ -7,7 +7,7 @@ from argparse import ArgumentParser
 from contextlib import nullcontext
 
 from agentops import starter
-from agentops.stack import borrow, up
+from agentops.stack import borrow, postgres, up
 from agentops.stack.errors import StackError
 from agentops.stack.home import Home
 
@@ -38,6 +38,8 @@ Django's own commands work too; `agentops help` lists them."""
 # A workflow that walks a set must get one order in every worker, or its replay would differ.
 HASH_SEED = "0"
 PARTS = {"web", "worker", "clock"}
+# These refuse a pooler in transaction mode. `halt` has to work through anything.
+NEED_THEIR_OWN_SESSIONS = PARTS | {"doctor", "migrate", "backup", "restore"}
 # On a database made for the occasion, these would report success and mean nothing.
 NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule", "breaker", "audit", "backup"}
 # A backup is of the database as it stands, and a restore needs it empty.
@@ -74,6 +76,8 @@ def _manage(arguments: list[str]) -> None:
     wants_help = bool({"-h", "--help"} & set(arguments))
     if command in PARTS and not wants_help and not borrow.has_database(home):
         raise StackError("No database is running. Start `agentops up`, or set DATABASE_URL.")
+    if command in NEED_THEIR_OWN_SESSIONS and not wants_help and os.environ.get("DATABASE_URL"):
+        postgres.refuse_transaction_pooling(home.database_url())
     as_is = wants_help or command in PARTS or _needs_no_database(arguments)
     try:
         with (

@@ -1,6 +1,5 @@
 """Finds a browser for the tests, installing one if there is none."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
+
+from tests import debian
 
 # The headless shell builds no window around each page, which halves the cost of one.
 NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
@@ -24,14 +25,7 @@ def playwrights_own():
 
 
 def from_debian():
-    if os.geteuid() != 0 or not shutil.which("apt-get"):
-        return None
-    apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120"]
-    env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-    print("Installing Debian's Chromium", flush=True)
-    subprocess.run([*apt, "update"], env=env)
-    packages = ["--no-install-recommends", "chromium-headless-shell", "fonts-dejavu-core"]
-    subprocess.run([*apt, "install", "-y", *packages], env=env, stdout=subprocess.DEVNULL)
+    debian.install("chromium-headless-shell", "fonts-dejavu-core")
     return on_path()
 
 

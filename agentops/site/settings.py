@@ -12,7 +12,7 @@ import environ
 from django.conf import global_settings
 from django.core.exceptions import ImproperlyConfigured
 
-from agentops.site.pools import RECONNECTING
+from agentops.site.pools import RECONNECTING, Connection
 from agentops.stack.home import Home, Launch
 from agentops.stack.options import listed_apps
 
@@ -128,8 +128,9 @@ if SECURE_SSL_REDIRECT:
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
-    # These are asked from behind the proxy.
-    SECURE_REDIRECT_EXEMPT = [r"^(healthz|readyz|metrics)$"]
+# These are asked from behind the proxy: over plain HTTP, and under any host name.
+PROBE_PATHS = ["/healthz", "/readyz", "/metrics"]
+SECURE_REDIRECT_EXEMPT = [f"^{path.removeprefix('/')}$" for path in PROBE_PATHS]
 # Cookies ignore the port, and other Django sites may share this host.
 SESSION_COOKIE_NAME = "agentops_session"
 CSRF_COOKIE_NAME = "agentops_csrf"
@@ -162,6 +163,7 @@ INSTALLED_APPS = [
     "agentops.commands",
 ]
 MIDDLEWARE = [
+    "agentops.site.probe_hosts.ignore_host_of_probes",
     "django.middleware.security.SecurityMiddleware",
     "servestatic.middleware.ServeStaticMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -231,16 +233,20 @@ SOCIALACCOUNT_LOGIN_ON_GET = True
 SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": _providers(), "OAUTH_PKCE_ENABLED": True}}
 
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-database = env.db_url_config(home.database_url(), engine="django.db.backends.postgresql")
+database = env.db_url_config(home.database_url(), engine="agentops.site.database")
 database["CONN_HEALTH_CHECKS"] = True
 database["OPTIONS"] = {
     "connect_timeout": 5,
-    # A frozen process must not keep a task's row, or the kill switch, locked.
-    "options": "-c idle_in_transaction_session_timeout=10s",
     "keepalives_idle": 10,
     "tcp_user_timeout": 30_000,
     **database.get("OPTIONS", {}),
-    "pool": {"min_size": 1, "max_size": 10, "timeout": 15, **RECONNECTING},
+    "pool": {
+        "connection_class": Connection,
+        "min_size": 1,
+        "max_size": 10,
+        "timeout": 15,
+        **RECONNECTING,
+    },
 }
 DATABASES = {"default": database}
 

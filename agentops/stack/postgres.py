@@ -59,6 +59,29 @@ def why_unreachable(url: str) -> str | None:
     return None
 
 
+def refuse_transaction_pooling(url: str) -> None:
+    """Raise StackError if a pooler at this address passes server sessions between its clients.
+
+    Session settings, prepared statements and the archive's lock all need a session of their own.
+    A database that does not answer is not refused, because the caller may want to wait for it.
+    """
+    try:
+        with (
+            psycopg.connect(url, connect_timeout=5, autocommit=True) as one,
+            psycopg.connect(url, connect_timeout=5, autocommit=True) as other,
+        ):
+            first, others, again = (
+                client.execute("SELECT pg_backend_pid()").fetchone() for client in (one, other, one)
+            )
+    except psycopg.Error:
+        return
+    if first == others or first != again:
+        raise StackError(
+            "DATABASE_URL leads to a pooler that shares sessions between connections. "
+            "Set PgBouncer's pool_mode = session, or connect to PostgreSQL directly."
+        )
+
+
 def exists(home: Home) -> bool:
     return (home.path / "postgres" / "data").exists()
 

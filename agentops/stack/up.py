@@ -122,11 +122,16 @@ def _take_over(home: Home, drain: int) -> None:
 
 def _servers(home: Home) -> list[Child]:
     embedded = []
-    for variable, kind in (("DATABASE_URL", postgres), ("REDIS_URL", valkey)):
-        if not (url := os.environ.get(variable)):
+    for variable, kind, url in (
+        ("DATABASE_URL", postgres, home.database_url),
+        ("REDIS_URL", valkey, home.redis_url),
+    ):
+        if not os.environ.get(variable):
             embedded.append(kind.server(home))
-        elif cause := kind.why_unreachable(url):
+        elif cause := kind.why_unreachable(url()):
             raise StackError(f"{variable} cannot be used: {cause}")
+    if own_database := os.environ.get("DATABASE_URL"):
+        postgres.refuse_transaction_pooling(own_database)
     return embedded
 
 

@@ -4,6 +4,7 @@ They have their own connections, because Django's prepare nothing and spend a ro
 checking each loan. Each takes one JSON document, which is far quicker to send than its fields.
 """
 
+import hashlib
 import json
 import threading
 from datetime import datetime, timedelta
@@ -20,21 +21,27 @@ from psycopg.pq.abc import PGresult
 from psycopg.rows import TupleRow
 from psycopg_pool import ConnectionPool
 
-from agentops.site.pools import RECONNECTING
+from agentops.site import pools
 
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 8
-# Plans are kept, and one made for a small table would go on scanning it as it grows.
-# Before PostgreSQL 18, a scan that cannot be avoided then looks costly enough to compile.
-SETTINGS = "-c timezone=UTC -c enable_seqscan=off -c jit=off"
+POOL_TIMEOUT_SECONDS = 5
 
 
 class Disconnected(psycopg.OperationalError):
     pass
 
 
-class Connection(psycopg.Connection[TupleRow]):
+class Connection(pools.Connection):
     """It goes round psycopg's cursors, which take a tenth of an empty step's time."""
+
+    # Plans are kept, and one made for a small table would go on scanning it as it grows.
+    # Before PostgreSQL 18, a scan that cannot be avoided then looks costly enough to compile.
+    SETTINGS = pools.Connection.SETTINGS | {
+        "timezone": "UTC",
+        "enable_seqscan": "off",
+        "jit": "off",
+    }
 
     @cached_property
     def _names(self) -> dict[str, bytes]:
@@ -46,7 +53,8 @@ class Connection(psycopg.Connection[TupleRow]):
 
     def first_row(self, statement: str, parameter: bytes) -> TupleRow | None:
         if statement not in self._names:
-            name = b"agentops_%d" % len(self._names)
+            # Named by its text, so that a pooler that mixes up sessions cannot make it run another.
+            name = b"agentops_" + hashlib.sha256(statement.encode()).hexdigest()[:16].encode()
             self._checked(self.pgconn.prepare(name, statement.encode()))
             self._names[statement] = name
         result = self._checked(self.pgconn.exec_prepared(self._names[statement], [parameter]))
@@ -81,7 +89,8 @@ def run(statement: str, document: Any) -> TupleRow | None:
 
 
 def _run_on(pool: ConnectionPool[Connection], statement: str, parameter: bytes) -> TupleRow | None:
-    database = pool.getconn()
+    with pools.explaining_timeouts():
+        database = pool.getconn()
     try:
         return database.first_row(statement, parameter)
     finally:
@@ -108,15 +117,14 @@ def _open() -> ConnectionPool[Connection]:
         if _pool is None:
             options = connection.get_connection_params()
             options["autocommit"] = True
-            options["options"] += f" {SETTINGS}"
             del options["context"]
             _pool = ConnectionPool(
                 connection_class=Connection,
                 kwargs=options,
                 min_size=1,
                 max_size=MAX_CONNECTIONS,
-                timeout=5,
+                timeout=POOL_TIMEOUT_SECONDS,
                 open=True,
-                **RECONNECTING,
+                **pools.RECONNECTING,
             )
         return _pool
