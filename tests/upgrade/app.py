@@ -48,6 +48,11 @@ def pay(label: str, amount: Money) -> str:
     return act(label, str(amount))
 
 
+@tool(mcp=True, amount="amount")
+def give_credit(label: str, amount: Money) -> str:
+    return act(label, str(amount))
+
+
 @tool(unique="label", summary="Settle the invoice {label}")
 def settle_invoice(label: str) -> str:
     return act(label)
@@ -196,6 +201,18 @@ class Account(BaseModel):
     iban: str
 
 
+class GoldCard(Card):
+    points: int
+
+
+class Cleared(BaseModel):
+    order: str
+
+
+class Blocked(BaseModel):
+    order: str
+
+
 class Point(NamedTuple):
     x: int
     y: float
@@ -237,6 +254,11 @@ SAMPLES = {
     "date_keys": (dict[date, Money], {date(2030, 1, 31): PRICE}),
     "enum_keys": (dict[Colour, int], {Colour.RED: 1}),
     "untyped": (Any, {"pair": (1, 2), "price": Decimal("1.10"), "on": date(2030, 1, 31), 7: None}),
+    "untyped_objects": (Any, [PARCEL, PRICE, Card(digits="4242"), Colour.RED, {2, 1}, b"UERG"]),
+    # The release changed these on the way. What it stored and approved has to stay as it was.
+    "look_alike_union": (Cleared | Blocked, Blocked(order="A-1")),
+    "text_or_date": (str | date, date(2030, 1, 31)),
+    "subclass": (Card, GoldCard(digits="4242", points=7)),
 }
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from tests.installation import User
 from tests.packages.environments import run
 from tests.upgrade.snapshots import take_snapshot
-from tests.upgrade.world import Browser
+from tests.upgrade.world import Browser, call_through_gateway
 from tests.waiting import until
 
 USERS = {
@@ -155,6 +155,8 @@ class OldInstallation:
             self.tasks[name] = call["id"]
         claim = self.bot.post(f"/calls/{self.tasks['claimed']}/claim", claimant="first run")
         self.go_ahead = claim["go_ahead"]
+        self.tasks["credit"] = call_through_gateway(self.bot, "credit")["id"]
+        self.wait_until("credit", "approval")
 
     def halt(self):
         self.alice.post("/kill-switch/trip", reason="We are upgrading")

@@ -13,7 +13,7 @@ from tests.upgrade import RELEASE
 from tests.upgrade.before import KEYED_ORDER
 from tests.upgrade.snapshots import differences
 from tests.upgrade.test_released_migrations import CHECKSUMS, checksum_of
-from tests.upgrade.world import Browser, totp_code
+from tests.upgrade.world import Browser, call_through_gateway, totp_code
 from tests.waiting import until
 
 INSTALLED_COMMITS = """
@@ -50,7 +50,7 @@ def expected_effects(old):
         *(f"{name} {part}" for name in undone for part in ("first", "first undone")),
         *(label for name in ("agent", "plan", "failed") for label in (f"{name} first", name)),
         *(label for name in values for label in (f"{name} fetched", name)),
-        *("planner", "nap", "INV-1", "INV-2", "small", "large", "new"),
+        *("planner", "nap", "INV-1", "INV-2", "small", "large", "new", "credit"),
     ]
 
 
@@ -224,6 +224,9 @@ class TestOutsideCalls:
     @pytest.mark.parametrize("name", ["offered", "claimed"])
     def test_the_report_is_recorded(self, finished, name):
         assert finished.bot.get(f"/calls/{finished.tasks[name]}")["result"] == "refunded by hand"
+
+    def test_a_repeat_through_the_gateway_is_the_old_call(self, old, finished):
+        assert call_through_gateway(finished.bot, "credit")["id"] == old.tasks["credit"]
 
     def test_the_old_client_repeats_resumes_and_makes_calls(self, finished):
         assert finished.client_said == ["refunded small", "refunded large", "refunded new"]

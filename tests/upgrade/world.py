@@ -53,6 +53,17 @@ class AppDirectory:
         return run(*program, cwd=self.path, **access).splitlines()
 
 
+def call_through_gateway(user, label):
+    """Asks for a credit as an MCP client would, and returns what AgentOps says of the call."""
+    amount = {"amount": "5.00", "currency": "USD"}
+    arguments = {"label": label, "amount": amount, "agentops_idempotency_key": label}
+    params = {"name": "give_credit", "arguments": arguments}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    accept = {"Accept": "application/json, text/event-stream"}
+    answer = user.http.post(f"{user.url}/mcp", json=request, headers=accept)
+    return answer.raise_for_status().json()["result"]["_meta"]["agentops"]
+
+
 def answer_as_model(heard):
     """`support` ships, pays and answers. `planner` hands in a plan, and answers."""
     if heard.instructions.startswith("Plan."):
