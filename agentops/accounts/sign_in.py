@@ -24,6 +24,8 @@ from audit.actors import SYSTEM, Actor
 
 logger = logging.getLogger(__name__)
 
+Claims = dict[str, Any]
+
 OWN_DEEDS = {
     signals.user_logged_in: "user.signed_in",
     signals.user_logged_out: "user.signed_out",
@@ -66,13 +68,27 @@ class ProviderAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def is_open_for_signup(self, request: HttpRequest, sociallogin: SocialLogin) -> bool:
         return False
 
+    def on_authentication_error(
+        self,
+        request: HttpRequest,
+        provider: object,
+        *,
+        exception: Exception | None = None,
+        **_: Any,
+    ) -> None:
+        """Log why a provider's answer was refused, such as a token from another issuer."""
+        if exception:
+            cause = exception.__cause__ or exception
+            logger.warning("A sign-in through the OpenID provider failed: %s", cause)
+
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
         """The first sign-in ties the provider's id to the user whose name it vouches for."""
         # Or whoever is signed in could tie a further identity to themselves.
         sociallogin.state["process"] = "login"
         if sociallogin.is_existing and sociallogin.user.is_active:
             return
-        name = _vouched_name(sociallogin.account.get_provider_account().get_user_data())
+        documents = sociallogin.account.extra_data
+        name = _vouched_name(documents.get("userinfo", {}), documents.get("id_token", {}))
         with transaction.atomic():
             user = User.objects.select_for_update().filter(username=name, is_active=True).first()
             # An address may pass to someone new, and their id at the provider is another.
@@ -110,11 +126,37 @@ def _record_wrong_code(request: HttpRequest, user: User, **_: Any) -> None:
     _refused(request, user.username, "code")
 
 
-def _vouched_name(claims: dict[str, Any]) -> str:
+def _vouched_name(userinfo: Claims, id_token: Claims) -> str:
+    """Return the name that the provider vouches for, or "" if it vouches for none.
+
+    Userinfo is asked first. Some providers, such as Microsoft Entra, say more in the ID token.
+    """
     claim = settings.AGENTOPS_OIDC_CLAIM
-    if claim == "email" and claims.get("email_verified") not in (True, "true"):
-        return ""
-    return User.normalize_username(str(claims.get(claim) or ""))
+    if userinfo and id_token.get("sub") != userinfo.get("sub"):
+        id_token = {}
+    if claim == "email":
+        name = _verified_email(userinfo, id_token)
+    elif claim == "preferred_username" and _is_entra_guest(id_token):
+        # It is the guest's name in another directory, which this tenant does not control.
+        name = None
+    else:
+        name = userinfo.get(claim) or id_token.get(claim)
+    return User.normalize_username(str(name or ""))
+
+
+def _verified_email(userinfo: Claims, id_token: Claims) -> object:
+    # The address comes from the same document as its proof, because the two may differ.
+    for claims in (userinfo, id_token):
+        # In Entra an address can be set to anything. xms_edov says that its domain is verified.
+        proof = claims.get("email_verified", claims.get("xms_edov"))
+        if proof is not None:
+            return claims.get("email") if str(proof).lower() in ("true", "1") else None
+    return None
+
+
+def _is_entra_guest(id_token: Claims) -> bool:
+    """Entra names the tenant in `tid`, and in `idp` whoever else has authenticated the person."""
+    return "tid" in id_token and id_token.get("idp", id_token["iss"]) != id_token["iss"]
 
 
 @transaction.atomic

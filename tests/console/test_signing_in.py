@@ -112,8 +112,11 @@ def test_a_user_changes_their_own_password(user, client):
 
 @pytest.fixture
 def through_provider(db, settings, monkeypatch):
-    """Signs a new client in through an OpenID provider on loopback, which makes these claims."""
-    said = {}
+    """Signs a new client in through an OpenID provider on loopback, which makes these claims.
+
+    `userinfo`, if given, is all that its userinfo endpoint says besides the id.
+    """
+    said, told = {}, {}
 
     class Provider(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -122,7 +125,7 @@ def through_provider(db, settings, monkeypatch):
                 for name in ("authorization", "token", "userinfo")
             }
             self.send(
-                said if self.path == "/userinfo" else endpoints | {"issuer": url, "jwks_uri": url}
+                told if self.path == "/userinfo" else endpoints | {"issuer": url, "jwks_uri": url}
             )
 
         def do_POST(self):
@@ -143,9 +146,13 @@ def through_provider(db, settings, monkeypatch):
 
         def log_message(self, *_): ...
 
-    def signing_in(client=None, **claims):
+    def signing_in(client=None, userinfo=None, **claims):
         said.clear()
         said.update({"sub": "id-1", "email": "Desk@example.com", "email_verified": True} | claims)
+        for absent in [claim for claim, value in said.items() if value is None]:
+            del said[absent]
+        told.clear()
+        told.update(said if userinfo is None else {"sub": said["sub"]} | userinfo)
         client = client or Client()
         there = client.get("/sign-in/sso/?process=connect").url
         assert there.startswith(f"{url}/authorization")
@@ -197,3 +204,61 @@ def test_a_provider_that_is_down_is_named(through_provider, settings, client):
     (app,) = settings.SOCIALACCOUNT_PROVIDERS["openid_connect"]["APPS"]
     app["settings"]["server_url"] = f"http://127.0.0.1:{free_port()}"
     assert "provider does not answer" in client.get("/sign-in/sso/").text
+
+
+@pytest.fixture
+def through_entra(through_provider):
+    """The same, with the claims of Microsoft Entra, whose userinfo vouches for nothing."""
+    users.add(THE_SERVER, "desk@example.com", ["reviewer"])
+    id_token = {
+        "ver": "2.0",
+        "tid": "0b0e6d0c-5d0a-4c57-9a53-1f6f3a1f0001",
+        "oid": "7c1f7a52-3c55-4a0b-8f0e-6d1c2b3a0002",
+        "preferred_username": "Desk@example.com",
+        "email_verified": None,
+    }
+    userinfo = {"name": "Desk", "email": "Desk@example.com"}
+    return lambda **claims: through_provider(**{"userinfo": userinfo} | id_token | claims)
+
+
+@pytest.mark.parametrize("yes", [True, "true", "1"])
+def test_entra_signs_in_an_address_whose_domain_is_verified(through_entra, yes):
+    assert through_entra(xms_edov=yes)
+
+
+@pytest.mark.parametrize("no", [None, False, "false", "0"])
+def test_entra_does_not_sign_in_an_address_that_anyone_could_have_typed(through_entra, no):
+    assert not through_entra(xms_edov=no)
+
+
+def test_the_id_token_vouches_only_for_its_own_address(through_entra):
+    assert not through_entra(xms_edov=True, email="someone@elsewhere.example")
+
+
+def test_an_address_that_userinfo_calls_unverified_is_refused(through_entra):
+    userinfo = {"email": "desk@example.com", "email_verified": False}
+    assert not through_entra(xms_edov=True, userinfo=userinfo)
+
+
+def test_an_id_token_about_someone_else_is_not_used(through_entra):
+    assert not through_entra(xms_edov=True, userinfo={"sub": "id-2"})
+
+
+def test_a_token_of_another_tenant_is_refused_and_the_log_says_why(through_entra, caplog):
+    assert not through_entra(xms_edov=True, iss="https://login.example/another-tenant/v2.0")
+    assert "Invalid issuer" in caplog.text
+
+
+def test_the_chosen_claim_is_found_in_the_id_token(through_entra, settings):
+    settings.AGENTOPS_OIDC_CLAIM = "preferred_username"
+    assert through_entra(email=None, userinfo={"name": "Desk"})
+
+
+def test_a_guests_user_name_from_another_directory_is_not_trusted(through_entra, settings):
+    settings.AGENTOPS_OIDC_CLAIM = "preferred_username"
+    assert not through_entra(idp="https://login.example/another-tenant/")
+
+
+def test_an_address_that_only_the_id_token_verifies_signs_in(through_provider):
+    users.add(THE_SERVER, "desk@example.com", ["reviewer"])
+    assert through_provider(userinfo={})
