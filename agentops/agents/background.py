@@ -1,15 +1,20 @@
-"""One event loop for the process, because a connection belongs to the loop that opened it."""
+"""The event loop of the connections to models and MCP servers.
+
+A connection belongs to the loop that opened it. The apps' async tools run on another loop, so that
+one which blocks cannot stall these.
+"""
 
 import asyncio
-import threading
 from collections.abc import Awaitable
 from typing import TypeVar
 
+from agentops.sdk.event_loop import EventLoop
+
 Result = TypeVar("Result")
 
-_loop = asyncio.new_event_loop()
-threading.Thread(target=_loop.run_forever, name="connections", daemon=True).start()
+_loop = EventLoop("connections")
 
 
 def run(work: Awaitable[Result], timeout: float) -> Result:
-    return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, timeout), _loop).result()
+    """Wait for the work on that loop. After `timeout` seconds, cancel it and raise TimeoutError."""
+    return _loop.run(asyncio.wait_for(work, timeout))

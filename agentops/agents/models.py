@@ -1,6 +1,7 @@
 from django.db import models
 
 from audit.fields import AnyJson
+from audit.now import Now
 
 
 class UpstreamTool(models.Model):
@@ -13,3 +14,18 @@ class UpstreamTool(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class UpstreamSession(models.Model):
+    """Says which worker has one conversation's connection to one MCP server."""
+
+    # A digest of the server, the user and the conversation.
+    key = models.TextField(primary_key=True)
+    # Empty if any worker may take it.
+    worker = models.TextField(default="")
+    # The connection of the last call, to notice when the next call gets another.
+    connection_id = models.TextField(default="")
+    used_at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return f"MCP session {self.key[:8]}"

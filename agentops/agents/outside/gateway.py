@@ -10,8 +10,10 @@ from django.db import connection, transaction
 from django.db.models import Q
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.agents.models import UpstreamTool
 from agentops.agents.offers import Offer
 from agentops.agents.outside import upstream
+from agentops.agents.outside.answers import KEY
 from agentops.agents.outside.workflows import marked_tools, mcp
 from agentops.sdk import registry
 from agentops.sdk.errors import Transient
@@ -25,7 +27,7 @@ from audit.now import Now
 REPEAT_WINDOW = timedelta(minutes=10)
 # A token's calls are one conversation until it is silent for this long.
 SILENCE = timedelta(minutes=10)
-KEY, REASON = "agentops_idempotency_key", "agentops_reason"
+REASON = "agentops_reason"
 OUR_ARGUMENTS = {
     REASON: {"type": "string", "description": "Why you make this call, for whoever reviews it."},
     KEY: {
@@ -37,7 +39,10 @@ OUR_ARGUMENTS = {
 
 
 def offered() -> list[Json]:
-    """None has an output schema, since the answer may be that the call is pending."""
+    """Return the tools for a client's list.
+
+    None has an output schema, because an answer may say that the call is pending, or add remarks.
+    """
     found: list[Json] = []
     for name, tool in marked_tools().items():
         offer = Offer(tool.signature)
@@ -50,7 +55,8 @@ def offered() -> list[Json]:
         each["annotations"] = {"readOnlyHint": is_read}
         if not is_read:
             schema = each["inputSchema"]
-            schema["properties"] = schema.get("properties", {}) | OUR_ARGUMENTS
+            schema["properties"] = (schema.get("properties") or {}) | OUR_ARGUMENTS
+        each["name"] = upstream.offered_name(each["name"])
     return found
 
 
@@ -61,39 +67,74 @@ def call(
     caller.require(Permission.SUBMIT)
     args = {name: value for name, value in given.items() if name not in OUR_ARGUMENTS}
     key, tool = str(given.get(KEY) or key), _tool(name)
-    drafted = mcp.draft(
-        tool, args, conversation or _conversation(caller), str(given.get(REASON) or "")
-    )
+    drafted = mcp.draft(tool, args, conversation, str(given.get(REASON) or ""))
     # With its defaults, so that spelling one out does not make another call.
-    request = {"tool": name, "args": tool.signature.input(args), "token": caller.actor.token_id}
-    if key:
-        task = submit(caller, mcp.name, request, idempotency_key=f"mcp {key}", drafted=drafted)
-        return task.pk, task is not drafted
-    is_wanted = Q(finished_at=None)
-    if tool.effect != "read":
-        is_wanted |= Q(finished_at__gt=Now() - REPEAT_WINDOW)
-    same = {"fingerprint": drafted.fingerprint, "request_digest": request_digest(mcp.name, request)}
-    with transaction.atomic(), connection.cursor() as cursor:
-        # At the first of two requests there is no row to lock.
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [same["request_digest"]])
-        if earlier := Task.objects.filter(is_wanted, **same).order_by("created_at").last():
+    request = {
+        "tool": tool.name,
+        "args": tool.signature.input(args),
+        "token": caller.actor.token_id,
+    }
+    digest = request_digest(mcp.name, request)
+    with transaction.atomic():
+        drafted.conversation = conversation or _conversation(caller)
+        if key:
+            task = submit(caller, mcp.name, request, idempotency_key=f"mcp {key}", drafted=drafted)
+            return task.pk, task is not drafted
+        _lock(digest)
+        if earlier := _repeated_call(tool, drafted, digest):
             return earlier.pk, True
         return submit(caller, mcp.name, request, drafted=drafted).pk, False
 
 
+def _repeated_call(tool: Tool[..., Any], drafted: Task, digest: str) -> Task | None:
+    """Return the earlier call that this one repeats, if there is one."""
+    same = Task.objects.filter(fingerprint=drafted.fingerprint, request_digest=digest)
+    is_wanted = Q(finished_at=None)
+    if tool.effect != "read":
+        is_wanted |= Q(finished_at__gt=Now() - REPEAT_WINDOW)
+    elif isinstance(tool, upstream.ServerTool) and not tool.is_shared:
+        # Another conversation reads from another connection, which may hold something else.
+        is_wanted &= Q(conversation=drafted.conversation)
+    return same.filter(is_wanted).order_by("created_at").last()
+
+
 def _tool(name: str) -> Tool[..., Any]:
-    try:
-        if server_of(name) in registry.upstreams and not mcp.tool(name):
-            upstream.refresh(server_of(name))
-    except Transient as error:
-        raise ValidationError(f"Nothing was run, because {error}") from None
+    """Return the tool that has this name, or is offered under it."""
+    server = server_of(name)
+    tool = _known_tool(name)
+    if tool is None and server in registry.upstreams:
+        try:
+            upstream.refresh(server)
+        except Transient as error:
+            raise ValidationError(f"Nothing was run, because {error}") from None
+        tool = _known_tool(name)
+    if tool is None:
+        raise ValidationError(f"There is no tool {name[:100]!r}.")
+    return tool
+
+
+def _known_tool(name: str) -> Tool[..., Any] | None:
     if tool := mcp.tool(name):
         return tool
-    raise ValidationError(f"There is no tool {name[:100]!r}.")
+    names = list(marked_tools())
+    if (server := server_of(name)) in registry.upstreams:
+        names += UpstreamTool.objects.filter(server=server).values_list("name", flat=True)
+    return next((mcp.tool(each) for each in names if upstream.offered_name(each) == name), None)
 
 
 def _conversation(caller: Caller) -> str:
+    """Return the conversation of a call that names none. Call it inside a transaction."""
     prefix = f"token-{caller.actor.token_id}-"
-    lately = Task.objects.filter(created_at__gt=Now() - SILENCE, workflow=mcp.name)
-    own = lately.filter(conversation__startswith=prefix).order_by("-created_at")
+    # Or two first calls at once would start two conversations.
+    _lock(prefix)
+    since = Now() - SILENCE
+    # A call that has waited an hour for its approval goes on with its conversation when it ends.
+    lately = Task.objects.filter(Q(created_at__gt=since) | Q(finished_at__gt=since))
+    own = lately.filter(workflow=mcp.name, conversation__startswith=prefix).order_by("-created_at")
     return own.values_list("conversation", flat=True).first() or prefix + secrets.token_hex(4)
+
+
+def _lock(name: str) -> None:
+    """Lock a name until the transaction ends. At the first of two requests there is no row yet."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])

@@ -1,0 +1,94 @@
+"""One conversation keeps one connection. tests/e2e/test_gateway.py has this with real workers."""
+
+
+from agentops.agents.outside import calls, gateway
+from agentops.tasks.models import Task
+from tests.driving import Pause, advance, decide, in_thread, run_all, until_blocked
+from tests.gateway.conftest import Agent, about, content, structured
+from tests.waiting import until
+
+LOST = "used a new connection"
+
+
+def test_each_conversation_keeps_a_connection_of_its_own(agent, server):
+    for conversation in "abab":
+        agent.call("crm__look", conversation)
+    first, second, *later = server.used_sessions()
+    assert first != second
+    assert later == [first, second]
+
+
+def test_two_users_do_not_share_a_conversation_of_the_same_name(agent, api, server):
+    agent.call("crm__look", "a")
+    Agent(api.maker).call("crm__look", "a")
+    assert len(set(server.used_sessions())) == 2
+
+
+def test_a_shared_server_has_one_connection_for_all(agent, server):
+    server.configure(shared=True)
+    agent.call("crm__look", "a")
+    agent.call("crm__look", "b")
+    assert len(set(server.used_sessions())) == 1
+
+
+def test_a_read_does_not_get_the_result_of_another_conversation(agent):
+    agent.send("crm__look", "a")
+    assert not about(agent.send("crm__look", "b"))["repeat"]
+
+
+def test_two_first_calls_at_once_are_one_conversation(agent, cast, monkeypatch):
+    agent.tools()
+    pause, submit = Pause(), gateway.submit
+    monkeypatch.setattr(gateway, "submit", lambda *a, **k: pause() or submit(*a, **k))
+    first = in_thread(gateway.call, cast.agent, "crm__note", {"text": "a"})
+    assert pause.reached.wait(60)
+    second = in_thread(gateway.call, cast.agent, "crm__note", {"text": "b"})
+    until_blocked()
+    pause.end()
+    first.result(), second.result()
+    assert len({task.conversation for task in Task.objects.all()}) == 1
+
+
+def test_a_long_wait_for_approval_does_not_end_the_conversation(agent, cast, server):
+    agent.call("crm__refund")
+    advance(1800)
+    decide(cast.reviewer, Task.objects.get())
+    run_all()
+    agent.call("crm__look")
+    first, second = server.used_sessions()
+    assert first == second
+
+
+def test_the_model_is_told_once_that_the_server_lost_its_session(agent, server):
+    assert LOST not in content(agent.call("crm__look"))
+    server.sessions.clear()
+    answer = agent.call("crm__note")
+    assert LOST in content(answer)
+    assert LOST in structured(answer)
+    assert LOST not in content(agent.call("crm__look"))
+
+
+def test_an_error_on_a_new_connection_says_so_too(agent, server):
+    agent.call("crm__look")
+    server.sessions.clear()
+    server.result["isError"] = True
+    assert LOST in content(agent.call("crm__look"))
+
+
+def test_past_the_limit_the_longest_unused_connection_is_closed(agent, server):
+    server.configure(maxConnections=2)
+    for conversation in "abac":
+        agent.call("crm__look", conversation)
+    until(lambda: server.used_sessions()[1] not in server.sessions)
+    assert LOST not in content(agent.call("crm__look", "a"))
+    assert LOST in content(agent.call("crm__look", "b"))
+
+
+def test_an_idle_connection_is_closed_unless_its_conversation_waits(agent, server, monkeypatch):
+    agent.call("crm__look", "quiet")
+    agent.call("crm__look", "waiting")
+    agent.call("crm__refund", "waiting")
+    monkeypatch.setattr(calls, "IDLE_SECONDS", 0)
+    calls.close_idle()
+    assert LOST in content(agent.call("crm__look", "quiet"))
+    assert LOST not in content(agent.call("crm__look", "waiting"))
