@@ -15,6 +15,6 @@ A task that fails or is cancelled gets an ending. Its workflow then runs no more
 `undo` work from its steps alone.
 
 The `clock` sends again whatever is due and was not taken, and workers watch for each other's
-expired leases (`takeovers`). Locks are taken in one order: admission, tasks from the root down,
+expired leases (`takeovers`). Locks are taken in one order: tasks from the root down, admission,
 approval or claim, breakers, limits.
 """

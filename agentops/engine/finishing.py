@@ -4,6 +4,7 @@ from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from agentops.engine import (
+    affinity,
     attempts,
     edits,
     go_ahead,
@@ -42,6 +43,7 @@ def finish(call: "Call", tool: Tool[..., Any]) -> None:
                 if isinstance(tool, OutsideTool):
                     go_ahead.offer(turn, tool, step, clearance)
                 else:
+                    affinity.hand_over_if_needed(turn, tool)
                     attempts.attempt(turn, tool, step, retry, clearance)
             except hot_path.WouldRepeat:
                 outcomes.stop_repeat(turn, call.steps)

@@ -9,14 +9,13 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import BooleanField, Q
+from django.db.models import BooleanField
 from django.db.models.expressions import RawSQL
 
 from agentops.tasks import events, family, rows
 from agentops.tasks.heartbeats import process_name
 from agentops.tasks.models import State, Task
 from audit import trail
-from audit.now import Now
 
 # Nobody could renew while the database was down, so healthy workers get the first turn.
 GRACE_AFTER_OUTAGE = timedelta(seconds=4)
@@ -140,28 +139,3 @@ def _take_over(task: Task) -> Iterator[trail.Row]:
         reason = f"{task.takeovers} workers in a row went silent while they held it."
         task.pause = f"Paused, because {reason}"
         yield events.row(task, "task.paused", {"reason": reason})
-
-
-class Keeper:
-    """Renews the leases of this process while their tools run."""
-
-    def __init__(self) -> None:
-        self._leases: set[Lease] = set()
-
-    @contextmanager
-    def keeping(self, lease: Lease) -> Iterator[None]:
-        self._leases.add(lease)
-        try:
-            yield
-        finally:
-            self._leases.discard(lease)
-
-    def renew(self) -> None:
-        if not (leases := self._leases.copy()):
-            return
-        ours = Q(*(Q(pk=lease.task_id, fence=lease.fence) for lease in leases), _connector=Q.OR)
-        held = Task.objects.filter(ours, lease_expires_at__isnull=False)
-        with transaction.atomic():
-            # One locked row must not starve the rest, and admitting renews it if need be.
-            unlocked = held.select_for_update(no_key=True, skip_locked=True).values("pk")
-            Task.objects.filter(pk__in=unlocked).update(lease_expires_at=Now() + term())

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
 from django.db import DatabaseError, OperationalError, connection
+from psycopg.errors import IdleInTransactionSessionTimeout
 
 from agentops.engine import parking
 from agentops.engine.leases import Lease, Unwind
@@ -116,7 +117,7 @@ class Turn:
             yield
         except BaseException as error:
             self.is_over = True
-            if isinstance(error, OperationalError):
+            if _is_lost_connection(error):
                 logger.warning("%s will be taken over, after: %r", self.task, error)
             elif not isinstance(error, Unwind):
                 logger.exception("The engine failed on %s", self.task)
@@ -125,3 +126,9 @@ class Turn:
             raise Unwind from None
         finally:
             active_task.reset(outer)
+
+
+def _is_lost_connection(error: BaseException) -> bool:
+    # The database also drops a transaction that has stood still, as it does in a busy interpreter.
+    was_dropped = isinstance(error.__cause__, IdleInTransactionSessionTimeout)
+    return was_dropped or isinstance(error, OperationalError)

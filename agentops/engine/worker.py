@@ -1,6 +1,7 @@
 """A Celery worker that looks at the tasks it is told about."""
 
 import logging
+import os
 import signal
 import sys
 import threading
@@ -15,23 +16,22 @@ from celery.signals import setup_logging, worker_shutting_down
 from django.conf import settings
 from django.db import DatabaseError, connection
 
-from agentops.engine import duties, ending, finishing, leases, watching
-from agentops.engine.leases import Keeper, Unwind
+from agentops.engine import affinity, duties, ending, finishing, lease_renewer, leases, watching
+from agentops.engine.leases import Unwind
 from agentops.engine.takeovers import CHECK_SECONDS, Takeovers
 from agentops.engine.turn import Turn
 from agentops.site.celery import app
+from agentops.stack.errors import StackError
 from agentops.tasks import heartbeats, queue, statements
 from agentops.tasks.models import StepStatus, WaitingFor
 from agentops.tasks.waking import wake_all
 
 logger = logging.getLogger(__name__)
 
-# Three renewals in a row may be missed before a healthy worker loses a task.
-RENEWALS_PER_LEASE = 4
 # After this long a task goes to the back of the queue, so that long ones cannot fill a worker.
 TIME_SLICE_SECONDS = 10
 
-keeper = Keeper()
+held_leases = lease_renewer.HeldLeases()
 stopping = threading.Event()
 
 
@@ -52,7 +52,7 @@ def look(task_id: UUID | str, time_slice: float = TIME_SLICE_SECONDS) -> None:
 
 
 def take(turn: Turn) -> None:
-    with keeper.keeping(turn.lease), suppress(Unwind), turn.in_engine():
+    with held_leases.keeping(turn.task.pk, turn.lease.fence), suppress(Unwind), turn.in_engine():
         _take(turn)
 
 
@@ -69,7 +69,7 @@ def _take(turn: Turn) -> None:
 
 
 def serve(threads: int, ready_file: Path | None) -> None:
-    """Returns after SIGTERM, once the attempts in flight have ended."""
+    """Run tasks until SIGTERM, and then let the attempts in flight end. A crash raises."""
     app.task(name=queue.LOOK)(look)
     worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     # With a receiver here, Celery leaves logging as the settings made it.
@@ -80,7 +80,8 @@ def serve(threads: int, ready_file: Path | None) -> None:
     heartbeats.arrive("worker", ready_file)
 
     stopped = threading.Event()
-    duties.start(keeper.renew, settings.AGENTOPS_LEASE_SECONDS / RENEWALS_PER_LEASE, stopped)
+    keep_renewing = partial(held_leases.keep_renewer_running, renewer_settings())
+    duties.start(keep_renewing, lease_renewer.SIGN_OF_LIFE_SECONDS, stopped)
     beating = duties.start(partial(heartbeats.beat, "worker"), heartbeats.BEAT_SECONDS, stopped)
     with suppress(DatabaseError):  # They also wake themselves, a little later.
         wake_all(WaitingFor.CODE)
@@ -88,16 +89,20 @@ def serve(threads: int, ready_file: Path | None) -> None:
     takeovers = Takeovers(look, threads)
     watcher = duties.start(takeovers.start_due, CHECK_SECONDS, stopping)
     try:
-        app.Worker(
+        celery_worker = app.Worker(
             hostname=heartbeats.process_name(),
             pool_cls="threads",
             concurrency=threads,
-            queues=[lane.value for lane in queue.Lane],
+            queues=[affinity.own_queue(), *(lane.value for lane in queue.Lane)],
             quiet=True,
             without_mingle=True,
             without_gossip=True,
             without_heartbeat=True,
-        ).start()
+        )
+        celery_worker.start()
+        # Celery logs an error that it cannot recover from, and then returns as if it were asked to.
+        if not stopping.is_set() and celery_worker.exitcode != 0:
+            raise StackError("The worker has stopped after an error. Its log has the cause.")
     finally:
         stopping.set()
         watcher.join()
@@ -106,3 +111,15 @@ def serve(threads: int, ready_file: Path | None) -> None:
         beating.join()
         statements.close()
         heartbeats.leave()
+
+
+def renewer_settings() -> lease_renewer.Settings:
+    parameters = connection.get_connection_params()
+    return lease_renewer.Settings(
+        # The others are Django's own adapters.
+        database={name: v for name, v in parameters.items() if isinstance(v, str | int)},
+        worker=heartbeats.process_name(),
+        worker_pid=os.getpid(),
+        lease_seconds=settings.AGENTOPS_LEASE_SECONDS,
+        heartbeat_seconds=heartbeats.ALIVE_FOR.total_seconds(),
+    )

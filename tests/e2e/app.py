@@ -1,5 +1,6 @@
 """Tools that note each call in a file, and that stay in flight while the test holds them."""
 
+import ctypes
 import os
 import signal
 import time
@@ -51,6 +52,19 @@ def refuse() -> None:
 def poison(name: str) -> None:
     call(name)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+@tool(category="internal", timeout=120, settle=0)
+def crunch(name: str, seconds: int) -> str:
+    """As a parser or a regular expression in C does, it keeps the interpreter's lock."""
+    call(name)
+    ctypes.PyDLL(None).sleep(seconds)
+    return name
+
+
+@workflow
+def crunching(run: Run, name: str, seconds: int) -> str:
+    return crunch(name, seconds)
 
 
 @workflow

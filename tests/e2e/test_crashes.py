@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from agentops.stack.child import running
+from agentops.stack.child import is_alive, running
 from tests.e2e.conftest import APP, World, ended, parts
 from tests.waiting import until
 
@@ -46,6 +46,25 @@ def test_a_frozen_worker_is_taken_over_and_then_commits_nothing(site, world):
     _, repeat, second = world.calls()
     assert repeat[1] == key
     assert pid not in (repeat[0], second[0])
+
+
+def test_a_busy_interpreter_is_not_taken_for_a_dead_worker(site, world):
+    """Its tool keeps the GIL for over two leases, while the other worker looks for orphans."""
+    task = site.agent.submit("crunching", name=world.name, seconds=7)
+    world.until_called()
+    until(lambda: site.agent.get(f"/tasks/{task}")["state"] != "executing")
+    assert site.staff.every("/audit", task=task, action="task.taken_over") == []
+    assert ended(site.agent, task)["state"] == "completed"
+
+
+def test_the_renewer_is_started_again_and_ends_with_its_worker(site):
+    worker = site.process("worker-1")
+    (first,) = until(worker.children)
+    first.kill()
+    (second,) = until(lambda: [child for child in worker.children() if child != first])
+    worker.kill()
+    until(lambda: not is_alive(second))
+    until(lambda: site.process("worker-1") != worker)
 
 
 def test_fifty_orphans_finish_although_postgresql_restarts_during_their_recovery(site, world):

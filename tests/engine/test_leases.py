@@ -2,13 +2,13 @@ import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from django.db import OperationalError, connection
 
 from agentops import workflow
-from agentops.engine import calling, hot_path, leases
+from agentops.engine import calling, hot_path, leases, replay
 from agentops.engine.takeovers import Takeovers
-from agentops.engine.worker import keeper
 from agentops.sdk.context import CurrentStep
 from agentops.tasks import statements
 from agentops.tasks.models import Attempt, Task
@@ -26,22 +26,9 @@ from tests.driving import (
     run_through_timers,
     start,
 )
+from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("db")
-
-
-def test_a_tool_that_runs_for_three_leases_is_called_once():
-    pause = Pause()
-    desk = Desk(pause, category="internal")
-    task = start(desk.pay)
-    worker = pause.holding(task)
-    for _ in range(5):
-        advance(10)
-        keeper.renew()
-        assert run(task).fence == 1
-    pause.end()
-    worker.result()
-    assert (run(task).state, desk.paid) == ("completed", ["acme"])
 
 
 def test_a_worker_frozen_in_a_tool_commits_no_checkpoint():
@@ -219,4 +206,22 @@ def test_no_lease_is_taken_just_after_the_database_starts(monkeypatch):
     assert run(task).fence == 1
     pause.end()
     healthy.result()
+    assert run(task).state == "completed"
+
+
+def test_a_transaction_that_the_database_dropped_is_no_fault_of_the_code(monkeypatch):
+    """As when a tool keeps the interpreter's lock while another task is in a transaction."""
+
+    def stand_still(task, step):
+        with connection.cursor() as cursor:
+            pid = cursor.execute("SELECT pg_backend_pid()").fetchone()[0]
+            cursor.execute("SET idle_in_transaction_session_timeout = 1")
+            until(lambda: not psutil.pid_exists(pid))
+            cursor.execute("SELECT 1")
+
+    task = start(workflow(name="flow")(lambda run: run.note("here")))
+    with monkeypatch.context() as patch:
+        patch.setitem(replay.METHODS, "note", stand_still)
+        assert run(task).waiting_for != "code"
+    advance(PAST_THE_LEASE)
     assert run(task).state == "completed"

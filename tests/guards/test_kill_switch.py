@@ -1,6 +1,6 @@
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import transaction
+from django.db import connection, transaction
 
 from agentops import Retry, Transient, tool, workflow
 from agentops.engine.due import send_due
@@ -79,13 +79,29 @@ def test_an_admission_that_waited_for_a_trip_sees_it(cast):
     assert (run(task).waiting_for, desk.paid) == ("kill_switch", [])
 
 
+def test_a_trip_does_not_wait_for_an_admission_whose_task_is_locked(cast):
+    """An agent can keep its own task locked, by sending it large events."""
+    before, desk = Pause(), Desk(category="internal")
+    task = start(workflow(name="flow")(lambda run: [before(), desk.pay(run)]))
+    worker = before.holding(task)
+    with transaction.atomic():
+        lock(task.pk)
+        before.end()
+        until_blocked()
+        assert in_thread(kill_switch.trip, cast.operator, "drill").result(60) == []
+    worker.result()
+    assert run(task).waiting_for == "kill_switch"
+    assert desk.paid == []
+
+
 def test_a_trip_that_waited_for_an_admission_reports_it(cast):
     before, during = Pause(), Pause()
     desk = Desk(during, category="internal")
     task = start(workflow(name="flow")(lambda run: [before(), desk.pay(run)]))
     worker = before.holding(task)
-    with transaction.atomic():
-        lock(task.pk)
+    with transaction.atomic(), connection.cursor() as cursor:
+        # Admission has passed every check by the time that it writes here.
+        cursor.execute("LOCK tasks_attempt IN SHARE MODE")
         before.end()
         until_blocked()
         trip = in_thread(kill_switch.trip, cast.operator, "drill")

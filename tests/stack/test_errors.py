@@ -1,12 +1,15 @@
 """A start that cannot work says why in a line or two, and leaves nothing running."""
 
 import socket
+import subprocess
 
 import pytest
 
+from agentops.stack import binaries, postgres, valkey
 from agentops.stack.child import running
 from tests.installation import Installation
 from tests.ports import free_port
+from tests.waiting import until
 
 
 def refusal(site):
@@ -85,3 +88,24 @@ def test_halting_the_wrong_home_does_not_report_success(tmp_path):
         done = site.attempt("halt", "--reason", "real")
     assert (done.returncode, done.stdout) == (1, "")
     assert f"no database in {site.home.path}" in done.stderr
+
+
+def test_a_worker_that_crashes_does_not_report_success(tmp_path):
+    """A clustered Redis refuses the commands that Celery sends."""
+    port = free_port()
+    argv = [binaries.program("valkey-server"), "--bind", "127.0.0.1", "--port", str(port)]
+    argv += ["--cluster-enabled", "yes", "--cluster-port", str(free_port())]
+    url = f"redis://127.0.0.1:{port}/0"
+    with (
+        Installation(tmp_path, REDIS_URL=url) as site,
+        postgres.server(site.home),
+        subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.DEVNULL) as cluster,
+    ):
+        try:
+            until(lambda: valkey.why_unreachable(url) is None)
+            site.command("migrate")
+            done = site.attempt("worker")
+        finally:
+            cluster.kill()
+    assert done.returncode == 1
+    assert "The worker has stopped after an error" in done.stderr

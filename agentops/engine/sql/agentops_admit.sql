@@ -37,7 +37,6 @@ DECLARE
     moment timestamptz;
     event_id bigint;
 BEGIN
-    PERFORM pg_advisory_xact_lock_shared(hashtext('agentops.admission'));
     SELECT worker, workflow, lineage, pause, ending, state, lease_expires_at INTO held
     FROM tasks_task
     WHERE id = given.task AND fence = given.fence AND lease_expires_at IS NOT NULL
@@ -71,6 +70,8 @@ BEGIN
         END IF;
     END IF;
 
+    -- Only now, because a trip must not queue behind an admission that waits for its task's row.
+    PERFORM pg_advisory_xact_lock_shared(hashtext('agentops.admission'));
     IF EXISTS (SELECT FROM guards_halt) THEN
         verdict := 'halted';
         RETURN;
