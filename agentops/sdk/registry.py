@@ -1,9 +1,9 @@
 """The tools, workflows and MCP servers that this process knows, by name."""
 
 import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from agentops.sdk.callables import are_bound_differently, origin
 from agentops.sdk.errors import DefinitionError
 
 if TYPE_CHECKING:
@@ -21,11 +21,17 @@ Definition = TypeVar("Definition", "Tool[..., Any]", "Workflow")
 def register(known: dict[str, Definition], definition: Definition) -> None:
     name = definition.name
     require_name(name)
-    if name in known and _origin(known[name].fn) != _origin(definition.fn):
+    if name in known and origin(known[name].fn) != origin(definition.fn):
         raise DefinitionError(
-            f"Both {_origin(known[name].fn)} and {_origin(definition.fn)} are named {name!r}. "
+            f"Both {origin(known[name].fn)} and {origin(definition.fn)} are named {name!r}. "
             "Give one of them another name=."
         )
+    if name in known and are_bound_differently(known[name].fn, definition.fn):
+        raise DefinitionError(
+            f"{origin(definition.fn)} is already named {name!r}, for another object or other "
+            "arguments. Give one of them another name=."
+        )
+    definition.signature.check_annotations()
     known[name] = definition
 
 
@@ -44,7 +50,3 @@ def require_name(name: str) -> None:
         raise DefinitionError(
             f"A name is up to 100 letters, digits and any of . : - _; got {name!r:.120}."
         )
-
-
-def _origin(fn: Callable[..., Any]) -> str:
-    return f"{fn.__module__}.{fn.__qualname__}"

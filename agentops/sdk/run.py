@@ -1,13 +1,18 @@
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Protocol
 
-from agentops.sdk import registry
+from pydantic import BaseModel
+
+from agentops.sdk import registry, tags
 from agentops.sdk.durations import Duration, seconds
+from agentops.sdk.equality import ABSENT, same
 from agentops.sdk.errors import InvalidArguments, StepFailed, Unstorable, suggest
+from agentops.sdk.expected import UNKNOWN, Expected
 from agentops.sdk.retry import Retry
+from agentops.sdk.tags import untagged
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Codec, Json, digest
 from agentops.sdk.workflows import Workflow
@@ -46,6 +51,8 @@ class Checkpoint:
     is_edited: bool
     comments: list[str]
     note: str
+    # The output with its tags, for handing on to another tool.
+    stored_output: Json = None
 
 
 @dataclass(frozen=True)
@@ -124,11 +131,16 @@ class Run:
 
     def call(self, tool: Tool[..., Any], arguments: Mapping[str, Any]) -> Any:
         """The same as `tool(**arguments)`."""
+        tool.signature.check_from_python(arguments)
         return self._engine.call(tool, arguments, self.blocks)
 
     def checkpoint(self, tool: Tool[..., Any], arguments: Mapping[str, Any]) -> Checkpoint:
         """The same call, for code that works with JSON. A failure is returned, and not raised."""
-        return self._engine.checkpoint(tool, arguments, self.blocks)
+        tool.signature.check_from_outside(arguments)
+        call = self._engine.checkpoint(tool, arguments, self.blocks)
+        source = next((each for each in tool.fallbacks if each.name == call.tool), tool)
+        output = source.signature.plain_result(call.output)
+        return replace(call, input=untagged(call.input), output=output, stored_output=call.output)
 
     def tool(self, name: str) -> Tool[..., Any]:
         """The tool of this name. If this worker has none, the task waits for `code`."""
@@ -164,10 +176,12 @@ class Run:
         if isinstance(options, str) or len(listed := list(options or ())) > MAX_OPTIONS:
             raise InvalidArguments(f"options is a list of up to {MAX_OPTIONS} answers.")
         asked, encoded = question, [UNTYPED.encode(each) for each in listed]
+        shown = _told_apart(listed, encoded)
         while True:
             what = {"question": asked, "options": encoded}
+            answer = self._engine.perform("ask", what, options=shown, timeout=_timeout(timeout))
             try:
-                return _like(listed, self._engine.perform("ask", what, timeout=_timeout(timeout)))
+                return _like(listed, shown, answer)
             except Unstorable as error:
                 # Only the workflow has the options' type, so only now can the slip be seen.
                 asked = f"{question} (The last answer could not be used: {error}.)"
@@ -181,6 +195,7 @@ class Run:
             workflow = registry.workflows[workflow]
         if not isinstance(workflow, Workflow):
             raise InvalidArguments(f"spawn takes a workflow; got {workflow!r}.")
+        workflow.signature.check_from_python(input or {})
         return Child(self._engine.spawn(workflow, input or {}), workflow.name)
 
     def join(
@@ -249,11 +264,37 @@ class Run:
             self.blocks = outer
 
 
-def _like(options: list[Any], answer: Json) -> Any:
+def _told_apart(options: list[Any], encoded: list[Json]) -> list[Json]:
+    """Return the options' JSON, with tags where it would mislead the person who answers.
+
+    That is so if different options have the same JSON, or if a field is missing from it.
+    """
+    digests, shown = [digest(each) for each in encoded], []
+    for option, plain, own in zip(options, encoded, digests, strict=True):
+        twins = [other for other, its in zip(options, digests, strict=True) if its == own]
+        is_ambiguous = not all(same(option, twin, UNKNOWN) for twin in twins if twin is not option)
+        if is_ambiguous:
+            shown.append(tags.write(option, ABSENT, ABSENT, Expected(type(option), exact=True)))
+        else:
+            shown.append(_with_hidden_fields(option, plain))
+    return shown
+
+
+def _with_hidden_fields(option: Any, plain: Json) -> Json:
+    # An option that cannot be stored can still be picked, because the workflow has the object.
+    with suppress(Unstorable):
+        stored = Codec(type(option)).store(option) if isinstance(option, BaseModel) else plain
+        return stored if untagged(stored, with_hidden=True) != untagged(stored) else plain
+    return plain
+
+
+def _like(options: list[Any], shown: list[Json], answer: Json) -> Any:
     """The answer as the type of the options, so that one picked from Money is Money."""
-    for option in options:
-        if digest(UNTYPED.encode(option)) == digest(answer):
-            return option
+    # A question that was stored without tags is answered without them.
+    for forms in (shown, map(UNTYPED.encode, options)):
+        for option, form in zip(options, forms, strict=True):
+            if digest(form) == digest(answer):
+                return option
     kinds = {type(option) for option in options}
     if len(kinds) != 1 or kinds <= {str, int, float, bool, list, dict}:
         return answer

@@ -2,20 +2,26 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 
+from agentops.sdk import callables
 from agentops.sdk.errors import DefinitionError, InvalidArguments, Unstorable, suggest
-from agentops.sdk.values import UNTYPED, Codec, Json, digest, storable
+from agentops.sdk.expected import why_never_storable
+from agentops.sdk.plain_json import TAG, dump
+from agentops.sdk.tags import Reader, has_tags, untagged
+from agentops.sdk.values import RESULT, UNTYPED, Codec, Json, storable
 
 Kind = inspect.Parameter
+Conversion = Callable[[Codec, Any], Any]
 
 # Each is validated by itself, and is a field of the reviewer's form.
 MAX_ARGUMENTS = 500
+FROM_OUTSIDE = Reader(is_trusted=False)
 
 
 class Signature:
@@ -28,9 +34,9 @@ class Signature:
         unannotated: Callable[[str], Codec] = lambda _: UNTYPED,
     ) -> None:
         self.owner = owner
-        self.fn = fn
+        self.fn = callables.documented(fn)
         self._unannotated = unannotated
-        parameters = list(inspect.signature(fn).parameters.values())[skip:]
+        parameters = callables.parameters_of(owner, fn)[skip:]
         for parameter in parameters:
             if parameter.kind in (Kind.POSITIONAL_ONLY, Kind.VAR_POSITIONAL):
                 raise DefinitionError(
@@ -40,22 +46,29 @@ class Signature:
                 raise DefinitionError(
                     f"{owner}: write {parameter.name} as Annotated[TYPE, Field(...)]."
                 )
+        self._fixed = callables.fixed_arguments(fn)
         self._shape = inspect.Signature(parameters)
         self.parameters = {p.name: p for p in parameters if p.kind != Kind.VAR_KEYWORD}
         self.rest = next((p.name for p in parameters if p.kind == Kind.VAR_KEYWORD), None)
+        callables.require_keywords(owner, fn, skip, self.required)
 
     @cached_property
     def codecs(self) -> dict[str, Codec]:
         """Built on first use, because an annotation may name a class defined further down."""
         try:
-            hints = get_type_hints(self.fn, include_extras=True)
-            return {
-                name: Codec(hints[name]) if name in hints else self._unannotated(name)
-                for name in [*self._shape.parameters, "return"]
-            }
-        except (NameError, PydanticUserError) as error:
-            cause = str(error).split(". ")[0]
-            raise DefinitionError(f"{self.owner}: an annotation cannot be used: {cause}") from None
+            annotated = self._annotated_codecs()
+        except NameError as error:
+            raise DefinitionError(f"{self.owner}: an annotation cannot be used: {error}") from None
+        names = [*self._shape.parameters, "return"]
+        return {name: annotated.get(name) or self._unannotated(name) for name in names}
+
+    def check_annotations(self) -> None:
+        """Refuse an annotation whose values cannot be stored. Raises DefinitionError.
+
+        One that names a class defined further down is checked when `codecs` is first used.
+        """
+        with suppress(NameError):
+            self._annotated_codecs()
 
     @property
     def required(self) -> list[str]:
@@ -104,61 +117,93 @@ class Signature:
             proposed: dict[str, Json] = UNTYPED.encode(dict(given), exclude_unset=True)
         except Unstorable:
             # Only the annotation knows how to write this value, or can name what is wrong.
-            return self._encode(self.validate(given), exclude_unset=True)
+            return {name: self._draft(name, value) for name, value in self.validate(given).items()}
         return proposed
 
     def input(self, given: Mapping[str, Any]) -> dict[str, Json]:
         """The validated arguments with their defaults, as they are stored, shown and run."""
-        encoded = self._encode(self.decode(given))
-        if digest(self._encode(self.decode(encoded))) != digest(encoded):
-            raise InvalidArguments(
-                f"{self.owner}: validating the arguments twice gives different values, "
-                "so what runs would not be what was shown."
-            )
-        return encoded
+        return self._with_defaults(given, Codec.store_json)
 
     def decode(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The keyword arguments for the function."""
-        values = self.validate(given)
+        return self._with_defaults(given, Codec.decode)
+
+    def check_from_outside(self, given: Mapping[str, Json]) -> None:
+        """Refuse tags that choose a subclass or set private attributes. Raises InvalidArguments."""
+        self._convert(given, lambda codec, value: FROM_OUTSIDE.read(value, codec.expected))
+
+    def check_from_python(self, given: Mapping[str, Any]) -> None:
+        """Refuse a workflow's own data if it would be taken for a tag. Raises InvalidArguments."""
+        for name, value in given.items():
+            if isinstance(value, dict | list):
+                with self._argument(name):
+                    if has_tags(value):
+                        raise Unstorable(f"the key {TAG!r} is reserved for stored types")
+
+    def encode_result(self, value: Any) -> Json:
+        """Return what the function returned, as it is stored. Raises Unstorable."""
+        return self.codecs["return"].store(value, RESULT)
+
+    def accept_result(self, given: Json) -> Json:
+        """Like `encode_result`, for JSON that an operator supplies or that was stored before."""
+        return self.codecs["return"].store_json(given, RESULT)
+
+    def decode_result(self, stored: Json) -> Any:
+        # A copy, so that code which changes its result leaves the checkpoint alone.
+        return self.codecs["return"].decode(storable(stored), RESULT)
+
+    def plain_result(self, stored: Json) -> Json:
+        """Return a stored result without its tags, for a model or a plan to read."""
+        return stored if self.codecs["return"].expected.is_json(dict) else untagged(stored)
+
+    def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return self._convert(given, Codec.decode)
+
+    def _annotated_codecs(self) -> dict[str, Codec]:
+        hints = get_type_hints(callables.function_behind(self.fn), include_extras=True)
+        codecs = {}
+        for name in [each for each in [*self._shape.parameters, "return"] if each in hints]:
+            if reason := why_never_storable(hints[name]):
+                what = "its result" if name == "return" else f"the argument {name!r}"
+                raise DefinitionError(f"{self.owner}: {what} cannot be stored: {reason}.")
+            try:
+                codecs[name] = Codec(hints[name])
+            except PydanticUserError as error:
+                cause = str(error).split(". ")[0]
+                raise DefinitionError(
+                    f"{self.owner}: an annotation cannot be used: {cause}"
+                ) from None
+        return codecs
+
+    def _with_defaults(self, given: Mapping[str, Any], convert: Conversion) -> dict[str, Any]:
+        values = self._convert(given, convert)
         for name, parameter in self.parameters.items():
             if name in values:
                 continue
             if parameter.default is Kind.empty:
                 raise InvalidArguments(f"{self.owner}: the argument {name!r} is missing.")
             with self._argument(name) as codec:
-                values[name] = codec.decode(parameter.default)
+                values[name] = convert(codec, parameter.default)
         return {name: values[name] for name in self.parameters} | values
 
-    def encode_result(self, value: Any) -> Json:
-        codec = self.codecs["return"]
-        encoded = codec.encode(codec.decode(value))
-        if digest(codec.encode(self.decode_result(encoded))) != digest(encoded):
-            raise Unstorable("it would be read back as a different value")
-        return encoded
-
-    def decode_result(self, stored: Json) -> Any:
-        # A copy, so that code which changes its result leaves the checkpoint alone.
-        return self.codecs["return"].decode(storable(stored))
-
-    def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _convert(self, given: Mapping[str, Any], convert: Conversion) -> dict[str, Any]:
         if len(given) > MAX_ARGUMENTS:
             raise InvalidArguments(f"{self.owner}: a call has up to {MAX_ARGUMENTS} arguments.")
         values = {}
         for name, value in given.items():
             with self._argument(name) as codec:
-                values[name] = codec.decode(value)
+                values[name] = convert(codec, value)
         return values
 
-    def _encode(self, values: Mapping[str, Any], *, exclude_unset: bool = False) -> dict[str, Json]:
-        encoded = {}
-        for name, value in values.items():
-            with self._argument(name) as codec:
-                encoded[name] = codec.encode(value, exclude_unset=exclude_unset)
-        return encoded
+    def _draft(self, name: str, value: Any) -> Json:
+        with self._argument(name) as codec:
+            return dump(codec.adapter, value, exclude_unset=True, is_draft=True)
 
     @contextmanager
     def _argument(self, name: str) -> Iterator[Codec]:
         parameter = name if name in self.parameters else self.rest
+        if name == TAG or name in self._fixed:
+            parameter = None
         if parameter is None:
             raise InvalidArguments(
                 f"{self.owner} has no argument {name!r}. {suggest(name, self.parameters)}"

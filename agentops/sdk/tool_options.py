@@ -1,11 +1,11 @@
 """What a tool may declare, and the mistakes that are refused as its module is imported."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
 from string import Formatter
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
+from agentops.sdk import callables
 from agentops.sdk.durations import Duration
 from agentops.sdk.errors import DefinitionError, expect
 from agentops.sdk.money import Money
@@ -66,6 +66,8 @@ def validate(tool: "Tool[..., Any]") -> None:
 def validate_hook(tool: "Tool[..., Any]", kind: str, hook: Signature) -> None:
     if kind == "verify" and tool.effect == "read":
         raise DefinitionError(f"{tool.name} is a read, so it has no outcome to verify.")
+    if callables.yields(hook.fn):
+        raise DefinitionError(f"{hook.owner} gives one answer, so it cannot yield.")
     if kind in tool.hooks:
         raise DefinitionError(f"{tool.name} already has a {kind}.")
     if kind == "refresh" and hook.required:
@@ -107,7 +109,7 @@ def _mistake(tool: "Tool[..., Any]") -> str | None:
         return f"retry must be a Retry; got {tool.retry!r}."
     if tool.loop_threshold not in range(3, MAX_LOOP_THRESHOLD + 1):
         return f"loop_threshold must be 3 to {MAX_LOOP_THRESHOLD}; got {tool.loop_threshold!r}."
-    if inspect.isgeneratorfunction(tool.fn) or inspect.isasyncgenfunction(tool.fn):
+    if callables.yields(tool.fn):
         return "a tool returns one result, so it cannot yield."
     return None
 

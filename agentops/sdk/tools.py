@@ -13,12 +13,13 @@ from typing import (
     overload,
 )
 
-from agentops.sdk import registry, tool_options
+from agentops.sdk import callables, registry, tool_options
 from agentops.sdk.context import active_run
 from agentops.sdk.durations import seconds
 from agentops.sdk.errors import DefinitionError
 from agentops.sdk.money import Money
 from agentops.sdk.signature import Signature
+from agentops.sdk.tags import untagged
 from agentops.sdk.tool_options import Options
 from agentops.sdk.values import UNTYPED, Codec, Json
 
@@ -42,9 +43,9 @@ class Tool(Generic[P, R]):
     def __init__(self, fn: Callable[P, Any], **options: Unpack[Options]) -> None:
         self.fn = fn
         self.options = options
-        self.__doc__ = fn.__doc__
-        self.name = options.get("name", fn.__name__)
+        self.name = callables.name_of(_not_a_tool(fn), options.get("name"))
         self.signature = Signature(self.name, fn)
+        self.__doc__ = self.signature.fn.__doc__
         self.effect = options.get("effect", "once")
         self.category = options.get("category", "external_action")
         self.amount = options.get("amount")
@@ -76,6 +77,11 @@ class Tool(Generic[P, R]):
             )
         result: R = run.call(self, self.signature.bind(args, kwargs))
         return result
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # Python passes no object to a tool, so a method's arguments would shift by one.
+        if callables.is_method_of(owner, self.fn):
+            setattr(owner, name, callables.NotAMethod(self))
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
@@ -129,7 +135,8 @@ class Tool(Generic[P, R]):
 
     def sentence(self, input: Mapping[str, Json]) -> str:
         """What a reviewer reads first. The exact arguments are always shown beside it."""
-        shown = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in input.items())
+        plain = untagged(input).items()
+        shown = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in plain)
         text = f"{self.name}({', '.join(shown)})"
         if self.summary:
             # A template such as "{payee.name}" may not fit one call; the plain form always does.
@@ -138,7 +145,7 @@ class Tool(Generic[P, R]):
         return text if len(text) <= MAX_SUMMARY_CHARS else text[: MAX_SUMMARY_CHARS - 1] + "…"
 
     def _hook(self, kind: str, fn: Hook) -> Hook:
-        hook = Signature(f"{self.name}.{kind}", fn)
+        hook = Signature(f"{self.name}.{kind}", _not_a_tool(fn))
         tool_options.validate_hook(self, kind, hook)
         self.hooks[kind] = hook
         return fn
@@ -149,6 +156,12 @@ class Tool(Generic[P, R]):
         if not all(isinstance(each, Tool) for each in listed):
             raise DefinitionError(f"{self.name}: fallback must be a list of tools; got {given!r}.")
         return list(dict.fromkeys(tool for each in listed for tool in (each, *each.fallbacks)))
+
+
+def _not_a_tool(fn: Hook) -> Hook:
+    if isinstance(fn, Tool):
+        raise DefinitionError(f"{fn.name} is already a tool. Its .fn is the plain function.")
+    return fn
 
 
 def _names(given: Iterable[str]) -> frozenset[str]:

@@ -1,28 +1,50 @@
 """Python values to JSON and back, guided by their annotations.
 
-Stored JSON is ASCII text, so it can hold what jsonb cannot: NUL, lone surrogates and NaN.
+A value is stored in these steps:
+
+1. Pydantic validates it, and so converts it to the annotated type.
+2. It is written as plain JSON (plain_json.py), and read back.
+3. If what came back is the same value (equality.py), that JSON is stored. Most values end here.
+4. Otherwise the parts that differ get tags (tags.py), and it is read back again. If that is not
+   enough, every part gets one.
+5. If it still differs, it is refused.
 """
 
-import hashlib
 import json
-from collections import Counter, deque
-from collections.abc import Iterator, Mapping
-from datetime import datetime, time, timedelta
-from enum import Enum
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic import TypeAdapter, ValidationError
 
+from agentops.sdk import tags
+from agentops.sdk.equality import ABSENT, same
 from agentops.sdk.errors import Unstorable
+from agentops.sdk.expected import UNKNOWN, Expected
+from agentops.sdk.plain_json import MAX_VALUE_BYTES, SCALARS, Json, digest, dump, storable
+from agentops.sdk.tags import Reader
 
-Json = Any
+__all__ = [
+    "MAX_VALUE_BYTES",
+    "RESULT",
+    "UNTYPED",
+    "Codec",
+    "Json",
+    "as_text",
+    "digest",
+    "parse",
+    "storable",
+]
 
-MAX_VALUE_BYTES = 1024 * 1024
-MAX_DEPTH = 64
 MAX_INTEGER_DIGITS = 4300
-MAX_PROBLEMS_SHOWN = 5
-MINUTE = timedelta(minutes=1)
+CHANGED = (
+    "it would be read back as a different value. A validator must give the same value when it "
+    "runs twice, and the annotation must name the value's class"
+)
+
+ARGUMENT = Reader(is_trusted=True)
+RESULT = Reader(is_trusted=True, is_result=True)
 
 
 class Codec:
@@ -30,41 +52,65 @@ class Codec:
 
     def __init__(self, annotation: Any) -> None:
         self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+        self.expected = Expected(annotation)
 
-    def decode(self, value: Any) -> Any:
-        """Validate JSON, or a Python value, as the annotated type."""
-        try:
-            return self.adapter.validate_python(value, strict=False, by_alias=True, by_name=True)
-        except ValidationError as error:
-            raise Unstorable(_problems(error)) from None
+    def decode(self, value: Any, reader: Reader = ARGUMENT) -> Any:
+        """Validate JSON, which may have tags, or a Python value, as the annotated type."""
+        return self._validate(reader.read(value, self.expected))
 
     def encode(self, value: Any, *, exclude_unset: bool = False) -> Json:
-        """The JSON of a value that `decode` returned."""
-        try:
-            dumped = self.adapter.dump_python(
-                value, by_alias=False, round_trip=True, exclude_unset=exclude_unset, warnings=False
-            )
-        except ValueError as error:
-            raise Unstorable(str(error)) from None
-        return storable(dumped)
+        """Return the plain JSON of a value that `decode` returned. It may lose information."""
+        return dump(self.adapter, value, exclude_unset=exclude_unset)
+
+    def store(self, given: Any, reader: Reader = ARGUMENT) -> Json:
+        """Return the JSON from which `decode`, with this reader, makes the validated value again.
+
+        `given` is a Python value or plain JSON. Raises Unstorable.
+        """
+        value = self._validate(given)
+        plain = dump(self.adapter, value, is_draft=True)
+        if type(given) in SCALARS and same(given, plain, UNKNOWN):
+            return plain
+        back = self._read_back(plain, reader)
+        is_stable = back is not ABSENT and self._is_written_as(back, plain)
+        # JSON that is given as it would be stored stays so, even if a private attribute gets a
+        # random default. Otherwise a stored call would change each time that it is checked.
+        if is_stable and (same(value, back, self.expected) or same(given, plain, UNKNOWN)):
+            return plain
+        for guide in [ABSENT] if back is ABSENT else [back, ABSENT]:
+            tagged = storable(tags.write(value, plain, guide, self.expected))
+            again = self._read_back(tagged, reader)
+            if same(value, again, self.expected) and self._is_written_as(again, plain):
+                return tagged
+        # If it cannot be read at all, this raises the reason.
+        self.decode(tagged, reader)
+        raise Unstorable(CHANGED)
+
+    def store_json(self, given: Any, reader: Reader = ARGUMENT) -> Json:
+        """Like `store`, for a value that may be JSON with tags."""
+        return self.store(reader.read(given, self.expected), reader)
 
     def field_names(self) -> Iterator[set[str]]:
         """For each field of each model in the annotation, its name and aliases."""
         return _field_names(self.adapter.core_schema)
 
+    def _validate(self, given: Any) -> Any:
+        try:
+            return self.adapter.validate_python(given, strict=False, by_alias=True, by_name=True)
+        except ValidationError as error:
+            raise Unstorable(tags.why_unfit(error)) from None
+
+    def _read_back(self, stored: Json, reader: Reader) -> Any:
+        with suppress(Unstorable):
+            # A copy, because a validator may change its input.
+            return self.decode(json.loads(json.dumps(stored)), reader)
+        return ABSENT
+
+    def _is_written_as(self, value: Any, plain: Json) -> bool:
+        return digest(dump(self.adapter, value, is_draft=True)) == digest(plain)
+
 
 UNTYPED = Codec(Any)
-
-
-def storable(value: Any) -> Json:
-    """A copy of the value as it will be read back from the database."""
-    try:
-        text = json.dumps(_plain(value, depth=0))
-    except ValueError as error:
-        raise Unstorable(str(error)) from None
-    if len(text) > MAX_VALUE_BYTES:
-        raise Unstorable(f"its size is {len(text):,} bytes; the limit is {MAX_VALUE_BYTES:,}")
-    return json.loads(text)
 
 
 def parse(text: str | bytes) -> Json:
@@ -77,42 +123,6 @@ def parse(text: str | bytes) -> Json:
 
 def as_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def digest(value: Json) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def _plain(value: Any, depth: int) -> Json:
-    # Pydantic's JSON mode would turn NaN into null and refuse lone surrogates.
-    if depth > MAX_DEPTH:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
-    if isinstance(value, Enum):
-        return _plain(value.value, depth)
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Mapping):
-        entries = {_key(key, depth): _plain(item, depth + 1) for key, item in value.items()}
-        if len(entries) < len(value):
-            raise ValueError("two of its keys are the same when written as text")
-        return entries
-    if isinstance(value, list | tuple | deque):
-        return [_plain(item, depth + 1) for item in value]
-    if isinstance(value, set | frozenset):
-        # A set's order differs between processes, and replay compares digests.
-        return sorted((_plain(item, depth + 1) for item in value), key=json.dumps)
-    if isinstance(value, Secret | SecretStr | SecretBytes):
-        raise ValueError("a secret would be stored as asterisks; let the tool look it up")
-    if isinstance(value, datetime | time) and (value.utcoffset() or MINUTE) % MINUTE:
-        raise ValueError("a time's offset from UTC would lose its seconds; convert it to UTC")
-    if hasattr(value, "__next__"):
-        raise ValueError("an iterator can be read only once; use a list")
-    return to_jsonable_python(value, fallback=_refuse)
-
-
-def _key(key: Any, depth: int) -> str:
-    plain = _plain(key, depth + 1)
-    return plain if isinstance(plain, str) else json.dumps(plain)
 
 
 def _field_names(schema: Any, name: str = "") -> Iterator[set[str]]:
@@ -140,15 +150,3 @@ def _integer(digits: str) -> int:
     if len(digits.lstrip("-")) > MAX_INTEGER_DIGITS:
         raise ValueError(f"an integer has more than {MAX_INTEGER_DIGITS} digits")
     return int(digits)
-
-
-def _refuse(value: Any) -> None:
-    raise ValueError(f"the type {type(value).__name__} has no JSON form")
-
-
-def _problems(error: ValidationError) -> str:
-    # The input is left out: it may be large, or meant to be redacted.
-    return "; ".join(
-        ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
-        for problem in error.errors(include_input=False)[:MAX_PROBLEMS_SHOWN]
-    )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from agentops.sdk import registry
+from agentops.sdk import callables, registry
 from agentops.sdk.cron import Cron
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import DefinitionError, expect
@@ -38,9 +38,9 @@ class Workflow:
 
     def __init__(self, fn: Callable[..., Any], **options: Unpack[Options]) -> None:
         self.fn = fn
-        self.name = options.get("name", fn.__name__)
-        self.description = inspect.getdoc(fn) or ""
+        self.name = callables.name_of(fn, options.get("name"))
         self.signature = Signature(self.name, fn, skip=1)
+        self.description = inspect.getdoc(self.signature.fn) or ""
         timeout = options.get("timeout", DEFAULT_TIMEOUT_SECONDS)
         self.timeout = seconds(timeout, f"{self.name}: timeout")
         self.max_steps = options.get("max_steps", DEFAULT_MAX_STEPS)
@@ -70,6 +70,7 @@ class Workflow:
 
     def accept(self, given: Mapping[str, Any]) -> dict[str, Json]:
         """A new task's input, as it is stored. Raises InvalidArguments."""
+        self.signature.check_from_outside(given)
         return self.signature.input(given)
 
     def tool(self, name: str) -> "Tool[..., Any] | None":
@@ -77,14 +78,10 @@ class Workflow:
         return registry.tools.get(name)
 
     def _mistake(self, options: Options) -> str | None:
-        kinds = (
-            inspect.iscoroutinefunction,
-            inspect.isgeneratorfunction,
-            inspect.isasyncgenfunction,
-        )
-        if any(is_kind(self.fn) for is_kind in kinds):
+        is_async = inspect.iscoroutinefunction(callables.function_behind(self.fn))
+        if is_async or callables.yields(self.fn):
             return "a workflow is a plain def; its tools may be async."
-        if not inspect.signature(self.fn).parameters:
+        if not callables.parameters_of(self.name, self.fn):
             return "a workflow's first parameter is `run: Run`."
         if not self.timeout:
             return "timeout must be more than zero."

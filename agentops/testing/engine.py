@@ -1,6 +1,7 @@
 """What the `engine` fixture gives a test."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,10 @@ from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.sdk.documents import text_of
 from agentops.sdk.durations import Duration, seconds
+from agentops.sdk.signature import Signature
+from agentops.sdk.tags import has_tags
 from agentops.sdk.tools import Tool
-from agentops.sdk.values import UNTYPED, Json
+from agentops.sdk.values import UNTYPED, Codec, Json
 from agentops.sdk.workflows import Workflow
 from agentops.tasks import deliveries, family, schedules, wishes
 from agentops.tasks.models import State, Step, Task, WaitingFor
@@ -99,7 +102,11 @@ class Engine:
     ) -> "TaskUnderTest":
         """The same as `run`, for a task with metadata."""
         given = workflow.signature.proposal(input)
-        task = submit(THE_SERVER, workflow.name, given, metadata=metadata)
+        tagged = _with_tags(workflow.signature, input)
+        # A test's values are trusted as a parent's are, which those sent to the API are not.
+        exact = workflow.signature.input(given | tagged) if tagged else None
+        drafted = Task(workflow=workflow.name, input=exact) if exact else None
+        task = submit(THE_SERVER, workflow.name, given, metadata=metadata, drafted=drafted)
         self.work()
         return TaskUnderTest(self, task.pk)
 
@@ -185,7 +192,10 @@ class TaskUnderTest:
             self.decide("approve")
 
     def edit(self, **args: Any) -> None:
-        self.decide("edit", args=UNTYPED.encode(args))
+        tool = self._tool()
+        tagged = _with_tags(tool.signature, args) if tool else {}
+        plain = {name: value for name, value in args.items() if name not in tagged}
+        self.decide("edit", args=UNTYPED.encode(plain) | tagged)
 
     def reject(self, comment: str = "Rejected in a test.") -> None:
         self.decide("reject", comment=comment)
@@ -193,7 +203,9 @@ class TaskUnderTest:
     def decide(
         self, decision: str, result: Any = None, *, comment: str = "", args: Json = None
     ) -> None:
-        approval, results = self.approval, [] if result is None else [UNTYPED.encode(result)]
+        approval, tool = self.approval, self._tool()
+        tagged = _tagged(tool.signature.codecs["return"], result) if tool else None
+        results = [] if result is None else [tagged or UNTYPED.encode(result)]
         details = {"digest": approval.digest, "comment": comment}
         decisions.decide(
             _checker(approval), approval, decision, results=results, args=args, **details
@@ -210,6 +222,26 @@ class TaskUnderTest:
 
     def _task(self) -> Task:
         return Task.objects.get(pk=self.id)
+
+    def _tool(self) -> Tool[..., Any] | None:
+        """The tool that the pending request is about, if it is about one."""
+        return registry.tools.get(self.approval.tool)
+
+
+def _with_tags(signature: Signature, arguments: Mapping[str, Any]) -> dict[str, Json]:
+    """Return the stored form of those arguments that plain JSON would change."""
+    names = [name for name in arguments if name in signature.parameters]
+    forms = {name: _tagged(signature.codecs[name], arguments[name]) for name in names}
+    return {name: form for name, form in forms.items() if form}
+
+
+def _tagged(codec: Codec, value: Any) -> Json:
+    """Return the value as it is stored if that takes tags, and otherwise None."""
+    # A value that does not fit is sent as plain JSON, and whoever validates it says what is wrong.
+    with suppress(Exception):
+        stored = codec.store(value)
+        return stored if has_tags(stored) else None
+    return None
 
 
 def _checker(approval: Approval) -> Caller:

@@ -7,6 +7,7 @@ from typing import Any
 
 from agentops.sdk.documents import Place
 from agentops.sdk.money import Money, parse_money
+from agentops.sdk.tags import contents, untagged
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json, as_text
 
@@ -40,7 +41,8 @@ def filled(value: Json, known: Mapping[str, Json]) -> Json:
     if (whole := REFERENCE.fullmatch(value)) and value != "$$":
         return look_up(_path(whole), known)
     return REFERENCE.sub(
-        lambda each: "$" if each[0] == "$$" else _as_text(look_up(_path(each), known)), value
+        lambda each: "$" if each[0] == "$$" else _as_text(untagged(look_up(_path(each), known))),
+        value,
     )
 
 
@@ -56,6 +58,7 @@ def fitted(tool: Tool[..., Any], name: str, value: Json) -> Json:
 def look_up(path: Path, known: Mapping[str, Json]) -> Json:
     value: Json = known
     for depth, key in enumerate(path):
+        value = contents(value)
         if isinstance(value, list) and key.isdecimal() and int(key[:9]) < len(value):
             value = value[int(key)]
         elif isinstance(value, dict) and key in value:

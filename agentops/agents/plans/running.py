@@ -69,7 +69,10 @@ class Following:
         if self.run.upcoming is None:
             _require_fit(step, tool)
         try:
-            args, reason = references.filled([step.args, step.because], self.known)
+            # With their tags, so that a result reaches the next tool as the same value.
+            stored = {name: self.calls[name].stored_output for name in self.known if name != INPUT}
+            args = references.filled(step.args, self.known | stored)
+            reason = references.filled(step.because, self.known)
             args = {name: references.fitted(tool, name, value) for name, value in args.items()}
             with self.run.because(reason or self.run.blocks.reasoning):
                 call = self.run.checkpoint(tool, args)

@@ -1,0 +1,142 @@
+"""Writes Python values as plain JSON, which says nothing about their types.
+
+Stored JSON is ASCII text, so it can hold what jsonb cannot: NUL, lone surrogates and NaN.
+"""
+
+import dataclasses
+import hashlib
+import json
+from base64 import b64encode
+from collections import deque
+from collections.abc import Mapping
+from datetime import datetime, time, timedelta
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from agentops.sdk.errors import Unstorable
+
+Json = Any
+
+MAX_VALUE_BYTES = 1024 * 1024
+MAX_DEPTH = 64
+MINUTE = timedelta(minutes=1)
+SCALARS = frozenset({str, int, float, bool, type(None)})
+SECRETS = (Secret, SecretStr, SecretBytes)
+# The key under which a value says what plain JSON cannot. See tags.py.
+TAG = "$python"
+
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+IS_SECRET = "a secret would be stored as asterisks; let the tool look it up"
+IS_ITERATOR = "an iterator can be read only once; use a list"
+
+
+class NeedsTag(Unstorable):
+    """Plain JSON has no form for this value, but an annotated one can be stored with a tag."""
+
+
+def storable(value: Any, *, is_draft: bool = False) -> Json:
+    """Return a copy of the value as it will be read back from the database.
+
+    A draft is going to be tagged, so it accepts the values that otherwise raise NeedsTag.
+    """
+    try:
+        text = json.dumps(_plain(value, 0, is_draft))
+    except Unstorable:
+        raise
+    except ValueError as error:
+        raise Unstorable(str(error)) from None
+    if len(text) > MAX_VALUE_BYTES:
+        raise Unstorable(f"its size is {len(text):,} bytes; the limit is {MAX_VALUE_BYTES:,}")
+    return json.loads(text)
+
+
+def dump(
+    adapter: TypeAdapter[Any], value: Any, *, exclude_unset: bool = False, is_draft: bool = False
+) -> Json:
+    """Return the plain JSON of a value, with the serializers of its annotation applied."""
+    try:
+        dumped = adapter.dump_python(
+            value, by_alias=False, round_trip=True, exclude_unset=exclude_unset, warnings=False
+        )
+    except (TypeError, ValueError) as error:
+        # Pydantic turns a record into a dict, which cannot be a key or an item of a set.
+        if not (is_draft and isinstance(error.__cause__ or error, TypeError)):
+            raise Unstorable(str(error)) from None
+        dumped = value
+    return storable(dumped, is_draft=is_draft)
+
+
+def digest(value: Json) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def tagged_bytes(value: bytes | bytearray) -> Json:
+    return {TAG: {"type": "bytes", "value": b64encode(value).decode()}}
+
+
+def _plain(value: Any, depth: int, is_draft: bool) -> Json:
+    # Pydantic's JSON mode would turn NaN into null and refuse lone surrogates.
+    if depth > MAX_DEPTH:
+        raise Unstorable(TOO_DEEP)
+    if type(value) in SCALARS:
+        return value
+    if isinstance(value, Enum):
+        return _plain(value.value, depth, is_draft)
+    if isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return _entries(value, depth + 1, is_draft)
+    if isinstance(value, list | tuple | deque):
+        return [_plain(item, depth + 1, is_draft) for item in value]
+    if isinstance(value, set | frozenset):
+        # A set's order differs between processes, and replay compares digests.
+        return sorted((_plain(item, depth + 1, is_draft) for item in value), key=json.dumps)
+    if isinstance(value, SECRETS):
+        raise Unstorable(IS_SECRET)
+    if isinstance(value, bytes | bytearray):
+        return _bytes(value, is_draft)
+    if isinstance(value, datetime | time) and (value.utcoffset() or MINUTE) % MINUTE:
+        if is_draft:
+            return value.isoformat()
+        raise NeedsTag("a time's offset from UTC would lose its seconds; convert it to UTC")
+    if hasattr(value, "__next__"):
+        raise Unstorable(IS_ITERATOR)
+    if isinstance(value, PurePath):
+        return str(value)
+    if is_draft and isinstance(value, BaseModel):
+        excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
+        return _entries({k: v for k, v in value if k not in excluded}, depth + 1, is_draft)
+    if is_draft and dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return _entries(fields, depth + 1, is_draft)
+    return to_jsonable_python(value, fallback=_refuse)
+
+
+def _entries(mapping: Mapping[Any, Any], depth: int, is_draft: bool) -> dict[str, Json]:
+    entries: dict[str, Json] = {}
+    for key, item in mapping.items():
+        plain_key = _plain(key, depth, is_draft)
+        text = plain_key if isinstance(plain_key, str) else json.dumps(plain_key)
+        while text in entries:
+            if not is_draft:
+                raise NeedsTag("two of its keys are the same when written as text")
+            text += " (again)"
+        entries[text] = _plain(item, depth, is_draft)
+    return entries
+
+
+def _bytes(value: bytes | bytearray, is_draft: bool) -> Json:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        if is_draft:
+            return tagged_bytes(value)
+        raise NeedsTag("binary data is stored only where the annotation says bytes") from None
+
+
+def _refuse(value: Any) -> None:
+    raise ValueError(f"the type {type(value).__name__} has no JSON form")
