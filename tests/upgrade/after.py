@@ -33,6 +33,8 @@ class NewInstallation:
 
     def finish_the_work(self):
         """Gives each task what it waits for. It judges nothing, so that the checks can."""
+        # It would find the mended code within a minute. Resuming it below spares that wait.
+        self.operate("crashed", "pause")
         self.app.mend()
         release = self.bob.post("/kill-switch/release", reason="We have upgraded")
         self.alice.decide(release["approval"])
@@ -45,8 +47,6 @@ class NewInstallation:
         self.operate("paused", "events/delivered", to="the door")
         self.operate("listening", "events/delivered", to="the door")
         self.operate("sleeping", "cancel")
-        # It would look at its code again within a minute. This spares the wait.
-        self.operate("crashed", "pause")
         self.operate("crashed", "resume")
         self.tasks["rerun"] = self.operate("failed", "rerun")["id"]
         self.tasks["INV-1 again"] = self.bot.submit("invoice", number="INV-1")
