@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -91,7 +91,7 @@ def end(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None, answe
 def cleared(task: Task, step: Step, clearance: Clearance) -> dict[str, Any]:
     """What the events of the step's next attempt say of it."""
     leave = {"approved_by": clearance.approved_by, "policy_version": clearance.policy_version}
-    return _about(task, step, step.tries + 1) | leave
+    return _about(task, step, step.tries + 1, clearance.makers) | leave
 
 
 def admitted(task: Task, step: Step, number: int) -> dict[str, Any]:
@@ -170,8 +170,8 @@ def keep_late(step: Step, number: int, about: dict[str, Any], answer: Answer) ->
     wake(task)
 
 
-def _about(task: Task, step: Step, number: int) -> dict[str, Any]:
-    return steps.context(step) | steps.identity(task, step) | {"attempt": number}
+def _about(task: Task, step: Step, number: int, makers: Iterable[int] = ()) -> dict[str, Any]:
+    return steps.context(step) | steps.identity(task, step, makers) | {"attempt": number}
 
 
 def _told(answer: Answer) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from agentops.engine.turn import Turn
 from agentops.sdk import registry
 from agentops.sdk.errors import StepFailed
 from agentops.sdk.run import Child
-from agentops.tasks import events, family, wishes
+from agentops.tasks import choosers, events, family, wishes
 from agentops.tasks.models import BULKY, FINAL, Ending, State, Step, Task, WaitingFor
 from agentops.tasks.submit import accept, derived_from
 
@@ -45,6 +45,7 @@ def join(task: Task, step: Step) -> None:
         park(task, WaitingFor.CHILDREN, step.summary, until=None if is_over else step.due_at)
         return
     events.remember(task, (secret for child in children for secret in child.known_secrets))
+    choosers.add(task, (user for child in children for user in child.choosers))
     errors = {str(c.pk): None if c.state == State.COMPLETED else c.error for c in children}
     steps.succeed(task, step, [errors.get(id, "It is no child of this task.") for id in ids])
 

@@ -13,4 +13,6 @@ class Clearance:
     demands: list[Demand] = field(default_factory=list)
     use: Json = None
     approved_by: list[str] = field(default_factory=list)
+    # Those of its approval, if it has one.
+    makers: list[int] = field(default_factory=list)
     for_the_trail: dict[str, Json] = field(default_factory=dict)

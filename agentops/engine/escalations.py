@@ -3,7 +3,7 @@
 from agentops.engine import outcomes, review, steps, waits
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
-from agentops.tasks import wishes
+from agentops.tasks import choosers, wishes
 from agentops.tasks.models import Ending, Step, Task, WaitingFor
 from approvals.models import Decision, Status
 
@@ -57,6 +57,8 @@ def take_supplied(task: Task, step: Step) -> bool:
     if supplied:
         did = "undid it by hand" if step.undoes_id else "supplied the result"
         step.note = f"{supplied.checker} {did}."
+        if supplied.result is not None:
+            choosers.add(task, [supplied.checker_id])
         steps.succeed(task, step, supplied.result, settled_by=supplied.checker.username)
     return supplied is not None
 

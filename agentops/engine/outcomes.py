@@ -15,7 +15,8 @@ from agentops.guards.models import Fate
 from agentops.sdk.errors import NotDone, describe
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
-from agentops.tasks import events
+from agentops.sdk.values import digest
+from agentops.tasks import choosers, events
 from agentops.tasks.in_flight import lingering
 from agentops.tasks.models import Attempt, Outcome, Step, StepKind, StepStatus, Task, WaitingFor
 from approvals import requests
@@ -129,6 +130,10 @@ def _hear(task: Task, step: Step, approval: Approval) -> None:
     if decision is None:
         park(task, WaitingFor.OUTCOME, _question(step))
     elif decision.choice == "happened":
+        late = step.late_success()
+        is_the_tools_own = late and digest(late.late_output) == digest(decision.result)
+        if decision.result is not None and not is_the_tools_own:
+            choosers.add(task, [decision.checker_id])
         steps.succeed(task, step, decision.result, settled_by=decision.checker.username)
     else:
         # The approval that allowed the call is spent, so the gate asks again.

@@ -17,7 +17,7 @@ from agentops.guards.policy import versions
 from agentops.sdk.money import Money
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
-from agentops.tasks import events, traits
+from agentops.tasks import choosers, events, traits
 from agentops.tasks.models import Step, StepStatus, Task, Trait, WaitingFor
 from approvals import requests
 from approvals.decisions import is_recallable
@@ -98,7 +98,13 @@ def draft_of(task: Task, verdict: Verdict) -> Draft:
     plain = draft(task, verdict.facts.step, reasons, verdict.facts.amount)
     grounds = {"grounds": list(verdict.reasons), "policy_version": verdict.version.number}
     context = plain.context | verdict.for_the_trail()
-    return replace(plain, subject=plain.subject | grounds, terms=verdict.terms, context=context)
+    return replace(
+        plain,
+        subject=plain.subject | grounds,
+        makers=[*plain.makers, *choosers.of_later_calls(task)],
+        terms=verdict.terms,
+        context=context,
+    )
 
 
 def _put_to_review(task: Task, step: Step, verdict: Verdict, approval: Approval | None) -> Approval:
@@ -153,6 +159,7 @@ def _clearance(verdict: Verdict, approval: Approval | None = None) -> Clearance:
         [demand for demand in binding if demand.is_cumulative],
         uses.for_admission(verdict.version.policy, verdict.facts),
         [vote.checker.username for vote in approval.votes] if approval else [],
+        approval.makers if approval else [],
         verdict.for_the_trail()
         | ({"auto_approved": True} if approval and approval.is_automatic else {}),
     )

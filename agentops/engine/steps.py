@@ -1,5 +1,6 @@
 """Making a step, and the changes to one that no attempt makes."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
@@ -59,11 +60,12 @@ def context(step: Step) -> dict[str, Json]:
     return about | ({"amount": step.amount} if step.amount else {})
 
 
-def identity(task: Task, step: Step) -> dict[str, Json]:
+def identity(task: Task, step: Step, more_makers: Iterable[int] = ()) -> dict[str, Json]:
     """What an effect is reconciled by."""
     found: dict[str, Json] = {"effect": step.effect, "idempotency_key": step.idempotency_key}
     if step.effect != "read":
-        found["makers"] = [users.name_of(id) for id in sorted({*task.makers, *step.makers})]
+        makers = {*task.makers, *step.makers, *more_makers}
+        found["makers"] = [users.name_of(id) for id in sorted(makers)]
     return found | ({"undoes": step.undoes.idempotency_key} if step.undoes else {})
 
 
@@ -138,14 +140,16 @@ def doubt(task: Task, step: Step) -> None:
 
 
 def as_admitted(step: Step) -> dict[str, Json]:
-    """Who and what allowed the step's latest attempt, as its event says."""
+    """Who made and who allowed the step's latest attempt, as its event says."""
     if not step.tries:
         return {}
     started = Event.objects.filter(task=step.task_id, action="attempt.started").order_by("-pk")
     # A task has one step in flight, so only the attempts of its fallbacks can have come since.
     since = Attempt.objects.filter(step__task=step.task_id, step__position__gt=step.position)
     body = started.values_list("body", flat=True)[since.count() :].first() or {}
-    return {name: body[name] for name in ("approved_by", "policy_version") if name in body}
+    return {
+        name: body[name] for name in ("makers", "approved_by", "policy_version") if name in body
+    }
 
 
 def _finish(task: Task, step: Step, status: StepStatus, body: dict[str, Json]) -> None:

@@ -12,6 +12,7 @@ from agentops.engine.parking import park
 from agentops.engine.turn import Turn
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
+from agentops.tasks import choosers
 from agentops.tasks.models import Claim, Repeat, Step, StepKind, Task, WaitingFor
 from approvals import requests
 from audit.now import now
@@ -100,6 +101,8 @@ def _repeat(task: Task, step: Step, first: Claim) -> None:
         park(task, WaitingFor.TIMER, f"The same call is under way in {name}.", until=until)
         return
     first.repeats.create(task=task, position=step.position)
+    # A person may have supplied the result that this call is about to get.
+    choosers.add(task, Task.objects.values_list("choosers", flat=True).get(pk=first.task_id))
     step.tool = first.tool
     if step.approval_id:
         requests.withdraw(step.approval_id, f"The call has been made by {name}.")

@@ -3,9 +3,12 @@
 from dataclasses import replace
 from datetime import timedelta
 
+from agentops.accounts.models import User
 from agentops.engine import review, steps
 from agentops.engine.parking import park
 from agentops.sdk.durations import spoken
+from agentops.sdk.values import digest
+from agentops.tasks import choosers
 from agentops.tasks.models import Step, Task, WaitingFor
 from approvals.terms import Risk, Terms
 from audit.now import now
@@ -46,6 +49,9 @@ def wait_for(task: Task, step: Step) -> None:
         delivery.is_taken = True
         delivery.save(update_fields=["is_taken"])
         step.note = f"Sent by {delivery.sender}."
+        if delivery.payload is not None:
+            senders = User.objects.filter(username=delivery.sender)
+            choosers.add(task, senders.values_list("pk", flat=True))
         steps.succeed(task, step, delivery.payload)
     elif is_over(step):
         steps.fail(task, step, "Expired", f"no event {name} came in time")
@@ -61,6 +67,9 @@ def ask(task: Task, step: Step) -> None:
             draft = replace(draft, terms=Terms(risk=Risk.LOW, timeout=timedelta(seconds=timeout)))
         approval = review.ask(task, step, "question", draft)
     if decision := approval.decisions.first():
+        # The workflow wrote the options, so whoever picks one has chosen no value of their own.
+        if digest(decision.result) not in map(digest, step.input["options"]):
+            choosers.add(task, [decision.checker_id])
         steps.succeed(task, step, decision.result, answered_by=decision.checker.username)
     elif approval.is_pending:
         park(task, WaitingFor.PERSON, step.summary)

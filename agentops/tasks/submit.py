@@ -109,6 +109,7 @@ def derived_from(task: Task, **fields: Any) -> Task:
         "submitted_by_id",
         "on_behalf_of_id",
         "makers",
+        "choosers",
     )
     return Task(**{name: getattr(task, name) for name in inherited} | fields)
 

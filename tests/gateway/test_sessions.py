@@ -1,6 +1,5 @@
 """One conversation keeps one connection. tests/e2e/test_gateway.py has this with real workers."""
 
-
 from agentops.agents.outside import calls, gateway
 from agentops.tasks.models import Task
 from tests.driving import Pause, advance, decide, in_thread, run_all, until_blocked

@@ -83,6 +83,8 @@ class Task(models.Model):
     submitted_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     on_behalf_of = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     makers = ArrayField(models.BigIntegerField(), default=list)
+    # Those who gave it a value on the way, and so are makers of its later calls; see choosers.py.
+    choosers = ArrayField(models.BigIntegerField(), default=list, db_default=[])
     idempotency_key = AnyText(default="")
     request_digest = models.TextField(default="")
     created_at = models.DateTimeField(db_default=Now())
