@@ -16,7 +16,7 @@ from functools import partial
 from uuid import UUID
 
 from django.db import connection, transaction
-from kombu import Queue
+from kombu.entity import Queue
 from redis import RedisError
 
 from agentops.engine import parking
@@ -66,7 +66,8 @@ def own_queue() -> str:
 def _queue_of(worker: str) -> str:
     name = f"agentops.worker.{worker}"
     # Declaring it would leave a key in Redis for every worker that has ever run.
-    app.amqp.queues.add(Queue(name, routing_key=name, no_declare=True))
+    undeclared = Queue(name, routing_key=name, no_declare=True)  # type: ignore[no-untyped-call]
+    app.amqp.queues.add(undeclared)
     return name
 
 

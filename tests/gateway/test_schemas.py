@@ -22,7 +22,9 @@ CASES = [
     ({"propertyNames": LETTERS}, {"é": 1}, {"1": 1}),
     (BY_LETTERS, {"É": 1, "é": "a"}, {"É": "a"}),
     (BY_LETTERS | {"additionalProperties": False}, {"É": 1}, {"é": 1}),
-    ({"allOf": [BY_LETTERS], "unevaluatedProperties": False}, {"É": 1}, {"é": 1}),
+    ({"allOf": [BY_LETTERS], "unevaluatedProperties": False}, {"É": 1}, {"É": "a"}),
+    ({"properties": {"a": {}}, "unevaluatedProperties": False}, {"a": 1}, {"b": 1}),
+    ({"additionalProperties": LETTERS}, {"a": "é"}, {"a": "1"}),
     ({"patternProperties": {"^a": {"minimum": 1}, "b$": {"maximum": 2}}}, {"ab": 2}, {"ab": 0}),
     ({"$ref": "#/components/name"}, "Zoë", "1"),
     ({"$ref": DRAFT_7}, {"type": "string"}, {"type": 5}),
@@ -82,3 +84,9 @@ def test_a_remote_ref_is_refused(http):
 def test_a_ref_without_end_is_no_crash():
     with pytest.raises(schemas.UnusableSchema, match="without end"):
         schemas.mistake_in({}, {"$ref": "#"})
+
+
+def test_a_pattern_that_would_take_for_ever_is_stopped():
+    schema = holding({"pattern": "^(a+)+$"})
+    assert "in time" in schemas.mistake_in({"value": "a" * 60 + "!"}, schema)
+    assert schemas.mistake_in({"value": "a" * 60}, schema) is None

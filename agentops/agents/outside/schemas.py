@@ -6,25 +6,25 @@ fetches a `$ref`.
 """
 
 import json
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urldefrag
 
 import jsonschema
-import regress
 from jsonschema import validators
 from jsonschema.protocols import Validator
-from jsonschema_specifications import REGISTRY as METASCHEMAS
+from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[import-untyped]
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
+from agentops.agents.outside import patterns
 from agentops.sdk.values import Json
 
 Draft = type[Validator]
+Errors = Iterator[jsonschema.ValidationError]
 
 # Many schemas name no draft, or not the one that they follow. The first that fits is used.
 DRAFTS: list[Draft] = [
@@ -37,10 +37,6 @@ DRAFTS: list[Draft] = [
 # These say nothing about which arguments are valid, so a slip in one does no harm. With `$schema`
 # left in, jsonschema would switch back to its own keywords at a `$ref`.
 UNUSED_KEYWORDS = ("$schema", "$comment", "title", "description", "examples", "format")
-# Outside its Unicode mode, ECMA-262 takes these for plain letters, which no author means.
-NOT_LEGACY_SYNTAX = re.compile(r"\\[pPAZzhQ]|\[:\w+:\]")
-# Python reads this class of other languages as a list of its letters.
-POSIX_CLASS = re.compile(r"\[:\w+:\]")
 MAX_CACHED = 2000
 MAX_MESSAGE_CHARS = 200
 
@@ -62,13 +58,18 @@ def mistake_in(args: Mapping[str, Json], schema: Json) -> str | None:
         return "MCP cannot carry NaN, infinity or half of a surrogate pair"
     source = json.dumps(schema)
     draft, own_copy = _draft_of(source), json.loads(source)
-    for part in _cleaned_parts(own_copy, draft):
-        if "patternProperties" in part:
-            part["patternProperties"] = _spelled_out(part["patternProperties"], args)
+    parts = _cleaned_parts(own_copy, draft)
+    if any("patternProperties" in part for part in parts):
+        # jsonschema's code for this keyword would read those patterns as Python's. It is left
+        # for the server to check.
+        for part in parts:
+            part.pop("unevaluatedProperties", None)
     # With an empty registry, jsonschema fetches nothing.
     validator = _with_standard_keywords(draft)(own_copy, registry=Registry())
     try:
         error = jsonschema.exceptions.best_match(validator.iter_errors(args))
+    except patterns.TooSlow as slow:
+        return str(slow)[:MAX_MESSAGE_CHARS]
     except RecursionError:
         raise UnusableSchema("it refers to itself without end") from None
     return f"{error.json_path}: {error.message[:MAX_MESSAGE_CHARS]}" if error else None
@@ -94,7 +95,7 @@ def _problem_under(draft: Draft, schema: Json) -> str | None:
             if error := next(metaschema.iter_errors(part), None):
                 return f"{error.json_path}: {error.message}"
             for pattern in part.get("patternProperties", {}):
-                if _matcher(pattern) is None:
+                if not patterns.is_readable(pattern):
                     return f"the pattern {pattern!r} cannot be read"
     except Unresolvable as error:
         return f"the $ref {error.ref!r} is not in the schema, and nothing is fetched"
@@ -130,60 +131,48 @@ def _cleaned_parts(schema: Json, draft: Draft) -> list[dict[str, Json]]:
     return list(parts.values())
 
 
-@lru_cache(MAX_CACHED)
-def _matcher(pattern: str) -> Callable[[str], object] | None:
-    """Return a function that searches a text for the pattern, or None if it cannot be read."""
-    # The standard asks for Unicode mode, but that refuses common spellings such as [\w-.].
-    for flags in ("u",) if NOT_LEGACY_SYNTAX.search(pattern) else ("u", ""):
-        try:
-            return regress.Regex(pattern, flags).find
-        except regress.RegressError:
-            continue
-    # Servers in Python and Go publish patterns of their own, with (?i) or (?P<name>...).
-    try:
-        return None if POSIX_CLASS.search(pattern) else re.compile(pattern).search
-    except re.error:
-        return None
-
-
-def _spelled_out(by_pattern: dict[str, Json], args: Mapping[str, Json]) -> dict[str, Json]:
-    """Replace each pattern with a Python one that lists the keys in `args` that it matches.
-
-    Three keywords of jsonschema pass these patterns to Python's `re`. This way all three are right.
-    """
-    keys, spelled = set(_keys_in(args)), {}
-    for number, (pattern, schema) in enumerate(by_pattern.items()):
-        matches = _matcher(pattern)
-        listed = "|".join(rf"\A{re.escape(key)}\Z" for key in keys if matches and matches(key))
-        # The comment keeps two patterns apart that match the same keys. (?!) matches nothing.
-        spelled[f"(?#{number}){listed or '(?!)'}"] = schema
-    return spelled
-
-
-def _keys_in(value: Json) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        yield from value
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from _keys_in(item)
-
-
 @cache
 def _with_standard_keywords(draft: Draft) -> Any:
-    own = {"pattern": _pattern, "multipleOf": _multiple_of}
+    """Return the draft's validator, with the four functions below in place of its own."""
+    own = {
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional_properties,
+        "multipleOf": _multiple_of,
+    }
     return validators.extend(draft, own)  # type: ignore[no-untyped-call]
 
 
-def _pattern(_: Any, pattern: str, value: Json, __: Json) -> Iterator[jsonschema.ValidationError]:
+def _pattern(validator: Any, pattern: str, value: Json, schema: Json) -> Errors:
     # A pattern that cannot be read here is left for the server to check.
-    if isinstance(value, str) and (matches := _matcher(pattern)) and not matches(value):
+    is_checked = isinstance(value, str) and patterns.is_readable(pattern)
+    if is_checked and not patterns.matches(pattern, value):
         yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
 
 
-def _multiple_of(
-    validator: Any, step: float, value: Json, _: Json
-) -> Iterator[jsonschema.ValidationError]:
+def _pattern_properties(validator: Any, by_pattern: Json, value: Json, schema: Json) -> Errors:
+    if not isinstance(value, dict):
+        return
+    for pattern, inner in by_pattern.items():
+        for key, item in value.items():
+            if patterns.matches(pattern, key):
+                yield from validator.descend(item, inner, path=key)
+
+
+def _additional_properties(validator: Any, inner: Json, value: Json, schema: Json) -> Errors:
+    if not isinstance(value, dict):
+        return
+    named, by_pattern = schema.get("properties", {}), schema.get("patternProperties", {})
+    for key, item in value.items():
+        if key in named or any(patterns.matches(pattern, key) for pattern in by_pattern):
+            continue
+        if inner is False:
+            yield jsonschema.ValidationError(f"the property {key!r} is not allowed")
+        else:
+            yield from validator.descend(item, inner, path=key)
+
+
+def _multiple_of(validator: Any, step: float, value: Json, schema: Json) -> Errors:
     # Through their text, because 19.99 and 0.01 are not exact as floats.
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
