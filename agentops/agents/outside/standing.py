@@ -14,6 +14,7 @@ from agentops.engine import go_ahead, review
 from agentops.sdk.values import Json
 from agentops.tasks import visible
 from agentops.tasks.models import State, Step, StepStatus, Task, WaitingFor
+from agentops.tasks.waking import wake_all
 
 
 class Status(StrEnum):
@@ -46,6 +47,11 @@ WAITS = {
     WaitingFor.TIMER: Status.QUEUED,
     WaitingFor.EVENT: Status.QUEUED,
 }
+HELD_BY = {
+    WaitingFor.KILL_SWITCH: "The kill switch is tripped.",
+    WaitingFor.BREAKER: "A breaker is open.",
+    WaitingFor.LIMIT: "A limit is used up.",
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class Standing:
     task: Task
     # Its latest. There is none before a worker has looked, nor once it is pruned.
     step: Step | None
+    # What has come in its way since it was offered. No worker has seen that yet.
+    held_by: WaitingFor | None = None
 
     @cached_property
     def status(self) -> Status:
@@ -68,7 +76,7 @@ class Standing:
             kind = step.error_kind if step else ""
             return Status.CANCELLED if task.is_cancelled else REFUSALS.get(kind, Status.FAILED)
         if task.waiting_note == go_ahead.OFFERED:
-            return Status.READY
+            return Status.HELD if self.held_by else Status.READY
         # In its undo window.
         if task.waiting_for == WaitingFor.TIMER and step and step.approval_id and not step.tries:
             return Status.PENDING
@@ -86,7 +94,9 @@ class Standing:
         if self.status == Status.PENDING:
             return f"It waits for approval: {task.waiting_note}"
         if task.waiting_for == WaitingFor.KILL_SWITCH and not task.ending:
-            return "The kill switch is tripped."
+            return HELD_BY[WaitingFor.KILL_SWITCH]
+        if self.held_by:
+            return task.pause or HELD_BY[self.held_by]
         if self.status == Status.SUCCEEDED:
             return (step.error or step.note) if step else ""
         return task.error or task.waiting_note
@@ -126,4 +136,12 @@ def of(caller: Caller, id: UUID) -> Standing:
     calls = visible.tasks(caller).select_related(None).exclude(tool="")
     if (task := calls.filter(pk=id).first()) is None:
         raise Http404("There is no such call.")
-    return Standing(task, task.steps.order_by("position").last())
+    found = Standing(task, step := task.steps.order_by("position").last())
+    if step is None or found.status != Status.READY:
+        return found
+    if task.pause:
+        return Standing(task, step, WaitingFor.PAUSE)
+    if held_by := go_ahead.why_held(task, step):
+        # A worker then parks it behind that, so it cannot expire and is offered again afterwards.
+        wake_all(WaitingFor.EVENT, among=[task.pk])
+    return Standing(task, step, held_by)
