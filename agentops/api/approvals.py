@@ -10,7 +10,7 @@ from agentops.api.wire import Body, Listing, Paging, Request
 from agentops.engine.decisions import decide
 from agentops.sdk.values import Json
 from agentops.tasks import visible
-from agentops.tasks.paging import Page, page
+from agentops.tasks.paging import Page
 from approvals.models import Approval, Status
 from approvals.terms import Risk
 
@@ -82,7 +82,7 @@ def list_approvals(
 ) -> Page[Approval]:
     filters = {name: value for name, value in (("status", status), ("task", task)) if value}
     approvals = visible.approvals(request.auth).filter(**filters)
-    return page(approvals, "created_at", paging.cursor, paging.limit)
+    return paging.page_of(approvals, "created_at", ["subject"])
 
 
 @router.get("/{uuid:id}", response=ApprovalOut)

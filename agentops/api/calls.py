@@ -77,14 +77,12 @@ def propose_call(
 
 
 @router.get("/{uuid:id}", response=CallOut)
-async def get_call(request: Request, id: UUID, wait: Wait = 0) -> dict[str, Any]:
+def get_call(request: Request, id: UUID, wait: Wait = 0) -> dict[str, Any]:
     """With `wait`, answers early once the call is ready or over."""
-    waiting = standing.OPEN - {standing.Status.READY}
-    await polling.until(
-        lambda: standing.of(request.auth, id), lambda c: c.status not in waiting, wait
-    )
-    await polling.require_token_still(request)
-    return await polling.read(lambda: _told(standing.of(request.auth, id)))
+    found = standing.of(request.auth, id)
+    if found.status in standing.OPEN - {standing.Status.READY}:
+        polling.hold(request, found.task, wait)
+    return _told(found)
 
 
 @router.post("/{uuid:id}/claim", response=CallOut)

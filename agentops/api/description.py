@@ -12,11 +12,12 @@ MEANINGS = {
     401: "No valid token",
     403: "The wrong role or group, or a maker deciding",
     404: "No such thing, or another agent's",
+    408: "The body did not arrive in time",
     409: "It is stale, or has lost a race",
     413: "The request is too large",
     422: "Bad input",
     429: "Too many requests",
-    503: "The database did not answer",
+    503: "The database did not answer, or the server is too busy",
 }
 FIELDS = {"type": "string", "title": "string", "status": "integer", "detail": "string"}
 PROBLEM = {

@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Router, Status
 
 from agentops.api.tasks import TaskOut
-from agentops.api.wire import IdempotencyKey, Reason, Request
+from agentops.api.wire import IdempotencyKey, Reason, Request, refuse_oversized
 from agentops.sdk.values import Json, parse
 from agentops.tasks import deliveries, rerun, visible, wishes
 from agentops.tasks.models import Task
@@ -56,6 +56,7 @@ def send_event(
 ) -> Task:
     task = _task(request, id)
     try:
+        refuse_oversized(request.body, levels=0)
         payload = parse(request.body or "null")
     except ValueError as error:
         raise ValidationError(f"The body is not valid JSON: {error}.") from None

@@ -1,48 +1,108 @@
-"""Long polls, which hold neither a thread nor a connection while they wait."""
+"""Long polls, which hold neither a thread nor a database connection while they wait.
+
+Django keeps a thread for a request until it is answered, so no view waits. A view answers at once,
+and calls `hold` if its answer is not yet the one that was asked for. The server then drops that
+answer, waits until the task changes, and sends the request through Django again. That also checks
+the token again. The MCP gateway is not served by Django, and uses `read` and `until`.
+"""
 
 import asyncio
 import time
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Annotated, Protocol, TypeVar
+from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.db import connection
+from django.http import HttpRequest
 from ninja import Query
-from ninja.errors import AuthenticationError
 
-from agentops.api.wire import Request, caller_of
-
-Found = TypeVar("Found")
+from agentops.api.turns import current_share
+from agentops.api.watcher import Watcher, version_of
+from agentops.tasks.models import Task
 
 MAX_WAIT_SECONDS = 300
-# Most waits are either over at once or long.
-SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.02, 0.25
 Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)]
+SCOPE_KEY = "agentops.poll"
+# Most calls through the gateway are over before the clock has announced them. So their tasks are
+# also checked after each of these pauses, in seconds.
+FIRST_PAUSES = (0.03, 0.03, 0.05, 0.1, 0.1)
+# Work that takes longer is probably waiting for an MCP server, and lets the next request start.
+MAX_TURN_SECONDS = 1
+MAX_GATEWAY_THREADS = 32
+
+current_watcher: ContextVar[Watcher] = ContextVar("current_watcher")
+_gateway_threads = ThreadPoolExecutor(MAX_GATEWAY_THREADS, "gateway")
 
 
-async def read(look: Callable[[], Found]) -> Found:
-    def briefly() -> Found:
+class AboutTask(Protocol):
+    @property
+    def task(self) -> Task: ...
+
+
+Result = TypeVar("Result")
+Found = TypeVar("Found", bound=AboutTask)
+
+
+@dataclass(frozen=True)
+class Hold:
+    task_id: UUID
+    version: str
+    seconds: float
+
+
+@dataclass
+class Poll:
+    """What a request keeps from one pass through Django to the next."""
+
+    is_repeat: bool = False
+    hold: Hold | None = None
+    # How often the task had asked a person when the request first looked.
+    times_asked: int | None = None
+
+
+def of(request: HttpRequest) -> Poll:
+    poll: Poll = getattr(request, "scope", {}).get(SCOPE_KEY, Poll())
+    return poll
+
+
+def hold(request: HttpRequest, task: Task, seconds: float) -> None:
+    """Have the view called again once the task changes, or the seconds are over."""
+    of(request).hold = Hold(task.pk, version_of(task), seconds)
+
+
+async def read(work: Callable[[], Result]) -> Result:
+    """Run blocking code in a thread, when it is the user's turn."""
+
+    def briefly() -> Result:
         try:
-            return look()
+            return work()
         finally:
             connection.close()
 
-    return await sync_to_async(briefly)()
-
-
-async def require_token_still(request: Request) -> None:
-    """After a wait, in which it may have been revoked or its user have lost a role."""
-    if (caller := await read(lambda: caller_of(request))) is None:
-        raise AuthenticationError
-    request.auth = caller
+    in_thread = sync_to_async(briefly, thread_sensitive=False, executor=_gateway_threads)
+    async with current_share.get().turn():
+        running = asyncio.ensure_future(in_thread())
+        await asyncio.wait([running], timeout=MAX_TURN_SECONDS)
+    return await running
 
 
 async def until(
     look: Callable[[], Found], is_enough: Callable[[Found], bool], seconds: float
 ) -> Found:
-    """What was found last."""
-    give_up_at, pause = time.monotonic() + seconds, SHORTEST_PAUSE_SECONDS
+    """Look again whenever the task changes. Returns what was found last."""
+    watcher, give_up_at = current_watcher.get(), time.monotonic() + seconds
     while not is_enough(found := await read(look)) and time.monotonic() < give_up_at:
-        await asyncio.sleep(pause)
-        pause = min(1.5 * pause, LONGEST_PAUSE_SECONDS)
+        changed = asyncio.ensure_future(watcher.changed(found.task.pk, version_of(found.task)))
+        try:
+            for pause in (*FIRST_PAUSES, seconds):
+                await asyncio.wait([changed], timeout=min(pause, give_up_at - time.monotonic()))
+                if changed.done():
+                    break
+                watcher.check_soon([found.task.pk])
+        finally:
+            changed.cancel()
     return found

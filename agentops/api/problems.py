@@ -14,6 +14,8 @@ from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, errors
 
 from agentops.api.rate import TooFast
+from agentops.api.turns import Busy
+from agentops.api.wire import BodyTooLarge
 from approvals.decisions import Conflict, as_told
 
 logger = logging.getLogger(__name__)
@@ -74,6 +76,8 @@ def _fields(error: errors.ValidationError) -> str:
 
 
 def _unreadable(error: errors.HttpError) -> JsonResponse:
+    if isinstance(error.__cause__, BodyTooLarge):
+        return problem(422, error.__cause__.message)
     if error.__cause__:
         return problem(422, f"The body is not valid JSON: {error.__cause__}.")
     return problem(error.status_code, str(error))
@@ -93,6 +97,7 @@ ANSWERS: dict[type[Exception], Callable[[Any], JsonResponse]] = {
     errors.ValidationError: lambda error: problem(422, _fields(error)),
     TooManyFieldsSent: lambda _: problem(422, TOO_MANY_FIELDS),
     TooFast: _too_fast,
+    Busy: lambda _: problem(503, "The server is too busy, and nothing was done. Try again."),
     errors.HttpError: _unreadable,
     OperationalError: lambda _: problem(503, "The database did not answer. Try again."),
     Exception: _unexpected,

@@ -1,15 +1,14 @@
 from datetime import datetime
 from decimal import Decimal
-from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
 
-from agentops.accounts.callers import Caller
 from agentops.api import polling
 from agentops.api.polling import Wait
+from agentops.api.watcher import version_of
 from agentops.api.wire import Body, IdempotencyKey, Listing, Paging, Request
 from agentops.sdk.values import Json
 from agentops.tasks import usage, visible
@@ -23,7 +22,8 @@ from agentops.tasks.models import (
     Task,
     WaitingFor,
 )
-from agentops.tasks.paging import Page, page
+from agentops.tasks.models.task import BULKY
+from agentops.tasks.paging import Page
 from agentops.tasks.submit import submit
 from audit.models import Event
 
@@ -53,6 +53,7 @@ class UsageOut(Schema):
 class TaskOut(Schema):
     id: UUID
     workflow: str
+    version: str = Field(description="Give it as `since`, to wait for the next change")
     state: State
     waiting_for: WaitingFor | None
     waiting_note: str | None
@@ -75,6 +76,7 @@ class TaskOut(Schema):
     created_at: datetime
     finished_at: datetime | None
 
+    resolve_version = staticmethod(lambda task: version_of(task))
     resolve_waiting_for = staticmethod(lambda task: task.waiting_for or None)
     resolve_waiting_note = staticmethod(lambda task: task.waiting_note or None)
     resolve_error = staticmethod(lambda task: task.error or None)
@@ -163,25 +165,36 @@ def list_tasks(
     given = {"state": state, "workflow": workflow, "parent": parent, "conversation": conversation}
     tasks = visible.tasks(request.auth).filter(**{name: v for name, v in given.items() if v})
     tasks = tasks.prefetch_related(usage.prefetched())
-    return page(tasks, "-created_at", paging.cursor, paging.limit)
+    return paging.page_of(tasks, "-created_at", [*BULKY, "metadata"])
 
 
 @router.get("/{uuid:id}", response=TaskOut)
-async def get_task(request: Request, id: UUID, wait: Wait = 0) -> Task:
-    """With `wait`, answers early once the task is final or asks a person something new."""
-    look = partial(_standing, request.auth, id)
-    _, asked_before = await polling.read(look)
-    await polling.until(look, lambda found: found[0] or found[1] > asked_before, wait)
-    await polling.require_token_still(request)
-    return await visible.tasks(request.auth).prefetch_related(usage.prefetched()).aget(pk=id)
+def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Task:
+    """With `wait`, answers early once the task is final or asks a person something new.
+
+    With `since` too, it answers as soon as the task's `version` is another than that.
+    """
+    tasks, poll = (
+        visible.tasks(request.auth).prefetch_related(usage.prefetched()),
+        polling.of(request),
+    )
+    counts_requests = wait and not since
+    if counts_requests and poll.times_asked is None:
+        poll.times_asked = _times_asked(id)
+    task = get_object_or_404(tasks, pk=id)
+    if counts_requests and _times_asked(id) != poll.times_asked:
+        # It may have asked just after it was read.
+        return tasks.get(pk=id)
+    if not task.is_final and since in ("", version_of(task)):
+        polling.hold(request, task, wait)
+    return task
 
 
 @router.get("/{uuid:id}/steps", response=Listing[StepOut])
 def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
     steps = get_object_or_404(visible.tasks(request.auth), pk=id).steps.prefetch_related("attempts")
-    return page(steps, "position", paging.cursor, paging.limit)
+    return paging.page_of(steps, "position", ["input", "output"])
 
 
-def _standing(caller: Caller, id: UUID) -> tuple[bool, int]:
-    task = get_object_or_404(visible.tasks(caller).select_related(None).only("state"), pk=id)
-    return task.is_final, Event.objects.filter(task=id, action__in=ASKING).count()
+def _times_asked(id: UUID) -> int:
+    return Event.objects.filter(task=id, action__in=ASKING).count()

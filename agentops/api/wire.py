@@ -1,8 +1,14 @@
 """What all routes share: the caller, JSON in and out, and lists."""
 
+import operator
+from collections.abc import Sequence
 from datetime import datetime
+from functools import reduce
+from itertools import accumulate
 from typing import Annotated, Any, Generic, TypeVar
 
+from django.core.exceptions import ValidationError
+from django.db.models import Func, IntegerField, QuerySet
 from django.http import HttpRequest
 from ninja import Field, Header, Schema
 from ninja.parser import Parser
@@ -13,11 +19,15 @@ from pydantic import BaseModel, ConfigDict
 
 from agentops.accounts import tokens
 from agentops.accounts.callers import Caller
-from agentops.api import rate
-from agentops.sdk.values import Json, parse
-from agentops.tasks.paging import DEFAULT_LIMIT, MAX_LIMIT
+from agentops.api import oversized, polling, rate
+from agentops.sdk.errors import Unstorable
+from agentops.sdk.values import MAX_DEPTH, MAX_VALUE_BYTES, Json, parse
+from agentops.tasks.paging import DEFAULT_LIMIT, MAX_LIMIT, Page, Row, page
 from audit.actors import Actor
 from audit.text import finite
+
+# Writing a page as JSON stops every thread of the process, so it must not take long.
+MAX_PAGE_BYTES = 1024 * 1024
 
 Item = TypeVar("Item")
 IdempotencyKey = Annotated[str, Header(alias="Idempotency-Key")]
@@ -36,7 +46,7 @@ class Bearer(HttpBearer):
 
     def __call__(self, request: HttpRequest) -> Caller | None:
         caller: Caller | None = super().__call__(request)
-        if not (caller and self._at_any_rate):
+        if not (caller and (self._at_any_rate or polling.of(request).is_repeat)):
             rate.count(caller, request.META.get("REMOTE_ADDR", ""))
         return caller
 
@@ -71,14 +81,46 @@ class Paging(Schema):
     limit: Annotated[int, Field(ge=1, le=MAX_LIMIT)] = DEFAULT_LIMIT
     cursor: str | None = None
 
+    def page_of(self, rows: QuerySet[Row], order: str, bulky: Sequence[str]) -> Page[Row]:
+        """The page, cut short once its `bulky` columns add up to MAX_PAGE_BYTES."""
+        # PostgreSQL knows a value's length without reading the value.
+        lengths = [
+            Func(name, function="octet_length", output_field=IntegerField()) for name in bulky
+        ]
+        keys = rows.select_related(None).prefetch_related(None).only(order.removeprefix("-"))
+        sized = keys.annotate(size=reduce(operator.add, lengths))
+        totals = accumulate(row.size for row in page(sized, order, self.cursor, self.limit).items)
+        full_at = (count for count, total in enumerate(totals, 1) if total >= MAX_PAGE_BYTES)
+        return page(rows, order, self.cursor, next(full_at, self.limit))
+
 
 class Listing(Schema, Generic[Item]):
     items: list[Item]
     next: str | None
 
 
+class BodyTooLarge(ValidationError):
+    def __init__(self, found: oversized.Oversized) -> None:
+        super().__init__(f"The {found.name} cannot be stored: {found.cause}.")
+        self.found = found
+
+
+def refuse_oversized(body: bytes, *, levels: int) -> None:
+    """Raise BodyTooLarge if a value, `levels` objects deep in the body, is past a limit."""
+    if found := oversized.find(body, levels, MAX_VALUE_BYTES, MAX_DEPTH):
+        raise BodyTooLarge(found)
+
+
 class StrictParser(Parser):
     def parse_body(self, request: HttpRequest) -> Json:
+        try:
+            refuse_oversized(request.body, levels=1)
+        except BodyTooLarge as error:
+            is_report = request.resolver_match and request.resolver_match.url_name == "report_call"
+            if not (is_report and error.found.name == "result"):
+                raise
+            # The call has been made, so its report is taken without the result.
+            return error.found.plain_fields | {"result": Unstorable(error.found.cause)}
         return parse(request.body)
 
 

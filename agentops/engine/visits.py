@@ -18,6 +18,7 @@ class Claiming:
 class Reporting:
     # None for the latest.
     attempt: int | None = None
+    # Or the Unstorable error that says why it was not read.
     result: Json = None
     error: str | None = None
     not_done: bool = False
@@ -32,6 +33,8 @@ class Reporting:
             message = (self.error or "it was not done")[:MAX_ERROR_CHARS]
             return Answer(returned=False, error=tool.error(message, not_done=self.not_done))
         try:
+            if isinstance(self.result, Unstorable):
+                raise self.result
             return Answer(returned=True, output=storable(self.result))
         except Unstorable as cause:
             lost = Unstorable(f"{tool.name} ran, but its result cannot be stored: {cause}")

@@ -1,44 +1,236 @@
-"""Served by `agentops web`, which sets Django up first."""
+"""Served by `agentops web`, which sets Django up first.
+
+A request goes one of three ways. A trip of the kill switch runs at once, on a thread and a
+database connection that nothing else uses. A page goes straight to Django. A request to the API
+or the MCP gateway goes through these steps, so that no holder of a token can slow a trip:
+
+1. Find its user. Without a valid token, its body is never read.
+2. Refuse it if that user has too many requests open.
+3. Read its body.
+4. Wait for a turn, and run it.
+5. If it is a long poll whose answer is not there yet, wait for a change and go back to 4.
+6. Send the answer. The turn is over by then, so a slow reader holds nothing up.
+"""
 
 import asyncio
+import re
+import time
+from contextlib import nullcontext, suppress
+from functools import partial
 from importlib import import_module
 from typing import cast
+from weakref import WeakKeyDictionary
 
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from channels.routing import ProtocolTypeRouter
 from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
+from django.db import OperationalError
+from django.http import JsonResponse
 from django.utils.http import parse_header_parameters
 
-from agentops.api.problems import problem, send_problem
+from agentops.accounts.callers import Caller, Permission
+from agentops.api import polling
+from agentops.api.oversized import LARGE_BODY_BYTES
+from agentops.api.problems import answer_to, problem, send_problem
+from agentops.api.rate import TooFast
+from agentops.api.turns import Busy, Share, Turns
+from agentops.api.watcher import Watcher
+from agentops.api.wire import BodyTooLarge, refuse_oversized
 from agentops.console.live import Updates
-from agentops.site.body_limit import App, Message, Receive, Send, limit_bodies
+from agentops.site import senders, trips
+from agentops.site.body_limit import (
+    App,
+    Disconnected,
+    Message,
+    Receive,
+    Send,
+    TooLarge,
+    TooSlow,
+    header,
+    most_bytes,
+    read_body,
+    replaying,
+)
+
+MAX_OPEN_REQUESTS = 1000
+RETRY_AFTER_SECONDS = 5
+# A client that ignores Retry-After would otherwise keep the event loop busy with refusals.
+REFUSAL_DELAY_SECONDS = 1.0
+PARSE_ERROR = -32700
+
+TAKES_TOKEN = re.compile(r"/api/.*|/mcp/*|/metrics", re.DOTALL)
+REPORT = re.compile(r"/api/v1/calls/[^/]+/report")
+EXPORT = "/api/v1/audit/export"
+# With its aliases, even a short YAML text can take a second to read.
+TAKES_YAML = ("/api/v1/plans", "/api/v1/policy")
 
 django = cast(App, get_asgi_application())
 
 
-async def http(scope: Message, receive: Receive, send: Send) -> None:
-    if not _is_readable(dict(scope["headers"]).get(b"content-type", b"")):
-        await send_problem(send, problem(400, "The Content-Type header cannot be read."))
-    elif scope["path"].rstrip("/") == "/mcp":
+class Server:
+    """What the requests of one event loop share."""
+
+    def __init__(self) -> None:
+        self.turns, self.watcher = Turns(), Watcher()
+        self._looking_up = asyncio.Lock()
+
+    async def serve(self, scope: Message, receive: Receive, send: Send) -> None:
+        size = most_bytes(scope)
+        if not _is_readable(header(scope, b"content-type")):
+            await send_problem(send, problem(400, "The Content-Type header cannot be read."))
+        elif await trips.is_trip(scope):
+            await self._trip(scope, await read_body(receive), send)
+        elif not TAKES_TOKEN.fullmatch(scope["path"]):
+            await django(scope, replaying(await read_body(receive), receive), send)
+        elif (caller := await self._caller(scope)) is None:
+            await self._in_turn("", _without_token(scope), 0, replaying(b"", receive), send)
+        elif scope["path"] == EXPORT and caller.may(Permission.READ_TRAIL):
+            # It is sent as it is read, which may take minutes.
+            await django(scope, replaying(await read_body(receive), receive), send)
+        else:
+            await self._in_turn(caller.actor.name, scope, size, receive, send)
+
+    async def _trip(self, scope: Message, body: bytes, send: Send) -> None:
+        with self.turns.tripping():
+            async with ThreadSensitiveContext(executor=trips.thread):
+                await django(scope, replaying(body), send)
+
+    async def _caller(self, scope: Message) -> Caller | None:
+        authorization = header(scope, b"authorization")
+        if not authorization:
+            return None
+        if caller := senders.by_token.remembered(authorization):
+            return caller
+        async with self._looking_up:
+            await self.turns.give_way()
+            look_up = sync_to_async(senders.by_token.look_up, thread_sensitive=False)
+            return senders.by_token.remembered(authorization) or await look_up(authorization)
+
+    async def _in_turn(
+        self, user: str, scope: Message, size: int, receive: Receive, send: Send
+    ) -> None:
+        # A reported call has been made, and a refusal would leave its outcome unknown.
+        is_report = user and REPORT.fullmatch(scope["path"])
+        if self.turns.open_requests(user) >= MAX_OPEN_REQUESTS and not is_report:
+            await asyncio.sleep(REFUSAL_DELAY_SECONDS)
+            rule = f"A user may have {MAX_OPEN_REQUESTS:,} requests open at once."
+            raise TooFast(rule, RETRY_AFTER_SECONDS)
+        with self.turns.opened_by(user) as share:
+            async with share.large_bodies if size > LARGE_BODY_BYTES else nullcontext():
+                await self.turns.give_way()
+                body = await read_body(receive)
+                if scope["path"].startswith("/mcp"):
+                    refusal = await _refusal_for_mcp(share, body)
+                else:
+                    await self._api(share, scope, body, receive, send)
+                    return
+            if refusal:
+                await send_problem(send, refusal)
+            else:
+                await self._mcp(scope, replaying(body, receive), send)
+
+    async def _mcp(self, scope: Message, receive: Receive, send: Send) -> None:
         # Its import takes a second, which the start and the other requests can do without.
         gateway = await asyncio.to_thread(import_module, "agentops.api.mcp")
+        polling.current_watcher.set(self.watcher)
         await gateway.serve(scope, receive, send)
-    else:
-        await django(scope, receive, send)
+
+    async def _api(
+        self, share: Share, scope: Message, body: bytes, receive: Receive, send: Send
+    ) -> None:
+        poll, began = polling.Poll(), time.monotonic()
+        is_costly = len(body) > LARGE_BODY_BYTES or (bool(body) and scope["path"] in TAKES_YAML)
+        while True:
+            async with share.turn(is_costly=is_costly):
+                answer = await _answer_of_django(scope | {polling.SCOPE_KEY: poll}, body)
+            hold, poll.hold, poll.is_repeat = poll.hold, None, True
+            if hold is None or (left := began + hold.seconds - time.monotonic()) <= 0:
+                break
+            answer.clear()
+            await self._wait(hold, left, receive)
+        for message in answer:
+            await send(message)
+
+    async def _wait(self, hold: polling.Hold, seconds: float, receive: Receive) -> None:
+        """Return when the task changes or the time is over. Raises Disconnected."""
+        # The body has been read, so the only message that can still come is the disconnect.
+        gone = asyncio.ensure_future(receive())
+        changed = asyncio.ensure_future(self.watcher.changed(hold.task_id, hold.version))
+        try:
+            done, _ = await asyncio.wait(
+                [gone, changed], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            gone.cancel()
+            changed.cancel()
+        if gone in done:
+            raise Disconnected
 
 
-def _is_readable(content_type: bytes) -> bool:
+async def _answer_of_django(scope: Message, body: bytes) -> list[Message]:
+    answer: list[Message] = []
+
+    async def keep(message: Message) -> None:
+        answer.append(message)
+
+    # Django is not told of a disconnect. It would return and leave its thread running.
+    await django(scope, replaying(body), keep)
+    return answer
+
+
+async def _refusal_for_mcp(share: Share, body: bytes) -> JsonResponse | None:
+    """The gateway's library parses in the event loop, so it must not get an oversized body."""
+    if len(body) <= LARGE_BODY_BYTES:
+        return None
+    try:
+        async with share.turn(is_costly=True):
+            await asyncio.to_thread(partial(refuse_oversized, body, levels=2))
+    except BodyTooLarge as error:
+        result = {"content": [{"type": "text", "text": error.message}], "isError": True}
+        id = error.found.plain_fields.get("id")
+        return JsonResponse({"jsonrpc": "2.0", "id": id, "result": result})
+    except ValueError as error:
+        failure = {"code": PARSE_ERROR, "message": f"Parse error: {error}"}
+        return JsonResponse({"jsonrpc": "2.0", "id": None, "error": failure}, status=400)
+    return None
+
+
+def _without_token(scope: Message) -> Message:
+    """The request with no token and no body, for Django to refuse in its usual words."""
+    dropped = (b"authorization", b"content-length", b"transfer-encoding")
+    return scope | {"headers": [each for each in scope["headers"] if each[0] not in dropped]}
+
+
+def _is_readable(content_type: str) -> bool:
     """Django reads it before any of its handlers of errors is in place."""
     try:
-        parse_header_parameters(content_type.decode("latin-1"))
+        parse_header_parameters(content_type)
     except (ValueError, LookupError):
         return False
     return True
 
 
-application = ProtocolTypeRouter(
-    {
-        "http": limit_bodies(http),
-        "websocket": CookieMiddleware(Updates.as_asgi()),
-    }
-)
+_servers = WeakKeyDictionary[asyncio.AbstractEventLoop, Server]()
+
+
+def server() -> Server:
+    loop = asyncio.get_running_loop()
+    if loop not in _servers:
+        _servers[loop] = Server()
+    return _servers[loop]
+
+
+async def http(scope: Message, receive: Receive, send: Send) -> None:
+    try:
+        with suppress(Disconnected):
+            await server().serve(scope, receive, send)
+    except TooLarge as error:
+        await send_problem(send, problem(413, str(error)))
+    except TooSlow as error:
+        await send_problem(send, problem(408, str(error)))
+    except (TooFast, Busy, OperationalError) as error:
+        await send_problem(send, answer_to(error))
+
+
+application = ProtocolTypeRouter({"http": http, "websocket": CookieMiddleware(Updates.as_asgi())})

@@ -19,12 +19,11 @@ from approvals.decisions import Conflict
 MAX_UNTAKEN = 1000
 
 
-@transaction.atomic
 def send(
     caller: Caller, task_id: UUID, name: str, payload: Json, *, idempotency_key: str = ""
 ) -> None:
-    task = lock(task_id)
-    require_control(caller, task)
+    # A large payload takes a while to check, so that is done before the task is locked.
+    require_control(caller, Task.objects.only("submitted_by").get(pk=task_id))
     check_key(idempotency_key)
     try:
         require_name(name)
@@ -36,11 +35,18 @@ def send(
         sender=caller.actor.name,
         idempotency_key=idempotency_key,
     )
+    _send(caller, task_id, delivery)
+
+
+@transaction.atomic
+def _send(caller: Caller, task_id: UUID, delivery: Delivery) -> None:
+    task = lock(task_id)
+    require_control(caller, task)
     if _was_sent(task, delivery):
         return
     # The sender may know only the id that the first run gave out.
     if rerun := Task.objects.filter(rerun_of=task).only("pk").first():
-        send(caller, rerun.pk, name, payload, idempotency_key=idempotency_key)
+        _send(caller, rerun.pk, delivery)
     else:
         _deliver(caller, task, delivery)
 

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import threading
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 import httpx
@@ -9,7 +11,9 @@ from django.test import Client
 
 from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
+from agentops.site import asgi, trips
 from agentops.site.asgi import application
+from tests.waiting import until
 
 
 class Api:
@@ -47,6 +51,68 @@ def api(cast):
     return SimpleNamespace(
         **{name: Api(tokens.create(THE_SERVER, who.user)) for name, who in members}
     )
+
+
+class Web:
+    """The whole ASGI application in an event loop of its own, as a web process runs it."""
+
+    def __init__(self, loop):
+        self.loop = loop
+        self.http = httpx.AsyncClient(
+            transport=httpx.ASGITransport(application), base_url="http://localhost"
+        )
+        self.server = self.run(self._server()).result(60)
+
+    def run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+
+    def get(self, who, path, **query):
+        """Returns a future of the response, as `post` does."""
+        return self.run(self.http.get(f"/api/v1{path}", params=query, headers=who.headers))
+
+    def post(self, who, path, content, **headers):
+        kinds = {"Content-Type": "application/json", "Accept": "application/json"}
+        content = json.dumps(content) if isinstance(content, dict) else content
+        return self.run(
+            self.http.post(path, content=content, headers=who.headers | kinds | headers)
+        )
+
+    def call(self, who, method, url, receive, send=None, **headers):
+        """A request whose ASGI messages are the test's own."""
+        path, _, query = url.partition("?")
+        given = who.headers | {"Host": "localhost"} | headers
+        pairs = [(name.lower().encode(), value.encode()) for name, value in given.items()]
+        scope = {"type": "http", "method": method, "path": path, "headers": pairs}
+        return self.run(application(scope | {"query_string": query.encode()}, receive, send))
+
+    def until_waiting(self, count):
+        async def waiting():
+            return len(self.server.watcher)
+
+        until(lambda: self.run(waiting()).result(60) == count)
+
+    def until_open(self, user, count):
+        until(lambda: self.server.turns.open_requests(user) == count)
+
+    async def _server(self):
+        return asgi.server()
+
+
+@pytest.fixture
+def web(db):
+    started, ended = Future(), asyncio.Event()
+
+    async def serve():
+        started.set_result(asyncio.get_running_loop())
+        await ended.wait()
+
+    thread = threading.Thread(target=lambda: asyncio.run(serve()), daemon=True)
+    thread.start()
+    loop = started.result(60)
+    yield Web(loop)
+    loop.call_soon_threadsafe(ended.set)
+    thread.join(60)
+    trips.disconnect()
 
 
 def detail(response, status):

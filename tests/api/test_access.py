@@ -2,7 +2,6 @@ import pytest
 
 from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER
-from agentops.api import polling
 from tests.api.conftest import Api, detail
 from tests.driving import Desk, advance, pending, run, start
 
@@ -60,11 +59,3 @@ def test_an_unknown_route_is_a_problem_document(api, path):
 
 def test_a_wrong_method_is_a_problem_document(api):
     assert "GET" in detail(api.agent.client.delete("/api/v1/tasks"), 405)
-
-
-def test_a_long_poll_tells_nothing_to_a_token_that_is_revoked_meanwhile(cast, api, monkeypatch):
-    async def revoking(*_):
-        await polling.read(lambda: tokens.revoke(THE_SERVER, cast.agent.user))
-
-    monkeypatch.setattr(polling, "until", revoking)
-    detail(api.agent.get(f"/tasks/{start(Desk().pay, cast.agent).pk}", wait=30), 401)

@@ -6,10 +6,11 @@ import pytest
 from django.test import Client
 
 from agentops import tool, workflow
+from agentops.api import operating, wire
 from agentops.api.problems import MAX_DETAIL_CHARS
 from agentops.tasks.models import Task
 from tests.api.conftest import detail, rows
-from tests.driving import run, set_policy
+from tests.driving import Desk, run, set_policy, start
 
 MIB = 2**20
 
@@ -72,7 +73,11 @@ BOUNDS = {
     "plan depth": (20, lambda n: plan_text(nested(n - 4)), "may have 20 levels"),
     "plan aliases": (99, lambda n: plan_text(aliased(n - 1)), "aliases it may have 1,000,000"),
     "condition": (2000, lambda n: plan(0, when=f"'{'x' * (n - 6)}'!=''"), "up to 2,000 char"),
-    "policy length": (200_000, lambda n: policy("#" * (n - 1) + "\n"), "up to 200,000 char"),
+    "policy length": (
+        200_000,
+        lambda n: policy("{}\n".ljust(n - 1, "#") + "\n"),
+        "up to 200,000 char",
+    ),
     "call depth": (62, lambda n: call(args={"value": nested(n)}), "more than 64 levels"),
     "arguments": (500, lambda n: call(args=dict.fromkeys(map(str, range(n)))), "up to 500 arg"),
     "tool": (100, lambda n: call(tool="x" * n), "up to 100 letters"),
@@ -94,8 +99,8 @@ def test_a_bound_is_where_it_is_said_to_be(api, name):
 @pytest.mark.parametrize("is_chunked", [False, True])
 def test_the_size_of_a_request(api, is_chunked):
     async def chunks(body):
-        for start in range(0, len(body), 500_000):
-            yield body[start : start + 500_000]
+        for at in range(0, len(body), 500_000):
+            yield body[at : at + 500_000]
 
     def post(path, size):
         body = b'{"workflow": "flow"}'.rjust(size)
@@ -153,3 +158,69 @@ def test_a_refusal_does_not_send_a_huge_name_back(api):
     told = detail(api.agent.post(*task(input={"x" * 100_000: 0})), 422)
     assert len(told) <= MAX_DETAIL_CHARS
     assert told.endswith("Expected one of: value.")
+
+
+def many(count):
+    """A list that takes 4 bytes for each item when it is stored, and is slow to walk."""
+    return [[]] * count
+
+
+@pytest.fixture
+def never_parsed(monkeypatch):
+    def parse(text):
+        pytest.fail("The web process parsed the body.")
+
+    monkeypatch.setattr(wire, "parse", parse)
+    monkeypatch.setattr(operating, "parse", parse)
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        (task(input={"value": many(MIB // 4)}), "The input cannot be stored: its size is"),
+        (task(metadata={"a": many(20_000), "b": nested(64)}), "more than 64 levels"),
+        (task(misspelt=many(MIB // 4 + 1)), "The misspelt cannot be stored"),
+        (call(args={"value": many(MIB // 4)}), "The args cannot be stored"),
+        (plan(many(MIB // 4)), "The plan cannot be stored"),
+        (("/tasks", many(MIB // 4 + 1)), "The body cannot be stored"),
+        (("/tasks", json.dumps(many(20_000)).encode() + b"]"), "not valid JSON: Extra data"),
+    ],
+    ids=["size", "depth", "unknown field", "call", "plan", "no object", "bad JSON"],
+)
+def test_an_oversized_value_is_refused_before_the_body_is_parsed(
+    api, never_parsed, request_, cause
+):
+    assert cause in detail(api.agent.post(*request_), 422)
+
+
+def test_an_oversized_event_is_refused_before_it_is_parsed(cast, api, never_parsed):
+    path = f"/tasks/{start(Desk().pay, cast.agent).pk}/events/paid"
+    assert "the limit is 1,048,576" in detail(api.agent.post(path, many(MIB // 4 + 1)), 422)
+
+
+def test_a_large_body_may_be_as_deep_as_a_small_one(api):
+    metadata = {"a": "x" * 100_000, "b": nested(63)}
+    assert api.agent.post(*task(metadata=metadata)).status_code == 201
+
+
+def test_an_oversized_result_is_reported_without_being_parsed(api, request):
+    set_policy("tools: {post: {category: internal}}")
+    id = api.agent.post(*call(claimant="me")).json()["id"]
+    request.getfixturevalue("never_parsed")
+    told = api.agent.post(f"/calls/{id}/report", {"result": many(MIB // 4 + 1), "attempt": 1})
+    assert "ran, but its result cannot be stored: its size is" in told.json()["detail"]
+
+
+def test_an_oversized_call_never_reaches_the_gateway(api, monkeypatch):
+    monkeypatch.setattr("agentops.api.mcp.serve", lambda *_: pytest.fail("It was parsed."))
+    answer = api.agent.mcp("tools/call", name="echo", arguments={"value": many(MIB // 4)}).json()
+    assert answer["id"] == 1
+    assert answer["result"]["isError"]
+
+
+def test_a_list_of_large_items_comes_in_shorter_pages(api):
+    ids = [api.agent.post(*task(input=sized(600_000))).json()["id"] for _ in range(3)]
+    first = api.agent.get("/tasks").json()
+    assert [each["id"] for each in first["items"]] == [ids[2], ids[1]]
+    rest = api.agent.get("/tasks", cursor=first["next"]).json()
+    assert [each["id"] for each in rest["items"]] == [ids[0]]

@@ -1,11 +1,13 @@
 """An outside agent that asks first."""
 
+from types import SimpleNamespace
+
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops.agents.outside import asking_first
 from agentops.engine.due import send_due
-from agentops.guards import kill_switch
+from agentops.guards import breakers, holds, kill_switch
 from agentops.guards.policy import versions
 from agentops.tasks import wishes
 from agentops.tasks.models import Task
@@ -107,6 +109,71 @@ def test_the_kill_switch_is_checked_at_the_claim(agent, cast):
     (flying,) = kill_switch.trip(cast.operator, "again")
     assert flying.step.task_id == agent.task.pk
     assert agent.report(result=1).json()["status"] == "succeeded"
+
+
+@pytest.fixture(params=["kill_switch", "breaker", "limit"])
+def obstacle(request, agent, api, cast):
+    """Something that holds a refund: `place` it, and `remove` it."""
+    set_policy(POLICY + "limits: [{name: pace, tool: refund, calls: 1, per: hour, over: wait}]")
+    breaker = (cast.operator, "tool", "refund", "drill")
+    ways = {
+        "kill_switch": (
+            lambda: kill_switch.trip(cast.operator, "drill"),
+            lambda: kill_switch.release(SERVER, "over"),
+        ),
+        "breaker": (lambda: breakers.trip(*breaker), lambda: breakers.reset(*breaker)),
+        "limit": (lambda: Outside(api.agent).make("refund", **SMALL), lambda: None),
+    }
+    place, lift = ways[request.param]
+
+    def remove():
+        # Past the limit's hour, and past the hour for which an offer stands.
+        advance(3601)
+        lift()
+        send_due()
+        holds.release()
+
+    return SimpleNamespace(name=request.param, place=place, remove=remove)
+
+
+def test_a_call_that_could_not_be_claimed_is_held_and_then_made(agent, obstacle):
+    obstacle.place()
+    assert agent.propose()["status"] == "held"
+    assert agent.task.waiting_for == obstacle.name
+    obstacle.remove()
+    assert agent.look()["status"] == "ready"
+    assert agent.claim().json()["go_ahead"]
+
+
+def test_a_call_that_was_ready_is_held_as_soon_as_it_could_not_be_claimed(agent, obstacle):
+    assert agent.propose(key="k")["status"] == "ready"
+    obstacle.place()
+    assert agent.api.get(f"/calls/{agent.task.pk}").json()["status"] == "held"
+    assert agent.propose(key="k")["status"] == "held"
+    assert run(agent.task).waiting_for == obstacle.name
+    obstacle.remove()
+    assert agent.look()["status"] == "ready"
+    assert agent.claim().json()["go_ahead"]
+
+
+def test_a_ready_call_is_held_from_the_moment_that_it_is_paused(agent, cast):
+    agent.propose()
+    wishes.pause(cast.operator, agent.task.pk, "Wait")
+    paused = agent.api.get(f"/calls/{agent.task.pk}").json()
+    assert paused["status"] == "held"
+    assert "Paused" in paused["detail"]
+    wishes.resume(cast.operator, agent.task.pk)
+    assert agent.look()["status"] == "ready"
+
+
+def test_a_long_poll_of_a_held_call_ends_when_it_is_ready(agent, api, cast, web):
+    agent.propose()
+    kill_switch.trip(cast.operator, "drill")
+    answer = web.get(api.agent, f"/calls/{agent.task.pk}", wait=300)
+    web.until_waiting(1)
+    kill_switch.release(SERVER, "over")
+    run(agent.task)
+    assert answer.result(60).json()["status"] == "ready"
 
 
 def test_a_new_policy_is_applied_at_the_claim(agent):

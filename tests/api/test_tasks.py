@@ -1,12 +1,10 @@
 import json
 import math
-import threading
 
 import pytest
 from django.db import transaction
 
 from agentops import tool, workflow
-from agentops.api import tasks as routes
 from agentops.tasks.models import Task
 from agentops.tasks.submit import submit
 from tests.api.conftest import detail
@@ -125,24 +123,3 @@ def test_filters(api, desk):
 )
 def test_a_bad_list_query_is_refused(api, query):
     assert next(iter(query)) in detail(api.auditor.get("/tasks", **query), 422)
-
-
-@pytest.mark.parametrize("is_approved", [False, True])
-def test_a_long_poll_ends_on_a_new_request_or_a_final_state(
-    cast, api, desk, monkeypatch, is_approved
-):
-    task = start(desk.pay)
-    if is_approved:
-        decide(cast.reviewer, run(task))
-    polling, standing = threading.Event(), routes._standing
-
-    def watched(*args):
-        found = standing(*args)
-        polling.set()
-        return found
-
-    monkeypatch.setattr(routes, "_standing", watched)
-    answer = in_thread(api.auditor.get, f"/tasks/{task.pk}", wait=300)
-    polling.wait(60)
-    run(task)
-    assert answer.result(60).json()["state"] == ("completed" if is_approved else "waiting")

@@ -1,19 +1,27 @@
 import gc
+import resource
 import signal
 import sys
 from argparse import ArgumentParser
+from contextlib import suppress
 from typing import Any
 
 import uvicorn
 from django.urls import get_resolver
 
 from agentops.commands.base import Base
+from agentops.site import trips
 from agentops.site.apps import load_apps
 from agentops.stack.options import add_address
 from agentops.stack.ports import require_free
 
 # Long polls and open pages would otherwise hold a stop up; both reconnect.
 SHUTDOWN_SECONDS = 3
+# How long a busy thread keeps the interpreter from one that wants it. A trip needs it back after
+# each of its queries, and Python's own 5 ms would add up to several times the trip's length.
+SWITCH_SECONDS = 0.0002
+# Each open request is an open file, and many systems allow only 1,024 until they are asked.
+WANTED_OPEN_FILES = 65_536
 
 
 class Command(Base):
@@ -26,6 +34,9 @@ class Command(Base):
         require_free(host, port)
         load_apps()
         get_resolver().reverse_dict  # noqa: B018 - Imports every page before the first request.
+        _allow_more_open_files()
+        sys.setswitchinterval(SWITCH_SECONDS)
+        trips.connect()
         # What is loaded by now stays, so no request has to wait while the collector walks it.
         gc.freeze()
         # Uvicorn sends itself the signal again once it has stopped, which would look like a crash.
@@ -40,3 +51,12 @@ class Command(Base):
             ws_max_size=1024,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
+
+
+def _allow_more_open_files() -> None:
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = WANTED_OPEN_FILES if most == resource.RLIM_INFINITY else min(most, WANTED_OPEN_FILES)
+    if allowed != resource.RLIM_INFINITY and allowed < wanted:
+        # macOS has a ceiling of its own, which it does not report here.
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
