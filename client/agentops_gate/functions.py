@@ -12,6 +12,30 @@ from agentops_gate.calls import Call
 from agentops_gate.errors import GateError, NotDone
 
 
+def yields(fn: Any) -> bool:
+    """Whether calling it only makes a generator, and runs none of its code."""
+    return any(
+        inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
+        for each in (fn, type(fn).__call__)
+    )
+
+
+def is_async(fn: Any) -> bool:
+    return any(inspect.iscoroutinefunction(each) for each in (fn, type(fn).__call__))
+
+
+def require_finished(value: Any) -> Any:
+    """Return a tool's result. Raise NotDone if it is code that has yet to run."""
+    if inspect.iscoroutine(value) or inspect.isgenerator(value):
+        value.close()
+    elif not inspect.isasyncgen(value):
+        return value
+    raise NotDone(
+        f"It returned a {type(value).__name__}, which would run outside the gate. "
+        "Put @gate.tool below any other decorator of an async def."
+    )
+
+
 class Invocation:
     def __init__(
         self, fn: Callable[..., Any], args: Any, kwargs: Any, exclude: Collection[str]
@@ -33,6 +57,18 @@ class Invocation:
         }
 
     def run(self, call: Call) -> Any:
+        try:
+            self._take_edits(call)
+        except NotDone:
+            raise
+        except Exception as error:  # Also the app's own validators.
+            raise NotDone(f"its arguments could not be prepared: {error!r}") from error
+        return self.fn(*self.bound.args, **self.bound.kwargs)
+
+    def run_to_its_end(self, call: Call) -> Any:
+        return require_finished(self.run(call))
+
+    def _take_edits(self, call: Call) -> None:
         """An argument that no reviewer changed is passed as the very object that it was."""
         for name, shown in self.args.items():
             if repr(self._json(name, self.values[name])) != repr(shown):
@@ -43,17 +79,6 @@ class Invocation:
                     self._places[name][name] = self._typed(name, value, type(self.values[name]))
                 except (ValueError, PydanticUserError) as error:
                     raise NotDone(f"the edited {name} does not fit: {error}") from None
-        return self.fn(*self.bound.args, **self.bound.kwargs)
-
-    def run_to_its_end(self, call: Call) -> Any:
-        value = self.run(call)
-        if inspect.iscoroutine(value) or inspect.isgenerator(value):
-            value.close()
-            raise NotDone(
-                f"It returned a {type(value).__name__}, which would run outside the gate. "
-                "Put @gate.tool below any other decorator of an async def."
-            )
-        return value
 
     def result(self, stored: Any) -> Any:
         """That of an earlier run, as its annotated type if it still fits."""

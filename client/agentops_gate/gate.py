@@ -1,4 +1,3 @@
-import inspect
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Any, TypeVar, overload
 from agentops_gate import protocol
 from agentops_gate.calls import Call, Proposal
 from agentops_gate.errors import GateError
-from agentops_gate.functions import Invocation
+from agentops_gate.functions import Invocation, is_async, yields
 from agentops_gate.protocol import Outcome, Steps
 from agentops_gate.transport import Transport
 
@@ -43,7 +42,7 @@ class Gate:
             return partial(self.tool, name=name, key=key, exclude=exclude)
         if not (name := name or getattr(fn, "__name__", "")):
             raise TypeError(f"{fn!r} has no name of its own. Give it a name=.")
-        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        if yields(fn):
             raise TypeError(f"{name} yields, so it would run after its call was reported.")
         left_out = [exclude] if isinstance(exclude, str) else exclude
 
@@ -63,7 +62,7 @@ class Gate:
             outcome = await self.acall(proposal, made.run)
             return made.result(outcome.value) if outcome.is_repeat else outcome.value
 
-        return agated if inspect.iscoroutinefunction(fn) else gated
+        return agated if is_async(fn) else gated
 
     @contextmanager
     def conversation(

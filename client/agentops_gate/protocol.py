@@ -71,11 +71,12 @@ def conduct(
     result_of: Callable[[Any], Any],
 ) -> Steps[Outcome]:
     """`pause` is told before each wait, and may raise to leave it to another process."""
+    has_key = proposal.key is not None
     for failures in range(MAX_FAILURES):
         proposing = _proposing(proposal, failures)
-        call = yield from ask(proposing, BRIEFLY)
+        call = yield from _propose(proposing, BRIEFLY, has_key=has_key)
         # An earlier call under this key is known not to have happened, so it may be tried again.
-        if call.status != "failed" or proposal.key is None:
+        if call.status != "failed" or not has_key:
             break
     give_up_at = deadline_of(wait)
     try:
@@ -87,9 +88,9 @@ def conduct(
                 call = yield from poll(call.id, give_up_at - time.monotonic())
             if call.status == "ready":
                 # Proposed again under its key, it is claimed if it still may run.
-                call = yield from ask(proposing, PATIENTLY)
+                call = yield from _propose(proposing, PATIENTLY, has_key=has_key)
     except (Undecided, KeyboardInterrupt, CancelledError):
-        yield from _withdraw(call) if proposal.key is None else ()
+        yield from () if has_key else _withdraw(call)
         raise
     if call.go_ahead:
         return Outcome(call, (yield from _run(call, result_of)), is_repeat=False)
@@ -104,6 +105,22 @@ def _proposing(proposal: Proposal, failures: int) -> Send:
     # A header cannot hold every key, nor a long one.
     key = ascii([proposal.tool, proposal.key or claimant, failures]).encode()
     return Send("POST", "/calls", body, {"Idempotency-Key": hashlib.sha256(key).hexdigest()})
+
+
+def _propose(proposing: Send, pauses: list[float], *, has_key: bool) -> Steps[Call]:
+    """Propose the call and claim it if it may run. A caller that is interrupted gives it back."""
+    try:
+        return (yield from ask(proposing, pauses))
+    except (KeyboardInterrupt, CancelledError):
+        # The server may have granted the claim. The same request finds out, and an operator is
+        # then not asked about a call that never ran.
+        with suppress(GateError):
+            if (call := (yield from ask(proposing, []))).go_ahead:
+                told = {"error": "Its agent was interrupted before the call.", "not_done": True}
+                yield from _send(_reporting(call, told), BRIEFLY)
+            elif not has_key and call.status in OPEN:
+                yield from _withdraw(call)
+        raise
 
 
 def deadline_of(wait: float | None) -> float:
@@ -169,12 +186,16 @@ def _run(call: Call, result_of: Callable[[Any], Any]) -> Steps[Any]:
 
 def _report(call: Call, body: dict[str, Any]) -> Steps[None]:
     """The tool has run, so nothing here may hide its result from the caller."""
-    attempt = {"attempt": call.go_ahead and call.go_ahead.attempt}
     try:
-        yield from _send(Send("POST", f"/calls/{call.id}/report", body | attempt), PATIENTLY)
+        yield from _send(_reporting(call, body), PATIENTLY)
     except GateError as error:
         cause = str(error).removeprefix("The tool did not run. ")
         logger.error("%s ran, but is not reported, so an operator is asked. %s", call.tool, cause)
+
+
+def _reporting(call: Call, body: dict[str, Any]) -> Send:
+    attempt = {"attempt": call.go_ahead and call.go_ahead.attempt}
+    return Send("POST", f"/calls/{call.id}/report", body | attempt)
 
 
 def _storable(value: Any) -> Any:

@@ -75,6 +75,15 @@ class Graphs:
             made,
         )
 
+    def calling(self, function, wrappers=("wrap_tool_call",), **options):
+        """A graph of one ToolNode, and the input that makes it call the function once."""
+        middleware, called = self.gate.middleware(), tool(function, description="A tool.")
+        node = ToolNode(
+            [called], **{name: getattr(middleware, name) for name in wrappers}, **options
+        )
+        asked = AIMessage("", tool_calls=[{"name": called.name, "args": {"amount": 5}, "id": "1"}])
+        return of_one_node(node), {"messages": [asked]}
+
     def flaky(self):
         fail = raising(ConnectionError())
         get_cart = self.gate.tool(name="get_cart")(lambda: fail() or ["tea"])

@@ -5,7 +5,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from decimal import Decimal
+from typing import Annotated
 
+import httpx
 import pytest
 from agentops_gate import (
     Gate,
@@ -16,7 +18,9 @@ from agentops_gate import (
     Unreachable,
     current_go_ahead,
 )
+from pydantic import AfterValidator
 
+from tests.driving import raising
 from tests.e2e.outside import halted, next_request, printed, snippet, staffed
 from tests.installation import Installation
 from tests.office import call
@@ -67,6 +71,18 @@ def test_the_guides_refund_runs_once_after_its_approval(site, page):
         assert printed(first).count("Refunding") == 1
     with snippet(site, page, 0) as second:
         assert printed(second) == ""
+
+
+def test_the_guides_loop_makes_its_call_after_a_halt(site):
+    large = '"amount": 45}}\ncall = api.post("/calls", json=proposal, headers={"Idempotency-Key": "'
+    with ExitStack() as programs:
+        with halted(site) as held:
+            changes = (large, large.replace("45", "5") + "small-")
+            program = programs.enter_context(
+                snippet(site, "docs/outside-agents.md", 0, changes=changes)
+            )
+            held()
+        assert printed(program).count("Refunding") == 1
 
 
 def test_a_graph_pauses_its_process_exits_and_another_runs_the_edited_call_once(site, model):
@@ -251,3 +267,127 @@ def test_a_tool_node_repeats_nothing_after_its_state_is_updated(site, graphs):
 
 def test_a_graphs_own_retry_makes_a_failed_read_again(graphs):
     assert graphs.flaky().invoke({"messages": []}, graphs.config)["cart"] == ["tea"]
+
+
+BOTH_WRAPPERS = ("wrap_tool_call", "awrap_tool_call")
+
+
+@pytest.mark.parametrize("wrappers", [BOTH_WRAPPERS, BOTH_WRAPPERS[:1]], ids=["both", "sync only"])
+@pytest.mark.parametrize("is_graph_async", [False, True])
+@pytest.mark.parametrize("is_tool_async", [False, True])
+def test_a_tool_node_runs_sync_and_async_tools(
+    site, graphs, wrappers, is_graph_async, is_tool_async
+):
+    made = []
+
+    def issue_refund(amount: int):
+        made.append((amount, current_go_ahead().attempt))
+        return "refunded"
+
+    async def refund_later(amount: int):
+        await asyncio.sleep(0)
+        return issue_refund(amount)
+
+    refund_later.__name__ = "issue_refund"
+    graph, input = graphs.calling(refund_later if is_tool_async else issue_refund, wrappers)
+    if is_graph_async:
+        state = asyncio.run(graph.ainvoke(input, graphs.config))
+    else:
+        state = graph.invoke(input, graphs.config)
+    assert made == [(5, 1)]
+    assert state["messages"][-1].content == "refunded"
+    assert status(site, "issue_refund") == "succeeded"
+
+
+def yielding(amount: int):
+    yield pytest.fail("It ran.")
+
+
+async def yielding_later(amount: int):
+    yield pytest.fail("It ran.")
+
+
+@pytest.mark.parametrize("function", [yielding, yielding_later])
+def test_no_wrapper_takes_a_generator_for_a_tool(gate, graphs, function):
+    from agentops_gate.openai import gated
+    from agents import function_tool
+
+    with pytest.raises(TypeError, match="yields"):
+        gate.tool(function)
+    with pytest.raises(TypeError, match="yields"):
+        gated(gate, [function_tool(function)])
+    with pytest.raises(NotDone, match="outside the gate"):
+        gate.tool(name="get_later")(lambda: function(5))()
+    graph, input = graphs.calling(function)
+    assert "yields" in graph.invoke(input, graphs.config)["messages"][-1].content
+
+
+def test_an_object_with_an_async_call_method_is_awaited(gate):
+    class Lookup:
+        async def __call__(self):
+            return "found"
+
+    assert asyncio.run(gate.tool(name="get_it")(Lookup())()) == "found"
+
+
+def test_not_done_still_counts_when_a_tool_node_makes_a_message_of_it(site, graphs):
+    def issue_refund(amount: int):
+        raise NotDone("no such order")
+
+    graph, input = graphs.calling(issue_refund, handle_tool_errors=True)
+    graph.invoke(input, graphs.config)
+    assert status(site, "issue_refund") == "failed"
+
+
+def test_a_tool_that_langchain_could_not_call_has_not_happened(site, graphs):
+    from langgraph.prebuilt import InjectedStore
+
+    def issue_refund(amount: int, store: Annotated[object, InjectedStore()]):
+        pytest.fail("It ran.")
+
+    graph, input = graphs.calling(issue_refund)
+    assert "was not called" in graph.invoke(input, graphs.config)["messages"][-1].content
+    assert status(site, "issue_refund") == "failed"
+
+
+def test_an_error_inside_a_langchain_tool_is_still_an_unknown_outcome(site, graphs):
+    async def issue_refund(amount: int):
+        raise TimeoutError
+
+    graph, input = graphs.calling(issue_refund, handle_tool_errors=True)
+    graph.invoke(input, graphs.config)
+    assert status(site, "issue_refund") == "unknown"
+
+
+def test_arguments_that_the_openai_sdk_would_refuse_are_never_proposed(site, gate):
+    from agentops_gate.openai import gated
+    from agents import function_tool
+    from agents.tool_context import ToolContext
+
+    @function_tool
+    def issue_refund(amount: int, order: Annotated[str, AfterValidator(int)]) -> str:
+        pytest.fail("It ran.")
+
+    (tool,), arguments = gated(gate, [issue_refund]), '{"amount": 5, "order": "A-1"}'
+    context = ToolContext(None, tool_name=tool.name, tool_call_id="1", tool_arguments=arguments)
+    assert "do not fit" in asyncio.run(tool.on_invoke_tool(context, arguments))
+
+
+def test_a_caller_that_is_interrupted_during_its_claim_gives_the_go_ahead_back(site, gate):
+    interrupt = raising(KeyboardInterrupt())
+    gate.transport._client = httpx.Client(
+        **gate.transport._options, event_hooks={"response": [lambda response: interrupt()]}
+    )
+    with pytest.raises(KeyboardInterrupt):
+        gate.tool(name="issue_refund")(lambda amount: pytest.fail("It ran."))(5)
+    assert status(site, "issue_refund") == "failed"
+
+
+def test_an_argument_that_can_no_longer_be_shown_means_that_nothing_happened(site, gate):
+    lines = []
+    gate.transport._client = httpx.Client(
+        **gate.transport._options, event_hooks={"response": [lambda _: lines.append(object())]}
+    )
+    with pytest.raises(NotDone, match="could not be prepared"):
+        gate.tool(name="issue_refund")(lambda amount, lines: pytest.fail("It ran."))(5, lines)
+    assert status(site, "issue_refund") == "failed"

@@ -11,6 +11,7 @@ from agentops_gate.calls import Call, Proposal
 from agentops_gate.errors import NotDone, Refused
 from agentops_gate.gate import Gate
 from agentops_gate.langgraph import answers
+from agentops_gate.langgraph.running import ToolRun, require_no_generator
 from agentops_gate.protocol import Outcome
 
 
@@ -26,7 +27,9 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         def execute(call: Call) -> Any:
-            return _raising(handler(_as_approved(request, call)))
+            run = ToolRun()
+            with run.explaining():
+                return _raising(handler(run.watched(_as_approved(request, call))))
 
         if request.tool_call["name"] in self.skip:
             return handler(request)
@@ -39,7 +42,9 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
         async def execute(call: Call) -> Any:
-            return _raising(await handler(_as_approved(request, call)))
+            run = ToolRun()
+            with run.explaining():
+                return _raising(await handler(run.watched(_as_approved(request, call))))
 
         if request.tool_call["name"] in self.skip:
             return await handler(request)
@@ -71,6 +76,7 @@ def _validated(request: ToolCallRequest, args: dict[str, Any]) -> dict[str, Any]
     """As the tool will get them. Nobody is asked about a call that could not run."""
     if request.tool is None:
         raise NotDone(f"There is no tool {request.tool_call['name']}.")
+    require_no_generator(request.tool)
     whole, offered = request.tool.args_schema, request.tool.tool_call_schema
     if not (isinstance(whole, type) and issubclass(whole, BaseModel)):
         return args
