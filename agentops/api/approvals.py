@@ -8,6 +8,7 @@ from ninja import Field, Query, Router, Schema
 
 from agentops.api.wire import Body, Listing, Paging, Request
 from agentops.engine.decisions import decide
+from agentops.sdk.tags import unwrapped
 from agentops.sdk.values import Json
 from agentops.tasks import visible
 from agentops.tasks.paging import Page
@@ -69,7 +70,7 @@ class ApprovalOut(Schema):
     resolve_deadline = staticmethod(
         lambda approval: approval.due_at if approval.is_pending else None
     )
-    resolve_args = staticmethod(lambda approval: approval.subject["args"])
+    resolve_args = staticmethod(lambda approval: unwrapped(approval.subject["args"]))
 
     @staticmethod
     def resolve_url(approval: Approval) -> str:

@@ -10,6 +10,7 @@ from agentops.api import polling
 from agentops.api.polling import Wait
 from agentops.api.watcher import version_of
 from agentops.api.wire import Body, IdempotencyKey, Listing, Paging, Request
+from agentops.sdk.tags import untagged, unwrapped
 from agentops.sdk.values import Json
 from agentops.tasks import usage, visible
 from agentops.tasks.models import (
@@ -77,6 +78,8 @@ class TaskOut(Schema):
     finished_at: datetime | None
 
     resolve_version = staticmethod(lambda task: version_of(task))
+    resolve_input = staticmethod(lambda task: unwrapped(task.input))
+    resolve_result = staticmethod(lambda task: untagged(task.result))
     resolve_waiting_for = staticmethod(lambda task: task.waiting_for or None)
     resolve_waiting_note = staticmethod(lambda task: task.waiting_note or None)
     resolve_error = staticmethod(lambda task: task.error or None)
@@ -105,7 +108,7 @@ class AttemptOut(Schema):
 
     @staticmethod
     def resolve_late(attempt: Attempt) -> Json:
-        late = {"output": attempt.late_output, "error": attempt.late_error or None}
+        late = {"output": unwrapped(attempt.late_output), "error": attempt.late_error or None}
         return {"outcome": attempt.late_outcome} | late if attempt.late_outcome else None
 
 
@@ -129,6 +132,8 @@ class StepOut(Schema):
     created_at: datetime
     finished_at: datetime | None
 
+    resolve_input = staticmethod(lambda step: unwrapped(step.input))
+    resolve_output = staticmethod(lambda step: unwrapped(step.output))
     resolve_error = staticmethod(lambda step: step.error or None)
     resolve_reasoning = staticmethod(lambda step: step.reasoning or None)
     resolve_usage = staticmethod(lambda step: usage.of_steps([step]))

@@ -10,6 +10,7 @@ from agentops import plan
 from agentops.accounts.callers import THE_SERVER
 from agentops.commands.base import Base, file_argument, json_argument
 from agentops.commands.progress import progress
+from agentops.sdk.tags import untagged
 from agentops.sdk.values import Json
 from agentops.site.apps import load_apps
 from agentops.stack.child import running
@@ -64,7 +65,7 @@ class Command(Base):
             time.sleep(POLL_SECONDS)
         if task.state != State.COMPLETED:
             raise CommandError(f"The task ended {task.state}: {task.error!r}")
-        self.say(f"Completed: {json.dumps(task.result, ensure_ascii=False)}")
+        self.say(f"Completed: {json.dumps(untagged(task.result), ensure_ascii=False)}")
 
 
 def _object(text: str) -> Json:
