@@ -1,8 +1,13 @@
-"""Keeps secrets out of the trail, where they could never be removed."""
+"""Keeps secrets out of the trail, where they could never be removed.
+
+A secret is found in three ways: by the name that it is under, by its shape, and by being equal to
+a value that was found under a secret name. Anyone who can put a value under such a name could use
+the third way to hide any text, so it is not used on the arguments of an effect.
+"""
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from audit.text import storable
@@ -29,6 +34,14 @@ SECRET_TEXT = [
         r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]+",
     )
 ]
+# In an effect's arguments a mask ends with the first word, so that the rest of a command or an
+# address stays readable. The lines of a private key count as one word.
+_LINE_BREAK = r"(?:\s|\\n)+"
+ONE_WORD = re.compile(
+    rf"(?:{_LINE_BREAK}[A-Za-z0-9+/=]{{16,}})+(?:{_LINE_BREAK}[A-Za-z0-9+/=]+{_LINE_BREAK}$)?"
+    r"""|[^\s"'`;|&<>(){}\\@]+"""
+)
+CARD_NUMBER = re.compile(r"[0-9]{13,19}")
 # One quick pass, which spares most text all of those.
 MAY_BE_SECRET = re.compile(r"[=:]|earer |Basic |aops_|whsec_|sk[-_]|ghp_|github_|xox|eyJ|-----")
 
@@ -59,19 +72,64 @@ def masked(
             text = pattern.sub(rf"\1{MASK}", text)
         return text
 
-    def mask(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                scrub(key): MASK if key in names or _is_secret(key) else mask(item)
-                for key, item in value.items()
-            }
-        if isinstance(value, list):
-            return [mask(item) for item in value]
-        if isinstance(value, str):
-            return scrub(value)
-        return MASK if secrets and str(value) in secrets else value
+    return {key: _walk(value, names, scrub, secrets) for key, value in body.items()}
 
-    return {key: mask(value) for key, value in body.items()}
+
+def masked_arguments(value: Any, names: Collection[str], secrets: Collection[str]) -> Any:
+    """Mask an effect's arguments by name and by shape, so that what was done stays readable.
+
+    Of the secrets, only a card number inside a sentence is masked, up to its last four digits.
+    """
+    cards = sorted(filter(CARD_NUMBER.fullmatch, secrets))
+
+    def scrub(text: str) -> str:
+        for card in cards if " " in text.strip() else ():
+            text = re.sub(rf"(?<![\w-]){card}(?![\w-])", MASK + card[-4:], text)
+        for pattern in SECRET_TEXT if MAY_BE_SECRET.search(text) else ():
+            text = pattern.sub(_mask_one_word, text)
+        return text
+
+    return _walk(value, names, scrub, ())
+
+
+def with_secret_replaced(
+    value: Any, names: Collection[str], old: str, new: str, *, inside: bool = False
+) -> Any:
+    """Copy JSON, with `new` in place of each `old` that is under a secret name."""
+    if isinstance(value, dict):
+        return {
+            key: with_secret_replaced(
+                item, names, old, new, inside=inside or key in names or _is_secret(key)
+            )
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [with_secret_replaced(item, names, old, new, inside=inside) for item in value]
+    return type(value)(new) if inside and str(value) == old else value
+
+
+def _mask_one_word(found: re.Match[str]) -> str:
+    lead, secret = found[1], found[0][len(found[1]) :]
+    word = ONE_WORD.match(secret)
+    return lead + MASK + secret[word.end() :] if word else found[0]
+
+
+def _walk(
+    value: Any, names: Collection[str], scrub: Callable[[str], str], numbers: Collection[str]
+) -> Any:
+    """Copy JSON. Secret names and these numbers are masked, and all text is scrubbed."""
+    if isinstance(value, dict):
+        return {
+            scrub(key): (
+                MASK if key in names or _is_secret(key) else _walk(item, names, scrub, numbers)
+            )
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_walk(item, names, scrub, numbers) for item in value]
+    if isinstance(value, str):
+        return scrub(value)
+    return MASK if numbers and str(value) in numbers else value
 
 
 def _is_secret(name: str) -> bool:

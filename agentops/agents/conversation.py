@@ -6,6 +6,7 @@ from agentops.sdk import values
 from agentops.sdk.errors import Denied, Expired, LoopDetected, SentBack, StepFailed
 from agentops.sdk.replies import Reply
 from agentops.sdk.run import Checkpoint
+from agentops.sdk.urls import mask_urls
 from agentops.sdk.values import Json
 from audit.redact import masked
 
@@ -68,7 +69,7 @@ def as_text(value: Json) -> str:
 
 def _failure(error: Exception) -> str:
     # An exception may quote a URL or a header, and this text leaves for the provider.
-    message = masked({"text": str(error)})["text"]
+    message = masked({"text": mask_urls(str(error))})["text"]
     if not isinstance(error, StepFailed):
         return f"It ran, so do not repeat it, but its result is lost. {message}"
     if isinstance(error, LoopDetected):

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 from difflib import get_close_matches
 
+from agentops.sdk.urls import mask_urls
+
 MAX_ERROR_CHARS = 2000
 
 
@@ -118,11 +120,17 @@ def expect(owner: str, what: str, name: str, known: Iterable[str]) -> None:
 
 
 def describe(error: BaseException) -> str:
+    """An error's class and message, as they are stored and shown."""
+    return ": ".join(filter(None, [type(error).__name__, message_of(error)]))[:MAX_ERROR_CHARS]
+
+
+def message_of(error: BaseException) -> str:
+    """An error's message, with its URLs masked. Use it in place of `str` for an app's errors."""
     try:
         message = str(error)
     except Exception:  # The app's own __str__.
-        message = ""
-    return ": ".join(filter(None, [type(error).__name__, message]))[:MAX_ERROR_CHARS]
+        return ""
+    return mask_urls(message)
 
 
 def why_invalid(error: Exception) -> str:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from agentops.sdk.context import active_step, active_task
+from agentops.sdk.urls import mask_urls
 from audit.redact import masked
 
 
@@ -23,10 +24,10 @@ class Json(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname,
             "logger": record.name,
-            "message": record.getMessage(),
+            "message": mask_urls(record.getMessage()),
             "task": task,
             "step": step,
-            "traceback": record.exc_info and self.formatException(record.exc_info),
+            "traceback": record.exc_info and mask_urls(self.formatException(record.exc_info)),
         }
         return masked({name: value for name, value in fields.items() if value})
 

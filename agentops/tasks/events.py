@@ -5,15 +5,19 @@ from typing import Any
 
 from agentops.accounts import users
 from agentops.sdk import registry
+from agentops.sdk.money import Money
+from agentops.sdk.tools import Tool
+from agentops.sdk.urls import mask_urls
 from agentops.sdk.values import Json
-from agentops.tasks.models import Task
+from agentops.tasks.models import StepKind, Task
 from audit import trail
 from audit.actors import SYSTEM, Actor
-from audit.redact import masked, secrets_in
+from audit.redact import masked, masked_arguments, secrets_in, with_secret_replaced
 
 # The engine makes these itself, so a secret that happens to occur in one must not spoil it.
 OUR_OWN = {"step", "type", "effect", "attempt", "amount", "idempotency_key", "undoes"}
 OUR_OWN |= {"makers", "approved_by", "policy_version", "duration_ms"}
+EFFECTS = ("once", "idempotent")
 
 
 def learn(task: Task, of_steps: Iterable[Json]) -> set[str]:
@@ -38,10 +42,57 @@ def remember(task: Task, more: Iterable[str] = ()) -> None:
 
 
 def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
+    """Mask the body of an event. The task learns the secrets that are in it.
+
+    If the body is about an effect, the task's secrets do not mask its arguments or the sentence
+    that is made from them. A submitter, a model or an outsider may have chosen those secrets.
+    """
     secrets, names = secrets_of(task), _names(task)
     foreign = {name: value for name, value in body.items() if name not in OUR_OWN}
     secrets |= secrets_in(list(foreign.values()), names)
-    return body | masked(foreign, names, secrets)
+    if isinstance(foreign.get("error"), str):
+        # An error that an earlier version stored, or a workflow's own, may still have its URLs.
+        foreign["error"] = mask_urls(foreign["error"])
+    shown = {}
+    if body.get("effect") in EFFECTS:
+        for part in foreign.keys() & {"input", "summary"}:
+            shown[part] = masked_arguments(foreign.pop(part), names, secrets)
+        if secrets and body["type"] in (StepKind.UNDO, StepKind.RETRY):
+            shown["input"] |= masked(_result_to_undo(task, body), names, secrets)
+    return body | masked(foreign, names, secrets) | shown
+
+
+def _result_to_undo(task: Task, body: dict[str, Any]) -> dict[str, Json]:
+    """The argument of a compensation that is the result of its call, and may quote a secret."""
+    undoing = task.steps.filter(position=body["step"], undoes__isnull=False)
+    call = undoing.values_list("undoes__input", "undoes__output").first()
+    if call is None:
+        return {}
+    arguments, result = call
+    return {
+        name: value
+        for name, value in body["input"].items()
+        if value == result and value != arguments.get(name)
+    }
+
+
+def is_amount_secret(tool: Tool[..., Any], input: dict[str, Json], money: Money) -> bool:
+    """Whether a call's amount is taken from a value that is masked by its name.
+
+    Being equal to such a value is not enough, since the caller may have chosen it to be. So the
+    value is changed, to see whether the amount follows it.
+    """
+    if tool.amount in tool.redact:
+        return True
+    figure = str(money.amount)
+    if figure not in secrets_in(input, tool.redacted_names):
+        return False
+    other = figure[:-1] + ("2" if figure.endswith("1") else "1")
+    try:
+        changed = with_secret_replaced(input, tool.redacted_names, figure, other)
+        return tool.amount_of(changed) != money
+    except Exception:  # The app's own validators. The amount may or may not follow.
+        return True
 
 
 def origin(task: Task) -> dict[str, Json]:
