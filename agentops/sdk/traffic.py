@@ -120,7 +120,8 @@ def _refusal(error: Exception, proof: BaseException) -> Refusal:
         return Transient(f"no connection: {error}")
     if http.is_rate_limit(proof):
         return RateLimited(str(error), retry_after=http.retry_after(proof))
-    return {401: AuthExpired, 408: Transient}.get(status, Permanent)(str(error))
+    kinds: dict[int, type[Refusal]] = {401: AuthExpired, 408: Transient}
+    return kinds.get(status, Permanent)(str(error))
 
 
 def _blocks_of_this_attempt() -> set[Traffic]:

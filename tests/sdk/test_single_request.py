@@ -18,7 +18,7 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from agentops import AuthExpired, Permanent, RateLimited, Transient, single_request, tool
+from agentops import AuthExpired, Permanent, RateLimited, Retry, Transient, single_request, tool
 from agentops.sdk.errors import Refusal
 from tests.driving import run_through_timers, start_calling
 
@@ -381,3 +381,15 @@ def test_a_tool_may_try_again_in_a_new_block_after_a_refusal(db, bank, nobody):
 
     bank.script = [422]
     assert run_through_timers(start_calling(pay)).steps.get().error_kind == "Permanent"
+
+
+@pytest.mark.parametrize("is_listening", [False, True])
+def test_an_async_tools_one_request_leaves_no_doubt(db, bank, nobody, is_listening):
+    @tool(category="internal", retry=Retry(attempts=1))
+    async def pay() -> None:
+        async with httpx.AsyncClient(verify=False) as client:
+            with single_request():
+                (await client.post(bank.url if is_listening else nobody)).raise_for_status()
+
+    bank.script = [422]
+    assert run_through_timers(start_calling(pay)).steps.get().status == "failed"
