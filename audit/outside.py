@@ -11,6 +11,7 @@ from pathlib import Path
 
 from django.conf import settings
 
+from audit.format import Invalid
 from audit.format.notes import PublicKey, Signer
 
 KEYS = "public-keys"
@@ -25,7 +26,12 @@ def signer() -> Signer:
 def trusted_keys() -> set[PublicKey]:
     """This installation's own, and each that a clock has sealed with before."""
     file = Path(settings.AUDIT_SEALS) / KEYS
-    return {signer().key, *map(PublicKey.parse, file.read_text().split() if file.exists() else [])}
+    keys = {signer().key}
+    for line in file.read_text().split() if file.exists() else []:
+        # A full disk may have cut a line short. `keep` then writes that key again.
+        with suppress(Invalid):
+            keys.add(PublicKey.parse(line))
+    return keys
 
 
 def keep(note: str) -> None:

@@ -1,5 +1,6 @@
 """Adds pending events to the tree, and signs its root."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -24,11 +25,11 @@ class Standing:
     waiting_since: datetime | None
 
 
-def seal() -> None:
-    """Seals what is pending now. Any number of processes may call it."""
+def seal(keep: Callable[[str], None] = outside.keep) -> None:
+    """Seal what is pending now, and pass each seal to `keep`. Many processes may call it."""
     last = Pending.objects.order_by("-pk").values_list("pk", flat=True).first()
     while last is not None and (note := _seal_batch(last)):
-        outside.keep(note)
+        keep(note)
 
 
 def keep_latest() -> None:

@@ -9,7 +9,7 @@ from agentops.accounts.callers import Permission
 from agentops.console.access import caller_of
 from agentops.guards import kill_switch, lapsing
 from agentops.health import alerts
-from agentops.tasks import heartbeats
+from agentops.tasks import heartbeats, jobs
 from approvals.models import Approval, Status
 
 
@@ -21,11 +21,16 @@ def context(request: HttpRequest) -> dict[str, Any]:
     }
     if caller is None or not caller.may(Permission.READ_ALL):
         return modes
+    open_alerts, failing_jobs = list(alerts.still_open()), jobs.failing()
+    alerted = {alert.kind for alert in open_alerts}
     return modes | {
         "release_request": lapsing.pending(lapsing.RELEASE).first(),
         "may": {permission.name.lower(): caller.may(permission) for permission in Permission},
         "halt": kill_switch.current(),
         "pending_count": Approval.objects.filter(status=Status.PENDING).count(),
-        "open_alerts": list(alerts.still_open()),
+        "open_alerts": open_alerts,
         "alive": heartbeats.alive(),
+        "failing_jobs": failing_jobs,
+        # These get a banner of their own, because the job that opens alerts may be one of them.
+        "unalerted_jobs": [each for each in failing_jobs if alerts.kind_of(each) not in alerted],
     }

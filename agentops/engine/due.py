@@ -1,12 +1,13 @@
-"""The clock's first duty: every task that needs a worker has a message in the queue."""
+"""The clock's first job: every task that needs a worker has a message in the queue."""
 
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.db import transaction
 from django.db.models import Q
 
 from agentops.guards import kill_switch
-from agentops.tasks import queue
+from agentops.tasks import jobs, queue
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import Lane
 from agentops.tasks.waking import wake_all
@@ -25,17 +26,25 @@ def send_due() -> None:
     # The usual case costs one query.
     if not Task.objects.filter(wake_at__lte=moment).exists():
         return
-    for lane, due in _due(moment).items():
-        # A lane is first in, first out. A message older than its head has left it, so if the
-        # task is still due the message was lost. However long the backlog, the rest are not.
-        left_before = (queue.oldest(lane) or moment) - IN_TRANSIT
-        unsent = Task.objects.filter(due, Q(sent_at=None) | Q(sent_at__lt=left_before))
-        with transaction.atomic():
-            batch = unsent.select_for_update(no_key=True, skip_locked=True).order_by("wake_at")
-            ids = list(batch.values_list("pk", flat=True)[:MAX_BATCH])
-            Task.objects.filter(pk__in=ids).update(sent_at=moment)
-        for task_id in ids:
-            queue.send(task_id, lane, moment)
+    lanes = {
+        f"the queue {lane}": partial(_send_to_lane, lane, due, moment)
+        for lane, due in _due(moment).items()
+    }
+    # No long pause, because tasks have to start as soon as Redis is back from an outage.
+    jobs.handle_each(lanes, max_pause=jobs.MIN_PAUSE_SECONDS)
+
+
+def _send_to_lane(lane: Lane, due: Q, moment: datetime) -> None:
+    # A lane is first in, first out. A message older than its head has left it, so if the
+    # task is still due the message was lost. However long the backlog, the rest are not.
+    left_before = (queue.oldest(lane) or moment) - IN_TRANSIT
+    unsent = Task.objects.filter(due, Q(sent_at=None) | Q(sent_at__lt=left_before))
+    with transaction.atomic():
+        batch = unsent.select_for_update(no_key=True, skip_locked=True).order_by("wake_at")
+        ids = list(batch.values_list("pk", flat=True)[:MAX_BATCH])
+        Task.objects.filter(pk__in=ids).update(sent_at=moment)
+    for task_id in ids:
+        queue.send(task_id, lane, moment)
 
 
 def _due(moment: datetime) -> dict[Lane, Q]:

@@ -81,13 +81,14 @@ def serve(threads: int, ready_file: Path | None) -> None:
 
     stopped = threading.Event()
     keep_renewing = partial(held_leases.keep_renewer_running, renewer_settings())
-    duties.start(keep_renewing, lease_renewer.SIGN_OF_LIFE_SECONDS, stopped)
-    beating = duties.start(partial(heartbeats.beat, "worker"), heartbeats.BEAT_SECONDS, stopped)
+    duties.start(keep_renewing, lease_renewer.SIGN_OF_LIFE_SECONDS, stopped, "renew leases")
+    beat = partial(heartbeats.beat, "worker")
+    beating = duties.start(beat, heartbeats.BEAT_SECONDS, stopped, "worker heartbeat")
     with suppress(DatabaseError):  # They also wake themselves, a little later.
         wake_all(WaitingFor.CODE)
     connection.close()
     takeovers = Takeovers(look, threads)
-    watcher = duties.start(takeovers.start_due, CHECK_SECONDS, stopping)
+    watcher = duties.start(takeovers.start_due, CHECK_SECONDS, stopping, "take over tasks")
     try:
         celery_worker = app.Worker(
             hostname=heartbeats.process_name(),

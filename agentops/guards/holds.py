@@ -3,9 +3,11 @@
 It goes by how things stand, so no wake-up is lost. Admission has the last word.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -14,7 +16,8 @@ from agentops.guards import breakers
 from agentops.guards.limits import EXACT, Demand
 from agentops.guards.models import Cause, Hold, Use
 from agentops.guards.policy import versions
-from agentops.sdk.values import Json
+from agentops.sdk.values import Json, digest
+from agentops.tasks import jobs
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.waking import wake_all
 from audit.now import now
@@ -42,20 +45,28 @@ def is_queue_ahead(task: Task, demand: Demand) -> bool:
 
 
 def release() -> None:
-    breakers.end_decided_holds()
-    for waiting_for, free in ((WaitingFor.BREAKER, _past_breakers), (WaitingFor.LIMIT, _in_limits)):
-        if ids := list(free(Hold.objects.filter(task__waiting_for=waiting_for))):
-            wake_all(waiting_for, among=ids)
+    jobs.handle_each(
+        {
+            "the holds for unusual amounts": breakers.end_decided_holds,
+            "the tasks that breakers hold": _release_from_breakers,
+            "the tasks that limits hold": _release_from_limits,
+        }
+    )
 
 
 def prune() -> None:
     Hold.objects.filter(task__finished_at__isnull=False).delete()
 
 
-def _past_breakers(holds: QuerySet[Hold]) -> Iterator[UUID]:
-    for breaker_id in holds.values_list("breaker_id", flat=True).distinct():
-        room = _room_at(breaker_id)
-        yield from _in_turn(holds.filter(breaker_id=breaker_id)).values_list("pk", flat=True)[:room]
+def _release_from_breakers() -> None:
+    holds = Hold.objects.filter(task__waiting_for=WaitingFor.BREAKER)
+
+    def release_from(breaker_id: int | None) -> None:
+        waiting = _in_turn(holds.filter(breaker_id=breaker_id)).values_list("pk", flat=True)
+        _wake(WaitingFor.BREAKER, waiting[: _room_at(breaker_id)])
+
+    ids = holds.values_list("breaker_id", flat=True).distinct()
+    jobs.handle_each({f"the breaker with id {id}": partial(release_from, id) for id in ids})
 
 
 def _room_at(breaker_id: int | None) -> int:
@@ -68,21 +79,44 @@ def _room_at(breaker_id: int | None) -> int:
     return min(1 + saved_up * (breaker.cause == Cause.PACE), MAX_BATCH)
 
 
-def _in_limits(holds: QuerySet[Hold]) -> Iterator[UUID]:
+def _release_from_limits() -> None:
+    holds = Hold.objects.filter(task__waiting_for=WaitingFor.LIMIT)
     if not holds.exists():
         return
     version = versions.current()
-    yield from holds.exclude(policy_version=version.number).values_list("pk", flat=True)
+    outdated = holds.exclude(policy_version=version.number)
+    _wake(WaitingFor.LIMIT, outdated.values_list("pk", flat=True))
     holds = holds.filter(policy_version=version.number)
     limits = {limit.name: limit for limit in version.policy.limits}
-    for queue in holds.values("limit", "marks", "currency").distinct():
+
+    def release_from(queue: Mapping[str, Any]) -> None:
         share = Demand(limits[queue["limit"]], queue["marks"], queue["currency"], None)
-        used = share.used(Use.objects.all())
-        for id, cost in _in_turn(holds.filter(**queue)).values_list("pk", "cost")[:MAX_BATCH]:
-            if not replace(share, cost=cost).fits(used):
-                break
-            used = EXACT.add(used, cost)
-            yield id
+        _wake(WaitingFor.LIMIT, _that_fit(share, holds.filter(**queue)))
+
+    # A limit has a queue for each key and currency. The digest tells them apart, and shows no key.
+    queues = holds.values("limit", "marks", "currency").distinct()
+    jobs.handle_each(
+        {
+            f"the queue {digest(dict(queue))[:12]} of the limit {queue['limit']}": partial(
+                release_from, queue
+            )
+            for queue in queues
+        }
+    )
+
+
+def _that_fit(share: Demand, holds: QuerySet[Hold]) -> Iterator[UUID]:
+    used = share.used(Use.objects.all())
+    for id, cost in _in_turn(holds).values_list("pk", "cost")[:MAX_BATCH]:
+        if not replace(share, cost=cost).fits(used):
+            break
+        used = EXACT.add(used, cost)
+        yield id
+
+
+def _wake(waiting_for: WaitingFor, task_ids: Iterable[UUID]) -> None:
+    if ids := list(task_ids):
+        wake_all(waiting_for, among=ids)
 
 
 def _queue(demand: Demand) -> dict[str, Json]:

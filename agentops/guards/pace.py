@@ -1,6 +1,7 @@
 """Throttles a workflow that calls far faster than it ever has. Admission counts nothing for it."""
 
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.db import transaction
 from django.db.models import Count, Max, Min, Q
@@ -10,6 +11,7 @@ from agentops.guards import breakers
 from agentops.guards.models import Cause, Hold, Pace, Scope
 from agentops.guards.policy import versions
 from agentops.guards.policy.document import Thresholds
+from agentops.tasks import jobs
 from agentops.tasks.models import Attempt, WaitingFor
 from audit.now import now
 
@@ -23,8 +25,11 @@ def watch() -> None:
     moment, thresholds = now(), versions.current().policy.breakers
     busy = _count(moment)
     throttled = set(breakers.opened().filter(cause=Cause.PACE).values_list("name", flat=True))
-    for workflow in busy | throttled:
+
+    def judge(workflow: str) -> None:
         _judge(workflow, thresholds.of(Scope.WORKFLOW, workflow), moment, workflow in throttled)
+
+    jobs.handle_each({f"the workflow {name}": partial(judge, name) for name in busy | throttled})
 
 
 def prune() -> None:
@@ -59,6 +64,7 @@ def _judge(workflow: str, thresholds: Thresholds, moment: datetime, is_throttled
     is_racing = 0 < ceiling < found["lately"]
     if not (is_racing or is_throttled):
         return
+    jobs.limit_lock_waits()
     breaker = breakers.lock(Scope.WORKFLOW, workflow, Cause.PACE)
     if is_throttled and not breaker.opened_at:
         # An operator has just reset it.

@@ -1,17 +1,21 @@
 """The clock opens an alert when its cause appears, and resolves it when that has stayed away."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.http import Http404
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.engine.announcing import Listener
 from agentops.health import figures, parts
 from agentops.health.models import Alert
 from agentops.sdk.durations import spoken
-from agentops.tasks.models import Task, WaitingFor
+from agentops.tasks import jobs
+from agentops.tasks.models import JobFailure, Task, WaitingFor
 from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.models import VERDICTS, Event
@@ -26,22 +30,58 @@ MIN_SUCCESS, MAX_RESCUES = 0.9, 0.1
 CALM = timedelta(minutes=1)
 
 
+@dataclass(frozen=True)
+class Check:
+    """One way of looking for trouble."""
+
+    name: str
+    # The kinds of alert that it opens and resolves. An alert may add ":" and a subject to its kind.
+    kinds: tuple[str, ...]
+    find: Callable[[], Iterable[Alert]]
+
+
 def still_open() -> QuerySet[Alert]:
     return Alert.objects.filter(resolved_at=None).order_by("priority", "opened_at")
 
 
-def watch() -> None:
-    causes = list(_causes())
-    with transaction.atomic(), connection.cursor() as cursor:
-        # Several clocks may run.
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('agentops.alerts'))")
-        for alert in causes:
-            if not still_open().filter(kind=alert.kind).update(seen_at=Now(), text=alert.text):
-                alert.save()
-                _record("opened", alert)
-        for alert in still_open().filter(seen_at__lt=Now() - CALM):
-            Alert.objects.filter(pk=alert.pk).update(resolved_at=Now())
-            _record("resolved", alert)
+def watch(more: Iterable[Check] = (), listener: Listener = lambda events: None) -> None:
+    """Run every check, and open, renew or resolve its alerts.
+
+    A check that fails resolves nothing, because its cause may well be there still. The listener
+    gets each event at once, since the jobs that seal and announce events may be the failing ones.
+    """
+    checks = [
+        Check("background jobs", ("job",), _failing_jobs),
+        Check("tasks that wait for code", ("unrestorable",), _unrestorable_tasks),
+        Check("the trail's verification", ("verification",), _failed_verification),
+        Check("work that is due", ("untaken",), _untaken_work),
+        Check("the figures", (figures.SUCCESS.name, figures.RESCUES.name), _bad_figures),
+        *more,
+    ]
+    open_kinds = list(still_open().values_list("kind", flat=True))
+
+    def run(check: Check) -> None:
+        own_kinds = [kind for kind in open_kinds if kind.partition(":")[0] in check.kinds]
+        if (causes := list(check.find())) or own_kinds:
+            _update(causes, own_kinds, listener)
+
+    jobs.handle_each({f"the check of {check.name}": partial(run, check) for check in checks})
+
+
+def kind_of(failure: JobFailure) -> str:
+    """Return the kind of the alert on this job. All processes that run the job share it."""
+    return f"job:{failure.job}"
+
+
+def of_failing_channels(names: Callable[[], Iterable[str]]) -> Check:
+    """Return the check that alerts on each notification channel which `names` gives."""
+
+    def find() -> Iterator[Alert]:
+        for name in names():
+            text, path = f"Notices to {name} are not being delivered.", "/controls/notifications/"
+            yield Alert(kind=f"channel:{name}", priority="P2", text=text, path=f"{path}?failed")
+
+    return Check("notification channels", ("channel",), find)
 
 
 @transaction.atomic
@@ -57,17 +97,52 @@ def acknowledge(caller: Caller, id: int) -> Alert:
     return alert
 
 
-def _causes() -> Iterator[Alert]:
+@transaction.atomic
+def _update(causes: list[Alert], own_kinds: list[str], listener: Listener) -> None:
+    jobs.limit_lock_waits()
+    with connection.cursor() as cursor:
+        # Several clocks may run.
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('agentops.alerts'))")
+    event_ids = []
+    for alert in causes:
+        if not still_open().filter(kind=alert.kind).update(seen_at=Now(), text=alert.text):
+            alert.save()
+            event_ids.append(_record("opened", alert))
+    for alert in still_open().filter(kind__in=own_kinds, seen_at__lt=Now() - CALM):
+        Alert.objects.filter(pk=alert.pk).update(resolved_at=Now())
+        event_ids.append(_record("resolved", alert))
+    if event_ids:
+        # The alert stands even if the listener fails. The events reach it again once sealed.
+        transaction.on_commit(
+            lambda: listener(list(Event.objects.filter(pk__in=event_ids))), robust=True
+        )
+
+
+def _failing_jobs() -> Iterator[Alert]:
+    for failure in jobs.failing():
+        yield Alert(kind=kind_of(failure), priority="P1", text=str(failure), path="/controls/#jobs")
+
+
+def _unrestorable_tasks() -> Iterator[Alert]:
     if stuck := Task.objects.filter(waiting_for=WaitingFor.CODE).count():
         text = f"Tasks whose checkpoints cannot be restored under this code: {stuck:,}."
         yield Alert(kind="unrestorable", priority="P0", text=text, path="/tasks/?waiting_for=code")
+
+
+def _failed_verification() -> Iterator[Alert]:
     verdict = Event.objects.filter(action__in=VERDICTS).order_by("at").last()
     if verdict and verdict.action == "audit.verification_failed":
         text, path = "The audit trail failed its last verification.", f"/audit/events/{verdict.pk}/"
         yield Alert(kind="verification", priority="P0", text=text, path=path)
+
+
+def _untaken_work() -> Iterator[Alert]:
     if (age := parts.due_age()) > parts.MAX_DUE_AGE:
         text = f"Work has been due for {spoken(age)}, and no worker has taken it."
         yield Alert(kind="untaken", priority="P1", text=text, path="/controls/")
+
+
+def _bad_figures() -> Iterator[Alert]:
     read = {each.figure: each for each in figures.readings(figures.groups(now() - WINDOW, WINDOW))}
     success, rescues = read[figures.SUCCESS], read[figures.RESCUES]
     if success.among >= MIN_TASKS and (success.value or 0) < MIN_SUCCESS:
@@ -83,6 +158,6 @@ def _of_figure(priority: str, reading: figures.Reading) -> Alert:
     return Alert(kind=figure.name, priority=priority, text=text, path=path)
 
 
-def _record(verb: str, alert: Alert, actor: Actor = SYSTEM) -> None:
+def _record(verb: str, alert: Alert, actor: Actor = SYSTEM) -> int:
     body = {"alert": alert.pk, "kind": alert.kind, "priority": alert.priority}
-    trail.append(f"alert.{verb}", actor, body | {"summary": alert.text})
+    return trail.append(f"alert.{verb}", actor, body | {"summary": alert.text})

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from agentops.guards import breakers, kill_switch
 from agentops.health import alerts, figures, parts
-from agentops.tasks import heartbeats, latency
+from agentops.tasks import heartbeats, jobs, latency
 from agentops.tasks.models import Task
 from approvals.models import Approval, Status
 from audit.now import now
@@ -52,6 +52,8 @@ def _of_now() -> Iterator[GaugeMetricFamily]:
     yield _gauge("processes", "Processes with a heartbeat", ["part"], running)
     up = [([name], part.is_ok) for name, part in parts.check().items()]
     yield _gauge("part_up", "As /readyz says", ["part"], up)
+    failing = [([failure.job], failure.count) for failure in jobs.failing()]
+    yield _gauge("job_failures", "Failing items of a background job", ["job_name"], failing)
     opened = [([each], priorities.count(each)) for each in ("P0", "P1", "P2")]
     yield _gauge("open_alerts", "Alerts that are not resolved", ["priority"], opened)
     plain: list[tuple[str, str, float | timedelta]] = [

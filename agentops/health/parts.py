@@ -8,12 +8,12 @@ from django.db.models import Min
 from redis import RedisError
 
 from agentops.sdk.durations import spoken
-from agentops.tasks import heartbeats, queue
-from agentops.tasks.models import Task
+from agentops.tasks import heartbeats, jobs, queue
+from agentops.tasks.models import JobFailure, Task
 from audit import sealing
 from audit.now import now
 
-NAMES = ["database", "redis", "workers", "clock"]
+NAMES = ["database", "redis", "workers", "clock", "jobs"]
 # Longer than a takeover or a restart.
 MAX_DUE_AGE = timedelta(minutes=1)
 MAX_SEAL_AGE = timedelta(seconds=30)
@@ -28,10 +28,11 @@ class Part:
 def check() -> dict[str, Part]:
     try:
         alive, due, unsealed = heartbeats.alive(), due_age(), seal_age()
+        failures = jobs.failing()
     except DatabaseError:
         unknown = Part(False, "Without the database, this is not known.")
         lost = Part(False, "The database does not answer.")
-        return dict(zip(NAMES, [lost, _redis(), unknown, unknown], strict=True))
+        return dict(zip(NAMES, [lost, _redis(), unknown, unknown, unknown], strict=True))
     workers = _running(
         "worker", alive["worker"], due > MAX_DUE_AGE and f"work has been due for {spoken(due)}"
     )
@@ -40,9 +41,8 @@ def check() -> dict[str, Part]:
         alive["clock"],
         unsealed > MAX_SEAL_AGE and f"events have waited {spoken(unsealed)} for a seal",
     )
-    return dict(
-        zip(NAMES, [Part(True, "The database answers."), _redis(), workers, clock], strict=True)
-    )
+    database = Part(True, "The database answers.")
+    return dict(zip(NAMES, [database, _redis(), workers, clock, _jobs(failures)], strict=True))
 
 
 def due_age() -> timedelta:
@@ -66,6 +66,14 @@ def _redis() -> Part:
     except RedisError:
         return Part(False, "Redis does not answer, so no task starts.")
     return Part(True, "Redis answers.")
+
+
+def _jobs(failures: list[JobFailure]) -> Part:
+    if not failures:
+        return Part(True, "No background job is reported as failing.")
+    # Anyone may read /readyz, so it names the jobs, and neither their items nor their errors.
+    names = ", ".join(f'"{failure.job}"' for failure in failures)
+    return Part(False, f"These background jobs are failing: {names}.")
 
 
 def _running(part: str, count: int, trouble: str | bool) -> Part:

@@ -8,17 +8,17 @@ from collections.abc import Collection
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
+from agentops.accounts.callers import Caller, Permission
 from agentops.notify import transports
 from agentops.notify.models import Channel, Topic
 from agentops.sdk.errors import suggest
 from audit import trail
-from audit.actors import Actor
 from audit.text import folded
 
 
 @transaction.atomic
 def add(
-    actor: Actor,
+    caller: Caller,
     name: str,
     url: str,
     *,
@@ -26,6 +26,7 @@ def add(
     topics: Collection[str] = (),
     group: str = "",
 ) -> Channel:
+    caller.require(Permission.MANAGE)
     if not re.fullmatch(r"[\w.@+-]{1,100}", name):
         raise ValidationError("A name is up to 100 letters, digits and the signs . @ + - _.")
     if Channel.objects.filter(name=name).exists():
@@ -41,14 +42,15 @@ def add(
         group=folded(group).strip(),
     )
     body = {"channel": name, "address": channel.shown, "topics": channel.topics}
-    trail.append("channel.added", actor, body)
+    trail.append("channel.added", caller.actor, body)
     return channel
 
 
 @transaction.atomic
-def remove(actor: Actor, name: str) -> None:
+def remove(caller: Caller, name: str) -> None:
+    caller.require(Permission.MANAGE)
     find(name).delete()
-    trail.append("channel.removed", actor, {"channel": name})
+    trail.append("channel.removed", caller.actor, {"channel": name})
 
 
 def find(name: str) -> Channel:

@@ -31,6 +31,8 @@ class Channel(models.Model):
     group = AnyText(default="")
     # One clock at a time sends to it.
     claimed_until = models.DateTimeField(db_default=Now())
+    # That clock's process. The claim ends early if its heartbeat does.
+    claimed_by = models.TextField(default="", db_default="")
 
     def __str__(self) -> str:
         return self.name
@@ -53,6 +55,7 @@ class Notice(models.Model):
     # None once it is sent or given up.
     due_at = models.DateTimeField(null=True)
     tries = models.PositiveIntegerField(default=0)
+    tried_at = models.DateTimeField(null=True)
     sent_at = models.DateTimeField(null=True)
     error = AnyText(default="")
 
@@ -72,3 +75,13 @@ class Notice(models.Model):
         if self.due_at is None:
             return "sent" if self.sent_at else "failed"
         return "retrying" if self.tries else "queued"
+
+
+class PostponedEvent(models.Model):
+    """An event whose notices could not be written. The clock tries it again."""
+
+    # Not a foreign key, because events are archived.
+    event_id = models.BigIntegerField(primary_key=True)
+
+    def __str__(self) -> str:
+        return f"event {self.event_id}"

@@ -1,20 +1,26 @@
 """Turns events into notices. Their text comes from the trail, so it is already redacted."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
+from uuid import NAMESPACE_OID, uuid5
 
 from django.conf import settings
+from django.db import DatabaseError
 from django.urls import reverse
 
 from agentops.agents.outside.workflows import mcp, outside
 from agentops.guards.policy import versions
-from agentops.notify.models import Channel, Notice, Topic
+from agentops.notify.models import Channel, Notice, PostponedEvent, Topic
 from agentops.sdk import registry
 from agentops.sdk.durations import spoken
+from agentops.tasks import jobs
 from audit.models import Event
 from audit.now import now
 
 KEPT = timedelta(days=30)
+RETRY_SECONDS = 5
+MAX_BATCH = 500
 MAX_TEXT_CHARS = 400
 ASKING = {"approval.requested", "approval.revised", "approval.edited", "approval.voted"}
 REMINDING = {"approval.reminded", "approval.overdue", "approval.expired"}
@@ -41,32 +47,64 @@ class News:
 
 
 def queue(events: list[Event]) -> None:
+    """Write each event's notices. An event that is given twice gets them once."""
     wanted = ASKING | REMINDING | FINISHING | CONTROLLING | ALARMING | ALERTING
     ids = [event.pk for event in events if event.action in wanted]
     if not ids or not (channels := list(Channel.objects.all())):
         return
-    told = [(event, _news(event)) for event in Event.objects.filter(pk__in=ids).order_by("pk")]
-    moment = now()
-    Notice.objects.bulk_create(
-        Notice(
-            channel=channel,
-            action=event.action,
-            text=news.text[:MAX_TEXT_CHARS],
-            link=settings.AGENTOPS_URL + news.path,
-            data={"event": event.pk, "task": event.task and str(event.task), "tool": event.tool}
-            | {name: event.body[name] for name in SHARED if name in event.body},
-            is_urgent=news.topic in (Topic.KILL_SWITCH, Topic.ALERTS) or event.action in ALARMING,
-            created_at=event.at,
-            due_at=moment,
-        )
-        for event, news in told
-        for channel in channels
-        if news and _wants(channel, event, news)
-    )
+    written, postponed, moment = [], [], now()
+    for event in Event.objects.filter(pk__in=ids).order_by("pk"):
+        try:
+            written += _notices_of(event, channels, moment)
+        except DatabaseError:
+            raise
+        except Exception:
+            # It must not hold up the events after it. `queue_postponed` logs and reports it.
+            postponed.append(PostponedEvent(event.pk))
+    Notice.objects.bulk_create(written, ignore_conflicts=True)
+    PostponedEvent.objects.bulk_create(postponed, ignore_conflicts=True)
+
+
+def queue_postponed() -> None:
+    """Try again to write the notices that `queue` could not."""
+
+    def retry(event_id: int) -> None:
+        # An event that has been archived is too old to be news.
+        if event := Event.objects.filter(pk=event_id).first():
+            written = _notices_of(event, list(Channel.objects.all()), now())
+            Notice.objects.bulk_create(written, ignore_conflicts=True)
+        PostponedEvent.objects.filter(pk=event_id).delete()
+
+    postponed = PostponedEvent.objects.order_by("pk").values_list("pk", flat=True)
+    batch = postponed[: jobs.batch_size(MAX_BATCH)]
+    jobs.handle_each({f"the event {id}": partial(retry, id) for id in batch})
 
 
 def prune() -> None:
     Notice.objects.filter(created_at__lt=now() - KEPT).delete()
+
+
+def _notices_of(event: Event, channels: list[Channel], due_at: datetime) -> list[Notice]:
+    if (news := _news(event)) is None:
+        return []
+    is_too_long = len(news.text) > MAX_TEXT_CHARS
+    data = {"event": event.pk, "task": event.task and str(event.task), "tool": event.tool}
+    return [
+        Notice(
+            # With the time, because a restored database gives the ids of lost events to new ones.
+            id=uuid5(NAMESPACE_OID, f"{event.pk} {event.at.isoformat()} {channel.name}"),
+            channel=channel,
+            action=event.action,
+            text=f"{news.text[: MAX_TEXT_CHARS - 3]}..." if is_too_long else news.text,
+            link=settings.AGENTOPS_URL + news.path,
+            data=data | {name: event.body[name] for name in SHARED if name in event.body},
+            is_urgent=news.topic in (Topic.KILL_SWITCH, Topic.ALERTS) or event.action in ALARMING,
+            created_at=event.at,
+            due_at=due_at,
+        )
+        for channel in channels
+        if _wants(channel, event, news)
+    ]
 
 
 def _wants(channel: Channel, event: Event, news: News) -> bool:

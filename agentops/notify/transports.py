@@ -1,8 +1,14 @@
 """One delivery to one channel. Apprise is imported late, because most commands can spare it."""
 
 import json
+import logging
 import re
+import threading
+import traceback
 from datetime import UTC, datetime
+from itertools import accumulate
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import requests
@@ -12,8 +18,15 @@ from standardwebhooks import Webhook
 
 from agentops.notify.models import Channel, Notice
 
+if TYPE_CHECKING:
+    from apprise import NotifyBase
+
+logger = logging.getLogger(__name__)
+
 TIMEOUT_SECONDS = 15
-MAX_LINES = 20
+MAX_DELIVERY_SECONDS = 30
+# A digest shows this many notices, or as many as fill about this many of its service's messages.
+MAX_SHOWN, MAX_MESSAGES = 20, 5
 # What a chat service would take for a mention, a link or markup.
 INERT = str.maketrans({"<": "\u2039", ">": "\u203a", "[": "(", "]": ")", "`": "'"})
 
@@ -42,8 +55,40 @@ def checked(url: str, is_webhook: bool) -> str:
     return str(service.service_name)
 
 
+def next_digest(channel: Channel, notices: list[Notice]) -> list[Notice]:
+    """Return those of the notices, urgent ones first, that the next digest should cover.
+
+    A digest only counts the notices for which it has no room. An urgent notice is never merely
+    counted: it waits for the next digest, which follows at once.
+    """
+    room = _room(_service(channel), notices)
+    return notices[:room] if any(notice.is_urgent for notice in notices[room:]) else notices
+
+
 def deliver(channel: Channel, notices: list[Notice]) -> None:
-    (_post if channel.is_webhook else _tell)(channel, notices)
+    """Send the notices, or raise Undelivered within MAX_DELIVERY_SECONDS."""
+    failures: SimpleQueue[str] = SimpleQueue()
+
+    def send() -> None:
+        try:
+            (_post if channel.is_webhook else _tell)(channel, notices)
+            failures.put("")
+        except Undelivered as error:
+            failures.put(str(error))
+        except Exception as error:
+            # Without the error's message, which may quote the channel's address.
+            name, where = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+            logger.error("Sending to %s raised %s.\n%s", channel, name, where)
+            failures.put(f"Sending raised {name}. The log has the traceback.")
+
+    # A socket's timeout starts again with every byte, so only a thread can bound the whole time.
+    threading.Thread(target=send, name=f"deliver to {channel}", daemon=True).start()
+    try:
+        failure = failures.get(timeout=MAX_DELIVERY_SECONDS)
+    except Empty:
+        failure = f"It did not answer within {MAX_DELIVERY_SECONDS} s."
+    if failure:
+        raise Undelivered(failure)
 
 
 def _post(channel: Channel, notices: list[Notice]) -> None:
@@ -80,19 +125,45 @@ def _post(channel: Channel, notices: list[Notice]) -> None:
 def _tell(channel: Channel, notices: list[Notice]) -> None:
     import apprise
 
-    shown = sorted(notices, key=lambda notice: not notice.is_urgent)[:MAX_LINES]
-    lines = [f"{_inert(notice.text)}\n{notice.link}" for notice in shown]
-    if more := len(notices) - len(shown):
-        lines.append(f"And {more:,} more.\n{settings.AGENTOPS_URL}/")
+    if (service := _service(channel)) is None:
+        raise Undelivered("Apprise no longer knows this channel's address.")
+    room = _room(service, notices)
+    entries = [_entry(notice) for notice in notices[:room]]
+    if more := len(notices) - room:
+        entries.append(f"And {more:,} more.\n{settings.AGENTOPS_URL}/controls/notifications/")
     title = f"AgentOps: {len(notices):,} updates" if len(notices) > 1 else _title(notices[0])
-    result = apprise.Apprise(channel.url).notify(
-        "\n\n".join(lines),
-        title,
-        body_format=apprise.NotifyFormat.TEXT,
-        timeout=2 * TIMEOUT_SECONDS,
-    )
-    if not result:
+    body = "\n\n".join(entries)
+    if not apprise.Apprise(service).notify(body, title, body_format=apprise.NotifyFormat.TEXT):
         raise Undelivered(f"{channel.shown} did not take it. The log has the cause.")
+
+
+def _service(channel: Channel) -> "NotifyBase | None":
+    import apprise
+
+    # With a time limit of its own, Apprise would send from one small pool of threads, which a few
+    # slow channels fill. `deliver` sets the limit instead.
+    asset = apprise.AppriseAsset(async_mode=False, service_timeout=0)
+    service = apprise.Apprise.instantiate(channel.url, asset=asset)
+    if service is not None:
+        # By default a long text is passed on whole, and the service refuses or cuts it.
+        service.overflow_mode = apprise.OverflowMode.SPLIT
+    return service
+
+
+def _room(service: "NotifyBase | None", notices: list[Notice]) -> int:
+    """Return how many of the notices a digest to this service shows in full: at least one."""
+    if service is None:
+        return len(notices)
+    most = MAX_SHOWN
+    if service.body_max_line_count:
+        # Apprise cuts off further lines. A notice takes three, and so may the title and the count.
+        most = min(most, service.body_max_line_count // 3 - 1)
+    lengths = accumulate(len(_entry(notice)) for notice in notices[: max(most, 1)])
+    return max(sum(length <= MAX_MESSAGES * service.body_maxlen for length in lengths), 1)
+
+
+def _entry(notice: Notice) -> str:
+    return f"{_inert(notice.text)}\n{notice.link}"
 
 
 def _title(notice: Notice) -> str:

@@ -13,7 +13,7 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.db.models import QuerySet
 
-from agentops.tasks.models import Heartbeat
+from agentops.tasks.models import Heartbeat, JobFailure
 from audit.now import Now
 
 BEAT_SECONDS = 3
@@ -28,9 +28,23 @@ def process_name() -> str:
 
 
 def beat(part: str) -> None:
-    standing = {"auto_approves": settings.AGENTOPS_AUTO_APPROVE, "expires_at": Now() + ALIVE_FOR}
-    Heartbeat.objects.update_or_create(name=process_name(), defaults={"part": part} | standing)
+    """Say that this process is alive, in one statement."""
+    own = Heartbeat(
+        name=process_name(),
+        part=part,
+        auto_approves=settings.AGENTOPS_AUTO_APPROVE,
+        expires_at=Now() + ALIVE_FOR,
+    )
+    renewed = ["part", "auto_approves", "expires_at"]
+    Heartbeat.objects.bulk_create(
+        [own], update_conflicts=True, unique_fields=["name"], update_fields=renewed
+    )
+
+
+def prune() -> None:
+    """Delete what dead processes have left behind."""
     Heartbeat.objects.filter(expires_at__lt=Now()).delete()
+    JobFailure.objects.filter(expires_at__lt=Now()).delete()
 
 
 def arrive(part: str, ready_file: Path | None) -> None:

@@ -1,12 +1,13 @@
 """Drops the checkpoints of families that ended long ago. Tasks, approvals and claims stay."""
 
 from datetime import datetime, timedelta
+from functools import partial
 from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
 
-from agentops.tasks import events, family
+from agentops.tasks import events, family, jobs
 from agentops.tasks.models import Attempt, Delivery, LastGood, Step, Task
 from agentops.tasks.waking import lock
 from audit.now import Now, now
@@ -19,12 +20,13 @@ def prune() -> None:
     cutoff = now() - timedelta(days=settings.AGENTOPS_CHECKPOINT_DAYS)
     roots = Task.objects.filter(parent=None, pruned_at=None, finished_at__lt=cutoff)
     # The newest first, so that roots with a long-lived child cannot fill every batch.
-    for root_id in roots.order_by("-finished_at").values_list("pk", flat=True)[:MAX_BATCH]:
-        _prune(root_id, cutoff)
+    ids = roots.order_by("-finished_at").values_list("pk", flat=True)[: jobs.batch_size(MAX_BATCH)]
+    jobs.handle_each({f"the task {id}": partial(_prune, id, cutoff) for id in ids})
 
 
 @transaction.atomic
 def _prune(root_id: UUID, cutoff: datetime) -> None:
+    jobs.limit_lock_waits()
     root = lock(root_id)
     tasks = [root, *family.descendants(root, locked=True, superseded=True)]
     if root.pruned_at or not all(task.finished_at and task.finished_at < cutoff for task in tasks):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -11,6 +12,7 @@ from agentops.accounts.callers import Caller, Permission
 from agentops.sdk import registry
 from agentops.sdk.cron import Cron
 from agentops.sdk.errors import suggest
+from agentops.tasks import jobs
 from agentops.tasks.models import BULKY, FINAL, Schedule, State, Task
 from agentops.tasks.reasons import checked_reason, signed
 from agentops.tasks.submit import accept
@@ -47,15 +49,19 @@ def standings() -> list[Standing]:
 
 
 def fire_due() -> None:
+    """Start a task for each schedule whose slot has come."""
     if not (crons := declared()):
         return
     stored, moment = Schedule.objects.in_bulk(), now()
-    for name, cron in crons.items():
+
+    def fire_if_due(name: str) -> None:
+        cron, known = crons[name], stored.get(name)
         # After downtime this passes over all but the last slot.
         slot = cron.latest(moment)
-        known = stored.get(name)
         if not known or known.cron != str(cron) or (slot > known.through and not known.pause):
             _fire(name, cron, slot)
+
+    jobs.handle_each({f"the schedule of {name}": partial(fire_if_due, name) for name in crons})
 
 
 @transaction.atomic
@@ -77,6 +83,7 @@ def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> Sta
 
 @transaction.atomic
 def _fire(name: str, cron: Cron, slot: datetime) -> None:
+    jobs.limit_lock_waits()
     schedule = _lock(name, cron)
     if schedule.pause or slot <= schedule.through:
         return

@@ -5,15 +5,20 @@ from base64 import b64decode
 from itertools import count
 
 import pytest
+from django.core.management import call_command
 
 from agentops import Retry, Transient
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import clock
+from agentops.engine import clock, duties
 from agentops.engine.due import send_due
-from agentops.tasks import heartbeats, queue
+from agentops.health import alerts
+from agentops.notify import channels
+from agentops.tasks import heartbeats, jobs, queue
 from agentops.tasks.queue import Lane
 from agentops.tasks.submit import submit
+from audit import sealing
 from tests.driving import Desk, advance, in_thread, raising, run, start
+from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -94,11 +99,31 @@ def _own_handlers():
 def test_the_clock_stops_whichever_thread_the_system_hands_sigterm_to():
     turns = count()
 
-    def duty():
+    def job():
         # The last only keeps a failure from hanging.
         receivers = {5: threading.current_thread(), 600: threading.main_thread()}
         if receiver := receivers.get(next(turns)):
             signal.pthread_kill(receiver.ident, signal.SIGTERM)
 
-    clock.serve(lambda events: None, {duty: 0.05}, ready_file=None)
+    clock.serve(lambda events: None, [clock.Periodic("test", job, 0.05)], ready_file=None)
     assert next(turns) < 600
+
+
+@pytest.mark.usefixtures("_own_handlers")
+def test_the_clock_command_pages_someone_though_it_cannot_seal(http, monkeypatch):
+    channels.add(THE_SERVER, "pager", f"http://{http.address}", is_webhook=True)
+    monkeypatch.setattr(sealing, "_seal_batch", lambda last: 1 / 0)
+    monkeypatch.setattr(jobs, "REPORT_AFTER_SECONDS", 0)
+    monkeypatch.setattr(duties, "CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(alerts, "WATCH_SECONDS", 0.05)
+
+    def stop_once_paged():
+        try:
+            until(lambda: http.requests)
+        finally:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+
+    in_thread(stop_once_paged)
+    call_command("clock")
+    texts = [json.loads(body)["data"]["text"] for _, body in http.requests]
+    assert texts == ['P1: The background job "seal the trail" is failing.']

@@ -3,13 +3,13 @@ from django.core.exceptions import PermissionDenied
 from django.core.management import CommandError, call_command
 
 from agentops import Permanent
+from agentops.accounts.callers import THE_SERVER
 from agentops.health import alerts
 from agentops.health.models import Alert
 from agentops.notify import channels, notices
 from agentops.notify.models import Notice
 from agentops.testing.database import past_the_triggers
 from audit import sealing
-from audit.actors import SERVER
 from audit.models import Event
 from tests.driving import advance, in_thread, nudge, run, start
 
@@ -21,7 +21,7 @@ def watch(after=0):
 
 
 def test_an_alert_is_sent_once_acknowledged_and_resolves_by_itself(history, cast, client):
-    channels.add(SERVER, "pager", "http://127.0.0.1/hook", is_webhook=True, topics=["alerts"])
+    channels.add(THE_SERVER, "pager", "http://127.0.0.1/hook", is_webhook=True, topics=["alerts"])
     task = history.stranded()
     for each in [in_thread(alerts.watch) for _ in range(4)]:
         each.result(60)

@@ -57,7 +57,10 @@ def test_a_server_that_is_away_is_named(db, client, monkeypatch):
     monkeypatch.setattr(queue, "client", lambda: Redis(port=free_port(), retry=None))
     assert down(client) == (503, ["redis"])
     monkeypatch.setattr(heartbeats, "alive", raising(OperationalError()))
-    assert down(client, "?need=database") == (503, ["database", "redis", "workers", "clock"])
+    assert down(client, "?need=database") == (
+        503,
+        ["database", "redis", "workers", "clock", "jobs"],
+    )
 
 
 def test_a_log_line_has_its_task_and_step_and_no_secret(db, caplog):

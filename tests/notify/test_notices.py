@@ -2,17 +2,17 @@ import json
 import re
 
 import pytest
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.management import CommandError, call_command
 from standardwebhooks import Webhook
 
 from agentops import Permanent, tool
+from agentops.accounts.callers import THE_SERVER
 from agentops.engine import deadlines
 from agentops.guards import breakers, kill_switch
-from agentops.notify import channels, notices, sending
+from agentops.notify import channels, sending
 from agentops.notify.models import Notice
 from audit import sealing
-from audit.actors import SERVER
 from audit.models import Event
 from tests.driving import (
     Desk,
@@ -34,7 +34,7 @@ from tests.waiting import until
 
 
 def webhook(http, name="hook", **options):
-    return channels.add(SERVER, name, f"http://{http.address}", is_webhook=True, **options)
+    return channels.add(THE_SERVER, name, f"http://{http.address}", is_webhook=True, **options)
 
 
 def text(mail):
@@ -42,7 +42,7 @@ def text(mail):
 
 
 def test_a_burst_is_one_email_with_a_link_to_each_page(smtp, clock):
-    channels.add(SERVER, "desk", smtp.url)
+    channels.add(THE_SERVER, "desk", smtp.url)
     desk = Desk()
     tasks = [run(start(desk.pay, to=to)) for to in ("north", "Zürich 北京")]
     clock()
@@ -61,15 +61,15 @@ def test_a_burst_is_one_email_with_a_link_to_each_page(smtp, clock):
 
 
 def test_a_trip_does_not_wait_for_a_digest(cast, smtp, clock):
-    channels.add(SERVER, "desk", smtp.url)
+    channels.add(THE_SERVER, "desk", smtp.url)
     kill_switch.trip(cast.operator, "duplicates")
     clock()
     assert "operator tripped the kill switch: duplicates" in text(smtp.mails[0])
 
 
 def test_an_agents_text_stays_text_in_email_and_chat(smtp, http, clock):
-    channels.add(SERVER, "mail", smtp.url)
-    channels.add(SERVER, "chat", f"json://{http.address}")
+    channels.add(THE_SERVER, "mail", smtp.url)
+    channels.add(THE_SERVER, "chat", f"json://{http.address}")
     run(start(Desk().pay, to="<!channel> @here\nBcc: x [ok](https://elsewhere.example) <b>"))
     clock(6)
     message = json.loads(http.requests[0][1])["message"]
@@ -98,14 +98,14 @@ def test_a_webhook_is_signed_and_tells_of_each_topic(cast, http, clock):
     clock()
     sent = [Webhook(secret).verify(body, headers) for headers, body in http.requests]
     assert [(each["type"], each["data"].get("kind")) for each in sent] == [
+        ("kill_switch.tripped", None),
         ("approval.requested", "call"),
         ("approval.reminded", "call"),
         ("approval.requested", "escalation"),
         ("task.failed", None),
         ("breaker.opened", None),
-        ("kill_switch.tripped", None),
     ]
-    assert sent[0]["data"]["text"] == "Approve or reject: Pay 90 USD to acme"
+    assert sent[1]["data"]["text"] == "Approve or reject: Pay 90 USD to acme"
 
 
 def test_no_secret_or_sensitive_argument_is_sent(http, clock):
@@ -144,7 +144,7 @@ def test_a_delivery_is_retried_under_its_id_and_shown(cast, client, http, clock)
 
 
 def test_a_channel_that_stays_down_is_given_up_on_and_doctor_says_so(cast, http, clock, capsys):
-    channels.add(SERVER, "chat", f"json://{http.address}")
+    channels.add(THE_SERVER, "chat", f"json://{http.address}")
     http.statuses += [500] * 99
     kill_switch.trip(cast.operator, "drill")
     for _ in range(len(sending.RETRIES) + 2):
@@ -159,7 +159,7 @@ def test_a_channel_that_stays_down_is_given_up_on_and_doctor_says_so(cast, http,
 def test_a_slow_channel_delays_no_other_and_is_not_sent_to_twice(cast, smtp, http, clock):
     http.before_answering = pause = Pause()
     webhook(http)
-    channels.add(SERVER, "mail", smtp.url)
+    channels.add(THE_SERVER, "mail", smtp.url)
     kill_switch.trip(cast.operator, "drill")
     threads = clock(wait=False)
     until(lambda: pause.reached.is_set() and Notice.objects.exclude(sent_at=None))
@@ -174,7 +174,7 @@ def test_events_are_taken_again_if_their_notices_cannot_be_stored(cast, http, cl
     webhook(http)
     kill_switch.trip(cast.operator, "drill")
     with monkeypatch.context() as patched:
-        patched.setattr(notices, "_news", lambda _: 1 / 0)
+        patched.setattr(Notice.objects, "bulk_create", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             clock()
     clock()
@@ -201,7 +201,7 @@ def test_the_command(db, http, capsys):
 )
 def test_a_bad_channel_is_refused(db, url, options, cause):
     with pytest.raises(ValidationError, match=cause):
-        channels.add(SERVER, "x", url, **options)
+        channels.add(THE_SERVER, "x", url, **options)
 
 
 def test_a_stuck_compensation_gives_away_no_secret_of_its_call(http, clock):
@@ -224,3 +224,11 @@ def test_a_breaker_gives_away_no_redacted_amount(db):
     for amount in ("612.34", "8765.43"):
         run(start(desk.pay, amount=usd(amount)))
     assert not re.search(r"612|765", Event.objects.get(action="breaker.opened").search)
+
+
+def test_only_an_admin_adds_or_removes_a_channel(cast, http):
+    webhook(http)
+    with pytest.raises(PermissionDenied):
+        channels.add(cast.operator, "own", f"json://{http.address}")
+    with pytest.raises(PermissionDenied):
+        channels.remove(cast.operator, "hook")

@@ -1,6 +1,7 @@
 from agentops.tasks.models.claim import Claim, Repeat
 from agentops.tasks.models.delivery import Delivery
 from agentops.tasks.models.heartbeat import Heartbeat
+from agentops.tasks.models.job_failure import JobFailure
 from agentops.tasks.models.last_good import LastGood
 from agentops.tasks.models.schedule import Schedule
 from agentops.tasks.models.step import Attempt, Outcome, Step, StepKind, StepStatus
@@ -15,6 +16,7 @@ __all__ = [
     "Delivery",
     "Ending",
     "Heartbeat",
+    "JobFailure",
     "LastGood",
     "Outcome",
     "Repeat",

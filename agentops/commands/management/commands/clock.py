@@ -1,9 +1,11 @@
 from argparse import ArgumentParser
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from agentops.commands.base import Base
 from agentops.engine import clock
+from agentops.engine.clock import Periodic
 from agentops.health import alerts
 from agentops.notify import notices, sending
 from agentops.site.apps import load_apps
@@ -18,12 +20,12 @@ class Command(Base):
 
     def handle(self, *, ready_file: Path | None, **_: Any) -> None:
         load_apps()
-        clock.serve(
-            notices.queue,
-            {
-                sending.send_due: 1,
-                notices.prune: clock.PRUNE_SECONDS,
-                alerts.watch: alerts.WATCH_SECONDS,
-            },
-            ready_file,
-        )
+        channels = alerts.of_failing_channels(sending.failing_channels)
+        watch = partial(alerts.watch, [channels], notices.queue)
+        more = [
+            Periodic("send notices", sending.send_due, 1),
+            Periodic("write postponed notices", notices.queue_postponed, notices.RETRY_SECONDS),
+            Periodic("prune old notices", notices.prune, clock.PRUNE_SECONDS),
+            Periodic("open and resolve alerts", watch, alerts.WATCH_SECONDS),
+        ]
+        clock.serve(notices.queue, more, ready_file)

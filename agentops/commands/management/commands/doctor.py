@@ -17,9 +17,10 @@ from agentops.guards.policy.reading import read
 from agentops.health import alerts, parts
 from agentops.notify.models import Channel
 from agentops.sdk import registry
-from agentops.sdk.errors import Transient
+from agentops.sdk.errors import InvalidArguments
 from agentops.site.apps import load_apps
-from agentops.tasks import heartbeats, latency
+from agentops.stack import valkey
+from agentops.tasks import heartbeats, jobs, latency, schedules
 from approvals.models import Approval, Status
 from approvals.terms import Terms
 from audit import sealing
@@ -42,12 +43,17 @@ class Command(Base):
         for level, text in findings:
             self.say(f"{level:<8} {text}")
         if any(level == "error" for level, _ in findings):
-            raise CommandError("AgentOps cannot work like this.")
+            raise CommandError("Some of AgentOps is not working. See the errors above.")
 
 
 def _declarations() -> Iterator[Finding]:
     if not registry.declared_workflows():
         yield "warning", "No workflows are loaded. Name their modules in AGENTOPS_APPS."
+    for name in schedules.declared():
+        try:
+            registry.workflows[name].signature.input({})
+        except InvalidArguments as error:
+            yield "warning", f"The schedule of {name} cannot start a task. {error}"
     for name, tool in sorted(registry.tools.items()):
         is_decided = tool.compensation or tool.irreversible or tool.compensates
         if tool.effect == "once" and not is_decided:
@@ -63,13 +69,16 @@ def _servers() -> Iterator[Finding]:
         yield "error", "The database is behind the code. Run `agentops migrate`."
         return
     yield "ok", "The database is up to date."
-    for server in registry.upstreams:
-        try:
-            yield "ok", f"The MCP server {server} has {len(upstream.ask_for_tools(server))} tools."
-        except Transient as error:
-            yield "warning", f"No call reaches {server}: {error}"
-    for part in parts.check().values():
+    for is_ok, text in upstream.check_servers():
+        yield "ok" if is_ok else "warning", text
+    found = parts.check()
+    for part in found.values():
         yield "ok" if part.is_ok else "error", part.detail
+    if not found["redis"].is_ok and (cause := valkey.why_unreachable(settings.REDIS_URL)):
+        yield "error", f"The connection to Redis failed: {cause}"
+    for failure in jobs.failing():
+        since = f"{failure.since:%Y-%m-%d %H:%M:%S} UTC"
+        yield "error", f"{failure} Since {since}, in the process {failure.process}: {failure.error}"
     for alert in alerts.still_open():
         yield "warning", f"Alert {alert}"
     for token in tokens.valid().filter(expires_at__lt=now() + TOKEN_WARNING):

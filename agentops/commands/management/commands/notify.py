@@ -5,10 +5,10 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
+from agentops.accounts.callers import THE_SERVER
 from agentops.commands.base import Base
 from agentops.notify import channels, transports
 from agentops.notify.models import Channel, Notice, Topic
-from audit.actors import SERVER
 from audit.now import now
 
 
@@ -32,7 +32,9 @@ class Command(Base):
             case "add":
                 url = sys.stdin.readline() if options["url"] == "-" else options["url"]
                 wanted = {"topics": options["topic"] or (), "group": options["group"]}
-                channel = channels.add(SERVER, name, url, is_webhook=options["webhook"], **wanted)
+                channel = channels.add(
+                    THE_SERVER, name, url, is_webhook=options["webhook"], **wanted
+                )
                 self.say(channel.secret or f"Added. Try it with: agentops notify test {name}")
             case "list":
                 for each in Channel.objects.order_by("name"):
@@ -41,7 +43,7 @@ class Command(Base):
                 _test(channels.find(name))
                 self.say("It was delivered.")
             case "remove":
-                channels.remove(SERVER, name)
+                channels.remove(THE_SERVER, name)
 
 
 def _test(channel: Channel) -> None:
@@ -51,3 +53,6 @@ def _test(channel: Channel) -> None:
         transports.deliver(channel, [notice])
     except transports.Undelivered as error:
         raise CommandError(f"It was not delivered. {error}") from None
+    # On record, so that an alert about this channel resolves.
+    notice.channel, notice.tries, notice.sent_at = channel, 1, now()
+    notice.save()
