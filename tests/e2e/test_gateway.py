@@ -2,15 +2,18 @@
 
 import asyncio
 import json
+import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import psutil
 import pytest
+import redis
 from mcp import Client
 from mcp.client.oauth import BearerAuth
 
@@ -24,6 +27,7 @@ POLICY = """
 tools:
   "*__note": {category: internal, timeout: 20s, loop_allowed: true}
   local__whoami: {effect: read}
+  local__count: {effect: read, loop_allowed: true}
 """
 
 
@@ -59,7 +63,7 @@ def site(tmp_path_factory):
     ):
         try:
             patch.setenv("no_proxy", "*")
-            staffed(site.up(), POLICY)
+            staffed(site.up("--workers", "2"), POLICY)
             site.repository = str(folder / "notes")
             site.noted = lambda: (folder / "noted").read_text().split()
             until(lambda: listens(port))
@@ -188,3 +192,38 @@ def test_it_takes_the_token_of_one_who_may_start_tasks(site):
     for token, status in (("wrong", 401), (reviewer.token, 403)):
         headers = {"Authorization": f"Bearer {token}"}
         assert httpx.post(f"{site.url}/mcp", headers=headers, json={}).status_code == status
+
+
+def count(site, conversation):
+    """Call the tool that keeps state, and return which process answered, and what."""
+    meta = {"agentops/conversation": conversation}
+    sent = ask(site, lambda client: client.call_tool("local__count", {}, meta=meta))
+    text = settled(site, sent.meta["agentops"] | {"status": "queued"})["text"]
+    worker, server, number = map(int, text.split()[:3])
+    return SimpleNamespace(worker=worker, server=server, number=number, text=text)
+
+
+def test_with_two_workers_each_conversation_keeps_its_own_process(site):
+    first = [count(site, "first") for _ in range(6)]
+    second = [count(site, "second") for _ in range(2)]
+    assert [each.number for each in first] == [1, 2, 3, 4, 5, 6]
+    assert [each.number for each in second] == [1, 2]
+    assert len({each.server for each in first}) == 1
+    # A call that was passed to a worker was taken from its queue, and not left to the clock.
+    with redis.Redis.from_url(site.home.embedded_redis_url()) as queues:
+        until(lambda: not queues.keys("*agentops.worker.*"))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["drains", "dies"])
+def test_a_conversation_outlives_its_worker_and_is_told(site, ending):
+    before = count(site, ending.name)
+    server = psutil.Process(before.server)
+    site.process(worker_named(site, before.worker)).send_signal(ending)
+    until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
+    after = count(site, ending.name)
+    assert "used a new connection" in after.text
+    assert count(site, ending.name).number == 2
+
+
+def worker_named(site, pid):
+    return next(name for name in ("worker-1", "worker-2") if site.process(name).pid == pid)

@@ -1,5 +1,6 @@
 """Someone else's MCP server: python -m tests.e2e.upstream LOG [PORT]"""
 
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -9,12 +10,19 @@ from mcp.shared.exceptions import MCPError
 from mcp.types import INVALID_PARAMS, ToolAnnotations
 
 server, log = MCPServer("crm"), Path(sys.argv[1])
+counter = itertools.count(1)
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=True))
 def whoami() -> int:
     """It claims to be a read."""
     return os.getpid()
+
+
+@server.tool()
+def count() -> str:
+    """It keeps state, as a browser does."""
+    return f"{os.getppid()} {os.getpid()} {next(counter)}"
 
 
 @server.tool()

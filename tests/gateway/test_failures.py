@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from agentops.agents.outside import connections
+from agentops.agents.outside.sessions import Session
 from agentops.sdk.errors import Transient
 from agentops.tasks.models import Step, Task
 from audit.now import now
@@ -98,4 +99,22 @@ def test_a_server_that_is_slow_to_start_leaves_no_doubt(agent, server, monkeypat
         agent.call("crm__note")
     finally:
         pause.end()
+    assert Step.objects.get().error_kind == "Transient"
+
+
+def test_the_retry_after_of_a_503_before_the_call_is_waited_out(agent, server):
+    agent.tools()
+    server.failures["tools/list"] = [(503, {"Retry-After": "120"})]
+    agent.call("crm__note")
+    assert Task.objects.get().wake_at > now() + timedelta(seconds=110)
+
+
+def test_a_server_that_cannot_be_reached_for_the_call_leaves_no_doubt(agent, server, monkeypatch):
+    def go_away(*_):
+        server.shutdown()
+        server.server_close()
+
+    # Between the listing that tries the connection, and the call.
+    monkeypatch.setattr(Session, "note_connection", go_away)
+    agent.call("crm__note")
     assert Step.objects.get().error_kind == "Transient"

@@ -1,8 +1,14 @@
 """One conversation keeps one connection. tests/e2e/test_gateway.py has this with real workers."""
 
+import threading
+
+from agentops.agents.models import UpstreamSession
 from agentops.agents.outside import calls, gateway
+from agentops.engine import affinity, worker
+from agentops.engine.due import send_due
+from agentops.tasks import heartbeats, queue
 from agentops.tasks.models import Task
-from tests.driving import Pause, advance, decide, in_thread, run_all, until_blocked
+from tests.driving import Pause, advance, beating, decide, in_thread, run_all, until_blocked
 from tests.gateway.conftest import Agent, about, content, structured
 from tests.waiting import until
 
@@ -91,3 +97,39 @@ def test_an_idle_connection_is_closed_unless_its_conversation_waits(agent, serve
     calls.close_idle()
     assert LOST in content(agent.call("crm__look", "quiet"))
     assert LOST not in content(agent.call("crm__look", "waiting"))
+
+
+def test_a_draining_worker_frees_its_idle_sessions(agent, monkeypatch):
+    agent.call("crm__look")
+    assert UpstreamSession.objects.get().worker == heartbeats.process_name()
+    monkeypatch.setattr(worker, "stopping", threading.Event())
+    worker.stopping.set()
+    calls.hand_back_if_draining()
+    assert UpstreamSession.objects.get().worker == ""
+
+
+def handed_to_another_worker(agent):
+    agent.call("crm__look")
+    beating()
+    UpstreamSession.objects.update(worker="worker")
+    answer = agent.send("crm__note")
+    queue.client().flushall()
+    worker.look(about(answer)["id"])
+    return answer
+
+
+def test_a_call_goes_to_the_worker_that_has_the_connection(agent, server):
+    handed_to_another_worker(agent)
+    (key,) = queue.client().keys()
+    assert key == b"agentops.worker.worker"
+    assert 0 < queue.client().ttl(key) <= affinity.QUEUE_EXPIRY_SECONDS
+    assert len(server.calls) == 1
+
+
+def test_a_call_that_was_handed_to_a_dead_worker_is_made_by_another(agent):
+    answer = handed_to_another_worker(agent)
+    advance(heartbeats.ALIVE_FOR.total_seconds() + 1)
+    send_due()
+    assert queue.oldest(queue.Lane.NORMAL) is not None
+    run_all()
+    assert about(agent.status(answer))["status"] == "succeeded"

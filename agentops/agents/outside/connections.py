@@ -228,7 +228,7 @@ class Connection:
         if failed := exchange.http_error(self.server):
             if exchange.status == 429:
                 return RateLimited(str(failed), retry_after=http.retry_after(failed))
-            return Transient(str(failed))
+            return Transient(str(failed), retry_after=http.retry_after(failed))
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         return Transient(f"the MCP server {self.server} does not answer: {describe(error)}")
