@@ -13,6 +13,7 @@ from agentops.guards.declared_amounts import UnreadableAmount
 from agentops.guards.models import Use
 from agentops.guards.policy.conditions import Undecidable
 from agentops.sdk.money import Money
+from agentops.sdk.tags import untagged
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks.models import Step, Task
@@ -40,6 +41,12 @@ class Facts:
         except Exception as error:  # The app's own function; an unknown amount is never small.
             self.amount_error = type(error).__name__
 
+    @cached_property
+    def arguments(self) -> dict[str, Json]:
+        """The arguments as plain JSON, with the values that the tool will get."""
+        arguments: dict[str, Json] = untagged(self.step.input, with_hidden=True)
+        return arguments
+
     @property
     def category(self) -> str:
         return "read" if self.tool.effect == "read" else self.tool.category
@@ -54,7 +61,7 @@ class Facts:
         """For "workflow", "user", or an argument such as "args.payee.account"."""
         # The submitter, because whom a task runs for is the submitter's own claim.
         user = self.task.submitted_by_id
-        value: Json = {"args": self.step.input, "workflow": self.task.workflow, "user": user}
+        value: Json = {"args": self.arguments, "workflow": self.task.workflow, "user": user}
         for key in path.split("."):
             if not isinstance(value, dict) or key not in value:
                 raise Undecidable(f"there is no {path}")
@@ -72,8 +79,8 @@ class Facts:
 
     def marks(self, named: Iterable[str]) -> dict[str, str]:
         """Those of each argument and its fields, whether or not the policy names it yet."""
-        arguments = [f"args.{name}" for name in self.step.input]
-        for name, value in self.step.input.items():
+        arguments = [f"args.{name}" for name in self.arguments]
+        for name, value in self.arguments.items():
             arguments += [f"args.{name}.{key}" for key in value] if isinstance(value, dict) else []
         marks: dict[str, str] = {}
         for path in {"workflow", "user", *arguments[:MAX_ARGUMENTS_MARKED], *named}:
@@ -86,7 +93,7 @@ class Facts:
         """What a rule's `when` may name."""
         task, amount = self.task, self.amount
         return {
-            "args": lambda: self.step.input,
+            "args": lambda: self.arguments,
             "tool": lambda: self.tool.name,
             "workflow": lambda: task.workflow,
             "category": lambda: self.category,
