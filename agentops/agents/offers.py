@@ -114,7 +114,7 @@ def _as_an_answer(text: str, offers: Mapping[str, Offer]) -> str | None:
     if ANSWER not in offers:
         return None if text else "Your reply was empty. Call a tool, or give your answer."
     try:
-        offers[ANSWER].signature.input({"answer": answer_in(text)})
+        _check(offers[ANSWER].signature, {"answer": answer_in(text)})
     except Exception:  # Also the app's own validators.
         return f"Give your answer by calling {ANSWER}."
     return None
@@ -122,7 +122,13 @@ def _as_an_answer(text: str, offers: Mapping[str, Offer]) -> str | None:
 
 def _as_a_call(proposal: Proposal, offer: Offer) -> str | None:
     try:
-        offer.signature.input(offer.split(proposal.args)[0])
+        _check(offer.signature, offer.split(proposal.args)[0])
     except Exception as error:  # Also the app's own validators.
         return why_invalid(error)
     return None
+
+
+def _check(signature: Signature, args: Mapping[str, Json]) -> None:
+    """Raise if a model's arguments do not fit, or use a tag to set what a model may not."""
+    signature.check_from_outside(args)
+    signature.input(args)

@@ -6,6 +6,7 @@ from typing import Any
 from agentops.accounts import users
 from agentops.sdk import registry
 from agentops.sdk.money import Money
+from agentops.sdk.tags import HIDDEN, STATE
 from agentops.sdk.tools import Tool
 from agentops.sdk.urls import mask_urls
 from agentops.sdk.values import Json
@@ -57,9 +58,10 @@ def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
     if body.get("effect") in EFFECTS:
         for part in foreign.keys() & {"input", "summary"}:
             shown[part] = masked_arguments(foreign.pop(part), names, secrets)
-        if secrets and body["type"] in (StepKind.UNDO, StepKind.RETRY):
-            shown["input"] |= masked(_result_to_undo(task, body), names, secrets)
-    return body | masked(foreign, names, secrets) | shown
+        if body["type"] in (StepKind.UNDO, StepKind.RETRY):
+            shown["input"] |= masked(_result_to_undo(task, body), names | {HIDDEN, STATE}, secrets)
+    # Under these two keys, a stored value keeps its excluded fields and private attributes.
+    return body | masked(foreign, names | {HIDDEN, STATE}, secrets) | shown
 
 
 def _result_to_undo(task: Task, body: dict[str, Any]) -> dict[str, Json]:

@@ -13,6 +13,7 @@ import httpx
 import pytest
 import requests
 import urllib3
+from pydantic import BaseModel, Field
 
 from agentops import Permanent, single_request, tool, workflow
 from agentops.accounts.callers import THE_SERVER
@@ -24,6 +25,7 @@ from agentops.tasks.submit import submit
 from audit.models import Event
 from audit.redact import masked_arguments
 from tests.driving import begin, run, run_through_timers, start_calling
+from tests.office import call
 
 SECRET, PAYEE = "s3cr3t", "ACCT-99812"
 
@@ -235,3 +237,30 @@ KEY_LINES = "\n" + "MIIEvQIBADANBgkq" * 4 + "\nAb+/9w==\n"
 )
 def test_in_an_effects_argument_a_mask_covers_a_credential_and_nothing_after_it(text, shown):
     assert masked_arguments(text, (), {"4000123412349876"}) == shown
+
+
+class Customer(BaseModel):
+    name: str
+    note: str = Field("", exclude=True)
+    _session: str = ""
+
+
+def looking_up():
+    @tool(effect="read")
+    def look_up() -> Customer:
+        customer = Customer(name="Ana", note=SECRET)
+        customer._session = SECRET
+        return customer
+
+    return look_up
+
+
+def test_a_results_excluded_fields_and_private_attributes_stay_out_of_the_trail(db):
+    run(start_calling(looking_up()))
+    assert bodies("attempt.succeeded", "look_up")[0]["output"]["name"] == "Ana"
+    assert SECRET not in whole_trail()
+
+
+def test_a_model_is_not_told_a_results_excluded_fields_or_private_attributes(office):
+    run(office.start(call("look_up"), "Found.", tools=[looking_up()]))
+    assert office.heard[-1].news == ['{"name": "Ana"}']
