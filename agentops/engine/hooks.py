@@ -12,7 +12,7 @@ from agentops.engine import calling, retries, steps
 from agentops.engine.calling import Answer
 from agentops.engine.turn import Turn
 from agentops.guards import kill_switch
-from agentops.sdk.errors import Permanent, Unstorable, describe
+from agentops.sdk.errors import Permanent, Unstorable, describe, message_of
 from agentops.sdk.faults import Fault, classify
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json
@@ -46,7 +46,7 @@ def check(turn: Turn, tool: Tool[..., Any], input: dict[str, Json], step: Step) 
         else:
             if step.approval_id:
                 requests.withdraw(step.approval_id, "The call's precondition no longer holds.")
-            message = str(error) if isinstance(error, Permanent) else describe(error)
+            message = message_of(error) if isinstance(error, Permanent) else describe(error)
             steps.fail(task, step, steps.CHECK_FAILED, message)
     return False
 

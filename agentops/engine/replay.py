@@ -13,7 +13,7 @@ from agentops.engine.recovery import Call
 from agentops.engine.turn import Turn
 from agentops.guards import loops
 from agentops.sdk.context import active_run
-from agentops.sdk.errors import StepFailed, Stopped, describe
+from agentops.sdk.errors import StepFailed, Stopped, describe, message_of
 from agentops.sdk.run import MODEL, Blocks, Checkpoint, Child, Recorded, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
@@ -199,7 +199,7 @@ class Replay:
         notes = [_note(each) for each in dict.fromkeys(self.run.shortfalls) if each is not error]
         if isinstance(error, StepFailed):
             ending = Ending.FAIL if isinstance(error, Stopped) else Ending.ROLL_BACK
-            self.turn.end(ending, str(error), failed_at=error.position, degraded=notes)
+            self.turn.end(ending, message_of(error), failed_at=error.position, degraded=notes)
         if error:
             self.turn.end(Ending.FAIL, describe(error) if crashed else str(error), degraded=notes)
         completing.complete(self.turn, result, notes)

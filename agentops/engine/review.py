@@ -80,7 +80,7 @@ def draft(task: Task, step: Step, reasons: list[str], amount: Money | None = Non
     # A sentence may reformat a secret, so it goes into the trail only if there is none.
     # That of a compensation is made from the arguments of another step.
     if context == steps.context(step) and not (step.undoes_id and task.secrets):
-        context |= events.redacted(task, {"summary": step.summary})
+        context |= events.redacted(task, context | {"summary": step.summary})
     context |= events.redacted(task, {"reasoning": step.reasoning}) | events.origin(task)
     subject = {
         "step": step.position,

@@ -25,7 +25,7 @@ from agentops.tasks import events
 from agentops.tasks.models import Attempt, Step, StepStatus, Task
 from audit.models import Event
 from audit.now import Now
-from audit.redact import MASK, secrets_in
+from audit.redact import MASK
 from audit.text import storable
 
 CHECK_FAILED = "CheckFailed"
@@ -48,15 +48,16 @@ def set_input(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
     step.input, step.summary, step.amount = input, tool.sentence(input), None
     with suppress(Exception):  # The app's own function. The gate says so.
         if money := tool.amount_of(input):
-            is_secret = tool.amount in tool.redact or str(money.amount) in secrets_in(
-                input, tool.redacted_names
-            )
+            is_secret = events.is_amount_secret(tool, input, money)
             step.amount = MASK if is_secret else UNTYPED.encode(money)
 
 
 def context(step: Step) -> dict[str, Json]:
     """Every event about a step repeats this, so that one search finds them all."""
     about = {"step": step.position, "type": str(step.kind), "input": step.input}
+    if step.effect != "read":
+        # This also tells `events.redacted` to keep the arguments readable.
+        about["effect"] = step.effect
     return about | ({"amount": step.amount} if step.amount else {})
 
 
