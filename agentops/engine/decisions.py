@@ -118,7 +118,7 @@ def _fitted(task: Task, name: str, results: Sequence[Json]) -> Json:
         raise Conflict(f"This server has no tool named {name!r} to check the result against.")
     for result in results:
         try:
-            return tool.signature.encode_result(result)
+            return tool.signature.accept_result(result)
         except Unstorable as error:
             problem = error
     raise ValidationError(f"Give the result that {name} would have returned. {problem}.")

@@ -10,6 +10,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from agentops.engine import steps
 from agentops.engine.parking import park
 from agentops.engine.turn import Turn
+from agentops.sdk.tags import untagged
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import choosers
@@ -30,7 +31,7 @@ def claim(
     if tool.unique is None:
         return {}
     # "inv-7 " is taken for "INV-7", and as its arguments differ, a person sees it.
-    key = digest([tool.name, folded(str(input.get(tool.unique))).strip()])
+    key = digest([tool.name, folded(str(untagged(input).get(tool.unique))).strip()])
     step, own = call[-1], {"task": turn.task, "position": call[0].position}
     with turn.advancing() as task:
         _lock(key)
