@@ -10,7 +10,7 @@ from collections.abc import Mapping, Set
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -19,7 +19,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 
 from agentops.sdk.errors import Unstorable
-from agentops.sdk.expected import UNKNOWN, Expected, adapter_of, is_record
+from agentops.sdk.expected import MAX_CLASSES_CACHED, UNKNOWN, Expected, adapter_of, is_record
 from agentops.sdk.plain_json import SCALARS, digest, dump
 
 # A zone with daylight saving time has another offset after at least one of these.
@@ -33,14 +33,18 @@ ABSENT: Any = object()
 def same(sent: Any, back: Any, expected: Expected) -> bool:
     """Return whether `back` is equal to `sent`, has its type and behaves like it."""
     cls = type(sent)
-    if cls in SCALARS:
-        return cls is type(back) and (repr(sent) == repr(back) if cls is float else sent == back)
+    if cls is type(back) and cls in SCALARS:
+        return bool(repr(sent) == repr(back) if cls is float else sent == back)
     if back is ABSENT:
         return False
-    if expected.is_json(cls):
+    if cls not in SCALARS and expected.is_json(cls):
         return _same_json(sent, back)
-    if class_of(sent) is not class_of(back):
-        return False
+    if cls is not type(back) and class_of(sent) is not class_of(back):
+        # Nothing validates a dataclass or a default, so a field declared float may hold an int.
+        converted = expected.converted(sent)
+        return type(converted) is type(back) and same(converted, back, expected)
+    if isinstance(sent, Decimal | complex | PurePath):
+        return str(sent) == str(back)
     if isinstance(sent, Enum):
         return sent is back or bool(sent == back)
     if isinstance(sent, Mapping):
@@ -67,17 +71,16 @@ def fields_of(record: Any) -> dict[str, Any]:
     if isinstance(record, BaseModel):
         declared = {name: vars(record).get(name, ABSENT) for name in type(record).model_fields}
         return declared | (record.model_extra or {})
-    fields = dataclasses.fields(record)
-    return {field.name: getattr(record, field.name, ABSENT) for field in fields if field.init}
+    names = _field_names(record.__class__, init=True)
+    return {name: getattr(record, name, ABSENT) for name in names}
 
 
 def state_of(record: Any) -> dict[str, Any]:
     """Return its other attributes, such as private ones and fields with `init=False`."""
     if isinstance(record, BaseModel):
         return dict(record.__pydantic_private__ or {})
-    fields = dataclasses.fields(record)
-    given = {field.name for field in fields if field.init}
-    names = dict.fromkeys([*(field.name for field in fields), *getattr(record, "__dict__", ())])
+    given = _field_names(record.__class__, init=True)
+    names = [*_field_names(record.__class__, init=False), *getattr(record, "__dict__", ())]
     return {
         name: getattr(record, name)
         for name in names
@@ -109,10 +112,16 @@ def zone_of(moment: datetime | time) -> dict[str, str | int]:
         return facts | {"zone": zone.key}
     if isinstance(zone, timezone) and zone.tzname(None) != str(timezone(zone.utcoffset(None))):
         return facts | {"zone_name": zone.tzname(None)}
-    may_vary = zone and isinstance(moment, datetime) and zone.utcoffset(None) is None
-    if may_vary and any((moment + season).utcoffset() != offset for season in SEASONS):
-        raise Unstorable("its time zone cannot be stored; use a ZoneInfo, or convert to UTC")
+    if isinstance(moment, datetime) and zone and zone.utcoffset(None) is None:
+        offsets = {(moment + season).utcoffset() for season in SEASONS}
+        if offsets != {offset}:
+            raise Unstorable("its time zone cannot be stored; use a ZoneInfo, or convert to UTC")
     return facts
+
+
+@lru_cache(MAX_CLASSES_CACHED)
+def _field_names(cls: type, *, init: bool) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls) if field.init == init)
 
 
 def _same_json(sent: Any, back: Any) -> bool:
@@ -123,7 +132,7 @@ def _same_json(sent: Any, back: Any) -> bool:
 def _same_items(sent: Any, back: Any, expected: Expected) -> bool:
     cls = type(sent)
     return len(sent) == len(back) and all(
-        same(ours, theirs, UNKNOWN if type(ours) in SCALARS else expected.item(cls, index))
+        same(ours, theirs, expected.item(cls, index))
         for index, (ours, theirs) in enumerate(zip(sent, back, strict=True))
     )
 
@@ -135,7 +144,7 @@ def _same_mapping(sent: Mapping[Any, Any], back: Mapping[Any, Any], expected: Ex
     keys = expected.key(cls)
     return all(
         (keys.is_json(type(key)) or same(key, their_key, keys))
-        and same(ours, theirs, UNKNOWN if type(ours) in SCALARS else expected.entry(cls, key))
+        and same(ours, theirs, expected.entry(cls, key))
         for (key, ours), (their_key, theirs) in zip(sent.items(), back.items(), strict=True)
     )
 
@@ -170,7 +179,5 @@ def _same_record(sent: Any, back: Any, expected: Expected) -> bool:
 def _same_leaf(sent: Any, back: Any) -> bool:
     if isinstance(sent, datetime | time):
         return sent.isoformat() == back.isoformat() and zone_of(sent) == zone_of(back)
-    if isinstance(sent, Decimal | complex | PurePath):
-        return str(sent) == str(back)
     # A class with no plain answer to `==` is judged by its JSON, which the caller compares.
     return type(sent).__eq__ is object.__eq__ or (sent == back) is not False  # type: ignore[comparison-overlap]

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import date, datetime
 from functools import cached_property, lru_cache
 from types import NoneType, UnionType
@@ -20,7 +21,14 @@ from typing import (
 )
 
 import pydantic
-from pydantic import BaseModel, RootModel, TypeAdapter
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PydanticUserError,
+    RootModel,
+    TypeAdapter,
+    ValidationError,
+)
 from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 
 from agentops.sdk.plain_json import IS_ITERATOR, IS_SECRET, SECRETS
@@ -54,9 +62,11 @@ class Expected:
     declares that the place holds plain JSON. An `exact` place ignores that declaration.
     """
 
-    def __init__(self, *annotations: Any, exact: bool = False) -> None:
+    def __init__(self, *annotations: Any, exact: bool = False, enum_values: bool = False) -> None:
         self._annotations = annotations
         self._exact = exact
+        # The place is in a model with `use_enum_values`.
+        self._enum_values = enum_values
         self._inner: dict[Hashable, Expected] = {}
 
     @cached_property
@@ -74,11 +84,18 @@ class Expected:
 
     def names(self, cls: type) -> bool:
         """Return whether the annotation names this class or one of its bases."""
-        return any(_covers(each, cls) for each in self.classes)
+        return cls in self.classes or any(_covers(each, cls) for each in self.classes)
 
     def is_json(self, cls: type) -> bool:
         """Return whether a value of this class is declared to travel as plain JSON here."""
         return self.takes_json and not self.names(cls)
+
+    def converted(self, value: Any) -> Any:
+        """Return what validation makes of a value here, or the value if that cannot be told."""
+        if self._adapter and (self._enum_values or type(value) not in self.classes):
+            with suppress(ValidationError):
+                return self._adapter.validate_python(value, strict=False)
+        return value
 
     def item(self, cls: type, index: int) -> "Expected":
         """Return what is expected of an item of a list, tuple, set or deque."""
@@ -113,7 +130,10 @@ class Expected:
         if place not in self._inner:
             own = [member for member in self.members if member.cls is cls] or [Member(cls)]
             found = [each for member in own for each in _field_annotations(member, name)]
-            self._inner[place] = Expected(*found, exact=exact or self._exact)
+            enum_values = getattr(cls, "model_config", {}).get("use_enum_values", False)
+            self._inner[place] = Expected(
+                *found, exact=exact or self._exact, enum_values=enum_values
+            )
         return self._inner[place]
 
     def part(self, place: int | str) -> "Expected":
@@ -138,6 +158,14 @@ class Expected:
         return None
 
     @cached_property
+    def _adapter(self) -> TypeAdapter[Any] | None:
+        with suppress(PydanticUserError):
+            if len(self._annotations) == 1 and not self._exact:
+                config = ConfigDict(use_enum_values=True) if self._enum_values else None
+                return TypeAdapter(self._annotations[0], config=config)
+        return None
+
+    @cached_property
     def _longest_tuple(self) -> int:
         return max((len(each.arguments) for each in self.members if each.cls is tuple), default=0)
 
@@ -151,7 +179,9 @@ class Expected:
         if (cls, place) not in self._inner:
             fitting = [member for member in self.members if _covers(member.cls, cls)]
             found = [each for member in fitting for each in annotations(member)]
-            self._inner[cls, place] = Expected(*found, exact=self._exact)
+            self._inner[cls, place] = Expected(
+                *found, exact=self._exact, enum_values=self._enum_values
+            )
         return self._inner[cls, place]
 
 
@@ -168,7 +198,7 @@ def is_named_tuple(cls: type) -> bool:
 
 
 @lru_cache(MAX_CLASSES_CACHED)
-def adapter_of(cls: type) -> TypeAdapter[Any]:
+def adapter_of(cls: Any) -> TypeAdapter[Any]:
     return TypeAdapter(cls)
 
 
@@ -205,7 +235,7 @@ def why_never_storable(annotation: Any, seen: tuple[type, ...] = ()) -> str | No
     return next(filter(None, inner), None)
 
 
-def _parts(annotation: Any, cls: type) -> Iterable[Any]:
+def _parts(annotation: Any, cls: Any) -> Iterable[Any]:
     """Return the annotations of a container's items, or of a record's required fields."""
     if not is_record(cls):
         return get_args(annotation) if cls in (list, tuple, set, frozenset, dict) else ()

@@ -13,6 +13,7 @@ from datetime import datetime, time, timedelta
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import to_jsonable_python
@@ -105,7 +106,7 @@ def _plain(value: Any, depth: int, is_draft: bool) -> Json:
         raise NeedsTag("a time's offset from UTC would lose its seconds; convert it to UTC")
     if hasattr(value, "__next__"):
         raise Unstorable(IS_ITERATOR)
-    if isinstance(value, PurePath):
+    if isinstance(value, PurePath | ZoneInfo):
         return str(value)
     if is_draft and isinstance(value, BaseModel):
         excluded = {name for name, field in type(value).model_fields.items() if field.exclude}

@@ -134,11 +134,11 @@ class Signature:
 
     def check_from_python(self, given: Mapping[str, Any]) -> None:
         """Refuse a workflow's own data if it would be taken for a tag. Raises InvalidArguments."""
-        for name, value in given.items():
-            if isinstance(value, dict | list):
-                with self._argument(name):
-                    if has_tags(value):
-                        raise Unstorable(f"the key {TAG!r} is reserved for stored types")
+        try:
+            if has_tags(list(given.values())):
+                raise Unstorable(f"the key {TAG!r} is reserved for stored types")
+        except Unstorable as error:
+            raise InvalidArguments(f"{self.owner}: an argument is refused: {error}.") from None
 
     def encode_result(self, value: Any) -> Json:
         """Return what the function returned, as it is stored. Raises Unstorable."""

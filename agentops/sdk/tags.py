@@ -74,7 +74,12 @@ STANDARD_CLASSES: dict[str, type] = {
         *MAPPINGS,
         *(str, int, float, bool, complex, Decimal, Fraction, bytes, UUID, re.Pattern),
         *(datetime, date, time, timedelta, ZoneInfo, PosixPath, PurePosixPath, PureWindowsPath),
-        *(ipaddress.IPv4Address, ipaddress.IPv6Address),
+        *(
+            ipaddress.IPv4Address,
+            ipaddress.IPv6Address,
+            ipaddress.IPv4Network,
+            ipaddress.IPv6Network,
+        ),
     )
 }
 FACTORIES = {
@@ -165,10 +170,17 @@ def write(value: Any, plain: Json, back: Any, expected: Expected) -> Json:
         return tagged_bytes(value)
     if isinstance(value, re.Pattern):
         return _wrapped(cls, storable(value.pattern), flags=value.flags)
-    if isinstance(value, Enum) or cls in STANDARD_CLASSES.values() or plain is ABSENT:
-        return _wrapped(cls, storable(value, is_draft=True))
+    is_known = cls in STANDARD_CLASSES.values() or hasattr(cls, "__get_pydantic_core_schema__")
+    if is_known or isinstance(value, Enum) or plain is ABSENT:
+        return _wrapped(cls, _plain_leaf(value))
     # Only the serializer in its annotation knows how to write this class.
     return plain
+
+
+def _plain_leaf(value: Any) -> Json:
+    if hasattr(value, "__get_pydantic_core_schema__") and not isinstance(value, Enum):
+        return dump(adapter_of(value.__class__), value, is_draft=True)
+    return storable(value, is_draft=True)
 
 
 def _write_collection(value: Any, plain: Json, back: Any, expected: Expected) -> Json:
@@ -273,7 +285,7 @@ def _write_state(value: Any, back: Any, expected: Expected) -> dict[str, Json]:
 def _by_its_own_class(record: Any) -> tuple[Json, Any]:
     """Return a record's plain JSON and what that is read back as, whatever its place expects."""
     try:
-        adapter = adapter_of(type(record))
+        adapter = adapter_of(record.__class__)
     except PydanticUserError:
         raise Unstorable(f"the type {type(record).__name__} has no JSON form") from None
     plain, back = dump(adapter, record, is_draft=True), ABSENT
@@ -302,8 +314,12 @@ class Reader:
                 return self._build(cls, tag, stored, expected)
             except Unstorable:
                 raise
+            except ValidationError as error:
+                raise Unstorable(why_unfit(error)) from None
             except (TypeError, LookupError, AttributeError, ValueError, OSError) as error:
-                raise Unstorable(f"its {TAG!r} tag cannot be read: {why_unfit(error)}") from None
+                raise Unstorable(
+                    f"its {TAG!r} tag cannot be read: {type(error).__name__}"
+                ) from None
         if expected.takes_json and set(expected.classes) <= SCALARS:
             return stored if self.is_result else untagged(stored, with_hidden=True)
         if tag is not None:
@@ -384,10 +400,8 @@ class Reader:
         return record
 
 
-def why_unfit(error: Exception) -> str:
+def why_unfit(error: ValidationError) -> str:
     """Describe a failed validation. The input is left out: it may be large, or a secret."""
-    if not isinstance(error, ValidationError):
-        return type(error).__name__
     return "; ".join(
         ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
         for problem in error.errors(include_input=False)[:MAX_PROBLEMS_SHOWN]
@@ -417,7 +431,8 @@ def _build_time(moment: datetime | time, tag: Json) -> datetime | time:
 def _subclasses(cls: type) -> Iterator[type]:
     """Yield the subclasses of an app's class, the latest first."""
     if is_record(cls) or issubclass(cls, Enum) or is_named_tuple(cls):
-        for subclass in reversed(cls.__subclasses__()):
+        subclasses: list[type] = cls.__subclasses__()
+        for subclass in reversed(subclasses):
             yield subclass
             yield from _subclasses(subclass)
 

@@ -3,14 +3,15 @@
 A value is stored in these steps:
 
 1. Pydantic validates it, and so converts it to the annotated type.
-2. It is written as plain JSON (plain_json.py), and read back.
-3. If what came back is the same value (equality.py), that JSON is stored. Most values end here.
+2. It is written as plain JSON (plain_json.py). If that is what was given, it is stored.
+3. The JSON is read back. If that gives the same value (equality.py), it is stored.
 4. Otherwise the parts that differ get tags (tags.py), and it is read back again. If that is not
    enough, every part gets one.
 5. If it still differs, it is refused.
 """
 
 import json
+import marshal
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,8 +22,8 @@ from pydantic import TypeAdapter, ValidationError
 from agentops.sdk import tags
 from agentops.sdk.equality import ABSENT, same
 from agentops.sdk.errors import Unstorable
-from agentops.sdk.expected import UNKNOWN, Expected
-from agentops.sdk.plain_json import MAX_VALUE_BYTES, SCALARS, Json, digest, dump, storable
+from agentops.sdk.expected import Expected
+from agentops.sdk.plain_json import MAX_VALUE_BYTES, TAG, Json, digest, dump, storable
 from agentops.sdk.tags import Reader
 
 __all__ = [
@@ -67,24 +68,13 @@ class Codec:
 
         `given` is a Python value or plain JSON. Raises Unstorable.
         """
-        value = self._validate(given)
-        plain = dump(self.adapter, value, is_draft=True)
-        if type(given) in SCALARS and same(given, plain, UNKNOWN):
-            return plain
-        back = self._read_back(plain, reader)
-        is_stable = back is not ABSENT and self._is_written_as(back, plain)
-        # JSON that is given as it would be stored stays so, even if a private attribute gets a
-        # random default. Otherwise a stored call would change each time that it is checked.
-        if is_stable and (same(value, back, self.expected) or same(given, plain, UNKNOWN)):
-            return plain
-        for guide in [ABSENT] if back is ABSENT else [back, ABSENT]:
-            tagged = storable(tags.write(value, plain, guide, self.expected))
-            again = self._read_back(tagged, reader)
-            if same(value, again, self.expected) and self._is_written_as(again, plain):
-                return tagged
-        # If it cannot be read at all, this raises the reason.
-        self.decode(tagged, reader)
-        raise Unstorable(CHANGED)
+        stored, back = self._write(given, reader)
+        if back is not ABSENT:
+            # A field was converted, as 1 is to 1.0. What is stored must be what will run.
+            stored, back = self._write(back, reader)
+        if back is not ABSENT:
+            raise Unstorable(CHANGED)
+        return stored
 
     def store_json(self, given: Any, reader: Reader = ARGUMENT) -> Json:
         """Like `store`, for a value that may be JSON with tags."""
@@ -100,14 +90,37 @@ class Codec:
         except ValidationError as error:
             raise Unstorable(tags.why_unfit(error)) from None
 
+    def _write(self, given: Any, reader: Reader) -> tuple[Json, Any]:
+        """Return the JSON, with what it is read back as if that has other JSON, or else ABSENT."""
+        # Taken first, because a validator may change its input.
+        given_text = _exact_text(given)
+        value = self._validate(given)
+        plain = dump(self.adapter, value, is_draft=True)
+        if given_text and given_text == repr(plain) and TAG not in given_text:
+            # Reading it back would repeat what has just been done. This also keeps a stored call
+            # as it is when it is checked again, even if a private attribute has a random default.
+            return plain, ABSENT
+        for stored, back in self._forms(value, plain, reader):
+            if same(value, back, self.expected):
+                is_stable = digest(dump(self.adapter, back, is_draft=True)) == digest(plain)
+                return stored, ABSENT if is_stable else back
+        # If it cannot be read at all, this raises the reason.
+        self.decode(stored, reader)
+        raise Unstorable(CHANGED)
+
+    def _forms(self, value: Any, plain: Json, reader: Reader) -> Iterator[tuple[Json, Any]]:
+        """Yield the ways to write a value, the plainest first, each with what it is read as."""
+        back = self._read_back(plain, reader)
+        yield plain, back
+        for guide in [ABSENT] if back is ABSENT else [back, ABSENT]:
+            tagged = storable(tags.write(value, plain, guide, self.expected))
+            yield tagged, self._read_back(tagged, reader)
+
     def _read_back(self, stored: Json, reader: Reader) -> Any:
         with suppress(Unstorable):
             # A copy, because a validator may change its input.
             return self.decode(json.loads(json.dumps(stored)), reader)
         return ABSENT
-
-    def _is_written_as(self, value: Any, plain: Json) -> bool:
-        return digest(dump(self.adapter, value, is_draft=True)) == digest(plain)
 
 
 UNTYPED = Codec(Any)
@@ -123,6 +136,15 @@ def parse(text: str | bytes) -> Json:
 
 def as_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _exact_text(value: Any) -> str | None:
+    """Return the repr of a value that has only built-in types, and None for any other."""
+    with suppress(ValueError):
+        # It refuses every other class, subclasses too, and much faster than a walk could.
+        marshal.dumps(value)
+        return repr(value)
+    return None
 
 
 def _field_names(schema: Any, name: str = "") -> Iterator[set[str]]:

@@ -17,6 +17,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    HttpUrl,
     JsonValue,
     PrivateAttr,
     RootModel,
@@ -169,6 +170,8 @@ KEPT = {
     "binary": (bytes, PDF),
     "binary in a model": (Label, Label(data=PDF)),
     "pattern": (re.Pattern, re.compile("a+", re.IGNORECASE)),
+    "url": (str | HttpUrl, HttpUrl("https://example.com/")),
+    "zone": (ZoneInfo, LONDON),
     "set of records": (set[Money], {Money(1, "USD"), Money(1, "EUR")}),
 }
 
@@ -203,6 +206,28 @@ def test_an_edited_time_keeps_the_instant_that_its_text_names():
     edited = stored(datetime, BEFORE_SUMMER)
     edited["$python"]["value"] = "2026-07-01T09:00:00Z"
     assert as_argument(datetime, edited).isoformat() == "2026-07-01T10:00:00+01:00"
+
+
+@dataclass
+class Loose:
+    weight: float
+    labels: list[str]
+    word: str
+    at: datetime | None = None
+
+
+@both_ways
+@pytest.mark.parametrize("at", [None, BEFORE_SUMMER])
+def test_a_field_is_converted_to_its_annotation(trip, at):
+    arrived = trip(Loose, Loose(1, ("a",), Word.ONE, at))
+    assert repr(arrived) == repr(Loose(1.0, ["a"], "1", at))
+
+
+def test_a_model_that_uses_enum_values_may_have_a_member_as_a_default():
+    class Choice(BaseModel, use_enum_values=True):
+        word: Word = Word.ONE
+
+    assert stored(Choice, Choice()) == {"word": "1"}
 
 
 def test_only_the_part_that_needs_it_is_tagged():
