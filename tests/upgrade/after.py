@@ -67,9 +67,12 @@ class NewInstallation:
         approvals = self.old.snapshot["approvals"].values()
         pending = [approval for approval in approvals if approval["status"] == "pending"]
         for approval in sorted(pending, key=lambda each: each["kind"] != "change"):
-            checker = self.bob if "alice" in approval["votes"] else self.alice
             body = DECISIONS[approval["kind"]] | {"digest": approval["digest"]}
             path = f"/approvals/{approval['id']}/decisions"
+            checker = self.bob if "alice" in approval["votes"] else self.alice
+            if approval["task"] == self.tasks["own amount"]:
+                self.approving_her_own_amount = self.alice.http.post(path, json=body)
+                checker = self.bob
             self.decisions[approval["id"]] = checker.http.post(path, json=body)
 
     def finish_the_outside_calls(self):

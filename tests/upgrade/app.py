@@ -103,6 +103,8 @@ def meet_need(run, name, needs):
             return lose_the_answer(name)
         case "answer":
             return repr(run.ask("Refund how much?", options=[PRICE, Money("45.00", "USD")]))
+        case "answer and payment":
+            return pay(name, run.ask("Pay how much?", options=[PRICE]))
         case "courier or operator":
             with run.escalating():
                 return book_courier(name)

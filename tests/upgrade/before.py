@@ -23,6 +23,7 @@ WAITING_ORDERS = {
     "approved in the halt": ("payment", "approval"),
     "in doubt": ("lost answer", "outcome"),
     "asking": ("answer", "person"),
+    "own amount": ("answer and payment", "person"),
     "escalated": ("courier or operator", "person"),
     "stuck undoing": ("courier", "person"),
     "sleeping": ("a day", "timer"),
@@ -138,6 +139,8 @@ class OldInstallation:
 
         self.alice.decide(self.request_of("half approved"), comment="Finance agrees")
         self.bob.decide(self.request_of("edited"), "edit", args={"amount": usd("9.00")})
+        self.alice.decide(self.request_of("own amount"), "answer", result=usd("70.00"))
+        self.wait_until("own amount", "approval")
         self.bot.post(f"/tasks/{self.tasks['listening']}/events/signed", by="Ada")
         self.alice.post(f"/tasks/{self.tasks['paused']}/pause", reason="Ask the customer")
         self.wait_until("paused", "pause")

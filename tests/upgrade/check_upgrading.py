@@ -39,7 +39,7 @@ def expected_effects(old):
     """The label of every effect that the work asks for, before and after the upgrade."""
     with_a_call = ["paid", "texted", "new text", "unapproved", "edited", "half approved"]
     with_a_call += ["approved in the halt", "in doubt", "escalated", "parent child"]
-    with_a_call += ["behind a breaker", "over the limit"]
+    with_a_call += ["behind a breaker", "over the limit", "own amount"]
     without = ["keyed", "degraded", "asking", "listening", "paused", "parent", "crashed"]
     without += ["parent quick child", "submitted in the halt"]
     undone = ["rejected", "stuck undoing", "sleeping"]
@@ -135,6 +135,9 @@ class TestTheWaitingWork:
         answers = finished.decisions.values()
         assert [answer.text for answer in answers if answer.status_code != 200] == []
 
+    def test_whoever_chose_an_amount_before_the_upgrade_cannot_approve_it(self, finished):
+        assert finished.approving_her_own_amount.status_code == 403
+
     def test_every_task_finishes(self, finished):
         still_open = finished.open_tasks()
         assert not still_open, "\n".join(still_open)
@@ -200,7 +203,7 @@ class TestTheWaitingWork:
         used = {
             each["name"]: float(each["used"]) for each in finished.alice.get("/limits")["items"]
         }
-        assert used == {"texts": 3, "daily total": 6 * 90 + 9 + 2000}
+        assert used == {"texts": 3, "daily total": 6 * 90 + 9 + 70 + 2000}
 
     def test_the_pending_policy_comes_into_force(self, finished):
         assert "calls: 9," in finished.alice.get("/policy")["source"]
