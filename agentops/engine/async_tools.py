@@ -7,7 +7,7 @@ refuses, the others may still have had an effect.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -102,9 +102,7 @@ async def _outcome(
         subtasks.close()
 
 
-def _noted_task(
-    loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any], **options: Any
-) -> Task:
+def _noted_task(loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> Task:
     task = asyncio.Task(work, loop=loop, **options)
     if subtasks := _subtasks.get(None):
         subtasks.add(asyncio.current_task(loop), task)

@@ -1,9 +1,14 @@
+from collections.abc import Iterator
+from typing import Any
+from uuid import UUID
+
+from django.apps.registry import Apps
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import migrations, models
 
 
-def own_choices(apps):
+def own_choices(apps: Apps) -> Iterator[tuple[UUID, int]]:
     """Each task that still has its steps, with a user who gave it a value."""
     Task = apps.get_model("tasks", "Task")
     unpruned = Task.objects.filter(pruned_at=None).values("pk")
@@ -21,7 +26,7 @@ def own_choices(apps):
             yield delivery.task_id, user_ids[delivery.sender]
 
 
-def reached_from(Task, task_id):
+def reached_from(Task: Any, task_id: UUID) -> set[UUID]:
     """The task, its ancestors, and the descendants and reruns of it: wherever a value can go."""
     below = latest = {task_id}
     while latest:
@@ -34,7 +39,7 @@ def reached_from(Task, task_id):
     return below | above
 
 
-def note_earlier_choosers(apps, schema_editor):
+def note_earlier_choosers(apps: Apps, schema_editor: object) -> None:
     Task, Approval = apps.get_model("tasks", "Task"), apps.get_model("approvals", "Approval")
     for task_id, user_id in set(own_choices(apps)):
         ids = reached_from(Task, task_id)
