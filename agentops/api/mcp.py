@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from asgiref.sync import ThreadSensitiveContext
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import Http404
 from mcp import types
@@ -37,18 +36,16 @@ Context = ServerRequestContext[Any]
 async def serve(scope: Any, receive: Any, send: Any) -> None:
     headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
     address, _ = scope.get("client") or ("", 0)
-    # Or all requests would share one thread for the database.
-    async with ThreadSensitiveContext():
-        try:
-            caller = await polling.read(partial(_caller, headers.get("authorization", ""), address))
-        except Exception as error:
-            await send_problem(send, answer_to(error))
-            return
-        answer = partial(_call_tool, caller, headers)
-        server = Server("AgentOps", on_list_tools=_list_tools, on_call_tool=answer)
-        manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
-        async with manager.run():
-            await manager.handle_request(scope, receive, send)
+    try:
+        caller = await polling.read(partial(_caller, headers.get("authorization", ""), address))
+    except Exception as error:
+        await send_problem(send, answer_to(error))
+        return
+    answer = partial(_call_tool, caller, headers)
+    server = Server("AgentOps", on_list_tools=_list_tools, on_call_tool=answer)
+    manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+    async with manager.run():
+        await manager.handle_request(scope, receive, send)
 
 
 def _caller(authorization: str, address: str) -> Caller:

@@ -1,11 +1,12 @@
 import re
 
 import pytest
+from django.core.management import call_command
 
 from agentops import tool
 from agentops.agents.outside import upstream
 from agentops.tasks.models import Task
-from tests.driving import set_policy
+from tests.driving import beating, set_policy
 from tests.gateway.conftest import about, content, listed
 
 LONG = "get_the_outstanding_balance_of_a_customer_in_their_own_currency"
@@ -33,6 +34,15 @@ def test_only_the_odd_tool_is_left_out_and_it_is_named(agent, server, odd):
     assert about(agent.call("crm__note"))["status"] == "succeeded"
     (warning,) = [text for is_ok, text in upstream.check_servers() if not is_ok]
     assert "'odd' of crm is left out" in warning
+
+
+def test_doctor_names_a_tool_that_is_left_out_and_one_that_is_renamed(server, capsys):
+    server.tools = [ODD_TOOLS[0], listed(LONG)]
+    beating()
+    call_command("doctor")
+    printed = capsys.readouterr().out
+    assert "The tool 'odd' of crm is left out: inputSchema" in printed
+    assert f"Clients see crm__{LONG} as crm__get_the" in printed
 
 
 def test_an_odd_output_schema_costs_no_tool(agent, server):

@@ -62,8 +62,8 @@ def hand_back_if_draining() -> None:
 @cache
 def _start_closing_connections() -> None:
     never = threading.Event()
-    duties.start(close_idle, IDLE_CHECK_SECONDS, never)
-    duties.start(hand_back_if_draining, DRAIN_CHECK_SECONDS, never)
+    duties.start(close_idle, IDLE_CHECK_SECONDS, never, "close idle MCP connections")
+    duties.start(hand_back_if_draining, DRAIN_CHECK_SECONDS, never, "free MCP sessions")
 
 
 def _current_session(server: str) -> Session:

@@ -141,11 +141,6 @@ def check_servers() -> Iterator[tuple[bool, str]]:
                 yield True, f"Clients see {name} as {offered}. The policy uses the first name."
 
 
-def ask_for_tools(server: str) -> list[Json]:
-    """Raises Transient."""
-    return list(_ask_for_catalogue(server).definitions.values())
-
-
 def refresh(server: str) -> None:
     """Store the server's tools, unless the stored list is fresh. Raises Transient."""
     known = UpstreamTool.objects.filter(server=server)
