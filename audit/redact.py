@@ -2,7 +2,7 @@
 
 A secret is found in three ways: by the name that it is under, by its shape, and by being equal to
 a value that was found under a secret name. Anyone who can put a value under such a name could use
-the third way to hide any text, so it is not used on the arguments of an effect.
+the third way to hide any text, so an effect's arguments are masked only by the secrets of tools.
 """
 
 import json
@@ -48,12 +48,32 @@ MAY_BE_SECRET = re.compile(r"[=:]|earer |Basic |aops_|whsec_|sk[-_]|ghp_|github_
 
 def secrets_in(value: Any, names: Collection[str] = ()) -> set[str]:
     """The values under secret names, in each form in which a message might quote them."""
+    return {form for secret in secret_values(value, names) for form in quoted_forms(secret)}
+
+
+def secret_values(value: Any, names: Collection[str]) -> set[str]:
+    """The values under secret names that are long enough to be looked for elsewhere."""
     return {
-        form
+        secret
         for secret in _named(value, names)
         if len(secret) >= MIN_ECHO_CHARS or re.fullmatch(r"[0-9]{3}", secret)
-        for form in (secret, storable(secret), repr(secret)[1:-1], json.dumps(secret)[1:-1])
     }
+
+
+def quoted_forms(secret: str) -> set[str]:
+    return {secret, storable(secret), repr(secret)[1:-1], json.dumps(secret)[1:-1]}
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every key, string and number in JSON, as text."""
+    if isinstance(value, dict):
+        yield from value
+        yield from texts_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from texts_in(item)
+    elif value is not None:
+        yield str(value)
 
 
 def masked(
@@ -63,11 +83,7 @@ def masked(
     longest_first = sorted(secrets, key=len, reverse=True)
 
     def scrub(text: str) -> str:
-        for secret in longest_first:
-            if len(secret) >= MIN_ECHO_CHARS:
-                text = text.replace(secret, MASK)
-            else:
-                text = re.sub(rf"(?<![\w.]){secret}(?!\w)", MASK, text)
+        text = _mask_each(text, longest_first)
         for pattern in SECRET_TEXT if MAY_BE_SECRET.search(text) else ():
             text = pattern.sub(rf"\1{MASK}", text)
         return text
@@ -75,21 +91,26 @@ def masked(
     return {key: _walk(value, names, scrub, secrets) for key, value in body.items()}
 
 
-def masked_arguments(value: Any, names: Collection[str], secrets: Collection[str]) -> Any:
+def masked_arguments(
+    value: Any, names: Collection[str], secrets: Collection[str], of_tools: Collection[str] = ()
+) -> Any:
     """Mask an effect's arguments by name and by shape, so that what was done stays readable.
 
-    Of the secrets, only a card number inside a sentence is masked, up to its last four digits.
+    The secrets that the app's tools produced are masked wherever they appear. Of the others, only
+    a card number inside a sentence is masked, up to its last four digits.
     """
     cards = sorted(filter(CARD_NUMBER.fullmatch, secrets))
+    longest_first = sorted(of_tools, key=len, reverse=True)
 
     def scrub(text: str) -> str:
+        text = _mask_each(text, longest_first)
         for card in cards if " " in text.strip() else ():
             text = re.sub(rf"(?<![\w-]){card}(?![\w-])", MASK + card[-4:], text)
         for pattern in SECRET_TEXT if MAY_BE_SECRET.search(text) else ():
             text = pattern.sub(_mask_one_word, text)
         return text
 
-    return _walk(value, names, scrub, ())
+    return _walk(value, names, scrub, of_tools)
 
 
 def with_secret_replaced(
@@ -106,6 +127,15 @@ def with_secret_replaced(
     if isinstance(value, list):
         return [with_secret_replaced(item, names, old, new, inside=inside) for item in value]
     return type(value)(new) if inside and str(value) == old else value
+
+
+def _mask_each(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= MIN_ECHO_CHARS:
+            text = text.replace(secret, MASK)
+        else:
+            text = re.sub(rf"(?<![\w.]){secret}(?!\w)", MASK, text)
+    return text
 
 
 def _mask_one_word(found: re.Match[str]) -> str:

@@ -15,6 +15,7 @@ from django.db.models.expressions import RawSQL
 from agentops.tasks import events, family, rows
 from agentops.tasks.heartbeats import process_name
 from agentops.tasks.models import State, Task
+from agentops.tasks.tool_secrets import ToolSecrets
 from audit import trail
 
 # Nobody could renew while the database was down, so healthy workers get the first turn.
@@ -51,6 +52,7 @@ class Lease:
     since: float = field(default_factory=time.monotonic, compare=False)
     # Those of the turn, so that no transaction has to read every step again to find them.
     secrets: set[str] | None = field(default=None, compare=False)
+    tool_secrets: ToolSecrets | None = field(default=None, compare=False)
 
     def age(self) -> timedelta:
         return timedelta(seconds=time.monotonic() - self.since)
@@ -59,7 +61,7 @@ class Lease:
         """Add to a task that was just read what only this turn knows."""
         # Stored only by the writes that let the lease go.
         task.worked += self.age()
-        task.secrets = self.secrets
+        task.secrets, task.tool_secrets = self.secrets, self.tool_secrets
         return task
 
     @contextmanager

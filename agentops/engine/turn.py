@@ -36,8 +36,10 @@ class Turn:
         self.workflow = registry.workflows.get(task.workflow)
         is_new = task.fence == 1 and not task.rerun_of_id
         self.steps = [] if is_new else list(task.steps.order_by("position"))
-        secrets = events.learn(task, ([step.input, step.output] for step in self.steps))
-        self.lease = Lease(task.pk, task.fence, secrets=secrets)
+        secrets = events.learn(task, self.steps)
+        # This may read a relative's steps, so it is done before the connection goes back.
+        events.secrets_of_tools(task)
+        self.lease = Lease(task.pk, task.fence, secrets=secrets, tool_secrets=task.tool_secrets)
         connection.close()
         self.is_over = False
         # The call in hand is part of writing a plan.

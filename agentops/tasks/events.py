@@ -10,7 +10,8 @@ from agentops.sdk.tags import HIDDEN, STATE
 from agentops.sdk.tools import Tool
 from agentops.sdk.urls import mask_urls
 from agentops.sdk.values import Json
-from agentops.tasks.models import StepKind, Task
+from agentops.tasks.models import Step, StepKind, Task
+from agentops.tasks.tool_secrets import ToolSecrets
 from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.redact import masked, masked_arguments, secrets_in, with_secret_replaced
@@ -21,8 +22,10 @@ OUR_OWN |= {"makers", "approved_by", "policy_version", "duration_ms"}
 EFFECTS = ("once", "idempotent")
 
 
-def learn(task: Task, of_steps: Iterable[Json]) -> set[str]:
-    """Note the task's secrets, given the inputs and outputs of its steps."""
+def learn(task: Task, steps: list[Step]) -> set[str]:
+    """Note the task's secrets, given its steps in order."""
+    task.tool_secrets = ToolSecrets(steps)
+    of_steps = ([step.input, step.output] for step in steps)
     task.secrets = secrets_in([task.input, task.metadata, *of_steps], _names(task))
     task.secrets.update(task.known_secrets)
     return task.secrets
@@ -30,8 +33,15 @@ def learn(task: Task, of_steps: Iterable[Json]) -> set[str]:
 
 def secrets_of(task: Task) -> set[str]:
     if task.secrets is None:
-        return learn(task, task.steps.values_list("input", "output"))
+        return learn(task, list(task.steps.order_by("position")))
     return task.secrets
+
+
+def secrets_of_tools(task: Task) -> set[str]:
+    """Those of the task's secrets that the app's own tools produced."""
+    if not secrets_of(task) or task.tool_secrets is None:
+        return set()
+    return task.tool_secrets.find(task, _names(task))
 
 
 def remember(task: Task, more: Iterable[str] = ()) -> None:
@@ -45,8 +55,8 @@ def remember(task: Task, more: Iterable[str] = ()) -> None:
 def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
     """Mask the body of an event. The task learns the secrets that are in it.
 
-    If the body is about an effect, the task's secrets do not mask its arguments or the sentence
-    that is made from them. A submitter, a model or an outsider may have chosen those secrets.
+    If the body is about an effect, only the secrets of tools mask its arguments and the sentence
+    that is made from them. A submitter, a model or an outsider may have chosen the other secrets.
     """
     secrets, names = secrets_of(task), _names(task)
     foreign = {name: value for name, value in body.items() if name not in OUR_OWN}
@@ -54,10 +64,12 @@ def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
     if isinstance(foreign.get("error"), str):
         # An error that an earlier version stored, or a workflow's own, may still have its URLs.
         foreign["error"] = mask_urls(foreign["error"])
+    # For every step, so that any query is made as a step ends, and not just before a tool runs.
+    of_tools = secrets_of_tools(task) if "step" in body else set()
     shown = {}
     if body.get("effect") in EFFECTS:
         for part in foreign.keys() & {"input", "summary"}:
-            shown[part] = masked_arguments(foreign.pop(part), names, secrets)
+            shown[part] = masked_arguments(foreign.pop(part), names, secrets, of_tools)
         if body["type"] in (StepKind.UNDO, StepKind.RETRY):
             shown["input"] |= masked(_result_to_undo(task, body), names | {HIDDEN, STATE}, secrets)
     # Under these two keys, a stored value keeps its excluded fields and private attributes.

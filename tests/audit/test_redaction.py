@@ -168,14 +168,14 @@ def paying(**options):
 @pytest.mark.parametrize(
     ("name", "planted"), [("token", PAYEE), ("card", "9981"), ("card", "total"), ("token", "9000")]
 )
-@pytest.mark.parametrize("place", ["metadata", "input", "result", "argument"])
+@pytest.mark.parametrize("place", ["metadata", "input", "echo", "argument"])
 def test_a_planted_secret_hides_no_argument_of_an_effect(db, place, planted, name):
     pay, bait = paying(), {name: planted}
-    read = tool(name="read", effect="read")(lambda: bait if place == "result" else None)
+    read = tool(name="read", effect="read")(lambda text: {name: text})
 
     @workflow
     def flow(run, order: dict):
-        read()
+        read(planted if place == "echo" else "")
         pay(PAYEE, 9000, bait if place == "argument" else None)
 
     order, metadata = (bait if place == each else {} for each in ("input", "metadata"))

@@ -1,4 +1,5 @@
 from datetime import timedelta
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from django.contrib.postgres.fields import ArrayField
@@ -11,6 +12,9 @@ from agentops.sdk.values import Json
 from audit.fields import AnyJson, AnyText
 from audit.models import Retention
 from audit.now import Now
+
+if TYPE_CHECKING:
+    from agentops.tasks.tool_secrets import ToolSecrets
 
 
 class State(models.TextChoices):
@@ -150,6 +154,8 @@ class Task(models.Model):
     known_secrets = AnyJson(default=list)
     # Not stored: the redacted values that this copy of the task has seen, once it has looked.
     secrets: set[str] | None = None
+    # Not stored either: finds which of them the app's own tools produced.
+    tool_secrets: "ToolSecrets | None" = None
 
     class Meta:
         indexes = [

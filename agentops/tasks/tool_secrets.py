@@ -1,0 +1,108 @@
+"""Finds the secrets that the app's own tools produced. Only these mask an effect's arguments.
+
+Anyone else could put a payee under a name such as `token`, to hide it from the trail. So a secret
+counts only if it was in a tool's result before it was in anything that the task had been given.
+This is worked out from the stored steps, so a replay finds the same secrets.
+"""
+
+from collections.abc import Collection
+
+from agentops.sdk import registry
+from agentops.sdk.values import Json
+from agentops.tasks.models import Step, StepKind, Task
+from approvals.models import Decision
+from audit.redact import quoted_forms, secret_values, texts_in
+
+
+class ToolSecrets:
+    """Reads each of a task's steps once. A turn goes on adding to the list of steps."""
+
+    def __init__(self, steps: list[Step], *, inherits: bool = True) -> None:
+        self._steps = steps
+        self._inherits = inherits
+        self._steps_read = 0
+        self._found: set[str] = set()
+        # Every text that someone other than a tool may have chosen.
+        self._given: set[str] = set()
+        self._has_begun = False
+
+    def find(self, task: Task, names: Collection[str]) -> set[str]:
+        """Return the secrets so far. `names` are the names that the app redacts."""
+        if not self._has_begun:
+            self._begin(task, names)
+        for step in self._steps[self._steps_read :]:
+            if step is self._steps[-1] and not step.is_finished:
+                break
+            self._read(task, step, names)
+            self._steps_read += 1
+        return self._found
+
+    def _begin(self, task: Task, names: Collection[str]) -> None:
+        self._note_given(task.metadata)
+        # Before the input is noted, because that is how a parent hands its secrets on.
+        if self._inherits and task.parent_id and any(map(self._is_new, task.known_secrets)):
+            parent = Task.objects.get(pk=task.parent_id)
+            earlier = parent.steps.filter(position__lt=task.spawned_at).order_by("position")
+            self._found |= ToolSecrets(list(earlier)).find(parent, names)
+        self._note_given(task.input)
+        self._has_begun = True
+
+    def _read(self, task: Task, step: Step, names: Collection[str]) -> None:
+        if step.tool == "run.join":
+            if step.succeeded and task.known_secrets:
+                self._read_children(task, step, names)
+            return
+        self._note_given(step.input)
+        if _is_result_of_a_tool(task, step):
+            secrets = list(filter(self._is_new, secret_values(step.output, names)))
+            if secrets and _may_be_from_a_person(task, step):
+                self._note_given(step.output)
+            else:
+                self._found.update(form for secret in secrets for form in quoted_forms(secret))
+        elif step.tool not in ("run.now", "run.spawn"):
+            # Nobody chooses a time or a task's id, and either may contain a PIN by chance.
+            self._note_given(step.output)
+
+    def _read_children(self, task: Task, join: Step, names: Collection[str]) -> None:
+        for child in task.children.filter(pk__in=join.input["children"]).defer("result", "report"):
+            if any(map(self._is_new, child.known_secrets)):
+                of_child = ToolSecrets(list(child.steps.order_by("position")), inherits=False)
+                self._found |= set(filter(self._is_new, of_child.find(child, names)))
+
+    def _note_given(self, value: Json) -> None:
+        self._given.update(map(_simplified, texts_in(value)))
+
+    def _is_new(self, secret: str) -> bool:
+        if secret in self._found:
+            return False
+        forms = set(map(_simplified, quoted_forms(secret)))
+        return not any(form in text for form in forms for text in self._given)
+
+
+def _simplified(text: str) -> str:
+    """Drop what a tool often tidies in a value that it echoes: case, spaces and hyphens."""
+    return text.casefold().replace(" ", "").replace("-", "")
+
+
+def _is_result_of_a_tool(task: Task, step: Step) -> bool:
+    # An outside agent reports its own result, whatever the name of its tool.
+    tool = None if task.tool else registry.tools.get(step.tool)
+    is_the_apps = tool is not None and not tool.is_built_in
+    return is_the_apps and step.succeeded and step.kind != StepKind.ESCALATION
+
+
+def _may_be_from_a_person(task: Task, step: Step) -> bool:
+    """Whether a person may have typed this result, when they said that the call had happened."""
+    if step.tries:
+        said = Decision.objects.filter(approval=step.approval_id, choice="happened")
+        if step.approval_id is None or not said.exists():
+            return False
+        late = step.late_success()
+        return late is None or late.late_output != step.output
+    if task.rerun_of_id:
+        earlier = Step.objects.filter(task=task.rerun_of_id, position=step.position)
+        original = earlier.select_related("task").first()
+        if original and original.output == step.output:
+            return _may_be_from_a_person(original.task, original)
+    # A repeat takes over the choosers of the task whose result it shares.
+    return step.is_repeat and not Task.objects.filter(pk=task.pk, choosers=[]).exists()
