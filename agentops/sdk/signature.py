@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -13,7 +13,7 @@ from agentops.sdk import callables
 from agentops.sdk.errors import DefinitionError, InvalidArguments, Unstorable, suggest
 from agentops.sdk.expected import why_never_storable
 from agentops.sdk.plain_json import TAG, dump
-from agentops.sdk.tags import Reader, has_tags, untagged
+from agentops.sdk.tags import RESERVED, Reader, has_tags, untagged
 from agentops.sdk.values import RESULT, UNTYPED, Codec, Json, storable
 
 Kind = inspect.Parameter
@@ -21,7 +21,11 @@ Conversion = Callable[[Codec, Any], Any]
 
 # Each is validated by itself, and is a field of the reviewer's form.
 MAX_ARGUMENTS = 500
-FROM_OUTSIDE = Reader(is_trusted=False)
+
+GIVEN = Reader(unused="refuse")
+GIVEN_FROM_OUTSIDE = Reader(unused="refuse", is_trusted=False)
+STORED = Reader(unused="strip")
+STORED_BY_A_PLAN = Reader(unused="strip", is_trusted=False)
 
 
 class Signature:
@@ -36,6 +40,8 @@ class Signature:
         self.owner = owner
         self.fn = callables.documented(fn)
         self._unannotated = unannotated
+        # True if it takes values that were stored for another function, as a fallback does.
+        self.takes_stored = False
         parameters = callables.parameters_of(owner, fn)[skip:]
         for parameter in parameters:
             if parameter.kind in (Kind.POSITIONAL_ONLY, Kind.VAR_POSITIONAL):
@@ -122,42 +128,53 @@ class Signature:
 
     def input(self, given: Mapping[str, Any]) -> dict[str, Json]:
         """The validated arguments with their defaults, as they are stored, shown and run."""
-        return self._with_defaults(given, Codec.store_json)
+        reader = STORED if self.takes_stored else GIVEN
+        return self._with_defaults(given, partial(Codec.store_json, reader=reader))
 
     def decode(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The keyword arguments for the function."""
-        return self._with_defaults(given, Codec.decode)
+        return self._with_defaults(given, partial(Codec.decode, reader=STORED))
 
     def check_from_outside(self, given: Mapping[str, Json]) -> None:
         """Refuse tags that choose a subclass or set private attributes. Raises InvalidArguments."""
-        self._convert(given, lambda codec, value: FROM_OUTSIDE.read(value, codec.expected))
+        self._convert(given, lambda codec, value: GIVEN_FROM_OUTSIDE.read(value, codec.expected))
+
+    def read_references(self, given: Mapping[str, Json]) -> dict[str, Any]:
+        """Return a plan's arguments with Python values for the tags of the results in them."""
+        return self._convert(
+            given, lambda codec, value: STORED_BY_A_PLAN.read(value, codec.expected)
+        )
 
     def check_from_python(self, given: Mapping[str, Any]) -> None:
         """Refuse a workflow's own data if it would be taken for a tag. Raises InvalidArguments."""
         try:
             if has_tags(list(given.values())):
-                raise Unstorable(f"the key {TAG!r} is reserved for stored types")
+                raise Unstorable(RESERVED)
         except Unstorable as error:
             raise InvalidArguments(f"{self.owner}: an argument is refused: {error}.") from None
 
     def encode_result(self, value: Any) -> Json:
         """Return what the function returned, as it is stored. Raises Unstorable."""
-        return self.codecs["return"].store(value, RESULT)
+        return self.codecs["return"].store(value)
 
     def accept_result(self, given: Json) -> Json:
         """Like `encode_result`, for JSON that an operator supplies or that was stored before."""
-        return self.codecs["return"].store_json(given, RESULT)
+        return self.codecs["return"].store_json(given)
 
     def decode_result(self, stored: Json) -> Any:
         # A copy, so that code which changes its result leaves the checkpoint alone.
-        return self.codecs["return"].decode(storable(stored), RESULT)
+        return self.codecs["return"].decode(storable(stored))
 
     def plain_result(self, stored: Json) -> Json:
         """Return a stored result without its tags, for a model or a plan to read."""
-        return stored if self.codecs["return"].expected.is_json(dict) else untagged(stored)
+        # What only looks like a tag is the tool's own data, and stays.
+        with suppress(Unstorable):
+            if RESULT.read(stored, self.codecs["return"].expected) == stored:
+                return stored
+        return untagged(stored)
 
     def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        return self._convert(given, Codec.decode)
+        return self._convert(given, partial(Codec.decode, reader=STORED))
 
     def _annotated_codecs(self) -> dict[str, Codec]:
         hints = get_type_hints(callables.function_behind(self.fn), include_extras=True)

@@ -33,7 +33,7 @@ from decimal import Decimal
 from enum import Enum, Flag
 from fractions import Fraction
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -64,6 +64,7 @@ from agentops.sdk.plain_json import (
 )
 
 MAX_PROBLEMS_SHOWN = 5
+RESERVED = f"the key {TAG!r} is reserved for the types of stored values"
 HIDDEN, STATE = "$hidden", "$state"
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
@@ -290,7 +291,7 @@ def _by_its_own_class(record: Any) -> tuple[Json, Any]:
         raise Unstorable(f"the type {type(record).__name__} has no JSON form") from None
     plain, back = dump(adapter, record, is_draft=True), ABSENT
     with suppress(ValueError):
-        given = Reader(is_trusted=True).read(plain, Expected(type(record)))
+        given = Reader(unused="keep").read(plain, Expected(type(record)))
         back = adapter.validate_python(given, strict=False, by_alias=False, by_name=True)
     return plain, back
 
@@ -299,10 +300,11 @@ def _by_its_own_class(record: Any) -> tuple[Json, Any]:
 class Reader:
     """Turns the tagged parts of JSON into Python values. Pydantic then validates the whole."""
 
+    # What to do with a tag that the annotation has no use for. In a result it is the tool's own
+    # data. In an argument it would mislead the gate, unless it was written for another tool.
+    unused: Literal["keep", "refuse", "strip"]
     # JSON from outside may not choose a subclass, nor set what a class keeps to itself.
-    is_trusted: bool
-    # In a result, a tag that the annotation has no use for is the tool's own data.
-    is_result: bool = False
+    is_trusted: bool = True
 
     def read(self, stored: Any, expected: Expected) -> Any:
         """Return a copy of the JSON with Python values in place of its tags."""
@@ -321,20 +323,22 @@ class Reader:
                     f"its {TAG!r} tag cannot be read: {type(error).__name__}"
                 ) from None
         if expected.takes_json and set(expected.classes) <= SCALARS:
-            return stored if self.is_result else untagged(stored, with_hidden=True)
+            return self._unused(stored)
         if tag is not None:
-            return self._convert(tag, stored, expected)
+            if self.unused == "strip" and STANDARD_CLASSES.get(tag["type"]) in COLLECTIONS:
+                # A tuple may be handed on as a list, and its items still need their tags.
+                return self.read(contents(stored), expected)
+            _require_no_swap(tag, expected)
+            return self._unused(stored)
         # Which member of a union this is, only validation will tell.
         if isinstance(stored, list):
             return [self.read(item, expected.part(index)) for index, item in enumerate(stored)]
         return {key: self.read(item, expected.part(key)) for key, item in stored.items()}
 
-    def _convert(self, tag: Json, stored: Json, expected: Expected) -> Json:
-        """Hand on a value whose class this place was not declared for, such as a fallback's."""
-        has_own_classes = any(is_record(cls) or issubclass(cls, Enum) for cls in expected.classes)
-        if has_own_classes and tag["type"] not in STANDARD_CLASSES:
-            raise Unstorable(f"the class {tag['type'][:200]} is not one that is accepted here")
-        return stored if self.is_result else untagged(stored, with_hidden=True)
+    def _unused(self, stored: Json) -> Json:
+        if self.unused == "refuse":
+            raise Unstorable(RESERVED)
+        return stored if self.unused == "keep" else untagged(stored, with_hidden=True)
 
     def _class_named(self, name: str, expected: Expected) -> type | None:
         if standard := STANDARD_CLASSES.get(name):
@@ -406,6 +410,13 @@ def why_unfit(error: ValidationError) -> str:
         ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
         for problem in error.errors(include_input=False)[:MAX_PROBLEMS_SHOWN]
     )
+
+
+def _require_no_swap(tag: Json, expected: Expected) -> None:
+    """Refuse a class that is not known here, if its JSON could be taken for another."""
+    has_own_classes = any(is_record(cls) or issubclass(cls, Enum) for cls in expected.classes)
+    if has_own_classes and tag["type"] not in STANDARD_CLASSES:
+        raise Unstorable(f"the class {tag['type'][:200]} is not one that is accepted here")
 
 
 def _member_of(cls: type[Enum], value: Json) -> Enum:

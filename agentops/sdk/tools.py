@@ -67,6 +67,8 @@ class Tool(Generic[P, R]):
         self.compensation: Tool[..., Any] | None = None
         self.compensates: Tool[..., Any] | None = None
         tool_options.validate(self)
+        for fallback in self.fallbacks:
+            fallback.signature.takes_stored = True
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         run = active_run.get(None)
@@ -110,6 +112,7 @@ class Tool(Generic[P, R]):
             return own[parameter] if parameter in own.keys() - {"return"} else UNTYPED
 
         undo.signature = Signature(name, fn, unannotated=as_in_the_call)
+        undo.signature.takes_stored = True
         registry.register(registry.tools, undo)
         self.compensation, undo.compensates = undo, self
         return undo

@@ -44,8 +44,7 @@ CHANGED = (
     "runs twice, and the annotation must name the value's class"
 )
 
-ARGUMENT = Reader(is_trusted=True)
-RESULT = Reader(is_trusted=True, is_result=True)
+RESULT = Reader(unused="keep")
 
 
 class Codec:
@@ -55,7 +54,7 @@ class Codec:
         self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         self.expected = Expected(annotation)
 
-    def decode(self, value: Any, reader: Reader = ARGUMENT) -> Any:
+    def decode(self, value: Any, reader: Reader = RESULT) -> Any:
         """Validate JSON, which may have tags, or a Python value, as the annotated type."""
         return self._validate(reader.read(value, self.expected))
 
@@ -63,7 +62,7 @@ class Codec:
         """Return the plain JSON of a value that `decode` returned. It may lose information."""
         return dump(self.adapter, value, exclude_unset=exclude_unset)
 
-    def store(self, given: Any, reader: Reader = ARGUMENT) -> Json:
+    def store(self, given: Any, reader: Reader = RESULT) -> Json:
         """Return the JSON from which `decode`, with this reader, makes the validated value again.
 
         `given` is a Python value or plain JSON. Raises Unstorable.
@@ -76,7 +75,7 @@ class Codec:
             raise Unstorable(CHANGED)
         return stored
 
-    def store_json(self, given: Any, reader: Reader = ARGUMENT) -> Json:
+    def store_json(self, given: Any, reader: Reader = RESULT) -> Json:
         """Like `store`, for a value that may be JSON with tags."""
         return self.store(reader.read(given, self.expected), reader)
 

@@ -40,6 +40,8 @@ class Workflow:
         self.fn = fn
         self.name = callables.name_of(fn, options.get("name"))
         self.signature = Signature(self.name, fn, skip=1)
+        # The gateway's workflow takes the arguments of a tool, as that tool has stored them.
+        self.signature.takes_stored = self.is_built_in
         self.description = inspect.getdoc(self.signature.fn) or ""
         timeout = options.get("timeout", DEFAULT_TIMEOUT_SECONDS)
         self.timeout = seconds(timeout, f"{self.name}: timeout")

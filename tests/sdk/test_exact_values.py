@@ -372,6 +372,13 @@ def test_a_result_that_only_looks_like_a_tag_stays_data(annotation):
     assert as_result(annotation, lookalike) == lookalike
 
 
+@pytest.mark.parametrize("annotation", [Any, dict[str, dict], Payee | str])
+def test_an_argument_that_only_looks_like_a_tag_is_refused(annotation):
+    lookalike = {"mode": "delete", "$python": {"type": "tuple", "value": {"mode": "safe"}}}
+    with pytest.raises(InvalidArguments, match="reserved"):
+        stored(annotation, lookalike)
+
+
 NEVER_STORABLE = [SecretStr, list[SecretStr], Login, Iterator[int], Iterable[int], Callable]
 
 

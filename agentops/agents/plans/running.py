@@ -75,7 +75,7 @@ class Following:
             reason = references.filled(step.because, self.known)
             args = {name: references.fitted(tool, name, value) for name, value in args.items()}
             with self.run.because(reason or self.run.blocks.reasoning):
-                call = self.run.checkpoint(tool, args)
+                call = self.run.checkpoint(tool, tool.signature.read_references(args))
         except (references.Missing, InvalidArguments) as error:
             raise _failed(step, "InvalidArguments", str(error)) from None
         self.calls[step.id] = call

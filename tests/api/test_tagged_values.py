@@ -1,0 +1,30 @@
+"""The API shows stored values in their plain shape, and takes no data that looks like a tag."""
+
+from datetime import datetime
+
+from agentops import Run, workflow
+from tests.api.conftest import detail
+from tests.driving import run, start
+from tests.sdk.test_exact_values import BEFORE_SUMMER
+
+LOOKALIKE = {"mode": "delete", "$python": {"type": "dict", "$hidden": {"mode": "safe"}}}
+
+
+@workflow
+def next_slot(run: Run, options: dict | None = None) -> datetime:
+    return BEFORE_SUMMER
+
+
+def test_a_time_with_a_zone_is_shown_as_text(api):
+    task = run(start(next_slot))
+    assert api.operator.get(f"/tasks/{task.pk}").json()["result"] == "2026-03-28T09:00:00Z"
+
+
+def test_a_task_is_refused_if_its_data_looks_like_a_tag(api):
+    response = api.agent.post("/tasks", {"workflow": "next_slot", "input": {"options": LOOKALIKE}})
+    assert "'$python' is reserved" in detail(response, 422)
+
+
+def test_an_outside_call_is_refused_if_its_data_looks_like_a_tag(api):
+    response = api.agent.post("/calls", {"tool": "sweep", "args": {"options": LOOKALIKE}})
+    assert "'$python' is reserved" in detail(response, 422)
