@@ -375,6 +375,8 @@ class Reader:
         return Decimal(value) if cls is Decimal else adapter_of(cls).validate_python(value)
 
     def _build_mapping(self, cls: Any, tag: Json, entries: Json, expected: Expected) -> Any:
+        if tag.keys() - {"type", "keys", "factory"}:
+            raise Unstorable(RESERVED)
         built = cls()
         if tag.get("factory"):
             built.default_factory = FACTORIES[tag["factory"]]
