@@ -105,7 +105,7 @@ def single_request() -> Iterator[None]:
             raise
         except Exception as error:
             proof = next(filter(traffic.proves_harmless, http.causes(error)), None)
-            if proof is None or blocks != {traffic}:
+            if proof is None or blocks != {traffic} or _is_in_a_tools_own_thread():
                 raise
             # An outer block goes on, and may still send something.
             if traffic.depth == 1:
@@ -122,6 +122,16 @@ def _refusal(error: Exception, proof: BaseException) -> Refusal:
         return RateLimited(str(error), retry_after=http.retry_after(proof))
     kinds: dict[int, type[Refusal]] = {401: AuthExpired, 408: Transient}
     return kinds.get(status, Permanent)(str(error))
+
+
+def _is_in_a_tools_own_thread() -> bool:
+    """Whether this thread does not know its attempt, and so not what the attempt has sent.
+
+    A thread that a tool starts inherits no context. The main thread runs no attempt: a block
+    there is in a script or a unit test.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    return active_step.get(None) is None and not is_main
 
 
 def _blocks_of_this_attempt() -> set[Traffic]:

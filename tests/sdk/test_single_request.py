@@ -393,3 +393,26 @@ def test_an_async_tools_one_request_leaves_no_doubt(db, bank, nobody, is_listeni
 
     bank.script = [422]
     assert run_through_timers(start_calling(pay)).steps.get().status == "failed"
+
+
+def test_a_block_in_a_tools_own_thread_does_not_speak_for_its_other_threads(db, bank):
+    def pay_one(_):
+        with single_request():
+            requests.post(bank.url).raise_for_status()
+
+    @tool(category="internal")
+    def pay_both() -> None:
+        with ThreadPoolExecutor(1) as pool:
+            list(pool.map(pay_one, range(2)))
+
+    bank.script = [200, 429] * 6
+    run_through_timers(start_calling(pay_both))
+    assert bank.payments == 1
+
+
+def test_a_block_inside_to_thread_leaves_no_doubt(db, nobody):
+    @tool(category="internal", retry=Retry(attempts=1))
+    async def pay() -> None:
+        await asyncio.to_thread(single_request()(requests.post), nobody)
+
+    assert run_through_timers(start_calling(pay)).steps.get().error_kind == "Transient"
