@@ -8,8 +8,9 @@ import re
 
 MASK = "[redacted]"
 
-# A URL ends at a space or a closing quote. An apostrophe can also be a part of it.
-_REST = r"""(?:[^\s"'<>]|'(?![\s,;:)\]}]|$))*"""
+# A URL ends at a space or a closing quote. An apostrophe can also be a part of it, as in
+# People('ana')?key=, so it closes the URL only if nothing but punctuation follows.
+_REST = r"""(?:[^\s"'<>]|'(?![.,;:)\]}]*(?:[\s"<>]|$)))*"""
 # JSON may escape the slashes.
 URL = re.compile(rf"(?<=\w)(?<!\bfile)(?P<slashes>:(?:\\?/){{2}})(?P<rest>{_REST})")
 PARTS = re.compile(r"(?P<user>[^/?#]*@)?(?P<host>[^/?#\\]*)(?P<path>.*)")
@@ -18,14 +19,18 @@ HOST = re.compile(r"(?:[\w.-]*|\[[0-9a-fA-F:.]+\])(?::\d+)?")
 BARE_PATHS = [
     re.compile(pattern)
     for pattern in (
-        r"(with url: |Failed to parse: |Incremented Retry for \(url=')(?!\w+://)[^\s']+",
+        r"(with url: |Failed to parse: )(?!\w+://)\S+",
+        rf"""(Incremented Retry for \(url=['"])(?!\w+://){_REST}""",
+        # What a client takes for the port, if a password has a slash in it.
+        r"((?:Invalid|nonnumeric) port: ')[^']+",
         r"(after connection broken by '.{0,1000}?': )/\S*",
         r"(Redirecting )/\S*(?= -> )",
         r"(Redirecting \S+ -> |Retry: )/\S*",
         r"""(://\S{1,300} "[A-Z]+ )/\S*(?= HTTP/)""",
-        r"(Redirect location: '|Invalid URL '|unknown url type: '|adapters were found for ')[^']+",
-        r"(can't contain control characters\. ').+?(?=' \(found)",
-        r"""((?<![^\s'"])(?:[\w-]+\.)+(?:[a-z]{2,}(?::\d+)?|\d+:\d+)/)[^\s'"]+""",
+        r"((?:Redirect location:|Invalid URL|unknown url type:|adapters were found for) ')[^']+",
+        r"""((?:Redirect location:|Invalid URL|unknown url type:|were found for) ")[^"]+""",
+        r"""(can't contain control characters\. ['"]).+?(?=['"] \(found)""",
+        r"""((?<![^\s'"])(?:[\w-]+\.)+(?:[a-z]{2,}(?::\d+)?|\d+:\d+)/)(?=[^\s'"])""" + _REST,
     )
 ]
 
