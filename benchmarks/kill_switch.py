@@ -75,7 +75,7 @@ def loads(agents):
         "polls": Load(polls, set(), held=POLLS),
         "polls-of-one-token": Load(alone, {429}, held=1000),
         "past-limits": Load(past_limits * (UPLOADERS // 6), {200, 401, 413, 422, 429}),
-        "cheap": Load([request(first.token, "/api/v1/tasks?limit=1")] * 500, {200, 429}),
+        "cheap": Load([request(first.token, "/api/v1/tasks?limit=1")] * 500, {200, 429, 503}),
         "yaml": Load([request(first.token, "/api/v1/plans", yaml)] * UPLOADERS, {422}),
         "large-valid": Load([submitting([[]] * 250_000)] * UPLOADERS, {201}),
     }
@@ -100,9 +100,12 @@ def send_load(port, requests, pipe):
         statuses, unanswered, senders = Counter(), set(), []
         for message in requests:
             senders.append(asyncio.create_task(send_for_ever(port, message, statuses, unanswered)))
-            unanswered.add(senders[-1])
             await asyncio.sleep(0)
         pipe.send("started")
+        # Only what is answered during the trips counts.
+        await asyncio.to_thread(pipe.recv)
+        statuses.clear()
+        unanswered.update(senders)
         await asyncio.to_thread(pipe.recv)
         failures = [repr(each.exception()) for each in senders if each.done()]
         pipe.send((statuses, len(unanswered), failures))
@@ -133,6 +136,7 @@ def under(site, load):
         time.sleep(2)
         if load.held:
             until_settled(site)
+        ours.send("count")
         yield
         ours.send("stop")
         statuses, unanswered, failures = ours.recv()
@@ -141,7 +145,10 @@ def under(site, load):
         sender.join()
     assert not failures, failures[:3]
     assert statuses.keys() <= load.statuses, statuses
-    assert unanswered == load.held if load.held else statuses, (unanswered, statuses)
+    if load.held:
+        assert unanswered == load.held, (unanswered, statuses)
+    else:
+        assert statuses, "No request of the load was answered during the trips."
     until_settled(site)
 
 
@@ -154,7 +161,7 @@ class Operator:
             base_url=site.url, headers={"Connection": "close"}, trust_env=False
         )
         self.pages.get("/sign-in/")
-        self._post("/sign-in/", login=self.user.name, password=self.user.password)
+        self._post("/sign-in/", username=self.user.name, password=self.user.password)
 
     def by_api(self):
         assert self.user.post("/kill-switch/trip", reason="Drill")["halted"]

@@ -92,6 +92,6 @@ def _is_deeper(value: Any, max_depth: int) -> bool:
 
 if __name__ == "__main__":
     # The web process and the database go first.
-    os.nice(10)
+    os.nice(5)
     gc.disable()
     json.dump(_measure(sys.stdin.buffer.read(), *map(int, sys.argv[1:])), sys.stdout)

@@ -47,6 +47,7 @@ def _too_fast(error: TooFast) -> JsonResponse:
 
 async def send_problem(send: Callable[[Any], Awaitable[None]], response: JsonResponse) -> None:
     """For a request that Django does not see."""
+    response["Content-Length"] = len(response.content)
     headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
     await send({"type": "http.response.body", "body": response.content})
@@ -76,8 +77,8 @@ def _fields(error: errors.ValidationError) -> str:
 
 
 def _unreadable(error: errors.HttpError) -> JsonResponse:
-    if isinstance(error.__cause__, BodyTooLarge):
-        return problem(422, error.__cause__.message)
+    if isinstance(error.__cause__, BodyTooLarge | Busy):
+        return answer_to(error.__cause__)
     if error.__cause__:
         return problem(422, f"The body is not valid JSON: {error.__cause__}.")
     return problem(error.status_code, str(error))

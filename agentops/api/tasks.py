@@ -179,15 +179,9 @@ def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Tas
 
     With `since` too, it answers as soon as the task's `version` is another than that.
     """
-    tasks, poll = (
-        visible.tasks(request.auth).prefetch_related(usage.prefetched()),
-        polling.of(request),
-    )
-    counts_requests = wait and not since
-    if counts_requests and poll.times_asked is None:
-        poll.times_asked = _times_asked(id)
+    tasks = visible.tasks(request.auth).prefetch_related(usage.prefetched())
     task = get_object_or_404(tasks, pk=id)
-    if counts_requests and _times_asked(id) != poll.times_asked:
+    if wait and not since and _has_asked_again(id, polling.of(request)):
         # It may have asked just after it was read.
         return tasks.get(pk=id)
     if not task.is_final and since in ("", version_of(task)):
@@ -201,5 +195,9 @@ def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
     return paging.page_of(steps, "position", ["input", "output"])
 
 
-def _times_asked(id: UUID) -> int:
-    return Event.objects.filter(task=id, action__in=ASKING).count()
+def _has_asked_again(id: UUID, poll: polling.Poll) -> bool:
+    """Whether the task has asked a person since this request first looked."""
+    times_asked = Event.objects.filter(task=id, action__in=ASKING).count()
+    if poll.times_asked is None:
+        poll.times_asked = times_asked
+    return times_asked > poll.times_asked

@@ -24,7 +24,7 @@ MAX_GIVE_WAY_SECONDS = 1.0
 
 
 class Busy(Exception):
-    """The request did not get its turn in time, and nothing was done."""
+    """The server had no room for the request, and nothing was done."""
 
 
 @dataclass

@@ -1,10 +1,12 @@
 """What all routes share: the caller, JSON in and out, and lists."""
 
+import logging
 import operator
 from collections.abc import Sequence
 from datetime import datetime
 from functools import reduce
 from itertools import accumulate
+from subprocess import SubprocessError
 from typing import Annotated, Any, Generic, TypeVar
 
 from django.core.exceptions import ValidationError
@@ -20,12 +22,15 @@ from pydantic import BaseModel, ConfigDict
 from agentops.accounts import tokens
 from agentops.accounts.callers import Caller
 from agentops.api import oversized, polling, rate
+from agentops.api.turns import Busy
 from agentops.sdk.errors import Unstorable
 from agentops.sdk.plain_json import MAX_DEPTH, MAX_VALUE_BYTES
 from agentops.sdk.values import Json, parse
 from agentops.tasks.paging import DEFAULT_LIMIT, MAX_LIMIT, Page, Row, page
 from audit.actors import Actor
 from audit.text import finite
+
+logger = logging.getLogger(__name__)
 
 # Writing a page as JSON stops every thread of the process, so it must not take long.
 MAX_PAGE_BYTES = 1024 * 1024
@@ -90,7 +95,8 @@ class Paging(Schema):
         ]
         keys = rows.select_related(None).prefetch_related(None).only(order.removeprefix("-"))
         sized = keys.annotate(size=reduce(operator.add, lengths))
-        totals = accumulate(row.size for row in page(sized, order, self.cursor, self.limit).items)
+        listed: list[Any] = page(sized, order, self.cursor, self.limit).items
+        totals = accumulate(row.size for row in listed)
         full_at = (count for count, total in enumerate(totals, 1) if total >= MAX_PAGE_BYTES)
         return page(rows, order, self.cursor, next(full_at, self.limit))
 
@@ -108,7 +114,12 @@ class BodyTooLarge(ValidationError):
 
 def refuse_oversized(body: bytes, *, levels: int) -> None:
     """Raise BodyTooLarge if a value, `levels` objects deep in the body, is past a limit."""
-    if found := oversized.find(body, levels, MAX_VALUE_BYTES, MAX_DEPTH):
+    try:
+        found = oversized.find(body, levels, MAX_VALUE_BYTES, MAX_DEPTH)
+    except (OSError, SubprocessError) as error:
+        logger.warning("A large body could not be measured: %r", error)
+        raise Busy from error
+    if found:
         raise BodyTooLarge(found)
 
 

@@ -52,10 +52,12 @@ from agentops.site.body_limit import (
     read_body,
     replaying,
 )
+from approvals.decisions import as_told
 
 MAX_OPEN_REQUESTS = 1000
 RETRY_AFTER_SECONDS = 5
-# A client that ignores Retry-After would otherwise keep the event loop busy with refusals.
+# A client that sends again at once would otherwise keep the event loop busy with its refused
+# requests, and with discarding their bodies.
 REFUSAL_DELAY_SECONDS = 1.0
 PARSE_ERROR = -32700
 
@@ -84,6 +86,8 @@ class Server:
         elif not TAKES_TOKEN.fullmatch(scope["path"]):
             await django(scope, replaying(await read_body(receive), receive), send)
         elif (caller := await self._caller(scope)) is None:
+            if size > LARGE_BODY_BYTES:
+                await asyncio.sleep(REFUSAL_DELAY_SECONDS)
             await self._in_turn("", _without_token(scope), 0, replaying(b"", receive), send)
         elif scope["path"] == EXPORT and caller.may(Permission.READ_TRAIL):
             # It is sent as it is read, which may take minutes.
@@ -187,7 +191,7 @@ async def _refusal_for_mcp(share: Share, body: bytes) -> JsonResponse | None:
         async with share.turn(is_costly=True):
             await asyncio.to_thread(partial(refuse_oversized, body, levels=2))
     except BodyTooLarge as error:
-        result = {"content": [{"type": "text", "text": error.message}], "isError": True}
+        result = {"content": [{"type": "text", "text": as_told(error)}], "isError": True}
         id = error.found.plain_fields.get("id")
         return JsonResponse({"jsonrpc": "2.0", "id": id, "result": result})
     except ValueError as error:
@@ -226,6 +230,7 @@ async def http(scope: Message, receive: Receive, send: Send) -> None:
         with suppress(Disconnected):
             await server().serve(scope, receive, send)
     except TooLarge as error:
+        await asyncio.sleep(REFUSAL_DELAY_SECONDS)
         await send_problem(send, problem(413, str(error)))
     except TooSlow as error:
         await send_problem(send, problem(408, str(error)))

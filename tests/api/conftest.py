@@ -44,6 +44,11 @@ class Api:
         return self.served("/mcp", json.dumps(request))
 
 
+@pytest.fixture(autouse=True)
+def _prompt_refusals(monkeypatch):
+    monkeypatch.setattr(asgi, "REFUSAL_DELAY_SECONDS", 0)
+
+
 @pytest.fixture
 def api(cast):
     """A client for each member of the cast."""

@@ -6,7 +6,7 @@ import pytest
 from django.test import Client
 
 from agentops import tool, workflow
-from agentops.api import operating, wire
+from agentops.api import operating, oversized, wire
 from agentops.api.problems import MAX_DETAIL_CHARS
 from agentops.tasks.models import Task
 from tests.api.conftest import detail, rows
@@ -196,6 +196,11 @@ def test_an_oversized_value_is_refused_before_the_body_is_parsed(
 def test_an_oversized_event_is_refused_before_it_is_parsed(cast, api, never_parsed):
     path = f"/tasks/{start(Desk().pay, cast.agent).pk}/events/paid"
     assert "the limit is 1,048,576" in detail(api.agent.post(path, many(MIB // 4 + 1)), 422)
+
+
+def test_a_large_body_that_cannot_be_measured_can_be_sent_again(api, monkeypatch):
+    monkeypatch.setattr(oversized, "TIMEOUT_SECONDS", 0)
+    assert "nothing was done" in detail(api.agent.post(*task(input=sized(100_000))), 503)
 
 
 def test_a_large_body_may_be_as_deep_as_a_small_one(api):

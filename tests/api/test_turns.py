@@ -146,7 +146,6 @@ def test_an_agent_that_asks_for_a_trip_waits_with_its_other_requests(api, web, s
 def full(api, web, task, monkeypatch):
     """The user `maker` has as many requests open as it may, and one claimed call."""
     monkeypatch.setattr(asgi, "MAX_OPEN_REQUESTS", 2)
-    monkeypatch.setattr(asgi, "REFUSAL_DELAY_SECONDS", 0)
     set_policy("tools: {ping: {category: internal}}")
     for _ in range(2):
         web.get(api.maker, f"/tasks/{task.pk}", wait=300)
