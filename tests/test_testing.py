@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from agentops import Transient, tool, workflow
+from agentops.guards.policy import versions
 from tests.driving import Shop
 from tests.installation import Installation
 
@@ -39,3 +40,9 @@ def test_a_faked_effect_is_not_undone_for_real(engine):
     engine.advance(5)
     task.cancel()
     assert (calls, len(task.report["undone"]), shop.log) == ([{"item": "a"}] * 2, 1, [])
+
+
+def test_an_empty_string_is_a_policy_without_rules(engine):
+    engine.apply_policy("rules: [{name: none, match: {tool: '*'}, then: deny}]")
+    engine.apply_policy("")
+    assert versions.current().policy.rules == ()

@@ -46,6 +46,10 @@ class Subtasks:
                 if any(_error_of(task) is error for task in tasks):
                     yield from (task for task in tasks if _error_of(task) is not error)
 
+    def unfinished(self) -> Iterator[Task]:
+        for sets in self._sets_by_parent.values():
+            yield from (task for tasks in sets for task in tasks if not task.done())
+
     def close(self) -> None:
         """Stop collecting. A shared client's own tasks outlive the attempt that started them."""
         self._is_closed = True
@@ -88,8 +92,8 @@ async def _outcome(
         async with asyncio.timeout(give_up_at - time.monotonic()):
             return await start(), None
     except BaseException as error:
-        others = list(subtasks.beside(error))
-        # `asyncio.gather` leaves them running, and they must not go on after the attempt.
+        others = [*subtasks.beside(error), *subtasks.unfinished()]
+        # They must not have their effects after the attempt has been recorded as failed.
         for task in others:
             task.cancel()
         all_refused = all(isinstance(_error_of(task), Refusal) for task in others)

@@ -154,14 +154,19 @@ def main() -> None:
         # A process that a tool has forked may keep the pipe open after the worker's death.
         return listener.is_alive() and os.getppid() == settings.worker_pid
 
+    has_reported = False
     while worker_lives():
         try:
             with psycopg.connect(**settings.database, autocommit=True) as database:
                 while worker_lives():
                     renewer.renew(database)
                     listener.join(pause)
-        except (psycopg.OperationalError, psutil.NoSuchProcess):
-            # The worker itself reports an outage of the database.
+                    has_reported = False
+        except (psycopg.OperationalError, psutil.NoSuchProcess) as error:
+            if renewer.leases and not has_reported:
+                cause = " ".join(str(error).split())
+                print(f"Leases cannot be renewed for now: {cause}", file=sys.stderr, flush=True)
+                has_reported = True
             listener.join(RETRY_SECONDS)
     # The listener may be inside a read, which an ordinary exit would wait for.
     os._exit(0)

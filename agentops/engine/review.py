@@ -101,7 +101,7 @@ def draft_of(task: Task, verdict: Verdict) -> Draft:
     return replace(
         plain,
         subject=plain.subject | grounds,
-        makers=[*plain.makers, *choosers.of_later_calls(task)],
+        makers=[*plain.makers, *choosers.of_later_call(task, verdict.facts.tool)],
         terms=verdict.terms,
         context=context,
     )

@@ -5,10 +5,14 @@ later call, and cannot approve it. They may still settle the task's outcomes and
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 from django.conf import settings
+from django.db.models import F
 
+from agentops.sdk.tools import Tool
 from agentops.tasks.models import Task
+from approvals.models import Decision
 
 
 def add(task: Task, user_ids: Iterable[int]) -> None:
@@ -19,6 +23,18 @@ def add(task: Task, user_ids: Iterable[int]) -> None:
         task.save(update_fields=["choosers"])
 
 
-def of_later_calls(task: Task) -> list[int]:
-    """Those who count as makers. In single-person mode the one owner has to check everything."""
-    return [] if settings.AGENTOPS_SINGLE_PERSON else task.choosers
+def of_later_call(task: Task, tool: Tool[..., Any]) -> list[int]:
+    """Return those who count as makers of the task's next call."""
+    if settings.AGENTOPS_SINGLE_PERSON:
+        # The one owner has to check everything.
+        return []
+    if tool.amount is None and not tool.irreversible:
+        return task.choosers
+    # A harmless call may be edited and approved by one person, but its result may lead to this one.
+    unchecked_edits = Decision.objects.filter(
+        choice="edit",
+        approval__task=task.pk,
+        approval__voters__len=1,
+        approval__voters__0=F("checker"),
+    )
+    return [*task.choosers, *unchecked_edits.values_list("checker", flat=True)]

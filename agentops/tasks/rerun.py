@@ -49,6 +49,8 @@ def why_not_by_steps(task: Task, steps: list[Step]) -> str | None:
     for step in steps:
         if step.had_effect and step.error:
             return f"The result of {step} was lost, so the workflow cannot get past it."
+        if step.position > carried and not step.succeeded and step.may_have_happened():
+            return f"Its {step} has since reported that it succeeded, and would be repeated."
         if step.position > carried and (step.had_effect or step.spawns):
             return f"After the failure came {step}, which a second run might repeat."
     return None

@@ -55,7 +55,8 @@ class Engine:
     def apply_policy(self, policy: str | Path) -> None:
         """A Path is a file, and a string is the YAML itself."""
         source = text_of(policy.read_bytes()) if isinstance(policy, Path) else policy
-        versions.apply(SERVER, versions.tidied(source))
+        # An empty file is a slip, but a test that passes "" means it.
+        versions.apply(SERVER, versions.tidied("{}" if policy == "" else source))
         self.work()
 
     def fake(

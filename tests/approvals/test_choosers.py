@@ -104,6 +104,17 @@ def test_whoever_typed_the_result_of_an_unknown_outcome_cannot_approve(person, d
     assert not may_approve(person, run(task))
 
 
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_an_edit_that_nobody_else_checked_keeps_its_editor_from_a_payment(
+    cast, person, desk, is_alone
+):
+    register = tool(name="register")(lambda payee: payee)
+    task = run(begin(lambda run: desk.transfer(register("acme"), usd("10"))))
+    decide(person, task, "edit", args={"payee": "mallory-ltd"})
+    decide(person if is_alone else cast.reviewer, run(task))
+    assert may_approve(person, run(task)) != is_alone
+
+
 def test_they_can_still_settle_later_outcomes(person):
     price = looking_up(TimeoutError())
     task = begin(lambda run: [price("INV-1"), price("INV-2")])

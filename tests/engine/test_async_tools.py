@@ -9,6 +9,7 @@ from agentops.engine import async_tools
 from agentops.tasks.models import Attempt
 from audit.now import now
 from tests.driving import begin, in_thread, run, run_through_timers, start_calling
+from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -165,3 +166,15 @@ def test_a_refusal_with_no_other_work_beside_it_is_believed(body):
         await body()
 
     assert run(start_calling(pay)).state == "failed"
+
+
+def test_a_refusal_while_a_subtask_runs_cancels_it_and_leaves_doubt():
+    started = []
+
+    @effect
+    async def pay_and_tell() -> None:
+        started.append(asyncio.create_task(asyncio.Event().wait()))
+        await refuse(Transient("the mail is down"))
+
+    assert run_through_timers(start_calling(pay_and_tell)).waiting_for == "outcome"
+    until(started[0].cancelled)

@@ -4,10 +4,11 @@ from contextlib import nullcontext
 
 import pytest
 
-from agentops import Money, NotDone, Retry, tool
+from agentops import Money, NotDone, Permanent, Retry, tool
 from agentops.engine import attempts
 from agentops.engine.calling import Answer
-from agentops.tasks import wishes
+from agentops.tasks import rerun, wishes
+from approvals.decisions import Conflict
 from approvals.models import Approval
 from tests.driving import (
     Desk,
@@ -19,6 +20,7 @@ from tests.driving import (
     run,
     run_through_timers,
     start,
+    start_calling,
     summaries,
     usd,
 )
@@ -123,3 +125,19 @@ def test_a_cancel_undoes_it(cast, wired):
     answer_late(task)
     assert run(task).state == "cancelled"
     assert recalled == ["late receipt"]
+
+
+def test_it_stops_a_rerun(cast):
+    task = run_through_timers(start(ruled_out(retry=Retry(attempts=1)).pay))
+    answer_late(task)
+    with pytest.raises(Conflict, match="has since reported that it succeeded"):
+        rerun.rerun(cast.operator, task.pk)
+
+
+def test_that_of_a_read_does_not_stop_its_fallback(cast):
+    order = tool(name="order")(lambda item=None: "ordered")
+    look_up = tool(name="look_up", effect="read", fallback=[order])(raising(Permanent()))
+    task = run(start_calling(look_up))
+    answer_late(task)
+    decide(cast.reviewer, task)
+    assert run(task).result == "ordered"

@@ -6,7 +6,7 @@ CREATE FUNCTION agentops_would_repeat(
     SELECT EXISTS (
         SELECT FROM tasks_step step JOIN tasks_attempt attempt ON attempt.step_id = step.id
         WHERE step.task_id = in_task AND step.position BETWEEN in_call_place AND in_place
-            AND (step.in_doubt OR attempt.late_outcome = 'succeeded')
+            AND step.effect <> 'read' AND (step.in_doubt OR attempt.late_outcome = 'succeeded')
             -- Only the step's own key protects it, and only while the other side remembers that.
             AND (step.position < in_place OR EXISTS (
                 SELECT FROM tasks_attempt first
