@@ -11,7 +11,7 @@ from agentops.tasks import jobs, queue
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import Lane
 from agentops.tasks.waking import wake_all
-from audit.now import now
+from audit.now import Now
 
 # The time that a message may take from its commit to the queue, or from the queue to its claim.
 IN_TRANSIT = timedelta(seconds=2)
@@ -22,9 +22,10 @@ def send_due() -> None:
     # Judged by how the switch stands, so a task that parks just after a release is woken too.
     if kill_switch.current() is None:
         wake_all(WaitingFor.KILL_SWITCH)
-    moment = now()
-    # The usual case costs one query.
-    if not Task.objects.filter(wake_at__lte=moment).exists():
+    # The usual case costs one query. A filter on Now() could not use the index.
+    next_up = Task.objects.filter(wake_at__isnull=False).annotate(moment=Now()).order_by("wake_at")
+    wake_at, moment = next_up.values_list("wake_at", "moment").first() or (None, None)
+    if wake_at is None or moment is None or wake_at > moment:
         return
     lanes = {
         f"the queue {lane}": partial(_send_to_lane, lane, due, moment)
