@@ -25,6 +25,7 @@ from time import monotonic
 import psycopg
 from django.db import Error, InterfaceError, OperationalError, connection
 
+from agentops.sdk.errors import message_of
 from agentops.tasks.models import JobFailure
 from audit.now import Now
 from audit.redact import masked
@@ -315,6 +316,6 @@ def _log_outage(error: BaseException) -> None:
 
 def _describe(error: BaseException) -> str:
     # Later lines, such as PostgreSQL's DETAIL, may quote whole rows. The log has them.
-    first_line = str(error).partition("\n")[0]
+    first_line = message_of(error).partition("\n")[0]
     text: str = masked({"text": f"{type(error).__name__}: {first_line}"})["text"]
     return text[:MAX_ERROR_CHARS]

@@ -218,8 +218,9 @@ def test_a_job_outlives_a_call_of_exit(watched):
     assert failing() == [("job", "")]
 
 
-def test_a_stored_error_holds_no_credential(watched):
-    watched.run(watched.add("job", raising(*[OSError("redis://:hunter2@cache")] * 9)))
+@pytest.mark.parametrize("text", ["redis://:hunter2@cache", "https://chat.example/hooks/hunter2"])
+def test_a_stored_error_holds_no_credential(watched, text):
+    watched.run(watched.add("job", raising(*[OSError(text)] * 9)))
     assert "hunter2" not in JobFailure.objects.get().error
 
 
