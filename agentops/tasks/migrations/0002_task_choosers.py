@@ -18,7 +18,7 @@ def own_choices(apps: Apps) -> Iterator[tuple[UUID, int]]:
     for decision in decisions.select_related("approval").iterator():
         is_question = decision.approval.kind == "question"
         offered = decision.approval.subject["args"]["options"] if is_question else [None]
-        if decision.result not in offered:
+        if decision.approval.task and decision.result not in offered:
             yield decision.approval.task, decision.checker_id
     user_ids = dict(apps.get_model("accounts", "User").objects.values_list("username", "pk"))
     for delivery in apps.get_model("tasks", "Delivery").objects.filter(is_taken=True).iterator():
