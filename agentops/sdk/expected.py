@@ -205,6 +205,11 @@ def adapter_of(cls: Any) -> TypeAdapter[Any]:
 @lru_cache(MAX_CLASSES_CACHED)
 def annotations_of(cls: type) -> dict[str, Any]:
     """Return the annotations of a class's attributes, as far as they can be resolved."""
+    return _annotations_so_far(cls)
+
+
+def _annotations_so_far(cls: type) -> dict[str, Any]:
+    """Like `annotations_of`, but not cached, because an import may yet define more classes."""
     try:
         found = get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
     except (NameError, TypeError):
@@ -247,7 +252,8 @@ def _parts(annotation: Any, cls: Any) -> Iterable[Any]:
         return [field.rebuild_annotation() for field in fields if field.is_required()]
     if any(name.startswith(("__pydantic", "__get_pydantic")) for name in dir(cls)):
         return ()
-    return [annotations_of(cls).get(field.name) for field in dataclasses.fields(cls) if field.init]
+    annotations = _annotations_so_far(cls)
+    return [annotations.get(field.name) for field in dataclasses.fields(cls) if field.init]
 
 
 def _covers(named: type, cls: type) -> bool:

@@ -71,9 +71,10 @@ class Signature:
     def check_annotations(self) -> None:
         """Refuse an annotation whose values cannot be stored. Raises DefinitionError.
 
-        One that names a class defined further down is checked when `codecs` is first used.
+        One that names a class defined further down, or in a module that is still being imported,
+        is checked when `codecs` is first used.
         """
-        with suppress(NameError):
+        with suppress(NameError, AttributeError):
             self._annotated_codecs()
 
     @property

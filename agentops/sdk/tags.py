@@ -66,6 +66,16 @@ from agentops.sdk.plain_json import (
 MAX_PROBLEMS_SHOWN = 5
 RESERVED = f"the key {TAG!r} is reserved for the types of stored values"
 HIDDEN, STATE = "$hidden", "$state"
+# What building a value from a malformed tag raises.
+UNREADABLE = (
+    TypeError,
+    LookupError,
+    AttributeError,
+    ValueError,
+    ArithmeticError,
+    OSError,
+    re.error,
+)
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
 STANDARD_CLASSES: dict[str, type] = {
@@ -318,7 +328,7 @@ class Reader:
                 raise
             except ValidationError as error:
                 raise Unstorable(why_unfit(error)) from None
-            except (TypeError, LookupError, AttributeError, ValueError, OSError) as error:
+            except UNREADABLE as error:
                 raise Unstorable(
                     f"its {TAG!r} tag cannot be read: {type(error).__name__}"
                 ) from None
@@ -342,7 +352,8 @@ class Reader:
 
     def _class_named(self, name: str, expected: Expected) -> type | None:
         if standard := STANDARD_CLASSES.get(name):
-            is_open = not expected.classes and not expected.takes_json
+            # Some are costly to build, so JSON from outside gets only those that are named.
+            is_open = self.is_trusted and not expected.classes and not expected.takes_json
             return standard if is_open or expected.names(standard) else None
         known = list(expected.classes)
         if self.is_trusted:

@@ -2,11 +2,12 @@
 
 import re
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
+from types import ModuleType
 from typing import Annotated, Any, Generic, Literal, TypeVar
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
@@ -400,3 +401,50 @@ def test_an_annotation_that_may_work_is_accepted_when_declared(annotation):
     def may_work(value: annotation) -> None: ...
 
     assert tool(may_work).name == "may_work"
+
+
+def test_a_tool_may_name_a_class_of_a_module_that_is_still_being_imported(monkeypatch):
+    orders = ModuleType("orders")
+    monkeypatch.setitem(globals(), "orders", orders)
+
+    @tool
+    def pay(payee: "orders.Payee") -> None: ...
+
+    orders.Payee = Payee
+    assert pay.signature.decode({"payee": {"account": "a"}}) == {"payee": Payee(account="a")}
+
+
+def test_a_field_may_name_a_class_that_is_defined_after_the_tool(monkeypatch):
+    @dataclass
+    class Report:
+        outcome: "Cleared | BlockedLater"  # noqa: F821
+
+    @tool
+    def screen() -> Report: ...
+
+    monkeypatch.setitem(globals(), "BlockedLater", Blocked)
+    result = screen.signature.encode_result(Report(Blocked("a")))
+    assert screen.signature.decode_result(result) == Report(Blocked("a"))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "before"), [(int, []), (tuple[int], [1]), (dict[str, int], [])]
+)
+def test_a_tag_from_outside_builds_nothing_that_the_annotation_does_not_name(annotation, before):
+    # Compiling a pattern of a few kilobytes can take seconds.
+    pattern = {"$python": {"type": "Pattern", "value": "a", "flags": 0}}
+    with pytest.raises(InvalidArguments, match="reserved"):
+        signature_of(annotation).check_from_outside({"value": [*before, pattern]})
+
+
+@pytest.mark.parametrize(
+    ("annotation", "tag"),
+    [
+        (Decimal, {"type": "Decimal", "value": "ten"}),
+        (re.Pattern, {"type": "Pattern", "value": "(", "flags": 0}),
+        (deque[int], {"type": "deque", "value": [], "maxlen": 10**30}),
+    ],
+)
+def test_a_tag_with_a_bad_value_is_an_invalid_argument(annotation, tag):
+    with pytest.raises(InvalidArguments, match="tag cannot be read"):
+        stored(annotation, {"$python": tag})
