@@ -8,6 +8,8 @@ one of them. So whatever the gateway has to say goes into both. The gateway offe
 from contextlib import suppress
 
 from agentops.agents.outside.standing import OPEN, Standing, Status
+from agentops.sdk import registry
+from agentops.sdk.tags import untagged
 from agentops.sdk.values import Json, as_text
 from audit.text import storable
 
@@ -40,9 +42,9 @@ def of_call(found: Standing, *, is_repeat: bool, is_upstream: bool) -> Json:
     if is_repeat:
         remarks.append(REPEAT_OF_OPEN_CALL if status in OPEN else REPEAT)
     if found.is_edited:
-        remarks.append(f"A reviewer changed the arguments to {as_text(found.args)}")
+        remarks.append(f"A reviewer changed the arguments to {as_text(untagged(found.args))}")
     if status == Status.SUCCEEDED:
-        result = _as_mcp_result(found.result, is_upstream)
+        result = _as_mcp_result(_plain_result(found), is_upstream)
         remarks += [f"The reviewer's comment: {comment}" for comment in found.comments]
         remarks += [found.detail] if found.detail else []
         remarks += [STATE_MAY_BE_LOST] if used_a_new_connection(result) else []
@@ -65,6 +67,12 @@ def of_problem(problem: str) -> Json:
 
 def used_a_new_connection(result: Json) -> bool:
     return bool((result.get("_meta") or {}).get(NEW_CONNECTION))
+
+
+def _plain_result(found: Standing) -> Json:
+    """Return the result without its tags, which hold excluded fields and private attributes."""
+    tool = registry.tools.get(found.step.tool) if found.step else None
+    return tool.signature.plain_result(found.result) if tool else found.result
 
 
 def _as_mcp_result(result: Json, is_upstream: bool) -> Json:

@@ -14,6 +14,7 @@ from agentops.sdk import registry
 from agentops.sdk.context import active_run
 from agentops.sdk.errors import InvalidArguments, why_invalid
 from agentops.sdk.run import Run
+from agentops.sdk.tags import has_tags, untagged
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
 from agentops.sdk.workflows import Workflow
@@ -65,7 +66,7 @@ class CallWorkflow(Workflow):
             )
         claims = {"because": because[:MAX_REASON_CHARS], "confidence": confidence}
         try:
-            fingerprint = loops.fingerprint(tool, tool.signature.input(args))
+            fingerprint = loops.fingerprint(tool, _checked_input(tool, args))
             input = self.signature.input({"tool": tool.name, "args": args} | claims)
         except Exception as error:  # Also the app's own validators.
             raise ValidationError(why_invalid(error)) from None
@@ -77,6 +78,16 @@ class CallWorkflow(Workflow):
             fingerprint=fingerprint,
             redact=sorted(tool.redact) if isinstance(tool, DeclaredTool) else [],
         )
+
+
+def _checked_input(tool: Tool[..., Any], args: dict[str, Json]) -> dict[str, Json]:
+    """Return the call's validated arguments. Raises InvalidArguments."""
+    tool.signature.check_from_outside(args)
+    input = tool.signature.input(args)
+    # The task keeps the arguments without their tags, and those are what runs.
+    if has_tags(args) and input != tool.signature.input(untagged(args, with_hidden=True)):
+        raise InvalidArguments(f"{tool.name}: send plain JSON. Only binary data may have a tag.")
+    return input
 
 
 def marked_tools() -> dict[str, Tool[..., Any]]:
