@@ -175,7 +175,8 @@ class Signature:
         return untagged(stored)
 
     def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        return self._convert(given, partial(Codec.decode, reader=STORED))
+        """Return the arguments as their types. They may be a plan's, so no tag is trusted."""
+        return self._convert(given, partial(Codec.decode, reader=STORED_BY_A_PLAN))
 
     def _annotated_codecs(self) -> dict[str, Codec]:
         hints = get_type_hints(callables.function_behind(self.fn), include_extras=True)

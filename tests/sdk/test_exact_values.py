@@ -448,3 +448,9 @@ def test_a_tag_from_outside_builds_nothing_that_the_annotation_does_not_name(ann
 def test_a_tag_with_a_bad_value_is_an_invalid_argument(annotation, tag):
     with pytest.raises(InvalidArguments, match="tag cannot be read"):
         stored(annotation, {"$python": tag})
+
+
+def test_checking_a_plans_arguments_compiles_no_pattern_that_the_annotation_does_not_name():
+    unreadable = {"$python": {"type": "Pattern", "value": "(", "flags": 0}}
+    with pytest.raises(InvalidArguments, match="valid integer"):
+        signature_of(int).validate({"value": [unreadable]})
