@@ -33,3 +33,6 @@ class Undecided(GateError):
 
 class NotDone(Exception):
     """Raised by a tool to say that nothing happened. After any other error an operator is asked."""
+
+    # It speaks only for the tool that raised it. A gated tool around that one may have acted first.
+    is_reported = False

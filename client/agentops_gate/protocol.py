@@ -178,7 +178,10 @@ def _run(call: Call, result_of: Callable[[Any], Any]) -> Steps[Any]:
         value = yield Execute(call)
     except Exception as error:
         told = {"error": f"{type(error).__name__}: {error}"[:2000]}
-        yield from _report(call, told | {"not_done": isinstance(error, NotDone)})
+        not_done = False
+        if isinstance(error, NotDone):
+            not_done, error.is_reported = not error.is_reported, True
+        yield from _report(call, told | {"not_done": not_done})
         raise
     yield from _report(call, {"result": _storable(result_of(value))})
     return value

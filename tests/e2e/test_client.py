@@ -391,3 +391,14 @@ def test_an_argument_that_can_no_longer_be_shown_means_that_nothing_happened(sit
     with pytest.raises(NotDone, match="could not be prepared"):
         gate.tool(name="issue_refund")(lambda amount, lines: pytest.fail("It ran."))(5, lines)
     assert status(site, "issue_refund") == "failed"
+
+
+def test_not_done_does_not_speak_for_the_tool_around_it(site, gate):
+    @gate.tool
+    def get_order():
+        raise NotDone("no such order")
+
+    with pytest.raises(NotDone):
+        gate.tool(name="issue_refund")(lambda amount: get_order())(5)
+    assert status(site, "get_order") == "failed"
+    assert status(site, "issue_refund") == "unknown"
