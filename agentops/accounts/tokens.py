@@ -26,7 +26,7 @@ def create(caller: Caller, user: User, *, name: str = "", days: int = DEFAULT_DA
     if len(name := name.strip()) > MAX_NAME_CHARS:
         raise ValidationError(f"A token's name has up to {MAX_NAME_CHARS} characters.")
     secret, expires_at = PREFIX + secrets.token_urlsafe(32), now() + timedelta(days=days)
-    token = user.tokens.create(name=name, digest=_digest(secret), expires_at=expires_at)
+    token = user.tokens.create(name=name, digest=digest_of(secret), expires_at=expires_at)
     body = {"user": user.username, "created": token.pk, "name": name}
     trail.append("token.created", caller.actor, body | {"expires_at": expires_at.isoformat()})
     return secret
@@ -50,9 +50,9 @@ def valid() -> QuerySet[Token]:
 
 
 def find(secret: str) -> Token | None:
-    return valid().filter(digest=_digest(secret)).first()
+    return valid().filter(digest=digest_of(secret)).first()
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     # 256 random bits cannot be guessed, so a slow hash would only slow every request.
     return hashlib.sha256(secret.encode()).hexdigest()

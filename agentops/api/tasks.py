@@ -108,7 +108,7 @@ class AttemptOut(Schema):
 
     @staticmethod
     def resolve_late(attempt: Attempt) -> Json:
-        late = {"output": unwrapped(attempt.late_output), "error": attempt.late_error or None}
+        late = {"output": untagged(attempt.late_output), "error": attempt.late_error or None}
         return {"outcome": attempt.late_outcome} | late if attempt.late_outcome else None
 
 
@@ -133,7 +133,7 @@ class StepOut(Schema):
     finished_at: datetime | None
 
     resolve_input = staticmethod(lambda step: unwrapped(step.input))
-    resolve_output = staticmethod(lambda step: unwrapped(step.output))
+    resolve_output = staticmethod(lambda step: untagged(step.output))
     resolve_error = staticmethod(lambda step: step.error or None)
     resolve_reasoning = staticmethod(lambda step: step.reasoning or None)
     resolve_usage = staticmethod(lambda step: usage.of_steps([step]))

@@ -64,9 +64,14 @@ def caller_of(request: HttpRequest) -> Caller | None:
     return caller_with(request.headers.get("Authorization", ""))
 
 
-def caller_with(authorization: str) -> Caller | None:
+def bearer_token(authorization: str) -> str:
+    """Return the token in an Authorization header, or an empty string if it has none."""
     scheme, _, token = authorization.partition(" ")
-    found = tokens.find(token.strip()) if scheme.lower() == "bearer" else None
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def caller_with(authorization: str) -> Caller | None:
+    found = tokens.find(token) if (token := bearer_token(authorization)) else None
     return Caller(Actor(found.user.username, "api", found.pk), found.user) if found else None
 
 

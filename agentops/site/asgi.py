@@ -76,12 +76,13 @@ class Server:
     def __init__(self) -> None:
         self.turns, self.watcher = Turns(), Watcher()
         self._looking_up = asyncio.Lock()
+        self._trip_finder = trips.TripFinder()
 
     async def serve(self, scope: Message, receive: Receive, send: Send) -> None:
         size = most_bytes(scope)
         if not _is_readable(header(scope, b"content-type")):
             await send_problem(send, problem(400, "The Content-Type header cannot be read."))
-        elif await trips.is_trip(scope):
+        elif await self._trip_finder.is_trip(scope):
             await self._trip(scope, await read_body(receive), send)
         elif not TAKES_TOKEN.fullmatch(scope["path"]):
             await django(scope, replaying(await read_body(receive), receive), send)

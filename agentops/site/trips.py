@@ -1,17 +1,22 @@
 """The thread and the database connection that each web process keeps for the kill switch."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.http import parse_cookie
 
+from agentops.accounts import tokens
 from agentops.accounts.callers import Permission
+from agentops.api.wire import bearer_token
 from agentops.site import senders
 from agentops.site.body_limit import Message, header
 
 API_PATH, CONSOLE_PATH = "/api/v1/kill-switch/trip", "/controls/trip/"
+# A token that is newer than this still trips the switch, but waits like any other request.
+REREAD_SECONDS = 1
 
 
 def _use_own_pool() -> None:
@@ -34,18 +39,43 @@ def disconnect() -> None:
     thread.submit(lambda: connection.close_pool()).result()  # type: ignore[attr-defined]
 
 
-async def is_trip(scope: Message) -> bool:
-    """Whether the request trips the switch, and comes from someone who may do that."""
-    if scope["method"] != "POST" or scope["path"] not in (API_PATH, CONSOLE_PATH):
+class TripFinder:
+    """Tells the trips of those who may use the switch from all other requests."""
+
+    def __init__(self) -> None:
+        self._token_digests: asyncio.Future[set[str]] | None = None
+        self._read_at = 0.0
+
+    async def is_trip(self, scope: Message) -> bool:
+        """Whether the request gets the reserved thread. The route checks the caller again."""
+        if scope["method"] != "POST":
+            return False
+        if scope["path"] == API_PATH:
+            token = bearer_token(header(scope, b"authorization"))
+            return tokens.digest_of(token) in await self._digests_of_switch_tokens()
+        return scope["path"] == CONSOLE_PATH and await _is_signed_in_to_switch(scope)
+
+    async def _digests_of_switch_tokens(self) -> set[str]:
+        # One query serves all requests, or a flood of revoked tokens would queue ahead of a trip.
+        if self._token_digests is None or time.monotonic() - self._read_at > REREAD_SECONDS:
+            self._token_digests = asyncio.wrap_future(thread.submit(_read_token_digests))
+            self._read_at = time.monotonic()
+        return await asyncio.shield(self._token_digests)
+
+
+def _read_token_digests() -> set[str]:
+    try:
+        may_switch = tokens.valid().filter(user__roles__overlap=Permission.SWITCH.roles)
+        return set(may_switch.values_list("digest", flat=True))
+    finally:
+        connection.close()
+
+
+async def _is_signed_in_to_switch(scope: Message) -> bool:
+    key = parse_cookie(header(scope, b"cookie")).get(settings.SESSION_COOKIE_NAME)
+    if not key:
         return False
-    if scope["path"] == API_PATH:
-        known, credential = senders.by_token, header(scope, b"authorization")
-    else:
-        cookies = parse_cookie(header(scope, b"cookie"))
-        known, credential = senders.by_session, cookies.get(settings.SESSION_COOKIE_NAME, "")
-    if not credential:
-        return False
-    caller = known.remembered(credential) or await asyncio.wrap_future(
-        thread.submit(known.look_up, credential)
+    caller = senders.by_session.remembered(key) or await asyncio.wrap_future(
+        thread.submit(senders.by_session.look_up, key)
     )
     return caller is not None and caller.may(Permission.SWITCH)

@@ -2,9 +2,11 @@
 
 from datetime import datetime
 
-from agentops import Run, workflow
+from pydantic import BaseModel, Field
+
+from agentops import Run, tool, workflow
 from tests.api.conftest import detail
-from tests.driving import run, start
+from tests.driving import run, start, start_calling
 from tests.sdk.test_exact_values import BEFORE_SUMMER
 
 LOOKALIKE = {"mode": "delete", "$python": {"type": "dict", "$hidden": {"mode": "safe"}}}
@@ -28,3 +30,19 @@ def test_a_task_is_refused_if_its_data_looks_like_a_tag(api):
 def test_an_outside_call_is_refused_if_its_data_looks_like_a_tag(api):
     response = api.agent.post("/calls", {"tool": "sweep", "args": {"options": LOOKALIKE}})
     assert "'$python' is reserved" in detail(response, 422)
+
+
+class Login(BaseModel):
+    name: str
+    session: str = Field("", exclude=True)
+
+
+def test_a_steps_output_leaves_out_an_excluded_field(api):
+    @tool(effect="read")
+    def sign_in() -> Login:
+        return Login(name="ana", session="hush")
+
+    task = run(start_calling(sign_in))
+    assert api.auditor.get(f"/tasks/{task.pk}/steps").json()["items"][0]["output"] == {
+        "name": "ana"
+    }

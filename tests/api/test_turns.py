@@ -12,7 +12,7 @@ from django.test import Client
 from agentops.api import tasks as task_routes
 from agentops.api import turns
 from agentops.guards import admission, kill_switch
-from agentops.site import asgi, body_limit
+from agentops.site import asgi, body_limit, senders
 from agentops.tasks import deliveries
 from agentops.tasks.waking import lock
 from tests.api.conftest import Api, detail
@@ -207,3 +207,22 @@ def test_an_events_payload_is_checked_before_its_task_is_locked(cast, task, monk
     finally:
         pause.end()
     sending.result(60)
+
+
+def test_a_trip_does_not_wait_for_the_look_up_of_a_bad_token(api, web, monkeypatch):
+    find, inside, go_on = senders.by_token._find, threading.Event(), threading.Event()
+
+    def slow_for_the_bad_one(credential):
+        if credential == "Bearer revoked":
+            inside.set()
+            go_on.wait(120)
+        return find(credential)
+
+    monkeypatch.setattr(senders.by_token, "_find", slow_for_the_bad_one)
+    refused = web.post(SimpleNamespace(headers={"Authorization": "Bearer revoked"}), *TRIP)
+    assert inside.wait(60)
+    try:
+        assert web.post(api.operator, *TRIP).result(60).json()["halted"]
+    finally:
+        go_on.set()
+        refused.result(30)
