@@ -62,14 +62,16 @@ class Web:
     """The whole ASGI application in an event loop of its own, as a web process runs it."""
 
     def __init__(self, loop):
-        self.loop = loop
+        # The loop keeps no task alive by itself, and one that waits for ever would be collected.
+        self.loop, self.started = loop, []
         self.http = httpx.AsyncClient(
             transport=httpx.ASGITransport(application), base_url="http://localhost"
         )
         self.server = self.run(self._server()).result(60)
 
     def run(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+        self.started.append(future := asyncio.run_coroutine_threadsafe(coroutine, self.loop))
+        return future
 
     def get(self, who, path, **query):
         """Returns a future of the response, as `post` does."""

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+import pytest
 from pydantic import BaseModel, Field
 
 from agentops import Run, tool, workflow
@@ -12,12 +13,16 @@ from tests.sdk.test_exact_values import BEFORE_SUMMER
 LOOKALIKE = {"mode": "delete", "$python": {"type": "dict", "$hidden": {"mode": "safe"}}}
 
 
-@workflow
-def next_slot(run: Run, options: dict | None = None) -> datetime:
-    return BEFORE_SUMMER
+@pytest.fixture(autouse=True)
+def next_slot(_own_registry):
+    @workflow
+    def next_slot(run: Run, options: dict | None = None) -> datetime:
+        return BEFORE_SUMMER
+
+    return next_slot
 
 
-def test_a_time_with_a_zone_is_shown_as_text(api):
+def test_a_time_with_a_zone_is_shown_as_text(api, next_slot):
     task = run(start(next_slot))
     assert api.operator.get(f"/tasks/{task.pk}").json()["result"] == "2026-03-28T09:00:00Z"
 

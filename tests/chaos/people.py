@@ -32,6 +32,8 @@ class People:
     def __init__(self, site, ledger):
         self.client, self.ledger = site.add_user("client", "agent"), ledger
         self.staff = site.add_user("staff", "reviewer", "operator")
+        # Whoever has typed the result of an unknown outcome is a maker of the later calls.
+        self.reviewer = site.add_user("reviewer", "reviewer")
         self.orders, self.approved_at = {}, {}
 
     def submit(self, order):
@@ -64,6 +66,6 @@ class People:
                 self.staff.decide(request, "did_not_happen")
         elif order.is_approved:
             self.approved_at.setdefault(order.number, time.time())
-            self.staff.decide(request)
+            self.reviewer.decide(request)
         else:
-            self.staff.decide(request, "reject", comment="It is not ours to pay.")
+            self.reviewer.decide(request, "reject", comment="It is not ours to pay.")

@@ -16,7 +16,7 @@ def test_the_task_page_reads_as_a_conversation(web, cast, office):
     replies = [call("ask_person", question="How much?"), pay(text="<b>Due</b> today"), "Paid."]
     task = office.start(*replies)
     decide(cast.reviewer, run(task), "answer", results=["Ninety"])
-    decide(cast.reviewer, run(task))
+    decide(cast.second_reviewer, run(task))
     page = web.auditor.get(f"/tasks/{run(task).pk}/")
     story = "Pay Acme.*How much.*Ninety.*100 out, 0.0035 USD.*today.*90 USD.*approved.*Paid"
     assert "3,000 tokens in, 300 out, 0.0105 USD" in page.text

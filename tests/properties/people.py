@@ -24,9 +24,9 @@ CHOICES = {
 
 class People:
     def __init__(self, world):
-        self.maker, self.checker = (
+        self.maker, self.checker, self.approver = (
             Caller(Actor(name, "api"), users.add(THE_SERVER, name, ["reviewer", "operator"]))
-            for name in ("maker", "checker")
+            for name in ("maker", "checker", "approver")
         )
         self.world, self.tasks, self.errors = world, {}, []
         self.is_halted, self.paused, self.cancelled, self.approved = False, set(), {}, set()
@@ -56,7 +56,9 @@ class People:
             decision = "did_not_happen"
         with pytest.raises(PermissionDenied):
             decide(self.maker, approval, decision, **details)
-        decide(self.checker, approval, decision, **details)
+        # Whoever has typed the result of an unknown outcome is a maker of the later calls.
+        checker = self.approver if approval.kind == "call" else self.checker
+        decide(checker, approval, decision, **details)
         # An approval is for one step, which any other decision ends or sends to review again.
         (self.approved.add if decision == "approve" else self.approved.discard)(label)
 
