@@ -9,8 +9,6 @@ from approvals.kinds import KINDS, OPEN_TO_MAKERS
 from approvals.models import Approval
 from audit.actors import Actor
 
-HAS_VOTED = "You have already approved this request, and a person counts once."
-
 
 @dataclass(frozen=True)
 class Checker:
@@ -34,7 +32,7 @@ def why_not(approval: Approval, checker: Checker) -> str | None:
     if refusal := why_never(approval, checker):
         return refusal
     if checker.id in approval.voters:
-        return HAS_VOTED
+        return "You have already approved this request, and a person counts once."
     if approval.group and approval.group not in checker.groups:
         return f"It is now the turn of the group {approval.group}, which you are not in."
     return None

@@ -7,21 +7,16 @@ from uuid import UUID
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 
-from approvals import deadlines, requests
-from approvals.checkers import HAS_VOTED, Checker, may_recall, why_never, why_not
+from approvals import deadline_clock, requests
+from approvals.checkers import Checker, may_recall, why_never, why_not
 from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT
 from approvals.models import Approval, Decision, Status
 from approvals.requests import Draft
 from audit.now import now
 
 
-class Conflict(Exception):
-    """Things are no longer as the caller saw them."""
-
-
-def as_told(refusal: Exception) -> str:
-    """A refusal as a person reads it."""
-    return " ".join(refusal.messages) if isinstance(refusal, ValidationError) else str(refusal)
+class StaleDecision(Exception):
+    """The request is no longer as the checker saw it."""
 
 
 @transaction.atomic(savepoint=False)
@@ -43,7 +38,7 @@ def decide(
     else:
         _require_decidable(approval, checker, choice)
     if digest != approval.digest:
-        raise Conflict("The request is not the one that you were shown. Read it again.")
+        raise StaleDecision("The request is not the one that you were shown. Read it again.")
     comment = comment.strip()
     _validate(approval, choice, comment)
     Decision.objects.create(
@@ -93,25 +88,25 @@ def _require_decidable(approval: Approval, checker: Checker, choice: str) -> Non
     if refusal := why_never(approval, checker):
         raise PermissionDenied(refusal)
     if not approval.is_pending:
-        raise Conflict(_how_it_closed(approval))
+        raise StaleDecision(_how_it_closed(approval))
     # The clock may not have got to it yet.
-    if deadlines.has_run_out(approval):
-        raise Conflict("This request has expired.")
+    if deadline_clock.has_run_out(approval):
+        raise StaleDecision("This request has expired.")
     # Whoever has approved may still think better of it.
     is_retraction = checker.id in approval.voters and choice in NEED_COMMENT
     if not is_retraction and (refusal := why_not(approval, checker)):
-        raise (Conflict if refusal == HAS_VOTED else PermissionDenied)(refusal)
+        raise (StaleDecision if checker.id in approval.voters else PermissionDenied)(refusal)
 
 
 def _require_recallable(approval: Approval, checker: Checker) -> None:
     if not may_recall(approval, checker):
         raise PermissionDenied("Only a checker or a maker of a call can recall it.")
     if approval.is_pending:
-        raise Conflict("This request has not been approved, so there is nothing to recall.")
+        raise StaleDecision("This request has not been approved, so there is nothing to recall.")
     if approval.status != Status.APPROVED:
-        raise Conflict(_how_it_closed(approval))
+        raise StaleDecision(_how_it_closed(approval))
     if not is_recallable(approval):
-        raise Conflict("It is too late to recall this call: it is past any undo window.")
+        raise StaleDecision("It is too late to recall this call: it is past any undo window.")
 
 
 def _validate(approval: Approval, choice: str, comment: str) -> None:

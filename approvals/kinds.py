@@ -20,3 +20,7 @@ OPEN_TO_MAKERS = [name for name, kind in KINDS.items() if kind.open_to_makers]
 # Whoever made the request is owed the reason.
 NEED_COMMENT = {"reject": "reject it", "send_back": "send it back"}
 MAX_COMMENT_CHARS = 2000
+
+# What such a request has in place of a tool.
+POLICY_CHANGE = "policy"
+KILL_SWITCH_RELEASE = "kill_switch"

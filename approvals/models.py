@@ -1,4 +1,5 @@
 from datetime import timedelta
+from typing import Any
 from uuid import uuid4
 
 import pgtrigger
@@ -7,9 +8,11 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django_fsm import FSMField, transition
 
+from approvals import reasons as _reasons  # noqa: F401 - Stored codes are looked up in its class.
 from approvals.kinds import KINDS
+from approvals.subjects import PolicySubject, ReleaseSubject, StepSubject
 from approvals.terms import Risk, Stage, Terms
-from audit.fields import AnyJson, AnyText
+from audit.fields import AnyJson, AnyText, MessageListField
 from audit.now import Now
 
 
@@ -30,8 +33,9 @@ class Approval(models.Model):
     kind = models.TextField()
     status = FSMField(choices=Status.choices, default=Status.PENDING, protected=True)
     summary = AnyText()
+    # One of the classes in subjects.py, as JSON. Read it through the properties below.
     subject = AnyJson()
-    reasons = AnyJson()
+    reasons = MessageListField()
     # A vote counts only under the digest that it was given for.
     digest = models.TextField()
     makers = ArrayField(models.BigIntegerField())
@@ -88,6 +92,27 @@ class Approval(models.Model):
     @property
     def role(self) -> str:
         return KINDS[self.kind].role
+
+    @property
+    def step_subject(self) -> StepSubject:
+        """What a task's request is about. Only a request for a change has no task."""
+        return StepSubject(**self.subject)
+
+    @property
+    def policy_subject(self) -> PolicySubject:
+        """What a request to change the policy is about."""
+        return PolicySubject.from_json(self.subject)
+
+    @property
+    def release_subject(self) -> ReleaseSubject:
+        """What a request to release the kill switch is about."""
+        return ReleaseSubject.from_json(self.subject)
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The arguments of the call or of the change, whichever this is about."""
+        args: dict[str, Any] = self.subject["args"]
+        return args
 
     @property
     def is_pending(self) -> bool:

@@ -1,4 +1,4 @@
-"""Opening and revising an approval, and what becomes of one that nobody decides."""
+"""Opening, revising, withdrawing and closing a request, each with its event in the trail."""
 
 import hashlib
 import json
@@ -9,9 +9,11 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import QuerySet
 
-from approvals import deadlines
-from approvals.models import Approval
+from approvals import deadline_clock
+from approvals.models import Approval, Status
+from approvals.subjects import Subject
 from approvals.terms import Terms
 from audit import trail
 from audit.actors import SYSTEM, Actor
@@ -24,7 +26,7 @@ class Draft:
     """Only `context` reaches the trail, because the subject and reasons may hold secrets."""
 
     summary: str
-    subject: dict[str, Any]
+    subject: Subject
     reasons: list[str]
     makers: Collection[int]
     terms: Terms = field(default_factory=Terms)
@@ -80,20 +82,6 @@ def widen_undo_window(approval: Approval, window: timedelta) -> None:
         record(approval, "approval.delayed", SYSTEM, until=approval.binding_at.isoformat())
 
 
-def attend(approval: Approval) -> None:
-    """Remind of a locked approval that is due. After downtime, only the last reminder goes."""
-    moment = deadlines.moment()
-    if deadlines.has_run_out(approval):
-        approval.expire()
-        close(approval, SYSTEM, risk=approval.risk)
-        return
-    left = (approval.deadline - moment).total_seconds()
-    approval.attend_at = deadlines.next_stop(approval, moment) if left > 0 else None
-    approval.save(update_fields=["attend_at"])
-    action = "approval.reminded" if left > 0 else "approval.overdue"
-    record(approval, action, SYSTEM, seconds_left=max(round(left), 0), group=approval.group)
-
-
 def lock(approval_id: UUID) -> Approval:
     return Approval.objects.select_for_update(no_key=True).get(pk=approval_id)
 
@@ -113,7 +101,7 @@ def record(approval: Approval, action: str, actor: Actor, **details: Any) -> Non
 
 
 def _write(approval: Approval, draft: Draft) -> None:
-    approval.summary, approval.subject = draft.summary, draft.subject
+    approval.summary, approval.subject = draft.summary, draft.subject.to_json()
     approval.reasons, approval.context = draft.reasons, draft.context
     approval.makers = sorted({*approval.makers, *draft.makers})
     terms = draft.terms
@@ -121,8 +109,17 @@ def _write(approval: Approval, draft: Draft) -> None:
     approval.risk, approval.timeout = terms.risk, terms.timeout
     approval.undo_window = terms.undo_window
     approval.voters, approval.group = [], terms.queue()[0]
-    deadlines.start(approval)
+    deadline_clock.start(approval)
     # With the last digest in it, editing a call back brings no old vote back.
-    shown = [approval.digest or str(approval.id), draft.summary, draft.subject, draft.reasons]
+    shown = [approval.digest or str(approval.id), draft.summary, approval.subject, draft.reasons]
     text = json.dumps([*shown, approval.stages], sort_keys=True)
     approval.digest = hashlib.sha256(text.encode()).hexdigest()
+
+
+def pending_changes(what: str) -> QuerySet[Approval]:
+    return Approval.objects.filter(kind="change", tool=what, status=Status.PENDING)
+
+
+def withdraw_changes(what: str, why: str) -> None:
+    for approval in pending_changes(what):
+        withdraw(approval.pk, why)

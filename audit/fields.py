@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import models
 
+from audit import messages
 from audit.text import storable
 
 if TYPE_CHECKING:
     AnyField = models.Field[Any, Any]
     StrField = models.TextField[str, str]
+    ListField = models.Field[list[str], list[str]]
 else:
-    AnyField, StrField = models.Field, models.TextField
+    AnyField, StrField, ListField = models.Field, models.TextField, models.Field
 
 
 class AnyText(StrField):
@@ -32,3 +34,28 @@ class AnyJson(AnyField):
 
     def from_db_value(self, value: str | None, *_: object) -> Any:
         return None if value is None else json.loads(value)
+
+
+class MessageField(StrField):
+    """One of our own sentences as a code with its values, or else plain text. See `messages`."""
+
+    def get_prep_value(self, value: str) -> str:
+        return value and json.dumps(messages.to_json(value, storable))
+
+    def from_db_value(self, value: str | None, *_: object) -> str | None:
+        return value and messages.from_json(json.loads(value))
+
+
+class MessageListField(ListField):
+    """A list of what a `MessageField` holds."""
+
+    empty_strings_allowed = False
+
+    def get_internal_type(self) -> str:
+        return "TextField"
+
+    def get_prep_value(self, value: list[str]) -> str:
+        return json.dumps([messages.to_json(each) for each in value])
+
+    def from_db_value(self, value: str, *_: object) -> list[str]:
+        return [messages.from_json(each) for each in json.loads(value)]

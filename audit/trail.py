@@ -1,4 +1,5 @@
 import json
+from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
@@ -76,3 +77,6 @@ def take_sealed(reader: str, limit: int) -> list[Event]:
         ):
             return []
         return list(Event.objects.filter(pk__in=taken.values()).only("action", "task"))
+
+
+Listener = Callable[[list[Event]], None]

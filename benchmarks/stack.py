@@ -29,7 +29,7 @@ def attach(environment):
     os.environ.update(environment, DJANGO_SETTINGS_MODULE="agentops.site.settings")
     django.setup()
 
-    from agentops.site.apps import load_apps
+    from agentops.commands.app_loading import load_apps
 
     load_apps()
 

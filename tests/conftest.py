@@ -6,8 +6,9 @@ import pytest
 
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER, Caller
+from agentops.db import statements
 from agentops.sdk import registry
-from agentops.tasks import queue, statements
+from agentops.tasks import queue
 from agentops.testing import database
 from agentops.testing.engine import Engine
 from audit.actors import Actor

@@ -9,14 +9,14 @@ from django.db import connection, transaction
 
 from agentops import Money, Permanent, Retry, Run, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import deadlines, decisions
-from agentops.engine.worker import look
-from agentops.guards import holds
+from agentops.engine import approval_expiry, decisions
+from agentops.engine.worker import run_task
+from agentops.guards import held_tasks
 from agentops.guards.policy import versions
 from agentops.tasks import heartbeats
-from agentops.tasks.models import Heartbeat, Task
+from agentops.tasks.models import Heartbeat, Task, lock_task
+from agentops.tasks.queue import wake
 from agentops.tasks.submit import submit
-from agentops.tasks.waking import lock, wake
 from agentops.testing import database
 from approvals.models import Approval
 from audit.actors import SERVER
@@ -57,8 +57,8 @@ def start_calling(called, by=THE_SERVER, **arguments):
 
 def tick():
     """The clock's duties that wake tasks."""
-    deadlines.keep()
-    holds.release()
+    approval_expiry.remind_and_expire()
+    held_tasks.release()
 
 
 def set_policy(source):
@@ -68,9 +68,9 @@ def set_policy(source):
 def run(task):
     """Look at the task as a worker would, for as long as it is due. Returns it as it stands."""
     tick()
-    look(task.pk)
+    run_task(task.pk)
     while Task.objects.filter(pk=task.pk, wake_at__lte=Now(), lease_expires_at=None).exists():
-        look(task.pk)
+        run_task(task.pk)
     return fresh(task)
 
 
@@ -78,7 +78,7 @@ def run_all(task=None):
     """The same for every task."""
     due = Task.objects.filter(wake_at__lte=Now(), lease_expires_at=None).order_by("wake_at")
     while first := due.first() or tick() or due.first():
-        look(first.pk)
+        run_task(first.pk)
     return task and fresh(task)
 
 
@@ -112,7 +112,7 @@ def fresh(task):
 def nudge(task):
     """Run it after a wake-up that has no cause."""
     with transaction.atomic():
-        wake(lock(task.pk))
+        wake(lock_task(task.pk))
     return run(task)
 
 
@@ -125,7 +125,7 @@ def decide(caller, task, choice="approve", **details):
     return decisions.decide(caller, approval, choice, digest=approval.digest, **details)
 
 
-def actions(task):
+def event_names(task):
     return list(Event.objects.filter(task=task.pk).order_by("id").values_list("action", flat=True))
 
 
@@ -168,7 +168,7 @@ class Pause:
 
     def holding(self, task):
         """Run the task in another thread as far as this pause."""
-        future = in_thread(look, task.pk)
+        future = in_thread(run_task, task.pk)
         assert self.reached.wait(60)
         return future
 

@@ -5,7 +5,7 @@ from django.core.exceptions import PermissionDenied
 
 from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER, Caller, Permission
-from agentops.tasks import visible
+from agentops.tasks import selectors
 from audit.actors import SERVER
 from tests.driving import Desk, run, start
 
@@ -29,9 +29,9 @@ def test_the_server_may_do_everything():
 
 def test_a_caller_without_a_user_sees_none_of_the_servers_work(db):
     run(start(Desk().pay))
-    assert visible.approvals(THE_SERVER).exists()
-    assert not visible.tasks(NOBODY).exists()
-    assert not visible.approvals(NOBODY).exists()
+    assert selectors.visible_approvals(THE_SERVER).exists()
+    assert not selectors.visible_tasks(NOBODY).exists()
+    assert not selectors.visible_approvals(NOBODY).exists()
 
 
 @pytest.mark.parametrize("action", MANAGING)

@@ -6,7 +6,7 @@ import pytest
 from django.core.management import call_command, get_commands, load_command_class
 
 from agentops import Money, tool
-from agentops.guards.policy.reading import read
+from agentops.guards.policy.parser import read
 from tests.driving import pending, run, set_policy, start_calling
 from tests.installation import AGENTOPS, PROJECT, Installation
 from tests.waiting import until

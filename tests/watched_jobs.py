@@ -2,8 +2,7 @@
 
 import threading
 
-from agentops.engine import duties
-from agentops.tasks import jobs
+from agentops.tasks import job_runner, jobs
 from tests.driving import in_thread
 
 
@@ -13,12 +12,12 @@ class WatchedJobs:
     def __init__(self, monkeypatch):
         self.seconds = 1000.0
         self.stopped = threading.Event()
-        for module in (jobs, duties):
+        for module in (jobs, job_runner):
             monkeypatch.setattr(module, "monotonic", lambda: self.seconds)
         monkeypatch.setattr(jobs, "_outage_logged_at", None)
 
     def add(self, name, work):
-        return duties.Watcher(jobs.Job(name, work), 0.01, self.stopped)
+        return job_runner.Watcher(jobs.Job(name, work), 0.01, self.stopped)
 
     def run(self, *watchers, seconds=jobs.REPORT_AFTER_SECONDS + 1):
         """Run and check each job once a second."""

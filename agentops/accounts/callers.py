@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops.accounts.models import Role, User
 from approvals.checkers import Checker
@@ -48,3 +48,18 @@ class Caller:
 
 # Whoever can run a command on the server can read its keys, so roles would add nothing.
 THE_SERVER = Caller(SERVER, user=None, has_server_authority=True)
+
+MAX_REASON_CHARS = 2000
+
+
+def clean_reason(reason: str, *, required: bool = True) -> str:
+    """What a person gives as the reason for an action."""
+    if not (reason := reason.strip()) and required:
+        raise ValidationError("Give a reason; it is shown to everyone and kept in the trail.")
+    if len(reason) > MAX_REASON_CHARS:
+        raise ValidationError(f"A reason may have up to {MAX_REASON_CHARS:,} characters.")
+    return reason
+
+
+def attributed(done: str, caller: Caller, reason: str) -> str:
+    return f"{done} by {caller.actor.name}" + (f": {reason}" if reason else ".")

@@ -7,11 +7,11 @@ from django.urls import reverse
 from ninja import Field, Query, Router, Schema
 
 from agentops.api.wire import Body, Listing, Paging, Request
+from agentops.db.pagination import Page
 from agentops.engine.decisions import decide
 from agentops.sdk.tags import unwrapped
 from agentops.sdk.values import Json
-from agentops.tasks import visible
-from agentops.tasks.paging import Page
+from agentops.tasks import selectors
 from approvals.models import Approval, Status
 from approvals.terms import Risk
 
@@ -64,13 +64,15 @@ class ApprovalOut(Schema):
     created_at: datetime
     url: str
 
-    resolve_step = staticmethod(lambda approval: approval.subject.get("step"))
-    resolve_is_undo = staticmethod(lambda approval: approval.subject.get("is_undo", False))
+    resolve_step = staticmethod(lambda approval: approval.task and approval.step_subject.step)
+    resolve_is_undo = staticmethod(
+        lambda approval: bool(approval.task) and approval.step_subject.is_undo
+    )
     resolve_votes = staticmethod(lambda approval: [v.checker.username for v in approval.votes])
     resolve_deadline = staticmethod(
         lambda approval: approval.due_at if approval.is_pending else None
     )
-    resolve_args = staticmethod(lambda approval: unwrapped(approval.subject["args"]))
+    resolve_args = staticmethod(lambda approval: unwrapped(approval.args))
 
     @staticmethod
     def resolve_url(approval: Approval) -> str:
@@ -82,13 +84,13 @@ def list_approvals(
     request: Request, paging: Query[Paging], status: Status | None = None, task: UUID | None = None
 ) -> Page[Approval]:
     filters = {name: value for name, value in (("status", status), ("task", task)) if value}
-    approvals = visible.approvals(request.auth).filter(**filters)
+    approvals = selectors.visible_approvals(request.auth).filter(**filters)
     return paging.page_of(approvals, "created_at", ["subject"])
 
 
 @router.get("/{uuid:id}", response=ApprovalOut)
 def get_approval(request: Request, id: UUID) -> Approval:
-    return get_object_or_404(visible.approvals(request.auth), pk=id)
+    return get_object_or_404(selectors.visible_approvals(request.auth), pk=id)
 
 
 @router.post("/{uuid:id}/decisions", response=ApprovalOut)

@@ -8,7 +8,7 @@ from ninja import Query, Router, Schema
 from agentops.accounts.callers import Permission
 from agentops.api.wire import Listing, Paging, Request
 from agentops.sdk.values import Json
-from agentops.site import trail
+from agentops.web import audit_trail
 from audit.query import Search
 from audit.search import absent
 
@@ -49,7 +49,7 @@ class EventsOut(Listing[EventOut]):
 def search(request: Request, filters: Query[Filters], paging: Query[Paging]) -> dict[str, Any]:
     request.auth.require(Permission.READ_TRAIL)
     query = Search(filters.model_dump()).query()
-    page = trail.page(query, paging.cursor, paging.limit)
+    page = audit_trail.page(query, paging.cursor, paging.limit)
     return {"items": page.items, "next": page.next, "left_out": str(absent(query)) or None}
 
 
@@ -58,4 +58,4 @@ def export(
     request: Request, filters: Query[Filters], format: str = "jsonl"
 ) -> StreamingHttpResponse:
     """The format is jsonl, csv or effects."""
-    return trail.download(request, request.auth, Search(filters.model_dump()).query(), format)
+    return audit_trail.download(request, request.auth, Search(filters.model_dump()).query(), format)

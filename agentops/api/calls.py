@@ -13,7 +13,7 @@ from agentops.agents.outside.standing import Standing
 from agentops.api import polling
 from agentops.api.polling import Wait
 from agentops.api.wire import Bearer, Body, IdempotencyKey, Request
-from agentops.engine.visits import Reporting
+from agentops.engine.outside_requests import ReportRequest
 from agentops.sdk.values import Json
 
 router = Router(tags=["outside calls"])
@@ -94,7 +94,7 @@ def claim_call(request: Request, id: UUID, payload: ClaimIn | None = None) -> di
 # The call has been made, and a refusal would leave its outcome unknown.
 @router.post("/{uuid:id}/report", response=CallOut, auth=Bearer(at_any_rate=True))
 def report_call(request: Request, id: UUID, payload: ReportIn) -> dict[str, Any]:
-    return _told(asking_first.report(request.auth, id, Reporting(**dict(payload))))
+    return _told(asking_first.report(request.auth, id, ReportRequest(**dict(payload))))
 
 
 def _told(found: Standing, go_ahead: GoAhead | None = None) -> dict[str, Any]:

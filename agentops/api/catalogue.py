@@ -8,8 +8,9 @@ from ninja import Field, Router, Schema
 
 from agentops.accounts.callers import Permission
 from agentops.api.wire import Listing, Reason, Request
-from agentops.tasks import latency, schedules
-from agentops.tasks.schedules import Standing
+from agentops.health import latency
+from agentops.tasks import schedules
+from agentops.tasks.schedules import ScheduleSummary
 
 router = Router(tags=["catalogue"])
 
@@ -42,14 +43,18 @@ def list_tools(request: Request) -> dict[str, Any]:
 @router.get("/schedules", response=Listing[ScheduleOut])
 def list_schedules(request: Request) -> dict[str, Any]:
     request.auth.require(Permission.READ_ALL)
-    return {"items": schedules.standings(), "next": None}
+    return {"items": schedules.summaries(), "next": None}
 
 
 @router.post("/schedules/{workflow}/pause", response=ScheduleOut)
-def pause_schedule(request: Request, workflow: str, payload: Reason | None = None) -> Standing:
+def pause_schedule(
+    request: Request, workflow: str, payload: Reason | None = None
+) -> ScheduleSummary:
     return schedules.set_paused(request.auth, workflow, True, (payload or Reason()).reason)
 
 
 @router.post("/schedules/{workflow}/resume", response=ScheduleOut)
-def resume_schedule(request: Request, workflow: str, payload: Reason | None = None) -> Standing:
+def resume_schedule(
+    request: Request, workflow: str, payload: Reason | None = None
+) -> ScheduleSummary:
     return schedules.set_paused(request.auth, workflow, False, (payload or Reason()).reason)

@@ -7,11 +7,11 @@ from ninja import Router, Schema, Status
 from agentops.accounts.callers import Permission
 from agentops.api.approvals import ApprovalOut
 from agentops.api.wire import Listing, Request, RequiredReason
-from agentops.guards import breakers, changes, standings
-from agentops.guards.policy import doubts, versions
-from agentops.guards.policy.reading import read
-from agentops.guards.standings import BreakerStanding, LimitStanding
-from agentops.tasks import visible
+from agentops.guards import breakers, change_requests, summaries
+from agentops.guards.policy import lint, versions
+from agentops.guards.policy.parser import read
+from agentops.guards.summaries import BreakerSummary, LimitSummary
+from agentops.tasks import selectors
 
 router = Router(tags=["controls"])
 
@@ -37,7 +37,7 @@ class PolicyOut(Schema):
 def get_policy(request: Request) -> dict[str, Any]:
     request.auth.require(Permission.READ_ALL)
     version = versions.current()
-    warnings = doubts.warnings(read(version.source))
+    warnings = lint.warnings(read(version.source))
     return {"version": version.number, "source": version.source, "warnings": warnings}
 
 
@@ -45,30 +45,30 @@ def get_policy(request: Request) -> dict[str, Any]:
 def propose_policy(request: Request, payload: PolicyIn) -> Status[dict[str, Any]]:
     """Answers with the policy in force: 202 with an `approval` while the new one waits."""
     caller = request.auth
-    asked = changes.propose_policy(
+    asked = change_requests.propose_policy(
         caller, payload.source, payload.reason, replaces=payload.replaces
     )
     if asked is None:
         return Status(200, get_policy(request))
-    waiting = {"approval": visible.approvals(caller).get(pk=asked.pk)}
+    waiting = {"approval": selectors.visible_approvals(caller).get(pk=asked.pk)}
     return Status(
-        202, get_policy(request) | waiting | {"warnings": asked.subject["preview"]["warnings"]}
+        202, get_policy(request) | waiting | {"warnings": asked.policy_subject.preview.warnings}
     )
 
 
-@router.get("/limits", response=Listing[LimitStanding])
+@router.get("/limits", response=Listing[LimitSummary])
 def list_limits(request: Request) -> dict[str, Any]:
     request.auth.require(Permission.READ_ALL)
-    return {"items": standings.of_limits(), "next": None}
+    return {"items": summaries.of_limits(), "next": None}
 
 
-@router.get("/breakers", response=Listing[BreakerStanding])
+@router.get("/breakers", response=Listing[BreakerSummary])
 def list_breakers(request: Request) -> dict[str, Any]:
     request.auth.require(Permission.READ_ALL)
-    return {"items": standings.of_breakers(), "next": None}
+    return {"items": summaries.of_breakers(), "next": None}
 
 
-@router.post("/breakers/{scope}/{name}/trip", response=Listing[BreakerStanding])
+@router.post("/breakers/{scope}/{name}/trip", response=Listing[BreakerSummary])
 def trip_breaker(
     request: Request, scope: str, name: str, payload: RequiredReason
 ) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def trip_breaker(
     return list_breakers(request)
 
 
-@router.post("/breakers/{scope}/{name}/reset", response=Listing[BreakerStanding])
+@router.post("/breakers/{scope}/{name}/reset", response=Listing[BreakerSummary])
 def reset_breaker(request: Request, scope: str, name: str, payload: ResetIn) -> dict[str, Any]:
     """Answers 409 if `trip` is given and the breaker has opened again since."""
     breakers.reset(request.auth, scope, name, payload.reason, trip=payload.trip)

@@ -7,10 +7,11 @@ from ninja import Field, Router, Schema, Status
 from agentops.accounts.callers import Caller, Permission
 from agentops.api.approvals import ApprovalOut
 from agentops.api.wire import Bearer, Request, RequiredReason
-from agentops.guards import changes, kill_switch, lapsing
-from agentops.tasks import visible
-from agentops.tasks.in_flight import in_flight
+from agentops.guards import change_requests, kill_switch
+from agentops.tasks import selectors
 from agentops.tasks.models import Attempt
+from agentops.tasks.selectors import attempts_in_flight
+from approvals import kinds, requests
 
 router = Router(tags=["kill switch"])
 
@@ -45,7 +46,7 @@ class SwitchOut(Schema):
 @router.get("", response=SwitchOut)
 def get_switch(request: Request) -> dict[str, object]:
     request.auth.require(Permission.READ_ALL)
-    return _standing(request.auth, in_flight())
+    return _standing(request.auth, attempts_in_flight())
 
 
 # A runaway script may be what has used up the allowance of the operator who wants to stop it.
@@ -62,8 +63,8 @@ def release(request: Request, payload: ReleaseIn) -> Status[dict[str, object]]:
 
     Answers 409 if `trip` is given and another trip is in force.
     """
-    asked = changes.release(request.auth, payload.reason, trip=payload.trip)
-    return Status(202 if asked else 200, _standing(request.auth, in_flight()))
+    asked = change_requests.release(request.auth, payload.reason, trip=payload.trip)
+    return Status(202 if asked else 200, _standing(request.auth, attempts_in_flight()))
 
 
 def _standing(caller: Caller, attempts: list[Attempt]) -> dict[str, object]:
@@ -75,8 +76,8 @@ def _standing(caller: Caller, attempts: list[Attempt]) -> dict[str, object]:
             "reason": halt.reason,
             "at": halt.at,
             "in_flight": attempts,
-            "approval": visible.approvals(caller)
-            .filter(pk__in=lapsing.pending(lapsing.RELEASE))
+            "approval": selectors.visible_approvals(caller)
+            .filter(pk__in=requests.pending_changes(kinds.KILL_SWITCH_RELEASE))
             .first(),
         }
     return {"halted": False, "in_flight": attempts}

@@ -5,7 +5,6 @@ from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.http import Http404
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -19,8 +18,8 @@ from agentops.agents.outside.workflows import marked_tools
 from agentops.api import polling, rate
 from agentops.api.problems import NO_TOKEN, answer_to, send_problem
 from agentops.api.wire import caller_with
+from agentops.exceptions import NotFound, explain
 from agentops.sdk.values import Json
-from approvals.decisions import as_told
 
 # Some clients give up after five seconds.
 WAIT_SECONDS = 4
@@ -83,8 +82,8 @@ async def _call_tool(
         if await polling.read(partial(caller_with, headers.get("authorization", ""))) is None:
             raise PermissionDenied(NO_TOKEN)
         told = await polling.read(partial(_told, found, is_repeat))
-    except (ValidationError, PermissionDenied, Http404) as error:
-        told = answers.of_problem(as_told(error))
+    except (ValidationError, PermissionDenied, NotFound) as error:
+        told = answers.of_problem(explain(error))
     return types.CallToolResult.model_validate(told)
 
 
@@ -97,4 +96,4 @@ def _id(given: Json) -> UUID:
     try:
         return UUID(str(given).strip())
     except ValueError:
-        raise Http404("There is no such call.") from None
+        raise NotFound("There is no such call.") from None

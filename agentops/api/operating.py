@@ -9,7 +9,7 @@ from ninja import Router, Status
 from agentops.api.tasks import TaskOut
 from agentops.api.wire import IdempotencyKey, Reason, Request, refuse_oversized
 from agentops.sdk.values import Json, parse
-from agentops.tasks import deliveries, rerun, visible, wishes
+from agentops.tasks import actions, rerun, selectors, sent_events
 from agentops.tasks.models import Task
 
 router = Router(tags=["tasks"])
@@ -24,19 +24,19 @@ class CancelIn(Reason):
 @router.post("/{uuid:id}/cancel", response=TaskOut)
 def cancel_task(request: Request, id: UUID, payload: CancelIn | None = None) -> Task:
     wish = payload or CancelIn()
-    wishes.cancel(request.auth, _task(request, id).pk, wish.reason, undo=wish.rollback)
+    actions.cancel(request.auth, _task(request, id).pk, wish.reason, undo=wish.rollback)
     return _task(request, id)
 
 
 @router.post("/{uuid:id}/pause", response=TaskOut)
 def pause_task(request: Request, id: UUID, payload: Reason | None = None) -> Task:
-    wishes.pause(request.auth, _task(request, id).pk, (payload or Reason()).reason)
+    actions.pause(request.auth, _task(request, id).pk, (payload or Reason()).reason)
     return _task(request, id)
 
 
 @router.post("/{uuid:id}/resume", response=TaskOut)
 def resume_task(request: Request, id: UUID, payload: Reason | None = None) -> Task:
-    wishes.resume(request.auth, _task(request, id).pk, (payload or Reason()).reason)
+    actions.resume(request.auth, _task(request, id).pk, (payload or Reason()).reason)
     return _task(request, id)
 
 
@@ -60,9 +60,9 @@ def send_event(
         payload = parse(request.body or "null")
     except ValueError as error:
         raise ValidationError(f"The body is not valid JSON: {error}.") from None
-    deliveries.send(request.auth, task.pk, name, payload, idempotency_key=idempotency_key)
+    sent_events.send(request.auth, task.pk, name, payload, idempotency_key=idempotency_key)
     return _task(request, id)
 
 
 def _task(request: Request, id: UUID) -> Task:
-    return get_object_or_404(visible.tasks(request.auth), pk=id)
+    return get_object_or_404(selectors.visible_tasks(request.auth), pk=id)

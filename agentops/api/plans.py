@@ -9,7 +9,7 @@ from agentops.agents.plans import progress, workflow
 from agentops.api.tasks import Submission, TaskOut, submitted
 from agentops.api.wire import IdempotencyKey, Request
 from agentops.sdk.values import Json
-from agentops.tasks import visible
+from agentops.tasks import selectors
 from agentops.tasks.models import Task
 
 router = Router(tags=["plans"])
@@ -41,6 +41,6 @@ def submit_plan(
 
 @router.get("/tasks/{uuid:id}/plan", response=ProgressOut)
 def get_plan(request: Request, id: UUID) -> progress.Progress:
-    if found := progress.of_task(get_object_or_404(visible.tasks(request.auth), pk=id)):
+    if found := progress.of_task(get_object_or_404(selectors.visible_tasks(request.auth), pk=id)):
         return found
     raise Http404("The task has no plan.")

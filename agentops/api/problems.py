@@ -16,7 +16,7 @@ from ninja import NinjaAPI, errors
 from agentops.api.rate import TooFast
 from agentops.api.turns import Busy
 from agentops.api.wire import BodyTooLarge
-from approvals.decisions import Conflict, as_told
+from agentops.exceptions import Conflict, NotFound, explain
 
 logger = logging.getLogger(__name__)
 
@@ -92,9 +92,10 @@ def _unexpected(error: Exception) -> JsonResponse:
 ANSWERS: dict[type[Exception], Callable[[Any], JsonResponse]] = {
     errors.AuthenticationError: lambda _: problem(401, NO_TOKEN),
     PermissionDenied: lambda error: problem(403, str(error)),
+    NotFound: lambda error: problem(404, str(error)),
     Http404: lambda error: problem(404, str(error)),
     Conflict: lambda error: problem(409, str(error)),
-    ValidationError: lambda error: problem(422, as_told(error)),
+    ValidationError: lambda error: problem(422, explain(error)),
     errors.ValidationError: lambda error: problem(422, _fields(error)),
     TooManyFieldsSent: lambda _: problem(422, TOO_MANY_FIELDS),
     TooFast: _too_fast,

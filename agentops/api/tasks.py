@@ -10,10 +10,12 @@ from agentops.api import polling
 from agentops.api.polling import Wait
 from agentops.api.watcher import version_of
 from agentops.api.wire import Body, IdempotencyKey, Listing, Paging, Request
+from agentops.db.pagination import Page
 from agentops.sdk.tags import untagged, unwrapped
 from agentops.sdk.values import Json
-from agentops.tasks import usage, visible
+from agentops.tasks import model_usage, selectors
 from agentops.tasks.models import (
+    BULKY,
     Attempt,
     Ending,
     State,
@@ -23,8 +25,6 @@ from agentops.tasks.models import (
     Task,
     WaitingFor,
 )
-from agentops.tasks.models.task import BULKY
-from agentops.tasks.paging import Page
 from agentops.tasks.submit import submit
 from audit.models import Event
 
@@ -84,7 +84,7 @@ class TaskOut(Schema):
     resolve_waiting_note = staticmethod(lambda task: task.waiting_note or None)
     resolve_error = staticmethod(lambda task: task.error or None)
     resolve_degraded = staticmethod(lambda task: bool(task.degraded))
-    resolve_usage = staticmethod(lambda task: usage.of_task(task))
+    resolve_usage = staticmethod(lambda task: model_usage.of_task(task))
     resolve_conversation = staticmethod(lambda task: task.conversation or None)
     resolve_paused = staticmethod(lambda task: bool(task.pause))
     resolve_ending = staticmethod(lambda task: task.ending or None)
@@ -136,7 +136,7 @@ class StepOut(Schema):
     resolve_output = staticmethod(lambda step: untagged(step.output))
     resolve_error = staticmethod(lambda step: step.error or None)
     resolve_reasoning = staticmethod(lambda step: step.reasoning or None)
-    resolve_usage = staticmethod(lambda step: usage.of_steps([step]))
+    resolve_usage = staticmethod(lambda step: model_usage.of_steps([step]))
     resolve_note = staticmethod(lambda step: step.note or None)
     resolve_duration = staticmethod(lambda step: step.duration.total_seconds())
 
@@ -155,7 +155,7 @@ def submitted(
     task = submit(
         request.auth, workflow, input, metadata=payload.metadata, idempotency_key=key, **chosen
     )
-    return Status(201, visible.tasks(request.auth).get(pk=task.pk))
+    return Status(201, selectors.visible_tasks(request.auth).get(pk=task.pk))
 
 
 @router.get("", response=Listing[TaskOut])
@@ -168,8 +168,10 @@ def list_tasks(
     conversation: str | None = None,
 ) -> Page[Task]:
     given = {"state": state, "workflow": workflow, "parent": parent, "conversation": conversation}
-    tasks = visible.tasks(request.auth).filter(**{name: v for name, v in given.items() if v})
-    tasks = tasks.prefetch_related(usage.prefetched())
+    tasks = selectors.visible_tasks(request.auth).filter(
+        **{name: v for name, v in given.items() if v}
+    )
+    tasks = tasks.prefetch_related(model_usage.prefetched())
     return paging.page_of(tasks, "-created_at", [*BULKY, "metadata"])
 
 
@@ -179,7 +181,7 @@ def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Tas
 
     With `since` too, it answers as soon as the task's `version` is another than that.
     """
-    tasks = visible.tasks(request.auth).prefetch_related(usage.prefetched())
+    tasks = selectors.visible_tasks(request.auth).prefetch_related(model_usage.prefetched())
     task = get_object_or_404(tasks, pk=id)
     if wait and not since and _has_asked_again(id, polling.of(request)):
         # It may have asked just after it was read.
@@ -191,7 +193,9 @@ def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Tas
 
 @router.get("/{uuid:id}/steps", response=Listing[StepOut])
 def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
-    steps = get_object_or_404(visible.tasks(request.auth), pk=id).steps.prefetch_related("attempts")
+    steps = get_object_or_404(selectors.visible_tasks(request.auth), pk=id).steps.prefetch_related(
+        "attempts"
+    )
     return paging.page_of(steps, "position", ["input", "output"])
 
 

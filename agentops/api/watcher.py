@@ -18,7 +18,7 @@ from asgiref.sync import sync_to_async
 from channels.layers import get_channel_layer
 from django.db import DatabaseError, InterfaceError, connection
 
-from agentops.engine.announcing import GROUP
+from agentops.engine.live_updates import GROUP
 from agentops.sdk.values import digest
 from agentops.tasks.models import Task
 

@@ -23,10 +23,10 @@ from agentops.accounts import tokens
 from agentops.accounts.callers import Caller
 from agentops.api import oversized, polling, rate
 from agentops.api.turns import Busy
+from agentops.db.pagination import DEFAULT_LIMIT, MAX_LIMIT, Page, Row, page
 from agentops.sdk.errors import Unstorable
 from agentops.sdk.plain_json import MAX_DEPTH, MAX_VALUE_BYTES
 from agentops.sdk.values import Json, parse
-from agentops.tasks.paging import DEFAULT_LIMIT, MAX_LIMIT, Page, Row, page
 from audit.actors import Actor
 from audit.text import finite
 

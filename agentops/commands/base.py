@@ -5,11 +5,10 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError
-from django.http import Http404
 
+from agentops.exceptions import Conflict, NotFound, explain
 from agentops.sdk.documents import MAX_CHARS, Mistakes, text_of
 from agentops.sdk.values import Json, parse
-from approvals.decisions import Conflict, as_told
 
 MAX_FILE_BYTES = 4 * MAX_CHARS
 
@@ -30,8 +29,8 @@ class Base(BaseCommand):
     def execute(self, *args: Any, **options: Any) -> str | None:
         try:
             return super().execute(*args, **options)
-        except (ValidationError, Conflict, Http404) as error:
-            raise CommandError(as_told(error)) from None
+        except (ValidationError, Conflict, NotFound) as error:
+            raise CommandError(explain(error)) from None
 
     def say(self, line: str) -> None:
         """Text from tools and users must not move a terminal's cursor or forge a line."""

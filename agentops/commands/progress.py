@@ -7,6 +7,7 @@ from django.urls import reverse
 
 from agentops.tasks import heartbeats
 from agentops.tasks.models import State, Task
+from agentops.tasks.models.report import Report
 from approvals.models import Approval, Status
 
 
@@ -18,15 +19,15 @@ def progress(task: Task) -> Iterator[str]:
     for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
         yield f"  Decide at {settings.AGENTOPS_URL}{reverse('approval', args=[approval.pk])}"
     if task.report:
-        yield from _report(task)
+        yield from _report(task, task.report)
     elif not heartbeats.alive()["worker"]:
         yield "No worker is running yet."
 
 
-def _report(task: Task) -> Iterator[str]:
+def _report(task: Task, report: Report) -> Iterator[str]:
     yield from (f"Degraded: {note}" for note in task.degraded)
-    yield from (f"Undone: {each['summary']}" for each in task.report["undone"])
+    yield from (f"Undone: {each['summary']}" for each in report["undone"])
     if task.state != State.COMPLETED:
-        for each in task.report["done"]:
+        for each in report["done"]:
             yield f"Done, and not undone: {each['summary']}. {each['note'] or ''}".strip()
-    yield from (f"Next: {advice}" for advice in task.report["next"])
+    yield from (f"Next: {advice}" for advice in report["next"])

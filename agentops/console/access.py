@@ -11,7 +11,7 @@ from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import BadRequest
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.utils import timezone
@@ -21,6 +21,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import User
+from agentops.exceptions import NotFound
 from audit.actors import Actor
 
 View = Callable[..., HttpResponseBase]
@@ -53,8 +54,11 @@ def staff_page(*methods: str, needs: Permission = Permission.READ_ALL) -> Callab
                     request, "This console takes a second factor. Set one up to go on."
                 )
                 return redirect("mfa_activate_totp")
-            with timezone.override(_zone(request)):
-                response = view(request, caller, **path)
+            try:
+                with timezone.override(_zone(request)):
+                    response = view(request, caller, **path)
+            except NotFound as error:
+                raise Http404(str(error)) from None
             add_never_cache_headers(response)
             return response
 

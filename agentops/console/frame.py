@@ -7,9 +7,10 @@ from django.http import HttpRequest
 
 from agentops.accounts.callers import Permission
 from agentops.console.access import caller_of
-from agentops.guards import kill_switch, lapsing
+from agentops.guards import kill_switch
 from agentops.health import alerts
 from agentops.tasks import heartbeats, jobs
+from approvals import kinds, requests
 from approvals.models import Approval, Status
 
 
@@ -24,7 +25,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
     open_alerts, failing_jobs = list(alerts.still_open()), jobs.failing()
     alerted = {alert.kind for alert in open_alerts}
     return modes | {
-        "release_request": lapsing.pending(lapsing.RELEASE).first(),
+        "release_request": requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first(),
         "may": {permission.name.lower(): caller.may(permission) for permission in Permission},
         "halt": kill_switch.current(),
         "pending_count": Approval.objects.filter(status=Status.PENDING).count(),

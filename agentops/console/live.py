@@ -7,7 +7,7 @@ from channels.generic.websocket import AsyncJsonWebsocketConsumer
 from django.conf import settings
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.engine.announcing import GROUP
+from agentops.engine.live_updates import GROUP
 from audit.actors import Actor
 
 # The announcement that a user has changed may be lost.

@@ -2,7 +2,7 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from agentops.tasks.paging import DEFAULT_LIMIT, Page, Row, page
+from agentops.db.pagination import DEFAULT_LIMIT, Page, Row, page
 
 
 def page_of(

@@ -9,7 +9,7 @@ from itertools import groupby
 from agentops.agents.definition import Agent
 from agentops.sdk import registry
 from agentops.sdk.replies import Reply
-from agentops.tasks import usage
+from agentops.tasks import model_usage
 from agentops.tasks.models import Step, Task
 from approvals.models import Approval
 from audit.models import Event
@@ -39,7 +39,7 @@ class Entry:
 
     @cached_property
     def reply(self) -> Reply | None:
-        return usage.reply_of(self.step) if self.step else None
+        return model_usage.reply_of(self.step) if self.step else None
 
 
 def entries(task: Task, steps: list[Step]) -> list[Entry]:
@@ -48,7 +48,7 @@ def entries(task: Task, steps: list[Step]) -> list[Entry]:
     asked = defaultdict(list)
     approvals = Approval.objects.filter(task=task.pk).prefetch_related("decisions__checker")
     for approval in approvals.order_by("created_at"):
-        asked[approval.subject["step"]].append(approval)
+        asked[approval.step_subject.step].append(approval)
     found = [Entry(step.created_at, step, asked[step.position]) for step in steps]
     takeovers = Event.objects.filter(task=task.pk, action="task.taken_over", at__gte=found[0].at)
     found += [Entry(event.at, takeover=event) for event in takeovers]

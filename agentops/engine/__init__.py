@@ -1,20 +1,25 @@
 """Runs tasks.
 
-A message says "look at task X". A worker takes the task's lease (`leases`) for one `turn`, and runs
-its workflow from the top (`replay`). Finished steps return their checkpoints. To wait, the worker
-lets the lease go (`parking`) and unwinds the workflow. If it returns, its result is stored
-(`completing`).
+A queue message says only "look at task X". A `worker` then takes the task's lease (`leases`) and
+starts an `execution`, which lasts until the task waits, ends or has had its share of the worker.
 
-A step of a tool (`finishing`) makes its claim (`unique`), and passes its check (`hooks`) and the
-gate (`review`, `edits`). It is `held` by a breaker or a limit, or else admitted, called and
-recorded (`attempts`, `hot_path`). It may then be tried again (`retries`) or need settling
-(`outcomes`). If it fails, its call goes on with further steps (`recovery`). The methods of `Run`
-are steps too (`waits`, `children`). An outside agent makes its own calls, under a `go_ahead`.
+One call of a tool goes through these modules, in this order:
 
-A task that fails or is cancelled gets an ending. Its workflow then runs no more, and `ending` and
-`undo` work from its steps alone.
+1. `replay` runs the workflow from the top. A call that has finished returns its checkpoint.
+2. `calls` runs a new call: first its tool, and if that fails, its fallbacks and an escalation.
+3. `step_runner` takes one step through the gate, and through as many attempts as it needs.
+4. `attempts` runs one attempt. It has `admission` start it in the database, has `tool_threads`
+   call the tool, and stores the answer. `retries` chooses what follows a failure.
 
-The `clock` sends again whatever is due and was not taken, and workers watch for each other's
-expired leases (`takeovers`). Locks are taken in one order: tasks from the root down, admission,
-approval or claim, breakers, limits.
+The other modules are off that path:
+
+- Before an attempt: `unique`, `hooks`, and `approvals` if the gate asks for a person.
+- After a failure: `unknown_outcomes` and `escalations`.
+- Steps that call no tool here: `run_methods` and `outside_calls`.
+- At the end of a task: `lifecycle` completes, fails or cancels it, and `compensation` undoes it.
+- Outside any execution: `decisions` records what people decide, and the `clock` runs the periodic
+  jobs, such as `approval_expiry`.
+
+Locks are taken in one order: tasks from the root down, the admission lock, an approval or a
+reservation, breakers, limits.
 """

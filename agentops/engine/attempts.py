@@ -1,4 +1,12 @@
-"""One attempt: admit it, call the tool, record the answer."""
+"""Runs one attempt of a step.
+
+1. `admission.admit` commits that the attempt has started, so that a crash cannot hide it.
+2. `tool_threads.call` calls the tool, and waits for its answer or its timeout.
+3. `retries.decide_retry` says what the answer means for the step.
+4. `admission.record` commits that. For a success, this is the step's checkpoint.
+
+An answer that comes after the attempt was given up is kept as evidence, and changes no checkpoint.
+"""
 
 import logging
 import threading
@@ -10,178 +18,185 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import transaction
 
-from agentops.engine import calling, hot_path, steps
-from agentops.engine.calling import Answer
-from agentops.engine.clearance import Clearance
-from agentops.engine.leases import Unwind
-from agentops.engine.outages import persistently
-from agentops.engine.retries import sequel
-from agentops.engine.turn import Turn
-from agentops.guards import failures, uses
+from agentops.db.connections import retry_during_outage
+from agentops.engine import admission, retries, steps, tool_threads
+from agentops.engine.admission import Clearance
+from agentops.engine.execution import Execution, Unwind, park
+from agentops.engine.tool_threads import Answer, Invocation
+from agentops.guards import breakers, limits
 from agentops.sdk.errors import Interrupted, Refusal, describe
 from agentops.sdk.faults import Fault
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
-from agentops.tasks import events
-from agentops.tasks.models import Attempt, Outcome, Step, Task, WaitingFor
-from agentops.tasks.waking import lock, wake
-from audit import trail
+from agentops.tasks import audit_events
+from agentops.tasks.audit_events import EventBody
+from agentops.tasks.models import (
+    BLOCKING_ERRORS,
+    Attempt,
+    Outcome,
+    Step,
+    Task,
+    WaitingFor,
+    lock_task,
+)
+from agentops.tasks.queue import wake
+from agentops.tasks.wording import WaitingNote
 from audit.now import now
 from audit.text import storable
 
 logger = logging.getLogger(__name__)
 
-SUSPECT_AFTER = [Fault.INTERRUPTED] * 2
+# A step whose latest attempts ended like this may be what kills its workers.
+SUSPECT_FAULTS = [Fault.INTERRUPTED] * 2
 RECHECK_SUSPECT = timedelta(seconds=1)
-_suspect = threading.Lock()
+
+_running_a_suspect = threading.Lock()
 
 
-def attempt(
-    turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None, clearance: Clearance
+def run_attempt(
+    execution: Execution,
+    tool: Tool[..., Any],
+    step: Step,
+    retry: Retry | None,
+    clearance: Clearance,
 ) -> None:
-    """Run one attempt: admit it, call the tool and store the answer. Raises what `admit` does."""
+    """Run one attempt: admit it, call the tool and store the answer.
+
+    Raises `admission.NotAdmitted` if the attempt may not start, and Unwind if the lease is lost.
+    """
     arguments = tool.signature.decode(deepcopy(step.input))
-    job = calling.Job(tool.name, tool.fn, arguments, tool.timeout, tool.signature.encode_result)
+    encode = tool.signature.encode_result
+    invocation = Invocation(tool.name, tool.fn, arguments, tool.timeout, encode)
     number = step.tries + 1
-    about = cleared(turn.task, step, clearance)
+    body = next_event_body(execution.task, step, clearance)
 
     def on_late(answer: Answer) -> None:
-        persistently(partial(keep_late, step, number, about, answer))
+        retry_during_outage(partial(record_late_answer, step, number, body, answer))
 
-    with _alone_if_suspect(turn, step):
-        # No connection is held while a tool runs, whatever borrowed one since the last.
-        connection.close()
-        deadline = admit(turn, tool, step, clearance, about)
-        current = steps.current(turn.task, step, number, deadline.at)
-        answer = calling.call(job, current, deadline.monotonic, on_late)
-        if not _record(turn, tool, step, retry, answer, about):
+    with _one_suspect_at_a_time(execution, step):
+        deadline = admission.admit(execution, step, tool, clearance, body)
+        current_step = steps.current_step(execution.task, step, number, deadline.at)
+        answer = tool_threads.call(invocation, current_step, deadline.monotonic, on_late)
+        if not _record(execution, tool, step, retry, answer, body):
+            # Another worker has the task by now, so the answer can only be evidence.
             if not answer.abandoned:
                 on_late(answer)
             raise Unwind
 
 
-def admit(
-    turn: Turn, tool: Tool[..., Any], step: Step, clearance: Clearance, about: dict[str, Any]
-) -> hot_path.Deadline:
-    """Start the next attempt. Raises `hot_path.WouldRepeat`, `Outdated`, `Broken` or `Full`."""
-    claims = {"reasoning": step.reasoning, "confidence": step.confidence}
-    started = _event(turn.task, step, "started", about | claims | clearance.for_the_trail)
-    try:
-        return hot_path.admit(turn, step, tool, clearance, started)
-    except hot_path.Halted:
-        turn.park(WaitingFor.KILL_SWITCH, f"Next: {step.summary}")
-    except hot_path.Unwanted:
-        turn.requeue()
-
-
-def give_up(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
-    """End the attempt that an earlier holder left running."""
-    answer = Answer(False, error=Interrupted("its worker stopped answering"), abandoned=True)
-    end(turn, tool, step, retry, answer)
-
-
-def end(turn: Turn, tool: Tool[..., Any], step: Step, retry: Retry | None, answer: Answer) -> None:
-    """Record the answer of an attempt that was admitted in an earlier turn."""
-    if not _record(turn, tool, step, retry, answer, admitted(turn.task, step, step.tries)):
-        raise Unwind
-
-
-def cleared(task: Task, step: Step, clearance: Clearance) -> dict[str, Any]:
-    """What the events of the step's next attempt say of it."""
-    leave = {"approved_by": clearance.approved_by, "policy_version": clearance.policy_version}
-    return _about(task, step, step.tries + 1, clearance.makers) | leave
-
-
-def admitted(task: Task, step: Step, number: int) -> dict[str, Any]:
-    """The same for one that has started."""
-    return _about(task, step, number) | (steps.as_admitted(step) if step.effect != "read" else {})
-
-
-@contextmanager
-def _alone_if_suspect(turn: Turn, step: Step) -> Iterator[None]:
-    """One of the steps that keep losing their workers may be why. It must not take the rest."""
-    if step.faults[-len(SUSPECT_AFTER) :] != SUSPECT_AFTER:
-        yield
-        return
-    if not _suspect.acquire(blocking=False):
-        note = f"{step.tool} has lost its worker twice, so it waits its turn among such steps."
-        turn.park(WaitingFor.TIMER, note, now() + RECHECK_SUSPECT)
-    try:
-        yield
-    finally:
-        _suspect.release()
-
-
 def _record(
-    turn: Turn,
+    execution: Execution,
     tool: Tool[..., Any],
     step: Step,
     retry: Retry | None,
     answer: Answer,
-    about: dict[str, Any],
+    body: EventBody,
 ) -> bool:
+    """Store the answer of the running attempt. Returns False if the lease has been lost."""
     if step.effect == "read" and answer.error:
         # A read has nothing but its result, so without one it has failed.
         answer = replace(answer, returned=False)
-    after = sequel(tool, step, retry, answer)
-    step.status, step.in_doubt, step.faults = after.status, after.in_doubt, after.faults
+    decision = retries.decide_retry(tool, step, retry, answer)
+    step.status, step.in_doubt, step.faults = decision.status, decision.in_doubt, decision.faults
     step.output = answer.output
-    step.error_kind = _kind(answer.error) if answer.error else ""
+    step.error_kind = _error_kind(answer.error) if answer.error else ""
     # As a replay will read it.
     step.error = storable(describe(answer.error)) if answer.error else ""
-    event = _event(turn.task, step, after.outcome, about | _told(answer))
-    is_recorded, is_watched = hot_path.record(turn.lease, step, tool, answer, after, event)
-    if is_recorded:
-        failures.count_attempt(turn.task, tool, step, is_watched)
-        connection.close()
-    return is_recorded
+    recorded = admission.record(execution, step, tool, answer, decision, body | _body_of(answer))
+    if recorded is None:
+        return False
+    # A success matters to the tool's breaker only if that is counting failures.
+    if recorded.breaker_has_failures or not step.succeeded:
+        breakers.count_attempt(execution.task, tool, step, recorded.breaker_has_failures)
+    return True
 
 
-def _kind(error: BaseException) -> str:
-    # A tool's own class of this name must not pass for a decision of the engine's.
-    name = type(error).__name__
-    return f"{type(error).__module__}.{name}" if name in steps.REFUSALS else name
+def abandon(execution: Execution, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
+    """End the attempt that a worker left running when it went silent."""
+    answer = Answer(False, error=Interrupted("its worker stopped answering"), abandoned=True)
+    end_earlier_attempt(execution, tool, step, retry, answer)
+
+
+def end_earlier_attempt(
+    execution: Execution, tool: Tool[..., Any], step: Step, retry: Retry | None, answer: Answer
+) -> None:
+    """Store the answer of an attempt that an earlier execution started."""
+    body = event_body(execution.task, step, step.tries)
+    if not _record(execution, tool, step, retry, answer, body):
+        raise Unwind
 
 
 @transaction.atomic
-def keep_late(step: Step, number: int, about: dict[str, Any], answer: Answer) -> None:
-    """Evidence for whoever settles the outcome. It changes no checkpoint."""
-    task = lock(step.task_id)
+def record_late_answer(step: Step, number: int, body: EventBody, answer: Answer) -> None:
+    """Keep an answer that came after its attempt was given up, for whoever decides the outcome."""
+    task = lock_task(step.task_id)
     if answer.returned:
         outcome = Outcome.SUCCEEDED
     else:
         outcome = Outcome.FAILED if isinstance(answer.error, Refusal) else Outcome.IN_DOUBT
-    late = Attempt.objects.filter(step=step.pk, number=number)
-    late.update(
+    attempt = Attempt.objects.filter(step=step.pk, number=number)
+    attempt.update(
         late_outcome=outcome,
         late_output=answer.output,
         late_error=describe(answer.error) if answer.error else "",
     )
-    body = about | _told(answer) | {"outcome": outcome.value}
-    events.record(task, "attempt.answered_late", body, tool=step.tool)
+    body = body | _body_of(answer) | {"outcome": outcome.value}
+    audit_events.record(task, "attempt.answered_late", body, tool=step.tool)
     if not Attempt.objects.filter(step=step.pk, outcome=Outcome.RUNNING).exists():
-        uses.end_attempt(step)
-    if answer.returned and late.filter(ruled_out=True).exists():
-        events.record(task, "step.contradicted", body, tool=step.tool)
-        uses.count_again(step)
+        limits.mark_not_running(step)
+    if answer.returned and attempt.filter(ruled_out=True).exists():
+        audit_events.record(task, "step.contradicted", body, tool=step.tool)
+        limits.count_again(step)
         logger.critical("%s of %s was settled as not done, and has now succeeded.", step, task)
     wake(task)
 
 
-def _about(task: Task, step: Step, number: int, makers: Iterable[int] = ()) -> dict[str, Any]:
-    return steps.context(step) | steps.identity(task, step, makers) | {"attempt": number}
+def next_event_body(task: Task, step: Step, clearance: Clearance) -> EventBody:
+    """Return what all events of the step's next attempt say about it."""
+    allowed = {"approved_by": clearance.approved_by, "policy_version": clearance.policy_version}
+    return _common_body(task, step, step.tries + 1, clearance.makers) | allowed
 
 
-def _told(answer: Answer) -> dict[str, Any]:
-    told: dict[str, Any] = (
-        {"error": describe(answer.error)} if answer.error else {"output": answer.output}
-    )
+def event_body(task: Task, step: Step, number: int) -> EventBody:
+    """Return what all events of an attempt that has already started say about it."""
+    allowed = steps.how_it_was_allowed(step) if step.effect != "read" else {}
+    return _common_body(task, step, number) | allowed
+
+
+def _common_body(task: Task, step: Step, number: int, makers: Iterable[int] = ()) -> EventBody:
+    return steps.event_body(step) | steps.effect_identity(task, step, makers) | {"attempt": number}
+
+
+def _body_of(answer: Answer) -> EventBody:
+    body: EventBody
+    body = {"error": describe(answer.error)} if answer.error else {"output": answer.output}
     if answer.duration is not None:
-        told["duration_ms"] = round(answer.duration.total_seconds() * 1000, 3)
-    return told
+        body["duration_ms"] = round(answer.duration.total_seconds() * 1000, 3)
+    return body
 
 
-def _event(task: Task, step: Step, verb: str, body: dict[str, Any]) -> trail.Row:
-    return events.row(task, f"attempt.{verb}", body, tool=step.tool)
+def _error_kind(error: BaseException) -> str:
+    # A tool's own class named `Rejected` must not pass for a reviewer's decision.
+    name = type(error).__name__
+    return f"{type(error).__module__}.{name}" if name in BLOCKING_ERRORS else name
+
+
+@contextmanager
+def _one_suspect_at_a_time(execution: Execution, step: Step) -> Iterator[None]:
+    """Run the steps that keep losing their workers one by one.
+
+    One of them may be the cause, and it must not take the others down with it each time.
+    """
+    if step.faults[-len(SUSPECT_FAULTS) :] != SUSPECT_FAULTS:
+        yield
+        return
+    if not _running_a_suspect.acquire(blocking=False):
+        with execution.lock_task() as task:
+            note = WaitingNote.LOST_ITS_WORKER_TWICE(tool=step.tool)
+            park(task, WaitingFor.TIMER, note, until=now() + RECHECK_SUSPECT)
+    try:
+        yield
+    finally:
+        _running_a_suspect.release()

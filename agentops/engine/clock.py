@@ -1,27 +1,39 @@
-"""The clock, which runs the periodic jobs. Any number may run; each piece of work goes to one."""
+"""The clock process, which runs the periodic jobs. `serve` lists them.
+
+Any number of clocks may run, and each piece of work goes to one of them.
+"""
 
 import asyncio
 import signal
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from django.db import connection
+from django.db import transaction
+from django.db.models import Q
 
-from agentops.engine import deadlines, duties
-from agentops.engine.announcing import Listener, announce
-from agentops.engine.due import send_due
-from agentops.guards import holds, pace, uses
-from agentops.tasks import heartbeats, jobs, pruning
+from agentops.db.connections import connection_scope
+from agentops.engine import approval_expiry
+from agentops.engine.live_updates import announce
+from agentops.guards import breakers, held_tasks, kill_switch, limits
+from agentops.tasks import heartbeats, job_runner, jobs, pruning, queue
+from agentops.tasks.models import Task, WaitingFor
+from agentops.tasks.queue import Lane, wake_all
 from agentops.tasks.schedules import fire_due
 from audit import outside, sealing
+from audit.now import Now
+from audit.trail import Listener
 
 TICK_SECONDS = 0.25
 SEAL_SECONDS = 0.15
 PRUNE_SECONDS = 30
+# The time that a message may take from its commit to the queue, or from the queue to its lease.
+IN_TRANSIT = timedelta(seconds=2)
+MAX_BATCH = 500
 
 
 class Periodic(NamedTuple):
@@ -37,28 +49,30 @@ def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None)
     stopped = threading.Event()
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stopped.set())
-    heartbeats.arrive("clock", ready_file)
-    connection.close()
+    with connection_scope():
+        heartbeats.arrive("clock", ready_file)
     own = [
         Periodic("wake due tasks", send_due, TICK_SECONDS),
-        Periodic("release held tasks", holds.release, TICK_SECONDS),
+        Periodic("release held tasks", held_tasks.release, TICK_SECONDS),
         Periodic("seal the trail", seal, SEAL_SECONDS),
         Periodic("copy seals to their folder", sealing.keep_latest, 1),
         Periodic("announce events", partial(announce, asyncio.Runner(), listener), SEAL_SECONDS),
-        Periodic("keep approval deadlines", deadlines.keep, 1),
+        Periodic("keep approval deadlines", approval_expiry.remind_and_expire, 1),
         Periodic("fire schedules", fire_due, 1),
-        Periodic("watch the pace of workflows", pace.watch, pace.WATCH_SECONDS),
+        Periodic("watch the pace of workflows", breakers.watch_pace, breakers.WATCH_PACE_SECONDS),
         Periodic("prune old records", prune, PRUNE_SECONDS),
         Periodic("clock heartbeat", partial(heartbeats.beat, "clock"), heartbeats.BEAT_SECONDS),
     ]
-    for thread in [duties.start(job.work, job.every, stopped, job.name) for job in [*own, *more]]:
+    for thread in [
+        job_runner.start(job.work, job.every, stopped, job.name) for job in [*own, *more]
+    ]:
         # A signal that lands on another thread is handled only once this one wakes.
         while thread.is_alive():
             thread.join(TICK_SECONDS)
     # In a thread, so that a folder of seals that hangs cannot keep the clock from stopping.
     last_seal = threading.Thread(target=jobs.Job("seal the trail", seal).run, daemon=True)
     last_seal.start()
-    last_seal.join(duties.STOP_SECONDS)
+    last_seal.join(job_runner.STOP_SECONDS)
     heartbeats.leave()
 
 
@@ -75,12 +89,53 @@ def seal() -> None:
 
 
 def prune() -> None:
+    """Delete the records that are no longer needed."""
     jobs.handle_each(
         {
             "checkpoints": pruning.prune,
-            "the use of limits": uses.prune,
-            "the holds of finished tasks": holds.prune,
-            "the pace of workflows": pace.prune,
+            "the use of limits": limits.prune_uses,
+            "the holds of finished tasks": held_tasks.prune,
+            "the pace of workflows": breakers.prune_pace,
             "heartbeats": heartbeats.prune,
         }
     )
+
+
+def send_due() -> None:
+    """Make sure that every task that needs a worker has a message in the queue."""
+    # Judged by how the switch stands, so a task that parks just after a release is woken too.
+    if kill_switch.current() is None:
+        wake_all(WaitingFor.KILL_SWITCH)
+    # The usual case costs one query. A filter on Now() could not use the index.
+    next_up = Task.objects.filter(wake_at__isnull=False).annotate(moment=Now()).order_by("wake_at")
+    wake_at, moment = next_up.values_list("wake_at", "moment").first() or (None, None)
+    if wake_at is None or moment is None or wake_at > moment:
+        return
+    lanes = {
+        f"the queue {lane}": partial(_send_to_lane, lane, due, moment)
+        for lane, due in _due(moment).items()
+    }
+    # No long pause, because tasks have to start as soon as Redis is back from an outage.
+    jobs.handle_each(lanes, max_pause=jobs.MIN_PAUSE_SECONDS)
+
+
+def _send_to_lane(lane: Lane, due: Q, moment: datetime) -> None:
+    # A lane is first in, first out. A message older than its head has left it, so if the
+    # task is still due the message was lost. However long the backlog, the rest are not.
+    left_before = (queue.oldest(lane) or moment) - IN_TRANSIT
+    unsent = Task.objects.filter(due, Q(sent_at=None) | Q(sent_at__lt=left_before))
+    with transaction.atomic():
+        batch = unsent.select_for_update(no_key=True, skip_locked=True).order_by("wake_at")
+        ids = list(batch.values_list("pk", flat=True)[:MAX_BATCH])
+        Task.objects.filter(pk__in=ids).update(sent_at=moment)
+    for task_id in ids:
+        queue.send(task_id, lane, moment)
+
+
+def _due(moment: datetime) -> dict[Lane, Q]:
+    free = Q(lease_expires_at=None, wake_at__lte=moment)
+    return {
+        Lane.HIGH: free & Q(priority__gt=0),
+        Lane.NORMAL: free & Q(priority=0),
+        Lane.LOW: free & Q(priority__lt=0),
+    }

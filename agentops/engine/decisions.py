@@ -1,26 +1,36 @@
-"""A person's decision on an approval, recorded together with what follows from it."""
+"""Records a person's decision on a request, and wakes the task that waits for it.
+
+This runs in the web process, and moves no task. The `approvals` package checks who may decide.
+This module checks what they bring: an answer, a supplied result, or edited arguments.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from agentops.accounts.callers import Caller
-from agentops.engine import edits
-from agentops.guards import changes
+from agentops.engine import approvals, steps
+from agentops.exceptions import Conflict
+from agentops.guards import change_requests, gate
+from agentops.guards.declared_tools import DeclaredTool, OutsideTool
+from agentops.guards.facts import CallFacts
+from agentops.guards.policy import versions
 from agentops.sdk import registry
-from agentops.sdk.errors import Unstorable
-from agentops.sdk.values import Json
-from agentops.tasks import events
-from agentops.tasks.models import Step, Task
+from agentops.sdk.errors import Unstorable, suggest, why_invalid
+from agentops.sdk.values import Json, digest
+from agentops.tasks import audit_events
+from agentops.tasks.models import Step, Task, lock_task
+from agentops.tasks.queue import wake
 from agentops.tasks.submit import storable_as
-from agentops.tasks.waking import lock, wake
 from approvals import decisions
-from approvals.decisions import Conflict
 from approvals.models import Approval
+from approvals.requests import Draft
 
-WITH_A_RESULT = {"happened", "supply", "answer"}
+CHOICES_WITH_A_RESULT = {"happened", "supply", "answer"}
 SHAPES = {
     str: "text",
     int: "a number",
@@ -42,60 +52,65 @@ def decide(
     results: Sequence[Json] = (),
     args: dict[str, Json] | None = None,
 ) -> Approval:
-    """`results` are the readings of what the person gave as a result; the first that fits wins."""
+    """Record the caller's decision, and return the request as it then stands.
+
+    `results` are the possible readings of what the person gave as a result, and the first that
+    fits is used. `args` are the arguments that an edit changes.
+    """
     if args is not None and choice != "edit":
         raise ValidationError("args go only with the decision edit. Nothing was decided.")
-    if approval.task is None:
-        return changes.decide(caller, approval, choice, digest, comment)
-    task = lock(approval.task)
-    decided = decisions.decide(
-        approval.pk,
-        caller.checker,
-        choice,
-        digest=digest,
-        comment=comment,
-        result=partial(_result, task, approval, choice, results),
-        edited=partial(edits.edited, task, caller.checker.id, args),
-        redact=partial(events.redacted, task),
-    )
+    try:
+        if approval.task is None:
+            return change_requests.decide(caller, approval, choice, digest, comment)
+        task = lock_task(approval.task)
+        decided = decisions.decide(
+            approval.pk,
+            caller.checker,
+            choice,
+            digest=digest,
+            comment=comment,
+            result=partial(_checked_result, task, approval, choice, results),
+            edited=partial(_edited_draft, task, caller.checker.id, args),
+            redact=partial(audit_events.redacted, task),
+        )
+    except decisions.StaleDecision as error:
+        raise Conflict(*error.args) from None
     if choice == "edit" or not decided.is_pending:
         wake(task)
     return decided
 
 
 def step_of(approval: Approval) -> Step | None:
-    """None once it is pruned, which it never is while the approval is pending."""
-    return Step.objects.filter(task=approval.task, position=approval.subject["step"]).first()
+    """Return the step that a request is about. It is pruned only after the request has closed."""
+    return Step.objects.filter(task=approval.task, position=approval.step_subject.step).first()
 
 
-def _result(task: Task, approval: Approval, choice: str, results: Sequence[Json]) -> Json:
-    if results and choice not in WITH_A_RESULT:
+def _checked_result(task: Task, approval: Approval, choice: str, results: Sequence[Json]) -> Json:
+    """Return the result to store with this decision, or None if it takes none."""
+    subject = approval.step_subject
+    if results and choice not in CHOICES_WITH_A_RESULT:
         raise ValidationError(f"The decision {choice} takes no result. Leave that empty.")
     if choice == "answer":
-        return _answer(approval.subject["args"]["options"], results)
+        return _checked_answer(subject.args["options"], results)
     if choice == "supply" and approval.tool == "run.escalate":
         if not results:
             raise ValidationError("Give what the task is to go on with as the result.")
         return storable_as("result", results[0])
     if choice == "supply":
-        return (
-            None if approval.subject["is_undo"] else _fitted(task, approval.tool, results or [None])
-        )
+        return None if subject.is_undo else _as_tool_result(task, approval.tool, results or [None])
     if approval.kind != "outcome":
         return None
     step = step_of(approval)
     late = step and step.late_success()
-    if choice == "did_not_happen":
-        if late:
-            raise Conflict(f"Attempt {late.number} has since reported that it succeeded.")
+    if choice == "did_not_happen" and late:
+        raise Conflict(f"Attempt {late.number} has since reported that it succeeded.")
+    if choice == "did_not_happen" or subject.is_undo:
         return None
-    if approval.subject["is_undo"]:
-        return None
-    return _fitted(task, approval.tool, results or [late.late_output if late else None])
+    return _as_tool_result(task, approval.tool, results or [late.late_output if late else None])
 
 
-def _answer(options: list[Json], results: Sequence[Json]) -> Json:
-    """The workflow was written for its options, so an amendment has to be shaped like one."""
+def _checked_answer(options: list[Json], results: Sequence[Json]) -> Json:
+    """Return the answer to a question. The workflow expects one that is shaped like an option."""
     if not results:
         raise ValidationError("Give the answer as the result.")
     shapes = [_shape(option) for option in options]
@@ -112,8 +127,8 @@ def _shape(value: Json) -> str:
     return SHAPES[type(value)]
 
 
-def _fitted(task: Task, name: str, results: Sequence[Json]) -> Json:
-    """The workflow will go on with this result, so it must be one that the tool could give."""
+def _as_tool_result(task: Task, name: str, results: Sequence[Json]) -> Json:
+    """Return the first reading that the tool could have returned. The workflow goes on with it."""
     if (tool := registry.tool_of(task.workflow, name)) is None:
         raise Conflict(f"This server has no tool named {name!r} to check the result against.")
     for result in results:
@@ -122,3 +137,44 @@ def _fitted(task: Task, name: str, results: Sequence[Json]) -> Json:
         except Unstorable as error:
             problem = error
     raise ValidationError(f"Give the result that {name} would have returned. {problem}.")
+
+
+def _edited_draft(
+    task: Task, editor: int, args: dict[str, Json] | None, approval: Approval
+) -> Draft:
+    """Write the request as it is with these arguments. Those left out keep their values.
+
+    Only the request changes here. The task's worker copies the edit into the step.
+    """
+    if (tool := registry.tool_of(task.workflow, approval.tool)) is None:
+        raise Conflict(
+            f"This server has no tool named {approval.tool!r} to check the edit against."
+        )
+    subject = approval.step_subject
+    step = task.steps.get(position=subject.step)
+    if step.may_have_happened():
+        raise Conflict("An earlier attempt may have happened, so the call cannot be changed.")
+    # Nothing here knows which other arguments an outside agent's function would take.
+    if isinstance(tool, OutsideTool) and (unknown := (args or {}).keys() - subject.args.keys()):
+        name = min(unknown)
+        raise ValidationError(f"The call has no argument {name!r}. {suggest(name, subject.args)}")
+    try:
+        input = tool.signature.input(tool.signature.taken_from(subject.args) | (args or {}))
+    except Exception as error:  # Also the app's own validators.
+        raise ValidationError(why_invalid(error)) from None
+    if not args or digest(input) == digest(subject.args):
+        raise ValidationError("The edit changes no argument.")
+
+    # The step keeps its key here, so that its own earlier use is not counted against it.
+    steps.set_input(step, tool, input)
+    step.edits = subject.edits + 1
+    verdict = gate.judge(versions.current(), CallFacts(task, step, tool))
+    if verdict.denials:
+        raise ValidationError(["The edited call would be denied.", *verdict.denials.values()])
+    draft = approvals.draft_for_call(task, verdict)
+    audit_events.remember(task)
+    needs_another_checker = tool.amount is not None or tool.irreversible or tool.steers
+    needs_another_checker |= isinstance(tool, DeclaredTool) and tool.is_undeclared
+    if needs_another_checker and not settings.AGENTOPS_SINGLE_PERSON:
+        return replace(draft, makers=[*draft.makers, editor])
+    return draft

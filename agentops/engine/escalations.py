@@ -1,86 +1,98 @@
-"""A call with nothing left to try, put to an operator."""
+"""Puts a problem to an operator: a call with nothing left to try, or one from `run.escalate`."""
 
-from agentops.engine import outcomes, review, steps, waits
-from agentops.engine.parking import park
-from agentops.engine.turn import Turn
-from agentops.tasks import choosers, wishes
-from agentops.tasks.models import Ending, Step, Task, WaitingFor
+from agentops.engine import approvals, run_methods, steps, unknown_outcomes
+from agentops.engine.execution import Execution, park, requeue
+from agentops.tasks import actions, choosers
+from agentops.tasks.models import Ending, ErrorKind, Step, Task, WaitingFor
+from agentops.tasks.wording import StepNote, WaitingNote
 from approvals.models import Decision, Status
+from approvals.reasons import Reason
 
 # The choices that end the task. During a rollback, `roll_back` passes over this one effect.
 ENDINGS = {"roll_back": Ending.ROLL_BACK, "fail": Ending.FAIL}
 MAX_REASONS = 30
 
 
-def escalate(turn: Turn, call: list[Step]) -> None:
-    """The escalation is the call's last step. Unless it supplies a result, its output is why."""
-    step = call[-1]
-    with turn.advancing() as task:
-        if outcomes.take_late_success(task, call):
+def escalate_call(execution: Execution, call_steps: list[Step]) -> None:
+    """Run the escalation that is the call's last step. The task parks until an operator decides.
+
+    Unless they supply a result, the step fails, and its output is their choice.
+    """
+    step = call_steps[-1]
+    with execution.lock_unless_stopped() as task:
+        if unknown_outcomes.take_late_success(task, call_steps):
             return
-        approval = review.current(step)
+        approval = approvals.latest_request(step)
         if approval is None or approval.status == Status.WITHDRAWN:
-            reasons = [reason for each in call[:-1] for reason in _account(each)]
-            approval = review.ask(
-                task, step, "escalation", review.draft(task, step, reasons[-MAX_REASONS:])
-            )
+            reasons = [reason for each in call_steps[:-1] for reason in _why_it_failed(each)]
+            draft = approvals.draft_for_step(task, step, reasons[-MAX_REASONS:])
+            approval = approvals.open_request(task, step, "escalation", draft)
         if approval.is_pending:
-            park(task, WaitingFor.PERSON, f"Stuck: {step.summary}")
-        else:
-            _apply(task, call, approval.decisions.get())
-    if task.ending != turn.task.ending:
-        turn.requeue()
+            park(task, WaitingFor.PERSON, WaitingNote.STUCK(problem=step.summary))
+        if not take_supplied_result(task, step):
+            _apply_choice(task, call_steps, approval.decisions.get())
+        if task.ending != execution.task.ending:
+            requeue(task)
 
 
-def call_for_help(task: Task, step: Step) -> None:
-    """The step of `run.escalate`."""
+def escalate_problem(task: Task, step: Step) -> None:
+    """Run the step of `run.escalate`. The task parks until an operator decides."""
     problem = step.input["problem"]
-    waits.begin(step, problem, None)
-    approval = review.current(step) or review.ask(
-        task, step, "escalation", review.draft(task, step, [problem])
-    )
+    run_methods.start_waiting(step, problem, None)
+    approval = approvals.latest_request(step)
+    if approval is None:
+        draft = approvals.draft_for_step(task, step, [problem])
+        approval = approvals.open_request(task, step, "escalation", draft)
     if approval.is_pending:
-        park(task, WaitingFor.PERSON, f"Stuck: {problem}")
-    elif not take_supplied(task, step):
-        decision = approval.decisions.get()
-        step.note = _chose(decision)
-        if decision.choice in ENDINGS:
-            steps.fail(task, step, "Stopped", problem)
-            wishes.end(task, ENDINGS[decision.choice], f"{problem} {step.note}")
-        else:
-            steps.succeed(task, step, None)
+        park(task, WaitingFor.PERSON, WaitingNote.STUCK(problem=problem))
+    if take_supplied_result(task, step):
+        return
+    decision = approval.decisions.get()
+    step.note = _note_of(decision)
+    if decision.choice in ENDINGS:
+        steps.fail(task, step, ErrorKind.STOPPED, problem)
+        actions.request_ending(task, ENDINGS[decision.choice], f"{problem} {step.note}")
+    else:
+        steps.succeed(task, step, None)
 
 
-def take_supplied(task: Task, step: Step) -> bool:
-    """A result that a person has supplied counts even if the task has been cancelled since."""
+def take_supplied_result(task: Task, step: Step) -> bool:
+    """Finish the step with the result that a person has supplied, and return whether one has."""
     supplied = Decision.objects.filter(approval=step.approval_id, choice="supply").first()
-    if supplied:
-        did = "undid it by hand" if step.undoes_id else "supplied the result"
-        step.note = f"{supplied.checker} {did}."
-        if supplied.result is not None:
-            choosers.add(task, [supplied.checker_id])
-        steps.succeed(task, step, supplied.result, settled_by=supplied.checker.username)
-    return supplied is not None
+    if supplied is None:
+        return False
+    note = StepNote.UNDONE_BY_HAND if step.undoes_id else StepNote.RESULT_SUPPLIED
+    step.note = note(person=supplied.checker)
+    if supplied.result is not None:
+        choosers.add(task, [supplied.checker_id])
+    steps.succeed(task, step, supplied.result, settled_by=supplied.checker.username)
+    return True
 
 
-def _account(step: Step) -> list[str]:
-    lines = [f"{step.tool}: {line}" for line in steps.tried(step)]
-    if step.error_kind == steps.CHECK_FAILED or not lines:
+def _apply_choice(task: Task, call_steps: list[Step], decision: Decision) -> None:
+    step, choice = call_steps[-1], decision.choice
+    step.output, step.note = choice, _note_of(decision)
+    steps.fail_like(task, step, call_steps[-2])
+    if not step.undoes_id and choice in ENDINGS:
+        error = f"{steps.error_for_workflow(call_steps)}. {step.note}"
+        actions.request_ending(task, ENDINGS[choice], error)
+    elif choice == "fail":
+        # During a rollback this means "undo no more".
+        ending = Ending.CANCEL if task.is_cancelled else Ending.FAIL
+        actions.request_ending(task, ending, task.error)
+
+
+def _why_it_failed(step: Step) -> list[str]:
+    lines: list[str] = [
+        Reason.TOOL_ATTEMPT_ENDED(tool=step.tool, number=attempt.number, error=attempt.error)
+        for attempt in step.attempts.all()
+    ]
+    if step.error_kind == ErrorKind.CHECK_FAILED or not lines:
         lines.append(step.note or f"{step.tool}: {step.error}")
     return lines
 
 
-def _chose(decision: Decision) -> str:
-    return f"{decision.checker} chose to {decision.choice.replace('_', ' ')}."
-
-
-def _apply(task: Task, call: list[Step], decision: Decision) -> None:
-    step, choice = call[-1], decision.choice
-    if take_supplied(task, step):
-        return
-    step.output, step.note = choice, _chose(decision)
-    steps.fail_as(task, step, call[-2])
-    if not step.undoes_id and choice in ENDINGS:
-        wishes.end(task, ENDINGS[choice], f"{steps.failure(call)}. {step.note}")
-    elif choice == "fail":
-        wishes.end(task, Ending.CANCEL if task.is_cancelled else Ending.FAIL, task.error)
+def _note_of(decision: Decision) -> str:
+    return StepNote.OPERATOR_CHOSE(
+        person=decision.checker, choice=decision.choice.replace("_", " ")
+    )

@@ -1,65 +1,76 @@
-"""One run of a workflow from the top. This is the `Engine` behind its `Run`."""
+"""Runs a workflow from the top, and answers each call that it makes.
+
+`Replay` is the `Engine` behind the workflow's `Run`. For each call of a tool it does this:
+
+1. It compares the call with the one that an earlier run made at this point. If they differ, the
+   task waits for new code.
+2. If the call is new, it validates the arguments, makes a step, and checks for a loop.
+3. If the call has not finished, `calls.run_call` runs it.
+4. It returns the result as decoded from the checkpoint, or raises the call's error.
+"""
 
 import json
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, NoReturn
 
-from agentops.engine import children, completing, escalations, review, steps, waits
-from agentops.engine.leases import Unwind
-from agentops.engine.recovery import Call
-from agentops.engine.turn import Turn
+from agentops.engine import approvals, calls, escalations, lifecycle, run_methods, steps
+from agentops.engine.execution import Execution, Unwind, requeue
+from agentops.engine.steps import Call
 from agentops.guards import loops
 from agentops.sdk.context import active_run
 from agentops.sdk.errors import StepFailed, Stopped, describe, message_of
-from agentops.sdk.run import MODEL, Blocks, Checkpoint, Child, Recorded, Run
+from agentops.sdk.run import Blocks, Checkpoint, Child, Recorded, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.sdk.workflows import Workflow
-from agentops.tasks import calls, rerun
-from agentops.tasks.models import Ending, Step, StepKind
+from agentops.tasks import report, rerun
+from agentops.tasks.models import Ending, ErrorKind, Step, StepKind, Task, group_by_call
+from agentops.tasks.wording import ReportLine, WaitingNote
 
 logger = logging.getLogger(__name__)
 
 MAX_CALL_CHARS_SHOWN = 600
 # A workflow that keeps calling after this many unwinds is catching them in a loop.
-MAX_CALLS_REFUSED = 1000
-
-METHODS = {
-    "now": waits.read_the_time,
-    "commit": waits.commit,
-    "sleep": waits.sleep,
-    "wait_for": waits.wait_for,
-    "note": waits.note,
-    "ask": waits.ask,
-    "escalate": escalations.call_for_help,
-    "spawn": children.spawn,
-    "join": children.join,
+MAX_CALLS_AFTER_UNWIND = 1000
+RUN_METHODS: dict[str, Callable[[Task, Step], None]] = {
+    "now": run_methods.read_the_time,
+    "commit": run_methods.commit,
+    "sleep": run_methods.sleep,
+    "wait_for": run_methods.wait_for,
+    "note": run_methods.note,
+    "ask": run_methods.ask,
+    "escalate": escalations.escalate_problem,
+    "spawn": run_methods.spawn,
+    "join": run_methods.join,
 }
 # After these the world may have changed, so reading it again is no loop.
-LET_THINGS_CHANGE = {"sleep", "wait_for", "ask", "escalate", "spawn", "join"}
+METHODS_THAT_WAIT = {"sleep", "wait_for", "ask", "escalate", "spawn", "join"}
 
 
 class Replay:
-    def __init__(self, turn: Turn, left: threading.Event) -> None:
-        """`left` tells the worker that this thread will never return."""
-        self.turn = turn
-        self.left = left
+    """One run of a workflow's function, in the thread that makes this object."""
+
+    def __init__(self, execution: Execution, abandoned: threading.Event) -> None:
+        """`abandoned` is set to tell the worker that this thread will never return."""
+        self.execution = execution
+        self.abandoned = abandoned
         # The calls that the workflow has yet to make again, the next one last.
-        self.recorded = calls.grouped(turn.steps)[::-1]
-        self.history = loops.History() if turn.steps else loops.of_conversation(turn.task)
-        self.run = Run(self, str(rerun.first_of(turn.task)))
+        self.recorded = group_by_call(execution.steps)[::-1]
+        self.history = loops.History() if execution.steps else loops.of_conversation(execution.task)
+        self.run = Run(self, str(rerun.original_task_id(execution.task)))
         self.position = 0
-        self.calls_refused = 0
+        self.calls_after_unwind = 0
         self.thread = threading.get_ident()
 
     def run_workflow(self) -> NoReturn:
-        task, workflow = self.turn.task, self.turn.workflow
+        """Call the workflow's function, and end the task with what it returns or raises."""
+        task, workflow = self.execution.task, self.execution.workflow
         if workflow is None:
-            self.turn.wait_for_code(f"The worker has no workflow named {task.workflow!r}.")
-        with self.turn.fitting("The task's input no longer fits the workflow"):
+            self.execution.wait_for_code(WaitingNote.NO_SUCH_WORKFLOW(name=task.workflow))
+        with self.execution.decoding(WaitingNote.INPUT_DOES_NOT_FIT):
             arguments = workflow.signature.decode(deepcopy(task.input))
         active_run.set(self.run)
         try:
@@ -69,160 +80,177 @@ class Replay:
         self._end(result=result)
 
     def call(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> Any:
-        made = self._make(tool, given, blocks)
-        if not made[-1].error_kind:
-            with self.turn.in_engine():
-                return self._result(tool, made[-1])
-        failure = steps.failure(made)
+        """Make a call of a tool, and return its result or raise its error."""
+        call_steps = self._call_tool(tool, given, blocks)
+        if not call_steps[-1].error_kind:
+            with self.execution.in_engine():
+                return self._decode_result(tool, call_steps[-1])
+        failure = steps.error_for_workflow(call_steps)
         if isinstance(failure, StepFailed):
             self.run.shortfalls.append(failure)
         raise failure
 
+    def _call_tool(
+        self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks
+    ) -> list[Step]:
+        """Return the steps of a call, once it has finished. The last one has its outcome."""
+        self._check_thread()
+        proposed = tool.signature.proposal(given)
+        # Bad arguments make no step, so a replay has to refuse them just as the first run did.
+        input = None if self._is_next(tool.name, proposed) else tool.signature.input(given)
+        with self.execution.in_engine():
+            self.execution.is_planning = blocks.planning
+            call = Call(tool, self._next_steps(StepKind.TOOL, tool.name, proposed), blocks)
+            first = call.steps[0]
+            if input is not None:
+                first.reasoning, first.confidence = blocks.reasoning, blocks.confidence
+                steps.set_call(first, tool, input)
+            fingerprint = loops.fingerprint(tool, first.input)
+            if input is not None and (loop := self.history.objection(tool, fingerprint)):
+                with self.execution.lock_unless_stopped() as task:
+                    steps.fail(task, first, ErrorKind.LOOP_DETECTED, loop)
+            # A call with another after it keeps its outcome, whatever it could fall back on today.
+            if not self.recorded:
+                calls.run_call(self.execution, call)
+            last = call.steps[-1]
+            # No two replies of a model are alike, so they would hide every cycle.
+            if last.error_kind != ErrorKind.LOOP_DETECTED and not last.asks_a_model:
+                self.history.add(fingerprint, last)
+            if not last.error_kind:
+                self.run.shortfalls += report.degraded_notes(call.steps)
+        return call.steps
+
+    def _is_next(self, name: str, proposed: dict[str, Json]) -> bool:
+        """Whether an earlier run made this same call at this point."""
+        return bool(self.recorded) and self.recorded[-1][0].proposal == digest([name, proposed])
+
+    def _next_steps(self, kind: StepKind, name: str, proposed: dict[str, Json]) -> list[Step]:
+        """Return the stored steps of the next call, or one new step if it has none."""
+        if not self.recorded:
+            proposal, label = digest([name, proposed]), self.run.blocks.label
+            found = [self.execution.add_step(kind=kind, tool=name, proposal=proposal, label=label)]
+        elif self._is_next(name, proposed):
+            found = self.recorded.pop()
+        else:
+            step = self.recorded[-1][0]
+            was, now = _describe_call(step.tool, step.input), _describe_call(name, proposed)
+            note = WaitingNote.DIFFERENT_CALL(position=step.position, was=was, now=now)
+            self.execution.wait_for_code(note)
+        self.position = found[0].position
+        return found
+
+    def _decode_result(self, called: Tool[..., Any], step: Step) -> Any:
+        tool = called if step.tool == called.name else self.execution.find_tool(step.tool)
+        with self.execution.decoding(WaitingNote.RESULT_DOES_NOT_FIT, step=step):
+            return tool.signature.decode_result(step.output)
+
     def checkpoint(
         self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks
     ) -> Checkpoint:
-        made = self._make(tool, given, blocks)
-        last = made[-1]
-        with self.turn.in_engine():
-            comments = review.comments(made)
-        error = steps.failure(made) if last.error_kind else None
+        """Make a call of a tool, and return its outcome as JSON, without raising its error."""
+        call_steps = self._call_tool(tool, given, blocks)
+        last = call_steps[-1]
+        with self.execution.in_engine():
+            comments = approvals.reviewer_comments(call_steps)
+        error = steps.error_for_workflow(call_steps) if last.error_kind else None
         input, output = deepcopy((last.input, last.output))
-        return Checkpoint(last.tool, input, output, error, bool(last.edits), comments, last.note)
+        is_edited = bool(last.edits)
+        return Checkpoint(last.tool, input, output, error, is_edited, comments, str(last.note))
 
     def upcoming(self) -> Recorded | None:
+        """Return the call that this replay has to make next, if an earlier run made one."""
         call = self.recorded[-1] if self.recorded else None
         return Recorded(call[0].tool, call[-1].is_finished) if call else None
 
     def tool(self, name: str) -> Tool[..., Any]:
-        self._check_caller()
-        with self.turn.in_engine():
-            return self.turn.tool(name)
+        """Return the tool of this name. If this worker has none, the task waits for new code."""
+        self._check_thread()
+        with self.execution.in_engine():
+            return self.execution.find_tool(name)
 
     def perform(self, method: str, what: dict[str, Json], **settings: Json) -> Json:
-        self._check_caller()
-        with self.turn.in_engine():
-            (step,) = self._next(StepKind.RUN, f"run.{method}", what)
+        """Run a method of `Run` as a step. A replay must repeat `what`, but not `settings`."""
+        self._check_thread()
+        with self.execution.in_engine():
+            (step,) = self._next_steps(StepKind.RUN, f"run.{method}", what)
             if not step.is_finished:
                 if step.pk is None:
                     step.effect, step.input = "read", what | settings
                     step.reasoning = self.run.blocks.reasoning
-                self.turn.share_the_worker()
-                with self.turn.advancing() as task:
-                    METHODS[method](task, step)
-                if task.ending:
-                    self.turn.requeue()
-        if method in LET_THINGS_CHANGE:
+                self.execution.requeue_if_time_is_up()
+                with self.execution.lock_unless_stopped() as task:
+                    RUN_METHODS[method](task, step)
+                    if task.ending:
+                        requeue(task)
+        if method in METHODS_THAT_WAIT:
             self.history.waited()
         if step.error_kind:
-            raise steps.failure([step])
+            raise steps.error_for_workflow([step])
         return deepcopy(step.output)
 
     def spawn(self, workflow: Workflow, given: Mapping[str, Any]) -> str:
+        """Start a child task, and return its id."""
         what = {"workflow": workflow.name, "input": workflow.signature.proposal(given)}
         input = None if self._is_next("run.spawn", what) else workflow.accept(given)
         return str(self.perform("spawn", what, input=input))
 
-    def join(self, joined: list[Child], at_least: int, timeout: float | None) -> None:
-        what = {"children": [child.id for child in joined]}
+    def join(self, children: list[Child], at_least: int, timeout: float | None) -> None:
+        """Wait for the children, and fill in the result or the error of each."""
+        what = {"children": [child.id for child in children]}
         errors = self.perform("join", what, timeout=timeout)
-        with self.turn.in_engine():
-            self.run.shortfalls += children.fill_in(self.turn, joined, errors)
-        children.require_enough(joined, at_least, self.position)
+        with self.execution.in_engine():
+            self.run.shortfalls += run_methods.fill_in_children(self.execution, children, errors)
+        run_methods.require_enough_children(children, at_least, self.position)
 
     def previous(self) -> Any:
-        self._check_caller()
-        with self.turn.in_engine():
-            previous = self.turn.task.previous
-            return previous and children.result_of(self.turn, previous)
-
-    def _make(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> list[Step]:
-        """The steps of a call. The last has its outcome."""
-        self._check_caller()
-        proposed = tool.signature.proposal(given)
-        # Bad arguments make no step, so a replay has to refuse them just as the first run did.
-        input = None if self._is_next(tool.name, proposed) else tool.signature.input(given)
-        with self.turn.in_engine():
-            self.turn.is_planning = blocks.planning
-            made = self._next(StepKind.TOOL, tool.name, proposed)
-            if input is not None:
-                made[0].reasoning, made[0].confidence = blocks.reasoning, blocks.confidence
-                steps.aim(made[0], tool, input)
-            fingerprint = loops.fingerprint(tool, made[0].input)
-            if input is not None and (loop := self.history.objection(tool, fingerprint)):
-                with self.turn.advancing() as task:
-                    steps.fail(task, made[0], "LoopDetected", loop)
-            # A call with another after it keeps its outcome, whatever it could fall back on today.
-            step = made[-1] if self.recorded else Call(self.turn, tool, made, blocks).conclude()
-            # No two replies of a model are alike, so they would hide every cycle.
-            if step.error_kind != "LoopDetected" and step.label != MODEL:
-                self.history.add(fingerprint, step)
-            if not step.error_kind:
-                self.run.shortfalls += calls.shortfall(made)
-        return made
-
-    def _is_next(self, name: str, proposed: dict[str, Json]) -> bool:
-        return bool(self.recorded) and self.recorded[-1][0].proposal == digest([name, proposed])
-
-    def _next(self, kind: StepKind, name: str, proposed: dict[str, Json]) -> list[Step]:
-        """The steps that this call has so far."""
-        if not self.recorded:
-            proposal, label = digest([name, proposed]), self.run.blocks.label
-            made = [self.turn.add_step(kind=kind, tool=name, proposal=proposal, label=label)]
-        elif self._is_next(name, proposed):
-            made = self.recorded.pop()
-        else:
-            step = self.recorded[-1][0]
-            was, now_is = _shown(step.tool, step.input), _shown(name, proposed)
-            self.turn.wait_for_code(
-                f"Step {step.position} was {was}, but the code now calls {now_is}."
-            )
-        self.position = made[0].position
-        return made
-
-    def _result(self, called: Tool[..., Any], step: Step) -> Any:
-        signature = (called if step.tool == called.name else self.turn.tool(step.tool)).signature
-        with self.turn.fitting(f"The result of {step} no longer fits the tool"):
-            return signature.decode_result(step.output)
+        """Return the result of the schedule's last completed task, if there is one."""
+        self._check_thread()
+        with self.execution.in_engine():
+            previous = self.execution.task.previous
+            return previous and run_methods.decode_task_result(self.execution, previous)
 
     def _end(self, result: Json = None, error: BaseException | None = None) -> NoReturn:
-        if self.turn.is_over:
+        """Complete or fail the task, unless the code has stopped short of what is stored."""
+        execution = self.execution
+        if execution.is_over:
             raise Unwind
-        crashed = error is not None and not isinstance(error, StepFailed | steps.LostResult)
-        if crashed:
-            logger.warning("The workflow of %s raised", self.turn.task, exc_info=error)
+        has_crashed = error is not None and not isinstance(error, StepFailed | steps.LostResult)
+        if has_crashed:
+            logger.warning("The workflow of %s raised", execution.task, exc_info=error)
+        if self.recorded and error:
+            next_step = self.recorded[-1][0]
+            execution.wait_for_code(WaitingNote.RAISES_EARLY(error=describe(error), step=next_step))
         if self.recorded:
-            does = f"raises {describe(error)}" if error else "ends"
-            self.turn.wait_for_code(f"The code now {does} before {self.recorded[-1][0]}.")
-        if error and crashed and any(map(_may_have_had_effect, self.turn.steps)):
-            self.turn.wait_for_code(f"After an effect, the workflow raised {describe(error)}")
-        self.turn.share_the_worker(starts_work=False)
-        notes = [_note(each) for each in dict.fromkeys(self.run.shortfalls) if each is not error]
+            execution.wait_for_code(WaitingNote.ENDS_EARLY(step=self.recorded[-1][0]))
+        if error and has_crashed and any(s.had_effect or s.spawns for s in execution.steps):
+            execution.wait_for_code(WaitingNote.CRASHED_AFTER_EFFECT(error=describe(error)))
+        execution.requeue_if_time_is_up(starts_work=False)
+        degraded = [
+            each if isinstance(each, str) else ReportLine.WENT_ON_WITHOUT(error=each)
+            for each in dict.fromkeys(self.run.shortfalls)
+            if each is not error
+        ]
         if isinstance(error, StepFailed):
             ending = Ending.FAIL if isinstance(error, Stopped) else Ending.ROLL_BACK
-            self.turn.end(ending, message_of(error), failed_at=error.position, degraded=notes)
+            execution.end(ending, message_of(error), failed_at=error.position, degraded=degraded)
         if error:
-            self.turn.end(Ending.FAIL, describe(error) if crashed else str(error), degraded=notes)
-        completing.complete(self.turn, result, notes)
+            message = describe(error) if has_crashed else str(error)
+            execution.end(Ending.FAIL, message, degraded=degraded)
+        lifecycle.complete(execution, result, degraded)
 
-    def _check_caller(self) -> None:
-        if self.turn.is_over:
-            self.calls_refused += 1
-            if self.calls_refused > MAX_CALLS_REFUSED:
-                logger.error("%s loops on a bare `except:`; catch StepFailed.", self.turn.task)
-                self.left.set()
+    def _check_thread(self) -> None:
+        """Refuse a call from another thread, or from a workflow that has swallowed Unwind."""
+        if self.execution.is_over:
+            self.calls_after_unwind += 1
+            if self.calls_after_unwind > MAX_CALLS_AFTER_UNWIND:
+                logger.error("%s loops on a bare `except:`; catch StepFailed.", self.execution.task)
+                self.abandoned.set()
+                # Nothing can end this thread, so it sleeps for good and uses no more CPU.
                 threading.Event().wait()
             raise Unwind
         if threading.get_ident() != self.thread:
             raise RuntimeError("A task has one step in flight; call tools from one thread.")
 
 
-def _may_have_had_effect(step: Step) -> bool:
-    return step.had_effect or step.spawns
-
-
-def _note(shortfall: str | StepFailed) -> str:
-    return shortfall if isinstance(shortfall, str) else f"Went on without {shortfall}"
-
-
-def _shown(name: str, arguments: dict[str, Json]) -> str:
+def _describe_call(name: str, arguments: dict[str, Json]) -> str:
     return f"{name}({json.dumps(arguments, ensure_ascii=False)[:MAX_CALL_CHARS_SHOWN]})"

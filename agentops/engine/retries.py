@@ -1,10 +1,16 @@
-"""What an attempt's answer means for its step."""
+"""Decides whether a failed attempt is tried again, and chooses how long to wait first.
+
+1. The error is classified as a `Fault`, such as a rate limit or a timeout.
+2. That fault's default, or the tool's own `Retry`, gives the number of tries and the backoff.
+3. The wait is at least as long as the other side asked for with Retry-After.
+4. An attempt that may have had its effect is retried only if the tool is idempotent.
+"""
 
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from agentops.engine.calling import Answer
+from agentops.engine.tool_threads import Answer
 from agentops.sdk.errors import Refusal
 from agentops.sdk.faults import DEFAULT_RETRY, Fault, classify, retry_after
 from agentops.sdk.retry import Retry
@@ -16,32 +22,39 @@ MAX_RETRY_AFTER_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Sequel:
+class RetryDecision:
+    """The outcome of an attempt, and the state that it leaves its step in."""
+
     outcome: Outcome
     status: StepStatus
     faults: list[str]
     in_doubt: bool = False
-    pause: timedelta | None = None
+    # The time until the next attempt, if there is to be one.
+    wait: timedelta | None = None
 
 
-def sequel(tool: Tool[..., Any], step: Step, retry: Retry | None, answer: Answer) -> Sequel:
+def decide_retry(
+    tool: Tool[..., Any], step: Step, retry: Retry | None, answer: Answer
+) -> RetryDecision:
+    """Return what an attempt's answer means for its step."""
     if answer.returned or answer.error is None:
-        return Sequel(Outcome.SUCCEEDED, StepStatus.SUCCEEDED, step.faults)
+        return RetryDecision(Outcome.SUCCEEDED, StepStatus.SUCCEEDED, step.faults)
     nothing_happened = isinstance(answer.error, Refusal) or step.effect == "read"
     outcome = Outcome.FAILED if nothing_happened else Outcome.IN_DOUBT
     # A refusal speaks only for its own attempt, so it lifts no earlier doubt.
     in_doubt = step.in_doubt or not nothing_happened
     faults = [*step.faults, classify(answer.error).value]
-    wait = pause(faults, retry, answer.error)
-    if wait is not None and (not in_doubt or repeatable(tool, step)):
-        return Sequel(outcome, StepStatus.PENDING, faults, in_doubt, wait)
-    return Sequel(outcome, StepStatus.UNKNOWN if in_doubt else StepStatus.FAILED, faults, in_doubt)
+    wait = choose_wait(faults, retry, answer.error)
+    if wait is not None and (not in_doubt or is_idempotent(tool, step)):
+        return RetryDecision(outcome, StepStatus.PENDING, faults, in_doubt, wait)
+    status = StepStatus.UNKNOWN if in_doubt else StepStatus.FAILED
+    return RetryDecision(outcome, status, faults, in_doubt)
 
 
-def pause(
+def choose_wait(
     faults: list[str], retry: Retry | None, error: BaseException | None = None
 ) -> timedelta | None:
-    """The wait before the next try, after these faults. None if there is to be no next try."""
+    """Return the wait before the next try after these faults, or None if the tries are used up."""
     fault = Fault(faults[-1])
     # By default each kind has a count of its own. A Retry counts all of them together.
     rule, count = DEFAULT_RETRY[fault], faults.count(fault)
@@ -55,11 +68,12 @@ def pause(
     return timedelta(seconds=max(rule.pause_after(count), asked))
 
 
-def repeatable(tool: Tool[..., Any], step: Step) -> bool:
+def is_idempotent(tool: Tool[..., Any], step: Step) -> bool:
+    """Whether the step's idempotency key protects a repeat."""
     # Both, because code that has since become idempotent did not send the first attempt.
     return tool.effect == step.effect == "idempotent"
 
 
 def key_seconds(tool: Tool[..., Any], step: Step) -> float:
-    """For how long after its first attempt the step's key makes a repeat harmless."""
-    return tool.key_ttl if repeatable(tool, step) else 0
+    """Return for how long after its first attempt the step's key makes a repeat harmless."""
+    return tool.key_ttl if is_idempotent(tool, step) else 0

@@ -1,105 +1,68 @@
-"""Making a step, and the changes to one that no attempt makes."""
+"""Filling in a step, finishing one outside an attempt, and describing one to others."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from agentops.accounts import users
-from agentops.guards import uses
-from agentops.guards.models import Fate
+from agentops.guards import limits
+from agentops.guards.models import UseOutcome
 from agentops.sdk.context import CurrentStep
-from agentops.sdk.errors import (
-    Denied,
-    Expired,
-    LoopDetected,
-    Rejected,
-    SentBack,
-    StepFailed,
-    Unstorable,
-)
+from agentops.sdk.errors import StepFailed, Unstorable
+from agentops.sdk.run import Blocks
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json, digest
-from agentops.tasks import events
-from agentops.tasks.models import Attempt, Step, StepStatus, Task
+from agentops.tasks import audit_events
+from agentops.tasks.audit_events import EventBody
+from agentops.tasks.models import BLOCKING_ERRORS, Attempt, ErrorKind, Step, StepStatus, Task
 from audit.models import Event
 from audit.now import Now
 from audit.redact import MASK
 from audit.text import storable
 
-CHECK_FAILED = "CheckFailed"
-# The call was turned down, so doing it by another route would get round that.
-REFUSALS = {kind.__name__: kind for kind in (Rejected, SentBack, Denied, Expired, LoopDetected)}
+
+@dataclass
+class Call:
+    """What a workflow has asked for: a first step, and one more for each fallback or escalation."""
+
+    tool: Tool[..., Any]
+    steps: list[Step]
+    # What the workflow's `with` blocks around the call say.
+    blocks: Blocks
+
+    @property
+    def input(self) -> dict[str, Json]:
+        """The called tool's arguments. An edit of any step of the call holds for those after it."""
+        source = self.steps[-1] if self.steps[-1].edits else self.steps[0]
+        return self.tool.signature.taken_from(source.input)
 
 
 class LostResult(Unstorable):
     """The step happened, but its result is gone, and no change of code can bring it back."""
 
 
-def aim(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
-    """Set what will run, with everything that follows from it."""
+def set_call(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
+    """Set what the step will run, with its summary, its amount and its idempotency key."""
     set_input(step, tool, input)
     step.effect = tool.effect
     step.idempotency_key = digest([str(step.task_id), step.position, tool.name, input])[:32]
 
 
 def set_input(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
+    """Set the step's arguments, with the summary and the amount that follow from them."""
     step.input, step.summary, step.amount = input, tool.sentence(input), None
-    with suppress(Exception):  # The app's own function. The gate says so.
+    with suppress(Exception):  # The app's own function. The gate reports an unknown amount.
         if money := tool.amount_of(input):
-            is_secret = events.is_amount_secret(tool, input, money)
+            is_secret = audit_events.is_amount_secret(tool, input, money)
             step.amount = MASK if is_secret else UNTYPED.encode(money)
 
 
-def context(step: Step) -> dict[str, Json]:
-    """Every event about a step repeats this, so that one search finds them all."""
-    about = {"step": step.position, "type": str(step.kind), "input": step.input}
-    if step.effect != "read":
-        # This also tells `events.redacted` to keep the arguments readable.
-        about["effect"] = step.effect
-    return about | ({"amount": step.amount} if step.amount else {})
-
-
-def identity(task: Task, step: Step, more_makers: Iterable[int] = ()) -> dict[str, Json]:
-    """What an effect is reconciled by."""
-    found: dict[str, Json] = {"effect": step.effect, "idempotency_key": step.idempotency_key}
-    if step.effect != "read":
-        makers = {*task.makers, *step.makers, *more_makers}
-        found["makers"] = [users.name_of(id) for id in sorted(makers)]
-    return found | ({"undoes": step.undoes.idempotency_key} if step.undoes else {})
-
-
-def current(task: Task, step: Step, attempt: int, deadline: datetime) -> CurrentStep:
-    key, metadata = step.idempotency_key, deepcopy(task.metadata)
-    return CurrentStep(key, attempt, deadline, metadata, str(task.pk), step.position)
-
-
-def tried(step: Step) -> list[str]:
-    return [f"Attempt {each.number} ended with {each.error}" for each in step.attempts.all()]
-
-
-def was_refused(step: Step) -> bool:
-    return step.error_kind in REFUSALS
-
-
-def failure(call: list[Step]) -> Exception:
-    """What the workflow is told of a call whose last step has an error."""
-    first, last = call[0], call[-1]
-    if last.succeeded:
-        return LostResult(last.error)
-    raised = REFUSALS.get(last.error_kind, StepFailed)
-    message = f"{last.tool}: {last.error}"
-    if last.tool != first.tool:
-        message = f"{first.tool}: {first.error}; then {message}"
-    comment = last.output or "" if was_refused(last) else ""
-    return raised(
-        message, tool=first.tool, kind=last.error_kind, position=first.position, comment=comment
-    )
-
-
 def save(step: Step) -> None:
-    # A step that the hot path made has no `created_at` in memory.
+    """Insert or update the step."""
+    # A step that admission inserted has no `created_at` in memory.
     fields = [f.name for f in Step._meta.fields if f.name not in ("id", "created_at")]
     step.save(update_fields=fields if step.pk else None)
 
@@ -113,50 +76,92 @@ def succeed(
     by: Step | None = None,
     **details: Json,
 ) -> None:
-    """Store the step's result. An `error` says that the result was lost.
+    """Store the step's result, with an event that also has the `details`.
 
-    `by` is the step whose attempt had the effect, if that was an earlier one of the same call.
+    An `error` says that the effect happened but its result was lost. `by` is the step whose attempt
+    had the effect, if that was an earlier one of the same call.
     """
-    step.output, step.error_kind, step.error = output, error.partition(":")[0], error
+    step.output, step.error = output, error
+    step.error_kind = Unstorable.__name__ if error else ""
     if step.effect != "read":
-        details |= identity(task, step) | as_admitted(by or step)
+        details |= effect_identity(task, step) | how_it_was_allowed(by or step)
     _finish(task, step, StepStatus.SUCCEEDED, details | {"output": output})
 
 
-def fail(task: Task, step: Step, kind: str, message: str, **details: Json) -> None:
-    step.error_kind, step.error = kind, storable(f"{kind}: {message}")
+def fail(task: Task, step: Step, kind: ErrorKind, message: str, **details: Json) -> None:
+    """Store that the step has failed, with an event that also has the `details`."""
+    step.error_kind, step.error = kind.value, storable(f"{kind}: {message}")
     _finish(task, step, StepStatus.FAILED, details | {"error": step.error})
 
 
-def fail_as(task: Task, step: Step, other: Step) -> None:
-    """Fail with the error that a step already has."""
+def fail_like(task: Task, step: Step, other: Step) -> None:
+    """Fail the step with the error that the other already has."""
     step.error_kind, step.error = other.error_kind, other.error
     _finish(task, step, StepStatus.FAILED, {"error": step.error})
 
 
-def doubt(task: Task, step: Step) -> None:
+def mark_unknown(task: Task, step: Step) -> None:
+    """Store that the step may or may not have happened."""
     step.status, step.in_doubt = StepStatus.UNKNOWN, True
     save(step)
-    events.record(task, "step.unknown", context(step), tool=step.tool)
+    audit_events.record(task, "step.unknown", event_body(step), tool=step.tool)
 
 
-def as_admitted(step: Step) -> dict[str, Json]:
-    """Who made and who allowed the step's latest attempt, as its event says."""
+def _finish(task: Task, step: Step, status: StepStatus, body: EventBody) -> None:
+    step.status, step.in_doubt, step.finished_at = status, False, Now()
+    save(step)
+    if step.tries:
+        limits.set_use_outcome(step, UseOutcome.HAPPENED if step.succeeded else UseOutcome.FREED)
+    body |= {"note": str(step.note)} if step.note else {}
+    audit_events.record(task, f"step.{status}", event_body(step) | body, tool=step.tool)
+
+
+def event_body(step: Step) -> EventBody:
+    """Return what every event about the step repeats, so that one search finds them all."""
+    body = {"step": step.position, "type": str(step.kind), "input": step.input}
+    if step.effect != "read":
+        # This also tells `audit_events.redacted` to keep the arguments readable.
+        body["effect"] = step.effect
+    return body | ({"amount": step.amount} if step.amount else {})
+
+
+def effect_identity(task: Task, step: Step, more_makers: Iterable[int] = ()) -> EventBody:
+    """Return what an auditor needs to match the step with another system's records."""
+    body: EventBody = {"effect": step.effect, "idempotency_key": step.idempotency_key}
+    if step.effect != "read":
+        makers = {*task.makers, *step.makers, *more_makers}
+        body["makers"] = [users.name_of(id) for id in sorted(makers)]
+    return body | ({"undoes": step.undoes.idempotency_key} if step.undoes else {})
+
+
+def how_it_was_allowed(step: Step) -> EventBody:
+    """Return who made and who allowed the step's latest attempt, as its event says."""
     if not step.tries:
         return {}
     started = Event.objects.filter(task=step.task_id, action="attempt.started").order_by("-pk")
     # A task has one step in flight, so only the attempts of its fallbacks can have come since.
     since = Attempt.objects.filter(step__task=step.task_id, step__position__gt=step.position)
     body = started.values_list("body", flat=True)[since.count() :].first() or {}
-    return {
-        name: body[name] for name in ("makers", "approved_by", "policy_version") if name in body
-    }
+    kept = ("makers", "approved_by", "policy_version")
+    return {name: body[name] for name in kept if name in body}
 
 
-def _finish(task: Task, step: Step, status: StepStatus, body: dict[str, Json]) -> None:
-    step.status, step.in_doubt, step.finished_at = status, False, Now()
-    save(step)
-    if step.tries:
-        uses.settle(step, Fate.HAPPENED if step.succeeded else Fate.FREED)
-    body |= {"note": step.note} if step.note else {}
-    events.record(task, f"step.{status}", context(step) | body, tool=step.tool)
+def current_step(task: Task, step: Step, attempt: int, deadline: datetime) -> CurrentStep:
+    """Return what `agentops.current_step()` gives inside this attempt."""
+    key, metadata = step.idempotency_key, deepcopy(task.metadata)
+    return CurrentStep(key, attempt, deadline, metadata, str(task.pk), step.position)
+
+
+def error_for_workflow(call_steps: list[Step]) -> Exception:
+    """Return the exception that the workflow gets for a call whose last step has an error."""
+    first, last = call_steps[0], call_steps[-1]
+    if last.succeeded:
+        return LostResult(last.error)
+    message = f"{last.tool}: {last.error}"
+    if last.tool != first.tool:
+        message = f"{first.tool}: {first.error}; then {message}"
+    # A step that a reviewer has turned down keeps their comment as its output.
+    comment = (last.output or "") if last.was_blocked else ""
+    return BLOCKING_ERRORS.get(last.error_kind, StepFailed)(
+        message, tool=first.tool, kind=last.error_kind, position=first.position, comment=comment
+    )

@@ -1,4 +1,10 @@
-"""`@tool(unique=)`: one effect for each business object, across all tasks."""
+"""`@tool(unique=...)`: one effect for each business object, across all tasks.
+
+1. Before its first attempt, a call reserves its object, such as an invoice, with its arguments.
+2. A later call with the same arguments waits for the first, and then gets its result.
+3. A later call with other arguments gets a reservation of its own, and goes to a reviewer.
+4. A call that fails or is undone gives its reservation up.
+"""
 
 from datetime import timedelta
 from typing import Any
@@ -8,117 +14,126 @@ from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from agentops.engine import steps
-from agentops.engine.parking import park
-from agentops.engine.turn import Turn
+from agentops.engine.execution import Execution, park
 from agentops.sdk.tags import untagged
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import choosers
-from agentops.tasks.models import Claim, Repeat, Step, StepKind, Task, WaitingFor
+from agentops.tasks.models import Repeat, Reservation, Step, StepKind, Task, WaitingFor
+from agentops.tasks.wording import StepNote, WaitingNote
 from approvals import requests
+from approvals.reasons import Reason
 from audit.now import now
 from audit.text import folded
 
 # A repeat looks again after a quarter of the time that it has waited, within these bounds.
-SOONEST_LOOK, LATEST_LOOK = timedelta(seconds=0.25), timedelta(seconds=15)
+MIN_WAIT, MAX_WAIT = timedelta(seconds=0.25), timedelta(seconds=15)
 MAX_OTHERS_SHOWN = 5
 
 
-def claim(
-    turn: Turn, tool: Tool[..., Any], input: dict[str, Json], call: list[Step]
+def reserve(
+    execution: Execution, tool: Tool[..., Any], input: dict[str, Json], call_steps: list[Step]
 ) -> dict[str, str]:
-    """Finishes the call's last step if it is a repeat. Otherwise returns reasons for review."""
-    if tool.unique is None:
-        return {}
+    """Reserve the call's object, and return any reasons for review, by their grounds.
+
+    If the same call has been made before, the call's last step gets that result instead.
+    """
     # "inv-7 " is taken for "INV-7", and as its arguments differ, a person sees it.
     key = digest([tool.name, folded(str(untagged(input).get(tool.unique))).strip()])
-    step, own = call[-1], {"task": turn.task, "position": call[0].position}
-    with turn.advancing() as task:
-        _lock(key)
+    step, own = call_steps[-1], {"task": execution.task, "position": call_steps[0].position}
+    with execution.lock_unless_stopped() as task:
+        _lock_object(key)
         if step.pk is None:
             steps.save(step)
-        claims = Claim.objects.filter(key=key).select_for_update()
-        held, _ = claims.get_or_create(
+        for_object = Reservation.objects.filter(key=key).select_for_update()
+        reservation, _ = for_object.get_or_create(
             key=key, arguments=digest(input), defaults=own | {"summary": step.summary}
         )
-        if (held.task_id, held.position) != (task.pk, call[0].position):
-            _repeat(task, step, held)
+        if (reservation.task_id, reservation.position) != (task.pk, call_steps[0].position):
+            _take_result_of(reservation, task, step)
             return {}
         tried = Step.objects.filter(
             task=OuterRef("task"), position__gte=OuterRef("position"), tries__gt=0
         )
         # A later call counts once it has overtaken this one.
-        ahead = Q(pk__lt=held.pk) | Q(is_done=True) | Q(Exists(tried))
-        others = claims.filter(ahead).exclude(**own).order_by("pk")[:MAX_OTHERS_SHOWN]
+        is_ahead = Q(pk__lt=reservation.pk) | Q(is_done=True) | Q(Exists(tried))
+        others = for_object.filter(is_ahead).exclude(**own).order_by("pk")[:MAX_OTHERS_SHOWN]
         return {
-            f"unique {other.pk}": f"Task {str(other.task_id)[:8]} has a call for the same "
-            f"{tool.unique} with other arguments: {other.summary}"
+            f"unique {other.pk}": Reason.SAME_OBJECT(
+                task=str(other.task_id)[:8], argument=tool.unique, summary=other.summary
+            )
             for other in others
         }
 
 
-def give_up(call: list[Step]) -> None:
-    _claims(call[0]).filter(is_done=False).delete()
-
-
-def settle(call: list[Step]) -> None:
-    """The call is over. Its claims take its result, or are given up."""
-    last = call[-1]
-    if last.succeeded and not last.is_repeat:
-        under_way = _claims(call[0]).filter(is_done=False)
-        under_way.update(is_done=True, tool=last.tool, output=last.output, error=last.error)
-    else:
-        give_up(call)
-
-
-def let_go(tasks: list[Task]) -> None:
-    """These tasks are being rolled back, so they count on no effect since their last commits."""
-    for task in tasks:
-        task.repeats.filter(position__gt=task.committed_at).delete()
-
-
-def hold_for_undoing(effect: Step) -> UUID | None:
-    """Returns a task that counts on the effect, if one does. It must then stay."""
-    repeats = Repeat.objects.filter(claim__in=list(_claims(effect).select_for_update()))
-    reliant = repeats.values_list("task", flat=True).first()
-    if reliant is None:
-        _claims(effect).update(is_done=False)
-    return reliant
-
-
-def settle_undoing(effect: Step, is_undone: bool) -> None:
-    if is_undone:
-        _claims(effect).delete()
-    else:
-        _claims(effect).update(is_done=True)
-
-
-def _repeat(task: Task, step: Step, first: Claim) -> None:
-    name = f"task {str(first.task_id)[:8]}"
+def _take_result_of(first: Reservation, task: Task, step: Step) -> None:
+    """Finish the step with the result of the first such call, or park until that has one."""
+    first_task = str(first.task_id)[:8]
     if not first.is_done:
         moment = now()
         waited = moment - Step.objects.values_list("created_at", flat=True).get(pk=step.pk)
-        until = moment + min(max(waited / 4, SOONEST_LOOK), LATEST_LOOK)
-        park(task, WaitingFor.TIMER, f"The same call is under way in {name}.", until=until)
-        return
+        until = moment + min(max(waited / 4, MIN_WAIT), MAX_WAIT)
+        park(task, WaitingFor.TIMER, WaitingNote.SAME_CALL_UNDER_WAY(task=first_task), until=until)
     first.repeats.create(task=task, position=step.position)
     # A person may have supplied the result that this call is about to get.
     choosers.add(task, Task.objects.values_list("choosers", flat=True).get(pk=first.task_id))
     step.tool = first.tool
     if step.approval_id:
-        requests.withdraw(step.approval_id, f"The call has been made by {name}.")
-    step.is_repeat, step.note = True, f"Not made again: this is the result from {name}."
+        requests.withdraw(step.approval_id, f"The call has been made by task {first_task}.")
+    step.is_repeat, step.note = True, StepNote.NOT_MADE_AGAIN(task=first_task)
     steps.succeed(task, step, first.output, error=first.error, repeats=str(first.task_id))
 
 
-def _claims(step: Step) -> QuerySet[Claim]:
-    """Those of the call that this step belongs to."""
+def finish(call_steps: list[Step]) -> None:
+    """Give the reservations of a finished call its result, or release them if it failed."""
+    last = call_steps[-1]
+    if last.succeeded and not last.is_repeat:
+        under_way = _reservations_of(call_steps[0]).filter(is_done=False)
+        under_way.update(is_done=True, tool=last.tool, output=last.output, error=last.error)
+    else:
+        release(call_steps)
+
+
+def release(call_steps: list[Step]) -> None:
+    """Give up the reservations of a call that has not had its effect."""
+    _reservations_of(call_steps[0]).filter(is_done=False).delete()
+
+
+def drop_repeats(tasks: list[Task]) -> None:
+    """Note that these tasks, which are being rolled back, no longer rely on others' effects."""
+    for task in tasks:
+        task.repeats.filter(position__gt=task.committed_at).delete()
+
+
+def start_undoing(effect: Step) -> UUID | None:
+    """Make later calls wait for the effect's undoing.
+
+    If another task has been given the effect's result, it has to stay, and that task is returned.
+    """
+    reservations = list(_reservations_of(effect).select_for_update())
+    repeats = Repeat.objects.filter(reservation__in=reservations)
+    other_task = repeats.values_list("task", flat=True).first()
+    if other_task is None:
+        _reservations_of(effect).update(is_done=False)
+    return other_task
+
+
+def finish_undoing(effect: Step, is_undone: bool) -> None:
+    """Free the object if its effect has been undone, and otherwise let the result stand again."""
+    if is_undone:
+        _reservations_of(effect).delete()
+    else:
+        _reservations_of(effect).update(is_done=True)
+
+
+def _reservations_of(step: Step) -> QuerySet[Reservation]:
+    """Return the reservations of the call that this step belongs to."""
     begun = Step.objects.filter(task=step.task_id, kind=StepKind.TOOL)
     first = begun.filter(position__lte=step.position).order_by("-position").values("position")[:1]
-    return Claim.objects.filter(task=step.task_id, position=first)
+    return Reservation.objects.filter(task=step.task_id, position=first)
 
 
-def _lock(key: str) -> None:
-    # A row lock would not keep out a claim on the same object with other arguments.
+def _lock_object(key: str) -> None:
+    # A row lock would not keep out a reservation of the same object with other arguments.
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext('unique'), hashtext(%s))", [key])

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from iso4217 import Currency
 
-from agentops.guards.policy.declarations import Declaration
+from agentops.guards.policy.schema import Declaration
 from agentops.sdk.money import Money, parse_money
 from agentops.sdk.values import Json
 

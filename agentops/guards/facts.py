@@ -24,7 +24,7 @@ MAX_ARGUMENTS_MARKED = 50
 
 
 @dataclass
-class Facts:
+class CallFacts:
     task: Task
     step: Step
     tool: Tool[..., Any]

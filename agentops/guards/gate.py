@@ -1,4 +1,15 @@
-"""What the policy says of a call. Admission then checks the switch, breakers and limits."""
+"""Judges a call by the policy: it is allowed, needs a review, or is denied.
+
+`judge` collects every reason and denial, in this order:
+
+1. Each rule that matches the call.
+2. The call's category, unless a rule allows it.
+3. What the call is: irreversible, sensitive, edited, or made with low confidence.
+4. Its amount: unknown, over the threshold, or unusual for the tool.
+5. Each limit that it would pass.
+
+Admission then checks the kill switch, the breakers and the limits again, under their locks.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,37 +17,42 @@ from decimal import Decimal
 
 from django.db.models import Max
 
-from agentops.guards import limits, rules
-from agentops.guards.facts import Facts
-from agentops.guards.limits import Demand
-from agentops.guards.models import Fate, Scope
+from agentops.guards import limits
+from agentops.guards.facts import CallFacts
+from agentops.guards.limits import LimitCheck
+from agentops.guards.models import Scope, UseOutcome
 from agentops.guards.policy.conditions import Undecidable
-from agentops.guards.policy.document import Policy, Rule
+from agentops.guards.policy.fields import matches
+from agentops.guards.policy.schema import Policy, Rule
 from agentops.guards.policy.versions import Version
+from agentops.sdk.money import Money
 from agentops.sdk.values import Json
+from approvals.reasons import Reason
 from approvals.terms import Risk, Terms
 
 CATEGORIES = {
-    "external_action": "It acts on an outside system.",
-    "data_write": "It changes stored data.",
-    "user_output": "It sends something to a person.",
+    "external_action": Reason.EXTERNAL_ACTION(),
+    "data_write": Reason.DATA_WRITE(),
+    "user_output": Reason.USER_OUTPUT(),
 }
-OUTLIER = "amount_factor"
+# The ground of an amount that is far above any that its tool has had.
+UNUSUAL_AMOUNT = "amount_factor"
 
 
 @dataclass
 class Verdict:
-    """Reasons and denials are sentences by their grounds. With neither, the call may run.
+    """What the policy says of a call. With no reason and no denial, the call may run.
 
-    An approval covers grounds, because the figures in a sentence may change while it waits.
+    Each reason is keyed by its ground, such as "rule large". An approval covers grounds, because
+    the figures in a reason may change while the request waits.
     """
 
     version: Version
-    facts: Facts
+    facts: CallFacts
     reasons: dict[str, str] = field(default_factory=dict)
     denials: dict[str, str] = field(default_factory=dict)
     matched: list[Rule] = field(default_factory=list)
-    demands: list[Demand] = field(default_factory=list)
+    limit_checks: list[LimitCheck] = field(default_factory=list)
 
     @property
     def decision(self) -> str:
@@ -60,7 +76,8 @@ class Verdict:
         return {"gate": self.decision, "rules": decided_by, "policy_version": self.version.number}
 
 
-def judge(version: Version, facts: Facts) -> Verdict:
+def judge(version: Version, facts: CallFacts) -> Verdict:
+    """Return what this version of the policy says of the call."""
     policy, verdict = version.policy, Verdict(version, facts)
     for rule in policy.rules:
         _try_rule(verdict, rule)
@@ -69,75 +86,131 @@ def judge(version: Version, facts: Facts) -> Verdict:
         verdict.reasons[f"category {facts.category}"] = CATEGORIES[facts.category]
     verdict.reasons.update(_about_the_call(policy, facts))
     verdict.reasons.update(_about_the_amount(policy, facts))
-    for demand in limits.demands(policy.limits, facts):
-        _try_limit(verdict, demand)
+    for check in limits.checks_for(policy.limits, facts):
+        _try_limit(verdict, check)
     return verdict
 
 
 def _try_rule(verdict: Verdict, rule: Rule) -> None:
     try:
-        if not rules.applies(rule, verdict.facts):
+        if not _rule_applies(rule, verdict.facts):
             return
     except Undecidable as why:
-        text = f'The rule "{rule.name}" could not be evaluated: {why}.'
-        verdict.reasons[f"unevaluated rule {rule.name}"] = text
-        # It might have matched, so its stages stand.
-        verdict.matched += [rule] * (rule.then == "review")
+        reason = Reason.RULE_UNDECIDABLE(rule=rule.name, why=why)
+        verdict.reasons[f"unevaluated rule {rule.name}"] = reason
+        if rule.then == "review":
+            # It might have matched, so its stages stand.
+            verdict.matched.append(rule)
         return
     verdict.matched.append(rule)
+    ground = f"rule {rule.name}"
     if rule.then == "deny":
-        verdict.denials[f"rule {rule.name}"] = f'The rule "{rule.name}" denies it.'
+        verdict.denials[ground] = Reason.RULE_DENIES(rule=rule.name)
+    elif rule.then == "review" and (argument := rule.match.first_seen):
+        verdict.reasons[ground] = Reason.RULE_ASKS_FIRST_TIME(rule=rule.name, argument=argument)
     elif rule.then == "review":
-        novelty = f": {path} is new" if (path := rule.match.first_seen) else ""
-        verdict.reasons[f"rule {rule.name}"] = f'The rule "{rule.name}" asks for a review{novelty}.'
+        verdict.reasons[ground] = Reason.RULE_ASKS(rule=rule.name)
 
 
-def _try_limit(verdict: Verdict, demand: Demand) -> None:
-    facts, over = verdict.facts, demand.limit.over
-    verdict.demands.append(demand)
-    # One that waits is objected to only if no wait would help.
-    used = Decimal(0) if over == "wait" else demand.used(facts.others, facts.as_of)
-    if not demand.fits(used):
-        is_counted = demand.cost is not None and demand.ceiling is not None
-        how = "would pass" if is_counted else "cannot be counted against"
-        text = f'It {how} the limit "{demand.limit.name}" of {limits.described(demand.limit)}.'
-        (verdict.reasons if over == "review" else verdict.denials)[demand.ground] = text
+def _try_limit(verdict: Verdict, check: LimitCheck) -> None:
+    facts, limit = verdict.facts, check.limit
+    verdict.limit_checks.append(check)
+    # A limit that waits objects only if no wait would help.
+    used = Decimal(0) if limit.over == "wait" else check.used(facts.others, facts.as_of)
+    if not check.fits(used):
+        is_countable = check.cost is not None and check.ceiling is not None
+        wording = Reason.OVER_LIMIT if is_countable else Reason.NOT_COUNTABLE
+        objections = verdict.reasons if limit.over == "review" else verdict.denials
+        objections[check.ground] = wording(limit=limit.name, size=limits.describe_limit(limit))
 
 
-def _about_the_call(policy: Policy, facts: Facts) -> Iterator[tuple[str, str]]:
-    step, least = facts.step, policy.min_confidence
+def _about_the_call(policy: Policy, facts: CallFacts) -> Iterator[tuple[str, str]]:
+    confidence, minimum = facts.step.confidence, policy.min_confidence
     if facts.tool.irreversible:
-        yield "irreversible", "It cannot be undone."
+        yield "irreversible", Reason.IRREVERSIBLE()
     if why := facts.tool.sensitive:
-        yield "sensitive", why if isinstance(why, str) else "The tool is marked sensitive."
-    if step.edits:
-        yield "edited", "A reviewer has edited it."
-    if facts.category != "read" and step.confidence is not None and step.confidence < least:
-        yield "min_confidence", f"The agent's confidence, {step.confidence:g}, is under {least:g}."
+        yield "sensitive", why if isinstance(why, str) else Reason.SENSITIVE()
+    if facts.step.edits:
+        yield "edited", Reason.EDITED()
+    if facts.category != "read" and confidence is not None and confidence < minimum:
+        reason = Reason.LOW_CONFIDENCE(confidence=f"{confidence:g}", minimum=f"{minimum:g}")
+        yield "min_confidence", reason
 
 
-def _about_the_amount(policy: Policy, facts: Facts) -> Iterator[tuple[str, str]]:
+def _about_the_amount(policy: Policy, facts: CallFacts) -> Iterator[tuple[str, str]]:
     ground, amount = "always_review_over", facts.amount
     if facts.amount_error:
-        yield ground, f"Its amount is unknown ({facts.amount_error})."
+        yield ground, Reason.AMOUNT_UNKNOWN(why=facts.amount_error)
     if amount is None:
         return
     if amount.amount < 0:
-        yield ground, "The amount is negative."
-    elif (bound := rules.bound_for(amount, policy.always_review_over)) is None:
-        yield ground, f"No review threshold is set for {amount.currency}."
-    elif amount.amount > bound.amount:
-        yield ground, f"The amount is over {bound}."
+        yield ground, Reason.AMOUNT_NEGATIVE()
+    elif (threshold := _threshold_for(amount, policy.always_review_over)) is None:
+        yield ground, Reason.NO_THRESHOLD(currency=amount.currency)
+    elif amount.amount > threshold.amount:
+        yield ground, Reason.OVER_THRESHOLD(threshold=threshold)
+    if reason := _why_unusual(policy, facts, amount):
+        yield UNUSUAL_AMOUNT, reason
 
-    usual = policy.breakers.of(Scope.TOOL, facts.tool.name)
-    if usual.amount_factor is None:
-        return
-    done = facts.others.filter(tool=facts.tool.name, fate__in=[Fate.HAPPENED, Fate.UNDONE])
-    done = done.filter(currency=amount.currency, amount__isnull=False)
+
+def _why_unusual(policy: Policy, facts: CallFacts, amount: Money) -> str | None:
+    """Return a reason if the amount is far above all others of a tool with enough history."""
+    thresholds = policy.breakers.of(Scope.TOOL, facts.tool.name)
+    if (factor := thresholds.amount_factor) is None:
+        return None
+    done = facts.others.filter(
+        tool=facts.tool.name,
+        outcome__in=[UseOutcome.HAPPENED, UseOutcome.UNDONE],
+        currency=amount.currency,
+        amount__isnull=False,
+    )
     largest = done.aggregate(largest=Max("amount"))["largest"]
-    is_outlier = largest is not None and amount.amount > largest * Decimal(str(usual.amount_factor))
-    if is_outlier and done[: usual.amount_history].count() >= usual.amount_history:
-        record = (
-            f"the largest of {facts.tool.name} so far, {limits.shown(largest, amount.currency)}"
-        )
-        yield OUTLIER, f"{amount} is over {usual.amount_factor:g} times {record}."
+    if largest is None or amount.amount <= largest * Decimal(str(factor)):
+        return None
+    if done[: thresholds.amount_history].count() < thresholds.amount_history:
+        return None
+    return Reason.UNUSUAL_AMOUNT(
+        amount=amount,
+        factor=f"{factor:g}",
+        tool=facts.tool.name,
+        largest=limits.format_quantity(largest, amount.currency),
+    )
+
+
+def _rule_applies(rule: Rule, facts: CallFacts) -> bool:
+    """Raises Undecidable. The cheap conditions come first."""
+    match = rule.match
+    # A workflow does not get round a rule by spawning another, nor pass its leave on.
+    workflows = [facts.task.workflow, *(facts.task.lineage if rule.then != "allow" else ())]
+    return (
+        matches(match.tool, facts.tool.name)
+        and any(matches(match.workflow, workflow) for workflow in workflows)
+        and (not match.category or facts.category in match.category)
+        and _amount_meets(rule, facts, match.amount_over, over=True)
+        and _amount_meets(rule, facts, match.amount_at_most, over=False)
+        and (not match.first_seen or _is_new(facts, match.first_seen))
+        and (not match.when or match.when.holds(facts.variables))
+    )
+
+
+def _threshold_for(amount: Money, bounds: tuple[Money, ...]) -> Money | None:
+    """None if there is nothing to compare it with. Currencies are never converted."""
+    same = (bound for bound in bounds if bound.currency == amount.currency)
+    return None if amount.amount < 0 else next(same, None)
+
+
+def _amount_meets(rule: Rule, facts: CallFacts, bounds: tuple[Money, ...], *, over: bool) -> bool:
+    if not bounds:
+        return True
+    if facts.amount_error:
+        raise Undecidable("the amount is unknown")
+    if facts.amount is None:
+        return False
+    if bound := _threshold_for(facts.amount, bounds):
+        return (facts.amount.amount > bound.amount) == over
+    return rule.then != "allow"
+
+
+def _is_new(facts: CallFacts, path: str) -> bool:
+    standing = facts.others.filter(tool=facts.tool.name, outcome=UseOutcome.HAPPENED)
+    return not standing.filter(marks__contains=facts.exact_mark(path)).exists()

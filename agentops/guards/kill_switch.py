@@ -2,14 +2,13 @@
 
 from django.db import transaction
 
-from agentops.accounts.callers import Caller, Permission
-from agentops.guards import admission, lapsing
+from agentops.accounts.callers import Caller, Permission, clean_reason
+from agentops.exceptions import Conflict
+from agentops.guards import admission_lock
 from agentops.guards.models import Halt
-from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Attempt
-from agentops.tasks.reasons import checked_reason
-from approvals import deadlines
-from approvals.decisions import Conflict
+from agentops.tasks.selectors import attempts_in_flight
+from approvals import deadline_clock, kinds, requests
 from audit import trail
 from audit.actors import Actor
 
@@ -22,15 +21,15 @@ def current() -> Halt | None:
 def trip(caller: Caller, reason: str) -> list[Attempt]:
     """Once this returns no attempt is admitted. Returns those that already were."""
     caller.require(Permission.SWITCH)
-    reason = checked_reason(reason)
-    admission.shut()
+    reason = clean_reason(reason)
+    admission_lock.acquire()
     Halt.objects.all().delete()
     Halt.objects.create(by=caller.actor.name, reason=reason)
-    deadlines.stop()
-    attempts = in_flight()
+    deadline_clock.stop()
+    attempts = attempts_in_flight()
     flying = [{"task": str(each.step.task_id), "tool": each.step.tool} for each in attempts]
     trail.append("kill_switch.tripped", caller.actor, {"reason": reason, "in_flight": flying})
-    lapsing.lapse(lapsing.RELEASE, "The switch was tripped again.")
+    requests.withdraw_changes(kinds.KILL_SWITCH_RELEASE, "The switch was tripped again.")
     return attempts
 
 
@@ -39,7 +38,7 @@ def halt_to_release(trip: str | None) -> Halt | None:
 
     Raises Conflict if `trip` names another trip, so that nobody lifts a halt they have not seen.
     """
-    admission.shut()
+    admission_lock.acquire()
     halt = current()
     if halt and trip is not None and trip != halt.trip:
         raise Conflict(f"{halt.by} tripped the switch again meanwhile: {halt.reason}")
@@ -49,11 +48,11 @@ def halt_to_release(trip: str | None) -> Halt | None:
 @transaction.atomic
 def release(actor: Actor, reason: str, *, trip: str | None = None, **details: object) -> bool:
     """Release the switch, and return whether it was tripped. Raises Conflict for another `trip`."""
-    reason = checked_reason(reason)
+    reason = clean_reason(reason)
     if (halt := halt_to_release(trip)) is None:
         return False
     halt.delete()
-    deadlines.resume()
+    deadline_clock.resume()
     trail.append("kill_switch.released", actor, {"reason": reason} | details)
-    lapsing.lapse(lapsing.RELEASE, "The switch has been released.")
+    requests.withdraw_changes(kinds.KILL_SWITCH_RELEASE, "The switch has been released.")
     return True

@@ -1,28 +1,48 @@
-"""What a call asks of each limit. `agentops_admit` counts in the same way, under a lock."""
+"""Limits: what a call asks of each one, and the sum of what each has been used for.
+
+Every admitted step leaves a `Use`, and a limit is a sum over those. The gate sums here to judge a
+call. Admission sums again in `agentops_full_limit`, under a lock, and has the last word.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Context, Decimal
+from typing import TypedDict
 
 from django.db.models import Count, Q, QuerySet, Sum
 
-from agentops.guards.facts import Facts
-from agentops.guards.models import Fate, Use
+from agentops.guards.facts import CallFacts
+from agentops.guards.models import Use, UseOutcome
 from agentops.guards.policy.conditions import Undecidable
-from agentops.guards.policy.document import Limit
-from agentops.guards.policy.spelling import as_regex, matches
+from agentops.guards.policy.fields import as_regex, matches
+from agentops.guards.policy.schema import Limit, Policy
 from agentops.sdk.durations import spoken
 from agentops.sdk.money import MAX_DIGITS
 from agentops.sdk.values import Json
+from agentops.tasks.models import Step
 from audit.now import Now
 
 # Python's own context would round a sum at 28 digits.
 EXACT = Context(prec=3 * MAX_DIGITS)
+MAX_BATCH = 20_000
+# Longer than any attempt that a limit on calls at once would count.
+MIN_KEPT_SECONDS = 24 * 3600
+
+
+class NewUse(TypedDict):
+    """The use that admission is to write. These are the fields of the SQL type `agentops_use`."""
+
+    amount: str | None
+    currency: str
+    marks: dict[str, str]
+    settle_seconds: float
+    # None keeps it for good.
+    kept_seconds: float | None
 
 
 @dataclass(frozen=True)
-class Demand:
+class LimitCheck:
     """One call's claim on one limit, among the calls that have the same marks and currency."""
 
     limit: Limit
@@ -44,7 +64,7 @@ class Demand:
     @property
     def ground(self) -> str:
         """An approval that names this lets the call pass the limit."""
-        return f"limit {self.limit.name}: {described(self.limit)}"
+        return f"limit {self.limit.name}: {describe_limit(self.limit)}"
 
     def fits(self, used: Decimal = Decimal(0)) -> bool:
         if self.cost is None or self.ceiling is None:
@@ -58,7 +78,7 @@ class Demand:
         uses = uses.filter(is_covered, marks__contains=self.marks)
         if self.limit.per is None:
             return uses.filter(running_until__gt=at or Now())
-        uses = uses.filter(at__gt=(at or Now()) - self.limit.per).exclude(fate=Fate.FREED)
+        uses = uses.filter(at__gt=(at or Now()) - self.limit.per).exclude(outcome=UseOutcome.FREED)
         return uses.filter(currency=self.currency) if self.limit.amount else uses
 
     def total(self) -> Sum | Count:
@@ -70,7 +90,7 @@ class Demand:
         return Decimal(self.counted(uses, at).aggregate(total=self.total())["total"] or 0)
 
     def shown(self, quantity: Decimal) -> str:
-        return shown(quantity, self.currency)
+        return format_quantity(quantity, self.currency)
 
     def for_admission(self) -> Json:
         return {
@@ -85,7 +105,7 @@ class Demand:
         }
 
 
-def demands(limits: tuple[Limit, ...], facts: Facts) -> Iterator[Demand]:
+def checks_for(limits: tuple[Limit, ...], facts: CallFacts) -> Iterator[LimitCheck]:
     for limit in limits:
         if not matches(limit.tool, facts.tool.name) or (limit.amount and facts.tool.amount is None):
             continue
@@ -93,31 +113,71 @@ def demands(limits: tuple[Limit, ...], facts: Facts) -> Iterator[Demand]:
         try:
             marks = {} if limit.by == "all" else facts.loose_mark(limit.by)
         except Undecidable:
-            yield Demand(limit, {}, currency, None)
+            yield LimitCheck(limit, {}, currency, None)
             continue
         if not limit.amount:
-            yield Demand(limit, marks, currency, cost)
+            yield LimitCheck(limit, marks, currency, cost)
         elif facts.amount is None or facts.amount.amount < 0:
-            yield Demand(limit, marks, currency, None)
+            yield LimitCheck(limit, marks, currency, None)
         else:
-            yield Demand(limit, marks, facts.amount.currency, facts.amount.amount)
+            yield LimitCheck(limit, marks, facts.amount.currency, facts.amount.amount)
 
 
-def described(limit: Limit) -> str:
+def describe_limit(limit: Limit) -> str:
     if limit.concurrent is not None:
         text = f"{limit.concurrent:,} at once"
     else:
-        size = " or ".join(shown(m.amount, m.currency) for m in limit.amount)
+        size = " or ".join(format_quantity(m.amount, m.currency) for m in limit.amount)
         window = spoken(limit.per) if limit.per else "one call"
         text = f"{size or f'{limit.calls:,} calls'} in {window}"
     return text if limit.by == "all" else f"{text}, by {limit.by}"
 
 
-def tidy(quantity: Decimal) -> Decimal:
+def normalize_quantity(quantity: Decimal) -> Decimal:
     """One spelling for each value: whole, in cents, or as fine as it has to be."""
     plain = quantity.normalize(EXACT)
     return Decimal(f"{plain:{'.2' if plain.as_tuple().exponent == -1 else ''}f}")
 
 
-def shown(quantity: Decimal, currency: str) -> str:
-    return f"{tidy(quantity):,f} {currency}".strip()
+def format_quantity(quantity: Decimal, currency: str) -> str:
+    return f"{normalize_quantity(quantity):,f} {currency}".strip()
+
+
+def new_use(policy: Policy, facts: CallFacts) -> NewUse | None:
+    """Return the use that the call will leave, or None for a read that the policy ignores."""
+    name, amount = facts.tool.name, facts.amount
+    limits = [limit for limit in policy.limits if matches(limit.tool, name)]
+    novelties = [r.match.first_seen for r in policy.rules if matches(r.match.tool, name)]
+    is_lasting = facts.category != "read" or amount or any(novelties)
+    if not (is_lasting or limits):
+        return None
+    windows = [limit.per.total_seconds() for limit in limits if limit.per]
+    return {
+        "amount": str(amount.amount.copy_abs()) if amount else None,
+        "currency": amount.currency if amount else "",
+        "marks": facts.marks([*novelties, *(limit.by for limit in limits)]),
+        "settle_seconds": facts.tool.settle,
+        "kept_seconds": None if is_lasting else max([*windows, MIN_KEPT_SECONDS]),
+    }
+
+
+def set_use_outcome(step: Step, outcome: UseOutcome) -> None:
+    # A read that failed was made all the same.
+    if not (outcome == UseOutcome.FREED and step.effect == "read"):
+        Use.objects.filter(key=step.idempotency_key).update(outcome=outcome)
+
+
+def mark_not_running(step: Step) -> None:
+    Use.objects.filter(key=step.idempotency_key).update(running_until=None)
+
+
+def count_again(step: Step) -> None:
+    """It has turned out to have happened after all."""
+    Use.objects.filter(key=step.idempotency_key, outcome=UseOutcome.FREED).update(
+        outcome=UseOutcome.HAPPENED
+    )
+
+
+def prune_uses() -> None:
+    spent = Use.objects.filter(expires_at__lt=Now()).values("pk")[:MAX_BATCH]
+    Use.objects.filter(pk__in=spent).delete()

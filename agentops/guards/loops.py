@@ -12,11 +12,11 @@ from django.db.models import F
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import family
-from agentops.tasks.models import Step, Task
+from agentops.tasks.models import ErrorKind, Step, Task
 
 MAX_CYCLE_CALLS = 50
 MAX_CONVERSATION_CALLS = 500
-NEVER_MADE = ["LoopDetected", "Expired", "Stopped"]
+NEVER_MADE = [ErrorKind.LOOP_DETECTED, ErrorKind.EXPIRED, ErrorKind.STOPPED]
 # An outside agent's sleep cannot be seen, so a gap this long is taken for one.
 A_WAIT = timedelta(minutes=1)
 

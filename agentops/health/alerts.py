@@ -7,10 +7,9 @@ from functools import partial
 
 from django.db import connection, transaction
 from django.db.models import QuerySet
-from django.http import Http404
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.engine.announcing import Listener
+from agentops.exceptions import NotFound
 from agentops.health import figures, parts
 from agentops.health.models import Alert
 from agentops.sdk.durations import spoken
@@ -20,6 +19,7 @@ from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.models import VERDICTS, Event
 from audit.now import Now, now
+from audit.trail import Listener
 
 WATCH_SECONDS = 5
 WINDOW = timedelta(hours=1)
@@ -89,7 +89,7 @@ def acknowledge(caller: Caller, id: int) -> Alert:
     """Says that someone is on it. A second time changes nothing."""
     caller.require(Permission.OPERATE)
     if (alert := Alert.objects.select_for_update().filter(pk=id).first()) is None:
-        raise Http404("There is no such alert.")
+        raise NotFound("There is no such alert.")
     if not alert.acknowledged_at:
         alert.acknowledged_by, alert.acknowledged_at = caller.actor.name, now()
         alert.save(update_fields=["acknowledged_by", "acknowledged_at"])

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from django.db import transaction
 from django.db.models import Count, DateTimeField, F, Func, Q, QuerySet, Sum, Value
 
+from agentops.health.latency import Percentile
 from agentops.sdk.durations import spoken
-from agentops.tasks.latency import Percentile
 from agentops.tasks.models import SUMMED, State, Task, Trait
 from approvals.models import Approval, Status
 from audit import planner

@@ -7,8 +7,8 @@ from django.db.models import Count
 from prometheus_client.core import GaugeMetricFamily
 
 from agentops.guards import breakers, kill_switch
-from agentops.health import alerts, figures, parts
-from agentops.tasks import heartbeats, jobs, latency
+from agentops.health import alerts, figures, latency, parts
+from agentops.tasks import heartbeats, jobs
 from agentops.tasks.models import Task
 from approvals.models import Approval, Status
 from audit.now import now

@@ -38,6 +38,7 @@ from agentops.api.turns import Busy, Share, Turns
 from agentops.api.watcher import Watcher
 from agentops.api.wire import BodyTooLarge, refuse_oversized
 from agentops.console.live import Updates
+from agentops.exceptions import explain
 from agentops.site import senders, trips
 from agentops.site.body_limit import (
     App,
@@ -52,7 +53,6 @@ from agentops.site.body_limit import (
     read_body,
     replaying,
 )
-from approvals.decisions import as_told
 
 MAX_OPEN_REQUESTS = 1000
 RETRY_AFTER_SECONDS = 5
@@ -192,7 +192,7 @@ async def _refusal_for_mcp(share: Share, body: bytes) -> JsonResponse | None:
         async with share.turn(is_costly=True):
             await asyncio.to_thread(partial(refuse_oversized, body, levels=2))
     except BodyTooLarge as error:
-        result = {"content": [{"type": "text", "text": as_told(error)}], "isError": True}
+        result = {"content": [{"type": "text", "text": explain(error)}], "isError": True}
         id = error.found.plain_fields.get("id")
         return JsonResponse({"jsonrpc": "2.0", "id": id, "result": result})
     except ValueError as error:

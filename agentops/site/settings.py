@@ -12,7 +12,7 @@ import environ
 from django.conf import global_settings
 from django.core.exceptions import ImproperlyConfigured
 
-from agentops.site.pools import RECONNECTING, Connection
+from agentops.db.pools import RECONNECTING, Connection
 from agentops.stack.home import Home, Launch
 from agentops.stack.options import listed_apps
 
@@ -233,7 +233,7 @@ SOCIALACCOUNT_LOGIN_ON_GET = True
 SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": _providers(), "OAUTH_PKCE_ENABLED": True}}
 
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-database = env.db_url_config(home.database_url(), engine="agentops.site.database")
+database = env.db_url_config(home.database_url(), engine="agentops.db.backend")
 database["CONN_HEALTH_CHECKS"] = True
 database["OPTIONS"] = {
     "connect_timeout": 5,

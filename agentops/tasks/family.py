@@ -4,8 +4,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from agentops.tasks.models import BULKY, Step, Task
-from agentops.tasks.waking import lock
+from agentops.tasks.models import BULKY, Step, Task, lock_task
 
 
 def ancestor_ids(task_id: UUID) -> list[UUID]:
@@ -18,7 +17,7 @@ def lock_ancestors(task_id: UUID) -> None:
     while True:
         ids = ancestor_ids(task_id)
         for id in ids:
-            lock(id)
+            lock_task(id)
         # A rerun may have adopted the task while this waited for a lock.
         if not ids or ids == ancestor_ids(task_id):
             return
@@ -39,13 +38,13 @@ def descendants(task: Task, *, locked: bool = False, superseded: bool = False) -
     return found
 
 
-def changes(tasks: list[Task]) -> list[Step]:
+def effect_steps(tasks: list[Task]) -> list[Step]:
     """Their steps other than reads, compensations too, in the order in which they finished."""
     steps = Step.objects.filter(task__in=tasks).exclude(effect="read").defer("input", "output")
     return list(steps.order_by("finished_at", "position"))
 
 
-def revocable(task: Task, descendants: list[Task]) -> list[Task]:
+def undone_with(task: Task, descendants: list[Task]) -> list[Task]:
     """The descendants whose work stands or falls with the task's."""
     reached = {task.pk: task}
     for child in descendants:

@@ -7,9 +7,8 @@ from uuid import UUID
 from django.conf import settings
 from django.db import transaction
 
-from agentops.tasks import events, family, jobs
-from agentops.tasks.models import Attempt, Delivery, LastGood, Step, Task
-from agentops.tasks.waking import lock
+from agentops.tasks import audit_events, family, jobs
+from agentops.tasks.models import Attempt, Delivery, LastGood, Step, Task, lock_task
 from audit.now import Now, now
 
 MAX_BATCH = 5000
@@ -27,11 +26,11 @@ def prune() -> None:
 @transaction.atomic
 def _prune(root_id: UUID, cutoff: datetime) -> None:
     jobs.limit_lock_waits()
-    root = lock(root_id)
+    root = lock_task(root_id)
     tasks = [root, *family.descendants(root, locked=True, superseded=True)]
     if root.pruned_at or not all(task.finished_at and task.finished_at < cutoff for task in tasks):
         return
-    events.record(root, "task.pruned", {"tasks": len(tasks)})
+    audit_events.record(root, "task.pruned", {"tasks": len(tasks)})
     Attempt.objects.filter(step__task__in=tasks).delete()
     Step.objects.filter(task__in=tasks).only("pk").delete()
     Delivery.objects.filter(task__in=tasks).delete()

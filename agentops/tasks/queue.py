@@ -1,29 +1,68 @@
-"""Messages that say only "look at this task". Any of them may be lost or repeated."""
+"""Asks a worker to look at a task.
+
+The request is the task's own `wake_at`, which commits with whatever caused it. The Celery message
+that follows only hurries it, and says nothing but the task's id. Any message may be lost or
+repeated, and the clock sends again what is overdue. Celery carries no results, timers or retries.
+"""
 
 import json
 import logging
 import time
+from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 from uuid import UUID
 
 import redis
+from celery import Celery
 from django.conf import settings
+from django.db import transaction
 from kombu.pools import producers
 
-from agentops.site.celery import app
+from agentops.tasks.models import Task, WaitingFor
+from audit.now import Now, now
 
 logger = logging.getLogger(__name__)
 
-LOOK = "agentops.look"
+MESSAGE_NAME = "agentops.look"
 # A person may be waiting on the request that sends, and the clock will send again.
 TIMEOUT_SECONDS = 1
 # After a failure, requests stop paying that timeout for a while.
 REST_SECONDS = 3
 
 _resting_until = 0.0
+
+
+# Celery's Django fixup would put the working directory first on the import path.
+celery_app = Celery("agentops", fixups=[], set_as_current=False)
+celery_app.conf.update(
+    broker_url=settings.REDIS_URL,
+    # Without these two, another project's CELERY_BROKER_URL in the environment would win.
+    broker_read_url=settings.REDIS_URL,
+    broker_write_url=settings.REDIS_URL,
+    broker_connection_retry_on_startup=True,
+    # The default gives up after 100 tries.
+    broker_connection_max_retries=None,
+    broker_transport_options={
+        # The clock sends again what a dead worker had fetched, so Redis need keep no copy.
+        "ack_emulation": False,
+        "queue_order_strategy": "priority",
+        "priority_steps": [0],
+        "socket_timeout": 10,
+        "socket_connect_timeout": 5,
+        "socket_keepalive": True,
+    },
+    task_ignore_result=True,
+    # Or each new thread would search every installed package for a backend of its own.
+    result_backend_thread_safe=True,
+    worker_prefetch_multiplier=1,
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+    worker_redirect_stdouts=False,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
+)
 
 
 class Lane(StrEnum):
@@ -38,6 +77,33 @@ class Lane(StrEnum):
         return cls.HIGH if priority > 0 else cls.LOW if priority < 0 else cls.NORMAL
 
 
+def wake(task: Task) -> None:
+    """Wake a locked task."""
+    if not task.is_final:
+        mark_due(task, now())
+        task.save(update_fields=["wake_at", "sent_at"])
+
+
+def mark_due(task: Task, at: datetime, *, to_queue: str = "") -> None:
+    """Make the task due, and send its message once that has committed. The caller saves it."""
+    task.wake_at = at
+    # A holder finds the wake-up when it lets go, and sends the message then.
+    if task.lease_expires_at is None:
+        task.sent_at = at
+        transaction.on_commit(partial(send, task.pk, to_queue or Lane.of(task.priority), at))
+
+
+@transaction.atomic
+def wake_all(waiting_for: WaitingFor, among: Collection[UUID] | None = None) -> None:
+    """Wake the tasks that wait for this, except locked ones. The clock sends the messages."""
+    asleep = Task.objects.filter(waiting_for=waiting_for, lease_expires_at=None).exclude(
+        wake_at__lte=Now()
+    )
+    asleep = asleep if among is None else asleep.filter(pk__in=among)
+    unlocked = asleep.select_for_update(no_key=True, skip_locked=True)
+    Task.objects.filter(pk__in=unlocked.values("pk")).update(wake_at=Now(), sent_at=None)
+
+
 def send(task_id: UUID, lane: Lane | str, sent_at: datetime) -> None:
     """Send a message to a lane, or to the queue of one worker by its name."""
     global _resting_until
@@ -45,8 +111,8 @@ def send(task_id: UUID, lane: Lane | str, sent_at: datetime) -> None:
         return
     try:
         with producers[_broker()].acquire(block=True, timeout=TIMEOUT_SECONDS) as producer:
-            app.send_task(
-                LOOK,
+            celery_app.send_task(
+                MESSAGE_NAME,
                 [str(task_id)],
                 queue=str(lane),
                 headers={"sent_at": sent_at.isoformat()},
@@ -79,4 +145,4 @@ def _broker() -> Any:
         "socket_connect_timeout": TIMEOUT_SECONDS,
         "max_retries": 0,
     }
-    return app.connection_for_write(transport_options=impatient)
+    return celery_app.connection_for_write(transport_options=impatient)

@@ -1,12 +1,17 @@
-"""What a final task did, what it did not and why, and what to do next. It outlives the steps."""
+"""Writes a final task's report: what it did, what it did not and why, and what to do next.
+
+The report is stored on the task, so it is still there after the steps have been pruned.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
 
 from agentops.sdk.values import UNTYPED, Json
-from agentops.tasks import calls, family, usage
-from agentops.tasks.models import Repeat, State, Step, StepKind, Task
-from agentops.tasks.rerun import why_not_by_steps
+from agentops.tasks import family, model_usage
+from agentops.tasks.models import Repeat, State, Step, StepKind, Task, group_by_call
+from agentops.tasks.models.report import Report, ReportEntry
+from agentops.tasks.rerun import why_steps_forbid_rerun
+from agentops.tasks.wording import ReportLine
 from audit.actors import SERVER
 from audit.models import Event
 
@@ -15,33 +20,38 @@ MAX_RESULT_CHARS = 2000
 
 
 def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) -> None:
-    """`kept` says, by the id of an effect, why a rollback left it. The caller saves the task."""
+    """Give the task its report. The caller saves the task.
+
+    `kept` says, by the id of an effect's step, why a rollback has left that effect.
+    """
     has_children = any(step.spawns for step in steps)
     descendants = family.descendants(task) if has_children else []
-    everything = family.changes([task, *descendants]) if descendants else steps
+    everything = family.effect_steps([task, *descendants]) if descendants else steps
     effects = [step for step in everything if step.had_effect or _is_counted_on(step)]
     undone = {step.undoes_id for step in everything if step.undoes_id and step.succeeded}
     if task.parent_id and kept is not None:
         undone |= _undone_by_ancestors(task)
-    outcomes = [call[-1] for call in calls.grouped(steps) if not call[-1].undoes_id]
+    outcomes = [call[-1] for call in group_by_call(steps) if not call[-1].undoes_id]
     is_whole = task.state == State.COMPLETED and not task.degraded
 
-    task.report = {
+    report: Report = {
         "done": [
-            _entry(step, note=(kept or {}).get(step.pk) or step.note or None)
+            {**_entry(step), "note": (kept or {}).get(step.pk) or step.note or None}
             for step in effects
             if step.pk not in undone
         ],
         "undone": [_entry(step) for step in effects if step.pk in undone],
-        "not_done": [_entry(step, why=step.error) for step in outcomes if not step.succeeded],
+        "not_done": [{**_entry(s), "why": s.error} for s in outcomes if not s.succeeded],
         "degraded": task.degraded,
-        "usage": UNTYPED.encode(usage.of_steps(steps)),
+        "usage": UNTYPED.encode(model_usage.of_steps(steps)),
         "results": [] if is_whole else _results([s for s in outcomes if s.pk not in undone]),
+        "next": [],
     }
     if task.state != State.COMPLETED:
-        rest = {"task": str(task.pk), "step": None, "tool": None}
-        task.report["not_done"].append(rest | {"summary": "The rest of it", "why": task.error})
-    task.report["next"] = list(_advice(task, steps, descendants))
+        rest = ReportEntry(task=str(task.pk), step=None, tool=None, summary=ReportLine.THE_REST())
+        report["not_done"].append({**rest, "why": task.error})
+    report["next"] = list(_advice(task, report, steps, descendants))
+    task.report = report
 
 
 def _is_counted_on(step: Step) -> bool:
@@ -54,15 +64,16 @@ def _undone_by_ancestors(task: Task) -> set[int]:
     return set(undos.exclude(undoes=None).values_list("undoes", flat=True))
 
 
-def _entry(step: Step, **more: Json) -> Json:
-    about = {"task": str(step.task_id), "step": step.position, "tool": step.tool}
-    return about | {"summary": step.summary} | more
+def _entry(step: Step) -> ReportEntry:
+    return ReportEntry(
+        task=str(step.task_id), step=step.position, tool=step.tool, summary=step.summary
+    )
 
 
-def _results(outcomes: list[Step]) -> list[Json]:
+def _results(outcomes: list[Step]) -> list[ReportEntry]:
     of_tools = [step for step in outcomes if step.kind != StepKind.RUN and not step.asks_a_model]
     have = [step for step in of_tools if step.succeeded and step.output is not None]
-    return [_entry(step, output=_abridged(step.output)) for step in have[-MAX_RESULTS:]]
+    return [{**_entry(step), "output": _abridged(step.output)} for step in have[-MAX_RESULTS:]]
 
 
 def _abridged(value: Json) -> Json:
@@ -70,31 +81,44 @@ def _abridged(value: Json) -> Json:
     return value if len(text) <= MAX_RESULT_CHARS else text[:MAX_RESULT_CHARS] + "…"
 
 
-def _advice(task: Task, steps: list[Step], descendants: list[Task]) -> Iterator[str]:
+def _advice(
+    task: Task, report: Report, steps: list[Step], descendants: list[Task]
+) -> Iterator[str]:
     for child in descendants:
         if not child.is_final:
-            yield f"Follow {child}, which was still at work when this task ended."
+            yield ReportLine.FOLLOW_CHILD(child=child)
     if task.state == State.COMPLETED:
         if task.degraded:
-            yield "See whether the result will do, and make up for what was left out."
+            yield ReportLine.CHECK_DEGRADED()
         return
-    intact = task.state == State.FAILED and not task.report["undone"]
+    is_intact = task.state == State.FAILED and not report["undone"]
     if _has_been_restored(task):
-        yield (
-            "It comes from a backup, and may have had effects since that are not listed here. "
-            "Look in the other systems before you do any of it again."
-        )
+        yield ReportLine.FROM_A_BACKUP()
     elif task.parent_id:
-        yield "See its parent, which may have got round this, or may be run again."
-    elif intact and not task.tool and not why_not_by_steps(task, steps):
-        yield "Mend the cause. An operator can then run it again from the failed step."
-    elif not task.report["done"]:
-        yield "Nothing of it remains in effect, so it is safe to submit again."
-    if task.report["done"]:
-        yield "What is listed as done remains in effect. Keep it, or undo it by hand."
+        yield ReportLine.SEE_PARENT()
+    elif is_intact and not task.tool and not why_steps_forbid_rerun(task, steps):
+        yield ReportLine.CAN_BE_RERUN()
+    elif not report["done"]:
+        yield ReportLine.SAFE_TO_SUBMIT_AGAIN()
+    if report["done"]:
+        yield ReportLine.EFFECTS_REMAIN()
 
 
 def _has_been_restored(task: Task) -> bool:
     # Its actor lets the index event_by_actor serve this.
     restores = Event.objects.filter(actor=SERVER.name, action="backup.restored")
     return restores.filter(at__gt=task.created_at).exists()
+
+
+def degraded_notes(call_steps: list[Step]) -> list[str]:
+    """Return how a call that succeeded falls short of a result from its own tool, if it does."""
+    first, last = call_steps[0], call_steps[-1]
+    if not last.succeeded or last.undoes_id:
+        return []
+    if last.kind == StepKind.FALLBACK:
+        return [
+            ReportLine.FALLBACK_STOOD_IN(fallback=last.tool, tool=first.tool, error=first.error)
+        ]
+    if last.kind in (StepKind.LAST_GOOD, StepKind.ESCALATION):
+        return [ReportLine.TOOL_FAILED(tool=first.tool, error=first.error, note=last.note)]
+    return []

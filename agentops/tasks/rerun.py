@@ -4,29 +4,27 @@ from uuid import UUID
 
 from django.db import transaction
 
-from agentops.accounts.callers import Caller, Permission
-from agentops.tasks import calls, events, family
-from agentops.tasks.models import Ending, State, Step, Task
-from agentops.tasks.reasons import checked_reason
-from agentops.tasks.submit import accept, derived_from, submitter_for
-from agentops.tasks.waking import lock
-from agentops.tasks.wishes import JOIN_RAN_OUT
-from approvals.decisions import Conflict
+from agentops.accounts.callers import Caller, Permission, clean_reason
+from agentops.exceptions import Conflict
+from agentops.tasks import audit_events, family
+from agentops.tasks.models import Ending, State, Step, Task, group_by_call, lock_task
+from agentops.tasks.submit import related_task, save_and_queue, submitter_for
+from agentops.tasks.wording import ReportLine, StepNote
 
 
 @transaction.atomic
 def rerun(caller: Caller, task_id: UUID, reason: str = "") -> Task:
     caller.require(Permission.OPERATE)
-    reason = checked_reason(reason, required=False)
+    reason = clean_reason(reason, required=False)
     family.lock_ancestors(task_id)
-    task = lock(task_id)
+    task = lock_task(task_id)
     family.descendants(task, locked=True)
-    if refusal := why_not(task):
+    if refusal := why_not_rerun(task):
         raise Conflict(refusal)
     return _again(caller, task, reason)
 
 
-def why_not(task: Task) -> str | None:
+def why_not_rerun(task: Task) -> str | None:
     if task.state != State.FAILED:
         return f"Only a failed task runs again; this one is {task.get_state_display().lower()}."
     if task.tool:
@@ -38,13 +36,15 @@ def why_not(task: Task) -> str | None:
     ancestors = Task.objects.filter(pk__in=family.ancestor_ids(task.pk))
     if unsettled := ancestors.exclude(state=State.COMPLETED).first():
         return f"It is part of {unsettled}, which has not completed. Run that one again instead."
-    changes = family.changes([task, *family.descendants(task)])
+    changes = family.effect_steps([task, *family.descendants(task)])
     if any(step.undoes_id and step.succeeded for step in changes):
         return "Some of it has been undone, and later steps would count on that. Submit it anew."
-    return why_not_by_steps(task, list(task.steps.order_by("position").defer("input", "output")))
+    return why_steps_forbid_rerun(
+        task, list(task.steps.order_by("position").defer("input", "output"))
+    )
 
 
-def why_not_by_steps(task: Task, steps: list[Step]) -> str | None:
+def why_steps_forbid_rerun(task: Task, steps: list[Step]) -> str | None:
     carried = len(_carried(task, steps))
     for step in steps:
         if step.had_effect and step.error:
@@ -56,14 +56,14 @@ def why_not_by_steps(task: Task, steps: list[Step]) -> str | None:
     return None
 
 
-def first_of(task: Task) -> UUID:
+def original_task_id(task: Task) -> UUID:
     """The task that a line of reruns began with."""
-    return first_of(task.rerun_of) if task.rerun_of else task.pk
+    return original_task_id(task.rerun_of) if task.rerun_of else task.pk
 
 
 def _carried(task: Task, steps: list[Step]) -> list[Step]:
     """The steps before the call that failed."""
-    made = [call for call in calls.grouped(steps) if not call[0].undoes_id]
+    made = [call for call in group_by_call(steps) if not call[0].undoes_id]
     if task.failed_at:
         made = [call for call in made if call[0].position < task.failed_at]
     elif made and not made[-1][-1].succeeded:
@@ -74,7 +74,7 @@ def _carried(task: Task, steps: list[Step]) -> list[Step]:
 def _again(caller: Caller, task: Task, reason: str) -> Task:
     steps = _carried(task, list(task.steps.order_by("position")))
     asker = submitter_for(caller)
-    new = derived_from(
+    new = related_task(
         task,
         workflow=task.workflow,
         input=task.input,
@@ -89,19 +89,22 @@ def _again(caller: Caller, task: Task, reason: str) -> Task:
         rerun_of=task,
         committed_at=max((s.position for s in steps if s.tool == "run.commit"), default=0),
     )
-    accept(new, caller.actor, rerun_of=str(task.pk))
-    events.record(task, "task.run_again", {"as": str(new.pk), "reason": reason}, actor=caller.actor)
+    save_and_queue(new, caller.actor, rerun_of=str(task.pk))
+    audit_events.record(
+        task, "task.run_again", {"as": str(new.pk), "reason": reason}, actor=caller.actor
+    )
     # The effects are now the new task's, to share and to undo.
-    task.report |= {"done": [], "next": [f"See {new}, which has taken over what was done."]}
+    if task.report:
+        task.report["done"], task.report["next"] = [], [ReportLine.SEE_RERUN(task=new)]
     task.save(update_fields=["report"])
-    task.claims.update(task=new)
+    task.reservations.update(task=new)
     task.repeats.update(task=new)
     task.children.update(parent=new)
     task.deliveries.filter(is_taken=False).update(task=new)
     _renew_children(caller, new, steps, reason)
     for step in steps:
         step.pk, step.task, step.approval, step.tries = None, new, None, 0
-        step.note = step.note or f"Carried over from {task}."
+        step.note = step.note or StepNote.CARRIED_OVER(task=task)
     Step.objects.bulk_create(steps)
     return new
 
@@ -112,9 +115,9 @@ def _renew_children(caller: Caller, task: Task, steps: list[Step], reason: str) 
     spawns = {step.output: step for step in steps if step.spawns and step.succeeded}
     for child in task.children.filter(rerun=None):
         is_awaited = str(child.pk) in spawns.keys() - joined
-        has_failed = child.state == State.FAILED or child.error == JOIN_RAN_OUT
+        has_failed = child.state == State.FAILED or child.missed_its_join
         if child.ending == Ending.STOP or (is_awaited and has_failed):
-            if refusal := why_not_by_steps(child, list(child.steps.order_by("position"))):
+            if refusal := why_steps_forbid_rerun(child, list(child.steps.order_by("position"))):
                 raise Conflict(f"Its child {child} cannot run again. {refusal}")
             renewed = _again(caller, child, reason)
             if is_awaited:

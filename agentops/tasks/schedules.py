@@ -6,23 +6,22 @@ from functools import partial
 
 from django.db import transaction
 from django.db.models import QuerySet
-from django.http import Http404
 
-from agentops.accounts.callers import Caller, Permission
+from agentops.accounts.callers import Caller, Permission, attributed, clean_reason
+from agentops.exceptions import NotFound
 from agentops.sdk import registry
 from agentops.sdk.cron import Cron
 from agentops.sdk.errors import suggest
 from agentops.tasks import jobs
 from agentops.tasks.models import BULKY, FINAL, Schedule, State, Task
-from agentops.tasks.reasons import checked_reason, signed
-from agentops.tasks.submit import accept
+from agentops.tasks.submit import save_and_queue
 from audit import trail
 from audit.actors import SYSTEM
 from audit.now import now
 
 
 @dataclass(frozen=True)
-class Standing:
+class ScheduleSummary:
     workflow: str
     cron: Cron
     pause: str
@@ -34,10 +33,10 @@ def declared() -> dict[str, Cron]:
     return {name: w.schedule for name, w in sorted(registry.workflows.items()) if w.schedule}
 
 
-def standings() -> list[Standing]:
+def summaries() -> list[ScheduleSummary]:
     pauses, moment = dict(Schedule.objects.values_list("workflow", "pause")), now()
     return [
-        Standing(
+        ScheduleSummary(
             name,
             cron,
             pauses.get(name, ""),
@@ -65,20 +64,20 @@ def fire_due() -> None:
 
 
 @transaction.atomic
-def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> Standing:
+def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> ScheduleSummary:
     caller.require(Permission.OPERATE)
-    reason = checked_reason(reason, required=False)
+    reason = clean_reason(reason, required=False)
     if name not in (crons := declared()):
-        raise Http404(f"There is no schedule {name[:100]!r}. {suggest(name[:100], crons)}")
+        raise NotFound(f"There is no schedule {name[:100]!r}. {suggest(name[:100], crons)}")
     schedule = _lock(name, crons[name])
     if paused != bool(schedule.pause):
         # The slots that passed during a pause are not made up for.
         schedule.through = now()
-        schedule.pause = signed("Paused", caller, reason) if paused else ""
+        schedule.pause = attributed("Paused", caller, reason) if paused else ""
         schedule.save()
         action = "schedule.paused" if paused else "schedule.resumed"
         trail.append(action, caller.actor, {"workflow": name, "reason": reason})
-    return next(each for each in standings() if each.workflow == name)
+    return next(each for each in summaries() if each.workflow == name)
 
 
 @transaction.atomic
@@ -96,7 +95,7 @@ def _fire(name: str, cron: Cron, slot: datetime) -> None:
         return
     task = Task(workflow=name, input=workflow.signature.input({}), slot=slot)
     task.previous = earlier.filter(state=State.COMPLETED).first()
-    accept(task, slot=slot.isoformat())
+    save_and_queue(task, slot=slot.isoformat())
 
 
 def _lock(name: str, cron: Cron) -> Schedule:

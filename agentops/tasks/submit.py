@@ -11,9 +11,9 @@ from agentops.accounts.models import User
 from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable, suggest, why_invalid
 from agentops.sdk.values import Json, digest, storable
-from agentops.tasks import events
+from agentops.tasks import audit_events
 from agentops.tasks.models import Task
-from agentops.tasks.waking import mark_due
+from agentops.tasks.queue import mark_due
 from audit.actors import SYSTEM, Actor
 from audit.now import now
 
@@ -56,7 +56,7 @@ def submit(
     task.idempotency_key, task.request_digest = idempotency_key, request
     try:
         with transaction.atomic():
-            accept(
+            save_and_queue(
                 task, caller.actor, **({} if submitter == caller.user else {"single_person": True})
             )
     except IntegrityError:
@@ -82,7 +82,7 @@ def submitter_for(caller: Caller) -> User | None:
     return users.service_user() if is_owner else caller.user
 
 
-def accept(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
+def save_and_queue(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
     """Store a new task and queue it, in the caller's transaction."""
     if (workflow := registry.workflows.get(task.workflow)) and workflow.retention:
         task.retention = workflow.retention
@@ -94,13 +94,13 @@ def accept(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
         "input": task.input,
         "metadata": task.metadata,
     }
-    events.learn(task, [])
-    events.record(task, "task.submitted", body | origin, actor=actor)
+    audit_events.learn(task, [])
+    audit_events.record(task, "task.submitted", body | origin, actor=actor)
     if task.lease_expires_at:
-        events.record(task, "task.started", {})
+        audit_events.record(task, "task.started", {})
 
 
-def derived_from(task: Task, **fields: Any) -> Task:
+def related_task(task: Task, **fields: Any) -> Task:
     """An unsaved task that belongs to the same people, so that none of them can check it."""
     inherited = (
         "metadata",

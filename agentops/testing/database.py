@@ -2,7 +2,8 @@
 
 from django.db import connection
 
-from agentops.tasks import queue, statements
+from agentops.db import statements
+from agentops.tasks import queue
 
 
 def set_clock(seconds_ahead: float) -> None:

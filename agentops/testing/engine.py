@@ -14,9 +14,9 @@ from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.accounts.models import Role, User
 from agentops.agents.definition import Agent
-from agentops.engine import deadlines, decisions
-from agentops.engine.worker import look
-from agentops.guards import holds
+from agentops.engine import approval_expiry, decisions
+from agentops.engine.worker import run_task
+from agentops.guards import held_tasks
 from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.sdk.documents import text_of
@@ -26,12 +26,12 @@ from agentops.sdk.tags import has_tags
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Codec, Json
 from agentops.sdk.workflows import Workflow
-from agentops.tasks import deliveries, family, schedules, wishes
+from agentops.tasks import actions, family, schedules, sent_events
 from agentops.tasks.models import State, Step, Task, WaitingFor
 from agentops.tasks.submit import submit
 from agentops.testing.database import set_clock
 from agentops.testing.scripts import scripted
-from approvals.deadlines import lag
+from approvals.deadline_clock import lag
 from approvals.models import Approval, Status
 from audit.actors import SERVER, Actor
 from audit.now import Now, now
@@ -131,7 +131,7 @@ class Engine:
 
     def work(self) -> None:
         while task := _next_due():
-            look(task.pk, time_slice=0)
+            run_task(task.pk, time_slice=0)
         if stuck := Task.objects.filter(waiting_for=WaitingFor.CODE).first():
             pytest.fail(f"{stuck} does not replay. {stuck.waiting_note}", pytrace=False)
 
@@ -214,11 +214,11 @@ class TaskUnderTest:
         self.engine.work()
 
     def send(self, event: str, payload: Any = None) -> None:
-        deliveries.send(THE_SERVER, self.id, event, UNTYPED.encode(payload))
+        sent_events.send(THE_SERVER, self.id, event, UNTYPED.encode(payload))
         self.engine.work()
 
     def cancel(self, *, rollback: bool = True) -> None:
-        wishes.cancel(THE_SERVER, self.id, undo=rollback)
+        actions.cancel(THE_SERVER, self.id, undo=rollback)
         self.engine.work()
 
     def _task(self) -> Task:
@@ -254,8 +254,8 @@ def _checker(approval: Approval) -> Caller:
 def _next_due() -> Task | None:
     due = Task.objects.filter(wake_at__lte=Now()).order_by("wake_at")
     if not due.exists():
-        deadlines.keep()
-        holds.release()
+        approval_expiry.remind_and_expire()
+        held_tasks.release()
     return due.first()
 
 

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from agentops import Money, Permanent, current_step, tool
-from agentops.tasks import usage
+from agentops.tasks import model_usage
 from tests.driving import (
     PAST_THE_LEASE,
     Pause,
@@ -37,7 +37,7 @@ def test_an_agent_reads_waits_for_approval_pays_and_answers(office, cast, model)
     assert (task.state, task.result, task.degraded) == ("completed", "Paid.", [])
     assert [each.news for each in office.heard] == [["Pay Acme"], ["500"], ["receipt-1"]]
     assert office.heard[-1].instructions == "Pay bills."
-    assert usage.of_task(task).tokens == 3300
+    assert model_usage.of_task(task).tokens == 3300
 
 
 def test_schemas_come_from_hints_and_docstrings(office):
@@ -174,9 +174,9 @@ def test_stated_confidence_reaches_the_gate(office, stated, paid):
 
 
 def test_cost_is_from_the_public_price_or_the_given_one(office):
-    assert usage.of_task(run(office.start("Hi."))).cost == Decimal("0.0035")
+    assert model_usage.of_task(run(office.start("Hi."))).cost == Decimal("0.0035")
     own = {"model": "ollama:qwen3", "prices": {"ollama:qwen3": ("1", "20")}}
-    assert usage.of_task(run(office.start("Hi.", **own))).cost == Decimal("0.003")
+    assert model_usage.of_task(run(office.start("Hi.", **own))).cost == Decimal("0.003")
 
 
 def test_a_waiting_agent_goes_on_with_another_model_and_new_instructions(office, cast):

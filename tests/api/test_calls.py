@@ -6,10 +6,10 @@ import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops.agents.outside import asking_first
-from agentops.engine.due import send_due
-from agentops.guards import breakers, holds, kill_switch
+from agentops.engine.clock import send_due
+from agentops.guards import breakers, held_tasks, kill_switch
 from agentops.guards.policy import versions
-from agentops.tasks import wishes
+from agentops.tasks import actions
 from agentops.tasks.models import Task
 from approvals.models import Approval
 from audit.actors import SERVER
@@ -131,7 +131,7 @@ def obstacle(request, agent, api, cast):
         advance(3601)
         lift()
         send_due()
-        holds.release()
+        held_tasks.release()
 
     return SimpleNamespace(name=request.param, place=place, remove=remove)
 
@@ -158,11 +158,11 @@ def test_a_call_that_was_ready_is_held_as_soon_as_it_could_not_be_claimed(agent,
 
 def test_a_ready_call_is_held_from_the_moment_that_it_is_paused(agent, cast):
     agent.propose()
-    wishes.pause(cast.operator, agent.task.pk, "Wait")
+    actions.pause(cast.operator, agent.task.pk, "Wait")
     paused = agent.api.get(f"/calls/{agent.task.pk}").json()
     assert paused["status"] == "held"
     assert "Paused" in paused["detail"]
-    wishes.resume(cast.operator, agent.task.pk)
+    actions.resume(cast.operator, agent.task.pk)
     assert agent.look()["status"] == "ready"
 
 
@@ -184,15 +184,15 @@ def test_a_new_policy_is_applied_at_the_claim(agent):
 
 def test_a_policy_that_lands_during_the_claim_changes_what_the_tool_is(agent, monkeypatch):
     agent.propose("get_order")
-    last_seen = versions.last_seen
+    last_seen = versions.cached
 
     def after_a_change():
-        monkeypatch.setattr(versions, "last_seen", last_seen)
+        monkeypatch.setattr(versions, "cached", last_seen)
         stale = last_seen()
         set_policy("tools: {get_order: {effect: once}}")
         return stale
 
-    monkeypatch.setattr(versions, "last_seen", after_a_change)
+    monkeypatch.setattr(versions, "cached", after_a_change)
     detail(agent.claim(), 409)
     assert agent.look()["status"] == "pending"
 
@@ -290,7 +290,7 @@ def test_a_report_needs_a_claim_and_cannot_be_changed(agent):
     detail(agent.report(error="after all"), 409)
 
 
-@pytest.mark.parametrize("wish", [wishes.cancel, wishes.pause])
+@pytest.mark.parametrize("wish", [actions.cancel, actions.pause])
 def test_a_claimed_call_is_heard_out_after_a_cancel_or_a_pause(agent, cast, wish):
     agent.propose(claimant="me")
     wish(cast.operator, agent.task.pk)

@@ -9,8 +9,8 @@ from django.db.backends.utils import CursorWrapper
 from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
 from agentops.api import rate, watcher
-from agentops.engine.announcing import GROUP
-from agentops.tasks import wishes
+from agentops.engine.live_updates import GROUP
+from agentops.tasks import actions
 from agentops.tasks.models import Task
 from tests.api.conftest import detail
 from tests.driving import Desk, decide, run, start
@@ -84,7 +84,7 @@ def test_a_caller_that_is_up_to_date_waits_for_the_next_change(cast, api, web, t
     version = api.agent.get(f"/tasks/{run(task).pk}").json()["version"]
     answer = web.get(api.agent, f"/tasks/{task.pk}", wait=300, since=version)
     web.until_waiting(1)
-    wishes.pause(cast.operator, task.pk)
+    actions.pause(cast.operator, task.pk)
     assert answer.result(60).json()["paused"]
 
 

@@ -11,10 +11,10 @@ from django.test import Client
 
 from agentops.api import tasks as task_routes
 from agentops.api import turns
-from agentops.guards import admission, kill_switch
+from agentops.guards import admission_lock, kill_switch
 from agentops.site import asgi, body_limit, senders
-from agentops.tasks import deliveries
-from agentops.tasks.waking import lock
+from agentops.tasks import sent_events
+from agentops.tasks.models import lock_task
 from tests.api.conftest import Api, detail
 from tests.driving import Desk, Pause, in_thread, set_policy, start, until_blocked
 from tests.waiting import until
@@ -122,7 +122,7 @@ def test_no_request_starts_while_a_trip_runs(api, web, stuck, monkeypatch):
     stuck.go_on.set()
     submit_many(web, api.agent, 1)[0].result(60)
     with transaction.atomic():
-        admission.shut()
+        admission_lock.acquire()
         web.post(api.operator, *TRIP)
         until_blocked()
         (answer,) = submit_many(web, api.agent, 1)
@@ -199,11 +199,11 @@ def test_slow_readers_hold_no_turn_and_no_connection(api, web):
 
 def test_an_events_payload_is_checked_before_its_task_is_locked(cast, task, monkeypatch):
     pause = Pause()
-    monkeypatch.setattr(deliveries, "storable_as", lambda name, value: pause())
-    sending = in_thread(deliveries.send, cast.agent, task.pk, "paid", {})
+    monkeypatch.setattr(sent_events, "storable_as", lambda name, value: pause())
+    sending = in_thread(sent_events.send, cast.agent, task.pk, "paid", {})
     pause.reached.wait(60)
     try:
-        assert in_thread(transaction.atomic(lock), task.pk).result(20) == task
+        assert in_thread(transaction.atomic(lock_task), task.pk).result(20) == task
     finally:
         pause.end()
     sending.result(60)

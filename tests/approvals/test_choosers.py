@@ -7,7 +7,7 @@ from django.apps import apps
 from django.core.exceptions import PermissionDenied
 
 from agentops import Money, Permanent, tool, workflow
-from agentops.tasks import deliveries, rerun
+from agentops.tasks import rerun, sent_events
 from agentops.tasks.models import Task
 from approvals.models import Approval
 from audit.models import Event
@@ -75,7 +75,7 @@ def test_picking_an_option_is_not_choosing(person, desk):
 @pytest.mark.parametrize(("payload", "is_allowed"), [("mallory-ltd", False), (None, True)])
 def test_the_sender_of_an_event_chooses_if_it_has_a_payload(person, desk, payload, is_allowed):
     task = run(begin(lambda run: desk.transfer(run.wait_for("payee") or "acme", usd("10"))))
-    deliveries.send(person, task.pk, "payee", payload)
+    sent_events.send(person, task.pk, "payee", payload)
     assert may_approve(person, run(task)) == is_allowed
 
 

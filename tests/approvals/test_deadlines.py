@@ -2,9 +2,9 @@ import pytest
 from django.db import transaction
 
 from agentops import Expired
-from agentops.engine import deadlines, decisions
+from agentops.engine import approval_expiry, decisions
+from agentops.exceptions import Conflict
 from agentops.guards import kill_switch
-from approvals.decisions import Conflict
 from approvals.models import Approval
 from audit.actors import SERVER
 from audit.models import Event
@@ -42,7 +42,7 @@ def waiting(terms="risk: medium"):
 def pass_minutes(count, each=1):
     for _ in range(0, count, each):
         advance(each * MINUTE)
-        deadlines.keep()
+        approval_expiry.remind_and_expire()
 
 
 def reminders():
@@ -67,8 +67,8 @@ def test_a_low_risk_hour_with_two_clocks_reminds_once_each_and_expires(cast):
     request = pending(task)
     advance(30 * MINUTE)
     with transaction.atomic():
-        deadlines.keep()
-        other_clock = in_thread(deadlines.keep)
+        approval_expiry.remind_and_expire()
+        other_clock = in_thread(approval_expiry.remind_and_expire)
         until_blocked()
     other_clock.result()
     pass_minutes(25, each=5)
@@ -76,7 +76,7 @@ def test_a_low_risk_hour_with_two_clocks_reminds_once_each_and_expires(cast):
     for cause in ("has expired", "already expired"):
         with pytest.raises(Conflict, match=cause):
             decisions.decide(cast.reviewer, request, "approve", digest=request.digest)
-        deadlines.keep()
+        approval_expiry.remind_and_expire()
     assert (reminders(), run(task).result) == ([30, 5], "skipped")
 
 
@@ -99,7 +99,7 @@ def test_an_approval_just_in_time_is_not_expired_by_a_clock_that_waited_for_it(c
     with transaction.atomic():
         decide(cast.reviewer, task)
         in_thread(advance, 2 * MINUTE).result()
-        clock = in_thread(deadlines.keep)
+        clock = in_thread(approval_expiry.remind_and_expire)
         until_blocked()
     clock.result()
     assert run(task).result == "receipt-1"

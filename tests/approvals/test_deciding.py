@@ -4,7 +4,7 @@ from django.db import DatabaseError, transaction
 
 from agentops import Rejected, workflow
 from agentops.engine import decisions
-from approvals.decisions import Conflict
+from agentops.exceptions import Conflict
 from approvals.models import Decision
 from audit import columns
 from audit.models import Event

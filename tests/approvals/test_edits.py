@@ -3,9 +3,9 @@ from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops import Permanent, Retry, Transient, tool
 from agentops.engine import decisions
+from agentops.exceptions import Conflict
 from agentops.guards.models import Use
-from agentops.tasks.waking import wake_all
-from approvals.decisions import Conflict
+from agentops.tasks.queue import wake_all
 from audit.models import Event
 from tests.driving import (
     Desk,
@@ -151,7 +151,7 @@ def test_a_call_that_has_been_tried_is_edited_only_if_nothing_happened(cast, err
     decide(cast.reviewer, run(task), "edit", args={"amount": money("5")})
     decide(cast.second_reviewer, task)
     assert (run(task).state, len(set(desk.keys))) == ("completed", 2)
-    assert list(Use.objects.exclude(fate="freed").values_list("amount", flat=True)) == [
+    assert list(Use.objects.exclude(outcome="freed").values_list("amount", flat=True)) == [
         usd(5).amount
     ]
 

@@ -1,7 +1,7 @@
 import pytest
 from django.core.exceptions import PermissionDenied
 
-from agentops.guards import changes, kill_switch
+from agentops.guards import change_requests, kill_switch
 from agentops.guards.policy import versions
 from agentops.tasks import heartbeats
 from audit.models import Event
@@ -48,8 +48,8 @@ def test_a_single_person_checks_their_own_tasks_and_changes(cast, settings):
 
     kill_switch.trip(cast.maker, "drill")
     assert (
-        changes.release(cast.maker, "over")
-        is changes.propose_policy(cast.maker, "{}", "so")
+        change_requests.release(cast.maker, "over")
+        is change_requests.propose_policy(cast.maker, "{}", "so")
         is None
     )
     assert (kill_switch.current(), versions.current().number) == (None, 1)

@@ -6,8 +6,8 @@ from django.db import IntegrityError, transaction
 from agentops import Rejected, SentBack
 from agentops.accounts.eligible import shortage_of
 from agentops.engine import decisions
+from agentops.exceptions import Conflict
 from approvals.checkers import checkable_by
-from approvals.decisions import Conflict
 from approvals.models import Approval, Decision
 from audit import sealing
 from audit.models import Event

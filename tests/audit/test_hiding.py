@@ -7,8 +7,8 @@ import pytest
 from agentops import Money, Permanent, tool, workflow
 from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
-from agentops.tasks.deliveries import send
 from agentops.tasks.rerun import rerun
+from agentops.tasks.sent_events import send
 from agentops.tasks.submit import submit
 from audit.models import Event
 from tests.api.conftest import Api

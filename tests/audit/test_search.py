@@ -6,8 +6,8 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from agentops.site.trail import page
 from agentops.testing.database import past_the_triggers
+from agentops.web.audit_trail import page
 from audit import search, trail
 from audit.actors import Actor
 from audit.models import Event

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from agentops import Money, Permanent, tool, workflow
 from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import hot_path
+from agentops.engine import admission
 from agentops.guards import kill_switch
 from agentops.tasks.models import Attempt, Step
 from audit import sealing, trail
@@ -55,8 +55,12 @@ def test_an_event_needs_the_transaction_of_its_change():
 
 def test_an_attempt_without_its_event_is_not_admitted(monkeypatch):
     desk = Desk(category="internal")
-    admit = hot_path.admit
-    monkeypatch.setattr(hot_path, "admit", lambda *a: admit(*a[:-1], a[-1] | {"search": None}))
+    send = admission._call
+
+    def with_a_broken_event(statement, fields):
+        return send(statement, fields | {"event": fields["event"] | {"search": None}})
+
+    monkeypatch.setattr(admission, "_call", with_a_broken_event)
     assert 'column "search"' in run(start(desk.pay)).waiting_note
     assert (desk.paid, Step.objects.count(), Attempt.objects.count()) == ([], 0, 0)
 

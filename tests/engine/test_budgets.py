@@ -7,9 +7,9 @@ import pytest
 
 from agentops import StepFailed, tool
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import leases, watching
-from agentops.engine.worker import look
-from agentops.tasks import wishes
+from agentops.engine import leases, worker
+from agentops.engine.worker import run_task
+from agentops.tasks import actions
 from agentops.tasks.models import Step, Task
 from tests.driving import (
     PAST_THE_LEASE,
@@ -59,15 +59,15 @@ def test_working_time_adds_up_across_turns():
 
 
 def test_a_timeout_lets_the_attempt_in_flight_end_and_starts_no_other(monkeypatch):
-    monkeypatch.setattr(watching, "LONGEST_LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "MAX_WATCH_SECONDS", 0.05)
     pause = Pause()
     shop = Shop(then=lambda _: pause())
     task = begin(lambda run: [shop.buy("a"), shop.buy("b")], timeout=60)
-    worker = pause.holding(task)
+    holder = pause.holding(task)
     Task.objects.update(worked=timedelta(seconds=60))
     until(lambda: fresh(task).ending)
     pause.end()
-    worker.result()
+    holder.result()
     assert (run(task).state, shop.log) == ("rolled_back", ["a", "-a"])
 
 
@@ -79,12 +79,12 @@ def test_a_workflow_stuck_in_its_own_code_times_out():
 
 
 def test_a_workflow_stuck_in_its_own_code_can_be_cancelled(monkeypatch):
-    monkeypatch.setattr(watching, "LONGEST_LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "MAX_WATCH_SECONDS", 0.05)
     pause = Pause()
     task = begin(lambda run: pause())
-    worker = pause.holding(task)
-    wishes.cancel(THE_SERVER, task.pk)
-    worker.result()
+    holder = pause.holding(task)
+    actions.cancel(THE_SERVER, task.pk)
+    holder.result()
     assert run(task).state == "cancelled"
     pause.end()
 
@@ -93,10 +93,10 @@ def test_a_task_whose_code_takes_down_every_worker_is_paused():
     runs = []
     task = begin(lambda run: runs.append(1))
     for _ in range(leases.MAX_TAKEOVERS_IN_A_ROW):
-        assert not leases.claim(task.pk).pause
+        assert not leases.acquire(task.pk).pause
         advance(PAST_THE_LEASE)
     assert (run(task).waiting_for, runs) == ("pause", [])
-    wishes.resume(THE_SERVER, task.pk)
+    actions.resume(THE_SERVER, task.pk)
     assert run(task).state == "completed"
 
 
@@ -108,12 +108,12 @@ def test_steps_that_keep_losing_their_workers_take_turns():
     first, second = run(start(desk.pay)), run(start(desk.pay))
     Step.objects.update(faults=["interrupted"] * 2)
     advance(5)
-    worker = pause.holding(first)
-    look(second.pk)
+    holder = pause.holding(first)
+    run_task(second.pk)
     assert "waits its turn" in fresh(second).waiting_note
     assert run(begin(lambda run: hook())).state == "completed"
     pause.end()
-    worker.result()
+    holder.result()
     assert run_through_timers(second).state == "completed"
 
 

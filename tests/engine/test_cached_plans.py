@@ -2,7 +2,7 @@ from collections import Counter
 
 from django.db import connection
 
-from agentops.tasks import statements
+from agentops.db import statements
 from tests.driving import Shop, run, start
 
 SCANS = """

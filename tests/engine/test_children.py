@@ -4,12 +4,11 @@ from django.db import transaction
 
 from agentops import Permanent, Retry, StepFailed, Transient, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine.children import MAX_GENERATIONS
-from agentops.engine.worker import look
-from agentops.tasks import wishes
-from agentops.tasks.models import Task
+from agentops.engine.run_methods import MAX_GENERATIONS
+from agentops.engine.worker import run_task
+from agentops.tasks import actions
+from agentops.tasks.models import Task, lock_task
 from agentops.tasks.submit import submit
-from agentops.tasks.waking import lock
 from approvals.models import Approval
 from tests.driving import (
     Desk,
@@ -88,7 +87,7 @@ def test_a_commit_keeps_what_children_did_and_lets_them_go_on(shop):
 def test_effects_that_an_operator_chose_to_keep_are_not_undone_by_the_parent(shop):
     child = workflow(name="child")(lambda run: [shop.buy("a"), run.sleep(60)])
     task = run_all(begin(lambda run: run.join([run.spawn(child)])))
-    wishes.cancel(THE_SERVER, children(task)[0].pk, undo=False)
+    actions.cancel(THE_SERVER, children(task)[0].pk, undo=False)
     assert (run_all(task).state, shop.log, summaries(task, "done")) == ("failed", ["a"], ["Buy a"])
 
 
@@ -100,7 +99,7 @@ def test_a_cancel_during_a_childs_first_step_of_three(cast):
     run(asking)
     worker = pause.holding(busy)
 
-    wishes.cancel(cast.operator, task.pk, "wrong batch")
+    actions.cancel(cast.operator, task.pk, "wrong batch")
     assert Approval.objects.get().status == "withdrawn"
     assert (run_all(task).waiting_for, shop.log) == ("children", ["a"])
     pause.end()
@@ -114,7 +113,7 @@ def test_a_grandchild_that_outlives_its_parent_is_stopped_and_undone(shop):
     grandchild = workflow(name="grandchild")(lambda run: [shop.buy("a"), run.sleep(60)])
     child = workflow(name="child")(lambda run: run.spawn(grandchild).id)
     task = run_all(begin(lambda run: [run.join([run.spawn(child)]), run.sleep(60)]))
-    wishes.cancel(THE_SERVER, task.pk)
+    actions.cancel(THE_SERVER, task.pk)
     run(task)
     assert (run_all(task).state, shop.log) == ("cancelled", ["a", "-a"])
 
@@ -124,10 +123,10 @@ def test_a_child_that_ends_as_its_parent_parks_still_wakes_it(shop):
     task = begin(lambda run: [spawned := spawn_each(run, shop, "a"), pause(), run.join(spawned)][2])
     parent = pause.holding(task)
     with transaction.atomic():
-        lock(task.pk)
+        lock_task(task.pk)
         pause.end()
         until_blocked()
-        child = in_thread(look, children(task)[0].pk)
+        child = in_thread(run_task, children(task)[0].pk)
         until_blocked(2)
     parent.result()
     child.result()
@@ -209,17 +208,17 @@ def test_a_join_that_runs_out_does_not_let_the_parent_replace_an_unknown_outcome
 def test_a_cancel_leaves_no_child_from_before_a_commit_half_done(shop):
     child = workflow(name="child")(lambda run: [shop.buy("debit"), run.sleep(60)])
     task = run_all(begin(lambda run: [run.spawn(child), run.commit(), run.sleep(60)]))
-    wishes.cancel(THE_SERVER, task.pk)
+    actions.cancel(THE_SERVER, task.pk)
     assert (run_all(task).state, shop.log) == ("cancelled", ["debit", "-debit"])
 
 
 def test_a_cancel_frees_a_child_that_failed_while_it_was_paused():
     def pause_and_fail():
-        wishes.pause(THE_SERVER, task.pk)
+        actions.pause(THE_SERVER, task.pk)
         raise Permanent
 
     desk = Desk(pause_and_fail, category="internal")
     task = begin(lambda run: run.join([run.spawn(desk.pay)]))
     run_all()
-    wishes.cancel(THE_SERVER, task.pk)
+    actions.cancel(THE_SERVER, task.pk)
     assert run_all(task).state == "cancelled"

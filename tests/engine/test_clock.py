@@ -9,11 +9,11 @@ from django.core.management import call_command
 
 from agentops import Retry, Transient
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import clock, duties
-from agentops.engine.due import send_due
+from agentops.engine import clock
+from agentops.engine.clock import send_due
 from agentops.health import alerts
 from agentops.notify import channels
-from agentops.tasks import heartbeats, jobs, queue
+from agentops.tasks import heartbeats, job_runner, jobs, queue
 from agentops.tasks.queue import Lane
 from agentops.tasks.submit import submit
 from audit import sealing
@@ -114,7 +114,7 @@ def test_the_clock_command_pages_someone_though_it_cannot_seal(http, monkeypatch
     channels.add(THE_SERVER, "pager", f"http://{http.address}", is_webhook=True)
     monkeypatch.setattr(sealing, "_seal_batch", lambda last: 1 / 0)
     monkeypatch.setattr(jobs, "REPORT_AFTER_SECONDS", 0)
-    monkeypatch.setattr(duties, "CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(job_runner, "CHECK_SECONDS", 0.05)
     monkeypatch.setattr(alerts, "WATCH_SECONDS", 0.05)
 
     def stop_once_paged():

@@ -3,7 +3,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops import Permanent, Transient
 from agentops.accounts.callers import THE_SERVER
-from agentops.tasks import wishes
+from agentops.tasks import actions
 from tests.driving import AT_ONCE, Desk, Shop, begin, decide, pending, raising, run, summaries
 
 
@@ -72,7 +72,7 @@ def test_supply(cast, desk, stuck):
 
 def test_a_supplied_effect_is_reported_although_a_cancel_overtakes_it(cast, stuck):
     decide(cast.operator, stuck, "supply", results=["by phone"])
-    wishes.cancel(THE_SERVER, stuck.pk)
+    actions.cancel(THE_SERVER, stuck.pk)
     assert summaries(run(stuck), "done") == ["Pay 90 USD to acme"]
 
 

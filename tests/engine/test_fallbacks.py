@@ -5,7 +5,7 @@ import pytest
 from agentops import Permanent, Rejected, Retry, StepFailed, Transient, tool
 from agentops.accounts.callers import THE_SERVER
 from agentops.sdk import registry
-from agentops.tasks import wishes
+from agentops.tasks import actions
 from agentops.tasks.submit import submit
 from tests.driving import (
     AT_ONCE,
@@ -155,7 +155,7 @@ def test_a_read_with_an_unusable_result_falls_back_and_stays_degraded_when_cance
         return None
 
     task = run_through_timers(begin(lambda run: [weather(), run.wait_for("never")]))
-    wishes.cancel(THE_SERVER, task.pk)
+    actions.cancel(THE_SERVER, task.pk)
     assert "spare stood in for weather, after Unstorable" in run(task).degraded[0]
 
 

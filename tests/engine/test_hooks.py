@@ -11,9 +11,9 @@ from tests.driving import (
     PAST_THE_LEASE,
     Desk,
     Pause,
-    actions,
     advance,
     decide,
+    event_names,
     pending,
     raising,
     run,
@@ -104,7 +104,7 @@ def test_a_late_success_that_contradicts_a_settlement_is_raised(slow, caplog):
     task, answer = slow
     assert run_through_timers(task).state == "failed"
     answer()
-    assert "step.contradicted" in actions(task)
+    assert "step.contradicted" in event_names(task)
     assert [r.levelname for r in caplog.records if "settled as not done" in r.msg] == ["CRITICAL"]
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from agentops import Money, NotDone, Permanent, Retry, tool
 from agentops.engine import attempts
-from agentops.engine.calling import Answer
-from agentops.tasks import rerun, wishes
-from approvals.decisions import Conflict
+from agentops.engine.tool_threads import Answer
+from agentops.exceptions import Conflict
+from agentops.tasks import actions, rerun
 from approvals.models import Approval
 from tests.driving import (
     Desk,
@@ -31,8 +31,8 @@ pytestmark = pytest.mark.usefixtures("db")
 def answer_late(task):
     """As the thread of the first attempt does, when its tool returns at last."""
     step = task.steps.get(position=1)
-    about = attempts.admitted(task, step, 1)
-    attempts.keep_late(step, 1, about, Answer(returned=True, output="late receipt"))
+    about = attempts.event_body(task, step, 1)
+    attempts.record_late_answer(step, 1, about, Answer(returned=True, output="late receipt"))
 
 
 def ruled_out(**options):
@@ -121,7 +121,7 @@ def test_a_cancel_undoes_it(cast, wired):
     desk, recalled = with_a_fallback(wired, "external_action"), []
     desk.transfer.compensate(lambda receipt: recalled.append(receipt))
     task = run_through_timers(start(desk.pay))
-    wishes.cancel(cast.operator, task.pk)
+    actions.cancel(cast.operator, task.pk)
     answer_late(task)
     assert run(task).state == "cancelled"
     assert recalled == ["late receipt"]

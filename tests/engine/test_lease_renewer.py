@@ -7,7 +7,7 @@ import pytest
 
 from agentops.engine import lease_renewer, worker
 from agentops.tasks import heartbeats
-from tests.driving import PAST_THE_LEASE, Desk, Pause, actions, advance, run, start
+from tests.driving import PAST_THE_LEASE, Desk, Pause, advance, event_names, run, start
 from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("db")
@@ -40,7 +40,7 @@ def in_a_tool():
 
 
 def is_taken_over(task):
-    return "task.taken_over" in actions(run(task))
+    return "task.taken_over" in event_names(run(task))
 
 
 def test_a_tool_that_runs_for_three_leases_is_called_once(renew):

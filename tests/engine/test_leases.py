@@ -7,10 +7,10 @@ import pytest
 from django.db import OperationalError, connection
 
 from agentops import workflow
-from agentops.engine import calling, hot_path, leases, replay
-from agentops.engine.takeovers import Takeovers
+from agentops.db import statements
+from agentops.engine import admission, leases, replay, tool_threads
+from agentops.engine.worker import Takeovers
 from agentops.sdk.context import CurrentStep
-from agentops.tasks import statements
 from agentops.tasks.models import Attempt, Task
 from agentops.testing import database
 from audit.now import Now
@@ -19,8 +19,8 @@ from tests.driving import (
     PAST_THE_LEASE,
     Desk,
     Pause,
-    actions,
     advance,
+    event_names,
     in_thread,
     run,
     run_through_timers,
@@ -44,7 +44,7 @@ def test_a_worker_frozen_in_a_tool_commits_no_checkpoint():
     assert (task.steps.get().status, desk.paid) == ("unknown", ["acme"])
     attempt = Attempt.objects.get()
     assert (attempt.outcome, attempt.late_output) == ("in_doubt", "receipt-1")
-    assert "task.taken_over" in actions(task)
+    assert "task.taken_over" in event_names(task)
 
 
 def test_a_worker_frozen_between_steps_admits_nothing():
@@ -53,10 +53,10 @@ def test_a_worker_frozen_between_steps_admits_nothing():
     frozen = pause.holding(task)
     advance(PAST_THE_LEASE)
     assert run(task).state == "completed"
-    before = actions(task)
+    before = event_names(task)
     pause.end()
     frozen.result()
-    assert (desk.paid, actions(task)) == (["acme"], before)
+    assert (desk.paid, event_names(task)) == (["acme"], before)
 
 
 def test_a_frozen_worker_cannot_finish_a_task_that_another_holds():
@@ -71,15 +71,15 @@ def test_a_frozen_worker_cannot_finish_a_task_that_another_holds():
     assert not Task.objects.get().is_final
     second.end()
     successor.result()
-    assert actions(task).count("task.completed") == 1
+    assert event_names(task).count("task.completed") == 1
 
 
 def on_a_clock_that_jumps(monkeypatch):
     """Gives a function that moves both the worker's own clock and the database's."""
     ahead = [0]
     own_clock = SimpleNamespace(monotonic=lambda: time.monotonic() + ahead[0])
-    monkeypatch.setattr(calling, "time", own_clock)
-    monkeypatch.setattr(hot_path, "time", own_clock)
+    monkeypatch.setattr(tool_threads, "time", own_clock)
+    monkeypatch.setattr(admission, "time", own_clock)
 
     def jump(seconds):
         ahead[0] += seconds
@@ -95,10 +95,10 @@ def attempts_of(task):
 
 @pytest.mark.parametrize("frozen_for", [6, 11], ids=["most of its time", "past its deadline"])
 def test_a_worker_frozen_after_admission_calls_nothing_and_leaves_no_doubt(monkeypatch, frozen_for):
-    jump, admit = on_a_clock_that_jumps(monkeypatch), hot_path.admit
+    jump, admit = on_a_clock_that_jumps(monkeypatch), admission.admit
     desk = Desk(category="internal", timeout=10)
     with monkeypatch.context() as patch:
-        patch.setattr(hot_path, "admit", lambda *call: [admit(*call), jump(frozen_for)][0])
+        patch.setattr(admission, "admit", lambda *call: [admit(*call), jump(frozen_for)][0])
         task = run(start(desk.pay))
     assert desk.paid == []
     assert attempts_of(task) == [("failed", "NotCalled")]
@@ -108,14 +108,14 @@ def test_a_worker_frozen_after_admission_calls_nothing_and_leaves_no_doubt(monke
 
 def test_a_tool_whose_thread_starts_after_the_timeout_is_not_called(monkeypatch):
     waiting, desk = [], Desk()
-    monkeypatch.setattr(calling, "threads", SimpleNamespace(start=waiting.append))
+    monkeypatch.setattr(tool_threads, "run_in_thread", waiting.append)
     # By this clock there is still time, so only the timeout itself can keep the tool from running.
-    monkeypatch.setattr(calling, "time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(tool_threads, "time", SimpleNamespace(monotonic=lambda: 0))
     step = CurrentStep("key", 1, datetime.now(UTC), {}, "task", 1)
-    job = calling.Job("transfer", desk.transfer.fn, {"to": "a", "amount": 1}, 0.01, str)
-    answer = calling.call(job, step, 0.01)
+    job = tool_threads.Invocation("transfer", desk.transfer.fn, {"to": "a", "amount": 1}, 0.01, str)
+    answer = tool_threads.call(job, step, 0.01)
     in_thread(waiting.pop()).result()
-    assert isinstance(answer.error, calling.NotCalled)
+    assert isinstance(answer.error, tool_threads.NotCalled)
     assert desk.paid == []
 
 
@@ -128,7 +128,7 @@ def test_an_outage_during_admission_leaves_no_doubt(monkeypatch, is_committed, a
     jump, send, outages = on_a_clock_that_jumps(monkeypatch), statements.run, [11]
 
     def away_for_longer_than_the_timeout(statement, document):
-        if statement != hot_path.ADMIT or not outages:
+        if statement != admission.ADMIT or not outages:
             return send(statement, document)
         if is_committed:
             send(statement, document)
@@ -156,12 +156,12 @@ def test_a_successor_repeats_what_is_safe_to_repeat(effect):
 
 
 def test_a_write_sent_again_after_a_lost_reply_changes_nothing(monkeypatch):
-    send = hot_path._call
-    monkeypatch.setattr(hot_path, "_call", lambda *call: [send(*call), send(*call)][1])
+    send = admission._call
+    monkeypatch.setattr(admission, "_call", lambda *call: [send(*call), send(*call)][1])
     desk = Desk(category="internal")
     task = run(start(desk.pay))
     assert (task.state, desk.paid) == ("completed", ["acme"])
-    assert actions(task)[2:-1] == ["attempt.started", "attempt.succeeded"]
+    assert event_names(task)[2:-1] == ["attempt.started", "attempt.succeeded"]
 
 
 def test_orphans_are_taken_over_on_threads_of_their_own():
@@ -184,7 +184,7 @@ def test_no_lease_is_taken_just_after_an_outage_that_restarted_no_server(monkeyp
     # Less than the suite's own server has been running.
     monkeypatch.setattr(leases, "GRACE_AFTER_OUTAGE", timedelta(seconds=0.5))
     task = start(Desk(category="internal").pay)
-    leases.claim(task.pk)
+    leases.acquire(task.pk)
     Task.objects.update(lease_expires_at=Now())
     database.disconnect()
     with connection.cursor() as cursor:
@@ -221,7 +221,7 @@ def test_a_transaction_that_the_database_dropped_is_no_fault_of_the_code(monkeyp
 
     task = start(workflow(name="flow")(lambda run: run.note("here")))
     with monkeypatch.context() as patch:
-        patch.setitem(replay.METHODS, "note", stand_still)
+        patch.setitem(replay.RUN_METHODS, "note", stand_still)
         assert run(task).waiting_for != "code"
     advance(PAST_THE_LEASE)
     assert run(task).state == "completed"

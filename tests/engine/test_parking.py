@@ -4,22 +4,22 @@ import pytest
 from django.db import transaction
 
 from agentops import tool, workflow
-from agentops.engine import review
-from agentops.engine.replay import MAX_CALLS_REFUSED
-from agentops.tasks.models import Task
-from agentops.tasks.waking import lock, wake
-from tests.driving import Desk, Pause, actions, advance, decide, nudge, run, start
+from agentops.engine.replay import MAX_CALLS_AFTER_UNWIND
+from agentops.guards import gate
+from agentops.tasks.models import Task, lock_task
+from agentops.tasks.queue import wake
+from tests.driving import Desk, Pause, advance, decide, event_names, nudge, run, start
 
 pytestmark = pytest.mark.usefixtures("db")
 
 
 def test_a_waiting_task_holds_no_lease_and_a_needless_wake_up_changes_nothing():
     task = run(start(Desk().pay))
-    before = actions(task)
+    before = event_names(task)
     task = nudge(task)
     assert (task.state, task.waiting_for) == ("waiting", "approval")
     assert (task.lease_expires_at, task.wake_at) == (None, None)
-    assert actions(task) == before
+    assert event_names(task) == before
 
 
 def test_a_call_in_finally_does_not_run_early(cast):
@@ -58,7 +58,7 @@ def test_a_wake_up_that_lands_while_the_task_is_held_is_kept():
     task = start(workflow(name="flow")(lambda run: [pause(), desk.pay(run)]))
     worker = pause.holding(task)
     with transaction.atomic():
-        wake(lock(task.pk))
+        wake(lock_task(task.pk))
     pause.end()
     worker.result()
     task = Task.objects.get()
@@ -78,7 +78,7 @@ def test_a_decision_made_during_a_replay_is_not_lost(cast):
 
     task = run(start(flow))
     with transaction.atomic():
-        wake(lock(task.pk))
+        wake(lock_task(task.pk))
     worker = pause.holding(task)
     decide(cast.reviewer, task)
     pause.end()
@@ -97,7 +97,7 @@ def test_a_fault_in_the_engine_is_never_shown_to_the_workflow_as_an_outcome(monk
             return "gave up"
 
     with monkeypatch.context() as patched:
-        patched.setattr(review, "judge", lambda *_: 1 / 0)
+        patched.setattr(gate, "judge", lambda *_: 1 / 0)
         task = run(start(flow))
     assert (task.waiting_for, desk.paid) == ("code", [])
     assert "ZeroDivisionError" in task.waiting_note
@@ -118,4 +118,4 @@ def test_a_loop_around_a_bare_except_frees_the_worker_and_stops(cast):
     task = run(start(flow))
     decide(cast.reviewer, task)
     assert run(task).result == "receipt-1"
-    assert len(tries) == MAX_CALLS_REFUSED + 3
+    assert len(tries) == MAX_CALLS_AFTER_UNWIND + 3

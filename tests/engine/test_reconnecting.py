@@ -2,7 +2,7 @@ import psycopg
 import pytest
 from psycopg_pool.base import AttemptWithBackoff
 
-from agentops.tasks import statements
+from agentops.db import statements
 from agentops.testing import database
 from audit.now import now
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from agentops import AuthExpired, Permanent, RateLimited, Retry, Transient
-from agentops.engine import hot_path
+from agentops.engine import admission
 from audit.now import now
 from tests.driving import (
     AT_ONCE,
@@ -73,8 +73,8 @@ def test_a_tools_own_retry_does_not_go_on_after_a_final_refusal(error, tries):
 )
 def test_each_kind_of_error_has_its_count_and_waits(monkeypatch, error, waits, jitter):
     monkeypatch.setattr("random.uniform", max)
-    pauses, record = [], hot_path.record
-    monkeypatch.setattr(hot_path, "record", lambda *a: [pauses.append(a[4].pause), record(*a)][1])
+    pauses, record = [], admission.record
+    monkeypatch.setattr(admission, "record", lambda *a: [pauses.append(a[4].wait), record(*a)][1])
     task = run_through_timers(start(Desk(raising(*[error] * 10), effect="read").pay))
     assert task.state == "failed"
     assert pauses == [*(timedelta(seconds=wait * (1 + jitter)) for wait in waits), None]

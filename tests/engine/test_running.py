@@ -11,15 +11,15 @@ from pydantic import AfterValidator
 
 from agentops import InvalidArguments, Permanent, Retry, StepFailed, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine.worker import look
-from agentops.site.celery import app
+from agentops.engine.worker import run_task
+from agentops.tasks.queue import celery_app
 from agentops.tasks.submit import submit
 from tests.driving import (
     Desk,
     Pause,
-    actions,
     advance,
     decide,
+    event_names,
     fresh,
     in_thread,
     run,
@@ -46,7 +46,7 @@ def test_a_task_runs_its_steps_and_records_each():
     assert first.duration.total_seconds() > 0
     assert first.idempotency_key != second.idempotency_key
     attempt = ["attempt.started", "attempt.succeeded"]
-    assert actions(task) == ["task.submitted", "task.started", *attempt * 2, "task.completed"]
+    assert event_names(task) == ["task.submitted", "task.started", *attempt * 2, "task.completed"]
 
 
 def test_a_workflow_with_no_calls_completes():
@@ -70,7 +70,7 @@ def test_a_tool_may_be_async_and_sees_its_step():
 def test_one_wake_up_delivered_five_times_runs_each_step_once():
     desk = Desk(category="internal")
     task = start(desk.pay)
-    for delivery in [in_thread(look, task.pk) for _ in range(5)]:
+    for delivery in [in_thread(run_task, task.pk) for _ in range(5)]:
         delivery.result()
     assert (run(task).state, desk.paid) == ("completed", ["acme"])
 
@@ -199,7 +199,7 @@ def test_a_task_past_its_time_slice_goes_back_to_the_queue():
     desk = Desk(category="internal", loop_allowed=True)
     task = start(workflow(name="thrice")(lambda run: [desk.pay(run) for _ in range(3)]))
     for done in (1, 2):
-        look(task.pk, time_slice=0)
+        run_task(task.pk, time_slice=0)
         task = fresh(task)
         assert (task.state, task.lease_expires_at, len(desk.paid)) == ("ready", None, done)
         assert task.wake_at
@@ -240,4 +240,4 @@ def test_a_replay_does_not_validate_a_finished_call_again(cast):
 
 
 def test_a_new_thread_does_not_look_for_a_result_backend_again():
-    assert app.backend is in_thread(lambda: app.backend).result(60)
+    assert celery_app.backend is in_thread(lambda: celery_app.backend).result(60)

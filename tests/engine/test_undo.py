@@ -1,8 +1,8 @@
 import pytest
 
 from agentops import NotDone, Permanent, Transient, tool
-from agentops.engine.due import send_due
-from agentops.engine.worker import look
+from agentops.engine.clock import send_due
+from agentops.engine.worker import run_task
 from agentops.guards import kill_switch
 from approvals.models import Approval
 from tests.driving import (
@@ -45,7 +45,7 @@ def test_it_resumes_at_every_boundary():
     task, states = start(shop.shop, items="a b unsold"), []
     while not (task := fresh(task)).is_final:
         states.append(task.state)
-        look(task.pk, time_slice=0)
+        run_task(task.pk, time_slice=0)
     assert (task.state, shop.log) == ("rolled_back", ["a", "b", "-b", "-a"])
     assert "rolling_back" in states
 
@@ -119,7 +119,7 @@ def interrupted():
 
     def interrupt(shop):
         task = start(shop.shop, items="a b unsold")
-        look(task.pk)
+        run_task(task.pk)
         dead.append(pause.holding(task))
         assert fresh(task).state == "rolling_back"
         advance(PAST_THE_LEASE)

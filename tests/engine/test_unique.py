@@ -3,8 +3,8 @@ from django.db import connection, transaction
 
 from agentops import Money, Permanent, tool
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine.worker import look
-from agentops.tasks import pruning, wishes
+from agentops.engine.worker import run_task
+from agentops.tasks import actions, pruning
 from agentops.tasks.models import Step
 from approvals.models import Approval
 from tests.driving import (
@@ -34,7 +34,7 @@ def test_two_tasks_paying_one_invoice_at_once_make_one_payment_and_both_get_its_
     tasks = [start(desk.pay), start(desk.pay)]
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("LOCK tasks_claim")
-        workers = [in_thread(look, task.pk) for task in tasks]
+        workers = [in_thread(run_task, task.pk) for task in tasks]
         until_blocked(2)
     for worker in workers:
         worker.result()
@@ -57,7 +57,7 @@ def test_a_repeat_waits_for_the_first_and_asks_no_reviewer(cast):
     "end",
     [
         lambda cast, task: decide(cast.reviewer, task, "reject", comment="no"),
-        lambda cast, task: wishes.cancel(cast.operator, task.pk),
+        lambda cast, task: actions.cancel(cast.operator, task.pk),
     ],
 )
 def test_if_the_first_does_not_happen_the_second_is_reviewed_for_itself(cast, end):
@@ -112,7 +112,7 @@ def test_what_is_being_undone_is_not_handed_out_and_can_then_be_done_again():
     pause = Pause()
     shop = Shop(on_undo=lambda _: pause(), unique="item")
     first = start(shop.shop, items="a unsold")
-    look(first.pk)
+    run_task(first.pk)
     undoing = pause.holding(first)
     second = run(start(shop.shop, items="a"))
     assert second.waiting_for == "timer"
@@ -132,7 +132,7 @@ def test_an_effect_that_another_task_counts_on_is_not_undone():
     shop = Shop(unique="item")
     first = run(begin(lambda run: [shop.buy("a"), run.sleep(60)]))
     second = run(start(shop.shop, items="a"))
-    wishes.cancel(THE_SERVER, first.pk)
+    actions.cancel(THE_SERVER, first.pk)
     assert str(second.pk)[:8] in run(first).report["done"][0]["note"]
     assert shop.log == ["a"]
 
@@ -150,7 +150,7 @@ def test_a_repeat_that_was_rolled_back_counts_on_nothing():
     shop = Shop(unique="item")
     payer = run(begin(lambda run: [shop.buy("a"), run.sleep(60)]))
     repeater = run(start(shop.shop, items="a unsold"))
-    wishes.cancel(THE_SERVER, payer.pk)
+    actions.cancel(THE_SERVER, payer.pk)
     assert (run(payer).state, shop.log, repeater.report["done"]) == ("cancelled", ["a", "-a"], [])
 
 

@@ -6,11 +6,11 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q
 
 from agentops import tool
+from agentops.exceptions import Conflict
 from agentops.guards import kill_switch
 from agentops.tasks import heartbeats
-from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Attempt, Task
-from approvals.decisions import Conflict
+from agentops.tasks.selectors import attempts_in_flight
 from approvals.models import Approval
 from tests.driving import (
     PAST_SETTLING,
@@ -130,13 +130,13 @@ def test_a_tool_that_outlives_its_timeout_counts_as_in_flight_while_its_worker_l
     cast, client, slow
 ):
     _, task, answer = slow
-    assert in_flight() == []
+    assert attempts_in_flight() == []
     heartbeats.beat("worker")
     assert [attempt.abandoned for attempt in kill_switch.trip(cast.operator, "drill")] == [True]
     client.force_login(cast.operator.user)
     assert "is still running" in client.get(f"/approvals/{pending(task).pk}/").text
     answer()
-    assert in_flight() == []
+    assert attempts_in_flight() == []
 
 
 def test_an_async_tool_is_cancelled_at_its_deadline(db):

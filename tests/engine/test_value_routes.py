@@ -11,7 +11,7 @@ from agentops import Permanent, Run, agent, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.agents.offers import ANSWER
 from agentops.engine import attempts
-from agentops.engine.calling import Answer
+from agentops.engine.tool_threads import Answer
 from agentops.tasks.submit import submit
 from tests.driving import begin, decide, run, run_through_timers, set_policy
 from tests.properties.test_python_values import Blocked, Cleared, Word
@@ -217,7 +217,7 @@ def test_a_result_that_came_late_keeps_its_class(db, cast):
     task = run_through_timers(begin(lambda run: repr(screen_slowly())))
     step = task.steps.get()
     late = Answer(returned=True, output=screen_slowly.signature.encode_result(STOLEN))
-    attempts.keep_late(step, 1, attempts.admitted(task, step, 1), late)
+    attempts.record_late_answer(step, 1, attempts.event_body(task, step, 1), late)
     decide(cast.operator, task, "happened")
     assert run(task).result == repr(STOLEN)
 

@@ -5,8 +5,8 @@ from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops import Expired, Money, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.tasks import deliveries
-from approvals.decisions import Conflict
+from agentops.exceptions import Conflict
+from agentops.tasks import sent_events
 from approvals.models import Approval
 from tests.driving import Pause, advance, begin, decide, fresh, nudge, pending, run
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("db")
 
 
 def send(task, payload=None, name="paid", **options):
-    deliveries.send(THE_SERVER, task.pk, name, payload, **options)
+    sent_events.send(THE_SERVER, task.pk, name, payload, **options)
 
 
 def test_a_sleep_frees_the_worker_and_keeps_its_end_through_a_wake_up_and_a_deploy():
@@ -86,7 +86,7 @@ def test_an_event_sent_again_under_its_key_counts_once_even_after_the_end():
 
 
 def test_a_task_holds_only_so_many_events(monkeypatch):
-    monkeypatch.setattr(deliveries, "MAX_UNTAKEN", 1)
+    monkeypatch.setattr(sent_events, "MAX_UNTAKEN", 1)
     send(task := begin(lambda run: None))
     with pytest.raises(Conflict, match="not taken"):
         send(task)

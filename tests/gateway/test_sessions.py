@@ -4,8 +4,8 @@ import threading
 
 from agentops.agents.models import UpstreamSession
 from agentops.agents.outside import calls, gateway
-from agentops.engine import affinity, worker
-from agentops.engine.due import send_due
+from agentops.engine import worker, worker_affinity
+from agentops.engine.clock import send_due
 from agentops.tasks import heartbeats, queue
 from agentops.tasks.models import Task
 from tests.driving import Pause, advance, beating, decide, in_thread, run_all, until_blocked
@@ -114,7 +114,7 @@ def handed_to_another_worker(agent):
     UpstreamSession.objects.update(worker="worker")
     answer = agent.send("crm__note")
     queue.client().flushall()
-    worker.look(about(answer)["id"])
+    worker.run_task(about(answer)["id"])
     return answer
 
 
@@ -122,7 +122,7 @@ def test_a_call_goes_to_the_worker_that_has_the_connection(agent, server):
     handed_to_another_worker(agent)
     (key,) = queue.client().keys()
     assert key == b"agentops.worker.worker"
-    assert 0 < queue.client().ttl(key) <= affinity.QUEUE_EXPIRY_SECONDS
+    assert 0 < queue.client().ttl(key) <= worker_affinity.QUEUE_EXPIRY_SECONDS
     assert len(server.calls) == 1
 
 

@@ -7,10 +7,10 @@ from django.db import transaction
 
 from agentops import Permanent, RateLimited, Retry, Transient, tool, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine.worker import look
-from agentops.guards import breakers, pace, standings
+from agentops.engine.worker import run_task
+from agentops.guards import breakers, summaries
 from agentops.guards.models import Pace
-from agentops.tasks import wishes
+from agentops.tasks import actions
 from agentops.tasks.models import Task
 from audit.now import now
 from tests.driving import (
@@ -38,7 +38,7 @@ COOL_DOWN = 31
 
 
 def standing(name="transfer"):
-    return next(each for each in standings.of_breakers() if each.name == name)
+    return next(each for each in summaries.of_breakers() if each.name == name)
 
 
 def calls(desk, count, **input):
@@ -130,7 +130,7 @@ def test_a_breaker_holds_a_compensation(cast, breaker):
     shop = Shop()
     task = run(begin(lambda run: [shop.buy("a"), run.sleep(60)]))
     breakers.trip(cast.operator, *breaker, "odd")
-    wishes.cancel(THE_SERVER, task.pk)
+    actions.cancel(THE_SERVER, task.pk)
     assert (run(task).waiting_for, shop.log) == ("breaker", ["a"])
     call_command("breaker", "reset", *breaker, "--reason", "mended")
     assert (run(task).state, shop.log) == ("cancelled", ["a", "-a"])
@@ -141,7 +141,7 @@ def test_an_admission_that_waited_for_a_trip_sees_it(cast):
     task = start(desk.pay)
     with transaction.atomic():
         breakers.trip(cast.operator, "workflow", "pay", "odd")
-        worker = in_thread(look, task.pk)
+        worker = in_thread(run_task, task.pk)
         until_blocked()
     worker.result()
     assert (run(task).waiting_for, desk.paid) == ("breaker", [])
@@ -179,7 +179,7 @@ def test_tasks_that_were_turned_down_open_no_breaker(cast, how):
         if how == "rejected":
             decide(cast.reviewer, task, "reject", comment="no")
         elif how == "cancelled":
-            wishes.cancel(THE_SERVER, task.pk)
+            actions.cancel(THE_SERVER, task.pk)
         assert run(task).is_final
     assert standing("pay").state == "closed"
 
@@ -223,7 +223,7 @@ def race(hours_of_history):
     Pace.objects.create(workflow="pay", minute=now() - timedelta(hours=hours_of_history), calls=1)
     desk = Desk(**ONCE)
     calls(desk, 11)
-    pace.watch()
+    breakers.watch_pace()
     return desk
 
 
@@ -240,11 +240,11 @@ def test_a_workflow_that_races_is_held_to_ten_times_its_busiest_minute():
     calls(desk, 4)
     for paid in (12, 13, 14, 15):
         advance(6)
-        pace.watch()
+        breakers.watch_pace()
         run_all()
         assert len(desk.paid) == paid
     advance(180)
-    pace.watch()
+    breakers.watch_pace()
     assert (standing("pay").state, Task.objects.exclude(state="completed").count()) == ("closed", 0)
 
 
@@ -252,7 +252,7 @@ def test_a_reset_accepts_the_new_pace(cast):
     desk = race(25)
     breakers.reset(cast.operator, "workflow", "pay", "a planned batch")
     calls(desk, 5)
-    pace.watch()
+    breakers.watch_pace()
     assert standing("pay").state == "closed"
 
 

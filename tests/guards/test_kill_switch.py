@@ -3,13 +3,12 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection, transaction
 
 from agentops import Retry, Transient, tool, workflow
-from agentops.engine.due import send_due
-from agentops.engine.worker import look
-from agentops.guards import changes, kill_switch
-from agentops.tasks.models import Attempt, Task
+from agentops.engine.clock import send_due
+from agentops.engine.worker import run_task
+from agentops.exceptions import Conflict
+from agentops.guards import change_requests, kill_switch
+from agentops.tasks.models import Attempt, Task, lock_task
 from agentops.tasks.schedules import fire_due
-from agentops.tasks.waking import lock
-from approvals.decisions import Conflict
 from audit.models import Event
 from tests.driving import (
     Desk,
@@ -73,7 +72,7 @@ def test_an_admission_that_waited_for_a_trip_sees_it(cast):
     task = start(desk.pay)
     with transaction.atomic():
         assert kill_switch.trip(cast.operator, "drill") == []
-        worker = in_thread(look, task.pk)
+        worker = in_thread(run_task, task.pk)
         until_blocked()
     worker.result()
     assert (run(task).waiting_for, desk.paid) == ("kill_switch", [])
@@ -85,7 +84,7 @@ def test_a_trip_does_not_wait_for_an_admission_whose_task_is_locked(cast):
     task = start(workflow(name="flow")(lambda run: [before(), desk.pay(run)]))
     worker = before.holding(task)
     with transaction.atomic():
-        lock(task.pk)
+        lock_task(task.pk)
         before.end()
         until_blocked()
         assert in_thread(kill_switch.trip, cast.operator, "drill").result(60) == []
@@ -113,7 +112,7 @@ def test_a_trip_that_waited_for_an_admission_reports_it(cast):
 
 
 @pytest.mark.parametrize("who", ["agent", "reviewer", "auditor"])
-@pytest.mark.parametrize("act", [kill_switch.trip, changes.release])
+@pytest.mark.parametrize("act", [kill_switch.trip, change_requests.release])
 def test_the_switch_takes_an_operator(cast, who, act):
     with pytest.raises(PermissionDenied):
         act(getattr(cast, who), "because")
@@ -137,5 +136,5 @@ def test_a_release_does_not_undo_a_trip_that_its_sender_never_saw(cast):
     seen = kill_switch.current().trip
     kill_switch.trip(cast.maker, "this one is real")
     with pytest.raises(Conflict, match="this one is real"):
-        changes.release(cast.operator, "drill over", trip=seen)
+        change_requests.release(cast.operator, "drill over", trip=seen)
     assert kill_switch.current()

@@ -5,11 +5,12 @@ from django.db import connection, transaction
 
 from agentops import Money, NotDone, Permanent, Retry, Transient, tool
 from agentops.accounts.callers import THE_SERVER
+from agentops.db import statements
 from agentops.engine import clock
-from agentops.engine.worker import look
-from agentops.guards import holds, kill_switch
+from agentops.engine.worker import run_task
+from agentops.guards import held_tasks, kill_switch
 from agentops.guards.models import Use
-from agentops.tasks import statements, wishes
+from agentops.tasks import actions
 from agentops.tasks.models import Step, Task
 from tests.driving import (
     Desk,
@@ -64,7 +65,7 @@ def test_of_twenty_payments_at_once_on_a_limits_first_use_exactly_ten_run(
     with transaction.atomic(), connection.cursor() as cursor:
         # Every one of them has passed the gate, and is at admission, before any is counted.
         cursor.execute("LOCK guards_use IN SHARE MODE")
-        workers = [in_thread(look, task.pk) for task in tasks]
+        workers = [in_thread(run_task, task.pk) for task in tasks]
         until_blocked(20)
     for worker in workers:
         worker.result()
@@ -182,7 +183,7 @@ def test_verify_or_a_cancel_frees_it_and_an_undo_does_not():
     desk.transfer.retry = Retry()
     for body in (lambda run: desk.pay(run), lambda run: [desk.pay(run), run.sleep(60)]):
         task = run(begin(body))
-        wishes.cancel(THE_SERVER, task.pk)
+        actions.cancel(THE_SERVER, task.pk)
         assert run(task).state == "cancelled"
     assert (len(desk.paid), pay(desk, 90)) == (3, "denied")
 
@@ -200,7 +201,7 @@ def test_those_that_wait_are_woken_in_order_and_only_as_many_as_fit():
     assert run_all() is None
     advance(60)
     for _ in range(2):
-        holds.release()
+        held_tasks.release()
     assert Task.objects.exclude(wake_at=None).count() == 2
     run_all()
     assert sorted(desk.paid) == list("abcd")

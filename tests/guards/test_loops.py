@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from agentops import LoopDetected, Permanent, tool, workflow
-from agentops.engine.worker import look
+from agentops.engine.worker import run_task
 from tests.driving import Desk, begin, decide, fresh, raising, run, run_all
 
 pytestmark = pytest.mark.usefixtures("db")
@@ -95,6 +95,6 @@ def test_the_count_survives_replays_and_the_workflow_can_take_over(cast):
 
     task = begin(flow)
     while not fresh(task).waiting_for:
-        look(task.pk, time_slice=0)
+        run_task(task.pk, time_slice=0)
     decide(cast.reviewer, task)
     assert (run(task).result, calls, len(run(task).degraded)) == ("receipt-1", ["A", "A"], 1)

@@ -2,7 +2,7 @@ import pytest
 
 from agentops import Permanent, Retry, Transient, tool, workflow
 from agentops.sdk import registry
-from agentops.tasks import wishes
+from agentops.tasks import actions
 from tests.driving import Desk, Shop, advance, decide, raising, run, run_through_timers, start
 
 
@@ -64,7 +64,7 @@ class History:
         self.reviewed("approve", after=60)
         self.reviewed("reject", after=600)
         cancelled = run(start(self.desk.pay))
-        wishes.cancel(self.cast.operator, cancelled.pk)
+        actions.cancel(self.cast.operator, cancelled.pk)
         run(cancelled)
 
 

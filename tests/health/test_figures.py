@@ -7,9 +7,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from agentops import Permanent
 from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
-from agentops.health import figures
+from agentops.health import figures, latency
 from agentops.sdk import registry
-from agentops.tasks import latency, pruning
+from agentops.tasks import pruning
 from audit.now import now
 from tests.driving import Shop, advance, begin, decide, nudge, raising, run, start
 

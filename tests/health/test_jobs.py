@@ -14,18 +14,17 @@ from pydantic import AfterValidator
 
 from agentops import workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import clock, deadlines, duties
-from agentops.engine.due import send_due
-from agentops.guards import holds, pace
+from agentops.engine import approval_expiry, clock
+from agentops.engine.clock import send_due
+from agentops.guards import breakers, held_tasks
 from agentops.guards.models import Hold
 from agentops.health import alerts, figures, metrics
 from agentops.health.models import Alert
 from agentops.notify import channels, notices
 from agentops.notify.models import Notice
-from agentops.tasks import heartbeats, jobs, pruning, queue, schedules
-from agentops.tasks.models import JobFailure, Task
+from agentops.tasks import heartbeats, job_runner, jobs, pruning, queue, schedules
+from agentops.tasks.models import JobFailure, Task, lock_task
 from agentops.tasks.queue import Lane
-from agentops.tasks.waking import lock
 from approvals import requests
 from audit import outside, sealing, trail
 from audit.actors import SERVER
@@ -33,9 +32,9 @@ from audit.models import Pending
 from tests.driving import (
     Desk,
     Pause,
-    actions,
     advance,
     beating,
+    event_names,
     fresh,
     raising,
     run,
@@ -257,9 +256,9 @@ def test_a_stuck_item_is_reported_and_the_items_after_it_go_on(watched, caplog):
 
 
 def test_a_stuck_job_does_not_keep_its_process_from_stopping(db, monkeypatch):
-    monkeypatch.setattr(duties, "STOP_SECONDS", 0)
+    monkeypatch.setattr(job_runner, "STOP_SECONDS", 0)
     stuck, stopped = Pause(), threading.Event()
-    thread = duties.start(stuck, 1, stopped, "stuck")
+    thread = job_runner.start(stuck, 1, stopped, "stuck")
     assert stuck.reached.wait(60)
     stopped.set()
     thread.join(30)
@@ -269,9 +268,9 @@ def test_a_stuck_job_does_not_keep_its_process_from_stopping(db, monkeypatch):
 
 def test_a_process_that_stops_withdraws_its_failures(db, monkeypatch):
     monkeypatch.setattr(jobs, "REPORT_AFTER_SECONDS", 0)
-    monkeypatch.setattr(duties, "CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(job_runner, "CHECK_SECONDS", 0.01)
     stopped = threading.Event()
-    thread = duties.start(lambda: 1 / 0, 1, stopped, "worker heartbeat")
+    thread = job_runner.start(lambda: 1 / 0, 1, stopped, "worker heartbeat")
     assert until(failing) == [("worker heartbeat", "")]
     stopped.set()
     thread.join()
@@ -287,7 +286,7 @@ def test_an_outage_is_one_line_in_the_log_and_no_failing_job(watched, monkeypatc
     refused = raising(*[OperationalError("connection refused")] * 999)
     watchers = [watched.add(name, refused) for name in "abc"]
     with monkeypatch.context() as outage:
-        outage.setattr(duties, "now", refused)
+        outage.setattr(job_runner, "now", refused)
         for _ in range(5):
             for watcher in watchers:
                 watcher.job.run()
@@ -327,11 +326,11 @@ def test_an_item_that_alone_keeps_losing_its_connection_is_reported(watched):
 def test_failing_requests_do_not_fill_the_batch_of_deadlines(watched, monkeypatch):
     desk = Desk()
     *bad, good = [run(start(desk.pay)) for _ in range(3)]
-    monkeypatch.setattr(deadlines, "MAX_BATCH", 2)
+    monkeypatch.setattr(approval_expiry, "MAX_BATCH", 2)
     breaking(monkeypatch, requests, "attend", lambda approval: approval.task != good.pk)
     advance(DAY - 60)
-    watched.run(watched.add("deadlines", deadlines.keep))
-    assert "approval.reminded" in actions(good)
+    watched.run(watched.add("deadlines", approval_expiry.remind_and_expire))
+    assert "approval.reminded" in event_names(good)
     assert JobFailure.objects.get().count == len(bad)
 
 
@@ -341,9 +340,9 @@ def test_a_locked_task_does_not_hold_up_other_deadlines(watched, monkeypatch):
     monkeypatch.setattr(jobs, "MAX_LOCK_WAIT_SECONDS", 0.01)
     advance(DAY - 60)
     with transaction.atomic():
-        lock(locked.pk)
-        watched.run(watched.add("deadlines", deadlines.keep))
-    assert "approval.reminded" in actions(other)
+        lock_task(locked.pk)
+        watched.run(watched.add("deadlines", approval_expiry.remind_and_expire))
+    assert "approval.reminded" in event_names(other)
     assert "lock timeout" in JobFailure.objects.get().error
 
 
@@ -364,16 +363,18 @@ def test_a_broken_queue_of_a_limit_holds_up_no_other(watched):
     _, broken, _, other = [run(start(desk.pay, to=to)) for to in "aabb"]
     Hold.objects.filter(task=broken).update(limit="absent")
     advance(61)
-    watched.run(watched.add("release", holds.release))
+    watched.run(watched.add("release", held_tasks.release))
     assert fresh(other).wake_at
     assert JobFailure.objects.get().item.endswith("of the limit absent")
 
 
 def test_a_workflow_whose_pace_cannot_be_judged_is_named(watched, monkeypatch):
     judged = []
-    monkeypatch.setattr(pace, "_count", lambda moment: {"a", "b", "c"})
-    monkeypatch.setattr(pace, "_judge", lambda name, *_: judged.append(name) or 1 / (name != "b"))
-    watched.run(watched.add("pace", pace.watch))
+    monkeypatch.setattr(breakers, "_count_pace", lambda moment: {"a", "b", "c"})
+    monkeypatch.setattr(
+        breakers, "_judge_pace", lambda name, *_: judged.append(name) or 1 / (name != "b")
+    )
+    watched.run(watched.add("pace", breakers.watch_pace))
     assert judged.count("a") == judged.count("c") == 4
     assert failing() == [("pace", "the workflow b")]
 

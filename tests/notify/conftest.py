@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from aiosmtpd.controller import Controller
 
-from agentops.engine.announcing import announce
+from agentops.engine.live_updates import announce
 from agentops.notify import notices, sending
 from audit import sealing
 from tests.driving import advance

@@ -8,7 +8,7 @@ from standardwebhooks import Webhook
 
 from agentops import Permanent, tool
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine import deadlines
+from agentops.engine import approval_expiry
 from agentops.guards import breakers, kill_switch
 from agentops.notify import channels, sending
 from agentops.notify.models import Notice
@@ -89,7 +89,7 @@ def test_a_webhook_is_signed_and_tells_of_each_topic(cast, http, clock):
 
     task = run(begin(flow))
     advance(23 * 3600)
-    deadlines.keep()
+    approval_expiry.remind_and_expire()
     decide(cast.reviewer, task)
     decide(cast.operator, run(task), "fail")
     run(task)

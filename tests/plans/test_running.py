@@ -8,7 +8,7 @@ from agentops import tool
 from agentops.accounts.callers import THE_SERVER
 from agentops.agents.plans import progress
 from agentops.sdk import registry
-from agentops.tasks import wishes
+from agentops.tasks import actions
 from agentops.tasks.models import Task
 from tests.driving import advance, decide, fresh, nudge, pending, run, run_through_timers
 from tests.plans.conftest import start_plan
@@ -150,5 +150,5 @@ def test_an_amount_may_be_put_together_from_text(tools):
 
 def test_a_cancelled_step_has_not_failed(tools):
     task = run(start_plan(PAYMENT, number="INV-1"))
-    wishes.cancel(THE_SERVER, task.pk)
+    actions.cancel(THE_SERVER, task.pk)
     assert statuses(run(task)) == ["done", "stopped", "not_run"]

@@ -6,9 +6,9 @@ from django.db import transaction
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine import decisions
-from agentops.guards import changes, kill_switch
+from agentops.exceptions import Conflict
+from agentops.guards import change_requests, kill_switch
 from agentops.guards.policy import versions
-from approvals.decisions import Conflict
 from audit.models import Event
 from tests.driving import Desk, in_thread, run, set_policy, start, until_blocked, usd
 
@@ -20,8 +20,8 @@ def decide(caller, approval, choice="approve"):
 
 
 def test_a_policy_is_in_force_only_once_a_second_operator_agrees(cast):
-    asked = changes.propose_policy(cast.maker, ALLOW, "fewer reviews")
-    assert changes.propose_policy(cast.maker, ALLOW, "fewer reviews") == asked
+    asked = change_requests.propose_policy(cast.maker, ALLOW, "fewer reviews")
+    assert change_requests.propose_policy(cast.maker, ALLOW, "fewer reviews") == asked
     for who in (cast.maker, cast.reviewer):
         with pytest.raises(PermissionDenied):
             decide(who, asked)
@@ -34,17 +34,17 @@ def test_a_policy_is_in_force_only_once_a_second_operator_agrees(cast):
 
 
 def test_a_rejected_or_bad_policy_changes_nothing(cast):
-    decide(cast.operator, changes.propose_policy(cast.maker, ALLOW, "so"), "reject")
+    decide(cast.operator, change_requests.propose_policy(cast.maker, ALLOW, "so"), "reject")
     with pytest.raises(ValidationError, match="Line 1"):
-        changes.propose_policy(cast.maker, "rule: []", "so")
+        change_requests.propose_policy(cast.maker, "rule: []", "so")
     with pytest.raises(PermissionDenied):
-        changes.propose_policy(cast.reviewer, ALLOW, "so")
+        change_requests.propose_policy(cast.reviewer, ALLOW, "so")
     assert versions.current().number == 0
 
 
 def test_of_two_changes_approved_at_once_the_second_has_lapsed(cast):
-    first = changes.propose_policy(cast.maker, ALLOW, "so")
-    second = changes.propose_policy(cast.operator, "min_confidence: 0.9", "so")
+    first = change_requests.propose_policy(cast.maker, ALLOW, "so")
+    second = change_requests.propose_policy(cast.operator, "min_confidence: 0.9", "so")
     with transaction.atomic():
         decide(cast.operator, first)
         loser = in_thread(decide, cast.maker, second)
@@ -52,7 +52,7 @@ def test_of_two_changes_approved_at_once_the_second_has_lapsed(cast):
     with pytest.raises(Conflict, match="withdrawn"):
         loser.result()
     with pytest.raises(Conflict, match="Start from version 1"):
-        changes.propose_policy(cast.operator, "min_confidence: 0.9", "so", replaces=0)
+        change_requests.propose_policy(cast.operator, "min_confidence: 0.9", "so", replaces=0)
 
 
 def test_a_change_shows_which_past_calls_it_would_have_decided_differently(cast):
@@ -63,7 +63,7 @@ def test_a_change_shows_which_past_calls_it_would_have_decided_differently(cast)
         rules: [{name: new, match: {first_seen: to}, then: review, stages: {group: finance}}]
         limits: [{name: daily, amount: 100 USD, per: day, over: deny}]
     """
-    preview = changes.propose_policy(cast.maker, source, "so").subject["preview"]
+    preview = change_requests.propose_policy(cast.maker, source, "so").subject["preview"]
     assert [
         (each["summary"], each["was"], each["would_be"]) for each in preview["differences"]
     ] == [
@@ -76,8 +76,8 @@ def test_a_change_shows_which_past_calls_it_would_have_decided_differently(cast)
 
 def test_a_release_lapses_on_a_newer_trip(cast):
     kill_switch.trip(cast.operator, "drill")
-    asked = changes.release(cast.operator, "over")
-    assert changes.release(cast.operator, "over") == asked
+    asked = change_requests.release(cast.operator, "over")
+    assert change_requests.release(cast.operator, "over") == asked
     kill_switch.trip(cast.operator, "this one is real")
     with pytest.raises(Conflict, match="withdrawn"):
         decide(cast.maker, asked)
@@ -87,7 +87,7 @@ def test_a_release_lapses_on_a_newer_trip(cast):
 def test_the_only_operator_releases_alone(cast):
     users.change(THE_SERVER, "maker", active=False)
     kill_switch.trip(cast.operator, "drill")
-    assert (changes.release(cast.operator, "over"), kill_switch.current()) == (None, None)
+    assert (change_requests.release(cast.operator, "over"), kill_switch.current()) == (None, None)
     assert Event.objects.get(action="kill_switch.released").body["only_operator"]
 
 

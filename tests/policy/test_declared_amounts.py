@@ -4,10 +4,10 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from agentops.guards import gate
-from agentops.guards.declared import OutsideTool
-from agentops.guards.facts import Facts
-from agentops.guards.policy.doubts import warnings
-from agentops.guards.policy.reading import read
+from agentops.guards.declared_tools import OutsideTool
+from agentops.guards.facts import CallFacts
+from agentops.guards.policy.lint import warnings
+from agentops.guards.policy.parser import read
 from agentops.guards.policy.versions import Version
 from agentops.tasks.models import Step, Task
 
@@ -26,7 +26,7 @@ def judged(declared, **args):
         f"rules: [{{name: small, match: {{amount_at_most: {bounds}}}, then: allow}}]\n"
         f"tools: {{pay: {{{declared}}}}}",
     )
-    return gate.judge(version, Facts(Task(), Step(input=args), OutsideTool("pay", version)))
+    return gate.judge(version, CallFacts(Task(), Step(input=args), OutsideTool("pay", version)))
 
 
 def test_a_large_payment_in_yen_is_reviewed():

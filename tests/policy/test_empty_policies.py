@@ -6,7 +6,7 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError, call_command
 
-from agentops.guards import changes
+from agentops.guards import change_requests
 from agentops.guards.models import PolicyVersion
 from agentops.guards.policy import versions
 from approvals.models import Approval
@@ -64,11 +64,11 @@ def test_the_console_refuses_it(cast, client, action):
 
 
 def test_an_empty_proposal_from_before_cannot_be_approved(cast):
-    request = changes.propose_policy(cast.operator, "{}", "export")
+    request = change_requests.propose_policy(cast.operator, "{}", "export")
     request.subject["args"]["source"] = "\n"
     Approval.objects.update(subject=request.subject)
     with pytest.raises(ValidationError, match="is empty"):
-        changes.decide(cast.maker, request, "approve", request.digest, "")
+        change_requests.decide(cast.maker, request, "approve", request.digest, "")
 
 
 @pytest.mark.parametrize("source", ["{}", "# none, on purpose\n---\n{}\n", "rules: []"])

@@ -5,8 +5,8 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from agentops import Money, tool
-from agentops.guards.policy.doubts import warnings
-from agentops.guards.policy.reading import read
+from agentops.guards.policy.lint import warnings
+from agentops.guards.policy.parser import read
 from agentops.guards.policy.versions import tidied
 from agentops.sdk.documents import Mistakes, text_of
 from tests.driving import Desk

@@ -5,9 +5,9 @@ from django.db import transaction
 
 from agentops import Denied, Money, Permanent, Retry, Transient, tool
 from agentops.accounts.callers import THE_SERVER
-from agentops.engine.worker import look
+from agentops.engine.worker import run_task
 from agentops.guards.policy import versions
-from agentops.tasks import wishes
+from agentops.tasks import actions
 from agentops.tasks.models import Step
 from agentops.tasks.submit import submit
 from approvals.terms import Stage, Terms
@@ -200,7 +200,7 @@ def test_a_new_denial_stops_a_retry_and_a_waiting_call_but_no_compensation(cast)
     bought = run(begin(lambda run: [shop.buy("a"), run.sleep(600)]))
     request = pending(waiting)
     rules("match: {}, then: deny")
-    wishes.cancel(THE_SERVER, bought.pk)
+    actions.cancel(THE_SERVER, bought.pk)
     advance(60)
     assert [gate(retrying), gate(waiting), len(desk.paid)] == ["deny", "deny", 1]
     assert type(request).objects.get(pk=request.pk).status == "withdrawn"
@@ -212,9 +212,9 @@ def test_an_admission_that_waited_for_a_new_policy_is_judged_by_it():
     task, old = start(desk.pay), versions.current()
     with transaction.atomic():
         rules("match: {}, then: deny")
-        worker = in_thread(look, task.pk)
+        worker = in_thread(run_task, task.pk)
         until_blocked()
-        assert versions.last_seen() == old
+        assert versions.cached() == old
     worker.result()
     assert (gate(task), desk.paid) == ("deny", [])
 

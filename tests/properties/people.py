@@ -7,11 +7,11 @@ from django.core.exceptions import PermissionDenied
 
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER, Caller
+from agentops.engine.clock import send_due
 from agentops.engine.decisions import decide
-from agentops.engine.due import send_due
+from agentops.exceptions import Conflict
 from agentops.guards import kill_switch
-from agentops.tasks import wishes
-from approvals.decisions import Conflict
+from agentops.tasks import actions
 from audit.actors import SERVER, Actor
 from tests.driving import PAST_THE_LEASE, advance, in_thread, run
 from tests.properties.world import task_of
@@ -74,17 +74,17 @@ class People:
 
     def pause(self, name):
         with suppress(Conflict):
-            wishes.pause(self.checker, self.tasks[name].pk)
+            actions.pause(self.checker, self.tasks[name].pk)
             self.paused.add(name)
 
     def resume(self, name):
         with suppress(Conflict):
-            wishes.resume(self.checker, self.tasks[name].pk)
+            actions.resume(self.checker, self.tasks[name].pk)
         self.paused.discard(name)
 
     def cancel(self, name, undo=True):
         with suppress(Conflict):
-            wishes.cancel(self.checker, self.tasks[name].pk, undo=undo)
+            actions.cancel(self.checker, self.tasks[name].pk, undo=undo)
             self.cancelled[name] = undo
             self.paused.discard(name)
 

@@ -6,7 +6,7 @@ import pytest
 from django.db import connection
 
 from agentops import Transient
-from agentops.engine import parking, worker
+from agentops.engine import lifecycle, worker
 from agentops.tasks.models import State, Task
 from tests.driving import (
     AT_ONCE,
@@ -84,7 +84,7 @@ def test_an_attempt_may_be_given_up_while_its_task_is_back_in_the_queue(watcher)
     # A worker that is stopping takes the task over, and only puts it back.
     worker.stopping.set()
     try:
-        worker.look(task.pk)
+        worker.run_task(task.pk)
     finally:
         worker.stopping.clear()
     run(task)
@@ -119,13 +119,13 @@ def test_python_that_skips_a_transition_is_found(watcher, monkeypatch):
 
 
 def test_python_that_writes_a_state_without_any_transition_is_found(watcher, monkeypatch):
-    finish = parking.finish
+    finish = lifecycle._save_as_final
 
     def finish_and_relabel(task, *rest):
         finish(task, *rest)
         Task.objects.filter(pk=task.pk).update(state=State.CANCELLED)
 
-    monkeypatch.setattr(parking, "finish", finish_and_relabel)
+    monkeypatch.setattr(lifecycle, "_save_as_final", finish_and_relabel)
     task = run(begin(lambda run: 1 / 0))
     assert watcher.wrong_writes(task) == ["Python: failed -> cancelled"]
 

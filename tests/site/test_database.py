@@ -4,7 +4,7 @@ import pytest
 from django.db import OperationalError, connection
 from django.db.utils import load_backend
 
-from agentops.tasks import statements
+from agentops.db import statements
 
 pytestmark = pytest.mark.usefixtures("db")
 

@@ -4,7 +4,18 @@ from agentops import workflow
 from agentops.tasks.models import Attempt, Step
 from agentops.tasks.pruning import prune
 from approvals.models import Approval
-from tests.driving import Desk, Shop, actions, advance, begin, decide, fresh, run, run_all, start
+from tests.driving import (
+    Desk,
+    Shop,
+    advance,
+    begin,
+    decide,
+    event_names,
+    fresh,
+    run,
+    run_all,
+    start,
+)
 
 pytestmark = pytest.mark.usefixtures("db")
 DAY = 86400
@@ -12,7 +23,7 @@ DAY = 86400
 
 def test_checkpoints_go_after_seven_days_and_the_summary_and_trail_stay():
     task = run(start(Shop().shop, items="a unsold"))
-    trail = actions(task)
+    trail = event_names(task)
     advance(6 * DAY)
     prune()
     assert Step.objects.count() == 3
@@ -21,7 +32,7 @@ def test_checkpoints_go_after_seven_days_and_the_summary_and_trail_stay():
     prune()
     assert (Step.objects.count(), Attempt.objects.count()) == (0, 0)
     assert (fresh(task).report, fresh(task).state) == (task.report, "rolled_back")
-    assert actions(task) == [*trail, "task.pruned"]
+    assert event_names(task) == [*trail, "task.pruned"]
 
 
 def test_the_time_is_settable(settings):

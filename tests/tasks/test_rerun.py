@@ -4,9 +4,9 @@ from django.db import transaction
 
 from agentops import Permanent, StepFailed, tool, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.tasks import deliveries, pruning, wishes
+from agentops.exceptions import Conflict
+from agentops.tasks import actions, pruning, sent_events
 from agentops.tasks.rerun import rerun
-from approvals.decisions import Conflict
 from tests.driving import (
     Desk,
     Shop,
@@ -130,7 +130,7 @@ def test_the_second_run_can_undo_what_the_first_did(cast):
     task = run(begin(flow))
     decide(cast.operator, task, "fail")
     new = run(rerun(cast.operator, run(task).pk))
-    wishes.cancel(cast.operator, new.pk)
+    actions.cancel(cast.operator, new.pk)
     assert summaries(run(new), "undone") == ["Buy a"]
     run(start(shop.shop, items="a"))
     assert shop.log == ["a", "-a", "a"]
@@ -152,7 +152,7 @@ def test_an_event_for_the_first_run_reaches_the_second(cast):
     task = run(begin(lambda run: run.wait_for("paid", timeout=5)))
     advance(6)
     new = run(rerun(cast.operator, run(task).pk))
-    deliveries.send(THE_SERVER, task.pk, "paid", "at last")
+    sent_events.send(THE_SERVER, task.pk, "paid", "at last")
     assert run(new).result == "at last"
 
 
@@ -170,5 +170,5 @@ def test_a_child_that_a_join_gave_up_on_runs_again(cast):
     child = workflow(name="child")(lambda run: run.wait_for("go"))
     task = run_through_timers(begin(lambda run: run.join([run.spawn(child)], timeout=60)))
     new = run_all(rerun(cast.operator, task.pk))
-    deliveries.send(THE_SERVER, new.children.get(rerun=None).pk, "go", 1)
+    sent_events.send(THE_SERVER, new.children.get(rerun=None).pk, "go", 1)
     assert run_all(new).result == [1]

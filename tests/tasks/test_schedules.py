@@ -8,7 +8,7 @@ from django.db import transaction
 from agentops import workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.sdk.cron import Cron
-from agentops.tasks import deliveries, schedules
+from agentops.tasks import schedules, sent_events
 from agentops.tasks.models import Schedule, Task
 from agentops.tasks.rerun import rerun
 from audit.models import Event
@@ -132,7 +132,7 @@ def test_a_second_run_stands_for_its_slot():
         tick(f"2040-05-01 {moment}")
     second = rerun(THE_SERVER, Task.objects.get().pk)
     tick("2040-05-01 14:00")
-    deliveries.send(THE_SERVER, second.pk, "go", "cursor")
+    sent_events.send(THE_SERVER, second.pk, "go", "cursor")
     run_all()
     tick("2040-05-01 15:00")
     assert slots() == ["01 11:00", "01 11:00", "01 15:00"]

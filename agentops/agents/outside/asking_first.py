@@ -18,16 +18,16 @@ from agentops.agents.outside import standing
 from agentops.agents.outside.standing import Standing, Status
 from agentops.agents.outside.workflows import outside
 from agentops.engine import attempts, leases, worker
-from agentops.engine.turn import Turn
-from agentops.engine.visits import Claiming, Reporting
-from agentops.guards.declared import OutsideTool
+from agentops.engine.execution import Execution
+from agentops.engine.outside_requests import ClaimRequest, ReportRequest
+from agentops.exceptions import Conflict
+from agentops.guards.declared_tools import OutsideTool
 from agentops.guards.policy import versions
 from agentops.sdk import registry, upstreams
 from agentops.sdk.errors import DefinitionError
 from agentops.sdk.values import Json, digest
 from agentops.tasks.models import Attempt, Outcome, Task
 from agentops.tasks.submit import submit, submitter_for
-from approvals.decisions import Conflict
 from audit.now import Now, now
 
 # A worker's turn with an outside call takes milliseconds.
@@ -61,9 +61,9 @@ def propose(
     task = submit(caller, outside.name, request, drafted=drafted, **submission)
     holder, turn = drafted.worker, None
     if task is drafted:
-        turn = _take(task, Claiming() if claimant else None)
+        turn = _take(task, ClaimRequest() if claimant else None)
     elif claimant:
-        turn = _visit(caller, task.pk, holder, Claiming())
+        turn = _visit(caller, task.pk, holder, ClaimRequest())
     return _claimed(caller, task.pk, holder, turn)
 
 
@@ -72,7 +72,7 @@ def claim(caller: Caller, id: UUID, claimant: str = "") -> tuple[Standing, GoAhe
     holder = _holder(caller, claimant)
     # A new policy costs the first visit its turn.
     for _ in range(2):
-        found, go_ahead = _claimed(caller, id, holder, _visit(caller, id, holder, Claiming()))
+        found, go_ahead = _claimed(caller, id, holder, _visit(caller, id, holder, ClaimRequest()))
         if go_ahead:
             return found, go_ahead
         if found.status != Status.READY:
@@ -80,7 +80,7 @@ def claim(caller: Caller, id: UUID, claimant: str = "") -> tuple[Standing, GoAhe
     raise Conflict(f"Do not make the call: it is {found.status}. {found.detail}".strip())
 
 
-def report(caller: Caller, id: UUID, told: Reporting) -> Standing:
+def report(caller: Caller, id: UUID, told: ReportRequest) -> Standing:
     """After the deadline it is kept as evidence for the operator. A repeat changes nothing."""
     if told.has_failed and told.result is not None:
         raise ValidationError("Report either a result or an error.")
@@ -93,7 +93,7 @@ def report(caller: Caller, id: UUID, told: Reporting) -> Standing:
     return found
 
 
-def _hear_again(found: Standing, told: Reporting) -> None:
+def _hear_again(found: Standing, told: ReportRequest) -> None:
     task, step = found.task, found.step
     attempt = step and step.attempts.filter(number=told.attempt or step.tries).first()
     if not (step and attempt):
@@ -103,8 +103,8 @@ def _hear_again(found: Standing, told: Reporting) -> None:
         raise OperationalError("the report was not recorded")
     if not outcome:
         answer = told.answer(OutsideTool(task.tool, versions.current()))
-        about = attempts.admitted(task, step, attempt.number)
-        attempts.keep_late(step, attempt.number, about, answer)
+        about = attempts.event_body(task, step, attempt.number)
+        attempts.record_late_answer(step, attempt.number, about, answer)
     elif (outcome != Outcome.SUCCEEDED) != told.has_failed:
         raise Conflict("It has been reported already, with another outcome.")
 
@@ -126,9 +126,13 @@ def _holder(caller: Caller, claimant: str = "") -> str:
 
 
 def _claimed(
-    caller: Caller, id: UUID, holder: str, turn: Turn | None
+    caller: Caller, id: UUID, holder: str, turn: Execution | None
 ) -> tuple[Standing, GoAhead | None]:
-    if turn and isinstance(turn.visit, Claiming) and (deadline := turn.visit.admitted_until):
+    if (
+        turn
+        and isinstance(turn.request, ClaimRequest)
+        and (deadline := turn.request.admitted_until)
+    ):
         step = turn.steps[-1]
         return Standing(turn.task, step), GoAhead(step.tries, step.idempotency_key, deadline)
     found = standing.of(caller, id)
@@ -142,15 +146,17 @@ def _claimed(
     return found, None
 
 
-def _visit(caller: Caller, id: UUID, holder: str, visit: Claiming | Reporting) -> Turn | None:
+def _visit(
+    caller: Caller, id: UUID, holder: str, visit: ClaimRequest | ReportRequest
+) -> Execution | None:
     """None if the task is final, or a claim finds it claimed."""
     caller.require(Permission.SUBMIT)
     submitter, give_up_at = submitter_for(caller), time.monotonic() + MAX_WAIT_FOR_LEASE_SECONDS
     own, reports = (
         {"workflow": outside.name, "submitted_by_id": submitter and submitter.pk},
-        isinstance(visit, Reporting),
+        isinstance(visit, ReportRequest),
     )
-    while not (task := leases.claim(id, holder, reports=reports, **own)):
+    while not (task := leases.acquire(id, holder, is_report=reports, **own)):
         found = (stands := standing.of(caller, id)).task
         if found.submitted_by != submitter:
             raise PermissionDenied(
@@ -166,8 +172,8 @@ def _visit(caller: Caller, id: UUID, holder: str, visit: Claiming | Reporting) -
     return _take(task, visit)
 
 
-def _take(task: Task, visit: Claiming | Reporting | None) -> Turn:
-    turn = Turn(task, worker.TIME_SLICE_SECONDS, lambda: False)
-    turn.visit = visit
-    worker.take(turn)
+def _take(task: Task, visit: ClaimRequest | ReportRequest | None) -> Execution:
+    turn = Execution(task, worker.TIME_SLICE_SECONDS, lambda: False)
+    turn.request = visit
+    worker.execute(turn)
     return turn

@@ -12,11 +12,12 @@ from django.db import connection as database
 from agentops.agents.outside import connections, sessions
 from agentops.agents.outside.answers import NEW_CONNECTION
 from agentops.agents.outside.sessions import Session
-from agentops.engine import duties, worker
+from agentops.engine import worker
 from agentops.sdk import registry
 from agentops.sdk.context import current_step
 from agentops.sdk.errors import Transient
 from agentops.sdk.values import Json
+from agentops.tasks import job_runner
 from agentops.tasks.models import Task
 
 IDLE_SECONDS = 30 * 60
@@ -62,8 +63,8 @@ def hand_back_if_draining() -> None:
 @cache
 def _start_closing_connections() -> None:
     never = threading.Event()
-    duties.start(close_idle, IDLE_CHECK_SECONDS, never, "close idle MCP connections")
-    duties.start(hand_back_if_draining, DRAIN_CHECK_SECONDS, never, "free MCP sessions")
+    job_runner.start(close_idle, IDLE_CHECK_SECONDS, never, "close idle MCP connections")
+    job_runner.start(hand_back_if_draining, DRAIN_CHECK_SECONDS, never, "free MCP sessions")
 
 
 def _current_session(server: str) -> Session:

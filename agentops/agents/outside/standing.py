@@ -6,15 +6,15 @@ from functools import cached_property
 from uuid import UUID
 
 from django.conf import settings
-from django.http import Http404
 from django.urls import reverse
 
 from agentops.accounts.callers import Caller
-from agentops.engine import go_ahead, review
+from agentops.engine import approvals, outside_calls
+from agentops.exceptions import NotFound
 from agentops.sdk.values import Json
-from agentops.tasks import visible
-from agentops.tasks.models import State, Step, StepStatus, Task, WaitingFor
-from agentops.tasks.waking import wake_all
+from agentops.tasks import selectors
+from agentops.tasks.models import ErrorKind, State, Step, StepStatus, Task, WaitingFor
+from agentops.tasks.queue import wake_all
 
 
 class Status(StrEnum):
@@ -34,12 +34,12 @@ class Status(StrEnum):
 
 
 OPEN = {Status.QUEUED, Status.PENDING, Status.HELD, Status.READY, Status.RUNNING, Status.UNKNOWN}
-REFUSALS = {
-    "Rejected": Status.REJECTED,
-    "SentBack": Status.SENT_BACK,
-    "Denied": Status.DENIED,
-    "LoopDetected": Status.DENIED,
-    "Expired": Status.EXPIRED,
+REFUSALS: dict[str, Status] = {
+    ErrorKind.REJECTED: Status.REJECTED,
+    ErrorKind.SENT_BACK: Status.SENT_BACK,
+    ErrorKind.DENIED: Status.DENIED,
+    ErrorKind.LOOP_DETECTED: Status.DENIED,
+    ErrorKind.EXPIRED: Status.EXPIRED,
 }
 WAITS = {
     "": Status.QUEUED,
@@ -75,7 +75,7 @@ class Standing:
                 return Status.QUEUED
             kind = step.error_kind if step else ""
             return Status.CANCELLED if task.is_cancelled else REFUSALS.get(kind, Status.FAILED)
-        if task.waiting_note == go_ahead.OFFERED:
+        if outside_calls.is_offered(task):
             return Status.HELD if self.held_by else Status.READY
         # In its undo window.
         if task.waiting_for == WaitingFor.TIMER and step and step.approval_id and not step.tries:
@@ -111,7 +111,9 @@ class Standing:
 
     @property
     def comments(self) -> list[str]:
-        return review.comments([self.step]) if self.step and self.step.approval_id else []
+        return (
+            approvals.reviewer_comments([self.step]) if self.step and self.step.approval_id else []
+        )
 
     @property
     def result(self) -> Json:
@@ -133,15 +135,15 @@ class Standing:
 
 
 def of(caller: Caller, id: UUID) -> Standing:
-    calls = visible.tasks(caller).select_related(None).exclude(tool="")
+    calls = selectors.visible_tasks(caller).select_related(None).exclude(tool="")
     if (task := calls.filter(pk=id).first()) is None:
-        raise Http404("There is no such call.")
+        raise NotFound("There is no such call.")
     found = Standing(task, step := task.steps.order_by("position").last())
     if step is None or found.status != Status.READY:
         return found
     if task.pause:
         return Standing(task, step, WaitingFor.PAUSE)
-    if held_by := go_ahead.why_held(task, step):
+    if held_by := outside_calls.why_held(task, step):
         # A worker then parks it behind that, so it cannot expire and is offered again afterwards.
         wake_all(WaitingFor.EVENT, among=[task.pk])
     return Standing(task, step, held_by)

@@ -17,10 +17,10 @@ from agentops.agents import offers
 from agentops.agents.models import UpstreamTool
 from agentops.agents.outside import answers
 from agentops.agents.outside.sessions import Session
-from agentops.engine.affinity import NeedsOneWorker
-from agentops.guards.declared import DeclaredTool
+from agentops.engine.worker_affinity import NeedsOneWorker
+from agentops.guards.declared_tools import DeclaredTool
 from agentops.guards.policy import versions
-from agentops.guards.policy.declarations import Declaration
+from agentops.guards.policy.schema import Declaration
 from agentops.sdk import registry
 from agentops.sdk.errors import InvalidArguments, Transient
 from agentops.sdk.signature import Signature

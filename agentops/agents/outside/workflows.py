@@ -8,7 +8,7 @@ from pydantic import Field
 
 from agentops.agents.outside import upstream
 from agentops.guards import loops
-from agentops.guards.declared import DeclaredTool, OutsideTool
+from agentops.guards.declared_tools import DeclaredTool, OutsideTool
 from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.sdk.context import active_run
@@ -96,7 +96,7 @@ def marked_tools() -> dict[str, Tool[..., Any]]:
 
 def _outside_tool(name: str) -> OutsideTool:
     # In a turn it costs no query, since admission refuses what an old version has let through.
-    return OutsideTool(name, versions.last_seen() if active_run.get(None) else versions.current())
+    return OutsideTool(name, versions.cached() if active_run.get(None) else versions.current())
 
 
 outside = CallWorkflow("outside", "/api/v1/calls", _outside_tool)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentops.agents.plans import references
-from agentops.guards.policy import spelling
+from agentops.guards.policy import fields
 from agentops.guards.policy.conditions import Condition
 from agentops.sdk.documents import Bare, Part
 from agentops.sdk.values import Json
@@ -28,7 +28,7 @@ def _not_blank(value: Any) -> Any:
 
 
 def _length(text: str) -> str:
-    spelling.length(text)
+    fields.length(text)
     return text
 
 
@@ -48,7 +48,7 @@ class Repeat(Part):
 
     @property
     def interval(self) -> timedelta:
-        return spelling.length(self.every)
+        return fields.length(self.every)
 
 
 class PlanStep(Part):

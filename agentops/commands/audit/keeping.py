@@ -5,12 +5,12 @@ from uuid import UUID
 from django.conf import settings
 from django.core.management import CommandError
 
+from agentops.accounts.callers import clean_reason
 from agentops.commands.audit import AddParser
 from agentops.commands.base import Base
 from agentops.stack.options import between
 from agentops.tasks import family
 from agentops.tasks.models import Task
-from agentops.tasks.reasons import checked_reason
 from audit import legal_holds, retention, search
 from audit.actors import SERVER
 from audit.models import Archive, LegalHold
@@ -76,10 +76,10 @@ def hold(command: Base, *, name: str | None, lift: bool, reason: str, **options:
     if not name and (lift or reason or any(options[key] for key in ("task", "since", "until"))):
         raise CommandError("Give the hold a name: agentops audit hold NAME --reason TEXT")
     if name and lift:
-        legal_holds.lift(SERVER, name, checked_reason(reason))
+        legal_holds.lift(SERVER, name, clean_reason(reason))
     elif name:
         span = Search({"since": options["since"], "until": options["until"]}).query()
-        tasks, why = _family(options["task"]), checked_reason(reason)
+        tasks, why = _family(options["task"]), clean_reason(reason)
         legal_holds.place(SERVER, name, why, tasks=tasks, since=span.since, until=span.until)
     for each in LegalHold.objects.order_by("name"):
         scope = f"the tasks {', '.join(map(str, each.tasks))}" if each.tasks else "all events"

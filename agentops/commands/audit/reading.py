@@ -11,8 +11,8 @@ from django.core.management import CommandError
 
 from agentops.commands.audit import AddParser, bar
 from agentops.commands.base import Base
+from agentops.db.pagination import DEFAULT_LIMIT
 from agentops.stack.options import between
-from agentops.tasks.paging import DEFAULT_LIMIT
 from audit import archives
 from audit import search as searching
 from audit.actors import SERVER

@@ -10,7 +10,7 @@ from django.utils.safestring import SafeString
 
 from agentops.console import unseen
 from agentops.console.charts import Box
-from agentops.guards.limits import shown
+from agentops.guards.limits import format_quantity
 from agentops.sdk.durations import spoken
 from agentops.sdk.replies import Usage
 
@@ -193,7 +193,7 @@ def left(moment: datetime) -> str:
 
 @register.filter
 def quantity(value: Decimal, currency: str | None) -> str:
-    return shown(value, currency or "")
+    return format_quantity(value, currency or "")
 
 
 @register.simple_tag

@@ -16,15 +16,17 @@ from agentops.console import arguments, filters, insight, timeline, unseen
 from agentops.console.access import staff_page
 from agentops.console.typed import readings
 from agentops.engine.decisions import decide, step_of
-from agentops.guards import lapsing, standings
+from agentops.exceptions import Conflict, explain
+from agentops.guards import summaries
 from agentops.sdk import registry
 from agentops.sdk.run import MODEL
 from agentops.sdk.values import Json
-from agentops.tasks import family, visible
-from agentops.tasks.in_flight import lingering
+from agentops.tasks import family, selectors
 from agentops.tasks.models import Step, Task
+from agentops.tasks.selectors import abandoned_but_running
+from approvals import kinds
 from approvals.checkers import checkable_by, may_recall, why_not
-from approvals.decisions import Conflict, as_told, is_recallable
+from approvals.decisions import is_recallable
 from approvals.kinds import MAX_COMMENT_CHARS
 from approvals.models import Approval, Status
 from audit.text import words
@@ -36,7 +38,7 @@ STATUSES = {ValidationError: 422, PermissionDenied: 403, Conflict: 409}
 
 @staff_page("GET", "POST")
 def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
-    approval = get_object_or_404(visible.approvals(caller), pk=id)
+    approval = get_object_or_404(selectors.visible_approvals(caller), pk=id)
     if request.method == "GET":
         return _show(request, caller, approval)
     form = request.POST
@@ -51,13 +53,11 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
             digest=form.get("digest", ""),
             comment=form.get("comment", "").replace("\r\n", "\n"),
             results=_results(approval, form),
-            args=arguments.changed(tool.signature, approval.subject["args"], form)
-            if tool
-            else None,
+            args=arguments.changed(tool.signature, approval.args, form) if tool else None,
         )
     except (ValidationError, PermissionDenied, Conflict) as error:
-        problem = as_told(error)
-        latest = visible.approvals(caller).get(pk=id)
+        problem = explain(error)
+        latest = selectors.visible_approvals(caller).get(pk=id)
         return _show(request, caller, latest, problem, STATUSES[type(error)])
     return _onward(request, caller, decided, choice)
 
@@ -85,7 +85,7 @@ def _onward(request: HttpRequest, caller: Caller, decided: Approval, choice: str
 def _results(approval: Approval, form: QueryDict) -> list[Json]:
     """What is typed goes before an option that is picked, since a pick cannot be taken back."""
     typed = form.get("result", "").replace("\r\n", "\n").strip()
-    options = approval.subject["args"]["options"] if approval.kind == "question" else None
+    options = approval.args["options"] if approval.kind == "question" else None
     if typed:
         # An open question is answered in words, even if they look like a number.
         return [typed] if options == [] else readings(typed)
@@ -106,8 +106,8 @@ def _show(
         "max_comment": MAX_COMMENT_CHARS,
     }
     if approval.task is None:
-        if approval.is_pending and approval.tool == lapsing.RELEASE:
-            context["release"] = standings.of_release()
+        if approval.is_pending and approval.tool == kinds.KILL_SWITCH_RELEASE:
+            context["release"] = summaries.preview_release()
         return render(request, "approvals/change.html", context, status=status)
     return render(
         request, "approvals/detail.html", context | _of_step(request, approval), status=status
@@ -122,16 +122,16 @@ def _seats(approval: Approval) -> list[tuple[str, object]]:
 
 def _of_step(request: HttpRequest, approval: Approval) -> dict[str, object]:
     step, task = step_of(approval), get_object_or_404(Task, pk=approval.task)
-    earlier = task.steps.filter(position__lt=approval.subject["step"]).exclude(label=MODEL)
+    earlier = task.steps.filter(position__lt=approval.step_subject.step).exclude(label=MODEL)
     if task.conversation:
         earlier = Step.objects.filter(task__in=family.earlier_calls(task))
-    args, tool = approval.subject["args"], registry.tool_of(task.workflow, approval.tool)
+    args, tool = approval.args, registry.tool_of(task.workflow, approval.tool)
     is_plan = step is not None and step.label == ADOPTION
     context = {
         "arguments": args.items(),
         "hides_characters": any(unseen.found_in(text) for text in words(args)),
         "step": step,
-        "lingering": lingering().filter(step=step),
+        "lingering": abandoned_but_running().filter(step=step),
         "task": task,
         "prompt": timeline.prompt_of(task),
         "is_plan": is_plan,

@@ -11,9 +11,9 @@ from agentops.accounts.callers import Caller, Permission
 from agentops.console import evidence as gathering
 from agentops.console.access import staff_page
 from agentops.console.steady import shown_at
-from agentops.site import trail
+from agentops.exceptions import Conflict, explain
 from agentops.tasks.models import BULKY, Task
-from approvals.decisions import Conflict, as_told
+from agentops.web import audit_trail
 from audit import sealing
 from audit.models import Event, Leaf
 from audit.now import now
@@ -30,7 +30,7 @@ def search(request: HttpRequest, caller: Caller) -> HttpResponse:
     try:
         context = _results(request, form.query())
     except ValidationError as error:
-        context = {"problem": as_told(error)}
+        context = {"problem": explain(error)}
     status = 422 if "problem" in context else 200
     return render(request, "audit/search.html", context | {"form": form}, status=status)
 
@@ -39,9 +39,9 @@ def search(request: HttpRequest, caller: Caller) -> HttpResponse:
 def download(request: HttpRequest, caller: Caller) -> HttpResponseBase:
     form = Search(request.GET)
     try:
-        return trail.download(request, caller, form.query(), request.GET.get("format", ""))
+        return audit_trail.download(request, caller, form.query(), request.GET.get("format", ""))
     except ValidationError as error:
-        problem, status = as_told(error), 422
+        problem, status = explain(error), 422
     except Conflict as error:
         problem, status = str(error), 409
     return render(request, "audit/search.html", {"form": form, "problem": problem}, status=status)
@@ -77,9 +77,9 @@ def _results(request: HttpRequest, query: Query) -> dict[str, Any]:
         newer = newest(replace(query, since=since), MAX_NEW_COUNTED)
     moment = moment or now()
     until = min(moment, query.until or moment)
-    page = trail.page(replace(query, until=until), request.GET.get("cursor"))
+    page = audit_trail.page(replace(query, until=until), request.GET.get("cursor"))
     if newer and not page.items:
-        moment, newer, page = now(), [], trail.page(query, request.GET.get("cursor"))
+        moment, newer, page = now(), [], audit_trail.page(query, request.GET.get("cursor"))
     leaves = Leaf.objects.filter(event_id__in=[each.pk for each in page.items])
     indexes = dict(leaves.values_list("event_id", "index"))
     return {

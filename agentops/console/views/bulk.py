@@ -13,12 +13,12 @@ from django.urls import reverse
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.access import staff_page
 from agentops.console.views.inbox import with_makers
-from agentops.console.views.operating import ACTIONS, legal_actions
+from agentops.console.views.operating import ACTIONS
+from agentops.db.pagination import MAX_LIMIT
 from agentops.engine.decisions import decide
-from agentops.tasks import visible
+from agentops.exceptions import Conflict, explain
+from agentops.tasks import actions, selectors
 from agentops.tasks.models import BULKY
-from agentops.tasks.paging import MAX_LIMIT
-from approvals.decisions import Conflict, as_told
 
 Row = TypeVar("Row")
 
@@ -31,7 +31,9 @@ def tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
     form = request.POST
     if (action := form.get("action", "")) not in DONE:
         raise BadRequest(f"The action must be one of: {', '.join(DONE)}.")
-    selected = visible.tasks(caller).defer(*BULKY).filter(pk__in=_ids(form.getlist("task")))
+    selected = (
+        selectors.visible_tasks(caller).defer(*BULKY).filter(pk__in=_ids(form.getlist("task")))
+    )
     chosen, back = list(selected.order_by("-created_at")), _back("tasks", form)
     if "confirmed" in form:
         act = ACTIONS[action][0]
@@ -39,7 +41,9 @@ def tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
             request, chosen, lambda task: act(caller, task.pk, form.get("reason", "")), DONE[action]
         )
         return redirect(back)
-    fit = [task for task in chosen if not task.is_final and action in legal_actions(caller, task)]
+    fit = [
+        task for task in chosen if not task.is_final and action in actions.available(caller, task)
+    ]
     context = {"tasks": fit, "action": action, "left_out": len(chosen) - len(fit), "back": back}
     return render(request, "tasks/bulk.html", context)
 
@@ -50,7 +54,7 @@ def reject(request: HttpRequest, caller: Caller) -> HttpResponse:
     # Each with the digest that its row showed.
     picks = [each.partition(" ") for each in form.getlist("approval")]
     digests = dict(zip(_ids([id for id, _, _ in picks]), (pick[2] for pick in picks), strict=True))
-    chosen = list(visible.approvals(caller).filter(pk__in=digests).order_by("deadline"))
+    chosen = list(selectors.visible_approvals(caller).filter(pk__in=digests).order_by("deadline"))
     back, comment = _back("inbox", form), form.get("comment", "").replace("\r\n", "\n").strip()
     if "confirmed" in form and comment:
         _each(
@@ -81,7 +85,7 @@ def _each(
         try:
             act(row)
         except (ValidationError, PermissionDenied, Conflict) as error:
-            problems.append(f"{row}: {as_told(error)}")
+            problems.append(f"{row}: {explain(error)}")
     messages.success(request, f"{done}: {len(rows) - len(problems)} of {len(rows)}.")
     if problems:
         messages.error(request, " ".join(["Left as they were:", *problems[:MAX_PROBLEMS_SHOWN]]))

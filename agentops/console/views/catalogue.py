@@ -5,8 +5,9 @@ from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller
 from agentops.console.access import staff_page
+from agentops.health import latency
 from agentops.sdk import registry
-from agentops.tasks import latency, schedules
+from agentops.tasks import schedules
 
 
 @staff_page("GET")
@@ -14,7 +15,7 @@ def catalogue(request: HttpRequest, caller: Caller) -> HttpResponse:
     declared = registry.declared_workflows().items()
     context = {
         "workflows": [(name, list(w.signature.parameters), w.description) for name, w in declared],
-        "schedules": schedules.standings(),
+        "schedules": schedules.summaries(),
         "tools": latency.of_tools(),
     }
     return render(request, "catalogue/index.html", context)

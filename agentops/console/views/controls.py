@@ -6,25 +6,25 @@ from django.shortcuts import redirect, render
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.access import staff_page
 from agentops.console.paging import page_of
-from agentops.guards import breakers, changes, kill_switch, standings
+from agentops.exceptions import Conflict
+from agentops.guards import breakers, change_requests, kill_switch, summaries
 from agentops.notify.models import Channel, Notice
-from agentops.tasks.in_flight import in_flight
 from agentops.tasks.models import Task, WaitingFor
-from approvals.decisions import Conflict
+from agentops.tasks.selectors import attempts_in_flight
 
 BREAKER_ACTIONS = {"trip": "tripped", "reset": "reset"}
 
 
 @staff_page("GET")
 def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
-    every = standings.of_breakers()
+    every = summaries.of_breakers()
     context = {
-        "in_flight": in_flight(),
+        "in_flight": attempts_in_flight(),
         "held_count": Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH).count(),
         "refusal": Permission.SWITCH.refusal,
         "breakers": sorted(every, key=lambda each: (each.scope, each.name)),
         "troubled": [each for each in every if each.state != "closed" or each.failures],
-        "limits": standings.of_limits(),
+        "limits": summaries.of_limits(),
     }
     return render(request, "controls/index.html", context)
 
@@ -44,9 +44,11 @@ def trip(request: HttpRequest, caller: Caller) -> HttpResponse:
 def release(request: HttpRequest, caller: Caller) -> HttpResponse:
     form = request.POST
     if request.method == "GET":
-        return render(request, "controls/release.html", {"release": standings.of_release()})
+        return render(request, "controls/release.html", {"release": summaries.preview_release()})
     try:
-        if asked := changes.release(caller, form.get("reason", ""), trip=form.get("trip", "")):
+        if asked := change_requests.release(
+            caller, form.get("reason", ""), trip=form.get("trip", "")
+        ):
             return redirect("approval", asked.pk)
     except ValidationError as error:
         messages.error(request, f"Not released. {error.message}")

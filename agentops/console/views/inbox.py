@@ -9,7 +9,7 @@ from agentops.console import filters
 from agentops.console.access import staff_page
 from agentops.console.paging import page_of
 from agentops.console.steady import shown_at
-from agentops.tasks import visible
+from agentops.tasks import selectors
 from approvals.checkers import checkable_by, why_not
 from approvals.models import Approval, Status
 from audit.now import now
@@ -29,7 +29,7 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
     if tab not in TABS:
         raise BadRequest(f"There is no tab {tab!r}.")
     chosen, mine = filters.Requests(request.GET), checkable_by(caller.checker)
-    everything = visible.approvals(caller).filter(chosen.wanted())
+    everything = selectors.visible_approvals(caller).filter(chosen.wanted())
     moment = shown_at(request) or now()
     # A request that someone else decides keeps its row, so that the others stay in place.
     open_then = PENDING | Q(closed_at__gt=moment)

@@ -9,36 +9,24 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
-from agentops.accounts.callers import Caller, Permission
+from agentops.accounts.callers import Caller
 from agentops.console.access import staff_page
-from agentops.tasks import rerun, visible, wishes
-from agentops.tasks.models import Ending, Task
-from approvals.decisions import Conflict
+from agentops.exceptions import Conflict
+from agentops.tasks import actions, rerun, selectors
+from agentops.tasks.models import Task
 
 ACTIONS: dict[str, tuple[Callable[[Caller, UUID, str], Task | None], str]] = {
-    "pause": (wishes.pause, "Paused."),
-    "resume": (wishes.resume, "Resumed."),
-    "cancel": (wishes.cancel, "Cancelled. What it has done will be undone."),
-    "abandon": (partial(wishes.cancel, undo=False), "Cancelled. Nothing further is undone."),
+    "pause": (actions.pause, "Paused."),
+    "resume": (actions.resume, "Resumed."),
+    "cancel": (actions.cancel, "Cancelled. What it has done will be undone."),
+    "abandon": (partial(actions.cancel, undo=False), "Cancelled. Nothing further is undone."),
     "rerun": (rerun.rerun, "This is the second run."),
 }
 
 
-def legal_actions(caller: Caller, task: Task) -> list[str]:
-    operates = caller.may(Permission.OPERATE)
-    if task.is_final:
-        return ["rerun"] if operates and not rerun.why_not(task) else []
-    legal = {
-        "pause": operates and not (task.pause or task.ending),
-        "resume": operates and task.pause,
-        "cancel": task.ending != Ending.CANCEL and wishes.may_cancel(caller, task),
-    }
-    return [action for action, is_legal in legal.items() if is_legal]
-
-
 @staff_page("POST")
 def act(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
-    task = get_object_or_404(visible.tasks(caller), pk=id)
+    task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
     if (name := request.POST.get("action", "")) not in ACTIONS:
         raise BadRequest(f"The action must be one of: {', '.join(ACTIONS)}.")
     action, confirmation = ACTIONS[name]

@@ -8,9 +8,9 @@ from agentops.console.access import staff_page
 from agentops.console.ranges import RANGES, Range
 from agentops.console.views.inbox import with_makers
 from agentops.guards import breakers
-from agentops.health import figures, parts
+from agentops.health import figures, latency, parts
 from agentops.sdk import registry
-from agentops.tasks import latency, visible
+from agentops.tasks import selectors
 from agentops.tasks.models import BULKY, State, Task, WaitingFor
 from approvals.models import Status
 from audit.now import now
@@ -22,8 +22,8 @@ SLOWEST_TOOLS = 6
 @staff_page("GET")
 def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     chosen = {"range": "24h", "workflow": ""} | filters.Health(request.GET).given
-    tasks = visible.tasks(caller).defer(*BULKY)
-    pending = visible.approvals(caller).filter(status=Status.PENDING).order_by("deadline")
+    tasks = selectors.visible_tasks(caller).defer(*BULKY)
+    pending = selectors.visible_approvals(caller).filter(status=Status.PENDING).order_by("deadline")
     context = {
         "rows": with_makers(list(pending[:ROWS])),
         "need_code": _oldest(tasks, WaitingFor.CODE),

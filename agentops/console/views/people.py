@@ -17,9 +17,9 @@ from agentops.accounts import tokens, users
 from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import Role, User
 from agentops.console.access import staff_page
+from agentops.exceptions import explain
 from agentops.guards.policy import versions
 from agentops.sdk.values import digest
-from approvals.decisions import as_told
 from audit.now import now
 
 STALE = "Nothing was done, because the user or their tokens have changed. This is how they stand."
@@ -55,7 +55,7 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
         try:
             added = users.add(caller, form.get("name", ""), **_valid(UserForm(form)))
         except ValidationError as error:
-            problem = as_told(error)
+            problem = explain(error)
         else:
             messages.success(request, f"{added} is added.")
             return redirect("person", added.pk)
@@ -80,7 +80,7 @@ def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
             messages.success(request, _change(request, caller, user))
             return redirect("person", id)
     except ValidationError as error:
-        problem = as_told(error)
+        problem = explain(error)
     is_retyped = problem and not is_stale and form.get("action") == "save"
     context = {
         "person": user,

@@ -10,9 +10,9 @@ from agentops.accounts.callers import Caller, Permission
 from agentops.agents.plans import progress
 from agentops.agents.plans.workflow import callable_tools, plan
 from agentops.console.access import staff_page
+from agentops.exceptions import explain
 from agentops.sdk.values import Json, parse
 from agentops.tasks.submit import submit, validated
-from approvals.decisions import as_told
 
 
 @staff_page("GET", "POST")
@@ -27,7 +27,7 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
                 return redirect("task", task.pk)
             preview = progress.proposed(validated(plan.name, given)["plan"])
         except ValidationError as error:
-            problem = as_told(error)
+            problem = explain(error)
     tools = sorted(callable_tools().items())
     context = {
         "tools": [(name, list(tool.signature.parameters)) for name, tool in tools],

@@ -7,12 +7,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.access import staff_page
-from agentops.guards import changes, lapsing, limits
+from agentops.exceptions import Conflict
+from agentops.guards import change_requests, limits
 from agentops.guards.models import PolicyVersion
-from agentops.guards.policy import doubts, rehearsal, versions
-from agentops.guards.policy.document import Policy
-from agentops.guards.policy.reading import read
-from approvals.decisions import Conflict
+from agentops.guards.policy import dry_run, lint, versions
+from agentops.guards.policy.parser import read
+from agentops.guards.policy.schema import Policy
+from approvals import kinds, requests
 
 VERSIONS_SHOWN = 50
 
@@ -27,8 +28,8 @@ def policy(request: HttpRequest, caller: Caller, number: int | None = None) -> H
         "in_force": in_force.number,
         "source": source,
         "diff": versions.diff(_source(number - 1), source) if number else None,
-        "warnings": doubts.warnings(reading),
-        "proposed": lapsing.pending(lapsing.POLICY).order_by("created_at"),
+        "warnings": lint.warnings(reading),
+        "proposed": requests.pending_changes(kinds.POLICY_CHANGE).order_by("created_at"),
         "history": PolicyVersion.objects.defer("source").order_by("-number")[:VERSIONS_SHOWN],
     }
     return render(request, "controls/policy.html", context | _tables(reading.policy))
@@ -44,19 +45,19 @@ def edit(request: HttpRequest, caller: Caller) -> HttpResponse:
         context["replaces"] = replaces = int(form.get("replaces", ""))
     try:
         if form.get("action") == "propose":
-            if asked := changes.propose_policy(
+            if asked := change_requests.propose_policy(
                 caller, source, form.get("reason", ""), replaces=replaces
             ):
                 return redirect("approval", asked.pk)
             messages.success(request, "The new policy is in force.")
             return redirect("policy")
         if form:
-            context["preview"] = rehearsal.preview(in_force, source)
+            context["preview"] = dry_run.preview(in_force, source)
     except ValidationError as error:
         context["errors"], status = error.messages, 422
     except Conflict as error:
         # The text stays, beside how it differs from what is now in force.
-        preview = rehearsal.preview(in_force, source)
+        preview = dry_run.preview(in_force, source)
         context |= {"errors": [str(error)], "preview": preview, "replaces": in_force.number}
         status = 409
     return render(request, "controls/policy_edit.html", context, status=status)
@@ -72,7 +73,7 @@ def _tables(policy: Policy) -> dict[str, object]:
     own += [("workflow", name) for name in breakers.workflows]
     return {
         "policy": policy,
-        "rules": [(rule, rehearsal.told_terms(rule.terms)) for rule in policy.rules],
-        "limits": [(limit, limits.described(limit)) for limit in policy.limits],
+        "rules": [(rule, dry_run.told_terms(rule.terms)) for rule in policy.rules],
+        "limits": [(limit, limits.describe_limit(limit)) for limit in policy.limits],
         "thresholds": [("All", breakers), *((f"{s} {n}", breakers.of(s, n)) for s, n in own)],
     }

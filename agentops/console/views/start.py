@@ -11,11 +11,11 @@ from agentops.agents.definition import Agent
 from agentops.console import arguments
 from agentops.console.access import staff_page
 from agentops.console.typed import fitting, readings
+from agentops.exceptions import explain
 from agentops.sdk import registry
 from agentops.sdk.values import Json
 from agentops.sdk.workflows import Workflow
 from agentops.tasks.submit import submit
-from approvals.decisions import as_told
 
 
 @staff_page("GET", "POST")
@@ -34,7 +34,7 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
                 idempotency_key=request.POST.get("key", ""),
             )
         except ValidationError as error:
-            problem = as_told(error)
+            problem = explain(error)
         else:
             return redirect("task", task.pk)
     context = {

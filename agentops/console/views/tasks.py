@@ -7,11 +7,10 @@ from agentops.agents.plans import progress
 from agentops.console import filters, timeline
 from agentops.console.access import staff_page
 from agentops.console.paging import page_of
-from agentops.console.views.operating import legal_actions
+from agentops.db.pagination import MAX_LIMIT
 from agentops.sdk import registry
-from agentops.tasks import usage, visible
+from agentops.tasks import actions, model_usage, selectors
 from agentops.tasks.models import BULKY, State, Task
-from agentops.tasks.paging import MAX_LIMIT
 from approvals.models import Approval, Status
 from audit.now import Now
 
@@ -21,7 +20,7 @@ MAX_CHILDREN_SHOWN = 20
 @staff_page("GET")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     chosen = filters.Tasks(request.GET)
-    tasks = visible.tasks(caller).defer(*BULKY).filter(chosen.wanted())
+    tasks = selectors.visible_tasks(caller).defer(*BULKY).filter(chosen.wanted())
     counts = dict(tasks.values_list("state").annotate(Count("state")))
     if state := chosen.given.get("state"):
         tasks = tasks.filter(state=state)
@@ -39,9 +38,11 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @staff_page("GET")
 def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
-    task = get_object_or_404(visible.tasks(caller), pk=id)
+    task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
     page = page_of(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
-    children = visible.tasks(caller).filter(parent=task).defer(*BULKY).order_by("created_at")
+    children = (
+        selectors.visible_tasks(caller).filter(parent=task).defer(*BULKY).order_by("created_at")
+    )
     asked = Approval.objects.filter(task=task.pk)
     context = {
         "task": task,
@@ -49,7 +50,7 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
         "entries": timeline.folded(timeline.entries(task, page.items[::-1])),
         "prompt": timeline.prompt_of(task),
         "progress": progress.of_task(task),
-        "usage": usage.of_task(task),
+        "usage": model_usage.of_task(task),
         "longest": max((step.duration.total_seconds() for step in page.items), default=0),
         "open_step": next((step.position for step in page.items if step.error), None),
         "asking": asked.filter(status=Status.PENDING).first(),
@@ -57,6 +58,6 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
         "children": children[:MAX_CHILDREN_SHOWN],
         "child_count": children.count(),
         "later": Task.objects.filter(rerun_of=task).first(),
-        "actions": legal_actions(caller, task),
+        "actions": actions.available(caller, task),
     }
     return render(request, "tasks/detail.html", context)

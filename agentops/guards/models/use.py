@@ -5,7 +5,7 @@ from django.db.models import Q
 from agentops.sdk.money import MAX_DIGITS
 
 
-class Fate(models.TextChoices):
+class UseOutcome(models.TextChoices):
     OPEN = "open"
     HAPPENED = "happened"
     UNDONE = "undone"
@@ -27,7 +27,7 @@ class Use(models.Model):
     currency = models.TextField()
     # Digests of its arguments, workflow and user; see `Facts.marks`.
     marks = models.JSONField()
-    fate = models.TextField(choices=Fate.choices)
+    outcome = models.TextField(choices=UseOutcome.choices, db_column="fate")
     # Of its latest attempt.
     at = models.DateTimeField()
     running_until = models.DateTimeField(null=True)

@@ -7,12 +7,13 @@ from functools import lru_cache
 
 from django.db import transaction
 
-from agentops.guards import admission, lapsing
+from agentops.guards import admission_lock
 from agentops.guards.models import PolicyVersion
-from agentops.guards.policy.document import Policy
-from agentops.guards.policy.reading import read, read_new
+from agentops.guards.policy.parser import read, read_new
+from agentops.guards.policy.schema import Policy
 from agentops.tasks.models import WaitingFor
-from agentops.tasks.waking import wake_all
+from agentops.tasks.queue import wake_all
+from approvals import kinds, requests
 from audit import trail
 from audit.actors import Actor
 
@@ -29,33 +30,44 @@ class Version:
         return _parsed(self.source)
 
 
-_last_seen = Version(0, DEFAULT_SOURCE)
+_cached = Version(0, DEFAULT_SOURCE)
 
 
 def current() -> Version:
-    global _last_seen
+    """Read the version that is in force."""
     latest = PolicyVersion.objects.order_by("-number").values_list("number", "source").first()
-    _last_seen = version = Version(*latest) if latest else Version(0, DEFAULT_SOURCE)
+    return Version(*latest) if latest else Version(0, DEFAULT_SOURCE)
+
+
+def cached() -> Version:
+    """Return the version that `refresh_cache` last read in this process. It may be out of date.
+
+    The step loop judges by this, to save a query. Admission refuses what an old version allowed.
+    """
+    return _cached
+
+
+def refresh_cache() -> Version:
+    """Read the version that is in force, keep it for `cached`, and return it."""
+    global _cached
+    _cached = version = current()
     return version
-
-
-def last_seen() -> Version:
-    """It costs no query. Admission refuses whatever an old version has let through."""
-    return _last_seen
 
 
 @transaction.atomic
 def apply(actor: Actor, source: str, **details: object) -> Version | None:
     """Once this returns, no attempt is admitted under another. None if it is in force already."""
     read_new(source)
-    admission.shut()
+    admission_lock.acquire()
     before = current()
     if source == before.source:
         return None
     new = PolicyVersion.objects.create(number=before.number + 1, source=source, by=actor.name)
     body = {"policy_version": new.number, "before": before.source, "after": source}
     trail.append("policy.applied", actor, body | details)
-    lapsing.lapse(lapsing.POLICY, f"Version {new.number} of the policy came first.")
+    requests.withdraw_changes(
+        kinds.POLICY_CHANGE, f"Version {new.number} of the policy came first."
+    )
     transaction.on_commit(_spread)
     return Version(new.number, source)
 
@@ -71,7 +83,7 @@ def diff(before: str, after: str) -> list[str]:
 
 
 def _spread() -> None:
-    current()
+    refresh_cache()
     # So that their pages show the new terms. Nothing would run on the old ones in any case.
     wake_all(WaitingFor.APPROVAL)
 

@@ -1,25 +1,44 @@
-from agentops.tasks.models.claim import Claim, Repeat
+from agentops.tasks.models.background import Heartbeat, JobFailure, Schedule
 from agentops.tasks.models.delivery import Delivery
-from agentops.tasks.models.heartbeat import Heartbeat
-from agentops.tasks.models.job_failure import JobFailure
 from agentops.tasks.models.last_good import LastGood
-from agentops.tasks.models.schedule import Schedule
-from agentops.tasks.models.step import Attempt, Outcome, Step, StepKind, StepStatus
-from agentops.tasks.models.task import BULKY, FINAL, SUMMED, Ending, State, Task, Trait, WaitingFor
+from agentops.tasks.models.reservation import Repeat, Reservation
+from agentops.tasks.models.step import (
+    BLOCKING_ERRORS,
+    Attempt,
+    ErrorKind,
+    Outcome,
+    Step,
+    StepKind,
+    StepStatus,
+    group_by_call,
+)
+from agentops.tasks.models.task import (
+    BULKY,
+    FINAL,
+    SUMMED,
+    Ending,
+    State,
+    Task,
+    Trait,
+    WaitingFor,
+    lock_task,
+)
 
 __all__ = [
+    "BLOCKING_ERRORS",
     "BULKY",
     "FINAL",
     "SUMMED",
     "Attempt",
-    "Claim",
     "Delivery",
     "Ending",
+    "ErrorKind",
     "Heartbeat",
     "JobFailure",
     "LastGood",
     "Outcome",
     "Repeat",
+    "Reservation",
     "Schedule",
     "State",
     "Step",
@@ -28,4 +47,6 @@ __all__ = [
     "Task",
     "Trait",
     "WaitingFor",
+    "group_by_call",
+    "lock_task",
 ]

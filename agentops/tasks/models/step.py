@@ -1,13 +1,16 @@
+from collections.abc import Iterable
 from datetime import timedelta
+from enum import StrEnum
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
+from agentops.sdk.errors import Denied, Expired, LoopDetected, Rejected, SentBack, StepFailed
 from agentops.sdk.run import MODEL
 from agentops.tasks.models.task import Task
 from approvals.models import Approval
-from audit.fields import AnyJson, AnyText
+from audit.fields import AnyJson, AnyText, MessageField
 from audit.now import Now
 
 
@@ -29,6 +32,30 @@ class StepKind(models.TextChoices):
     LAST_GOOD = "last_good"
     ESCALATION = "escalation"
     RETRY = "retry"
+
+
+class ErrorKind(StrEnum):
+    """Why the engine has failed a step. If its tool failed, the kind is that exception's name."""
+
+    REJECTED = "Rejected"
+    SENT_BACK = "SentBack"
+    DENIED = "Denied"
+    EXPIRED = "Expired"
+    LOOP_DETECTED = "LoopDetected"
+    STOPPED = "Stopped"
+    CHECK_FAILED = "CheckFailed"
+    BREAKER_OPEN = "BreakerOpen"
+    TOO_DEEP = "TooDeep"
+
+
+# The kinds that mean that a person or a guard has blocked the call, with what the workflow gets.
+BLOCKING_ERRORS: dict[str, type[StepFailed]] = {
+    ErrorKind.REJECTED: Rejected,
+    ErrorKind.SENT_BACK: SentBack,
+    ErrorKind.DENIED: Denied,
+    ErrorKind.EXPIRED: Expired,
+    ErrorKind.LOOP_DETECTED: LoopDetected,
+}
 
 
 class Step(models.Model):
@@ -73,7 +100,7 @@ class Step(models.Model):
     error_kind = AnyText(default="")
     error = AnyText(default="")
     # Where its outcome came from, if not from an attempt of its own.
-    note = AnyText(default="", db_default="")
+    note = MessageField(default="", db_default="")
     # It took the result of an earlier call of a `unique` tool, and had no effect itself.
     is_repeat = models.BooleanField(default=False, db_default=False)
     # The latest request about this step: to allow the call, or to settle its outcome.
@@ -102,6 +129,16 @@ class Step(models.Model):
     @property
     def succeeded(self) -> bool:
         return self.status == StepStatus.SUCCEEDED
+
+    @property
+    def was_blocked(self) -> bool:
+        """Whether a person or a guard kept it from running."""
+        return self.error_kind in BLOCKING_ERRORS
+
+    @property
+    def was_declined(self) -> bool:
+        """Whether it was blocked by people or their policy, which is no fault of its workflow."""
+        return self.was_blocked and self.error_kind != ErrorKind.LOOP_DETECTED
 
     @property
     def asks_a_model(self) -> bool:
@@ -181,3 +218,13 @@ class Attempt(models.Model):
 
     def __str__(self) -> str:
         return f"attempt {self.number}"
+
+
+def group_by_call(steps: Iterable[Step]) -> list[list[Step]]:
+    """One task's steps, call by call. The last step of each has the call's outcome."""
+    calls: list[list[Step]] = []
+    for step in steps:
+        if step.begins_a_call:
+            calls.append([])
+        calls[-1].append(step)
+    return calls

@@ -1,6 +1,6 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
@@ -9,7 +9,8 @@ from django_fsm import FSMField, transition
 
 from agentops.accounts.models import User
 from agentops.sdk.values import Json
-from audit.fields import AnyJson, AnyText
+from agentops.tasks.models.report import ReportField
+from audit.fields import AnyJson, AnyText, MessageField, MessageListField
 from audit.models import Retention
 from audit.now import Now
 
@@ -116,11 +117,11 @@ class Task(models.Model):
 
     state = FSMField(choices=State.choices, default=State.IDLE, protected=True)
     waiting_for = models.TextField(choices=WaitingFor.choices, default="")
-    waiting_note = AnyText(default="")
+    waiting_note = MessageField(default="")
     result = AnyJson(default=None)
     error = AnyText(default="")
-    degraded = AnyJson(default=list)
-    report = AnyJson(default=None)
+    degraded = MessageListField(default=list)
+    report = ReportField(default=None)
     finished_at = models.DateTimeField(null=True)
     pruned_at = models.DateTimeField(null=True)
 
@@ -133,6 +134,8 @@ class Task(models.Model):
 
     # Anyone with the row's lock may set these two, and admission reads them.
     ending = models.TextField(choices=Ending.choices, default="")
+    # Its parent cancelled it, because a `run.join` ran out of time. A rerun starts it again.
+    missed_its_join = models.BooleanField(default=False, db_default=False)
     # Who paused it and why; empty unless it is paused.
     pause = AnyText(default="")
     # The positions of its last `run.commit()`, and of the call whose failure ended it.
@@ -305,3 +308,12 @@ class Task(models.Model):
             self.execute()
         if self.state not in (State.ERROR, State.ROLLING_BACK):
             self.stumble()
+
+
+def lock_task(task_id: UUID) -> Task:
+    """Lock a task's row until the transaction ends, and return the task.
+
+    Whoever changes a task, its steps or its approvals takes this lock first. Only
+    `optimistic_writes.write` does not: it notices a write of the row, but not a mere lock.
+    """
+    return Task.objects.select_for_update(no_key=True).get(pk=task_id)

@@ -3,12 +3,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base
 from agentops.engine import clock
 from agentops.engine.clock import Periodic
 from agentops.health import alerts
 from agentops.notify import notices, sending
-from agentops.site.apps import load_apps
 from agentops.stack.options import add_ready_file
 
 

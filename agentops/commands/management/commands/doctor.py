@@ -10,17 +10,17 @@ from django.db.migrations.executor import MigrationExecutor
 from agentops.accounts import eligible, tokens
 from agentops.agents.asking import ModelTool
 from agentops.agents.outside import upstream
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base
 from agentops.guards import breakers, kill_switch
-from agentops.guards.policy import doubts, versions
-from agentops.guards.policy.reading import read
-from agentops.health import alerts, parts
+from agentops.guards.policy import lint, versions
+from agentops.guards.policy.parser import read
+from agentops.health import alerts, latency, parts
 from agentops.notify.models import Channel
 from agentops.sdk import registry
 from agentops.sdk.errors import InvalidArguments
-from agentops.site.apps import load_apps
 from agentops.stack import valkey
-from agentops.tasks import heartbeats, jobs, latency, schedules
+from agentops.tasks import heartbeats, jobs, schedules
 from approvals.models import Approval, Status
 from approvals.terms import Terms
 from audit import sealing
@@ -102,7 +102,7 @@ def _controls() -> Iterator[str]:
         yield "AGENTOPS_SINGLE_PERSON is on, so one person can start a call and approve it."
     for breaker in breakers.opened():
         yield f"The breaker of the {breaker.scope} {breaker.name} is open. {breaker.reason}"
-    yield from (f"Policy: {each}" for each in doubts.warnings(read(versions.current().source)))
+    yield from (f"Policy: {each}" for each in lint.warnings(read(versions.current().source)))
     for channel in Channel.objects.all():
         last = channel.notices.filter(tries__gt=0).order_by("created_at").last()
         if last and last.error:

@@ -4,10 +4,10 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError
 
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base, file_argument
-from agentops.guards.policy import doubts, rehearsal, versions
-from agentops.guards.policy.reading import is_empty, read_new
-from agentops.site.apps import load_apps
+from agentops.guards.policy import dry_run, lint, versions
+from agentops.guards.policy.parser import is_empty, read_new
 from audit.actors import SERVER
 
 
@@ -37,7 +37,7 @@ class Command(Base):
             reading = read_new(source)
         except ValidationError as error:
             raise CommandError("\n".join([f"{file} is refused.", *error.messages])) from None
-        for warning in doubts.warnings(reading):
+        for warning in lint.warnings(reading):
             self.say(f"Warning: {warning}")
         if verb == "check":
             policy = reading.policy
@@ -50,7 +50,7 @@ class Command(Base):
             self.say(f"It is in force already, as version {versions.current().number}.")
 
     def _diff(self, source: str) -> None:
-        preview = rehearsal.preview(versions.current(), source)
+        preview = dry_run.preview(versions.current(), source)
         for line in preview.diff:
             self.say(line)
         self.say(f"Of the last {preview.calls:,} calls, {len(preview.differences):,} would differ.")

@@ -2,8 +2,8 @@ from argparse import ArgumentParser
 from typing import Any
 
 from agentops.accounts.callers import THE_SERVER
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base
-from agentops.site.apps import load_apps
 from agentops.tasks import schedules
 
 
@@ -21,7 +21,7 @@ class Command(Base):
     def handle(self, *, verb: str, workflow: str = "", reason: str = "", **_: Any) -> None:
         load_apps()
         if verb == "list":
-            shown = schedules.standings()
+            shown = schedules.summaries()
         else:
             shown = [schedules.set_paused(THE_SERVER, workflow, verb == "pause", reason)]
         for each in shown:

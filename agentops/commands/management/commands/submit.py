@@ -8,11 +8,11 @@ from django.core.management import CommandError
 
 from agentops import plan
 from agentops.accounts.callers import THE_SERVER
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base, file_argument, json_argument
 from agentops.commands.progress import progress
 from agentops.sdk.tags import untagged
 from agentops.sdk.values import Json
-from agentops.site.apps import load_apps
 from agentops.stack.child import running
 from agentops.stack.home import Home
 from agentops.tasks.models import State, Task

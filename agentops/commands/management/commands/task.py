@@ -6,10 +6,10 @@ from typing import Any
 from django.core.management import CommandError
 
 from agentops.accounts.callers import THE_SERVER
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base, json_argument
 from agentops.commands.progress import progress
-from agentops.site.apps import load_apps
-from agentops.tasks import deliveries, rerun, wishes
+from agentops.tasks import actions, rerun, sent_events
 from agentops.tasks.models import State, Task
 from audit.query import id_range
 
@@ -50,16 +50,16 @@ class Command(Base):
                 self.say(str(rerun.rerun(THE_SERVER, task.pk, reason).pk))
             case "send":
                 payload = json_argument("--payload", options["payload"])
-                deliveries.send(THE_SERVER, task.pk, options["event"], payload)
+                sent_events.send(THE_SERVER, task.pk, options["event"], payload)
                 self.say(f"Sent to {task}.")
             case "cancel":
-                wishes.cancel(THE_SERVER, task.pk, reason, undo=not options["no_rollback"])
+                actions.cancel(THE_SERVER, task.pk, reason, undo=not options["no_rollback"])
                 self.say(f"{task} is being cancelled.")
             case "pause":
-                wishes.pause(THE_SERVER, task.pk, reason)
+                actions.pause(THE_SERVER, task.pk, reason)
                 self.say(f"{task} is paused. An attempt that is in flight runs to its end.")
             case "resume":
-                wishes.resume(THE_SERVER, task.pk, reason)
+                actions.resume(THE_SERVER, task.pk, reason)
                 self.say(f"{task} goes on.")
 
     def _show(self, task: Task) -> None:

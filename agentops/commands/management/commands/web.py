@@ -9,9 +9,9 @@ from typing import Any
 import uvicorn
 from django.urls import get_resolver
 
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base
 from agentops.site import trips
-from agentops.site.apps import load_apps
 from agentops.stack.options import add_address
 from agentops.stack.ports import require_free
 

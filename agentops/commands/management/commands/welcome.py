@@ -5,10 +5,10 @@ from django.conf import settings
 from django.urls import reverse
 
 from agentops.accounts import first_admin
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base
 from agentops.demo import seed
 from agentops.sdk import registry
-from agentops.site.apps import load_apps
 
 
 class Command(Base):

@@ -2,9 +2,9 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base
 from agentops.engine import worker
-from agentops.site.apps import load_apps
 from agentops.stack.options import add_ready_file, add_threads
 
 

@@ -1,9 +1,9 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from agentops.commands.app_loading import load_apps
 from agentops.commands.base import Base
 from agentops.sdk import registry
-from agentops.site.apps import load_apps
 
 
 class Command(Base):

@@ -1,0 +1,1 @@
+"""Database plumbing that knows nothing of tasks: pools, prepared statements and pagination."""

@@ -1,0 +1,13 @@
+from typing import Any
+
+from django.db.backends.postgresql import base
+
+from agentops.db.pools import explaining_timeouts
+
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    """Django's PostgreSQL backend, except that it says why a connection was refused."""
+
+    def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
+        with explaining_timeouts():
+            return super().get_new_connection(conn_params)

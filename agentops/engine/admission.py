@@ -1,0 +1,218 @@
+"""The two database calls around every attempt: one starts it, and one stores its answer.
+
+Each is one round trip to a database function, whose text is in sql/. They are sent again during
+an outage, which is safe: a repeat of what has already committed changes nothing.
+"""
+
+import json
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from agentops.db import statements
+from agentops.db.connections import retry_during_outage
+from agentops.engine import leases, retries
+from agentops.engine.execution import Execution, Unwind
+from agentops.engine.retries import RetryDecision
+from agentops.engine.tool_threads import Answer
+from agentops.guards import breakers, limits
+from agentops.guards.declared_tools import OutsideTool
+from agentops.guards.gate import Verdict
+from agentops.guards.limits import LimitCheck, NewUse
+from agentops.sdk.tools import Tool
+from agentops.tasks import audit_events
+from agentops.tasks.audit_events import EventBody
+from agentops.tasks.models import Step, StepStatus
+from approvals.models import Approval
+from audit.text import storable
+
+# Writing the task's row costs as much as the rest of a step. So these calls renew the lease only
+# if this share of it has passed.
+LEASE_SLACK = 1 / 4
+# The last column is the time from the statement's arrival to the attempt's deadline.
+ADMIT = """
+    SELECT *, (clock_timestamp() - statement_timestamp()) + (admitted_until - agentops_now())
+    FROM agentops_admit(json_populate_record(NULL::agentops_admission, $1))
+"""
+RECORD = "SELECT * FROM agentops_record(json_populate_record(NULL::agentops_checkpoint, $1))"
+
+
+class NotAdmitted(Exception):
+    """The attempt may not start now, and nothing has been written."""
+
+
+class TaskStopped(NotAdmitted):
+    """The task has been paused, or has been given another ending."""
+
+
+class WouldRepeat(NotAdmitted):
+    """An earlier attempt of the call has had its effect, or may have."""
+
+
+class Halted(NotAdmitted):
+    """The kill switch is tripped."""
+
+
+class PolicyChanged(NotAdmitted):
+    """The gate judged by a policy that has been replaced."""
+
+
+class BreakerOpen(NotAdmitted):
+    """The breaker whose id is the argument is open."""
+
+
+class LimitFull(NotAdmitted):
+    """The limit whose name is the argument has no room."""
+
+
+# By the verdict that `agentops_admit` returns.
+ERRORS: dict[str, type[BaseException]] = {
+    "fenced": Unwind,
+    "stopped": TaskStopped,
+    "repeat": WouldRepeat,
+    "halted": Halted,
+    "outdated": PolicyChanged,
+    "broken": BreakerOpen,
+    "full": LimitFull,
+}
+
+
+@dataclass(frozen=True)
+class Clearance:
+    """The gate's permission for one attempt, and what admission has yet to check and count."""
+
+    # None for a compensation, which the policy has no say in.
+    policy_version: int | None = None
+    limit_checks: list[LimitCheck] = field(default_factory=list)
+    use: NewUse | None = None
+    approved_by: list[str] = field(default_factory=list)
+    # Those of its approval, if it has one.
+    makers: list[int] = field(default_factory=list)
+    for_the_trail: EventBody = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """When an attempt must have answered."""
+
+    at: datetime
+    # On this process's monotonic clock. It passes no later than `at` does.
+    monotonic: float
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What storing an answer has found out on the way."""
+
+    breaker_has_failures: bool
+
+
+def clearance_for(verdict: Verdict, approval: Approval | None = None) -> Clearance:
+    """Return the clearance of a call that the gate allows, or that people have approved."""
+    grounds = approval.step_subject.grounds if approval else []
+    is_automatic = approval and approval.is_automatic
+    return Clearance(
+        policy_version=verdict.version.number,
+        limit_checks=[
+            check
+            for check in verdict.limit_checks
+            # An approval that names a limit lets the call pass that limit.
+            if check.is_cumulative
+            and not (check.limit.over == "review" and check.ground in grounds)
+        ],
+        use=limits.new_use(verdict.version.policy, verdict.facts),
+        approved_by=[vote.checker.username for vote in approval.votes] if approval else [],
+        makers=approval.makers if approval else [],
+        for_the_trail=verdict.for_the_trail() | ({"auto_approved": True} if is_automatic else {}),
+    )
+
+
+def admit(
+    execution: Execution, step: Step, tool: Tool[..., Any], clearance: Clearance, body: EventBody
+) -> Deadline:
+    """Start the step's next attempt, with its event, and return its deadline.
+
+    Raises NotAdmitted if it may not start, and Unwind if the lease is lost.
+    """
+    reasoning = {"reasoning": step.reasoning, "confidence": step.confidence}
+    body = body | reasoning | clearance.for_the_trail
+    fields = _lease_fields(execution) | {
+        "planning": execution.is_planning,
+        "place": step.position,
+        "call_place": next(s.position for s in reversed(execution.steps) if s.begins_a_call),
+        "key_seconds": retries.key_seconds(tool, step),
+        "kind": step.kind,
+        "label": step.label,
+        "undoes": step.undoes_id,
+        "tool": step.tool,
+        "effect": step.effect,
+        "proposal": step.proposal,
+        "input": json.dumps(step.input),
+        "amount": json.dumps(step.amount),
+        "key": step.idempotency_key,
+        "summary": storable(step.summary),
+        "reasoning": storable(step.reasoning),
+        "confidence": step.confidence,
+        "edits": step.edits,
+        "makers": step.makers,
+        "number": step.tries + 1,
+        "timeout_seconds": tool.timeout,
+        "policy": clearance.policy_version,
+        "breaker": breakers.name_of(tool),
+        "demands": [check.for_admission() for check in clearance.limit_checks] or None,
+        "use": clearance.use,
+        "event": audit_events.row(execution.task, "attempt.started", body, tool=step.tool),
+    }
+    if isinstance(tool, OutsideTool):
+        # Its agent holds the lease itself while it makes the call, and cannot renew it.
+        fields |= {"lease_seconds": tool.timeout, "slack_seconds": 0}
+    sent_at, (verdict, objector, step_id, deadline, time_left) = _call(ADMIT, fields)
+    if verdict != "admitted":
+        raise ERRORS[verdict](objector)
+    step.pk, step.status, step.tries = step_id, StepStatus.RUNNING, step.tries + 1
+    return Deadline(deadline, sent_at + time_left.total_seconds())
+
+
+def record(
+    execution: Execution,
+    step: Step,
+    tool: Tool[..., Any],
+    answer: Answer,
+    decision: RetryDecision,
+    body: EventBody,
+) -> Recorded | None:
+    """End the running attempt, with its event, and store the step as it now stands.
+
+    Returns None if the lease is lost, and then nothing is stored.
+    """
+    action = f"attempt.{decision.outcome}"
+    fields = _lease_fields(execution) | {
+        "step": step.pk,
+        "number": step.tries,
+        "outcome": decision.outcome,
+        "duration": answer.duration,
+        "abandoned": answer.abandoned,
+        "status": step.status,
+        "in_doubt": step.in_doubt,
+        "pause": decision.wait,
+        "output": json.dumps(step.output),
+        "error_kind": step.error_kind,
+        "error": step.error,
+        "faults": step.faults,
+        "breaker": breakers.name_of(tool),
+        "event": audit_events.row(execution.task, action, body, tool=step.tool),
+    }
+    _, (verdict, step.due_at, breaker_has_failures) = _call(RECORD, fields)
+    return Recorded(breaker_has_failures) if verdict == "recorded" else None
+
+
+def _lease_fields(execution: Execution) -> dict[str, Any]:
+    seconds = leases.duration().total_seconds()
+    lease = {"task": execution.task.pk, "fence": execution.task.fence}
+    return lease | {"lease_seconds": seconds, "slack_seconds": seconds * LEASE_SLACK}
+
+
+def _call(statement: str, fields: dict[str, Any]) -> tuple[float, Any]:
+    """Run the statement. Returns when the try that got through was sent, and its row."""
+    return retry_during_outage(lambda: (time.monotonic(), statements.run(statement, fields)))

@@ -1,0 +1,210 @@
+"""The worker's side of an approval: putting a call to people, and acting on their decision.
+
+`review` runs whenever a step needs an approval or already has one:
+
+1. If people have turned the call down, or the policy denies it, the step fails.
+2. If there is no request yet, one is opened. If the call has outgrown its request, that is opened
+   again, without its votes.
+3. While the request is pending, or can still be recalled, the task is parked.
+4. Once it is approved for good, the step gets its clearance.
+
+What a person does with a request is in `decisions`.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from django.conf import settings
+
+from agentops.engine import admission, steps, unique
+from agentops.engine.admission import Clearance
+from agentops.engine.execution import Execution, park
+from agentops.guards import breakers, limits
+from agentops.guards.gate import UNUSUAL_AMOUNT, Verdict
+from agentops.guards.models import UseOutcome
+from agentops.guards.policy import versions
+from agentops.health import traits
+from agentops.sdk.money import Money
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import Json, digest
+from agentops.tasks import audit_events, choosers
+from agentops.tasks.models import ErrorKind, Step, StepStatus, Task, Trait, WaitingFor
+from agentops.tasks.wording import WaitingNote
+from approvals import requests
+from approvals.decisions import is_recallable
+from approvals.models import Approval, Decision, Status
+from approvals.reasons import Reason
+from approvals.requests import Draft
+from approvals.subjects import StepSubject
+
+NOBODY_DECIDED = "nobody decided it in time"
+ERROR_KINDS = {
+    Status.REJECTED: ErrorKind.REJECTED,
+    Status.SENT_BACK: ErrorKind.SENT_BACK,
+    Status.EXPIRED: ErrorKind.EXPIRED,
+}
+
+
+def review(execution: Execution, step: Step, verdict: Verdict) -> Clearance | None:
+    """Return the step's clearance once it is approved, or None if the step has changed."""
+    with execution.lock_unless_stopped() as task:
+        approval = latest_request(step)
+        is_edited = approval and approval.step_subject.edits != step.edits
+        if is_edited or versions.refresh_cache() != verdict.version:
+            return None
+        if approval and approval.status in ERROR_KINDS:
+            _fail_as_decided(task, step, approval)
+            return None
+        if verdict.denials:
+            _deny(task, step, verdict)
+            return None
+        approval = _open_or_update_request(task, step, verdict, approval)
+        _park_until_binding(task, step, verdict, approval)
+        return admission.clearance_for(verdict, approval)
+
+
+def _open_or_update_request(
+    task: Task, step: Step, verdict: Verdict, approval: Approval | None
+) -> Approval:
+    if approval is None or approval.status == Status.WITHDRAWN:
+        approval = open_request(task, step, "call", draft_for_call(task, verdict))
+    elif not _covers(approval, step, verdict):
+        requests.revise(approval, draft_for_call(task, verdict), "approval.revised")
+        steps.save(step)
+    elif approval.status == Status.APPROVED and not (approval.is_automatic or step.tries):
+        requests.widen_undo_window(approval, verdict.terms.undo_window)
+    if approval.is_pending and settings.AGENTOPS_AUTO_APPROVE:
+        requests.approve_automatically(approval)
+    return approval
+
+
+def _covers(approval: Approval, step: Step, verdict: Verdict) -> bool:
+    """Whether the request is still for these arguments and reasons, and takes enough votes."""
+    subject = approval.step_subject
+    if approval.is_pending and subject.policy_version != verdict.version.number:
+        # A pending request also follows a new policy downward: its group may have been a slip.
+        has_right_terms = approval.terms == verdict.terms
+    else:
+        has_right_terms = approval.terms.satisfy(verdict.terms)
+    return (
+        has_right_terms
+        and digest(subject.args) == digest(step.input)
+        and verdict.reasons.keys() <= set(subject.grounds)
+        and (settings.AGENTOPS_AUTO_APPROVE or not approval.is_automatic)
+    )
+
+
+def _park_until_binding(task: Task, step: Step, verdict: Verdict, approval: Approval) -> None:
+    if approval.is_pending:
+        unusual = verdict.reasons.get(UNUSUAL_AMOUNT)
+        if unusual and verdict.facts.tool.redact:
+            unusual = f"A call of {step.tool} has an unusual amount."
+        breakers.hold_for_review(task, approval, unusual)
+        park(task, WaitingFor.APPROVAL, step.summary)
+    if is_recallable(approval):
+        note = WaitingNote.CAN_BE_RECALLED(summary=step.summary)
+        park(task, WaitingFor.TIMER, note, until=approval.binding_at)
+
+
+def _fail_as_decided(task: Task, step: Step, approval: Approval) -> None:
+    kind, decision = ERROR_KINDS[approval.status], approval.decisions.last()
+    if approval.status == Status.EXPIRED or decision is None:
+        _fail(task, step, kind, NOBODY_DECIDED)
+    else:
+        step.output = decision.comment
+        did = "recalled it" if decision.choice == "recall" else "said"
+        _fail(task, step, kind, f"{decision.checker} {did}: {decision.comment}".removesuffix(": "))
+
+
+def _deny(task: Task, step: Step, verdict: Verdict) -> None:
+    if step.approval_id:
+        requests.withdraw(step.approval_id, "The policy now denies the call.")
+    message = " ".join(verdict.denials.values())
+    _fail(task, step, ErrorKind.DENIED, message, **verdict.for_the_trail())
+
+
+def _fail(task: Task, step: Step, kind: ErrorKind, message: str, **details: Json) -> None:
+    if step.may_have_happened():
+        # Refusing a retry does not say whether the first attempt happened.
+        step.status, step.in_doubt = StepStatus.UNKNOWN, True
+    else:
+        steps.fail(task, step, kind, message, **details)
+
+
+def take_over_edit(execution: Execution, tool: Tool[..., Any], call_steps: list[Step]) -> None:
+    """Copy a reviewer's edit, which changed only the request, into the call's last step."""
+    step = call_steps[-1]
+    approval = latest_request(step)
+    if approval is None or approval.step_subject.edits == step.edits:
+        return
+    with execution.lock_unless_stopped() as task:
+        # What was reserved and counted was another call.
+        unique.release(call_steps)
+        limits.set_use_outcome(step, UseOutcome.FREED)
+        steps.set_call(step, tool, approval.step_subject.args)
+        step.edits, step.makers = approval.step_subject.edits, approval.makers
+        steps.save(step)
+        if tool.steers:
+            task.makers = execution.task.makers = sorted({*task.makers, *step.makers})
+            task.save(update_fields=["makers"])
+
+
+def latest_request(step: Step) -> Approval | None:
+    """Read the latest request about the step, as it stands now."""
+    return Approval.objects.get(pk=step.approval_id) if step.approval_id else None
+
+
+def reviewer_comments(call_steps: list[Step]) -> list[str]:
+    """Return what the checkers of a call wrote, the oldest first."""
+    approval_ids = [step.approval_id for step in call_steps if step.approval_id]
+    decisions = Decision.objects.filter(approval__in=approval_ids).exclude(comment="")
+    return list(decisions.order_by("pk").values_list("comment", flat=True))
+
+
+def open_request(task: Task, step: Step, kind: str, draft: Draft) -> Approval:
+    """Open a request about the step, in place of any earlier one."""
+    if step.approval_id:
+        requests.withdraw(step.approval_id, "A newer request replaces it.")
+    step.approval = requests.request(
+        kind, draft, task=task.pk, tool=step.tool, retention=task.retention
+    )
+    steps.save(step)
+    if kind in traits.RESCUES:
+        traits.add(task, Trait.RESCUED, *([Trait.COMPENSATED] if step.undoes_id else []))
+    return step.approval
+
+
+def draft_for_step(
+    task: Task, step: Step, reasons: list[str], amount: Money | None = None
+) -> Draft:
+    """Write a request of any kind about the step."""
+    context = audit_events.redacted(task, steps.event_body(step))
+    # A sentence may reformat a secret, so it goes into the trail only if there is none.
+    # That of a compensation is made from the arguments of another step.
+    if context == steps.event_body(step) and not (step.undoes_id and task.secrets):
+        context |= audit_events.redacted(task, context | {"summary": step.summary})
+    context |= audit_events.redacted(task, {"reasoning": step.reasoning})
+    context |= audit_events.origin(task)
+    subject = StepSubject(
+        step=step.position,
+        args=step.input,
+        amount=str(amount) if amount else None,
+        is_undo=step.undoes_id is not None,
+        edits=step.edits,
+    )
+    return Draft(step.summary, subject, reasons, [*task.makers, *step.makers], context=context)
+
+
+def draft_for_call(task: Task, verdict: Verdict) -> Draft:
+    """Write the request to allow the call that the gate has judged."""
+    reasons = list(verdict.reasons.values()) or [Reason.CHANGED_SINCE_REVIEW()]
+    draft = draft_for_step(task, verdict.facts.step, reasons, verdict.facts.amount)
+    assert isinstance(draft.subject, StepSubject)
+    grounds, version = list(verdict.reasons), verdict.version.number
+    return replace(
+        draft,
+        subject=replace(draft.subject, grounds=grounds, policy_version=version),
+        makers=[*draft.makers, *choosers.of_later_call(task, verdict.facts.tool)],
+        terms=verdict.terms,
+        context=draft.context | verdict.for_the_trail(),
+    )

@@ -1,0 +1,53 @@
+"""Tells open pages what has been sealed. Only names travel, never data."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+
+from channels.layers import get_channel_layer
+from django.db import transaction
+
+from agentops.tasks import jobs
+from audit import trail
+from audit.models import Event
+from audit.trail import Listener
+
+GROUP = "console"
+MAX_BATCH = 5000
+MAX_UNSENT_TOPICS = 5000
+TIMEOUT_SECONDS = 2
+
+# The topics that Redis has not taken yet.
+_unsent: set[str] = set()
+
+
+def announce(loop: asyncio.Runner, listener: Listener) -> None:
+    """Give newly sealed events to the listener, and their topics to open pages.
+
+    The layer keeps a connection for each event loop, so every call is given the same one.
+    """
+    # One transaction, so that a crash cannot take events from the listener.
+    with transaction.atomic():
+        if events := trail.take_sealed("clock", MAX_BATCH):
+            listener(events)
+    # In a long outage of Redis the rest are dropped, since pages also poll.
+    if len(_unsent) < MAX_UNSENT_TOPICS:
+        _unsent.update(topic for event in events for topic in _topics(event))
+    if _unsent:
+        updates = {"the live updates of pages": partial(_tell_pages, loop)}
+        jobs.handle_each(updates, max_pause=jobs.MIN_PAUSE_SECONDS)
+
+
+def _tell_pages(loop: asyncio.Runner) -> None:
+    topics = sorted(_unsent)
+    message = {"type": "changed", "topics": topics}
+    loop.run(asyncio.wait_for(get_channel_layer().group_send(GROUP, message), TIMEOUT_SECONDS))
+    _unsent.difference_update(topics)
+
+
+def _topics(event: Event) -> Iterator[str]:
+    yield event.action.partition(".")[0]
+    yield "audit"
+    if event.task:
+        yield "task"
+        yield f"task.{event.task}"

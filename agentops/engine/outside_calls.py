@@ -1,0 +1,113 @@
+"""The attempt of a tool that an outside agent calls for itself.
+
+1. Once the gate allows the call, the agent is offered the go-ahead, and the task parks.
+2. The agent claims it. That is the attempt's admission, so the kill switch, the policy and the
+   limits are checked then. The agent holds the task's lease until the attempt's deadline.
+3. The agent reports what happened. If it stays silent, the outcome is unknown.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from django.db.models import Q
+
+from agentops.engine import admission, attempts, steps
+from agentops.engine.admission import Clearance
+from agentops.engine.execution import Execution, Unwind, park
+from agentops.engine.outside_requests import ClaimRequest, ReportRequest
+from agentops.engine.tool_threads import Answer
+from agentops.guards import breakers, kill_switch, limits
+from agentops.guards.declared_tools import OutsideTool
+from agentops.guards.facts import CallFacts
+from agentops.guards.limits import LimitCheck
+from agentops.guards.models import Scope, Use
+from agentops.guards.policy import versions
+from agentops.sdk.errors import Timeout
+from agentops.tasks.models import ErrorKind, Step, Task, WaitingFor
+from agentops.tasks.wording import WaitingNote
+from audit.now import Now, now
+
+
+def is_offered(task: Task) -> bool:
+    """Whether the task waits for its agent to claim the go-ahead."""
+    return WaitingNote.GO_AHEAD_OFFERED.made(task.waiting_note)
+
+
+def offer_or_admit(
+    execution: Execution, tool: OutsideTool, step: Step, clearance: Clearance
+) -> None:
+    """Offer the go-ahead, or give it to the request that claims it.
+
+    Returns only if the offer has lapsed. Raises `admission.NotAdmitted` if the call is held.
+    """
+    # After any other wait, such as a halt, it is a new offer.
+    offered_until = step.offered_until if is_offered(execution.task) else None
+    if offered_until and offered_until <= now():
+        with execution.lock_unless_stopped() as task:
+            if step.may_have_happened():
+                steps.mark_unknown(task, step)
+            else:
+                steps.fail(task, step, ErrorKind.EXPIRED, "its go-ahead was not claimed in time")
+    elif isinstance(request := execution.request, ClaimRequest):
+        body = attempts.next_event_body(execution.task, step, clearance)
+        request.admitted_until = admission.admit(execution, step, tool, clearance, body).at
+        # The lease stays with the agent.
+        raise Unwind
+    else:
+        require_not_held(execution.task, tool, step, clearance.limit_checks)
+        with execution.lock_unless_stopped() as task:
+            step.offered_until = offered_until or now() + tool.declaration.claim_within
+            steps.save(step)
+            park(task, WaitingFor.EVENT, WaitingNote.GO_AHEAD_OFFERED(), until=step.offered_until)
+
+
+def await_report(execution: Execution, tool: OutsideTool, step: Step) -> None:
+    """Return once the running attempt is reported or its deadline has passed. Until then, park."""
+    attempt = step.attempts.annotate(now=Now()).get(number=step.tries)
+    report = execution.request
+    if isinstance(report, ReportRequest) and report.attempt in (None, step.tries):
+        answer = replace(report.answer(tool), duration=attempt.now - attempt.started_at)
+        attempts.end_earlier_attempt(execution, tool, step, None, answer)
+        report.is_recorded = True
+    elif attempt.now < attempt.deadline:
+        with execution.lock_task() as task:
+            park(task, WaitingFor.EVENT, WaitingNote.GO_AHEAD_CLAIMED(), until=attempt.deadline)
+    else:
+        answer = Answer(False, error=Timeout("its agent never reported"), abandoned=True)
+        attempts.end_earlier_attempt(execution, tool, step, None, answer)
+
+
+def require_not_held(
+    task: Task, tool: OutsideTool, step: Step, limit_checks: Iterable[LimitCheck]
+) -> None:
+    """Raise `admission.Halted`, `BreakerOpen` or `LimitFull` if a claim would now be held.
+
+    This takes no lock and reserves nothing. Claiming is the admission, which has the last word.
+    """
+    if kill_switch.current():
+        raise admission.Halted
+    covers = Q(scope=Scope.TOOL, name=tool.name) | Q(scope=Scope.WORKFLOW, name=task.workflow)
+    # One that is due to let an attempt through holds nothing. A workflow's goes before a tool's.
+    holding = breakers.opened().filter(covers).exclude(next_at__lte=Now()).order_by("-scope")
+    if breaker := holding.first():
+        raise admission.BreakerOpen(breaker.pk)
+    others = Use.objects.exclude(key=step.idempotency_key)
+    for check in limit_checks:
+        if check.limit.over == "wait" and not check.fits(check.used(others)):
+            raise admission.LimitFull(check.limit.name)
+
+
+def why_held(task: Task, step: Step) -> WaitingFor | None:
+    """Return what has come in the way of a call since it was offered, if anything has."""
+    version = versions.current()
+    tool = OutsideTool(task.tool, version)
+    limit_checks = limits.checks_for(version.policy.limits, CallFacts(task, step, tool))
+    try:
+        require_not_held(task, tool, step, limit_checks)
+    except admission.Halted:
+        return WaitingFor.KILL_SWITCH
+    except admission.BreakerOpen:
+        return WaitingFor.BREAKER
+    except admission.LimitFull:
+        return WaitingFor.LIMIT
+    return None

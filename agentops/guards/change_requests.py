@@ -1,0 +1,87 @@
+"""Releasing the kill switch and changing the policy, which take a second operator."""
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from agentops.accounts.callers import Caller, Permission, clean_reason
+from agentops.accounts.eligible import holders
+from agentops.accounts.models import Role
+from agentops.exceptions import Conflict
+from agentops.guards import admission_lock, kill_switch
+from agentops.guards.policy import dry_run, versions
+from approvals import decisions, kinds, requests
+from approvals.models import Approval, Status
+from approvals.reasons import Reason
+from approvals.requests import Draft
+from approvals.subjects import PolicySubject, ReleaseSubject, Subject
+
+
+@transaction.atomic
+def release(caller: Caller, reason: str, *, trip: str | None = None) -> Approval | None:
+    """Returns the request, if it takes one. If `trip` names a trip, a newer one stays in force."""
+    caller.require(Permission.SWITCH)
+    reason = clean_reason(reason)
+    if (halt := kill_switch.halt_to_release(trip)) is None:
+        return None
+    maker = caller.checker.id
+    if settings.AGENTOPS_SINGLE_PERSON:
+        kill_switch.release(caller.actor, reason, single_person=True)
+    elif not holders(Role.OPERATOR, but=[maker]).exists():
+        kill_switch.release(caller.actor, reason, only_operator=True)
+    else:
+        subject = ReleaseSubject(reason, halt=str(halt))
+        draft = _draft(caller, "Release the kill switch", subject, reason)
+        return requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first() or _ask(
+            caller, kinds.KILL_SWITCH_RELEASE, draft
+        )
+    return None
+
+
+def propose_policy(
+    caller: Caller, source: str, reason: str, *, replaces: int | None = None
+) -> Approval | None:
+    """Returns the request, or None if the policy needed none and is in force."""
+    caller.require(Permission.PROPOSE)
+    source, before = versions.tidied(source), versions.current()
+    preview = dry_run.preview(before, source)
+    reason = clean_reason(reason)
+    with transaction.atomic():
+        admission_lock.acquire()
+        if (number := versions.current().number) != before.number or replaces not in (None, number):
+            raise Conflict(f"The policy has changed meanwhile. Start from version {number}.")
+        if not preview.diff:
+            raise ValidationError("This is the policy that is in force.")
+        if settings.AGENTOPS_SINGLE_PERSON:
+            versions.apply(caller.actor, source, reason=reason, single_person=True)
+            return None
+        subject = PolicySubject(source, reason, preview)
+        draft = _draft(caller, f"Replace version {number} of the policy", subject, reason)
+        own = requests.pending_changes(kinds.POLICY_CHANGE).filter(makers=draft.makers)
+        repeated = (each for each in own if each.args == subject.to_json()["args"])
+        return next(repeated, None) or _ask(caller, kinds.POLICY_CHANGE, draft)
+
+
+@transaction.atomic
+def decide(caller: Caller, approval: Approval, choice: str, digest: str, comment: str) -> Approval:
+    admission_lock.acquire()
+    decided = decisions.decide(approval.pk, caller.checker, choice, digest=digest, comment=comment)
+    if decided.status == Status.APPROVED:
+        details = {"proposed_by": decided.context["proposed_by"], "approval": str(decided.pk)}
+        if decided.tool == kinds.KILL_SWITCH_RELEASE:
+            # A newer trip would have withdrawn this request.
+            kill_switch.release(caller.actor, decided.release_subject.reason, trip=None, **details)
+        else:
+            proposal = decided.policy_subject
+            versions.apply(caller.actor, proposal.source, reason=proposal.reason, **details)
+    return decided
+
+
+def _draft(caller: Caller, summary: str, subject: Subject, reason: str) -> Draft:
+    context = {"summary": summary, "reason": reason, "proposed_by": caller.actor.name}
+    reasons: list[str] = [Reason.PROPOSER_SAYS(person=caller.actor.name, reason=reason)]
+    return Draft(summary, subject, reasons, [caller.checker.id], context=context)
+
+
+def _ask(caller: Caller, what: str, draft: Draft) -> Approval:
+    return requests.request("change", draft, caller.actor, tool=what)

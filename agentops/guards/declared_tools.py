@@ -1,0 +1,71 @@
+"""A tool whose facts come from the policy: an outside agent's own, or an MCP server's."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, cast
+
+from agentops.guards.declared_amounts import argument_at, read_amount
+from agentops.guards.policy.schema import Declaration
+from agentops.guards.policy.versions import Version
+from agentops.sdk.errors import Permanent
+from agentops.sdk.money import Money
+from agentops.sdk.tools import MAX_SUMMARY_CHARS, Tool
+from agentops.sdk.values import Json, as_text
+from approvals.reasons import Reason
+
+PLACEHOLDER = re.compile(r"\{(?:args\.)?([\w.-]+)\}")
+AS_THEY_ARE = {"effect", "category", "irreversible", "loop_allowed", "unique", "redact"}
+AS_THEY_ARE |= {"timeout", "settle"}
+
+
+class ToolError(Exception):
+    """A tool that runs elsewhere ended with an error, and may have had its effect."""
+
+
+class DeclaredTool(Tool[..., Json]):
+    def __init__(
+        self,
+        fn: Callable[..., Json],
+        name: str,
+        version: Version,
+        hinted: Declaration | None = None,
+    ) -> None:
+        """`hinted` is what a trusted server says of it. The policy's word goes before that."""
+        found = version.policy.declaration_of(name) or hinted
+        self.version, self.hinted, self.is_undeclared = version, hinted, found is None
+        self.declaration = facts = found or Declaration()
+        options = facts.model_dump(include=AS_THEY_ARE)
+        options |= {"sensitive": facts.sensitive if found else Reason.UNDECLARED()}
+        options |= {"amount": self._money} if facts.amount else {}
+        options |= {"category": "internal"} if facts.effect == "read" else {}
+        super().__init__(fn, name=name, **cast(Any, options))
+
+    def under(self, version: Version) -> "DeclaredTool":
+        return DeclaredTool(self.fn, self.name, version, self.hinted)
+
+    def error(self, message: str, *, not_done: bool = False) -> Exception:
+        is_certain = not_done or self.effect == "read" or self.declaration.on_error == "not_done"
+        return Permanent(message) if is_certain else ToolError(message)
+
+    def sentence(self, input: Mapping[str, Json]) -> str:
+        def shown(placeholder: re.Match[str]) -> str:
+            path = f"args.{placeholder[1]}"
+            is_amount = path == self.declaration.amount
+            return str(self._money(**input)) if is_amount else as_text(argument_at(path, input))
+
+        with suppress(LookupError, TypeError, ValueError):
+            text = PLACEHOLDER.sub(shown, self.declaration.summary)
+            if 0 < len(text) <= MAX_SUMMARY_CHARS:
+                return text
+        return super().sentence(input)
+
+    def _money(self, /, **args: Json) -> Money:
+        return read_amount(self.declaration, args)
+
+
+class OutsideTool(DeclaredTool):
+    """Its agent makes the call, once it has claimed the go-ahead."""
+
+    def __init__(self, name: str, version: Version) -> None:
+        super().__init__(lambda **args: None, name, version)

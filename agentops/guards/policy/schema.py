@@ -1,0 +1,214 @@
+"""What a policy may say of a tool that no app declares.
+
+What a policy may say.
+"""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic_core import PydanticCustomError
+
+from agentops.guards.policy import fields
+from agentops.guards.policy.conditions import Condition
+from agentops.guards.policy.fields import (
+    ANY_CASE,
+    ONE_OR_MORE,
+    OR_OFF,
+    Amounts,
+    Argument,
+    Count,
+    Duration,
+    Length,
+    Name,
+    Pattern,
+    Patterns,
+    from_text,
+)
+from agentops.sdk.documents import Part
+from agentops.sdk.money import Money
+from agentops.sdk.tool_options import Category, Effect
+from agentops.sdk.tools import MAX_SUMMARY_CHARS
+from approvals.terms import DEFAULT_TIMEOUT, Stage, Terms
+
+# As many as any currency has, those of blockchains included.
+MAX_DECIMALS = 18
+
+
+def _currency_code(text: str) -> str:
+    return Money(0, text).currency
+
+
+def _currency(text: str) -> str:
+    return text.upper() if re.fullmatch(r"[A-Za-z]{3}", text) else fields.argument(text)
+
+
+CurrencyCode = Annotated[str, AfterValidator(_currency_code)]
+
+
+class Declaration(Part):
+    effect: Annotated[Effect, ANY_CASE] = "once"
+    category: Annotated[Category, ANY_CASE] = "external_action"
+    amount: Argument = ""
+    # For an amount that is a bare number: a code, or the argument that has one.
+    currency: Annotated[str, AfterValidator(_currency)] = ""
+    # The number counts the currency's minor unit: cents for USD, whole yen for JPY.
+    cents: bool = False
+    # The decimal places of that unit, where the tool's provider does not follow ISO 4217.
+    decimals: dict[CurrencyCode, Annotated[int, Field(ge=0, le=MAX_DECIMALS)]] = {}
+    summary: Annotated[str, Field(max_length=MAX_SUMMARY_CHARS)] = ""
+    irreversible: bool = False
+    sensitive: bool = False
+    loop_allowed: bool = False
+    unique: Name | None = None
+    redact: Annotated[tuple[Name, ...], *ONE_OR_MORE] = ()
+    timeout: Length = timedelta(minutes=5)
+    settle: Duration = timedelta(seconds=30)
+    claim_within: Length = timedelta(hours=1)
+    on_error: Annotated[Literal["unknown", "not_done"], ANY_CASE] = "unknown"
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        given = self.model_fields_set
+        if self.effect == "read" and (keys := given & {"category", "unique", "irreversible"}):
+            raise ValueError(f"{min(keys)} is for a tool with an effect, and this is a read")
+        if (self.currency or self.cents) and not self.amount:
+            raise ValueError("currency and cents go with an amount")
+        if self.cents and not self.currency:
+            raise ValueError("an amount in cents needs a currency")
+        if self.decimals and not self.cents:
+            raise ValueError("decimals goes with `cents: true`")
+        return self
+
+
+MAX_VOTES_IN_A_STAGE = 20
+
+
+class Match(Part):
+    tool: Patterns = ("*",)
+    workflow: Patterns = ("*",)
+    category: Annotated[
+        tuple[Annotated[Literal[Category, "read"], ANY_CASE], ...], *ONE_OR_MORE
+    ] = ()
+    amount_over: Amounts = ()
+    amount_at_most: Amounts = ()
+    first_seen: Argument = ""
+    when: Annotated[Condition | None, from_text(Condition)] = None
+
+
+class GivenStage(Part):
+    group: Annotated[Name, ANY_CASE] = ""
+    count: Annotated[int, Field(ge=1, le=MAX_VOTES_IN_A_STAGE)] = 1
+
+
+class Rule(Part):
+    name: Name
+    match: Match
+    then: Annotated[Literal["allow", "review", "deny"], ANY_CASE]
+    stages: Annotated[tuple[GivenStage, ...], *ONE_OR_MORE] = ()
+    risk: Annotated[Literal["low", "medium", "high"], ANY_CASE] = "medium"
+    timeout: Length = DEFAULT_TIMEOUT
+    undo_window: Duration = timedelta()
+
+    @property
+    def terms(self) -> Terms:
+        stages = tuple(Stage(stage.group, stage.count) for stage in self.stages)
+        return Terms(stages or Terms().stages, self.risk, self.timeout, self.undo_window)
+
+    @model_validator(mode="after")
+    def _terms_are_for_reviews(self) -> Self:
+        if self.then != "review" and (terms := self.model_fields_set - {"name", "match", "then"}):
+            raise ValueError(f"{min(terms)} goes only with `then: review`")
+        return self
+
+
+def _per(text: str) -> timedelta | None:
+    return None if text.lower() == "call" else fields.length(text)
+
+
+def _by(text: str) -> str:
+    return text if text in ("all", "workflow", "user") else fields.argument(text)
+
+
+class Limit(Part):
+    name: Name
+    tool: Patterns = ("*",)
+    amount: Amounts = ()
+    calls: Count | None = None
+    concurrent: Count | None = None
+    # None for a single call, and for calls at once.
+    per: Annotated[timedelta | None, from_text(_per)] = None
+    by: Annotated[str, from_text(_by)] = "all"
+    over: Annotated[Literal["review", "wait", "deny"], ANY_CASE] = "review"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _calls_at_once_wait(cls, given: Any) -> Any:
+        # By the time that a reviewer looked, the other calls would be over.
+        return (
+            {"over": "wait"} | given if isinstance(given, dict) and "concurrent" in given else given
+        )
+
+    @model_validator(mode="after")
+    def _one_measure(self) -> Self:
+        given = self.model_fields_set
+        if len(given & {"amount", "calls", "concurrent"}) != 1:
+            raise ValueError("a limit has exactly one of amount, calls and concurrent")
+        if "concurrent" in given and "per" in given:
+            raise ValueError("concurrent counts calls at once, so it takes no per")
+        if ("amount" in given and "per" not in given) or ("calls" in given and not self.per):
+            raise ValueError("give it a per: day, 30d, or for an amount, call")
+        return self
+
+
+Factor = Annotated[Annotated[float, Field(gt=1, le=10**6)] | None, OR_OFF]
+
+
+class Thresholds(Part):
+    """None turns one off."""
+
+    failures: Annotated[Annotated[Count, Field(ge=1)] | None, OR_OFF] = 5
+    cool_down: Length = timedelta(seconds=30)
+    amount_factor: Factor = 10
+    amount_history: Annotated[Count, Field(ge=1)] = 30
+    pace_factor: Factor = 10
+    pace_history: Annotated[Length, Field(le=timedelta(days=7))] = timedelta(days=1)
+
+
+class Breakers(Thresholds):
+    tools: dict[str, Thresholds] = {}
+    workflows: dict[str, Thresholds] = {}
+
+    def of(self, scope: str, name: str) -> Thresholds:
+        own = (self.tools if scope == "tool" else self.workflows).get(name)
+        return self.model_copy(update=own.model_dump(exclude_unset=True)) if own else self
+
+
+class Policy(Part):
+    always_review_over: Amounts = (Money("10000", "USD"),)
+    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.7
+    rules: tuple[Rule, ...] = ()
+    limits: tuple[Limit, ...] = ()
+    breakers: Breakers = Breakers()
+    tools: dict[Pattern, Declaration] = {}
+
+    def declaration_of(self, tool: str) -> Declaration | None:
+        """That under its name, or else under the first pattern that fits it."""
+        fitting = (each for key, each in self.tools.items() if fields.matches((key,), tool))
+        return self.tools.get(tool) or next(fitting, None)
+
+    @field_validator("rules", "limits", "breakers", "tools", mode="before")
+    @classmethod
+    def _may_be_left_empty(cls, given: Any, about: Any) -> Any:
+        return cls.model_fields[about.field_name].default if given == "" else given
+
+    @field_validator("rules", "limits")
+    @classmethod
+    def _distinct_names(cls, parts: tuple[Rule | Limit, ...]) -> tuple[Rule | Limit, ...]:
+        names = [part.name for part in parts]
+        for index, name in enumerate(names):
+            if name in names[:index]:
+                about = {"key": index, "name": repr(name)}
+                raise PydanticCustomError("name_taken", "the name {name} is taken", about)
+        return parts

@@ -1,0 +1,159 @@
+"""What people can do to a task: pause, resume, cancel or rerun it.
+
+These functions only record the request and wake the task. Its worker carries it out, and
+`engine.lifecycle` is where a cancel takes place. `why_not` is the one rule for what is allowed.
+"""
+
+from enum import StrEnum
+from uuid import UUID
+
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+
+from agentops.accounts.callers import Caller, Permission, attributed, clean_reason
+from agentops.exceptions import Conflict
+from agentops.tasks import audit_events, family, rerun
+from agentops.tasks.models import Ending, Task, lock_task
+from agentops.tasks.queue import wake
+from approvals import requests
+from approvals.models import Approval, Status
+
+
+class Action(StrEnum):
+    PAUSE = "pause"
+    RESUME = "resume"
+    CANCEL = "cancel"
+    RERUN = "rerun"
+
+
+def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:
+    """Return the error that the action would now raise for this caller, if there is one."""
+    # Once a task is paused or ending, what becomes of it is no longer its submitter's to say.
+    is_submitters_to_cancel = action == Action.CANCEL and _is_submitter(caller, task)
+    is_submitters_to_cancel &= task.is_final or not (task.ending or task.pause)
+    if not (is_submitters_to_cancel or caller.may(Permission.OPERATE)):
+        return PermissionDenied(Permission.OPERATE.refusal)
+    if action == Action.RERUN:
+        obstacle = rerun.why_not_rerun(task)
+        return Conflict(obstacle) if obstacle else None
+    if task.is_final:
+        return Conflict(f"The task has already ended: it is {task.get_state_display().lower()}.")
+    if action == Action.PAUSE and task.ending:
+        return Conflict("The task is already ending. Only the kill switch holds its undoing.")
+    return None
+
+
+def available(caller: Caller, task: Task) -> list[Action]:
+    """Return the actions that are allowed and would change the task."""
+    changes_nothing = {
+        Action.PAUSE: bool(task.pause),
+        Action.RESUME: not task.pause,
+        Action.CANCEL: task.ending == Ending.CANCEL,
+        Action.RERUN: False,
+    }
+    return [
+        each for each in Action if not changes_nothing[each] and not why_not(caller, task, each)
+    ]
+
+
+@transaction.atomic
+def pause(caller: Caller, task_id: UUID, reason: str = "") -> None:
+    """Pause a task and its descendants. Once this returns, none of their attempts is admitted."""
+    task = lock_task(task_id)
+    _require_allowed(caller, task, Action.PAUSE)
+    reason = clean_reason(reason, required=False)
+    for each in (task, *family.descendants(task, locked=True)):
+        if not (each.is_final or each.ending or each.pause):
+            _set_pause(each, attributed("Paused", caller, reason))
+            audit_events.record(each, "task.paused", {"reason": reason}, actor=caller.actor)
+
+
+@transaction.atomic
+def resume(caller: Caller, task_id: UUID, reason: str = "") -> None:
+    """Let a paused task and its descendants go on."""
+    task = lock_task(task_id)
+    _require_allowed(caller, task, Action.RESUME)
+    reason = clean_reason(reason, required=False)
+    for each in (task, *family.descendants(task, locked=True)):
+        if each.pause:
+            _set_pause(each, "")
+            audit_events.record(each, "task.resumed", {"reason": reason}, actor=caller.actor)
+
+
+@transaction.atomic
+def cancel(caller: Caller, task_id: UUID, reason: str = "", *, undo: bool = True) -> None:
+    """Cancel a task and its descendants. Once this returns, only their undoing is admitted."""
+    task = lock_task(task_id)
+    require_control(caller, task)
+    reason = clean_reason(reason, required=False)
+    ending = Ending.CANCEL_AND_UNDO if undo else Ending.CANCEL
+    if task.ending == ending:
+        # Sending the same cancel again is no error.
+        return
+    _require_allowed(caller, task, Action.CANCEL)
+    body = {"reason": reason, "rollback": undo}
+    audit_events.record(task, "task.cancel_requested", body, actor=caller.actor)
+    task.pause, task.missed_its_join = "", False
+    request_ending(task, ending, attributed("Cancelled", caller, reason))
+
+
+def cancel_for_join_timeout(child: Task) -> None:
+    """Cancel and undo a locked child that its parent will wait for no longer."""
+    _set_pause(child, "")
+    if not child.ending:
+        child.missed_its_join = True
+        request_ending(child, Ending.CANCEL_AND_UNDO, "It did not finish before its join ran out.")
+
+
+def request_ending(task: Task, ending: Ending, error: str) -> None:
+    """End the workflow of a locked task, and those of the children that go with it."""
+    descendants = family.descendants(task, locked=True)
+    _set_ending(task, ending, error)
+    undone_too = family.undone_with(task, descendants)
+    why = f"Stopped, because {task} is ending."
+    for child in descendants if task.is_cancelled else undone_too:
+        # Ending its parent, in this same loop, may have ended it.
+        child = lock_task(child.pk)
+        if child.is_final:
+            continue
+        if child.pause:
+            _set_pause(child, "")
+        if child.ending:
+            continue
+        if child in undone_too or not task.undoes:
+            _set_ending(child, Ending.STOP, why)
+        else:
+            # It was spawned before a commit, and must not be left half done.
+            request_ending(child, Ending.CANCEL_AND_UNDO, why)
+
+
+def require_control(caller: Caller, task: Task) -> None:
+    """Raise PermissionDenied unless the caller has submitted the task or is an operator."""
+    if not _is_submitter(caller, task):
+        caller.require(Permission.OPERATE)
+
+
+def _require_allowed(caller: Caller, task: Task, action: Action) -> None:
+    if error := why_not(caller, task, action):
+        raise error
+
+
+def _is_submitter(caller: Caller, task: Task) -> bool:
+    return caller.user is not None and caller.user.pk == task.submitted_by_id
+
+
+def _set_pause(task: Task, note: str) -> None:
+    task.pause = note
+    task.save(update_fields=["pause"])
+    wake(task)
+
+
+def _set_ending(task: Task, ending: Ending, error: str) -> None:
+    task.ending, task.error = ending, error
+    task.save(update_fields=["ending", "error", "pause", "missed_its_join"])
+    audit_events.record(task, "task.ending", {"ending": ending.value, "error": error})
+    # Whether a call happened has to be found out all the same, and so has a failed undo.
+    for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
+        if approval.kind != "outcome" and not (approval.step_subject.is_undo and task.undoes):
+            requests.withdraw(approval.pk, "The task is ending.")
+    wake(task)

@@ -1,0 +1,138 @@
+"""A task's events, with its secrets left out."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from agentops.accounts import users
+from agentops.sdk import registry
+from agentops.sdk.money import Money
+from agentops.sdk.tags import HIDDEN, STATE
+from agentops.sdk.tools import Tool
+from agentops.sdk.urls import mask_urls
+from agentops.sdk.values import Json
+from agentops.tasks.models import Step, StepKind, Task
+from agentops.tasks.tool_secrets import ToolSecrets
+from audit import trail
+from audit.actors import SYSTEM, Actor
+from audit.redact import masked, masked_arguments, secrets_in, with_secret_replaced
+
+# The engine makes these itself, so a secret that happens to occur in one must not spoil it.
+OUR_OWN = {"step", "type", "effect", "attempt", "amount", "idempotency_key", "undoes"}
+OUR_OWN |= {"makers", "approved_by", "policy_version", "duration_ms"}
+EventBody = dict[str, Json]
+EFFECTS = ("once", "idempotent")
+
+
+def learn(task: Task, steps: list[Step]) -> set[str]:
+    """Note the task's secrets, given its steps in order."""
+    task.tool_secrets = ToolSecrets(steps)
+    of_steps = ([step.input, step.output] for step in steps)
+    task.secrets = secrets_in([task.input, task.metadata, *of_steps], _names(task))
+    task.secrets.update(task.known_secrets)
+    return task.secrets
+
+
+def secrets_of(task: Task) -> set[str]:
+    if task.secrets is None:
+        return learn(task, list(task.steps.order_by("position")))
+    return task.secrets
+
+
+def secrets_of_tools(task: Task) -> set[str]:
+    """Those of the task's secrets that the app's own tools produced."""
+    if not secrets_of(task) or task.tool_secrets is None:
+        return set()
+    return task.tool_secrets.find(task, _names(task))
+
+
+def remember(task: Task, more: Iterable[str] = ()) -> None:
+    """Store the secrets of a locked task, for its relatives and its later turns."""
+    secrets_of(task).update(more)
+    if (known := sorted(secrets_of(task))) != task.known_secrets:
+        task.known_secrets = known
+        task.save(update_fields=["known_secrets"])
+
+
+def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
+    """Mask the body of an event. The task learns the secrets that are in it.
+
+    If the body is about an effect, only the secrets of tools mask its arguments and the sentence
+    that is made from them. A submitter, a model or an outsider may have chosen the other secrets.
+    """
+    secrets, names = secrets_of(task), _names(task)
+    foreign = {name: value for name, value in body.items() if name not in OUR_OWN}
+    secrets |= secrets_in(list(foreign.values()), names)
+    if isinstance(foreign.get("error"), str):
+        # An error that an earlier version stored, or a workflow's own, may still have its URLs.
+        foreign["error"] = mask_urls(foreign["error"])
+    # For every step, so that any query is made as a step ends, and not just before a tool runs.
+    of_tools = secrets_of_tools(task) if "step" in body else set()
+    shown = {}
+    if body.get("effect") in EFFECTS:
+        for part in foreign.keys() & {"input", "summary"}:
+            shown[part] = masked_arguments(foreign.pop(part), names, secrets, of_tools)
+        if body["type"] in (StepKind.UNDO, StepKind.RETRY):
+            shown["input"] |= masked(_result_to_undo(task, body), names | {HIDDEN, STATE}, secrets)
+    # Under these two keys, a stored value keeps its excluded fields and private attributes.
+    return body | masked(foreign, names | {HIDDEN, STATE}, secrets) | shown
+
+
+def _result_to_undo(task: Task, body: dict[str, Any]) -> dict[str, Json]:
+    """The argument of a compensation that is the result of its call, and may quote a secret."""
+    undoing = task.steps.filter(position=body["step"], undoes__isnull=False)
+    call = undoing.values_list("undoes__input", "undoes__output").first()
+    if call is None:
+        return {}
+    arguments, result = call
+    return {
+        name: value
+        for name, value in body["input"].items()
+        if value == result and value != arguments.get(name)
+    }
+
+
+def is_amount_secret(tool: Tool[..., Any], input: dict[str, Json], money: Money) -> bool:
+    """Whether a call's amount is taken from a value that is masked by its name.
+
+    Being equal to such a value is not enough, since the caller may have chosen it to be. So the
+    value is changed, to see whether the amount follows it.
+    """
+    if tool.amount in tool.redact:
+        return True
+    figure = str(money.amount)
+    if figure not in secrets_in(input, tool.redacted_names):
+        return False
+    other = figure[:-1] + ("2" if figure.endswith("1") else "1")
+    try:
+        changed = with_secret_replaced(input, tool.redacted_names, figure, other)
+        return tool.amount_of(changed) != money
+    except Exception:  # The app's own validators. The amount may or may not follow.
+        return True
+
+
+def origin(task: Task) -> dict[str, Json]:
+    """Every event of a task says this, so that each can be read on its own."""
+    principal = (
+        {"on_behalf_of": users.name_of(task.on_behalf_of_id)} if task.on_behalf_of_id else {}
+    )
+    conversation = {"conversation": task.conversation} if task.conversation else {}
+    return {"workflow": task.workflow} | principal | conversation
+
+
+def record(
+    task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
+) -> None:
+    trail.insert(row(task, action, body, actor=actor, tool=tool))
+
+
+def row(
+    task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
+) -> trail.Row:
+    """For a statement that stores the event together with its change."""
+    body = redacted(task, body) | origin(task)
+    return trail.row(action, actor, body, task.pk, tool, task.retention)
+
+
+def _names(task: Task) -> set[str]:
+    # Every tool's, because one tool's secret passes through others and through the task.
+    return set(task.redact).union(*(tool.redacted_names for tool in registry.tools.values()))

@@ -1,0 +1,55 @@
+from django.db import models
+
+from audit.fields import AnyText
+
+
+class JobFailure(models.Model):
+    """A background job that is failing in one process, which renews this row while it does."""
+
+    process = models.TextField()
+    job = models.TextField()
+    # The item that has failed for longest. It is empty if the job fails as a whole.
+    item = AnyText()
+    error = AnyText()
+    # How many of the job's items are failing.
+    count = models.PositiveIntegerField()
+    since = models.DateTimeField()
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["process", "job"], name="one_failure_per_job")
+        ]
+
+    def __str__(self) -> str:
+        """Leaves out the error, because this sentence is sealed in the trail and sent to chats."""
+        where = f" on {self.item}" if self.item else ""
+        others = f" and {self.count - 1:,} more" if self.item and self.count > 1 else ""
+        return f'The background job "{self.job}" is failing{where}{others}.'
+
+
+class Heartbeat(models.Model):
+    """A worker or clock that is alive until this runs out."""
+
+    name = models.TextField(primary_key=True)
+    part = models.TextField()
+    # The console has to say so, even if its own settings do not.
+    auto_approves = models.BooleanField(default=False)
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.part} {self.name}"
+
+
+class Schedule(models.Model):
+    """How far a workflow's schedule has got. The code says when its slots are."""
+
+    workflow = models.TextField(primary_key=True)
+    cron = models.TextField()
+    # No slot up to this moment will fire.
+    through = models.DateTimeField()
+    # Who paused it and why; empty unless it is paused.
+    pause = AnyText(default="")
+
+    def __str__(self) -> str:
+        return self.workflow

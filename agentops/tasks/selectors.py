@@ -1,0 +1,42 @@
+"""Staff read everyone's work; an agent reads its own."""
+
+from django.db.models import F, QuerySet
+
+from agentops.accounts.callers import Caller, Permission
+from agentops.tasks import heartbeats
+from agentops.tasks.models import Attempt, Outcome, Task
+from approvals import deadline_clock
+from approvals.models import Approval
+
+
+def visible_tasks(caller: Caller) -> QuerySet[Task]:
+    everything = Task.objects.select_related("submitted_by", "on_behalf_of")
+    if caller.may(Permission.READ_ALL):
+        return everything
+    # With no user, the filter would match the tasks that the server started.
+    return everything.filter(submitted_by=caller.user) if caller.user else everything.none()
+
+
+def visible_approvals(caller: Caller) -> QuerySet[Approval]:
+    """Each has `due_at`: its deadline in real time."""
+    everything = Approval.objects.prefetch_related("decisions__checker")
+    everything = everything.annotate(due_at=F("deadline") + deadline_clock.lag())
+    if caller.may(Permission.READ_ALL):
+        return everything
+    return everything.filter(task__in=visible_tasks(caller).values("pk"))
+
+
+def abandoned_but_running() -> QuerySet[Attempt]:
+    """Attempts with an effect that were given up, but whose code still runs in a live worker."""
+    unanswered = Attempt.objects.filter(abandoned=True, late_outcome="", outcome=Outcome.IN_DOUBT)
+    return unanswered.filter(worker__in=heartbeats.living().values("name"))
+
+
+def attempts_in_flight() -> list[Attempt]:
+    running = Attempt.objects.filter(outcome=Outcome.RUNNING)
+    ids = [
+        *running.values_list("pk", flat=True),
+        *abandoned_but_running().values_list("pk", flat=True),
+    ]
+    attempts = Attempt.objects.filter(pk__in=ids).select_related("step")
+    return list(attempts.defer("step__input", "step__output").order_by("started_at"))

@@ -1,0 +1,75 @@
+"""Events from outside, for `run.wait_for`."""
+
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from agentops.accounts.callers import Caller
+from agentops.exceptions import Conflict
+from agentops.sdk.errors import DefinitionError
+from agentops.sdk.registry import require_name
+from agentops.sdk.values import Json, digest
+from agentops.tasks import audit_events
+from agentops.tasks.actions import require_control
+from agentops.tasks.models import Delivery, Task, WaitingFor, lock_task
+from agentops.tasks.queue import wake
+from agentops.tasks.submit import check_key, storable_as
+
+MAX_UNTAKEN = 1000
+
+
+def send(
+    caller: Caller, task_id: UUID, name: str, payload: Json, *, idempotency_key: str = ""
+) -> None:
+    # A large payload takes a while to check, so that is done before the task is locked.
+    require_control(caller, Task.objects.only("submitted_by").get(pk=task_id))
+    check_key(idempotency_key)
+    try:
+        require_name(name)
+    except DefinitionError as error:
+        raise ValidationError(str(error)) from None
+    delivery = Delivery(
+        name=name,
+        payload=storable_as("event", payload),
+        sender=caller.actor.name,
+        idempotency_key=idempotency_key,
+    )
+    _send(caller, task_id, delivery)
+
+
+@transaction.atomic
+def _send(caller: Caller, task_id: UUID, delivery: Delivery) -> None:
+    task = lock_task(task_id)
+    require_control(caller, task)
+    if _was_sent(task, delivery):
+        return
+    # The sender may know only the id that the first run gave out.
+    if rerun := Task.objects.filter(rerun_of=task).only("pk").first():
+        _send(caller, rerun.pk, delivery)
+    else:
+        _deliver(caller, task, delivery)
+
+
+def _was_sent(task: Task, delivery: Delivery) -> bool:
+    key = delivery.idempotency_key
+    earlier = key and task.deliveries.filter(sender=delivery.sender, idempotency_key=key).first()
+    if not earlier:
+        return False
+    if digest([earlier.name, earlier.payload]) != digest([delivery.name, delivery.payload]):
+        raise ValidationError(f"The idempotency key {key!r} was used for a different event.")
+    return True
+
+
+def _deliver(caller: Caller, task: Task, delivery: Delivery) -> None:
+    if task.is_final or task.ending:
+        raise Conflict("The task's workflow has ended, so nothing would take the event.")
+    if task.deliveries.filter(is_taken=False).count() >= MAX_UNTAKEN:
+        raise Conflict(f"The task already has {MAX_UNTAKEN:,} events that it has not taken.")
+    delivery.task = task
+    delivery.save()
+    body = {"event": delivery.name, "payload": delivery.payload}
+    audit_events.record(task, "task.event_sent", body, actor=caller.actor)
+    # A wait looks for its event under the same lock before it parks.
+    if task.waiting_for == WaitingFor.EVENT:
+        wake(task)

@@ -1,0 +1,100 @@
+"""The wording of the notes on tasks and steps. `audit.messages` says how they are stored.
+
+Renaming a member takes a migration; rewording one does not.
+"""
+
+from audit.messages import Wording
+
+
+class WaitingNote(Wording):
+    """What exactly a waiting task waits for."""
+
+    NEXT_CALL = "Next: {summary}"
+    BREAKER_OPEN = "Next: {summary}. For now the breaker of the {scope} {name} is open. {reason}"
+    LIMIT_USED_UP = 'Next: {summary}. The limit "{name}" of {size} is used up.'
+    CAN_BE_RECALLED = "Approved, and can still be recalled: {summary}"
+    RETRY = "Attempt {number} of {tool}, after {error}"
+    LOST_ITS_WORKER_TWICE = (
+        "{tool} has lost its worker twice, so it waits its turn among such steps."
+    )
+    SAME_CALL_UNDER_WAY = "The same call is under way in task {task}."
+    STUCK = "Stuck: {problem}"
+    CHILDREN_STOPPING = "Its children are being stopped."
+
+    # An outside agent's call.
+    GO_AHEAD_OFFERED = "It may run, and waits for its agent to claim the go-ahead."
+    GO_AHEAD_CLAIMED = "Its agent has the go-ahead, and has yet to report."
+
+    # An unknown outcome.
+    VERIFY_LATER = "{tool} may have happened. Its verify is asked once it can no longer land."
+    ASK_OPERATOR_LATER = (
+        "{tool} may have happened. An operator is asked once it can no longer land."
+    )
+    DID_IT_HAPPEN = "Did this happen? {summary}"
+
+    # Today's code cannot go on with what is stored.
+    NO_SUCH_WORKFLOW = "The worker has no workflow named '{name}'."
+    NO_SUCH_TOOL = "The worker has no tool named '{name}'."
+    DIFFERENT_CALL = "Step {position} was {was}, but the code now calls {now}."
+    ENDS_EARLY = "The code now ends before {step}."
+    RAISES_EARLY = "The code now raises {error} before {step}."
+    CRASHED_AFTER_EFFECT = "After an effect, the workflow raised {error}"
+    TOOL_CHANGED = "{tool} has changed since {step} was first tried."
+    INPUT_DOES_NOT_FIT = "The task's input no longer fits the workflow: {error}"
+    ARGUMENTS_DO_NOT_FIT = "The arguments of {step} no longer fit the tool: {error}"
+    FALLBACK_DOES_NOT_FIT = "The arguments of {step} do not fit {tool}: {error}"
+    RESULT_DOES_NOT_FIT = "The result of {step} no longer fits the tool: {error}"
+    TASK_RESULT_DOES_NOT_FIT = "The result of {task} no longer fits its workflow: {error}"
+    COMPENSATION_DOES_NOT_FIT = "{step} no longer fits its compensation: {error}"
+    ENGINE_FAILED = "The engine failed with {error}"
+
+
+class StepNote(Wording):
+    """Where a step's outcome came from, if not from an attempt of its own."""
+
+    VERIFIED_AS_DONE = "Its verify found that it happened."
+    VERIFIED_AS_NOT_DONE = "Its verify found that it did not happen."
+    LATE_SUCCESS = "Nothing more was tried, because {step} reported late that it succeeded."
+    LAST_GOOD_USED = "Its last good result was used, {age} old."
+    NOT_MADE_AGAIN = "Not made again: this is the result from task {task}."
+    CARRIED_OVER = "Carried over from {task}."
+    SENT_BY = "Sent by {person}."
+    OPERATOR_CHOSE = "{person} chose to {choice}."
+    RESULT_SUPPLIED = "{person} supplied the result."
+    UNDONE_BY_HAND = "{person} undid it by hand."
+
+
+class ReportLine(Wording):
+    """A line of a final task's report."""
+
+    THE_REST = "The rest of it"
+
+    # Why the task is degraded.
+    FALLBACK_STOOD_IN = "{fallback} stood in for {tool}, after {error}"
+    TOOL_FAILED = "{tool} failed with {error}. {note}"
+    WENT_ON_WITHOUT = "Went on without {error}"
+    CHILD_DID_NOT_COMPLETE = "{child} did not complete: {error}"
+    CHILD_DEGRADED = "{child}: {note}"
+
+    # Why a rollback has left an effect.
+    KEPT_BY_COMMIT = "It came before a commit."
+    KEPT_WITH_ITS_TASK = "Its task was spawned before a commit, or ended without undoing."
+    KEPT_AS_SUPPLIED = "{note} Only they know what there is to undo."
+    KEPT_FOR_ANOTHER_TASK = "Task {task} was given its result, and counts on it."
+    IRREVERSIBLE_TOOL = "{tool} is irreversible."
+    NO_COMPENSATION = "{tool} has no compensation."
+    RESULT_WAS_LOST = "Its result was lost, and its compensation needs that."
+    UNDOING_FAILED = "Undoing it failed with {error}"
+
+    # What a person can do next.
+    FOLLOW_CHILD = "Follow {child}, which was still at work when this task ended."
+    CHECK_DEGRADED = "See whether the result will do, and make up for what was left out."
+    FROM_A_BACKUP = (
+        "It comes from a backup, and may have had effects since that are not listed here. "
+        "Look in the other systems before you do any of it again."
+    )
+    SEE_PARENT = "See its parent, which may have got round this, or may be run again."
+    CAN_BE_RERUN = "Mend the cause. An operator can then run it again from the failed step."
+    SAFE_TO_SUBMIT_AGAIN = "Nothing of it remains in effect, so it is safe to submit again."
+    EFFECTS_REMAIN = "What is listed as done remains in effect. Keep it, or undo it by hand."
+    SEE_RERUN = "See {task}, which has taken over what was done."

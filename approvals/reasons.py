@@ -1,0 +1,44 @@
+"""The wording of the reasons that a request shows. `audit.messages` says how they are stored."""
+
+from audit.messages import Wording
+
+
+class Reason(Wording):
+    """Why people are asked. Renaming a member takes a migration; rewording one does not."""
+
+    # What a call is.
+    EXTERNAL_ACTION = "It acts on an outside system."
+    DATA_WRITE = "It changes stored data."
+    USER_OUTPUT = "It sends something to a person."
+    IRREVERSIBLE = "It cannot be undone."
+    SENSITIVE = "The tool is marked sensitive."
+    UNDECLARED = "The policy does not declare this tool."
+    EDITED = "A reviewer has edited it."
+    LOW_CONFIDENCE = "The agent's confidence, {confidence}, is under {minimum}."
+    CHANGED_SINCE_REVIEW = "It has changed since it was first put to review."
+    SAME_OBJECT = "Task {task} has a call for the same {argument} with other arguments: {summary}"
+
+    # Rules and limits.
+    RULE_ASKS = 'The rule "{rule}" asks for a review.'
+    RULE_ASKS_FIRST_TIME = 'The rule "{rule}" asks for a review: {argument} is new.'
+    RULE_UNDECIDABLE = 'The rule "{rule}" could not be evaluated: {why}.'
+    RULE_DENIES = 'The rule "{rule}" denies it.'
+    OVER_LIMIT = 'It would pass the limit "{limit}" of {size}.'
+    NOT_COUNTABLE = 'It cannot be counted against the limit "{limit}" of {size}.'
+
+    # The amount.
+    AMOUNT_UNKNOWN = "Its amount is unknown ({why})."
+    AMOUNT_NEGATIVE = "The amount is negative."
+    NO_THRESHOLD = "No review threshold is set for {currency}."
+    OVER_THRESHOLD = "The amount is over {threshold}."
+    UNUSUAL_AMOUNT = "{amount} is over {factor} times the largest of {tool} so far, {largest}."
+
+    # Unknown outcomes and escalations.
+    ATTEMPT_ENDED = "Attempt {number} ended with {error}"
+    TOOL_ATTEMPT_ENDED = "{tool}: Attempt {number} ended with {error}"
+    VERIFY_FAILED = "Its verify could not settle it: {error}"
+    STILL_RUNNING = "The tool was still running when this was asked, so it may yet happen."
+
+    # Questions and changes.
+    TASK_ASKS = "The task asks."
+    PROPOSER_SAYS = "{person} says: {reason}"

@@ -1,0 +1,80 @@
+"""What a request is about. `Approval.subject` stores one of these as JSON."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self, TypedDict
+
+
+@dataclass(frozen=True)
+class StepSubject:
+    """A step of a task: a call, an unknown outcome, an escalation or a question."""
+
+    # The step's position in its task.
+    step: int
+    # The call's arguments, as they are stored. For a question: its text and its options.
+    args: dict[str, Any]
+    amount: str | None
+    is_undo: bool
+    # How often reviewers have edited the arguments.
+    edits: int
+    # For a call: the grounds of its reasons, and the version of the policy that gave them.
+    grounds: list[str] = field(default_factory=list)
+    policy_version: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+class ChangedVerdict(TypedDict):
+    """A recent call that a proposed policy would have judged differently."""
+
+    task: str
+    summary: str
+    was: str
+    would_be: str
+
+
+@dataclass(frozen=True)
+class PolicyPreview:
+    """What a proposed policy changes."""
+
+    diff: list[str]
+    warnings: list[str]
+    # How many recent calls were judged under both policies.
+    calls: int
+    differences: list[ChangedVerdict]
+
+
+@dataclass(frozen=True)
+class PolicySubject:
+    """A new policy that an operator has proposed."""
+
+    source: str
+    reason: str
+    preview: PolicyPreview
+
+    def to_json(self) -> dict[str, Any]:
+        args = {"source": self.source, "reason": self.reason}
+        return {"args": args, "preview": asdict(self.preview)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**stored["args"], preview=PolicyPreview(**stored["preview"]))
+
+
+@dataclass(frozen=True)
+class ReleaseSubject:
+    """A release of the kill switch that an operator has asked for."""
+
+    reason: str
+    # Who tripped the switch, and why.
+    halt: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"args": {"reason": self.reason}, "halt": self.halt}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["args"]["reason"], stored["halt"])
+
+
+Subject = StepSubject | PolicySubject | ReleaseSubject

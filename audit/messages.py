@@ -1,0 +1,80 @@
+"""Sentences that are stored as a code with its values, and are put into words when they are read.
+
+    class WaitingNote(Wording):
+        NEXT_CALL = "Next: {summary}"
+
+    note = WaitingNote.NEXT_CALL(summary="Pay 90 USD")   # Reads as "Next: Pay 90 USD".
+    to_json(note)                # {"code": "next_call", "values": {"summary": "Pay 90 USD"}}
+    WaitingNote.NEXT_CALL.made(note)                     # True. Never compare the sentence.
+
+So a template can be reworded or translated, and the rows that are already stored follow. A member's
+name is its stored code: it is unique among all wordings, and renaming it takes a migration. Text
+that is not ours, such as a workflow's own note, is a plain `str`, and is stored as it is.
+"""
+
+from collections.abc import Callable, Mapping
+from enum import Enum
+from functools import cache
+from typing import Any, Self, TypedDict
+
+from audit.text import storable
+
+
+class StoredMessage(TypedDict):
+    code: str
+    values: "dict[str, StoredMessage | str]"
+
+
+class Wording(Enum):
+    """The base of each list of sentences. A member's value is its template."""
+
+    def __call__(self, **values: object) -> "Message":
+        """Make the message. A value that is not itself a message is turned into text."""
+        texts = {name: v if isinstance(v, Message) else str(v) for name, v in values.items()}
+        return Message(self, texts)
+
+    def made(self, text: str) -> bool:
+        """Whether the text is a message with this wording."""
+        return isinstance(text, Message) and text.wording is self
+
+
+class Message(str):
+    """A sentence that knows its wording and its values."""
+
+    wording: Wording
+    values: Mapping[str, str]
+
+    def __new__(cls, wording: Wording, values: Mapping[str, str]) -> Self:
+        message = super().__new__(cls, wording.value.format_map(values))
+        message.wording, message.values = wording, values
+        return message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Message, (self.wording, self.values)
+
+
+def to_json(text: str, clean: Callable[[str], str] = str) -> StoredMessage | str:
+    """Return the stored form of a message or of plain text. `clean` is applied to all text."""
+    if not isinstance(text, Message):
+        return clean(text)
+    values = {name: to_json(value, clean) for name, value in text.values.items()}
+    return {"code": text.wording.name.lower(), "values": values}
+
+
+def from_json(stored: StoredMessage | str) -> str:
+    """Return the message, or the plain text, that has this stored form."""
+    if isinstance(stored, str):
+        return stored
+    values = {name: from_json(value) for name, value in stored["values"].items()}
+    return Message(_wording_of(stored["code"]), values)
+
+
+def same_message(one: str, other: str) -> bool:
+    """Whether the two would be stored with the same code and values."""
+    return to_json(one, storable) == to_json(other, storable)
+
+
+@cache
+def _wording_of(code: str) -> Wording:
+    name = code.upper()
+    return next(each[name] for each in Wording.__subclasses__() if name in each.__members__)
