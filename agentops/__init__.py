@@ -21,8 +21,8 @@ from agentops.sdk.errors import (
 from agentops.sdk.money import Money
 from agentops.sdk.retry import Retry
 from agentops.sdk.run import Child, Run
+from agentops.sdk.single_request import single_request
 from agentops.sdk.tools import Tool, tool
-from agentops.sdk.traffic import single_request
 from agentops.sdk.workflows import Workflow, workflow
 
 __all__ = [

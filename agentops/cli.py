@@ -7,7 +7,7 @@ from argparse import ArgumentParser
 from contextlib import nullcontext
 
 from agentops import starter
-from agentops.stack import borrow, postgres, up
+from agentops.stack import postgres, temporary_database, up
 from agentops.stack.errors import StackError
 from agentops.stack.home import Home
 
@@ -74,7 +74,7 @@ def _manage(arguments: list[str]) -> None:
     if command == "worker" and os.environ.get("PYTHONHASHSEED") != HASH_SEED:
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": HASH_SEED})
     wants_help = bool({"-h", "--help"} & set(arguments))
-    if command in PARTS and not wants_help and not borrow.has_database(home):
+    if command in PARTS and not wants_help and not temporary_database.has_database(home):
         raise StackError("No database is running. Start `agentops up`, or set DATABASE_URL.")
     if command in NEED_THEIR_OWN_SESSIONS and not wants_help and os.environ.get("DATABASE_URL"):
         postgres.refuse_transaction_pooling(home.database_url())
@@ -83,7 +83,9 @@ def _manage(arguments: list[str]) -> None:
         with (
             nullcontext(False)
             if as_is
-            else borrow.database(home, create=command not in NEED_THE_REAL_DATABASE) as borrowed
+            else temporary_database.start_if_needed(
+                home, create=command not in NEED_THE_REAL_DATABASE
+            ) as borrowed
         ):
             _execute(arguments, borrowed=borrowed)
     except ImproperlyConfigured as error:

@@ -21,31 +21,31 @@ def resume() -> None:
     stopped.update(before=F("before") + (Now() - F("since")), since=None)
 
 
-def moment() -> datetime:
+def current_time() -> datetime:
     still = Standstill.objects.first() or Standstill()
     return (still.since or now()) - still.before
 
 
-def lag() -> timedelta:
+def time_stopped() -> timedelta:
     """Added to a time on this clock, it gives the real one."""
     still = Standstill.objects.first() or Standstill()
     return still.before + (now() - still.since if still.since else timedelta())
 
 
 def start(approval: Approval) -> None:
-    at = moment()
+    at = current_time()
     approval.deadline = at + approval.timeout
-    approval.attend_at = next_stop(approval, at)
+    approval.attend_at = next_reminder_or_deadline(approval, at)
 
 
-def next_stop(approval: Approval, after: datetime) -> datetime:
+def next_reminder_or_deadline(approval: Approval, after: datetime) -> datetime:
     reminders = (approval.deadline - lead for lead in REMINDERS)
     return next((at for at in reminders if at > after), approval.deadline)
 
 
-def has_run_out(approval: Approval) -> bool:
-    return approval.risk != Risk.MEDIUM and approval.deadline <= moment()
+def has_expired(approval: Approval) -> bool:
+    return approval.risk != Risk.MEDIUM and approval.deadline <= current_time()
 
 
-def due() -> QuerySet[Approval]:
-    return Approval.objects.filter(status=Status.PENDING, attend_at__lte=moment())
+def due_approvals() -> QuerySet[Approval]:
+    return Approval.objects.filter(status=Status.PENDING, attend_at__lte=current_time())

@@ -90,7 +90,7 @@ def _require_decidable(approval: Approval, checker: Checker, choice: str) -> Non
     if not approval.is_pending:
         raise StaleDecision(_how_it_closed(approval))
     # The clock may not have got to it yet.
-    if deadline_clock.has_run_out(approval):
+    if deadline_clock.has_expired(approval):
         raise StaleDecision("This request has expired.")
     # Whoever has approved may still think better of it.
     is_retraction = checker.id in approval.voters and choice in NEED_COMMENT

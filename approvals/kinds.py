@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Kind:
+class KindRules:
     role: str
     decisions: tuple[str, ...]
     # It asks for a preference and allows nothing, so a maker may give it.
@@ -10,11 +10,11 @@ class Kind:
 
 
 KINDS = {
-    "call": Kind(role="reviewer", decisions=("approve", "reject", "edit", "send_back")),
-    "outcome": Kind(role="operator", decisions=("happened", "did_not_happen")),
-    "escalation": Kind(role="operator", decisions=("retry", "supply", "roll_back", "fail")),
-    "question": Kind(role="reviewer", decisions=("answer",), open_to_makers=True),
-    "change": Kind(role="operator", decisions=("approve", "reject")),
+    "call": KindRules(role="reviewer", decisions=("approve", "reject", "edit", "send_back")),
+    "outcome": KindRules(role="operator", decisions=("happened", "did_not_happen")),
+    "escalation": KindRules(role="operator", decisions=("retry", "supply", "roll_back", "fail")),
+    "question": KindRules(role="reviewer", decisions=("answer",), open_to_makers=True),
+    "change": KindRules(role="operator", decisions=("approve", "reject")),
 }
 OPEN_TO_MAKERS = [name for name, kind in KINDS.items() if kind.open_to_makers]
 # Whoever made the request is owed the reason.

@@ -34,7 +34,7 @@ class Draft:
 
 
 @transaction.atomic(savepoint=False)
-def request(
+def create(
     kind: str,
     draft: Draft,
     actor: Actor = SYSTEM,

@@ -3,21 +3,24 @@
 import gzip
 import hashlib
 import json
+import os
 import tempfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
+from typing import IO, Any
 
 from django.core.files import File
-from django.core.files.storage import Storage, storages
+from django.core.files.storage import FileSystemStorage, Storage, storages
 from django.db import connection, transaction
 
-from audit import columns, outside, search, tree
-from audit.format import NAME, Invalid, lines
+from audit import search, search_columns, signing, tree
+from audit.format import NAME, Invalid, jsonl
+from audit.format.jsonl import ProvenEvent
 from audit.format.leaves import Record, timestamp
-from audit.format.lines import Proven
-from audit.format.notes import PublicKey, opened
+from audit.format.notes import PublicKey, read_signed_lines
 from audit.models import Archive, Event
 from audit.query import Query
 
@@ -29,7 +32,7 @@ def storage() -> Storage:
 
 
 @contextmanager
-def standing_still() -> Iterator[None]:
+def exclusive_lock() -> Iterator[None]:
     """Nobody else moves events between the database and the archives meanwhile."""
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT pg_advisory_lock({LOCK})")
@@ -48,10 +51,10 @@ def write(name: str, text: Iterable[str]) -> str:
         return storage().save(name, File(file))
 
 
-def read(name: str, keys: Collection[PublicKey]) -> Iterator[Proven]:
+def read(name: str, keys: Collection[PublicKey]) -> Iterator[ProvenEvent]:
     try:
         with storage().open(name) as file, gzip.open(file) as text:
-            yield from lines.Reader(text, keys)
+            yield from jsonl.Reader(text, keys)
     except (Invalid, OSError, EOFError, zlib.error) as error:
         raise Invalid(f"The archive {name} cannot be used: {error}") from None
 
@@ -68,13 +71,13 @@ def file_digest(name: str) -> str:
 
 
 def sign(archive: Archive) -> None:
-    archive.note = outside.signer().sign(*_statement(archive))
+    archive.note = signing.signer().sign(*_statement(archive))
 
 
 def check(archive: Archive, keys: Collection[PublicKey]) -> None:
     """A row that anyone could write must not be able to explain an event away."""
     try:
-        is_ours = opened(archive.note, keys) == _statement(archive)
+        is_ours = read_signed_lines(archive.note, keys) == _statement(archive)
     except Invalid:
         is_ours = False
     if not is_ours:
@@ -87,17 +90,17 @@ def check(archive: Archive, keys: Collection[PublicKey]) -> None:
 
 def load(archive: Archive) -> None:
     """Insert its events, in the caller's transaction."""
-    keys = outside.trusted_keys()
+    keys = signing.trusted_keys()
     check(archive, keys)
     events = (_event(each.record) for each in read(archive.name, keys))
     while batch := list(islice(events, tree.EVENTS_AT_ONCE)):
         Event.objects.bulk_create(batch)
 
 
-def newest(query: Query, limit: int) -> list[Event]:
+def search_newest(query: Query, limit: int) -> list[Event]:
     found: list[Event] = []
     for archive in (
-        search.archives_in(query).filter(is_destroyed=False).order_by("-newest").iterator(1)
+        search.archives_in_range(query).filter(is_destroyed=False).order_by("-newest").iterator(1)
     ):
         if len(found) == limit and archive.newest < found[-1].at:
             break
@@ -114,7 +117,7 @@ def newest(query: Query, limit: int) -> list[Event]:
 
 def _event(record: Record) -> Event:
     body = json.loads(record.body)
-    derived = columns.derived(record.action, record.actor, record.tool, body)
+    derived = search_columns.derive(record.action, record.actor, record.tool, body)
     return Event(**record._asdict() | {"body": body}, **derived._asdict())
 
 
@@ -127,3 +130,18 @@ def _statement(archive: Archive) -> list[str]:
         f"{archive.count} {archive.first_leaf} {leaves}",
         "destroyed" if archive.is_destroyed else "kept",
     ]
+
+
+class DurableStorage(FileSystemStorage):
+    """Events leave the database once their file is saved, so it has to be on the disk by then."""
+
+    def save(self, name: str | None, content: IO[Any], max_length: int | None = None) -> str:
+        saved = super().save(name, content, max_length)
+        file = Path(self.path(saved))
+        for path in (file, file.parent, file.parent.parent):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        return saved

@@ -11,9 +11,9 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Min, Q
 
-from audit import outside, sealing, search, trail, tree
+from audit import sealing, search, signing, trail, tree
 from audit.actors import Actor
-from audit.format import Invalid, lines
+from audit.format import Invalid, jsonl
 from audit.format.leaves import Record, timestamp
 from audit.models import Archive, Event
 from audit.query import Query
@@ -33,7 +33,7 @@ EFFECT_COLUMNS = [
     *("policy_version", "undoes", "settled_by", "task", "step", "input", "id"),
 ]
 # A late success that was ruled out has its own row, because the bank will have one too.
-SUCCESSES = ["attempt.succeeded", "step.succeeded", "step.contradicted"]
+SUCCESS_ACTIONS = ["attempt.succeeded", "step.succeeded", "step.contradicted"]
 
 # Told how many of how many ids have been looked at.
 Progress = Callable[[int, int], object]
@@ -46,20 +46,20 @@ def export(
     with transaction.atomic():
         own = trail.append("audit.exported", actor, {"format": format, "query": query.given})
     if format == "effects":
-        query = replace(query, match=query.match & Q(action__in=SUCCESSES))
+        query = replace(query, match=query.match & Q(action__in=SUCCESS_ACTIONS))
     batches = _batches(query, own, progress, _archive_names())
-    rows = (cells(record) for batch in batches for record in batch)
+    rows = (column_values(record) for batch in batches for record in batch)
     if format == "csv":
         return _table(EVENT_COLUMNS, rows)
     if format == "effects":
         return _table(EFFECT_COLUMNS, filter(is_effect, rows))
-    sealed = tree.Tree(sealing.seal_if_ours())
-    about = {"query": query.given, "left_out": str(search.absent(query)) or None}
+    sealed = tree.Tree(sealing.check_key_and_seal())
+    about = {"query": query.given, "left_out": str(search.count_left_out(query)) or None}
     proven = (each for batch in batches for each in sealed.prove(batch))
-    return lines.written(sealed.seal.note, about, proven, outside.signer())
+    return jsonl.write_lines(sealed.seal.note, about, proven, signing.signer())
 
 
-def cells(record: Record) -> dict[str, Any]:
+def column_values(record: Record) -> dict[str, Any]:
     body: dict[str, Any] = json.loads(record.body)
     money = body["amount"] if isinstance(body.get("amount"), dict) else {}
     is_late = record.action == "step.contradicted"

@@ -33,7 +33,7 @@ class Retention(models.TextChoices):
     SYSTEM = "system"
 
 
-VERDICTS = ["audit.verified", "audit.verification_failed"]
+VERIFICATION_ACTIONS = ["audit.verified", "audit.verification_failed"]
 
 
 class Event(models.Model):
@@ -67,7 +67,9 @@ class Event(models.Model):
                 fields=["amount"], condition=Q(amount__isnull=False), name="event_by_amount"
             ),
             models.Index(
-                fields=["at"], condition=Q(action__in=VERDICTS), name="event_of_verifying"
+                fields=["at"],
+                condition=Q(action__in=VERIFICATION_ACTIONS),
+                name="event_of_verifying",
             ),
             GinIndex(fields=["search"], opclasses=["gin_trgm_ops"], name="event_by_text"),
             GinIndex(fields=["pairs"], condition=Q(pairs__isnull=False), name="event_by_pair"),

@@ -13,7 +13,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import Q
 
-from audit.columns import pairs
+from audit.search_columns import character_pairs
 from audit.text import folded
 
 MAX_QUERY_CHARS = 500
@@ -33,7 +33,7 @@ TERM = re.compile(
 NUMBER = re.compile(r"-?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?")
 
 
-class Moment(forms.DateTimeField):
+class TimeField(forms.DateTimeField):
     # ISO 8601 alone: 03/04/2026 is a different day on either side of the Atlantic.
     input_formats = []
     default_error_messages = {"invalid": "Expected a time such as 2026-03-01T09:30:00Z."}
@@ -49,7 +49,7 @@ class Moment(forms.DateTimeField):
             raise ValidationError(self.error_messages["invalid"]) from None
 
 
-class Until(Moment):
+class EndTimeField(TimeField):
     def to_python(self, value: Any) -> datetime | None:
         """A date with no time includes its whole day."""
         if isinstance(value, str) and re.fullmatch(r"\d{4}-?\d\d?-?\d\d?", value.strip()):
@@ -71,15 +71,15 @@ class Query:
         return Q(**{name: bound for name, bound in bounds.items() if bound})
 
 
-class Search(forms.Form):
+class SearchForm(forms.Form):
     q = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
     actor = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
     tool = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
     task = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
     action = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
     approver = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
-    since = Moment(required=False)
-    until = Until(required=False)
+    since = TimeField(required=False)
+    until = EndTimeField(required=False)
 
     def query(self) -> Query:
         """Every word must match; a filter given twice matches either value."""
@@ -152,7 +152,7 @@ def _misspelt(word: str | None) -> str | None:
 
 def _text(term: str) -> Q:
     text = folded(term)
-    found = pairs(text)
+    found = character_pairs(text)
     return Q(search__contains=text) & (Q(pairs__contains=found) if found else Q())
 
 

@@ -10,9 +10,9 @@ from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from audit import archives, outside, sealing, trail, tree
+from audit import archives, sealing, signing, trail, tree
 from audit.actors import Actor
-from audit.format import Invalid, lines
+from audit.format import Invalid, jsonl
 from audit.models import Archive, Event, Leaf, LegalHold, Retention
 
 MAX_EVENTS_IN_A_FILE = 10_000
@@ -21,8 +21,8 @@ MAX_SPAN_OF_A_FILE = timedelta(days=31)
 
 
 def archive(actor: Actor, older_than: timedelta) -> Iterator[Archive]:
-    with archives.standing_still():
-        sealed = tree.Tree(sealing.seal_if_ours())
+    with archives.exclusive_lock():
+        sealed = tree.Tree(sealing.check_key_and_seal())
         for retention in Retention.values:
             # This machine's time, which the database's superuser cannot move.
             cutoff = timezone.now() - min(older_than, settings.AUDIT_RETENTION[retention])
@@ -33,7 +33,7 @@ def archive(actor: Actor, older_than: timedelta) -> Iterator[Archive]:
 
 
 def destroy(actor: Actor) -> Iterator[Archive]:
-    with archives.standing_still():
+    with archives.exclusive_lock():
         for retention, period in settings.AUDIT_RETENTION.items():
             due = Archive.objects.filter(retention=retention, newest__lt=timezone.now() - period)
             for name in (
@@ -44,12 +44,12 @@ def destroy(actor: Actor) -> Iterator[Archive]:
         # Also those that a crash left between their record and their deleting.
         for gone in Archive.objects.filter(is_destroyed=True).iterator(1):
             if archives.storage().exists(gone.name):
-                archives.check(gone, outside.trusted_keys())
+                archives.check(gone, signing.trusted_keys())
                 archives.storage().delete(gone.name)
 
 
 def restore(actor: Actor, name: str) -> Archive:
-    with archives.standing_still(), transaction.atomic():
+    with archives.exclusive_lock(), transaction.atomic():
         restored = Archive.objects.get(name=name, is_destroyed=False)
         archives.load(restored)
         trail.append("audit.restored", actor, _told(restored))
@@ -73,7 +73,7 @@ def _move(actor: Actor, retention: str, ids: list[int], sealed: tree.Tree) -> Ar
     if not Archive.objects.filter(name=name).exists():
         # It is from a run that crashed, since its events are still here.
         archives.storage().delete(name)
-    name = archives.write(name, lines.written(sealed.seal.note, {}, proven, outside.signer()))
+    name = archives.write(name, jsonl.write_lines(sealed.seal.note, {}, proven, signing.signer()))
     try:
         made = _read_back(name, retention, ids)
     except Invalid:
@@ -87,7 +87,7 @@ def _move(actor: Actor, retention: str, ids: list[int], sealed: tree.Tree) -> Ar
 
 
 def _read_back(name: str, retention: str, ids: list[int]) -> Archive:
-    events = archives.read(name, [outside.signer().key])
+    events = archives.read(name, [signing.signer().key])
     found = [(each.record.id, each.leaf, each.record.at) for each in events]
     if [id for id, _, _ in found] != ids:
         raise Invalid(f"The archive {name} does not hold the events that were written to it.")
@@ -104,7 +104,7 @@ def _read_back(name: str, retention: str, ids: list[int]) -> Archive:
 
 
 def _destroy(actor: Actor, name: str) -> Archive | None:
-    due, keys = Archive.objects.get(name=name), outside.trusted_keys()
+    due, keys = Archive.objects.get(name=name), signing.trusted_keys()
     archives.check(due, keys)
     contents = {(each.record.task, each.record.at) for each in archives.read(name, keys)}
     with transaction.atomic(), connection.cursor() as cursor:

@@ -8,9 +8,9 @@ from datetime import datetime
 from django.db import connection, transaction
 from django.db.models import Exists, OuterRef
 
-from audit import outside, tree
+from audit import seal_files, signing, tree
 from audit.format import Invalid
-from audit.format.leaves import Stub
+from audit.format.leaves import LeafData
 from audit.format.merkle import Frontier
 from audit.format.notes import SealedRoot
 from audit.models import Event, Head, Leaf, Node, Pending, Seal
@@ -19,27 +19,27 @@ MAX_BATCH = 5000
 
 
 @dataclass(frozen=True)
-class Standing:
+class SealingStatus:
     sealed: int
     waiting: int
     waiting_since: datetime | None
 
 
-def seal(keep: Callable[[str], None] = outside.keep) -> None:
+def seal(keep: Callable[[str], None] = seal_files.save_seal) -> None:
     """Seal what is pending now, and pass each seal to `keep`. Many processes may call it."""
     last = Pending.objects.order_by("-pk").values_list("pk", flat=True).first()
     while last is not None and (note := _seal_batch(last)):
         keep(note)
 
 
-def keep_latest() -> None:
+def save_latest_seal() -> None:
     """For a seal whose copy a crash or a full disk has prevented, or that another machine made."""
-    if (latest := tree.latest_seal()) and not outside.was_kept_last(latest.note):
-        outside.keep(latest.note)
+    if (latest := tree.latest_seal()) and not seal_files.was_saved_last(latest.note):
+        seal_files.save_seal(latest.note)
 
 
 def require_our_key() -> None:
-    latest, own = tree.latest_seal(), outside.signer().key.name
+    latest, own = tree.latest_seal(), signing.signer().key.name
     if latest and (origin := SealedRoot.claimed_by(latest.note).origin) != own:
         raise Invalid(
             f"The trail is sealed with the key {origin}, and this process has {own}. "
@@ -47,17 +47,19 @@ def require_our_key() -> None:
         )
 
 
-def seal_if_ours() -> Seal:
+def check_key_and_seal() -> Seal:
     """For what is not a clock, and so may have been started with another key by mistake."""
     require_our_key()
     seal()
-    return tree.latest_seal() or Seal(size=0, note=outside.signer().seal(0, Frontier().root()))
+    return tree.latest_seal() or Seal(size=0, note=signing.signer().seal(0, Frontier().root()))
 
 
-def standing() -> Standing:
+def current_status() -> SealingStatus:
     oldest = Event.objects.filter(pk__in=Pending.objects.order_by("pk").values("pk")[:1])
     sealed = Seal.objects.order_by("-size").values_list("size", flat=True).first() or 0
-    return Standing(sealed, Pending.objects.count(), oldest.values_list("at", flat=True).first())
+    return SealingStatus(
+        sealed, Pending.objects.count(), oldest.values_list("at", flat=True).first()
+    )
 
 
 @transaction.atomic
@@ -74,7 +76,7 @@ def _seal_batch(last: int) -> str | None:
             leaves.append(stub := record.stub())
             nodes += [node for node in frontier.add(stub.hash()) if node[0] >= tree.LOWEST_STORED]
     Pending.objects.filter(pk__in=ids).delete()
-    note = outside.signer().seal(frontier.size, frontier.root())
+    note = signing.signer().seal(frontier.size, frontier.root())
     if leaves:
         _copy_leaves(frontier.size - len(leaves), leaves)
         Node.objects.bulk_create(Node(level=n, index=i, hash=hashed) for n, i, hashed in nodes)
@@ -91,10 +93,10 @@ def _frontier(head: Head) -> Frontier:
         is_whole = len(remembered.peaks) == remembered.size.bit_count()
         if is_whole and (sealed.size, sealed.root) == (remembered.size, remembered.root()):
             return remembered
-    return tree.frontier()
+    return tree.read_frontier()
 
 
-def _copy_leaves(first: int, leaves: list[Stub]) -> None:
+def _copy_leaves(first: int, leaves: list[LeafData]) -> None:
     # Model instances would cost more than all the hashing.
     statement = "COPY audit_leaf (index, event_id, at, retention, digest) FROM STDIN"
     with connection.cursor() as cursor, cursor.copy(statement) as copy:

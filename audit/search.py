@@ -11,7 +11,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
 
-from audit import planner
+from audit import query_planner
 from audit.models import Archive, Event
 from audit.query import Query
 
@@ -24,7 +24,7 @@ Position = tuple[datetime, int]
 
 
 @dataclass(frozen=True)
-class Absent:
+class LeftOutEvents:
     """The events of archives that overlap a range, which a search of the database leaves out."""
 
     archived: int
@@ -50,7 +50,7 @@ def newest(query: Query, limit: int, before: Position | None = None) -> list[Eve
     stretch = FIRST_STRETCH
     with transaction.atomic():
         while stretch <= MAX_STRETCH:
-            with planner.without("bitmapscan"):
+            with query_planner.avoid("bitmapscan"):
                 edge = left.order_by("-at").values_list("at", flat=True)[stretch:].first()
                 found = _ids(left.filter(at__gte=edge) if edge else left, query, limit - len(ids))
             ids += found
@@ -61,19 +61,19 @@ def newest(query: Query, limit: int, before: Position | None = None) -> list[Eve
             if not found:
                 stretch = MAX_STRETCH + 1
         else:
-            with planner.without("indexscan"):
+            with query_planner.avoid("indexscan"):
                 ids += _ids(left, query, limit - len(ids))
     return list(SHOWN.filter(pk__in=ids).order_by("-at", "-pk"))
 
 
-def archives_in(query: Query) -> QuerySet[Archive]:
+def archives_in_range(query: Query) -> QuerySet[Archive]:
     bounds = {"newest__gte": query.since, "oldest__lte": query.until}
     return Archive.objects.filter(**{name: bound for name, bound in bounds.items() if bound})
 
 
-def absent(query: Query) -> Absent:
-    counts = dict(archives_in(query).values_list("is_destroyed").annotate(Sum("count")))
-    return Absent(counts.get(False, 0), counts.get(True, 0))
+def count_left_out(query: Query) -> LeftOutEvents:
+    counts = dict(archives_in_range(query).values_list("is_destroyed").annotate(Sum("count")))
+    return LeftOutEvents(counts.get(False, 0), counts.get(True, 0))
 
 
 def _ids(events: QuerySet[Event], query: Query, limit: int) -> list[int]:

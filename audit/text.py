@@ -17,23 +17,23 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", storable(text)).casefold()
 
 
-def words(value: Any) -> Iterator[str]:
+def keys_and_values(value: Any) -> Iterator[str]:
     """Every key and leaf of a JSON value."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield key
-            yield from words(item)
+            yield from keys_and_values(item)
     elif isinstance(value, list):
         for item in value:
-            yield from words(item)
+            yield from keys_and_values(item)
     elif value is not None:
         yield str(value)
 
 
-def finite(value: Any) -> Any:
+def replace_non_finite(value: Any) -> Any:
     """JSON has no NaN or Infinity, so they become strings."""
     if isinstance(value, dict):
-        return {key: finite(item) for key, item in value.items()}
+        return {key: replace_non_finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [finite(item) for item in value]
+        return [replace_non_finite(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

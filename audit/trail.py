@@ -5,14 +5,14 @@ from uuid import UUID
 
 from django.db import connection, transaction
 
-from audit import columns
+from audit import search_columns
 from audit.actors import Actor
 from audit.models import Event, Follower, Leaf, Retention
 from audit.redact import masked
-from audit.text import finite, storable
+from audit.text import replace_non_finite, storable
 
 # An event's columns as JSON, but for those that the database fills in.
-Row = dict[str, Any]
+EventRow = dict[str, Any]
 
 APPEND = "SELECT audit_append(json_populate_record(NULL::audit_event, %s), agentops_now())"
 _strict = json.JSONEncoder(allow_nan=False)
@@ -28,10 +28,10 @@ def append(
     retention: str = Retention.SYSTEM,
 ) -> int:
     """Record a change, inside the transaction that makes it. A task masks its own secrets."""
-    return insert(row(action, actor, body if task else masked(body), task, tool, retention))
+    return insert(build_row(action, actor, body if task else masked(body), task, tool, retention))
 
 
-def insert(event: Row) -> int:
+def insert(event: EventRow) -> int:
     """Returns the event's id."""
     if not connection.in_atomic_block:
         raise RuntimeError(f"{event['action']} must be recorded in the transaction of its change.")
@@ -41,16 +41,16 @@ def insert(event: Row) -> int:
     return id
 
 
-def row(
+def build_row(
     action: str, actor: Actor, body: dict[str, Any], task: UUID | None, tool: str, retention: str
-) -> Row:
+) -> EventRow:
     try:
         text = _strict.encode(body | actor.details)
     except ValueError:
-        text = _strict.encode(finite(body | actor.details))
+        text = _strict.encode(replace_non_finite(body | actor.details))
     name, tool = storable(actor.name), storable(tool)
     # From the body as it will be read back, since that is what they are verified against.
-    derived = columns.derived(action, name, tool, json.loads(text))
+    derived = search_columns.derive(action, name, tool, json.loads(text))
     return derived._asdict() | {
         # Whatever its workflow says, what moves money is a transaction.
         "retention": Retention.TRANSACTION if "amount" in body else retention,

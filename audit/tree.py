@@ -7,8 +7,8 @@ from django.db.models import Max, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from audit.format import Invalid, merkle
-from audit.format.leaves import Record, Stub
-from audit.format.lines import Proven
+from audit.format.jsonl import ProvenEvent
+from audit.format.leaves import LeafData, Record
 from audit.format.notes import SealedRoot
 from audit.models import Event, Leaf, Node, Seal
 
@@ -31,16 +31,18 @@ def in_batches(ids: Sequence[int], among: QuerySet[Event] | None = None) -> Iter
         yield list(records(events.filter(pk__in=ids[start : start + EVENTS_AT_ONCE])))
 
 
-def stubs(start: int, end: int) -> dict[int, Stub]:
+def read_leaves(start: int, end: int) -> dict[int, LeafData]:
     leaves = Leaf.objects.filter(index__range=(start, end - 1)).order_by("index")
-    return {row[0]: Stub._make(row[1:]) for row in leaves.values_list("index", *Stub._fields)}
+    return {
+        row[0]: LeafData._make(row[1:]) for row in leaves.values_list("index", *LeafData._fields)
+    }
 
 
 def latest_seal() -> Seal | None:
     return Seal.objects.order_by("-size").first()
 
 
-def frontier() -> merkle.Frontier:
+def read_frontier() -> merkle.Frontier:
     """That of all the leaves."""
     size = Leaf.objects.aggregate(last=Max("index", default=-1))["last"] + 1
     subtree = Tree(Seal(size=size)).subtree
@@ -56,7 +58,7 @@ class Tree:
         self.subtree = lru_cache(maxsize=512)(self._subtree)
         self._stored = lru_cache(maxsize=256)(self._read)
 
-    def prove(self, events: Collection[Record]) -> Iterator[Proven]:
+    def prove(self, events: Collection[Record]) -> Iterator[ProvenEvent]:
         """Those of them that the seal covers."""
         leaves = Leaf.objects.filter(
             event_id__in=[each.id for each in events], index__lt=self.seal.size
@@ -64,11 +66,11 @@ class Tree:
         indexes = dict(leaves.values_list("event_id", "index"))
         for record in events:
             if (index := indexes.get(record.id)) is not None:
-                yield Proven(
+                yield ProvenEvent(
                     record, index, merkle.inclusion_proof(self.subtree, index, self.seal.size)
                 )
 
-    def holds(self, event: Proven) -> bool:
+    def holds(self, event: ProvenEvent) -> bool:
         sealed = SealedRoot.claimed_by(self.seal.note)
         return merkle.includes(
             sealed.root, sealed.size, event.leaf, event.record.hash(), event.path
@@ -93,6 +95,6 @@ class Tree:
 
     def _read(self, level: int, start: int, count: int) -> dict[int, bytes]:
         if level == 0:
-            return {index: stub.hash() for index, stub in stubs(start, start + count).items()}
+            return {index: stub.hash() for index, stub in read_leaves(start, start + count).items()}
         nodes = Node.objects.filter(level=level, index__range=(start, start + count - 1))
         return {index: bytes(hashed) for index, hashed in nodes.values_list("index", "hash")}

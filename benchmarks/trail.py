@@ -14,14 +14,24 @@ from statistics import quantiles
 import httpx
 import psycopg
 
-from audit.columns import Derived, derived
+from audit.search_columns import SearchColumns, derive
 from benchmarks.stories import EVENTS_IN_A_STORY, SECONDS_APART, Story
 from tests.installation import AGENTOPS, Installation
 from tests.waiting import until
 
 SEARCHES_OF_A_KIND = 60
 STORIES_AT_ONCE = 1000
-COLUMNS = ["at", "retention", "action", "actor", "via", "task", "tool", "body", *Derived._fields]
+COLUMNS = [
+    "at",
+    "retention",
+    "action",
+    "actor",
+    "via",
+    "task",
+    "tool",
+    "body",
+    *SearchColumns._fields,
+]
 # Each is given a story at random.
 KINDS = {
     "Rare word": lambda story: {"q": story.booking},
@@ -51,9 +61,7 @@ def load(site, stories):
                         at = story.at + timedelta(seconds=n * SECONDS_APART)
                         body = body | {"workflow": "refund_booking"}
                         row = [at, "transaction", action, actor, "engine", story.task, tool]
-                        copy.write_row(
-                            [*row, json.dumps(body), *derived(action, actor, tool, body)]
-                        )
+                        copy.write_row([*row, json.dumps(body), *derive(action, actor, tool, body)])
         until(lambda: not database.execute("SELECT FROM audit_pending LIMIT 1").rowcount, 900)
         database.execute("ANALYZE")
 

@@ -1,6 +1,7 @@
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -118,9 +119,9 @@ def http(monkeypatch):
 @pytest.fixture(autouse=True)
 def _own_registry(monkeypatch):
     """What a test declares ends with it."""
-    monkeypatch.setattr(registry, "tools", dict(registry.tools))
-    monkeypatch.setattr(registry, "workflows", dict(registry.workflows))
     monkeypatch.setattr(registry, "upstreams", {})
+    with mock.patch.dict(registry.tools), mock.patch.dict(registry.workflows):
+        yield
 
 
 @pytest.fixture(scope="session")

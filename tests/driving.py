@@ -58,7 +58,7 @@ def start_calling(called, by=THE_SERVER, **arguments):
 def tick():
     """The clock's duties that wake tasks."""
     approval_expiry.remind_and_expire()
-    held_tasks.release()
+    held_tasks.wake_held_tasks()
 
 
 def set_policy(source):

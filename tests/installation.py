@@ -12,8 +12,8 @@ import psycopg
 from django.contrib.auth.hashers import PBKDF2PasswordHasher
 
 from agentops.stack import postgres
-from agentops.stack.child import running, stop
 from agentops.stack.home import Home
+from agentops.stack.supervisor import find_running, stop_processes
 from tests.ports import free_port
 from tests.waiting import until
 
@@ -50,8 +50,8 @@ class Installation:
         if self.supervisor:
             self.supervisor.kill()
             self.supervisor.wait()
-        stop(running(self.home, "postgres"), signal.SIGQUIT)
-        stop(running(self.home, "*"), signal.SIGKILL)
+        stop_processes(find_running(self.home, "postgres"), signal.SIGQUIT)
+        stop_processes(find_running(self.home, "*"), signal.SIGKILL)
         postgres.destroy(self.home)
         if self.supervisor:
             print(self.output())
@@ -83,7 +83,7 @@ class Installation:
         return done.stdout.strip()
 
     def process(self, name):
-        return until(lambda: running(self.home, name))[0]
+        return until(lambda: find_running(self.home, name))[0]
 
     def sql(self, query, *values):
         with psycopg.connect(self.home.embedded_database_url()) as database:

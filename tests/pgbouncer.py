@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from agentops.stack import postgres
-from agentops.stack.child import Child
+from agentops.stack.supervisor import SupervisedProcess
 from tests import debian
 from tests.ports import free_port
 
@@ -47,7 +47,7 @@ def in_front_of(home, mode):
     )
     # It refuses to run as root. It reads its files before it changes its user.
     as_user = ["--user=nobody"] if os.geteuid() == 0 else []
-    with Child(
+    with SupervisedProcess(
         home,
         f"pgbouncer-{mode}",
         [executable(), *as_user, str(config)],

@@ -6,7 +6,7 @@ import pytest
 from django.core.management import call_command, get_commands, load_command_class
 
 from agentops import Money, tool
-from agentops.guards.policy.parser import read
+from agentops.guards.policy.parser import parse
 from tests.driving import pending, run, set_policy, start_calling
 from tests.installation import AGENTOPS, PROJECT, Installation
 from tests.waiting import until
@@ -56,7 +56,7 @@ def test_the_readme_example_runs(tmp_path):
 
 @pytest.mark.parametrize("page", ["docs/policy.md", "docs/breakers.md"])
 def test_the_policies_in_the_docs_are_valid(page):
-    assert all(read(source).policy.model_fields_set for source in blocks(page, "yaml"))
+    assert all(parse(source).policy.model_fields_set for source in blocks(page, "yaml"))
 
 
 @pytest.mark.parametrize(

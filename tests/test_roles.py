@@ -15,7 +15,7 @@ from agentops import workflow
 from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import Role
-from agentops.agents.outside.asking_first import propose
+from agentops.agents.outside.call_protocol import propose
 from agentops.guards import kill_switch
 from agentops.guards.policy import versions
 from agentops.health.models import Alert

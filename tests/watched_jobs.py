@@ -35,4 +35,4 @@ class WatchedJobs:
 
 
 def failing():
-    return [(failure.job, failure.item) for failure in jobs.failing()]
+    return [(failure.job, failure.item) for failure in jobs.current_failures()]

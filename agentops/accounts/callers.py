@@ -61,5 +61,5 @@ def clean_reason(reason: str, *, required: bool = True) -> str:
     return reason
 
 
-def attributed(done: str, caller: Caller, reason: str) -> str:
+def describe_action(done: str, caller: Caller, reason: str) -> str:
     return f"{done} by {caller.actor.name}" + (f": {reason}" if reason else ".")

@@ -15,7 +15,7 @@ VALID_SECONDS = 24 * 3600
 SETUP = Actor("setup link", "console")
 
 
-def is_wanted() -> bool:
+def is_needed() -> bool:
     # The trail, and not the users: taking the role away must not revive an old link.
     return not (
         Event.objects.filter(actor=SETUP.name, action="user.added").exists()
@@ -34,7 +34,7 @@ def check(code: str) -> None:
         raise PermissionDenied(
             "This link is wrong or old. `agentops up` prints a new one."
         ) from None
-    if not is_wanted():
+    if not is_needed():
         raise PermissionDenied("This link has been used: there already is an admin.")
 
 

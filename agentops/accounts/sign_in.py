@@ -36,12 +36,12 @@ OWN_DEEDS = {
 }
 
 
-class Form(LoginForm):  # type: ignore[misc]
+class SignInForm(LoginForm):  # type: ignore[misc]
     def add_prefix(self, field_name: str) -> str:
         return "username" if field_name == "login" else field_name
 
 
-class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
+class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     error_messages = DefaultAccountAdapter.error_messages | {
         "username_password_mismatch": "That name and password do not match an active user.",
         "too_many_login_attempts": "Too many sign-ins have failed. Try again in five minutes.",

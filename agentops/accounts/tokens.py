@@ -44,13 +44,13 @@ def revoke(caller: Caller, user: User, id: int | None = None) -> int:
     return len(ids)
 
 
-def valid() -> QuerySet[Token]:
+def valid_tokens() -> QuerySet[Token]:
     unexpired = Token.objects.filter(revoked_at=None, expires_at__gt=Now())
     return unexpired.filter(user__is_active=True).select_related("user")
 
 
 def find(secret: str) -> Token | None:
-    return valid().filter(digest=digest_of(secret)).first()
+    return valid_tokens().filter(digest=digest_of(secret)).first()
 
 
 def digest_of(secret: str) -> str:

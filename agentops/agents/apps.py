@@ -7,4 +7,4 @@ class AgentsConfig(AppConfig):
     name = "agentops.agents"
 
     def ready(self) -> None:
-        import_module("agentops.agents.outside.workflows")
+        import_module("agentops.agents.mcp_gateway.workflow")

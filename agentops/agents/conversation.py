@@ -1,12 +1,16 @@
 """What a model has been told and has said, and the words in which it is told."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
 
+from agentops.agents.offered_tools import OfferedTool
 from agentops.sdk import values
 from agentops.sdk.errors import Denied, Expired, LoopDetected, SentBack, StepFailed
+from agentops.sdk.http.url_masking import mask_urls
 from agentops.sdk.replies import Reply
 from agentops.sdk.run import Checkpoint
-from agentops.sdk.urls import mask_urls
 from agentops.sdk.values import Json
 from audit.redact import masked
 
@@ -77,3 +81,13 @@ def _failure(error: Exception) -> str:
     if isinstance(error, Denied):
         return f"Not run. {message} Do not try to get the same done another way."
     return REFUSED.get(type(error), f"Error: {message}")
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    conversation: Conversation
+    instructions: list[str]
+    offers: dict[str, OfferedTool]
+    settings: Mapping[str, Any]
+    # US dollars for a million tokens, read and written.
+    price: tuple[Decimal, Decimal] | None = None

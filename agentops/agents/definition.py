@@ -7,17 +7,24 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, cast
 
 from pydantic import StringConstraints
 
-from agentops.agents import offers
-from agentops.agents.asking import ModelTool, name_of
-from agentops.agents.bounds import Budget
+from agentops.agents import offered_tools
 from agentops.agents.loop import Loop
-from agentops.agents.offers import ANSWER, ASK, CONFIDENCE, PLAN, Offer
+from agentops.agents.model_tool import ModelTool, model_name
+from agentops.agents.offered_tools import (
+    ASK_PERSON,
+    CONFIDENCE,
+    FINAL_ANSWER,
+    SUBMIT_PLAN,
+    OfferedTool,
+)
 from agentops.agents.plans.planner import Planner
-from agentops.sdk import registry
+from agentops.agents.stop_conditions import Budget
+from agentops.sdk import registration, registry
 from agentops.sdk.durations import Duration, seconds
-from agentops.sdk.errors import DefinitionError, InvalidArguments, expect
+from agentops.sdk.errors import DefinitionError, InvalidArguments, require_known
 from agentops.sdk.money import Money
-from agentops.sdk.run import FALLBACK_MODEL, Run
+from agentops.sdk.replies import FALLBACK_MODEL
+from agentops.sdk.run import Run
 from agentops.sdk.signature import Signature
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import Workflow
@@ -64,7 +71,7 @@ class Agent(Workflow):
         options: Options,
     ) -> None:
         for option in options:
-            expect(name, "option", option, Options.__annotations__)
+            require_known(name, "option", option, Options.__annotations__)
 
         def converse(run: Run, prompt: Prompt) -> Any:
             return Loop(self, run, prompt).finish()
@@ -77,27 +84,31 @@ class Agent(Workflow):
         self.settings = options.get("model_settings", {})
         self.budget = self._budget(options)
         self.models = self._models(model, options)
-        self.answering = offers.answering(self.output)
+        self.answering = offered_tools.answering(self.output)
         self.preset = self._preset(options.get("preset_answer"))
         self.patience = options.get("question_timeout")
         seconds(self.patience or 0, f"{name}: question_timeout")
 
         self._tools = self._offers(tools)
         self._own = (
-            {ASK: Offer(Signature(ASK, offers.ask_person))} if options.get("can_ask", True) else {}
+            {ASK_PERSON: OfferedTool(Signature(ASK_PERSON, offered_tools.ask_person))}
+            if options.get("can_ask", True)
+            else {}
         )
-        self._own |= {} if self.output is str else {ANSWER: Offer(self.answering)}
+        self._own |= {} if self.output is str else {FINAL_ANSWER: OfferedTool(self.answering)}
         is_reviewed = options.get("review_plan", True)
         self.planner = Planner(name, tools, is_reviewed) if options.get("planning") else None
         if "review_plan" in options and not self.planner:
             raise DefinitionError(f"{name}: review_plan goes with planning=True.")
 
-    def brief(self, *, is_planning: bool) -> tuple[list[str], dict[str, Offer]]:
+    def brief(self, *, is_planning: bool) -> tuple[list[str], dict[str, OfferedTool]]:
         """The instructions for the model, and what it may call."""
         if not self.planner:
             return [self.instructions], self._tools | self._own
         # It gets one plan, and makes no call outside it.
-        plan = {PLAN: Offer(self.planner.signature, self.planner)} if is_planning else {}
+        plan = (
+            {SUBMIT_PLAN: OfferedTool(self.planner.signature, self.planner)} if is_planning else {}
+        )
         return [self.instructions, self.planner.manual], plan | self._own
 
     def _budget(self, options: Options) -> Budget:
@@ -125,12 +136,12 @@ class Agent(Workflow):
                 )
         prices = {}
         for name, price in options.get("prices", {}).items():
-            expect(self.name, "model in prices", name, [name_of(each) for each in models])
+            require_known(self.name, "model in prices", name, [model_name(each) for each in models])
             prices[name] = self._price(price)
         timeout = options.get("model_timeout", MODEL_TIMEOUT_SECONDS)
         names = ["model", *(f"{FALLBACK_MODEL}_{n}" for n in range(1, len(models)))]
         return [
-            ModelTool(f"{self.name}.{name}", model, timeout, prices.get(name_of(model)))
+            ModelTool(f"{self.name}.{name}", model, timeout, prices.get(model_name(model)))
             for name, model in zip(names, models, strict=True)
         ]
 
@@ -152,18 +163,22 @@ class Agent(Workflow):
         except InvalidArguments as error:
             raise DefinitionError(f"{self.name}: preset_answer does not fit: {error}") from None
 
-    def _offers(self, tools: Sequence[Tool[..., Any]]) -> dict[str, Offer]:
-        found: dict[str, Offer] = {}
+    def _offers(self, tools: Sequence[Tool[..., Any]]) -> dict[str, OfferedTool]:
+        found: dict[str, OfferedTool] = {}
         for tool in tools:
             if not isinstance(tool, Tool) or tool.compensates:
                 raise DefinitionError(f"{self.name}: tools are made by @tool; got {tool!r}.")
-            name = offers.safe_name(tool.name)
-            if name in (ASK, ANSWER, PLAN, *found) or CONFIDENCE in tool.signature.parameters:
+            name = offered_tools.safe_name(tool.name)
+            if (
+                name in (ASK_PERSON, FINAL_ANSWER, SUBMIT_PLAN, *found)
+                or CONFIDENCE in tool.signature.parameters
+            ):
                 raise DefinitionError(
                     f"{self.name}: to a model, {tool.name} would clash with another tool, "
-                    f"or with one of {ASK}, {ANSWER}, {PLAN} and {CONFIDENCE}. Rename it."
+                    f"or with one of {ASK_PERSON}, {FINAL_ANSWER}, {SUBMIT_PLAN} and {CONFIDENCE}. "
+                    "Rename it."
                 )
-            found[name] = Offer(tool.signature, tool)
+            found[name] = OfferedTool(tool.signature, tool)
         return found
 
 
@@ -179,9 +194,9 @@ def agent(
     declared = Agent(name, model, instructions, list(dict.fromkeys(_listed(tools))), options)
     # So that agents of one name in two modules are told apart, as workflows are.
     declared.fn.__module__ = inspect.stack(0)[1].frame.f_globals.get("__name__", "")
-    registry.register(registry.workflows, declared)
+    registration.register(registry.workflows, declared)
     for tool in filter(None, [*declared.models, declared.planner]):
-        registry.register(registry.tools, tool)
+        registration.register(registry.tools, tool)
     return declared
 
 

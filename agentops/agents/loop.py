@@ -4,16 +4,16 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from agentops.agents import conversation, offers
-from agentops.agents.asking import Request, name_of
-from agentops.agents.bounds import Repeats, Spending, stop
-from agentops.agents.conversation import Conversation, Exchange
-from agentops.agents.offers import ANSWER, ASK, PLAN, Offer
-from agentops.agents.plans.planner import ADOPTION
-from agentops.agents.plans.running import Following
+from agentops.agents import conversation, offered_tools
+from agentops.agents.conversation import Conversation, Exchange, TurnRequest
+from agentops.agents.model_tool import model_name
+from agentops.agents.offered_tools import ASK_PERSON, FINAL_ANSWER, SUBMIT_PLAN, OfferedTool
+from agentops.agents.plans.interpreter import PlanInterpreter
+from agentops.agents.plans.planner import PLAN_STEP_LABEL
+from agentops.agents.stop_conditions import Repeats, Spending, stop
 from agentops.sdk.errors import Denied, Expired, InvalidArguments, Rejected, SentBack, StepFailed
-from agentops.sdk.replies import Proposal, Reply
-from agentops.sdk.run import MODEL, Checkpoint, Run
+from agentops.sdk.replies import MODEL_LABEL, Proposal, Reply
+from agentops.sdk.run import Checkpoint, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Codec, Json, digest
 
@@ -63,9 +63,9 @@ class Loop:
         self.flaws.clear()
         if not reply.proposals:
             is_typed = self.agent.output is not str
-            return self._answer(offers.answer_in(reply.text) if is_typed else reply.text)
+            return self._answer(offered_tools.answer_in(reply.text) if is_typed else reply.text)
         for proposal in reply.proposals:
-            if proposal.tool == ANSWER:
+            if proposal.tool == FINAL_ANSWER:
                 return self._answer(proposal.args["answer"])
             with self.run.because(reply.text or self.run.blocks.reasoning):
                 exchange.results[proposal.id] = self._carry_out(proposal)
@@ -90,10 +90,10 @@ class Loop:
         self.turn += 1
         agent = self.agent
         instructions, offered = agent.brief(is_planning=self.is_planning)
-        request = Request(self.conversation, instructions, offered, agent.settings)
+        request = TurnRequest(self.conversation, instructions, offered, agent.settings)
         # With a preset answer at hand, an open breaker is not waited for.
         blocks = {"escalating": False, "optional": agent.preset is not None}
-        with self.run.within(label=MODEL, planning=self.is_planning, **blocks):
+        with self.run.within(label=MODEL_LABEL, planning=self.is_planning, **blocks):
             tool = self.models[0].about(request, self.models[1:])
             call = self.run.checkpoint(tool, {"turn": self.turn})
         self.asked_at = self.run.position
@@ -114,11 +114,11 @@ class Loop:
                 self.run.sleep(pause)
             return
         spent = next((each for each in self.models if each.name == asked), self.models[0])
-        why = f"{name_of(spent.model)} gave {retries + 1} unusable replies in a row: {flaw.text}"
+        why = f"{model_name(spent.model)} gave {retries + 1} unusable replies in a row: {flaw.text}"
         self.models = self.models[self.models.index(spent) + 1 :]
         if not self.models or self._recorded("run.escalate"):
             raise NoModel(why)
-        self.run.degrade(f"{name_of(self.models[0].model)} stood in, after {why}")
+        self.run.degrade(f"{model_name(self.models[0].model)} stood in, after {why}")
 
     def _do_without(self, why: str) -> Answer | None:
         if self.agent.preset is not None and not self._recorded("run.escalate"):
@@ -143,7 +143,7 @@ class Loop:
 
     def _carry_out(self, proposal: Proposal) -> str:
         self._take_a_step()
-        if proposal.tool == ASK:
+        if proposal.tool == ASK_PERSON:
             return self._put_to_a_person(**proposal.args)
         offer = self.agent.brief(is_planning=self.is_planning)[1].get(proposal.tool)
         offer = offer or self._as_recorded(proposal)
@@ -152,7 +152,7 @@ class Loop:
             return f"Not run. There is no longer a tool {proposal.tool}."
         try:
             args, confidence = offer.split(proposal.args)
-            label = ADOPTION if proposal.tool == PLAN else ""
+            label = PLAN_STEP_LABEL if proposal.tool == SUBMIT_PLAN else ""
             reason = self.run.blocks.reasoning
             with self.run.because(reason, confidence=confidence), self.run.within(label=label):
                 call = self._call(offer.tool, args)
@@ -160,15 +160,15 @@ class Loop:
             return f"Not run. {error}"
         if call is None:
             return f"Not run: this same call was refused before. {conversation.DO_SOMETHING_ELSE}"
-        return self._follow(call) if proposal.tool == PLAN else conversation.told(call)
+        return self._follow(call) if proposal.tool == SUBMIT_PLAN else conversation.told(call)
 
-    def _as_recorded(self, proposal: Proposal) -> Offer | None:
+    def _as_recorded(self, proposal: Proposal) -> OfferedTool | None:
         """Stands for a tool that the agent has used, and has since lost."""
         past = self.run.upcoming
-        if not (past and past.is_finished and offers.safe_name(past.tool) == proposal.tool):
+        if not (past and past.is_finished and offered_tools.safe_name(past.tool) == proposal.tool):
             return None
         gone: Tool[..., Any] = Tool(lambda **_: None, name=past.tool)
-        return Offer(gone.signature, gone)
+        return OfferedTool(gone.signature, gone)
 
     def _call(self, tool: Tool[..., Any], args: dict[str, Json]) -> Checkpoint | None:
         """None if reviewers have just refused the same call, and are not asked again."""
@@ -191,9 +191,9 @@ class Loop:
             answer = self.run.ask(question, options=options or (), timeout=self.agent.patience)
         except Expired as error:
             self.run.shortfalls.append(error)
-            self.repeats.hear(ASK, digest(question), error, self.asked_at)
+            self.repeats.hear(ASK_PERSON, digest(question), error, self.asked_at)
             return "Nobody answered in time."
-        self.repeats.hear(ASK, digest(question), None, self.asked_at)
+        self.repeats.hear(ASK_PERSON, digest(question), None, self.asked_at)
         self.repeats.hear_from_a_person()
         return conversation.as_text(answer)
 
@@ -202,7 +202,7 @@ class Loop:
             return conversation.told(adopted)
         if adopted.error:
             raise adopted.error
-        following = Following.of(self.run, adopted.input["plan"], {})
+        following = PlanInterpreter.of(self.run, adopted.input["plan"], {})
         try:
             following.follow()
             self.is_planning, ended = False, "The plan has run."

@@ -14,16 +14,16 @@ from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from agentops.agents import background
+from agentops.agents import io_loop
 from agentops.agents.conversation import Conversation
-from agentops.agents.offers import Offer, safe_name
-from agentops.sdk import http
+from agentops.agents.offered_tools import OfferedTool, safe_name
 from agentops.sdk.errors import Permanent, RateLimited, Transient
+from agentops.sdk.http import client_errors
 from agentops.sdk.replies import Flaw, Reply, Usage
-from agentops.sdk.values import Json, parse, storable
+from agentops.sdk.values import Json, parse_json, storable
 
 if TYPE_CHECKING:
-    from agentops.agents.asking import Request
+    from agentops.agents.conversation import TurnRequest
 
 KEPT_PARTS = (messages.TextPart, messages.ThinkingPart, messages.ToolCallPart)
 MILLION = 1_000_000
@@ -41,7 +41,7 @@ def resolve(model: "Model | str") -> Model:
         return _named(model) if isinstance(model, str) else model
 
 
-def send(model: "Model | str", request: "Request", timeout: float) -> Reply:
+def send(model: "Model | str", request: "TurnRequest", timeout: float) -> Reply:
     offers, conversation = request.offers, request.conversation
     # The engine retries, where it is seen and recorded.
     settings = cast(ModelSettings, {**request.settings, "max_retries": 0})
@@ -56,7 +56,7 @@ def send(model: "Model | str", request: "Request", timeout: float) -> Reply:
         model_request_parameters=parameters,
     )
     with _classified():
-        response = background.run(asking, timeout)
+        response = io_loop.run(asking, timeout)
     return _reply(response, conversation.ids, _usage(response, request.price))
 
 
@@ -73,15 +73,17 @@ def _classified() -> Iterator[None]:
         raise Permanent(str(error)) from None
     except (exceptions.ModelAPIError, exceptions.UnexpectedModelBehavior) as error:
         status = getattr(error, "status_code", 500)
-        wait = getattr(error, "retry_after", None) or http.retry_after(error)
-        if http.is_rate_limit(error) and not isinstance(error, exceptions.ModelQuotaExceededError):
+        wait = getattr(error, "retry_after", None) or client_errors.retry_after(error)
+        if client_errors.is_rate_limit(error) and not isinstance(
+            error, exceptions.ModelQuotaExceededError
+        ):
             raise RateLimited(str(error), retry_after=wait) from None
         if status >= 500 or status == 408:
             raise Transient(str(error), retry_after=wait) from None
         raise Permanent(str(error)) from None
 
 
-def _definition(name: str, offer: Offer) -> ToolDefinition:
+def _definition(name: str, offer: OfferedTool) -> ToolDefinition:
     # Strict mode would have the model fill in every optional argument.
     return ToolDefinition(
         name=name, description=offer.description, parameters_json_schema=offer.schema, strict=False
@@ -155,7 +157,7 @@ def _unused(given: str, taken: set[str]) -> str:
 
 
 def _arguments(given: str | Mapping[str, Any] | None) -> dict[str, Json]:
-    args = parse(given.strip() or "{}") if isinstance(given, str) else given or {}
+    args = parse_json(given.strip() or "{}") if isinstance(given, str) else given or {}
     if not isinstance(args, dict):
         raise ValueError("they are another kind of value")
     stored: dict[str, Json] = storable(args)

@@ -6,11 +6,11 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from ninja import Field, Query, Router, Schema
 
-from agentops.api.wire import Body, Listing, Paging, Request
+from agentops.api.schemas import Body, Listing, Paging, Request
 from agentops.db.pagination import Page
 from agentops.engine.decisions import decide
-from agentops.sdk.tags import unwrapped
 from agentops.sdk.values import Json
+from agentops.sdk.values.tags import unwrapped
 from agentops.tasks import selectors
 from approvals.models import Approval, Status
 from approvals.terms import Risk

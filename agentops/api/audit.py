@@ -6,11 +6,11 @@ from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema
 
 from agentops.accounts.callers import Permission
-from agentops.api.wire import Listing, Paging, Request
+from agentops.api.schemas import Listing, Paging, Request
 from agentops.sdk.values import Json
 from agentops.web import audit_trail
-from audit.query import Search
-from audit.search import absent
+from audit.query import SearchForm
+from audit.search import count_left_out
 
 router = Router(tags=["audit"])
 
@@ -48,9 +48,9 @@ class EventsOut(Listing[EventOut]):
 @router.get("", response=EventsOut)
 def search(request: Request, filters: Query[Filters], paging: Query[Paging]) -> dict[str, Any]:
     request.auth.require(Permission.READ_TRAIL)
-    query = Search(filters.model_dump()).query()
-    page = audit_trail.page(query, paging.cursor, paging.limit)
-    return {"items": page.items, "next": page.next, "left_out": str(absent(query)) or None}
+    query = SearchForm(filters.model_dump()).query()
+    page = audit_trail.search_page(query, paging.cursor, paging.limit)
+    return {"items": page.items, "next": page.next, "left_out": str(count_left_out(query)) or None}
 
 
 @router.get("/export")
@@ -58,4 +58,6 @@ def export(
     request: Request, filters: Query[Filters], format: str = "jsonl"
 ) -> StreamingHttpResponse:
     """The format is jsonl, csv or effects."""
-    return audit_trail.download(request, request.auth, Search(filters.model_dump()).query(), format)
+    return audit_trail.download(
+        request, request.auth, SearchForm(filters.model_dump()).query(), format
+    )

@@ -7,12 +7,12 @@ from uuid import UUID
 from ninja import Field, Router, Schema, Status
 from pydantic import WithJsonSchema
 
-from agentops.agents.outside import asking_first, standing
-from agentops.agents.outside.asking_first import GoAhead
-from agentops.agents.outside.standing import Standing
-from agentops.api import polling
-from agentops.api.polling import Wait
-from agentops.api.wire import Bearer, Body, IdempotencyKey, Request
+from agentops.agents.outside import call_protocol, call_status
+from agentops.agents.outside.call_protocol import GoAhead
+from agentops.agents.outside.call_status import OutsideCall
+from agentops.api import long_polling
+from agentops.api.long_polling import Wait
+from agentops.api.schemas import Bearer, Body, IdempotencyKey, Request
 from agentops.engine.outside_requests import ReportRequest
 from agentops.sdk.values import Json
 
@@ -23,7 +23,7 @@ Claimant = Annotated[
 ]
 # The document names an enum by its class, and an approval's is also called Status.
 CallStatus = Annotated[
-    standing.Status, WithJsonSchema({"type": "string", "enum": list(standing.Status)})
+    call_status.Status, WithJsonSchema({"type": "string", "enum": list(call_status.Status)})
 ]
 
 
@@ -72,32 +72,32 @@ class CallOut(Schema):
 def propose_call(
     request: Request, payload: CallIn, idempotency_key: IdempotencyKey = ""
 ) -> Status[dict[str, Any]]:
-    found = asking_first.propose(request.auth, **dict(payload), idempotency_key=idempotency_key)
+    found = call_protocol.propose(request.auth, **dict(payload), idempotency_key=idempotency_key)
     return Status(201, _told(*found))
 
 
 @router.get("/{uuid:id}", response=CallOut)
 def get_call(request: Request, id: UUID, wait: Wait = 0) -> dict[str, Any]:
     """With `wait`, answers early once the call is ready or over."""
-    found = standing.of(request.auth, id)
-    if found.status in standing.OPEN - {standing.Status.READY}:
-        polling.hold(request, found.task, wait)
+    found = call_status.find_call(request.auth, id)
+    if found.status in call_status.OPEN_STATUSES - {call_status.Status.READY}:
+        long_polling.repeat_on_change(request, found.task, wait)
     return _told(found)
 
 
 @router.post("/{uuid:id}/claim", response=CallOut)
 def claim_call(request: Request, id: UUID, payload: ClaimIn | None = None) -> dict[str, Any]:
     """Answers 409 unless the caller is to make the call now, with these `args`."""
-    return _told(*asking_first.claim(request.auth, id, payload.claimant if payload else ""))
+    return _told(*call_protocol.claim(request.auth, id, payload.claimant if payload else ""))
 
 
 # The call has been made, and a refusal would leave its outcome unknown.
 @router.post("/{uuid:id}/report", response=CallOut, auth=Bearer(at_any_rate=True))
 def report_call(request: Request, id: UUID, payload: ReportIn) -> dict[str, Any]:
-    return _told(asking_first.report(request.auth, id, ReportRequest(**dict(payload))))
+    return _told(call_protocol.report(request.auth, id, ReportRequest(**dict(payload))))
 
 
-def _told(found: Standing, go_ahead: GoAhead | None = None) -> dict[str, Any]:
+def _told(found: OutsideCall, go_ahead: GoAhead | None = None) -> dict[str, Any]:
     own = {
         name: getattr(found, name) for name in ("status", "detail", "args", "comments", "result")
     }

@@ -7,7 +7,7 @@ from uuid import UUID
 from ninja import Field, Router, Schema
 
 from agentops.accounts.callers import Permission
-from agentops.api.wire import Listing, Reason, Request
+from agentops.api.schemas import Listing, Reason, Request
 from agentops.health import latency
 from agentops.tasks import schedules
 from agentops.tasks.schedules import ScheduleSummary
@@ -37,7 +37,7 @@ class ScheduleOut(Schema):
 @router.get("/tools", response=Listing[ToolOut])
 def list_tools(request: Request) -> dict[str, Any]:
     request.auth.require(Permission.READ_ALL)
-    return {"items": latency.of_tools(), "next": None}
+    return {"items": latency.tool_latencies(), "next": None}
 
 
 @router.get("/schedules", response=Listing[ScheduleOut])

@@ -6,10 +6,10 @@ from ninja import Router, Schema, Status
 
 from agentops.accounts.callers import Permission
 from agentops.api.approvals import ApprovalOut
-from agentops.api.wire import Listing, Request, RequiredReason
+from agentops.api.schemas import Listing, Request, RequiredReason
 from agentops.guards import breakers, change_requests, summaries
 from agentops.guards.policy import lint, versions
-from agentops.guards.policy.parser import read
+from agentops.guards.policy.parser import parse
 from agentops.guards.summaries import BreakerSummary, LimitSummary
 from agentops.tasks import selectors
 
@@ -37,7 +37,7 @@ class PolicyOut(Schema):
 def get_policy(request: Request) -> dict[str, Any]:
     request.auth.require(Permission.READ_ALL)
     version = versions.current()
-    warnings = lint.warnings(read(version.source))
+    warnings = lint.warnings(parse(version.source))
     return {"version": version.number, "source": version.source, "warnings": warnings}
 
 
@@ -59,13 +59,13 @@ def propose_policy(request: Request, payload: PolicyIn) -> Status[dict[str, Any]
 @router.get("/limits", response=Listing[LimitSummary])
 def list_limits(request: Request) -> dict[str, Any]:
     request.auth.require(Permission.READ_ALL)
-    return {"items": summaries.of_limits(), "next": None}
+    return {"items": summaries.limit_summaries(), "next": None}
 
 
 @router.get("/breakers", response=Listing[BreakerSummary])
 def list_breakers(request: Request) -> dict[str, Any]:
     request.auth.require(Permission.READ_ALL)
-    return {"items": summaries.of_breakers(), "next": None}
+    return {"items": summaries.breaker_summaries(), "next": None}
 
 
 @router.post("/breakers/{scope}/{name}/trip", response=Listing[BreakerSummary])

@@ -6,7 +6,7 @@ from ninja import Field, Router, Schema, Status
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.api.approvals import ApprovalOut
-from agentops.api.wire import Bearer, Request, RequiredReason
+from agentops.api.schemas import Bearer, Request, RequiredReason
 from agentops.guards import change_requests, kill_switch
 from agentops.tasks import selectors
 from agentops.tasks.models import Attempt
@@ -63,7 +63,7 @@ def release(request: Request, payload: ReleaseIn) -> Status[dict[str, object]]:
 
     Answers 409 if `trip` is given and another trip is in force.
     """
-    asked = change_requests.release(request.auth, payload.reason, trip=payload.trip)
+    asked = change_requests.request_release(request.auth, payload.reason, trip=payload.trip)
     return Status(202 if asked else 200, _standing(request.auth, attempts_in_flight()))
 
 

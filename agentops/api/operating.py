@@ -6,9 +6,9 @@ from django.core.exceptions import ValidationError
 from django.shortcuts import get_object_or_404
 from ninja import Router, Status
 
+from agentops.api.schemas import IdempotencyKey, Reason, Request, refuse_oversized
 from agentops.api.tasks import TaskOut
-from agentops.api.wire import IdempotencyKey, Reason, Request, refuse_oversized
-from agentops.sdk.values import Json, parse
+from agentops.sdk.values import Json, parse_json
 from agentops.tasks import actions, rerun, selectors, sent_events
 from agentops.tasks.models import Task
 
@@ -57,7 +57,7 @@ def send_event(
     task = _task(request, id)
     try:
         refuse_oversized(request.body, levels=0)
-        payload = parse(request.body or "null")
+        payload = parse_json(request.body or "null")
     except ValueError as error:
         raise ValidationError(f"The body is not valid JSON: {error}.") from None
     sent_events.send(request.auth, task.pk, name, payload, idempotency_key=idempotency_key)

@@ -6,8 +6,8 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 
 from agentops.agents.plans import progress, workflow
+from agentops.api.schemas import IdempotencyKey, Request
 from agentops.api.tasks import Submission, TaskOut, submitted
-from agentops.api.wire import IdempotencyKey, Request
 from agentops.sdk.values import Json
 from agentops.tasks import selectors
 from agentops.tasks.models import Task
@@ -41,6 +41,6 @@ def submit_plan(
 
 @router.get("/tasks/{uuid:id}/plan", response=ProgressOut)
 def get_plan(request: Request, id: UUID) -> progress.Progress:
-    if found := progress.of_task(get_object_or_404(selectors.visible_tasks(request.auth), pk=id)):
+    if found := progress.for_task(get_object_or_404(selectors.visible_tasks(request.auth), pk=id)):
         return found
     raise Http404("The task has no plan.")

@@ -6,9 +6,9 @@ from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from agentops.accounts.callers import Permission
-from agentops.api.problems import NO_TOKEN, problem
-from agentops.api.wire import caller_of
-from agentops.health import metrics, parts
+from agentops.api.errors import NO_TOKEN, problem
+from agentops.api.schemas import caller_of
+from agentops.health import metrics, readiness
 from agentops.sdk.errors import suggest
 
 
@@ -21,10 +21,12 @@ def alive(request: HttpRequest) -> HttpResponse:
 @never_cache
 def ready(request: HttpRequest) -> HttpResponse:
     """`need` names the parts that count. People can decide and halt with the database alone."""
-    needed = request.GET.get("need", "").replace(",", " ").split() or parts.NAMES
-    for name in set(needed) - set(parts.NAMES):
-        return problem(422, f"There is no part {name[:50]!r}. {suggest(name[:50], parts.NAMES)}")
-    found = parts.check()
+    needed = request.GET.get("need", "").replace(",", " ").split() or readiness.PART_NAMES
+    for name in set(needed) - set(readiness.PART_NAMES):
+        return problem(
+            422, f"There is no part {name[:50]!r}. {suggest(name[:50], readiness.PART_NAMES)}"
+        )
+    found = readiness.check_parts()
     is_ready = all(found[name].is_ok for name in needed)
     told = {name: {"ok": part.is_ok, "detail": part.detail} for name, part in found.items()}
     return JsonResponse({"ready": is_ready} | told, status=200 if is_ready else 503)

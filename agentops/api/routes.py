@@ -4,14 +4,14 @@ from agentops.api import (
     calls,
     catalogue,
     controls,
+    errors,
     kill_switch,
     operating,
     plans,
-    problems,
     tasks,
 )
-from agentops.api.description import DescribedAPI
-from agentops.api.wire import Bearer, FiniteRenderer, StrictParser
+from agentops.api.openapi import DescribedAPI
+from agentops.api.schemas import Bearer, FiniteRenderer, StrictParser
 
 api = DescribedAPI(
     title="AgentOps",
@@ -22,7 +22,7 @@ api = DescribedAPI(
     # The interactive page loads its scripts from another host.
     docs_url=None,
 )
-problems.install(api)
+errors.install(api)
 api.add_router("/tasks", tasks.router)
 api.add_router("/tasks", operating.router)
 api.add_router("", plans.router)

@@ -6,16 +6,16 @@ from uuid import UUID
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
 
-from agentops.api import polling
-from agentops.api.polling import Wait
-from agentops.api.watcher import version_of
-from agentops.api.wire import Body, IdempotencyKey, Listing, Paging, Request
+from agentops.api import long_polling
+from agentops.api.long_polling import Wait
+from agentops.api.schemas import Body, IdempotencyKey, Listing, Paging, Request
+from agentops.api.task_watcher import version_of
 from agentops.db.pagination import Page
-from agentops.sdk.tags import untagged, unwrapped
 from agentops.sdk.values import Json
+from agentops.sdk.values.tags import untagged, unwrapped
 from agentops.tasks import model_usage, selectors
 from agentops.tasks.models import (
-    BULKY,
+    LARGE_FIELDS,
     Attempt,
     Ending,
     State,
@@ -84,7 +84,7 @@ class TaskOut(Schema):
     resolve_waiting_note = staticmethod(lambda task: task.waiting_note or None)
     resolve_error = staticmethod(lambda task: task.error or None)
     resolve_degraded = staticmethod(lambda task: bool(task.degraded))
-    resolve_usage = staticmethod(lambda task: model_usage.of_task(task))
+    resolve_usage = staticmethod(lambda task: model_usage.total_for_task(task))
     resolve_conversation = staticmethod(lambda task: task.conversation or None)
     resolve_paused = staticmethod(lambda task: bool(task.pause))
     resolve_ending = staticmethod(lambda task: task.ending or None)
@@ -136,7 +136,7 @@ class StepOut(Schema):
     resolve_output = staticmethod(lambda step: untagged(step.output))
     resolve_error = staticmethod(lambda step: step.error or None)
     resolve_reasoning = staticmethod(lambda step: step.reasoning or None)
-    resolve_usage = staticmethod(lambda step: model_usage.of_steps([step]))
+    resolve_usage = staticmethod(lambda step: model_usage.total_for_steps([step]))
     resolve_note = staticmethod(lambda step: step.note or None)
     resolve_duration = staticmethod(lambda step: step.duration.total_seconds())
 
@@ -171,8 +171,8 @@ def list_tasks(
     tasks = selectors.visible_tasks(request.auth).filter(
         **{name: v for name, v in given.items() if v}
     )
-    tasks = tasks.prefetch_related(model_usage.prefetched())
-    return paging.page_of(tasks, "-created_at", [*BULKY, "metadata"])
+    tasks = tasks.prefetch_related(model_usage.prefetch_model_steps())
+    return paging.page_of(tasks, "-created_at", [*LARGE_FIELDS, "metadata"])
 
 
 @router.get("/{uuid:id}", response=TaskOut)
@@ -181,13 +181,15 @@ def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Tas
 
     With `since` too, it answers as soon as the task's `version` is another than that.
     """
-    tasks = selectors.visible_tasks(request.auth).prefetch_related(model_usage.prefetched())
+    tasks = selectors.visible_tasks(request.auth).prefetch_related(
+        model_usage.prefetch_model_steps()
+    )
     task = get_object_or_404(tasks, pk=id)
-    if wait and not since and _has_asked_again(id, polling.of(request)):
+    if wait and not since and _has_asked_again(id, long_polling.state_of(request)):
         # It may have asked just after it was read.
         return tasks.get(pk=id)
     if not task.is_final and since in ("", version_of(task)):
-        polling.hold(request, task, wait)
+        long_polling.repeat_on_change(request, task, wait)
     return task
 
 
@@ -199,7 +201,7 @@ def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
     return paging.page_of(steps, "position", ["input", "output"])
 
 
-def _has_asked_again(id: UUID, poll: polling.Poll) -> bool:
+def _has_asked_again(id: UUID, poll: long_polling.PollState) -> bool:
     """Whether the task has asked a person since this request first looked."""
     times_asked = Event.objects.filter(task=id, action__in=ASKING).count()
     if poll.times_asked is None:

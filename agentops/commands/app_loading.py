@@ -7,10 +7,10 @@ from importlib import import_module
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from agentops.sdk import registry, upstreams
-from agentops.sdk.documents import Mistakes, text_of
+from agentops.sdk import mcp_config, registry
 from agentops.sdk.errors import DefinitionError
 from agentops.sdk.signature import Signature
+from agentops.sdk.yaml_reader import Mistakes, decode_utf8
 
 
 def load_apps() -> None:
@@ -36,7 +36,7 @@ def _load_upstreams() -> None:
     if not (file := settings.AGENTOPS_MCP_SERVERS):
         return
     try:
-        registry.upstreams = upstreams.read(text_of(file.read_bytes()), file)
+        registry.upstreams = mcp_config.read(decode_utf8(file.read_bytes()), file)
     except (OSError, Mistakes) as error:
         raise ImproperlyConfigured(f"The MCP servers in {file} cannot be read. {error}") from None
 

@@ -7,13 +7,13 @@ from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError
 
 from agentops.exceptions import Conflict, NotFound, explain
-from agentops.sdk.documents import MAX_CHARS, Mistakes, text_of
-from agentops.sdk.values import Json, parse
+from agentops.sdk.values import Json, parse_json
+from agentops.sdk.yaml_reader import MAX_CHARS, Mistakes, decode_utf8
 
 MAX_FILE_BYTES = 4 * MAX_CHARS
 
 
-class Base(BaseCommand):
+class AgentOpsCommand(BaseCommand):
     # Django's checks import every page, which `halt` should neither wait for nor depend on.
     requires_system_checks = []
     suppressed_base_arguments = {
@@ -40,7 +40,7 @@ class Base(BaseCommand):
 
 def json_argument(name: str, text: str) -> Json:
     try:
-        return parse(os.fsencode(text))
+        return parse_json(os.fsencode(text))
     except ValueError as error:
         raise CommandError(f"{name} is not valid JSON: {error}.") from None
 
@@ -52,7 +52,7 @@ def file_argument(name: str) -> str:
             content = stream.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise Mistakes(f"It may have up to {MAX_CHARS:,} characters.")
-        return text_of(content)
+        return decode_utf8(content)
     except OSError as error:
         raise CommandError(f"{name} cannot be read: {error.strerror}.") from None
     except Mistakes as mistakes:

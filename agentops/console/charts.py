@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from agentops.health.figures import ORIGIN, Figure, Group
+from agentops.health.figures import ORIGIN, Figure, TaskGroup
 
-Periods = dict[datetime, list[Group]]
+Periods = dict[datetime, list[TaskGroup]]
 # From the bottom of a bar, by the tone of each.
 OUTCOMES = {"ok": "Completed", "neutral": "Declined or cancelled", "danger": "Did not succeed"}
 BAR_SHARE = 0.8
@@ -23,7 +23,9 @@ class Box:
     label: str
 
 
-def by_period(groups: list[Group], since: datetime, until: datetime, period: timedelta) -> Periods:
+def by_period(
+    groups: list[TaskGroup], since: datetime, until: datetime, period: timedelta
+) -> Periods:
     first, last = ((moment - ORIGIN) // period for moment in (since, until))
     found: Periods = defaultdict(list, {ORIGIN + n * period: [] for n in range(first, last + 1)})
     for group in groups:
@@ -62,7 +64,7 @@ def trend(figure: Figure, periods: Periods) -> list[Box]:
     return boxes
 
 
-def _tally(groups: list[Group]) -> Counter[str]:
+def _tally(groups: list[TaskGroup]) -> Counter[str]:
     tally = Counter[str]()
     for group in groups:
         tally["ok" if group.completed else "danger" if group.counted else "neutral"] += group.tasks

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from audit import export, outside, tree
+from audit import export, signing, tree
 from audit.format import Invalid
 from audit.format.notes import SealedRoot
 from audit.models import Event, Pending, Seal
@@ -25,7 +25,7 @@ class Item:
 
     @property
     def is_effect(self) -> bool:
-        return self.cells["action"] in export.SUCCESSES and export.is_effect(self.cells)
+        return self.cells["action"] in export.SUCCESS_ACTIONS and export.is_effect(self.cells)
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,18 @@ def gather(events: QuerySet[Event]) -> Evidence:
     unsealed = set(waiting.values_list("pk", flat=True))
     seal, proofs = tree.latest_seal(), {}
     with suppress(Invalid):
-        if seal and SealedRoot.signed(seal.note, outside.trusted_keys()):
+        if seal and SealedRoot.signed(seal.note, signing.trusted_keys()):
             sealed = tree.Tree(seal)
             proofs = {each.record.id: each for each in sealed.prove(records) if sealed.holds(each)}
     items = []
     for record in records:
         if proof := proofs.get(record.id):
             path = tuple(b64encode(each).decode() for each in proof.path)
-            items.append(Item(export.cells(record), "verified", proof.leaf, path))
+            items.append(Item(export.column_values(record), "verified", proof.leaf, path))
         else:
             items.append(
-                Item(export.cells(record), "unsealed" if record.id in unsealed else "failed")
+                Item(
+                    export.column_values(record), "unsealed" if record.id in unsealed else "failed"
+                )
             )
-    return Evidence(items, events.count(), seal, str(outside.signer().key))
+    return Evidence(items, events.count(), seal, str(signing.signer().key))

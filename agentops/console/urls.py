@@ -1,7 +1,6 @@
 from django.urls import include, path
 
 from agentops.console.views import (
-    accounts,
     alerts,
     approvals,
     audit,
@@ -9,12 +8,13 @@ from agentops.console.views import (
     catalogue,
     controls,
     inbox,
-    operating,
     overview,
     people,
     plans,
     policy,
+    setup,
     start,
+    task_actions,
     tasks,
 )
 
@@ -28,7 +28,7 @@ urlpatterns = [
     path("tasks/new/", start.start, name="start"),
     path("tasks/new/plan/", plans.start, name="start-plan"),
     path("tasks/<uuid:id>/", tasks.detail, name="task"),
-    path("tasks/<uuid:id>/act/", operating.act, name="act"),
+    path("tasks/<uuid:id>/act/", task_actions.act, name="act"),
     path("catalogue/", catalogue.catalogue, name="catalogue"),
     path("catalogue/schedules/<str:name>/", catalogue.schedule, name="schedule"),
     path("controls/", controls.controls, name="controls"),
@@ -48,5 +48,5 @@ urlpatterns = [
     path("people/", people.index, name="people"),
     path("people/<int:id>/", people.person, name="person"),
     path("", include("agentops.accounts.urls")),
-    path("setup/<str:code>/", accounts.setup, name="setup"),
+    path("setup/<str:code>/", setup.setup, name="setup"),
 ]

@@ -42,9 +42,9 @@ class Bank:
                 raise Declined("the account does not hold that much")
             insert = "INSERT INTO transfers (payee, cents, key) VALUES (?, ?, ?)"
             number = ledger.execute(insert, (to, int(cents), key)).lastrowid
-        if troubles.of(self.name) == "slow":
+        if troubles.current(self.name) == "slow":
             time.sleep(SLOW_SECONDS)
-        if troubles.of(self.name) == "lossy":
+        if troubles.current(self.name) == "lossy":
             raise ConnectionResetError("the line dropped before the bank's answer")
         return f"{self.prefix}-{number:05d}"
 

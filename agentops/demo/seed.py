@@ -40,7 +40,7 @@ def password(name: str) -> str:
     return salted_hmac("agentops.demo", name, algorithm="sha256").hexdigest()[:16]
 
 
-def open_desk() -> None:
+def install() -> None:
     for name, (roles, _) in USERS.items():
         user = User.objects.filter(username=name).first()
         if user is None:
@@ -61,7 +61,7 @@ def open_desk() -> None:
         time.sleep(0.1)
 
 
-def close_desk() -> None:
+def uninstall() -> None:
     """Passwords that were printed to a terminal must not open a real installation."""
     # Nor must the demo's rules allow a real tool of the same name.
     if PolicyVersion.objects.filter(number=versions.current().number, by=DEMO.name).exists():

@@ -14,13 +14,13 @@ def home() -> Path:
     return Path(os.environ["AGENTOPS_HOME"])
 
 
-def of(service: Service) -> str:
+def current(service: Service) -> str:
     file = home() / f"demo-trouble-{service}"
     return file.read_text() if file.exists() else "none"
 
 
 def refuses(service: Service, attempt: int) -> bool:
-    return of(service) == "down" or (of(service) == "flaky" and attempt < 3)
+    return current(service) == "down" or (current(service) == "flaky" and attempt < 3)
 
 
 @tool(effect="idempotent", category="internal", summary="Set the trouble of {service}: {trouble}")

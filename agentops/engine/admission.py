@@ -159,10 +159,10 @@ def admit(
         "number": step.tries + 1,
         "timeout_seconds": tool.timeout,
         "policy": clearance.policy_version,
-        "breaker": breakers.name_of(tool),
+        "breaker": breakers.name_for_tool(tool),
         "demands": [check.for_admission() for check in clearance.limit_checks] or None,
         "use": clearance.use,
-        "event": audit_events.row(execution.task, "attempt.started", body, tool=step.tool),
+        "event": audit_events.event_row(execution.task, "attempt.started", body, tool=step.tool),
     }
     if isinstance(tool, OutsideTool):
         # Its agent holds the lease itself while it makes the call, and cannot renew it.
@@ -200,8 +200,8 @@ def record(
         "error_kind": step.error_kind,
         "error": step.error,
         "faults": step.faults,
-        "breaker": breakers.name_of(tool),
-        "event": audit_events.row(execution.task, action, body, tool=step.tool),
+        "breaker": breakers.name_for_tool(tool),
+        "event": audit_events.event_row(execution.task, action, body, tool=step.tool),
     }
     _, (verdict, step.due_at, breaker_has_failures) = _call(RECORD, fields)
     return Recorded(breaker_has_failures) if verdict == "recorded" else None

@@ -22,7 +22,7 @@ MAX_BATCH = 500
 
 def remind_and_expire() -> None:
     """Send the reminders that are due, and act on the deadlines that have passed."""
-    due = deadline_clock.due().order_by("attend_at").values_list("pk", "task")
+    due = deadline_clock.due_approvals().order_by("attend_at").values_list("pk", "task")
     batch = due[: jobs.batch_size(MAX_BATCH)]
     jobs.handle_each({f"the request {id}": partial(_handle, id, task) for id, task in batch})
 
@@ -32,10 +32,12 @@ def _handle(approval_id: UUID, task_id: UUID | None) -> None:
     jobs.limit_lock_waits()
     task = lock_task(task_id) if task_id else None
     # A decision or another clock may have come first.
-    approval = deadline_clock.due().select_for_update(no_key=True).filter(pk=approval_id).first()
+    approval = (
+        deadline_clock.due_approvals().select_for_update(no_key=True).filter(pk=approval_id).first()
+    )
     if approval is None:
         return
-    if not deadline_clock.has_run_out(approval):
+    if not deadline_clock.has_expired(approval):
         _remind(approval)
         return
     approval.expire()
@@ -50,9 +52,11 @@ def _handle(approval_id: UUID, task_id: UUID | None) -> None:
 
 def _remind(approval: Approval) -> None:
     """Record a reminder, or that the request is overdue. After downtime, only the last one goes."""
-    moment = deadline_clock.moment()
+    moment = deadline_clock.current_time()
     seconds_left = max((approval.deadline - moment).total_seconds(), 0)
-    approval.attend_at = deadline_clock.next_stop(approval, moment) if seconds_left else None
+    approval.attend_at = (
+        deadline_clock.next_reminder_or_deadline(approval, moment) if seconds_left else None
+    )
     approval.save(update_fields=["attend_at"])
     action = "approval.reminded" if seconds_left else "approval.overdue"
     details = {"seconds_left": round(seconds_left), "group": approval.group}

@@ -165,11 +165,11 @@ def open_request(task: Task, step: Step, kind: str, draft: Draft) -> Approval:
     """Open a request about the step, in place of any earlier one."""
     if step.approval_id:
         requests.withdraw(step.approval_id, "A newer request replaces it.")
-    step.approval = requests.request(
+    step.approval = requests.create(
         kind, draft, task=task.pk, tool=step.tool, retention=task.retention
     )
     steps.save(step)
-    if kind in traits.RESCUES:
+    if kind in traits.RESCUE_KINDS:
         traits.add(task, Trait.RESCUED, *([Trait.COMPENSATED] if step.undoes_id else []))
     return step.approval
 
@@ -184,7 +184,7 @@ def draft_for_step(
     if context == steps.event_body(step) and not (step.undoes_id and task.secrets):
         context |= audit_events.redacted(task, context | {"summary": step.summary})
     context |= audit_events.redacted(task, {"reasoning": step.reasoning})
-    context |= audit_events.origin(task)
+    context |= audit_events.common_fields(task)
     subject = StepSubject(
         step=step.position,
         args=step.input,
@@ -204,7 +204,7 @@ def draft_for_call(task: Task, verdict: Verdict) -> Draft:
     return replace(
         draft,
         subject=replace(draft.subject, grounds=grounds, policy_version=version),
-        makers=[*draft.makers, *choosers.of_later_call(task, verdict.facts.tool)],
+        makers=[*draft.makers, *choosers.makers_of_next_call(task, verdict.facts.tool)],
         terms=verdict.terms,
         context=draft.context | verdict.for_the_trail(),
     )

@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from agentops.sdk.errors import NotDone, Refusal, describe
+from agentops.sdk.errors import NotDone, Refusal, describe_error
 from agentops.sdk.event_loop import EventLoop
-from agentops.sdk.faults import retry_after
+from agentops.sdk.retry import retry_after
 
 MAX_ERRORS_NAMED = 3
 
@@ -75,7 +75,7 @@ def named(group: BaseExceptionGroup[BaseException]) -> ConcurrentError:
     It is never a refusal, because a group does not tell what succeeded or was cancelled in it.
     """
     members = list(_members(group))
-    messages = list(dict.fromkeys(map(describe, members)))
+    messages = list(dict.fromkeys(map(describe_error, members)))
     error = ConcurrentError("; ".join(messages[:MAX_ERRORS_NAMED]))
     error.__cause__ = max(members, key=retry_after)
     return error
@@ -98,7 +98,7 @@ async def _outcome(
             task.cancel()
         all_refused = all(isinstance(_error_of(task), Refusal) for task in others)
         if isinstance(error, Refusal | NotDone) and not all_refused:
-            doubt = ConcurrentError(describe(error))
+            doubt = ConcurrentError(describe_error(error))
             doubt.__cause__ = error
             return None, doubt
         return None, error

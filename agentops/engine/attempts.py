@@ -26,9 +26,8 @@ from agentops.engine.admission import Clearance
 from agentops.engine.execution import Execution, Unwind, park
 from agentops.engine.tool_threads import Answer, Invocation
 from agentops.guards import breakers, limits
-from agentops.sdk.errors import Interrupted, Refusal, describe
-from agentops.sdk.faults import Fault
-from agentops.sdk.retry import Retry
+from agentops.sdk.errors import Interrupted, Refusal, describe_error
+from agentops.sdk.retry import Fault, Retry
 from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events
 from agentops.tasks.audit_events import EventBody
@@ -103,7 +102,7 @@ def _record(
     step.output = answer.output
     step.error_kind = _error_kind(answer.error) if answer.error else ""
     # As a replay will read it.
-    step.error = storable(describe(answer.error)) if answer.error else ""
+    step.error = storable(describe_error(answer.error)) if answer.error else ""
     recorded = admission.record(execution, step, tool, answer, decision, body | _body_of(answer))
     if recorded is None:
         return False
@@ -140,7 +139,7 @@ def record_late_answer(step: Step, number: int, body: EventBody, answer: Answer)
     attempt.update(
         late_outcome=outcome,
         late_output=answer.output,
-        late_error=describe(answer.error) if answer.error else "",
+        late_error=describe_error(answer.error) if answer.error else "",
     )
     body = body | _body_of(answer) | {"outcome": outcome.value}
     audit_events.record(task, "attempt.answered_late", body, tool=step.tool)
@@ -171,7 +170,7 @@ def _common_body(task: Task, step: Step, number: int, makers: Iterable[int] = ()
 
 def _body_of(answer: Answer) -> EventBody:
     body: EventBody
-    body = {"error": describe(answer.error)} if answer.error else {"output": answer.output}
+    body = {"error": describe_error(answer.error)} if answer.error else {"output": answer.output}
     if answer.duration is not None:
         body["duration_ms"] = round(answer.duration.total_seconds() * 1000, 3)
     return body

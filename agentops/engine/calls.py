@@ -17,7 +17,7 @@ from agentops.engine import escalations, step_runner, steps, unique
 from agentops.engine.execution import Execution
 from agentops.engine.steps import Call
 from agentops.guards import breakers, loops
-from agentops.sdk.durations import spoken
+from agentops.sdk.durations import format_duration
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks.models import ErrorKind, LastGood, Step, StepKind, Task
@@ -136,7 +136,7 @@ def _find_last_good(task: Task, call: Call) -> LastGood | None:
 
 def _use_last_good(execution: Execution, step: Step, last_good: LastGood) -> None:
     with execution.lock_unless_stopped() as task:
-        step.note = StepNote.LAST_GOOD_USED(age=spoken(now() - last_good.at))
+        step.note = StepNote.LAST_GOOD_USED(age=format_duration(now() - last_good.at))
         steps.succeed(task, step, last_good.output, as_of=last_good.at.isoformat())
 
 

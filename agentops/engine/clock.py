@@ -24,7 +24,7 @@ from agentops.tasks import heartbeats, job_runner, jobs, pruning, queue
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import Lane, wake_all
 from agentops.tasks.schedules import fire_due
-from audit import outside, sealing
+from audit import seal_files, sealing
 from audit.now import Now
 from audit.trail import Listener
 
@@ -50,12 +50,12 @@ def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None)
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stopped.set())
     with connection_scope():
-        heartbeats.arrive("clock", ready_file)
+        heartbeats.announce_ready("clock", ready_file)
     own = [
         Periodic("wake due tasks", send_due, TICK_SECONDS),
-        Periodic("release held tasks", held_tasks.release, TICK_SECONDS),
+        Periodic("release held tasks", held_tasks.wake_held_tasks, TICK_SECONDS),
         Periodic("seal the trail", seal, SEAL_SECONDS),
-        Periodic("copy seals to their folder", sealing.keep_latest, 1),
+        Periodic("copy seals to their folder", sealing.save_latest_seal, 1),
         Periodic("announce events", partial(announce, asyncio.Runner(), listener), SEAL_SECONDS),
         Periodic("keep approval deadlines", approval_expiry.remind_and_expire, 1),
         Periodic("fire schedules", fire_due, 1),
@@ -73,7 +73,7 @@ def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None)
     last_seal = threading.Thread(target=jobs.Job("seal the trail", seal).run, daemon=True)
     last_seal.start()
     last_seal.join(job_runner.STOP_SECONDS)
-    heartbeats.leave()
+    heartbeats.announce_stopped()
 
 
 def seal() -> None:
@@ -83,7 +83,7 @@ def seal() -> None:
         # The job that copies seals tries again, and reports the folder. Each seal covers all the
         # events before it, so one later copy makes up for every missed one.
         with suppress(OSError):
-            outside.keep(note)
+            seal_files.save_seal(note)
 
     sealing.seal(lambda note: jobs.handle_each({"the copy of a seal": partial(copy, note)}))
 

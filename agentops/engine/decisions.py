@@ -25,7 +25,7 @@ from agentops.sdk.values import Json, digest
 from agentops.tasks import audit_events
 from agentops.tasks.models import Step, Task, lock_task
 from agentops.tasks.queue import wake
-from agentops.tasks.submit import storable_as
+from agentops.tasks.submit import to_storable
 from approvals import decisions
 from approvals.models import Approval
 from approvals.requests import Draft
@@ -95,7 +95,7 @@ def _checked_result(task: Task, approval: Approval, choice: str, results: Sequen
     if choice == "supply" and approval.tool == "run.escalate":
         if not results:
             raise ValidationError("Give what the task is to go on with as the result.")
-        return storable_as("result", results[0])
+        return to_storable("result", results[0])
     if choice == "supply":
         return None if subject.is_undo else _as_tool_result(task, approval.tool, results or [None])
     if approval.kind != "outcome":
@@ -116,7 +116,7 @@ def _checked_answer(options: list[Json], results: Sequence[Json]) -> Json:
     shapes = [_shape(option) for option in options]
     for result in results:
         if not shapes or _shape(result) in shapes:
-            return storable_as("answer", result)
+            return to_storable("answer", result)
     raise ValidationError(f"The answer has to be like an option: {' or '.join(sorted({*shapes}))}.")
 
 
@@ -129,7 +129,7 @@ def _shape(value: Json) -> str:
 
 def _as_tool_result(task: Task, name: str, results: Sequence[Json]) -> Json:
     """Return the first reading that the tool could have returned. The workflow goes on with it."""
-    if (tool := registry.tool_of(task.workflow, name)) is None:
+    if (tool := registry.find_tool(task.workflow, name)) is None:
         raise Conflict(f"This server has no tool named {name!r} to check the result against.")
     for result in results:
         try:
@@ -146,7 +146,7 @@ def _edited_draft(
 
     Only the request changes here. The task's worker copies the edit into the step.
     """
-    if (tool := registry.tool_of(task.workflow, approval.tool)) is None:
+    if (tool := registry.find_tool(task.workflow, approval.tool)) is None:
         raise Conflict(
             f"This server has no tool named {approval.tool!r} to check the edit against."
         )
@@ -172,7 +172,7 @@ def _edited_draft(
     if verdict.denials:
         raise ValidationError(["The edited call would be denied.", *verdict.denials.values()])
     draft = approvals.draft_for_call(task, verdict)
-    audit_events.remember(task)
+    audit_events.store_secrets(task)
     needs_another_checker = tool.amount is not None or tool.irreversible or tool.steers
     needs_another_checker |= isinstance(tool, DeclaredTool) and tool.is_undeclared
     if needs_another_checker and not settings.AGENTOPS_SINGLE_PERSON:

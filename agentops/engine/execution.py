@@ -25,7 +25,7 @@ from agentops.engine.outside_requests import ClaimRequest, ReportRequest
 from agentops.health import traits
 from agentops.sdk import registry
 from agentops.sdk.context import active_task
-from agentops.sdk.errors import describe
+from agentops.sdk.errors import describe_error
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
 from agentops.tasks import actions, audit_events, family
@@ -59,7 +59,7 @@ class Execution:
         self.workflow = registry.workflows.get(task.workflow)
         is_new = task.fence == 1 and not task.rerun_of_id
         self.steps = [] if is_new else list(task.steps.order_by("position"))
-        audit_events.learn(task, self.steps)
+        audit_events.collect_secrets(task, self.steps)
         audit_events.secrets_of_tools(task)
         # True once Unwind has left the engine, even if the workflow has swallowed it.
         self.is_over = False
@@ -119,7 +119,7 @@ class Execution:
 
     def find_tool(self, name: str) -> Tool[..., Any]:
         """Return the tool of this name. If this worker has none, wait for new code."""
-        tool = registry.tool_of(self.task.workflow, name)
+        tool = registry.find_tool(self.task.workflow, name)
         return tool or self.wait_for_code(WaitingNote.NO_SUCH_TOOL(name=name))
 
     def requeue_if_time_is_up(self, *, starts_work: bool = True) -> None:
@@ -173,7 +173,7 @@ class Execution:
             elif not isinstance(error, Unwind):
                 logger.exception("The engine failed on %s", self.task)
                 with suppress(DatabaseError):
-                    self.wait_for_code(WaitingNote.ENGINE_FAILED(error=describe(error)))
+                    self.wait_for_code(WaitingNote.ENGINE_FAILED(error=describe_error(error)))
             raise Unwind from None
         finally:
             active_task.reset(outer)

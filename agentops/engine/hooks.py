@@ -13,8 +13,8 @@ from agentops.engine import retries, steps, tool_threads
 from agentops.engine.execution import Execution, park_for_kill_switch
 from agentops.engine.tool_threads import Answer, Invocation
 from agentops.guards import kill_switch
-from agentops.sdk.errors import Permanent, Unstorable, describe, message_of
-from agentops.sdk.faults import Fault, classify
+from agentops.sdk.errors import Permanent, Unstorable, describe_error, message_of
+from agentops.sdk.retry import Fault, classify
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json
 from agentops.tasks import audit_events
@@ -40,9 +40,12 @@ def check(execution: Execution, tool: Tool[..., Any], input: dict[str, Json], st
     wait = retries.choose_wait([classify(error)] * step.failed_checks, tool.retry, error)
     with execution.lock_task() as task:
         if wait is not None:
-            step.due_at, step.error = now() + wait, storable(f"its check raised {describe(error)}")
+            step.due_at, step.error = (
+                now() + wait,
+                storable(f"its check raised {describe_error(error)}"),
+            )
             steps.save(step)
-            body = steps.event_body(step) | {"error": describe(error)}
+            body = steps.event_body(step) | {"error": describe_error(error)}
             audit_events.record(task, "step.unchecked", body, tool=step.tool)
         elif step.may_have_happened():
             # The check may be failing just because the first attempt worked.
@@ -50,7 +53,7 @@ def check(execution: Execution, tool: Tool[..., Any], input: dict[str, Json], st
         else:
             if step.approval_id:
                 requests.withdraw(step.approval_id, "The call's precondition no longer holds.")
-            message = message_of(error) if isinstance(error, Permanent) else describe(error)
+            message = message_of(error) if isinstance(error, Permanent) else describe_error(error)
             steps.fail(task, step, ErrorKind.CHECK_FAILED, message)
     return False
 

@@ -70,8 +70,8 @@ def acquire(
         if task.is_final or any(getattr(task, name) != value for name, value in only_if.items()):
             return None
         # These events say nothing that could be a secret.
-        audit_events.learn(task, [])
-        events: list[trail.Row] = []
+        audit_events.collect_secrets(task, [])
+        events: list[trail.EventRow] = []
         if task.lease_expires_at and not is_report:
             events += _take_over(task)
         else:
@@ -79,7 +79,7 @@ def acquire(
         if task.state == State.IDLE:
             task.plan()
             task.queue_delay = snapshot.at - task.created_at
-            events.append(audit_events.row(task, "task.started", {}))
+            events.append(audit_events.event_row(task, "task.started", {}))
         grant(task, outside_holder or process_name(), snapshot.at)
         if optimistic_writes.write(snapshot, ACQUIRED_FIELDS, events):
             return task
@@ -98,13 +98,13 @@ def _expired_sql() -> str:
     return EXPIRED.format(grace=GRACE_AFTER_OUTAGE.total_seconds())
 
 
-def _take_over(task: Task) -> list[trail.Row]:
+def _take_over(task: Task) -> list[trail.EventRow]:
     """Count a takeover, pause the task after too many, and return the events that say so."""
     body = {"from": task.worker, "by": process_name()}
-    events = [audit_events.row(task, "task.taken_over", body)]
+    events = [audit_events.event_row(task, "task.taken_over", body)]
     task.takeovers += 1
     if task.takeovers >= MAX_TAKEOVERS_IN_A_ROW and not task.pause:
         reason = f"{task.takeovers} workers in a row went silent while they held it."
         task.pause = f"Paused, because {reason}"
-        events.append(audit_events.row(task, "task.paused", {"reason": reason}))
+        events.append(audit_events.event_row(task, "task.paused", {"reason": reason}))
     return events

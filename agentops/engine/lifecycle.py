@@ -169,7 +169,7 @@ def _save_as_final(task: Task, steps: list[Step], kept: Mapping[int, str] | None
     task.save(update_fields=FINAL_FIELDS)
     trail.insert(event)
     if task.parent_id:
-        audit_events.remember(task)
+        audit_events.store_secrets(task)
         # One that is not yet waiting will see this when it gets its own lock.
         waiting = Task.objects.filter(waiting_for=WaitingFor.CHILDREN)
         for ancestor in waiting.filter(pk__in=family.ancestor_ids(task.pk)):
@@ -178,15 +178,15 @@ def _save_as_final(task: Task, steps: list[Step], kept: Mapping[int, str] | None
 
 def _fill_in_final_fields(
     task: Task, steps: list[Step], at: datetime, kept: Mapping[int, str] | None = None
-) -> trail.Row:
+) -> trail.EventRow:
     """Give the task its report and its figures, let its lease go, and return its last event."""
     report.write(task, steps, kept)
-    traits.write(task, steps)
+    traits.summarize(task, steps)
     task.finished_at = at
     task.lease_expires_at = task.wake_at = task.sent_at = None
     body = {"result": task.result} if task.state == State.COMPLETED else {"error": task.error}
     body |= {"degraded": list(map(str, task.degraded)), "is_child": bool(task.parent_id)}
-    return audit_events.row(task, f"task.{task.state}", body)
+    return audit_events.event_row(task, f"task.{task.state}", body)
 
 
 def _rewrite_reports(children: list[Task], kept: dict[int, str]) -> None:

@@ -88,7 +88,7 @@ def require_not_held(
         raise admission.Halted
     covers = Q(scope=Scope.TOOL, name=tool.name) | Q(scope=Scope.WORKFLOW, name=task.workflow)
     # One that is due to let an attempt through holds nothing. A workflow's goes before a tool's.
-    holding = breakers.opened().filter(covers).exclude(next_at__lte=Now()).order_by("-scope")
+    holding = breakers.open_breakers().filter(covers).exclude(next_at__lte=Now()).order_by("-scope")
     if breaker := holding.first():
         raise admission.BreakerOpen(breaker.pk)
     others = Use.objects.exclude(key=step.idempotency_key)

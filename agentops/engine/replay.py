@@ -20,10 +20,9 @@ from agentops.engine import approvals, calls, escalations, lifecycle, run_method
 from agentops.engine.execution import Execution, Unwind, requeue
 from agentops.engine.steps import Call
 from agentops.guards import loops
-from agentops.sdk.context import active_run
-from agentops.sdk.errors import StepFailed, Stopped, describe, message_of
-from agentops.sdk.run import Blocks, Checkpoint, Child, Recorded, Run
-from agentops.sdk.tools import Tool
+from agentops.sdk.errors import StepFailed, Stopped, describe_error, message_of
+from agentops.sdk.run import Blocks, Checkpoint, Child, RecordedCall, Run
+from agentops.sdk.tools import Tool, active_run
 from agentops.sdk.values import Json, digest
 from agentops.sdk.workflows import Workflow
 from agentops.tasks import report, rerun
@@ -59,7 +58,9 @@ class Replay:
         self.abandoned = abandoned
         # The calls that the workflow has yet to make again, the next one last.
         self.recorded = group_by_call(execution.steps)[::-1]
-        self.history = loops.History() if execution.steps else loops.of_conversation(execution.task)
+        self.history = (
+            loops.History() if execution.steps else loops.conversation_history(execution.task)
+        )
         self.run = Run(self, str(rerun.original_task_id(execution.task)))
         self.position = 0
         self.calls_after_unwind = 0
@@ -157,10 +158,10 @@ class Replay:
         is_edited = bool(last.edits)
         return Checkpoint(last.tool, input, output, error, is_edited, comments, str(last.note))
 
-    def upcoming(self) -> Recorded | None:
+    def upcoming(self) -> RecordedCall | None:
         """Return the call that this replay has to make next, if an earlier run made one."""
         call = self.recorded[-1] if self.recorded else None
-        return Recorded(call[0].tool, call[-1].is_finished) if call else None
+        return RecordedCall(call[0].tool, call[-1].is_finished) if call else None
 
     def tool(self, name: str) -> Tool[..., Any]:
         """Return the tool of this name. If this worker has none, the task waits for new code."""
@@ -219,11 +220,13 @@ class Replay:
             logger.warning("The workflow of %s raised", execution.task, exc_info=error)
         if self.recorded and error:
             next_step = self.recorded[-1][0]
-            execution.wait_for_code(WaitingNote.RAISES_EARLY(error=describe(error), step=next_step))
+            execution.wait_for_code(
+                WaitingNote.RAISES_EARLY(error=describe_error(error), step=next_step)
+            )
         if self.recorded:
             execution.wait_for_code(WaitingNote.ENDS_EARLY(step=self.recorded[-1][0]))
         if error and has_crashed and any(s.had_effect or s.spawns for s in execution.steps):
-            execution.wait_for_code(WaitingNote.CRASHED_AFTER_EFFECT(error=describe(error)))
+            execution.wait_for_code(WaitingNote.CRASHED_AFTER_EFFECT(error=describe_error(error)))
         execution.requeue_if_time_is_up(starts_work=False)
         degraded = [
             each if isinstance(each, str) else ReportLine.WENT_ON_WITHOUT(error=each)
@@ -234,7 +237,7 @@ class Replay:
             ending = Ending.FAIL if isinstance(error, Stopped) else Ending.ROLL_BACK
             execution.end(ending, message_of(error), failed_at=error.position, degraded=degraded)
         if error:
-            message = describe(error) if has_crashed else str(error)
+            message = describe_error(error) if has_crashed else str(error)
             execution.end(Ending.FAIL, message, degraded=degraded)
         lifecycle.complete(execution, result, degraded)
 

@@ -12,8 +12,7 @@ from typing import Any
 
 from agentops.engine.tool_threads import Answer
 from agentops.sdk.errors import Refusal
-from agentops.sdk.faults import DEFAULT_RETRY, Fault, classify, retry_after
-from agentops.sdk.retry import Retry
+from agentops.sdk.retry import DEFAULT_RETRY, Fault, Retry, classify, retry_after
 from agentops.sdk.tools import Tool
 from agentops.tasks.models import Outcome, Step, StepStatus
 

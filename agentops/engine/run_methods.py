@@ -12,12 +12,12 @@ from agentops.accounts.models import User
 from agentops.engine import approvals, steps
 from agentops.engine.execution import Execution, park
 from agentops.sdk import registry
-from agentops.sdk.durations import spoken
+from agentops.sdk.durations import format_duration
 from agentops.sdk.errors import StepFailed
 from agentops.sdk.run import Child
 from agentops.sdk.values import digest
 from agentops.tasks import actions, audit_events, choosers, family
-from agentops.tasks.models import BULKY, FINAL, ErrorKind, State, Step, Task, WaitingFor
+from agentops.tasks.models import FINAL, LARGE_FIELDS, ErrorKind, State, Step, Task, WaitingFor
 from agentops.tasks.submit import related_task, save_and_queue
 from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
 from approvals.reasons import Reason
@@ -52,7 +52,7 @@ def commit(task: Task, step: Step) -> None:
 def sleep(task: Task, step: Step) -> None:
     """Park the task until the time has passed."""
     seconds = step.input["seconds"]
-    start_waiting(step, f"Sleep for {spoken(timedelta(seconds=seconds))}", seconds)
+    start_waiting(step, f"Sleep for {format_duration(timedelta(seconds=seconds))}", seconds)
     if not _is_time_up(step):
         park(task, WaitingFor.TIMER, step.summary, until=step.due_at)
     steps.succeed(task, step, None)
@@ -117,7 +117,7 @@ def join(task: Task, step: Step) -> None:
     """
     ids = step.input["children"]
     start_waiting(step, f"Join {len(ids)} child task{'s' * (len(ids) > 1)}", step.input["timeout"])
-    children = task.children.filter(pk__in=ids).defer(*BULKY)
+    children = task.children.filter(pk__in=ids).defer(*LARGE_FIELDS)
     still_open = children.exclude(state__in=FINAL)
     if is_time_up := _is_time_up(step):
         for child in still_open.order_by("spawned_at").select_for_update(no_key=True):
@@ -125,7 +125,9 @@ def join(task: Task, step: Step) -> None:
     if still_open.exists():
         # Past the timeout too: the parent must not replace an effect that may yet stand.
         park(task, WaitingFor.CHILDREN, step.summary, until=None if is_time_up else step.due_at)
-    audit_events.remember(task, (secret for child in children for secret in child.known_secrets))
+    audit_events.store_secrets(
+        task, (secret for child in children for secret in child.known_secrets)
+    )
     choosers.add(task, (user for child in children for user in child.choosers))
     errors = {str(c.pk): None if c.state == State.COMPLETED else c.error for c in children}
     steps.succeed(task, step, [errors.get(id, "It is no child of this task.") for id in ids])

@@ -180,7 +180,7 @@ def _wait_for_breaker(
 ) -> None:
     """Fail the step if its call can do without it, and otherwise park the task."""
     with execution.lock_unless_stopped() as task:
-        if (breaker := breakers.opened().filter(pk=breaker_id).first()) is None:
+        if (breaker := breakers.open_breakers().filter(pk=breaker_id).first()) is None:
             return
         if breaker.scope == Scope.TOOL and not step.may_have_happened() and has_alternative():
             steps.fail(task, step, ErrorKind.BREAKER_OPEN, f"{breaker} is open. {breaker.reason}")

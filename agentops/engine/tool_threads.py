@@ -22,7 +22,7 @@ from django.db import connection
 from agentops.db.connections import connection_scope
 from agentops.engine import async_tools
 from agentops.sdk.context import CurrentStep, active_step
-from agentops.sdk.errors import Interrupted, NotDone, Refusal, Timeout, Unstorable, describe
+from agentops.sdk.errors import Interrupted, NotDone, Refusal, Timeout, Unstorable, describe_error
 from agentops.sdk.values import Json
 
 logger = logging.getLogger(__name__)
@@ -120,7 +120,7 @@ def _answer(invocation: Invocation, begin: Callable[[], Any], give_up_at: float)
     try:
         return Answer(returned=True, output=invocation.encode(value), duration=elapsed())
     except Exception as error:  # Also the app's own validators and serializers.
-        cause = error if isinstance(error, Unstorable) else describe(error)
+        cause = error if isinstance(error, Unstorable) else describe_error(error)
         unstorable = Unstorable(f"{invocation.name} ran, but its result cannot be stored: {cause}")
         return Answer(returned=True, error=unstorable, duration=elapsed())
 

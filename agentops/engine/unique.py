@@ -15,9 +15,9 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from agentops.engine import steps
 from agentops.engine.execution import Execution, park
-from agentops.sdk.tags import untagged
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
+from agentops.sdk.values.tags import untagged
 from agentops.tasks import choosers
 from agentops.tasks.models import Repeat, Reservation, Step, StepKind, Task, WaitingFor
 from agentops.tasks.wording import StepNote, WaitingNote

@@ -19,7 +19,7 @@ from agentops.engine.tool_threads import Answer
 from agentops.guards import limits
 from agentops.guards.facts import CallFacts
 from agentops.guards.models import UseOutcome
-from agentops.sdk.errors import NotDone, describe
+from agentops.sdk.errors import NotDone, describe_error
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import digest
@@ -78,7 +78,7 @@ def _evidence(step: Step, verify_answer: Answer | None) -> list[str]:
         for attempt in step.attempts.all()
     ]
     if verify_answer and verify_answer.error:
-        lines.append(Reason.VERIFY_FAILED(error=describe(verify_answer.error)))
+        lines.append(Reason.VERIFY_FAILED(error=describe_error(verify_answer.error)))
     if selectors.abandoned_but_running().filter(step=step).exists():
         lines.append(Reason.STILL_RUNNING())
     return lines

@@ -162,7 +162,7 @@ def serve(threads: int, ready_file: Path | None) -> None:
     # Takeovers begin before Celery has put in its own handler, and they too must be drained.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with connection_scope():
-        heartbeats.arrive("worker", ready_file)
+        heartbeats.announce_ready("worker", ready_file)
         with suppress(DatabaseError):  # They also wake themselves, a little later.
             queue.wake_all(WaitingFor.CODE)
 
@@ -184,7 +184,7 @@ def serve(threads: int, ready_file: Path | None) -> None:
         drained.set()
         beating.join()
         statements.close()
-        heartbeats.leave()
+        heartbeats.announce_stopped()
 
 
 def _consume_queue(threads: int) -> None:

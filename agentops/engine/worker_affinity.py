@@ -65,6 +65,6 @@ def _queue_of(worker: str) -> str:
 
 def _expire_when_unread(name: str) -> None:
     try:
-        queue.client().expire(name, QUEUE_EXPIRY_SECONDS)
+        queue.redis_client().expire(name, QUEUE_EXPIRY_SECONDS)
     except RedisError as error:
         logger.warning("The queue %s got no expiry: %s", name, error)

@@ -15,7 +15,7 @@ from django.db import transaction
 from django.db.models import Count, Max, Min, Q, QuerySet
 from django.db.models.functions import TruncMinute
 
-from agentops.accounts.callers import Caller, Permission, attributed, clean_reason
+from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
 from agentops.exceptions import Conflict, NotFound
 from agentops.guards import admission_lock
 from agentops.guards.models import Breaker, Cause, Hold, Pace, Scope
@@ -24,7 +24,7 @@ from agentops.guards.policy.fields import as_regex
 from agentops.guards.policy.schema import Thresholds
 from agentops.sdk import registry
 from agentops.sdk.errors import suggest
-from agentops.sdk.faults import Fault
+from agentops.sdk.retry import Fault
 from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events, jobs
 from agentops.tasks.models import Attempt, State, Step, Task, Trait, WaitingFor
@@ -34,25 +34,25 @@ from audit.actors import SYSTEM, Actor
 from audit.now import Now, now
 
 
-def name_of(tool: Tool[..., Any]) -> str:
+def name_for_tool(tool: Tool[..., Any]) -> str:
     # A compensation goes to the same service as its tool.
     return (tool.compensates or tool).name
 
 
-def names(scope: str) -> list[str]:
+def declared_names(scope: str) -> list[str]:
     if scope == Scope.WORKFLOW:
         return sorted(registry.workflows)
     declared = [name for name in versions.current().policy.tools if not as_regex((name,))]
     counted = Breaker.objects.filter(scope=scope, failures__gt=0).values_list("name", flat=True)
-    return sorted({*map(name_of, registry.tools.values()), *declared, *counted})
+    return sorted({*map(name_for_tool, registry.tools.values()), *declared, *counted})
 
 
-def opened() -> QuerySet[Breaker]:
+def open_breakers() -> QuerySet[Breaker]:
     return Breaker.objects.exclude(opened_at=None)
 
 
 def is_open(tool: Tool[..., Any]) -> bool:
-    return opened().filter(scope=Scope.TOOL, name=name_of(tool)).exists()
+    return open_breakers().filter(scope=Scope.TOOL, name=name_for_tool(tool)).exists()
 
 
 def latest_trip(causes: Iterable[Breaker]) -> str | None:
@@ -67,19 +67,19 @@ def trip(caller: Caller, scope: str, name: str, reason: str) -> None:
     reason = _begin(caller, scope, name, reason)
     admission_lock.acquire()
     breaker = lock(scope, name, Cause.HAND)
-    open_breaker(breaker, attributed("Tripped", caller, reason), actor=caller.actor)
+    open_breaker(breaker, describe_action("Tripped", caller, reason), actor=caller.actor)
 
 
 @transaction.atomic
 def reset(caller: Caller, scope: str, name: str, reason: str, *, trip: str | None = None) -> None:
     """Close a breaker, whatever opened it. Raises Conflict if `trip` is not its latest opening."""
     reason = _begin(caller, scope, name, reason)
-    causes = list(opened().filter(scope=scope, name=name).order_by("pk").select_for_update())
+    causes = list(open_breakers().filter(scope=scope, name=name).order_by("pk").select_for_update())
     if causes and trip is not None and trip != latest_trip(causes):
         reasons = " ".join(breaker.reason for breaker in causes)
         raise Conflict(f"The breaker has changed meanwhile, and stays open. {reasons}")
     for breaker in causes:
-        close(breaker, attributed("Reset", caller, reason), caller.actor)
+        close(breaker, describe_action("Reset", caller, reason), caller.actor)
         if breaker.cause == Cause.PACE:
             # Or the same figures would throttle it again at once.
             lately = Pace.objects.filter(workflow=name, minute__gt=Now() - timedelta(minutes=2))
@@ -138,7 +138,10 @@ def _begin(caller: Caller, scope: str, name: str, reason: str) -> str:
     if scope not in Scope.values:
         raise NotFound(f"A breaker is a tool's or a workflow's; got {scope[:50]!r}.")
     # One may still be open on something that a deploy has removed.
-    known = {*names(scope), *opened().filter(scope=scope).values_list("name", flat=True)}
+    known = {
+        *declared_names(scope),
+        *open_breakers().filter(scope=scope).values_list("name", flat=True),
+    }
     if name not in known:
         raise NotFound(f"There is no {scope} {name[:100]!r}. {suggest(name[:100], known)}")
     return clean_reason(reason)
@@ -170,7 +173,7 @@ def count_attempt(task: Task, tool: Tool[..., Any], step: Step, has_failures: bo
     """`has_failures` says that the tool's breaker has counted a failure."""
     sign = HEALTH_BY_FAULT.get(None if step.succeeded else step.faults[-1], Health.FAILS)
     if has_failures or sign == Health.FAILS:
-        _count_result(Scope.TOOL, name_of(tool), task, sign, step.error)
+        _count_result(Scope.TOOL, name_for_tool(tool), task, sign, step.error)
 
 
 def count_task(task: Task) -> None:
@@ -224,7 +227,7 @@ PACE_KEPT_FOR = WEEK + timedelta(days=1)
 def watch_pace() -> None:
     moment, thresholds = now(), versions.current().policy.breakers
     busy = _count_pace(moment)
-    throttled = set(opened().filter(cause=Cause.PACE).values_list("name", flat=True))
+    throttled = set(open_breakers().filter(cause=Cause.PACE).values_list("name", flat=True))
 
     def judge(workflow: str) -> None:
         _judge_pace(

@@ -4,8 +4,8 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
+from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.callers import Caller, Permission, clean_reason
-from agentops.accounts.eligible import holders
 from agentops.accounts.models import Role
 from agentops.exceptions import Conflict
 from agentops.guards import admission_lock, kill_switch
@@ -18,7 +18,7 @@ from approvals.subjects import PolicySubject, ReleaseSubject, Subject
 
 
 @transaction.atomic
-def release(caller: Caller, reason: str, *, trip: str | None = None) -> Approval | None:
+def request_release(caller: Caller, reason: str, *, trip: str | None = None) -> Approval | None:
     """Returns the request, if it takes one. If `trip` names a trip, a newer one stays in force."""
     caller.require(Permission.SWITCH)
     reason = clean_reason(reason)
@@ -27,7 +27,7 @@ def release(caller: Caller, reason: str, *, trip: str | None = None) -> Approval
     maker = caller.checker.id
     if settings.AGENTOPS_SINGLE_PERSON:
         kill_switch.release(caller.actor, reason, single_person=True)
-    elif not holders(Role.OPERATOR, but=[maker]).exists():
+    elif not users_with_role(Role.OPERATOR, but=[maker]).exists():
         kill_switch.release(caller.actor, reason, only_operator=True)
     else:
         subject = ReleaseSubject(reason, halt=str(halt))
@@ -43,7 +43,7 @@ def propose_policy(
 ) -> Approval | None:
     """Returns the request, or None if the policy needed none and is in force."""
     caller.require(Permission.PROPOSE)
-    source, before = versions.tidied(source), versions.current()
+    source, before = versions.normalize_source(source), versions.current()
     preview = dry_run.preview(before, source)
     reason = clean_reason(reason)
     with transaction.atomic():
@@ -84,4 +84,4 @@ def _draft(caller: Caller, summary: str, subject: Subject, reason: str) -> Draft
 
 
 def _ask(caller: Caller, what: str, draft: Draft) -> Approval:
-    return requests.request("change", draft, caller.actor, tool=what)
+    return requests.create("change", draft, caller.actor, tool=what)

@@ -13,9 +13,9 @@ from agentops.guards.declared_amounts import UnreadableAmount
 from agentops.guards.models import Use
 from agentops.guards.policy.conditions import Undecidable
 from agentops.sdk.money import Money
-from agentops.sdk.tags import untagged
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
+from agentops.sdk.values.tags import untagged
 from agentops.tasks.models import Step, Task
 from audit.text import folded, storable
 

@@ -44,7 +44,7 @@ def is_queue_ahead(task: Task, demand: LimitCheck) -> bool:
     return asleep.filter(Q(task__priority__gt=task.priority) | older, **_queue(demand)).exists()
 
 
-def release() -> None:
+def wake_held_tasks() -> None:
     jobs.handle_each(
         {
             "the holds for unusual amounts": breakers.end_decided_holds,
@@ -70,7 +70,7 @@ def _release_from_breakers() -> None:
 
 
 def _room_at(breaker_id: int | None) -> int:
-    breaker, moment = breakers.opened().filter(pk=breaker_id or 0).first(), now()
+    breaker, moment = breakers.open_breakers().filter(pk=breaker_id or 0).first(), now()
     if breaker is None:
         return MAX_BATCH
     if not (breaker.next_at and breaker.gap and breaker.next_at <= moment):

@@ -17,7 +17,7 @@ from agentops.guards.models import Use, UseOutcome
 from agentops.guards.policy.conditions import Undecidable
 from agentops.guards.policy.fields import as_regex, matches
 from agentops.guards.policy.schema import Limit, Policy
-from agentops.sdk.durations import spoken
+from agentops.sdk.durations import format_duration
 from agentops.sdk.money import MAX_DIGITS
 from agentops.sdk.values import Json
 from agentops.tasks.models import Step
@@ -128,7 +128,7 @@ def describe_limit(limit: Limit) -> str:
         text = f"{limit.concurrent:,} at once"
     else:
         size = " or ".join(format_quantity(m.amount, m.currency) for m in limit.amount)
-        window = spoken(limit.per) if limit.per else "one call"
+        window = format_duration(limit.per) if limit.per else "one call"
         text = f"{size or f'{limit.calls:,} calls'} in {window}"
     return text if limit.by == "all" else f"{text}, by {limit.by}"
 

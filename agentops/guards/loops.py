@@ -63,7 +63,7 @@ class History:
         return None
 
 
-def of_conversation(task: Task) -> History:
+def conversation_history(task: Task) -> History:
     """The calls that an outside agent made before this one."""
     history = History()
     if not task.conversation:

@@ -15,7 +15,7 @@ from agentops.guards.limits import EXACT, LimitCheck
 from agentops.guards.models import Breaker, Cause, Hold, Scope, Use
 from agentops.guards.policy import versions
 from agentops.guards.policy.schema import Limit
-from agentops.tasks.models import BULKY, Step, StepStatus, Task, WaitingFor
+from agentops.tasks.models import LARGE_FIELDS, Step, StepStatus, Task, WaitingFor
 from audit.now import Now
 
 MAX_HELD_SHOWN = 50
@@ -79,7 +79,9 @@ def preview_release() -> ReleasePreview:
             )
     has_step = Exists(Step.objects.filter(task=OuterRef("pk"), status=StepStatus.PENDING))
     listed = (
-        held.defer(*BULKY).select_related("submitted_by").order_by(has_step.desc(), "created_at")
+        held.defer(*LARGE_FIELDS)
+        .select_related("submitted_by")
+        .order_by(has_step.desc(), "created_at")
     )
     return ReleasePreview(
         list(held.values_list("workflow").annotate(tasks=Count("pk")).order_by("-tasks")),
@@ -89,18 +91,18 @@ def preview_release() -> ReleasePreview:
     )
 
 
-def of_breakers() -> list[BreakerSummary]:
+def breaker_summaries() -> list[BreakerSummary]:
     rows: dict[tuple[str, str], list[Breaker]] = defaultdict(list)
     for breaker in Breaker.objects.order_by("pk"):
         rows[breaker.scope, breaker.name].append(breaker)
-    declared = {(scope, name) for scope in Scope.values for name in breakers.names(scope)}
+    declared = {(scope, name) for scope in Scope.values for name in breakers.declared_names(scope)}
     shown = declared | {key for key, own in rows.items() if any(each.opened_at for each in own)}
     waiting = _waiting(WaitingFor.BREAKER, "breaker_id")
     found = [_of_breaker(*key, rows[key], waiting) for key in sorted(shown)]
     return sorted(found, key=lambda each: WORST_FIRST.index(each.state))
 
 
-def of_limits() -> list[LimitSummary]:
+def limit_summaries() -> list[LimitSummary]:
     waiting = _waiting(WaitingFor.LIMIT, "limit")
     declared = versions.current().policy.limits
     return [each for limit in declared for each in _of_limit(limit, waiting.get(limit.name, 0))]

@@ -10,14 +10,14 @@ from django.db.models import QuerySet
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.exceptions import NotFound
-from agentops.health import figures, parts
+from agentops.health import figures, readiness
 from agentops.health.models import Alert
-from agentops.sdk.durations import spoken
+from agentops.sdk.durations import format_duration
 from agentops.tasks import jobs
 from agentops.tasks.models import JobFailure, Task, WaitingFor
 from audit import trail
 from audit.actors import SYSTEM, Actor
-from audit.models import VERDICTS, Event
+from audit.models import VERIFICATION_ACTIONS, Event
 from audit.now import Now, now
 from audit.trail import Listener
 
@@ -40,7 +40,7 @@ class Check:
     find: Callable[[], Iterable[Alert]]
 
 
-def still_open() -> QuerySet[Alert]:
+def open_alerts() -> QuerySet[Alert]:
     return Alert.objects.filter(resolved_at=None).order_by("priority", "opened_at")
 
 
@@ -58,7 +58,7 @@ def watch(more: Iterable[Check] = (), listener: Listener = lambda events: None) 
         Check("the figures", (figures.SUCCESS.name, figures.RESCUES.name), _bad_figures),
         *more,
     ]
-    open_kinds = list(still_open().values_list("kind", flat=True))
+    open_kinds = list(open_alerts().values_list("kind", flat=True))
 
     def run(check: Check) -> None:
         own_kinds = [kind for kind in open_kinds if kind.partition(":")[0] in check.kinds]
@@ -68,12 +68,12 @@ def watch(more: Iterable[Check] = (), listener: Listener = lambda events: None) 
     jobs.handle_each({f"the check of {check.name}": partial(run, check) for check in checks})
 
 
-def kind_of(failure: JobFailure) -> str:
+def job_alert_kind(failure: JobFailure) -> str:
     """Return the kind of the alert on this job. All processes that run the job share it."""
     return f"job:{failure.job}"
 
 
-def of_failing_channels(names: Callable[[], Iterable[str]]) -> Check:
+def failing_channels_check(names: Callable[[], Iterable[str]]) -> Check:
     """Return the check that alerts on each notification channel which `names` gives."""
 
     def find() -> Iterator[Alert]:
@@ -105,10 +105,10 @@ def _update(causes: list[Alert], own_kinds: list[str], listener: Listener) -> No
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext('agentops.alerts'))")
     event_ids = []
     for alert in causes:
-        if not still_open().filter(kind=alert.kind).update(seen_at=Now(), text=alert.text):
+        if not open_alerts().filter(kind=alert.kind).update(seen_at=Now(), text=alert.text):
             alert.save()
             event_ids.append(_record("opened", alert))
-    for alert in still_open().filter(kind__in=own_kinds, seen_at__lt=Now() - CALM):
+    for alert in open_alerts().filter(kind__in=own_kinds, seen_at__lt=Now() - CALM):
         Alert.objects.filter(pk=alert.pk).update(resolved_at=Now())
         event_ids.append(_record("resolved", alert))
     if event_ids:
@@ -119,8 +119,10 @@ def _update(causes: list[Alert], own_kinds: list[str], listener: Listener) -> No
 
 
 def _failing_jobs() -> Iterator[Alert]:
-    for failure in jobs.failing():
-        yield Alert(kind=kind_of(failure), priority="P1", text=str(failure), path="/controls/#jobs")
+    for failure in jobs.current_failures():
+        yield Alert(
+            kind=job_alert_kind(failure), priority="P1", text=str(failure), path="/controls/#jobs"
+        )
 
 
 def _unrestorable_tasks() -> Iterator[Alert]:
@@ -130,20 +132,23 @@ def _unrestorable_tasks() -> Iterator[Alert]:
 
 
 def _failed_verification() -> Iterator[Alert]:
-    verdict = Event.objects.filter(action__in=VERDICTS).order_by("at").last()
+    verdict = Event.objects.filter(action__in=VERIFICATION_ACTIONS).order_by("at").last()
     if verdict and verdict.action == "audit.verification_failed":
         text, path = "The audit trail failed its last verification.", f"/audit/events/{verdict.pk}/"
         yield Alert(kind="verification", priority="P0", text=text, path=path)
 
 
 def _untaken_work() -> Iterator[Alert]:
-    if (age := parts.due_age()) > parts.MAX_DUE_AGE:
-        text = f"Work has been due for {spoken(age)}, and no worker has taken it."
+    if (age := readiness.due_age()) > readiness.MAX_DUE_AGE:
+        text = f"Work has been due for {format_duration(age)}, and no worker has taken it."
         yield Alert(kind="untaken", priority="P1", text=text, path="/controls/")
 
 
 def _bad_figures() -> Iterator[Alert]:
-    read = {each.figure: each for each in figures.readings(figures.groups(now() - WINDOW, WINDOW))}
+    read = {
+        each.figure: each
+        for each in figures.readings(figures.finished_task_groups(now() - WINDOW, WINDOW))
+    }
     success, rescues = read[figures.SUCCESS], read[figures.RESCUES]
     if success.among >= MIN_TASKS and (success.value or 0) < MIN_SUCCESS:
         yield _of_figure("P1", success)

@@ -9,10 +9,10 @@ from django.db import transaction
 from django.db.models import Count, DateTimeField, F, Func, Q, QuerySet, Sum, Value
 
 from agentops.health.latency import Percentile
-from agentops.sdk.durations import spoken
+from agentops.sdk.durations import format_duration
 from agentops.tasks.models import SUMMED, State, Task, Trait
 from approvals.models import Approval, Status
-from audit import planner
+from audit import query_planner
 
 # Periods are counted from here, so that a chart's bars stay in place.
 ORIGIN = datetime(2000, 1, 1, tzinfo=UTC)
@@ -20,7 +20,7 @@ HELP = {Trait.RETRIED, Trait.FELL_BACK, Trait.RESCUED, Trait.RECOVERED}
 
 
 @dataclass(frozen=True)
-class Group:
+class TaskGroup:
     """The tasks that ended alike in one period."""
 
     period: datetime
@@ -53,11 +53,11 @@ class Figure:
     side: Literal[">", "<", "="]
     bound: float
     # A group's part of the numerator and of the denominator.
-    parts: Callable[[Group], tuple[float, float]]
+    parts: Callable[[TaskGroup], tuple[float, float]]
     # The task list's filter for the tasks behind it.
     tasks: str
 
-    def read(self, groups: Collection[Group], more: tuple[int, int] = (0, 0)) -> "Reading":
+    def read(self, groups: Collection[TaskGroup], more: tuple[int, int] = (0, 0)) -> "Reading":
         parts = [*map(self.parts, groups), more]
         part, whole = sum(each[0] for each in parts), sum(each[1] for each in parts)
         value = None if not whole else part if self.unit == "tasks" else part / whole
@@ -71,7 +71,9 @@ class Figure:
                 if value != mark and round(percent, 1) == round(100 * mark, 1):
                     percent = 100 * mark + (0.1 if value > mark else -0.1)
             return f"{round(percent, 1):g}%"
-        return spoken(timedelta(seconds=value)) if self.unit == "seconds" else f"{value:,.0f}"
+        return (
+            format_duration(timedelta(seconds=value)) if self.unit == "seconds" else f"{value:,.0f}"
+        )
 
     @property
     def target(self) -> str:
@@ -96,11 +98,11 @@ class Reading:
         return {">": value > bound, "<": value < bound, "=": value == bound}[self.figure.side]
 
 
-def _with(trait: Trait) -> Callable[[Group], tuple[float, float]]:
+def _with(trait: Trait) -> Callable[[TaskGroup], tuple[float, float]]:
     return lambda group: (group.counted * (trait in group.traits), group.counted)
 
 
-def _after_retry(group: Group) -> tuple[float, float]:
+def _after_retry(group: TaskGroup) -> tuple[float, float]:
     return (group.completed, group.counted) if Trait.RETRIED in group.traits else (0, 0)
 
 
@@ -182,7 +184,7 @@ OUTCOMES = {
 }
 
 
-def groups(since: datetime, period: timedelta, workflow: str = "") -> list[Group]:
+def finished_task_groups(since: datetime, period: timedelta, workflow: str = "") -> list[TaskGroup]:
     """Of the tasks that have ended since then."""
     tasks = Task.objects.filter(workflow=workflow) if workflow else Task.objects.all()
     start = Func(
@@ -196,13 +198,13 @@ def groups(since: datetime, period: timedelta, workflow: str = "") -> list[Group
     rows: Any = ended.values_list("period", "state", "traits").annotate(tasks=Count("*"))
     # The planner expects a period for each task, and would sort them all on disk.
     # It also underrates the cost of these wide rows, and would pass over `task_by_end`.
-    with transaction.atomic(), planner.without("sort", "seqscan", "bitmapscan"):
-        return [Group(*row) for row in rows.annotate(*(Sum(name) for name in SUMMED))]
+    with transaction.atomic(), query_planner.avoid("sort", "seqscan", "bitmapscan"):
+        return [TaskGroup(*row) for row in rows.annotate(*(Sum(name) for name in SUMMED))]
 
 
-def readings(ended: list[Group], workflow: str = "") -> list[Reading]:
+def readings(ended: list[TaskGroup], workflow: str = "") -> list[Reading]:
     """A task that is stuck counts before it ends, or the figures would look well in an incident."""
-    tasks = troubled().filter(workflow=workflow) if workflow else troubled()
+    tasks = troubled_open_tasks().filter(workflow=workflow) if workflow else troubled_open_tasks()
     stuck = tasks.aggregate(**{t.value: Count("pk", filter=Q(traits__contains=[t])) for t in Trait})
     more = {
         RESCUES: (stuck[Trait.RESCUED],) * 2,
@@ -212,12 +214,12 @@ def readings(ended: list[Group], workflow: str = "") -> list[Reading]:
     return [figure.read(ended, more.get(figure, (0, 0))) for figure in FIGURES]
 
 
-def troubled() -> QuerySet[Task]:
+def troubled_open_tasks() -> QuerySet[Task]:
     """The open tasks that have needed a person or their code."""
     return Task.objects.filter(Q(finished_at=None) & ~Q(traits=[]))
 
 
-def queue_delay(ended: list[Group]) -> timedelta | None:
+def queue_delay(ended: list[TaskGroup]) -> timedelta | None:
     tasks = sum(group.tasks for group in ended)
     return sum((group.queue_delay for group in ended), timedelta()) / tasks if tasks else None
 

@@ -33,7 +33,7 @@ class Latency:
         return bool(self.p95 and self.timeout and self.p95 >= TIGHT_SHARE * self.timeout)
 
 
-def of_tools(since: datetime | None = None, workflow: str = "") -> list[Latency]:
+def tool_latencies(since: datetime | None = None, workflow: str = "") -> list[Latency]:
     """An attempt that timed out counts with its timeout; one that lost its worker does not."""
     latest = Attempt.objects.aggregate(id=Max("pk", default=0))["id"]
     timed = Attempt.objects.filter(

@@ -7,7 +7,7 @@ from django.db.models import Count
 from prometheus_client.core import GaugeMetricFamily
 
 from agentops.guards import breakers, kill_switch
-from agentops.health import alerts, figures, latency, parts
+from agentops.health import alerts, figures, latency, readiness
 from agentops.tasks import heartbeats, jobs
 from agentops.tasks.models import Task
 from approvals.models import Approval, Status
@@ -26,9 +26,12 @@ class Collector:
 
 def _of_the_last_hour() -> Iterator[GaugeMetricFamily]:
     since = now() - alerts.WINDOW
-    active = Task.objects.filter(finished_at__gte=since) | figures.troubled()
+    active = Task.objects.filter(finished_at__gte=since) | figures.troubled_open_tasks()
     names = [ALL, *active.values_list("workflow", flat=True).distinct()]
-    ended = {name: figures.groups(since, alerts.WINDOW, name.replace(ALL, "")) for name in names}
+    ended = {
+        name: figures.finished_task_groups(since, alerts.WINDOW, name.replace(ALL, ""))
+        for name in names
+    }
     read = {name: figures.readings(own, name.replace(ALL, "")) for name, own in ended.items()}
     for place, figure in enumerate(figures.FIGURES):
         samples = [([name], each[place].value) for name, each in read.items()]
@@ -39,7 +42,7 @@ def _of_the_last_hour() -> Iterator[GaugeMetricFamily]:
     waits = [([name], wait[name]) for name in ("median", "p95")]
     yield _gauge("approval_wait_seconds", "Wait for a call's decision", ["statistic"], waits)
     yield _gauge("decided_calls", "Calls that people decided", [], [([], wait["count"])])
-    tools = [([tool.name], tool.p95) for tool in latency.of_tools(since)]
+    tools = [([tool.name], tool.p95) for tool in latency.tool_latencies(since)]
     yield _gauge("tool_p95_seconds", "Duration of an attempt", ["tool"], tools)
 
 
@@ -47,12 +50,15 @@ def _of_now() -> Iterator[GaugeMetricFamily]:
     unfinished = Task.objects.filter(finished_at=None).values_list("state", "waiting_for")
     tasks = [([state, why], count) for state, why, count in unfinished.annotate(Count("pk"))]
     yield _gauge("open_tasks", "Tasks that are not final", ["state", "waiting_for"], tasks)
-    alive, priorities = heartbeats.alive(), [alert.priority for alert in alerts.still_open()]
+    alive, priorities = (
+        heartbeats.count_by_part(),
+        [alert.priority for alert in alerts.open_alerts()],
+    )
     running = [([part], alive[part]) for part in ("worker", "clock")]
     yield _gauge("processes", "Processes with a heartbeat", ["part"], running)
-    up = [([name], part.is_ok) for name, part in parts.check().items()]
+    up = [([name], part.is_ok) for name, part in readiness.check_parts().items()]
     yield _gauge("part_up", "As /readyz says", ["part"], up)
-    failing = [([failure.job], failure.count) for failure in jobs.failing()]
+    failing = [([failure.job], failure.count) for failure in jobs.current_failures()]
     yield _gauge("job_failures", "Failing items of a background job", ["job_name"], failing)
     opened = [([each], priorities.count(each)) for each in ("P0", "P1", "P2")]
     yield _gauge("open_alerts", "Alerts that are not resolved", ["priority"], opened)
@@ -62,10 +68,10 @@ def _of_now() -> Iterator[GaugeMetricFamily]:
             "Requests that wait",
             Approval.objects.filter(status=Status.PENDING).count(),
         ),
-        ("open_breakers", "Breakers that are open", breakers.opened().count()),
+        ("open_breakers", "Breakers that are open", breakers.open_breakers().count()),
         ("halted", "1 while the kill switch is tripped", bool(kill_switch.current())),
-        ("due_age_seconds", "Age of the oldest work that no worker has taken", parts.due_age()),
-        ("seal_age_seconds", "Age of the oldest event that is not sealed", parts.seal_age()),
+        ("due_age_seconds", "Age of the oldest work that no worker has taken", readiness.due_age()),
+        ("seal_age_seconds", "Age of the oldest event that is not sealed", readiness.seal_age()),
     ]
     yield from (_gauge(name, about, [], [([], value)]) for name, about, value in plain)
 

@@ -2,13 +2,13 @@
 
 from datetime import timedelta
 
-from agentops.sdk.run import FALLBACK_MODEL
+from agentops.sdk.replies import FALLBACK_MODEL
 from agentops.tasks.models import Attempt, State, Step, StepKind, Task, Trait
 from agentops.tasks.models.step import group_by_call
 from approvals.models import Approval
 
 FIELDS = ["traits", "recoveries", "recovery_time", "compensations", "failed_compensations"]
-RESCUES = ["outcome", "escalation"]
+RESCUE_KINDS = ["outcome", "escalation"]
 
 
 def add(task: Task, *traits: Trait) -> None:
@@ -17,7 +17,7 @@ def add(task: Task, *traits: Trait) -> None:
     task.save(update_fields=["traits"])
 
 
-def write(task: Task, steps: list[Step]) -> None:
+def summarize(task: Task, steps: list[Step]) -> None:
     """The caller saves the task."""
     made = group_by_call(steps)
     rescued = _rescued(task) if Trait.RESCUED in task.traits else set()
@@ -43,7 +43,7 @@ def write(task: Task, steps: list[Step]) -> None:
 
 
 def _rescued(task: Task) -> set[int]:
-    asked = Approval.objects.filter(task=task.pk, kind__in=RESCUES)
+    asked = Approval.objects.filter(task=task.pk, kind__in=RESCUE_KINDS)
     return {approval.step_subject.step for approval in asked.only("subject")}
 
 

@@ -36,7 +36,7 @@ def add(
     channel = Channel.objects.create(
         name=name,
         url=url.strip(),
-        shown=transports.checked(url.strip(), is_webhook),
+        shown=transports.validate_address(url.strip(), is_webhook),
         secret=f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}" * is_webhook,
         topics=list(topics) or Topic.values,
         group=folded(group).strip(),

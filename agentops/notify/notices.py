@@ -9,11 +9,12 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.urls import reverse
 
-from agentops.agents.outside.workflows import mcp, outside
+from agentops.agents.mcp_gateway.workflow import mcp_workflow
+from agentops.agents.outside.workflow import outside_workflow
 from agentops.guards.policy import versions
 from agentops.notify.models import Channel, Notice, PostponedEvent, Topic
 from agentops.sdk import registry
-from agentops.sdk.durations import spoken
+from agentops.sdk.durations import format_duration
 from agentops.tasks import jobs
 from audit.models import Event
 from audit.now import now
@@ -110,7 +111,10 @@ def _notices_of(event: Event, channels: list[Channel], due_at: datetime) -> list
 def _wants(channel: Channel, event: Event, news: News) -> bool:
     is_its_turn = not channel.group or event.body.get("group", channel.group) == channel.group
     # A person hears of a family through its root, and not of each outside call that ends.
-    is_outside = news.topic == Topic.TASKS and event.body["workflow"] in (outside.name, mcp.name)
+    is_outside = news.topic == Topic.TASKS and event.body["workflow"] in (
+        outside_workflow.name,
+        mcp_workflow.name,
+    )
     is_noise = (event.body.get("is_child") or is_outside) and not channel.is_webhook
     return news.topic in channel.topics and is_its_turn and not is_noise
 
@@ -146,7 +150,7 @@ def _of_approval(event: Event) -> News | None:
         news = News(Topic.ESCALATIONS if is_rescue else Topic.REQUESTS, f"{lead} {what}", page)
         return news if body.get("is_new_stage", True) else None
     left = timedelta(seconds=body.get("seconds_left", 0))
-    lead = f"{spoken(left)} left" if left else event.action.partition(".")[2].capitalize()
+    lead = f"{format_duration(left)} left" if left else event.action.partition(".")[2].capitalize()
     return News(Topic.REMINDERS, f"{lead}: {what}", page)
 
 

@@ -28,7 +28,7 @@ def send_due() -> list[threading.Thread]:
     due = Notice.objects.filter(channel=OuterRef("pk"), due_at__lte=Now())
     # A clock that has stopped or died must not keep a channel silent until its claim runs out.
     is_abandoned = ~Q(claimed_by__in=["", heartbeats.process_name()]) & ~Q(
-        claimed_by__in=heartbeats.living().values("name")
+        claimed_by__in=heartbeats.live_processes().values("name")
     )
     ready = Channel.objects.filter(Exists(due), Q(claimed_until__lte=Now()) | is_abandoned)
     claim = {"claimed_until": Now() + CLAIM, "claimed_by": heartbeats.process_name()}

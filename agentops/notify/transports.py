@@ -35,7 +35,7 @@ class Undelivered(Exception):
     """Its message has no part of the channel's address, which may be a secret."""
 
 
-def checked(url: str, is_webhook: bool) -> str:
+def validate_address(url: str, is_webhook: bool) -> str:
     """Returns the address as it may be shown."""
     import apprise
 

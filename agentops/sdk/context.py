@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from agentops.sdk.run import Run
+    pass
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,6 @@ class CurrentStep:
     position: int
 
 
-active_run: ContextVar["Run"] = ContextVar("active_run")
 # For the logs: the id of the task in hand, and the position of its latest step.
 active_task: ContextVar[Callable[[], tuple[str, int]]] = ContextVar("active_task")
 active_step: ContextVar[CurrentStep] = ContextVar("active_step")

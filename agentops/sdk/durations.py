@@ -17,7 +17,7 @@ def seconds(duration: Duration, option: str) -> float:
     return float(value)
 
 
-def spoken(duration: timedelta) -> str:
+def format_duration(duration: timedelta) -> str:
     """Rounded to one unit, for people."""
     value = max(duration.total_seconds(), 0)
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):

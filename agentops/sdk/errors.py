@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from difflib import get_close_matches
 
-from agentops.sdk.urls import mask_urls
+from agentops.sdk.http.url_masking import mask_urls
 
 MAX_ERROR_CHARS = 2000
 
@@ -114,12 +114,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Expected one of: {', '.join(names[:20])}." if names else "There are none."
 
 
-def expect(owner: str, what: str, name: str, known: Iterable[str]) -> None:
+def require_known(owner: str, what: str, name: str, known: Iterable[str]) -> None:
     if name not in known:
         raise DefinitionError(f"{owner}: unknown {what} {name!r}. {suggest(str(name), known)}")
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """An error's class and message, as they are stored and shown."""
     return ": ".join(filter(None, [type(error).__name__, message_of(error)]))[:MAX_ERROR_CHARS]
 
@@ -135,4 +135,4 @@ def message_of(error: BaseException) -> str:
 
 def why_invalid(error: Exception) -> str:
     """For what validating arguments has raised. The app's own validators may raise anything."""
-    return str(error) if isinstance(error, InvalidArguments) else describe(error)
+    return str(error) if isinstance(error, InvalidArguments) else describe_error(error)

@@ -1,38 +1,15 @@
 """The tools, workflows and MCP servers that this process knows, by name."""
 
-import re
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from agentops.sdk.callables import are_bound_differently, origin
-from agentops.sdk.errors import DefinitionError
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agentops.sdk.mcp_config import Upstream
     from agentops.sdk.tools import Tool
-    from agentops.sdk.upstreams import Upstream
     from agentops.sdk.workflows import Workflow
 
 tools: "dict[str, Tool[..., Any]]" = {}
 workflows: "dict[str, Workflow]" = {}
 upstreams: "dict[str, Upstream]" = {}
-
-Definition = TypeVar("Definition", "Tool[..., Any]", "Workflow")
-
-
-def register(known: dict[str, Definition], definition: Definition) -> None:
-    name = definition.name
-    require_name(name)
-    if name in known and origin(known[name].fn) != origin(definition.fn):
-        raise DefinitionError(
-            f"Both {origin(known[name].fn)} and {origin(definition.fn)} are named {name!r}. "
-            "Give one of them another name=."
-        )
-    if name in known and are_bound_differently(known[name].fn, definition.fn):
-        raise DefinitionError(
-            f"{origin(definition.fn)} is already named {name!r}, for another object or other "
-            "arguments. Give one of them another name=."
-        )
-    definition.signature.check_annotations()
-    known[name] = definition
 
 
 def declared_workflows() -> "dict[str, Workflow]":
@@ -40,13 +17,5 @@ def declared_workflows() -> "dict[str, Workflow]":
     return {name: each for name, each in sorted(workflows.items()) if not each.is_built_in}
 
 
-def tool_of(workflow: str, name: str) -> "Tool[..., Any] | None":
+def find_tool(workflow: str, name: str) -> "Tool[..., Any] | None":
     return workflows[workflow].tool(name) if workflow in workflows else tools.get(name)
-
-
-def require_name(name: str) -> None:
-    """The names of tools, workflows and events are all safe in a URL or a command."""
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:-]{0,99}", name):
-        raise DefinitionError(
-            f"A name is up to 100 letters, digits and any of . : - _; got {name!r:.120}."
-        )

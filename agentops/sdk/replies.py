@@ -65,3 +65,9 @@ class Reply:
     def proposals(self) -> list[Proposal]:
         calls = (part for part in self.parts if part["part_kind"] == "tool-call")
         return [Proposal(call["tool_call_id"], call["tool_name"], call["args"]) for call in calls]
+
+
+# The label of a step that asks a model.
+MODEL_LABEL = ":model"
+# In the name of the tool that asks an agent's spare model.
+FALLBACK_MODEL = "fallback_model"

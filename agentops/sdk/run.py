@@ -6,23 +6,17 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from agentops.sdk import registry, tags
+from agentops.sdk import registration, registry
 from agentops.sdk.durations import Duration, seconds
-from agentops.sdk.equality import ABSENT, same
 from agentops.sdk.errors import InvalidArguments, StepFailed, Unstorable, suggest
-from agentops.sdk.expected import UNKNOWN, Expected
+from agentops.sdk.questions import MAX_OPTIONS, MAX_QUESTION_CHARS
 from agentops.sdk.retry import Retry
-from agentops.sdk.tags import untagged
 from agentops.sdk.tools import Tool
-from agentops.sdk.values import UNTYPED, Codec, Json, digest
+from agentops.sdk.values import UNTYPED, Codec, Json, digest, tags
+from agentops.sdk.values.equality import ABSENT, same
+from agentops.sdk.values.expected import UNKNOWN, Expected
+from agentops.sdk.values.tags import untagged
 from agentops.sdk.workflows import Workflow
-
-MAX_OPTIONS = 50
-MAX_QUESTION_CHARS = 2000
-# The label of a step that asks a model.
-MODEL = ":model"
-# In the name of the tool that asks an agent's spare model.
-FALLBACK_MODEL = "fallback_model"
 
 
 @dataclass(frozen=True)
@@ -56,7 +50,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedCall:
     """A call that an earlier run made."""
 
     tool: str
@@ -85,7 +79,7 @@ class OptionalBlock:
 class Engine(Protocol):
     position: int
 
-    def upcoming(self) -> Recorded | None: ...
+    def upcoming(self) -> RecordedCall | None: ...
     def call(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> Any: ...
 
     def checkpoint(
@@ -120,7 +114,7 @@ class Run:
         return self._engine.previous()
 
     @property
-    def upcoming(self) -> Recorded | None:
+    def upcoming(self) -> RecordedCall | None:
         """The call that a replay has to make next, for code that must leave the past alone."""
         return self._engine.upcoming()
 
@@ -164,7 +158,7 @@ class Run:
 
     def wait_for(self, event: str, *, timeout: Duration | None = None) -> Json:
         """The payload of the next event of this name that is sent to the task. Raises Expired."""
-        registry.require_name(event)
+        registration.require_name(event)
         return self._engine.perform("wait_for", {"event": event}, timeout=_timeout(timeout))
 
     def ask(

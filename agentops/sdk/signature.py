@@ -11,10 +11,11 @@ from pydantic.fields import FieldInfo
 
 from agentops.sdk import callables
 from agentops.sdk.errors import DefinitionError, InvalidArguments, Unstorable, suggest
-from agentops.sdk.expected import why_never_storable
-from agentops.sdk.plain_json import TAG, dump
-from agentops.sdk.tags import RESERVED, Reader, has_tags, untagged
-from agentops.sdk.values import RESULT, UNTYPED, Codec, Json, storable
+from agentops.sdk.values import UNTYPED, Codec, Json, storable
+from agentops.sdk.values.codec import RESULT
+from agentops.sdk.values.expected import why_never_storable
+from agentops.sdk.values.plain_json import TAG, dump
+from agentops.sdk.values.tags import RESERVED, Reader, has_tags, untagged
 
 Kind = inspect.Parameter
 Conversion = Callable[[Codec, Any], Any]

@@ -1,27 +1,37 @@
+"""What a tool may declare, and the mistakes that are refused as its module is imported."""
+
+from __future__ import annotations
+
 import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cached_property
+from string import Formatter
 from typing import (
+    TYPE_CHECKING,
     Any,
     Generic,
+    Literal,
     ParamSpec,
     Protocol,
+    TypedDict,
     TypeVar,
     Unpack,
     cast,
+    get_args,
     overload,
 )
 
-from agentops.sdk import callables, registry, tool_options
-from agentops.sdk.context import active_run
-from agentops.sdk.durations import seconds
-from agentops.sdk.errors import DefinitionError
+from agentops.sdk import callables, registration, registry
+from agentops.sdk.durations import Duration, seconds
+from agentops.sdk.errors import DefinitionError, require_known
 from agentops.sdk.money import Money
+from agentops.sdk.retry import Retry
 from agentops.sdk.signature import Signature
-from agentops.sdk.tags import untagged
-from agentops.sdk.tool_options import Options
 from agentops.sdk.values import UNTYPED, Codec, Json
+from agentops.sdk.values.tags import untagged
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -66,7 +76,7 @@ class Tool(Generic[P, R]):
         self.hooks: dict[str, Signature] = {}
         self.compensation: Tool[..., Any] | None = None
         self.compensates: Tool[..., Any] | None = None
-        tool_options.validate(self)
+        validate(self)
         for fallback in self.fallbacks:
             fallback.signature.takes_stored = True
 
@@ -100,12 +110,12 @@ class Tool(Generic[P, R]):
         """Renews the tool's credentials after they were refused."""
         return self._hook("refresh", fn)
 
-    def compensate(self, fn: Callable[..., Any]) -> "Tool[..., Any]":
+    def compensate(self, fn: Callable[..., Any]) -> Tool[..., Any]:
         """Undoes a call. It takes the call's result first, and then any of its arguments."""
         name = f"{self.name}.undo"
-        shared = {k: v for k, v in self.options.items() if k in tool_options.OF_A_COMPENSATION}
+        shared = {k: v for k, v in self.options.items() if k in OF_A_COMPENSATION}
         undo: Tool[..., Any] = Tool(fn, name=name, **cast(Any, shared))
-        result = tool_options.validate_compensation(self, undo.signature)
+        result = validate_compensation(self, undo.signature)
 
         def as_in_the_call(parameter: str) -> Codec:
             own = {**self.signature.codecs, result: self.signature.codecs["return"]}
@@ -113,7 +123,7 @@ class Tool(Generic[P, R]):
 
         undo.signature = Signature(name, fn, unannotated=as_in_the_call)
         undo.signature.takes_stored = True
-        registry.register(registry.tools, undo)
+        registration.register(registry.tools, undo)
         self.compensation, undo.compensates = undo, self
         return undo
 
@@ -149,11 +159,11 @@ class Tool(Generic[P, R]):
 
     def _hook(self, kind: str, fn: Hook) -> Hook:
         hook = Signature(f"{self.name}.{kind}", _not_a_tool(fn))
-        tool_options.validate_hook(self, kind, hook)
+        validate_hook(self, kind, hook)
         self.hooks[kind] = hook
         return fn
 
-    def _fallbacks(self, given: Any) -> "list[Tool[..., Any]]":
+    def _fallbacks(self, given: Any) -> list[Tool[..., Any]]:
         """Each is followed by its own."""
         listed = list(given) if isinstance(given, list | tuple) else [given]
         if not all(isinstance(each, Tool) for each in listed):
@@ -189,7 +199,127 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[Options]) ->
 
     def declare(fn: Callable[..., Any]) -> Tool[..., Any]:
         declared: Tool[..., Any] = Tool(fn, **options)
-        registry.register(registry.tools, declared)
+        registration.register(registry.tools, declared)
         return declared
 
     return declare if fn is None else declare(fn)
+
+
+if TYPE_CHECKING:
+    pass
+
+Effect = Literal["read", "idempotent", "once"]
+Category = Literal["external_action", "data_write", "user_output", "internal"]
+
+MAX_LOOP_THRESHOLD = 1000
+# What a compensation takes over from its tool.
+OF_A_COMPENSATION = {"effect", "category", "timeout", "retry", "settle", "key_ttl", "redact"}
+
+
+class Options(TypedDict, total=False):
+    name: str
+    effect: Effect
+    category: Category
+    amount: str | Callable[..., Money]
+    irreversible: bool
+    sensitive: bool | str
+    timeout: Duration
+    retry: Retry
+    fallback: Sequence[Tool[..., Any]]
+    last_good: Duration
+    settle: Duration
+    key_ttl: Duration
+    unique: str
+    loop_allowed: bool
+    loop_threshold: int
+    volatile: Iterable[str]
+    summary: str
+    redact: Iterable[str]
+    mcp: bool
+
+
+def validate(tool: Tool[..., Any]) -> None:
+    for option in tool.options:
+        require_known(tool.name, "option", option, Options.__annotations__)
+    require_known(tool.name, "effect", tool.effect, get_args(Effect))
+    require_known(tool.name, "category", tool.category, get_args(Category))
+    if mistake := _mistake(tool):
+        raise DefinitionError(f"{tool.name}: {mistake}")
+    for what, argument in _arguments_named(tool):
+        _expect_argument(tool, tool.name, what, argument)
+    for fallback in tool.fallbacks:
+        owner = f"{tool.name}: its fallback {fallback.name}"
+        for argument in tool.signature.parameters:
+            if not fallback.signature.takes(argument):
+                raise DefinitionError(f"{owner} has to take its argument {argument!r} too.")
+        for argument in fallback.signature.required:
+            _expect_argument(tool, owner, "argument", argument)
+
+
+def validate_hook(tool: Tool[..., Any], kind: str, hook: Signature) -> None:
+    if kind == "verify" and tool.effect == "read":
+        raise DefinitionError(f"{tool.name} is a read, so it has no outcome to verify.")
+    if callables.yields(hook.fn):
+        raise DefinitionError(f"{hook.owner} gives one answer, so it cannot yield.")
+    if kind in tool.hooks:
+        raise DefinitionError(f"{tool.name} already has a {kind}.")
+    if kind == "refresh" and hook.required:
+        raise DefinitionError(f"{hook.owner} takes no arguments.")
+    for argument in hook.required:
+        _expect_argument(tool, hook.owner, "argument", argument)
+
+
+def validate_compensation(tool: Tool[..., Any], undo: Signature) -> str:
+    """Returns the name under which it takes the result."""
+    if tool.effect == "read" or tool.irreversible:
+        what = "irreversible" if tool.irreversible else "a read"
+        raise DefinitionError(f"{tool.name} is {what}, so it cannot have a compensation.")
+    result = next(iter(undo.parameters), None)
+    if result is None or result in tool.signature.parameters:
+        raise DefinitionError(
+            f"{undo.owner}: the first parameter takes the result of {tool.name}, "
+            "and needs a name that none of its arguments has."
+        )
+    for argument in set(undo.required) - {result}:
+        _expect_argument(tool, undo.owner, "argument", argument)
+    return result
+
+
+def _mistake(tool: Tool[..., Any]) -> str | None:
+    is_read = tool.effect == "read"
+    if is_read and tool.options.get("category", "internal") != "internal":
+        return (
+            f"a {tool.category} tool has an effect, so it cannot be a read. "
+            "To have a read reviewed, mark it sensitive."
+        )
+    if is_read and tool.unique:
+        return "unique is for tools with an effect."
+    if not is_read and tool.last_good:
+        return "last_good is for reads; an old result is no stand-in for an effect."
+    if not tool.timeout:
+        return "timeout must be more than zero."
+    if not isinstance(tool.retry, Retry | None):
+        return f"retry must be a Retry; got {tool.retry!r}."
+    if tool.loop_threshold not in range(3, MAX_LOOP_THRESHOLD + 1):
+        return f"loop_threshold must be 3 to {MAX_LOOP_THRESHOLD}; got {tool.loop_threshold!r}."
+    if callables.yields(tool.fn):
+        return "a tool returns one result, so it cannot yield."
+    return None
+
+
+def _arguments_named(tool: Tool[..., Any]) -> Iterable[tuple[str, str]]:
+    if isinstance(tool.amount, str):
+        yield "amount argument", tool.amount
+    if tool.unique is not None:
+        yield "unique argument", str(tool.unique)
+    for _, field, _, _ in Formatter().parse(tool.summary or ""):
+        if field is not None:
+            yield "summary argument", re.split(r"[.\[]", field)[0]
+
+
+def _expect_argument(tool: Tool[..., Any], owner: str, what: str, argument: str) -> None:
+    if not tool.signature.rest:
+        require_known(owner, what, argument, tool.signature.parameters)
+
+
+active_run: ContextVar[Any] = ContextVar("active_run")

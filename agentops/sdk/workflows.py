@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from agentops.sdk import callables, registry
+from agentops.sdk import callables, registration, registry
 from agentops.sdk.cron import Cron
 from agentops.sdk.durations import Duration, seconds
-from agentops.sdk.errors import DefinitionError, expect
+from agentops.sdk.errors import DefinitionError, require_known
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import Json
 
@@ -53,12 +53,12 @@ class Workflow:
                 self.name, options["schedule"], str(options.get("timezone") or "UTC")
             )
         for option in options:
-            expect(self.name, "option", option, Options.__annotations__)
+            require_known(self.name, "option", option, Options.__annotations__)
         self.retention = None
         if "retention" in options:
             # As in "Customer interactions".
             given = re.sub(r"^customer[ _]|[ _]events?$|s$", "", str(options["retention"]).lower())
-            expect(self.name, "retention", given, RETENTIONS)
+            require_known(self.name, "retention", given, RETENTIONS)
             self.retention = given
         if mistake := self._mistake(options):
             raise DefinitionError(f"{self.name}: {mistake}")
@@ -105,7 +105,7 @@ def workflow(fn: Callable[..., Any] | None = None, /, **options: Unpack[Options]
 
     def declare(fn: Callable[..., Any]) -> Workflow:
         declared = Workflow(fn, **options)
-        registry.register(registry.workflows, declared)
+        registration.register(registry.workflows, declared)
         return declared
 
     return declare if fn is None else declare(fn)

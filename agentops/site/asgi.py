@@ -30,17 +30,17 @@ from django.http import JsonResponse
 from django.utils.http import parse_header_parameters
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.api import polling
+from agentops.api import long_polling
+from agentops.api.errors import problem, response_for, send_response
 from agentops.api.oversized import LARGE_BODY_BYTES
-from agentops.api.problems import answer_to, problem, send_problem
-from agentops.api.rate import TooFast
-from agentops.api.turns import Busy, Share, Turns
-from agentops.api.watcher import Watcher
-from agentops.api.wire import BodyTooLarge, refuse_oversized
-from agentops.console.live import Updates
+from agentops.api.scheduler import Scheduler, ServerBusy, UserQueue
+from agentops.api.schemas import BodyTooLarge, refuse_oversized
+from agentops.api.task_watcher import TaskWatcher
+from agentops.api.throttling import Throttled
+from agentops.console.consumers import LiveUpdatesConsumer
 from agentops.exceptions import explain
-from agentops.site import senders, trips
-from agentops.site.body_limit import (
+from agentops.site import caller_cache, kill_switch_thread
+from agentops.site.request_body import (
     App,
     Disconnected,
     Message,
@@ -49,9 +49,9 @@ from agentops.site.body_limit import (
     TooLarge,
     TooSlow,
     header,
-    most_bytes,
+    max_body_size,
     read_body,
-    replaying,
+    receiver_of,
 )
 
 MAX_OPEN_REQUESTS = 1000
@@ -74,43 +74,43 @@ class Server:
     """What the requests of one event loop share."""
 
     def __init__(self) -> None:
-        self.turns, self.watcher = Turns(), Watcher()
+        self.turns, self.watcher = Scheduler(), TaskWatcher()
         self._looking_up = asyncio.Lock()
-        self._trip_finder = trips.TripFinder()
+        self._trip_finder = kill_switch_thread.TripFinder()
 
     async def serve(self, scope: Message, receive: Receive, send: Send) -> None:
-        size = most_bytes(scope)
+        size = max_body_size(scope)
         if not _is_readable(header(scope, b"content-type")):
-            await send_problem(send, problem(400, "The Content-Type header cannot be read."))
+            await send_response(send, problem(400, "The Content-Type header cannot be read."))
         elif await self._trip_finder.is_trip(scope):
             await self._trip(scope, await read_body(receive), send)
         elif not TAKES_TOKEN.fullmatch(scope["path"]):
-            await django(scope, replaying(await read_body(receive), receive), send)
+            await django(scope, receiver_of(await read_body(receive), receive), send)
         elif (caller := await self._caller(scope)) is None:
             if size > LARGE_BODY_BYTES:
                 await asyncio.sleep(REFUSAL_DELAY_SECONDS)
-            await self._in_turn("", _without_token(scope), 0, replaying(b"", receive), send)
+            await self._in_turn("", _without_token(scope), 0, receiver_of(b"", receive), send)
         elif scope["path"] == EXPORT and caller.may(Permission.READ_TRAIL):
             # It is sent as it is read, which may take minutes.
-            await django(scope, replaying(await read_body(receive), receive), send)
+            await django(scope, receiver_of(await read_body(receive), receive), send)
         else:
             await self._in_turn(caller.actor.name, scope, size, receive, send)
 
     async def _trip(self, scope: Message, body: bytes, send: Send) -> None:
         with self.turns.tripping():
-            async with ThreadSensitiveContext(executor=trips.thread):
-                await django(scope, replaying(body), send)
+            async with ThreadSensitiveContext(executor=kill_switch_thread.thread):
+                await django(scope, receiver_of(body), send)
 
     async def _caller(self, scope: Message) -> Caller | None:
         authorization = header(scope, b"authorization")
         if not authorization:
             return None
-        if caller := senders.by_token.remembered(authorization):
+        if caller := caller_cache.by_token.remembered(authorization):
             return caller
         async with self._looking_up:
             await self.turns.give_way()
-            look_up = sync_to_async(senders.by_token.look_up, thread_sensitive=False)
-            return senders.by_token.remembered(authorization) or await look_up(authorization)
+            look_up = sync_to_async(caller_cache.by_token.look_up, thread_sensitive=False)
+            return caller_cache.by_token.remembered(authorization) or await look_up(authorization)
 
     async def _in_turn(
         self, user: str, scope: Message, size: int, receive: Receive, send: Send
@@ -120,7 +120,7 @@ class Server:
         if self.turns.open_requests(user) >= MAX_OPEN_REQUESTS and not is_report:
             await asyncio.sleep(REFUSAL_DELAY_SECONDS)
             rule = f"A user may have {MAX_OPEN_REQUESTS:,} requests open at once."
-            raise TooFast(rule, RETRY_AFTER_SECONDS)
+            raise Throttled(rule, RETRY_AFTER_SECONDS)
         with self.turns.opened_by(user) as share:
             async with share.large_bodies if size > LARGE_BODY_BYTES else nullcontext():
                 await self.turns.give_way()
@@ -131,24 +131,24 @@ class Server:
                     await self._api(share, scope, body, receive, send)
                     return
             if refusal:
-                await send_problem(send, refusal)
+                await send_response(send, refusal)
             else:
-                await self._mcp(scope, replaying(body, receive), send)
+                await self._mcp(scope, receiver_of(body, receive), send)
 
     async def _mcp(self, scope: Message, receive: Receive, send: Send) -> None:
         # Its import takes a second, which the start and the other requests can do without.
         gateway = await asyncio.to_thread(import_module, "agentops.api.mcp")
-        polling.current_watcher.set(self.watcher)
+        long_polling.current_watcher.set(self.watcher)
         await gateway.serve(scope, receive, send)
 
     async def _api(
-        self, share: Share, scope: Message, body: bytes, receive: Receive, send: Send
+        self, share: UserQueue, scope: Message, body: bytes, receive: Receive, send: Send
     ) -> None:
-        poll, began = polling.Poll(), time.monotonic()
+        poll, began = long_polling.PollState(), time.monotonic()
         is_costly = len(body) > LARGE_BODY_BYTES or (bool(body) and scope["path"] in TAKES_YAML)
         while True:
             async with share.turn(is_costly=is_costly):
-                answer = await _answer_of_django(scope | {polling.SCOPE_KEY: poll}, body)
+                answer = await _answer_of_django(scope | {long_polling.SCOPE_KEY: poll}, body)
             hold, poll.hold, poll.is_repeat = poll.hold, None, True
             if hold is None or (left := began + hold.seconds - time.monotonic()) <= 0:
                 break
@@ -157,7 +157,9 @@ class Server:
         for message in answer:
             await send(message)
 
-    async def _wait(self, hold: polling.Hold, seconds: float, receive: Receive) -> None:
+    async def _wait(
+        self, hold: long_polling.WaitForChange, seconds: float, receive: Receive
+    ) -> None:
         """Return when the task changes or the time is over. Raises Disconnected."""
         # The body has been read, so the only message that can still come is the disconnect.
         gone = asyncio.ensure_future(receive())
@@ -180,11 +182,11 @@ async def _answer_of_django(scope: Message, body: bytes) -> list[Message]:
         answer.append(message)
 
     # Django is not told of a disconnect. It would return and leave its thread running.
-    await django(scope, replaying(body), keep)
+    await django(scope, receiver_of(body), keep)
     return answer
 
 
-async def _refusal_for_mcp(share: Share, body: bytes) -> JsonResponse | None:
+async def _refusal_for_mcp(share: UserQueue, body: bytes) -> JsonResponse | None:
     """The gateway's library parses in the event loop, so it must not get an oversized body."""
     if len(body) <= LARGE_BODY_BYTES:
         return None
@@ -232,11 +234,13 @@ async def http(scope: Message, receive: Receive, send: Send) -> None:
             await server().serve(scope, receive, send)
     except TooLarge as error:
         await asyncio.sleep(REFUSAL_DELAY_SECONDS)
-        await send_problem(send, problem(413, str(error)))
+        await send_response(send, problem(413, str(error)))
     except TooSlow as error:
-        await send_problem(send, problem(408, str(error)))
-    except (TooFast, Busy, OperationalError) as error:
-        await send_problem(send, answer_to(error))
+        await send_response(send, problem(408, str(error)))
+    except (Throttled, ServerBusy, OperationalError) as error:
+        await send_response(send, response_for(error))
 
 
-application = ProtocolTypeRouter({"http": http, "websocket": CookieMiddleware(Updates.as_asgi())})
+application = ProtocolTypeRouter(
+    {"http": http, "websocket": CookieMiddleware(LiveUpdatesConsumer.as_asgi())}
+)

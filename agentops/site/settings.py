@@ -52,7 +52,7 @@ def _seed() -> bytes:
 def _archive_storage() -> dict[str, object]:
     if not (given := os.environ.get("AGENTOPS_ARCHIVE_STORAGE")):
         options = {"location": home.path / "archives", "file_permissions_mode": 0o600}
-        return {"BACKEND": "audit.storage.DurableStorage", "OPTIONS": options}
+        return {"BACKEND": "audit.archives.DurableStorage", "OPTIONS": options}
     try:
         return dict(json.loads(given))
     except (ValueError, TypeError):
@@ -163,7 +163,7 @@ INSTALLED_APPS = [
     "agentops.commands",
 ]
 MIDDLEWARE = [
-    "agentops.site.probe_hosts.ignore_host_of_probes",
+    "agentops.site.middleware.ignore_host_of_probes",
     "django.middleware.security.SecurityMiddleware",
     "servestatic.middleware.ServeStaticMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -174,7 +174,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "agentops.api.problems.WrongMethod",
+    "agentops.api.errors.WrongMethodMiddleware",
     "agentops.console.middleware.content_security_policy",
 ]
 ROOT_URLCONF = "agentops.site.urls"
@@ -187,7 +187,7 @@ TEMPLATES = [
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.messages.context_processors.messages",
-                "agentops.console.frame.context",
+                "agentops.console.context_processors.page_frame",
             ],
             "builtins": ["agentops.console.templatetags.console"],
         },
@@ -216,8 +216,8 @@ CACHES = {
 }
 AGENTOPS_REQUIRE_TOTP = _switch("AGENTOPS_REQUIRE_TOTP")
 AGENTOPS_OIDC_CLAIM = os.environ.get("AGENTOPS_OIDC_CLAIM") or "email"
-ACCOUNT_ADAPTER = "agentops.accounts.sign_in.Adapter"
-ACCOUNT_FORMS = {"login": "agentops.accounts.sign_in.Form"}
+ACCOUNT_ADAPTER = "agentops.accounts.sign_in.AccountAdapter"
+ACCOUNT_FORMS = {"login": "agentops.accounts.sign_in.SignInForm"}
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = public.scheme
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SIGNUP_FIELDS = ["username*", "password1*"]
@@ -262,8 +262,8 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "json": {"()": "agentops.site.logs.Json"},
-        "text": {"()": "agentops.site.logs.Text"},
+        "json": {"()": "agentops.site.log_formatters.JsonFormatter"},
+        "text": {"()": "agentops.site.log_formatters.TextFormatter"},
     },
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": _log_format()}},
     "root": {

@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from agentops.api import probes, problems
+from agentops.api import errors, probes
 from agentops.api.routes import api
 
 urlpatterns = [
@@ -8,7 +8,7 @@ urlpatterns = [
     path("readyz", probes.ready),
     path("metrics", probes.scrape),
     path("api/v1/", api.urls),
-    path("api/<path:rest>", problems.no_such_route),
+    path("api/<path:rest>", errors.no_such_route),
     path("", include("agentops.console.urls")),
 ]
-handler400 = "agentops.console.access.bad_request"
+handler400 = "agentops.console.views.errors.bad_request"

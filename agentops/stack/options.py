@@ -10,7 +10,7 @@ from agentops.stack.ports import LOOPBACK
 DEFAULT_THREADS = 64
 
 
-def between(low: int, high: int) -> Callable[[str], int]:
+def integer_between(low: int, high: int) -> Callable[[str], int]:
     def number(text: str) -> int:
         if not low <= int(text) <= high:
             raise argparse.ArgumentTypeError(f"expected {low} to {high}, got {text}")
@@ -21,13 +21,15 @@ def between(low: int, high: int) -> Callable[[str], int]:
 
 def add_address(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default=LOOPBACK, help="address to listen on (%(default)s)")
-    parser.add_argument("--port", type=between(1, 65535), default=8000, help="(%(default)s)")
+    parser.add_argument(
+        "--port", type=integer_between(1, 65535), default=8000, help="(%(default)s)"
+    )
 
 
 def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threads",
-        type=between(1, 2000),
+        type=integer_between(1, 2000),
         default=DEFAULT_THREADS,
         help="tasks that one worker runs at once (%(default)s)",
     )

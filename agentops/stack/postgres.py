@@ -16,10 +16,10 @@ import psutil
 import psycopg
 
 from agentops.stack import binaries
-from agentops.stack.child import Child, stop
 from agentops.stack.errors import StackError
 from agentops.stack.home import SYSTEM_DATA, Home
 from agentops.stack.ports import LOOPBACK
+from agentops.stack.supervisor import SupervisedProcess, stop_processes
 
 SETTINGS = {
     "listen_addresses": LOOPBACK,
@@ -30,14 +30,14 @@ SETTINGS = {
 FAST_SHUTDOWN = signal.SIGINT
 
 
-def server(home: Home) -> Child:
+def server(home: Home) -> SupervisedProcess:
     """The server, not yet started. Its cluster is made on first use."""
     program = binaries.program("postgres")
     data = _cluster(home) / "data"
     if not data.exists():
         _initialise(home, program, data)
     settings = SETTINGS | {"port": str(home.claim_port("postgres"))}
-    return Child(
+    return SupervisedProcess(
         home,
         "postgres",
         [str(program), "-D", str(data), *(f"--{name}={value}" for name, value in settings.items())],
@@ -157,5 +157,5 @@ def _clear_remains(data: Path) -> None:
         with suppress(psutil.Error):
             if process.name() == "postgres" and Path(process.cwd()) == data:
                 backends.append(process)
-    stop(backends, signal.SIGQUIT, grace=10)
+    stop_processes(backends, signal.SIGQUIT, grace=10)
     lock_file.unlink(missing_ok=True)

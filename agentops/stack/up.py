@@ -11,14 +11,20 @@ from pathlib import Path
 
 import psutil
 
-from agentops.stack import borrow, postgres, valkey
-from agentops.stack.changes import Changes
-from agentops.stack.child import Child, killed_on_interrupt, record, running, stop
+from agentops.stack import postgres, temporary_database, valkey
 from agentops.stack.errors import StackError
+from agentops.stack.file_watcher import FileWatcher
 from agentops.stack.home import Home, Launch
-from agentops.stack.options import add_address, add_threads, between, listed_apps
+from agentops.stack.options import add_address, add_threads, integer_between, listed_apps
 from agentops.stack.ports import LOOPBACK, require_free
-from agentops.stack.supervisor import supervise
+from agentops.stack.supervisor import (
+    SupervisedProcess,
+    find_running,
+    killed_on_interrupt,
+    stop_processes,
+    supervise,
+    write_pid_file,
+)
 
 DEMO_APPS = ["agentops.demo.desk", "agentops.demo.brief", "agentops.demo.assistant"]
 # -P keeps the working directory from the front of the import path.
@@ -31,12 +37,14 @@ def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser("agentops up", description="Run everything, supervised.")
     parser.add_argument("--demo", action="store_true", help="add the payments desk and its users")
     parser.add_argument("--reload", action="store_true", help="restart when Python files change")
-    parser.add_argument("--workers", type=between(1, 64), default=1, help="worker processes (1)")
+    parser.add_argument(
+        "--workers", type=integer_between(1, 64), default=1, help="worker processes (1)"
+    )
     add_address(parser)
     add_threads(parser)
     parser.add_argument(
         "--drain",
-        type=between(1, 86_400),
+        type=integer_between(1, 86_400),
         default=DEFAULT_DRAIN_SECONDS,
         metavar="SECONDS",
         help="how long a stop waits for the attempts in flight (%(default)s)",
@@ -48,7 +56,7 @@ def main(argv: list[str]) -> None:
             signal.signal(ending, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as started:
         # From before the start, so that no change during it is missed.
-        changes = Changes(Path.cwd()) if options.reload else None
+        changes = FileWatcher(Path.cwd()) if options.reload else None
         home = Home.current()
         servers, parts = _start(home, options, started)
         supervise(servers + parts, between=lambda: _reload(home, parts, changes, options.drain))
@@ -57,7 +65,7 @@ def main(argv: list[str]) -> None:
 
 def _start(
     home: Home, options: argparse.Namespace, started: ExitStack
-) -> tuple[list[Child], list[Child]]:
+) -> tuple[list[SupervisedProcess], list[SupervisedProcess]]:
     host = LOOPBACK if options.host in ("0.0.0.0", "::") else options.host
     address = f"[{host}]:{options.port}" if ":" in host else f"{host}:{options.port}"
     launch = Launch(
@@ -69,14 +77,14 @@ def _start(
     os.environ.update(
         AGENTOPS_HOME=str(home.path), AGENTOPS_APPS=",".join(launch.apps), AGENTOPS_URL=launch.url
     )
-    with borrow.turn(home):
+    with temporary_database.start_lock(home):
         _take_over(home, options.drain)
         require_free(options.host, options.port)
         home.assign_port("web", options.port)
         _run("workflows", "--check")
         servers = [started.enter_context(server) for server in _servers(home)]
         home.remember(launch)
-        record(home, "up", psutil.Process())
+        write_pid_file(home, "up", psutil.Process())
     _run("migrate", "--no-input", "--skip-checks", "--verbosity=0")
 
     parts = _parts(home, options, address)
@@ -91,7 +99,9 @@ def _start(
     return servers, parts
 
 
-def _reload(home: Home, parts: list[Child], changes: Changes | None, drain: int) -> None:
+def _reload(
+    home: Home, parts: list[SupervisedProcess], changes: FileWatcher | None, drain: int
+) -> None:
     if not (changes and (changed := changes.take())):
         return
     if subprocess.call([*AGENTOPS, "workflows", "--check"]):
@@ -107,20 +117,20 @@ def _reload(home: Home, parts: list[Child], changes: Changes | None, drain: int)
     print(f"Reloaded, because {changed} changed. Processes: {_process_ids(parts)}", flush=True)
 
 
-def _process_ids(parts: list[Child]) -> str:
+def _process_ids(parts: list[SupervisedProcess]) -> str:
     return ", ".join(f"{part.name} {part.process.pid}" for part in parts if part.process)
 
 
 def _take_over(home: Home, drain: int) -> None:
-    if others := running(home, "up"):
+    if others := find_running(home, "up"):
         raise StackError(f"AgentOps already runs from {home.path}, as process {others[0].pid}.")
-    if running(home, "*"):
+    if find_running(home, "*"):
         print("Stopping what the last run left behind", file=sys.stderr)
         _drain(home, drain)
-        stop(running(home, "*"), postgres.FAST_SHUTDOWN)
+        stop_processes(find_running(home, "*"), postgres.FAST_SHUTDOWN)
 
 
-def _servers(home: Home) -> list[Child]:
+def _servers(home: Home) -> list[SupervisedProcess]:
     embedded = []
     for variable, kind, url in (
         ("DATABASE_URL", postgres, home.database_url),
@@ -135,20 +145,20 @@ def _servers(home: Home) -> list[Child]:
     return embedded
 
 
-def _parts(home: Home, options: argparse.Namespace, address: str) -> list[Child]:
+def _parts(home: Home, options: argparse.Namespace, address: str) -> list[SupervisedProcess]:
     web = [*AGENTOPS, "web", f"--host={options.host}", f"--port={options.port}"]
     worker = [*AGENTOPS, "worker", f"--threads={options.threads}"]
     return [
-        Child(home, "web", web, is_ready=lambda: _answers(address)),
+        SupervisedProcess(home, "web", web, is_ready=lambda: _answers(address)),
         _with_ready_file(home, "clock", [*AGENTOPS, "clock"]),
         *(_with_ready_file(home, f"worker-{n + 1}", worker) for n in range(options.workers)),
     ]
 
 
-def _with_ready_file(home: Home, name: str, argv: list[str]) -> Child:
+def _with_ready_file(home: Home, name: str, argv: list[str]) -> SupervisedProcess:
     # Its heartbeat would not do: while this waits, nothing restarts a database that has died.
     file = home.folder("run") / f"{name}.ready"
-    return Child(
+    return SupervisedProcess(
         home,
         name,
         [*argv, f"--ready-file={file}"],
@@ -157,7 +167,7 @@ def _with_ready_file(home: Home, name: str, argv: list[str]) -> Child:
     )
 
 
-def _shut_down(home: Home, parts: list[Child], drain: int) -> None:
+def _shut_down(home: Home, parts: list[SupervisedProcess], drain: int) -> None:
     with suppress(OSError):  # After a hang-up there is no terminal to write to.
         print("Stopping once the attempts in flight end. Ctrl-C stops at once.", file=sys.stderr)
     with killed_on_interrupt([part.process for part in parts if part.process]):
@@ -166,8 +176,8 @@ def _shut_down(home: Home, parts: list[Child], drain: int) -> None:
 
 def _drain(home: Home, seconds: int) -> None:
     """Workers go first. Meanwhile the web takes outside agents' reports, and the clock seals."""
-    stop(running(home, "worker-*"), grace=seconds)
-    stop(running(home, "web") + running(home, "clock"))
+    stop_processes(find_running(home, "worker-*"), grace=seconds)
+    stop_processes(find_running(home, "web") + find_running(home, "clock"))
 
 
 def _answers(address: str) -> bool:

@@ -3,12 +3,12 @@
 import redis
 
 from agentops.stack import binaries
-from agentops.stack.child import Child
 from agentops.stack.home import Home
 from agentops.stack.ports import LOOPBACK
+from agentops.stack.supervisor import SupervisedProcess
 
 
-def server(home: Home) -> Child:
+def server(home: Home) -> SupervisedProcess:
     # In a file, because any user can read a command line.
     config = home.write(
         "valkey.conf",
@@ -17,7 +17,7 @@ def server(home: Home) -> Child:
         f"requirepass {home.secret('valkey')}\n"
         'save ""\n',
     )
-    return Child(
+    return SupervisedProcess(
         home,
         "valkey",
         [str(binaries.program("valkey-server")), str(config)],

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 
-from agentops.accounts.callers import Caller, Permission, attributed, clean_reason
+from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
 from agentops.exceptions import Conflict
 from agentops.tasks import audit_events, family, rerun
 from agentops.tasks.models import Ending, Task, lock_task
@@ -64,7 +64,7 @@ def pause(caller: Caller, task_id: UUID, reason: str = "") -> None:
     reason = clean_reason(reason, required=False)
     for each in (task, *family.descendants(task, locked=True)):
         if not (each.is_final or each.ending or each.pause):
-            _set_pause(each, attributed("Paused", caller, reason))
+            _set_pause(each, describe_action("Paused", caller, reason))
             audit_events.record(each, "task.paused", {"reason": reason}, actor=caller.actor)
 
 
@@ -94,7 +94,7 @@ def cancel(caller: Caller, task_id: UUID, reason: str = "", *, undo: bool = True
     body = {"reason": reason, "rollback": undo}
     audit_events.record(task, "task.cancel_requested", body, actor=caller.actor)
     task.pause, task.missed_its_join = "", False
-    request_ending(task, ending, attributed("Cancelled", caller, reason))
+    request_ending(task, ending, describe_action("Cancelled", caller, reason))
 
 
 def cancel_for_join_timeout(child: Task) -> None:

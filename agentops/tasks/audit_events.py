@@ -5,11 +5,11 @@ from typing import Any
 
 from agentops.accounts import users
 from agentops.sdk import registry
+from agentops.sdk.http.url_masking import mask_urls
 from agentops.sdk.money import Money
-from agentops.sdk.tags import HIDDEN, STATE
 from agentops.sdk.tools import Tool
-from agentops.sdk.urls import mask_urls
 from agentops.sdk.values import Json
+from agentops.sdk.values.tags import HIDDEN, STATE
 from agentops.tasks.models import Step, StepKind, Task
 from agentops.tasks.tool_secrets import ToolSecrets
 from audit import trail
@@ -23,7 +23,7 @@ EventBody = dict[str, Json]
 EFFECTS = ("once", "idempotent")
 
 
-def learn(task: Task, steps: list[Step]) -> set[str]:
+def collect_secrets(task: Task, steps: list[Step]) -> set[str]:
     """Note the task's secrets, given its steps in order."""
     task.tool_secrets = ToolSecrets(steps)
     of_steps = ([step.input, step.output] for step in steps)
@@ -34,7 +34,7 @@ def learn(task: Task, steps: list[Step]) -> set[str]:
 
 def secrets_of(task: Task) -> set[str]:
     if task.secrets is None:
-        return learn(task, list(task.steps.order_by("position")))
+        return collect_secrets(task, list(task.steps.order_by("position")))
     return task.secrets
 
 
@@ -45,7 +45,7 @@ def secrets_of_tools(task: Task) -> set[str]:
     return task.tool_secrets.find(task, _names(task))
 
 
-def remember(task: Task, more: Iterable[str] = ()) -> None:
+def store_secrets(task: Task, more: Iterable[str] = ()) -> None:
     """Store the secrets of a locked task, for its relatives and its later turns."""
     secrets_of(task).update(more)
     if (known := sorted(secrets_of(task))) != task.known_secrets:
@@ -110,7 +110,7 @@ def is_amount_secret(tool: Tool[..., Any], input: dict[str, Json], money: Money)
         return True
 
 
-def origin(task: Task) -> dict[str, Json]:
+def common_fields(task: Task) -> dict[str, Json]:
     """Every event of a task says this, so that each can be read on its own."""
     principal = (
         {"on_behalf_of": users.name_of(task.on_behalf_of_id)} if task.on_behalf_of_id else {}
@@ -122,15 +122,15 @@ def origin(task: Task) -> dict[str, Json]:
 def record(
     task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
 ) -> None:
-    trail.insert(row(task, action, body, actor=actor, tool=tool))
+    trail.insert(event_row(task, action, body, actor=actor, tool=tool))
 
 
-def row(
+def event_row(
     task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
-) -> trail.Row:
+) -> trail.EventRow:
     """For a statement that stores the event together with its change."""
-    body = redacted(task, body) | origin(task)
-    return trail.row(action, actor, body, task.pk, tool, task.retention)
+    body = redacted(task, body) | common_fields(task)
+    return trail.build_row(action, actor, body, task.pk, tool, task.retention)
 
 
 def _names(task: Task) -> set[str]:

@@ -23,7 +23,7 @@ def add(task: Task, user_ids: Iterable[int]) -> None:
         task.save(update_fields=["choosers"])
 
 
-def of_later_call(task: Task, tool: Tool[..., Any]) -> list[int]:
+def makers_of_next_call(task: Task, tool: Tool[..., Any]) -> list[int]:
     """Return those who count as makers of the task's next call."""
     if settings.AGENTOPS_SINGLE_PERSON:
         # The one owner has to check everything.

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from agentops.tasks.models import BULKY, Step, Task, lock_task
+from agentops.tasks.models import LARGE_FIELDS, Step, Task, lock_task
 
 
 def ancestor_ids(task_id: UUID) -> list[UUID]:
@@ -25,7 +25,7 @@ def lock_ancestors(task_id: UUID) -> None:
 
 def descendants(task: Task, *, locked: bool = False, superseded: bool = False) -> list[Task]:
     """Each comes after its parent. A locked one can spawn no more, so that list is complete."""
-    tasks = Task.objects.defer(*BULKY).order_by("spawned_at")
+    tasks = Task.objects.defer(*LARGE_FIELDS).order_by("spawned_at")
     if not superseded:
         # A task that was run again has handed its effects on to its second run.
         tasks = tasks.filter(rerun=None)

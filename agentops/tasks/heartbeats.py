@@ -47,7 +47,7 @@ def prune() -> None:
     JobFailure.objects.filter(expires_at__lt=Now()).delete()
 
 
-def arrive(part: str, ready_file: Path | None) -> None:
+def announce_ready(part: str, ready_file: Path | None) -> None:
     """Once the part has loaded its code and can stop cleanly."""
     with suppress(DatabaseError):  # The next beat makes up for it.
         beat(part)
@@ -55,18 +55,20 @@ def arrive(part: str, ready_file: Path | None) -> None:
         ready_file.touch()
 
 
-def leave() -> None:
+def announce_stopped() -> None:
     with suppress(DatabaseError):  # It runs out by itself.
         Heartbeat.objects.filter(name=process_name()).delete()
 
 
-def living() -> QuerySet[Heartbeat]:
+def live_processes() -> QuerySet[Heartbeat]:
     return Heartbeat.objects.filter(expires_at__gt=Now())
 
 
-def alive() -> Counter[str]:
-    return Counter(living().values_list("part", flat=True))
+def count_by_part() -> Counter[str]:
+    return Counter(live_processes().values_list("part", flat=True))
 
 
-def auto_approving() -> bool:
-    return bool(settings.AGENTOPS_AUTO_APPROVE) or living().filter(auto_approves=True).exists()
+def is_auto_approving() -> bool:
+    return (
+        bool(settings.AGENTOPS_AUTO_APPROVE) or live_processes().filter(auto_approves=True).exists()
+    )

@@ -289,7 +289,7 @@ def limit_lock_waits() -> None:
         cursor.execute(f"SET LOCAL lock_timeout = '{MAX_LOCK_WAIT_SECONDS}s'")
 
 
-def failing() -> list[JobFailure]:
+def current_failures() -> list[JobFailure]:
     """Return the oldest failure of each job that is failing in any process, by the job's name."""
     current = JobFailure.objects.filter(expires_at__gt=Now())
     return list(current.order_by("job", "since").distinct("job"))

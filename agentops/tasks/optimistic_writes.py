@@ -60,7 +60,7 @@ def read(task_id: UUID, condition: str) -> Snapshot | None:
     return Snapshot(task, version, at, bool(meets_condition))
 
 
-def write(snapshot: Snapshot, fields: Sequence[str], events: Sequence[trail.Row]) -> bool:
+def write(snapshot: Snapshot, fields: Sequence[str], events: Sequence[trail.EventRow]) -> bool:
     """Store these fields of the task with their events, unless its row has changed."""
     task = snapshot.task
     values = {name: FIELDS[name].get_prep_value(getattr(task, name)) for name in fields}

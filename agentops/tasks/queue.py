@@ -127,12 +127,12 @@ def send(task_id: UUID, lane: Lane | str, sent_at: datetime) -> None:
 
 def oldest(lane: Lane) -> datetime | None:
     """When the message at the head of the lane was sent."""
-    head = cast(bytes | None, client().lindex(lane.value, -1))
+    head = cast(bytes | None, redis_client().lindex(lane.value, -1))
     return datetime.fromisoformat(json.loads(head)["headers"]["sent_at"]) if head else None
 
 
 @cache
-def client() -> redis.Redis:
+def redis_client() -> redis.Redis:
     return redis.Redis.from_url(
         settings.REDIS_URL, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS
     )

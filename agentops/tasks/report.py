@@ -43,7 +43,7 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
         "undone": [_entry(step) for step in effects if step.pk in undone],
         "not_done": [{**_entry(s), "why": s.error} for s in outcomes if not s.succeeded],
         "degraded": task.degraded,
-        "usage": UNTYPED.encode(model_usage.of_steps(steps)),
+        "usage": UNTYPED.encode(model_usage.total_for_steps(steps)),
         "results": [] if is_whole else _results([s for s in outcomes if s.pk not in undone]),
         "next": [],
     }

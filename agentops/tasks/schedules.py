@@ -7,13 +7,13 @@ from functools import partial
 from django.db import transaction
 from django.db.models import QuerySet
 
-from agentops.accounts.callers import Caller, Permission, attributed, clean_reason
+from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
 from agentops.exceptions import NotFound
 from agentops.sdk import registry
 from agentops.sdk.cron import Cron
 from agentops.sdk.errors import suggest
 from agentops.tasks import jobs
-from agentops.tasks.models import BULKY, FINAL, Schedule, State, Task
+from agentops.tasks.models import FINAL, LARGE_FIELDS, Schedule, State, Task
 from agentops.tasks.submit import save_and_queue
 from audit import trail
 from audit.actors import SYSTEM
@@ -73,7 +73,7 @@ def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> Sch
     if paused != bool(schedule.pause):
         # The slots that passed during a pause are not made up for.
         schedule.through = now()
-        schedule.pause = attributed("Paused", caller, reason) if paused else ""
+        schedule.pause = describe_action("Paused", caller, reason) if paused else ""
         schedule.save()
         action = "schedule.paused" if paused else "schedule.resumed"
         trail.append(action, caller.actor, {"workflow": name, "reason": reason})
@@ -110,4 +110,4 @@ def _lock(name: str, cron: Cron) -> Schedule:
 
 def _latest_first(name: str) -> QuerySet[Task]:
     tasks = Task.objects.filter(workflow=name, slot__isnull=False)
-    return tasks.defer(*BULKY).order_by("-slot", "-created_at")
+    return tasks.defer(*LARGE_FIELDS).order_by("-slot", "-created_at")

@@ -20,7 +20,7 @@ def visible_tasks(caller: Caller) -> QuerySet[Task]:
 def visible_approvals(caller: Caller) -> QuerySet[Approval]:
     """Each has `due_at`: its deadline in real time."""
     everything = Approval.objects.prefetch_related("decisions__checker")
-    everything = everything.annotate(due_at=F("deadline") + deadline_clock.lag())
+    everything = everything.annotate(due_at=F("deadline") + deadline_clock.time_stopped())
     if caller.may(Permission.READ_ALL):
         return everything
     return everything.filter(task__in=visible_tasks(caller).values("pk"))
@@ -29,7 +29,7 @@ def visible_approvals(caller: Caller) -> QuerySet[Approval]:
 def abandoned_but_running() -> QuerySet[Attempt]:
     """Attempts with an effect that were given up, but whose code still runs in a live worker."""
     unanswered = Attempt.objects.filter(abandoned=True, late_outcome="", outcome=Outcome.IN_DOUBT)
-    return unanswered.filter(worker__in=heartbeats.living().values("name"))
+    return unanswered.filter(worker__in=heartbeats.live_processes().values("name"))
 
 
 def attempts_in_flight() -> list[Attempt]:

@@ -8,13 +8,13 @@ from django.db import transaction
 from agentops.accounts.callers import Caller
 from agentops.exceptions import Conflict
 from agentops.sdk.errors import DefinitionError
-from agentops.sdk.registry import require_name
+from agentops.sdk.registration import require_name
 from agentops.sdk.values import Json, digest
 from agentops.tasks import audit_events
 from agentops.tasks.actions import require_control
 from agentops.tasks.models import Delivery, Task, WaitingFor, lock_task
 from agentops.tasks.queue import wake
-from agentops.tasks.submit import check_key, storable_as
+from agentops.tasks.submit import check_idempotency_key, to_storable
 
 MAX_UNTAKEN = 1000
 
@@ -24,14 +24,14 @@ def send(
 ) -> None:
     # A large payload takes a while to check, so that is done before the task is locked.
     require_control(caller, Task.objects.only("submitted_by").get(pk=task_id))
-    check_key(idempotency_key)
+    check_idempotency_key(idempotency_key)
     try:
         require_name(name)
     except DefinitionError as error:
         raise ValidationError(str(error)) from None
     delivery = Delivery(
         name=name,
-        payload=storable_as("event", payload),
+        payload=to_storable("event", payload),
         sender=caller.actor.name,
         idempotency_key=idempotency_key,
     )

@@ -37,10 +37,10 @@ def submit(
     An outside call comes `drafted`, with its own fields and a validated input.
     """
     caller.require(Permission.SUBMIT)
-    check_key(idempotency_key)
+    check_idempotency_key(idempotency_key)
     if abs(priority) > MAX_PRIORITY:
         raise ValidationError(f"priority must be from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
-    given, metadata = storable_as("input", input), storable_as("metadata", metadata or {})
+    given, metadata = to_storable("input", input), to_storable("metadata", metadata or {})
     request = request_digest(workflow, given, on_behalf_of, priority, metadata)
     submitter = submitter_for(caller)
     # Before validating, so that a client's retry still finds its task after a deploy.
@@ -49,7 +49,7 @@ def submit(
 
     # An unknown name is refused: a slip in it would let that person check their own request.
     principal = users.find(on_behalf_of) if on_behalf_of else None
-    task = drafted or Task(workflow=workflow, input=validated(workflow, given))
+    task = drafted or Task(workflow=workflow, input=validate_input(workflow, given))
     task.metadata, task.priority = metadata, priority
     task.submitted_by, task.on_behalf_of = submitter, principal
     task.makers = [user.pk for user in (submitter, principal) if user]
@@ -94,7 +94,7 @@ def save_and_queue(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
         "input": task.input,
         "metadata": task.metadata,
     }
-    audit_events.learn(task, [])
+    audit_events.collect_secrets(task, [])
     audit_events.record(task, "task.submitted", body | origin, actor=actor)
     if task.lease_expires_at:
         audit_events.record(task, "task.started", {})
@@ -114,19 +114,19 @@ def related_task(task: Task, **fields: Any) -> Task:
     return Task(**{name: getattr(task, name) for name in inherited} | fields)
 
 
-def check_key(idempotency_key: str) -> None:
+def check_idempotency_key(idempotency_key: str) -> None:
     if len(idempotency_key) > MAX_KEY_CHARS:
         raise ValidationError(f"An idempotency key may have up to {MAX_KEY_CHARS} characters.")
 
 
-def storable_as(name: str, value: Any) -> Json:
+def to_storable(name: str, value: Any) -> Json:
     try:
         return storable(value)
     except Unstorable as error:
         raise ValidationError(f"The {name} cannot be stored: {error}.") from None
 
 
-def validated(workflow: str, given: Mapping[str, Json]) -> Json:
+def validate_input(workflow: str, given: Mapping[str, Json]) -> Json:
     if workflow not in registry.workflows:
         name = workflow[:100]
         raise ValidationError(f"There is no workflow {name!r}. {suggest(name, registry.workflows)}")

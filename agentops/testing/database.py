@@ -19,7 +19,7 @@ def clock_statement(seconds_ahead: float, of: str = "clock_timestamp()") -> str:
     )
 
 
-def past_the_triggers(*statements: str) -> None:
+def execute_without_triggers(*statements: str) -> None:
     """In one transaction, because foreign keys are checked at its end."""
     tables = [f"audit_{name}" for name in ("event", "leaf", "node", "seal", "legalhold")]
     off, on = (
@@ -32,9 +32,9 @@ def past_the_triggers(*statements: str) -> None:
 def empty() -> None:
     # TRUNCATE is far slower.
     tables = connection.introspection.django_table_names(only_existing=True)
-    past_the_triggers(*(f"DELETE FROM {table}" for table in tables))
+    execute_without_triggers(*(f"DELETE FROM {table}" for table in tables))
     set_clock(0)
-    queue.client().flushall()
+    queue.redis_client().flushall()
 
 
 def disconnect() -> None:

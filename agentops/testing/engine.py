@@ -19,19 +19,19 @@ from agentops.engine.worker import run_task
 from agentops.guards import held_tasks
 from agentops.guards.policy import versions
 from agentops.sdk import registry
-from agentops.sdk.documents import text_of
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.signature import Signature
-from agentops.sdk.tags import has_tags
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Codec, Json
+from agentops.sdk.values.tags import has_tags
 from agentops.sdk.workflows import Workflow
+from agentops.sdk.yaml_reader import decode_utf8
 from agentops.tasks import actions, family, schedules, sent_events
 from agentops.tasks.models import State, Step, Task, WaitingFor
 from agentops.tasks.submit import submit
 from agentops.testing.database import set_clock
-from agentops.testing.scripts import scripted
-from approvals.deadline_clock import lag
+from agentops.testing.scripted_model import scripted
+from approvals.deadline_clock import time_stopped
 from approvals.models import Approval, Status
 from audit.actors import SERVER, Actor
 from audit.now import Now, now
@@ -54,9 +54,9 @@ class Engine:
 
     def apply_policy(self, policy: str | Path) -> None:
         """A Path is a file, and a string is the YAML itself."""
-        source = text_of(policy.read_bytes()) if isinstance(policy, Path) else policy
+        source = decode_utf8(policy.read_bytes()) if isinstance(policy, Path) else policy
         # An empty file is a slip, but a test that passes "" means it.
-        versions.apply(SERVER, versions.tidied("{}" if policy == "" else source))
+        versions.apply(SERVER, versions.normalize_source("{}" if policy == "" else source))
         self.work()
 
     def fake(
@@ -255,7 +255,7 @@ def _next_due() -> Task | None:
     due = Task.objects.filter(wake_at__lte=Now()).order_by("wake_at")
     if not due.exists():
         approval_expiry.remind_and_expire()
-        held_tasks.release()
+        held_tasks.wake_held_tasks()
     return due.first()
 
 
@@ -263,7 +263,7 @@ def _timers(moment: datetime, pace: timedelta) -> Iterator[datetime]:
     if at := Task.objects.aggregate(at=Min("wake_at"))["at"]:
         yield at
     if at := Approval.objects.filter(status=Status.PENDING).aggregate(at=Min("attend_at"))["at"]:
-        yield at + lag()
+        yield at + time_stopped()
     if Task.objects.filter(waiting_for__in=[WaitingFor.BREAKER, WaitingFor.LIMIT]).exists():
         yield moment + pace
 

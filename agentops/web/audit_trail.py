@@ -21,7 +21,7 @@ from audit.query import Query
 CHUNK_CHARS = 64 * 1024
 
 
-def page(query: Query, cursor: str | None, limit: int = DEFAULT_LIMIT) -> Page[Event]:
+def search_page(query: Query, cursor: str | None, limit: int = DEFAULT_LIMIT) -> Page[Event]:
     cursors, before = Cursors(Event, "-at"), None
     if cursor:
         at, pk = cursors.read(cursor)
@@ -41,7 +41,7 @@ def download(
         raise Conflict(str(error)) from None
     stem = f"{'effects' if format == 'effects' else 'audit'}-{timezone.now():%Y%m%d-%H%M%S}"
     # The name is the one place in which a spreadsheet's reader will see it.
-    stem += "-without-archives" * bool(search.absent(query))
+    stem += "-without-archives" * bool(search.count_left_out(query))
     suffix, kind = ("jsonl", "application/jsonl") if format == "jsonl" else ("csv", "text/csv")
     return StreamingHttpResponse(
         # Django would read a plain iterator to its end before it sent any of it.

@@ -33,14 +33,14 @@ class Record(NamedTuple):
         # The salt goes when the event does, so its leaf then confirms no guess at it.
         return sha256(self.salt.bytes + self.content().encode()).digest()
 
-    def stub(self) -> "Stub":
-        return Stub(self.id, self.at, self.retention, self.digest())
+    def stub(self) -> "LeafData":
+        return LeafData(self.id, self.at, self.retention, self.digest())
 
     def hash(self) -> bytes:
         return self.stub().hash()
 
 
-class Stub(NamedTuple):
+class LeafData(NamedTuple):
     """What a leaf says of its event."""
 
     event_id: int

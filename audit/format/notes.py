@@ -53,7 +53,7 @@ class Signer:
         return self.sign(self.key.name, size, b64encode(root).decode())
 
 
-def opened(note: str, keys: Iterable[PublicKey]) -> list[str]:
+def read_signed_lines(note: str, keys: Iterable[PublicKey]) -> list[str]:
     """The lines of a note that one of the keys has signed."""
     text, _, signatures = note.rpartition("\n\n")
     for key in keys:
@@ -85,4 +85,4 @@ class SealedRoot:
 
     @classmethod
     def signed(cls, note: str, keys: Iterable[PublicKey]) -> "SealedRoot":
-        return cls.claimed_by("\n".join(opened(note, keys)))
+        return cls.claimed_by("\n".join(read_signed_lines(note, keys)))

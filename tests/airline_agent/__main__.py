@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from agentops.stack.child import running
+from agentops.stack.supervisor import find_running
 from tests.airline.recordings import WRITES, load
 from tests.airline_agent.script import ANSWER, Script
 from tests.installation import Installation
@@ -38,7 +38,7 @@ class Support:
     def attend(self):
         """Returns whether every task is over."""
         if self.script.stalled.is_set() and not self.script.killed.is_set():
-            (worker,) = running(self.site.home, "worker-*")
+            (worker,) = find_running(self.site.home, "worker-*")
             worker.kill()
             self.script.killed.set()
         for approval in self.staff.get("/approvals", status="pending", limit=20)["items"]:

@@ -11,7 +11,7 @@ from django.test import Client
 
 from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
-from agentops.site import asgi, trips
+from agentops.site import asgi, kill_switch_thread
 from agentops.site.asgi import application
 from tests.waiting import until
 
@@ -119,7 +119,7 @@ def web(db):
     yield Web(loop)
     loop.call_soon_threadsafe(ended.set)
     thread.join(60)
-    trips.disconnect()
+    kill_switch_thread.disconnect()
 
 
 def detail(response, status):

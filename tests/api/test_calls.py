@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 
-from agentops.agents.outside import asking_first
+from agentops.agents.outside import call_protocol
 from agentops.engine.clock import send_due
 from agentops.guards import breakers, held_tasks, kill_switch
 from agentops.guards.policy import versions
@@ -91,7 +91,7 @@ def test_a_key_gives_the_same_call_and_then_its_result(agent):
 
 def test_of_many_claims_at_once_one_gets_the_go_ahead(agent, cast):
     agent.propose()
-    claims = [in_thread(asking_first.claim, cast.agent, agent.task.pk) for _ in range(6)]
+    claims = [in_thread(call_protocol.claim, cast.agent, agent.task.pk) for _ in range(6)]
     errors = sorted(str(each.exception(60)) for each in claims)
     assert (errors.pop(), len(set(errors))) == ("None", 1)
     assert "it is running" in errors[0]
@@ -131,7 +131,7 @@ def obstacle(request, agent, api, cast):
         advance(3601)
         lift()
         send_due()
-        held_tasks.release()
+        held_tasks.wake_held_tasks()
 
     return SimpleNamespace(name=request.param, place=place, remove=remove)
 

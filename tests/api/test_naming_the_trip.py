@@ -75,14 +75,14 @@ def test_the_command_releases_only_the_trip_that_it_names(db, capsys):
 
 def test_a_reset_of_the_latest_trip_goes_through(api, breaker_trip):
     api.operator.post(f"{BREAKER}/reset", {"reason": "done", "trip": breaker_trip})
-    assert not breakers.opened()
+    assert not breakers.open_breakers()
 
 
 def test_a_reset_of_an_earlier_trip_is_refused(api, cast, breaker_trip):
     breakers.trip(cast.maker, "tool", "transfer", "fraud")
     answer = api.operator.post(f"{BREAKER}/reset", {"reason": "done", "trip": breaker_trip})
     assert "fraud" in detail(answer, 409)
-    assert breakers.opened()
+    assert breakers.open_breakers()
 
 
 def test_a_reset_form_that_was_shown_before_a_later_trip_is_refused(cast, client, breaker_trip):
@@ -91,7 +91,7 @@ def test_a_reset_form_that_was_shown_before_a_later_trip_is_refused(cast, client
     breakers.trip(cast.maker, "tool", "transfer", "fraud")
     form = {"action": "reset", "breaker": "tool transfer", "reason": "done", "trip": shown}
     assert "Nothing was done" in client.post("/controls/breaker/", form, follow=True).text
-    assert breakers.opened()
+    assert breakers.open_breakers()
 
 
 def test_the_command_resets_only_the_trip_that_it_names(breaker_trip, capsys):
@@ -101,4 +101,4 @@ def test_the_command_resets_only_the_trip_that_it_names(breaker_trip, capsys):
     with pytest.raises(CommandError, match="fraud"):
         call_command(*reset, breaker_trip)
     call_command(*reset, later)
-    assert not breakers.opened()
+    assert not breakers.open_breakers()

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from agentops import Run, tool, workflow
 from tests.api.conftest import detail
 from tests.driving import run, start, start_calling
-from tests.sdk.test_exact_values import BEFORE_SUMMER
+from tests.sdk.values.test_exact_values import BEFORE_SUMMER
 
 LOOKALIKE = {"mode": "delete", "$python": {"type": "dict", "$hidden": {"mode": "safe"}}}
 

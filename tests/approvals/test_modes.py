@@ -48,7 +48,7 @@ def test_a_single_person_checks_their_own_tasks_and_changes(cast, settings):
 
     kill_switch.trip(cast.maker, "drill")
     assert (
-        change_requests.release(cast.maker, "over")
+        change_requests.request_release(cast.maker, "over")
         is change_requests.propose_policy(cast.maker, "{}", "so")
         is None
     )

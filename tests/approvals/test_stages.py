@@ -4,7 +4,7 @@ from django.core.management import call_command
 from django.db import IntegrityError, transaction
 
 from agentops import Rejected, SentBack
-from agentops.accounts.eligible import shortage_of
+from agentops.accounts.available_checkers import describe_shortage_for
 from agentops.engine import decisions
 from agentops.exceptions import Conflict
 from approvals.checkers import checkable_by
@@ -59,7 +59,9 @@ def test_stages_are_taken_in_order(member):
 def test_one_person_in_both_groups_counts_once(member):
     review("stages: [{group: finance}, {group: treasury}]")
     both, task = member("both", "finance", "treasury"), run(start(Desk().pay))
-    assert "2 reviewers from finance and treasury, and 1 can vote" in shortage_of(pending(task))
+    assert "2 reviewers from finance and treasury, and 1 can vote" in describe_shortage_for(
+        pending(task)
+    )
     decide(both, task)
     with pytest.raises(Conflict, match="counts once"):
         decide(both, task)
@@ -111,7 +113,7 @@ def test_doctor_says_that_nobody_is_eligible_and_a_new_policy_mends_it(cast, cap
     call_command("doctor")
     assert capsys.readouterr().out.count("user add NAME --role reviewer --group finanse") == 2
     review("risk: medium")
-    assert shortage_of(pending(run(task))) is None
+    assert describe_shortage_for(pending(run(task))) is None
 
 
 def test_a_call_that_is_sent_back_hands_its_comment_to_the_workflow(cast):

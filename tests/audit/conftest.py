@@ -1,9 +1,9 @@
 from django.conf import settings
 from django.db import transaction
 
-from audit import outside, sealing, search, trail, verifying
+from audit import sealing, search, signing, trail, verification
 from audit.actors import SERVER
-from audit.query import Search
+from audit.query import SearchForm
 
 
 def add(count=1, *, action="thing.done", sealed=True, body=None, **options):
@@ -17,8 +17,8 @@ def add(count=1, *, action="thing.done", sealed=True, body=None, **options):
 
 
 def found(limit=100, **filters):
-    return search.newest(Search(filters).query(), limit)[::-1]
+    return search.newest(SearchForm(filters).query(), limit)[::-1]
 
 
 def verified():
-    return verifying.verify(SERVER, outside.trusted_keys(), settings.AUDIT_SEALS, lambda _: None)
+    return verification.verify(SERVER, signing.trusted_keys(), settings.AUDIT_SEALS, lambda _: None)

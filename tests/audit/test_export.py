@@ -5,8 +5,8 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from agentops import tool
-from agentops.testing.database import past_the_triggers
-from audit import export, outside
+from agentops.testing.database import execute_without_triggers
+from audit import export, signing
 from audit.models import Event
 from tests.audit.conftest import add
 from tests.driving import (
@@ -50,7 +50,7 @@ def test_a_filtered_export_verifies_with_no_database_and_only_the_public_key(
     file = exported("some.jsonl", "n7")
     elsewhere = Installation(tmp_path, DATABASE_URL="postgresql://unused/never")
     assert "--key" in elsewhere.attempt("audit", "verify", str(file)).stderr
-    told = elsewhere.command("audit", "verify", "--key", str(outside.signer().key), str(file))
+    told = elsewhere.command("audit", "verify", "--key", str(signing.signer().key), str(file))
     assert told.startswith("All 5 events are as")
     assert Event.objects.get(action="audit.exported").body == {
         "format": "jsonl",
@@ -103,7 +103,7 @@ def test_an_export_may_be_compressed(exported, capsys):
 
 
 def test_an_export_of_a_changed_event_does_not_verify(exported):
-    past_the_triggers(f"UPDATE audit_event SET actor = 'x' WHERE id = {add()[0]}")
+    execute_without_triggers(f"UPDATE audit_event SET actor = 'x' WHERE id = {add()[0]}")
     with pytest.raises(CommandError, match="Line 2"):
         call_command("audit", "verify", str(exported("all.jsonl")))
 

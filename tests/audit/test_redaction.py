@@ -17,9 +17,9 @@ from pydantic import BaseModel, Field
 
 from agentops import Permanent, single_request, tool, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.sdk.errors import describe
-from agentops.sdk.urls import mask_urls
-from agentops.site import logs
+from agentops.sdk.errors import describe_error
+from agentops.sdk.http.url_masking import mask_urls
+from agentops.site import log_formatters
 from agentops.tasks.models import Attempt, Step
 from agentops.tasks.submit import submit
 from audit.models import Event
@@ -127,12 +127,12 @@ def hosts(monkeypatch):
 @pytest.mark.filterwarnings("ignore:URLs without a scheme")
 def test_no_clients_error_or_log_line_quotes_a_path_or_a_query(client, url, hosts, caplog):
     caplog.set_level(logging.DEBUG)
-    caplog.handler.setFormatter(logs.Json())
+    caplog.handler.setFormatter(log_formatters.JsonFormatter())
     try:
         client(url.replace("{404}", hosts["404"]).replace("{closed}", hosts["closed"]))
     except Exception as error:
         logging.getLogger("app").warning("it failed: %r", error, exc_info=error)
-        assert SECRET not in describe(error)  # noqa: PT017
+        assert SECRET not in describe_error(error)  # noqa: PT017
     assert "it failed" in caplog.text
     assert SECRET not in caplog.text
 

@@ -9,14 +9,14 @@ from django.db import DatabaseError
 
 from agentops import workflow
 from agentops.tasks.models import Task
-from agentops.testing.database import past_the_triggers
+from agentops.testing.database import execute_without_triggers
 from audit import archives, retention, trail
 from audit.actors import SERVER
 from audit.export import export
 from audit.format import Invalid
 from audit.models import Archive, Event, LegalHold
 from audit.now import Now
-from audit.query import Search
+from audit.query import SearchForm
 from tests.audit.conftest import add, found, verified
 from tests.driving import Desk, Shop, run, run_all, set_clock, start
 
@@ -144,7 +144,7 @@ def test_events_stay_if_their_file_does_not_read_back(audit, monkeypatch):
 
 
 def test_an_event_that_was_made_to_look_old_is_not_destroyed(audit):
-    past_the_triggers(f"UPDATE audit_event SET at = '2000-01-01' WHERE id = {add()[0]}")
+    execute_without_triggers(f"UPDATE audit_event SET at = '2000-01-01' WHERE id = {add()[0]}")
     with pytest.raises(CommandError, match="not as it was sealed"):
         audit("archive")
     assert Event.objects.count() == 1
@@ -165,7 +165,7 @@ def test_an_archive_cannot_be_used_to_make_events_vanish(audit, how):
         "aged": lambda: Archive.objects.update(retention="system"),
         "widened": lambda: [
             Archive.objects.update(leaves=[0, 1, 2]),
-            past_the_triggers(f"DELETE FROM audit_event WHERE id = {recent}"),
+            execute_without_triggers(f"DELETE FROM audit_event WHERE id = {recent}"),
         ],
         "forgotten": Archive.objects.all().delete,
     }[how]()
@@ -190,7 +190,7 @@ def test_a_hold_covers_children_and_cannot_be_placed_or_removed_by_a_slip(audit)
 @pytest.mark.parametrize("format", ["jsonl", "csv"])
 def test_an_export_that_archiving_overtakes_fails(audit, format):
     aged(400, retention="transaction")
-    lines = export(SERVER, Search({}).query(), format)
+    lines = export(SERVER, SearchForm({}).query(), format)
     next(lines)
     audit("archive")
     with pytest.raises(Invalid, match="Export again"):

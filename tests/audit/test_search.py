@@ -6,12 +6,12 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from agentops.testing.database import past_the_triggers
-from agentops.web.audit_trail import page
+from agentops.testing.database import execute_without_triggers
+from agentops.web.audit_trail import search_page
 from audit import search, trail
 from audit.actors import Actor
 from audit.models import Event
-from audit.query import Search
+from audit.query import SearchForm
 from tests.audit import conftest
 from tests.driving import advance
 
@@ -155,9 +155,11 @@ def test_paging_finds_each_match_once_however_the_matches_lie(monkeypatch, seed)
         )
         wanted += ids * is_wanted
     # Many share one time.
-    past_the_triggers("UPDATE audit_event SET at = '2030-01-01'::date + id / 5 * interval '1s'")
-    query, seen, cursor = Search({"q": "wanted"}).query(), [], None
-    while (one := page(query, cursor, 7)).items:
+    execute_without_triggers(
+        "UPDATE audit_event SET at = '2030-01-01'::date + id / 5 * interval '1s'"
+    )
+    query, seen, cursor = SearchForm({"q": "wanted"}).query(), [], None
+    while (one := search_page(query, cursor, 7)).items:
         seen += [event.pk for event in one.items]
         if not (cursor := one.next):
             break

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import redis
 
-from agentops.stack.child import running, stop
+from agentops.stack.supervisor import find_running, stop_processes
 from tests.chaos.orders import TIMEOUT_SECONDS
 from tests.chaos.people import patiently
 from tests.waiting import until
@@ -56,7 +56,7 @@ class Faults:
 
     def crash_postgresql(self):
         server = self._one("postgres")
-        stop([server, *server.children()], signal.SIGKILL)
+        stop_processes([server, *server.children()], signal.SIGKILL)
 
     def trip_the_switch(self):
         patiently(lambda: self.operator.post("/kill-switch/trip", reason="a drill"))
@@ -66,7 +66,7 @@ class Faults:
         patiently(lambda: self.operator.post("/kill-switch/release", reason="it is over"))
 
     def _one(self, pattern):
-        return self.dice.choice(until(lambda: running(self.site.home, pattern)))
+        return self.dice.choice(until(lambda: find_running(self.site.home, pattern)))
 
     def _freeze(self, process, seconds):
         with suppress(psutil.NoSuchProcess):

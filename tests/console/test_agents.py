@@ -3,7 +3,7 @@ import re
 from django.utils.html import strip_tags
 
 from agentops.tasks.models import Task
-from tests.agents.test_planning import PLAN
+from tests.agents.test_planner import PLAN
 from tests.driving import Desk, decide, pending, run
 from tests.office import call, pay
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from agentops.testing.database import past_the_triggers
+from agentops.testing.database import execute_without_triggers
 from audit import retention, sealing
 from audit.actors import SERVER
 from audit.models import Event
@@ -29,7 +29,7 @@ def test_the_evidence_for_a_task_says_whether_each_event_holds(web, task):
         assert told in page.text
 
     approved = Event.objects.get(action="approval.approved").pk
-    past_the_triggers(f"UPDATE audit_event SET actor = 'operator' WHERE id = {approved}")
+    execute_without_triggers(f"UPDATE audit_event SET actor = 'operator' WHERE id = {approved}")
     for address in (url, f"/audit/events/{approved}/"):
         assert "sealed, or the seal is not" in web.auditor.get(address).text
 

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from agentops.stack.child import is_alive, running
+from agentops.stack.supervisor import find_running, is_alive
 from tests.e2e.conftest import APP, World, ended, parts
 from tests.waiting import until
 
@@ -71,7 +71,7 @@ def test_fifty_orphans_finish_although_postgresql_restarts_during_their_recovery
     world.held.touch()
     tasks = [site.agent.submit("storing", name=world.name) for _ in range(50)]
     world.until_called(50)
-    for worker in running(site.home, "worker-*"):
+    for worker in find_running(site.home, "worker-*"):
         worker.kill()
     world.until_called(51)
     before, postgres = parts(site), site.process("postgres")

@@ -4,7 +4,7 @@ import signal
 
 import redis
 
-from agentops.stack.child import running, stop
+from agentops.stack.supervisor import find_running, stop_processes
 from tests.e2e.conftest import ended, parts
 from tests.waiting import until
 
@@ -27,7 +27,7 @@ def test_a_worker_renews_its_lease_without_redis(site, world):
 
 
 def test_emptying_redis_loses_no_work(site, world):
-    workers = running(site.home, "worker-*")
+    workers = find_running(site.home, "worker-*")
     for worker in workers:
         worker.suspend()
     tasks = [site.agent.submit("storing", name=world.name) for _ in range(10)]
@@ -76,7 +76,7 @@ def test_a_result_that_arrives_while_postgresql_is_down_is_kept(site, world):
     world.held.touch()
     task = site.agent.submit("storing", name=world.name)
     world.until_called()
-    stop(site.process("postgres").children(), signal.SIGKILL)
+    stop_processes(site.process("postgres").children(), signal.SIGKILL)
     world.held.unlink()
     until(lambda: site.agent.http.get(f"{site.url}/readyz").is_success)
     assert ended(site.agent, task)["result"] == [world.name]

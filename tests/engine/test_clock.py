@@ -25,14 +25,14 @@ pytestmark = pytest.mark.usefixtures("db")
 
 def queued(lane=Lane.NORMAL):
     """The ids in a lane, next first."""
-    messages = reversed(queue.client().lrange(lane.value, 0, -1))
+    messages = reversed(queue.redis_client().lrange(lane.value, 0, -1))
     return [json.loads(b64decode(json.loads(each)["body"]))[0][0] for each in messages]
 
 
 def test_a_lost_message_is_sent_again_once():
     task = start(Desk().pay)
     assert queued() == [str(task.pk)]
-    queue.client().flushall()
+    queue.redis_client().flushall()
     advance(5)
     for sender in [in_thread(send_due) for _ in range(3)]:
         sender.result()
@@ -51,7 +51,7 @@ def test_a_backlog_does_not_multiply_its_messages():
 def test_a_message_lost_ahead_of_a_backlog_is_noticed():
     desk = Desk()
     lost = start(desk.pay)
-    queue.client().flushall()
+    queue.redis_client().flushall()
     advance(5)
     later = start(desk.pay)
     send_due()
@@ -61,7 +61,7 @@ def test_a_message_lost_ahead_of_a_backlog_is_noticed():
 def test_a_timer_is_sent_when_it_is_due_and_not_before():
     desk = Desk(raising(Transient()), category="internal", retry=Retry(delay=100, jitter=0))
     task = run(start(desk.pay))
-    queue.client().flushall()
+    queue.redis_client().flushall()
     advance(50)
     send_due()
     assert queued() == []
@@ -74,7 +74,7 @@ def test_a_timer_is_sent_when_it_is_due_and_not_before():
 def test_priority_chooses_the_lane_for_first_and_later_messages(priority, lane):
     task = submit(THE_SERVER, Desk().pay.name, {}, priority=priority)
     assert queued(lane) == [str(task.pk)]
-    queue.client().flushall()
+    queue.redis_client().flushall()
     advance(5)
     send_due()
     assert queued(lane) == [str(task.pk)]
@@ -82,9 +82,9 @@ def test_priority_chooses_the_lane_for_first_and_later_messages(priority, lane):
 
 def test_a_silent_part_stops_counting_as_alive():
     heartbeats.beat("worker")
-    assert heartbeats.alive() == {"worker": 1}
+    assert heartbeats.count_by_part() == {"worker": 1}
     advance(13)
-    assert heartbeats.alive() == {}
+    assert heartbeats.count_by_part() == {}
 
 
 @pytest.fixture

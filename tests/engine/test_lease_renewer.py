@@ -63,7 +63,7 @@ def test_a_busy_worker_keeps_its_leases_and_its_heartbeat(renew, in_a_tool):
     advance(22)
     renew(silent_for=22)
     assert not is_taken_over(in_a_tool)
-    assert heartbeats.alive()["worker"] == 1
+    assert heartbeats.count_by_part()["worker"] == 1
 
 
 def test_a_frozen_worker_loses_its_leases(renew, in_a_tool):

@@ -8,10 +8,10 @@ from uuid import uuid4
 
 import pytest
 
-from agentops.agents.outside import connections
+from agentops.agents.mcp_gateway import connections
 from agentops.api import mcp
 from agentops.sdk import registry
-from agentops.sdk.upstreams import Upstream
+from agentops.sdk.mcp_config import Upstream
 from tests.api.conftest import api  # noqa: F401
 from tests.driving import run_all, set_policy
 

@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from agentops.agents.outside import connections
-from agentops.agents.outside.sessions import Session
+from agentops.agents.mcp_gateway import connections
+from agentops.agents.mcp_gateway.sessions import Session
 from agentops.sdk.errors import Transient
 from agentops.tasks.models import Step, Task
 from audit.now import now

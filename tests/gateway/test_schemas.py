@@ -1,6 +1,6 @@
 import pytest
 
-from agentops.agents.outside import schemas
+from agentops.agents.mcp_gateway import schemas
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 LETTERS = {"pattern": r"^\p{L}+$"}

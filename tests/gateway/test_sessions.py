@@ -2,8 +2,8 @@
 
 import threading
 
+from agentops.agents.mcp_gateway import handlers, upstream_calls
 from agentops.agents.models import UpstreamSession
-from agentops.agents.outside import calls, gateway
 from agentops.engine import worker, worker_affinity
 from agentops.engine.clock import send_due
 from agentops.tasks import heartbeats, queue
@@ -43,11 +43,11 @@ def test_a_read_does_not_get_the_result_of_another_conversation(agent):
 
 def test_two_first_calls_at_once_are_one_conversation(agent, cast, monkeypatch):
     agent.tools()
-    pause, submit = Pause(), gateway.submit
-    monkeypatch.setattr(gateway, "submit", lambda *a, **k: pause() or submit(*a, **k))
-    first = in_thread(gateway.call, cast.agent, "crm__note", {"text": "a"})
+    pause, submit = Pause(), handlers.submit
+    monkeypatch.setattr(handlers, "submit", lambda *a, **k: pause() or submit(*a, **k))
+    first = in_thread(handlers.submit_call, cast.agent, "crm__note", {"text": "a"})
     assert pause.reached.wait(60)
-    second = in_thread(gateway.call, cast.agent, "crm__note", {"text": "b"})
+    second = in_thread(handlers.submit_call, cast.agent, "crm__note", {"text": "b"})
     until_blocked()
     pause.end()
     first.result(), second.result()
@@ -93,8 +93,8 @@ def test_an_idle_connection_is_closed_unless_its_conversation_waits(agent, serve
     agent.call("crm__look", "quiet")
     agent.call("crm__look", "waiting")
     agent.call("crm__refund", "waiting")
-    monkeypatch.setattr(calls, "IDLE_SECONDS", 0)
-    calls.close_idle()
+    monkeypatch.setattr(upstream_calls, "IDLE_SECONDS", 0)
+    upstream_calls.close_idle()
     assert LOST in content(agent.call("crm__look", "quiet"))
     assert LOST not in content(agent.call("crm__look", "waiting"))
 
@@ -104,7 +104,7 @@ def test_a_draining_worker_frees_its_idle_sessions(agent, monkeypatch):
     assert UpstreamSession.objects.get().worker == heartbeats.process_name()
     monkeypatch.setattr(worker, "stopping", threading.Event())
     worker.stopping.set()
-    calls.hand_back_if_draining()
+    upstream_calls.hand_back_if_draining()
     assert UpstreamSession.objects.get().worker == ""
 
 
@@ -113,16 +113,16 @@ def handed_to_another_worker(agent):
     beating()
     UpstreamSession.objects.update(worker="worker")
     answer = agent.send("crm__note")
-    queue.client().flushall()
+    queue.redis_client().flushall()
     worker.run_task(about(answer)["id"])
     return answer
 
 
 def test_a_call_goes_to_the_worker_that_has_the_connection(agent, server):
     handed_to_another_worker(agent)
-    (key,) = queue.client().keys()
+    (key,) = queue.redis_client().keys()
     assert key == b"agentops.worker.worker"
-    assert 0 < queue.client().ttl(key) <= worker_affinity.QUEUE_EXPIRY_SECONDS
+    assert 0 < queue.redis_client().ttl(key) <= worker_affinity.QUEUE_EXPIRY_SECONDS
     assert len(server.calls) == 1
 
 
@@ -130,6 +130,6 @@ def test_a_call_that_was_handed_to_a_dead_worker_is_made_by_another(agent):
     answer = handed_to_another_worker(agent)
     advance(heartbeats.ALIVE_FOR.total_seconds() + 1)
     send_due()
-    assert queue.oldest(queue.Lane.NORMAL) is not None
+    assert queue.redis_client().llen(queue.Lane.NORMAL.value) > 0
     run_all()
     assert about(agent.status(answer))["status"] == "succeeded"

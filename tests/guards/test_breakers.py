@@ -38,7 +38,7 @@ COOL_DOWN = 31
 
 
 def standing(name="transfer"):
-    return next(each for each in summaries.of_breakers() if each.name == name)
+    return next(each for each in summaries.breaker_summaries() if each.name == name)
 
 
 def calls(desk, count, **input):

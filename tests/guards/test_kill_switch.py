@@ -112,7 +112,7 @@ def test_a_trip_that_waited_for_an_admission_reports_it(cast):
 
 
 @pytest.mark.parametrize("who", ["agent", "reviewer", "auditor"])
-@pytest.mark.parametrize("act", [kill_switch.trip, change_requests.release])
+@pytest.mark.parametrize("act", [kill_switch.trip, change_requests.request_release])
 def test_the_switch_takes_an_operator(cast, who, act):
     with pytest.raises(PermissionDenied):
         act(getattr(cast, who), "because")
@@ -136,5 +136,5 @@ def test_a_release_does_not_undo_a_trip_that_its_sender_never_saw(cast):
     seen = kill_switch.current().trip
     kill_switch.trip(cast.maker, "this one is real")
     with pytest.raises(Conflict, match="this one is real"):
-        change_requests.release(cast.operator, "drill over", trip=seen)
+        change_requests.request_release(cast.operator, "drill over", trip=seen)
     assert kill_switch.current()

@@ -201,7 +201,7 @@ def test_those_that_wait_are_woken_in_order_and_only_as_many_as_fit():
     assert run_all() is None
     advance(60)
     for _ in range(2):
-        held_tasks.release()
+        held_tasks.wake_held_tasks()
     assert Task.objects.exclude(wake_at=None).count() == 2
     run_all()
     assert sorted(desk.paid) == list("abcd")

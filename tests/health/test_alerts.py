@@ -8,7 +8,7 @@ from agentops.health import alerts
 from agentops.health.models import Alert
 from agentops.notify import channels, notices
 from agentops.notify.models import Notice
-from agentops.testing.database import past_the_triggers
+from agentops.testing.database import execute_without_triggers
 from audit import sealing
 from audit.models import Event
 from tests.driving import advance, in_thread, nudge, run, start
@@ -17,7 +17,7 @@ from tests.driving import advance, in_thread, nudge, run, start
 def watch(after=0):
     advance(after)
     alerts.watch()
-    return [(each.priority, each.kind) for each in alerts.still_open()]
+    return [(each.priority, each.kind) for each in alerts.open_alerts()]
 
 
 def test_an_alert_is_sent_once_acknowledged_and_resolves_by_itself(history, cast, client):
@@ -45,11 +45,11 @@ def test_an_alert_is_sent_once_acknowledged_and_resolves_by_itself(history, cast
 
 def test_a_failed_verification_stands_until_one_passes(cast):
     sealing.seal()
-    past_the_triggers("UPDATE audit_event SET actor = actor || '!'")
+    execute_without_triggers("UPDATE audit_event SET actor = actor || '!'")
     with pytest.raises(CommandError):
         call_command("audit", "verify")
     assert watch(3600) == [("P0", "verification")]
-    past_the_triggers("UPDATE audit_event SET actor = rtrim(actor, '!')")
+    execute_without_triggers("UPDATE audit_event SET actor = rtrim(actor, '!')")
     call_command("audit", "verify")
     assert watch(61) == []
 

@@ -17,7 +17,7 @@ DAY = timedelta(days=1)
 
 
 def read(workflow="", span=DAY):
-    readings = figures.readings(figures.groups(now() - span, DAY, workflow), workflow)
+    readings = figures.readings(figures.finished_task_groups(now() - span, DAY, workflow), workflow)
     return {each.figure.name: each for each in readings}
 
 
@@ -52,7 +52,7 @@ def test_the_figures_read_ended_tasks_from_one_index(db):
         # So small a table is the one that the planner would most like to scan.
         cursor.execute("VACUUM ANALYZE tasks_task")
     with connection.execute_wrapper(explaining):
-        figures.groups(now() - DAY, DAY)
+        figures.finished_task_groups(now() - DAY, DAY)
     [plan] = plans
     assert "Index Only Scan using task_by_end" in str(plan)
 
@@ -63,7 +63,7 @@ def test_a_tools_latency_can_be_kept_to_one_workflow(db):
     run(begin(lambda run: shop.buy("rum"), name="other"))
 
     def attempts(workflow):
-        return {tool.name: tool.attempts for tool in latency.of_tools(None, workflow)}["buy"]
+        return {tool.name: tool.attempts for tool in latency.tool_latencies(None, workflow)}["buy"]
 
     assert [attempts(name) for name in ("", "shop", "other", "none")] == [3, 2, 1, 0]
 
@@ -120,9 +120,9 @@ def test_queue_delay_is_the_wait_for_a_first_worker(history):
     advance(100)
     run(task)
     history.well()
-    assert figures.queue_delay(figures.groups(now() - DAY, DAY)).total_seconds() == pytest.approx(
-        50, abs=5
-    )
+    assert figures.queue_delay(
+        figures.finished_task_groups(now() - DAY, DAY)
+    ).total_seconds() == pytest.approx(50, abs=5)
 
 
 def test_each_figure_links_to_its_tasks(history, client, cast):

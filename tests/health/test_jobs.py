@@ -26,7 +26,7 @@ from agentops.tasks import heartbeats, job_runner, jobs, pruning, queue, schedul
 from agentops.tasks.models import JobFailure, Task, lock_task
 from agentops.tasks.queue import Lane
 from approvals import requests
-from audit import outside, sealing, trail
+from audit import seal_files, sealing, signing, trail
 from audit.actors import SERVER
 from audit.models import Pending
 from tests.driving import (
@@ -94,7 +94,7 @@ def breaking(monkeypatch, module, name, is_broken):
 
 
 def open_alerts():
-    return [alert.text for alert in alerts.still_open()]
+    return [alert.text for alert in alerts.open_alerts()]
 
 
 def test_a_bad_schedule_does_not_keep_the_next_from_firing(bad_schedule):
@@ -158,7 +158,7 @@ def test_a_mended_item_is_done_and_its_alert_resolves(bad_schedule, watched):
     assert failing() == []
     advance(61)
     alerts.watch()
-    assert not alerts.still_open().filter(kind__startswith="job")
+    assert not alerts.open_alerts().filter(kind__startswith="job")
 
 
 def test_a_failure_ends_when_another_clock_has_done_the_item(watched):
@@ -203,7 +203,7 @@ def test_many_failing_items_do_not_flood_the_log(watched, caplog):
     items = {str(number): lambda: 1 / 0 for number in range(500)}
     watched.run(watched.add("job", lambda: jobs.handle_each(items)))
     assert len(tracebacks(caplog)) == jobs.MAX_TRACEBACKS_PER_MINUTE
-    assert str(*jobs.failing()).endswith("and 499 more.")
+    assert str(*jobs.current_failures()).endswith("and 499 more.")
 
 
 def test_a_failure_that_the_next_try_mends_is_not_reported(watched):
@@ -363,7 +363,7 @@ def test_a_broken_queue_of_a_limit_holds_up_no_other(watched):
     _, broken, _, other = [run(start(desk.pay, to=to)) for to in "aabb"]
     Hold.objects.filter(task=broken).update(limit="absent")
     advance(61)
-    watched.run(watched.add("release", held_tasks.release))
+    watched.run(watched.add("release", held_tasks.wake_held_tasks))
     assert fresh(other).wake_at
     assert JobFailure.objects.get().item.endswith("of the limit absent")
 
@@ -379,13 +379,13 @@ def test_a_workflow_whose_pace_cannot_be_judged_is_named(watched, monkeypatch):
     assert failing() == [("pace", "the workflow b")]
 
 
-def test_a_foreign_message_in_one_lane_does_not_stop_the_others(watched):
+def test_a_foreign_value_in_place_of_one_lane_does_not_stop_the_others(watched):
     start(Desk().pay)
-    queue.client().flushall()
-    queue.client().lpush(Lane.HIGH.value, "not ours")
+    queue.redis_client().flushall()
+    queue.redis_client().set(Lane.HIGH.value, "not ours")
     advance(5)
     watched.run(watched.add("wake", send_due))
-    assert queue.client().llen(Lane.NORMAL.value) == 1
+    assert queue.redis_client().llen(Lane.NORMAL.value) == 1
     assert failing() == [("wake", "the queue agentops.high")]
 
 
@@ -397,24 +397,24 @@ def add_event():
 def test_an_unwritable_seals_folder_is_reported_until_the_copy_is_made(watched, settings):
     settings.AUDIT_SEALS.touch()
     add_event()
-    both = watched.add("seal", clock.seal), watched.add("copy", sealing.keep_latest)
+    both = watched.add("seal", clock.seal), watched.add("copy", sealing.save_latest_seal)
     watched.run(*both)
     assert not Pending.objects.exists()
     assert failing() == [("copy", "")]
     settings.AUDIT_SEALS.unlink()
     watched.run(*both, seconds=1)
-    assert len(list(outside.notes(settings.AUDIT_SEALS))) == 1
+    assert len(list(seal_files.read_seals(settings.AUDIT_SEALS))) == 1
     assert failing() == []
 
 
 def test_a_key_that_a_full_disk_cut_short_does_not_spoil_the_others(db, settings):
     settings.AUDIT_SEALS.mkdir()
-    first_key = outside.signer().key
-    (settings.AUDIT_SEALS / outside.KEYS).write_text(str(first_key)[:30])
+    first_key = signing.signer().key
+    (settings.AUDIT_SEALS / signing.PUBLIC_KEYS_FILE).write_text(str(first_key)[:30])
     add_event()
     sealing.seal()
     settings.AUDIT_SEED = bytes(32)
-    assert first_key in outside.trusted_keys()
+    assert first_key in signing.trusted_keys()
 
 
 def test_a_failing_check_is_alerted_and_resolves_nothing(watched, monkeypatch):
@@ -442,4 +442,4 @@ def test_an_alert_opens_though_its_notice_cannot_be_written(db):
     start(Desk().pay)
     advance(61)
     alerts.watch(listener=lambda events: 1 / 0)
-    assert [alert.kind for alert in alerts.still_open()] == ["untaken"]
+    assert [alert.kind for alert in alerts.open_alerts()] == ["untaken"]

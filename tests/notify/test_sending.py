@@ -150,7 +150,7 @@ def test_an_event_without_words_is_postponed_and_blocks_no_other(cast, http, clo
         clock()
         watched.run(watcher)
     assert posted(http, "type") == ["kill_switch.tripped"]
-    assert [failure.error for failure in jobs.failing()] == ["KeyError: 'call'"]
+    assert [failure.error for failure in jobs.current_failures()] == ["KeyError: 'call'"]
     watched.run(watcher)
     clock()
     assert posted(http, "type") == ["kill_switch.tripped", "approval.requested"]
@@ -169,8 +169,8 @@ def test_a_claim_ends_with_its_clocks_heartbeat(http, clock):
 
 def test_a_channel_that_keeps_refusing_has_an_alert_until_it_takes_a_notice(http, clock):
     def watch():
-        alerts.watch([alerts.of_failing_channels(sending.failing_channels)])
-        return [alert.text for alert in alerts.still_open()]
+        alerts.watch([alerts.failing_channels_check(sending.failing_channels)])
+        return [alert.text for alert in alerts.open_alerts()]
 
     backlog(webhook(http), 1)
     http.statuses += [500] * sending.FAILING_AFTER_TRIES

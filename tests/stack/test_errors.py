@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from agentops.stack import binaries, postgres, valkey
-from agentops.stack.child import running
+from agentops.stack.supervisor import find_running
 from tests.installation import Installation
 from tests.ports import free_port
 from tests.waiting import until
@@ -16,7 +16,7 @@ def refusal(site):
     done = site.attempt("up", "--port", str(site.port))
     assert done.returncode == 1
     assert len(done.stderr.splitlines()) <= 3, done.stderr
-    assert running(site.home, "*") == []
+    assert find_running(site.home, "*") == []
     return done.stderr
 
 
@@ -54,7 +54,7 @@ def test_a_part_that_cannot_start_is_named_and_nothing_is_called_ready(tmp_path)
             assert (done.returncode, "Ready" in done.stdout) == (1, False)
             assert "AssertionError" in done.stderr
             assert f"{part} did not start" in done.stderr
-            assert running(site.home, "*") == []
+            assert find_running(site.home, "*") == []
 
 
 def test_halting_does_not_depend_on_the_app_and_the_app_cannot_shadow_us(tmp_path):

@@ -8,8 +8,8 @@ import pytest
 import trustme
 
 from agentops.stack import binaries
-from agentops.stack.child import Child
 from agentops.stack.home import Home
+from agentops.stack.supervisor import SupervisedProcess
 from tests.installation import Installation
 from tests.ports import free_port
 
@@ -72,7 +72,9 @@ def tls_valkey(authority, certified_name, folder):
 
     argv = [str(binaries.program("valkey-server")), str(config)]
     log = home.folder("logs") / "valkey.log"
-    with Child(home, "valkey", argv, {"cwd": config.parent}, is_ready=is_listening, log=log):
+    with SupervisedProcess(
+        home, "valkey", argv, {"cwd": config.parent}, is_ready=is_listening, log=log
+    ):
         yield f"rediss://:hush@127.0.0.1:{port}/0"
 
 

@@ -1,20 +1,19 @@
 import pytest
 
-from agentops.stack.child import Child, stop
 from agentops.stack.home import Home
-from agentops.stack.supervisor import FIRST_PAUSE_SECONDS, Watch
+from agentops.stack.supervisor import FIRST_PAUSE_SECONDS, SupervisedProcess, Watch, stop_processes
 
 
 @pytest.fixture
 def watch(tmp_path):
     """Of a child that died at time 0, and waits for its restart."""
-    child = Child(Home(tmp_path), "worker-1", ["sleep", "600"])
+    child = SupervisedProcess(Home(tmp_path), "worker-1", ["sleep", "600"])
     child.start()
-    stop([child.process])
+    stop_processes([child.process])
     watch = Watch(child, started_at=0)
     watch.check(0)
     yield watch
-    stop([child.process])
+    stop_processes([child.process])
 
 
 def test_a_dead_child_is_restarted_after_a_pause(watch):
@@ -31,4 +30,4 @@ def test_a_child_that_a_reload_started_during_the_pause_is_not_started_twice(wat
     try:
         assert watch.child.process is reloaded
     finally:
-        stop([reloaded])
+        stop_processes([reloaded])

@@ -10,8 +10,8 @@ import redis
 
 from agentops.agents.definition import MODEL_TIMEOUT_SECONDS
 from agentops.stack import postgres, valkey
-from agentops.stack.child import Child, is_alive, running, stop
 from agentops.stack.home import Home, Launch
+from agentops.stack.supervisor import SupervisedProcess, find_running, is_alive, stop_processes
 from agentops.stack.up import DEFAULT_DRAIN_SECONDS
 from tests.e2e.conftest import APP, World, ended
 from tests.installation import Installation
@@ -30,7 +30,7 @@ def site(tmp_path_factory):
 
 
 def test_everything_listens_on_loopback_alone(site):
-    sockets = [each for part in running(site.home, "*") for each in part.net_connections()]
+    sockets = [each for part in find_running(site.home, "*") for each in part.net_connections()]
     listening = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
     assert listening == ["127.0.0.1"] * 3
 
@@ -160,15 +160,15 @@ def test_a_stop_outlasts_a_model_but_waits_no_longer_than_it_is_told(tmp_path):
         world.until_called()
         site.supervisor.terminate()
         assert site.supervisor.wait(30) == 0
-        assert running(site.home, "*") == []
+        assert find_running(site.home, "*") == []
 
 
 @pytest.mark.parametrize("killed", ["up", "*"])
 def test_it_starts_again_after_kill_9(site, killed):
     task = site.agent.submit("paying", name="kept")
     request = site.agent.request_of(task)
-    old = running(site.home, "*")
-    for process in running(site.home, killed):
+    old = find_running(site.home, "*")
+    for process in find_running(site.home, killed):
         process.kill()
     site.supervisor.wait()
     site.up()
@@ -181,7 +181,7 @@ def test_commands_work_while_nothing_is_up_and_a_trip_outlasts_restarts(tmp_path
         stored = site.attempt("submit", "storing", "--input", '{"name": "held"}', "--wait")
         assert "will start with `agentops up`" in stored.stderr
         site.command("halt", "--reason", "before the first start")
-        assert running(site.home, "*") == []
+        assert find_running(site.home, "*") == []
         with socket.create_server(("127.0.0.1", site.home.port("postgres"))):
             site.up()
         until(lambda: site.sql("SELECT waiting_for FROM tasks_task") == [("kill_switch",)])
@@ -199,7 +199,7 @@ def test_it_uses_the_servers_that_it_is_given(tmp_path):
             assert "Completed" in site.command(
                 "submit", "storing", "--input", '{"name": "x"}', "--wait"
             )
-            assert running(site.home, "postgres") == running(site.home, "valkey") == []
+            assert find_running(site.home, "postgres") == find_running(site.home, "valkey") == []
             del site.env["DATABASE_URL"]
             assert "Set it here too" in site.attempt("halt", "--reason", "wrong shell").stderr
     postgres.destroy(theirs)
@@ -212,8 +212,10 @@ def test_a_later_start_is_not_given_the_apps_of_an_earlier_one(tmp_path):
 
 
 def test_a_child_that_has_to_be_killed_takes_its_programs_with_it(tmp_path):
-    child = Child(Home(tmp_path), "worker-1", ["sh", "-c", "trap '' TERM; sleep 600 & wait"])
+    child = SupervisedProcess(
+        Home(tmp_path), "worker-1", ["sh", "-c", "trap '' TERM; sleep 600 & wait"]
+    )
     child.start()
     (program,) = until(child.process.children)
-    stop([child.process], grace=0.1)
+    stop_processes([child.process], grace=0.1)
     until(lambda: not is_alive(program))

@@ -7,19 +7,20 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, WithJsonSchema
 
-from agentops.agents.offers import PLAN, Offer
-from agentops.agents.plans import reading
-from agentops.agents.plans.checking import result_schema
+from agentops.agents.offered_tools import SUBMIT_PLAN, OfferedTool
+from agentops.agents.plans import parser
+from agentops.agents.plans.validation import result_schema
 from agentops.sdk.tools import MAX_SUMMARY_CHARS, Tool
 from agentops.sdk.values import Json
 
 # The label of its step.
-ADOPTION = ":plan"
+PLAN_STEP_LABEL = ":plan"
 # In its schema, which is how the console knows to show it as YAML.
 PLAN_TITLE = "The plan"
 WHY_REVIEWED = "The agent's plans are reviewed. Approving this one approves none of its calls."
 MANUAL = f"""\
-You call no tool yourself. Write one plan and hand it to {PLAN}; you are then told its results,
+You call no tool yourself. Write one plan and hand it to {SUBMIT_PLAN}; you are then told \
+its results,
 and give your answer. A plan is {{"steps": [...]}}, and its steps run in order. A step has:
 - id: a name such as first_invoice
 - tool, and args: a tool from the list below, and its arguments
@@ -41,7 +42,7 @@ class Planner(Tool[..., None]):
         def submit_plan(plan: Json) -> None:
             """Hand in the plan. If a reviewer sends it back, you are told why."""
 
-        check = PlainValidator(lambda plan: reading.read(plan, self.tools, {}))
+        check = PlainValidator(lambda plan: parser.parse_plan(plan, self.tools, {}))
         shape = {"type": "object", "title": PLAN_TITLE, "additionalProperties": True}
         submit_plan.__annotations__["plan"] = Annotated[Json, check, WithJsonSchema(shape)]
         super().__init__(
@@ -58,6 +59,6 @@ class Planner(Tool[..., None]):
 
 
 def _described(tool: Tool[..., Any]) -> str:
-    offer = Offer(tool.signature)
+    offer = OfferedTool(tool.signature)
     about = {"description": offer.description, "args": offer.schema, "result": result_schema(tool)}
     return json.dumps({"tool": tool.name} | about)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from agentops.agents.plans.document import Plan, PlanStep
-from agentops.agents.plans.planner import ADOPTION
+from agentops.agents.plans.planner import PLAN_STEP_LABEL
+from agentops.agents.plans.schema import Plan, PlanStep
 from agentops.agents.plans.workflow import NAME
-from agentops.sdk.run import MODEL
+from agentops.sdk.replies import MODEL_LABEL
 from agentops.sdk.values import Json
 from agentops.tasks.models import Step, StepStatus, Task
 
@@ -25,11 +25,11 @@ class Progress:
     rows: list[Row]
 
 
-def proposed(plan: Json) -> Progress:
+def for_proposed_plan(plan: Json) -> Progress:
     return Progress(plan, [Row(step, "remaining") for step in Plan.model_validate(plan).steps])
 
 
-def of_task(task: Task) -> Progress | None:
+def for_task(task: Task) -> Progress | None:
     """None if it has no plan, or if the steps that would tell are pruned."""
     steps = task.steps.order_by("position")
     if task.pruned_at:
@@ -37,12 +37,12 @@ def of_task(task: Task) -> Progress | None:
     if task.workflow == NAME:
         plan, since = task.input["plan"], 0
     else:
-        adoptions = steps.filter(label=ADOPTION, status=StepStatus.SUCCEEDED)
+        adoptions = steps.filter(label=PLAN_STEP_LABEL, status=StepStatus.SUCCEEDED)
         if (adoption := adoptions.last()) is None:
             return None
         plan, since = adoption.input["plan"], adoption.position
     later = steps.filter(position__gt=since).defer("input", "output")
-    made = [step for step in later if step.label not in ("", MODEL) or step.undoes_id]
+    made = [step for step in later if step.label not in ("", MODEL_LABEL) or step.undoes_id]
     undone = {step.undoes_id for step in made if step.succeeded}
     made = [step for step in made if not step.undoes_id]
     latest = {step.label: step for step in made if step.tool != "run.sleep"}

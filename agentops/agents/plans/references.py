@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from agentops.sdk.documents import Place
 from agentops.sdk.money import Money, parse_money
-from agentops.sdk.tags import contents, untagged
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json, as_text
+from agentops.sdk.values.tags import untagged, without_outer_tag
+from agentops.sdk.yaml_reader import Place
 
 PATH = r"[^\W\d]\w*(?:\.\w+|\[\d+\])*"
 # Only in braces may a key have a hyphen, which would otherwise end the reference.
@@ -58,7 +58,7 @@ def fitted(tool: Tool[..., Any], name: str, value: Json) -> Json:
 def look_up(path: Path, known: Mapping[str, Json]) -> Json:
     value: Json = known
     for depth, key in enumerate(path):
-        value = contents(value)
+        value = without_outer_tag(value)
         if isinstance(value, list) and key.isdecimal() and int(key[:9]) < len(value):
             value = value[int(key)]
         elif isinstance(value, dict) and key in value:

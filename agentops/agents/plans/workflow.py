@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agentops.agents.plans import reading
-from agentops.agents.plans.running import Following
-from agentops.sdk import registry
-from agentops.sdk.documents import Mistakes
+from agentops.agents.plans import parser
+from agentops.agents.plans.interpreter import PlanInterpreter
+from agentops.sdk import registration, registry
 from agentops.sdk.errors import InvalidArguments, Unstorable
 from agentops.sdk.run import Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, storable
 from agentops.sdk.workflows import Workflow
+from agentops.sdk.yaml_reader import Mistakes
 
 NAME = "plan"
 
 
 def run_plan(run: Run, plan: Json, input: dict[str, Json] | None = None) -> Json:
     """Run a plan."""
-    following = Following.of(run, plan, input or {})
+    following = PlanInterpreter.of(run, plan, input or {})
     following.follow()
     try:
         return storable(following.result())
@@ -39,7 +39,10 @@ class PlanWorkflow(Workflow):
         accepted = super().accept(given)
         input = accepted["input"] or {}
         try:
-            return {"plan": reading.read(accepted["plan"], callable_tools(), input), "input": input}
+            return {
+                "plan": parser.parse_plan(accepted["plan"], callable_tools(), input),
+                "input": input,
+            }
         except Mistakes as mistakes:
             raise InvalidArguments(str(mistakes)) from None
         except Unstorable as error:
@@ -47,4 +50,4 @@ class PlanWorkflow(Workflow):
 
 
 plan = PlanWorkflow(run_plan, name=NAME)
-registry.register(registry.workflows, plan)
+registration.register(registry.workflows, plan)

@@ -10,7 +10,7 @@ from tqdm import tqdm
 AddParser = Callable[..., ArgumentParser]
 
 
-def bar(doing: str, total: int | None = None, unit: str = " events") -> "tqdm[NoReturn]":
+def progress_bar(doing: str, total: int | None = None, unit: str = " events") -> "tqdm[NoReturn]":
     # A log gets a line now and then, and a short job none.
     interval = 0.2 if sys.stderr.isatty() else 10
     return tqdm(desc=doing, total=total, unit=unit, unit_scale=True, delay=1, mininterval=interval)

@@ -8,10 +8,10 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from agentops.console import unseen
+from agentops.console import invisible_characters
 from agentops.console.charts import Box
 from agentops.guards.limits import format_quantity
-from agentops.sdk.durations import spoken
+from agentops.sdk.durations import format_duration
 from agentops.sdk.replies import Usage
 
 register = template.Library()
@@ -98,7 +98,7 @@ TONES = {
 
 @register.filter
 def plain(text: object) -> str:
-    return unseen.spelt_out(str(text))
+    return invisible_characters.spelt_out(str(text))
 
 
 @register.filter
@@ -176,7 +176,9 @@ def utc_time(moment: datetime) -> str:
 
 @register.filter
 def span(duration: timedelta | float) -> str:
-    return spoken(duration if isinstance(duration, timedelta) else timedelta(seconds=duration))
+    return format_duration(
+        duration if isinstance(duration, timedelta) else timedelta(seconds=duration)
+    )
 
 
 @register.filter

@@ -3,15 +3,15 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.console.access import staff_page
-from agentops.console.paging import page_of
+from agentops.console.decorators import staff_page
+from agentops.console.pagination import paginate
 from agentops.health import alerts
 from agentops.health.models import Alert
 
 
 @staff_page("GET")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    resolved = page_of(request, Alert.objects.exclude(resolved_at=None), "-opened_at")
+    resolved = paginate(request, Alert.objects.exclude(resolved_at=None), "-opened_at")
     return render(request, "controls/alerts.html", {"page": resolved})
 
 

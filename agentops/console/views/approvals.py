@@ -8,18 +8,24 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from agentops.accounts import eligible
+from agentops.accounts import available_checkers
 from agentops.accounts.callers import Caller
 from agentops.agents.plans import progress
-from agentops.agents.plans.planner import ADOPTION
-from agentops.console import arguments, filters, insight, timeline, unseen
-from agentops.console.access import staff_page
-from agentops.console.typed import readings
+from agentops.agents.plans.planner import PLAN_STEP_LABEL
+from agentops.console import (
+    argument_fields,
+    filters,
+    invisible_characters,
+    review_context,
+    timeline,
+)
+from agentops.console.argument_fields import possible_values
+from agentops.console.decorators import staff_page
 from agentops.engine.decisions import decide, step_of
 from agentops.exceptions import Conflict, explain
 from agentops.guards import summaries
 from agentops.sdk import registry
-from agentops.sdk.run import MODEL
+from agentops.sdk.replies import MODEL_LABEL
 from agentops.sdk.values import Json
 from agentops.tasks import family, selectors
 from agentops.tasks.models import Step, Task
@@ -29,7 +35,7 @@ from approvals.checkers import checkable_by, may_recall, why_not
 from approvals.decisions import is_recallable
 from approvals.kinds import MAX_COMMENT_CHARS
 from approvals.models import Approval, Status
-from audit.text import words
+from audit.text import keys_and_values
 
 EARLIER_STEPS_SHOWN = 10
 CHECKERS_SHOWN = 10
@@ -44,7 +50,7 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
     form = request.POST
     choice, tool = form.get("decision", ""), None
     if choice == "edit" and approval.kind == "call":
-        tool = registry.tool_of(get_object_or_404(Task, pk=approval.task).workflow, approval.tool)
+        tool = registry.find_tool(get_object_or_404(Task, pk=approval.task).workflow, approval.tool)
     try:
         decided = decide(
             caller,
@@ -53,7 +59,7 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
             digest=form.get("digest", ""),
             comment=form.get("comment", "").replace("\r\n", "\n"),
             results=_results(approval, form),
-            args=arguments.changed(tool.signature, approval.args, form) if tool else None,
+            args=argument_fields.changed(tool.signature, approval.args, form) if tool else None,
         )
     except (ValidationError, PermissionDenied, Conflict) as error:
         problem = explain(error)
@@ -88,7 +94,7 @@ def _results(approval: Approval, form: QueryDict) -> list[Json]:
     options = approval.args["options"] if approval.kind == "question" else None
     if typed:
         # An open question is answered in words, even if they look like a number.
-        return [typed] if options == [] else readings(typed)
+        return [typed] if options == [] else possible_values(typed)
     return [option for n, option in enumerate(options or ()) if form.get("option") == str(n)]
 
 
@@ -99,8 +105,8 @@ def _show(
         "approval": approval,
         "seats": _seats(approval),
         "refusal": why_not(approval, caller.checker),
-        "checkers": eligible.checkers_of(approval)[:CHECKERS_SHOWN],
-        "shortage": approval.is_pending and eligible.shortage_of(approval),
+        "checkers": available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN],
+        "shortage": approval.is_pending and available_checkers.describe_shortage_for(approval),
         "may_recall": is_recallable(approval) and may_recall(approval, caller.checker),
         "problem": problem,
         "max_comment": MAX_COMMENT_CHARS,
@@ -122,20 +128,24 @@ def _seats(approval: Approval) -> list[tuple[str, object]]:
 
 def _of_step(request: HttpRequest, approval: Approval) -> dict[str, object]:
     step, task = step_of(approval), get_object_or_404(Task, pk=approval.task)
-    earlier = task.steps.filter(position__lt=approval.step_subject.step).exclude(label=MODEL)
+    earlier = task.steps.filter(position__lt=approval.step_subject.step).exclude(label=MODEL_LABEL)
     if task.conversation:
         earlier = Step.objects.filter(task__in=family.earlier_calls(task))
-    args, tool = approval.args, registry.tool_of(task.workflow, approval.tool)
-    is_plan = step is not None and step.label == ADOPTION
+    args, tool = approval.args, registry.find_tool(task.workflow, approval.tool)
+    is_plan = step is not None and step.label == PLAN_STEP_LABEL
     context = {
         "arguments": args.items(),
-        "hides_characters": any(unseen.found_in(text) for text in words(args)),
+        "hides_characters": any(
+            invisible_characters.found_in(text) for text in keys_and_values(args)
+        ),
         "step": step,
         "lingering": abandoned_but_running().filter(step=step),
         "task": task,
         "prompt": timeline.prompt_of(task),
         "is_plan": is_plan,
-        "progress": progress.proposed(args["plan"]) if is_plan else progress.of_task(task),
+        "progress": progress.for_proposed_plan(args["plan"])
+        if is_plan
+        else progress.for_task(task),
         "earlier": reversed(earlier.defer("input", "output").order_by("-pk")[:EARLIER_STEPS_SHOWN]),
     }
     if not (approval.kind == "call" and approval.is_pending and step and tool):
@@ -143,7 +153,7 @@ def _of_step(request: HttpRequest, approval: Approval) -> dict[str, object]:
     # What was typed over other arguments is not carried onto these.
     form = request.POST if request.POST.get("digest") == approval.digest else QueryDict()
     editing = {
-        "fields": arguments.fields(tool.signature, args, form),
+        "fields": argument_fields.fields(tool.signature, args, form),
         "is_editing": form.get("decision") == "edit",
     }
-    return context | editing | insight.of_call(task, step, approval)
+    return context | editing | review_context.of_call(task, step, approval)

@@ -9,16 +9,16 @@ from django.shortcuts import get_object_or_404, render
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.console import evidence as gathering
-from agentops.console.access import staff_page
-from agentops.console.steady import shown_at
+from agentops.console.decorators import staff_page
+from agentops.console.pagination import shown_at
 from agentops.exceptions import Conflict, explain
-from agentops.tasks.models import BULKY, Task
+from agentops.tasks.models import LARGE_FIELDS, Task
 from agentops.web import audit_trail
 from audit import sealing
 from audit.models import Event, Leaf
 from audit.now import now
-from audit.query import Query, Search
-from audit.search import absent, newest
+from audit.query import Query, SearchForm
+from audit.search import count_left_out, newest
 
 MAX_NEW_COUNTED = 100
 TICK = timedelta(microseconds=1)
@@ -26,7 +26,7 @@ TICK = timedelta(microseconds=1)
 
 @staff_page("GET", needs=Permission.READ_TRAIL)
 def search(request: HttpRequest, caller: Caller) -> HttpResponse:
-    form = Search(request.GET)
+    form = SearchForm(request.GET)
     try:
         context = _results(request, form.query())
     except ValidationError as error:
@@ -37,7 +37,7 @@ def search(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @staff_page("GET", needs=Permission.READ_TRAIL)
 def download(request: HttpRequest, caller: Caller) -> HttpResponseBase:
-    form = Search(request.GET)
+    form = SearchForm(request.GET)
     try:
         return audit_trail.download(request, caller, form.query(), request.GET.get("format", ""))
     except ValidationError as error:
@@ -58,12 +58,12 @@ def event(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
 @staff_page("GET", needs=Permission.READ_TRAIL)
 def evidence(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     task = get_object_or_404(Task, pk=id)
-    during = Search({"since": task.created_at, "until": task.pruned_at}).query()
+    during = SearchForm({"since": task.created_at, "until": task.pruned_at}).query()
     context = {
         "task": task,
         "evidence": gathering.gather(Event.objects.filter(task=id)),
-        "children": task.children.defer(*BULKY).order_by("created_at"),
-        "absent": absent(during),
+        "children": task.children.defer(*LARGE_FIELDS).order_by("created_at"),
+        "absent": count_left_out(during),
         "now": now(),
     }
     return render(request, "audit/evidence.html", context)
@@ -77,9 +77,9 @@ def _results(request: HttpRequest, query: Query) -> dict[str, Any]:
         newer = newest(replace(query, since=since), MAX_NEW_COUNTED)
     moment = moment or now()
     until = min(moment, query.until or moment)
-    page = audit_trail.page(replace(query, until=until), request.GET.get("cursor"))
+    page = audit_trail.search_page(replace(query, until=until), request.GET.get("cursor"))
     if newer and not page.items:
-        moment, newer, page = now(), [], audit_trail.page(query, request.GET.get("cursor"))
+        moment, newer, page = now(), [], audit_trail.search_page(query, request.GET.get("cursor"))
     leaves = Leaf.objects.filter(event_id__in=[each.pk for each in page.items])
     indexes = dict(leaves.values_list("event_id", "index"))
     return {
@@ -88,6 +88,6 @@ def _results(request: HttpRequest, query: Query) -> dict[str, Any]:
         "rows": [(each, indexes.get(each.pk)) for each in page.items],
         "shown_at": moment.isoformat(),
         "new_count": len(newer),
-        "absent": absent(query),
-        "sealing": sealing.standing(),
+        "absent": count_left_out(query),
+        "sealing": sealing.current_status(),
     }

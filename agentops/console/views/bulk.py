@@ -11,14 +11,14 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.console.access import staff_page
+from agentops.console.decorators import staff_page
 from agentops.console.views.inbox import with_makers
-from agentops.console.views.operating import ACTIONS
+from agentops.console.views.task_actions import ACTIONS
 from agentops.db.pagination import MAX_LIMIT
 from agentops.engine.decisions import decide
 from agentops.exceptions import Conflict, explain
 from agentops.tasks import actions, selectors
-from agentops.tasks.models import BULKY
+from agentops.tasks.models import LARGE_FIELDS
 
 Row = TypeVar("Row")
 
@@ -32,7 +32,9 @@ def tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
     if (action := form.get("action", "")) not in DONE:
         raise BadRequest(f"The action must be one of: {', '.join(DONE)}.")
     selected = (
-        selectors.visible_tasks(caller).defer(*BULKY).filter(pk__in=_ids(form.getlist("task")))
+        selectors.visible_tasks(caller)
+        .defer(*LARGE_FIELDS)
+        .filter(pk__in=_ids(form.getlist("task")))
     )
     chosen, back = list(selected.order_by("-created_at")), _back("tasks", form)
     if "confirmed" in form:

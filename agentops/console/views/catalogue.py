@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller
-from agentops.console.access import staff_page
+from agentops.console.decorators import staff_page
 from agentops.health import latency
 from agentops.sdk import registry
 from agentops.tasks import schedules
@@ -16,7 +16,7 @@ def catalogue(request: HttpRequest, caller: Caller) -> HttpResponse:
     context = {
         "workflows": [(name, list(w.signature.parameters), w.description) for name, w in declared],
         "schedules": schedules.summaries(),
-        "tools": latency.of_tools(),
+        "tools": latency.tool_latencies(),
     }
     return render(request, "catalogue/index.html", context)
 

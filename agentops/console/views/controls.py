@@ -4,8 +4,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.console.access import staff_page
-from agentops.console.paging import page_of
+from agentops.console.decorators import staff_page
+from agentops.console.pagination import paginate
 from agentops.exceptions import Conflict
 from agentops.guards import breakers, change_requests, kill_switch, summaries
 from agentops.notify.models import Channel, Notice
@@ -17,14 +17,14 @@ BREAKER_ACTIONS = {"trip": "tripped", "reset": "reset"}
 
 @staff_page("GET")
 def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
-    every = summaries.of_breakers()
+    every = summaries.breaker_summaries()
     context = {
         "in_flight": attempts_in_flight(),
         "held_count": Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH).count(),
         "refusal": Permission.SWITCH.refusal,
         "breakers": sorted(every, key=lambda each: (each.scope, each.name)),
         "troubled": [each for each in every if each.state != "closed" or each.failures],
-        "limits": summaries.of_limits(),
+        "limits": summaries.limit_summaries(),
     }
     return render(request, "controls/index.html", context)
 
@@ -46,7 +46,7 @@ def release(request: HttpRequest, caller: Caller) -> HttpResponse:
     if request.method == "GET":
         return render(request, "controls/release.html", {"release": summaries.preview_release()})
     try:
-        if asked := change_requests.release(
+        if asked := change_requests.request_release(
             caller, form.get("reason", ""), trip=form.get("trip", "")
         ):
             return redirect("approval", asked.pk)
@@ -84,6 +84,6 @@ def notifications(request: HttpRequest, caller: Caller) -> HttpResponse:
     notices = Notice.objects.exclude(error="") if "failed" in request.GET else Notice.objects.all()
     context = {
         "channels": Channel.objects.order_by("name"),
-        "page": page_of(request, notices, "-created_at"),
+        "page": paginate(request, notices, "-created_at"),
     }
     return render(request, "controls/notifications.html", context)

@@ -6,9 +6,8 @@ from django.shortcuts import render
 from agentops.accounts.callers import Caller
 from agentops.accounts.models import User
 from agentops.console import filters
-from agentops.console.access import staff_page
-from agentops.console.paging import page_of
-from agentops.console.steady import shown_at
+from agentops.console.decorators import staff_page
+from agentops.console.pagination import paginate, shown_at
 from agentops.tasks import selectors
 from approvals.checkers import checkable_by, why_not
 from approvals.models import Approval, Status
@@ -44,7 +43,7 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
     is_new |= Q(staged_at__gt=moment) if tab == "mine" else Q()
     if not approvals.exclude(is_new).exists():
         moment, is_new = now(), Q(pk=None)
-    page = page_of(request, approvals.exclude(is_new), order)
+    page = paginate(request, approvals.exclude(is_new), order)
     counts = {"mine": everything.filter(mine, PENDING), "pending": everything.filter(PENDING)}
     context = {
         "tab": tab,

@@ -4,14 +4,14 @@ from django.shortcuts import render
 
 from agentops.accounts.callers import Caller
 from agentops.console import charts, filters
-from agentops.console.access import staff_page
+from agentops.console.decorators import staff_page
 from agentops.console.ranges import RANGES, Range
 from agentops.console.views.inbox import with_makers
 from agentops.guards import breakers
-from agentops.health import figures, latency, parts
+from agentops.health import figures, latency, readiness
 from agentops.sdk import registry
 from agentops.tasks import selectors
-from agentops.tasks.models import BULKY, State, Task, WaitingFor
+from agentops.tasks.models import LARGE_FIELDS, State, Task, WaitingFor
 from approvals.models import Status
 from audit.now import now
 
@@ -22,13 +22,13 @@ SLOWEST_TOOLS = 6
 @staff_page("GET")
 def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     chosen = {"range": "24h", "workflow": ""} | filters.Health(request.GET).given
-    tasks = selectors.visible_tasks(caller).defer(*BULKY)
+    tasks = selectors.visible_tasks(caller).defer(*LARGE_FIELDS)
     pending = selectors.visible_approvals(caller).filter(status=Status.PENDING).order_by("deadline")
     context = {
         "rows": with_makers(list(pending[:ROWS])),
         "need_code": _oldest(tasks, WaitingFor.CODE),
         "paused": _oldest(tasks, WaitingFor.PAUSE),
-        "open_breakers": breakers.opened().order_by("opened_at"),
+        "open_breakers": breakers.open_breakers().order_by("opened_at"),
         "latest": tasks.order_by("-created_at")[:ROWS],
         "chosen": chosen,
         "ranges": RANGES,
@@ -46,9 +46,9 @@ def _oldest(tasks: QuerySet[Task], waiting_for: WaitingFor) -> QuerySet[Task]:
 def _health(shown: Range, workflow: str) -> dict[str, object]:
     until = now()
     since = until - shown.span
-    groups = figures.groups(since, shown.period, workflow)
+    groups = figures.finished_task_groups(since, shown.period, workflow)
     periods = charts.by_period(groups, since, until, shown.period)
-    timed = [tool for tool in latency.of_tools(since, workflow) if tool.attempts]
+    timed = [tool for tool in latency.tool_latencies(since, workflow) if tool.attempts]
     return {
         "figures": [
             (each, charts.trend(each.figure, periods))
@@ -57,8 +57,8 @@ def _health(shown: Range, workflow: str) -> dict[str, object]:
         "outcomes": charts.outcomes(periods),
         "period": shown.period,
         "queue_delay": figures.queue_delay(groups),
-        "due_age": parts.due_age(),
-        "seal_age": parts.seal_age(),
+        "due_age": readiness.due_age(),
+        "seal_age": readiness.seal_age(),
         "approval_wait": figures.approval_wait(since, workflow),
         "tools": sorted(timed, key=lambda tool: -(tool.p95 or 0))[:SLOWEST_TOOLS],
     }

@@ -16,7 +16,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from agentops.accounts import tokens, users
 from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import Role, User
-from agentops.console.access import staff_page
+from agentops.console.decorators import staff_page
 from agentops.exceptions import explain
 from agentops.guards.policy import versions
 from agentops.sdk.values import digest

@@ -9,10 +9,10 @@ from django.shortcuts import redirect, render
 from agentops.accounts.callers import Caller, Permission
 from agentops.agents.plans import progress
 from agentops.agents.plans.workflow import callable_tools, plan
-from agentops.console.access import staff_page
+from agentops.console.decorators import staff_page
 from agentops.exceptions import explain
-from agentops.sdk.values import Json, parse
-from agentops.tasks.submit import submit, validated
+from agentops.sdk.values import Json, parse_json
+from agentops.tasks.submit import submit, validate_input
 
 
 @staff_page("GET", "POST")
@@ -25,7 +25,7 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
             if "check" not in form:
                 task = submit(caller, plan.name, given, idempotency_key=form.get("key", ""))
                 return redirect("task", task.pk)
-            preview = progress.proposed(validated(plan.name, given)["plan"])
+            preview = progress.for_proposed_plan(validate_input(plan.name, given)["plan"])
         except ValidationError as error:
             problem = explain(error)
     tools = sorted(callable_tools().items())
@@ -40,6 +40,6 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 def _input(text: str) -> Json:
     try:
-        return parse(text.strip() or "{}")
+        return parse_json(text.strip() or "{}")
     except ValueError as error:
         raise ValidationError(f"The input is not valid JSON: {error}.") from None

@@ -6,12 +6,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.console.access import staff_page
+from agentops.console.decorators import staff_page
 from agentops.exceptions import Conflict
 from agentops.guards import change_requests, limits
 from agentops.guards.models import PolicyVersion
 from agentops.guards.policy import dry_run, lint, versions
-from agentops.guards.policy.parser import read
+from agentops.guards.policy.parser import parse
 from agentops.guards.policy.schema import Policy
 from approvals import kinds, requests
 
@@ -22,7 +22,7 @@ VERSIONS_SHOWN = 50
 def policy(request: HttpRequest, caller: Caller, number: int | None = None) -> HttpResponse:
     in_force = versions.current()
     source = in_force.source if number is None else _source(number)
-    reading = read(source)
+    reading = parse(source)
     context = {
         "number": in_force.number if number is None else number,
         "in_force": in_force.number,
@@ -38,7 +38,7 @@ def policy(request: HttpRequest, caller: Caller, number: int | None = None) -> H
 @staff_page("GET", "POST", needs=Permission.PROPOSE)
 def edit(request: HttpRequest, caller: Caller) -> HttpResponse:
     in_force, form = versions.current(), request.POST
-    source = versions.tidied(form.get("source", in_force.source))
+    source = versions.normalize_source(form.get("source", in_force.source))
     context: dict[str, object] = {"source": source, "replaces": in_force.number}
     replaces, status = in_force.number, 200
     with suppress(ValueError):
@@ -73,7 +73,7 @@ def _tables(policy: Policy) -> dict[str, object]:
     own += [("workflow", name) for name in breakers.workflows]
     return {
         "policy": policy,
-        "rules": [(rule, dry_run.told_terms(rule.terms)) for rule in policy.rules],
+        "rules": [(rule, dry_run.describe_terms(rule.terms)) for rule in policy.rules],
         "limits": [(limit, limits.describe_limit(limit)) for limit in policy.limits],
         "thresholds": [("All", breakers), *((f"{s} {n}", breakers.of(s, n)) for s, n in own)],
     }

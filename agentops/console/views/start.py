@@ -8,9 +8,9 @@ from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.agents.definition import Agent
-from agentops.console import arguments
-from agentops.console.access import staff_page
-from agentops.console.typed import fitting, readings
+from agentops.console import argument_fields
+from agentops.console.argument_fields import first_valid, possible_values
+from agentops.console.decorators import staff_page
 from agentops.exceptions import explain
 from agentops.sdk import registry
 from agentops.sdk.values import Json
@@ -43,7 +43,7 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
             (name, each.description) for name, each in registry.declared_workflows().items()
         ],
         "chosen": workflow and workflow.name,
-        "fields": arguments.blank(workflow.signature, request.POST) if workflow else [],
+        "fields": argument_fields.blank(workflow.signature, request.POST) if workflow else [],
         "key": uuid4().hex,
         "problem": problem,
     }
@@ -52,7 +52,10 @@ def start(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 def _input(request: HttpRequest, workflow: Workflow) -> dict[str, Json]:
     signature = workflow.signature
-    typed = {name: readings(request.POST.get(f"input.{name}", "")) for name in signature.parameters}
+    typed = {
+        name: possible_values(request.POST.get(f"input.{name}", ""))
+        for name in signature.parameters
+    }
     if isinstance(workflow, Agent):
         return {"prompt": request.POST.get("input.prompt", "").replace("\r\n", "\n")}
-    return {name: fitting(signature.codecs[name], each) for name, each in typed.items() if each}
+    return {name: first_valid(signature.codecs[name], each) for name, each in typed.items() if each}

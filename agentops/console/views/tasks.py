@@ -5,12 +5,12 @@ from django.shortcuts import get_object_or_404, render
 from agentops.accounts.callers import Caller
 from agentops.agents.plans import progress
 from agentops.console import filters, timeline
-from agentops.console.access import staff_page
-from agentops.console.paging import page_of
+from agentops.console.decorators import staff_page
+from agentops.console.pagination import paginate
 from agentops.db.pagination import MAX_LIMIT
 from agentops.sdk import registry
 from agentops.tasks import actions, model_usage, selectors
-from agentops.tasks.models import BULKY, State, Task
+from agentops.tasks.models import LARGE_FIELDS, State, Task
 from approvals.models import Approval, Status
 from audit.now import Now
 
@@ -20,12 +20,12 @@ MAX_CHILDREN_SHOWN = 20
 @staff_page("GET")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     chosen = filters.Tasks(request.GET)
-    tasks = selectors.visible_tasks(caller).defer(*BULKY).filter(chosen.wanted())
+    tasks = selectors.visible_tasks(caller).defer(*LARGE_FIELDS).filter(chosen.wanted())
     counts = dict(tasks.values_list("state").annotate(Count("state")))
     if state := chosen.given.get("state"):
         tasks = tasks.filter(state=state)
     context = {
-        "page": page_of(request, tasks if counts else tasks.none(), "-created_at"),
+        "page": paginate(request, tasks if counts else tasks.none(), "-created_at"),
         "filters": chosen,
         "states": [
             (each, counts.get(each, 0)) for each in State if each in counts or each == state
@@ -39,9 +39,12 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 @staff_page("GET")
 def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
-    page = page_of(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
+    page = paginate(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
     children = (
-        selectors.visible_tasks(caller).filter(parent=task).defer(*BULKY).order_by("created_at")
+        selectors.visible_tasks(caller)
+        .filter(parent=task)
+        .defer(*LARGE_FIELDS)
+        .order_by("created_at")
     )
     asked = Approval.objects.filter(task=task.pk)
     context = {
@@ -49,8 +52,8 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
         "page": page,
         "entries": timeline.folded(timeline.entries(task, page.items[::-1])),
         "prompt": timeline.prompt_of(task),
-        "progress": progress.of_task(task),
-        "usage": model_usage.of_task(task),
+        "progress": progress.for_task(task),
+        "usage": model_usage.total_for_task(task),
         "longest": max((step.duration.total_seconds() for step in page.items), default=0),
         "open_step": next((step.position for step in page.items if step.error), None),
         "asking": asked.filter(status=Status.PENDING).first(),

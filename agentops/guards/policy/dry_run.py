@@ -7,10 +7,10 @@ from agentops.guards import gate
 from agentops.guards.declared_tools import DeclaredTool
 from agentops.guards.facts import CallFacts
 from agentops.guards.policy import lint, versions
-from agentops.guards.policy.parser import read_new
+from agentops.guards.policy.parser import parse_proposal
 from agentops.guards.policy.versions import Version
 from agentops.sdk import registry
-from agentops.sdk.durations import spoken
+from agentops.sdk.durations import format_duration
 from agentops.sdk.tools import Tool
 from agentops.tasks.models import Step, StepKind
 from approvals.subjects import ChangedVerdict, PolicyPreview
@@ -22,10 +22,10 @@ GATED = [StepKind.TOOL, StepKind.FALLBACK, StepKind.RETRY]
 
 def preview(before: Version, source: str) -> PolicyPreview:
     """Both versions judge each call by the uses that came before it. Raises ValidationError."""
-    warnings, after = lint.warnings(read_new(source)), Version(before.number + 1, source)
+    warnings, after = lint.warnings(parse_proposal(source)), Version(before.number + 1, source)
     steps = Step.objects.filter(kind__in=GATED, undoes=None)
     steps = steps.select_related("task").defer("output", "task__input", "task__result")
-    calls, differences, tool_of = 0, [], cache(registry.tool_of)
+    calls, differences, tool_of = 0, [], cache(registry.find_tool)
     for step in steps.order_by("-pk")[:CALLS].iterator(50):
         if (tool := tool_of(step.task.workflow, step.tool)) is None:
             continue
@@ -39,14 +39,14 @@ def preview(before: Version, source: str) -> PolicyPreview:
     return PolicyPreview(versions.diff(before.source, source), warnings, calls, differences)
 
 
-def told_terms(terms: Terms) -> str:
+def describe_terms(terms: Terms) -> str:
     """Whatever differs from the default."""
     usual = Terms()
     parts = {
         ", then ".join(map(str, terms.stages)): terms.stages != usual.stages,
         f"{terms.risk} risk": terms.risk != usual.risk,
-        f"within {spoken(terms.timeout)}": terms.timeout != usual.timeout,
-        f"{spoken(terms.undo_window)} to recall": bool(terms.undo_window),
+        f"within {format_duration(terms.timeout)}": terms.timeout != usual.timeout,
+        f"{format_duration(terms.undo_window)} to recall": bool(terms.undo_window),
     }
     return "; ".join(text for text, differs in parts.items() if differs)
 
@@ -57,7 +57,7 @@ def _judged(step: Step, tool: Tool[..., Any], version: Version) -> gate.Verdict:
 
 
 def _told(verdict: gate.Verdict) -> str:
-    terms = told_terms(verdict.terms) if verdict.decision == "review" else ""
+    terms = describe_terms(verdict.terms) if verdict.decision == "review" else ""
     facts = verdict.facts
     waiting = (
         each for each in verdict.limit_checks if each.limit.over == "wait" and each.limit.per

@@ -10,10 +10,10 @@ from agentops.guards.policy.fields import matches
 from agentops.guards.policy.parser import ParsedPolicy
 from agentops.guards.policy.schema import Limit, Policy, Rule
 from agentops.sdk import registry
-from agentops.sdk.documents import Place
 from agentops.sdk.errors import suggest
+from agentops.sdk.mcp_config import server_of
 from agentops.sdk.tools import Tool
-from agentops.sdk.upstreams import server_of
+from agentops.sdk.yaml_reader import Place
 
 Findings = Iterator[tuple[Place, str]]
 

@@ -9,8 +9,8 @@ import yaml
 from django.core.exceptions import ValidationError
 
 from agentops.guards.policy.schema import Policy
-from agentops.sdk import documents
-from agentops.sdk.documents import Lines, Mistakes
+from agentops.sdk import yaml_reader
+from agentops.sdk.yaml_reader import LineNumbers, Mistakes
 
 GROUPING = re.compile(r"\d,(\d\d,){0,9}\d{3}(?!\d)")
 
@@ -18,22 +18,22 @@ GROUPING = re.compile(r"\d,(\d\d,){0,9}\d{3}(?!\d)")
 @dataclass(frozen=True)
 class ParsedPolicy:
     policy: Policy
-    lines: Lines
+    lines: LineNumbers
 
 
-def read_new(source: str) -> ParsedPolicy:
+def parse_proposal(source: str) -> ParsedPolicy:
     """Read a policy that someone wants to put in force. Raises ValidationError.
 
     Unlike `read`, this refuses what a failed export or copy leaves behind: an empty file, or one
     that stops at a key. Applying either would silently remove rules and limits.
     """
-    reading = read(source)
+    reading = parse(source)
     if is_empty(source):
         raise ValidationError(
             "The policy is empty, and would remove every rule and limit. "
             "If that is what you want, write {} in it."
         )
-    given, _ = documents.load(_with_whole_numbers(source))
+    given, _ = yaml_reader.load(_with_whole_numbers(source))
     if given and given[last_key := list(given)[-1]] == "":
         nothing = "[]" if last_key in ("rules", "limits") else "{}"
         remark = (
@@ -47,13 +47,15 @@ def read_new(source: str) -> ParsedPolicy:
 def is_empty(source: str) -> bool:
     """Whether the text has no keys, and not even the {} that says so on purpose."""
     mapping_starts = (yaml.BlockMappingStartToken, yaml.FlowMappingStartToken)
-    return not any(isinstance(token, mapping_starts) for token in documents.scan(source, "policy"))
+    return not any(
+        isinstance(token, mapping_starts) for token in yaml_reader.scan(source, "policy")
+    )
 
 
-def read(source: str) -> ParsedPolicy:
+def parse(source: str) -> ParsedPolicy:
     """Read any policy, including a stored one that `read_new` would refuse today."""
     try:
-        given, lines = documents.load(_with_whole_numbers(source))
+        given, lines = yaml_reader.load(_with_whole_numbers(source))
         return ParsedPolicy(Policy.model_validate(given), lines)
     except pydantic.ValidationError as error:
         raise ValidationError(list(lines.mistakes(error, "the policy").args)) from None
@@ -64,7 +66,7 @@ def read(source: str) -> ParsedPolicy:
 def _with_whole_numbers(source: str) -> str:
     """Inside brackets YAML would split 10,000 USD in two at its comma."""
     letters = list(source)
-    for before, token in pairwise(documents.scan(source, "policy")):
+    for before, token in pairwise(yaml_reader.scan(source, "policy")):
         at = before.end_mark.index
         if isinstance(token, yaml.FlowEntryToken) and GROUPING.match(source, at - 1):
             letters[at] = "_"

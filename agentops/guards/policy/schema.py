@@ -26,10 +26,9 @@ from agentops.guards.policy.fields import (
     Patterns,
     from_text,
 )
-from agentops.sdk.documents import Part
 from agentops.sdk.money import Money
-from agentops.sdk.tool_options import Category, Effect
-from agentops.sdk.tools import MAX_SUMMARY_CHARS
+from agentops.sdk.tools import MAX_SUMMARY_CHARS, Category, Effect
+from agentops.sdk.yaml_reader import StrictModel
 from approvals.terms import DEFAULT_TIMEOUT, Stage, Terms
 
 # As many as any currency has, those of blockchains included.
@@ -47,7 +46,7 @@ def _currency(text: str) -> str:
 CurrencyCode = Annotated[str, AfterValidator(_currency_code)]
 
 
-class Declaration(Part):
+class Declaration(StrictModel):
     effect: Annotated[Effect, ANY_CASE] = "once"
     category: Annotated[Category, ANY_CASE] = "external_action"
     amount: Argument = ""
@@ -85,7 +84,7 @@ class Declaration(Part):
 MAX_VOTES_IN_A_STAGE = 20
 
 
-class Match(Part):
+class Match(StrictModel):
     tool: Patterns = ("*",)
     workflow: Patterns = ("*",)
     category: Annotated[
@@ -97,12 +96,12 @@ class Match(Part):
     when: Annotated[Condition | None, from_text(Condition)] = None
 
 
-class GivenStage(Part):
+class GivenStage(StrictModel):
     group: Annotated[Name, ANY_CASE] = ""
     count: Annotated[int, Field(ge=1, le=MAX_VOTES_IN_A_STAGE)] = 1
 
 
-class Rule(Part):
+class Rule(StrictModel):
     name: Name
     match: Match
     then: Annotated[Literal["allow", "review", "deny"], ANY_CASE]
@@ -131,7 +130,7 @@ def _by(text: str) -> str:
     return text if text in ("all", "workflow", "user") else fields.argument(text)
 
 
-class Limit(Part):
+class Limit(StrictModel):
     name: Name
     tool: Patterns = ("*",)
     amount: Amounts = ()
@@ -165,7 +164,7 @@ class Limit(Part):
 Factor = Annotated[Annotated[float, Field(gt=1, le=10**6)] | None, OR_OFF]
 
 
-class Thresholds(Part):
+class Thresholds(StrictModel):
     """None turns one off."""
 
     failures: Annotated[Annotated[Count, Field(ge=1)] | None, OR_OFF] = 5
@@ -185,7 +184,7 @@ class Breakers(Thresholds):
         return self.model_copy(update=own.model_dump(exclude_unset=True)) if own else self
 
 
-class Policy(Part):
+class Policy(StrictModel):
     always_review_over: Amounts = (Money("10000", "USD"),)
     min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.7
     rules: tuple[Rule, ...] = ()

@@ -9,7 +9,7 @@ from django.db import transaction
 
 from agentops.guards import admission_lock
 from agentops.guards.models import PolicyVersion
-from agentops.guards.policy.parser import read, read_new
+from agentops.guards.policy.parser import parse, parse_proposal
 from agentops.guards.policy.schema import Policy
 from agentops.tasks.models import WaitingFor
 from agentops.tasks.queue import wake_all
@@ -57,7 +57,7 @@ def refresh_cache() -> Version:
 @transaction.atomic
 def apply(actor: Actor, source: str, **details: object) -> Version | None:
     """Once this returns, no attempt is admitted under another. None if it is in force already."""
-    read_new(source)
+    parse_proposal(source)
     admission_lock.acquire()
     before = current()
     if source == before.source:
@@ -72,7 +72,7 @@ def apply(actor: Actor, source: str, **details: object) -> Version | None:
     return Version(new.number, source)
 
 
-def tidied(source: str) -> str:
+def normalize_source(source: str) -> str:
     """Without the line ends and hard spaces that editors, browsers and pasting bring."""
     lines = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
     return lines.replace("\u00a0", " ").rstrip() + "\n"
@@ -90,4 +90,4 @@ def _spread() -> None:
 
 @lru_cache(maxsize=8)
 def _parsed(source: str) -> Policy:
-    return read(source).policy
+    return parse(source).policy

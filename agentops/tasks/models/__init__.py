@@ -13,8 +13,8 @@ from agentops.tasks.models.step import (
     group_by_call,
 )
 from agentops.tasks.models.task import (
-    BULKY,
     FINAL,
+    LARGE_FIELDS,
     SUMMED,
     Ending,
     State,
@@ -26,8 +26,8 @@ from agentops.tasks.models.task import (
 
 __all__ = [
     "BLOCKING_ERRORS",
-    "BULKY",
     "FINAL",
+    "LARGE_FIELDS",
     "SUMMED",
     "Attempt",
     "Delivery",

@@ -7,7 +7,7 @@ from django.db import models
 from django.db.models import Q
 
 from agentops.sdk.errors import Denied, Expired, LoopDetected, Rejected, SentBack, StepFailed
-from agentops.sdk.run import MODEL
+from agentops.sdk.replies import MODEL_LABEL
 from agentops.tasks.models.task import Task
 from approvals.models import Approval
 from audit.fields import AnyJson, AnyText, MessageField
@@ -142,7 +142,7 @@ class Step(models.Model):
 
     @property
     def asks_a_model(self) -> bool:
-        return self.label == MODEL
+        return self.label == MODEL_LABEL
 
     @property
     def spawns(self) -> bool:

@@ -34,7 +34,7 @@ class State(models.TextChoices):
 
 FINAL = [State.COMPLETED, State.FAILED, State.ROLLED_BACK, State.CANCELLED]
 # The columns that lists of tasks leave unread.
-BULKY = ("input", "result", "report")
+LARGE_FIELDS = ("input", "result", "report")
 # The columns that the health figures add up.
 SUMMED = ["queue_delay", "recoveries", "recovery_time", "compensations", "failed_compensations"]
 

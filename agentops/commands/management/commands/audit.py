@@ -3,17 +3,17 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from agentops.commands.audit import keeping, reading, verifying
-from agentops.commands.base import Base
+from agentops.commands.audit import archive, search, verify
+from agentops.commands.base import AgentOpsCommand
 from audit.format import Invalid
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Search, export, verify and archive the audit trail."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         verbs = parser.add_subparsers(dest="verb", required=True)
-        for group in (reading, verifying, keeping):
+        for group in (search, verify, archive):
             group.add_verbs(verbs.add_parser)
 
     def handle(self, *, act: Any, **options: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management import CommandError
 from django.db import connection, transaction
 
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.stack.dumps import Database
 from agentops.stack.home import Home
 from audit import trail
@@ -13,7 +13,7 @@ from audit.actors import SERVER
 from audit.models import Event
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Write the database to a new file. AgentOps may be running meanwhile."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -3,12 +3,12 @@ from typing import Any
 
 from agentops.accounts.callers import THE_SERVER
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.guards import breakers, summaries
 from agentops.guards.models import Scope
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "List, trip and reset circuit breakers."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -28,7 +28,7 @@ class Command(Base):
             breakers.trip(THE_SERVER, scope, name, options["reason"])
         elif verb == "reset":
             breakers.reset(THE_SERVER, scope, name, options["reason"], trip=options["trip"])
-        for each in summaries.of_breakers():
+        for each in summaries.breaker_summaries():
             if verb == "list" or (each.scope, each.name) == (scope, name):
                 line = " ".join([f"{each.state:<10}{each.scope} {each.name}", *each.reasons])
                 self.say(f"{line} (trip {each.trip})" if each.trip else line)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.engine import clock
 from agentops.engine.clock import Periodic
 from agentops.health import alerts
@@ -12,7 +12,7 @@ from agentops.notify import notices, sending
 from agentops.stack.options import add_ready_file
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Wake the tasks that are due, fire schedules, keep deadlines, prune, alert and notify."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -20,7 +20,7 @@ class Command(Base):
 
     def handle(self, *, ready_file: Path | None, **_: Any) -> None:
         load_apps()
-        channels = alerts.of_failing_channels(sending.failing_channels)
+        channels = alerts.failing_channels_check(sending.failing_channels)
         watch = partial(alerts.watch, [channels], notices.queue)
         more = [
             Periodic("send notices", sending.send_due, 1),

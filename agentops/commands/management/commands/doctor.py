@@ -7,15 +7,15 @@ from django.core.management import CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from agentops.accounts import eligible, tokens
-from agentops.agents.asking import ModelTool
-from agentops.agents.outside import upstream
+from agentops.accounts import available_checkers, tokens
+from agentops.agents.mcp_gateway import upstream_tools
+from agentops.agents.model_tool import ModelTool
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.guards import breakers, kill_switch
 from agentops.guards.policy import lint, versions
-from agentops.guards.policy.parser import read
-from agentops.health import alerts, latency, parts
+from agentops.guards.policy.parser import parse
+from agentops.health import alerts, latency, readiness
 from agentops.notify.models import Channel
 from agentops.sdk import registry
 from agentops.sdk.errors import InvalidArguments
@@ -34,7 +34,7 @@ TOKEN_WARNING = timedelta(days=14)
 Finding = tuple[str, str]
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Check the installation and the apps. Exits 1 on an error, and 0 on warnings alone."
 
     def handle(self, **_: Any) -> None:
@@ -69,26 +69,26 @@ def _servers() -> Iterator[Finding]:
         yield "error", "The database is behind the code. Run `agentops migrate`."
         return
     yield "ok", "The database is up to date."
-    for is_ok, text in upstream.check_servers():
+    for is_ok, text in upstream_tools.check_servers():
         yield "ok" if is_ok else "warning", text
-    found = parts.check()
+    found = readiness.check_parts()
     for part in found.values():
         yield "ok" if part.is_ok else "error", part.detail
     if not found["redis"].is_ok and (cause := valkey.why_unreachable(settings.REDIS_URL)):
         yield "error", f"The connection to Redis failed: {cause}"
-    for failure in jobs.failing():
+    for failure in jobs.current_failures():
         since = f"{failure.since:%Y-%m-%d %H:%M:%S} UTC"
         yield "error", f"{failure} Since {since}, in the process {failure.process}: {failure.error}"
-    for alert in alerts.still_open():
+    for alert in alerts.open_alerts():
         yield "warning", f"Alert {alert}"
-    for token in tokens.valid().filter(expires_at__lt=now() + TOKEN_WARNING):
+    for token in tokens.valid_tokens().filter(expires_at__lt=now() + TOKEN_WARNING):
         yield "warning", f"The {token} expires on {token.expires_at:%Y-%m-%d}."
     for text in _controls():
         yield "warning", text
     yield from _trail()
     for text in dict.fromkeys(_shortages()):
         yield "warning", text
-    for tool in latency.of_tools():
+    for tool in latency.tool_latencies():
         if tool.is_tight:
             yield "warning", f"{tool.name} takes {tool.p95:.1f} s at p95, of {tool.timeout:g} s."
 
@@ -96,13 +96,13 @@ def _servers() -> Iterator[Finding]:
 def _controls() -> Iterator[str]:
     if halt := kill_switch.current():
         yield str(halt)
-    if heartbeats.auto_approving():
+    if heartbeats.is_auto_approving():
         yield "AGENTOPS_AUTO_APPROVE is on, so no person reviews any call."
     if settings.AGENTOPS_SINGLE_PERSON:
         yield "AGENTOPS_SINGLE_PERSON is on, so one person can start a call and approve it."
-    for breaker in breakers.opened():
+    for breaker in breakers.open_breakers():
         yield f"The breaker of the {breaker.scope} {breaker.name} is open. {breaker.reason}"
-    yield from (f"Policy: {each}" for each in lint.warnings(read(versions.current().source)))
+    yield from (f"Policy: {each}" for each in lint.warnings(parse(versions.current().source)))
     for channel in Channel.objects.all():
         last = channel.notices.filter(tries__gt=0).order_by("created_at").last()
         if last and last.error:
@@ -115,11 +115,11 @@ def _shortages() -> Iterator[str]:
         "a call": Terms(),
         **{f'the rule "{r.name}"': r.terms for r in reviews},
     }.items():
-        if shortage := eligible.shortage("reviewer", terms.seats()):
+        if shortage := available_checkers.describe_shortage("reviewer", terms.seats()):
             yield f"Nobody can approve {what}. {shortage}"
     pending = Approval.objects.filter(status=Status.PENDING).order_by("created_at")
     for approval in pending[:MAX_REQUESTS_CHECKED]:
-        if shortage := eligible.shortage_of(approval):
+        if shortage := available_checkers.describe_shortage_for(approval):
             yield f"Nobody can decide a pending request about {approval.tool}. {shortage}"
 
 

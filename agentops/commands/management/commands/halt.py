@@ -4,12 +4,12 @@ from typing import Any
 from django.db import transaction
 
 from agentops.accounts.callers import THE_SERVER
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.guards import kill_switch
 from agentops.guards.models import Halt
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Trip the kill switch. Needs only PostgreSQL."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -6,13 +6,13 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from agentops.accounts.callers import THE_SERVER
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.notify import channels, transports
 from agentops.notify.models import Channel, Notice, Topic
 from audit.now import now
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Manage where notifications go."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

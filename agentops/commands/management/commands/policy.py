@@ -5,13 +5,13 @@ from django.core.exceptions import ValidationError
 from django.core.management import CommandError
 
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base, file_argument
+from agentops.commands.base import AgentOpsCommand, file_argument
 from agentops.guards.policy import dry_run, lint, versions
-from agentops.guards.policy.parser import is_empty, read_new
+from agentops.guards.policy.parser import is_empty, parse_proposal
 from audit.actors import SERVER
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Show, check and apply the policy."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -33,8 +33,8 @@ class Command(Base):
             return
         load_apps()
         try:
-            source = versions.tidied(file_argument(file))
-            reading = read_new(source)
+            source = versions.normalize_source(file_argument(file))
+            reading = parse_proposal(source)
         except ValidationError as error:
             raise CommandError("\n".join([f"{file} is refused.", *error.messages])) from None
         for warning in lint.warnings(reading):

@@ -1,12 +1,12 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.guards import kill_switch
 from audit.actors import SERVER
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Release the kill switch. Needs only PostgreSQL."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

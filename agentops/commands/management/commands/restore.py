@@ -10,7 +10,7 @@ from django.core.management import CommandError, call_command
 from django.db import DatabaseError, connection, transaction
 
 from agentops.accounts.callers import THE_SERVER
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.guards import kill_switch
 from agentops.guards.models import Halt
 from agentops.stack.dumps import Database
@@ -42,7 +42,7 @@ repeat their effects, and tokens revoked since then work again.
   4. Run `agentops release --reason TEXT`."""
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Read a backup into an empty database, and leave the kill switch tripped."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

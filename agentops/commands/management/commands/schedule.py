@@ -3,11 +3,11 @@ from typing import Any
 
 from agentops.accounts.callers import THE_SERVER
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.tasks import schedules
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "List, pause and resume schedules."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

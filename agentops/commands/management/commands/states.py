@@ -1,10 +1,10 @@
 from typing import Any
 
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.tasks.models import FINAL, State, Task
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Print a task's transitions as a Mermaid diagram."
 
     def handle(self, **_: Any) -> None:

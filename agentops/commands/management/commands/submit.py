@@ -9,19 +9,19 @@ from django.core.management import CommandError
 from agentops import plan
 from agentops.accounts.callers import THE_SERVER
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base, file_argument, json_argument
-from agentops.commands.progress import progress
-from agentops.sdk.tags import untagged
+from agentops.commands.base import AgentOpsCommand, file_argument, json_argument
+from agentops.commands.task_progress import progress_lines
 from agentops.sdk.values import Json
-from agentops.stack.child import running
+from agentops.sdk.values.tags import untagged
 from agentops.stack.home import Home
+from agentops.stack.supervisor import find_running
 from agentops.tasks.models import State, Task
-from agentops.tasks.submit import submit, validated
+from agentops.tasks.submit import submit, validate_input
 
 POLL_SECONDS = 0.2
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Start a task, and print its id."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -41,14 +41,14 @@ class Command(Base):
         if options["plan"]:
             workflow, given = plan.name, {"plan": file_argument(options["plan"]), "input": given}
         if options["check"]:
-            validated(workflow, given)
+            validate_input(workflow, given)
             self.say("It is valid.")
             return
         task = submit(THE_SERVER, workflow, given, **chosen)
         self.say(str(task.pk))
         if not wait:
             return
-        if not os.environ.get("DATABASE_URL") and not running(Home.current(), "up"):
+        if not os.environ.get("DATABASE_URL") and not find_running(Home.current(), "up"):
             raise CommandError("The task is stored, and will start with `agentops up`.")
         self._follow(task)
 
@@ -56,7 +56,7 @@ class Command(Base):
         shown = set()
         while True:
             task = Task.objects.get(pk=task.pk)
-            for line in progress(task):
+            for line in progress_lines(task):
                 if line not in shown:
                     shown.add(line)
                     self.say(line)

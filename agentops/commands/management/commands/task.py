@@ -7,8 +7,8 @@ from django.core.management import CommandError
 
 from agentops.accounts.callers import THE_SERVER
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base, json_argument
-from agentops.commands.progress import progress
+from agentops.commands.base import AgentOpsCommand, json_argument
+from agentops.commands.task_progress import progress_lines
 from agentops.tasks import actions, rerun, sent_events
 from agentops.tasks.models import State, Task
 from audit.query import id_range
@@ -23,7 +23,7 @@ VERBS = {
 }
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Look at a task, or act on it."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -64,7 +64,7 @@ class Command(Base):
 
     def _show(self, task: Task) -> None:
         self.say(f"{task.workflow} {task.pk}: {task.state} {task.error}".strip())
-        for line in progress(task):
+        for line in progress_lines(task):
             self.say(line)
         if task.state == State.COMPLETED:
             self.say(f"Result: {json.dumps(task.result, ensure_ascii=False)}")

@@ -3,10 +3,10 @@ from typing import Any
 
 from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Create, list and revoke API tokens."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -28,5 +28,5 @@ class Command(Base):
         elif verb == "revoke":
             self.say(f"Tokens revoked: {tokens.revoke(THE_SERVER, owner, options['id'])}")
         else:
-            for token in tokens.valid().filter(user=owner).order_by("pk"):
+            for token in tokens.valid_tokens().filter(user=owner).order_by("pk"):
                 self.say(f"{token.pk}: until {token.expires_at:%Y-%m-%d} {token.name}".strip())

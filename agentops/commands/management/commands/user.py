@@ -5,10 +5,10 @@ from typing import Any
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import Role, User
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Add, change and list people and agents."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -10,8 +10,8 @@ import uvicorn
 from django.urls import get_resolver
 
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base
-from agentops.site import trips
+from agentops.commands.base import AgentOpsCommand
+from agentops.site import kill_switch_thread
 from agentops.stack.options import add_address
 from agentops.stack.ports import require_free
 
@@ -24,7 +24,7 @@ SWITCH_SECONDS = 0.0002
 WANTED_OPEN_FILES = 65_536
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Serve the console and the API."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -36,7 +36,7 @@ class Command(Base):
         get_resolver().reverse_dict  # noqa: B018 - Imports every page before the first request.
         _allow_more_open_files()
         sys.setswitchinterval(SWITCH_SECONDS)
-        trips.connect()
+        kill_switch_thread.connect()
         # What is loaded by now stays, so no request has to wait while the collector walks it.
         gc.freeze()
         # Uvicorn sends itself the signal again once it has stopped, which would look like a crash.

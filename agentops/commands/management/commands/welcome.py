@@ -6,12 +6,12 @@ from django.urls import reverse
 
 from agentops.accounts import first_admin
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.demo import seed
 from agentops.sdk import registry
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Print how to sign in. Without --demo, also close the demo's accounts and policy."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -21,14 +21,14 @@ class Command(Base):
         if demo:
             self._open_demo()
             return
-        seed.close_desk()
-        if first_admin.is_wanted():
+        seed.uninstall()
+        if first_admin.is_needed():
             link = settings.AGENTOPS_URL + reverse("setup", args=[first_admin.new_code()])
             self.say(f"Make the first admin, once and within a day: {link}")
 
     def _open_demo(self) -> None:
         load_apps()
-        seed.open_desk()
+        seed.install()
         self.say("Sign in to the demo:")
         for name, (_, duty) in seed.USERS.items():
             self.say(f"  {name:<16} {seed.password(name)}  {duty}")

@@ -3,12 +3,12 @@ from pathlib import Path
 from typing import Any
 
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.engine import worker
 from agentops.stack.options import add_ready_file, add_threads
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "Run tasks."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -2,11 +2,11 @@ from argparse import ArgumentParser
 from typing import Any
 
 from agentops.commands.app_loading import load_apps
-from agentops.commands.base import Base
+from agentops.commands.base import AgentOpsCommand
 from agentops.sdk import registry
 
 
-class Command(Base):
+class Command(AgentOpsCommand):
     help = "List the workflows and tools in AGENTOPS_APPS."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

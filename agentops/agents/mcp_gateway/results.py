@@ -1,0 +1,107 @@
+"""Writes the MCP result that tells a client how its call stands.
+
+A result has two forms, `content` and `structuredContent`, and many clients show their model only
+one of them. So whatever the gateway has to say goes into both. The gateway offers no
+`outputSchema`, so a client has nothing that the added key could break.
+"""
+
+from contextlib import suppress
+
+from agentops.agents.outside.call_status import OPEN_STATUSES, OutsideCall, Status
+from agentops.sdk import registry
+from agentops.sdk.values import Json, as_text
+from agentops.sdk.values.tags import untagged
+from audit.text import storable
+
+STATUS_TOOL = "agentops_status"
+# The argument that makes a call distinct from an earlier one.
+KEY = "agentops_idempotency_key"
+# In `structuredContent`.
+REMARKS = "agentops_remarks"
+# In the `_meta` of a stored result.
+NEW_CONNECTION = "agentops/new_connection"
+
+REPEAT = (
+    "This is a repeat: the same call was made before, so it was not made again, and this is what "
+    f"came of the first. To make it again, give a new {KEY}."
+)
+REPEAT_OF_OPEN_CALL = (
+    "This is a repeat: the same call was sent before and is not over, so there is no second call."
+)
+STATE_MAY_BE_LOST = (
+    "This call used a new connection to its server. Whatever the server kept from earlier calls "
+    "of this conversation, such as an open page, may be gone."
+)
+
+
+def for_call(found: OutsideCall, *, is_repeat: bool, is_upstream: bool) -> Json:
+    """Return the MCP result for a call, finished or not."""
+    id, status = str(found.task.pk), found.status
+    about = {"id": id, "status": status.value, "url": found.url, "repeat": is_repeat}
+    remarks = []
+    if is_repeat:
+        remarks.append(REPEAT_OF_OPEN_CALL if status in OPEN_STATUSES else REPEAT)
+    if found.is_edited:
+        remarks.append(f"A reviewer changed the arguments to {as_text(untagged(found.args))}")
+    if status == Status.SUCCEEDED:
+        result = _as_mcp_result(_plain_result(found), is_upstream)
+        remarks += [f"The reviewer's comment: {comment}" for comment in found.comments]
+        remarks += [found.detail] if found.detail else []
+        remarks += [STATE_MAY_BE_LOST] if used_a_new_connection(result) else []
+    else:
+        is_error = status not in (Status.PENDING, Status.QUEUED, Status.RUNNING)
+        result = {"content": [], "structuredContent": about, "isError": is_error}
+        remarks.insert(0, f"The call is {status.replace('_', ' ')}. {found.detail}")
+        if status in OPEN_STATUSES:
+            remarks.append(
+                f'Do not send it again. Call {STATUS_TOOL} with the id "{id}" for its result. '
+                f"A person can see it at {found.url}"
+            )
+    return _with_remarks(result, remarks) | {"_meta": {"agentops": about}}
+
+
+def for_error(problem: str) -> Json:
+    """Return the MCP result for a request that made no call."""
+    return {"content": _text(problem), "isError": True}
+
+
+def used_a_new_connection(result: Json) -> bool:
+    return bool((result.get("_meta") or {}).get(NEW_CONNECTION))
+
+
+def _plain_result(found: OutsideCall) -> Json:
+    """Return the result without its tags, which hold excluded fields and private attributes."""
+    tool = registry.tools.get(found.step.tool) if found.step else None
+    return tool.signature.plain_result(found.result) if tool else found.result
+
+
+def _as_mcp_result(result: Json, is_upstream: bool) -> Json:
+    from mcp import types
+
+    # An upstream's result is in MCP's own form, unless an operator has supplied it.
+    with suppress(ValueError):
+        if is_upstream and types.CallToolResult.model_validate(result):
+            kept = dict(result)
+            if not kept["content"] and kept.get("structuredContent") is not None:
+                # Or a client that reads only `content` would show the remarks and no result.
+                kept["content"] = _text(as_text(kept["structuredContent"]))
+            return kept
+    return {"content": _text(as_text(result)), "structuredContent": {"result": result}}
+
+
+def _with_remarks(result: Json, remarks: list[str]) -> Json:
+    if not remarks:
+        return result
+    remarks = [storable(remark) for remark in remarks]
+    remarked = result | {"content": result["content"] + _text(*remarks)}
+    # A result without this form gets none, because some clients would then drop its content.
+    if (structured := result.get("structuredContent")) is not None:
+        if not isinstance(structured, dict) or REMARKS in structured:
+            structured = {"result": structured}
+        # First, so that they are kept by a client that cuts a long result short.
+        remarked["structuredContent"] = {REMARKS: remarks} | structured
+    return remarked
+
+
+def _text(*texts: str) -> list[Json]:
+    return [{"type": "text", "text": storable(text)} for text in texts if text]

@@ -1,0 +1,118 @@
+"""Wakes the requests that wait for a task to change.
+
+A waiting request is only a future in the event loop. One watcher reads the versions of the tasks
+for all of them, in one query, at these moments:
+
+1. When a wait begins, since the task may have changed after the request read it.
+2. When the clock announces an event of the task, through Redis.
+3. Every SWEEP_SECONDS, because Redis may lose an announcement.
+"""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from uuid import UUID
+
+from asgiref.sync import sync_to_async
+from channels.layers import get_channel_layer
+from django.db import DatabaseError, InterfaceError, connection
+
+from agentops.engine.live_updates import GROUP
+from agentops.sdk.values import digest
+from agentops.tasks.models import Task
+
+logger = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 2.0
+# The least time between two queries. The waits that begin within it share one.
+GATHER_SECONDS = 0.02
+RESUBSCRIBE_SECONDS = 5
+# Each lease raises the fence, so two waits that look alike still have different versions.
+VERSIONED = ("fence", "state", "waiting_for", "ending", "pause", "lease_expires_at")
+
+
+def version_of(task: Task) -> str:
+    """A value that changes whenever the task moves, waits, ends, or is paused or resumed."""
+    return _version([getattr(task, name) for name in VERSIONED])
+
+
+def _version(values: list[object]) -> str:
+    *others, lease_expires_at = values
+    # Renewing a lease is no change.
+    return digest([*others, lease_expires_at is None])[:16]
+
+
+def read_versions(ids: Collection[UUID]) -> dict[UUID, str]:
+    try:
+        rows = Task.objects.filter(pk__in=ids).values_list("pk", *VERSIONED)
+        return {id: _version(values) for id, *values in rows}
+    finally:
+        connection.close()
+
+
+class TaskWatcher:
+    def __init__(self) -> None:
+        # For each task, its waits with the version that each has seen.
+        self._waits: dict[UUID, dict[asyncio.Future[None], str]] = {}
+        self._to_check: set[UUID] = set()
+        self._has_work = asyncio.Event()
+        self._jobs: list[asyncio.Task[None]] = []
+
+    def __len__(self) -> int:
+        """The number of requests that are waiting."""
+        return sum(map(len, self._waits.values()))
+
+    async def changed(self, id: UUID, version: str) -> None:
+        """Return once the task has another version than this one."""
+        if not self._jobs:
+            jobs = (self._check(), self._listen(), self._sweep())
+            self._jobs = [asyncio.create_task(job) for job in jobs]
+        wait = asyncio.get_running_loop().create_future()
+        self._waits.setdefault(id, {})[wait] = version
+        self.check_soon([id])
+        try:
+            await wait
+        finally:
+            del self._waits[id][wait]
+            if not self._waits[id]:
+                del self._waits[id]
+
+    def check_soon(self, ids: Collection[UUID]) -> None:
+        if watched := self._waits.keys() & ids:
+            self._to_check |= watched
+            self._has_work.set()
+
+    async def _check(self) -> None:
+        while await self._has_work.wait():
+            await asyncio.sleep(GATHER_SECONDS)
+            self._has_work.clear()
+            # Copied first: a wait that begins during the query has seen a newer version than it.
+            waits = {id: dict(self._waits.get(id, {})) for id in self._to_check}
+            self._to_check = set()
+            # While the database is away the waits go on, and the next sweep tries again.
+            with suppress(DatabaseError, InterfaceError):
+                versions = await sync_to_async(read_versions, thread_sensitive=False)(list(waits))
+                for id, seen in waits.items():
+                    for wait, version in seen.items():
+                        if version != versions.get(id) and not wait.done():
+                            wait.set_result(None)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            self.check_soon(self._waits)
+
+    async def _listen(self) -> None:
+        layer = get_channel_layer()
+        while True:
+            try:
+                channel = await layer.new_channel()
+                await layer.group_add(GROUP, channel)
+                while True:
+                    topics = (await layer.receive(channel))["topics"]
+                    ids = (each.removeprefix("task.") for each in topics if "task." in each)
+                    self.check_soon([UUID(id) for id in ids])
+            except Exception as error:
+                logger.warning("Long polls end later while Redis does not answer: %r", error)
+                await asyncio.sleep(RESUBSCRIBE_SECONDS)

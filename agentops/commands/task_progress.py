@@ -1,0 +1,33 @@
+"""A task as lines of text."""
+
+from collections.abc import Iterator
+
+from django.conf import settings
+from django.urls import reverse
+
+from agentops.tasks import heartbeats
+from agentops.tasks.models import State, Task
+from agentops.tasks.models.report import Report
+from approvals.models import Approval, Status
+
+
+def progress_lines(task: Task) -> Iterator[str]:
+    for step in task.steps.exclude(finished_at=None).order_by("position").defer("input", "output"):
+        yield f"{step.position}. {step.summary}: {step.error or step.status} {step.note}".strip()
+    if task.waiting_for:
+        yield f"Waiting for {task.get_waiting_for_display().lower()}: {task.waiting_note}"
+    for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
+        yield f"  Decide at {settings.AGENTOPS_URL}{reverse('approval', args=[approval.pk])}"
+    if task.report:
+        yield from _report(task, task.report)
+    elif not heartbeats.count_by_part()["worker"]:
+        yield "No worker is running yet."
+
+
+def _report(task: Task, report: Report) -> Iterator[str]:
+    yield from (f"Degraded: {note}" for note in task.degraded)
+    yield from (f"Undone: {each['summary']}" for each in report["undone"])
+    if task.state != State.COMPLETED:
+        for each in report["done"]:
+            yield f"Done, and not undone: {each['summary']}. {each['note'] or ''}".strip()
+    yield from (f"Next: {advice}" for advice in report["next"])

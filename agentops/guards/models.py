@@ -1,0 +1,174 @@
+from django.contrib.postgres.indexes import GinIndex
+from django.db import models
+from django.db.models import Q
+
+from agentops.sdk.money import MAX_DIGITS
+from agentops.tasks.models import Task
+from approvals.models import Approval
+from audit.fields import AnyText
+from audit.now import Now
+
+
+class PolicyVersion(models.Model):
+    """The highest is in force. With none, the defaults are version 0."""
+
+    number = models.PositiveIntegerField(primary_key=True)
+    source = AnyText()
+    by = AnyText()
+    at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return f"version {self.number}"
+
+
+class Halt(models.Model):
+    """The kill switch is tripped while this table has its one row."""
+
+    id = models.BooleanField(primary_key=True, default=True)
+    by = AnyText()
+    reason = AnyText()
+    at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        constraints = [models.CheckConstraint(name="at_most_one_halt", condition=models.Q(id=True))]
+
+    def __str__(self) -> str:
+        return f"Halted by {self.by}: {self.reason}"
+
+    @property
+    def trip(self) -> str:
+        """Tells this trip from any other."""
+        return f"{self.at.timestamp():.6f}"
+
+
+class Scope(models.TextChoices):
+    TOOL = "tool"
+    WORKFLOW = "workflow"
+
+
+class Cause(models.TextChoices):
+    FAILURES = "failures"
+    HAND = "hand"
+    AMOUNT = "amount"
+    PACE = "pace"
+
+
+class Breaker(models.Model):
+    """A tool or workflow has one for each cause, and any that is open holds its attempts."""
+
+    scope = models.TextField(choices=Scope.choices)
+    name = models.TextField()
+    cause = models.TextField(choices=Cause.choices)
+    # For an amount: the request that it waits for.
+    approval = models.ForeignKey(Approval, models.CASCADE, null=True, related_name="+")
+    failures = models.PositiveIntegerField(default=0)
+    last_error = AnyText(default="")
+    opened_at = models.DateTimeField(null=True)
+    reason = AnyText(default="")
+    # While it is open, one attempt may pass at `next_at`, which then moves on by `gap`.
+    next_at = models.DateTimeField(null=True)
+    gap = models.DurationField(null=True)
+    # The task that passed last.
+    probe = models.UUIDField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                name="one_breaker_per_cause",
+                fields=["scope", "name", "cause", "approval"],
+                nulls_distinct=False,
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"the breaker of the {self.scope} {self.name}"
+
+    @property
+    def state(self) -> str:
+        if self.opened_at is None:
+            return "closed"
+        return "throttled" if self.cause == Cause.PACE else "half_open" if self.probe else "open"
+
+
+class Pace(models.Model):
+    """How many attempts a workflow started in one minute."""
+
+    workflow = models.TextField()
+    minute = models.DateTimeField(db_index=True)
+    calls = models.PositiveIntegerField()
+    # False if it was throttled, and true if an operator then let that pace stand.
+    is_accepted = models.BooleanField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["workflow", "minute"], name="one_pace_per_minute")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.workflow} at {self.minute}"
+
+
+class UseOutcome(models.TextChoices):
+    OPEN = "open"
+    HAPPENED = "happened"
+    UNDONE = "undone"
+    # It surely did not happen. Limits count all the others.
+    FREED = "freed"
+
+
+class Use(models.Model):
+    """A step that was admitted, as limits and `first_seen` need it. It outlives the step.
+
+    It names no limit, so one that is added or renamed still counts what came before.
+    """
+
+    # The step's idempotency key, which stays the same across retries and in a second run.
+    key = models.TextField(primary_key=True)
+    task = models.UUIDField()
+    tool = models.TextField()
+    amount = models.DecimalField(max_digits=2 * MAX_DIGITS, decimal_places=MAX_DIGITS, null=True)
+    currency = models.TextField()
+    # Digests of its arguments, workflow and user; see `Facts.marks`.
+    marks = models.JSONField()
+    outcome = models.TextField(choices=UseOutcome.choices, db_column="fate")
+    # Of its latest attempt.
+    at = models.DateTimeField()
+    running_until = models.DateTimeField(null=True)
+    # Set for a read, which is kept only while a limit counts it.
+    expires_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["tool", "at"], name="use_in_window"),
+            models.Index(fields=["at"], name="use_by_age"),
+            GinIndex(fields=["marks"], opclasses=["jsonb_path_ops"], name="use_by_mark"),
+            models.Index(
+                fields=["tool", "currency", "amount"],
+                condition=Q(amount__isnull=False),
+                name="use_by_amount",
+            ),
+            models.Index(
+                fields=["tool"], condition=Q(running_until__isnull=False), name="use_running"
+            ),
+            models.Index(
+                fields=["expires_at"], condition=Q(expires_at__isnull=False), name="use_to_prune"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.tool} at {self.at}"
+
+
+class Hold(models.Model):
+    """The breaker or limit that a task waits for. It means nothing once the task has moved on."""
+
+    task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="+")
+    breaker_id = models.BigIntegerField(null=True)
+    policy_version = models.PositiveIntegerField(null=True)
+    limit = AnyText(default="")
+    marks = models.JSONField(default=dict)
+    currency = models.TextField(default="")
+    cost = models.DecimalField(max_digits=2 * MAX_DIGITS, decimal_places=MAX_DIGITS, default=1)
+
+    def __str__(self) -> str:
+        return f"hold on {self.task_id}"
