@@ -86,6 +86,8 @@ class Engine(Protocol):
         self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks
     ) -> Checkpoint: ...
 
+    def is_next_recorded(self, tool: Tool[..., Any], given: Mapping[str, Any]) -> bool: ...
+
     def tool(self, name: str) -> Tool[..., Any]: ...
 
     def perform(self, method: str, what: dict[str, Json], **settings: Json) -> Json:
@@ -122,6 +124,10 @@ class Run:
     def position(self) -> int:
         """That of the latest call."""
         return self._engine.position
+
+    def is_next_recorded(self, tool: Tool[..., Any], arguments: Mapping[str, Any]) -> bool:
+        """Return whether an earlier run made this same call at this point."""
+        return self._engine.is_next_recorded(tool, arguments)
 
     def call(self, tool: Tool[..., Any], arguments: Mapping[str, Any]) -> Any:
         """The same as `tool(**arguments)`."""
