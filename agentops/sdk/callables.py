@@ -19,8 +19,9 @@ USE_A_BOUND_METHOD = (
 
 
 class NotAMethod:
-    """Stands in a class for a tool that may have been meant as a method, whatever its `self` is
-    called. The class gives the tool, and an object of the class refuses to.
+    """Takes the place of a tool in a class body, if it may have been meant as a method.
+
+    `Class.name` gives the tool, and `instance.name` raises DefinitionError.
     """
 
     def __init__(self, tool: Any) -> None:
@@ -95,7 +96,7 @@ def require_keywords(owner: str, fn: Function, skip: int, names: list[str]) -> N
         ) from None
 
 
-def documented(fn: Function) -> Function:
+def with_docstring(fn: Function) -> Function:
     """Return `fn` with the docstring of its own function, which a model is shown."""
     if isinstance(fn, partial) and "__doc__" not in vars(fn):
         fn = partial(fn)
@@ -103,12 +104,14 @@ def documented(fn: Function) -> Function:
     return fn
 
 
-def yields(fn: Function) -> bool:
+def is_generator(fn: Function) -> bool:
+    """Return whether its code has a `yield`, async or not."""
     function = function_behind(fn)
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
-def origin(fn: Function) -> str:
+def dotted_path(fn: Function) -> str:
+    """Return where its code is defined, such as "shop.tools.refund"."""
     function = function_behind(fn)
     return f"{function.__module__}.{function.__qualname__}"
 

@@ -1,3 +1,5 @@
+"""The `schedule` of a workflow: a cron line in a time zone."""
+
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -30,12 +32,13 @@ class Cron:
         return f"{self.expression} {self.zone}"
 
     def next_after(self, moment: datetime) -> datetime:
-        # In the hour that comes twice, cronsim may first give a slot that has passed.
+        """Return the first slot after this moment."""
+        # When clocks go back, an hour comes twice, and cronsim may first give a past slot.
         return next(slot for slot in self._slots(moment) if slot > moment)
 
     def latest(self, moment: datetime) -> datetime:
-        """The last slot that is not after the moment."""
-        # In the hour that comes twice, going back may overshoot.
+        """Return the last slot that is not after this moment."""
+        # In that same hour, cronsim may go back too far, so we walk forward again.
         earlier = next(self._slots(moment, reverse=True))
         return max([earlier, *takewhile(lambda slot: slot <= moment, self._slots(earlier))])
 

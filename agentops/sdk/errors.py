@@ -1,4 +1,11 @@
-"""The errors that tools raise, that workflows catch, and that name a mistake in an app."""
+"""The SDK's exceptions, and the functions that write error messages.
+
+- A tool raises a `Refusal` to say that nothing happened. Any other error may have had an effect.
+- A workflow catches `StepFailed` and its subclasses.
+- `InvalidArguments`, `Unstorable` and `DefinitionError` name a mistake in a value or in an app.
+
+The name of a class is stored as the kind of a step's error, so it must not change.
+"""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -16,7 +23,7 @@ class Refusal(Exception):
 class Transient(Refusal):
     """It did not happen; try again, but no sooner than `retry_after` if that is given."""
 
-    # Also for a subclass that does not call this __init__.
+    # This default is for a subclass that does not call this __init__.
     retry_after: float | None = None
 
     def __init__(self, *args: object, retry_after: float | timedelta | None = None) -> None:
@@ -43,11 +50,11 @@ class NotDone(Exception):
 
 
 class Timeout(TimeoutError):
-    """The engine's answer for a tool that gave none in time."""
+    """Stands for the answer of a tool that gave none in time. The engine makes it."""
 
 
 class Interrupted(Exception):
-    """The engine's answer for a tool whose worker went silent."""
+    """Stands for the answer of a tool whose worker went silent. The engine makes it."""
 
 
 class StepFailed(Exception):
@@ -107,7 +114,7 @@ class DefinitionError(ValueError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of an error message about a name that is not among the known ones."""
+    """Return a hint for a name that is not known, such as "Did you mean 'pay'?"."""
     names = sorted(known)
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
@@ -115,24 +122,30 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def require_known(owner: str, what: str, name: str, known: Iterable[str]) -> None:
+    """Raise DefinitionError unless the name is known. `what` is a word such as "option"."""
     if name not in known:
         raise DefinitionError(f"{owner}: unknown {what} {name!r}. {suggest(str(name), known)}")
 
 
 def describe_error(error: BaseException) -> str:
-    """An error's class and message, as they are stored and shown."""
-    return ": ".join(filter(None, [type(error).__name__, message_of(error)]))[:MAX_ERROR_CHARS]
+    """Return an error's class and message, as they are stored and shown."""
+    name, message = type(error).__name__, message_of(error)
+    text = f"{name}: {message}" if message else name
+    return text[:MAX_ERROR_CHARS]
 
 
 def message_of(error: BaseException) -> str:
-    """An error's message, with its URLs masked. Use it in place of `str` for an app's errors."""
+    """Return an error's message with its URLs masked. Use it, not `str`, on an app's errors."""
     try:
         message = str(error)
-    except Exception:  # The app's own __str__.
+    except Exception:  # The app's own __str__ may raise anything.
         return ""
     return mask_urls(message)
 
 
 def why_invalid(error: Exception) -> str:
-    """For what validating arguments has raised. The app's own validators may raise anything."""
+    """Return the message for an error from validating arguments.
+
+    It may be of any class, because the app's own validators may raise anything.
+    """
     return str(error) if isinstance(error, InvalidArguments) else describe_error(error)

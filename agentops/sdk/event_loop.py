@@ -9,7 +9,7 @@ import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 Result = TypeVar("Result")
 
@@ -19,7 +19,7 @@ MAX_THREADS = 2000
 
 
 class EventLoop:
-    """Its thread starts on first use."""
+    """An event loop in a thread of its own, which starts on first use."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -33,7 +33,8 @@ class EventLoop:
     def submit(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
         """Start the coroutine on the loop, with the caller's context variables."""
         with self._starting:
-            self._loop = self._loop or self._start()
+            if self._loop is None:
+                self._loop = self._start()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def _start(self) -> asyncio.AbstractEventLoop:
@@ -43,7 +44,7 @@ class EventLoop:
         return loop
 
 
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
+def _serve(loop: asyncio.AbstractEventLoop) -> NoReturn:
     while True:
         # asyncio lets these two stop the loop, but one task must not strand all the others.
         with suppress(SystemExit, KeyboardInterrupt):

@@ -19,7 +19,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 from agentops.sdk.values import Json, as_text, parse_json
 from agentops.sdk.yaml_reader import LineNumbers, Mistakes, StrictModel, decode_utf8
 
-# Between the name of a server and that of its tool.
+# It goes between the name of a server and that of its tool, as in git__commit.
 SERVER_SEPARATOR = "__"
 MAX_SERVER_NAME_CHARS = 30
 HASH_CHARS = 8
@@ -60,7 +60,7 @@ class Variables:
     inputs: dict[str, Json] | None
 
     def expand(self, text: str) -> str:
-        """Raises ValueError for a variable that has no value."""
+        """Fill in the variables in a text. Raises ValueError for one that has no value."""
         return VARIABLE.sub(self._value, text)
 
     def _value(self, found: re.Match[str]) -> str:
@@ -72,7 +72,8 @@ class Variables:
         if found["kind"] != "input":
             raise ValueError(f"only VS Code can fill in {found[0]}. Write its value instead")
         variable = "MCP_INPUT_" + re.sub(r"\W", "_", found["id"], flags=re.ASCII).upper()
-        if (answer := os.environ.get(variable, self.inputs.get(found["id"]))) is None:
+        answer = os.environ.get(variable, self.inputs.get(found["id"]))
+        if answer is None:
             raise ValueError(f"nobody can be asked for {found[0]}. Set the variable {variable}")
         return as_text(answer)
 
@@ -91,13 +92,14 @@ class Variables:
         return str(self.workspace) if name == "workspaceFolder" else self.workspace.name
 
 
-def _expanded(value: Any, info: ValidationInfo) -> Any:
+def _expand_variables(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, dict | list | None) or info.context is None:
         return value
     return info.context.expand(as_text(value))
 
 
-Text = Annotated[str, BeforeValidator(_expanded)]
+# A string in which `${...}` variables are filled in.
+Text = Annotated[str, BeforeValidator(_expand_variables)]
 
 
 class Upstream(StrictModel):
@@ -111,7 +113,7 @@ class Upstream(StrictModel):
     cwd: Text | None = None
     url: Text = ""
     headers: dict[str, Text] = {}
-    # Its annotations are believed.
+    # If true, we believe the server's hints about its tools, such as that one only reads.
     trusted: bool = False
     # All conversations may use the same connection, because it keeps no state between calls.
     shared: bool = False
@@ -143,7 +145,7 @@ def read(source: str, file: Path | None = None) -> dict[str, Upstream]:
             if name in servers:
                 raise ValueError(f"another server is also called {name} here. Rename one of them")
             server = _with_env_file(
-                Upstream.model_validate(_usable(entry), context=variables), folder
+                Upstream.model_validate(_without_client_keys(entry), context=variables), folder
             )
         except pydantic.ValidationError as error:
             causes = LineNumbers().mistakes(error, "its entry").args
@@ -204,15 +206,17 @@ def _entries(document: dict[str, Json]) -> list[tuple[str, str, Json]]:
 
 
 def _inputs_of(document: dict[str, Json]) -> dict[str, Json] | None:
+    """Return the default of each of VS Code's inputs, or None for another client's file."""
     if "servers" not in document and "inputs" not in document:
         return None
     inputs = document.get("inputs") or []
-    if not isinstance(inputs, list) or not all(isinstance(each, dict) for each in inputs):
+    if not isinstance(inputs, list) or not all(isinstance(entry, dict) for entry in inputs):
         raise Mistakes("At inputs: expected a list of objects.")
-    return {as_text(each.get("id")): each.get("default") for each in inputs}
+    return {as_text(entry.get("id")): entry.get("default") for entry in inputs}
 
 
 def _workspace_of(file: Path) -> Path | None:
+    """Return the folder of the project that the file belongs to, if its path shows that."""
     # Not simply the file's folder. That is often AGENTOPS_HOME, which holds the private keys.
     if file.parent.name in (".vscode", ".cursor"):
         project = file.parent.parent
@@ -232,7 +236,7 @@ def _server_name(title: str) -> str:
     return f"{start}_{short_hash(title)}"
 
 
-def _usable(entry: Json) -> Json:
+def _without_client_keys(entry: Json) -> Json:
     """Return the entry without a client's own keys. Raises ValueError if it cannot be used."""
     if not isinstance(entry, dict):
         return entry
@@ -242,8 +246,9 @@ def _usable(entry: Json) -> Json:
             'Use the server\'s streamable HTTP address, with "type": "http"'
         )
     for key, reason in UNSUPPORTED_KEYS.items():
-        asks_for_nothing = entry.get(key, ["*"]) == ["*"] if key == "tools" else not entry.get(key)
-        if not asks_for_nothing:
+        # The list ["*"] asks for every tool, which is what the gateway offers anyway.
+        is_set = entry.get(key, ["*"]) != ["*"] if key == "tools" else entry.get(key)
+        if is_set:
             raise ValueError(f"it has {key}, but {reason}")
     dropped = IGNORED_KEYS | UNSUPPORTED_KEYS.keys()
     kept = {key: value for key, value in entry.items() if key not in dropped}
@@ -254,7 +259,7 @@ def _usable(entry: Json) -> Json:
 
 
 def _with_env_file(server: Upstream, folder: Path) -> Upstream:
-    """Add the variables of the server's `envFile`. Those in `env` go before them."""
+    """Add the variables of the server's `envFile`. Those in `env` win over them."""
     if not server.envFile:
         return server
     path = folder / Path(server.envFile).expanduser()

@@ -1,3 +1,5 @@
+"""`Money`: an exact amount in one currency, and how one is read from text."""
+
 import re
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -11,13 +13,12 @@ MAX_DIGITS = 30
 FLOAT_DIGITS = 15
 # Groups of digits are thousands, or lakhs. "12,50" is refused, and never read as 1250.
 NUMBER = r"-?(?:[1-9]\d{0,2}(?:[,_'\s]\d{2,3})*[,_'\s]\d{3}|\d+)(?:\.\d+)?"
-SPELLINGS = [
-    rf"(?P<number>{NUMBER})\s*(?P<code>[A-Za-z]{{3}})",
-    rf"(?P<code>[A-Za-z]{{3}})\s*(?P<number>{NUMBER})",
-]
+NUMBER_THEN_CODE = re.compile(rf"(?P<number>{NUMBER})\s*(?P<code>[A-Za-z]{{3}})")
+CODE_THEN_NUMBER = re.compile(rf"(?P<code>[A-Za-z]{{3}})\s*(?P<number>{NUMBER})")
 
 
-def _unrounded(amount: Any) -> Any:
+def _refuse_long_float(amount: Any) -> Any:
+    """Return the amount as it is, unless it is a float that may have been rounded."""
     if isinstance(amount, float) and len(Decimal(str(amount)).as_tuple().digits) > FLOAT_DIGITS:
         raise ValueError("an amount is too long to be exact as a number; write it as a string")
     return amount
@@ -29,7 +30,7 @@ class Money:
 
     __pydantic_config__ = {"extra": "forbid"}
 
-    amount: Annotated[Decimal, Field(allow_inf_nan=False), BeforeValidator(_unrounded)]
+    amount: Annotated[Decimal, Field(allow_inf_nan=False), BeforeValidator(_refuse_long_float)]
     currency: str
 
     def __init__(self, amount: str | int | Decimal, currency: str) -> None:
@@ -39,16 +40,19 @@ class Money:
 
     def __post_init__(self) -> None:
         # Pydantic fills the fields without __init__, and then calls this.
-        object.__setattr__(self, "amount", _exact(self.amount))
-        object.__setattr__(self, "currency", _code(self.currency))
+        object.__setattr__(self, "amount", _exact_amount(self.amount))
+        object.__setattr__(self, "currency", _currency_code(self.currency))
 
     def __str__(self) -> str:
         return f"{self.amount:,f} {self.currency}"
 
 
 def parse_money(text: str) -> Money:
-    """An amount as people write it, such as "10,000 USD" or "usd 10000". Raises ValueError."""
-    found = next(filter(None, (re.fullmatch(each, text.strip()) for each in SPELLINGS)), None)
+    """Read an amount as people write it, such as "10,000 USD" or "usd 10000".
+
+    Raises ValueError.
+    """
+    found = NUMBER_THEN_CODE.fullmatch(text.strip()) or CODE_THEN_NUMBER.fullmatch(text.strip())
     if not found:
         raise ValueError(f"write an amount and its currency like 1,250.50 USD; got {text[:50]!r}")
     if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", found["number"]):
@@ -59,18 +63,19 @@ def parse_money(text: str) -> Money:
     return Money(re.sub(r"[,_'\s]", "", found["number"]), found["code"])
 
 
-def _exact(amount: Any) -> Decimal:
+def _exact_amount(amount: Any) -> Decimal:
     try:
-        exact = Decimal(str(_unrounded(amount)))
+        exact = Decimal(str(_refuse_long_float(amount)))
     except InvalidOperation:
         raise ValueError(f'an amount is a number such as "1250.00"; got {amount!r}') from None
     _, digits, exponent = exact.as_tuple()
+    # The exponent of NaN and of infinity is a letter.
     if not isinstance(exponent, int) or max(len(digits) + max(exponent, 0), -exponent) > MAX_DIGITS:
         raise ValueError(f"an amount is finite and has at most {MAX_DIGITS} digits")
     return Decimal(f"{exact:f}")
 
 
-def _code(currency: Any) -> str:
+def _currency_code(currency: Any) -> str:
     if not isinstance(currency, str) or not re.fullmatch(r"[A-Za-z]{3}", currency.strip()):
         raise ValueError(f'a currency is three letters such as "USD"; got {currency!r}')
     return currency.strip().upper()

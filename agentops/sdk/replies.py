@@ -6,9 +6,16 @@ from typing import Literal
 
 from agentops.sdk.values import Json
 
+# The label of a step that asks a model.
+MODEL_LABEL = ":model"
+# A part of the name of the tool that asks an agent's fallback model.
+FALLBACK_MODEL = "fallback_model"
+
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens and the cost of one reply, or of several added up."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     # In US dollars, of the replies that have a price. `unpriced` counts the others.
@@ -48,26 +55,22 @@ class Flaw:
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model has answered: text, proposed calls, or both."""
+
     model: str
     provider: str | None
-    # As pydantic-ai writes them, because a provider wants its ids and signatures back.
+    # Kept as pydantic-ai writes them, because a provider wants its ids and signatures back.
     parts: list[dict[str, Json]]
     usage: Usage
-    # Found once and stored, so that a replay under changed tools takes the same way.
+    # These are stored, so that a replay takes the same path even if the tools have changed.
     flaws: list[Flaw] = field(default_factory=list)
 
     @property
     def text(self) -> str:
-        said = (part["content"] for part in self.parts if part["part_kind"] == "text")
-        return "\n\n".join(said).strip()
+        texts = (part["content"] for part in self.parts if part["part_kind"] == "text")
+        return "\n\n".join(texts).strip()
 
     @property
     def proposals(self) -> list[Proposal]:
         calls = (part for part in self.parts if part["part_kind"] == "tool-call")
         return [Proposal(call["tool_call_id"], call["tool_name"], call["args"]) for call in calls]
-
-
-# The label of a step that asks a model.
-MODEL_LABEL = ":model"
-# In the name of the tool that asks an agent's spare model.
-FALLBACK_MODEL = "fallback_model"

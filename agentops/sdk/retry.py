@@ -1,4 +1,12 @@
-"""Kinds of error. A kind chooses counts and waits; it never says that a repeat is safe."""
+"""How often a failed step is tried again, and how long it waits in between.
+
+1. `classify` gives the error its `Fault`, which is its kind.
+2. `DEFAULT_RETRY` has the `Retry` for that kind. A tool or a `with` block may give its own.
+3. `Retry.pause_after` gives the wait. `retry_after` gives the one that the other side asks for.
+
+agentops/engine/retries.py puts these together. A fault only chooses counts and waits. It never
+says that a repeat is safe.
+"""
 
 import random
 from dataclasses import dataclass
@@ -31,23 +39,25 @@ class Retry:
 
     def __post_init__(self) -> None:
         seconds(self.delay, "Retry delay")
-        for option, low, high in (
-            ("attempts", 1, MAX_ATTEMPTS),
-            ("backoff", 1, 100),
-            ("jitter", 0, 1),
-        ):
-            value = getattr(self, option)
-            if not isinstance(value, int | float) or not low <= value <= high:
-                raise DefinitionError(f"Retry {option} must be {low} to {high}; got {value!r}.")
+        _require_between("attempts", self.attempts, 1, MAX_ATTEMPTS)
+        _require_between("backoff", self.backoff, 1, 100)
+        _require_between("jitter", self.jitter, 0, 1)
 
     def pause_after(self, attempt: int) -> float:
-        """Seconds to wait once this attempt, counted from 1, has failed."""
+        """Return the seconds to wait once this attempt, counted from 1, has failed."""
         delay = seconds(self.delay, "Retry delay")
         grown = min(delay * self.backoff ** (attempt - 1), max(delay, MAX_BACKOFF_SECONDS))
         return grown * (1 + random.uniform(0, self.jitter))
 
 
+def _require_between(option: str, value: float, low: int, high: int) -> None:
+    if not isinstance(value, int | float) or not low <= value <= high:
+        raise DefinitionError(f"Retry {option} must be {low} to {high}; got {value!r}.")
+
+
 class Fault(StrEnum):
+    """A kind of error."""
+
     RATE_LIMIT = "rate_limit"
     TIMEOUT = "timeout"
     UNAVAILABLE = "unavailable"
@@ -67,26 +77,29 @@ DEFAULT_RETRY = {
     Fault.PERMANENT: Retry(attempts=1),
     Fault.UNCLASSIFIED: Retry(attempts=2, jitter=0),
 }
-# The first that matches wins.
-BY_TYPE = {
+# The first class that matches wins, so a subclass comes before its base.
+FAULT_BY_CLASS = {
     RateLimited: Fault.RATE_LIMIT,
     Transient: Fault.UNAVAILABLE,
     AuthExpired: Fault.CREDENTIALS,
     Permanent: Fault.PERMANENT,
     Interrupted: Fault.INTERRUPTED,
 }
-BY_STATUS = {401: Fault.CREDENTIALS, 408: Fault.TIMEOUT}
+FAULT_BY_STATUS = {401: Fault.CREDENTIALS, 408: Fault.TIMEOUT}
 
 
 def classify(error: BaseException) -> Fault:
+    """Return the kind of an error, from the first of its causes that is of a known kind."""
     for cause in client_errors.causes(error):
-        for kind, fault in BY_TYPE.items():
-            if isinstance(cause, kind):
+        for cls, fault in FAULT_BY_CLASS.items():
+            if isinstance(cause, cls):
                 return fault
         if client_errors.is_rate_limit(cause):
             return Fault.RATE_LIMIT
         if status := client_errors.status(cause):
-            return BY_STATUS.get(status, Fault.UNAVAILABLE if status >= 500 else Fault.PERMANENT)
+            return FAULT_BY_STATUS.get(
+                status, Fault.UNAVAILABLE if status >= 500 else Fault.PERMANENT
+            )
         if client_errors.is_any(cause, client_errors.TIMEOUTS):
             return Fault.TIMEOUT
         if client_errors.is_any(cause, client_errors.CONNECTION_ERRORS):
@@ -95,9 +108,11 @@ def classify(error: BaseException) -> Fault:
 
 
 def retry_after(error: BaseException) -> float:
-    """The seconds that the other side asked to be left alone for, or zero."""
-    asked = (
-        cause.retry_after if isinstance(cause, Transient) else client_errors.retry_after(cause)
-        for cause in client_errors.causes(error)
-    )
-    return next((seconds for seconds in asked if seconds and seconds > 0), 0)
+    """Return the seconds that the other side has asked us to wait, or zero."""
+    for cause in client_errors.causes(error):
+        asked = (
+            cause.retry_after if isinstance(cause, Transient) else client_errors.retry_after(cause)
+        )
+        if asked and asked > 0:
+            return asked
+    return 0

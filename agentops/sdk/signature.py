@@ -1,9 +1,21 @@
-"""The typed parameters and result of a tool or workflow."""
+"""Checks and converts the arguments and the result of a tool, hook or workflow.
+
+The arguments of a call take these forms, in this order:
+
+1. `bind` gives each one its name.
+2. `proposal` is their JSON, just as the workflow gave them. A replay must give the same again.
+3. `input` validates them and adds the defaults. This JSON is stored, judged and shown.
+4. `decode` turns the input into the Python values that the function is called with.
+
+The result is stored through `encode_result`, and read through `decode_result`. Each single value
+is converted by the `Codec` of its annotation (values/codec.py).
+"""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from inspect import Parameter
 from typing import Any, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -15,14 +27,15 @@ from agentops.sdk.values import UNTYPED, Codec, Json, storable
 from agentops.sdk.values.codec import RESULT
 from agentops.sdk.values.expected import why_never_storable
 from agentops.sdk.values.plain_json import TAG, dump
-from agentops.sdk.values.tags import RESERVED, Reader, has_tags, untagged
+from agentops.sdk.values.tag_reader import Reader
+from agentops.sdk.values.tags import RESERVED, has_tags, untagged
 
-Kind = inspect.Parameter
 Conversion = Callable[[Codec, Any], Any]
 
-# Each is validated by itself, and is a field of the reviewer's form.
+# There is a bound because each is validated by itself, and is a field of the reviewer's form.
 MAX_ARGUMENTS = 500
 
+# How tags are read in arguments that are new, and in arguments that were stored earlier.
 GIVEN = Reader(unused="refuse")
 GIVEN_FROM_OUTSIDE = Reader(unused="refuse", is_trusted=False)
 STORED = Reader(unused="strip")
@@ -30,6 +43,8 @@ STORED_BY_A_PLAN = Reader(unused="strip", is_trusted=False)
 
 
 class Signature:
+    """The typed parameters and result of one function."""
+
     def __init__(
         self,
         owner: str,
@@ -38,14 +53,19 @@ class Signature:
         skip: int = 0,
         unannotated: Callable[[str], Codec] = lambda _: UNTYPED,
     ) -> None:
+        """Read the parameters of `fn`, without the first `skip`. Raises DefinitionError.
+
+        `owner` names the function in error messages. `unannotated` gives the codec for a parameter
+        that has no annotation.
+        """
         self.owner = owner
-        self.fn = callables.documented(fn)
+        self.fn = callables.with_docstring(fn)
         self._unannotated = unannotated
         # True if it takes values that were stored for another function, as a fallback does.
         self.takes_stored = False
         parameters = callables.parameters_of(owner, fn)[skip:]
         for parameter in parameters:
-            if parameter.kind in (Kind.POSITIONAL_ONLY, Kind.VAR_POSITIONAL):
+            if parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
                 raise DefinitionError(
                     f"{owner}: arguments are stored by name, so {parameter} cannot be positional."
                 )
@@ -55,13 +75,17 @@ class Signature:
                 )
         self._fixed = callables.fixed_arguments(fn)
         self._shape = inspect.Signature(parameters)
-        self.parameters = {p.name: p for p in parameters if p.kind != Kind.VAR_KEYWORD}
-        self.rest = next((p.name for p in parameters if p.kind == Kind.VAR_KEYWORD), None)
+        self.parameters = {p.name: p for p in parameters if p.kind != Parameter.VAR_KEYWORD}
+        # The name of its **kwargs, if it has them.
+        self.rest = next((p.name for p in parameters if p.kind == Parameter.VAR_KEYWORD), None)
         callables.require_keywords(owner, fn, skip, self.required)
 
     @cached_property
     def codecs(self) -> dict[str, Codec]:
-        """Built on first use, because an annotation may name a class defined further down."""
+        """The codec of each parameter, and under "return" that of the result.
+
+        They are built on first use, because an annotation may name a class defined further down.
+        """
         try:
             annotated = self._annotated_codecs()
         except NameError as error:
@@ -80,12 +104,13 @@ class Signature:
 
     @property
     def required(self) -> list[str]:
-        return [name for name, each in self.parameters.items() if each.default is Kind.empty]
+        """The names of the parameters that have no default."""
+        return [name for name, p in self.parameters.items() if p.default is Parameter.empty]
 
     def json_schema(
         self, descriptions: Mapping[str, str] = {}, more: Mapping[str, Codec] = {}
     ) -> dict[str, Json]:
-        """Of the arguments, as one object. `more` are further ones that may be left out."""
+        """Return the JSON schema of the arguments. `more` adds optional ones to it."""
         codecs = {name: self.codecs[name] for name in self.parameters} | dict(more)
         schemas, shared = TypeAdapter.json_schemas(
             (name, "validation", codec.adapter) for name, codec in codecs.items()
@@ -104,38 +129,49 @@ class Signature:
         }
 
     def takes(self, name: str) -> bool:
+        """Return whether the function accepts an argument of this name."""
         return name in self.parameters or self.rest is not None
 
     def taken_from(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of the arguments that the function accepts."""
         return {name: value for name, value in arguments.items() if self.takes(name)}
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments by name."""
+        """Return the arguments of a Python call by name. Raises InvalidArguments."""
         try:
             named = self._shape.bind_partial(*args).arguments
         except TypeError as error:
             raise InvalidArguments(f"{self.owner}: {error}.") from None
-        if twice := named.keys() & kwargs.keys():
-            raise InvalidArguments(f"{self.owner}: {min(twice)!r} is given twice.")
+        if given_twice := named.keys() & kwargs.keys():
+            raise InvalidArguments(f"{self.owner}: {min(given_twice)!r} is given twice.")
         return {**named, **kwargs}
 
     def proposal(self, given: Mapping[str, Any]) -> dict[str, Json]:
-        """The arguments as given. No default or validator, which may change, has a part in it."""
+        """Return the arguments as JSON, just as they were given.
+
+        Defaults and validators have no part in it, because they may change before a replay.
+        """
         try:
             proposed: dict[str, Json] = UNTYPED.encode(dict(given), exclude_unset=True)
         except Unstorable:
             # Only the annotation knows how to write this value, or can name what is wrong.
-            return {name: self._draft(name, value) for name, value in self.validate(given).items()}
+            return {
+                name: self._draft_json(name, value) for name, value in self.validate(given).items()
+            }
         return proposed
 
     def input(self, given: Mapping[str, Any]) -> dict[str, Json]:
-        """The validated arguments with their defaults, as they are stored, shown and run."""
+        """Validate the arguments, add the defaults, and return the JSON that is stored and run."""
         reader = STORED if self.takes_stored else GIVEN
         return self._with_defaults(given, partial(Codec.store_json, reader=reader))
 
     def decode(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The keyword arguments for the function."""
+        """Return the keyword arguments to call the function with, from a stored input."""
         return self._with_defaults(given, partial(Codec.decode, reader=STORED))
+
+    def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments as their annotated types, without adding the defaults."""
+        return self._convert(given, partial(Codec.decode, reader=STORED_BY_A_PLAN))
 
     def check_from_outside(self, given: Mapping[str, Json]) -> None:
         """Refuse tags that choose a subclass or set private attributes. Raises InvalidArguments."""
@@ -164,6 +200,7 @@ class Signature:
         return self.codecs["return"].store_json(given)
 
     def decode_result(self, stored: Json) -> Any:
+        """Return a stored result as its annotated type. Raises Unstorable."""
         # A copy, so that code which changes its result leaves the checkpoint alone.
         return self.codecs["return"].decode(storable(stored))
 
@@ -175,14 +212,12 @@ class Signature:
                 return stored
         return untagged(stored)
 
-    def validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the arguments as their types. They may be a plan's, so no tag is trusted."""
-        return self._convert(given, partial(Codec.decode, reader=STORED_BY_A_PLAN))
-
     def _annotated_codecs(self) -> dict[str, Codec]:
         hints = get_type_hints(callables.function_behind(self.fn), include_extras=True)
         codecs = {}
-        for name in [each for each in [*self._shape.parameters, "return"] if each in hints]:
+        for name in [*self._shape.parameters, "return"]:
+            if name not in hints:
+                continue
             if reason := why_never_storable(hints[name]):
                 what = "its result" if name == "return" else f"the argument {name!r}"
                 raise DefinitionError(f"{self.owner}: {what} cannot be stored: {reason}.")
@@ -200,10 +235,11 @@ class Signature:
         for name, parameter in self.parameters.items():
             if name in values:
                 continue
-            if parameter.default is Kind.empty:
+            if parameter.default is Parameter.empty:
                 raise InvalidArguments(f"{self.owner}: the argument {name!r} is missing.")
-            with self._argument(name) as codec:
+            with self._codec_for(name) as codec:
                 values[name] = convert(codec, parameter.default)
+        # The declared parameters come first, in their own order.
         return {name: values[name] for name in self.parameters} | values
 
     def _convert(self, given: Mapping[str, Any], convert: Conversion) -> dict[str, Any]:
@@ -211,16 +247,17 @@ class Signature:
             raise InvalidArguments(f"{self.owner}: a call has up to {MAX_ARGUMENTS} arguments.")
         values = {}
         for name, value in given.items():
-            with self._argument(name) as codec:
+            with self._codec_for(name) as codec:
                 values[name] = convert(codec, value)
         return values
 
-    def _draft(self, name: str, value: Any) -> Json:
-        with self._argument(name) as codec:
+    def _draft_json(self, name: str, value: Any) -> Json:
+        with self._codec_for(name) as codec:
             return dump(codec.adapter, value, exclude_unset=True, is_draft=True)
 
     @contextmanager
-    def _argument(self, name: str) -> Iterator[Codec]:
+    def _codec_for(self, name: str) -> Iterator[Codec]:
+        """Give the codec of an argument, and name the argument in an error from the block."""
         parameter = name if name in self.parameters else self.rest
         if name == TAG or name in self._fixed:
             parameter = None

@@ -1,90 +1,21 @@
-"""`single_request()`: watches what a block sends, to prove that none of it had an effect.
+"""`single_request()`: turns a failed HTTP request into a refusal, if it surely had no effect.
 
-An error describes only a client's last request. Before that one, the client may have followed a
-redirect or tried again. So the requests are counted as they are made, through public interfaces:
-
-- urllib, urllib3 and requests send through `http.client`, which raises Python's audit events.
-- httpx raises none on a connection that it has kept, so the methods of its transports are wrapped.
-- Work that is handed to another thread, program or client cannot be followed, and leaves doubt.
-
-A proof needs the failed request to have been seen. If a library changes and is no longer seen,
-its errors leave doubt.
+1. All that the block sends is recorded (http/traffic.py).
+2. If the block raises, the record must prove that its one request was refused or never left.
+3. No other block of the same attempt may have had an effect.
+4. The error then becomes a `Refusal`. In every other case it passes through as it is.
 """
 
-import importlib
-import platform
-import re
-import sys
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import cache, wraps
-from http.client import HTTPConnection
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from agentops.sdk.context import active_step
 from agentops.sdk.errors import AuthExpired, Permanent, RateLimited, Refusal, Transient
 from agentops.sdk.http import client_errors
+from agentops.sdk.http.traffic import Traffic, record_traffic
 
-REQUEST_LINE = re.compile(rb"(\S+) \S+ HTTP/1\.[01]\r\n")
-# Audit events that hand work to something that is not watched.
-UNWATCHED_WORK = {
-    "ftplib.sendcmd",
-    "os.fork",
-    "os.posix_spawn",
-    "os.system",
-    "smtplib.send",
-    "subprocess.Popen",
-}
-# httpx documents these as errors that come before a request is sent.
-HTTPX_NOT_CONNECTED = {"httpx.ConnectError", "httpx.ConnectTimeout", "httpx.PoolTimeout"}
-
-
-@dataclass(eq=False)
-class Traffic:
-    """What one block has sent so far."""
-
-    # Requests that have left through http.client. Their answers are not seen.
-    http_client_requests: int = 0
-    http_client_tried_to_connect: bool = False
-    httpx_requests: int = 0
-    # For each httpx request that did nothing: its 4xx status, or its error in connecting.
-    httpx_refusals: list[int | BaseException] = field(default_factory=list)
-    # The hosts and ports that were looked up, other than by httpx.
-    addresses: set[tuple[object, object]] = field(default_factory=set)
-    has_unwatched_work: bool = False
-    # How many blocks, one inside the other, share this record.
-    depth: int = 0
-
-    def proves_harmless(self, error: BaseException) -> bool:
-        """Whether this error is a refusal of the only request that could have had an effect."""
-        if self.has_unwatched_work or self.httpx_requests > len(self.httpx_refusals):
-            return False
-        if (client_errors.status(error) or error) in self.httpx_refusals:
-            return not self.http_client_requests and not self.addresses
-        if len(self.addresses) > 1:
-            return False
-        if client_errors.is_any(error, {"urllib.HTTPError", "requests.HTTPError"}):
-            return self.http_client_requests == 1 and client_errors.is_4xx(error)
-        return not self.http_client_requests and self._http_client_could_not_connect(error)
-
-    def _http_client_could_not_connect(self, error: BaseException) -> bool:
-        if not self.addresses:
-            # It happened somewhere else, such as in another thread.
-            return False
-        if client_errors.is_any(error, {"urllib3.ConnectTimeoutError"}):
-            # This class covers every failure to connect. It names the connection in either place.
-            return any(map(_is_audited, [getattr(error, "conn", None), *error.args[:1]]))
-        return self.http_client_tried_to_connect and isinstance(error, OSError)
-
-
-_traffic: ContextVar[Traffic | None] = ContextVar("traffic", default=None)
-_is_inside_httpx = ContextVar("is_inside_httpx", default=False)
-_installing = threading.Lock()
 # By the id of an attempt's CurrentStep: the blocks of that attempt that may have had an effect.
 _blocks_by_attempt: dict[int, set[Traffic]] = {}
 
@@ -96,7 +27,7 @@ def single_request() -> Iterator[None]:
     Put it around a tool's one HTTP request. Where it cannot prove that nothing else was sent,
     the error passes through as it is, and the call is in doubt.
     """
-    with _watch() as traffic:
+    with record_traffic() as traffic:
         blocks = _blocks_of_this_attempt()
         blocks.add(traffic)
         try:
@@ -110,11 +41,11 @@ def single_request() -> Iterator[None]:
             # An outer block goes on, and may still send something.
             if traffic.depth == 1:
                 blocks.remove(traffic)
-            raise _refusal(error, proof) from error
+            raise _as_refusal(error, proof) from error
 
 
-def _refusal(error: Exception, proof: BaseException) -> Refusal:
-    """The kind of refusal for an error, one of whose causes is the proof."""
+def _as_refusal(error: Exception, proof: BaseException) -> Refusal:
+    """Return the refusal for an error. `proof` is the cause that shows that nothing happened."""
     status = client_errors.status(proof)
     if status is None:
         return Transient(f"no connection: {error}")
@@ -125,7 +56,7 @@ def _refusal(error: Exception, proof: BaseException) -> Refusal:
 
 
 def _is_in_a_tools_own_thread() -> bool:
-    """Whether this thread does not know its attempt, and so not what the attempt has sent.
+    """Return whether this thread does not know its attempt, and so not what the attempt has sent.
 
     A thread that a tool starts inherits no context. The main thread runs no attempt: a block
     there is in a script or a unit test.
@@ -135,127 +66,10 @@ def _is_in_a_tools_own_thread() -> bool:
 
 
 def _blocks_of_this_attempt() -> set[Traffic]:
+    """Return the attempt's blocks that may have had an effect. The set ends with it."""
     step = active_step.get(None)
     if step is None:
         return set()
     if id(step) not in _blocks_by_attempt:
         weakref.finalize(step, _blocks_by_attempt.pop, id(step), None)
     return _blocks_by_attempt.setdefault(id(step), set())
-
-
-@contextmanager
-def _watch() -> Iterator[Traffic]:
-    """Record the traffic of this thread or coroutine. An inner block shares the outer's record."""
-    with _installing:
-        _install()
-    traffic = _traffic.get() or Traffic()
-    token = _traffic.set(traffic)
-    traffic.depth += 1
-    try:
-        yield traffic
-    finally:
-        traffic.depth -= 1
-        _traffic.reset(token)
-
-
-@cache
-def _install() -> None:
-    """Set up the watching, once for the process. Outside a block it records nothing."""
-    sys.addaudithook(_on_audit_event)
-    for owner, method in ((threading.Thread, "start"), (ThreadPoolExecutor, "submit")):
-        setattr(owner, method, _leaving_doubt(getattr(owner, method)))
-    # API clients call this for their User-Agent. Its first call runs a program, which in a block
-    # would leave doubt.
-    platform.platform()
-    for name in ("httpx", "httpx2"):
-        with suppress(ImportError):
-            httpx = importlib.import_module(name)
-            for transport in (httpx.HTTPTransport, httpx.MockTransport):
-                transport.handle_request = _watched(transport.handle_request)
-            for transport in (httpx.AsyncHTTPTransport, httpx.MockTransport):
-                transport.handle_async_request = _watched_async(transport.handle_async_request)
-
-
-def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
-    traffic = _traffic.get()
-    if traffic is None:
-        return
-    if event == "http.client.send":
-        line = REQUEST_LINE.match(args[1]) if isinstance(args[1], bytes) else None
-        if not line:
-            # A body, unless no request came before it.
-            traffic.has_unwatched_work |= not traffic.http_client_requests
-        elif line[1] != b"CONNECT":  # That only asks a proxy for a tunnel.
-            traffic.http_client_requests += 1
-    elif _is_inside_httpx.get():
-        # Its sockets and threads belong to a request that is already counted.
-        return
-    elif event == "http.client.connect":
-        traffic.http_client_tried_to_connect = True
-        traffic.has_unwatched_work |= not _is_audited(args[0])
-    elif event == "socket.getaddrinfo":
-        traffic.addresses.add((args[0], args[1]))
-    elif event == "socket.connect":
-        # http.client blocks, and looks its address up first. Anything else is another client.
-        traffic.has_unwatched_work |= not (args[0].getblocking() and traffic.addresses)
-    elif event in UNWATCHED_WORK:
-        traffic.has_unwatched_work = True
-
-
-def _is_audited(connection: object) -> bool:
-    """Whether a connection sends with the method that raises the audit event."""
-    return getattr(type(connection), "send", None) is HTTPConnection.send
-
-
-def _leaving_doubt(hand_over: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a method that gives work to another thread."""
-
-    @wraps(hand_over)
-    def noted(*args: Any, **kwargs: Any) -> Any:
-        traffic = _traffic.get()
-        if traffic and not _is_inside_httpx.get():
-            traffic.has_unwatched_work = True
-        return hand_over(*args, **kwargs)
-
-    return noted
-
-
-def _watched(handle: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(handle)
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        with _httpx_request() as note_response:
-            return note_response(handle(*args, **kwargs))
-
-    return watched
-
-
-def _watched_async(handle: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    @wraps(handle)
-    async def watched(*args: Any, **kwargs: Any) -> Any:
-        with _httpx_request() as note_response:
-            return note_response(await handle(*args, **kwargs))
-
-    return watched
-
-
-@contextmanager
-def _httpx_request() -> Iterator[Callable[[Any], Any]]:
-    """Count one request of httpx. Gives a function that notes its response and returns it."""
-    # Outside a block, the record is thrown away.
-    traffic = _traffic.get() or Traffic()
-
-    def note_response(response: Any) -> Any:
-        if client_errors.is_4xx(response):
-            traffic.httpx_refusals.append(response.status_code)
-        return response
-
-    traffic.httpx_requests += 1
-    token = _is_inside_httpx.set(True)
-    try:
-        yield note_response
-    except Exception as error:
-        if client_errors.is_any(error, HTTPX_NOT_CONNECTED):
-            traffic.httpx_refusals.append(error)
-        raise
-    finally:
-        _is_inside_httpx.reset(token)

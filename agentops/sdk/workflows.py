@@ -1,27 +1,28 @@
+"""`@workflow`: declares a function that calls tools. A task is one run of a workflow."""
+
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from agentops.sdk import callables, registration, registry
+from agentops.sdk import callables, registration
 from agentops.sdk.cron import Cron
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import DefinitionError, require_known
 from agentops.sdk.signature import Signature
+from agentops.sdk.tools import Tool, ToolCaller, registered_tools
 from agentops.sdk.values import Json
 
-if TYPE_CHECKING:
-    from agentops.sdk.run import Run
-    from agentops.sdk.tools import Tool
-
-# Far beyond honest work, so that these end only a task that has run away.
+# These are far beyond normal work, so that they end only a task that has run away.
 DEFAULT_TIMEOUT_SECONDS = 24 * 3600
 DEFAULT_MAX_STEPS = 10_000
 RETENTIONS = ("transaction", "interaction", "system")
 
 
 class Options(TypedDict, total=False):
+    """The options of `@workflow`. Their defaults are in `Workflow.__init__`."""
+
     name: str
     timeout: Duration
     max_steps: int
@@ -32,13 +33,18 @@ class Options(TypedDict, total=False):
 
 
 class Workflow:
-    """A function that calls tools. It is replayed, so all that varies must come from steps."""
+    """A function that calls tools.
 
+    It runs again from the top after each wait or crash, so all that varies must come from steps.
+    """
+
+    # True if AgentOps declares it, and not an app.
     is_built_in = False
 
     def __init__(self, fn: Callable[..., Any], **options: Unpack[Options]) -> None:
         self.fn = fn
         self.name = callables.name_of(fn, options.get("name"))
+        # The first parameter is `run`, which is no part of a task's input.
         self.signature = Signature(self.name, fn, skip=1)
         # The gateway's workflow takes the arguments of a tool, as that tool has stored them.
         self.signature.takes_stored = self.is_built_in
@@ -56,14 +62,11 @@ class Workflow:
             require_known(self.name, "option", option, Options.__annotations__)
         self.retention = None
         if "retention" in options:
-            # As in "Customer interactions".
-            given = re.sub(r"^customer[ _]|[ _]events?$|s$", "", str(options["retention"]).lower())
-            require_known(self.name, "retention", given, RETENTIONS)
-            self.retention = given
-        if mistake := self._mistake(options):
+            self.retention = _read_retention(self.name, options["retention"])
+        if mistake := self._find_mistake(options):
             raise DefinitionError(f"{self.name}: {mistake}")
 
-    def __call__(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, run: ToolCaller, *args: Any, **kwargs: Any) -> Any:
         """Run it as part of the calling workflow, in the same task."""
         return self.fn(run, *args, **kwargs)
 
@@ -71,17 +74,18 @@ class Workflow:
         return f"<Workflow {self.name}>"
 
     def accept(self, given: Mapping[str, Any]) -> dict[str, Json]:
-        """A new task's input, as it is stored. Raises InvalidArguments."""
+        """Validate a new task's input, and return it as it is stored. Raises InvalidArguments."""
         self.signature.check_from_outside(given)
         return self.signature.input(given)
 
-    def tool(self, name: str) -> "Tool[..., Any] | None":
-        """The tool that this name stands for in its tasks."""
-        return registry.tools.get(name)
+    def tool(self, name: str) -> Tool[..., Any] | None:
+        """Return the tool that has this name in the workflow's tasks, if there is one."""
+        return registered_tools.get(name)
 
-    def _mistake(self, options: Options) -> str | None:
+    def _find_mistake(self, options: Options) -> str | None:
+        """Return the message for the first thing that is wrong with the function or options."""
         is_async = inspect.iscoroutinefunction(callables.function_behind(self.fn))
-        if is_async or callables.yields(self.fn):
+        if is_async or callables.is_generator(self.fn):
             return "a workflow is a plain def; its tools may be async."
         if not callables.parameters_of(self.name, self.fn):
             return "a workflow's first parameter is `run: Run`."
@@ -96,6 +100,10 @@ class Workflow:
         return None
 
 
+# Code outside the SDK knows this as `registry.workflows`.
+registered_workflows: dict[str, Workflow] = {}
+
+
 @overload
 def workflow(fn: Callable[..., Any], /, **options: Unpack[Options]) -> Workflow: ...
 @overload
@@ -105,7 +113,14 @@ def workflow(fn: Callable[..., Any] | None = None, /, **options: Unpack[Options]
 
     def declare(fn: Callable[..., Any]) -> Workflow:
         declared = Workflow(fn, **options)
-        registration.register(registry.workflows, declared)
+        registration.register(registered_workflows, declared)
         return declared
 
     return declare if fn is None else declare(fn)
+
+
+def _read_retention(owner: str, given: str) -> str:
+    """Return one of RETENTIONS. It may be written as a title, such as "Customer interactions"."""
+    retention = re.sub(r"^customer[ _]|[ _]events?$|s$", "", str(given).lower())
+    require_known(owner, "retention", retention, RETENTIONS)
+    return retention

@@ -1,4 +1,10 @@
-"""Reads the YAML of policies and plans, and remembers the line of every value."""
+"""Reads the YAML of policies and plans, so that every mistake in one can name its line.
+
+1. `scan` refuses a document that is too large or too deep to load safely.
+2. `load` returns its values, all as text, with their `LineNumbers`.
+3. The caller validates them with a `StrictModel`.
+4. `LineNumbers.mistakes` turns pydantic's errors into sentences that each name a line.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +25,8 @@ TOO_MANY = f"it is too large. It may have {MAX_VALUES:,} values."
 TOO_LONG = f"it is too large. With its aliases it may have {MAX_EXPANDED_CHARS:,} characters."
 TOO_DEEP = f"it is nested too deeply. It may have {MAX_DEPTH} levels."
 MAX_MISTAKES_SHOWN = 10
-PLAINER = {
+# Plainer words for some of pydantic's errors, by their type.
+PLAIN_MESSAGES = {
     "missing": "it is missing",
     "model_type": "expected keys with values",
     "dict_type": "expected keys with values",
@@ -37,11 +44,12 @@ OPENERS = (
 CLOSERS = (yaml.FlowSequenceEndToken, yaml.FlowMappingEndToken, yaml.BlockEndToken)
 VALUES = (yaml.ScalarToken, yaml.AliasToken, *OPENERS)
 
+# The keys and indexes that lead to a value, such as ("rules", 0, "name").
 Place = tuple[str | int, ...]
 
 
 class Mistakes(ValueError):
-    """Its arguments are sentences, each of which says where."""
+    """What is wrong with a file. Each argument is one sentence, which also says where."""
 
     def __str__(self) -> str:
         return " ".join(self.args[:MAX_MISTAKES_SHOWN])
@@ -52,6 +60,8 @@ class Unquoted(str):
 
 
 class StrictModel(BaseModel):
+    """A frozen pydantic model that refuses an unknown key, and suggests the nearest known one."""
+
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -66,13 +76,14 @@ class StrictModel(BaseModel):
 
 @dataclass
 class LineNumbers:
-    """Where each value stands. Without any, as for a JSON object, a place is given by its path."""
+    """The line of each value. If there are none, as for JSON, a message gives the value's path."""
 
     numbers: dict[Place, int] = field(default_factory=dict)
-    # Of the keys and values read so far.
+    # The length of all the keys and values that have been read so far.
     chars: int = 0
 
     def at(self, place: Place, remark: str) -> str:
+        """Return the remark with its place in front, as in "Line 7: it is missing"."""
         if place and not self.numbers:
             path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:50]}" for p in place)
             return f"At {path.lstrip('.')}: {remark}"
@@ -81,19 +92,26 @@ class LineNumbers:
         return f"Line {self.numbers.get(place, 1)}: {remark}"
 
     def mistakes(self, error: pydantic.ValidationError, whole: str) -> Mistakes:
-        # A list whose items are all refused is also called empty.
-        causes = error.errors()
-        causes = [each for each in causes if each["type"] != "too_short"] or causes
-        return Mistakes(*(self._told(each, whole) for each in causes[:MAX_MISTAKES_SHOWN]))
+        """Describe a failed validation. `whole` names the document, as "the plan" does."""
+        # Pydantic also calls a list too short if all its items are refused, which would mislead.
+        problems = error.errors()
+        problems = [problem for problem in problems if problem["type"] != "too_short"] or problems
+        shown = problems[:MAX_MISTAKES_SHOWN]
+        return Mistakes(*(self._describe(problem, whole) for problem in shown))
 
-    def _told(self, error: ErrorDetails, whole: str) -> str:
-        place = (*error["loc"], *([error["ctx"]["key"]] if "key" in error.get("ctx", {}) else []))
+    def _describe(self, error: ErrorDetails, whole: str) -> str:
+        place = error["loc"]
+        if "key" in error.get("ctx", {}):
+            place = (*place, error["ctx"]["key"])
         key = next((part for part in reversed(place) if isinstance(part, str)), whole)
-        cause = PLAINER.get(error["type"]) or error["msg"].removeprefix("Value error, ")
-        return self.at(place, f"{key[:50]}: {cause}" + "." * (cause[-1] not in ".?"))
+        cause = PLAIN_MESSAGES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+        if not cause.endswith((".", "?")):
+            cause += "."
+        return self.at(place, f"{key[:50]}: {cause}")
 
 
 def decode_utf8(file: bytes) -> str:
+    """Return the text of a file. Raises Mistakes if it is not UTF-8."""
     try:
         return file.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -102,16 +120,25 @@ def decode_utf8(file: bytes) -> str:
 
 
 def scan(source: str, what: str) -> list[yaml.Token]:
-    """Comes before `load`, which recurses, and refuses what is too long or too deep for it."""
+    """Return the tokens of a document, or raise Mistakes. `what` is a word such as "plan".
+
+    Call it before `load`, which recurses, and so cannot take what is too long or too deep.
+    """
     if len(source) > MAX_CHARS:
         raise Mistakes(f"A {what} may have up to {MAX_CHARS:,} characters.")
     tokens: list[yaml.Token] = []
     depth = values = 0
     try:
         for token in yaml.scan(source, yaml.BaseLoader):
-            depth += isinstance(token, OPENERS)
-            depth -= isinstance(token, CLOSERS)
-            values += isinstance(token, VALUES) - isinstance(token, yaml.KeyToken)
+            if isinstance(token, OPENERS):
+                depth += 1
+            elif isinstance(token, CLOSERS):
+                depth -= 1
+            if isinstance(token, VALUES):
+                values += 1
+            elif isinstance(token, yaml.KeyToken):
+                # The next token is a key, which does not count as a value.
+                values -= 1
             if depth > MAX_DEPTH or values > MAX_VALUES:
                 excess = TOO_DEEP if depth > MAX_DEPTH else TOO_MANY
                 raise Mistakes(f"Line {token.start_mark.line + 1}: {excess}")
@@ -121,22 +148,27 @@ def scan(source: str, what: str) -> list[yaml.Token]:
                 raise Mistakes(f"Line {line}: put a value that starts with ! in quotes.")
             tokens.append(token)
     except yaml.YAMLError as error:
-        raise Mistakes(_not_yaml(error, source)) from None
+        raise Mistakes(_describe_yaml_error(error, source)) from None
     return tokens
 
 
 def load(source: str) -> tuple[Any, LineNumbers]:
-    """Every value comes as text, so that YAML never guesses a type."""
+    """Return a document's values and their lines. Raises Mistakes.
+
+    Every value comes as text, so that YAML never guesses a type.
+    """
     lines = LineNumbers()
     try:
         root = yaml.compose(source, yaml.BaseLoader)
     except yaml.YAMLError as error:
-        raise Mistakes(_not_yaml(error, source)) from None
+        raise Mistakes(_describe_yaml_error(error, source)) from None
     lines.numbers[()] = root.start_mark.line + 1 if root else 1
-    return (root and _plain(root, (), lines)) or {}, lines
+    values = _read_node(root, (), lines) if root else None
+    return values or {}, lines
 
 
-def _plain(node: yaml.Node, place: Place, lines: LineNumbers) -> Any:
+def _read_node(node: yaml.Node, place: Place, lines: LineNumbers) -> Any:
+    """Return a node as dicts, lists and text, and add its lines to `lines`."""
     lines.numbers.setdefault(place, node.start_mark.line + 1)
     if isinstance(node, yaml.ScalarNode):
         lines.chars += len(node.value)
@@ -149,7 +181,7 @@ def _plain(node: yaml.Node, place: Place, lines: LineNumbers) -> Any:
     if isinstance(node, yaml.ScalarNode):
         return node.value if node.style else Unquoted(node.value)
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, (*place, n), lines) for n, item in enumerate(node.value)]
+        return [_read_node(item, (*place, index), lines) for index, item in enumerate(node.value)]
     entries = {}
     for key, item in node.value:
         name = key.value if isinstance(key, yaml.ScalarNode) else "?"
@@ -157,19 +189,20 @@ def _plain(node: yaml.Node, place: Place, lines: LineNumbers) -> Any:
         lines.chars += len(name)
         if name in entries:
             raise Mistakes(lines.at((*place, name), f"{name[:50]} is given twice."))
-        entries[name] = _plain(item, (*place, name), lines)
+        entries[name] = _read_node(item, (*place, name), lines)
     return entries
 
 
-def _not_yaml(error: yaml.YAMLError, source: str) -> str:
+def _describe_yaml_error(error: yaml.YAMLError, source: str) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
         line = source[: getattr(error, "position", 0)].count("\n") + 1
         return f"Line {line}: it has a control character."
     cause = ", ".join(filter(None, [error.context, error.problem]))
     if error.context_mark and error.context_mark.line != error.problem_mark.line:
         cause += f" (begun on line {error.context_mark.line + 1})"
-    if (hard := source.find("\u00a0", 0, error.problem_mark.index)) >= 0:
-        line = source[:hard].count("\n") + 1
+    no_break_space = source.find("\u00a0", 0, error.problem_mark.index)
+    if no_break_space >= 0:
+        line = source[:no_break_space].count("\n") + 1
         cause += f". Line {line} has a no-break space, where a plain one may be meant"
     if "alias" in cause:
         cause += '. Put a pattern that starts with * in quotes, as in "*"'

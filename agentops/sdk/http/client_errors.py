@@ -33,34 +33,29 @@ CONNECTION_ERRORS = {
 
 
 def causes(error: Any) -> Iterator[BaseException]:
-    """The error, and those that it wraps. `__context__` is left out: it may be unrelated."""
+    """Yield the error, and those that it wraps. `__context__` is left out: it may be unrelated."""
     for _ in range(MAX_CAUSES):
         yield error
         wrapped = (error.__cause__, _attribute(error, "reason"), *error.args[:1])
-        error = next((each for each in wrapped if isinstance(each, BaseException)), None)
+        error = next((inner for inner in wrapped if isinstance(inner, BaseException)), None)
         if error is None:
             return
 
 
 def is_any(error: BaseException, names: set[str]) -> bool:
-    """Each name is a package and a class in it."""
-    classes = type(error).__mro__
-    # httpx2, which the providers' clients bring along, has the classes of httpx.
-    packages = (cls.__module__.partition(".")[0].replace("httpx2", "httpx") for cls in classes)
-    return any(f"{p}.{cls.__name__}" in names for p, cls in zip(packages, classes, strict=True))
-
-
-def _response(error: object) -> Any:
-    """The response that an error reports. Those of urllib and aiohttp are their own response."""
-    found = _attribute(error, "response")
-    # A response of requests is false if its status is an error.
-    return error if found is None else found
+    """Return whether the error is an instance of one of these classes, named as "package.Class"."""
+    for cls in type(error).__mro__:
+        # httpx2, which the providers' clients bring along, has the classes of httpx.
+        package = cls.__module__.partition(".")[0].replace("httpx2", "httpx")
+        if f"{package}.{cls.__name__}" in names:
+            return True
+    return False
 
 
 def status(error: object) -> int | None:
-    """The status of a response, or of the one that an error reports, if it is a 4xx or a 5xx."""
-    answer = _response(error)
-    code = _attribute(answer, "status_code") or _attribute(answer, "status")
+    """Return the status of a response, or of the one in an error, if it is a 4xx or a 5xx."""
+    response = _response(error)
+    code = _attribute(response, "status_code") or _attribute(response, "status")
     return code if isinstance(code, int) and 400 <= code < 600 else None
 
 
@@ -69,14 +64,14 @@ def is_4xx(error: object) -> bool:
 
 
 def is_rate_limit(error: BaseException) -> bool:
-    """Whether it is a 429, or a 403 that asks the client to wait, as GitHub's does."""
+    """Return whether it is a 429, or a 403 that asks the client to wait, as GitHub's does."""
     if status(error) == 403:
         return retry_after(error) is not None or _is_quota_spent(error)
     return status(error) == 429
 
 
 def retry_after(error: BaseException) -> float | None:
-    """The seconds that the response's headers ask the client to wait, if they say."""
+    """Return the seconds that the response's headers ask the client to wait, if they say."""
     with suppress(ValueError):
         return float(_header(error, "retry-after-ms")) / 1000
     with suppress(ValueError):
@@ -92,12 +87,19 @@ def retry_after(error: BaseException) -> float | None:
     return None
 
 
+def _response(error: object) -> Any:
+    """Return the response in an error. The errors of urllib and aiohttp are their own response."""
+    found = _attribute(error, "response")
+    # A response of requests is false if its status is an error.
+    return error if found is None else found
+
+
 def _is_quota_spent(error: BaseException) -> bool:
     return _header(error, "x-ratelimit-remaining") == "0"
 
 
 def _header(error: BaseException, name: str) -> str:
-    """The value of a response's header, or "". The name is in lower case."""
+    """Return the value of a response's header, or "". Give its name in lower case."""
     with suppress(AttributeError, TypeError):
         for key, value in _attribute(_response(error), "headers").items():
             if key.lower() == name:

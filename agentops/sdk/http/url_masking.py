@@ -1,4 +1,4 @@
-"""Masks what a URL in an error or a log line can hide.
+"""Masks the URLs in an error or a log line, because they may hold credentials.
 
 A credential can be in any part of a URL, under any name, as in the path of a chat webhook. So
 only the scheme, the host and the port are kept.
@@ -15,7 +15,8 @@ _REST = r"""(?:[^\s"'<>]|'(?![.,;:)\]}]*(?:[\s"<>]|$)))*"""
 URL = re.compile(rf"(?<=\w)(?<!\bfile)(?P<slashes>:(?:\\?/){{2}})(?P<rest>{_REST})")
 PARTS = re.compile(r"(?P<user>[^/?#]*@)?(?P<host>[^/?#\\]*)(?P<path>.*)")
 HOST = re.compile(r"(?:[\w.-]*|\[[0-9a-fA-F:.]+\])(?::\d+)?")
-# Where Python's HTTP clients quote a path, or a URL that has no scheme. The group leads up to it.
+# The messages in which Python's HTTP clients quote a path, or a URL that has no scheme.
+# In each pattern, the group is the text before it, which is kept.
 BARE_PATHS = [
     re.compile(pattern)
     for pattern in (
@@ -37,19 +38,19 @@ BARE_PATHS = [
 
 def mask_urls(text: str) -> str:
     """Mask the user, path, query and fragment of each URL. Masking twice changes nothing more."""
-    text = URL.sub(_masked, text)
+    text = URL.sub(_mask_url, text)
     for pattern in BARE_PATHS:
         text = pattern.sub(rf"\1{MASK}", text)
     return text
 
 
-def _masked(url: re.Match[str]) -> str:
+def _mask_url(url: re.Match[str]) -> str:
     # Punctuation at the end belongs to the sentence around the URL.
     address = url["rest"].rstrip(".,;:!)'")
     punctuation = url["rest"][len(address) :]
     parts = PARTS.fullmatch(address)
     if parts is None or not HOST.fullmatch(parts["host"]):
-        # Such as a password with a slash in it, where the host should be.
+        # What looks like the host may be the start of a password that has a slash in it.
         return f"{url['slashes']}{MASK}{punctuation}"
     user = f"{MASK}@" if parts["user"] else ""
     path = parts["path"] if parts["path"] in ("", "/") else f"/{MASK}"

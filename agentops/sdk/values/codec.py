@@ -1,4 +1,4 @@
-"""Python values to JSON and back, guided by their annotations.
+"""`Codec`: converts Python values to JSON and back, guided by their annotations.
 
 A value is stored in these steps:
 
@@ -20,11 +20,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from agentops.sdk.errors import Unstorable
-from agentops.sdk.values import tags
-from agentops.sdk.values.equality import ABSENT, same
+from agentops.sdk.values.equality import ABSENT, is_same
 from agentops.sdk.values.expected import Expected
 from agentops.sdk.values.plain_json import TAG, Json, digest, dump, storable
-from agentops.sdk.values.tags import Reader
+from agentops.sdk.values.tag_reader import Reader, why_unfit
+from agentops.sdk.values.tag_writer import write_tagged
 
 MAX_INTEGER_DIGITS = 4300
 CHANGED = (
@@ -32,6 +32,7 @@ CHANGED = (
     "runs twice, and the annotation must name the value's class"
 )
 
+# In a tool's result, what only looks like a tag is the tool's own data, so it is kept.
 RESULT = Reader(unused="keep")
 
 
@@ -55,11 +56,11 @@ class Codec:
 
         `given` is a Python value or plain JSON. Raises Unstorable.
         """
-        stored, back = self._write(given, reader)
-        if back is not ABSENT:
+        stored, converted = self._write(given, reader)
+        if converted is not ABSENT:
             # A field was converted, as 1 is to 1.0. What is stored must be what will run.
-            stored, back = self._write(back, reader)
-        if back is not ABSENT:
+            stored, converted = self._write(converted, reader)
+        if converted is not ABSENT:
             raise Unstorable(CHANGED)
         return stored
 
@@ -68,19 +69,22 @@ class Codec:
         return self.store(reader.read(given, self.expected), reader)
 
     def field_names(self) -> Iterator[set[str]]:
-        """For each field of each model in the annotation, its name and aliases."""
+        """Yield the name and the aliases of each model's field that has an alias."""
         return _field_names(self.adapter.core_schema)
 
     def _validate(self, given: Any) -> Any:
         try:
             return self.adapter.validate_python(given, strict=False, by_alias=True, by_name=True)
         except ValidationError as error:
-            raise Unstorable(tags.why_unfit(error)) from None
+            raise Unstorable(why_unfit(error)) from None
 
     def _write(self, given: Any, reader: Reader) -> tuple[Json, Any]:
-        """Return the JSON, with what it is read back as if that has other JSON, or else ABSENT."""
+        """Return the JSON to store, and ABSENT if reading it back changes nothing.
+
+        If reading it back converts a part, the second item is that converted value.
+        """
         # Taken first, because a validator may change its input.
-        given_text = _exact_text(given)
+        given_text = _repr_if_built_in(given)
         value = self._validate(given)
         plain = dump(self.adapter, value, is_draft=True)
         if given_text and given_text == repr(plain) and TAG not in given_text:
@@ -88,7 +92,7 @@ class Codec:
             # as it is when it is checked again, even if a private attribute has a random default.
             return plain, ABSENT
         for stored, back in self._forms(value, plain, reader):
-            if same(value, back, self.expected):
+            if is_same(value, back, self.expected):
                 is_stable = digest(dump(self.adapter, back, is_draft=True)) == digest(plain)
                 return stored, ABSENT if is_stable else back
         # If it cannot be read at all, this raises the reason.
@@ -99,36 +103,41 @@ class Codec:
         """Yield the ways to write a value, the plainest first, each with what it is read as."""
         back = self._read_back(plain, reader)
         yield plain, back
-        for guide in [ABSENT] if back is ABSENT else [back, ABSENT]:
-            tagged = storable(tags.write(value, plain, guide, self.expected))
+        # With `back`, only the parts that differ get a tag. With ABSENT, they all do.
+        guides = [ABSENT] if back is ABSENT else [back, ABSENT]
+        for guide in guides:
+            tagged = storable(write_tagged(value, plain, guide, self.expected))
             yield tagged, self._read_back(tagged, reader)
 
     def _read_back(self, stored: Json, reader: Reader) -> Any:
+        """Return what the JSON is read as, or ABSENT if it cannot be read."""
         with suppress(Unstorable):
             # A copy, because a validator may change its input.
             return self.decode(json.loads(json.dumps(stored)), reader)
         return ABSENT
 
 
+# For a value that has no annotation. It comes back as plain JSON.
 UNTYPED = Codec(Any)
 
 
 def parse_json(text: str | bytes) -> Json:
-    """JSON from outside. Raises ValueError."""
+    """Parse JSON from outside. Raises ValueError, also for a key that is given twice."""
     try:
-        return json.loads(text, object_pairs_hook=_unambiguous, parse_int=_integer)
+        return json.loads(text, object_pairs_hook=_refuse_repeated_keys, parse_int=_parse_integer)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
 
 def as_text(value: Json) -> str:
+    """Return a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _exact_text(value: Any) -> str | None:
+def _repr_if_built_in(value: Any) -> str | None:
     """Return the repr of a value that has only built-in types, and None for any other."""
     with suppress(ValueError):
-        # It refuses every other class, subclasses too, and much faster than a walk could.
+        # marshal refuses every other class, subclasses too, and much faster than our own walk.
         marshal.dumps(value)
         return repr(value)
     return None
@@ -146,7 +155,7 @@ def _field_names(schema: Any, name: str = "") -> Iterator[set[str]]:
             yield from _field_names(inner)
 
 
-def _unambiguous(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     entries = dict(pairs)
     if len(entries) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
@@ -154,7 +163,7 @@ def _unambiguous(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     return entries
 
 
-def _integer(digits: str) -> int:
+def _parse_integer(digits: str) -> int:
     # Python's own refusal gives advice that is meant for programmers.
     if len(digits.lstrip("-")) > MAX_INTEGER_DIGITS:
         raise ValueError(f"an integer has more than {MAX_INTEGER_DIGITS} digits")

@@ -32,11 +32,11 @@ from agentops.sdk.values.plain_json import SCALARS, digest, dump
 SEASONS = [timedelta(days=days) for days in (91, 182, 273)]
 # Libraries return their own subclasses of these, which arrive as the class itself.
 BASES = (datetime, date, time, timedelta, Decimal, UUID, bytes)
-# In place of a value that is not there.
+# Stands for a value that is not there. None cannot, because None is a value.
 ABSENT: Any = object()
 
 
-def same(sent: Any, back: Any, expected: Expected) -> bool:
+def is_same(sent: Any, back: Any, expected: Expected) -> bool:
     """Return whether `back` is equal to `sent`, has its type and behaves like it."""
     cls = type(sent)
     if cls is type(back) and cls in SCALARS:
@@ -44,25 +44,25 @@ def same(sent: Any, back: Any, expected: Expected) -> bool:
     if back is ABSENT:
         return False
     if cls not in SCALARS and expected.is_json(cls):
-        return _same_json(sent, back)
+        return _is_same_json(sent, back)
     if cls is not type(back) and class_of(sent) is not class_of(back):
         # Nothing validates a dataclass or a default, so a field declared float may hold an int.
         converted = expected.converted(sent)
-        return type(converted) is type(back) and same(converted, back, expected)
+        return type(converted) is type(back) and is_same(converted, back, expected)
     if isinstance(sent, Decimal | complex | PurePath):
         return str(sent) == str(back)
     if isinstance(sent, Enum):
         return sent is back or bool(sent == back)
     if isinstance(sent, Mapping):
-        return _same_mapping(sent, back, expected)
+        return _is_same_mapping(sent, back, expected)
     if isinstance(sent, list | tuple | deque):
-        is_limited_alike = getattr(sent, "maxlen", None) == getattr(back, "maxlen", None)
-        return is_limited_alike and _same_items(sent, back, expected)
+        has_same_limit = getattr(sent, "maxlen", None) == getattr(back, "maxlen", None)
+        return has_same_limit and _is_same_items(sent, back, expected)
     if isinstance(sent, set | frozenset):
-        return _same_set(sent, back, expected.item(cls, 0))
+        return _is_same_set(sent, back, expected.item(cls, 0))
     if is_record(cls):
-        return _same_record(sent, back, expected)
-    return _same_leaf(sent, back)
+        return _is_same_record(sent, back, expected)
+    return _is_same_single_value(sent, back)
 
 
 def class_of(value: Any) -> type:
@@ -82,7 +82,7 @@ def fields_of(record: Any) -> dict[str, Any]:
 
 
 def state_of(record: Any) -> dict[str, Any]:
-    """Return its other attributes, such as private ones and fields with `init=False`."""
+    """Return a record's other attributes, such as private ones and fields with `init=False`."""
     if isinstance(record, BaseModel):
         return dict(record.__pydantic_private__ or {})
     given = _field_names(record.__class__, init=True)
@@ -97,32 +97,34 @@ def state_of(record: Any) -> dict[str, Any]:
     }
 
 
-def same_state(sent: Any, back: Any, expected: Expected) -> bool:
-    """Like `same`, but a lock or a client that the class makes for itself counts as kept."""
+def is_same_state(sent: Any, back: Any, expected: Expected) -> bool:
+    """Like `is_same`, but a lock or a client that the class makes for itself counts as kept."""
     cls = type(sent)
-    is_opaque = cls.__eq__ is object.__eq__ and not (isinstance(sent, Enum) or is_record(cls))  # type: ignore[comparison-overlap]
-    return cls is type(back) if is_opaque else same(sent, back, expected)
+    has_no_equality = cls.__eq__ is object.__eq__ and not (isinstance(sent, Enum) or is_record(cls))  # type: ignore[comparison-overlap]
+    return cls is type(back) if has_no_equality else is_same(sent, back, expected)
 
 
-def same_factory(sent: Any, back: Any) -> bool:
+def is_same_factory(sent: Any, back: Any) -> bool:
     """Return whether two defaultdicts fill a missing key alike, as `int` and `lambda: 0` do."""
     ours, theirs = sent.default_factory, back.default_factory
-    return ours is theirs or bool(ours and theirs and same(ours(), theirs(), UNKNOWN))
+    if ours is theirs:
+        return True
+    return ours is not None and theirs is not None and is_same(ours(), theirs(), UNKNOWN)
 
 
 def zone_of(moment: datetime | time) -> dict[str, str | int]:
     """Return what a time knows beyond its offset from UTC. Raises Unstorable."""
     zone, offset = moment.tzinfo, moment.utcoffset()
-    facts: dict[str, str | int] = {"fold": 1} if moment.fold else {}
+    details: dict[str, str | int] = {"fold": 1} if moment.fold else {}
     if isinstance(zone, ZoneInfo) and zone.key:
-        return facts | {"zone": zone.key}
+        return details | {"zone": zone.key}
     if isinstance(zone, timezone) and zone.tzname(None) != str(timezone(zone.utcoffset(None))):
-        return facts | {"zone_name": zone.tzname(None)}
+        return details | {"zone_name": zone.tzname(None)}
     if isinstance(moment, datetime) and zone and zone.utcoffset(None) is None:
         offsets = {(moment + season).utcoffset() for season in SEASONS}
         if offsets != {offset}:
             raise Unstorable("its time zone cannot be stored; use a ZoneInfo, or convert to UTC")
-    return facts
+    return details
 
 
 @lru_cache(MAX_CLASSES_CACHED)
@@ -130,59 +132,62 @@ def _field_names(cls: type, *, init: bool) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(cls) if field.init == init)
 
 
-def _same_json(sent: Any, back: Any) -> bool:
+def _is_same_json(sent: Any, back: Any) -> bool:
     untyped = adapter_of(object)
     return digest(dump(untyped, sent)) == digest(dump(untyped, back))
 
 
-def _same_items(sent: Any, back: Any, expected: Expected) -> bool:
+def _is_same_items(sent: Any, back: Any, expected: Expected) -> bool:
     cls = type(sent)
     return len(sent) == len(back) and all(
-        same(ours, theirs, expected.item(cls, index))
+        is_same(ours, theirs, expected.item(cls, index))
         for index, (ours, theirs) in enumerate(zip(sent, back, strict=True))
     )
 
 
-def _same_mapping(sent: Mapping[Any, Any], back: Mapping[Any, Any], expected: Expected) -> bool:
-    if len(sent) != len(back) or (isinstance(sent, defaultdict) and not same_factory(sent, back)):
+def _is_same_mapping(sent: Mapping[Any, Any], back: Mapping[Any, Any], expected: Expected) -> bool:
+    if len(sent) != len(back) or (
+        isinstance(sent, defaultdict) and not is_same_factory(sent, back)
+    ):
         return False
     cls = type(sent)
     keys = expected.key(cls)
     return all(
-        (keys.is_json(type(key)) or same(key, their_key, keys))
-        and same(ours, theirs, expected.entry(cls, key))
+        (keys.is_json(type(key)) or is_same(key, their_key, keys))
+        and is_same(ours, theirs, expected.entry(cls, key))
         for (key, ours), (their_key, theirs) in zip(sent.items(), back.items(), strict=True)
     )
 
 
-def _same_set(sent: Set[Any], back: Set[Any], items: Expected) -> bool:
+def _is_same_set(sent: Set[Any], back: Set[Any], items: Expected) -> bool:
     if items.takes_json and not items.classes:
-        return _same_json(sent, back)
+        return _is_same_json(sent, back)
     twins = {item: item for item in back}
     # An item that is not equal to its copy, such as NaN, cannot be looked up.
     unmatched = back - sent
     return len(sent) == len(back) and all(
-        same(item, twins[item], items)
+        is_same(item, twins[item], items)
         if item in twins
-        else any(same(item, other, items) for other in unmatched)
+        else any(is_same(item, other, items) for other in unmatched)
         for item in sent
     )
 
 
-def _same_record(sent: Any, back: Any, expected: Expected) -> bool:
+def _is_same_record(sent: Any, back: Any, expected: Expected) -> bool:
     cls = type(sent)
     ours, theirs = fields_of(sent), fields_of(back)
     if ours.keys() != theirs.keys():
         return False
-    if not all(same(ours[name], theirs[name], expected.field(cls, name)) for name in ours):
+    if not all(is_same(ours[name], theirs[name], expected.field(cls, name)) for name in ours):
         return False
     ours, theirs = state_of(sent), state_of(back)
     return ours.keys() == theirs.keys() and all(
-        same_state(ours[name], theirs[name], expected.field(cls, name, exact=True)) for name in ours
+        is_same_state(ours[name], theirs[name], expected.field(cls, name, exact=True))
+        for name in ours
     )
 
 
-def _same_leaf(sent: Any, back: Any) -> bool:
+def _is_same_single_value(sent: Any, back: Any) -> bool:
     if isinstance(sent, datetime | time):
         return sent.isoformat() == back.isoformat() and zone_of(sent) == zone_of(back)
     # A class with no plain answer to `==` is judged by its JSON, which the caller compares.

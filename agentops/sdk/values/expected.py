@@ -37,7 +37,7 @@ MAX_CLASSES_CACHED = 1000
 # These add a rule or a remark to their first argument.
 QUALIFIERS = (Annotated, Required, NotRequired, ReadOnly)
 # Pydantic's constrained dates are classes of their own, but their values are ordinary ones.
-STANDS_FOR: dict[Any, type] = {
+CLASS_OF_VALUES: dict[Any, type] = {
     pydantic.AwareDatetime: datetime,
     pydantic.NaiveDatetime: datetime,
     pydantic.PastDatetime: datetime,
@@ -65,13 +65,15 @@ class Expected:
     def __init__(self, *annotations: Any, exact: bool = False, enum_values: bool = False) -> None:
         self._annotations = annotations
         self._exact = exact
-        # The place is in a model with `use_enum_values`.
+        # True if the place is in a model with `use_enum_values`.
         self._enum_values = enum_values
+        # A cache of what is expected at the places inside this one.
         self._inner: dict[Hashable, Expected] = {}
 
     @cached_property
     def members(self) -> list[Member]:
-        return [member for each in self._annotations for member in _members(each)]
+        """The members of the annotations' unions. `Any` is the member `object`."""
+        return [member for annotation in self._annotations for member in _members(annotation)]
 
     @cached_property
     def classes(self) -> tuple[type, ...]:
@@ -80,18 +82,19 @@ class Expected:
 
     @cached_property
     def takes_json(self) -> bool:
+        """Whether the place is declared `Any`, alone or in a union."""
         return not self._exact and len(self.classes) < len(self.members)
 
     def names(self, cls: type) -> bool:
         """Return whether the annotation names this class or one of its bases."""
-        return cls in self.classes or any(_covers(each, cls) for each in self.classes)
+        return cls in self.classes or any(_covers(named, cls) for named in self.classes)
 
     def is_json(self, cls: type) -> bool:
         """Return whether a value of this class is declared to travel as plain JSON here."""
         return self.takes_json and not self.names(cls)
 
     def converted(self, value: Any) -> Any:
-        """Return what validation makes of a value here, or the value if that cannot be told."""
+        """Return what validation makes of a value here, or the value if that is not known."""
         if self._adapter and (self._enum_values or type(value) not in self.classes):
             with suppress(ValidationError):
                 return self._adapter.validate_python(value, strict=False)
@@ -107,10 +110,12 @@ class Expected:
                 return member.arguments[index : index + 1]
             return member.arguments[:1] or [Any]
 
+        # Only the items of a tuple can differ by position. All others share one cache entry.
         position = index if issubclass(cls, tuple) and self._longest_tuple > index else None
         return self._inside(cls, ("item", position), annotations)
 
     def key(self, cls: type) -> "Expected":
+        """Return what is expected of the keys of a mapping."""
         return self._inside(cls, "key", lambda member: member.arguments[:1] or [Any])
 
     def entry(self, cls: type, key: Any) -> "Expected":
@@ -119,7 +124,9 @@ class Expected:
         def annotations(member: Member) -> Iterable[Any]:
             if is_typeddict(member.cls):
                 return _field_annotations(member, key)
-            return [int] if member.cls is Counter else member.arguments[1:] or [Any]
+            if member.cls is Counter:
+                return [int]
+            return member.arguments[1:] or [Any]
 
         return self._inside(cls, ("entry", key if key in self._typed_keys else None), annotations)
 
@@ -129,7 +136,7 @@ class Expected:
         place = (cls, name if name in annotations_of(cls) else None, exact)
         if place not in self._inner:
             own = [member for member in self.members if member.cls is cls] or [Member(cls)]
-            found = [each for member in own for each in _field_annotations(member, name)]
+            found = [hint for member in own for hint in _field_annotations(member, name)]
             enum_values = getattr(cls, "model_config", {}).get("use_enum_values", False)
             self._inner[place] = Expected(
                 *found, exact=exact or self._exact, enum_values=enum_values
@@ -139,7 +146,7 @@ class Expected:
     def part(self, place: int | str) -> "Expected":
         """Return what is expected at this index or key of JSON whose own class is not known."""
         parts = [self._part_of(member.cls, place) for member in self.members]
-        annotations = [each for part in parts if part for each in part._annotations]
+        annotations = [hint for part in parts if part for hint in part._annotations]
         return Expected(*annotations, exact=self._exact)
 
     def _part_of(self, cls: type, place: int | str) -> "Expected | None":
@@ -167,7 +174,8 @@ class Expected:
 
     @cached_property
     def _longest_tuple(self) -> int:
-        return max((len(each.arguments) for each in self.members if each.cls is tuple), default=0)
+        lengths = (len(member.arguments) for member in self.members if member.cls is tuple)
+        return max(lengths, default=0)
 
     @cached_property
     def _typed_keys(self) -> set[str]:
@@ -176,9 +184,10 @@ class Expected:
     def _inside(
         self, cls: type, place: Hashable, annotations: Callable[[Member], Iterable[Any]]
     ) -> "Expected":
+        """Return what the members that cover this class expect at a place inside it."""
         if (cls, place) not in self._inner:
             fitting = [member for member in self.members if _covers(member.cls, cls)]
-            found = [each for member in fitting for each in annotations(member)]
+            found = [hint for member in fitting for hint in annotations(member)]
             self._inner[cls, place] = Expected(
                 *found, exact=self._exact, enum_values=self._enum_values
             )
@@ -199,6 +208,7 @@ def is_named_tuple(cls: type) -> bool:
 
 @lru_cache(MAX_CLASSES_CACHED)
 def adapter_of(cls: Any) -> TypeAdapter[Any]:
+    """Return pydantic's adapter for a class. It is cached, because making one is slow."""
     return TypeAdapter(cls)
 
 
@@ -225,7 +235,7 @@ def why_never_storable(annotation: Any, seen: tuple[type, ...] = ()) -> str | No
         # It may bring a serializer of its own.
         return None
     if get_origin(annotation) in (Union, UnionType):
-        reasons = [why_never_storable(each, seen) for each in get_args(annotation)]
+        reasons = [why_never_storable(member, seen) for member in get_args(annotation)]
         return reasons[0] if all(reasons) else None
     cls = get_origin(annotation) or annotation
     if not isinstance(cls, type) or cls in seen:
@@ -236,11 +246,11 @@ def why_never_storable(annotation: Any, seen: tuple[type, ...] = ()) -> str | No
         return IS_ITERATOR
     if cls in (Callable, type):
         return "a function or class has no JSON form; pass its name"
-    inner = (why_never_storable(each, (*seen, cls)) for each in _parts(annotation, cls))
+    inner = (why_never_storable(part, (*seen, cls)) for part in _inner_annotations(annotation, cls))
     return next(filter(None, inner), None)
 
 
-def _parts(annotation: Any, cls: Any) -> Iterable[Any]:
+def _inner_annotations(annotation: Any, cls: Any) -> Iterable[Any]:
     """Return the annotations of a container's items, or of a record's required fields."""
     if not is_record(cls):
         return get_args(annotation) if cls in (list, tuple, set, frozenset, dict) else ()
@@ -257,6 +267,7 @@ def _parts(annotation: Any, cls: Any) -> Iterable[Any]:
 
 
 def _covers(named: type, cls: type) -> bool:
+    """Return whether an annotation that names one class allows a value of the other."""
     if is_typeddict(named):
         return cls is dict
     # By inheritance first, because issubclass() raises for some protocols.
@@ -266,6 +277,7 @@ def _covers(named: type, cls: type) -> bool:
 
 
 def _members(annotation: Any) -> Iterator[Member]:
+    """Yield the classes that an annotation allows, looking through unions and aliases."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     cls = origin or annotation
     if annotation is Any:
@@ -286,12 +298,12 @@ def _members(annotation: Any) -> Iterator[Member]:
         yield from _members(annotation.__supertype__)
     elif type(cls).__name__ == "TypeAliasType":
         variables = dict(zip(cls.__type_params__, arguments, strict=False))
-        yield from _members(_filled(_aliased(cls), variables))
+        yield from _members(_fill_variables(_resolve_alias(cls), variables))
     elif isinstance(cls, type):
-        yield Member(STANDS_FOR.get(cls, cls), arguments)
+        yield Member(CLASS_OF_VALUES.get(cls, cls), arguments)
 
 
-def _aliased(alias: Any) -> Any:
+def _resolve_alias(alias: Any) -> Any:
     """Return what a type alias stands for. A recursive one names itself in a string."""
     holder = type("Holder", (), {"__annotations__": {"value": alias.__value__}})
     names = {**vars(sys.modules[alias.__module__]), alias.__name__: alias}
@@ -302,20 +314,21 @@ def _aliased(alias: Any) -> Any:
 
 
 def _field_annotations(member: Member, name: str) -> list[Any]:
+    """Return a field's annotation in a list, which is empty if it cannot be resolved."""
     known = annotations_of(member.cls)
     if name in known:
         variables = getattr(member.cls, "__parameters__", ())
-        return [_filled(known[name], dict(zip(variables, member.arguments, strict=False)))]
+        return [_fill_variables(known[name], dict(zip(variables, member.arguments, strict=False)))]
     if "__pydantic_extra__" in member.cls.__annotations__:
         return list(get_args(known.get("__pydantic_extra__"))[1:])
     is_unresolved = any(name in getattr(base, "__annotations__", ()) for base in member.cls.__mro__)
     return [] if is_unresolved else [Any]
 
 
-def _filled(annotation: Any, variables: Mapping[Any, Any]) -> Any:
+def _fill_variables(annotation: Any, variables: Mapping[Any, Any]) -> Any:
     """Return the annotation with the arguments of a generic class in place of its variables."""
     if isinstance(annotation, TypeVar):
         return variables.get(annotation, annotation)
     if variables and get_origin(annotation) and getattr(annotation, "__parameters__", ()):
-        return annotation[tuple(variables.get(each, each) for each in annotation.__parameters__)]
+        return annotation[tuple(variables.get(name, name) for name in annotation.__parameters__)]
     return annotation

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from datetime import datetime, time, timedelta
 from enum import Enum
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NoReturn
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
@@ -20,6 +20,7 @@ from pydantic_core import to_jsonable_python
 
 from agentops.sdk.errors import Unstorable
 
+# Any value that json.loads can return.
 Json = Any
 
 MAX_VALUE_BYTES = 1024 * 1024
@@ -45,7 +46,7 @@ def storable(value: Any, *, is_draft: bool = False) -> Json:
     A draft is going to be tagged, so it accepts the values that otherwise raise NeedsTag.
     """
     try:
-        text = json.dumps(_plain(value, 0, is_draft))
+        text = json.dumps(_to_plain(value, 0, is_draft))
     except Unstorable:
         raise
     except ValueError as error:
@@ -72,35 +73,37 @@ def dump(
 
 
 def digest(value: Json) -> str:
+    """Return the SHA-256 of a JSON value. The order of its keys makes no difference."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def tagged_bytes(value: bytes | bytearray) -> Json:
+    """Return binary data as base64 inside a tag."""
     return {TAG: {"type": "bytes", "value": b64encode(value).decode()}}
 
 
-def _plain(value: Any, depth: int, is_draft: bool) -> Json:
+def _to_plain(value: Any, depth: int, is_draft: bool) -> Json:
     # Pydantic's JSON mode would turn NaN into null and refuse lone surrogates.
     if depth > MAX_DEPTH:
         raise Unstorable(TOO_DEEP)
     if type(value) in SCALARS:
         return value
     if isinstance(value, Enum):
-        return _plain(value.value, depth, is_draft)
+        return _to_plain(value.value, depth, is_draft)
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        return _entries(value, depth + 1, is_draft)
+        return _mapping_to_plain(value, depth + 1, is_draft)
     if isinstance(value, list | tuple | deque):
-        return [_plain(item, depth + 1, is_draft) for item in value]
+        return [_to_plain(item, depth + 1, is_draft) for item in value]
     if isinstance(value, set | frozenset):
         # A set's order differs between processes, and replay compares digests.
-        return sorted((_plain(item, depth + 1, is_draft) for item in value), key=json.dumps)
+        return sorted((_to_plain(item, depth + 1, is_draft) for item in value), key=json.dumps)
     if isinstance(value, SECRETS):
         raise Unstorable(IS_SECRET)
     if isinstance(value, bytes | bytearray):
-        return _bytes(value, is_draft)
-    if isinstance(value, datetime | time) and (value.utcoffset() or MINUTE) % MINUTE:
+        return _bytes_to_plain(value, is_draft)
+    if isinstance(value, datetime | time) and _offset_has_seconds(value):
         if is_draft:
             return value.isoformat()
         raise NeedsTag("a time's offset from UTC would lose its seconds; convert it to UTC")
@@ -110,27 +113,28 @@ def _plain(value: Any, depth: int, is_draft: bool) -> Json:
         return str(value)
     if is_draft and isinstance(value, BaseModel):
         excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
-        return _entries({k: v for k, v in value if k not in excluded}, depth + 1, is_draft)
+        fields = {name: item for name, item in value if name not in excluded}
+        return _mapping_to_plain(fields, depth + 1, is_draft)
     if is_draft and dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return _entries(fields, depth + 1, is_draft)
+        return _mapping_to_plain(fields, depth + 1, is_draft)
     return to_jsonable_python(value, fallback=_refuse)
 
 
-def _entries(mapping: Mapping[Any, Any], depth: int, is_draft: bool) -> dict[str, Json]:
+def _mapping_to_plain(mapping: Mapping[Any, Any], depth: int, is_draft: bool) -> dict[str, Json]:
     entries: dict[str, Json] = {}
     for key, item in mapping.items():
-        plain_key = _plain(key, depth, is_draft)
+        plain_key = _to_plain(key, depth, is_draft)
         text = plain_key if isinstance(plain_key, str) else json.dumps(plain_key)
         while text in entries:
             if not is_draft:
                 raise NeedsTag("two of its keys are the same when written as text")
             text += " (again)"
-        entries[text] = _plain(item, depth, is_draft)
+        entries[text] = _to_plain(item, depth, is_draft)
     return entries
 
 
-def _bytes(value: bytes | bytearray, is_draft: bool) -> Json:
+def _bytes_to_plain(value: bytes | bytearray, is_draft: bool) -> Json:
     try:
         return value.decode()
     except UnicodeDecodeError:
@@ -139,5 +143,10 @@ def _bytes(value: bytes | bytearray, is_draft: bool) -> Json:
         raise NeedsTag("binary data is stored only where the annotation says bytes") from None
 
 
-def _refuse(value: Any) -> None:
+def _offset_has_seconds(moment: datetime | time) -> bool:
+    offset = moment.utcoffset()
+    return offset is not None and offset % MINUTE != timedelta(0)
+
+
+def _refuse(value: Any) -> NoReturn:
     raise ValueError(f"the type {type(value).__name__} has no JSON form")
