@@ -1,7 +1,10 @@
+import asyncio
+
 import pytest
 
 from agentops.accounts.models import Token
 from agentops.api import long_polling
+from agentops.db.connections import connection_scope
 from agentops.tasks.models import Task
 from tests.driving import decide, run_all
 from tests.gateway.conftest import content, structured
@@ -76,9 +79,13 @@ def test_no_output_schema_is_offered_that_remarks_would_break(agent, server):
 def test_a_token_that_is_revoked_during_the_wait_gets_no_result(agent, monkeypatch):
     answer, until = agent.call("crm__note"), long_polling.until
 
+    @connection_scope()
+    def revoke():
+        Token.objects.update(expires_at="2000-01-01T00:00Z")
+
     async def revoking(*arguments):
         found = await until(*arguments)
-        await long_polling.read(lambda: Token.objects.update(expires_at="2000-01-01T00:00Z"))
+        await asyncio.to_thread(revoke)
         return found
 
     monkeypatch.setattr(long_polling, "until", revoking)
