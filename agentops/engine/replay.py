@@ -163,6 +163,10 @@ class Replay:
         call = self.recorded[-1] if self.recorded else None
         return RecordedCall(call[0].tool, call[-1].is_finished) if call else None
 
+    def is_next_recorded(self, tool: Tool[..., Any], given: Mapping[str, Any]) -> bool:
+        """Return whether an earlier run made this same call at this point."""
+        return self._is_next(tool.name, tool.signature.proposal(given))
+
     def tool(self, name: str) -> Tool[..., Any]:
         """Return the tool of this name. If this worker has none, the task waits for new code."""
         self._check_thread()
