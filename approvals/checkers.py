@@ -1,7 +1,8 @@
-"""Who may decide an approval."""
+"""Who may decide a request, and who may recall an approval."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from django.db.models import Q
 
@@ -12,41 +13,68 @@ from audit.actors import Actor
 
 @dataclass(frozen=True)
 class Checker:
+    """A user who wants to decide, as far as this app needs to know them."""
+
     id: int
     roles: Collection[str]
     groups: Collection[str]
     actor: Actor
 
 
-def why_never(approval: Approval, checker: Checker) -> str | None:
+class RefusalCode(Enum):
+    IS_MAKER = auto()
+    LACKS_ROLE = auto()
+    HAS_VOTED = auto()
+    NOT_IN_GROUP = auto()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why someone may not decide a request. Compare the code, and show the message."""
+
+    code: RefusalCode
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def why_never(approval: Approval, checker: Checker) -> Refusal | None:
+    """Return why the checker may not decide the request at any stage, or None if they may."""
     if checker.id in approval.makers:
         if approval.kind in OPEN_TO_MAKERS:
             return None
-        return "You are a maker of this request, so someone else has to decide it."
+        message = "You are a maker of this request, so someone else has to decide it."
+        return Refusal(RefusalCode.IS_MAKER, message)
     if approval.role not in checker.roles:
-        return f"Deciding this request takes the {approval.role} role."
+        message = f"Deciding this request takes the {approval.role} role."
+        return Refusal(RefusalCode.LACKS_ROLE, message)
     return None
 
 
-def why_not(approval: Approval, checker: Checker) -> str | None:
+def why_not(approval: Approval, checker: Checker) -> Refusal | None:
+    """Return why the checker may not decide the request now, or None if they may."""
     if refusal := why_never(approval, checker):
         return refusal
     if checker.id in approval.voters:
-        return "You have already approved this request, and a person counts once."
+        message = "You have already approved this request, and a person counts once."
+        return Refusal(RefusalCode.HAS_VOTED, message)
     if approval.group and approval.group not in checker.groups:
-        return f"It is now the turn of the group {approval.group}, which you are not in."
+        message = f"It is now the turn of the group {approval.group}, which you are not in."
+        return Refusal(RefusalCode.NOT_IN_GROUP, message)
     return None
 
 
 def checkable_by(checker: Checker) -> Q:
-    """The approvals for which `why_not` has no reason."""
-    kinds = [name for name, kind in KINDS.items() if kind.role in checker.roles]
-    made = Q(makers__contains=[checker.id])
-    has_turn = Q(group__in=["", *checker.groups]) & ~Q(voters__contains=[checker.id])
-    return Q(kind__in=kinds) & ~made & has_turn | Q(kind__in=OPEN_TO_MAKERS) & made
+    """Return the condition for the requests that the checker may decide now: `why_not` in SQL."""
+    has_role = Q(kind__in=[kind for kind, rules in KINDS.items() if rules.role in checker.roles])
+    is_maker = Q(makers__contains=[checker.id])
+    may_vote_next = Q(group__in=["", *checker.groups]) & ~Q(voters__contains=[checker.id])
+    return (has_role & ~is_maker & may_vote_next) | (Q(kind__in=OPEN_TO_MAKERS) & is_maker)
 
 
 def may_recall(approval: Approval, checker: Checker) -> bool:
+    """Whether this person is a maker, has voted, or could have voted at one of the stages."""
     is_in_a_stage = not {"", *checker.groups}.isdisjoint(approval.terms.queue())
     is_checker = approval.role in checker.roles and is_in_a_stage
     return is_checker or checker.id in (*approval.makers, *approval.voters)

@@ -1,4 +1,11 @@
-"""A checker's decision on an approval."""
+"""Records a checker's decision on a request.
+
+1. Lock the request.
+2. Check that this person may decide it now, and that it is still as they saw it.
+3. Store the `Decision`.
+4. Apply it. An edit puts the request to its checkers again. An approval is a vote, and closes the
+   request only if it is the last one needed. Any other choice closes it at once.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +15,8 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 
 from approvals import deadline_clock, requests
-from approvals.checkers import Checker, may_recall, why_never, why_not
-from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT
+from approvals.checkers import Checker, RefusalCode, may_recall, why_never, why_not
+from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT, Choice
 from approvals.models import Approval, Decision, Status
 from approvals.requests import Draft
 from audit.now import now
@@ -31,9 +38,16 @@ def decide(
     edited: Callable[[Approval], Draft] | None = None,
     redact: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> Approval:
-    """`result` and `edited` are asked last, so that they refuse only an otherwise good decision."""
+    """Record and apply a decision, and return the request as it then is.
+
+    `digest` is that of the request as the checker saw it. `result` gives the value that they
+    supplied, and `edited` gives the request as they edited it. Both are called late, so that their
+    errors come only for a decision that is otherwise good. `redact` masks the comment in the trail.
+
+    Raises PermissionDenied, StaleDecision or ValidationError.
+    """
     approval = requests.lock(approval_id)
-    if choice == "recall":
+    if choice == Choice.RECALL:
         _require_recallable(approval, checker)
     else:
         _require_decidable(approval, checker, choice)
@@ -49,32 +63,45 @@ def decide(
         comment=comment,
         result=result(),
     )
-    # First, so that `redact` knows of any secret that the edit brings.
-    draft = edited(approval) if edited and choice == "edit" else None
+    # The edit comes first, so that `redact` knows of any secret that the edit brings.
+    draft = edited(approval) if edited and choice == Choice.EDIT else None
     details = {"decision": choice} | redact({"comment": comment})
     if draft:
         before = approval.context
         requests.revise(approval, draft, "approval.edited", checker.actor, **details, before=before)
-    elif choice == "approve":
+    elif choice == Choice.APPROVE:
         _vote(approval, checker, details)
     else:
-        endings = {"reject": approval.reject, "send_back": approval.send_back}
-        (endings | {"recall": approval.recall}).get(choice, approval.answer)()
+        _set_closing_status(approval, choice)
         requests.close(approval, checker.actor, **details)
     return approval
 
 
 def is_recallable(approval: Approval) -> bool:
+    """Whether the request is approved, and still in its undo window."""
     is_approved = approval.status == Status.APPROVED
     return bool(is_approved and approval.binding_at and now() < approval.binding_at)
 
 
+def _set_closing_status(approval: Approval, choice: str) -> None:
+    match choice:
+        case Choice.REJECT:
+            approval.reject()
+        case Choice.SEND_BACK:
+            approval.send_back()
+        case Choice.RECALL:
+            approval.recall()
+        case _:
+            approval.answer()
+
+
 def _vote(approval: Approval, checker: Checker, details: dict[str, Any]) -> None:
+    """Count one approval, and close the request if no more are needed."""
     approval.voters.append(checker.id)
-    if waiting := approval.terms.queue()[len(approval.voters) :]:
-        is_new_stage = waiting[0] != approval.group
-        approval.group = waiting[0]
-        approval.staged_at = now() if is_new_stage else approval.staged_at
+    if remaining := approval.terms.queue()[len(approval.voters) :]:
+        is_new_stage = remaining[0] != approval.group
+        if is_new_stage:
+            approval.group, approval.staged_at = remaining[0], now()
         approval.save(update_fields=["voters", "group", "staged_at"])
         details |= {"group": approval.group, "is_new_stage": is_new_stage}
         requests.record(approval, "approval.voted", checker.actor, **details)
@@ -86,16 +113,19 @@ def _vote(approval: Approval, checker: Checker, details: dict[str, Any]) -> None
 
 def _require_decidable(approval: Approval, checker: Checker, choice: str) -> None:
     if refusal := why_never(approval, checker):
-        raise PermissionDenied(refusal)
+        raise PermissionDenied(refusal.message)
     if not approval.is_pending:
-        raise StaleDecision(_how_it_closed(approval))
-    # The clock may not have got to it yet.
+        raise StaleDecision(_describe_closing(approval))
+    # It may still be pending only because the job that expires requests has not run yet.
     if deadline_clock.has_expired(approval):
         raise StaleDecision("This request has expired.")
-    # Whoever has approved may still think better of it.
-    is_retraction = checker.id in approval.voters and choice in NEED_COMMENT
-    if not is_retraction and (refusal := why_not(approval, checker)):
-        raise (StaleDecision if checker.id in approval.voters else PermissionDenied)(refusal)
+    if (refusal := why_not(approval, checker)) is None:
+        return
+    if refusal.code != RefusalCode.HAS_VOTED:
+        raise PermissionDenied(refusal.message)
+    # Someone who has approved may still change their mind.
+    if choice not in (Choice.REJECT, Choice.SEND_BACK):
+        raise StaleDecision(refusal.message)
 
 
 def _require_recallable(approval: Approval, checker: Checker) -> None:
@@ -104,14 +134,14 @@ def _require_recallable(approval: Approval, checker: Checker) -> None:
     if approval.is_pending:
         raise StaleDecision("This request has not been approved, so there is nothing to recall.")
     if approval.status != Status.APPROVED:
-        raise StaleDecision(_how_it_closed(approval))
+        raise StaleDecision(_describe_closing(approval))
     if not is_recallable(approval):
         raise StaleDecision("It is too late to recall this call: it is past any undo window.")
 
 
 def _validate(approval: Approval, choice: str, comment: str) -> None:
     choices = KINDS[approval.kind].decisions
-    if choice not in (*choices, "recall"):
+    if choice not in (*choices, Choice.RECALL):
         raise ValidationError(f"The decision must be {' or '.join(choices)}; got {choice[:50]!r}.")
     if choice in NEED_COMMENT and not comment:
         raise ValidationError(f"Say in a comment why you {NEED_COMMENT[choice]}.")
@@ -119,7 +149,7 @@ def _validate(approval: Approval, choice: str, comment: str) -> None:
         raise ValidationError(f"A comment may have up to {MAX_COMMENT_CHARS:,} characters.")
 
 
-def _how_it_closed(approval: Approval) -> str:
+def _describe_closing(approval: Approval) -> str:
     last = approval.decisions.filter(digest=approval.digest).select_related("checker").last()
     was_decided = last and approval.status not in (Status.EXPIRED, Status.WITHDRAWN)
     by = f" by {last.checker}" if last and was_decided else ""

@@ -1,26 +1,68 @@
+"""The kinds of request, who decides each of them, and what they can choose."""
+
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """What a request asks. `Approval.kind` stores the value."""
+
+    # May this call run?
+    CALL = "call"
+    # Did this call happen?
+    OUTCOME = "outcome"
+    # A call has failed. What now?
+    ESCALATION = "escalation"
+    # A workflow's own question.
+    QUESTION = "question"
+    # May this policy take effect, or may the kill switch be released?
+    CHANGE = "change"
+
+
+class Choice(StrEnum):
+    """What a checker decides. `Decision.choice` stores the value."""
+
+    APPROVE = "approve"
+    REJECT = "reject"
+    EDIT = "edit"
+    SEND_BACK = "send_back"
+    # Takes an approval back during its undo window.
+    RECALL = "recall"
+    HAPPENED = "happened"
+    DID_NOT_HAPPEN = "did_not_happen"
+    RETRY = "retry"
+    SUPPLY = "supply"
+    ROLL_BACK = "roll_back"
+    FAIL = "fail"
+    ANSWER = "answer"
 
 
 @dataclass(frozen=True)
 class KindRules:
+    """The role that decides a kind of request, and the choices that it has."""
+
     role: str
-    decisions: tuple[str, ...]
+    decisions: tuple[Choice, ...]
     # It asks for a preference and allows nothing, so a maker may give it.
     open_to_makers: bool = False
 
 
-KINDS = {
-    "call": KindRules(role="reviewer", decisions=("approve", "reject", "edit", "send_back")),
-    "outcome": KindRules(role="operator", decisions=("happened", "did_not_happen")),
-    "escalation": KindRules(role="operator", decisions=("retry", "supply", "roll_back", "fail")),
-    "question": KindRules(role="reviewer", decisions=("answer",), open_to_makers=True),
-    "change": KindRules(role="operator", decisions=("approve", "reject")),
+KINDS: dict[str, KindRules] = {
+    Kind.CALL: KindRules(
+        "reviewer", (Choice.APPROVE, Choice.REJECT, Choice.EDIT, Choice.SEND_BACK)
+    ),
+    Kind.OUTCOME: KindRules("operator", (Choice.HAPPENED, Choice.DID_NOT_HAPPEN)),
+    Kind.ESCALATION: KindRules(
+        "operator", (Choice.RETRY, Choice.SUPPLY, Choice.ROLL_BACK, Choice.FAIL)
+    ),
+    Kind.QUESTION: KindRules("reviewer", (Choice.ANSWER,), open_to_makers=True),
+    Kind.CHANGE: KindRules("operator", (Choice.APPROVE, Choice.REJECT)),
 }
-OPEN_TO_MAKERS = [name for name, kind in KINDS.items() if kind.open_to_makers]
-# Whoever made the request is owed the reason.
-NEED_COMMENT = {"reject": "reject it", "send_back": "send it back"}
+OPEN_TO_MAKERS = [kind for kind, rules in KINDS.items() if rules.open_to_makers]
+# These choices need a comment, because the maker is owed the reason. Each has its words for that.
+NEED_COMMENT: dict[str, str] = {Choice.REJECT: "reject it", Choice.SEND_BACK: "send it back"}
 MAX_COMMENT_CHARS = 2000
 
-# What such a request has in place of a tool.
+# A request for a change has one of these in `Approval.tool`.
 POLICY_CHANGE = "policy"
 KILL_SWITCH_RELEASE = "kill_switch"

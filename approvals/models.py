@@ -1,3 +1,5 @@
+"""Requests, their decisions, and the state of the clock that their deadlines run on."""
+
 from datetime import timedelta
 from typing import Any
 from uuid import uuid4
@@ -9,7 +11,7 @@ from django.db import models
 from django_fsm import FSMField, transition
 
 from approvals import reasons as _reasons  # noqa: F401 - Stored codes are looked up in its class.
-from approvals.kinds import KINDS
+from approvals.kinds import KINDS, Choice
 from approvals.subjects import PolicySubject, ReleaseSubject, StepSubject
 from approvals.terms import Risk, Stage, Terms
 from audit.fields import AnyJson, AnyText, MessageListField
@@ -30,6 +32,7 @@ class Approval(models.Model):
     """A request for a decision. Its makers caused it, so none of them may check it."""
 
     id = models.UUIDField(primary_key=True, default=uuid4)
+    # A `kinds.Kind`.
     kind = models.TextField()
     status = FSMField(choices=Status.choices, default=Status.PENDING, protected=True)
     summary = AnyText()
@@ -44,12 +47,12 @@ class Approval(models.Model):
     risk = models.TextField(choices=Risk.choices)
     timeout = models.DurationField()
     undo_window = models.DurationField()
-    # Who has voted under this digest, and the group whose turn it is.
+    # Who has voted under this digest, and the group that votes next.
     voters = ArrayField(models.BigIntegerField(), default=list)
     group = AnyText(default="")
-    # When the turn last passed to another group.
+    # When it last passed to another group.
     staged_at = models.DateTimeField(null=True)
-    # Both on the clock of `deadlines`. The second is its next reminder, or else the deadline.
+    # Both are on the `deadline_clock`. The second is its next reminder, or else the deadline.
     deadline = models.DateTimeField()
     attend_at = models.DateTimeField(null=True)
     # Until then an approval can be recalled, and nothing may act on it.
@@ -91,6 +94,7 @@ class Approval(models.Model):
 
     @property
     def role(self) -> str:
+        """The role that it takes to decide this request."""
         return KINDS[self.kind].role
 
     @property
@@ -120,6 +124,7 @@ class Approval(models.Model):
 
     @property
     def is_overdue(self) -> bool:
+        """Whether it is past its deadline, and goes on waiting."""
         return self.is_pending and self.attend_at is None
 
     @property
@@ -129,8 +134,12 @@ class Approval(models.Model):
 
     @property
     def votes(self) -> "list[Decision]":
-        counted = (each for each in self.decisions.all() if each.digest == self.digest)
-        return [each for each in counted if each.choice == "approve"]
+        """The approvals that count, because they were given for the request as it is now."""
+        return [
+            decision
+            for decision in self.decisions.all()
+            if decision.choice == Choice.APPROVE and decision.digest == self.digest
+        ]
 
     @transition(status, source=[Status.PENDING, Status.APPROVED], target=Status.PENDING)
     def reopen(self) -> None:
@@ -160,8 +169,11 @@ class Approval(models.Model):
 
 
 class Decision(models.Model):
+    """What one checker chose, for the request as it was under one digest."""
+
     approval = models.ForeignKey(Approval, models.CASCADE, related_name="decisions")
     checker = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    # A `kinds.Choice`.
     choice = models.TextField()
     digest = models.TextField()
     comment = AnyText(default="")
@@ -201,10 +213,12 @@ class Decision(models.Model):
 
 
 class Standstill(models.Model):
-    """One row: how long deadlines have stood still before, and since when they do now."""
+    """The one row of the `deadline_clock`."""
 
     id = models.BooleanField(primary_key=True, default=True)
+    # How long its earlier stops lasted, in all.
     before = models.DurationField(default=timedelta)
+    # When it was stopped, if it is stopped now.
     since = models.DateTimeField(null=True)
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Opening, revising, withdrawing and closing a request, each with its event in the trail."""
+"""Creates, revises, withdraws and closes requests, each time with an event in the trail."""
 
 import hashlib
 import json
@@ -12,6 +12,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from approvals import deadline_clock
+from approvals.kinds import Kind
 from approvals.models import Approval, Status
 from approvals.subjects import Subject
 from approvals.terms import Terms
@@ -23,7 +24,10 @@ from audit.now import Now
 
 @dataclass(frozen=True)
 class Draft:
-    """Only `context` reaches the trail, because the subject and reasons may hold secrets."""
+    """The content of a new or a revised request.
+
+    Only `context` reaches the trail, because the subject and the reasons may hold secrets.
+    """
 
     summary: str
     subject: Subject
@@ -43,8 +47,9 @@ def create(
     tool: str = "",
     retention: str = Retention.SYSTEM,
 ) -> Approval:
+    """Store a pending request, and start its deadline."""
     approval = Approval(kind=kind, task=task, tool=tool, retention=retention, makers=[])
-    _write(approval, draft)
+    _apply_draft(approval, draft)
     approval.save(force_insert=True)
     record(approval, "approval.requested", actor, stages=approval.stages, group=approval.group)
     return approval
@@ -53,16 +58,16 @@ def create(
 def revise(
     approval: Approval, draft: Draft, action: str, actor: Actor = SYSTEM, **details: Any
 ) -> None:
-    """Put a locked approval to its checkers afresh. Its votes count no more."""
+    """Give a locked request new content, and put it to its checkers again. Old votes are void."""
     approval.reopen()
-    _write(approval, draft)
+    _apply_draft(approval, draft)
     approval.save()
     record(approval, action, actor, stages=approval.stages, group=approval.group, **details)
 
 
 @transaction.atomic(savepoint=False)
 def withdraw(approval_id: UUID, why: str) -> None:
-    """Does nothing to an approval that is already closed."""
+    """Close a request that needs no decision any more. A closed one is left as it is."""
     approval = lock(approval_id)
     if approval.is_pending:
         approval.withdraw()
@@ -70,12 +75,14 @@ def withdraw(approval_id: UUID, why: str) -> None:
 
 
 def approve_automatically(approval: Approval) -> None:
+    """Approve a request without any checker."""
     approval.approve()
     approval.is_automatic = True
     close(approval, SYSTEM, auto_approved=True)
 
 
 def widen_undo_window(approval: Approval, window: timedelta) -> None:
+    """Lengthen the undo window of a closed request, if it is shorter than this."""
     if approval.closed_at and window > approval.undo_window:
         approval.undo_window, approval.binding_at = window, approval.closed_at + window
         approval.save(update_fields=["undo_window", "binding_at"])
@@ -83,16 +90,19 @@ def widen_undo_window(approval: Approval, window: timedelta) -> None:
 
 
 def lock(approval_id: UUID) -> Approval:
+    """Return the request, locked until the transaction ends."""
     return Approval.objects.select_for_update(no_key=True).get(pk=approval_id)
 
 
 def close(approval: Approval, actor: Actor, **details: Any) -> None:
+    """Save a request that has just been given its final status, and record that."""
     approval.closed_at = Now()
     approval.save(update_fields=["status", "closed_at", "voters", "binding_at", "is_automatic"])
     record(approval, f"approval.{approval.status}", actor, **details)
 
 
 def record(approval: Approval, action: str, actor: Actor, **details: Any) -> None:
+    """Append an event about the request to the trail."""
     identity = {"approval": str(approval.id), "kind": approval.kind, "digest": approval.digest}
     body = details | approval.context | identity
     trail.append(
@@ -100,7 +110,8 @@ def record(approval: Approval, action: str, actor: Actor, **details: Any) -> Non
     )
 
 
-def _write(approval: Approval, draft: Draft) -> None:
+def _apply_draft(approval: Approval, draft: Draft) -> None:
+    """Copy the draft into the request, and give it a new deadline, a new digest and no votes."""
     approval.summary, approval.subject = draft.summary, draft.subject.to_json()
     approval.reasons, approval.context = draft.reasons, draft.context
     approval.makers = sorted({*approval.makers, *draft.makers})
@@ -117,9 +128,11 @@ def _write(approval: Approval, draft: Draft) -> None:
 
 
 def pending_changes(what: str) -> QuerySet[Approval]:
-    return Approval.objects.filter(kind="change", tool=what, status=Status.PENDING)
+    """Return the pending requests for `kinds.POLICY_CHANGE` or `kinds.KILL_SWITCH_RELEASE`."""
+    return Approval.objects.filter(kind=Kind.CHANGE, tool=what, status=Status.PENDING)
 
 
 def withdraw_changes(what: str, why: str) -> None:
+    """Withdraw all of the `pending_changes`."""
     for approval in pending_changes(what):
         withdraw(approval.pk, why)

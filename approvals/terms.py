@@ -10,7 +10,7 @@ DEFAULT_TIMEOUT = timedelta(hours=24)
 
 
 class Risk(models.TextChoices):
-    """What silence leads to, from the mildest up. It never approves."""
+    """What happens to a request that nobody decides in time, mildest first. None approves it."""
 
     LOW = "low", "it is skipped"
     MEDIUM = "medium", "it goes on waiting, overdue"
@@ -19,6 +19,8 @@ class Risk(models.TextChoices):
 
 @dataclass(frozen=True)
 class Stage:
+    """A number of approvals that are needed from one group."""
+
     # Empty for anyone with the role.
     group: str = ""
     count: int = 1
@@ -29,21 +31,23 @@ class Stage:
 
 @dataclass(frozen=True)
 class Terms:
+    """The stages of a request, its deadline, and how long an approval can be recalled."""
+
     stages: tuple[Stage, ...] = (Stage(),)
     risk: str = Risk.MEDIUM.value
     timeout: timedelta = DEFAULT_TIMEOUT
     undo_window: timedelta = timedelta()
 
     def satisfy(self, wanted: "Terms") -> bool:
-        """Whether the votes that these terms take would do for those too."""
+        """Whether the votes that these terms need would also be enough for the `wanted` terms."""
         seats, needed = self.seats(), wanted.seats()
         in_groups = all(seats[group] >= count for group, count in needed.items() if group)
         return in_groups and seats.total() >= needed.total()
 
     def seats(self, votes: int = 0) -> Counter[str]:
-        """The people still needed from each group, after so many votes."""
+        """Return how many people are still needed from each group, after this many votes."""
         return Counter(self.queue()[votes:])
 
     def queue(self) -> list[str]:
-        """The group of each vote, in order."""
+        """Return the group that has to give each vote, in order."""
         return [stage.group for stage in self.stages for _ in range(stage.count)]

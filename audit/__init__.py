@@ -1,7 +1,15 @@
-"""The audit trail. It knows nothing of approvals or tasks.
+"""The audit trail: an append-only record of events. It knows nothing of approvals or tasks.
 
-An event is appended (`trail`) in the transaction of its change. `sealing` then makes it a leaf of
-a Merkle `tree` and signs the root, with a copy kept `outside` the database. `verifying` recomputes
-all of that. Old events leave for `archives`, and their leaves stay. `format` holds all that has to
-be readable in seven years.
+An event goes through these modules, in this order:
+
+1. `trail` appends it in the transaction of its change, after `redact` has masked its secrets.
+2. `sealing` makes it a leaf of a Merkle `tree`, and signs the root with the key from `signing`.
+   The signed root is a seal. `seal_files` keeps a copy of each seal outside the database.
+3. `retention` moves it to one of the `archives` when it is old, and destroys it after its time,
+   unless one of the `legal_holds` covers it. Its leaf stays for ever.
+
+People read the trail with a `query`, through `search` and `export`. `verification` recomputes all
+of it. `format` holds the formats that have to be readable in seven years.
+
+`fields`, `messages`, `now` and `text` are also used by the apps that are built on this one.
 """

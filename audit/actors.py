@@ -1,10 +1,12 @@
+"""Who an event says did something."""
+
 from dataclasses import dataclass
 from typing import Literal
 
 
 @dataclass(frozen=True)
 class Actor:
-    """Who did something, and by which door."""
+    """Who did something, and through which interface."""
 
     name: str
     via: Literal["console", "api", "command", "engine"]
@@ -12,6 +14,7 @@ class Actor:
 
     @property
     def details(self) -> dict[str, int]:
+        """What is added to the body of each of this actor's events."""
         return {"token_id": self.token_id} if self.token_id else {}
 
 

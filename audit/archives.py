@@ -1,4 +1,8 @@
-"""Archive files: each is a compressed export, whose signed record stands in for its events."""
+"""Writes, checks, reads and searches archive files. `retention` decides what goes into them.
+
+An archive file is a compressed JSON Lines export. Its events are deleted from the database, and a
+signed `Archive` row explains their absence.
+"""
 
 import gzip
 import hashlib
@@ -24,26 +28,43 @@ from audit.format.notes import PublicKey, read_signed_lines
 from audit.models import Archive, Event
 from audit.query import Query
 
-LOCK = "hashtext('audit.archives')"
+LOCK_KEY = "hashtext('audit.archives')"
+
+
+class DurableStorage(FileSystemStorage):
+    """A storage that syncs each file to the disk, because its events then leave the database."""
+
+    def save(self, name: str | None, content: IO[Any], max_length: int | None = None) -> str:
+        saved = super().save(name, content, max_length)
+        file = Path(self.path(saved))
+        # The folders too, since the file's name and its folder may both be new.
+        for path in (file, file.parent, file.parent.parent):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        return saved
 
 
 def storage() -> Storage:
+    """Return the Django storage that holds the archive files."""
     return storages["archives"]
 
 
 @contextmanager
 def exclusive_lock() -> Iterator[None]:
-    """Nobody else moves events between the database and the archives meanwhile."""
+    """Keep other processes from moving events between the database and the archives."""
     with connection.cursor() as cursor:
-        cursor.execute(f"SELECT pg_advisory_lock({LOCK})")
+        cursor.execute(f"SELECT pg_advisory_lock({LOCK_KEY})")
         try:
             yield
         finally:
-            cursor.execute(f"SELECT pg_advisory_unlock({LOCK})")
+            cursor.execute(f"SELECT pg_advisory_unlock({LOCK_KEY})")
 
 
 def write(name: str, text: Iterable[str]) -> str:
-    """Returns the name that the storage gave it."""
+    """Compress the text into a new file. Returns the name that the storage gave it."""
     with tempfile.TemporaryFile() as file:
         with gzip.open(file, "wt", compresslevel=6, encoding="ascii", newline="") as compressed:
             compressed.writelines(text)
@@ -52,6 +73,7 @@ def write(name: str, text: Iterable[str]) -> str:
 
 
 def read(name: str, keys: Collection[PublicKey]) -> Iterator[ProvenEvent]:
+    """Yield a file's events, each with its proof checked. Raises Invalid."""
     try:
         with storage().open(name) as file, gzip.open(file) as text:
             yield from jsonl.Reader(text, keys)
@@ -60,24 +82,29 @@ def read(name: str, keys: Collection[PublicKey]) -> Iterator[ProvenEvent]:
 
 
 def file_digest(name: str) -> str:
-    everything = hashlib.sha256()
+    """Return the SHA-256 of a file, in hex. Raises Invalid if it cannot be read."""
+    digest = hashlib.sha256()
     try:
         with storage().open(name) as file:
             for chunk in file.chunks():
-                everything.update(chunk)
+                digest.update(chunk)
     except OSError as error:
         raise Invalid(f"The archive {name} cannot be read: {error.strerror}.") from None
-    return everything.hexdigest()
+    return digest.hexdigest()
 
 
 def sign(archive: Archive) -> None:
-    archive.note = signing.signer().sign(*_statement(archive))
+    """Sign the archive's row. The caller saves it."""
+    archive.note = signing.signer().sign(*_lines_to_sign(archive))
 
 
 def check(archive: Archive, keys: Collection[PublicKey]) -> None:
-    """A row that anyone could write must not be able to explain an event away."""
+    """Raise Invalid unless the row is signed by one of the keys, and its file is unchanged.
+
+    Without the signature, anyone who can write a row could explain a missing event with it.
+    """
     try:
-        is_ours = read_signed_lines(archive.note, keys) == _statement(archive)
+        is_ours = read_signed_lines(archive.note, keys) == _lines_to_sign(archive)
     except Invalid:
         is_ours = False
     if not is_ours:
@@ -89,39 +116,39 @@ def check(archive: Archive, keys: Collection[PublicKey]) -> None:
 
 
 def load(archive: Archive) -> None:
-    """Insert its events, in the caller's transaction."""
+    """Insert the archive's events into the database, in the caller's transaction."""
     keys = signing.trusted_keys()
     check(archive, keys)
-    events = (_event(each.record) for each in read(archive.name, keys))
+    events = (_to_event(proven.record) for proven in read(archive.name, keys))
     while batch := list(islice(events, tree.EVENTS_AT_ONCE)):
         Event.objects.bulk_create(batch)
 
 
 def search_newest(query: Query, limit: int) -> list[Event]:
+    """Return the newest archived events that match the query, newest first."""
     found: list[Event] = []
-    for archive in (
-        search.archives_in_range(query).filter(is_destroyed=False).order_by("-newest").iterator(1)
-    ):
+    candidates = search.archives_in_range(query).filter(is_destroyed=False).order_by("-newest")
+    for archive in candidates.iterator(chunk_size=1):
         if len(found) == limit and archive.newest < found[-1].at:
             break
         # A temporary table hides the real one, so the query means here just what it does there.
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("CREATE TEMPORARY TABLE audit_event (LIKE audit_event) ON COMMIT DROP")
             load(archive)
-            matches = search.SHOWN.filter(query.in_range, query.match).order_by("-at", "-pk")
-            found = sorted([*found, *matches[:limit]], key=lambda e: (e.at, e.pk), reverse=True)[
-                :limit
-            ]
+            matches = search.EVENTS_TO_SHOW.filter(query.in_range, query.match)
+            found += matches.order_by("-at", "-pk")[:limit]
+        found.sort(key=lambda event: (event.at, event.pk), reverse=True)
+        found = found[:limit]
     return found
 
 
-def _event(record: Record) -> Event:
+def _to_event(record: Record) -> Event:
     body = json.loads(record.body)
     derived = search_columns.derive(record.action, record.actor, record.tool, body)
     return Event(**record._asdict() | {"body": body}, **derived._asdict())
 
 
-def _statement(archive: Archive) -> list[str]:
+def _lines_to_sign(archive: Archive) -> list[str]:
     leaves = hashlib.sha256(json.dumps(archive.leaves).encode()).hexdigest()
     return [
         f"{NAME} archive",
@@ -130,18 +157,3 @@ def _statement(archive: Archive) -> list[str]:
         f"{archive.count} {archive.first_leaf} {leaves}",
         "destroyed" if archive.is_destroyed else "kept",
     ]
-
-
-class DurableStorage(FileSystemStorage):
-    """Events leave the database once their file is saved, so it has to be on the disk by then."""
-
-    def save(self, name: str | None, content: IO[Any], max_length: int | None = None) -> str:
-        saved = super().save(name, content, max_length)
-        file = Path(self.path(saved))
-        for path in (file, file.parent, file.parent.parent):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-        return saved

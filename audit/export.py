@@ -1,4 +1,7 @@
-"""Exports, as text that is made while it is read."""
+"""Exports the events that match a query, as JSON Lines with proofs or as CSV.
+
+The text is made while it is read, so an export of any size needs little memory.
+"""
 
 import csv
 import io
@@ -23,6 +26,7 @@ FORMATS = ("jsonl", "csv", "effects")
 IDS_AT_ONCE = 20_000
 # Excel spills a longer cell into the rows below.
 MAX_CELL_CHARS = 32_000
+# A spreadsheet would run a cell that starts like this.
 FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 EVENT_COLUMNS = [
     *("id", "time_utc", "action", "actor", "via", "on_behalf_of", "task", "workflow", "step"),
@@ -35,68 +39,81 @@ EFFECT_COLUMNS = [
 # A late success that was ruled out has its own row, because the bank will have one too.
 SUCCESS_ACTIONS = ["attempt.succeeded", "step.succeeded", "step.contradicted"]
 
-# Told how many of how many ids have been looked at.
+# Called with the number of event ids that have been read, and the number of all.
 Progress = Callable[[int, int], object]
 
 
 def export(
     actor: Actor, query: Query, format: str, progress: Progress = lambda *_: None
 ) -> Iterator[str]:
-    """The export is in the trail before any of it is given out. It holds all that came before."""
+    """Record the export in the trail, and return its lines.
+
+    It is recorded before any line is given out, and it covers all events up to its own.
+    """
     with transaction.atomic():
-        own = trail.append("audit.exported", actor, {"format": format, "query": query.given})
+        own_event_id = trail.append(
+            "audit.exported", actor, {"format": format, "query": query.given}
+        )
     if format == "effects":
         query = replace(query, match=query.match & Q(action__in=SUCCESS_ACTIONS))
-    batches = _batches(query, own, progress, _archive_names())
+    batches = _matching_batches(query, own_event_id, progress, _archive_names())
     rows = (column_values(record) for batch in batches for record in batch)
     if format == "csv":
-        return _table(EVENT_COLUMNS, rows)
+        return _csv_lines(EVENT_COLUMNS, rows)
     if format == "effects":
-        return _table(EFFECT_COLUMNS, filter(is_effect, rows))
+        return _csv_lines(EFFECT_COLUMNS, filter(is_effect, rows))
     sealed = tree.Tree(sealing.check_key_and_seal())
     about = {"query": query.given, "left_out": str(search.count_left_out(query)) or None}
-    proven = (each for batch in batches for each in sealed.prove(batch))
+    proven = (event for batch in batches for event in sealed.prove(batch))
     return jsonl.write_lines(sealed.seal.note, about, proven, signing.signer())
 
 
 def column_values(record: Record) -> dict[str, Any]:
+    """Return an event's values by column name, for both of the CSV formats."""
     body: dict[str, Any] = json.loads(record.body)
     money = body["amount"] if isinstance(body.get("amount"), dict) else {}
-    is_late = record.action == "step.contradicted"
-    return (
-        body
-        | record._asdict()
-        | {
-            "time_utc": timestamp(record.at)[:-4] + "Z",
-            "body": body,
-            "amount": money.get("amount"),
-            "currency": money.get("currency"),
-            "comment": body.get("comment") or body.get("reason"),
-            "result": body.get("output"),
-            "settled_by": "its late answer, after it was ruled out"
-            if is_late
-            else body.get("settled_by"),
-            **dict.fromkeys(["approved_by", "checkers"], ", ".join(body.get("approved_by", []))),
-            "makers": ", ".join(body.get("makers", [])),
-        }
-    )
+    checkers = ", ".join(body.get("approved_by", []))
+    settled_by = body.get("settled_by")
+    if record.action == "step.contradicted":
+        settled_by = "its late answer, after it was ruled out"
+    return {
+        **body,
+        **record._asdict(),
+        # Cut from microseconds to milliseconds.
+        "time_utc": timestamp(record.at)[:-4] + "Z",
+        "body": body,
+        "amount": money.get("amount"),
+        "currency": money.get("currency"),
+        "comment": body.get("comment") or body.get("reason"),
+        "result": body.get("output"),
+        "settled_by": settled_by,
+        "approved_by": checkers,
+        "checkers": checkers,
+        "makers": ", ".join(body.get("makers", [])),
+    }
 
 
 def is_effect(success: dict[str, Any]) -> bool:
+    """Whether a successful call changed something, and did not just reuse an earlier result."""
     return success.get("effect", "read") != "read" and not success.get("repeats")
 
 
-def _batches(
-    query: Query, last: int, progress: Progress, archives: set[str]
+def _matching_batches(
+    query: Query, last_id: int, progress: Progress, archives_at_start: set[str]
 ) -> Iterator[list[Record]]:
-    """Stretch by stretch, so that no cursor or snapshot is held while a slow client reads."""
-    events = Event.objects.filter(query.in_range, pk__lte=last)
-    first = Event.objects.aggregate(first=Min("pk"))["first"]
-    for start in range(first, last + 1, IDS_AT_ONCE):
-        stretch = events.filter(query.match, pk__gte=start, pk__lt=start + IDS_AT_ONCE)
-        yield from tree.in_batches(sorted(stretch.values_list("pk", flat=True)))
-        progress(min(start + IDS_AT_ONCE, last + 1) - first, last + 1 - first)
-    if _archive_names() != archives:
+    """Yield the matching events up to this id, in order.
+
+    Each range of ids has its own query, so no cursor or snapshot is held while a slow client reads.
+    """
+    events = Event.objects.filter(query.match, query.in_range, pk__lte=last_id)
+    first_id = Event.objects.aggregate(first=Min("pk"))["first"]
+    total = last_id + 1 - first_id
+    for start in range(first_id, last_id + 1, IDS_AT_ONCE):
+        end = start + IDS_AT_ONCE
+        ids = events.filter(pk__gte=start, pk__lt=end).values_list("pk", flat=True)
+        yield from tree.in_batches(sorted(ids))
+        progress(min(end - first_id, total), total)
+    if _archive_names() != archives_at_start:
         raise Invalid("Events were archived or restored during the export. Export again.")
 
 
@@ -104,16 +121,16 @@ def _archive_names() -> set[str]:
     return set(Archive.objects.values_list("name", flat=True))
 
 
-def _table(columns: list[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+def _csv_lines(columns: list[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
     # Without the BOM, Excel reads the file in the computer's own code page.
     yield "\ufeff" + ",".join(columns) + "\r\n"
     for row in rows:
         line = io.StringIO()
-        csv.writer(line).writerow(_cell(name, row.get(name)) for name in columns)
+        csv.writer(line).writerow(_csv_cell(name, row.get(name)) for name in columns)
         yield line.getvalue()
 
 
-def _cell(column: str, value: Any) -> str:
+def _csv_cell(column: str, value: Any) -> str:
     if isinstance(value, dict | list | bool):
         value = json.dumps(value, ensure_ascii=False)
     text = storable("" if value is None else str(value))

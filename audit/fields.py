@@ -1,4 +1,7 @@
-"""Columns that accept whatever users, models and tools produce."""
+"""Model fields that accept whatever users, models and tools produce.
+
+Released migrations import this module, so it keeps its path and its class names.
+"""
 
 import json
 from typing import TYPE_CHECKING, Any
@@ -8,6 +11,7 @@ from django.db import models
 from audit import messages
 from audit.text import storable
 
+# Django's fields are generic only in their type stubs.
 if TYPE_CHECKING:
     AnyField = models.Field[Any, Any]
     StrField = models.TextField[str, str]
@@ -17,6 +21,8 @@ else:
 
 
 class AnyText(StrField):
+    """Text that may hold NUL or lone surrogates, which are stored spelled out."""
+
     def get_prep_value(self, value: Any) -> Any:
         return storable(value) if isinstance(value, str) else value
 
@@ -55,7 +61,7 @@ class MessageListField(ListField):
         return "TextField"
 
     def get_prep_value(self, value: list[str]) -> str:
-        return json.dumps([messages.to_json(each) for each in value])
+        return json.dumps([messages.to_json(message) for message in value])
 
     def from_db_value(self, value: str, *_: object) -> list[str]:
-        return [messages.from_json(each) for each in json.loads(value)]
+        return [messages.from_json(stored) for stored in json.loads(value)]

@@ -1,3 +1,5 @@
+"""Places and lifts legal holds, which keep events from being archived or destroyed."""
+
 from collections.abc import Sequence
 from datetime import datetime
 from uuid import UUID
@@ -21,10 +23,12 @@ def place(
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> None:
+    """Place a hold on the events of these tasks in this range. What is left out covers all."""
     if since and until and since > until:
         raise ValidationError("The range ends before it starts.")
     covers = {"reason": reason, "tasks": [str(id) for id in tasks], "since": since, "until": until}
-    if not LegalHold.objects.get_or_create(name=name, defaults=covers)[1]:
+    _, is_new = LegalHold.objects.get_or_create(name=name, defaults=covers)
+    if not is_new:
         raise ValidationError(f"There is already a hold named {name!r}.")
     body = covers | {"since": since and since.isoformat(), "until": until and until.isoformat()}
     trail.append("audit.hold_placed", actor, {"hold": name} | body, retention=Retention.TRANSACTION)
@@ -33,7 +37,9 @@ def place(
 @transaction.atomic
 @pgtrigger.ignore("audit.LegalHold:append_only")
 def lift(actor: Actor, name: str, reason: str) -> None:
-    if not LegalHold.objects.filter(name=name).delete()[0]:
+    """Remove a hold, and record why."""
+    deleted, _ = LegalHold.objects.filter(name=name).delete()
+    if not deleted:
         raise ValidationError(f"There is no hold named {name!r}.")
     body = {"hold": name, "reason": reason}
     trail.append("audit.hold_lifted", actor, body, retention=Retention.TRANSACTION)

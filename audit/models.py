@@ -1,3 +1,5 @@
+"""The trail's tables. Triggers keep events, leaves, nodes and seals from being changed."""
+
 from datetime import datetime
 
 import pgtrigger
@@ -11,9 +13,10 @@ from audit.fields import AnyJson, AnyText
 from audit.now import Now
 
 
-def refused(
+def _refuse(
     name: str, operation: pgtrigger.core.Operation | pgtrigger.core.Operations
 ) -> pgtrigger.Trigger:
+    """Return a trigger that makes these operations on a table fail."""
     return pgtrigger.Trigger(
         name=name,
         level=pgtrigger.Statement,
@@ -23,11 +26,13 @@ def refused(
     )
 
 
-def append_only() -> list[pgtrigger.Trigger]:
-    return [refused("append_only", pgtrigger.Update | pgtrigger.Delete | pgtrigger.Truncate)]
+def _append_only() -> list[pgtrigger.Trigger]:
+    return [_refuse("append_only", pgtrigger.Update | pgtrigger.Delete | pgtrigger.Truncate)]
 
 
 class Retention(models.TextChoices):
+    """An event's retention class. The settings say how long each is kept."""
+
     TRANSACTION = "transaction"
     INTERACTION = "interaction"
     SYSTEM = "system"
@@ -37,6 +42,8 @@ VERIFICATION_ACTIONS = ["audit.verified", "audit.verification_failed"]
 
 
 class Event(models.Model):
+    """One thing that happened. Write it with `trail.append`."""
+
     at = models.DateTimeField(db_default=Now())
     retention = models.TextField(choices=Retention.choices)
     action = AnyText()
@@ -48,7 +55,7 @@ class Event(models.Model):
     body = AnyJson()
     salt = models.UUIDField(db_default=RandomUUID())
 
-    # These follow from the above by `columns.derived`, which is how they are verified.
+    # These follow from the above by `search_columns.derive`, which is how they are verified.
     search = models.TextField()
     pairs = ArrayField(models.IntegerField(), null=True)
     approvers = ArrayField(models.TextField(), null=True)
@@ -78,8 +85,8 @@ class Event(models.Model):
             ),
         ]
         triggers = [
-            refused("never_changed", pgtrigger.Update | pgtrigger.Truncate),
-            refused("only_archived", pgtrigger.Delete),
+            _refuse("never_changed", pgtrigger.Update | pgtrigger.Truncate),
+            _refuse("only_archived", pgtrigger.Delete),
             pgtrigger.Trigger(
                 name="mark_pending",
                 level=pgtrigger.Statement,
@@ -95,7 +102,10 @@ class Event(models.Model):
 
 
 class Pending(models.Model):
-    """An event that is not sealed yet. Ids commit out of order, so no cursor would do."""
+    """An event that is not sealed yet.
+
+    Ids commit out of order, so remembering the last sealed id would miss events.
+    """
 
     event_id = models.BigIntegerField(primary_key=True)
 
@@ -113,7 +123,7 @@ class Leaf(models.Model):
     digest = models.BinaryField()
 
     class Meta:
-        triggers = append_only()
+        triggers = _append_only()
 
     def __str__(self) -> str:
         return f"leaf {self.index}"
@@ -128,25 +138,27 @@ class Node(models.Model):
     hash = models.BinaryField()
 
     class Meta:
-        triggers = append_only()
+        triggers = _append_only()
 
     def __str__(self) -> str:
         return f"node {self.index} of level {self.level}"
 
 
 class Seal(models.Model):
+    """A signed root of the tree, which covers its first `size` leaves."""
+
     size = models.BigIntegerField(primary_key=True)
     note = models.TextField()
 
     class Meta:
-        triggers = append_only()
+        triggers = _append_only()
 
     def __str__(self) -> str:
         return f"the seal over {self.size:,} events"
 
 
 class Head(models.Model):
-    """One row, whose lock is the right to add to the tree."""
+    """The size and the frontier of the tree. Whoever adds to the tree locks this one row."""
 
     id = models.BooleanField(primary_key=True, default=True)
     size = models.BigIntegerField(default=0)
@@ -157,7 +169,7 @@ class Head(models.Model):
 
 
 class Follower(models.Model):
-    """How many leaves a reader has taken. Unlike events, they commit in order."""
+    """How many leaves a reader of the trail has taken. Unlike events, leaves commit in order."""
 
     name = models.TextField(primary_key=True)
     taken = models.BigIntegerField(default=0)
@@ -194,15 +206,18 @@ class LegalHold(models.Model):
     until = models.DateTimeField(null=True)
 
     class Meta:
-        triggers = append_only()
+        triggers = _append_only()
 
     def __str__(self) -> str:
         return self.name
 
-    def covered(self) -> Q:
+    def as_filter(self) -> Q:
+        """Return the condition for the events that this hold covers."""
         bounds = {"task__in": self.tasks, "at__gte": self.since, "at__lte": self.until}
+        # An empty Q() would vanish when it is combined with others, so one part is always true.
         return Q(pk__isnull=False, **{name: bound for name, bound in bounds.items() if bound})
 
     def covers(self, task: object, at: datetime) -> bool:
+        """Whether this hold covers an event. It is `as_filter` for events that are in a file."""
         is_in_time = (self.since or at) <= at <= (self.until or at)
         return is_in_time and (not self.tasks or task in self.tasks)

@@ -1,4 +1,10 @@
-"""One query language for the console, the API and the command line."""
+"""Parses the trail's query language, which the console, the API and the command line share.
+
+    refund "late fee" tool:pay amount>1,000 since:2026-03-01
+
+`SearchForm` takes such a text as `q`, and the same filters as fields of their own. It makes a
+`Query` of them, which `search` and `export` run. docs/audit.md describes the language.
+"""
 
 import re
 from collections import defaultdict
@@ -23,6 +29,7 @@ QUALIFIERS = (*FILTERS, "amount", "since", "until")
 COMPARISONS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "=": "exact", "": "exact"}
 # Phones and word processors curl quotation marks. One with no partner is plain text.
 VALUE = r'(?:["“”](?P<phrase>[^"“”]+)["“”](?!\S)|(?P<word>\S+))'
+# One term: a comparison of the amount, or else a value that may have a qualifier before it.
 TERM = re.compile(
     r"(?P<is_amount>amount\s*(?=[<>=:]):?\s*(?P<sign>[<>]?=?)\s*"
     r'"?(?P<number>[^\s"a-zA-Z]*)(?P<currency>[a-z]{3}\b| [a-z]{3}(?="))?'
@@ -34,6 +41,8 @@ NUMBER = re.compile(r"-?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?")
 
 
 class TimeField(forms.DateTimeField):
+    """A time in ISO 8601, which is cleaned to UTC."""
+
     # ISO 8601 alone: 03/04/2026 is a different day on either side of the Atlantic.
     input_formats = []
     default_error_messages = {"invalid": "Expected a time such as 2026-03-01T09:30:00Z."}
@@ -50,8 +59,9 @@ class TimeField(forms.DateTimeField):
 
 
 class EndTimeField(TimeField):
+    """The end of a range. A date with no time includes its whole day."""
+
     def to_python(self, value: Any) -> datetime | None:
-        """A date with no time includes its whole day."""
         if isinstance(value, str) and re.fullmatch(r"\d{4}-?\d\d?-?\d\d?", value.strip()):
             value = f"{value.strip()}T23:59:59.999999"
         return super().to_python(value)
@@ -59,6 +69,8 @@ class EndTimeField(TimeField):
 
 @dataclass(frozen=True)
 class Query:
+    """A parsed search. The time range is apart from `match`, because it also selects archives."""
+
     match: Q
     since: datetime | None
     until: datetime | None
@@ -72,6 +84,8 @@ class Query:
 
 
 class SearchForm(forms.Form):
+    """The parameters of a search or an export."""
+
     q = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
     actor = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
     tool = forms.CharField(required=False, max_length=MAX_QUERY_CHARS)
@@ -82,32 +96,36 @@ class SearchForm(forms.Form):
     until = EndTimeField(required=False)
 
     def query(self) -> Query:
-        """Every word must match; a filter given twice matches either value."""
+        """Return the parsed query, or raise ValidationError.
+
+        Every word must match. A qualifier that is given twice matches either value.
+        """
         if not self.is_valid():
             raise ValidationError([f"{name}: {errors[0]}" for name, errors in self.errors.items()])
         given = self.cleaned_data
-        match, qualified = _terms(given["q"])
+        match, qualified = _parse_terms(given["q"])
         since = max(self._bounds("since", qualified.pop("since", [])), default=None)
         until = min(self._bounds("until", qualified.pop("until", [])), default=None)
         if since and until and since > until:
             raise ValidationError("The range ends before it starts.")
         for name, values in qualified.items():
-            match &= Q(*(_filter(name, value) for value in values), _connector=Q.OR)
-        match &= Q(*(_filter(name, given[name]) for name in FILTERS if given[name]))
+            match &= Q(*(_qualifier_filter(name, value) for value in values), _connector=Q.OR)
+        match &= Q(*(_qualifier_filter(name, given[name]) for name in FILTERS if given[name]))
         return Query(
             match, since, until, {name: str(value) for name, value in given.items() if value}
         )
 
-    def _bounds(self, name: str, more: list[str]) -> list[datetime]:
+    def _bounds(self, name: str, from_text: list[str]) -> list[datetime]:
+        """Return the times that are given for `since` or `until`, in its field and in the text."""
         try:
-            return list(
-                filter(None, [self.cleaned_data[name], *map(self.fields[name].clean, more)])
-            )
+            times = [self.cleaned_data[name], *map(self.fields[name].clean, from_text)]
         except ValidationError as error:
             raise ValidationError(f"{name}: {error.messages[0]}") from None
+        return [time for time in times if time]
 
 
-def task_ids(text: str) -> Q | None:
+def _task_id_filter(text: str) -> Q | None:
+    """Return the condition for tasks whose ids start with the text, if it can start an id."""
     digits = text.replace("-", "")
     if not re.fullmatch(rf"[0-9a-fA-F]{{{MIN_ID_DIGITS},32}}", digits):
         return None
@@ -115,20 +133,21 @@ def task_ids(text: str) -> Q | None:
 
 
 def id_range(start: str) -> list[UUID]:
-    """The first and the last id that start so."""
+    """Return the lowest and the highest UUID that begin with these characters."""
     digits = start.replace("-", "")[:32]
     return [UUID(digits.ljust(32, filler)) for filler in "0f"]
 
 
-def _terms(text: str) -> tuple[Q, dict[str, list[str]]]:
+def _parse_terms(text: str) -> tuple[Q, dict[str, list[str]]]:
+    """Return the condition for the text's words and amounts, and each qualifier's values."""
     match, qualified = Q(), defaultdict(list)
     for term in TERM.finditer(text):
         value = term["phrase"] or term["word"]
         if term["is_amount"]:
-            match &= _amount(term)
+            match &= _amount_filter(term)
         elif term["name"]:
             qualified[term["name"].lower()].append(value)
-        elif unknown := term["unknown"] or _misspelt(term["word"]):
+        elif unknown := term["unknown"] or _misspelt_qualifier(term["word"]):
             nearest = get_close_matches(unknown.lower(), QUALIFIERS, n=1) or QUALIFIERS
             raise ValidationError(
                 f"There is no qualifier {unknown} (try {':, '.join(nearest)}:). "
@@ -137,27 +156,32 @@ def _terms(text: str) -> tuple[Q, dict[str, list[str]]]:
         elif term["word"] and value.lower() in [f"{name}:" for name in QUALIFIERS]:
             raise ValidationError(f"{value} needs a value after it.")
         else:
-            match &= _text(value) | (task_ids(value) or Q())
+            match &= _contains_text(value) | (_task_id_filter(value) or Q())
     return match, qualified
 
 
-def _misspelt(word: str | None) -> str | None:
-    """As in `aprover: x` and `tool=x`. An error's "Rejected:" is just a word."""
+def _misspelt_qualifier(word: str | None) -> str | None:
+    """Return the start of a word that was meant as a qualifier, as in `aprover: x` or `tool=x`.
+
+    A word that is like no qualifier, such as "Rejected:" from an error, is just a word.
+    """
     found = re.match(r"([a-z]+)(:$|=)", (word or "").lower())
-    is_near = found and get_close_matches(found[1], QUALIFIERS, cutoff=0.8)
-    return (
-        found[0] if found and is_near and not (found[1] in QUALIFIERS and found[2] == ":") else None
-    )
+    if not found:
+        return None
+    name, separator = found.groups()
+    if name in QUALIFIERS and separator == ":":
+        return None
+    return found[0] if get_close_matches(name, QUALIFIERS, cutoff=0.8) else None
 
 
-def _text(term: str) -> Q:
+def _contains_text(term: str) -> Q:
     text = folded(term)
     found = character_pairs(text)
     return Q(search__contains=text) & (Q(pairs__contains=found) if found else Q())
 
 
-def _amount(term: re.Match[str]) -> Q:
-    # Its point could mark thousands.
+def _amount_filter(term: re.Match[str]) -> Q:
+    # In 1.000, the point may mark either decimals or thousands.
     is_ambiguous = re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", term["number"])
     if term["rest"] or is_ambiguous or not NUMBER.fullmatch(term["number"]):
         raise ValidationError(
@@ -167,7 +191,7 @@ def _amount(term: re.Match[str]) -> Q:
     return match & Q(currency=term["currency"].strip().upper()) if term["currency"] else match
 
 
-def _filter(name: str, value: str) -> Q:
+def _qualifier_filter(name: str, value: str) -> Q:
     # Actions and tools are in the text too, whose index then serves them.
     match name:
         case "actor":
@@ -175,11 +199,11 @@ def _filter(name: str, value: str) -> Q:
         case "approver":
             return Q(approvers__contains=[folded(value)])
         case "tool":
-            return Q(tool__iexact=value) & _text(value)
+            return Q(tool__iexact=value) & _contains_text(value)
         case "action":
             family = Q(action=value.lower()) | Q(action__startswith=f"{value.lower()}.")
-            return family & _text(value)
-    if ids := task_ids(value):
+            return family & _contains_text(value)
+    if ids := _task_id_filter(value):
         return ids
     raise ValidationError(
         f"task: expected an id, or its first {MIN_ID_DIGITS} characters; got {value!r}."

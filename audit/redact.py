@@ -15,20 +15,22 @@ from audit.text import storable
 MASK = "[redacted]"
 # Shorter values would blank out unrelated text. Three digits are masked where they stand alone.
 MIN_ECHO_CHARS = 4
-ENDINGS = (
+SECRET_NAME_ENDINGS = (
     r"pass(?:word|wd|phrase)|secret|authorization|(?:api|secret|private|access)[_-]?key"
     r"|(?:access|refresh|auth|api|session|bearer)[_-]?token"
 )
-SECRET_NAME = re.compile(rf"(?:{ENDINGS})$|^(?:token|cookie|set-cookie|credentials|cv[cv])$", re.I)
-# In each, the group is what leads up to the secret.
+SECRET_NAME = re.compile(
+    rf"(?:{SECRET_NAME_ENDINGS})$|^(?:token|cookie|set-cookie|credentials|cv[cv])$", re.I
+)
+# The shapes of secrets in text. In each pattern, the group is what comes before the secret.
 SECRET_TEXT = [
     re.compile(pattern, re.S)
     for pattern in (
         r"(://[^/\s:@]{0,100}:)[^/\s]{1,200}(?=@)",
         r"(\b(?:[Bb]earer|Basic) )(?=[\w.~+/=-]{0,40}[\d=_A-Z])[\w.~+/=-]{12,}",
         r"(?i)(authorization: (?:[a-z]+ )?)(?!\[redacted)\S+",
-        rf"""(?i)((?:{ENDINGS}|\btoken)\\?["']? ?[=:] ?\\?["'])[^"'\n]+""",
-        rf"""(?i)((?:{ENDINGS})["']?(?:=|: ?)|\btoken=)(?!\[redacted)[^\s&"',;]+""",
+        rf"""(?i)((?:{SECRET_NAME_ENDINGS}|\btoken)\\?["']? ?[=:] ?\\?["'])[^"'\n]+""",
+        rf"""(?i)((?:{SECRET_NAME_ENDINGS})["']?(?:=|: ?)|\btoken=)(?!\[redacted)[^\s&"',;]+""",
         r"()\b(?:aops_|whsec_|sk-|sk_live_|sk_test_|ghp_|github_pat_|xox[abp]-)[\w+/=-]{20,}",
         r"()\beyJ[\w-]{8,2000}\.eyJ[\w-]+\.[\w-]+",
         r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]+",
@@ -42,30 +44,31 @@ ONE_WORD = re.compile(
     r"""|[^\s"'`;|&<>(){}\\@]+"""
 )
 CARD_NUMBER = re.compile(r"[0-9]{13,19}")
-# One quick pass, which spares most text all of those.
+# A quick test, so that most text need not be searched for each pattern in SECRET_TEXT.
 MAY_BE_SECRET = re.compile(r"[=:]|earer |Basic |aops_|whsec_|sk[-_]|ghp_|github_|xox|eyJ|-----")
 
 
 def secrets_in(value: Any, names: Collection[str] = ()) -> set[str]:
-    """The values under secret names, in each form in which a message might quote them."""
+    """Return the values under secret names, in each form in which a message might quote them."""
     return {form for secret in secret_values(value, names) for form in quoted_forms(secret)}
 
 
 def secret_values(value: Any, names: Collection[str]) -> set[str]:
-    """The values under secret names that are long enough to be looked for elsewhere."""
+    """Return the values under secret names that are long enough to be looked for elsewhere."""
     return {
         secret
-        for secret in _named(value, names)
+        for secret in _under_secret_names(value, names)
         if len(secret) >= MIN_ECHO_CHARS or re.fullmatch(r"[0-9]{3}", secret)
     }
 
 
 def quoted_forms(secret: str) -> set[str]:
+    """Return the secret as it is, and as it is escaped in a column, by `repr` and in JSON."""
     return {secret, storable(secret), repr(secret)[1:-1], json.dumps(secret)[1:-1]}
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    """Every key, string and number in JSON, as text."""
+    """Yield every key, string and number of a JSON value, as text."""
     if isinstance(value, dict):
         yield from value
         yield from texts_in(list(value.values()))
@@ -79,16 +82,20 @@ def texts_in(value: Any) -> Iterator[str]:
 def masked(
     body: dict[str, Any], names: Collection[str] = (), secrets: Collection[str] = ()
 ) -> dict[str, Any]:
-    """Mask secret names, and these names, at any depth, and the secrets wherever they appear."""
+    """Return a copy of an event's body with its secrets masked.
+
+    That is whatever is under a secret name or one of `names`, at any depth, whatever is shaped
+    like a secret, and each of `secrets` wherever it appears.
+    """
     longest_first = sorted(secrets, key=len, reverse=True)
 
     def scrub(text: str) -> str:
-        text = _mask_each(text, longest_first)
+        text = _mask_secrets(text, longest_first)
         for pattern in SECRET_TEXT if MAY_BE_SECRET.search(text) else ():
             text = pattern.sub(rf"\1{MASK}", text)
         return text
 
-    return {key: _walk(value, names, scrub, secrets) for key, value in body.items()}
+    return {key: _masked_copy(value, names, scrub, secrets) for key, value in body.items()}
 
 
 def masked_arguments(
@@ -103,14 +110,14 @@ def masked_arguments(
     longest_first = sorted(of_tools, key=len, reverse=True)
 
     def scrub(text: str) -> str:
-        text = _mask_each(text, longest_first)
+        text = _mask_secrets(text, longest_first)
         for card in cards if " " in text.strip() else ():
             text = re.sub(rf"(?<![\w-]){card}(?![\w-])", MASK + card[-4:], text)
         for pattern in SECRET_TEXT if MAY_BE_SECRET.search(text) else ():
             text = pattern.sub(_mask_one_word, text)
         return text
 
-    return _walk(value, names, scrub, of_tools)
+    return _masked_copy(value, names, scrub, of_tools)
 
 
 def with_secret_replaced(
@@ -120,7 +127,7 @@ def with_secret_replaced(
     if isinstance(value, dict):
         return {
             key: with_secret_replaced(
-                item, names, old, new, inside=inside or key in names or _is_secret(key)
+                item, names, old, new, inside=inside or key in names or _is_secret_name(key)
             )
             for key, item in value.items()
         }
@@ -129,7 +136,7 @@ def with_secret_replaced(
     return type(value)(new) if inside and str(value) == old else value
 
 
-def _mask_each(text: str, secrets: list[str]) -> str:
+def _mask_secrets(text: str, secrets: list[str]) -> str:
     for secret in secrets:
         if len(secret) >= MIN_ECHO_CHARS:
             text = text.replace(secret, MASK)
@@ -144,34 +151,40 @@ def _mask_one_word(found: re.Match[str]) -> str:
     return lead + MASK + secret[word.end() :] if word else found[0]
 
 
-def _walk(
+def _masked_copy(
     value: Any, names: Collection[str], scrub: Callable[[str], str], numbers: Collection[str]
 ) -> Any:
     """Copy JSON. Secret names and these numbers are masked, and all text is scrubbed."""
     if isinstance(value, dict):
         return {
             scrub(key): (
-                MASK if key in names or _is_secret(key) else _walk(item, names, scrub, numbers)
+                MASK
+                if key in names or _is_secret_name(key)
+                else _masked_copy(item, names, scrub, numbers)
             )
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [_walk(item, names, scrub, numbers) for item in value]
+        return [_masked_copy(item, names, scrub, numbers) for item in value]
     if isinstance(value, str):
         return scrub(value)
     return MASK if numbers and str(value) in numbers else value
 
 
-def _is_secret(name: str) -> bool:
+def _is_secret_name(name: str) -> bool:
     return bool(SECRET_NAME.search(name))
 
 
-def _named(value: Any, names: Collection[str], *, inside: bool = False) -> Iterator[str]:
+def _under_secret_names(
+    value: Any, names: Collection[str], *, inside: bool = False
+) -> Iterator[str]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _named(item, names, inside=inside or key in names or _is_secret(key))
+            yield from _under_secret_names(
+                item, names, inside=inside or key in names or _is_secret_name(key)
+            )
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _named(item, names, inside=inside)
+            yield from _under_secret_names(item, names, inside=inside)
     elif inside and value is not None and not isinstance(value, bool):
         yield str(value)

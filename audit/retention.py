@@ -1,4 +1,14 @@
-"""Moving old events to archives, bringing them back, and destroying them after their time."""
+"""Moves old events to archives, brings them back, and destroys them after their time.
+
+Events are archived a file at a time, in this order, so that a crash loses none:
+
+1. Choose sealed events that are old enough, and that no legal hold covers.
+2. Write them to a file, each with its proof.
+3. Read the file back, and check it.
+4. In one transaction, store the file's signed `Archive` row and delete the events.
+
+To destroy an archive, its row is first marked and signed again. Only then is its file deleted.
+"""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -21,106 +31,126 @@ MAX_SPAN_OF_A_FILE = timedelta(days=31)
 
 
 def archive(actor: Actor, older_than: timedelta) -> Iterator[Archive]:
+    """Archive the events that are older than this, or past their time. Yields each new archive."""
     with archives.exclusive_lock():
         sealed = tree.Tree(sealing.check_key_and_seal())
         for retention in Retention.values:
             # This machine's time, which the database's superuser cannot move.
             cutoff = timezone.now() - min(older_than, settings.AUDIT_RETENTION[retention])
             since = None
-            while batch := _next_batch(retention, since, cutoff, sealed.seal.size):
-                yield (made := _move(actor, retention, batch, sealed))
-                since = made.newest
+            while ids := _next_batch(retention, since, cutoff, sealed.seal.size):
+                new_archive = _move_to_file(actor, retention, ids, sealed)
+                yield new_archive
+                since = new_archive.newest
 
 
 def destroy(actor: Actor) -> Iterator[Archive]:
+    """Destroy the archives that are past their time and under no legal hold. Yields each."""
     with archives.exclusive_lock():
+        kept = Archive.objects.filter(is_destroyed=False).order_by("newest")
         for retention, period in settings.AUDIT_RETENTION.items():
-            due = Archive.objects.filter(retention=retention, newest__lt=timezone.now() - period)
-            for name in (
-                due.filter(is_destroyed=False).order_by("newest").values_list("name", flat=True)
-            ):
-                if destroyed := _destroy(actor, name):
+            due = kept.filter(retention=retention, newest__lt=timezone.now() - period)
+            for name in due.values_list("name", flat=True):
+                if destroyed := _mark_destroyed(actor, name):
                     yield destroyed
-        # Also those that a crash left between their record and their deleting.
-        for gone in Archive.objects.filter(is_destroyed=True).iterator(1):
-            if archives.storage().exists(gone.name):
-                archives.check(gone, signing.trusted_keys())
-                archives.storage().delete(gone.name)
+        # This also deletes the files that a crash has left behind after their rows were marked.
+        for marked in Archive.objects.filter(is_destroyed=True).iterator(chunk_size=1):
+            if archives.storage().exists(marked.name):
+                archives.check(marked, signing.trusted_keys())
+                archives.storage().delete(marked.name)
 
 
 def restore(actor: Actor, name: str) -> Archive:
+    """Move an archive's events back into the database, and delete its row and its file."""
     with archives.exclusive_lock(), transaction.atomic():
         restored = Archive.objects.get(name=name, is_destroyed=False)
         archives.load(restored)
-        trail.append("audit.restored", actor, _told(restored))
+        trail.append("audit.restored", actor, _event_body(restored))
         Archive.objects.filter(name=name).delete()
         transaction.on_commit(partial(archives.storage().delete, name))
     return restored
 
 
-def _next_batch(retention: str, since: datetime | None, cutoff: datetime, size: int) -> list[int]:
-    held = Q(*(hold.covered() for hold in LegalHold.objects.all()), _connector=Q.OR)
-    is_sealed = Exists(Leaf.objects.filter(event_id=OuterRef("pk"), index__lt=size))
+def _next_batch(
+    retention: str, since: datetime | None, cutoff: datetime, sealed_size: int
+) -> list[int]:
+    """Return the ids of the events for the next file, in order."""
+    held = Q(*(hold.as_filter() for hold in LegalHold.objects.all()), _connector=Q.OR)
+    is_sealed = Exists(Leaf.objects.filter(event_id=OuterRef("pk"), index__lt=sealed_size))
     due = Event.objects.filter(is_sealed, retention=retention, at__lt=cutoff).exclude(held)
-    due = due.filter(at__gte=since) if since else due
-    rows = list(due.order_by("at").values_list("pk", "at")[:MAX_EVENTS_IN_A_FILE])
-    return sorted(id for id, at in rows if at <= rows[0][1] + MAX_SPAN_OF_A_FILE)
+    if since:
+        due = due.filter(at__gte=since)
+    times = dict(due.order_by("at").values_list("pk", "at")[:MAX_EVENTS_IN_A_FILE])
+    if not times:
+        return []
+    latest = min(times.values()) + MAX_SPAN_OF_A_FILE
+    return sorted(id for id, at in times.items() if at <= latest)
 
 
-def _move(actor: Actor, retention: str, ids: list[int], sealed: tree.Tree) -> Archive:
-    proven = (each for batch in tree.in_batches(ids) for each in sealed.prove(batch))
+def _move_to_file(actor: Actor, retention: str, ids: list[int], sealed: tree.Tree) -> Archive:
+    proven = (event for batch in tree.in_batches(ids) for event in sealed.prove(batch))
     name = f"{retention}-{ids[0]:012d}-{ids[-1]:012d}.jsonl.gz"
     if not Archive.objects.filter(name=name).exists():
-        # It is from a run that crashed, since its events are still here.
+        # A file with this name and no row was left by a crash. Its events are still here.
         archives.storage().delete(name)
     name = archives.write(name, jsonl.write_lines(sealed.seal.note, {}, proven, signing.signer()))
     try:
-        made = _read_back(name, retention, ids)
+        new_archive = _read_back(name, retention, ids)
     except Invalid:
         archives.storage().delete(name)
         raise
     with transaction.atomic(), pgtrigger.ignore("audit.Event:only_archived"):
-        made.save(force_insert=True)
+        new_archive.save(force_insert=True)
         Event.objects.filter(pk__in=ids).delete()
-        trail.append("audit.archived", actor, _told(made))
-    return made
+        trail.append("audit.archived", actor, _event_body(new_archive))
+    return new_archive
 
 
 def _read_back(name: str, retention: str, ids: list[int]) -> Archive:
-    events = archives.read(name, [signing.signer().key])
-    found = [(each.record.id, each.leaf, each.record.at) for each in events]
-    if [id for id, _, _ in found] != ids:
+    """Check a new file, and return its signed row, which is not saved yet."""
+    found_ids, leaves, times = [], [], []
+    for event in archives.read(name, [signing.signer().key]):
+        found_ids.append(event.record.id)
+        leaves.append(event.leaf)
+        times.append(event.record.at)
+    if found_ids != ids:
         raise Invalid(f"The archive {name} does not hold the events that were written to it.")
-    leaves, times = sorted(leaf for _, leaf, _ in found), [at for _, _, at in found]
-    made = Archive(name=name, sha256=archives.file_digest(name), retention=retention, leaves=leaves)
-    made.first_leaf, made.count, made.oldest, made.newest = (
-        leaves[0],
-        len(ids),
-        min(times),
-        max(times),
+    new_archive = Archive(
+        name=name,
+        sha256=archives.file_digest(name),
+        retention=retention,
+        leaves=sorted(leaves),
+        first_leaf=min(leaves),
+        count=len(ids),
+        oldest=min(times),
+        newest=max(times),
     )
-    archives.sign(made)
-    return made
+    archives.sign(new_archive)
+    return new_archive
 
 
-def _destroy(actor: Actor, name: str) -> Archive | None:
+def _mark_destroyed(actor: Actor, name: str) -> Archive | None:
+    """Mark the archive as destroyed and return it, or return None if a legal hold covers it."""
     due, keys = Archive.objects.get(name=name), signing.trusted_keys()
     archives.check(due, keys)
-    contents = {(each.record.task, each.record.at) for each in archives.read(name, keys)}
+    contents = {(event.record.task, event.record.at) for event in archives.read(name, keys)}
     with transaction.atomic(), connection.cursor() as cursor:
-        # A hold that is being placed now has to be seen.
+        # The lock waits for a hold that is being placed right now.
         cursor.execute("LOCK audit_legalhold IN SHARE MODE")
-        if any(hold.covers(*each) for hold in LegalHold.objects.all() for each in contents):
+        if any(hold.covers(task, at) for hold in LegalHold.objects.all() for task, at in contents):
             return None
         due.is_destroyed = True
         archives.sign(due)
         due.save()
         days = settings.AUDIT_RETENTION[due.retention].days
         trail.append(
-            "audit.destroyed", actor, _told(due) | {"days": days}, retention=Retention.TRANSACTION
+            "audit.destroyed",
+            actor,
+            _event_body(due) | {"days": days},
+            retention=Retention.TRANSACTION,
         )
     return due
 
 
-def _told(archive: Archive) -> dict[str, object]:
+def _event_body(archive: Archive) -> dict[str, object]:
     return {"archive": archive.name, "sha256": archive.sha256, "events": archive.count}

@@ -1,4 +1,8 @@
-"""What is kept outside the database, beyond the reach of its superuser: the key, and the seals."""
+"""Keeps a copy of each seal in files, where the database's superuser cannot reach it.
+
+Verification compares the database with these copies, and so notices a trail that was rewritten or
+cut off and then sealed again.
+"""
 
 import json
 import os
@@ -12,27 +16,29 @@ from django.conf import settings
 
 from audit.signing import PUBLIC_KEYS_FILE, signer
 
-_kept_last: dict[Path, str] = {}
+# The note that this process saved last, by folder.
+_saved_last: dict[Path, str] = {}
 
 
 def save_seal(note: str) -> None:
+    """Append a seal to today's file, and this process's public key to the list if it is new."""
     folder, key = Path(settings.AUDIT_SEALS), str(signer().key)
     folder.mkdir(parents=True, exist_ok=True)
-    if (
-        not (folder / PUBLIC_KEYS_FILE).exists()
-        or key not in (folder / PUBLIC_KEYS_FILE).read_text().split()
-    ):
-        _append(folder / PUBLIC_KEYS_FILE, key)
+    keys_file = folder / PUBLIC_KEYS_FILE
+    if not keys_file.exists() or key not in keys_file.read_text().split():
+        _append(keys_file, key)
     # A file for each machine, because appending to a shared one over a network is not atomic.
     _append(folder / f"{datetime.now(UTC):%Y-%m-%d}-{socket.gethostname()}.jsonl", json.dumps(note))
-    _kept_last[folder] = note
+    _saved_last[folder] = note
 
 
 def was_saved_last(note: str) -> bool:
-    return _kept_last.get(Path(settings.AUDIT_SEALS)) == note
+    """Whether this is the seal that this process saved last."""
+    return _saved_last.get(Path(settings.AUDIT_SEALS)) == note
 
 
 def read_seals(folder: Path) -> Iterator[str]:
+    """Yield the note of every seal in a folder's files."""
     for file in sorted(folder.glob("*.jsonl")):
         with file.open("rb") as lines:
             for line in lines:
@@ -43,7 +49,10 @@ def read_seals(folder: Path) -> Iterator[str]:
 
 def _append(file: Path, line: str) -> None:
     with file.open("a+b") as stream:
-        is_torn = stream.tell() and os.pread(stream.fileno(), 1, stream.tell() - 1) != b"\n"
-        stream.write(b"\n" * bool(is_torn) + f"{line}\n".encode())
+        size = stream.tell()
+        # If a crash has cut the last line short, the new one must not be joined to it.
+        if size and os.pread(stream.fileno(), 1, size - 1) != b"\n":
+            line = f"\n{line}"
+        stream.write(f"{line}\n".encode())
         stream.flush()
         os.fsync(stream.fileno())

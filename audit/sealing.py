@@ -1,4 +1,13 @@
-"""Adds pending events to the tree, and signs its root."""
+"""Seals events: adds the pending ones to the Merkle tree, and signs its root.
+
+Each batch takes these steps:
+
+1. Lock the `Head` row, so that one process at a time adds to the tree.
+2. Hash each pending event into a leaf, and add that to the tree's frontier.
+3. Sign the new root. The signed text is the seal's note.
+4. Store the leaves, the completed nodes and the seal, and commit.
+5. Save a copy of the seal outside the database.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,27 +29,35 @@ MAX_BATCH = 5000
 
 @dataclass(frozen=True)
 class SealingStatus:
+    """How many events are sealed, how many wait for that, and the time of the oldest of those."""
+
     sealed: int
     waiting: int
     waiting_since: datetime | None
 
 
-def seal(keep: Callable[[str], None] = seal_files.save_seal) -> None:
-    """Seal what is pending now, and pass each seal to `keep`. Many processes may call it."""
-    last = Pending.objects.order_by("-pk").values_list("pk", flat=True).first()
-    while last is not None and (note := _seal_batch(last)):
-        keep(note)
+def seal(save_copy: Callable[[str], None] = seal_files.save_seal) -> None:
+    """Seal what is pending now, and pass each note to `save_copy`. Many processes may call it."""
+    last_id = Pending.objects.order_by("-pk").values_list("pk", flat=True).first()
+    if last_id is None:
+        return
+    while note := _seal_batch(last_id):
+        save_copy(note)
 
 
 def save_latest_seal() -> None:
-    """For a seal whose copy a crash or a full disk has prevented, or that another machine made."""
+    """Save a copy of the latest seal, unless this process has just done so.
+
+    A crash or a full disk may have prevented its copy, or another machine may have made the seal.
+    """
     if (latest := tree.latest_seal()) and not seal_files.was_saved_last(latest.note):
         seal_files.save_seal(latest.note)
 
 
 def require_our_key() -> None:
+    """Raise Invalid if the latest seal was made with another key than this process has."""
     latest, own = tree.latest_seal(), signing.signer().key.name
-    if latest and (origin := SealedRoot.claimed_by(latest.note).origin) != own:
+    if latest and (origin := SealedRoot.parse_unverified(latest.note).origin) != own:
         raise Invalid(
             f"The trail is sealed with the key {origin}, and this process has {own}. "
             "Set the same AGENTOPS_AUDIT_KEY on every machine."
@@ -48,13 +65,17 @@ def require_our_key() -> None:
 
 
 def check_key_and_seal() -> Seal:
-    """For what is not a clock, and so may have been started with another key by mistake."""
+    """Seal what is pending, and return the latest seal. Raises Invalid if the key differs.
+
+    This is for every process but the clock, since it may have been given another key by mistake.
+    """
     require_our_key()
     seal()
     return tree.latest_seal() or Seal(size=0, note=signing.signer().seal(0, Frontier().root()))
 
 
 def current_status() -> SealingStatus:
+    """Return how far sealing has got."""
     oldest = Event.objects.filter(pk__in=Pending.objects.order_by("pk").values("pk")[:1])
     sealed = Seal.objects.order_by("-size").values_list("size", flat=True).first() or 0
     return SealingStatus(
@@ -63,42 +84,48 @@ def current_status() -> SealingStatus:
 
 
 @transaction.atomic
-def _seal_batch(last: int) -> str | None:
+def _seal_batch(last_id: int) -> str | None:
+    """Seal a batch of the pending events up to this id. Returns its note, or None at the end."""
     head, _ = Head.objects.select_for_update().get_or_create()
-    pending = Pending.objects.filter(pk__lte=last).order_by("pk").values_list("pk", flat=True)
+    pending = Pending.objects.filter(pk__lte=last_id).order_by("pk").values_list("pk", flat=True)
     if not (ids := list(pending[:MAX_BATCH])):
         return None
-    frontier, leaves, nodes = _frontier(head), [], []
-    # One that has a leaf has come back from an archive.
-    new = Event.objects.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
-    for batch in tree.in_batches(ids, new):
-        for record in batch:
-            leaves.append(stub := record.stub())
-            nodes += [node for node in frontier.add(stub.hash()) if node[0] >= tree.LOWEST_STORED]
+    frontier = _checked_frontier(head)
+    # An event that already has a leaf has come back from an archive.
+    new_events = Event.objects.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
+    leaves = [record.leaf_data() for batch in tree.in_batches(ids, new_events) for record in batch]
+    nodes = []
+    for leaf in leaves:
+        for level, index, hashed in frontier.add(leaf.hash()):
+            if level >= tree.LOWEST_STORED_LEVEL:
+                nodes.append(Node(level=level, index=index, hash=hashed))
     Pending.objects.filter(pk__in=ids).delete()
     note = signing.signer().seal(frontier.size, frontier.root())
     if leaves:
-        _copy_leaves(frontier.size - len(leaves), leaves)
-        Node.objects.bulk_create(Node(level=n, index=i, hash=hashed) for n, i, hashed in nodes)
+        _insert_leaves(frontier.size - len(leaves), leaves)
+        Node.objects.bulk_create(nodes)
         Seal.objects.create(size=frontier.size, note=note)
         Head.objects.update(size=frontier.size, frontier=frontier.packed())
     return note
 
 
-def _frontier(head: Head) -> Frontier:
-    """The head only saves reading the tree, so no root is signed on its word alone."""
-    remembered, latest = Frontier(head.size, bytes(head.frontier)), tree.latest_seal()
+def _checked_frontier(head: Head) -> Frontier:
+    """Return the tree's frontier: the head's if the latest seal agrees, and else the leaves'.
+
+    The head is only a cache that anyone could have changed, so it is never trusted alone.
+    """
+    cached, latest = Frontier(head.size, bytes(head.frontier)), tree.latest_seal()
     with suppress(Invalid):
-        sealed = SealedRoot.claimed_by(latest.note if latest else "")
-        is_whole = len(remembered.peaks) == remembered.size.bit_count()
-        if is_whole and (sealed.size, sealed.root) == (remembered.size, remembered.root()):
-            return remembered
+        sealed = SealedRoot.parse_unverified(latest.note if latest else "")
+        is_whole = len(cached.peaks) == cached.size.bit_count()
+        if is_whole and (sealed.size, sealed.root) == (cached.size, cached.root()):
+            return cached
     return tree.read_frontier()
 
 
-def _copy_leaves(first: int, leaves: list[LeafData]) -> None:
+def _insert_leaves(first: int, leaves: list[LeafData]) -> None:
     # Model instances would cost more than all the hashing.
     statement = "COPY audit_leaf (index, event_id, at, retention, digest) FROM STDIN"
     with connection.cursor() as cursor, cursor.copy(statement) as copy:
-        for index, stub in enumerate(leaves, first):
-            copy.write_row((index, *stub))
+        for index, leaf in enumerate(leaves, first):
+            copy.write_row((index, *leaf))

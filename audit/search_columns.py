@@ -1,4 +1,8 @@
-"""The columns that search uses, as they follow from an event."""
+"""Works out the columns that an event is searched by.
+
+They are not sealed. Verification derives them again instead, so stored events depend on these
+rules staying as they are.
+"""
 
 import re
 from contextlib import suppress
@@ -9,12 +13,14 @@ from zlib import crc32
 from audit.text import folded, keys_and_values
 
 # Nobody searches for these, and they would make up much of the index.
-UNSEARCHED = {"digest", "duration_ms"}
-VOTES = {"approval.approved", "approval.voted"}
+UNSEARCHED_KEYS = {"digest", "duration_ms"}
+VOTE_ACTIONS = {"approval.approved", "approval.voted"}
 NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 class SearchColumns(NamedTuple):
+    """The values of the `Event` fields with the same names."""
+
     search: str
     pairs: list[int] | None
     approvers: list[str] | None
@@ -23,27 +29,33 @@ class SearchColumns(NamedTuple):
 
 
 def derive(action: str, actor: str, tool: str, body: dict[str, Any]) -> SearchColumns:
+    """Return the search columns of an event with this content."""
     # The body's own keys are the same in every event, so they would match everything.
-    values = [value for name, value in body.items() if name not in UNSEARCHED]
+    values = [value for name, value in body.items() if name not in UNSEARCHED_KEYS]
     text = folded("\n".join(dict.fromkeys([action, actor, tool, *keys_and_values(values)])))
-    is_vote = action in VOTES and not body.get("auto_approved")
+    is_vote = action in VOTE_ACTIONS and not body.get("auto_approved")
     approvers = [actor] if is_vote else body.get("approved_by")
     return SearchColumns(
-        text, character_pairs(text) or None, approvers or None, *_money(body.get("amount"))
+        text,
+        character_pairs(text) or None,
+        approvers or None,
+        *_amount_and_currency(body.get("amount")),
     )
 
 
 def character_pairs(text: str) -> list[int]:
-    """Each character beyond ASCII, alone and with the next.
+    """Return a hash of each character beyond ASCII, both alone and with the next one.
 
-    Trigrams miss Chinese words of two characters, and in some locales all such text.
+    They have an index of their own, because trigrams miss Chinese words of two characters, and in
+    some locales all such text.
     """
     starts = [found.start() for found in NOT_ASCII.finditer(text)]
     pieces = {text[start : start + length] for start in starts for length in (1, 2)}
+    # The shift makes the hash fit a signed 32-bit column.
     return sorted({crc32(piece.encode()) >> 1 for piece in pieces})
 
 
-def _money(value: Any) -> tuple[Decimal | None, str]:
+def _amount_and_currency(value: Any) -> tuple[Decimal | None, str]:
     with suppress(TypeError, KeyError, ArithmeticError):
         return Decimal(value["amount"]), value["currency"]
     return None, ""

@@ -1,4 +1,4 @@
-"""Any text, made fit for a PostgreSQL column or a search."""
+"""Makes any text fit for a PostgreSQL column, a search or JSON."""
 
 import json
 import math
@@ -13,12 +13,12 @@ def storable(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """One form for text that a person would call the same."""
+    """Return the text in one Unicode form and one case, so that it compares as people expect."""
     return unicodedata.normalize("NFKC", storable(text)).casefold()
 
 
 def keys_and_values(value: Any) -> Iterator[str]:
-    """Every key and leaf of a JSON value."""
+    """Yield every key and every plain value inside a JSON value, as text."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield key
@@ -31,7 +31,7 @@ def keys_and_values(value: Any) -> Iterator[str]:
 
 
 def replace_non_finite(value: Any) -> Any:
-    """JSON has no NaN or Infinity, so they become strings."""
+    """Return a copy in which NaN and Infinity are strings, because JSON has neither."""
     if isinstance(value, dict):
         return {key: replace_non_finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

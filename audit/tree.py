@@ -1,4 +1,7 @@
-"""Reading events and the tree as they are stored."""
+"""Reads the stored Merkle tree and its events, and proves that an event is in it.
+
+The arithmetic of the tree is in `format.merkle`.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
@@ -13,25 +16,29 @@ from audit.format.notes import SealedRoot
 from audit.models import Event, Leaf, Node, Seal
 
 # Nodes below this level are worked out from their leaves.
-LOWEST_STORED = 5
+LOWEST_STORED_LEVEL = 5
 # Events may be megabytes each.
 EVENTS_AT_ONCE = 200
-NODES_AT_ONCE, LEAVES_AT_ONCE = 16, 128
-RECORD = [Cast(name, TextField()) if name == "body" else name for name in Record._fields]
+NODES_AT_ONCE = 16
+LEAVES_AT_ONCE = 128
+# The body is read as the text that is stored, because that text is what gets hashed.
+RECORD_COLUMNS = [Cast(name, TextField()) if name == "body" else name for name in Record._fields]
 
 
 def records(events: QuerySet[Event]) -> Iterator[Record]:
-    return map(Record._make, events.values_list(*RECORD))
+    """Return the events in the form that is hashed."""
+    return map(Record._make, events.values_list(*RECORD_COLUMNS))
 
 
 def in_batches(ids: Sequence[int], among: QuerySet[Event] | None = None) -> Iterator[list[Record]]:
-    """The events with these ids, which are in order."""
+    """Yield the events with these ids, a batch at a time. The ids have to be sorted."""
     events = (Event.objects.all() if among is None else among).order_by("pk")
     for start in range(0, len(ids), EVENTS_AT_ONCE):
         yield list(records(events.filter(pk__in=ids[start : start + EVENTS_AT_ONCE])))
 
 
 def read_leaves(start: int, end: int) -> dict[int, LeafData]:
+    """Return the leaves from `start` up to, but not including, `end`, by their index."""
     leaves = Leaf.objects.filter(index__range=(start, end - 1)).order_by("index")
     return {
         row[0]: LeafData._make(row[1:]) for row in leaves.values_list("index", *LeafData._fields)
@@ -43,10 +50,13 @@ def latest_seal() -> Seal | None:
 
 
 def read_frontier() -> merkle.Frontier:
-    """That of all the leaves."""
+    """Work out the frontier of all stored leaves."""
     size = Leaf.objects.aggregate(last=Max("index", default=-1))["last"] + 1
     subtree = Tree(Seal(size=size)).subtree
-    peaks = (subtree(n << level, n + 1 << level) for level, n in merkle.whole_subtrees(0, size))
+    peaks = [
+        subtree(index << level, (index + 1) << level)
+        for level, index in merkle.whole_subtrees(0, size)
+    ]
     return merkle.Frontier(size, b"".join(peaks))
 
 
@@ -56,12 +66,12 @@ class Tree:
     def __init__(self, seal: Seal) -> None:
         self.seal = seal
         self.subtree = lru_cache(maxsize=512)(self._subtree)
-        self._stored = lru_cache(maxsize=256)(self._read)
+        self._cached_hashes = lru_cache(maxsize=256)(self._read_hashes)
 
     def prove(self, events: Collection[Record]) -> Iterator[ProvenEvent]:
-        """Those of them that the seal covers."""
+        """Yield each of the events that the seal covers, with its proof."""
         leaves = Leaf.objects.filter(
-            event_id__in=[each.id for each in events], index__lt=self.seal.size
+            event_id__in=[record.id for record in events], index__lt=self.seal.size
         )
         indexes = dict(leaves.values_list("event_id", "index"))
         for record in events:
@@ -71,7 +81,8 @@ class Tree:
                 )
 
     def holds(self, event: ProvenEvent) -> bool:
-        sealed = SealedRoot.claimed_by(self.seal.note)
+        """Whether the event's proof leads to the seal's root."""
+        sealed = SealedRoot.parse_unverified(self.seal.note)
         return merkle.includes(
             sealed.root, sealed.size, event.leaf, event.record.hash(), event.path
         )
@@ -80,21 +91,19 @@ class Tree:
         return merkle.range_hash(self._node, start, end)
 
     def _node(self, level: int, index: int) -> bytes:
-        if 0 < level < LOWEST_STORED:
-            start, half = index << level, 1 << level - 1
-            left, right = (
-                self.subtree(start, start + half),
-                self.subtree(start + half, start + 2 * half),
-            )
+        if 0 < level < LOWEST_STORED_LEVEL:
+            start, half = index << level, 1 << (level - 1)
+            left = self.subtree(start, start + half)
+            right = self.subtree(start + half, start + 2 * half)
             return merkle.node_hash(left, right)
         at_once = NODES_AT_ONCE if level else LEAVES_AT_ONCE
         try:
-            return self._stored(level, index - index % at_once, at_once)[index]
+            return self._cached_hashes(level, index - index % at_once, at_once)[index]
         except KeyError:
             raise Invalid("Part of the tree is missing. Run `agentops audit verify`.") from None
 
-    def _read(self, level: int, start: int, count: int) -> dict[int, bytes]:
+    def _read_hashes(self, level: int, start: int, count: int) -> dict[int, bytes]:
         if level == 0:
-            return {index: stub.hash() for index, stub in read_leaves(start, start + count).items()}
+            return {index: leaf.hash() for index, leaf in read_leaves(start, start + count).items()}
         nodes = Node.objects.filter(level=level, index__range=(start, start + count - 1))
         return {index: bytes(hashed) for index, hashed in nodes.values_list("index", "hash")}

@@ -11,6 +11,8 @@ from audit.actors import SERVER, Actor
 
 
 class Permission(Enum):
+    """Something that a caller may be allowed: its name in a refusal, and the roles that have it."""
+
     SUBMIT = "Starting a task", (Role.AGENT, Role.OPERATOR, Role.ADMIN)
     READ_ALL = "Reading everyone's work", (Role.REVIEWER, Role.OPERATOR, Role.AUDITOR, Role.ADMIN)
     READ_TRAIL = "Reading the audit trail", (Role.AUDITOR, Role.OPERATOR, Role.ADMIN)
@@ -19,13 +21,15 @@ class Permission(Enum):
     SWITCH = "Using the kill switch", (Role.OPERATOR, Role.ADMIN)
     MANAGE = "Managing users and tokens", (Role.ADMIN,)
 
-    def __init__(self, doing: str, roles: tuple[Role, ...]) -> None:
+    def __init__(self, activity: str, roles: tuple[Role, ...]) -> None:
         self.roles = roles
-        self.refusal = f"{doing} takes one of these roles: {', '.join(roles)}."
+        self.refusal = f"{activity} takes one of these roles: {', '.join(roles)}."
 
 
 @dataclass(frozen=True)
 class Caller:
+    """Whoever makes a request or runs a command. The trail names them by their `actor`."""
+
     actor: Actor
     user: User | None
     # Passes every check of a role. A caller with neither this nor a user may do nothing.
@@ -36,11 +40,13 @@ class Caller:
         return self.has_server_authority or any(role in roles for role in permission.roles)
 
     def require(self, permission: Permission) -> None:
+        """Raise PermissionDenied unless the caller has the permission."""
         if not self.may(permission):
             raise PermissionDenied(permission.refusal)
 
     @property
     def checker(self) -> Checker:
+        """The caller as a checker. Raises PermissionDenied if they are not a user."""
         if self.user is None:
             raise PermissionDenied("Only a user can decide a request.")
         return Checker(self.user.pk, self.user.roles, self.user.groups, self.actor)
@@ -53,8 +59,9 @@ MAX_REASON_CHARS = 2000
 
 
 def clean_reason(reason: str, *, required: bool = True) -> str:
-    """What a person gives as the reason for an action."""
-    if not (reason := reason.strip()) and required:
+    """Return the reason that a person gave for an action, stripped. Raises ValidationError."""
+    reason = reason.strip()
+    if required and not reason:
         raise ValidationError("Give a reason; it is shown to everyone and kept in the trail.")
     if len(reason) > MAX_REASON_CHARS:
         raise ValidationError(f"A reason may have up to {MAX_REASON_CHARS:,} characters.")
@@ -62,4 +69,5 @@ def clean_reason(reason: str, *, required: bool = True) -> str:
 
 
 def describe_action(done: str, caller: Caller, reason: str) -> str:
+    """Return a sentence such as "Paused by ana: wrong account"."""
     return f"{done} by {caller.actor.name}" + (f": {reason}" if reason else ".")

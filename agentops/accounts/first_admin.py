@@ -16,7 +16,8 @@ SETUP = Actor("setup link", "console")
 
 
 def is_needed() -> bool:
-    # The trail, and not the users: taking the role away must not revive an old link.
+    """Whether the installation has never had an admin."""
+    # The trail is asked too, because taking the role away must not make an old link work again.
     return not (
         Event.objects.filter(actor=SETUP.name, action="user.added").exists()
         or User.objects.filter(roles__contains=[Role.ADMIN]).exists()
@@ -24,10 +25,12 @@ def is_needed() -> bool:
 
 
 def new_code() -> str:
+    """Return the secret part of a new link."""
     return _signer().sign("setup")
 
 
 def check(code: str) -> None:
+    """Raise PermissionDenied if the link is wrong, too old or used."""
     try:
         _signer().unsign(code, max_age=VALID_SECONDS)
     except BadSignature:
@@ -40,6 +43,7 @@ def check(code: str) -> None:
 
 @transaction.atomic
 def create(code: str, name: str, password: str) -> User:
+    """Add the first admin, who gets every role."""
     with connection.cursor() as cursor:
         # Two tabs with the same link must not make two admins.
         cursor.execute("LOCK accounts_user IN SHARE ROW EXCLUSIVE MODE")

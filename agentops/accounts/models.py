@@ -1,3 +1,5 @@
+"""Users, their roles and their API tokens."""
+
 from typing import ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -23,7 +25,10 @@ class UserManager(BaseUserManager["User"]):
 
 
 class User(AbstractBaseUser):
-    """Users are deactivated and never deleted, so a name in the trail means one user."""
+    """A person or an agent.
+
+    Users are deactivated and never deleted, so a name in the trail always means the same user.
+    """
 
     username = models.CharField(max_length=150, unique=True)
     roles = ArrayField(models.TextField(choices=Role.choices))
@@ -46,6 +51,8 @@ class User(AbstractBaseUser):
 
 
 class Token(models.Model):
+    """An API token. Only its digest is stored."""
+
     user = models.ForeignKey(User, models.PROTECT, related_name="tokens")
     name = AnyText(default="")
     digest = models.TextField(unique=True)

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 Claims = dict[str, Any]
 
-OWN_DEEDS = {
+ACTION_BY_SIGNAL = {
     signals.user_logged_in: "user.signed_in",
     signals.user_logged_out: "user.signed_out",
     signals.password_changed: "user.password_changed",
@@ -37,11 +37,15 @@ OWN_DEEDS = {
 
 
 class SignInForm(LoginForm):  # type: ignore[misc]
+    """The sign-in form, whose field for the name is sent as "username" and not as "login"."""
+
     def add_prefix(self, field_name: str) -> str:
         return "username" if field_name == "login" else field_name
 
 
 class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
+    """Signing in with a password."""
+
     error_messages = DefaultAccountAdapter.error_messages | {
         "username_password_mismatch": "That name and password do not match an active user.",
         "too_many_login_attempts": "Too many sign-ins have failed. Try again in five minutes.",
@@ -50,14 +54,18 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return False
 
-    def add_message(self, request: HttpRequest, level: int, *template: str, **more: Any) -> None:
-        if not any("logged_" in str(each) for each in template[:1]):
-            super().add_message(request, level, *template, **more)
+    def add_message(self, request: HttpRequest, level: int, *args: str, **kwargs: Any) -> None:
+        """Show allauth's messages, except those that say that someone has signed in or out."""
+        template_name = str(args[0]) if args else ""
+        if "logged_" not in template_name:
+            super().add_message(request, level, *args, **kwargs)
 
     def authentication_failed(self, request: HttpRequest, **credentials: Any) -> None:
         # Only a known name is kept, because people type their password into the wrong field.
         name = User.normalize_username(credentials.get("username", ""))
-        _refused(request, name if User.objects.filter(username=name).exists() else None, "password")
+        _record_refusal(
+            request, name if User.objects.filter(username=name).exists() else None, "password"
+        )
 
     def _get_login_attempts_cache_key(self, request: HttpRequest, **credentials: Any) -> str:
         # Every spelling of a name, under every host name, shares one count.
@@ -65,6 +73,8 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
 
 class ProviderAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    """Signing in through an OpenID Connect provider."""
+
     def is_open_for_signup(self, request: HttpRequest, sociallogin: SocialLogin) -> bool:
         return False
 
@@ -82,8 +92,11 @@ class ProviderAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
             logger.warning("A sign-in through the OpenID provider failed: %s", cause)
 
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
-        """The first sign-in ties the provider's id to the user whose name it vouches for."""
-        # Or whoever is signed in could tie a further identity to themselves.
+        """Let a known identity in, or tie a new one to the user whose name it vouches for.
+
+        Anyone else is refused.
+        """
+        # Otherwise whoever is signed in could tie a further identity to themselves.
         sociallogin.state["process"] = "login"
         if sociallogin.is_existing and sociallogin.user.is_active:
             return
@@ -101,12 +114,13 @@ class ProviderAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
                 sociallogin.save(request, connect=True)
                 _record("user.linked", request, user, subject=sociallogin.account.uid)
                 return
-        _refused(request, name or None, "provider")
+        _record_refusal(request, name or None, "provider")
         page = render(request, "accounts/refused.html", {"name": name}, status=403)
         raise ImmediateHttpResponse(page)
 
 
 def through_provider(request: HttpRequest, provider_id: str) -> HttpResponse:
+    """Send the browser to the provider, or show a page that says that it does not answer."""
     try:
         response: HttpResponse = oidc.login(request, provider_id)
     except RequestException as error:
@@ -115,15 +129,17 @@ def through_provider(request: HttpRequest, provider_id: str) -> HttpResponse:
     return response
 
 
-@receiver(list(OWN_DEEDS))
-def _record_deed(signal: Any, request: HttpRequest, user: User, **about: Any) -> None:
-    how = {"by": "provider" if about.get("sociallogin") else "password"}
-    _record(OWN_DEEDS[signal], request, user, **how if signal is signals.user_logged_in else {})
+@receiver(list(ACTION_BY_SIGNAL))
+def _record_signal(signal: Any, request: HttpRequest, user: User, **kwargs: Any) -> None:
+    body = {}
+    if signal is signals.user_logged_in:
+        body["by"] = "provider" if kwargs.get("sociallogin") else "password"
+    _record(ACTION_BY_SIGNAL[signal], request, user, **body)
 
 
 @receiver(mfa_signals.authentication_failed)
 def _record_wrong_code(request: HttpRequest, user: User, **_: Any) -> None:
-    _refused(request, user.username, "code")
+    _record_refusal(request, user.username, "code")
 
 
 def _vouched_name(userinfo: Claims, id_token: Claims) -> str:
@@ -161,13 +177,15 @@ def _is_entra_guest(id_token: Claims) -> bool:
 
 @transaction.atomic
 def _record(action: str, request: HttpRequest, user: User, **body: str) -> None:
-    trail.append(action, Actor(user.username, "console"), body | _origin(request))
+    trail.append(action, Actor(user.username, "console"), body | _client_address(request))
 
 
 @transaction.atomic
-def _refused(request: HttpRequest, name: str | None, by: str) -> None:
-    trail.append("user.sign_in_refused", SYSTEM, {"user": name, "by": by} | _origin(request))
+def _record_refusal(request: HttpRequest, name: str | None, by: str) -> None:
+    trail.append(
+        "user.sign_in_refused", SYSTEM, {"user": name, "by": by} | _client_address(request)
+    )
 
 
-def _origin(request: HttpRequest) -> dict[str, str]:
+def _client_address(request: HttpRequest) -> dict[str, str]:
     return {"address": request.META.get("REMOTE_ADDR", "")}

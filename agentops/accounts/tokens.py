@@ -1,3 +1,5 @@
+"""Creates, finds and revokes API tokens."""
+
 import hashlib
 import secrets
 from datetime import timedelta
@@ -13,7 +15,8 @@ from audit.now import Now, now
 
 # Lets secret scanners recognise a leaked token.
 PREFIX = "aops_"
-DEFAULT_DAYS, MAX_DAYS = 90, 3650
+DEFAULT_DAYS = 90
+MAX_DAYS = 3650
 MAX_NAME_CHARS = 100
 
 
@@ -36,8 +39,10 @@ def create(caller: Caller, user: User, *, name: str = "", days: int = DEFAULT_DA
 def revoke(caller: Caller, user: User, id: int | None = None) -> int:
     """Revoke one of the user's tokens, or all of them. Returns how many were revoked."""
     caller.require(Permission.MANAGE)
-    own = user.tokens.filter(revoked_at=None).select_for_update()
-    ids = list((own if id is None else own.filter(pk=id)).values_list("pk", flat=True))
+    to_revoke = user.tokens.filter(revoked_at=None).select_for_update()
+    if id is not None:
+        to_revoke = to_revoke.filter(pk=id)
+    ids = list(to_revoke.values_list("pk", flat=True))
     if ids:
         user.tokens.filter(pk__in=ids).update(revoked_at=Now())
         trail.append("token.revoked", caller.actor, {"user": user.username, "revoked": ids})
@@ -45,11 +50,13 @@ def revoke(caller: Caller, user: User, id: int | None = None) -> int:
 
 
 def valid_tokens() -> QuerySet[Token]:
+    """Return the tokens of active users that are neither revoked nor expired."""
     unexpired = Token.objects.filter(revoked_at=None, expires_at__gt=Now())
     return unexpired.filter(user__is_active=True).select_related("user")
 
 
 def find(secret: str) -> Token | None:
+    """Return the valid token with this secret, if there is one."""
     return valid_tokens().filter(digest=digest_of(secret)).first()
 
 

@@ -1,3 +1,5 @@
+"""Adds, finds and changes users."""
+
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -21,6 +23,7 @@ SERVICE_NAME = "agentops-service"
 
 
 def find(name: str) -> User:
+    """Return the user with this name, or raise ValidationError."""
     try:
         return User.objects.get_by_natural_key(name)
     except User.DoesNotExist:
@@ -42,12 +45,12 @@ def add(
         raise ValidationError("A name is up to 150 letters, digits and the signs . @ + - _.")
     if name in (SERVER.name, SYSTEM.name, SERVICE_NAME):
         raise ValidationError(f"The audit trail keeps the name {name!r} for AgentOps itself.")
-    user = User(username=name, roles=_roles(roles), groups=_groups(groups))
+    user = User(username=name, roles=_clean_roles(roles), groups=_clean_groups(groups))
     _set_password(user, password)
     try:
         with transaction.atomic():
             user.save()
-            trail.append("user.added", caller.actor, _described(user))
+            trail.append("user.added", caller.actor, _event_body(user))
     except IntegrityError:
         raise ValidationError(f"There is already a user named {name!r}.") from None
     return user
@@ -64,48 +67,53 @@ def change(
     active: bool | None = None,
     reset_sign_in: bool = False,
 ) -> User:
-    """Whatever is None stays as it is. A reset forgets their TOTP and their provider's id."""
+    """Change a user. Whatever is None stays as it is.
+
+    Deactivating them revokes their tokens. `reset_sign_in` forgets their second factor and their
+    id at the OpenID provider. Both end their sessions.
+    """
     caller.require(Permission.MANAGE)
     user = User.objects.select_for_update(no_key=True).get(pk=find(name).pk)
-    before = _described(user)
+    before = _event_body(user)
     if roles is not None:
-        user.roles = _roles(roles)
+        user.roles = _clean_roles(roles)
     if groups is not None:
-        user.groups = _groups(groups)
+        user.groups = _clean_groups(groups)
     if password is not None:
         _set_password(user, password)
     if active is not None:
         user.is_active = active
-    user.session_epoch += reset_sign_in or active is False
+    if reset_sign_in or active is False:
+        user.session_epoch += 1
     user.save()
     if active is False:
         tokens.revoke(caller, user)
     if reset_sign_in:
         Authenticator.objects.filter(user=user).delete()
         SocialAccount.objects.filter(user=user).delete()
-    change = {"before": before, "new_password": password is not None, "reset": reset_sign_in}
-    trail.append("user.changed", caller.actor, _described(user) | change)
+    details = {"before": before, "new_password": password is not None, "reset": reset_sign_in}
+    trail.append("user.changed", caller.actor, _event_body(user) | details)
     return user
 
 
 def service_user() -> User:
-    """Whom a person's tasks start as in single-person mode."""
+    """Return the user who starts a person's tasks in single-person mode, adding it if need be."""
     defaults = {"roles": [Role.AGENT], "password": make_password(None)}
     return User.objects.get_or_create(username=SERVICE_NAME, defaults=defaults)[0]
 
 
 @cache
 def name_of(id: int) -> str:
-    """A user is never renamed or deleted."""
+    """Return a user's name. It can be cached, because a user is never renamed or deleted."""
     return User.objects.values_list("username", flat=True).get(pk=id)
 
 
-def _groups(names: Iterable[str]) -> list[str]:
+def _clean_groups(names: Iterable[str]) -> list[str]:
     # As the policy spells them, so that "Finance" is no group of its own.
     return sorted({folded(name).strip() for name in names} - {""})
 
 
-def _roles(names: Iterable[str]) -> list[str]:
+def _clean_roles(names: Iterable[str]) -> list[str]:
     roles = sorted({name.strip().lower() for name in names})
     for role in roles:
         if role not in Role.values:
@@ -119,7 +127,7 @@ def _set_password(user: User, password: str | None) -> None:
     user.set_password(password)
 
 
-def _described(user: User) -> dict[str, object]:
+def _event_body(user: User) -> dict[str, object]:
     return {
         "user": user.username,
         "roles": user.roles,

@@ -1,1 +1,7 @@
-"""How the system is doing: its `figures`, its `parts`, and the `alerts` that follow from them."""
+"""How the system is doing.
+
+- `traits` sums up each task when it ends, and the `figures` add those sums up.
+- `latency` says how long each tool takes.
+- `readiness` says whether each part of the installation works.
+- `alerts` tell people when one of those is bad, and `metrics` gives them to Prometheus.
+"""

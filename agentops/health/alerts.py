@@ -1,4 +1,11 @@
-"""The clock opens an alert when its cause appears, and resolves it when that has stayed away."""
+"""Opens an alert when its cause appears, and resolves it when the cause has stayed away.
+
+The clock calls `watch` every few seconds. For each check:
+
+1. The check yields an unsaved alert for each cause that it finds.
+2. If an alert of that kind is open, it is marked as seen again. Otherwise the new one is opened.
+3. Each of the check's open alerts that has not been seen for a while is resolved.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -25,9 +32,10 @@ WATCH_SECONDS = 5
 WINDOW = timedelta(hours=1)
 # With fewer, one failure would be under 90%.
 MIN_TASKS = 10
-MIN_SUCCESS, MAX_RESCUES = 0.9, 0.1
-# So that a figure which wavers at its bound is one alert, and not many.
-CALM = timedelta(minutes=1)
+MIN_SUCCESS = 0.9
+MAX_RESCUES = 0.1
+# The wait makes a figure that goes back and forth over its bound one alert, and not many.
+RESOLVE_AFTER = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Check:
 
 
 def open_alerts() -> QuerySet[Alert]:
+    """Return the alerts that are not resolved, the most urgent first."""
     return Alert.objects.filter(resolved_at=None).order_by("priority", "opened_at")
 
 
@@ -62,8 +71,9 @@ def watch(more: Iterable[Check] = (), listener: Listener = lambda events: None) 
 
     def run(check: Check) -> None:
         own_kinds = [kind for kind in open_kinds if kind.partition(":")[0] in check.kinds]
-        if (causes := list(check.find())) or own_kinds:
-            _update(causes, own_kinds, listener)
+        causes = list(check.find())
+        if causes or own_kinds:
+            _open_and_resolve(causes, own_kinds, listener)
 
     jobs.handle_each({f"the check of {check.name}": partial(run, check) for check in checks})
 
@@ -86,7 +96,7 @@ def failing_channels_check(names: Callable[[], Iterable[str]]) -> Check:
 
 @transaction.atomic
 def acknowledge(caller: Caller, id: int) -> Alert:
-    """Says that someone is on it. A second time changes nothing."""
+    """Record that someone is dealing with the alert. A second time changes nothing."""
     caller.require(Permission.OPERATE)
     if (alert := Alert.objects.select_for_update().filter(pk=id).first()) is None:
         raise NotFound("There is no such alert.")
@@ -98,7 +108,7 @@ def acknowledge(caller: Caller, id: int) -> Alert:
 
 
 @transaction.atomic
-def _update(causes: list[Alert], own_kinds: list[str], listener: Listener) -> None:
+def _open_and_resolve(causes: list[Alert], own_kinds: list[str], listener: Listener) -> None:
     jobs.limit_lock_waits()
     with connection.cursor() as cursor:
         # Several clocks may run.
@@ -108,11 +118,11 @@ def _update(causes: list[Alert], own_kinds: list[str], listener: Listener) -> No
         if not open_alerts().filter(kind=alert.kind).update(seen_at=Now(), text=alert.text):
             alert.save()
             event_ids.append(_record("opened", alert))
-    for alert in open_alerts().filter(kind__in=own_kinds, seen_at__lt=Now() - CALM):
+    for alert in open_alerts().filter(kind__in=own_kinds, seen_at__lt=Now() - RESOLVE_AFTER):
         Alert.objects.filter(pk=alert.pk).update(resolved_at=Now())
         event_ids.append(_record("resolved", alert))
     if event_ids:
-        # The alert stands even if the listener fails. The events reach it again once sealed.
+        # The alert is stored even if the listener fails. The events reach it again once sealed.
         transaction.on_commit(
             lambda: listener(list(Event.objects.filter(pk__in=event_ids))), robust=True
         )
@@ -132,9 +142,9 @@ def _unrestorable_tasks() -> Iterator[Alert]:
 
 
 def _failed_verification() -> Iterator[Alert]:
-    verdict = Event.objects.filter(action__in=VERIFICATION_ACTIONS).order_by("at").last()
-    if verdict and verdict.action == "audit.verification_failed":
-        text, path = "The audit trail failed its last verification.", f"/audit/events/{verdict.pk}/"
+    latest = Event.objects.filter(action__in=VERIFICATION_ACTIONS).order_by("at").last()
+    if latest and latest.action == "audit.verification_failed":
+        text, path = "The audit trail failed its last verification.", f"/audit/events/{latest.pk}/"
         yield Alert(kind="verification", priority="P0", text=text, path=path)
 
 
@@ -145,18 +155,16 @@ def _untaken_work() -> Iterator[Alert]:
 
 
 def _bad_figures() -> Iterator[Alert]:
-    read = {
-        each.figure: each
-        for each in figures.readings(figures.finished_task_groups(now() - WINDOW, WINDOW))
-    }
-    success, rescues = read[figures.SUCCESS], read[figures.RESCUES]
+    groups = figures.finished_task_groups(now() - WINDOW, WINDOW)
+    readings = {reading.figure: reading for reading in figures.readings(groups)}
+    success, rescues = readings[figures.SUCCESS], readings[figures.RESCUES]
     if success.among >= MIN_TASKS and (success.value or 0) < MIN_SUCCESS:
-        yield _of_figure("P1", success)
+        yield _figure_alert("P1", success)
     if rescues.among >= MIN_TASKS and (rescues.value or 0) > MAX_RESCUES:
-        yield _of_figure("P2", rescues)
+        yield _figure_alert("P2", rescues)
 
 
-def _of_figure(priority: str, reading: figures.Reading) -> Alert:
+def _figure_alert(priority: str, reading: figures.Reading) -> Alert:
     figure = reading.figure
     text = f"{figure.label}: {reading} of the last hour's {reading.among:,} tasks."
     path = f"/tasks/?{figure.tasks}&range=1h"

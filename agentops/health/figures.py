@@ -1,9 +1,14 @@
-"""The health figures. docs/health.md defines each in words."""
+"""Works out the health figures, such as task success. docs/health.md defines each in words.
+
+1. `finished_task_groups` has the database group and count the tasks that have ended.
+2. Each `Figure` says what one group adds to its numerator and to its denominator.
+3. `readings` sums those up, together with the open tasks that are already in trouble.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from django.db import transaction
 from django.db.models import Count, DateTimeField, F, Func, Q, QuerySet, Sum, Value
@@ -11,12 +16,14 @@ from django.db.models import Count, DateTimeField, F, Func, Q, QuerySet, Sum, Va
 from agentops.health.latency import Percentile
 from agentops.sdk.durations import format_duration
 from agentops.tasks.models import SUMMED, State, Task, Trait
+from approvals.kinds import Kind
 from approvals.models import Approval, Status
 from audit import query_planner
 
 # Periods are counted from here, so that a chart's bars stay in place.
 ORIGIN = datetime(2000, 1, 1, tzinfo=UTC)
-HELP = {Trait.RETRIED, Trait.FELL_BACK, Trait.RESCUED, Trait.RECOVERED}
+# A task with one of these did not succeed at the first try.
+NEEDED_HELP = {Trait.RETRIED, Trait.FELL_BACK, Trait.RESCUED, Trait.RECOVERED}
 
 
 @dataclass(frozen=True)
@@ -35,41 +42,51 @@ class TaskGroup:
 
     @property
     def counted(self) -> int:
-        """A task that people called off is neither a success nor a failure."""
+        """How many of the tasks count as a success or a failure. `IS_COUNTED` is the same in SQL.
+
+        A task that people called off is neither, unless it had needed their help.
+        """
         is_called_off = self.state == State.CANCELLED or Trait.DECLINED in self.traits
-        return self.tasks * (Trait.RESCUED in self.traits or not is_called_off)
+        return self.tasks if Trait.RESCUED in self.traits or not is_called_off else 0
 
     @property
     def completed(self) -> int:
-        return self.tasks * (self.state == State.COMPLETED)
+        return self.tasks if self.state == State.COMPLETED else 0
 
 
 @dataclass(frozen=True)
 class Figure:
+    """The definition of one health figure, with its target."""
+
     name: str
     label: str
     unit: Literal["ratio", "seconds", "tasks"]
-    # It is healthy over, under or at this.
+    # It is healthy if it is over, under or at its bound.
     side: Literal[">", "<", "="]
     bound: float
     # A group's part of the numerator and of the denominator.
-    parts: Callable[[TaskGroup], tuple[float, float]]
+    fraction: Callable[[TaskGroup], tuple[float, float]]
     # The task list's filter for the tasks behind it.
     tasks: str
 
-    def read(self, groups: Collection[TaskGroup], more: tuple[int, int] = (0, 0)) -> "Reading":
-        parts = [*map(self.parts, groups), more]
-        part, whole = sum(each[0] for each in parts), sum(each[1] for each in parts)
-        value = None if not whole else part if self.unit == "tasks" else part / whole
-        return Reading(self, value, int(whole))
+    def read(self, groups: Collection[TaskGroup], extra: tuple[int, int] = (0, 0)) -> "Reading":
+        """Return the figure for these groups. `extra` adds to the numerator and the denominator."""
+        fractions = [*map(self.fraction, groups), extra]
+        numerator = sum(part for part, _ in fractions)
+        denominator = sum(whole for _, whole in fractions)
+        if not denominator:
+            return Reading(self, None, 0)
+        value = numerator if self.unit == "tasks" else numerator / denominator
+        return Reading(self, value, int(denominator))
 
     def shown(self, value: float) -> str:
+        """Return a value of this figure as text, in its unit."""
         if self.unit == "ratio":
             percent = 100 * value
             # One failure in ten thousand is not 100%, and just under a target is not the target.
-            for mark in (0, self.bound, 1):
-                if value != mark and round(percent, 1) == round(100 * mark, 1):
-                    percent = 100 * mark + (0.1 if value > mark else -0.1)
+            for exact in (0, self.bound, 1):
+                if value != exact and round(percent, 1) == round(100 * exact, 1):
+                    percent = 100 * exact + (0.1 if value > exact else -0.1)
             return f"{round(percent, 1):g}%"
         return (
             format_duration(timedelta(seconds=value)) if self.unit == "seconds" else f"{value:,.0f}"
@@ -82,9 +99,12 @@ class Figure:
 
 @dataclass(frozen=True)
 class Reading:
+    """The value of a figure for some tasks."""
+
     figure: Figure
     # None if there is nothing to go by.
     value: float | None
+    # Its denominator: how many tasks, recoveries or compensations it is based on.
     among: int
 
     def __str__(self) -> str:
@@ -98,76 +118,92 @@ class Reading:
         return {">": value > bound, "<": value < bound, "=": value == bound}[self.figure.side]
 
 
-def _with(trait: Trait) -> Callable[[TaskGroup], tuple[float, float]]:
-    return lambda group: (group.counted * (trait in group.traits), group.counted)
+def _share_with(trait: Trait) -> Callable[[TaskGroup], tuple[float, float]]:
+    return lambda group: (group.counted if trait in group.traits else 0, group.counted)
 
 
-def _after_retry(group: TaskGroup) -> tuple[float, float]:
+def _first_try_success(group: TaskGroup) -> tuple[float, float]:
+    return (group.completed if NEEDED_HELP.isdisjoint(group.traits) else 0, group.counted)
+
+
+def _success_after_retry(group: TaskGroup) -> tuple[float, float]:
     return (group.completed, group.counted) if Trait.RETRIED in group.traits else (0, 0)
 
 
 SUCCESS = Figure(
-    "task_success",
-    "Task success",
-    "ratio",
-    ">",
-    0.95,
-    lambda group: (group.completed, group.counted),
-    "outcome=unsuccessful",
+    name="task_success",
+    label="Task success",
+    unit="ratio",
+    side=">",
+    bound=0.95,
+    fraction=lambda group: (group.completed, group.counted),
+    tasks="outcome=unsuccessful",
 )
 RESCUES = Figure(
-    "rescued", "Rescued by a person", "ratio", "<", 0.05, _with(Trait.RESCUED), "outcome=rescued"
+    name="rescued",
+    label="Rescued by a person",
+    unit="ratio",
+    side="<",
+    bound=0.05,
+    fraction=_share_with(Trait.RESCUED),
+    tasks="outcome=rescued",
 )
 UNRESTORED = Figure(
-    "unrestored",
-    "Checkpoints not restored",
-    "tasks",
-    "=",
-    0,
-    lambda group: (group.tasks * (Trait.UNRESTORED in group.traits), group.tasks),
-    "outcome=unrestored",
+    name="unrestored",
+    label="Checkpoints not restored",
+    unit="tasks",
+    side="=",
+    bound=0,
+    fraction=lambda group: (group.tasks if Trait.UNRESTORED in group.traits else 0, group.tasks),
+    tasks="outcome=unrestored",
 )
 COMPENSATION = Figure(
-    "compensation_success",
-    "Compensation success",
-    "ratio",
-    ">",
-    0.99,
-    lambda group: (group.compensations - group.failed_compensations, group.compensations),
-    "outcome=compensated",
+    name="compensation_success",
+    label="Compensation success",
+    unit="ratio",
+    side=">",
+    bound=0.99,
+    fraction=lambda group: (group.compensations - group.failed_compensations, group.compensations),
+    tasks="outcome=compensated",
 )
 FIGURES = [
     SUCCESS,
     Figure(
-        "first_try_success",
-        "First-try success",
-        "ratio",
-        ">",
-        0.85,
-        lambda group: (group.completed * HELP.isdisjoint(group.traits), group.counted),
-        "outcome=troubled",
+        name="first_try_success",
+        label="First-try success",
+        unit="ratio",
+        side=">",
+        bound=0.85,
+        fraction=_first_try_success,
+        tasks="outcome=troubled",
     ),
     Figure(
-        "success_after_retry",
-        "Success after retry",
-        "ratio",
-        ">",
-        0.7,
-        _after_retry,
-        "outcome=retried",
+        name="success_after_retry",
+        label="Success after retry",
+        unit="ratio",
+        side=">",
+        bound=0.7,
+        fraction=_success_after_retry,
+        tasks="outcome=retried",
     ),
     Figure(
-        "fell_back", "Fell back", "ratio", "<", 0.1, _with(Trait.FELL_BACK), "outcome=fell_back"
+        name="fell_back",
+        label="Fell back",
+        unit="ratio",
+        side="<",
+        bound=0.1,
+        fraction=_share_with(Trait.FELL_BACK),
+        tasks="outcome=fell_back",
     ),
     RESCUES,
     Figure(
-        "mean_recovery",
-        "Mean automatic recovery",
-        "seconds",
-        "<",
-        30,
-        lambda group: (group.recovery_time.total_seconds(), group.recoveries),
-        "outcome=recovered",
+        name="mean_recovery",
+        label="Mean automatic recovery",
+        unit="seconds",
+        side="<",
+        bound=30,
+        fraction=lambda group: (group.recovery_time.total_seconds(), group.recoveries),
+        tasks="outcome=recovered",
     ),
     UNRESTORED,
     COMPENSATION,
@@ -176,16 +212,16 @@ IS_COUNTED = Q(traits__contains=[Trait.RESCUED]) | ~(
     Q(state=State.CANCELLED) | Q(traits__contains=[Trait.DECLINED])
 )
 IS_UNSUCCESSFUL = IS_COUNTED & Q(finished_at__isnull=False) & ~Q(state=State.COMPLETED)
-# By the name that a link gives: its label, and the tasks.
+# The values of the task list's `outcome` filter, each with its label and its condition.
 OUTCOMES = {
     "unsuccessful": ("Did not succeed", IS_UNSUCCESSFUL),
-    "troubled": ("Not at the first try", IS_UNSUCCESSFUL | Q(traits__overlap=sorted(HELP))),
+    "troubled": ("Not at the first try", IS_UNSUCCESSFUL | Q(traits__overlap=sorted(NEEDED_HELP))),
     **{trait.value: (trait.label, Q(traits__contains=[trait])) for trait in Trait},
 }
 
 
 def finished_task_groups(since: datetime, period: timedelta, workflow: str = "") -> list[TaskGroup]:
-    """Of the tasks that have ended since then."""
+    """Return the tasks that have ended since then, grouped by period, state and traits."""
     tasks = Task.objects.filter(workflow=workflow) if workflow else Task.objects.all()
     start = Func(
         Value(period),
@@ -203,34 +239,51 @@ def finished_task_groups(since: datetime, period: timedelta, workflow: str = "")
 
 
 def readings(ended: list[TaskGroup], workflow: str = "") -> list[Reading]:
-    """A task that is stuck counts before it ends, or the figures would look well in an incident."""
-    tasks = troubled_open_tasks().filter(workflow=workflow) if workflow else troubled_open_tasks()
-    stuck = tasks.aggregate(**{t.value: Count("pk", filter=Q(traits__contains=[t])) for t in Trait})
-    more = {
-        RESCUES: (stuck[Trait.RESCUED],) * 2,
-        UNRESTORED: (stuck[Trait.UNRESTORED],) * 2,
+    """Return the reading of every figure.
+
+    A task that is stuck counts before it ends, or the figures would look well during an incident.
+    """
+    tasks = troubled_open_tasks()
+    if workflow:
+        tasks = tasks.filter(workflow=workflow)
+    stuck = tasks.aggregate(
+        **{trait.value: Count("pk", filter=Q(traits__contains=[trait])) for trait in Trait}
+    )
+    extra = {
+        RESCUES: (stuck[Trait.RESCUED], stuck[Trait.RESCUED]),
+        UNRESTORED: (stuck[Trait.UNRESTORED], stuck[Trait.UNRESTORED]),
         COMPENSATION: (0, stuck[Trait.COMPENSATED]),
     }
-    return [figure.read(ended, more.get(figure, (0, 0))) for figure in FIGURES]
+    return [figure.read(ended, extra.get(figure, (0, 0))) for figure in FIGURES]
 
 
 def troubled_open_tasks() -> QuerySet[Task]:
-    """The open tasks that have needed a person or their code."""
+    """Return the open tasks that have needed a person, or have waited for their code."""
     return Task.objects.filter(Q(finished_at=None) & ~Q(traits=[]))
 
 
 def queue_delay(ended: list[TaskGroup]) -> timedelta | None:
+    """Return how long the tasks waited for their first worker, on average."""
     tasks = sum(group.tasks for group in ended)
     return sum((group.queue_delay for group in ended), timedelta()) / tasks if tasks else None
 
 
-def approval_wait(since: datetime, workflow: str = "") -> dict[str, Any]:
-    """The `count` of calls that people have decided, and the `median` and `p95` of their waits."""
-    decided = Approval.objects.filter(kind="call", closed_at__gte=since, is_automatic=False)
+class ApprovalWait(TypedDict):
+    """How many calls people have decided, and how long those waited for it."""
+
+    count: int
+    median: timedelta | None
+    p95: timedelta | None
+
+
+def approval_wait(since: datetime, workflow: str = "") -> ApprovalWait:
+    """Return how long the calls that people have decided since then had to wait."""
+    decided = Approval.objects.filter(kind=Kind.CALL, closed_at__gte=since, is_automatic=False)
     decided = decided.filter(status__in=[Status.APPROVED, Status.REJECTED, Status.SENT_BACK])
     if workflow:
         decided = decided.filter(task__in=Task.objects.filter(workflow=workflow).values("pk"))
     wait = F("closed_at") - F("created_at")
-    return decided.aggregate(
+    totals = decided.aggregate(
         count=Count("pk"), median=Percentile(wait, share=0.5), p95=Percentile(wait, share=0.95)
     )
+    return ApprovalWait(count=totals["count"], median=totals["median"], p95=totals["p95"])

@@ -14,6 +14,8 @@ TIGHT_SHARE = 0.8
 
 
 class Percentile(Aggregate):
+    """The duration that `share` of the rows do not exceed."""
+
     template = "percentile_disc(%(share)s) WITHIN GROUP (ORDER BY %(expressions)s)"
     name = "Percentile"
     output_field = DurationField()
@@ -21,6 +23,8 @@ class Percentile(Aggregate):
 
 @dataclass(frozen=True)
 class Latency:
+    """How long one tool's recent attempts took, beside its timeout. Both are in seconds."""
+
     name: str
     # Neither is known of a tool that no app declares.
     effect: str
@@ -30,11 +34,15 @@ class Latency:
 
     @property
     def is_tight(self) -> bool:
+        """Whether the slower attempts come close to the timeout."""
         return bool(self.p95 and self.timeout and self.p95 >= TIGHT_SHARE * self.timeout)
 
 
 def tool_latencies(since: datetime | None = None, workflow: str = "") -> list[Latency]:
-    """An attempt that timed out counts with its timeout; one that lost its worker does not."""
+    """Return the latency of every tool that is declared or was recently called, by name.
+
+    An attempt that timed out counts with its timeout. One that lost its worker does not count.
+    """
     latest = Attempt.objects.aggregate(id=Max("pk", default=0))["id"]
     timed = Attempt.objects.filter(
         pk__gt=latest - RECENT_ATTEMPTS, duration__isnull=False

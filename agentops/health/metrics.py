@@ -1,4 +1,4 @@
-"""The figures for Prometheus. All come from the database, so every web gives the same."""
+"""The figures for Prometheus. They all come from the database, so every web process agrees."""
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -13,40 +13,43 @@ from agentops.tasks.models import Task
 from approvals.models import Approval, Status
 from audit.now import now
 
-# Its labels' values, and its value if it has one.
+# The values of a gauge's labels, and the gauge's value for them if it has one.
 Sample = tuple[list[str], float | timedelta | None]
-ALL = "*"
+# The workflow label of the figures for all workflows together.
+ALL_WORKFLOWS = "*"
 
 
 class Collector:
+    """What prometheus_client asks for the gauges, on each scrape."""
+
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield from _of_the_last_hour()
-        yield from _of_now()
+        yield from _last_hour_gauges()
+        yield from _current_gauges()
 
 
-def _of_the_last_hour() -> Iterator[GaugeMetricFamily]:
+def _last_hour_gauges() -> Iterator[GaugeMetricFamily]:
     since = now() - alerts.WINDOW
     active = Task.objects.filter(finished_at__gte=since) | figures.troubled_open_tasks()
-    names = [ALL, *active.values_list("workflow", flat=True).distinct()]
-    ended = {
-        name: figures.finished_task_groups(since, alerts.WINDOW, name.replace(ALL, ""))
-        for name in names
-    }
-    read = {name: figures.readings(own, name.replace(ALL, "")) for name, own in ended.items()}
-    for place, figure in enumerate(figures.FIGURES):
-        samples = [([name], each[place].value) for name, each in read.items()]
+    readings: dict[str, list[figures.Reading]] = {}
+    delays: list[Sample] = []
+    for label in [ALL_WORKFLOWS, *active.values_list("workflow", flat=True).distinct()]:
+        workflow = "" if label == ALL_WORKFLOWS else label
+        groups = figures.finished_task_groups(since, alerts.WINDOW, workflow)
+        readings[label] = figures.readings(groups, workflow)
+        delays.append(([label], figures.queue_delay(groups)))
+    for position, figure in enumerate(figures.FIGURES):
+        samples = [([label], readings[label][position].value) for label in readings]
         yield _gauge(f"{figure.name}_{figure.unit}", figure.label, ["workflow"], samples)
-    delays = [([name], figures.queue_delay(own)) for name, own in ended.items()]
     yield _gauge("queue_delay_seconds", "Mean wait for a first worker", ["workflow"], delays)
     wait = figures.approval_wait(since)
-    waits = [([name], wait[name]) for name in ("median", "p95")]
+    waits = [(["median"], wait["median"]), (["p95"], wait["p95"])]
     yield _gauge("approval_wait_seconds", "Wait for a call's decision", ["statistic"], waits)
     yield _gauge("decided_calls", "Calls that people decided", [], [([], wait["count"])])
     tools = [([tool.name], tool.p95) for tool in latency.tool_latencies(since)]
     yield _gauge("tool_p95_seconds", "Duration of an attempt", ["tool"], tools)
 
 
-def _of_now() -> Iterator[GaugeMetricFamily]:
+def _current_gauges() -> Iterator[GaugeMetricFamily]:
     unfinished = Task.objects.filter(finished_at=None).values_list("state", "waiting_for")
     tasks = [([state, why], count) for state, why, count in unfinished.annotate(Count("pk"))]
     yield _gauge("open_tasks", "Tasks that are not final", ["state", "waiting_for"], tasks)
@@ -60,9 +63,9 @@ def _of_now() -> Iterator[GaugeMetricFamily]:
     yield _gauge("part_up", "As /readyz says", ["part"], up)
     failing = [([failure.job], failure.count) for failure in jobs.current_failures()]
     yield _gauge("job_failures", "Failing items of a background job", ["job_name"], failing)
-    opened = [([each], priorities.count(each)) for each in ("P0", "P1", "P2")]
+    opened = [([priority], priorities.count(priority)) for priority in ("P0", "P1", "P2")]
     yield _gauge("open_alerts", "Alerts that are not resolved", ["priority"], opened)
-    plain: list[tuple[str, str, float | timedelta]] = [
+    unlabelled: list[tuple[str, str, float | timedelta]] = [
         (
             "pending_approvals",
             "Requests that wait",
@@ -73,14 +76,14 @@ def _of_now() -> Iterator[GaugeMetricFamily]:
         ("due_age_seconds", "Age of the oldest work that no worker has taken", readiness.due_age()),
         ("seal_age_seconds", "Age of the oldest event that is not sealed", readiness.seal_age()),
     ]
-    yield from (_gauge(name, about, [], [([], value)]) for name, about, value in plain)
+    yield from (_gauge(name, help_text, [], [([], value)]) for name, help_text, value in unlabelled)
 
 
 def _gauge(
-    name: str, about: str, labels: list[str], samples: Iterable[Sample]
+    name: str, help_text: str, labels: list[str], samples: Iterable[Sample]
 ) -> GaugeMetricFamily:
-    """A figure with no data has no sample."""
-    gauge = GaugeMetricFamily(f"agentops_{name}", about, labels=labels)
+    """Return a gauge with these samples. A sample that has no value is left out."""
+    gauge = GaugeMetricFamily(f"agentops_{name}", help_text, labels=labels)
     for values, value in samples:
         if value is not None:
             gauge.add_metric(

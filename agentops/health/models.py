@@ -6,6 +6,8 @@ from audit.now import Now
 
 
 class Alert(models.Model):
+    """Trouble that a person should look into. It is open until `resolved_at` is set."""
+
     kind = models.TextField()
     priority = models.TextField()
     text = AnyText()

@@ -1,4 +1,4 @@
-"""Whether each part is at work, for /readyz and `agentops doctor`."""
+"""Checks whether each part of the installation works, for /readyz and `agentops doctor`."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,34 +21,39 @@ MAX_SEAL_AGE = timedelta(seconds=30)
 
 @dataclass(frozen=True)
 class PartStatus:
+    """Whether a part works, and a sentence about it that anyone may read."""
+
     is_ok: bool
     detail: str
 
 
 def check_parts() -> dict[str, PartStatus]:
+    """Return the status of each of the PART_NAMES."""
     try:
         alive, due, unsealed = heartbeats.count_by_part(), due_age(), seal_age()
         failures = jobs.current_failures()
     except DatabaseError:
         unknown = PartStatus(False, "Without the database, this is not known.")
-        lost = PartStatus(False, "The database does not answer.")
-        return dict(zip(PART_NAMES, [lost, _redis(), unknown, unknown, unknown], strict=True))
-    workers = _running(
-        "worker",
-        alive["worker"],
-        due > MAX_DUE_AGE and f"work has been due for {format_duration(due)}",
-    )
-    clock = _running(
-        "clock",
-        alive["clock"],
-        unsealed > MAX_SEAL_AGE and f"events have waited {format_duration(unsealed)} for a seal",
-    )
-    database = PartStatus(True, "The database answers.")
-    return dict(zip(PART_NAMES, [database, _redis(), workers, clock, _jobs(failures)], strict=True))
+        return dict.fromkeys(PART_NAMES, unknown) | {
+            "database": PartStatus(False, "The database does not answer."),
+            "redis": _check_redis(),
+        }
+    worker_trouble = clock_trouble = None
+    if due > MAX_DUE_AGE:
+        worker_trouble = f"work has been due for {format_duration(due)}"
+    if unsealed > MAX_SEAL_AGE:
+        clock_trouble = f"events have waited {format_duration(unsealed)} for a seal"
+    return {
+        "database": PartStatus(True, "The database answers."),
+        "redis": _check_redis(),
+        "workers": _check_processes("worker", alive["worker"], worker_trouble),
+        "clock": _check_processes("clock", alive["clock"], clock_trouble),
+        "jobs": _check_jobs(failures),
+    }
 
 
 def due_age() -> timedelta:
-    """How long the oldest task that needs a worker has been without one."""
+    """Return how long the oldest task that needs a worker has been without one."""
     free = Task.objects.filter(lease_expires_at=None).aggregate(at=Min("wake_at"))["at"]
     orphaned = Task.objects.aggregate(at=Min("lease_expires_at"))["at"]
     moment = now()
@@ -57,12 +62,12 @@ def due_age() -> timedelta:
 
 
 def seal_age() -> timedelta:
-    """How long the oldest event that is not sealed has waited."""
+    """Return how long the oldest event that is not sealed has waited."""
     since = sealing.current_status().waiting_since
     return max(now() - since, timedelta()) if since else timedelta()
 
 
-def _redis() -> PartStatus:
+def _check_redis() -> PartStatus:
     try:
         queue.redis_client().ping()
     except RedisError:
@@ -70,7 +75,7 @@ def _redis() -> PartStatus:
     return PartStatus(True, "Redis answers.")
 
 
-def _jobs(failures: list[JobFailure]) -> PartStatus:
+def _check_jobs(failures: list[JobFailure]) -> PartStatus:
     if not failures:
         return PartStatus(True, "No background job is reported as failing.")
     # Anyone may read /readyz, so it names the jobs, and neither their items nor their errors.
@@ -78,8 +83,10 @@ def _jobs(failures: list[JobFailure]) -> PartStatus:
     return PartStatus(False, f"These background jobs are failing: {names}.")
 
 
-def _running(part: str, count: int, trouble: str | bool) -> PartStatus:
+def _check_processes(part: str, count: int, trouble: str | None) -> PartStatus:
     if not count:
         return PartStatus(False, f"No {part} is running. Start `agentops up` or `agentops {part}`.")
-    running = f"{count} {part}{'s are' if count > 1 else ' is'} running"
-    return PartStatus(not trouble, f"{running}, but {trouble}." if trouble else f"{running}.")
+    running = f"{count} {part}s are running" if count > 1 else f"1 {part} is running"
+    if trouble:
+        return PartStatus(False, f"{running}, but {trouble}.")
+    return PartStatus(True, f"{running}.")

@@ -1,65 +1,81 @@
-"""Sums up how a final task went, for the health figures. An untroubled one costs no query."""
+"""Sums up how a task went when it ends, for the health figures.
+
+The sums are kept on the task, because its steps are pruned. A task that had no trouble costs no
+query here.
+"""
 
 from datetime import timedelta
 
 from agentops.sdk.replies import FALLBACK_MODEL
 from agentops.tasks.models import Attempt, State, Step, StepKind, Task, Trait
 from agentops.tasks.models.step import group_by_call
+from approvals.kinds import Kind
 from approvals.models import Approval
 
+# The fields of a task that `summarize` sets.
 FIELDS = ["traits", "recoveries", "recovery_time", "compensations", "failed_compensations"]
-RESCUE_KINDS = ["outcome", "escalation"]
+# The requests in which a person is asked to get a task out of trouble.
+RESCUE_KINDS = [Kind.OUTCOME, Kind.ESCALATION]
 
 
 def add(task: Task, *traits: Trait) -> None:
-    """For what counts while a locked task is still open."""
+    """Store traits that count while the task is still open. The task has to be locked."""
     task.traits = sorted({*task.traits, *traits})
     task.save(update_fields=["traits"])
 
 
 def summarize(task: Task, steps: list[Step]) -> None:
-    """The caller saves the task."""
-    made = group_by_call(steps)
-    rescued = _rescued(task) if Trait.RESCUED in task.traits else set()
+    """Set the FIELDS of a task that has ended. The caller saves the task."""
+    calls = group_by_call(steps)
+    helped = _rescued_positions(task) if Trait.RESCUED in task.traits else set()
     # A fallback that waited for its own approval took a person's time too.
-    helped = rescued | {
-        step.position for step in steps if step.approval_id and not step.begins_a_call
-    }
-    alone = [
-        call for call in made if call[-1].succeeded and helped.isdisjoint(s.position for s in call)
+    helped |= {step.position for step in steps if step.approval_id and not step.begins_a_call}
+    succeeded_unaided = [
+        call
+        for call in calls
+        if call[-1].succeeded and helped.isdisjoint(step.position for step in call)
     ]
-    times = [_recovery_time(call) for call in alone if any(s.faults and s.tries for s in call)]
-    task.recoveries, task.recovery_time = len(times), sum(times, timedelta())
-    task.compensations = sum(bool(call[0].undoes_id) for call in made)
-    task.failed_compensations = task.compensations - sum(bool(call[0].undoes_id) for call in alone)
-    has = {
-        Trait.DECLINED: task.state != State.COMPLETED and _was_declined(task, made),
+    recovery_times = [
+        _recovery_time(call)
+        for call in succeeded_unaided
+        if any(step.faults and step.tries for step in call)
+    ]
+    task.recoveries, task.recovery_time = len(recovery_times), sum(recovery_times, timedelta())
+    task.compensations = _count_compensations(calls)
+    task.failed_compensations = task.compensations - _count_compensations(succeeded_unaided)
+    applies = {
+        Trait.DECLINED: task.state != State.COMPLETED and _was_declined(task, calls),
         Trait.RETRIED: any(step.tries > 1 and not step.undoes_id for step in steps),
-        Trait.FELL_BACK: any(map(_stands_in, steps)),
-        Trait.RECOVERED: times,
-        Trait.COMPENSATED: task.compensations,
+        Trait.FELL_BACK: any(map(_is_fallback, steps)),
+        Trait.RECOVERED: task.recoveries > 0,
+        Trait.COMPENSATED: task.compensations > 0,
     }
-    task.traits = sorted({*task.traits, *(trait for trait, holds in has.items() if holds)})
+    task.traits = sorted({*task.traits, *(trait for trait in applies if applies[trait])})
 
 
-def _rescued(task: Task) -> set[int]:
+def _count_compensations(calls: list[list[Step]]) -> int:
+    return sum(1 for call in calls if call[0].undoes_id)
+
+
+def _rescued_positions(task: Task) -> set[int]:
     asked = Approval.objects.filter(task=task.pk, kind__in=RESCUE_KINDS)
     return {approval.step_subject.step for approval in asked.only("subject")}
 
 
-def _was_declined(task: Task, made: list[list[Step]]) -> bool:
-    made = [call for call in made if not call[0].undoes_id]
-    named = [call for call in made if call[0].position == task.failed_at]
-    return any(call[-1].was_declined for call in named or made[-1:])
+def _was_declined(task: Task, calls: list[list[Step]]) -> bool:
+    """Whether the call at which the task failed, or else its last call, was declined."""
+    calls = [call for call in calls if not call[0].undoes_id]
+    failed = [call for call in calls if call[0].position == task.failed_at]
+    return any(call[-1].was_declined for call in failed or calls[-1:])
 
 
-def _stands_in(step: Step) -> bool:
+def _is_fallback(step: Step) -> bool:
     is_spare_model = step.asks_a_model and f".{FALLBACK_MODEL}" in step.tool
     return is_spare_model or step.kind in (StepKind.FALLBACK, StepKind.LAST_GOOD)
 
 
 def _recovery_time(call: list[Step]) -> timedelta:
-    """From the end of the first attempt that failed to the call's checkpoint."""
+    """Return the time from the end of the first attempt that failed to the call's checkpoint."""
     first = Attempt.objects.filter(step__in=call).earliest("started_at")
     ended = Step.objects.values_list("finished_at", flat=True).get(pk=call[-1].pk)
     failed = first.started_at + (first.duration or timedelta())

@@ -1,4 +1,7 @@
-"""Only the server's own commands add a channel, so no user can aim the server at an address."""
+"""Adds, finds and removes the channels that notices are sent to.
+
+Only the server's own commands add a channel, so no user can aim the server at an address.
+"""
 
 import base64
 import re
@@ -26,18 +29,20 @@ def add(
     topics: Collection[str] = (),
     group: str = "",
 ) -> Channel:
+    """Add a channel. With no topics, it gets all of them."""
     caller.require(Permission.MANAGE)
     if not re.fullmatch(r"[\w.@+-]{1,100}", name):
         raise ValidationError("A name is up to 100 letters, digits and the signs . @ + - _.")
     if Channel.objects.filter(name=name).exists():
         raise ValidationError(f"There is already a channel named {name!r}.")
-    for topic in set(topics) - set(Topic.values):
-        raise ValidationError(f"There is no topic {topic!r}. {suggest(topic, Topic.values)}")
+    for topic in topics:
+        if topic not in Topic.values:
+            raise ValidationError(f"There is no topic {topic!r}. {suggest(topic, Topic.values)}")
     channel = Channel.objects.create(
         name=name,
         url=url.strip(),
         shown=transports.validate_address(url.strip(), is_webhook),
-        secret=f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}" * is_webhook,
+        secret=_new_webhook_secret() if is_webhook else "",
         topics=list(topics) or Topic.values,
         group=folded(group).strip(),
     )
@@ -48,13 +53,19 @@ def add(
 
 @transaction.atomic
 def remove(caller: Caller, name: str) -> None:
+    """Delete a channel, with its notices."""
     caller.require(Permission.MANAGE)
     find(name).delete()
     trail.append("channel.removed", caller.actor, {"channel": name})
 
 
 def find(name: str) -> Channel:
+    """Return the channel with this name, or raise ValidationError."""
     if channel := Channel.objects.filter(name=name).first():
         return channel
     hint = suggest(name, Channel.objects.values_list("name", flat=True))
     raise ValidationError(f"There is no channel {name!r}. {hint}")
+
+
+def _new_webhook_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"

@@ -1,3 +1,5 @@
+"""Channels, and the notices that are sent to them."""
+
 from uuid import uuid4
 
 from django.contrib.postgres.fields import ArrayField
@@ -9,6 +11,8 @@ from audit.now import Now
 
 
 class Topic(models.TextChoices):
+    """What a channel can subscribe to."""
+
     REQUESTS = "requests"
     REMINDERS = "reminders"
     ESCALATIONS = "escalations"
@@ -27,12 +31,12 @@ class Channel(models.Model):
     shown = AnyText()
     secret = models.TextField(default="")
     topics = ArrayField(models.TextField(choices=Topic.choices))
-    # If set, it gets a request only when it is this group's turn.
+    # If set, it gets a request only when this group is the next to vote.
     group = AnyText(default="")
-    # One clock at a time sends to it.
-    claimed_until = models.DateTimeField(db_default=Now())
-    # That clock's process. The claim ends early if its heartbeat does.
-    claimed_by = models.TextField(default="", db_default="")
+    # Only the clock that has its lease sends to it. The column keeps its released name.
+    leased_until = models.DateTimeField(db_default=Now(), db_column="claimed_until")
+    # That clock's process. The lease ends early if its heartbeat does.
+    leased_by = models.TextField(default="", db_default="")
 
     def __str__(self) -> str:
         return self.name
@@ -43,6 +47,8 @@ class Channel(models.Model):
 
 
 class Notice(models.Model):
+    """One message for one channel, with the state of its delivery."""
+
     # Also the webhook's id, by which a receiver knows a repeat.
     id = models.UUIDField(primary_key=True, default=uuid4)
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")

@@ -1,22 +1,32 @@
-"""Sends what is due, at least once. Each channel has a thread, so a slow one delays no other."""
+"""Sends the notices that are due, each at least once.
+
+For each channel that has any:
+
+1. Wait if it is for people and nothing is urgent, so that a burst becomes one digest.
+2. Take the channel's lease, so that no other clock sends to it meanwhile.
+3. Deliver from a thread of its own, so that a slow channel delays no other.
+4. Mark the notices as sent, or set the time of their next try. Then give up the lease.
+"""
 
 import threading
 import time
 from datetime import timedelta
 from functools import partial
 
-from django.db import connection
-from django.db.models import Exists, F, OuterRef, Q, Subquery
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery
 
+from agentops.db.connections import connection_scope
 from agentops.notify import transports
 from agentops.notify.models import Channel, Notice
 from agentops.tasks import heartbeats, jobs
 from audit.now import Now, now
 
-# People get a burst as one digest: it gathers for this long, and the next waits for a minute.
-GATHER, BETWEEN_DIGESTS = timedelta(seconds=5), timedelta(minutes=1)
-# A turn ends well within its claim, after which another clock may take the channel.
-TURN_SECONDS, CLAIM = 20, timedelta(minutes=2)
+# How long a notice for people waits for others that can go into the same digest.
+GATHER_TIME = timedelta(seconds=5)
+BETWEEN_DIGESTS = timedelta(minutes=1)
+# Sending ends well within the lease, after which another clock may take the channel.
+MAX_SENDING_SECONDS = 20
+LEASE_TIME = timedelta(minutes=2)
 # The waits before each further try, a little over a day in all.
 RETRIES = [timedelta(minutes=m) for m in (0.1, 0.5, 2, 5, 15, 30, 60, 120, 240, 480, 720)]
 FAILING_AFTER_TRIES = 3
@@ -24,70 +34,78 @@ MAX_IN_A_DIGEST = 10_000
 
 
 def send_due() -> list[threading.Thread]:
-    """Claim each channel that has something to send, and start a thread for its turn."""
+    """Lease each channel that has something to send, and start a thread that sends it."""
     due = Notice.objects.filter(channel=OuterRef("pk"), due_at__lte=Now())
-    # A clock that has stopped or died must not keep a channel silent until its claim runs out.
-    is_abandoned = ~Q(claimed_by__in=["", heartbeats.process_name()]) & ~Q(
-        claimed_by__in=heartbeats.live_processes().values("name")
-    )
-    ready = Channel.objects.filter(Exists(due), Q(claimed_until__lte=Now()) | is_abandoned)
-    claim = {"claimed_until": Now() + CLAIM, "claimed_by": heartbeats.process_name()}
+    this_process = heartbeats.process_name()
+    # A clock that has stopped or died must not keep a channel silent until its lease runs out.
+    is_leased_by_another = ~Q(leased_by__in=["", this_process])
+    holder_is_gone = ~Q(leased_by__in=heartbeats.live_processes().values("name"))
+    is_free = Q(leased_until__lte=Now()) | (is_leased_by_another & holder_is_gone)
+    ready = Channel.objects.filter(Exists(due), is_free)
     threads = []
     for channel in ready:
         item = f"the channel {channel}"
-        if (
-            jobs.is_ready(item)
-            and _is_time(channel)
-            and ready.filter(pk=channel.pk).update(**claim)
-        ):
-            turn = jobs.detach(item, partial(_take_turn, channel))
-            threads.append(threading.Thread(target=turn, daemon=True))
-            threads[-1].start()
+        if not (jobs.is_ready(item) and _is_time_to_send(channel)):
+            continue
+        # If another clock has taken the lease meanwhile, this updates no row.
+        still_ready = ready.filter(pk=channel.pk)
+        if still_ready.update(leased_until=Now() + LEASE_TIME, leased_by=this_process):
+            send = jobs.detach(item, partial(_send_and_release, channel))
+            thread = threading.Thread(target=send, daemon=True)
+            thread.start()
+            threads.append(thread)
     return threads
 
 
 def failing_channels() -> list[str]:
     """Return the names of the channels that keep refusing a notice, and have taken none since."""
-    own = Notice.objects.filter(channel=OuterRef("pk"))
-    refused = own.filter(sent_at=None, tries__gte=FAILING_AFTER_TRIES).exclude(tried_at=None)
+    notices = Notice.objects.filter(channel=OuterRef("pk"))
+    refused = notices.filter(sent_at=None, tries__gte=FAILING_AFTER_TRIES).exclude(tried_at=None)
     channels = Channel.objects.annotate(
         refused_at=Subquery(refused.order_by("-tried_at").values("tried_at")[:1]),
-        sent_at=Subquery(own.exclude(sent_at=None).order_by("-sent_at").values("sent_at")[:1]),
+        sent_at=Subquery(notices.exclude(sent_at=None).order_by("-sent_at").values("sent_at")[:1]),
     )
     has_taken_none = Q(sent_at=None) | Q(sent_at__lt=F("refused_at"))
     failing = channels.filter(has_taken_none, refused_at__isnull=False)
     return list(failing.values_list("name", flat=True))
 
 
-def _is_time(channel: Channel) -> bool:
+def _is_time_to_send(channel: Channel) -> bool:
     due = channel.notices.filter(due_at__lte=Now())
     if channel.is_webhook or due.filter(is_urgent=True).exists():
         return True
-    is_resting = channel.notices.filter(sent_at__gt=Now() - BETWEEN_DIGESTS).exists()
-    return not is_resting and due.filter(Q(tries__gt=0) | Q(due_at__lte=Now() - GATHER)).exists()
+    has_just_had_one = channel.notices.filter(sent_at__gt=Now() - BETWEEN_DIGESTS).exists()
+    return (
+        not has_just_had_one
+        and due.filter(Q(tries__gt=0) | Q(due_at__lte=Now() - GATHER_TIME)).exists()
+    )
 
 
-def _take_turn(channel: Channel) -> None:
+@connection_scope()
+def _send_and_release(channel: Channel) -> None:
+    """Send what is due to a channel whose lease this process has, and give up the lease."""
     # Read again before each delivery, so that an urgent notice waits only for the one in flight.
     due = channel.notices.filter(due_at__lte=Now()).order_by("-is_urgent", "created_at")
-    ends = time.monotonic() + TURN_SECONDS
+    stop_at = time.monotonic() + MAX_SENDING_SECONDS
     try:
         if channel.is_webhook:
-            while time.monotonic() < ends and (batch := list(due[:1])):
+            while time.monotonic() < stop_at and (batch := _fetch(due, 1)):
                 _send(channel, batch)
-        elif batch := list(due[:MAX_IN_A_DIGEST]):
+        elif batch := _fetch(due, MAX_IN_A_DIGEST):
             _send(channel, transports.next_digest(channel, batch))
     finally:
-        try:
-            own = Channel.objects.filter(pk=channel.pk, claimed_by=heartbeats.process_name())
-            own.update(claimed_until=Now(), claimed_by="")
-        finally:
-            connection.close()
+        still_ours = Channel.objects.filter(pk=channel.pk, leased_by=heartbeats.process_name())
+        still_ours.update(leased_until=Now(), leased_by="")
+
+
+@connection_scope()
+def _fetch(due: QuerySet[Notice], limit: int) -> list[Notice]:
+    """Read the next notices, and give back the connection, which a slow delivery must not keep."""
+    return list(due[:limit])
 
 
 def _send(channel: Channel, notices: list[Notice]) -> None:
-    # A slow channel must not keep a connection from the pool.
-    connection.close()
+    """Make one delivery, and store how it went."""
     try:
         transports.deliver(channel, notices)
         error = ""

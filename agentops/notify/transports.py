@@ -1,4 +1,7 @@
-"""One delivery to one channel. Apprise is imported late, because most commands can spare it."""
+"""Makes one delivery to one channel: a signed webhook, or a digest through Apprise.
+
+Apprise is imported inside the functions, because that is slow and most commands do not need it.
+"""
 
 import json
 import logging
@@ -26,17 +29,18 @@ logger = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 15
 MAX_DELIVERY_SECONDS = 30
 # A digest shows this many notices, or as many as fill about this many of its service's messages.
-MAX_SHOWN, MAX_MESSAGES = 20, 5
+MAX_SHOWN = 20
+MAX_MESSAGES = 5
 # What a chat service would take for a mention, a link or markup.
-INERT = str.maketrans({"<": "\u2039", ">": "\u203a", "[": "(", "]": ")", "`": "'"})
+MARKUP_REPLACEMENTS = str.maketrans({"<": "\u2039", ">": "\u203a", "[": "(", "]": ")", "`": "'"})
 
 
 class Undelivered(Exception):
-    """Its message has no part of the channel's address, which may be a secret."""
+    """A delivery has failed. The message never quotes the address, which may be a secret."""
 
 
 def validate_address(url: str, is_webhook: bool) -> str:
-    """Returns the address as it may be shown."""
+    """Raise ValidationError for a bad address. Returns a name for it that holds no secret."""
     import apprise
 
     if is_webhook:
@@ -61,17 +65,21 @@ def next_digest(channel: Channel, notices: list[Notice]) -> list[Notice]:
     A digest only counts the notices for which it has no room. An urgent notice is never merely
     counted: it waits for the next digest, which follows at once.
     """
-    room = _room(_service(channel), notices)
+    room = _count_that_fit(_service(channel), notices)
     return notices[:room] if any(notice.is_urgent for notice in notices[room:]) else notices
 
 
 def deliver(channel: Channel, notices: list[Notice]) -> None:
     """Send the notices, or raise Undelivered within MAX_DELIVERY_SECONDS."""
+    # The thread puts in why it failed, or "" if it did not.
     failures: SimpleQueue[str] = SimpleQueue()
 
     def send() -> None:
         try:
-            (_post if channel.is_webhook else _tell)(channel, notices)
+            if channel.is_webhook:
+                _post_webhook(channel, notices)
+            else:
+                _send_digest(channel, notices)
             failures.put("")
         except Undelivered as error:
             failures.put(str(error))
@@ -91,7 +99,7 @@ def deliver(channel: Channel, notices: list[Notice]) -> None:
         raise Undelivered(failure)
 
 
-def _post(channel: Channel, notices: list[Notice]) -> None:
+def _post_webhook(channel: Channel, notices: list[Notice]) -> None:
     (notice,) = notices
     data = notice.data | {"text": notice.text, "url": notice.link}
     body = json.dumps(
@@ -122,12 +130,12 @@ def _post(channel: Channel, notices: list[Notice]) -> None:
         raise Undelivered(f"It answered {status}.")
 
 
-def _tell(channel: Channel, notices: list[Notice]) -> None:
+def _send_digest(channel: Channel, notices: list[Notice]) -> None:
     import apprise
 
     if (service := _service(channel)) is None:
         raise Undelivered("Apprise no longer knows this channel's address.")
-    room = _room(service, notices)
+    room = _count_that_fit(service, notices)
     entries = [_entry(notice) for notice in notices[:room]]
     if more := len(notices) - room:
         entries.append(f"And {more:,} more.\n{settings.AGENTOPS_URL}/controls/notifications/")
@@ -150,7 +158,7 @@ def _service(channel: Channel) -> "NotifyBase | None":
     return service
 
 
-def _room(service: "NotifyBase | None", notices: list[Notice]) -> int:
+def _count_that_fit(service: "NotifyBase | None", notices: list[Notice]) -> int:
     """Return how many of the notices a digest to this service shows in full: at least one."""
     if service is None:
         return len(notices)
@@ -163,13 +171,13 @@ def _room(service: "NotifyBase | None", notices: list[Notice]) -> int:
 
 
 def _entry(notice: Notice) -> str:
-    return f"{_inert(notice.text)}\n{notice.link}"
+    return f"{_without_markup(notice.text)}\n{notice.link}"
 
 
 def _title(notice: Notice) -> str:
     return f"AgentOps: {re.sub(r'[._]', ' ', notice.action)}"
 
 
-def _inert(text: str) -> str:
-    one_line = "".join(c if c.isprintable() else " " for c in text).translate(INERT)
+def _without_markup(text: str) -> str:
+    one_line = "".join(c if c.isprintable() else " " for c in text).translate(MARKUP_REPLACEMENTS)
     return re.sub(r"(?<!\w)@(?=\w)", "@ ", one_line).replace("://", ": //")

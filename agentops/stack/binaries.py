@@ -1,4 +1,4 @@
-"""PostgreSQL and Valkey from conda-forge, installed once per user."""
+"""Installs PostgreSQL and Valkey from conda-forge, once for each user of the machine."""
 
 import asyncio
 import os
@@ -16,22 +16,26 @@ PACKAGES = {"postgres": "postgresql 18.*", "valkey-server": "valkey-server 9.*"}
 
 
 def program(name: str) -> Path:
-    """The path of an embedded server, which is installed first if need be."""
+    """Return the path of an embedded server's program, installing it first if need be."""
     alternative = "set DATABASE_URL and REDIS_URL to use your own servers"
-    return _installed(PACKAGES[name], alternative) / name
+    return _install_once(PACKAGES[name], alternative) / name
 
 
 def postgres_client(name: str, major: int) -> Path:
-    """Of the server's own version: an older one refuses it, and a newer one writes SQL it lacks."""
+    """Return the path of a program such as pg_dump, of the server's own major version.
+
+    An older one refuses the server, and a newer one writes SQL that the server lacks.
+    """
     if found := shutil.which(name):
         version = subprocess.run([found, "--version"], capture_output=True, text=True).stdout
         if re.search(rf"\(PostgreSQL\) {major}\D", version):
             return Path(found)
-    return _installed(f"postgresql {major}.*", f"put {name} {major} on PATH") / name
+    return _install_once(f"postgresql {major}.*", f"put {name} {major} on PATH") / name
 
 
-def _installed(package: str, alternative: str) -> Path:
-    cache = _cache()
+def _install_once(package: str, alternative: str) -> Path:
+    """Return the folder of a package's programs. `alternative` is the advice if that fails."""
+    cache = _cache_folder()
     prefix = cache / package.removesuffix(".*").replace(" ", "-")
     complete = prefix / ".complete"
     if not complete.exists():
@@ -54,7 +58,7 @@ def _installed(package: str, alternative: str) -> Path:
     return prefix / "bin"
 
 
-def _cache() -> Path:
+def _cache_folder() -> Path:
     if os.geteuid() == 0:
         return Path("/var/cache/agentops")
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agentops"
@@ -63,7 +67,7 @@ def _cache() -> Path:
 async def _install(package: str, prefix: Path, alternative: str) -> None:
     import rattler  # Slow to import, and needed once.
 
-    _say(f"Looking up {package} on conda-forge (first use only)")
+    _print_progress(f"Looking up {package} on conda-forge (first use only)")
     try:
         records = await rattler.solve(
             ["conda-forge"],
@@ -72,7 +76,7 @@ async def _install(package: str, prefix: Path, alternative: str) -> None:
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         megabytes = sum(record.size or 0 for record in records) / 1e6
-        _say(f"Downloading {len(records)} packages, {megabytes:.0f} MB, to {prefix}")
+        _print_progress(f"Downloading {len(records)} packages, {megabytes:.0f} MB, to {prefix}")
         await rattler.install(
             records, prefix, cache_dir=prefix.parent / "packages", show_progress=sys.stderr.isatty()
         )
@@ -83,5 +87,5 @@ async def _install(package: str, prefix: Path, alternative: str) -> None:
         ) from None
 
 
-def _say(message: str) -> None:
+def _print_progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)

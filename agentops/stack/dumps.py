@@ -1,4 +1,4 @@
-"""A database as a file, through PostgreSQL's own pg_dump, pg_restore and psql."""
+"""Backs up a database to a file and restores it, with pg_dump, pg_restore and psql."""
 
 import os
 import re
@@ -21,6 +21,8 @@ TABLE = re.compile(r"^\d+; \d+ \d+ TABLE DATA \S+ (\S+) ", re.MULTILINE)
 
 
 class Database:
+    """A database to back up or to restore into. Raises StackError if it does not answer."""
+
     def __init__(self, url: str) -> None:
         if cause := postgres.why_unreachable(url):
             raise StackError(f"The database cannot be used: {cause}")
@@ -35,30 +37,34 @@ class Database:
         self._address = ["--no-password", f"--dbname={make_conninfo(**address)}"]
 
     def dump(self, file: Path) -> None:
-        """From one snapshot. Only a whole dump gets the name, and only its owner can read it."""
+        """Write a backup from one snapshot, to a new file that only its owner can read.
+
+        The file gets its name only once it is complete.
+        """
         try:
             with tempfile.TemporaryDirectory(dir=file.parent, prefix=f".{file.name}.") as folder:
                 draft = Path(folder) / "unfinished"
                 draft.touch(mode=0o600)
                 done = self._run("pg_dump", "--format=custom", f"--file={draft}", *self._address)
                 if done.returncode:
-                    raise StackError(f"No backup was written. {_cause(done.stderr)}")
+                    raise StackError(f"No backup was written. {_first_lines(done.stderr)}")
                 # Another backup may have taken the name meanwhile.
                 file.touch(mode=0o600, exist_ok=False)
                 draft.replace(file)
             # pg_dump has synced the file, but not its new name.
-            _sync(file.parent)
+            _sync_folder(file.parent)
         except OSError as error:
             raise StackError(f"{file} cannot be written: {error.strerror}.") from None
 
     def tables_in(self, file: Path) -> set[str]:
-        return set(TABLE.findall(self._contents(file)))
+        """Return the names of the tables that a backup has data for."""
+        return set(TABLE.findall(self._table_of_contents(file)))
 
     def restore(self, file: Path, then: str) -> None:
-        """The whole dump and the SQL in `then` commit together, or nothing does."""
+        """Restore a backup, and run the SQL in `then`. Both commit together, or nothing does."""
         psql = [str(self._program("psql")), "--no-psqlrc", "--set=ON_ERROR_STOP=1", *self._address]
         with tempfile.NamedTemporaryFile("w") as wanted, tempfile.TemporaryFile("w+") as errors:
-            wanted.write(COMMENT_ON_EXTENSION.sub("", self._contents(file)))
+            wanted.write(COMMENT_ON_EXTENSION.sub("", self._table_of_contents(file)))
             wanted.flush()
             as_sql = ["--no-owner", "--no-privileges", "--no-tablespaces", "--file=-"]
             with subprocess.Popen(
@@ -73,12 +79,14 @@ class Database:
                     _send(session.stdin, f"RESET search_path;\n{then}\nCOMMIT;\n")
             if reading.returncode or session.returncode:
                 errors.seek(0)
-                raise StackError(f"Nothing was restored. {_cause(reading.stderr + errors.read())}")
+                raise StackError(
+                    f"Nothing was restored. {_first_lines(reading.stderr + errors.read())}"
+                )
 
-    def _contents(self, file: Path) -> str:
+    def _table_of_contents(self, file: Path) -> str:
         done = self._run("pg_restore", "--list", str(file.absolute()))
         if done.returncode:
-            raise StackError(f"{file} cannot be read as a backup. {_cause(done.stderr)}")
+            raise StackError(f"{file} cannot be read as a backup. {_first_lines(done.stderr)}")
         return done.stdout
 
     def _program(self, name: str) -> Path:
@@ -103,7 +111,7 @@ def _send(pipe: IO[bytes], sql: str) -> None:
         os.write(pipe.fileno(), sql.encode())
 
 
-def _sync(folder: Path) -> None:
+def _sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -111,5 +119,5 @@ def _sync(folder: Path) -> None:
         os.close(descriptor)
 
 
-def _cause(errors: str) -> str:
+def _first_lines(errors: str) -> str:
     return "\n".join(errors.strip().splitlines()[:LINES_SHOWN])

@@ -19,7 +19,7 @@ SYSTEM_DATA = Path("/var/lib/agentops")
 
 @dataclass(frozen=True)
 class Launch:
-    """What the latest `agentops up` served, so that other commands need no repeating of it."""
+    """What the latest `agentops up` served. Other commands read it, and so need no options."""
 
     apps: list[str]
     directory: str
@@ -29,10 +29,13 @@ class Launch:
 
 @dataclass(frozen=True)
 class Home:
+    """The folder AGENTOPS_HOME. Its subfolders, secrets and ports are made on first use."""
+
     path: Path
 
     @classmethod
     def current(cls) -> "Home":
+        """Return the home that AGENTOPS_HOME names, or else this user's default one."""
         if chosen := os.environ.get("AGENTOPS_HOME"):
             return cls(Path(chosen).expanduser().resolve())
         if os.geteuid() == 0:
@@ -42,6 +45,7 @@ class Home:
         )
 
     def folder(self, name: str) -> Path:
+        """Return a private subfolder, making it if need be."""
         folder = self.path / name
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -52,24 +56,26 @@ class Home:
         return folder
 
     def secret(self, name: str) -> str:
+        """Return the random secret with this name."""
         return _write_once(self.folder("keys") / name, lambda: secrets.token_hex(32))
 
     def port(self, server: str) -> int:
+        """Return the port that is stored for a server."""
         file = self.folder("run") / f"{server}.port"
-        return int(_write_once(file, lambda: str(free_port(self._ports_besides(server)))))
+        return int(_write_once(file, lambda: str(free_port(self._ports_of_others(server)))))
 
-    def claim_port(self, server: str) -> int:
-        """The server's usual port, or a new one if another program has taken it meanwhile."""
-        promised = self._ports_besides(server)
-        if self.port(server) in promised or why_unusable(self.port(server)):
-            self.assign_port(server, free_port(promised))
+    def usable_port(self, server: str) -> int:
+        """Return the server's usual port, or store a new one if that has been taken meanwhile."""
+        taken = self._ports_of_others(server)
+        if self.port(server) in taken or why_unusable(self.port(server)):
+            self.assign_port(server, free_port(taken))
         return self.port(server)
 
     def assign_port(self, server: str, port: int) -> None:
         self.write(f"{server}.port", str(port))
 
-    def _ports_besides(self, server: str) -> set[int]:
-        """They look free until their servers have started."""
+    def _ports_of_others(self, server: str) -> set[int]:
+        """Return the other servers' ports, which look free until those servers have started."""
         files = self.folder("run").glob("*.port")
         return {int(file.read_text()) for file in files if file.stem != server}
 
@@ -88,9 +94,10 @@ class Home:
 
     def write(self, name: str, text: str) -> Path:
         """Replace a run file in one move, so that no reader sees half of it."""
-        return _draft(self.folder("run"), text).replace(self.folder("run") / name)
+        return _write_temporary(self.folder("run"), text).replace(self.folder("run") / name)
 
     def remember(self, launch: Launch) -> None:
+        """Store the launch, for `last_launch` to return."""
         self.write("launch.json", json.dumps(asdict(launch)))
 
     def last_launch(self) -> Launch | None:
@@ -114,8 +121,9 @@ def _with_certificate_checks(redis_url: str) -> str:
 
 
 def _write_once(path: Path, make: Callable[[], str]) -> str:
+    """Return a file's text. If there is no such file yet, it is written with `make()`."""
     if not path.exists():
-        draft = _draft(path.parent, make())
+        draft = _write_temporary(path.parent, make())
         # Linking fails if the name exists, so racing processes all read the winner's value.
         with suppress(FileExistsError):
             path.hardlink_to(draft)
@@ -123,7 +131,7 @@ def _write_once(path: Path, make: Callable[[], str]) -> str:
     return path.read_text().strip()
 
 
-def _draft(folder: Path, text: str) -> Path:
+def _write_temporary(folder: Path, text: str) -> Path:
     with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".", delete=False) as file:
         file.write(text)
         file.flush()

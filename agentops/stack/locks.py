@@ -9,6 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def locked(path: Path, waiting_for: str) -> Iterator[None]:
+    """Hold the lock on a file during the block. If that takes a wait, say what it is for."""
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""Options that `up` shares with the commands it starts."""
+"""The command-line options that `up` shares with the commands that it starts."""
 
 import argparse
 import os
@@ -11,6 +11,8 @@ DEFAULT_THREADS = 64
 
 
 def integer_between(low: int, high: int) -> Callable[[str], int]:
+    """Return an argparse type that takes the whole numbers from `low` to `high`."""
+
     def number(text: str) -> int:
         if not low <= int(text) <= high:
             raise argparse.ArgumentTypeError(f"expected {low} to {high}, got {text}")
@@ -36,9 +38,10 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
 
 
 def add_ready_file(parser: argparse.ArgumentParser) -> None:
-    """For `up`, which waits for this file from a part that has no port to ask."""
+    """Add the hidden option by which a process that has no port tells `up` that it is ready."""
     parser.add_argument("--ready-file", type=Path, help=argparse.SUPPRESS)
 
 
 def listed_apps() -> list[str]:
+    """Return the modules that AGENTOPS_APPS names."""
     return os.environ.get("AGENTOPS_APPS", "").replace(",", " ").split()

@@ -1,4 +1,4 @@
-"""The embedded PostgreSQL."""
+"""Sets up the embedded PostgreSQL, and checks the address of any PostgreSQL."""
 
 import os
 import pwd
@@ -31,18 +31,18 @@ FAST_SHUTDOWN = signal.SIGINT
 
 
 def server(home: Home) -> SupervisedProcess:
-    """The server, not yet started. Its cluster is made on first use."""
+    """Return the server's process, not yet started. Its cluster is made on first use."""
     program = binaries.program("postgres")
-    data = _cluster(home) / "data"
+    data = _cluster_folder(home) / "data"
     if not data.exists():
         _initialise(home, program, data)
-    settings = SETTINGS | {"port": str(home.claim_port("postgres"))}
+    settings = SETTINGS | {"port": str(home.usable_port("postgres"))}
     return SupervisedProcess(
         home,
         "postgres",
         [str(program), "-D", str(data), *(f"--{name}={value}" for name, value in settings.items())],
-        options=_unprivileged(),
-        prepare=lambda: _clear_remains(data),
+        options=_process_options(),
+        prepare=lambda: _clean_up_after_crash(data),
         is_ready=lambda: why_unreachable(home.embedded_database_url()) is None,
         stop_signal=FAST_SHUTDOWN,
         log=home.folder("logs") / "postgres.log",
@@ -50,6 +50,7 @@ def server(home: Home) -> SupervisedProcess:
 
 
 def why_unreachable(url: str) -> str | None:
+    """Return why the database cannot be connected to, or None if it can."""
     try:
         psycopg.connect(url, connect_timeout=5).close()
     except psycopg.OperationalError as error:
@@ -83,6 +84,7 @@ def refuse_transaction_pooling(url: str) -> None:
 
 
 def exists(home: Home) -> bool:
+    """Whether the home has an embedded database."""
     return (home.path / "postgres" / "data").exists()
 
 
@@ -91,32 +93,37 @@ def destroy(home: Home) -> None:
     shutil.rmtree((home.path / "postgres").resolve(), ignore_errors=True)
 
 
-def _cluster(home: Home) -> Path:
+def _cluster_folder(home: Home) -> Path:
+    """Return the folder of the cluster, making it if need be.
+
+    Under root, PostgreSQL runs as the user nobody. If that user cannot reach the home, the cluster
+    is kept under SYSTEM_DATA, and the home has a link to it.
+    """
     link = home.path / "postgres"
     if os.geteuid() != 0:
         return home.folder("postgres")
-    _let_others_pass(home.folder("run").parent)
+    _let_others_enter(home.folder("run").parent)
     if not link.is_symlink() and not link.exists():
         if all(parent.stat().st_mode & stat.S_IXOTH for parent in home.path.parents):
             home.folder("postgres")
         else:
             outside = Home(SYSTEM_DATA).folder(f"postgres-{secrets.token_hex(6)}")
-            _let_others_pass(SYSTEM_DATA)
+            _let_others_enter(SYSTEM_DATA)
             link.symlink_to(outside)
             print(f"PostgreSQL cannot reach {home.path}; its data is in {outside}", file=sys.stderr)
     if not link.exists():
         raise StackError(f"The database is missing: {link} points to {link.readlink()}.")
-    owner = _unprivileged()
+    owner = _process_options()
     os.chown(link, owner["user"], owner["group"])
     return link.resolve()
 
 
-def _let_others_pass(folder: Path) -> None:
+def _let_others_enter(folder: Path) -> None:
     folder.chmod(folder.stat().st_mode | stat.S_IXOTH)
 
 
-def _unprivileged() -> dict[str, Any]:
-    """Process options. PostgreSQL refuses to run as root."""
+def _process_options() -> dict[str, Any]:
+    """Return the Popen options for PostgreSQL's programs, which refuse to run as root."""
     options: dict[str, Any] = {"cwd": "/", "env": {"LC_ALL": "C", "PATH": os.defpath}}
     if os.geteuid() == 0:
         nobody = pwd.getpwnam("nobody")
@@ -142,13 +149,13 @@ def _initialise(home: Home, program: Path, data: Path) -> None:
 
 
 def _run(argv: list[str | Path], script: str = "") -> None:
-    done = subprocess.run(argv, input=script, capture_output=True, text=True, **_unprivileged())
+    done = subprocess.run(argv, input=script, capture_output=True, text=True, **_process_options())
     if done.returncode:
         raise StackError(f"The database could not be made: {done.stderr.strip()}")
 
 
-def _clear_remains(data: Path) -> None:
-    """After a kill -9, old backends and the lock file would keep the server from starting."""
+def _clean_up_after_crash(data: Path) -> None:
+    """Remove the backends and the lock file that a kill -9 leaves, which would block a start."""
     lock_file = data / "postmaster.pid"
     if not lock_file.exists():
         return

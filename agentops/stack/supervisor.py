@@ -1,6 +1,7 @@
-"""A supervised process, recorded on disk so that a later start can find it.
+"""Starts, restarters, restarts and stops processes.
 
-Restarts children that die.
+Each process has a pid file in the home, so that a later start can find what this one left behind.
+A process that dies is started again, after a pause that doubles while it keeps dying.
 """
 
 import json
@@ -25,13 +26,23 @@ WAIT_POLL_SECONDS = 0.05
 READY_SECONDS = 300
 LOG_LINES_SHOWN = 5
 
+SUPERVISE_POLL_SECONDS = 0.1
+FIRST_PAUSE_SECONDS = 0.25
+MAX_PAUSE_SECONDS = 10
+# A process that lived this long was healthy, so its next restart is quick again.
+HEALTHY_SECONDS = 10
+
 
 @dataclass
 class SupervisedProcess:
+    """A program that can be restarted. As a context manager, it runs during the block."""
+
     home: Home
     name: str
     argv: list[str]
+    # More arguments for Popen.
     options: dict[str, Any] = field(default_factory=dict)
+    # Called before each start.
     prepare: Callable[[], None] = lambda: None
     is_ready: Callable[[], bool] = lambda: True
     stop_signal: int = signal.SIGTERM
@@ -54,6 +65,7 @@ class SupervisedProcess:
         write_pid_file(self.home, self.name, self.process)
 
     def wait_until_ready(self) -> None:
+        """Wait for `is_ready`. Raises StackError, with the end of the log, if that never comes."""
         deadline = time.monotonic() + READY_SECONDS
         while not self.is_ready():
             if self.exit_code() is not None or time.monotonic() > deadline:
@@ -64,6 +76,7 @@ class SupervisedProcess:
             time.sleep(WAIT_POLL_SECONDS)
 
     def exit_code(self) -> int | None:
+        """Return the exit code, or None if the process is running or was never started."""
         return self.process.poll() if self.process else None
 
     def __enter__(self) -> "SupervisedProcess":
@@ -82,18 +95,19 @@ class SupervisedProcess:
 
 
 def write_pid_file(home: Home, name: str, process: psutil.Process) -> None:
-    home.write(f"{name}.pid", json.dumps({"pid": process.pid, "born": _birth(process)}))
+    """Record the process under this name, for `find_running`."""
+    home.write(f"{name}.pid", json.dumps({"pid": process.pid, "born": _start_time(process)}))
 
 
 def find_running(home: Home, pattern: str) -> list[psutil.Process]:
-    """The recorded processes whose names match and which are still alive."""
+    """Return the living processes whose pid files match the glob pattern."""
     found = []
     for file in sorted(home.folder("run").glob(f"{pattern}.pid")):
         recorded = json.loads(file.read_text())
         with suppress(psutil.Error):
             process = psutil.Process(recorded["pid"])
-            # A process id is used again; with its time of birth it names one process.
-            if _birth(process) == recorded["born"] and is_alive(process):
+            # A process id is used again; with its start time it names one process.
+            if _start_time(process) == recorded["born"] and is_alive(process):
                 found.append(process)
     return found
 
@@ -117,7 +131,7 @@ def stop_processes(
 
 @contextmanager
 def killed_on_interrupt(processes: list[psutil.Process]) -> Iterator[None]:
-    """While shutting down, a further Ctrl-C means "do not wait"."""
+    """Kill the processes if Ctrl-C comes during the block, which is waiting for them to end."""
     try:
         yield
     except KeyboardInterrupt:
@@ -125,6 +139,7 @@ def killed_on_interrupt(processes: list[psutil.Process]) -> Iterator[None]:
 
 
 def is_alive(process: psutil.Process) -> bool:
+    """Whether the process is running. A zombie is not."""
     if isinstance(process, psutil.Popen):
         return process.poll() is None
     try:
@@ -137,26 +152,22 @@ def _leads_a_group(process: psutil.Process) -> bool:
     return is_alive(process) and os.getpgid(process.pid) == process.pid
 
 
-def _birth(process: psutil.Process) -> float:
+def _start_time(process: psutil.Process) -> float:
     # Counted from boot, because setting the system's clock moves both times alike.
     return round(process.create_time() - psutil.boot_time(), 2)
 
 
-POLL_SECONDS = 0.1
-FIRST_PAUSE_SECONDS = 0.25
-MAX_PAUSE_SECONDS = 10
-# A child that lived this long was healthy, so its next restart is quick again.
-HEALTHY_SECONDS = 10
-
-
 @dataclass
-class Watch:
+class Restarter:
+    """Restarts one process whenever it has died."""
+
     child: SupervisedProcess
     started_at: float
     pause: float = 0
     restart_at: float | None = None
 
     def check(self, now: float) -> None:
+        """Plan a restart if the process has died, and make it once its pause is over."""
         if (code := self.child.exit_code()) is None:
             self.restart_at = None  # A reload may have started it during the pause.
         elif self.restart_at is None:
@@ -176,10 +187,11 @@ class Watch:
         print(f"{self.child.name} ended ({cause}); restarting in {self.pause:g} s", file=sys.stderr)
 
 
-def supervise(children: list[SupervisedProcess], between: Callable[[], None]) -> NoReturn:
-    watches = [Watch(child, time.monotonic()) for child in children]
+def supervise(children: list[SupervisedProcess], after_each_round: Callable[[], None]) -> NoReturn:
+    """Keep the processes running, until a signal raises KeyboardInterrupt."""
+    restarters = [Restarter(child, time.monotonic()) for child in children]
     while True:
-        for watch in watches:
-            watch.check(time.monotonic())
-        between()
-        time.sleep(POLL_SECONDS)
+        for restarter in restarters:
+            restarter.check(time.monotonic())
+        after_each_round()
+        time.sleep(SUPERVISE_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""The embedded database, for one command, while `agentops up` is not running."""
+"""Starts the embedded database for one command, while `agentops up` is not running."""
 
 import os
 import sys
@@ -13,11 +13,12 @@ from agentops.stack.supervisor import find_running
 
 
 def start_lock(home: Home) -> AbstractContextManager[None]:
-    """Held by whoever may start the embedded servers."""
+    """Return the lock that a process has to hold while it may start the embedded servers."""
     return locked(home.folder("run") / "start.lock", "another agentops command to finish")
 
 
 def has_database(home: Home) -> bool:
+    """Whether DATABASE_URL names a database, or the embedded one is running or being started."""
     return bool(
         os.environ.get("DATABASE_URL") or find_running(home, "up") or find_running(home, "postgres")
     )
@@ -25,7 +26,10 @@ def has_database(home: Home) -> bool:
 
 @contextmanager
 def start_if_needed(home: Home, *, create: bool) -> Iterator[bool]:
-    """Yields whether the database was started for this block alone."""
+    """Make sure that there is a database during the block. Yields whether it was started for it.
+
+    Without `create`, a home that has no database yet raises StackError.
+    """
     if not os.environ.get("DATABASE_URL"):
         launch = home.last_launch()
         if launch and launch.own_database:

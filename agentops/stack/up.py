@@ -1,4 +1,12 @@
-"""`agentops up`: the servers, migrations, web, workers and clock, supervised."""
+"""`agentops up`: runs a whole installation, and keeps it running.
+
+1. Stop whatever an earlier run has left behind, and check that the apps can be loaded.
+2. Start the embedded PostgreSQL and Valkey, unless DATABASE_URL and REDIS_URL name others.
+3. Migrate the database.
+4. Start the parts, which are the web process, the clock and the workers. Wait until they are ready.
+5. Restart whatever dies. With --reload, also restart the parts when a Python file changes.
+6. On a signal, let the workers finish their attempts, and stop the other parts and the servers.
+"""
 
 import argparse
 import os
@@ -34,6 +42,19 @@ DEFAULT_DRAIN_SECONDS = 150
 
 
 def main(argv: list[str]) -> None:
+    """Run the command, until a signal stops it."""
+    options = _parse_options(argv)
+    _treat_stop_signals_as_ctrl_c()
+    with suppress(KeyboardInterrupt), ExitStack() as started:
+        # It watches from before the start, so that no change during the start is missed.
+        watcher = FileWatcher(Path.cwd()) if options.reload else None
+        home = Home.current()
+        servers, parts = _start(home, options, started)
+        supervise(servers + parts, lambda: _reload_if_changed(home, parts, watcher, options.drain))
+    print("Stopped.")
+
+
+def _parse_options(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("agentops up", description="Run everything, supervised.")
     parser.add_argument("--demo", action="store_true", help="add the payments desk and its users")
     parser.add_argument("--reload", action="store_true", help="restart when Python files change")
@@ -49,23 +70,21 @@ def main(argv: list[str]) -> None:
         metavar="SECONDS",
         help="how long a stop waits for the attempts in flight (%(default)s)",
     )
-    options = parser.parse_args(argv)
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # A hang-up stays ignored under nohup.
-        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
-            signal.signal(ending, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), ExitStack() as started:
-        # From before the start, so that no change during it is missed.
-        changes = FileWatcher(Path.cwd()) if options.reload else None
-        home = Home.current()
-        servers, parts = _start(home, options, started)
-        supervise(servers + parts, between=lambda: _reload(home, parts, changes, options.drain))
-    print("Stopped.")
+    return parser.parse_args(argv)
+
+
+def _treat_stop_signals_as_ctrl_c() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A hang-up stays ignored under nohup.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
 
 
 def _start(
     home: Home, options: argparse.Namespace, started: ExitStack
 ) -> tuple[list[SupervisedProcess], list[SupervisedProcess]]:
+    """Start everything, and return the servers and the parts. Closing `started` stops them."""
     host = LOOPBACK if options.host in ("0.0.0.0", "::") else options.host
     address = f"[{host}]:{options.port}" if ":" in host else f"{host}:{options.port}"
     launch = Launch(
@@ -78,20 +97,20 @@ def _start(
         AGENTOPS_HOME=str(home.path), AGENTOPS_APPS=",".join(launch.apps), AGENTOPS_URL=launch.url
     )
     with temporary_database.start_lock(home):
-        _take_over(home, options.drain)
+        _stop_leftovers(home, options.drain)
         require_free(options.host, options.port)
         home.assign_port("web", options.port)
-        _run("workflows", "--check")
-        servers = [started.enter_context(server) for server in _servers(home)]
+        _run_command("workflows", "--check")
+        servers = [started.enter_context(server) for server in _embedded_servers(home)]
         home.remember(launch)
         write_pid_file(home, "up", psutil.Process())
-    _run("migrate", "--no-input", "--skip-checks", "--verbosity=0")
+    _run_command("migrate", "--no-input", "--skip-checks", "--verbosity=0")
 
     parts = _parts(home, options, address)
     started.callback(_shut_down, home, parts, options.drain)
     for part in parts:
         part.start()
-    _run("welcome", *(["--demo"] if options.demo else []))
+    _run_command("welcome", *(["--demo"] if options.demo else []))
     for part in parts:
         part.wait_until_ready()
     print(f"Processes: {_process_ids(parts)}")
@@ -99,17 +118,18 @@ def _start(
     return servers, parts
 
 
-def _reload(
-    home: Home, parts: list[SupervisedProcess], changes: FileWatcher | None, drain: int
+def _reload_if_changed(
+    home: Home, parts: list[SupervisedProcess], watcher: FileWatcher | None, drain: int
 ) -> None:
-    if not (changes and (changed := changes.take())):
+    changed = watcher.changed_file() if watcher else None
+    if not changed:
         return
     if subprocess.call([*AGENTOPS, "workflows", "--check"]):
         print(f"{changed} changed, but the code before it goes on running.", file=sys.stderr)
         return
     _drain(home, drain)
     for part in parts:
-        part.exit_code()  # Or it would stay a zombie.
+        part.exit_code()  # This reaps the old process, which would otherwise stay a zombie.
         part.start()
     for part in parts:
         with suppress(StackError):  # The supervisor starts it again.
@@ -121,7 +141,7 @@ def _process_ids(parts: list[SupervisedProcess]) -> str:
     return ", ".join(f"{part.name} {part.process.pid}" for part in parts if part.process)
 
 
-def _take_over(home: Home, drain: int) -> None:
+def _stop_leftovers(home: Home, drain: int) -> None:
     if others := find_running(home, "up"):
         raise StackError(f"AgentOps already runs from {home.path}, as process {others[0].pid}.")
     if find_running(home, "*"):
@@ -130,7 +150,8 @@ def _take_over(home: Home, drain: int) -> None:
         stop_processes(find_running(home, "*"), postgres.FAST_SHUTDOWN)
 
 
-def _servers(home: Home) -> list[SupervisedProcess]:
+def _embedded_servers(home: Home) -> list[SupervisedProcess]:
+    """Return the servers that have to be started, and check those that the user has named."""
     embedded = []
     for variable, kind, url in (
         ("DATABASE_URL", postgres, home.database_url),
@@ -149,7 +170,7 @@ def _parts(home: Home, options: argparse.Namespace, address: str) -> list[Superv
     web = [*AGENTOPS, "web", f"--host={options.host}", f"--port={options.port}"]
     worker = [*AGENTOPS, "worker", f"--threads={options.threads}"]
     return [
-        SupervisedProcess(home, "web", web, is_ready=lambda: _answers(address)),
+        SupervisedProcess(home, "web", web, is_ready=lambda: _web_answers(address)),
         _with_ready_file(home, "clock", [*AGENTOPS, "clock"]),
         *(_with_ready_file(home, f"worker-{n + 1}", worker) for n in range(options.workers)),
     ]
@@ -175,19 +196,23 @@ def _shut_down(home: Home, parts: list[SupervisedProcess], drain: int) -> None:
 
 
 def _drain(home: Home, seconds: int) -> None:
-    """Workers go first. Meanwhile the web takes outside agents' reports, and the clock seals."""
+    """Stop the parts, giving the workers this long to finish their attempts.
+
+    The workers go first. Meanwhile the web process takes outside agents' reports, and the clock
+    seals events.
+    """
     stop_processes(find_running(home, "worker-*"), grace=seconds)
     stop_processes(find_running(home, "web") + find_running(home, "clock"))
 
 
-def _answers(address: str) -> bool:
+def _web_answers(address: str) -> bool:
     with suppress(OSError, HTTPException), closing(HTTPConnection(address, timeout=5)) as web:
         web.request("GET", "/healthz")
         return web.getresponse().status == 200
     return False
 
 
-def _run(*command: str) -> None:
+def _run_command(*command: str) -> None:
     # The command has already said what is wrong.
     if code := subprocess.call([*AGENTOPS, *command]):
         raise SystemExit(code)

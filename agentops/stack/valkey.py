@@ -9,11 +9,12 @@ from agentops.stack.supervisor import SupervisedProcess
 
 
 def server(home: Home) -> SupervisedProcess:
-    # In a file, because any user can read a command line.
+    """Return the server's process, not yet started."""
+    # The password goes in a file, because any user can read a command line.
     config = home.write(
         "valkey.conf",
         f"bind {LOOPBACK}\n"
-        f"port {home.claim_port('valkey')}\n"
+        f"port {home.usable_port('valkey')}\n"
         f"requirepass {home.secret('valkey')}\n"
         'save ""\n',
     )
@@ -28,6 +29,7 @@ def server(home: Home) -> SupervisedProcess:
 
 
 def why_unreachable(url: str) -> str | None:
+    """Return why the Redis at this address does not answer, or None if it does."""
     try:
         with redis.Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5) as client:
             client.ping()

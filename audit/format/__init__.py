@@ -4,4 +4,4 @@ NAME = "agentops-audit/1"
 
 
 class Invalid(Exception):
-    """A proof, a signature or a file does not hold."""
+    """A proof, a signature or a file has failed its check."""

@@ -16,6 +16,8 @@ END = f"{NAME} end"
 
 
 class ProvenEvent(NamedTuple):
+    """An event with the index of its leaf, and the hashes that lead from there to the root."""
+
     record: Record
     leaf: int
     path: list[bytes]
@@ -24,21 +26,21 @@ class ProvenEvent(NamedTuple):
 def write_lines(
     seal: str, about: dict[str, Any], events: Iterable[ProvenEvent], signer: Signer
 ) -> Iterator[str]:
-    """The end covers every line, so none can be taken out."""
+    """Yield the lines of a file. The signed end covers every line, so none can be taken out."""
     header = json.dumps({"format": NAME, "seal": seal, "key": str(signer.key)} | about)
     yield f"{header}\n"
-    everything, count = sha256(f"{header}\n".encode()), 0
+    all_lines, count = sha256(f"{header}\n".encode()), 0
     for record, leaf, path in events:
         proof = {
             "leaf": leaf,
             "salt": record.salt.hex,
-            "path": [b64encode(h).decode() for h in path],
+            "path": [b64encode(sibling).decode() for sibling in path],
         }
         line = f'{record.content()[:-1]}, "proof": {json.dumps(proof)}}}\n'
-        everything.update(line.encode())
+        all_lines.update(line.encode())
         count += 1
         yield line
-    yield json.dumps({"end": signer.sign(END, count, everything.hexdigest())}) + "\n"
+    yield json.dumps({"end": signer.sign(END, count, all_lines.hexdigest())}) + "\n"
 
 
 class Reader:
@@ -50,7 +52,7 @@ class Reader:
         self.count = 0
 
     def __iter__(self) -> Iterator[ProvenEvent]:
-        everything, has_ended = sha256(), False
+        all_lines, has_ended = sha256(), False
         for number, stored in enumerate(self._lines, 1):
             # Copying may have changed the line ends, and an editor may have added a BOM.
             if not (line := stored.removeprefix(b"\xef\xbb\xbf").strip()):
@@ -59,41 +61,40 @@ class Reader:
                 if has_ended:
                     raise Invalid("it comes after the signed end")
                 if not self.header:
-                    self._begin(json.loads(line))
-                elif has_ended := line.startswith(b'{"end"'):
-                    self._end(json.loads(line)["end"], everything.hexdigest())
+                    self._read_header(json.loads(line))
+                elif line.startswith(b'{"end"'):
+                    has_ended = True
+                    self._check_end(json.loads(line)["end"], all_lines.hexdigest())
                 else:
-                    yield self._event(line)
+                    yield self._read_event(line)
             except Invalid as error:
                 raise Invalid(f"Line {number}: {error}.") from None
             except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
                 raise Invalid(f"Line {number}: it is not a line of a JSON Lines export.") from None
-            everything.update(line + b"\n")
+            all_lines.update(line + b"\n")
         if not has_ended:
             raise Invalid(f"The file is cut off after {self.count:,} events: it has no signed end.")
 
-    def _begin(self, header: dict[str, Any]) -> None:
+    def _read_header(self, header: dict[str, Any]) -> None:
         if header["format"] != NAME:
             raise Invalid(f"its format is {str(header['format'])[:40]!r}, and not {NAME}")
         self.seal = SealedRoot.signed(header["seal"], self._keys)
         self.header = header
 
-    def _event(self, line: bytes) -> ProvenEvent:
+    def _read_event(self, line: bytes) -> ProvenEvent:
         fields = json.loads(line)
         proof = fields.pop("proof")
-        fields["at"], fields["body"] = (
-            datetime.fromisoformat(fields["at"]),
-            json.dumps(fields["body"]),
-        )
+        fields["at"] = datetime.fromisoformat(fields["at"])
+        fields["body"] = json.dumps(fields["body"])
         fields["task"] = fields["task"] and UUID(fields["task"])
         record = Record(**fields, salt=UUID(proof["salt"]))
-        path = [b64decode(each) for each in proof["path"]]
+        path = [b64decode(sibling) for sibling in proof["path"]]
         if not merkle.includes(self.seal.root, self.seal.size, proof["leaf"], record.hash(), path):
             raise Invalid(f"event {str(record.id)[:20]} is not as it was sealed")
         self.count += 1
         return ProvenEvent(record, proof["leaf"], path)
 
-    def _end(self, note: str, digest: str) -> None:
+    def _check_end(self, note: str, digest: str) -> None:
         kind, count, signed_digest = read_signed_lines(note, self._keys)
         if kind != END or int(count) != self.count:
             raise Invalid(f"{count} events were exported, and the file has {self.count}")

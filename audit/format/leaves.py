@@ -25,19 +25,22 @@ class Record(NamedTuple):
     salt: UUID
 
     def content(self) -> str:
+        """Return the event as the JSON text that is hashed. The body is put in unchanged."""
         fields = self._asdict() | {"at": timestamp(self.at), "task": self.task and str(self.task)}
         del fields["body"], fields["salt"]
         return f'{json.dumps(fields)[:-1]}, "body": {self.body}}}'
 
     def digest(self) -> bytes:
-        # The salt goes when the event does, so its leaf then confirms no guess at it.
+        """Return the salted hash of the content."""
+        # The salt is destroyed with the event, so nobody can test a guess against its leaf.
         return sha256(self.salt.bytes + self.content().encode()).digest()
 
-    def stub(self) -> "LeafData":
+    def leaf_data(self) -> "LeafData":
         return LeafData(self.id, self.at, self.retention, self.digest())
 
     def hash(self) -> bytes:
-        return self.stub().hash()
+        """Return the hash of the event's leaf."""
+        return self.leaf_data().hash()
 
 
 class LeafData(NamedTuple):
@@ -54,4 +57,5 @@ class LeafData(NamedTuple):
 
 
 def timestamp(at: datetime) -> str:
+    """Return the time in UTC, with microseconds, as the format spells it."""
     return at.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -18,6 +18,8 @@ DASH = "\u2014"
 
 @dataclass(frozen=True)
 class PublicKey:
+    """A named Ed25519 key. Its text form is the one that signed notes use."""
+
     name: str
     raw: bytes
 
@@ -39,22 +41,26 @@ class PublicKey:
 
 
 class Signer:
+    """Signs notes with the Ed25519 key that a seed gives."""
+
     def __init__(self, seed: bytes) -> None:
         self._private = Ed25519PrivateKey.from_private_bytes(seed)
         raw = self._private.public_key().public_bytes_raw()
         self.key = PublicKey(f"agentops/{sha256(raw).hexdigest()[:16]}", raw)
 
     def sign(self, *lines: object) -> str:
+        """Return a note: the lines, an empty line and the signature."""
         text = "".join(f"{line}\n" for line in lines)
         signature = b64encode(self.key.id + self._private.sign(text.encode())).decode()
         return f"{text}\n{DASH} {self.key.name} {signature}\n"
 
     def seal(self, size: int, root: bytes) -> str:
+        """Return the note that seals a tree with this size and root."""
         return self.sign(self.key.name, size, b64encode(root).decode())
 
 
 def read_signed_lines(note: str, keys: Iterable[PublicKey]) -> list[str]:
-    """The lines of a note that one of the keys has signed."""
+    """Return the lines of a note. Raises Invalid unless one of the keys has signed it."""
     text, _, signatures = note.rpartition("\n\n")
     for key in keys:
         for line in signatures.splitlines():
@@ -70,13 +76,15 @@ def read_signed_lines(note: str, keys: Iterable[PublicKey]) -> list[str]:
 
 @dataclass(frozen=True)
 class SealedRoot:
+    """What a seal says: the name of its key, and the size and the root of the tree."""
+
     origin: str
     size: int
     root: bytes
 
     @classmethod
-    def claimed_by(cls, note: str) -> "SealedRoot":
-        """Without a look at its signature."""
+    def parse_unverified(cls, note: str) -> "SealedRoot":
+        """Read a seal's note without checking its signature."""
         try:
             origin, size, root = note.partition("\n\n")[0].split("\n")
             return cls(origin, int(size), b64decode(root, validate=True))
@@ -85,4 +93,5 @@ class SealedRoot:
 
     @classmethod
     def signed(cls, note: str, keys: Iterable[PublicKey]) -> "SealedRoot":
-        return cls.claimed_by("\n".join(read_signed_lines(note, keys)))
+        """Read a seal's note. Raises Invalid unless one of the keys has signed it."""
+        return cls.parse_unverified("\n".join(read_signed_lines(note, keys)))

@@ -145,8 +145,8 @@ def test_a_bad_search_names_its_cause(filters, cause):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_paging_finds_each_match_once_however_the_matches_lie(monkeypatch, seed):
-    monkeypatch.setattr(search, "FIRST_STRETCH", 4)
-    monkeypatch.setattr(search, "MAX_STRETCH", 30)
+    monkeypatch.setattr(search, "FIRST_WINDOW_EVENTS", 4)
+    monkeypatch.setattr(search, "MAX_WINDOW_EVENTS", 30)
     dice, wanted = Random(seed), []
     for _ in range(12):
         is_wanted = dice.random() < 0.4

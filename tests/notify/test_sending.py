@@ -157,10 +157,10 @@ def test_an_event_without_words_is_postponed_and_blocks_no_other(cast, http, clo
     assert failing() == []
 
 
-def test_a_claim_ends_with_its_clocks_heartbeat(http, clock):
+def test_a_lease_ends_with_its_clocks_heartbeat(http, clock):
     backlog(webhook(http), 1)
     beating()
-    Channel.objects.update(claimed_by="clock", claimed_until=Now() + sending.CLAIM)
+    Channel.objects.update(leased_by="clock", leased_until=Now() + sending.LEASE_TIME)
     clock()
     assert http.requests == []
     clock(heartbeats.ALIVE_FOR.total_seconds() + 1)

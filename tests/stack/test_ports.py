@@ -16,6 +16,6 @@ def test_the_servers_of_a_home_get_different_ports_before_any_listens(tmp_path, 
 def test_a_server_keeps_its_port_unless_the_web_is_told_to_use_it(tmp_path):
     home, usual = Home(tmp_path), free_port()
     home.assign_port("postgres", usual)
-    assert home.claim_port("postgres") == usual
+    assert home.usable_port("postgres") == usual
     home.assign_port("web", usual)
-    assert home.claim_port("postgres") != usual
+    assert home.usable_port("postgres") != usual
