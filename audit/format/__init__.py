@@ -5,3 +5,7 @@ NAME = "agentops-audit/1"
 
 class Invalid(Exception):
     """A proof, a signature or a file has failed its check."""
+
+
+class UntrustedKey(Invalid):
+    """A note is not signed by any of the keys that were given."""

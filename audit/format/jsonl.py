@@ -68,7 +68,8 @@ class Reader:
                 else:
                     yield self._read_event(line)
             except Invalid as error:
-                raise Invalid(f"Line {number}: {error}.") from None
+                # The class is kept, so that a caller can still tell an UntrustedKey.
+                raise type(error)(f"Line {number}: {error}.") from None
             except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
                 raise Invalid(f"Line {number}: it is not a line of a JSON Lines export.") from None
             all_lines.update(line + b"\n")

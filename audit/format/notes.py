@@ -10,7 +10,7 @@ from hashlib import sha256
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from audit.format import Invalid
+from audit.format import Invalid, UntrustedKey
 
 ED25519 = b"\x01"
 DASH = "\u2014"
@@ -60,7 +60,7 @@ class Signer:
 
 
 def read_signed_lines(note: str, keys: Iterable[PublicKey]) -> list[str]:
-    """Return the lines of a note. Raises Invalid unless one of the keys has signed it."""
+    """Return the lines of a note. Raises UntrustedKey unless one of the keys has signed it."""
     text, _, signatures = note.rpartition("\n\n")
     for key in keys:
         for line in signatures.splitlines():
@@ -71,7 +71,7 @@ def read_signed_lines(note: str, keys: Iterable[PublicKey]) -> list[str]:
                         signed[4:], f"{text}\n".encode()
                     )
                     return text.split("\n")
-    raise Invalid("it is not signed by a trusted key")
+    raise UntrustedKey("it is not signed by a trusted key")
 
 
 @dataclass(frozen=True)
@@ -93,5 +93,5 @@ class SealedRoot:
 
     @classmethod
     def signed(cls, note: str, keys: Iterable[PublicKey]) -> "SealedRoot":
-        """Read a seal's note. Raises Invalid unless one of the keys has signed it."""
+        """Read a seal's note. Raises UntrustedKey unless one of the keys has signed it."""
         return cls.parse_unverified("\n".join(read_signed_lines(note, keys)))

@@ -5,7 +5,7 @@ from uuid import UUID
 
 import pytest
 
-from audit.format import Invalid, merkle
+from audit.format import UntrustedKey, merkle
 from audit.format.leaves import Record
 from audit.format.notes import PublicKey, SealedRoot, Signer
 
@@ -54,5 +54,5 @@ def test_a_seal_opens_only_unchanged_and_with_its_key():
     note, key = signer.seal(5, LEAVES[0]), PublicKey.parse(f" {signer.key}\n")
     assert SealedRoot.signed(note, [key]) == SealedRoot(key.name, 5, LEAVES[0])
     for changed, keys in [(note.replace("\n5\n", "\n6\n"), [key]), (note, [Signer(LEAVES[0]).key])]:
-        with pytest.raises(Invalid, match="trusted key"):
+        with pytest.raises(UntrustedKey, match="trusted key"):
             SealedRoot.signed(changed, keys)

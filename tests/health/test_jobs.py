@@ -25,7 +25,6 @@ from agentops.notify.models import Notice
 from agentops.tasks import heartbeats, job_runner, jobs, pruning, queue, schedules
 from agentops.tasks.models import JobFailure, Task, lock_task
 from agentops.tasks.queue import Lane
-from approvals import requests
 from audit import seal_files, sealing, signing, trail
 from audit.actors import SERVER
 from audit.models import Pending
@@ -327,7 +326,7 @@ def test_failing_requests_do_not_fill_the_batch_of_deadlines(watched, monkeypatc
     desk = Desk()
     *bad, good = [run(start(desk.pay)) for _ in range(3)]
     monkeypatch.setattr(approval_expiry, "MAX_BATCH", 2)
-    breaking(monkeypatch, requests, "attend", lambda approval: approval.task != good.pk)
+    breaking(monkeypatch, approval_expiry, "_handle", lambda _, task_id: task_id != good.pk)
     advance(DAY - 60)
     watched.run(watched.add("deadlines", approval_expiry.remind_and_expire))
     assert "approval.reminded" in event_names(good)
@@ -350,7 +349,7 @@ def test_a_task_that_cannot_be_pruned_leaves_the_others_to_be(watched, monkeypat
     flow = workflow(name="flow")(lambda run: None)
     older, newer = [run(start(flow)) for _ in range(2)]
     monkeypatch.setattr(pruning, "MAX_BATCH", 1)
-    breaking(monkeypatch, pruning, "lock", lambda id: id == newer.pk)
+    breaking(monkeypatch, pruning, "lock_task", lambda id: id == newer.pk)
     advance(8 * DAY)
     watched.run(watched.add("prune", clock.prune))
     assert fresh(older).pruned_at
@@ -419,7 +418,7 @@ def test_a_key_that_a_full_disk_cut_short_does_not_spoil_the_others(db, settings
 
 def test_a_failing_check_is_alerted_and_resolves_nothing(watched, monkeypatch):
     Alert.objects.create(kind=figures.SUCCESS.name, priority="P1", text="Low.", path="/")
-    breaking(monkeypatch, figures, "groups", lambda *_: True)
+    breaking(monkeypatch, figures, "finished_task_groups", lambda *_: True)
     advance(61)
     watched.run(watched.add("alerts", alerts.watch), seconds=5)
     assert open_alerts() == [
