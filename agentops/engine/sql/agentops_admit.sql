@@ -10,7 +10,7 @@
 -- This is a function because each statement in one takes a new snapshot. A single statement
 -- would take its snapshot first and then wait for the lock, and so miss a trip that it waited for.
 
--- uses.for_admission and hot_path.admit fill the fields of these two from JSON, by name.
+-- limits.new_use and admission.admit fill the fields of these two from JSON, by name.
 CREATE TYPE agentops_use AS (
     amount numeric, currency text, marks jsonb, settle_seconds float8, kept_seconds float8
 );
@@ -54,7 +54,7 @@ BEGIN
         RETURN;
     END IF;
 
-    -- Task.undoes
+    -- Only an ending that undoes admits a compensation, as in Task.undoes.
     IF held.pause <> '' OR (CASE
         WHEN given.undoes IS NULL THEN held.ending <> ''
         ELSE held.ending NOT IN ('roll_back', 'cancel_and_undo')
@@ -70,7 +70,8 @@ BEGIN
         END IF;
     END IF;
 
-    -- Only now, because a trip must not queue behind an admission that waits for its task's row.
+    -- This is admission_lock.LOCK. It is taken only now, because a trip must not queue behind an
+    -- admission that waits for its task's row.
     PERFORM pg_advisory_xact_lock_shared(hashtext('agentops.admission'));
     IF EXISTS (SELECT FROM guards_halt) THEN
         verdict := 'halted';
@@ -82,7 +83,8 @@ BEGIN
         RETURN;
     END IF;
 
-    -- Only a person holds a whole workflow's compensations.
+    -- A workflow's breaker holds compensations only if a person has tripped it.
+    -- outside_calls.require_not_held has the same rule, for a call with no ancestors.
     flows := jsonb_build_object(held.workflow, given.task) || held.lineage;
     open_breakers := ARRAY(
         SELECT id FROM guards_breaker
@@ -114,7 +116,8 @@ BEGIN
     moment := agentops_now();
     admitted_until := moment + make_interval(secs => given.timeout_seconds);
     IF open_breakers <> '{}' THEN
-        -- The next probe waits for this one's answer, or else for its deadline.
+        -- The next probe waits for this one's answer, or else for its deadline. A throttle saves up
+        -- one second of its allowance, which is held_tasks.BURST.
         UPDATE guards_breaker
         SET probe = CASE scope WHEN 'tool' THEN given.task ELSE (flows->>name)::uuid END,
             next_at = gap + CASE cause
@@ -154,7 +157,7 @@ BEGIN
     INSERT INTO tasks_attempt (step_id, number, worker, started_at, deadline, outcome)
     VALUES (admitted_step, given.number, held.worker, moment, admitted_until, 'running');
 
-    -- Task.roll_back, Task.plan or Task.proceed
+    -- These are the moves of Task.roll_back, Task.plan and Task.proceed.
     next_state := CASE
         WHEN given.undoes IS NOT NULL THEN 'rolling_back'
         WHEN given.planning THEN 'planning'

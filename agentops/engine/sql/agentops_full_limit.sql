@@ -1,4 +1,4 @@
--- Returns the name of a limit that has no room, if there is one. It counts as Demand.used does.
+-- Returns the name of a limit that has no room, if there is one. It counts as LimitCheck.used does.
 -- It is planned each time, so it may scan where that is quicker.
 CREATE FUNCTION agentops_full_limit(in_demands jsonb, in_key text)
 RETURNS text LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan SET enable_seqscan = on AS $$
@@ -13,7 +13,7 @@ BEGIN
             seconds double precision, cost numeric, ceiling numeric
         ) ORDER BY name
     LOOP
-        -- Not a row's lock, because at a limit's first use there is no row.
+        -- The lock is an advisory one, because at a limit's first use there is no row to lock.
         PERFORM pg_advisory_xact_lock(hashtext(demand.name), hashtext(demand.marks::text));
         since := agentops_now() - make_interval(secs => coalesce(demand.seconds, 0));
         SELECT coalesce(sum(CASE WHEN demand.currency IS NULL THEN 1 ELSE amount END), 0) INTO used

@@ -2,7 +2,7 @@
 --
 -- It may be sent again after a lost connection. If it has already committed, nothing changes.
 
--- hot_path.record fills these fields from JSON, by name.
+-- admission.record fills these fields from JSON, by name.
 CREATE TYPE agentops_checkpoint AS (
     task uuid, fence bigint, lease_seconds float8, slack_seconds float8, step bigint,
     number integer, outcome text, duration interval, abandoned boolean,
@@ -63,6 +63,7 @@ BEGIN
     WHERE id = given.step
     RETURNING idempotency_key, effect INTO step_key, step_effect;
 
+    -- The outcome is the one that limits.set_use_outcome would store, in the column `fate`.
     -- A tool that was given up on may still be running.
     UPDATE guards_use
     SET running_until = CASE WHEN given.abandoned THEN running_until END, fate = CASE

@@ -1,5 +1,6 @@
 -- Whether a further attempt of the step at in_place could have its call's effect a second time.
 -- The call's steps begin at in_call_place. in_key_seconds is zero unless the tool is idempotent.
+-- In Python, unknown_outcomes.is_safe_to_repeat and late_success_before have the same rule.
 CREATE FUNCTION agentops_would_repeat(
     in_task uuid, in_call_place integer, in_place integer, in_key_seconds float8
 ) RETURNS boolean LANGUAGE sql AS $$
