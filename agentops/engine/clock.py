@@ -47,11 +47,11 @@ class Periodic(NamedTuple):
 def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None) -> None:
     """Run the clock's own jobs and `more`, until a signal. The listener hears each event once."""
     stopped = threading.Event()
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, lambda *_: stopped.set())
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, lambda *_: stopped.set())
     with connection_scope():
         heartbeats.announce_ready("clock", ready_file)
-    own = [
+    own_jobs = [
         Periodic("wake due tasks", send_due, TICK_SECONDS),
         Periodic("release held tasks", held_tasks.wake_held_tasks, TICK_SECONDS),
         Periodic("seal the trail", seal, SEAL_SECONDS),
@@ -63,13 +63,13 @@ def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None)
         Periodic("prune old records", prune, PRUNE_SECONDS),
         Periodic("clock heartbeat", partial(heartbeats.beat, "clock"), heartbeats.BEAT_SECONDS),
     ]
-    for thread in [
-        job_runner.start(job.work, job.every, stopped, job.name) for job in [*own, *more]
-    ]:
+    all_jobs = [*own_jobs, *more]
+    threads = [job_runner.start(job.work, job.every, stopped, job.name) for job in all_jobs]
+    for thread in threads:
         # A signal that lands on another thread is handled only once this one wakes.
         while thread.is_alive():
             thread.join(TICK_SECONDS)
-    # In a thread, so that a folder of seals that hangs cannot keep the clock from stopping.
+    # The last seal has a thread, so that a folder that hangs cannot keep the clock from stopping.
     last_seal = threading.Thread(target=jobs.Job("seal the trail", seal).run, daemon=True)
     last_seal.start()
     last_seal.join(job_runner.STOP_SECONDS)
@@ -103,7 +103,7 @@ def prune() -> None:
 
 def send_due() -> None:
     """Make sure that every task that needs a worker has a message in the queue."""
-    # Judged by how the switch stands, so a task that parks just after a release is woken too.
+    # This is checked on every tick, so a task that parks just after a release is woken too.
     if kill_switch.current() is None:
         wake_all(WaitingFor.KILL_SWITCH)
     # The usual case costs one query. A filter on Now() could not use the index.
@@ -113,26 +113,46 @@ def send_due() -> None:
         return
     lanes = {
         f"the queue {lane}": partial(_send_to_lane, lane, due, moment)
-        for lane, due in _due(moment).items()
+        for lane, due in _due_by_lane(moment).items()
     }
-    # No long pause, because tasks have to start as soon as Redis is back from an outage.
+    # The pause after a failure stays short, because tasks have to start once Redis is back.
     jobs.handle_each(lanes, max_pause=jobs.MIN_PAUSE_SECONDS)
 
 
 def _send_to_lane(lane: Lane, due: Q, moment: datetime) -> None:
-    # A lane is first in, first out. A message older than its head has left it, so if the
-    # task is still due the message was lost. However long the backlog, the rest are not.
-    left_before = (queue.oldest(lane) or moment) - IN_TRANSIT
-    unsent = Task.objects.filter(due, Q(sent_at=None) | Q(sent_at__lt=left_before))
+    """Send a message for each due task that has had none, or whose message is lost."""
+    needs_message = Q(sent_at=None)
+    if oldest := _oldest_send_in_lane(lane, due, moment):
+        needs_message |= Q(sent_at__lt=oldest - IN_TRANSIT)
     with transaction.atomic():
+        unsent = Task.objects.filter(due, needs_message)
         batch = unsent.select_for_update(no_key=True, skip_locked=True).order_by("wake_at")
         ids = list(batch.values_list("pk", flat=True)[:MAX_BATCH])
         Task.objects.filter(pk__in=ids).update(sent_at=moment)
     for task_id in ids:
-        queue.send(task_id, lane, moment)
+        queue.send(task_id, lane)
 
 
-def _due(moment: datetime) -> dict[Lane, Q]:
+def _oldest_send_in_lane(lane: Lane, due: Q, moment: datetime) -> datetime | None:
+    """Return the time before which every message has left the lane, or None if none need have.
+
+    A lane is first in, first out. So if it has N messages, only the N due tasks that were sent
+    last can still be in it. An older task that is still due has lost its message. However long a
+    backlog waits, nothing is sent again while the lane has as many messages as there are tasks.
+
+    The count can be off in two ways, and both pass as the lane moves on:
+
+    - A message whose task is no longer due hides one loss, until that message has been taken.
+    - A task that was sent to one worker's own queue may get an older task a second message.
+    """
+    waiting = queue.length(lane)
+    if waiting == 0:
+        return moment
+    newest_first = Task.objects.filter(due, sent_at__isnull=False).order_by("-sent_at")
+    return newest_first.values_list("sent_at", flat=True)[waiting - 1 :].first()
+
+
+def _due_by_lane(moment: datetime) -> dict[Lane, Q]:
     free = Q(lease_expires_at=None, wake_at__lte=moment)
     return {
         Lane.HIGH: free & Q(priority__gt=0),

@@ -1,11 +1,13 @@
-"""Asks a worker to look at a task.
+"""Asks a worker to run a task.
 
-The request is the task's own `wake_at`, which commits with whatever caused it. The Celery message
-that follows only hurries it, and says nothing but the task's id. Any message may be lost or
-repeated, and the clock sends again what is overdue. Celery carries no results, timers or retries.
+1. The request is the task's own `wake_at`, which commits with whatever caused it.
+2. After that commit, a Celery message with the task's id goes to the lane for its priority.
+3. The worker that gets the message takes the task's lease, if the task is still due.
+
+So any message may be lost or repeated without harm, and `engine.clock.send_due` sends a lost one
+again. Celery carries no results, timers or retries.
 """
 
-import json
 import logging
 import time
 from collections.abc import Collection
@@ -26,6 +28,7 @@ from audit.now import Now, now
 
 logger = logging.getLogger(__name__)
 
+# Messages that wait in Redis during an upgrade have this name, so it cannot change.
 MESSAGE_NAME = "agentops.look"
 # A person may be waiting on the request that sends, and the clock will send again.
 TIMEOUT_SECONDS = 1
@@ -74,23 +77,30 @@ class Lane(StrEnum):
 
     @classmethod
     def of(cls, priority: int) -> "Lane":
+        """Return the lane for a task of this priority."""
         return cls.HIGH if priority > 0 else cls.LOW if priority < 0 else cls.NORMAL
 
 
 def wake(task: Task) -> None:
-    """Wake a locked task."""
-    if not task.is_final:
+    """Make a locked task due now, unless it has ended."""
+    if task.is_final:
+        return
+    if task.sent_at:
+        # Its message is on its way. The clock counts messages to find the lost ones, so a second
+        # message could hide another task's loss.
+        task.wake_at = now()
+    else:
         mark_due(task, now())
-        task.save(update_fields=["wake_at", "sent_at"])
+    task.save(update_fields=["wake_at", "sent_at"])
 
 
 def mark_due(task: Task, at: datetime, *, to_queue: str = "") -> None:
     """Make the task due, and send its message once that has committed. The caller saves it."""
     task.wake_at = at
-    # A holder finds the wake-up when it lets go, and sends the message then.
+    # A worker that holds the lease finds the wake-up when it lets go, and sends the message then.
     if task.lease_expires_at is None:
         task.sent_at = at
-        transaction.on_commit(partial(send, task.pk, to_queue or Lane.of(task.priority), at))
+        transaction.on_commit(partial(send, task.pk, to_queue or Lane.of(task.priority)))
 
 
 @transaction.atomic
@@ -104,7 +114,7 @@ def wake_all(waiting_for: WaitingFor, among: Collection[UUID] | None = None) -> 
     Task.objects.filter(pk__in=unlocked.values("pk")).update(wake_at=Now(), sent_at=None)
 
 
-def send(task_id: UUID, lane: Lane | str, sent_at: datetime) -> None:
+def send(task_id: UUID, lane: Lane | str) -> None:
     """Send a message to a lane, or to the queue of one worker by its name."""
     global _resting_until
     if time.monotonic() < _resting_until:
@@ -115,7 +125,6 @@ def send(task_id: UUID, lane: Lane | str, sent_at: datetime) -> None:
                 MESSAGE_NAME,
                 [str(task_id)],
                 queue=str(lane),
-                headers={"sent_at": sent_at.isoformat()},
                 producer=producer,
                 retry=False,
                 ignore_result=True,
@@ -125,14 +134,15 @@ def send(task_id: UUID, lane: Lane | str, sent_at: datetime) -> None:
         logger.warning("Redis did not take a wake-up; the clock will send it again: %s", error)
 
 
-def oldest(lane: Lane) -> datetime | None:
-    """When the message at the head of the lane was sent."""
-    head = cast(bytes | None, redis_client().lindex(lane.value, -1))
-    return datetime.fromisoformat(json.loads(head)["headers"]["sent_at"]) if head else None
+def length(lane: Lane) -> int:
+    """Return how many messages wait in the lane."""
+    # A Celery queue is a Redis list of the same name, since `priority_steps` does not split it.
+    return cast(int, redis_client().llen(lane.value))
 
 
 @cache
 def redis_client() -> redis.Redis:
+    """Return this process's client for the Redis that holds the lanes."""
     return redis.Redis.from_url(
         settings.REDIS_URL, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS
     )
@@ -140,6 +150,7 @@ def redis_client() -> redis.Redis:
 
 @cache
 def _broker() -> Any:
+    """Return the connection for sending, which gives up far sooner than a worker's own."""
     impatient = {
         "socket_timeout": TIMEOUT_SECONDS,
         "socket_connect_timeout": TIMEOUT_SECONDS,

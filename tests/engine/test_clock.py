@@ -6,18 +6,21 @@ from itertools import count
 
 import pytest
 from django.core.management import call_command
+from django.db import transaction
 
 from agentops import Retry, Transient
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine import clock
 from agentops.engine.clock import send_due
+from agentops.engine.worker import run_task
 from agentops.health import alerts
 from agentops.notify import channels
-from agentops.tasks import heartbeats, job_runner, jobs, queue
+from agentops.tasks import actions, heartbeats, job_runner, jobs, queue
 from agentops.tasks.queue import Lane
 from agentops.tasks.submit import submit
 from audit import sealing
-from tests.driving import Desk, advance, in_thread, raising, run, start
+from audit.now import now
+from tests.driving import Desk, advance, fresh, in_thread, raising, run, start
 from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("db")
@@ -56,6 +59,102 @@ def test_a_message_lost_ahead_of_a_backlog_is_noticed():
     later = start(desk.pay)
     send_due()
     assert queued() == [str(later.pk), str(lost.pk)]
+
+
+def take_message():
+    """Take the next message, as a worker does before it looks at the task."""
+    queue.redis_client().rpop(Lane.NORMAL.value)
+
+
+def start_apart(how_many):
+    """Start tasks whose messages are sent further apart than a message may be in transit."""
+    desk, tasks = Desk(), []
+    for _ in range(how_many):
+        tasks.append(start(desk.pay))
+        advance(5)
+    return tasks
+
+
+def ids_of(*tasks):
+    return [str(task.pk) for task in tasks]
+
+
+def test_only_the_messages_that_a_dead_worker_took_from_a_backlog_are_sent_again():
+    first, second, third, fourth = start_apart(4)
+    take_message()
+    take_message()
+    for _ in range(3):
+        send_due()
+        advance(5)
+    assert queued() == ids_of(third, fourth, first, second)
+
+
+def test_a_message_on_its_way_to_a_worker_is_not_sent_again():
+    start(Desk().pay)
+    take_message()
+    send_due()
+    assert queued() == []
+
+
+def test_a_lost_backlog_is_sent_again_batch_by_batch(monkeypatch):
+    monkeypatch.setattr(clock, "MAX_BATCH", 2)
+    tasks = start_apart(5)
+    queue.redis_client().flushall()
+    for _ in range(5):
+        send_due()
+    assert queued() == ids_of(*tasks)
+
+
+def test_waking_a_task_that_is_already_queued_sends_no_second_message():
+    task = start(Desk().pay)
+    actions.pause(THE_SERVER, task.pk)
+    actions.resume(THE_SERVER, task.pk)
+    assert queued() == ids_of(task)
+
+
+def test_a_stale_message_hides_a_loss_only_until_it_is_taken():
+    lost, done, waiting = start_apart(3)
+    take_message()
+    run(done)
+    send_due()
+    assert queued() == ids_of(done, waiting)
+    take_message()
+    send_due()
+    assert queued() == ids_of(waiting, lost)
+
+
+def hand_to_a_dead_worker(task):
+    with transaction.atomic():
+        task = fresh(task)
+        queue.mark_due(task, now(), to_queue="agentops.worker.dead")
+        task.save()
+
+
+def test_a_task_in_a_workers_own_queue_costs_a_backlog_one_message_at_most():
+    handed_over, *backlog = start_apart(4)
+    take_message()
+    hand_to_a_dead_worker(handed_over)
+    for _ in range(5):
+        advance(3600)
+        send_due()
+    assert len(queued()) <= len(backlog) + 1
+
+
+def test_a_task_in_a_dead_workers_queue_is_sent_again_though_the_lane_is_never_empty():
+    desk = Desk()
+    handed_over = start(desk.pay)
+    take_message()
+    start(desk.pay)
+    advance(5)
+    hand_to_a_dead_worker(handed_over)
+    for _ in range(10):
+        advance(5)
+        start(desk.pay)
+        send_due()
+        next_id = queued()[0]
+        take_message()
+        run_task(next_id)
+    assert fresh(handed_over).waiting_for == "approval"
 
 
 def test_a_timer_is_sent_when_it_is_due_and_not_before():
@@ -97,16 +196,16 @@ def _own_handlers():
 
 @pytest.mark.usefixtures("_own_handlers")
 def test_the_clock_stops_whichever_thread_the_system_hands_sigterm_to():
-    turns = count()
+    runs = count()
 
     def job():
         # The last only keeps a failure from hanging.
         receivers = {5: threading.current_thread(), 600: threading.main_thread()}
-        if receiver := receivers.get(next(turns)):
+        if receiver := receivers.get(next(runs)):
             signal.pthread_kill(receiver.ident, signal.SIGTERM)
 
     clock.serve(lambda events: None, [clock.Periodic("test", job, 0.05)], ready_file=None)
-    assert next(turns) < 600
+    assert next(runs) < 600
 
 
 @pytest.mark.usefixtures("_own_handlers")
