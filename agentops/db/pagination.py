@@ -15,18 +15,24 @@ MAX_LIMIT = 200
 
 @dataclass(frozen=True)
 class Page(Generic[Row]):
+    """Some rows, and the cursor of the next page if there is one."""
+
     items: list[Row]
     next: str | None
 
 
 class Cursors:
-    """Those of one list. Each names the last row of a page, by its field and primary key."""
+    """Makes and reads the cursors of one list.
+
+    A cursor names the last row of a page, by the field that orders the list and by its primary key.
+    """
 
     def __init__(self, model: type[Model], order: str) -> None:
         self._field = order.removeprefix("-")
         self._signer = signing.Signer(salt=f"cursor {model.__name__} {order}")
 
     def read(self, cursor: str) -> tuple[str, str]:
+        """Return the field's value and the primary key in a cursor. Raises ValidationError."""
         try:
             value, pk = self._signer.unsign_object(cursor)
         except signing.BadSignature:
@@ -34,7 +40,7 @@ class Cursors:
         return value, pk
 
     def cut(self, items: list[Row], limit: int) -> Page[Row]:
-        """There is a next page if there are more items than the limit."""
+        """Return the first `limit` items as a page. It has a next page if items are left over."""
         if len(items) <= limit:
             return Page(items, None)
         last = items[limit - 1]
@@ -45,12 +51,17 @@ class Cursors:
 def page(
     rows: QuerySet[Row], order: str, cursor: str | None, limit: int = DEFAULT_LIMIT
 ) -> Page[Row]:
-    """`order` is one field, such as "-created_at"; the primary key breaks ties."""
+    """Return the page of rows after the cursor, or the first page if there is no cursor.
+
+    `order` is one field, such as "-created_at". The primary key breaks ties.
+    """
     field = order.removeprefix("-")
-    beyond, tie_break = ("gt", "pk") if field == order else ("lt", "-pk")
+    beyond, at_or_beyond, tie_break = (
+        ("gt", "gte", "pk") if field == order else ("lt", "lte", "-pk")
+    )
     cursors = Cursors(rows.model, order)
     if cursor:
         value, pk = cursors.read(cursor)
         further = Q(**{f"{field}__{beyond}": value}) | Q(**{f"pk__{beyond}": pk})
-        rows = rows.filter(further, **{f"{field}__{beyond}e": value})
+        rows = rows.filter(further, **{f"{field}__{at_or_beyond}": value})
     return cursors.cut(list(rows.order_by(order, tie_break)[: limit + 1]), limit)

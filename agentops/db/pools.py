@@ -18,7 +18,7 @@ RECONNECTING: dict[str, Any] = {"reconnect_timeout": 2, "reconnect_failed": Conn
 IDLE_TIMEOUT = "idle_in_transaction_session_timeout"
 
 # Why this process's latest attempt to connect failed. Empty if it succeeded.
-_latest_refusal = ""
+_latest_error = ""
 
 
 class Connection(psycopg.Connection[TupleRow]):
@@ -32,7 +32,7 @@ class Connection(psycopg.Connection[TupleRow]):
 
     @classmethod
     def connect(cls, conninfo: str = "", **parameters: Any) -> Self:
-        global _latest_refusal
+        global _latest_error
         settings = dict(cls.SETTINGS)
         # DATABASE_URL may choose a timeout of its own.
         if IDLE_TIMEOUT in parameters.get("options", ""):
@@ -41,13 +41,13 @@ class Connection(psycopg.Connection[TupleRow]):
             connection = super().connect(conninfo, **parameters)
             connection._set(settings)
         except psycopg.Error as error:
-            refusal = " ".join(str(error).split())
+            reason = " ".join(str(error).split())
             # A pool tries again and again, so each cause is logged once.
-            if refusal != _latest_refusal:
-                logger.warning("No connection to the database could be made: %s", refusal)
-            _latest_refusal = refusal
+            if reason != _latest_error:
+                logger.warning("No connection to the database could be made: %s", reason)
+            _latest_error = reason
             raise
-        _latest_refusal = ""
+        _latest_error = ""
         return connection
 
     def _set(self, settings: dict[str, str]) -> None:
@@ -72,6 +72,6 @@ def explaining_timeouts() -> Iterator[None]:
     try:
         yield
     except PoolTimeout as timeout:
-        if refusal := _latest_refusal:
-            raise PoolTimeout(refusal) from timeout
+        if reason := _latest_error:
+            raise PoolTimeout(reason) from timeout
         raise

@@ -29,11 +29,16 @@ POOL_TIMEOUT_SECONDS = 5
 
 
 class Disconnected(psycopg.OperationalError):
+    """The connection was lost, so the statement may or may not have run."""
+
     pass
 
 
 class Connection(pools.Connection):
-    """It goes round psycopg's cursors, which take a tenth of an empty step's time."""
+    """A connection that runs prepared statements directly through libpq.
+
+    It avoids psycopg's cursors, which take a tenth of an empty step's time.
+    """
 
     # Plans are kept, and one made for a small table would go on scanning it as it grows.
     # Before PostgreSQL 18, a scan that cannot be avoided then looks costly enough to compile.
@@ -44,7 +49,7 @@ class Connection(pools.Connection):
     }
 
     @cached_property
-    def _names(self) -> dict[str, bytes]:
+    def _prepared_names(self) -> dict[str, bytes]:
         return {}
 
     @cached_property
@@ -52,16 +57,19 @@ class Connection(pools.Connection):
         return adapt.Transformer(self)
 
     def first_row(self, statement: str, parameter: bytes) -> TupleRow | None:
-        if statement not in self._names:
-            # Named by its text, so that a pooler that mixes up sessions cannot make it run another.
+        """Run the statement and return its first row. It is prepared on its first use."""
+        if statement not in self._prepared_names:
+            # The name comes from the text, so a pooler that mixes up sessions cannot run another.
             name = b"agentops_" + hashlib.sha256(statement.encode()).hexdigest()[:16].encode()
-            self._checked(self.pgconn.prepare(name, statement.encode()))
-            self._names[statement] = name
-        result = self._checked(self.pgconn.exec_prepared(self._names[statement], [parameter]))
+            self._raise_if_failed(self.pgconn.prepare(name, statement.encode()))
+            self._prepared_names[statement] = name
+        result = self._raise_if_failed(
+            self.pgconn.exec_prepared(self._prepared_names[statement], [parameter])
+        )
         self._loader.set_pgresult(result)
         return self._loader.load_row(0, tuple) if result.ntuples else None
 
-    def _checked(self, result: PGresult) -> PGresult:
+    def _raise_if_failed(self, result: PGresult) -> PGresult:
         if result.status != ExecStatus.FATAL_ERROR:
             return result
         if self.pgconn.status == ConnStatus.BAD:
@@ -74,16 +82,20 @@ _opening = threading.Lock()
 
 
 def run(statement: str, document: Any) -> TupleRow | None:
-    """The statement's first row. Its one parameter, `$1`, is the document."""
-    pool, parameter = _pool or _open(), _encoder.encode(document).encode()
+    """Run the statement, and return its first row. Its one parameter, `$1`, is the document.
+
+    The statement must be safe to send twice, because it is sent again if the connection is lost.
+    """
+    pool, parameter = _pool or _open_pool(), _encoder.encode(document).encode()
     try:
         try:
             return _run_on(pool, statement, parameter)
         except Disconnected:
-            # The idle ones have died with it. Every statement here can be sent twice.
+            # The pool's idle connections have most likely died too.
             pool.drain()
             return _run_on(pool, statement, parameter)
     except psycopg.Error:
+        # Callers expect Django's exception classes.
         with connection.wrap_database_errors:
             raise
 
@@ -98,6 +110,7 @@ def _run_on(pool: ConnectionPool[Connection], statement: str, parameter: bytes) 
 
 
 def close() -> None:
+    """Close the pool. The next statement opens a new one."""
     global _pool
     if _pool:
         _pool.close()
@@ -111,7 +124,7 @@ def _as_text(value: UUID | datetime | timedelta) -> str:
 _encoder = json.JSONEncoder(default=_as_text, check_circular=False)
 
 
-def _open() -> ConnectionPool[Connection]:
+def _open_pool() -> ConnectionPool[Connection]:
     global _pool
     with _opening:
         if _pool is None:

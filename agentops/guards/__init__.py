@@ -1,1 +1,11 @@
-"""The gate: the checks that a step passes before it runs."""
+"""The checks that a call passes before it runs.
+
+- `policy` holds the rules, and `gate` judges a call by them, given its `facts`.
+- `limits` and `breakers` can hold a call back, and `held_tasks` wakes it once there is room.
+- `kill_switch` stops every call, and `loops` stops a task that repeats itself.
+- `declared_tools` and `declared_amounts` describe the tools that only the policy declares.
+- `change_requests` gets a second operator for a new policy or a release of the kill switch.
+- `summaries` shows breakers and limits to operators.
+
+The last check is in the database: see `engine.admission`, and `admission_lock` for its lock.
+"""

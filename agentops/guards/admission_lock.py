@@ -1,11 +1,16 @@
+"""The lock that makes a change to the guards take effect between admissions, never during one."""
+
 from django.db import connection
 
-# Admission holds this advisory lock shared. Unlike a row lock it queues fairly, so a stream of
-# admissions cannot keep a trip waiting.
+# `agentops_admit` takes this advisory lock in shared mode. Unlike a row lock it queues fairly, so a
+# stream of admissions cannot keep a trip waiting.
 LOCK = "hashtext('agentops.admission')"
 
 
 def acquire() -> None:
-    """No attempt is admitted until this transaction ends, and those after it see what it did."""
+    """Hold the lock until this transaction ends.
+
+    No attempt is admitted meanwhile, and those that come afterwards see what the transaction did.
+    """
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT pg_advisory_xact_lock({LOCK})")

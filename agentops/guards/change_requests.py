@@ -19,7 +19,11 @@ from approvals.subjects import PolicySubject, ReleaseSubject, Subject
 
 @transaction.atomic
 def request_release(caller: Caller, reason: str, *, trip: str | None = None) -> Approval | None:
-    """Returns the request, if it takes one. If `trip` names a trip, a newer one stays in force."""
+    """Ask a second operator to release the kill switch, and return that request.
+
+    Returns None if no request is needed: the switch is not tripped, or there is nobody else to ask
+    and so it has been released at once. Raises Conflict if `trip` is not the latest trip.
+    """
     caller.require(Permission.SWITCH)
     reason = clean_reason(reason)
     if (halt := kill_switch.halt_to_release(trip)) is None:
@@ -32,23 +36,27 @@ def request_release(caller: Caller, reason: str, *, trip: str | None = None) -> 
     else:
         subject = ReleaseSubject(reason, halt=str(halt))
         draft = _draft(caller, "Release the kill switch", subject, reason)
-        return requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first() or _ask(
-            caller, kinds.KILL_SWITCH_RELEASE, draft
-        )
+        pending = requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first()
+        return pending or _open_request(caller, kinds.KILL_SWITCH_RELEASE, draft)
     return None
 
 
 def propose_policy(
     caller: Caller, source: str, reason: str, *, replaces: int | None = None
 ) -> Approval | None:
-    """Returns the request, or None if the policy needed none and is in force."""
+    """Ask a second operator to put a policy in force, and return that request.
+
+    In single-person mode the policy is applied at once, and this returns None. Raises Conflict if
+    `replaces` is not the number of the version in force.
+    """
     caller.require(Permission.PROPOSE)
     source, before = versions.normalize_source(source), versions.current()
     preview = dry_run.preview(before, source)
     reason = clean_reason(reason)
     with transaction.atomic():
         admission_lock.acquire()
-        if (number := versions.current().number) != before.number or replaces not in (None, number):
+        number = versions.current().number
+        if number != before.number or replaces not in (None, number):
             raise Conflict(f"The policy has changed meanwhile. Start from version {number}.")
         if not preview.diff:
             raise ValidationError("This is the policy that is in force.")
@@ -58,12 +66,13 @@ def propose_policy(
         subject = PolicySubject(source, reason, preview)
         draft = _draft(caller, f"Replace version {number} of the policy", subject, reason)
         own = requests.pending_changes(kinds.POLICY_CHANGE).filter(makers=draft.makers)
-        repeated = (each for each in own if each.args == subject.to_json()["args"])
-        return next(repeated, None) or _ask(caller, kinds.POLICY_CHANGE, draft)
+        repeated = (request for request in own if request.args == subject.to_json()["args"])
+        return next(repeated, None) or _open_request(caller, kinds.POLICY_CHANGE, draft)
 
 
 @transaction.atomic
 def decide(caller: Caller, approval: Approval, choice: str, digest: str, comment: str) -> Approval:
+    """Record a decision on a change request, and make the change if it is now approved."""
     admission_lock.acquire()
     decided = decisions.decide(approval.pk, caller.checker, choice, digest=digest, comment=comment)
     if decided.status == Status.APPROVED:
@@ -83,5 +92,5 @@ def _draft(caller: Caller, summary: str, subject: Subject, reason: str) -> Draft
     return Draft(summary, subject, reasons, [caller.checker.id], context=context)
 
 
-def _ask(caller: Caller, what: str, draft: Draft) -> Approval:
+def _open_request(caller: Caller, what: str, draft: Draft) -> Approval:
     return requests.create("change", draft, caller.actor, tool=what)

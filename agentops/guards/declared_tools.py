@@ -15,8 +15,17 @@ from agentops.sdk.values import Json, as_text
 from approvals.reasons import Reason
 
 PLACEHOLDER = re.compile(r"\{(?:args\.)?([\w.-]+)\}")
-AS_THEY_ARE = {"effect", "category", "irreversible", "loop_allowed", "unique", "redact"}
-AS_THEY_ARE |= {"timeout", "settle"}
+# The keys of a declaration that are also options of a tool, with the same meaning.
+COPIED_OPTIONS = {
+    "effect",
+    "category",
+    "irreversible",
+    "loop_allowed",
+    "unique",
+    "redact",
+    "timeout",
+    "settle",
+}
 
 
 class ToolError(Exception):
@@ -24,6 +33,11 @@ class ToolError(Exception):
 
 
 class DeclaredTool(Tool[..., Json]):
+    """A tool whose options come from one version of the policy.
+
+    `hinted` is what a trusted server says of the tool. It counts only if the policy says nothing.
+    """
+
     def __init__(
         self,
         fn: Callable[..., Json],
@@ -31,24 +45,29 @@ class DeclaredTool(Tool[..., Json]):
         version: Version,
         hinted: Declaration | None = None,
     ) -> None:
-        """`hinted` is what a trusted server says of it. The policy's word goes before that."""
         found = version.policy.declaration_of(name) or hinted
         self.version, self.hinted, self.is_undeclared = version, hinted, found is None
-        self.declaration = facts = found or Declaration()
-        options = facts.model_dump(include=AS_THEY_ARE)
-        options |= {"sensitive": facts.sensitive if found else Reason.UNDECLARED()}
-        options |= {"amount": self._money} if facts.amount else {}
-        options |= {"category": "internal"} if facts.effect == "read" else {}
+        self.declaration = found or Declaration()
+        options = self.declaration.model_dump(include=COPIED_OPTIONS)
+        options["sensitive"] = found.sensitive if found else Reason.UNDECLARED()
+        if self.declaration.amount:
+            options["amount"] = self._money
+        if self.declaration.effect == "read":
+            options["category"] = "internal"
         super().__init__(fn, name=name, **cast(Any, options))
 
     def under(self, version: Version) -> "DeclaredTool":
+        """Return the same tool as another version of the policy declares it."""
         return DeclaredTool(self.fn, self.name, version, self.hinted)
 
     def error(self, message: str, *, not_done: bool = False) -> Exception:
+        """Return the exception for a failed call: a refusal only if nothing can have happened."""
         is_certain = not_done or self.effect == "read" or self.declaration.on_error == "not_done"
         return Permanent(message) if is_certain else ToolError(message)
 
     def sentence(self, input: Mapping[str, Json]) -> str:
+        """Return the declared summary filled in, or the default one if that cannot be done."""
+
         def shown(placeholder: re.Match[str]) -> str:
             path = f"args.{placeholder[1]}"
             is_amount = path == self.declaration.amount
@@ -65,7 +84,7 @@ class DeclaredTool(Tool[..., Json]):
 
 
 class OutsideTool(DeclaredTool):
-    """Its agent makes the call, once it has claimed the go-ahead."""
+    """A tool that an outside agent calls for itself, once it has claimed the go-ahead."""
 
     def __init__(self, name: str, version: Version) -> None:
         super().__init__(lambda **args: None, name, version)

@@ -25,10 +25,16 @@ MAX_ARGUMENTS_MARKED = 50
 
 @dataclass
 class CallFacts:
+    """One call as rules and limits see it: its amount, category, arguments and marks.
+
+    A mark is the digest of one value of the call, such as its payee. Uses store marks in place of
+    the values, so that limits and `first_seen` can compare calls without keeping their arguments.
+    """
+
     task: Task
     step: Step
     tool: Tool[..., Any]
-    # For judging a past call as things stood then.
+    # A dry run sets this, to judge a past call by the uses that there were then.
     as_of: datetime | None = None
 
     def __post_init__(self) -> None:
@@ -49,6 +55,7 @@ class CallFacts:
 
     @property
     def category(self) -> str:
+        """The tool's category, or "read" if it has no effect."""
         return "read" if self.tool.effect == "read" else self.tool.category
 
     @property
@@ -58,8 +65,11 @@ class CallFacts:
         return uses.filter(at__lt=self.as_of) if self.as_of else uses
 
     def value(self, path: str) -> Json:
-        """For "workflow", "user", or an argument such as "args.payee.account"."""
-        # The submitter, because whom a task runs for is the submitter's own claim.
+        """Return the value of "workflow", "user", or an argument such as "args.payee.account".
+
+        Raises Undecidable if the call has no such argument.
+        """
+        # It is the submitter, because a submitter could name anyone as `on_behalf_of`.
         user = self.task.submitted_by_id
         value: Json = {"args": self.arguments, "workflow": self.task.workflow, "user": user}
         for key in path.split("."):
@@ -69,19 +79,27 @@ class CallFacts:
         return value
 
     def exact_mark(self, path: str) -> dict[str, str]:
+        """Return the mark that `first_seen` compares, for which any difference counts."""
         return {f"={storable(path)}": digest(self.value(path))[:32]}
 
     def loose_mark(self, path: str) -> dict[str, str]:
-        """A limit by customer must not start afresh for "c-17 " after "C-17"."""
+        """Return the mark that limits compare, which ignores case and outer spaces.
+
+        A limit by customer must not start afresh for "c-17 " after "C-17".
+        """
         value = self.value(path)
         same = value if isinstance(value, dict | list) else folded(str(value)).strip()
         return {f"~{storable(path)}": digest(same)[:32]}
 
     def marks(self, named: Iterable[str]) -> dict[str, str]:
-        """Those of each argument and its fields, whether or not the policy names it yet."""
+        """Return both marks of the `named` paths, and of each argument and its fields.
+
+        Arguments are marked even if the policy does not name them, because a later version may.
+        """
         arguments = [f"args.{name}" for name in self.arguments]
         for name, value in self.arguments.items():
-            arguments += [f"args.{name}.{key}" for key in value] if isinstance(value, dict) else []
+            if isinstance(value, dict):
+                arguments += [f"args.{name}.{key}" for key in value]
         marks: dict[str, str] = {}
         for path in {"workflow", "user", *arguments[:MAX_ARGUMENTS_MARKED], *named}:
             with suppress(Undecidable):
@@ -97,8 +115,8 @@ class CallFacts:
             "tool": lambda: self.tool.name,
             "workflow": lambda: task.workflow,
             "category": lambda: self.category,
-            "amount": lambda: amount and float(amount.amount),
-            "currency": lambda: amount and amount.currency,
+            "amount": lambda: float(amount.amount) if amount else None,
+            "currency": lambda: amount.currency if amount else None,
             "confidence": lambda: self.step.confidence,
             "metadata": lambda: task.metadata,
             "user": lambda: str(task.submitted_by or ""),

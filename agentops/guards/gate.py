@@ -56,10 +56,14 @@ class Verdict:
 
     @property
     def decision(self) -> str:
-        return "deny" if self.denials else "review" if self.reasons else "allow"
+        """One of "deny", "review" and "allow"."""
+        if self.denials:
+            return "deny"
+        return "review" if self.reasons else "allow"
 
     @property
     def terms(self) -> Terms:
+        """The review's terms: every stage of the matching rules, and their strictest options."""
         if not (reviews := [rule for rule in self.matched if rule.then == "review"]):
             return Terms()
         stages = tuple(stage for rule in reviews if rule.stages for stage in rule.terms.stages)
@@ -71,6 +75,7 @@ class Verdict:
         )
 
     def for_the_trail(self) -> dict[str, Json]:
+        """Return the fields with which an event says what the gate decided, and why."""
         grounds = self.denials or self.reasons or [f"rule {rule.name}" for rule in self.matched]
         decided_by = list(grounds) or [f"category {self.facts.category}"]
         return {"gate": self.decision, "rules": decided_by, "policy_version": self.version.number}
@@ -80,18 +85,19 @@ def judge(version: Version, facts: CallFacts) -> Verdict:
     """Return what this version of the policy says of the call."""
     policy, verdict = version.policy, Verdict(version, facts)
     for rule in policy.rules:
-        _try_rule(verdict, rule)
-    # Beside a review rule too, so that it is no new reason once that rule stops matching.
+        _apply_rule(verdict, rule)
+    # The category is a reason even if a rule asks for a review. Otherwise it would appear as a new
+    # reason, which the approval does not cover, once that rule stops matching.
     if facts.category in CATEGORIES and all(rule.then != "allow" for rule in verdict.matched):
         verdict.reasons[f"category {facts.category}"] = CATEGORIES[facts.category]
-    verdict.reasons.update(_about_the_call(policy, facts))
-    verdict.reasons.update(_about_the_amount(policy, facts))
+    verdict.reasons.update(_reasons_from_call(policy, facts))
+    verdict.reasons.update(_reasons_from_amount(policy, facts))
     for check in limits.checks_for(policy.limits, facts):
-        _try_limit(verdict, check)
+        _apply_limit(verdict, check)
     return verdict
 
 
-def _try_rule(verdict: Verdict, rule: Rule) -> None:
+def _apply_rule(verdict: Verdict, rule: Rule) -> None:
     try:
         if not _rule_applies(rule, verdict.facts):
             return
@@ -99,7 +105,7 @@ def _try_rule(verdict: Verdict, rule: Rule) -> None:
         reason = Reason.RULE_UNDECIDABLE(rule=rule.name, why=why)
         verdict.reasons[f"unevaluated rule {rule.name}"] = reason
         if rule.then == "review":
-            # It might have matched, so its stages stand.
+            # It might have matched, so its stages apply.
             verdict.matched.append(rule)
         return
     verdict.matched.append(rule)
@@ -112,7 +118,7 @@ def _try_rule(verdict: Verdict, rule: Rule) -> None:
         verdict.reasons[ground] = Reason.RULE_ASKS(rule=rule.name)
 
 
-def _try_limit(verdict: Verdict, check: LimitCheck) -> None:
+def _apply_limit(verdict: Verdict, check: LimitCheck) -> None:
     facts, limit = verdict.facts, check.limit
     verdict.limit_checks.append(check)
     # A limit that waits objects only if no wait would help.
@@ -124,7 +130,7 @@ def _try_limit(verdict: Verdict, check: LimitCheck) -> None:
         objections[check.ground] = wording(limit=limit.name, size=limits.describe_limit(limit))
 
 
-def _about_the_call(policy: Policy, facts: CallFacts) -> Iterator[tuple[str, str]]:
+def _reasons_from_call(policy: Policy, facts: CallFacts) -> Iterator[tuple[str, str]]:
     confidence, minimum = facts.step.confidence, policy.min_confidence
     if facts.tool.irreversible:
         yield "irreversible", Reason.IRREVERSIBLE()
@@ -137,7 +143,7 @@ def _about_the_call(policy: Policy, facts: CallFacts) -> Iterator[tuple[str, str
         yield "min_confidence", reason
 
 
-def _about_the_amount(policy: Policy, facts: CallFacts) -> Iterator[tuple[str, str]]:
+def _reasons_from_amount(policy: Policy, facts: CallFacts) -> Iterator[tuple[str, str]]:
     ground, amount = "always_review_over", facts.amount
     if facts.amount_error:
         yield ground, Reason.AMOUNT_UNKNOWN(why=facts.amount_error)
@@ -178,9 +184,9 @@ def _why_unusual(policy: Policy, facts: CallFacts, amount: Money) -> str | None:
 
 
 def _rule_applies(rule: Rule, facts: CallFacts) -> bool:
-    """Raises Undecidable. The cheap conditions come first."""
+    """Whether the rule matches the call. Raises Undecidable. The cheap conditions come first."""
     match = rule.match
-    # A workflow does not get round a rule by spawning another, nor pass its leave on.
+    # A rule that restricts a workflow also covers its descendants. One that allows does not.
     workflows = [facts.task.workflow, *(facts.task.lineage if rule.then != "allow" else ())]
     return (
         matches(match.tool, facts.tool.name)
@@ -194,7 +200,7 @@ def _rule_applies(rule: Rule, facts: CallFacts) -> bool:
 
 
 def _threshold_for(amount: Money, bounds: tuple[Money, ...]) -> Money | None:
-    """None if there is nothing to compare it with. Currencies are never converted."""
+    """Return the bound in the amount's currency, if any. Currencies are never converted."""
     same = (bound for bound in bounds if bound.currency == amount.currency)
     return None if amount.amount < 0 else next(same, None)
 
@@ -208,9 +214,11 @@ def _amount_meets(rule: Rule, facts: CallFacts, bounds: tuple[Money, ...], *, ov
         return False
     if bound := _threshold_for(facts.amount, bounds):
         return (facts.amount.amount > bound.amount) == over
+    # The amounts cannot be compared. To be safe, the rule matches unless it would allow the call.
     return rule.then != "allow"
 
 
 def _is_new(facts: CallFacts, path: str) -> bool:
-    standing = facts.others.filter(tool=facts.tool.name, outcome=UseOutcome.HAPPENED)
-    return not standing.filter(marks__contains=facts.exact_mark(path)).exists()
+    """Whether no call of this tool with the same value of the argument has happened yet."""
+    happened = facts.others.filter(tool=facts.tool.name, outcome=UseOutcome.HAPPENED)
+    return not happened.filter(marks__contains=facts.exact_mark(path)).exists()

@@ -1,6 +1,11 @@
-"""Wakes the tasks that breakers and limits hold: only as many as could pass, the oldest first.
+"""Wakes the tasks that wait for a breaker or a limit.
 
-It goes by how things stand, so no wake-up is lost. Admission has the last word.
+1. Before a task parks, a `Hold` records which breaker or limit it waits for.
+2. The clock calls `wake_held_tasks`, which works out how much room each of those has now.
+3. It wakes only as many tasks as could pass, by priority and then by age.
+
+This depends only on the present state, so no wake-up can be lost. Admission checks each woken task
+again, and one that finds no room is held again.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,87 +33,103 @@ BURST = timedelta(seconds=1)
 
 
 def place_at_breaker(task: Task, breaker_id: int) -> None:
+    """Record that the task is about to wait for this breaker."""
     Hold(task=task, breaker_id=breaker_id).save()
 
 
-def place_at_limit(task: Task, demand: LimitCheck, policy_version: int | None) -> None:
-    Hold(task=task, policy_version=policy_version, cost=demand.cost or 0, **_queue(demand)).save()
+def place_at_limit(task: Task, check: LimitCheck, policy_version: int | None) -> None:
+    """Record that the task is about to wait for room in this limit."""
+    Hold(
+        task=task, policy_version=policy_version, cost=check.cost or 0, **_queue_fields(check)
+    ).save()
 
 
-def is_queue_ahead(task: Task, demand: LimitCheck) -> bool:
-    """Or small newcomers would keep a large call waiting for ever."""
+def is_queue_ahead(task: Task, check: LimitCheck) -> bool:
+    """Whether a task that goes before this one already waits for the same limit.
+
+    A new call has to wait behind it, or small calls could keep a large one waiting for ever.
+    """
     asleep = Hold.objects.filter(
         task__waiting_for=WaitingFor.LIMIT, task__wake_at=None, task__lease_expires_at=None
     )
     older = Q(task__priority=task.priority, task__created_at__lt=task.created_at)
-    return asleep.filter(Q(task__priority__gt=task.priority) | older, **_queue(demand)).exists()
+    return asleep.filter(
+        Q(task__priority__gt=task.priority) | older, **_queue_fields(check)
+    ).exists()
 
 
 def wake_held_tasks() -> None:
+    """Wake as many held tasks as their breakers and limits have room for."""
     jobs.handle_each(
         {
             "the holds for unusual amounts": breakers.end_decided_holds,
-            "the tasks that breakers hold": _release_from_breakers,
-            "the tasks that limits hold": _release_from_limits,
+            "the tasks that breakers hold": _wake_from_breakers,
+            "the tasks that limits hold": _wake_from_limits,
         }
     )
 
 
 def prune() -> None:
+    """Delete the holds of the tasks that have ended."""
     Hold.objects.filter(task__finished_at__isnull=False).delete()
 
 
-def _release_from_breakers() -> None:
+def _wake_from_breakers() -> None:
     holds = Hold.objects.filter(task__waiting_for=WaitingFor.BREAKER)
 
-    def release_from(breaker_id: int | None) -> None:
-        waiting = _in_turn(holds.filter(breaker_id=breaker_id)).values_list("pk", flat=True)
+    def wake_from(breaker_id: int | None) -> None:
+        waiting = _in_queue_order(holds.filter(breaker_id=breaker_id)).values_list("pk", flat=True)
         _wake(WaitingFor.BREAKER, waiting[: _room_at(breaker_id)])
 
     ids = holds.values_list("breaker_id", flat=True).distinct()
-    jobs.handle_each({f"the breaker with id {id}": partial(release_from, id) for id in ids})
+    jobs.handle_each({f"the breaker with id {id}": partial(wake_from, id) for id in ids})
 
 
 def _room_at(breaker_id: int | None) -> int:
+    """Return how many attempts the breaker would admit now."""
     breaker, moment = breakers.open_breakers().filter(pk=breaker_id or 0).first(), now()
     if breaker is None:
         return MAX_BATCH
     if not (breaker.next_at and breaker.gap and breaker.next_at <= moment):
         return 0
+    if breaker.cause != Cause.PACE:
+        # Only the probe may pass.
+        return 1
     saved_up = min(moment - breaker.next_at, BURST) // breaker.gap
-    return min(1 + saved_up * (breaker.cause == Cause.PACE), MAX_BATCH)
+    return min(1 + saved_up, MAX_BATCH)
 
 
-def _release_from_limits() -> None:
+def _wake_from_limits() -> None:
     holds = Hold.objects.filter(task__waiting_for=WaitingFor.LIMIT)
     if not holds.exists():
         return
     version = versions.current()
+    # Under a new policy their limits may be different or gone, so the gate judges them again.
     outdated = holds.exclude(policy_version=version.number)
     _wake(WaitingFor.LIMIT, outdated.values_list("pk", flat=True))
     holds = holds.filter(policy_version=version.number)
     limits = {limit.name: limit for limit in version.policy.limits}
 
-    def release_from(queue: Mapping[str, Any]) -> None:
-        share = LimitCheck(limits[queue["limit"]], queue["marks"], queue["currency"], None)
-        _wake(WaitingFor.LIMIT, _that_fit(share, holds.filter(**queue)))
+    def wake_from(queue: Mapping[str, Any]) -> None:
+        check = LimitCheck(limits[queue["limit"]], queue["marks"], queue["currency"], None)
+        _wake(WaitingFor.LIMIT, _tasks_that_fit(check, holds.filter(**queue)))
 
     # A limit has a queue for each key and currency. The digest tells them apart, and shows no key.
     queues = holds.values("limit", "marks", "currency").distinct()
     jobs.handle_each(
         {
             f"the queue {digest(dict(queue))[:12]} of the limit {queue['limit']}": partial(
-                release_from, queue
+                wake_from, queue
             )
             for queue in queues
         }
     )
 
 
-def _that_fit(share: LimitCheck, holds: QuerySet[Hold]) -> Iterator[UUID]:
-    used = share.used(Use.objects.all())
-    for id, cost in _in_turn(holds).values_list("pk", "cost")[:MAX_BATCH]:
-        if not replace(share, cost=cost).fits(used):
+def _tasks_that_fit(check: LimitCheck, holds: QuerySet[Hold]) -> Iterator[UUID]:
+    used = check.used(Use.objects.all())
+    for id, cost in _in_queue_order(holds).values_list("pk", "cost")[:MAX_BATCH]:
+        if not replace(check, cost=cost).fits(used):
             break
         used = EXACT.add(used, cost)
         yield id
@@ -119,10 +140,13 @@ def _wake(waiting_for: WaitingFor, task_ids: Iterable[UUID]) -> None:
         wake_all(waiting_for, among=ids)
 
 
-def _queue(demand: LimitCheck) -> dict[str, Json]:
-    return {"limit": demand.limit.name, "marks": demand.marks, "currency": demand.currency}
+def _queue_fields(check: LimitCheck) -> dict[str, Json]:
+    return {"limit": check.limit.name, "marks": check.marks, "currency": check.currency}
 
 
-def _in_turn(holds: QuerySet[Hold]) -> QuerySet[Hold]:
-    """Those that are already on their way to a worker keep their places, and so their room."""
+def _in_queue_order(holds: QuerySet[Hold]) -> QuerySet[Hold]:
+    """Order the holds by priority and age.
+
+    Tasks that are already on their way to a worker keep their places, and so their room.
+    """
     return holds.order_by("-task__priority", "task__created_at")

@@ -1,4 +1,7 @@
-"""The global stop. It needs only PostgreSQL. People release it through `changes`."""
+"""The kill switch, which stops every new attempt. It needs only PostgreSQL.
+
+People release it through `change_requests`, which asks a second operator.
+"""
 
 from django.db import transaction
 
@@ -14,12 +17,16 @@ from audit.actors import Actor
 
 
 def current() -> Halt | None:
+    """Return the halt in force, or None if the switch is not tripped."""
     return Halt.objects.first()
 
 
 @transaction.atomic
 def trip(caller: Caller, reason: str) -> list[Attempt]:
-    """Once this returns no attempt is admitted. Returns those that already were."""
+    """Trip the switch, and return the attempts that are already in flight.
+
+    Once this returns, no further attempt is admitted.
+    """
     caller.require(Permission.SWITCH)
     reason = clean_reason(reason)
     admission_lock.acquire()
@@ -27,8 +34,10 @@ def trip(caller: Caller, reason: str) -> list[Attempt]:
     Halt.objects.create(by=caller.actor.name, reason=reason)
     deadline_clock.stop()
     attempts = attempts_in_flight()
-    flying = [{"task": str(each.step.task_id), "tool": each.step.tool} for each in attempts]
-    trail.append("kill_switch.tripped", caller.actor, {"reason": reason, "in_flight": flying})
+    in_flight = [
+        {"task": str(attempt.step.task_id), "tool": attempt.step.tool} for attempt in attempts
+    ]
+    trail.append("kill_switch.tripped", caller.actor, {"reason": reason, "in_flight": in_flight})
     requests.withdraw_changes(kinds.KILL_SWITCH_RELEASE, "The switch was tripped again.")
     return attempts
 

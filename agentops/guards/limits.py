@@ -1,7 +1,10 @@
-"""Limits: what a call asks of each one, and the sum of what each has been used for.
+"""Sums what each limit has been used for, and says whether a call still fits.
 
-Every admitted step leaves a `Use`, and a limit is a sum over those. The gate sums here to judge a
-call. Admission sums again in `agentops_full_limit`, under a lock, and has the last word.
+1. `checks_for` gives a `LimitCheck` for each limit that covers a call.
+2. The gate compares `LimitCheck.used` with the limit, to judge the call.
+3. Admission sums again in `agentops_full_limit`, under a lock, and has the last word. It then
+   writes the call's `Use`, which is what later sums count.
+4. When the step ends, its use gets an outcome. One that surely did not happen counts no more.
 """
 
 from collections.abc import Iterator
@@ -19,7 +22,6 @@ from agentops.guards.policy.fields import as_regex, matches
 from agentops.guards.policy.schema import Limit, Policy
 from agentops.sdk.durations import format_duration
 from agentops.sdk.money import MAX_DIGITS
-from agentops.sdk.values import Json
 from agentops.tasks.models import Step
 from audit.now import Now
 
@@ -41,38 +43,57 @@ class NewUse(TypedDict):
     kept_seconds: float | None
 
 
+class AdmissionCheck(TypedDict):
+    """A `LimitCheck` in the form that `agentops_full_limit` reads."""
+
+    name: str
+    tools: tuple[str, ...]
+    regex: str | None
+    marks: dict[str, str]
+    # None if the limit counts calls.
+    currency: str | None
+    # The length of the limit's window, or None for calls at once.
+    seconds: float | None
+    cost: str
+    ceiling: str
+
+
 @dataclass(frozen=True)
 class LimitCheck:
-    """One call's claim on one limit, among the calls that have the same marks and currency."""
+    """What one call asks of one limit. It shares that with calls of the same marks and currency."""
 
     limit: Limit
     marks: dict[str, str]
     currency: str
-    # None if the call cannot be counted.
+    # The call's amount, or 1 if the limit counts calls. None if the call cannot be counted.
     cost: Decimal | None
 
     @property
     def ceiling(self) -> Decimal | None:
+        """The most that the limit allows, or None if it has no amount in this currency."""
         if not self.limit.amount:
             return Decimal(self.limit.calls or self.limit.concurrent or 0)
         return next((m.amount for m in self.limit.amount if m.currency == self.currency), None)
 
     @property
     def is_cumulative(self) -> bool:
+        """Whether other calls count too. Otherwise the limit is on each call alone."""
         return self.limit.per is not None or self.limit.concurrent is not None
 
     @property
     def ground(self) -> str:
-        """An approval that names this lets the call pass the limit."""
+        """The ground that an approval has to name, to let the call pass the limit."""
         return f"limit {self.limit.name}: {describe_limit(self.limit)}"
 
     def fits(self, used: Decimal = Decimal(0)) -> bool:
+        """Whether the call fits in the limit, if this much of it is already used."""
         if self.cost is None or self.ceiling is None:
             return False
         return EXACT.add(used, self.cost) <= self.ceiling
 
     def counted(self, uses: QuerySet[Use], at: datetime | None = None) -> QuerySet[Use]:
-        # By pattern, because nobody has a list of the tools of outside agents.
+        """Return those of the uses that count toward the limit, now or at the given time."""
+        # The database matches the patterns, because there is no list of outside agents' tools.
         regex = as_regex(self.limit.tool)
         is_covered = Q(tool__in=self.limit.tool) | (Q(tool__regex=regex) if regex else Q())
         uses = uses.filter(is_covered, marks__contains=self.marks)
@@ -82,30 +103,35 @@ class LimitCheck:
         return uses.filter(currency=self.currency) if self.limit.amount else uses
 
     def total(self) -> Sum | Count:
+        """Return the aggregate that adds uses up: their amounts, or their number."""
         return Sum("amount") if self.limit.amount else Count("pk")
 
     def used(self, uses: QuerySet[Use], at: datetime | None = None) -> Decimal:
+        """Return how much of the limit these uses take. `agentops_full_limit` has the same sum."""
         if not self.is_cumulative:
             return Decimal(0)
         return Decimal(self.counted(uses, at).aggregate(total=self.total())["total"] or 0)
 
     def shown(self, quantity: Decimal) -> str:
+        """Return the quantity as text, with the currency if there is one."""
         return format_quantity(quantity, self.currency)
 
-    def for_admission(self) -> Json:
+    def for_admission(self) -> AdmissionCheck:
+        """Return this check as it is sent to the database."""
         return {
             "name": self.limit.name,
             "tools": self.limit.tool,
             "regex": as_regex(self.limit.tool),
             "marks": self.marks,
             "currency": self.currency or None,
-            "seconds": self.limit.per and self.limit.per.total_seconds(),
+            "seconds": self.limit.per.total_seconds() if self.limit.per else None,
             "cost": str(self.cost),
             "ceiling": str(self.ceiling),
         }
 
 
 def checks_for(limits: tuple[Limit, ...], facts: CallFacts) -> Iterator[LimitCheck]:
+    """Yield a check for each of the limits that covers the call."""
     for limit in limits:
         if not matches(limit.tool, facts.tool.name) or (limit.amount and facts.tool.amount is None):
             continue
@@ -124,6 +150,10 @@ def checks_for(limits: tuple[Limit, ...], facts: CallFacts) -> Iterator[LimitChe
 
 
 def describe_limit(limit: Limit) -> str:
+    """Return the limit's size in words, such as "3 at once, by user".
+
+    Stored approvals have this text in their grounds, so a new wording would ask for them again.
+    """
     if limit.concurrent is not None:
         text = f"{limit.concurrent:,} at once"
     else:
@@ -134,12 +164,14 @@ def describe_limit(limit: Limit) -> str:
 
 
 def normalize_quantity(quantity: Decimal) -> Decimal:
-    """One spelling for each value: whole, in cents, or as fine as it has to be."""
+    """Return the quantity without trailing zeros, except that 1.5 becomes 1.50."""
     plain = quantity.normalize(EXACT)
-    return Decimal(f"{plain:{'.2' if plain.as_tuple().exponent == -1 else ''}f}")
+    has_one_decimal = plain.as_tuple().exponent == -1
+    return Decimal(f"{plain:.2f}" if has_one_decimal else f"{plain:f}")
 
 
 def format_quantity(quantity: Decimal, currency: str) -> str:
+    """Return an amount such as "1,200.50 USD", or a count if the currency is empty."""
     return f"{normalize_quantity(quantity):,f} {currency}".strip()
 
 
@@ -147,37 +179,40 @@ def new_use(policy: Policy, facts: CallFacts) -> NewUse | None:
     """Return the use that the call will leave, or None for a read that the policy ignores."""
     name, amount = facts.tool.name, facts.amount
     limits = [limit for limit in policy.limits if matches(limit.tool, name)]
-    novelties = [r.match.first_seen for r in policy.rules if matches(r.match.tool, name)]
-    is_lasting = facts.category != "read" or amount or any(novelties)
+    first_seen_paths = [r.match.first_seen for r in policy.rules if matches(r.match.tool, name)]
+    is_lasting = facts.category != "read" or amount or any(first_seen_paths)
     if not (is_lasting or limits):
         return None
     windows = [limit.per.total_seconds() for limit in limits if limit.per]
     return {
         "amount": str(amount.amount.copy_abs()) if amount else None,
         "currency": amount.currency if amount else "",
-        "marks": facts.marks([*novelties, *(limit.by for limit in limits)]),
+        "marks": facts.marks([*first_seen_paths, *(limit.by for limit in limits)]),
         "settle_seconds": facts.tool.settle,
         "kept_seconds": None if is_lasting else max([*windows, MIN_KEPT_SECONDS]),
     }
 
 
 def set_use_outcome(step: Step, outcome: UseOutcome) -> None:
-    # A read that failed was made all the same.
+    """Store what became of the step's use. `agentops_record` does the same after an attempt."""
+    # A read that failed still counts, because the request was made.
     if not (outcome == UseOutcome.FREED and step.effect == "read"):
         Use.objects.filter(key=step.idempotency_key).update(outcome=outcome)
 
 
 def mark_not_running(step: Step) -> None:
+    """Stop counting the step as a call that is running."""
     Use.objects.filter(key=step.idempotency_key).update(running_until=None)
 
 
 def count_again(step: Step) -> None:
-    """It has turned out to have happened after all."""
+    """Count a freed use again, because its step has turned out to have happened."""
     Use.objects.filter(key=step.idempotency_key, outcome=UseOutcome.FREED).update(
         outcome=UseOutcome.HAPPENED
     )
 
 
 def prune_uses() -> None:
-    spent = Use.objects.filter(expires_at__lt=Now()).values("pk")[:MAX_BATCH]
-    Use.objects.filter(pk__in=spent).delete()
+    """Delete one batch of the uses that no limit counts any more."""
+    expired = Use.objects.filter(expires_at__lt=Now()).values("pk")[:MAX_BATCH]
+    Use.objects.filter(pk__in=expired).delete()

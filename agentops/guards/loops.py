@@ -1,4 +1,12 @@
-"""Notices a task that is going round in circles."""
+"""Notices a task that is going round in circles.
+
+Two calls are the same if they have the same `fingerprint`. A call is a loop in either case:
+
+1. It is a write that the task has already proposed too often.
+2. It would repeat a cycle of calls whose results have not changed, with no wait in between.
+
+The tool's `loop_threshold` says how many rounds are too many.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -16,18 +24,21 @@ from agentops.tasks.models import ErrorKind, Step, Task
 
 MAX_CYCLE_CALLS = 50
 MAX_CONVERSATION_CALLS = 500
-NEVER_MADE = [ErrorKind.LOOP_DETECTED, ErrorKind.EXPIRED, ErrorKind.STOPPED]
+NEVER_RAN = [ErrorKind.LOOP_DETECTED, ErrorKind.EXPIRED, ErrorKind.STOPPED]
 # An outside agent's sleep cannot be seen, so a gap this long is taken for one.
-A_WAIT = timedelta(minutes=1)
+GAP_THAT_COUNTS_AS_WAIT = timedelta(minutes=1)
 
 
 @dataclass
-class Made:
+class PastCall:
+    """An earlier call, with the step that has its outcome."""
+
     fingerprint: str
     outcome: Step
 
     @cached_property
     def result(self) -> str:
+        """The digest of its output and error."""
         return digest([self.outcome.output, self.outcome.error])
 
 
@@ -37,23 +48,26 @@ class History:
     def __init__(self) -> None:
         # For each write, whether each of its calls ran.
         self._writes: defaultdict[str, list[bool]] = defaultdict(list)
-        self._since_waiting: list[Made] = []
+        self._since_waiting: list[PastCall] = []
 
     def add(self, fingerprint: str, outcome: Step) -> None:
-        self._since_waiting.append(Made(fingerprint, outcome))
+        """Add a call that has been made."""
+        self._since_waiting.append(PastCall(fingerprint, outcome))
         if outcome.effect != "read":
             self._writes[fingerprint].append(outcome.succeeded)
 
     def waited(self) -> None:
+        """Note that the task has waited. Asking again after a wait is polling, and no loop."""
         self._since_waiting.clear()
 
     def objection(self, tool: Tool[..., Any], fingerprint: str) -> str | None:
-        """Why making this call next would be a loop."""
+        """Return why making this call next would be a loop, or None if it would not."""
         if tool.loop_allowed:
             return None
         rounds = tool.loop_threshold - 1
-        if len(writes := self._writes.get(fingerprint, [])) >= rounds:
-            ran = "each" if all(writes) else sum(writes) or "none"
+        writes = self._writes.get(fingerprint, [])
+        if len(writes) >= rounds:
+            ran = "each" if all(writes) else str(sum(writes) or "none")
             return f"it has proposed this same write {_times(len(writes))}, and {ran} succeeded"
         made = self._since_waiting
         for length in range(1, min(MAX_CYCLE_CALLS, len(made) // rounds) + 1):
@@ -64,38 +78,40 @@ class History:
 
 
 def conversation_history(task: Task) -> History:
-    """The calls that an outside agent made before this one."""
+    """Return the history of the calls that an outside agent made before this one."""
     history = History()
     if not task.conversation:
         return history
     earlier = family.earlier_calls(task)
-    # No loop has fewer, so the usual call costs one small query.
+    # A loop needs two earlier calls like this one, so the usual call costs one small query.
     if earlier.filter(fingerprint=task.fingerprint).count() < 2:
         return history
-    made = Step.objects.filter(task__in=earlier, position=1).exclude(error_kind__in=NEVER_MADE)
+    made = Step.objects.filter(task__in=earlier, position=1).exclude(error_kind__in=NEVER_RAN)
     made = made.defer("input", "output").annotate(fingerprint=F("task__fingerprint"))
     latest = list(made.order_by("-created_at")[:MAX_CONVERSATION_CALLS])[::-1]
     next_calls = [*(step.created_at for step in latest), task.created_at][1:]
     for step, next_call_at in zip(latest, next_calls, strict=True):
         history.add(step.fingerprint, step)
-        if next_call_at - step.created_at > A_WAIT:
+        if next_call_at - step.created_at > GAP_THAT_COUNTS_AS_WAIT:
             history.waited()
     return history
 
 
 def fingerprint(tool: Tool[..., Any], input: dict[str, Json]) -> str:
-    return digest([tool.name, _without(tool.volatile, input)])
+    """Return the digest of a call, without the arguments that its tool declares volatile."""
+    return digest([tool.name, _without_keys(tool.volatile, input)])
 
 
-def _repeats(made: list[Made], length: int, rounds: int) -> bool:
+def _repeats(made: list[PastCall], length: int, rounds: int) -> bool:
+    """Whether the latest calls are `rounds` rounds of one cycle, with the same results."""
     pairs = ((made[-back], made[-back - length]) for back in range(1, length * (rounds - 1) + 1))
     return all(a.fingerprint == b.fingerprint and a.result == b.result for a, b in pairs)
 
 
-def _without(names: Collection[str], value: Json) -> Json:
+def _without_keys(names: Collection[str], value: Json) -> Json:
     if isinstance(value, dict):
-        return {key: _without(names, item) for key, item in value.items() if key not in names}
-    return [_without(names, item) for item in value] if isinstance(value, list) else value
+        return {key: _without_keys(names, item) for key, item in value.items() if key not in names}
+    return [_without_keys(names, item) for item in value] if isinstance(value, list) else value
 
 
 def _times(count: int) -> str:

@@ -1,3 +1,5 @@
+"""The tables of the guards: the policy, the kill switch, breakers, and what limits count."""
+
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
@@ -10,7 +12,7 @@ from audit.now import Now
 
 
 class PolicyVersion(models.Model):
-    """The highest is in force. With none, the defaults are version 0."""
+    """One version of the policy. The highest is in force; with none, the defaults are version 0."""
 
     number = models.PositiveIntegerField(primary_key=True)
     source = AnyText()
@@ -37,16 +39,20 @@ class Halt(models.Model):
 
     @property
     def trip(self) -> str:
-        """Tells this trip from any other."""
+        """A text that tells this trip of the switch from any other."""
         return f"{self.at.timestamp():.6f}"
 
 
 class Scope(models.TextChoices):
+    """What a breaker covers."""
+
     TOOL = "tool"
     WORKFLOW = "workflow"
 
 
 class Cause(models.TextChoices):
+    """What opens a breaker: failures in a row, an operator, an unusual amount or pace."""
+
     FAILURES = "failures"
     HAND = "hand"
     AMOUNT = "amount"
@@ -54,7 +60,10 @@ class Cause(models.TextChoices):
 
 
 class Breaker(models.Model):
-    """A tool or workflow has one for each cause, and any that is open holds its attempts."""
+    """The state of a tool's or workflow's breaker, for one cause.
+
+    A tool or workflow has a row for each cause, and any row that is open holds its attempts.
+    """
 
     scope = models.TextField(choices=Scope.choices)
     name = models.TextField()
@@ -85,9 +94,12 @@ class Breaker(models.Model):
 
     @property
     def state(self) -> str:
+        """One of "closed", "open", "half_open" (a probe is under way) and "throttled"."""
         if self.opened_at is None:
             return "closed"
-        return "throttled" if self.cause == Cause.PACE else "half_open" if self.probe else "open"
+        if self.cause == Cause.PACE:
+            return "throttled"
+        return "half_open" if self.probe else "open"
 
 
 class Pace(models.Model):
@@ -96,7 +108,7 @@ class Pace(models.Model):
     workflow = models.TextField()
     minute = models.DateTimeField(db_index=True)
     calls = models.PositiveIntegerField()
-    # False if it was throttled, and true if an operator then let that pace stand.
+    # False if it was throttled, and true if an operator then accepted that pace.
     is_accepted = models.BooleanField(null=True)
 
     class Meta:
@@ -109,6 +121,8 @@ class Pace(models.Model):
 
 
 class UseOutcome(models.TextChoices):
+    """What became of a use. It is OPEN until its step has finished."""
+
     OPEN = "open"
     HAPPENED = "happened"
     UNDONE = "undone"
@@ -128,10 +142,10 @@ class Use(models.Model):
     tool = models.TextField()
     amount = models.DecimalField(max_digits=2 * MAX_DIGITS, decimal_places=MAX_DIGITS, null=True)
     currency = models.TextField()
-    # Digests of its arguments, workflow and user; see `Facts.marks`.
+    # Digests of its arguments, workflow and user; see `CallFacts.marks`.
     marks = models.JSONField()
     outcome = models.TextField(choices=UseOutcome.choices, db_column="fate")
-    # Of its latest attempt.
+    # When its latest attempt started, and until when that attempt counts as running.
     at = models.DateTimeField()
     running_until = models.DateTimeField(null=True)
     # Set for a read, which is kept only while a limit counts it.

@@ -24,6 +24,8 @@ WORST_FIRST = ["open", "half_open", "throttled", "closed"]
 
 @dataclass(frozen=True)
 class BreakerSummary:
+    """The breaker of one tool or workflow, with all its causes taken together."""
+
     scope: str
     name: str
     state: str
@@ -38,7 +40,7 @@ class BreakerSummary:
 
 @dataclass(frozen=True)
 class LimitSummary:
-    """For a limit by something, the figures are those of its busiest value."""
+    """One limit in one currency. If it has a `by`, the figures are those of its busiest value."""
 
     name: str
     tools: list[str]
@@ -57,7 +59,7 @@ class ReleasePreview:
     """What releasing the kill switch would start."""
 
     by_workflow: list[tuple[str, int]]
-    # Those of approved calls and of retries. A call that needs nobody has no step until it starts.
+    # The amounts of approved calls and of retries, by currency. Other calls have no step yet.
     totals: list[str]
     tasks: list[Task]
     queued: int
@@ -68,11 +70,12 @@ class ReleasePreview:
 
 
 def preview_release() -> ReleasePreview:
+    """Return what releasing the kill switch would start."""
     held = Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH)
     totals: dict[str, Decimal] = defaultdict(Decimal)
     next_steps = Step.objects.filter(task__in=held, status=StepStatus.PENDING)
     for amount in next_steps.values_list("amount", flat=True):
-        # A redacted one is text.
+        # A redacted amount is stored as text, and is left out.
         if isinstance(amount, dict):
             totals[amount["currency"]] = EXACT.add(
                 totals[amount["currency"]], Decimal(amount["amount"])
@@ -92,46 +95,52 @@ def preview_release() -> ReleasePreview:
 
 
 def breaker_summaries() -> list[BreakerSummary]:
+    """Return a summary of each breaker that is declared or open, with the open ones first."""
     rows: dict[tuple[str, str], list[Breaker]] = defaultdict(list)
     for breaker in Breaker.objects.order_by("pk"):
         rows[breaker.scope, breaker.name].append(breaker)
     declared = {(scope, name) for scope in Scope.values for name in breakers.declared_names(scope)}
-    shown = declared | {key for key, own in rows.items() if any(each.opened_at for each in own)}
-    waiting = _waiting(WaitingFor.BREAKER, "breaker_id")
-    found = [_of_breaker(*key, rows[key], waiting) for key in sorted(shown)]
-    return sorted(found, key=lambda each: WORST_FIRST.index(each.state))
+    shown = declared | {key for key, causes in rows.items() if any(row.opened_at for row in causes)}
+    waiting = _count_waiting(WaitingFor.BREAKER, "breaker_id")
+    found = [_summarize_breaker(*key, rows[key], waiting) for key in sorted(shown)]
+    return sorted(found, key=lambda summary: WORST_FIRST.index(summary.state))
 
 
 def limit_summaries() -> list[LimitSummary]:
-    waiting = _waiting(WaitingFor.LIMIT, "limit")
+    """Return a summary of each limit in force, one for each of its currencies."""
+    waiting = _count_waiting(WaitingFor.LIMIT, "limit")
     declared = versions.current().policy.limits
-    return [each for limit in declared for each in _of_limit(limit, waiting.get(limit.name, 0))]
+    return [
+        summary
+        for limit in declared
+        for summary in _summarize_limit(limit, waiting.get(limit.name, 0))
+    ]
 
 
-def _of_breaker(
-    scope: str, name: str, own: list[Breaker], waiting: dict[object, int]
+def _summarize_breaker(
+    scope: str, name: str, causes: list[Breaker], waiting: dict[object, int]
 ) -> BreakerSummary:
-    counting = next((each for each in own if each.cause == Cause.FAILURES), Breaker())
+    for_failures = next((row for row in causes if row.cause == Cause.FAILURES), Breaker())
     return BreakerSummary(
         scope,
         name,
-        min((each.state for each in own), key=WORST_FIRST.index, default="closed"),
-        [each.reason for each in own if each.opened_at],
-        counting.failures,
-        counting.last_error or None,
-        counting.next_at if counting.state == "open" else None,
-        sum(waiting.get(each.pk, 0) for each in own),
-        breakers.latest_trip(own),
+        min((row.state for row in causes), key=WORST_FIRST.index, default="closed"),
+        [row.reason for row in causes if row.opened_at],
+        for_failures.failures,
+        for_failures.last_error or None,
+        for_failures.next_at if for_failures.state == "open" else None,
+        sum(waiting.get(row.pk, 0) for row in causes),
+        breakers.latest_trip(causes),
     )
 
 
-def _of_limit(limit: Limit, waiting: int) -> Iterator[LimitSummary]:
-    for currency in [each.currency for each in limit.amount] or [""]:
-        demand, latest = LimitCheck(limit, {}, currency, None), None
-        if demand.is_cumulative and limit.by != "all":
-            demand, latest = _busiest(demand)
-        used = demand.used(Use.objects.all())
-        remaining = max(EXACT.subtract(demand.ceiling or Decimal(0), used), Decimal(0))
+def _summarize_limit(limit: Limit, waiting: int) -> Iterator[LimitSummary]:
+    for currency in [money.currency for money in limit.amount] or [""]:
+        check, latest = LimitCheck(limit, {}, currency, None), None
+        if check.is_cumulative and limit.by != "all":
+            check, latest = _busiest(check)
+        used = check.used(Use.objects.all())
+        remaining = max(EXACT.subtract(check.ceiling or Decimal(0), used), Decimal(0))
         yield LimitSummary(
             name=limit.name,
             tools=list(limit.tool),
@@ -139,7 +148,7 @@ def _of_limit(limit: Limit, waiting: int) -> Iterator[LimitSummary]:
             by=limit.by,
             over=limit.over,
             currency=currency or None,
-            used=limits.normalize_quantity(used) if demand.is_cumulative else None,
+            used=limits.normalize_quantity(used) if check.is_cumulative else None,
             remaining=limits.normalize_quantity(remaining),
             latest_task=latest,
             waiting=waiting,
@@ -147,14 +156,17 @@ def _of_limit(limit: Limit, waiting: int) -> Iterator[LimitSummary]:
 
 
 def _busiest(overall: LimitCheck) -> tuple[LimitCheck, UUID | None]:
-    """Only a digest of the value is kept, so a task has to stand for it."""
+    """Return the check for the value that has used the most, and that value's latest task.
+
+    Only a digest of the value is kept, so the task is how a person finds out which it is.
+    """
     key, uses = f"~{overall.limit.by}", overall.counted(Use.objects.all())
     marked = uses.filter(marks__has_key=key).annotate(mark=KeyTextTransform(key, "marks"))
     top = marked.values("mark").annotate(total=overall.total()).order_by("-total").first()
-    demand = LimitCheck(overall.limit, {key: top["mark"] if top else ""}, overall.currency, None)
-    return demand, demand.counted(uses).order_by("-at").values_list("task", flat=True).first()
+    check = LimitCheck(overall.limit, {key: top["mark"] if top else ""}, overall.currency, None)
+    return check, check.counted(uses).order_by("-at").values_list("task", flat=True).first()
 
 
-def _waiting(waiting_for: WaitingFor, by: str) -> dict[object, int]:
+def _count_waiting(waiting_for: WaitingFor, by: str) -> dict[object, int]:
     held = Hold.objects.filter(task__waiting_for=waiting_for)
     return dict(held.values_list(by).annotate(Count("pk")))

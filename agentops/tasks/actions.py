@@ -28,10 +28,10 @@ class Action(StrEnum):
 
 def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:
     """Return the error that the action would now raise for this caller, if there is one."""
-    # Once a task is paused or ending, what becomes of it is no longer its submitter's to say.
-    is_submitters_to_cancel = action == Action.CANCEL and _is_submitter(caller, task)
-    is_submitters_to_cancel &= task.is_final or not (task.ending or task.pause)
-    if not (is_submitters_to_cancel or caller.may(Permission.OPERATE)):
+    # A submitter may cancel their own task, but not once it is paused or ending.
+    is_out_of_their_hands = not task.is_final and bool(task.ending or task.pause)
+    is_own_cancel = action == Action.CANCEL and _is_submitter(caller, task)
+    if not ((is_own_cancel and not is_out_of_their_hands) or caller.may(Permission.OPERATE)):
         return PermissionDenied(Permission.OPERATE.refusal)
     if action == Action.RERUN:
         obstacle = rerun.why_not_rerun(task)
@@ -52,7 +52,9 @@ def available(caller: Caller, task: Task) -> list[Action]:
         Action.RERUN: False,
     }
     return [
-        each for each in Action if not changes_nothing[each] and not why_not(caller, task, each)
+        action
+        for action in Action
+        if not changes_nothing[action] and not why_not(caller, task, action)
     ]
 
 
@@ -62,10 +64,10 @@ def pause(caller: Caller, task_id: UUID, reason: str = "") -> None:
     task = lock_task(task_id)
     _require_allowed(caller, task, Action.PAUSE)
     reason = clean_reason(reason, required=False)
-    for each in (task, *family.descendants(task, locked=True)):
-        if not (each.is_final or each.ending or each.pause):
-            _set_pause(each, describe_action("Paused", caller, reason))
-            audit_events.record(each, "task.paused", {"reason": reason}, actor=caller.actor)
+    for member in (task, *family.descendants(task, locked=True)):
+        if not (member.is_final or member.ending or member.pause):
+            _set_pause(member, describe_action("Paused", caller, reason))
+            audit_events.record(member, "task.paused", {"reason": reason}, actor=caller.actor)
 
 
 @transaction.atomic
@@ -74,10 +76,10 @@ def resume(caller: Caller, task_id: UUID, reason: str = "") -> None:
     task = lock_task(task_id)
     _require_allowed(caller, task, Action.RESUME)
     reason = clean_reason(reason, required=False)
-    for each in (task, *family.descendants(task, locked=True)):
-        if each.pause:
-            _set_pause(each, "")
-            audit_events.record(each, "task.resumed", {"reason": reason}, actor=caller.actor)
+    for member in (task, *family.descendants(task, locked=True)):
+        if member.pause:
+            _set_pause(member, "")
+            audit_events.record(member, "task.resumed", {"reason": reason}, actor=caller.actor)
 
 
 @transaction.atomic
@@ -111,7 +113,8 @@ def request_ending(task: Task, ending: Ending, error: str) -> None:
     _set_ending(task, ending, error)
     undone_too = family.undone_with(task, descendants)
     why = f"Stopped, because {task} is ending."
-    for child in descendants if task.is_cancelled else undone_too:
+    affected = descendants if task.is_cancelled else undone_too
+    for child in affected:
         # Ending its parent, in this same loop, may have ended it.
         child = lock_task(child.pk)
         if child.is_final:
@@ -152,7 +155,7 @@ def _set_ending(task: Task, ending: Ending, error: str) -> None:
     task.ending, task.error = ending, error
     task.save(update_fields=["ending", "error", "pause", "missed_its_join"])
     audit_events.record(task, "task.ending", {"ending": ending.value, "error": error})
-    # Whether a call happened has to be found out all the same, and so has a failed undo.
+    # Two kinds of request stay open: one about an unknown outcome, and one about a failed undo.
     for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
         if approval.kind != "outcome" and not (approval.step_subject.is_undo and task.undoes):
             requests.withdraw(approval.pk, "The task is ending.")

@@ -1,4 +1,8 @@
-"""A task's events, with its secrets left out."""
+"""Writes a task's events to the audit trail, with its secrets masked.
+
+A secret is a value that was found under a redacted name, such as `token`. Once a task has seen one,
+it is masked wherever it turns up in that task's events.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,36 +21,77 @@ from audit.actors import SYSTEM, Actor
 from audit.redact import masked, masked_arguments, secrets_in, with_secret_replaced
 
 # The engine makes these itself, so a secret that happens to occur in one must not spoil it.
-OUR_OWN = {"step", "type", "effect", "attempt", "amount", "idempotency_key", "undoes"}
-OUR_OWN |= {"makers", "approved_by", "policy_version", "duration_ms"}
-EventBody = dict[str, Json]
+UNMASKED_KEYS = {
+    "step",
+    "type",
+    "effect",
+    "attempt",
+    "amount",
+    "idempotency_key",
+    "undoes",
+    "makers",
+    "approved_by",
+    "policy_version",
+    "duration_ms",
+}
 EFFECTS = ("once", "idempotent")
+
+EventBody = dict[str, Json]
+
+
+def record(
+    task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
+) -> None:
+    """Append an event about the task to the trail, in the caller's transaction."""
+    trail.insert(event_row(task, action, body, actor=actor, tool=tool))
+
+
+def event_row(
+    task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
+) -> trail.EventRow:
+    """Return an event without storing it, for a statement that stores it with its change."""
+    body = redacted(task, body) | common_fields(task)
+    return trail.build_row(action, actor, body, task.pk, tool, task.retention)
+
+
+def common_fields(task: Task) -> dict[str, Json]:
+    """Return the fields that every event of a task has, so that each can be read on its own."""
+    fields: dict[str, Json] = {"workflow": task.workflow}
+    if task.on_behalf_of_id:
+        fields["on_behalf_of"] = users.name_of(task.on_behalf_of_id)
+    if task.conversation:
+        fields["conversation"] = task.conversation
+    return fields
 
 
 def collect_secrets(task: Task, steps: list[Step]) -> set[str]:
-    """Note the task's secrets, given its steps in order."""
+    """Find the task's secrets, keep them on the task object, and return them.
+
+    `steps` are the task's steps, in order.
+    """
     task.tool_secrets = ToolSecrets(steps)
-    of_steps = ([step.input, step.output] for step in steps)
-    task.secrets = secrets_in([task.input, task.metadata, *of_steps], _names(task))
+    step_values = ([step.input, step.output] for step in steps)
+    task.secrets = secrets_in([task.input, task.metadata, *step_values], _redacted_names(task))
     task.secrets.update(task.known_secrets)
     return task.secrets
 
 
 def secrets_of(task: Task) -> set[str]:
+    """Return the task's secrets. The first call on a task object may read its steps."""
     if task.secrets is None:
         return collect_secrets(task, list(task.steps.order_by("position")))
     return task.secrets
 
 
 def secrets_of_tools(task: Task) -> set[str]:
-    """Those of the task's secrets that the app's own tools produced."""
+    """Return those of the task's secrets that the app's own tools produced."""
     if not secrets_of(task) or task.tool_secrets is None:
         return set()
-    return task.tool_secrets.find(task, _names(task))
+    return task.tool_secrets.find(task, _redacted_names(task))
 
 
 def store_secrets(task: Task, more: Iterable[str] = ()) -> None:
-    """Store the secrets of a locked task, for its relatives and its later turns."""
+    """Store the secrets of a locked task, for its relatives and its later executions."""
     secrets_of(task).update(more)
     if (known := sorted(secrets_of(task))) != task.known_secrets:
         task.known_secrets = known
@@ -59,26 +104,30 @@ def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
     If the body is about an effect, only the secrets of tools mask its arguments and the sentence
     that is made from them. A submitter, a model or an outsider may have chosen the other secrets.
     """
-    secrets, names = secrets_of(task), _names(task)
-    foreign = {name: value for name, value in body.items() if name not in OUR_OWN}
-    secrets |= secrets_in(list(foreign.values()), names)
-    if isinstance(foreign.get("error"), str):
+    secrets, names = secrets_of(task), _redacted_names(task)
+    to_mask = {name: value for name, value in body.items() if name not in UNMASKED_KEYS}
+    secrets |= secrets_in(list(to_mask.values()), names)
+    if isinstance(to_mask.get("error"), str):
         # An error that an earlier version stored, or a workflow's own, may still have its URLs.
-        foreign["error"] = mask_urls(foreign["error"])
-    # For every step, so that any query is made as a step ends, and not just before a tool runs.
-    of_tools = secrets_of_tools(task) if "step" in body else set()
-    shown = {}
+        to_mask["error"] = mask_urls(to_mask["error"])
+    # This is done for every step, so that its queries come as a step ends and delay no tool.
+    tool_secrets = secrets_of_tools(task) if "step" in body else set()
+    arguments_shown = {}
     if body.get("effect") in EFFECTS:
-        for part in foreign.keys() & {"input", "summary"}:
-            shown[part] = masked_arguments(foreign.pop(part), names, secrets, of_tools)
+        for part in to_mask.keys() & {"input", "summary"}:
+            arguments_shown[part] = masked_arguments(
+                to_mask.pop(part), names, secrets, tool_secrets
+            )
         if body["type"] in (StepKind.UNDO, StepKind.RETRY):
-            shown["input"] |= masked(_result_to_undo(task, body), names | {HIDDEN, STATE}, secrets)
+            arguments_shown["input"] |= masked(
+                _result_to_undo(task, body), names | {HIDDEN, STATE}, secrets
+            )
     # Under these two keys, a stored value keeps its excluded fields and private attributes.
-    return body | masked(foreign, names | {HIDDEN, STATE}, secrets) | shown
+    return body | masked(to_mask, names | {HIDDEN, STATE}, secrets) | arguments_shown
 
 
 def _result_to_undo(task: Task, body: dict[str, Any]) -> dict[str, Json]:
-    """The argument of a compensation that is the result of its call, and may quote a secret."""
+    """Return the argument of a compensation that is its call's result, and may quote a secret."""
     undoing = task.steps.filter(position=body["step"], undoes__isnull=False)
     call = undoing.values_list("undoes__input", "undoes__output").first()
     if call is None:
@@ -110,29 +159,6 @@ def is_amount_secret(tool: Tool[..., Any], input: dict[str, Json], money: Money)
         return True
 
 
-def common_fields(task: Task) -> dict[str, Json]:
-    """Every event of a task says this, so that each can be read on its own."""
-    principal = (
-        {"on_behalf_of": users.name_of(task.on_behalf_of_id)} if task.on_behalf_of_id else {}
-    )
-    conversation = {"conversation": task.conversation} if task.conversation else {}
-    return {"workflow": task.workflow} | principal | conversation
-
-
-def record(
-    task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
-) -> None:
-    trail.insert(event_row(task, action, body, actor=actor, tool=tool))
-
-
-def event_row(
-    task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
-) -> trail.EventRow:
-    """For a statement that stores the event together with its change."""
-    body = redacted(task, body) | common_fields(task)
-    return trail.build_row(action, actor, body, task.pk, tool, task.retention)
-
-
-def _names(task: Task) -> set[str]:
-    # Every tool's, because one tool's secret passes through others and through the task.
+def _redacted_names(task: Task) -> set[str]:
+    # The names of every tool count, because one tool's secret passes through the others.
     return set(task.redact).union(*(tool.redacted_names for tool in registry.tools.values()))

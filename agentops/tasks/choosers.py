@@ -1,7 +1,7 @@
 """The people who have given a task a value of their own: an answer, an event or a result.
 
 AgentOps cannot see which later calls use that value. So each of these people is a maker of every
-later call, and cannot approve it. They may still settle the task's outcomes and escalations.
+later call, and cannot approve it. They may still decide the task's outcomes and escalations.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from approvals.models import Decision
 
 
 def add(task: Task, user_ids: Iterable[int]) -> None:
-    """Note these users on a locked task."""
+    """Add these users to the choosers of a locked task."""
     choosers = sorted({*task.choosers, *user_ids})
     if choosers != task.choosers:
         task.choosers = choosers
@@ -24,7 +24,7 @@ def add(task: Task, user_ids: Iterable[int]) -> None:
 
 
 def makers_of_next_call(task: Task, tool: Tool[..., Any]) -> list[int]:
-    """Return those who count as makers of the task's next call."""
+    """Return the ids of the users who count as makers of the task's next call."""
     if settings.AGENTOPS_SINGLE_PERSON:
         # The one owner has to check everything.
         return []

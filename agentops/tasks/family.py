@@ -1,4 +1,7 @@
-"""Parents and children. Whoever locks several of a family locks them from the top down."""
+"""Finds and locks the relatives of a task.
+
+Whoever locks several tasks of one family locks them from the root down, to avoid deadlocks.
+"""
 
 from uuid import UUID
 
@@ -8,12 +11,13 @@ from agentops.tasks.models import LARGE_FIELDS, Step, Task, lock_task
 
 
 def ancestor_ids(task_id: UUID) -> list[UUID]:
-    """The root first."""
+    """Return the ids of the task's ancestors, with the root first."""
     parent_id = Task.objects.values_list("parent", flat=True).get(pk=task_id)
     return [*ancestor_ids(parent_id), parent_id] if parent_id else []
 
 
 def lock_ancestors(task_id: UUID) -> None:
+    """Lock the task's ancestors, from the root down, until the transaction ends."""
     while True:
         ids = ancestor_ids(task_id)
         for id in ids:
@@ -24,7 +28,11 @@ def lock_ancestors(task_id: UUID) -> None:
 
 
 def descendants(task: Task, *, locked: bool = False, superseded: bool = False) -> list[Task]:
-    """Each comes after its parent. A locked one can spawn no more, so that list is complete."""
+    """Return the task's descendants, each after its parent.
+
+    `locked` locks them too. A locked task can spawn no more, so that list is complete. `superseded`
+    includes the tasks that have been run again.
+    """
     tasks = Task.objects.defer(*LARGE_FIELDS).order_by("spawned_at")
     if not superseded:
         # A task that was run again has handed its effects on to its second run.
@@ -39,13 +47,13 @@ def descendants(task: Task, *, locked: bool = False, superseded: bool = False) -
 
 
 def effect_steps(tasks: list[Task]) -> list[Step]:
-    """Their steps other than reads, compensations too, in the order in which they finished."""
+    """Return the tasks' effects and compensations, in the order in which they finished."""
     steps = Step.objects.filter(task__in=tasks).exclude(effect="read").defer("input", "output")
     return list(steps.order_by("finished_at", "position"))
 
 
 def undone_with(task: Task, descendants: list[Task]) -> list[Task]:
-    """The descendants whose work stands or falls with the task's."""
+    """Return the descendants whose effects are undone if the task's own are."""
     reached = {task.pk: task}
     for child in descendants:
         parent = reached.get(child.parent_id) if child.parent_id else None
@@ -56,6 +64,9 @@ def undone_with(task: Task, descendants: list[Task]) -> list[Task]:
 
 
 def earlier_calls(task: Task) -> QuerySet[Task]:
-    """Those before an outside call in its conversation. Each user has its own conversations."""
+    """Return the outside calls before this one in its conversation.
+
+    Each user has their own conversations, even if the names are the same.
+    """
     same = Task.objects.filter(conversation=task.conversation, submitted_by=task.submitted_by_id)
     return same.filter(created_at__lt=task.created_at) if task.conversation else same.none()

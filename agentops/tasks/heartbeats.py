@@ -1,4 +1,4 @@
-"""Which parts are running. This informs people; no lease depends on it."""
+"""Records which workers and clocks are running. No lease depends on this."""
 
 import os
 import secrets
@@ -23,12 +23,13 @@ ALIVE_FOR = timedelta(seconds=4 * BEAT_SECONDS)
 
 @cache
 def process_name() -> str:
+    """Return the name of this process, which no other process has had."""
     # A restarted container has the same host name and process id.
     return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
 
 
 def beat(part: str) -> None:
-    """Say that this process is alive, in one statement."""
+    """Record that this process is alive. `part` is "worker" or "clock"."""
     own = Heartbeat(
         name=process_name(),
         part=part,
@@ -48,7 +49,7 @@ def prune() -> None:
 
 
 def announce_ready(part: str, ready_file: Path | None) -> None:
-    """Once the part has loaded its code and can stop cleanly."""
+    """Record that this process has loaded its code and can stop cleanly."""
     with suppress(DatabaseError):  # The next beat makes up for it.
         beat(part)
     if ready_file:
@@ -56,19 +57,23 @@ def announce_ready(part: str, ready_file: Path | None) -> None:
 
 
 def announce_stopped() -> None:
+    """Delete the heartbeat of this process."""
     with suppress(DatabaseError):  # It runs out by itself.
         Heartbeat.objects.filter(name=process_name()).delete()
 
 
 def live_processes() -> QuerySet[Heartbeat]:
+    """Return the heartbeats that have not run out."""
     return Heartbeat.objects.filter(expires_at__gt=Now())
 
 
 def count_by_part() -> Counter[str]:
+    """Return how many workers and how many clocks are alive."""
     return Counter(live_processes().values_list("part", flat=True))
 
 
 def is_auto_approving() -> bool:
+    """Whether this process or any live one approves calls without a person."""
     return (
         bool(settings.AGENTOPS_AUTO_APPROVE) or live_processes().filter(auto_approves=True).exists()
     )

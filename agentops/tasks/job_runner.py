@@ -10,8 +10,9 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from time import monotonic
 
-from django.db import Error, connection
+from django.db import Error
 
+from agentops.db.connections import connection_scope
 from agentops.tasks import heartbeats, jobs
 from agentops.tasks.jobs import Job, Problem, Work
 from agentops.tasks.models import JobFailure
@@ -42,7 +43,7 @@ def start(work: Work, every: float, until: threading.Event, name: str = "") -> t
 
 
 class Watcher:
-    """Runs one job, and keeps its `JobFailure` row true."""
+    """Runs one job, and keeps its `JobFailure` row up to date."""
 
     def __init__(self, job: Job, every: float, until: threading.Event) -> None:
         self.job, self.every, self.until = job, every, until
@@ -60,9 +61,8 @@ class Watcher:
         for runner in self.runners:
             runner.join(STOP_SECONDS)
         if self.is_reported:
-            with suppress(Error):  # The row runs out by itself.
+            with connection_scope(), suppress(Error):  # The row runs out by itself.
                 self._withdraw()
-            connection.close()
 
     def check(self) -> None:
         """Store the job's problem, or withdraw the one that is over."""
@@ -115,7 +115,8 @@ class Watcher:
             },
         )
         if not self.is_reported:
-            logger.error("%s %s%s", failure, problem.error, problem.stack and f"\n{problem.stack}")
+            stack = f"\n{problem.stack}" if problem.stack else ""
+            logger.error("%s %s%s", failure, problem.error, stack)
         self.is_reported = True
 
     def _withdraw(self) -> None:

@@ -1,11 +1,11 @@
 """Background jobs: work that a clock or a worker repeats, and what happens when it fails.
 
-1. `engine.duties.start` calls `Job.run` again and again in a thread.
+1. `job_runner.start` calls `Job.run` again and again in a thread.
 2. The job's function passes its items, such as schedules, to `handle_each`.
 3. An item that raises is logged and put aside, and the job goes on with the next one. The item is
    tried again after a pause that grows. It is forgotten once it succeeds or needs no more work.
-4. `Job.problem` says what has kept failing, or is stuck. `duties` stores that as a `JobFailure`,
-   which the probes, the alerts and the console read through `failing`.
+4. `Job.problem` says what has kept failing, or is stuck. `job_runner` stores that as a
+   `JobFailure`, which the probes, the alerts and the console read through `current_failures`.
 
 What is put aside is remembered only in memory. Another clock, or this one after a restart, tries
 each item at once and finds out for itself.
@@ -25,6 +25,7 @@ from time import monotonic
 import psycopg
 from django.db import Error, InterfaceError, OperationalError, connection
 
+from agentops.db.connections import connection_scope
 from agentops.sdk.errors import message_of
 from agentops.tasks.models import JobFailure
 from audit.now import Now
@@ -56,7 +57,7 @@ class Problem:
     item: str
     error: str
     seconds: float
-    # Where its thread stands, if it is stuck.
+    # The stack of its thread, if it is stuck.
     stack: str = ""
     count: int = 1
 
@@ -76,6 +77,7 @@ class Failure:
 
     @property
     def has_lasted(self) -> bool:
+        """Whether it has gone on for long enough to be reported."""
         patience = STUCK_SECONDS if self.is_outage else REPORT_AFTER_SECONDS
         return self.last_at - self.first_at >= patience
 
@@ -96,6 +98,7 @@ class Run:
         return 0 if self.may_take_long else monotonic() - self.progressed_at
 
     def stack(self) -> str:
+        """Return the stack that the run's thread has now."""
         frame = sys._current_frames().get(self.thread_id)
         return "".join(traceback.format_stack(frame)) if frame else ""
 
@@ -116,7 +119,7 @@ class Job:
     def run(self) -> bool:
         """Call the job's function once, and return whether it got to its end. Never raises."""
         run = self._begin(Run(self))
-        if not self._finish(run, self.work):
+        if not self._perform(run, self.work):
             return False
         with self._lock:
             # The rest have been done by another clock, or no longer need doing.
@@ -142,7 +145,7 @@ class Job:
                     found[run.item] = Problem(run.item, error, seconds, run.stack())
         if not found:
             return None
-        return replace(max(found.values(), key=lambda each: each.seconds), count=len(found))
+        return replace(max(found.values(), key=lambda one: one.seconds), count=len(found))
 
     def may_have_problem(self) -> bool:
         """Return whether anything has failed, or is halfway to being stuck."""
@@ -177,23 +180,21 @@ class Job:
             self._runs.append(run)
         return run
 
-    def _finish(self, run: Run, work: Work) -> bool:
+    def _perform(self, run: Run, work: Work) -> bool:
         def work_and_disconnect() -> None:
-            try:
+            with connection_scope():
                 work()
-            finally:
-                connection.close()
 
         run.thread_id = threading.get_ident()
         token = _current_run.set(run)
         try:
-            return self._try(run, run.item, work_and_disconnect, MAX_PAUSE_SECONDS)
+            return self._try_item(run, run.item, work_and_disconnect, MAX_PAUSE_SECONDS)
         finally:
             _current_run.reset(token)
             with self._lock:
                 self._runs.remove(run)
 
-    def _try(self, run: Run, item: str, work: Work, max_pause: float) -> bool:
+    def _try_item(self, run: Run, item: str, work: Work, max_pause: float) -> bool:
         outer_item = run.item
         run.item, run.progressed_at = item, monotonic()
         try:
@@ -240,12 +241,12 @@ def handle_each(items: Mapping[str, Work], max_pause: float = MAX_PAUSE_SECONDS)
 
     A key names its item for people, such as "the schedule nightly", and is the same on every run.
     Outside a job, as in a test, there is nobody to try again, so the first error is raised once
-    every item has had its turn.
+    every item has been tried.
     """
     if run := _current_run.get():
         for item, work in items.items():
             if is_ready(item):
-                run.job._try(run, item, work, max_pause)
+                run.job._try_item(run, item, work, max_pause)
         return
     errors = []
     for work in items.values():
@@ -274,7 +275,7 @@ def detach(item: str, work: Work, *, may_take_long: bool = False) -> Work:
         return work
     job = current.job
     run = job._begin(Run(job, item, is_detached=True, may_take_long=may_take_long))
-    return lambda: job._finish(run, work)
+    return lambda: job._perform(run, work)
 
 
 def batch_size(wanted: int) -> int:

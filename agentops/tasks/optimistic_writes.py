@@ -44,6 +44,8 @@ WRITE = """
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A task as it was read, with what `write` needs to notice a later change."""
+
     task: Task
     version: str
     at: datetime
@@ -51,8 +53,11 @@ class Snapshot:
 
 
 def read(task_id: UUID, condition: str) -> Snapshot | None:
-    """The condition is SQL of our own, about the row `task`."""
-    if (found := statements.run(_reading(condition), task_id)) is None:
+    """Read the task, and whether it meets the condition. Returns None if there is no such task.
+
+    The condition is SQL about the row `task`. It must never contain anyone's input.
+    """
+    if (found := statements.run(_read_statement(condition), task_id)) is None:
         return None
     version, at, meets_condition, *stored = found
     values = [decode(v) if decode else v for v, decode in zip(stored, DECODERS, strict=True)]
@@ -61,18 +66,18 @@ def read(task_id: UUID, condition: str) -> Snapshot | None:
 
 
 def write(snapshot: Snapshot, fields: Sequence[str], events: Sequence[trail.EventRow]) -> bool:
-    """Store these fields of the task with their events, unless its row has changed."""
+    """Store these fields of the task with their events. Returns False if its row has changed."""
     task = snapshot.task
     values = {name: FIELDS[name].get_prep_value(getattr(task, name)) for name in fields}
     document = {"task": task.pk, "fields": values, "version": snapshot.version, "events": events}
-    return statements.run(_writing(*fields), document) is not None
+    return statements.run(_write_statement(*fields), document) is not None
 
 
 @cache
-def _reading(condition: str) -> str:
+def _read_statement(condition: str) -> str:
     return READ.format(condition=condition, columns=", ".join(FIELDS))
 
 
 @cache
-def _writing(*fields: str) -> str:
+def _write_statement(*fields: str) -> str:
     return WRITE.format(fields=", ".join(fields))

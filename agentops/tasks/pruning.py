@@ -1,4 +1,7 @@
-"""Drops the checkpoints of families that ended long ago. Tasks, approvals and claims stay."""
+"""Deletes the checkpoints of families of tasks that ended long ago.
+
+The tasks themselves stay, and so do their approvals and reservations.
+"""
 
 from datetime import datetime, timedelta
 from functools import partial
@@ -15,16 +18,17 @@ MAX_BATCH = 5000
 
 
 def prune() -> None:
+    """Delete the expired last good results, and the checkpoints of one batch of old families."""
     LastGood.objects.filter(expires_at__lt=Now()).delete()
     cutoff = now() - timedelta(days=settings.AGENTOPS_CHECKPOINT_DAYS)
     roots = Task.objects.filter(parent=None, pruned_at=None, finished_at__lt=cutoff)
-    # The newest first, so that roots with a long-lived child cannot fill every batch.
+    # The newest come first, so that roots with a long-lived child cannot fill every batch.
     ids = roots.order_by("-finished_at").values_list("pk", flat=True)[: jobs.batch_size(MAX_BATCH)]
-    jobs.handle_each({f"the task {id}": partial(_prune, id, cutoff) for id in ids})
+    jobs.handle_each({f"the task {id}": partial(_prune_family, id, cutoff) for id in ids})
 
 
 @transaction.atomic
-def _prune(root_id: UUID, cutoff: datetime) -> None:
+def _prune_family(root_id: UUID, cutoff: datetime) -> None:
     jobs.limit_lock_waits()
     root = lock_task(root_id)
     tasks = [root, *family.descendants(root, locked=True, superseded=True)]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from agentops.sdk.values import UNTYPED, Json
 from agentops.tasks import family, model_usage
-from agentops.tasks.models import Repeat, State, Step, StepKind, Task, group_by_call
+from agentops.tasks.models import Repeat, State, Step, StepKind, StepStatus, Task, group_by_call
 from agentops.tasks.models.report import Report, ReportEntry
 from agentops.tasks.rerun import why_steps_forbid_rerun
 from agentops.tasks.wording import ReportLine
@@ -26,13 +26,13 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
     """
     has_children = any(step.spawns for step in steps)
     descendants = family.descendants(task) if has_children else []
-    everything = family.effect_steps([task, *descendants]) if descendants else steps
-    effects = [step for step in everything if step.had_effect or _is_counted_on(step)]
-    undone = {step.undoes_id for step in everything if step.undoes_id and step.succeeded}
+    family_steps = family.effect_steps([task, *descendants]) if descendants else steps
+    effects = [step for step in family_steps if step.had_effect or _relies_on_earlier_effect(step)]
+    undone = {step.undoes_id for step in family_steps if step.undoes_id and step.succeeded}
     if task.parent_id and kept is not None:
         undone |= _undone_by_ancestors(task)
-    outcomes = [call[-1] for call in group_by_call(steps) if not call[-1].undoes_id]
-    is_whole = task.state == State.COMPLETED and not task.degraded
+    last_steps = [call[-1] for call in group_by_call(steps) if not call[-1].undoes_id]
+    is_full_success = task.state == State.COMPLETED and not task.degraded
 
     report: Report = {
         "done": [
@@ -41,26 +41,42 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
             if step.pk not in undone
         ],
         "undone": [_entry(step) for step in effects if step.pk in undone],
-        "not_done": [{**_entry(s), "why": s.error} for s in outcomes if not s.succeeded],
+        "not_done": [{**_entry(s), "why": s.error} for s in last_steps if not s.succeeded],
         "degraded": task.degraded,
         "usage": UNTYPED.encode(model_usage.total_for_steps(steps)),
-        "results": [] if is_whole else _results([s for s in outcomes if s.pk not in undone]),
+        "results": []
+        if is_full_success
+        else _partial_results([s for s in last_steps if s.pk not in undone]),
         "next": [],
     }
     if task.state != State.COMPLETED:
         rest = ReportEntry(task=str(task.pk), step=None, tool=None, summary=ReportLine.THE_REST())
         report["not_done"].append({**rest, "why": task.error})
-    report["next"] = list(_advice(task, report, steps, descendants))
+    report["next"] = list(_next_actions(task, report, steps, descendants))
     task.report = report
 
 
-def _is_counted_on(step: Step) -> bool:
+def degraded_notes(call_steps: list[Step]) -> list[str]:
+    """Return how a call that succeeded falls short of a result from its own tool, if it does."""
+    first, last = call_steps[0], call_steps[-1]
+    if not last.succeeded or last.undoes_id:
+        return []
+    if last.kind == StepKind.FALLBACK:
+        return [
+            ReportLine.FALLBACK_STOOD_IN(fallback=last.tool, tool=first.tool, error=first.error)
+        ]
+    if last.kind in (StepKind.LAST_GOOD, StepKind.ESCALATION):
+        return [ReportLine.TOOL_FAILED(tool=first.tool, error=first.error, note=last.note)]
+    return []
+
+
+def _relies_on_earlier_effect(step: Step) -> bool:
     repeats = Repeat.objects.filter(task=step.task_id, position=step.position)
     return step.is_repeat and repeats.exists()
 
 
 def _undone_by_ancestors(task: Task) -> set[int]:
-    undos = Step.objects.filter(task__in=family.ancestor_ids(task.pk), status="succeeded")
+    undos = Step.objects.filter(task__in=family.ancestor_ids(task.pk), status=StepStatus.SUCCEEDED)
     return set(undos.exclude(undoes=None).values_list("undoes", flat=True))
 
 
@@ -70,18 +86,22 @@ def _entry(step: Step) -> ReportEntry:
     )
 
 
-def _results(outcomes: list[Step]) -> list[ReportEntry]:
-    of_tools = [step for step in outcomes if step.kind != StepKind.RUN and not step.asks_a_model]
-    have = [step for step in of_tools if step.succeeded and step.output is not None]
-    return [{**_entry(step), "output": _abridged(step.output)} for step in have[-MAX_RESULTS:]]
+def _partial_results(last_steps: list[Step]) -> list[ReportEntry]:
+    tool_steps = [
+        step for step in last_steps if step.kind != StepKind.RUN and not step.asks_a_model
+    ]
+    with_result = [step for step in tool_steps if step.succeeded and step.output is not None]
+    return [
+        {**_entry(step), "output": _shortened(step.output)} for step in with_result[-MAX_RESULTS:]
+    ]
 
 
-def _abridged(value: Json) -> Json:
+def _shortened(value: Json) -> Json:
     text = json.dumps(value, ensure_ascii=False)
     return value if len(text) <= MAX_RESULT_CHARS else text[:MAX_RESULT_CHARS] + "…"
 
 
-def _advice(
+def _next_actions(
     task: Task, report: Report, steps: list[Step], descendants: list[Task]
 ) -> Iterator[str]:
     for child in descendants:
@@ -105,20 +125,6 @@ def _advice(
 
 
 def _has_been_restored(task: Task) -> bool:
-    # Its actor lets the index event_by_actor serve this.
+    # Filtering by the actor lets this use the index event_by_actor.
     restores = Event.objects.filter(actor=SERVER.name, action="backup.restored")
     return restores.filter(at__gt=task.created_at).exists()
-
-
-def degraded_notes(call_steps: list[Step]) -> list[str]:
-    """Return how a call that succeeded falls short of a result from its own tool, if it does."""
-    first, last = call_steps[0], call_steps[-1]
-    if not last.succeeded or last.undoes_id:
-        return []
-    if last.kind == StepKind.FALLBACK:
-        return [
-            ReportLine.FALLBACK_STOOD_IN(fallback=last.tool, tool=first.tool, error=first.error)
-        ]
-    if last.kind in (StepKind.LAST_GOOD, StepKind.ESCALATION):
-        return [ReportLine.TOOL_FAILED(tool=first.tool, error=first.error, note=last.note)]
-    return []

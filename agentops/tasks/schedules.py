@@ -22,6 +22,8 @@ from audit.now import now
 
 @dataclass(frozen=True)
 class ScheduleSummary:
+    """A schedule as operators see it."""
+
     workflow: str
     cron: Cron
     pause: str
@@ -30,10 +32,12 @@ class ScheduleSummary:
 
 
 def declared() -> dict[str, Cron]:
+    """Return the schedule of each workflow that has one, by the workflow's name."""
     return {name: w.schedule for name, w in sorted(registry.workflows.items()) if w.schedule}
 
 
 def summaries() -> list[ScheduleSummary]:
+    """Return a summary of each declared schedule."""
     pauses, moment = dict(Schedule.objects.values_list("workflow", "pause")), now()
     return [
         ScheduleSummary(
@@ -65,6 +69,7 @@ def fire_due() -> None:
 
 @transaction.atomic
 def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> ScheduleSummary:
+    """Pause or resume a schedule, and return its summary. Raises NotFound."""
     caller.require(Permission.OPERATE)
     reason = clean_reason(reason, required=False)
     if name not in (crons := declared()):
@@ -77,7 +82,7 @@ def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> Sch
         schedule.save()
         action = "schedule.paused" if paused else "schedule.resumed"
         trail.append(action, caller.actor, {"workflow": name, "reason": reason})
-    return next(each for each in summaries() if each.workflow == name)
+    return next(summary for summary in summaries() if summary.workflow == name)
 
 
 @transaction.atomic
@@ -99,9 +104,14 @@ def _fire(name: str, cron: Cron, slot: datetime) -> None:
 
 
 def _lock(name: str, cron: Cron) -> Schedule:
-    """A new or changed schedule starts now, and not with a slot from before it existed."""
-    fresh = {"cron": str(cron), "through": now()}
-    schedule, _ = Schedule.objects.select_for_update().get_or_create(workflow=name, defaults=fresh)
+    """Lock the schedule's row and return it, after storing a new or changed cron.
+
+    Such a schedule starts now, and not with a slot from before it existed.
+    """
+    defaults = {"cron": str(cron), "through": now()}
+    schedule, _ = Schedule.objects.select_for_update().get_or_create(
+        workflow=name, defaults=defaults
+    )
     if schedule.cron != str(cron):
         schedule.cron, schedule.through = str(cron), max(schedule.through, now())
         schedule.save()

@@ -1,4 +1,4 @@
-"""Staff read everyone's work; an agent reads its own."""
+"""Queries that several packages share: what a caller may see, and which attempts are running."""
 
 from django.db.models import F, QuerySet
 
@@ -10,6 +10,7 @@ from approvals.models import Approval
 
 
 def visible_tasks(caller: Caller) -> QuerySet[Task]:
+    """Return the tasks that the caller may see. Staff see all, and an agent sees its own."""
     everything = Task.objects.select_related("submitted_by", "on_behalf_of")
     if caller.may(Permission.READ_ALL):
         return everything
@@ -18,7 +19,10 @@ def visible_tasks(caller: Caller) -> QuerySet[Task]:
 
 
 def visible_approvals(caller: Caller) -> QuerySet[Approval]:
-    """Each has `due_at`: its deadline in real time."""
+    """Return the approvals that the caller may see.
+
+    Each is annotated with `due_at`, which is its deadline in real time.
+    """
     everything = Approval.objects.prefetch_related("decisions__checker")
     everything = everything.annotate(due_at=F("deadline") + deadline_clock.time_stopped())
     if caller.may(Permission.READ_ALL):
@@ -27,12 +31,13 @@ def visible_approvals(caller: Caller) -> QuerySet[Approval]:
 
 
 def abandoned_but_running() -> QuerySet[Attempt]:
-    """Attempts with an effect that were given up, but whose code still runs in a live worker."""
+    """Return the attempts of effects that were given up, but still run in a live worker."""
     unanswered = Attempt.objects.filter(abandoned=True, late_outcome="", outcome=Outcome.IN_DOUBT)
     return unanswered.filter(worker__in=heartbeats.live_processes().values("name"))
 
 
 def attempts_in_flight() -> list[Attempt]:
+    """Return every attempt whose tool may be running now, with the oldest first."""
     running = Attempt.objects.filter(outcome=Outcome.RUNNING)
     ids = [
         *running.values_list("pk", flat=True),

@@ -1,4 +1,4 @@
-"""Events from outside, for `run.wait_for`."""
+"""Delivers an event from outside to a task, whose workflow takes it with `run.wait_for`."""
 
 from uuid import UUID
 
@@ -22,6 +22,11 @@ MAX_UNTAKEN = 1000
 def send(
     caller: Caller, task_id: UUID, name: str, payload: Json, *, idempotency_key: str = ""
 ) -> None:
+    """Store an event for the task, and wake the task if it waits for one.
+
+    Sending the same event with the same key again does nothing. Raises Conflict if the task has
+    ended, or has too many events that it has not taken.
+    """
     # A large payload takes a while to check, so that is done before the task is locked.
     require_control(caller, Task.objects.only("submitted_by").get(pk=task_id))
     check_idempotency_key(idempotency_key)
@@ -35,26 +40,28 @@ def send(
         sender=caller.actor.name,
         idempotency_key=idempotency_key,
     )
-    _send(caller, task_id, delivery)
+    _send_to_latest_run(caller, task_id, delivery)
 
 
 @transaction.atomic
-def _send(caller: Caller, task_id: UUID, delivery: Delivery) -> None:
+def _send_to_latest_run(caller: Caller, task_id: UUID, delivery: Delivery) -> None:
     task = lock_task(task_id)
     require_control(caller, task)
     if _was_sent(task, delivery):
         return
     # The sender may know only the id that the first run gave out.
     if rerun := Task.objects.filter(rerun_of=task).only("pk").first():
-        _send(caller, rerun.pk, delivery)
+        _send_to_latest_run(caller, rerun.pk, delivery)
     else:
         _deliver(caller, task, delivery)
 
 
 def _was_sent(task: Task, delivery: Delivery) -> bool:
     key = delivery.idempotency_key
-    earlier = key and task.deliveries.filter(sender=delivery.sender, idempotency_key=key).first()
-    if not earlier:
+    if not key:
+        return False
+    earlier = task.deliveries.filter(sender=delivery.sender, idempotency_key=key).first()
+    if earlier is None:
         return False
     if digest([earlier.name, earlier.payload]) != digest([delivery.name, delivery.payload]):
         raise ValidationError(f"The idempotency key {key!r} was used for a different event.")

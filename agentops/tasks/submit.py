@@ -1,3 +1,5 @@
+"""Creates a task: checks the request, stores the task with its first event, and queues it."""
+
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,8 +45,8 @@ def submit(
     given, metadata = to_storable("input", input), to_storable("metadata", metadata or {})
     request = request_digest(workflow, given, on_behalf_of, priority, metadata)
     submitter = submitter_for(caller)
-    # Before validating, so that a client's retry still finds its task after a deploy.
-    if not drafted and (earlier := _earlier(submitter, idempotency_key, request)):
+    # This comes before validating, so that a client's retry still finds its task after a deploy.
+    if not drafted and (earlier := _task_with_key(submitter, idempotency_key, request)):
         return earlier
 
     # An unknown name is refused: a slip in it would let that person check their own request.
@@ -54,13 +56,13 @@ def submit(
     task.submitted_by, task.on_behalf_of = submitter, principal
     task.makers = [user.pk for user in (submitter, principal) if user]
     task.idempotency_key, task.request_digest = idempotency_key, request
+    details = {} if submitter == caller.user else {"single_person": True}
     try:
         with transaction.atomic():
-            save_and_queue(
-                task, caller.actor, **({} if submitter == caller.user else {"single_person": True})
-            )
+            save_and_queue(task, caller.actor, **details)
     except IntegrityError:
-        if winner := _earlier(submitter, idempotency_key, request):
+        # Another request with the same key may have got there first.
+        if winner := _task_with_key(submitter, idempotency_key, request):
             return winner
         raise
     return task
@@ -73,35 +75,37 @@ def request_digest(
     priority: int = 0,
     metadata: Json = None,
 ) -> str:
+    """Return the digest that tells a repeat of a request from another with the same key."""
     return digest([workflow, input, on_behalf_of, priority, metadata or {}])
 
 
 def submitter_for(caller: Caller) -> User | None:
-    """In single-person mode the owner is the only checker, so must not be a maker."""
+    """Return the user who counts as the submitter of the caller's tasks.
+
+    In single-person mode the owner is the only checker, and so must not be a maker. The service
+    user submits in their place.
+    """
     is_owner = settings.AGENTOPS_SINGLE_PERSON and caller.user and caller.may(Permission.READ_ALL)
     return users.service_user() if is_owner else caller.user
 
 
-def save_and_queue(task: Task, actor: Actor = SYSTEM, **origin: Json) -> None:
-    """Store a new task and queue it, in the caller's transaction."""
+def save_and_queue(task: Task, actor: Actor = SYSTEM, **details: Json) -> None:
+    """Store a new task and queue it, in the caller's transaction. `details` go in its event."""
     if (workflow := registry.workflows.get(task.workflow)) and workflow.retention:
         task.retention = workflow.retention
     # One that comes with a lease is started by its submitter's own request.
     if task.lease_expires_at is None:
         mark_due(task, now())
     task.save(force_insert=True)
-    body = {
-        "input": task.input,
-        "metadata": task.metadata,
-    }
+    body = {"input": task.input, "metadata": task.metadata}
     audit_events.collect_secrets(task, [])
-    audit_events.record(task, "task.submitted", body | origin, actor=actor)
+    audit_events.record(task, "task.submitted", body | details, actor=actor)
     if task.lease_expires_at:
         audit_events.record(task, "task.started", {})
 
 
 def related_task(task: Task, **fields: Any) -> Task:
-    """An unsaved task that belongs to the same people, so that none of them can check it."""
+    """Return an unsaved task that has the same makers, so that none of them can check it."""
     inherited = (
         "metadata",
         "priority",
@@ -115,11 +119,13 @@ def related_task(task: Task, **fields: Any) -> Task:
 
 
 def check_idempotency_key(idempotency_key: str) -> None:
+    """Raise ValidationError if the key is too long."""
     if len(idempotency_key) > MAX_KEY_CHARS:
         raise ValidationError(f"An idempotency key may have up to {MAX_KEY_CHARS} characters.")
 
 
 def to_storable(name: str, value: Any) -> Json:
+    """Return the value as JSON that can be stored. Raises ValidationError, which uses `name`."""
     try:
         return storable(value)
     except Unstorable as error:
@@ -127,6 +133,7 @@ def to_storable(name: str, value: Any) -> Json:
 
 
 def validate_input(workflow: str, given: Mapping[str, Json]) -> Json:
+    """Return the input as the workflow accepts it. Raises ValidationError."""
     if workflow not in registry.workflows:
         name = workflow[:100]
         raise ValidationError(f"There is no workflow {name!r}. {suggest(name, registry.workflows)}")
@@ -136,7 +143,8 @@ def validate_input(workflow: str, given: Mapping[str, Json]) -> Json:
         raise ValidationError(why_invalid(error)) from None
 
 
-def _earlier(submitter: User | None, key: str, request: str) -> Task | None:
+def _task_with_key(submitter: User | None, key: str, request: str) -> Task | None:
+    """Return the task that this key has made. Raises ValidationError if its request differed."""
     if not key:
         return None
     task = Task.objects.filter(submitted_by=submitter, idempotency_key=key).first()

@@ -15,7 +15,7 @@ from audit.redact import quoted_forms, secret_values, texts_in
 
 
 class ToolSecrets:
-    """Reads each of a task's steps once. A turn goes on adding to the list of steps."""
+    """Reads each of a task's steps once. An execution goes on adding to the list of steps."""
 
     def __init__(self, steps: list[Step], *, inherits: bool = True) -> None:
         self._steps = steps
@@ -39,7 +39,7 @@ class ToolSecrets:
 
     def _begin(self, task: Task, names: Collection[str]) -> None:
         self._note_given(task.metadata)
-        # Before the input is noted, because that is how a parent hands its secrets on.
+        # The input is noted only after this, because that is how a parent hands its secrets on.
         if self._inherits and task.parent_id and any(map(self._is_new, task.known_secrets)):
             parent = Task.objects.get(pk=task.parent_id)
             earlier = parent.steps.filter(position__lt=task.spawned_at).order_by("position")
@@ -66,8 +66,8 @@ class ToolSecrets:
     def _read_children(self, task: Task, join: Step, names: Collection[str]) -> None:
         for child in task.children.filter(pk__in=join.input["children"]).defer("result", "report"):
             if any(map(self._is_new, child.known_secrets)):
-                of_child = ToolSecrets(list(child.steps.order_by("position")), inherits=False)
-                self._found |= set(filter(self._is_new, of_child.find(child, names)))
+                child_secrets = ToolSecrets(list(child.steps.order_by("position")), inherits=False)
+                self._found |= set(filter(self._is_new, child_secrets.find(child, names)))
 
     def _note_given(self, value: Json) -> None:
         self._given.update(map(_simplified, texts_in(value)))

@@ -1,3 +1,5 @@
+"""The database backend that the settings name."""
+
 from typing import Any
 
 from django.db.backends.postgresql import base

@@ -6,8 +6,17 @@ from typing import Any
 
 from agentops.sdk.errors import suggest
 
-VARIABLES = ["args", "tool", "workflow", "category", "amount", "currency", "confidence"]
-VARIABLES += ["metadata", "user"]
+VARIABLES = [
+    "args",
+    "tool",
+    "workflow",
+    "category",
+    "amount",
+    "currency",
+    "confidence",
+    "metadata",
+    "user",
+]
 MAX_CHARS = 2000
 TYPES = {"int", "uint", "double", "string", "bytes", "bool", "list", "map", "type", "null_type"}
 FUNCTIONS = {"size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration"}
@@ -17,12 +26,14 @@ FUNCTIONS |= {f"get{part}" for part in ("DayOfYear", "Hours", "Minutes", "Second
 
 
 class Undecidable(Exception):
-    """A rule can be said neither to match nor not to."""
+    """It cannot be said whether a rule matches, for example because an argument is missing."""
 
 
 class Condition:
+    """A compiled condition. Making one raises ValueError if its source is not valid."""
+
     def __init__(self, source: str) -> None:
-        # Here, because the import takes a third of a second that most commands can spare.
+        # The import takes a third of a second, which most commands do not need to spend.
         import cel
 
         if len(source) > MAX_CHARS:
@@ -31,7 +42,7 @@ class Condition:
             self._program = cel.compile(source)
         except ValueError as error:
             cause = re.search(r"ERROR: <input>:\d+:\d+: (.{,150})", str(error))
-            hint = "; a condition names a result without $" * ("$" in source)
+            hint = "; a condition names a result without $" if "$" in source else ""
             raise ValueError(f"this is not CEL: {cause[1] if cause else error}{hint}") from None
         for name in set(filter(str.isalnum, self._program.functions())) - FUNCTIONS:
             raise ValueError(f"CEL has no function {name!r}. {suggest(name, FUNCTIONS)}")
@@ -42,15 +53,17 @@ class Condition:
 
     @property
     def names(self) -> set[str]:
+        """The variables that it needs, without those that it binds itself and CEL's types."""
         bound = re.findall(r"\.(?:all|exists|exists_one|filter|map)\(\s*(\w+)", self.source)
-        return (
-            set(self._program.variables())
-            - set(bound)
-            - (TYPES if "type(" in self.source else set())
-        )
+        names = set(self._program.variables()) - set(bound)
+        return names - TYPES if "type(" in self.source else names
 
     def holds(self, values: Mapping[str, Callable[[], Any]]) -> bool:
-        # Only those that it names: some cost a query, and some text has no form in CEL.
+        """Whether the condition is true. Raises Undecidable.
+
+        `values` has a function for each variable, which returns its value.
+        """
+        # Only the values that it names are fetched. Some cost a query, and CEL refuses some text.
         context = {name: values[name]() for name in self._program.variables() if name in values}
         try:
             answer = self._program.execute(context)

@@ -16,21 +16,27 @@ from agentops.tasks.models import Step, StepKind
 from approvals.subjects import ChangedVerdict, PolicyPreview
 from approvals.terms import Terms
 
-CALLS = 1000
-GATED = [StepKind.TOOL, StepKind.FALLBACK, StepKind.RETRY]
+MAX_CALLS = 1000
+GATED_KINDS = [StepKind.TOOL, StepKind.FALLBACK, StepKind.RETRY]
 
 
 def preview(before: Version, source: str) -> PolicyPreview:
-    """Both versions judge each call by the uses that came before it. Raises ValidationError."""
-    warnings, after = lint.warnings(parse_proposal(source)), Version(before.number + 1, source)
-    steps = Step.objects.filter(kind__in=GATED, undoes=None)
+    """Return what would change if `source` replaced the policy. Raises ValidationError.
+
+    Both versions judge each recent call, by the uses that came before that call.
+    """
+    warnings = lint.warnings(parse_proposal(source))
+    after = Version(before.number + 1, source)
+    steps = Step.objects.filter(kind__in=GATED_KINDS, undoes=None)
     steps = steps.select_related("task").defer("output", "task__input", "task__result")
-    calls, differences, tool_of = 0, [], cache(registry.find_tool)
-    for step in steps.order_by("-pk")[:CALLS].iterator(50):
-        if (tool := tool_of(step.task.workflow, step.tool)) is None:
+    find_tool = cache(registry.find_tool)
+    calls, differences = 0, []
+    for step in steps.order_by("-pk")[:MAX_CALLS].iterator(50):
+        if (tool := find_tool(step.task.workflow, step.tool)) is None:
             continue
         calls += 1
-        was, would_be = (_told(_judged(step, tool, version)) for version in (before, after))
+        was = _describe_verdict(_judge(step, tool, before))
+        would_be = _describe_verdict(_judge(step, tool, after))
         if was != would_be:
             task, summary = str(step.task_id), step.summary
             differences.append(
@@ -40,7 +46,7 @@ def preview(before: Version, source: str) -> PolicyPreview:
 
 
 def describe_terms(terms: Terms) -> str:
-    """Whatever differs from the default."""
+    """Return in words how the terms of a review differ from the default."""
     usual = Terms()
     parts = {
         ", then ".join(map(str, terms.stages)): terms.stages != usual.stages,
@@ -51,18 +57,25 @@ def describe_terms(terms: Terms) -> str:
     return "; ".join(text for text, differs in parts.items() if differs)
 
 
-def _judged(step: Step, tool: Tool[..., Any], version: Version) -> gate.Verdict:
+def _judge(step: Step, tool: Tool[..., Any], version: Version) -> gate.Verdict:
     tool = tool.under(version) if isinstance(tool, DeclaredTool) else tool
     return gate.judge(version, CallFacts(step.task, step, tool, as_of=step.created_at))
 
 
-def _told(verdict: gate.Verdict) -> str:
-    terms = describe_terms(verdict.terms) if verdict.decision == "review" else ""
+def _describe_verdict(verdict: gate.Verdict) -> str:
+    """Return the verdict in words, such as "review (high risk), after a wait"."""
+    text = verdict.decision
+    if verdict.decision == "review" and (terms := describe_terms(verdict.terms)):
+        text += f" ({terms})"
+    if not verdict.denials and _would_wait(verdict):
+        text += ", after a wait"
+    return text
+
+
+def _would_wait(verdict: gate.Verdict) -> bool:
     facts = verdict.facts
-    waiting = (
-        each for each in verdict.limit_checks if each.limit.over == "wait" and each.limit.per
+    return any(
+        not check.fits(check.used(facts.others, facts.as_of))
+        for check in verdict.limit_checks
+        if check.limit.over == "wait" and check.limit.per
     )
-    waits = not verdict.denials and not all(
-        d.fits(d.used(facts.others, facts.as_of)) for d in waiting
-    )
-    return verdict.decision + f" ({terms})" * bool(terms) + ", after a wait" * waits

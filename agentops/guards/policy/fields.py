@@ -1,4 +1,4 @@
-"""The policy's values. Every one arrives as text, so YAML never guesses a type."""
+"""The types of the policy's values. Every value arrives as text, so YAML never guesses a type."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from agentops.sdk.durations import MAX_SECONDS
 from agentops.sdk.money import Money, parse_money
 from audit.text import folded
 
-UNITS = {
+SECONDS_BY_UNIT = {
     name: seconds
     for seconds, names in {
         1: "s sec secs second seconds",
@@ -23,10 +23,12 @@ UNITS = {
     }.items()
     for name in names.split()
 }
-PART = r"(\d+(?:\.\d+)?)\s*([a-zA-Z]+)\s*"
+NUMBER_AND_UNIT = r"(\d+(?:\.\d+)?)\s*([a-zA-Z]+)\s*"
 
 
 def from_text(parse: Callable[[str], Any]) -> PlainValidator:
+    """Return a validator that reads one text value with `parse`."""
+
     def validate(value: Any) -> Any:
         if not isinstance(value, str):
             raise ValueError("expected one value, and not a list or a mapping")
@@ -36,36 +38,49 @@ def from_text(parse: Callable[[str], Any]) -> PlainValidator:
 
 
 def duration(text: str) -> timedelta:
-    whole = f"{text}s" if text.isdecimal() else f"1{text}" if text.isalpha() else text
-    parts = re.findall(PART, whole) if re.fullmatch(f"(?:{PART})+", whole) else []
+    """Read a duration such as "90", "5m", "1h 30m" or "day". Raises ValueError."""
+    whole = text
+    if text.isdecimal():
+        whole = f"{text}s"
+    elif text.isalpha():
+        whole = f"1{text}"
+    parts = (
+        re.findall(NUMBER_AND_UNIT, whole) if re.fullmatch(f"(?:{NUMBER_AND_UNIT})+", whole) else []
+    )
     # A capital M could be months.
-    if not parts or any(unit == "M" or unit.lower() not in UNITS for _, unit in parts):
+    if not parts or any(unit == "M" or unit.lower() not in SECONDS_BY_UNIT for _, unit in parts):
         raise ValueError(f"write a duration like 90s, 5m, 24h or 30d; got {text[:50]!r}")
-    seconds = sum(float(number) * UNITS[unit.lower()] for number, unit in parts)
+    seconds = sum(float(number) * SECONDS_BY_UNIT[unit.lower()] for number, unit in parts)
     if seconds > MAX_SECONDS:
         raise ValueError("a duration is ten years at most")
     return timedelta(seconds=seconds)
 
 
 def length(text: str) -> timedelta:
+    """Read a duration that has to be longer than zero. Raises ValueError."""
     if not (value := duration(text)):
         raise ValueError("it must be longer than zero")
     return value
 
 
 def argument(text: str) -> str:
+    """Read the name of an argument, and return it as a path such as "args.to"."""
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", text):
         raise ValueError(f"name an argument like to or args.payee.account; got {text[:50]!r}")
     return text if text.startswith("args.") else f"args.{text}"
 
 
 def matches(patterns: tuple[str, ...], name: str) -> bool:
+    """Whether the name fits any of the patterns, in which only * and ? are special."""
     return any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
 
 
 def as_regex(patterns: tuple[str, ...]) -> str | None:
-    """For the database: those of the patterns that have a * or a ?, if any has."""
-    wild = [re.escape(each) for each in patterns if "*" in each or "?" in each]
+    """Return a regular expression for the patterns that have a * or a ?, or None if none has.
+
+    The database uses it where Python uses `matches`.
+    """
+    wild = [re.escape(pattern) for pattern in patterns if "*" in pattern or "?" in pattern]
     return f"^({'|'.join(wild)})$".replace(r"\*", ".*").replace(r"\?", ".") if wild else None
 
 

@@ -1,4 +1,4 @@
-"""What is allowed in a policy, but looks like a slip when set beside the apps."""
+"""Warns of what a policy may say but is probably a slip, such as a tool that no app has."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,28 +15,33 @@ from agentops.sdk.mcp_config import server_of
 from agentops.sdk.tools import Tool
 from agentops.sdk.yaml_reader import Place
 
+# Each finding is a place in the document, and the warning about it.
 Findings = Iterator[tuple[Place, str]]
 
 
-def warnings(reading: ParsedPolicy) -> list[str]:
-    policy, found = reading.policy, list[tuple[Place, str]]()
-    if len(reading.lines.numbers) <= 1:
+def warnings(parsed: ParsedPolicy) -> list[str]:
+    """Return the warnings about a policy, each with its line."""
+    policy = parsed.policy
+    found: list[tuple[Place, str]] = []
+    if len(parsed.lines.numbers) <= 1:
         found.append(((), "it says nothing, so only the defaults apply."))
-    for n, rule in enumerate(policy.rules):
-        found += [(("rules", n, "match", *place), text) for place, text in _of_rule(policy, rule)]
-    for n, limit in enumerate(policy.limits):
-        found += [(("limits", n, *place), text) for place, text in _of_limit(policy, limit)]
+    for index, rule in enumerate(policy.rules):
+        found += [
+            (("rules", index, "match", *place), text) for place, text in _check_rule(policy, rule)
+        ]
+    for index, limit in enumerate(policy.limits):
+        found += [(("limits", index, *place), text) for place, text in _check_limit(policy, limit)]
     for scope, names in (("tool", policy.breakers.tools), ("workflow", policy.breakers.workflows)):
         for name in names:
-            doubts = _of_patterns(policy, scope, (name,))
-            found += [(("breakers", f"{scope}s", name), text) for _, text in doubts]
+            findings = _check_patterns(policy, scope, (name,))
+            found += [(("breakers", f"{scope}s", name), text) for _, text in findings]
     for name in policy.tools.keys() & registry.tools.keys():
         found.append((("tools", name), f"an app declares {name}, so this is not used."))
-    found += _of_minor_units(policy)
-    return [reading.lines.at(place, text) for place, text in found]
+    found += _check_minor_units(policy)
+    return [parsed.lines.at(place, text) for place, text in found]
 
 
-def _of_minor_units(policy: Policy) -> Findings:
+def _check_minor_units(policy: Policy) -> Findings:
     for name, declaration in policy.tools.items():
         if declaration.cents and not declaration.currency.startswith("args."):
             try:
@@ -45,64 +50,69 @@ def _of_minor_units(policy: Policy) -> Findings:
                 yield ("tools", name, "cents"), f"every amount of {name} is unknown: {why}."
 
 
-def _of_rule(policy: Policy, rule: Rule) -> Findings:
+def _check_rule(policy: Policy, rule: Rule) -> Findings:
     match = rule.match
-    yield from _of_patterns(policy, "tool", match.tool)
-    yield from _of_patterns(policy, "workflow", match.workflow)
-    yield from _of_argument("first_seen", match.first_seen, match.tool)
+    yield from _check_patterns(policy, "tool", match.tool)
+    yield from _check_patterns(policy, "workflow", match.workflow)
+    yield from _check_argument("first_seen", match.first_seen, match.tool)
     if match.amount_over or match.amount_at_most:
-        yield from _of_amounts(policy, match.tool)
+        yield from _check_amounts(policy, match.tool)
     if rule.then != "allow":
-        yield from _of_fallbacks(match.tool)
-    if match.when and re.search(r"(?<!double\()\bargs\.\w+\.amount\b", match.when.source):
+        yield from _check_fallbacks(match.tool)
+    if match.when is None:
+        return
+    if re.search(r"(?<!double\()\bargs\.\w+\.amount\b", match.when.source):
         yield ("when",), "an amount in the arguments is text. The variable `amount` is a number."
-    for name in sorted(match.when.names - set(VARIABLES)) if match.when else ():
+    for name in sorted(match.when.names - set(VARIABLES)):
         yield ("when",), f"there is no variable {name!r}. {suggest(name, VARIABLES)}"
 
 
-def _of_limit(policy: Policy, limit: Limit) -> Findings:
-    yield from _of_patterns(policy, "tool", limit.tool)
-    yield from _of_argument("by", limit.by, limit.tool)
+def _check_limit(policy: Policy, limit: Limit) -> Findings:
+    yield from _check_patterns(policy, "tool", limit.tool)
+    yield from _check_argument("by", limit.by, limit.tool)
     if limit.amount:
-        yield from _of_amounts(policy, limit.tool)
-        yield from _of_fallbacks(limit.tool)
+        yield from _check_amounts(policy, limit.tool)
+        yield from _check_fallbacks(limit.tool)
 
 
-def _of_patterns(policy: Policy, scope: str, patterns: tuple[str, ...]) -> Findings:
-    known = [*_known(scope), *(policy.tools if scope == "tool" else ())]
-    for n, pattern in enumerate(patterns):
+def _check_patterns(policy: Policy, scope: str, patterns: tuple[str, ...]) -> Findings:
+    known = [*_known_names(scope), *(policy.tools if scope == "tool" else ())]
+    for index, pattern in enumerate(patterns):
         is_elsewhere = policy.declaration_of(pattern) or server_of(pattern) in registry.upstreams
         if pattern == "*" or (scope == "tool" and is_elsewhere):
             continue
         if not any(matches((pattern,), name) for name in known):
-            yield (scope, n), f"there is no {scope} {pattern!r}. {suggest(pattern, known)}"
+            yield (scope, index), f"there is no {scope} {pattern!r}. {suggest(pattern, known)}"
 
 
-def _of_argument(key: str, path: str, patterns: tuple[str, ...]) -> Findings:
-    for tool in _tools(patterns) if path.startswith("args.") else ():
-        if not tool.signature.takes(name := path.split(".")[1]):
+def _check_argument(key: str, path: str, patterns: tuple[str, ...]) -> Findings:
+    if not path.startswith("args."):
+        return
+    name = path.split(".")[1]
+    for tool in _matching_tools(patterns):
+        if not tool.signature.takes(name):
             hint = suggest(name, tool.signature.parameters)
             yield (key,), f"{tool.name} has no argument {name!r}. {hint}"
 
 
-def _of_amounts(policy: Policy, patterns: tuple[str, ...]) -> Findings:
+def _check_amounts(policy: Policy, patterns: tuple[str, ...]) -> Findings:
     for name in patterns:
         if (tool := registry.tools.get(name) or policy.tools.get(name)) and not tool.amount:
             yield ("tool",), f"{name} declares no amount, so this never applies to it."
 
 
-def _of_fallbacks(patterns: tuple[str, ...]) -> Findings:
-    for tool in _tools(patterns):
+def _check_fallbacks(patterns: tuple[str, ...]) -> Findings:
+    for tool in _matching_tools(patterns):
         for fallback in tool.fallbacks:
             if not matches(patterns, fallback.name):
                 yield ("tool",), f"this covers {tool.name}, but not its fallback {fallback.name}."
 
 
-def _tools(patterns: tuple[str, ...]) -> list[Tool[..., Any]]:
-    return [registry.tools[name] for name in _known("tool") if matches(patterns, name)]
+def _matching_tools(patterns: tuple[str, ...]) -> list[Tool[..., Any]]:
+    return [registry.tools[name] for name in _known_names("tool") if matches(patterns, name)]
 
 
-def _known(scope: str) -> Iterable[str]:
+def _known_names(scope: str) -> Iterable[str]:
     if scope == "workflow":
         return registry.workflows
     # No rule or limit applies to a compensation.

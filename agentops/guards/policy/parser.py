@@ -1,4 +1,4 @@
-"""YAML text to a Policy, or to errors that give their lines."""
+"""Turns YAML text into a `Policy`, or into errors that give their lines."""
 
 import re
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ from agentops.guards.policy.schema import Policy
 from agentops.sdk import yaml_reader
 from agentops.sdk.yaml_reader import LineNumbers, Mistakes
 
-GROUPING = re.compile(r"\d,(\d\d,){0,9}\d{3}(?!\d)")
+GROUPED_NUMBER = re.compile(r"\d,(\d\d,){0,9}\d{3}(?!\d)")
 
 
 @dataclass(frozen=True)
 class ParsedPolicy:
+    """A policy, with the line on which each of its parts was written."""
+
     policy: Policy
     lines: LineNumbers
 
@@ -24,24 +26,25 @@ class ParsedPolicy:
 def parse_proposal(source: str) -> ParsedPolicy:
     """Read a policy that someone wants to put in force. Raises ValidationError.
 
-    Unlike `read`, this refuses what a failed export or copy leaves behind: an empty file, or one
+    Unlike `parse`, this refuses what a failed export or copy leaves behind: an empty file, or one
     that stops at a key. Applying either would silently remove rules and limits.
     """
-    reading = parse(source)
+    parsed = parse(source)
     if is_empty(source):
         raise ValidationError(
             "The policy is empty, and would remove every rule and limit. "
             "If that is what you want, write {} in it."
         )
     given, _ = yaml_reader.load(_with_whole_numbers(source))
-    if given and given[last_key := list(given)[-1]] == "":
+    last_key = list(given)[-1] if given else ""
+    if given and given[last_key] == "":
         nothing = "[]" if last_key in ("rules", "limits") else "{}"
         remark = (
             f"the policy ends at `{last_key}:`, so it may have been cut off. "
             f"If there are to be none, write `{last_key}: {nothing}`."
         )
-        raise ValidationError(reading.lines.at((last_key,), remark))
-    return reading
+        raise ValidationError(parsed.lines.at((last_key,), remark))
+    return parsed
 
 
 def is_empty(source: str) -> bool:
@@ -53,7 +56,7 @@ def is_empty(source: str) -> bool:
 
 
 def parse(source: str) -> ParsedPolicy:
-    """Read any policy, including a stored one that `read_new` would refuse today."""
+    """Read any policy, including a stored one that `parse_proposal` would refuse today."""
     try:
         given, lines = yaml_reader.load(_with_whole_numbers(source))
         return ParsedPolicy(Policy.model_validate(given), lines)
@@ -64,10 +67,10 @@ def parse(source: str) -> ParsedPolicy:
 
 
 def _with_whole_numbers(source: str) -> str:
-    """Inside brackets YAML would split 10,000 USD in two at its comma."""
+    """Replace the comma in a number such as 10,000, where YAML would split a list at it."""
     letters = list(source)
     for before, token in pairwise(yaml_reader.scan(source, "policy")):
         at = before.end_mark.index
-        if isinstance(token, yaml.FlowEntryToken) and GROUPING.match(source, at - 1):
+        if isinstance(token, yaml.FlowEntryToken) and GROUPED_NUMBER.match(source, at - 1):
             letters[at] = "_"
     return "".join(letters)

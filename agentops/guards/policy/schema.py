@@ -1,6 +1,6 @@
-"""What a policy may say of a tool that no app declares.
+"""What a policy may say, as pydantic models. `Policy`, at the end, is the whole document.
 
-What a policy may say.
+Its parts come in this order: rules, limits, breakers, and declarations of tools.
 """
 
 import re
@@ -33,13 +33,126 @@ from approvals.terms import DEFAULT_TIMEOUT, Stage, Terms
 
 # As many as any currency has, those of blockchains included.
 MAX_DECIMALS = 18
+MAX_VOTES_IN_A_STAGE = 20
+
+
+class Match(StrictModel):
+    """The calls that a rule applies to. Every condition that is given has to hold."""
+
+    tool: Patterns = ("*",)
+    workflow: Patterns = ("*",)
+    category: Annotated[
+        tuple[Annotated[Literal[Category, "read"], ANY_CASE], ...], *ONE_OR_MORE
+    ] = ()
+    amount_over: Amounts = ()
+    amount_at_most: Amounts = ()
+    first_seen: Argument = ""
+    when: Annotated[Condition | None, from_text(Condition)] = None
+
+
+class GivenStage(StrictModel):
+    """One stage of a review: how many people have to approve, and from which group."""
+
+    group: Annotated[Name, ANY_CASE] = ""
+    count: Annotated[int, Field(ge=1, le=MAX_VOTES_IN_A_STAGE)] = 1
+
+
+class Rule(StrictModel):
+    """Allows or denies the calls that it matches, or sends them to a review."""
+
+    name: Name
+    match: Match
+    then: Annotated[Literal["allow", "review", "deny"], ANY_CASE]
+    stages: Annotated[tuple[GivenStage, ...], *ONE_OR_MORE] = ()
+    risk: Annotated[Literal["low", "medium", "high"], ANY_CASE] = "medium"
+    timeout: Length = DEFAULT_TIMEOUT
+    undo_window: Duration = timedelta()
+
+    @property
+    def terms(self) -> Terms:
+        """The terms of the review that this rule asks for."""
+        stages = tuple(Stage(stage.group, stage.count) for stage in self.stages)
+        return Terms(stages or Terms().stages, self.risk, self.timeout, self.undo_window)
+
+    @model_validator(mode="after")
+    def _terms_are_for_reviews(self) -> Self:
+        if self.then != "review" and (terms := self.model_fields_set - {"name", "match", "then"}):
+            raise ValueError(f"{min(terms)} goes only with `then: review`")
+        return self
+
+
+def _read_per(text: str) -> timedelta | None:
+    return None if text.lower() == "call" else fields.length(text)
+
+
+def _read_by(text: str) -> str:
+    return text if text in ("all", "workflow", "user") else fields.argument(text)
+
+
+class Limit(StrictModel):
+    """A ceiling on the amount, the number, or the number at once of some tools' calls."""
+
+    name: Name
+    tool: Patterns = ("*",)
+    amount: Amounts = ()
+    calls: Count | None = None
+    concurrent: Count | None = None
+    # None for a single call, and for calls at once.
+    per: Annotated[timedelta | None, from_text(_read_per)] = None
+    by: Annotated[str, from_text(_read_by)] = "all"
+    over: Annotated[Literal["review", "wait", "deny"], ANY_CASE] = "review"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _concurrent_waits_by_default(cls, given: Any) -> Any:
+        # By the time that a reviewer looked, the other calls would be over.
+        if isinstance(given, dict) and "concurrent" in given:
+            return {"over": "wait"} | given
+        return given
+
+    @model_validator(mode="after")
+    def _one_measure(self) -> Self:
+        given = self.model_fields_set
+        if len(given & {"amount", "calls", "concurrent"}) != 1:
+            raise ValueError("a limit has exactly one of amount, calls and concurrent")
+        if "concurrent" in given and "per" in given:
+            raise ValueError("concurrent counts calls at once, so it takes no per")
+        if ("amount" in given and "per" not in given) or ("calls" in given and not self.per):
+            raise ValueError("give it a per: day, 30d, or for an amount, call")
+        return self
+
+
+Factor = Annotated[Annotated[float, Field(gt=1, le=10**6)] | None, OR_OFF]
+
+
+class Thresholds(StrictModel):
+    """When a breaker opens. A threshold that is None is turned off."""
+
+    failures: Annotated[Annotated[Count, Field(ge=1)] | None, OR_OFF] = 5
+    cool_down: Length = timedelta(seconds=30)
+    amount_factor: Factor = 10
+    amount_history: Annotated[Count, Field(ge=1)] = 30
+    pace_factor: Factor = 10
+    pace_history: Annotated[Length, Field(le=timedelta(days=7))] = timedelta(days=1)
+
+
+class Breakers(Thresholds):
+    """The thresholds for every breaker, and the exceptions for single tools and workflows."""
+
+    tools: dict[str, Thresholds] = {}
+    workflows: dict[str, Thresholds] = {}
+
+    def of(self, scope: str, name: str) -> Thresholds:
+        """Return the thresholds of one tool or workflow."""
+        own = (self.tools if scope == "tool" else self.workflows).get(name)
+        return self.model_copy(update=own.model_dump(exclude_unset=True)) if own else self
 
 
 def _currency_code(text: str) -> str:
     return Money(0, text).currency
 
 
-def _currency(text: str) -> str:
+def _currency_or_argument(text: str) -> str:
     return text.upper() if re.fullmatch(r"[A-Za-z]{3}", text) else fields.argument(text)
 
 
@@ -47,11 +160,13 @@ CurrencyCode = Annotated[str, AfterValidator(_currency_code)]
 
 
 class Declaration(StrictModel):
+    """What the policy says of a tool that no app declares."""
+
     effect: Annotated[Effect, ANY_CASE] = "once"
     category: Annotated[Category, ANY_CASE] = "external_action"
     amount: Argument = ""
     # For an amount that is a bare number: a code, or the argument that has one.
-    currency: Annotated[str, AfterValidator(_currency)] = ""
+    currency: Annotated[str, AfterValidator(_currency_or_argument)] = ""
     # The number counts the currency's minor unit: cents for USD, whole yen for JPY.
     cents: bool = False
     # The decimal places of that unit, where the tool's provider does not follow ISO 4217.
@@ -81,110 +196,9 @@ class Declaration(StrictModel):
         return self
 
 
-MAX_VOTES_IN_A_STAGE = 20
-
-
-class Match(StrictModel):
-    tool: Patterns = ("*",)
-    workflow: Patterns = ("*",)
-    category: Annotated[
-        tuple[Annotated[Literal[Category, "read"], ANY_CASE], ...], *ONE_OR_MORE
-    ] = ()
-    amount_over: Amounts = ()
-    amount_at_most: Amounts = ()
-    first_seen: Argument = ""
-    when: Annotated[Condition | None, from_text(Condition)] = None
-
-
-class GivenStage(StrictModel):
-    group: Annotated[Name, ANY_CASE] = ""
-    count: Annotated[int, Field(ge=1, le=MAX_VOTES_IN_A_STAGE)] = 1
-
-
-class Rule(StrictModel):
-    name: Name
-    match: Match
-    then: Annotated[Literal["allow", "review", "deny"], ANY_CASE]
-    stages: Annotated[tuple[GivenStage, ...], *ONE_OR_MORE] = ()
-    risk: Annotated[Literal["low", "medium", "high"], ANY_CASE] = "medium"
-    timeout: Length = DEFAULT_TIMEOUT
-    undo_window: Duration = timedelta()
-
-    @property
-    def terms(self) -> Terms:
-        stages = tuple(Stage(stage.group, stage.count) for stage in self.stages)
-        return Terms(stages or Terms().stages, self.risk, self.timeout, self.undo_window)
-
-    @model_validator(mode="after")
-    def _terms_are_for_reviews(self) -> Self:
-        if self.then != "review" and (terms := self.model_fields_set - {"name", "match", "then"}):
-            raise ValueError(f"{min(terms)} goes only with `then: review`")
-        return self
-
-
-def _per(text: str) -> timedelta | None:
-    return None if text.lower() == "call" else fields.length(text)
-
-
-def _by(text: str) -> str:
-    return text if text in ("all", "workflow", "user") else fields.argument(text)
-
-
-class Limit(StrictModel):
-    name: Name
-    tool: Patterns = ("*",)
-    amount: Amounts = ()
-    calls: Count | None = None
-    concurrent: Count | None = None
-    # None for a single call, and for calls at once.
-    per: Annotated[timedelta | None, from_text(_per)] = None
-    by: Annotated[str, from_text(_by)] = "all"
-    over: Annotated[Literal["review", "wait", "deny"], ANY_CASE] = "review"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _calls_at_once_wait(cls, given: Any) -> Any:
-        # By the time that a reviewer looked, the other calls would be over.
-        return (
-            {"over": "wait"} | given if isinstance(given, dict) and "concurrent" in given else given
-        )
-
-    @model_validator(mode="after")
-    def _one_measure(self) -> Self:
-        given = self.model_fields_set
-        if len(given & {"amount", "calls", "concurrent"}) != 1:
-            raise ValueError("a limit has exactly one of amount, calls and concurrent")
-        if "concurrent" in given and "per" in given:
-            raise ValueError("concurrent counts calls at once, so it takes no per")
-        if ("amount" in given and "per" not in given) or ("calls" in given and not self.per):
-            raise ValueError("give it a per: day, 30d, or for an amount, call")
-        return self
-
-
-Factor = Annotated[Annotated[float, Field(gt=1, le=10**6)] | None, OR_OFF]
-
-
-class Thresholds(StrictModel):
-    """None turns one off."""
-
-    failures: Annotated[Annotated[Count, Field(ge=1)] | None, OR_OFF] = 5
-    cool_down: Length = timedelta(seconds=30)
-    amount_factor: Factor = 10
-    amount_history: Annotated[Count, Field(ge=1)] = 30
-    pace_factor: Factor = 10
-    pace_history: Annotated[Length, Field(le=timedelta(days=7))] = timedelta(days=1)
-
-
-class Breakers(Thresholds):
-    tools: dict[str, Thresholds] = {}
-    workflows: dict[str, Thresholds] = {}
-
-    def of(self, scope: str, name: str) -> Thresholds:
-        own = (self.tools if scope == "tool" else self.workflows).get(name)
-        return self.model_copy(update=own.model_dump(exclude_unset=True)) if own else self
-
-
 class Policy(StrictModel):
+    """The whole document."""
+
     always_review_over: Amounts = (Money("10000", "USD"),)
     min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.7
     rules: tuple[Rule, ...] = ()
@@ -193,8 +207,10 @@ class Policy(StrictModel):
     tools: dict[Pattern, Declaration] = {}
 
     def declaration_of(self, tool: str) -> Declaration | None:
-        """That under its name, or else under the first pattern that fits it."""
-        fitting = (each for key, each in self.tools.items() if fields.matches((key,), tool))
+        """Return the declaration under the tool's name, or else the first whose pattern fits."""
+        fitting = (
+            declaration for key, declaration in self.tools.items() if fields.matches((key,), tool)
+        )
         return self.tools.get(tool) or next(fitting, None)
 
     @field_validator("rules", "limits", "breakers", "tools", mode="before")

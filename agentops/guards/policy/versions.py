@@ -22,6 +22,8 @@ DEFAULT_SOURCE = "always_review_over: [10000 USD]\nmin_confidence: 0.7\n"
 
 @dataclass(frozen=True)
 class Version:
+    """One version of the policy, with its text."""
+
     number: int
     source: str
 
@@ -56,7 +58,10 @@ def refresh_cache() -> Version:
 
 @transaction.atomic
 def apply(actor: Actor, source: str, **details: object) -> Version | None:
-    """Once this returns, no attempt is admitted under another. None if it is in force already."""
+    """Put a policy in force and return its version, or None if it is in force already.
+
+    Once this returns, no attempt is admitted under an older version. `details` go in its event.
+    """
     parse_proposal(source)
     admission_lock.acquire()
     before = current()
@@ -68,23 +73,24 @@ def apply(actor: Actor, source: str, **details: object) -> Version | None:
     requests.withdraw_changes(
         kinds.POLICY_CHANGE, f"Version {new.number} of the policy came first."
     )
-    transaction.on_commit(_spread)
+    transaction.on_commit(_after_change)
     return Version(new.number, source)
 
 
 def normalize_source(source: str) -> str:
-    """Without the line ends and hard spaces that editors, browsers and pasting bring."""
+    """Return the text without the line ends and hard spaces that editors and pasting bring."""
     lines = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
     return lines.replace("\u00a0", " ").rstrip() + "\n"
 
 
 def diff(before: str, after: str) -> list[str]:
+    """Return the lines of a unified diff, without its two header lines."""
     return list(unified_diff(before.splitlines(), after.splitlines(), lineterm=""))[2:]
 
 
-def _spread() -> None:
+def _after_change() -> None:
     refresh_cache()
-    # So that their pages show the new terms. Nothing would run on the old ones in any case.
+    # The gate judges these tasks again, so that their requests show the new terms.
     wake_all(WaitingFor.APPROVAL)
 
 

@@ -1,3 +1,5 @@
+"""The tables of tasks. A `Task` has many `Step`s, and a step has many `Attempt`s."""
+
 from agentops.tasks.models.background import Heartbeat, JobFailure, Schedule
 from agentops.tasks.models.delivery import Delivery
 from agentops.tasks.models.last_good import LastGood

@@ -1,3 +1,5 @@
+"""The tables of background work: failing jobs, live processes and schedules."""
+
 from django.db import models
 
 from audit.fields import AnyText
@@ -22,7 +24,7 @@ class JobFailure(models.Model):
         ]
 
     def __str__(self) -> str:
-        """Leaves out the error, because this sentence is sealed in the trail and sent to chats."""
+        # The error is left out, because this sentence is sealed in the trail and sent to chats.
         where = f" on {self.item}" if self.item else ""
         others = f" and {self.count - 1:,} more" if self.item and self.count > 1 else ""
         return f'The background job "{self.job}" is failing{where}{others}.'

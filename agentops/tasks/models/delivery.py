@@ -1,3 +1,5 @@
+"""The events that have been sent to tasks. `tasks.sent_events` writes them."""
+
 from django.db import models
 from django.db.models import Q
 

@@ -1,3 +1,5 @@
+"""The stored results of reads, for tools that may fall back on them."""
+
 from django.db import models
 
 from audit.fields import AnyJson

@@ -27,6 +27,8 @@ class ReportEntry(TypedDict):
 
 
 class Report(TypedDict):
+    """What a final task did, what it did not do and why, and what a person can do next."""
+
     done: list[ReportEntry]
     undone: list[ReportEntry]
     not_done: list[ReportEntry]
@@ -52,11 +54,11 @@ class ReportField(TypedField):
         return "TextField"
 
     def get_prep_value(self, value: Report | None) -> str:
-        return json.dumps(value and _with_messages(value, messages.to_json))
+        return json.dumps(_with_messages(value, messages.to_json) if value else value)
 
     def from_db_value(self, value: str, *_: object) -> Any:
         stored = json.loads(value)
-        return stored and _with_messages(stored, messages.from_json)
+        return _with_messages(stored, messages.from_json) if stored else stored
 
 
 def _with_messages(report: Any, convert: Callable[[Any], Any]) -> Any:
@@ -64,6 +66,6 @@ def _with_messages(report: Any, convert: Callable[[Any], Any]) -> Any:
     converted = {part: list(map(convert, report[part])) for part in ("degraded", "next")}
     for part, key in (("done", "note"), ("not_done", "summary")):
         converted[part] = [
-            entry | {key: entry[key] and convert(entry[key])} for entry in report[part]
+            entry | {key: convert(entry[key])} if entry[key] else entry for entry in report[part]
         ]
     return report | converted

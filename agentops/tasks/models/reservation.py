@@ -1,3 +1,5 @@
+"""What keeps a `unique` tool from acting twice on one business object. See `engine.unique`."""
+
 from django.db import models
 
 from agentops.tasks.models.task import Task
@@ -7,8 +9,9 @@ from audit.fields import AnyJson, AnyText
 class Reservation(models.Model):
     """A call of a `unique` tool that is under way or done. It outlives the call's steps."""
 
-    # Digests: of the tool with the business object's name, and of all the arguments.
+    # The digest of the tool's name with the business object's.
     key = models.TextField()
+    # The digest of all the arguments.
     arguments = models.TextField()
     task = models.ForeignKey(Task, models.PROTECT, related_name="reservations")
     position = models.PositiveIntegerField()

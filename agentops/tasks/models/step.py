@@ -1,3 +1,5 @@
+"""The steps of a task, and the attempts of each step."""
+
 from collections.abc import Iterable
 from datetime import timedelta
 from enum import StrEnum
@@ -15,6 +17,8 @@ from audit.now import Now
 
 
 class StepStatus(models.TextChoices):
+    """How far a step has got. UNKNOWN means that it may or may not have happened."""
+
     PENDING = "pending"
     RUNNING = "running"
     UNKNOWN = "unknown"
@@ -64,7 +68,7 @@ class Step(models.Model):
     task = models.ForeignKey(Task, models.CASCADE, related_name="steps", db_index=False)
     position = models.IntegerField()
     kind = models.TextField(choices=StepKind.choices, default=StepKind.TOOL)
-    # The id of the plan's step that it belongs to, or a mark such as MODEL.
+    # The id of the plan's step that it belongs to, or a label such as MODEL.
     label = models.TextField(default="", db_default="")
     # The effect that this step is part of undoing, which may be a descendant's.
     undoes = models.ForeignKey(
@@ -75,7 +79,7 @@ class Step(models.Model):
     # The digest of the call as the workflow made it, which every replay must match.
     proposal = models.TextField()
     input = AnyJson()
-    # For the trail, so it is masked where it is redacted.
+    # This is what the trail shows, so it is masked if it comes from a redacted argument.
     amount = AnyJson(default=None)
     idempotency_key = models.TextField()
     summary = AnyText()
@@ -94,7 +98,7 @@ class Step(models.Model):
     failed_checks = models.IntegerField(default=0, db_default=0)
     # When it is next tried, or when its wait ends.
     due_at = models.DateTimeField(null=True)
-    # When an outside agent's go-ahead lapses.
+    # When an outside agent's go-ahead expires.
     offered_until = models.DateTimeField(null=True)
     output = AnyJson(default=None)
     error_kind = AnyText(default="")
@@ -103,7 +107,7 @@ class Step(models.Model):
     note = MessageField(default="", db_default="")
     # It took the result of an earlier call of a `unique` tool, and had no effect itself.
     is_repeat = models.BooleanField(default=False, db_default=False)
-    # The latest request about this step: to allow the call, or to settle its outcome.
+    # The latest request about this step: to allow the call, or to decide its outcome.
     approval = models.ForeignKey(
         Approval, models.PROTECT, null=True, related_name="+", db_index=False
     )
@@ -170,10 +174,13 @@ class Step(models.Model):
         return self.effect != "read" and bool(is_in_doubt)
 
     def late_success(self) -> "Attempt | None":
+        """Return an attempt that reported a success after the engine had given it up."""
         return self.attempts.filter(late_outcome=Outcome.SUCCEEDED).first()
 
 
 class Outcome(models.TextChoices):
+    """How an attempt ended. IN_DOUBT means that it may have had its effect."""
+
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -181,6 +188,8 @@ class Outcome(models.TextChoices):
 
 
 class Attempt(models.Model):
+    """One call of a step's tool. Admission writes it before the tool runs."""
+
     step = models.ForeignKey(Step, models.CASCADE, related_name="attempts", db_index=False)
     number = models.IntegerField()
     worker = models.TextField()
@@ -221,7 +230,7 @@ class Attempt(models.Model):
 
 
 def group_by_call(steps: Iterable[Step]) -> list[list[Step]]:
-    """One task's steps, call by call. The last step of each has the call's outcome."""
+    """Group one task's steps by call. The last step of each call has its outcome."""
     calls: list[list[Step]] = []
     for step in steps:
         if step.begins_a_call:

@@ -1,5 +1,8 @@
+"""The task, with its states and the transitions between them."""
+
+from collections.abc import Collection
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import Protocol
 from uuid import UUID, uuid4
 
 from django.contrib.postgres.fields import ArrayField
@@ -14,11 +17,10 @@ from audit.fields import AnyJson, AnyText, MessageField, MessageListField
 from audit.models import Retention
 from audit.now import Now
 
-if TYPE_CHECKING:
-    from agentops.tasks.tool_secrets import ToolSecrets
-
 
 class State(models.TextChoices):
+    """Where a task is in its life. The transitions are methods of `Task`."""
+
     IDLE = "idle"
     PLANNING = "planning"
     READY = "ready"
@@ -40,6 +42,8 @@ SUMMED = ["queue_delay", "recoveries", "recovery_time", "compensations", "failed
 
 
 class WaitingFor(models.TextChoices):
+    """What a task in the state `waiting` waits for."""
+
     APPROVAL = "approval"
     OUTCOME = "outcome"
     PERSON = "person", "A person"
@@ -54,13 +58,13 @@ class WaitingFor(models.TextChoices):
 
 
 class Ending(models.TextChoices):
-    """Once a task has one, its workflow runs no more."""
+    """How a task is to end, if not by completing. Once it has one, its workflow runs no more."""
 
     FAIL = "fail"
     ROLL_BACK = "roll_back"
     CANCEL = "cancel"
     CANCEL_AND_UNDO = "cancel_and_undo"
-    # By an ancestor, which also does any undoing.
+    # An ancestor has stopped it, and that ancestor also does any undoing.
     STOP = "stop"
 
 
@@ -74,6 +78,12 @@ class Trait(models.TextChoices):
     RECOVERED = "recovered", "Recovered by itself"
     UNRESTORED = "unrestored", "Waited for its code"
     COMPENSATED = "compensated", "Ran a compensation"
+
+
+class SecretFinder(Protocol):
+    """The type of `tool_secrets.ToolSecrets`, which imports the models and so is not named here."""
+
+    def find(self, task: "Task", names: Collection[str]) -> set[str]: ...
 
 
 class Task(models.Model):
@@ -142,14 +152,14 @@ class Task(models.Model):
     committed_at = models.IntegerField(default=0)
     failed_at = models.IntegerField(null=True)
 
-    # When a worker should next look at it, and when the queue was last told so.
+    # When it is next due for a worker, and when the message that says so was sent.
     wake_at = models.DateTimeField(null=True)
     sent_at = models.DateTimeField(null=True)
     # Each lease has a higher fence than the last, and every write names its own.
     fence = models.BigIntegerField(default=0)
     lease_expires_at = models.DateTimeField(null=True)
     worker = models.TextField(default="")
-    # The time under leases that were let go, and the takeovers since the last of them.
+    # The time that its finished executions took, and the takeovers since the last of them.
     worked = models.DurationField(default=timedelta)
     takeovers = models.IntegerField(default=0)
 
@@ -158,7 +168,7 @@ class Task(models.Model):
     # Not stored: the redacted values that this copy of the task has seen, once it has looked.
     secrets: set[str] | None = None
     # Not stored either: finds which of them the app's own tools produced.
-    tool_secrets: "ToolSecrets | None" = None
+    tool_secrets: SecretFinder | None = None
 
     class Meta:
         indexes = [
@@ -243,10 +253,12 @@ class Task(models.Model):
 
     @property
     def undoes(self) -> bool:
+        """Whether its ending calls for compensations. `agentops_admit` has the same rule."""
         return self.ending in (Ending.ROLL_BACK, Ending.CANCEL_AND_UNDO)
 
     @property
     def is_cancelled(self) -> bool:
+        """Whether it was cancelled, or was stopped by an ancestor."""
         return self.ending in (Ending.CANCEL, Ending.CANCEL_AND_UNDO, Ending.STOP)
 
     @property
@@ -280,6 +292,7 @@ class Task(models.Model):
 
     @transition(state, source=[State.PLANNING, State.EXECUTING, State.WAITING], target=State.ERROR)
     def stumble(self) -> None:
+        """Go to `error`, from where the task may still be retried."""
         self.waiting_for = self.waiting_note = ""
 
     @transition(state, source=[State.ERROR, State.ROLLING_BACK], target=State.FAILED)
