@@ -14,7 +14,7 @@ from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 
 import redis
@@ -137,7 +137,7 @@ def send(task_id: UUID, lane: Lane | str) -> None:
 def length(lane: Lane) -> int:
     """Return how many messages wait in the lane."""
     # A Celery queue is a Redis list of the same name, since `priority_steps` does not split it.
-    return cast(int, redis_client().llen(lane.value))
+    return redis_client().llen(lane.value)
 
 
 @cache

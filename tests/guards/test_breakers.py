@@ -37,7 +37,7 @@ ONCE = {"category": "internal", "retry": Retry(attempts=1)}
 COOL_DOWN = 31
 
 
-def standing(name="transfer"):
+def breaker_of(name="transfer"):
     return next(each for each in summaries.breaker_summaries() if each.name == name)
 
 
@@ -54,9 +54,9 @@ def test_five_failures_in_a_row_open_a_tools_breaker(tools_alone):
     errors = iter([*[Transient("503")] * 4, None, *[Transient("503")] * 5])
     desk = Desk(lambda: (error := next(errors)) and raising(error)(), **ONCE)
     calls(desk, 9)
-    assert (standing().state, standing().failures) == ("closed", 4)
+    assert (breaker_of().state, breaker_of().failures) == ("closed", 4)
     assert (calls(desk, 2)[1].waiting_for, len(desk.paid)) == ("breaker", 10)
-    assert standing().reasons == ["5 attempts in a row failed, the last with Transient: 503"]
+    assert breaker_of().reasons == ["5 attempts in a row failed, the last with Transient: 503"]
 
 
 @pytest.mark.parametrize("error", [Permanent(), RateLimited()], ids=repr)
@@ -71,16 +71,16 @@ def test_after_the_cool_down_a_single_probe_decides(tools_alone):
     *_, failing, probe, other = calls(desk, 8)
     advance(COOL_DOWN)
     run_all()
-    assert (run(failing).state, len(desk.paid), standing().state) == ("failed", 6, "open")
+    assert (run(failing).state, len(desk.paid), breaker_of().state) == ("failed", 6, "open")
     advance(COOL_DOWN)
     tick()
     worker = pause.holding(probe)
     newcomer = run(start(desk.pay))
-    assert (newcomer.waiting_for, standing().state) == ("breaker", "half_open")
+    assert (newcomer.waiting_for, breaker_of().state) == ("breaker", "half_open")
     pause.end()
     worker.result()
     assert [run(task).state for task in (other, newcomer)] == ["completed"] * 2
-    assert standing().state == "closed"
+    assert breaker_of().state == "closed"
 
 
 def test_a_probe_that_never_answers_is_replaced(tools_alone):
@@ -162,7 +162,7 @@ def test_five_failed_tasks_open_their_workflows_breaker_and_one_whole_task_probe
     for _ in range(5):
         run(start(divide, by_what=0))
     first, second = run(start(divide, by_what=2)), run(start(divide, by_what=2))
-    assert (first.waiting_for, "5 tasks in a row" in standing("divide").reasons[0]) == (
+    assert (first.waiting_for, "5 tasks in a row" in breaker_of("divide").reasons[0]) == (
         "breaker",
         True,
     )
@@ -181,7 +181,7 @@ def test_tasks_that_were_turned_down_open_no_breaker(cast, how):
         elif how == "cancelled":
             actions.cancel(THE_SERVER, task.pk)
         assert run(task).is_final
-    assert standing("pay").state == "closed"
+    assert breaker_of("pay").state == "closed"
 
 
 @pytest.fixture
@@ -229,13 +229,14 @@ def race(hours_of_history):
 
 def test_a_workflow_is_not_throttled_on_its_first_day():
     race(23)
-    assert standing("pay").state == "closed"
+    assert breaker_of("pay").state == "closed"
 
 
 def test_a_workflow_that_races_is_held_to_ten_times_its_busiest_minute():
     desk = race(25)
     assert (
-        "11 calls in a minute, and its busiest of the past week had 1" in standing("pay").reasons[0]
+        "11 calls in a minute, and its busiest of the past week had 1"
+        in breaker_of("pay").reasons[0]
     )
     calls(desk, 4)
     for paid in (12, 13, 14, 15):
@@ -245,7 +246,10 @@ def test_a_workflow_that_races_is_held_to_ten_times_its_busiest_minute():
         assert len(desk.paid) == paid
     advance(180)
     breakers.watch_pace()
-    assert (standing("pay").state, Task.objects.exclude(state="completed").count()) == ("closed", 0)
+    assert (breaker_of("pay").state, Task.objects.exclude(state="completed").count()) == (
+        "closed",
+        0,
+    )
 
 
 def test_a_reset_accepts_the_new_pace(cast):
@@ -253,7 +257,7 @@ def test_a_reset_accepts_the_new_pace(cast):
     breakers.reset(cast.operator, "workflow", "pay", "a planned batch")
     calls(desk, 5)
     breakers.watch_pace()
-    assert standing("pay").state == "closed"
+    assert breaker_of("pay").state == "closed"
 
 
 def test_a_workflows_breaker_holds_its_children_and_they_can_probe_for_it():
@@ -263,7 +267,7 @@ def test_a_workflows_breaker_holds_its_children_and_they_can_probe_for_it():
     *_, held = [run_all(start(batch)) for _ in range(6)]
     assert (held.children.get().waiting_for, len(desk.paid)) == ("breaker", 5)
     advance(COOL_DOWN)
-    assert (run_all(held).state, standing("batch").state) == ("completed", "closed")
+    assert (run_all(held).state, breaker_of("batch").state) == ("completed", "closed")
 
 
 def test_with_its_fallback_open_too_a_call_waits_for_its_own_tool(cast):

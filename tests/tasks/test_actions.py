@@ -50,13 +50,13 @@ def test_a_pause_lets_the_attempt_in_flight_end_and_starts_no_other(cast):
     assert (run(task).state, shop.log) == ("completed", ["a", "b"])
 
 
-@pytest.mark.parametrize("wish", [actions.pause, actions.cancel])
-def test_an_admission_that_waits_behind_the_wish_is_refused(cast, wish):
+@pytest.mark.parametrize("action", [actions.pause, actions.cancel])
+def test_an_admission_that_waits_behind_the_action_is_refused(cast, action):
     pause, shop = Pause(), Shop()
     task = begin(lambda run: [pause(), shop.buy("a")])
     worker = pause.holding(task)
     with transaction.atomic():
-        wish(cast.operator, task.pk)
+        action(cast.operator, task.pk)
         pause.end()
         until_blocked()
     worker.result()
@@ -171,21 +171,21 @@ def test_an_operator_can_call_off_a_rollback_that_is_stuck(cast):
 
 def test_a_submitter_may_cancel_and_only_operators_do_the_rest(cast):
     task = run(start(Desk().pay, cast.agent))
-    for wish, who in [
+    for action, who in [
         (actions.pause, cast.agent),
         (actions.resume, cast.reviewer),
         (actions.cancel, cast.reviewer),
     ]:
         with pytest.raises(PermissionDenied):
-            wish(who, task.pk)
+            action(who, task.pk)
     actions.cancel(cast.agent, task.pk)
     assert run(task).state == "cancelled"
 
 
-@pytest.mark.parametrize("wish", [actions.pause, actions.resume, actions.cancel])
-def test_a_final_task_takes_no_wish(cast, wish):
+@pytest.mark.parametrize("action", [actions.pause, actions.resume, actions.cancel])
+def test_a_final_task_takes_no_action(cast, action):
     with pytest.raises(Conflict, match="it is completed"):
-        wish(cast.operator, run(begin(lambda run: None)).pk)
+        action(cast.operator, run(begin(lambda run: None)).pk)
 
 
 def test_a_task_from_a_backup_is_never_called_safe_to_submit_again(cast):
