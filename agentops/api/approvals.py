@@ -1,3 +1,5 @@
+"""The routes under /approvals: list and read approvals, and decide one."""
+
 from datetime import datetime
 from uuid import UUID
 
@@ -6,7 +8,8 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from ninja import Field, Query, Router, Schema
 
-from agentops.api.schemas import Body, Listing, Paging, Request
+from agentops.api.auth import Request
+from agentops.api.schemas import Body, Listing, Paging
 from agentops.db.pagination import Page
 from agentops.engine.decisions import decide
 from agentops.sdk.values import Json
@@ -64,15 +67,22 @@ class ApprovalOut(Schema):
     created_at: datetime
     url: str
 
-    resolve_step = staticmethod(lambda approval: approval.task and approval.step_subject.step)
-    resolve_is_undo = staticmethod(
-        lambda approval: bool(approval.task) and approval.step_subject.is_undo
-    )
-    resolve_votes = staticmethod(lambda approval: [v.checker.username for v in approval.votes])
+    resolve_args = staticmethod(lambda approval: unwrapped(approval.args))
     resolve_deadline = staticmethod(
         lambda approval: approval.due_at if approval.is_pending else None
     )
-    resolve_args = staticmethod(lambda approval: unwrapped(approval.args))
+
+    @staticmethod
+    def resolve_step(approval: Approval) -> int | None:
+        return approval.step_subject.step if approval.task else None
+
+    @staticmethod
+    def resolve_is_undo(approval: Approval) -> bool:
+        return approval.step_subject.is_undo if approval.task else False
+
+    @staticmethod
+    def resolve_votes(approval: Approval) -> list[str]:
+        return [vote.checker.username for vote in approval.votes]
 
     @staticmethod
     def resolve_url(approval: Approval) -> str:
@@ -83,7 +93,8 @@ class ApprovalOut(Schema):
 def list_approvals(
     request: Request, paging: Query[Paging], status: Status | None = None, task: UUID | None = None
 ) -> Page[Approval]:
-    filters = {name: value for name, value in (("status", status), ("task", task)) if value}
+    given = {"status": status, "task": task}
+    filters = {name: value for name, value in given.items() if value}
     approvals = selectors.visible_approvals(request.auth).filter(**filters)
     return paging.page_of(approvals, "created_at", ["subject"])
 

@@ -1,3 +1,5 @@
+"""The routes under /audit: search the trail, and export the matches."""
+
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -6,7 +8,8 @@ from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema
 
 from agentops.accounts.callers import Permission
-from agentops.api.schemas import Listing, Paging, Request
+from agentops.api.auth import Request
+from agentops.api.schemas import Listing, Paging
 from agentops.sdk.values import Json
 from agentops.web import audit_trail
 from audit.query import SearchForm
@@ -58,6 +61,5 @@ def export(
     request: Request, filters: Query[Filters], format: str = "jsonl"
 ) -> StreamingHttpResponse:
     """The format is jsonl, csv or effects."""
-    return audit_trail.download(
-        request, request.auth, SearchForm(filters.model_dump()).query(), format
-    )
+    query = SearchForm(filters.model_dump()).query()
+    return audit_trail.download(request, request.auth, query, format)

@@ -1,4 +1,8 @@
-"""The routes of an outside agent that asks first."""
+"""The routes under /calls, for an outside agent that makes its own calls but asks first.
+
+The agent proposes a call, polls until it is ready, claims the go-ahead, makes the call and reports
+what came of it. `agentops.agents.outside.call_protocol` has the rules.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -11,8 +15,9 @@ from agentops.agents.outside import call_protocol, call_status
 from agentops.agents.outside.call_protocol import GoAhead
 from agentops.agents.outside.call_status import OutsideCall
 from agentops.api import long_polling
+from agentops.api.auth import Bearer, Request
 from agentops.api.long_polling import Wait
-from agentops.api.schemas import Bearer, Body, IdempotencyKey, Request
+from agentops.api.schemas import Body, IdempotencyKey
 from agentops.engine.outside_requests import ReportRequest
 from agentops.sdk.values import Json
 
@@ -72,34 +77,44 @@ class CallOut(Schema):
 def propose_call(
     request: Request, payload: CallIn, idempotency_key: IdempotencyKey = ""
 ) -> Status[dict[str, Any]]:
-    found = call_protocol.propose(request.auth, **dict(payload), idempotency_key=idempotency_key)
-    return Status(201, _told(*found))
+    call, go_ahead = call_protocol.propose(
+        request.auth, **dict(payload), idempotency_key=idempotency_key
+    )
+    return Status(201, _response(call, go_ahead))
 
 
 @router.get("/{uuid:id}", response=CallOut)
 def get_call(request: Request, id: UUID, wait: Wait = 0) -> dict[str, Any]:
     """With `wait`, answers early once the call is ready or over."""
-    found = call_status.find_call(request.auth, id)
-    if found.status in call_status.OPEN_STATUSES - {call_status.Status.READY}:
-        long_polling.repeat_on_change(request, found.task, wait)
-    return _told(found)
+    call = call_status.find_call(request.auth, id)
+    if call.status in call_status.OPEN_STATUSES - {call_status.Status.READY}:
+        long_polling.repeat_on_change(request, call.task, wait)
+    return _response(call)
 
 
 @router.post("/{uuid:id}/claim", response=CallOut)
 def claim_call(request: Request, id: UUID, payload: ClaimIn | None = None) -> dict[str, Any]:
     """Answers 409 unless the caller is to make the call now, with these `args`."""
-    return _told(*call_protocol.claim(request.auth, id, payload.claimant if payload else ""))
+    call, go_ahead = call_protocol.claim(request.auth, id, payload.claimant if payload else "")
+    return _response(call, go_ahead)
 
 
-# The call has been made, and a refusal would leave its outcome unknown.
-@router.post("/{uuid:id}/report", response=CallOut, auth=Bearer(at_any_rate=True))
+# Never throttled: the call has been made, and a refusal would leave its outcome unknown.
+@router.post("/{uuid:id}/report", response=CallOut, auth=Bearer(throttle=False))
 def report_call(request: Request, id: UUID, payload: ReportIn) -> dict[str, Any]:
-    return _told(call_protocol.report(request.auth, id, ReportRequest(**dict(payload))))
+    return _response(call_protocol.report(request.auth, id, ReportRequest(**dict(payload))))
 
 
-def _told(found: OutsideCall, go_ahead: GoAhead | None = None) -> dict[str, Any]:
-    own = {
-        name: getattr(found, name) for name in ("status", "detail", "args", "comments", "result")
+def _response(call: OutsideCall, go_ahead: GoAhead | None = None) -> dict[str, Any]:
+    return {
+        "id": call.task.pk,
+        "tool": call.task.tool,
+        "status": call.status,
+        "detail": call.detail,
+        "args": call.args,
+        "edited": call.is_edited,
+        "comments": call.comments,
+        "result": call.result,
+        "url": call.url,
+        "go_ahead": go_ahead,
     }
-    about = {"id": found.task.pk, "tool": found.task.tool, "url": found.url}
-    return about | own | {"edited": found.is_edited, "go_ahead": go_ahead}

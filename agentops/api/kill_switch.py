@@ -1,3 +1,8 @@
+"""The routes under /kill-switch: read it, trip it and release it.
+
+A trip does not queue with other requests; see `agentops.site.asgi`.
+"""
+
 from datetime import datetime
 from uuid import UUID
 
@@ -6,7 +11,8 @@ from ninja import Field, Router, Schema, Status
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.api.approvals import ApprovalOut
-from agentops.api.schemas import Bearer, Request, RequiredReason
+from agentops.api.auth import Bearer, Request
+from agentops.api.schemas import RequiredReason
 from agentops.guards import change_requests, kill_switch
 from agentops.tasks import selectors
 from agentops.tasks.models import Attempt
@@ -46,15 +52,16 @@ class SwitchOut(Schema):
 @router.get("", response=SwitchOut)
 def get_switch(request: Request) -> dict[str, object]:
     request.auth.require(Permission.READ_ALL)
-    return _standing(request.auth, attempts_in_flight())
+    return _response(request.auth, attempts_in_flight())
 
 
-# A runaway script may be what has used up the allowance of the operator who wants to stop it.
-@router.post("/trip", response=SwitchOut, auth=Bearer(at_any_rate=True))
+# Never throttled: a runaway script may have used up the rate of the operator who wants to stop it.
+@router.post("/trip", response=SwitchOut, auth=Bearer(throttle=False))
 def trip(request: Request, payload: RequiredReason) -> dict[str, object]:
     # In one transaction, so that the answer names this trip and not one that came just after it.
     with transaction.atomic():
-        return _standing(request.auth, kill_switch.trip(request.auth, payload.reason))
+        in_flight = kill_switch.trip(request.auth, payload.reason)
+        return _response(request.auth, in_flight)
 
 
 @router.post("/release", response={200: SwitchOut, 202: SwitchOut})
@@ -63,21 +70,21 @@ def release(request: Request, payload: ReleaseIn) -> Status[dict[str, object]]:
 
     Answers 409 if `trip` is given and another trip is in force.
     """
-    asked = change_requests.request_release(request.auth, payload.reason, trip=payload.trip)
-    return Status(202 if asked else 200, _standing(request.auth, attempts_in_flight()))
+    approval = change_requests.request_release(request.auth, payload.reason, trip=payload.trip)
+    return Status(202 if approval else 200, _response(request.auth, attempts_in_flight()))
 
 
-def _standing(caller: Caller, attempts: list[Attempt]) -> dict[str, object]:
-    if halt := kill_switch.current():
-        return {
-            "halted": True,
-            "trip": halt.trip,
-            "by": halt.by,
-            "reason": halt.reason,
-            "at": halt.at,
-            "in_flight": attempts,
-            "approval": selectors.visible_approvals(caller)
-            .filter(pk__in=requests.pending_changes(kinds.KILL_SWITCH_RELEASE))
-            .first(),
-        }
-    return {"halted": False, "in_flight": attempts}
+def _response(caller: Caller, in_flight: list[Attempt]) -> dict[str, object]:
+    halt = kill_switch.current()
+    if halt is None:
+        return {"halted": False, "in_flight": in_flight}
+    releases = requests.pending_changes(kinds.KILL_SWITCH_RELEASE)
+    return {
+        "halted": True,
+        "trip": halt.trip,
+        "by": halt.by,
+        "reason": halt.reason,
+        "at": halt.at,
+        "in_flight": in_flight,
+        "approval": selectors.visible_approvals(caller).filter(pk__in=releases).first(),
+    }

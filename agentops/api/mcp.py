@@ -1,4 +1,12 @@
-"""The MCP gateway's protocol. It keeps no sessions, so any web process can answer."""
+"""Serves the MCP protocol at /mcp. It keeps no sessions, so any web process can answer.
+
+A `tools/call` request goes through these steps. `agentops.agents.mcp_gateway` has the rules.
+
+1. Authenticate the caller, and count the request against their rate limit.
+2. Submit the call as a task, or find the earlier call that the status tool asks about.
+3. Wait up to WAIT_SECONDS for the call to end.
+4. Check the token again, and answer with the result or with what the call is waiting for.
+"""
 
 from functools import partial
 from typing import Any
@@ -17,8 +25,9 @@ from agentops.agents.mcp_gateway.workflow import exposed_app_tools
 from agentops.agents.outside import call_status
 from agentops.agents.outside.call_status import OPEN_STATUSES, OutsideCall, Status
 from agentops.api import long_polling, throttling
+from agentops.api.auth import caller_for_header
 from agentops.api.errors import NO_TOKEN, response_for, send_response
-from agentops.api.schemas import caller_with
+from agentops.api.long_polling import run_in_thread
 from agentops.exceptions import NotFound, explain
 from agentops.sdk.values import Json
 
@@ -34,24 +43,24 @@ Context = ServerRequestContext[Any]
 
 
 async def serve(scope: Any, receive: Any, send: Any) -> None:
+    """Answer one ASGI request to /mcp."""
     headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
     address, _ = scope.get("client") or ("", 0)
+    authorization = headers.get("authorization", "")
     try:
-        caller = await long_polling.read(
-            partial(_caller, headers.get("authorization", ""), address)
-        )
+        caller = await run_in_thread(partial(_authenticate, authorization, address))
     except Exception as error:
         await send_response(send, response_for(error))
         return
-    answer = partial(_call_tool, caller, headers)
-    server = Server("AgentOps", on_list_tools=_list_tools, on_call_tool=answer)
+    call_tool = partial(_call_tool, caller, headers)
+    server = Server("AgentOps", on_list_tools=_list_tools, on_call_tool=call_tool)
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
     async with manager.run():
         await manager.handle_request(scope, receive, send)
 
 
-def _caller(authorization: str, address: str) -> Caller:
-    caller = caller_with(authorization)
+def _authenticate(authorization: str, address: str) -> Caller:
+    caller = caller_for_header(authorization)
     throttling.count_request(caller, address)
     if caller is None:
         raise AuthenticationError
@@ -60,47 +69,55 @@ def _caller(authorization: str, address: str) -> Caller:
 
 
 async def _list_tools(context: Context, params: Any) -> types.ListToolsResult:
-    tools = [*await long_polling.read(handlers.list_tools), STATUS_TOOL]
+    tools = [*await run_in_thread(handlers.list_tools), STATUS_TOOL]
     return types.ListToolsResult.model_validate({"tools": tools})
 
 
 async def _call_tool(
     caller: Caller, headers: dict[str, str], context: Context, params: types.CallToolRequestParams
 ) -> types.CallToolResult:
-    args, meta = params.arguments or {}, dict[str, Any](context.meta or {})
-    conversation = headers.get("agentops-conversation", "")
+    arguments = params.arguments or {}
     try:
         if params.name == STATUS_TOOL["name"]:
-            id, is_repeat, waiting = _id(args.get("id")), False, OPEN_STATUSES
+            id, is_repeat = _parse_call_id(arguments.get("id")), False
+            wait_while = OPEN_STATUSES
         else:
-            options = {
-                "key": str(meta.get("agentops/idempotency_key", "")),
-                "conversation": str(meta.get("agentops/conversation", conversation)),
-            }
-            calling = partial(handlers.submit_call, caller, params.name, args, **options)
-            (id, is_repeat), waiting = (
-                await long_polling.read(calling),
-                {Status.QUEUED, Status.RUNNING},
-            )
-        look = partial(call_status.find_call, caller, id)
-        found = await long_polling.until(
-            look, lambda found: found.status not in waiting, WAIT_SECONDS
+            id, is_repeat = await _submit(caller, headers, context, params.name, arguments)
+            # If the call needs a person, the agent hears of that at once.
+            wait_while = {Status.QUEUED, Status.RUNNING}
+        call = await long_polling.until(
+            partial(call_status.find_call, caller, id),
+            lambda call: call.status not in wait_while,
+            WAIT_SECONDS,
         )
         # The token may have been revoked during the wait.
-        if await long_polling.read(partial(caller_with, headers.get("authorization", ""))) is None:
+        authorization = headers.get("authorization", "")
+        if await run_in_thread(partial(caller_for_header, authorization)) is None:
             raise PermissionDenied(NO_TOKEN)
-        told = await long_polling.read(partial(_told, found, is_repeat))
+        result = await run_in_thread(partial(_result_for, call, is_repeat))
     except (ValidationError, PermissionDenied, NotFound) as error:
-        told = results.for_error(explain(error))
-    return types.CallToolResult.model_validate(told)
+        result = results.for_error(explain(error))
+    return types.CallToolResult.model_validate(result)
 
 
-def _told(found: OutsideCall, is_repeat: bool) -> Json:
-    is_upstream = found.task.tool not in exposed_app_tools()
-    return results.for_call(found, is_repeat=is_repeat, is_upstream=is_upstream)
+async def _submit(
+    caller: Caller, headers: dict[str, str], context: Context, tool: str, arguments: dict[str, Json]
+) -> tuple[UUID, bool]:
+    """Submit a call. Return its id, and whether an earlier request had submitted it."""
+    meta = dict[str, Any](context.meta or {})
+    key = str(meta.get("agentops/idempotency_key", ""))
+    conversation = str(meta.get("agentops/conversation", headers.get("agentops-conversation", "")))
+    return await run_in_thread(
+        partial(handlers.submit_call, caller, tool, arguments, key=key, conversation=conversation)
+    )
 
 
-def _id(given: Json) -> UUID:
+def _result_for(call: OutsideCall, is_repeat: bool) -> Json:
+    is_upstream = call.task.tool not in exposed_app_tools()
+    return results.for_call(call, is_repeat=is_repeat, is_upstream=is_upstream)
+
+
+def _parse_call_id(given: Json) -> UUID:
     try:
         return UUID(str(given).strip())
     except ValueError:

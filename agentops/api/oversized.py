@@ -20,7 +20,9 @@ MAX_FIELDS = 100
 TIMEOUT_SECONDS = 30
 
 
-class Oversized(NamedTuple):
+class OversizedValue(NamedTuple):
+    """A list or object that is past a limit."""
+
     # The field that holds the value, or "body".
     name: str
     cause: str
@@ -28,7 +30,7 @@ class Oversized(NamedTuple):
     plain_fields: dict[str, Any]
 
 
-def find(body: bytes, levels: int, max_bytes: int, max_depth: int) -> Oversized | None:
+def find(body: bytes, levels: int, max_bytes: int, max_depth: int) -> OversizedValue | None:
     """Return the first list or object that is past a limit.
 
     The values are the fields that lie `levels` objects deep. Raises ValueError for bad JSON.
@@ -36,16 +38,17 @@ def find(body: bytes, levels: int, max_bytes: int, max_depth: int) -> Oversized 
     if len(body) <= LARGE_BODY_BYTES:
         return None
     program = [sys.executable, "-I", "-S", __file__, str(levels), str(max_bytes), str(max_depth)]
-    done = subprocess.run(
+    process = subprocess.run(
         program, input=body, stdout=subprocess.PIPE, timeout=TIMEOUT_SECONDS, check=True
     )
-    answer = json.loads(done.stdout)
+    answer = json.loads(process.stdout)
     if "not_json" in answer:
         raise ValueError(answer["not_json"])
-    return Oversized(**answer) if answer else None
+    return OversizedValue(**answer) if answer else None
 
 
 def _measure(body: bytes, levels: int, max_bytes: int, max_depth: int) -> dict[str, Any]:
+    """Do the work of `find`, in the separate program. Return what that program prints."""
     try:
         document = json.loads(body)
     except json.JSONDecodeError as error:
@@ -55,7 +58,7 @@ def _measure(body: bytes, levels: int, max_bytes: int, max_depth: int) -> dict[s
     except ValueError:
         # Such as an integer that is too long. The web process has its own words for these.
         return {}
-    for name, value in _values("body", document, levels):
+    for name, value in _lists_and_objects("body", document, levels):
         if _is_deeper(value, max_depth):
             cause = f"it is nested more than {max_depth} levels deep"
         elif (size := len(json.dumps(value))) > max_bytes:
@@ -63,16 +66,19 @@ def _measure(body: bytes, levels: int, max_bytes: int, max_depth: int) -> dict[s
         else:
             continue
         fields = document.items() if _has_fields(document) else ()
-        plain = {key: each for key, each in fields if not isinstance(each, list | dict)}
-        return Oversized(name[:100], cause, plain)._asdict()
+        plain = {key: item for key, item in fields if not isinstance(item, list | dict)}
+        return OversizedValue(name[:100], cause, plain)._asdict()
     return {}
 
 
-def _values(name: str, value: Any, levels: int) -> Iterator[tuple[str, Any]]:
-    """Texts are left out. They are quick to walk, and some fields have their own rule for them."""
+def _lists_and_objects(name: str, value: Any, levels: int) -> Iterator[tuple[str, Any]]:
+    """Yield the lists and objects that lie `levels` objects deep, each with its field's name.
+
+    Strings are left out. They are quick to walk, and some fields have their own rule for them.
+    """
     if levels and _has_fields(value):
         for key, inner in value.items():
-            yield from _values(key, inner, levels - 1)
+            yield from _lists_and_objects(key, inner, levels - 1)
     elif isinstance(value, list | dict):
         yield name, value
 
@@ -84,14 +90,14 @@ def _has_fields(value: Any) -> bool:
 def _is_deeper(value: Any, max_depth: int) -> bool:
     level = [value]
     for _ in range(max_depth + 1):
-        lists = [each for each in level if type(each) is list]
-        objects = [each.values() for each in level if type(each) is dict]
-        level = [item for items in (*lists, *objects) for item in items]
+        lists = [item for item in level if type(item) is list]
+        objects = [item.values() for item in level if type(item) is dict]
+        level = [child for children in (*lists, *objects) for child in children]
     return bool(level)
 
 
 if __name__ == "__main__":
-    # The web process and the database go first.
+    # A low priority leaves the processor to the web process and the database.
     os.nice(5)
     gc.disable()
     json.dump(_measure(sys.stdin.buffer.read(), *map(int, sys.argv[1:])), sys.stdout)

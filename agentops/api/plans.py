@@ -1,15 +1,16 @@
+"""The routes that submit a plan, and show how far a task has come through its plan."""
+
 from typing import Any
 from uuid import UUID
 
-from django.http import Http404
-from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 
 from agentops.agents.plans import progress, workflow
-from agentops.api.schemas import IdempotencyKey, Request
-from agentops.api.tasks import Submission, TaskOut, submitted
+from agentops.api.auth import Request
+from agentops.api.schemas import IdempotencyKey
+from agentops.api.tasks import Submission, TaskOut, get_visible_task, submit_task
+from agentops.exceptions import NotFound
 from agentops.sdk.values import Json
-from agentops.tasks import selectors
 from agentops.tasks.models import Task
 
 router = Router(tags=["plans"])
@@ -36,11 +37,12 @@ def submit_plan(
     request: Request, payload: PlanIn, idempotency_key: IdempotencyKey = ""
 ) -> Status[Task]:
     input = {"plan": payload.plan, "input": payload.input}
-    return submitted(request, workflow.NAME, input, payload, idempotency_key)
+    return submit_task(request, workflow.NAME, input, payload, idempotency_key)
 
 
 @router.get("/tasks/{uuid:id}/plan", response=ProgressOut)
 def get_plan(request: Request, id: UUID) -> progress.Progress:
-    if found := progress.for_task(get_object_or_404(selectors.visible_tasks(request.auth), pk=id)):
-        return found
-    raise Http404("The task has no plan.")
+    plan_progress = progress.for_task(get_visible_task(request, id))
+    if plan_progress is None:
+        raise NotFound("The task has no plan.")
+    return plan_progress

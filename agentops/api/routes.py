@@ -1,17 +1,23 @@
+"""Puts the API together: its authentication, its errors, and the router of each resource."""
+
 from agentops.api import (
     approvals,
     audit,
+    breakers,
     calls,
-    catalogue,
-    controls,
     errors,
     kill_switch,
-    operating,
+    limits,
     plans,
+    policy,
+    schedules,
+    task_actions,
     tasks,
+    tools,
 )
+from agentops.api.auth import Bearer
+from agentops.api.json_bodies import FiniteRenderer, StrictParser
 from agentops.api.openapi import DescribedAPI
-from agentops.api.schemas import Bearer, FiniteRenderer, StrictParser
 
 api = DescribedAPI(
     title="AgentOps",
@@ -22,13 +28,16 @@ api = DescribedAPI(
     # The interactive page loads its scripts from another host.
     docs_url=None,
 )
-errors.install(api)
+errors.add_exception_handlers(api)
 api.add_router("/tasks", tasks.router)
-api.add_router("/tasks", operating.router)
+api.add_router("/tasks", task_actions.router)
 api.add_router("", plans.router)
 api.add_router("/calls", calls.router)
-api.add_router("", catalogue.router)
-api.add_router("", controls.router)
+api.add_router("/tools", tools.router)
+api.add_router("/schedules", schedules.router)
+api.add_router("/policy", policy.router)
+api.add_router("/limits", limits.router)
+api.add_router("/breakers", breakers.router)
 api.add_router("/approvals", approvals.router)
 api.add_router("/kill-switch", kill_switch.router)
 api.add_router("/audit", audit.router)

@@ -1,110 +1,116 @@
-"""Shares a web process among the holders of tokens, so that none of them can slow a trip.
+"""Limits how many API requests run at once, so that they cannot slow a trip of the kill switch.
 
-Python runs one thread at a time. A trip that has to share the interpreter with a hundred busy
-threads takes a hundred times as long. So only a few API requests run at once. The others wait for
-their turn in the event loop, where they need no thread and no database connection.
+`agentops.site.asgi` has the whole story. A request needs a *slot* to run. Until it has one, it
+waits in the event loop, where it needs no thread and no database connection. It waits for:
+
+1. If it is costly, its user's earlier costly requests, and then everyone else's.
+2. One of its user's slots.
+3. One of the process's slots.
+4. Any trip that is running.
+
+The user's own limit comes before the shared one, so that a user with a long queue does not make
+other users wait behind all of it.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 
 # Half of the database's pool, which leaves the rest to the console.
 MAX_RUNNING = 5
 MAX_RUNNING_FOR_A_USER = 3
-# Requests that can keep the interpreter busy for seconds.
+# A costly request is one that can keep the interpreter busy for seconds.
 MAX_COSTLY_RUNNING = 1
 # Each large body is held in memory until its request has been answered.
 MAX_LARGE_BODIES_FOR_A_USER = 4
 MAX_QUEUE_SECONDS = 60.0
-# A trip that takes longer than this is waiting for something else than the interpreter.
-MAX_GIVE_WAY_SECONDS = 1.0
+# A trip that takes longer than this is waiting for something other than the interpreter.
+MAX_WAIT_FOR_TRIP_SECONDS = 1.0
+
+# The queue of the user whose request is being served.
+current_queue: ContextVar["UserQueue"] = ContextVar("current_queue")
 
 
 class ServerBusy(Exception):
     """The server had no room for the request, and nothing was done."""
 
 
-@dataclass
-class UserQueue:
-    """What one user has of this process."""
+class Scheduler:
+    """The slots of one web process, and a queue for each user who has requests open."""
 
-    turns: "Scheduler"
-    open_requests: int = 0
-    running: asyncio.Semaphore = field(
-        default_factory=lambda: asyncio.Semaphore(MAX_RUNNING_FOR_A_USER)
-    )
-    costly: asyncio.Lock = field(default_factory=asyncio.Lock)
-    large_bodies: asyncio.Semaphore = field(
-        default_factory=lambda: asyncio.Semaphore(MAX_LARGE_BODIES_FOR_A_USER)
-    )
+    def __init__(self) -> None:
+        self.slots = asyncio.Semaphore(MAX_RUNNING)
+        self.costly_slots = asyncio.Semaphore(MAX_COSTLY_RUNNING)
+        self._queues: dict[str, UserQueue] = {}
+        self._running_trips = 0
+        self._no_trip_is_running = asyncio.Event()
+        self._no_trip_is_running.set()
+
+    @contextmanager
+    def open_request(self, user: str) -> Iterator["UserQueue"]:
+        """Count a request as open during this block, and give it the user's queue."""
+        if user not in self._queues:
+            self._queues[user] = UserQueue(self)
+        queue = self._queues[user]
+        queue.open_requests += 1
+        previous = current_queue.set(queue)
+        try:
+            yield queue
+        finally:
+            current_queue.reset(previous)
+            queue.open_requests -= 1
+            if not queue.open_requests:
+                del self._queues[user]
+
+    def count_open_requests(self, user: str) -> int:
+        """Return how many of the user's requests have begun and are not yet answered."""
+        return self._queues[user].open_requests if user in self._queues else 0
+
+    @contextmanager
+    def running_trip(self) -> Iterator[None]:
+        """Keep other requests from starting during this block."""
+        self._running_trips += 1
+        self._no_trip_is_running.clear()
+        try:
+            yield
+        finally:
+            self._running_trips -= 1
+            if not self._running_trips:
+                self._no_trip_is_running.set()
+
+    async def wait_for_trips(self) -> None:
+        """Wait until no trip is running, for at most MAX_WAIT_FOR_TRIP_SECONDS."""
+        if self._running_trips:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._no_trip_is_running.wait(), MAX_WAIT_FOR_TRIP_SECONDS)
+
+
+class UserQueue:
+    """Where one user's requests wait for their slots."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.open_requests = 0
+        self.large_bodies = asyncio.Semaphore(MAX_LARGE_BODIES_FOR_A_USER)
+        self._scheduler = scheduler
+        self._slots = asyncio.Semaphore(MAX_RUNNING_FOR_A_USER)
+        self._costly_slot = asyncio.Lock()
 
     @asynccontextmanager
-    async def turn(self, *, is_costly: bool = False) -> AsyncIterator[None]:
-        """Wait until the request may run. Raises Busy."""
-        # The user's own queue comes first, so a long one does not stand in front of other users.
-        queues: list[asyncio.Lock | asyncio.Semaphore] = [self.running, self.turns.running]
-        if is_costly:
-            queues = [self.costly, self.turns.costly, *queues]
+    async def slot(self, *, is_costly: bool = False) -> AsyncIterator[None]:
+        """Wait until the request may run, and hold its slot during the block.
+
+        Raises ServerBusy after MAX_QUEUE_SECONDS.
+        """
         async with AsyncExitStack() as held:
             try:
                 async with asyncio.timeout(MAX_QUEUE_SECONDS):
-                    for queue in queues:
-                        await held.enter_async_context(queue)
+                    if is_costly:
+                        await held.enter_async_context(self._costly_slot)
+                        await held.enter_async_context(self._scheduler.costly_slots)
+                    await held.enter_async_context(self._slots)
+                    await held.enter_async_context(self._scheduler.slots)
             except TimeoutError:
                 raise ServerBusy from None
-            await self.turns.give_way()
+            await self._scheduler.wait_for_trips()
             yield
-
-
-# That of the request which is being served.
-current_queue: ContextVar[UserQueue] = ContextVar("current_share")
-
-
-class Scheduler:
-    def __init__(self) -> None:
-        self.running = asyncio.Semaphore(MAX_RUNNING)
-        self.costly = asyncio.Semaphore(MAX_COSTLY_RUNNING)
-        self._shares: dict[str, UserQueue] = {}
-        self._trips = 0
-        self._no_trip = asyncio.Event()
-        self._no_trip.set()
-
-    @contextmanager
-    def opened_by(self, user: str) -> Iterator[UserQueue]:
-        """Count a request among the user's open ones."""
-        if user not in self._shares:
-            self._shares[user] = UserQueue(self)
-        share = self._shares[user]
-        share.open_requests += 1
-        outer = current_queue.set(share)
-        try:
-            yield share
-        finally:
-            current_queue.reset(outer)
-            share.open_requests -= 1
-            if not share.open_requests:
-                del self._shares[user]
-
-    def open_requests(self, user: str) -> int:
-        return self._shares[user].open_requests if user in self._shares else 0
-
-    @contextmanager
-    def tripping(self) -> Iterator[None]:
-        """No other request starts during this block."""
-        self._trips += 1
-        self._no_trip.clear()
-        try:
-            yield
-        finally:
-            self._trips -= 1
-            if not self._trips:
-                self._no_trip.set()
-
-    async def give_way(self) -> None:
-        """Wait until no trip is running."""
-        if self._trips:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._no_trip.wait(), MAX_GIVE_WAY_SECONDS)

@@ -16,8 +16,9 @@ from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from channels.layers import get_channel_layer
-from django.db import DatabaseError, InterfaceError, connection
+from django.db import DatabaseError, InterfaceError
 
+from agentops.db.connections import connection_scope
 from agentops.engine.live_updates import GROUP
 from agentops.sdk.values import digest
 from agentops.tasks.models import Task
@@ -29,12 +30,12 @@ SWEEP_SECONDS = 2.0
 GATHER_SECONDS = 0.02
 RESUBSCRIBE_SECONDS = 5
 # Each lease raises the fence, so two waits that look alike still have different versions.
-VERSIONED = ("fence", "state", "waiting_for", "ending", "pause", "lease_expires_at")
+VERSION_FIELDS = ("fence", "state", "waiting_for", "ending", "pause", "lease_expires_at")
 
 
 def version_of(task: Task) -> str:
-    """A value that changes whenever the task moves, waits, ends, or is paused or resumed."""
-    return _version([getattr(task, name) for name in VERSIONED])
+    """Return a value that changes when the task moves, waits, ends, or is paused or resumed."""
+    return _version([getattr(task, name) for name in VERSION_FIELDS])
 
 
 def _version(values: list[object]) -> str:
@@ -43,31 +44,32 @@ def _version(values: list[object]) -> str:
     return digest([*others, lease_expires_at is None])[:16]
 
 
+@connection_scope()
 def read_versions(ids: Collection[UUID]) -> dict[UUID, str]:
-    try:
-        rows = Task.objects.filter(pk__in=ids).values_list("pk", *VERSIONED)
-        return {id: _version(values) for id, *values in rows}
-    finally:
-        connection.close()
+    """Return the present version of each of these tasks, in one query."""
+    rows = Task.objects.filter(pk__in=ids).values_list("pk", *VERSION_FIELDS)
+    return {id: _version(values) for id, *values in rows}
 
 
 class TaskWatcher:
+    """Watches tasks for all the requests of one event loop. The first wait starts its loops."""
+
     def __init__(self) -> None:
         # For each task, its waits with the version that each has seen.
         self._waits: dict[UUID, dict[asyncio.Future[None], str]] = {}
         self._to_check: set[UUID] = set()
         self._has_work = asyncio.Event()
-        self._jobs: list[asyncio.Task[None]] = []
+        self._loops: list[asyncio.Task[None]] = []
 
     def __len__(self) -> int:
-        """The number of requests that are waiting."""
+        """Return the number of requests that are waiting."""
         return sum(map(len, self._waits.values()))
 
-    async def changed(self, id: UUID, version: str) -> None:
-        """Return once the task has another version than this one."""
-        if not self._jobs:
-            jobs = (self._check(), self._listen(), self._sweep())
-            self._jobs = [asyncio.create_task(job) for job in jobs]
+    async def wait_for_change(self, id: UUID, version: str) -> None:
+        """Return once the task's version differs from this one."""
+        if not self._loops:
+            loops = (self._check_forever(), self._listen_forever(), self._sweep_forever())
+            self._loops = [asyncio.create_task(loop) for loop in loops]
         wait = asyncio.get_running_loop().create_future()
         self._waits.setdefault(id, {})[wait] = version
         self.check_soon([id])
@@ -79,11 +81,13 @@ class TaskWatcher:
                 del self._waits[id]
 
     def check_soon(self, ids: Collection[UUID]) -> None:
+        """Have the next query read those of these tasks that some request is waiting for."""
         if watched := self._waits.keys() & ids:
             self._to_check |= watched
             self._has_work.set()
 
-    async def _check(self) -> None:
+    async def _check_forever(self) -> None:
+        """Read the tasks that are to be checked, and end the waits whose version is outdated."""
         while await self._has_work.wait():
             await asyncio.sleep(GATHER_SECONDS)
             self._has_work.clear()
@@ -98,12 +102,13 @@ class TaskWatcher:
                         if version != versions.get(id) and not wait.done():
                             wait.set_result(None)
 
-    async def _sweep(self) -> None:
+    async def _sweep_forever(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             self.check_soon(self._waits)
 
-    async def _listen(self) -> None:
+    async def _listen_forever(self) -> None:
+        """Check each task that the clock announces, and subscribe again if Redis goes away."""
         layer = get_channel_layer()
         while True:
             try:
@@ -111,7 +116,7 @@ class TaskWatcher:
                 await layer.group_add(GROUP, channel)
                 while True:
                     topics = (await layer.receive(channel))["topics"]
-                    ids = (each.removeprefix("task.") for each in topics if "task." in each)
+                    ids = (topic.removeprefix("task.") for topic in topics if "task." in topic)
                     self.check_soon([UUID(id) for id in ids])
             except Exception as error:
                 logger.warning("Long polls end later while Redis does not answer: %r", error)

@@ -1,3 +1,5 @@
+"""The routes that submit and read tasks and their steps. `task_actions` has the others."""
+
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -7,8 +9,9 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
 
 from agentops.api import long_polling
+from agentops.api.auth import Request
 from agentops.api.long_polling import Wait
-from agentops.api.schemas import Body, IdempotencyKey, Listing, Paging, Request
+from agentops.api.schemas import Body, IdempotencyKey, Listing, Paging
 from agentops.api.task_watcher import version_of
 from agentops.db.pagination import Page
 from agentops.sdk.values import Json
@@ -30,7 +33,8 @@ from audit.models import Event
 
 router = Router(tags=["tasks"])
 
-ASKING = ["approval.requested", "approval.revised"]
+# The trail's events for a task that puts something new before a person.
+ACTIONS_THAT_ASK = ["approval.requested", "approval.revised"]
 
 
 class Submission(Body):
@@ -108,8 +112,13 @@ class AttemptOut(Schema):
 
     @staticmethod
     def resolve_late(attempt: Attempt) -> Json:
-        late = {"output": untagged(attempt.late_output), "error": attempt.late_error or None}
-        return {"outcome": attempt.late_outcome} | late if attempt.late_outcome else None
+        if not attempt.late_outcome:
+            return None
+        return {
+            "outcome": attempt.late_outcome,
+            "output": untagged(attempt.late_output),
+            "error": attempt.late_error or None,
+        }
 
 
 class StepOut(Schema):
@@ -145,17 +154,7 @@ class StepOut(Schema):
 def create_task(
     request: Request, payload: TaskIn, idempotency_key: IdempotencyKey = ""
 ) -> Status[Task]:
-    return submitted(request, payload.workflow, payload.input or {}, payload, idempotency_key)
-
-
-def submitted(
-    request: Request, workflow: str, input: Json, payload: Submission, key: str
-) -> Status[Task]:
-    chosen = payload.model_dump(include={"on_behalf_of", "priority"})
-    task = submit(
-        request.auth, workflow, input, metadata=payload.metadata, idempotency_key=key, **chosen
-    )
-    return Status(201, selectors.visible_tasks(request.auth).get(pk=task.pk))
+    return submit_task(request, payload.workflow, payload.input or {}, payload, idempotency_key)
 
 
 @router.get("", response=Listing[TaskOut])
@@ -168,9 +167,8 @@ def list_tasks(
     conversation: str | None = None,
 ) -> Page[Task]:
     given = {"state": state, "workflow": workflow, "parent": parent, "conversation": conversation}
-    tasks = selectors.visible_tasks(request.auth).filter(
-        **{name: v for name, v in given.items() if v}
-    )
+    filters = {name: value for name, value in given.items() if value}
+    tasks = selectors.visible_tasks(request.auth).filter(**filters)
     tasks = tasks.prefetch_related(model_usage.prefetch_model_steps())
     return paging.page_of(tasks, "-created_at", [*LARGE_FIELDS, "metadata"])
 
@@ -186,7 +184,7 @@ def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Tas
     )
     task = get_object_or_404(tasks, pk=id)
     if wait and not since and _has_asked_again(id, long_polling.state_of(request)):
-        # It may have asked just after it was read.
+        # Read it again, because it may have asked just after the read above.
         return tasks.get(pk=id)
     if not task.is_final and since in ("", version_of(task)):
         long_polling.repeat_on_change(request, task, wait)
@@ -195,15 +193,37 @@ def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Tas
 
 @router.get("/{uuid:id}/steps", response=Listing[StepOut])
 def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
-    steps = get_object_or_404(selectors.visible_tasks(request.auth), pk=id).steps.prefetch_related(
-        "attempts"
-    )
+    steps = get_visible_task(request, id).steps.prefetch_related("attempts")
     return paging.page_of(steps, "position", ["input", "output"])
 
 
+def get_visible_task(request: Request, id: UUID) -> Task:
+    """Return the task. Raises Http404 if there is none, or if the caller may not see it."""
+    return get_object_or_404(selectors.visible_tasks(request.auth), pk=id)
+
+
+def submit_task(
+    request: Request, workflow: str, input: Json, payload: Submission, idempotency_key: str
+) -> Status[Task]:
+    """Submit a task with the body's options, and answer 201 with it."""
+    task = submit(
+        request.auth,
+        workflow,
+        input,
+        on_behalf_of=payload.on_behalf_of,
+        priority=payload.priority,
+        metadata=payload.metadata,
+        idempotency_key=idempotency_key,
+    )
+    return Status(201, selectors.visible_tasks(request.auth).get(pk=task.pk))
+
+
 def _has_asked_again(id: UUID, poll: long_polling.PollState) -> bool:
-    """Whether the task has asked a person since this request first looked."""
-    times_asked = Event.objects.filter(task=id, action__in=ASKING).count()
+    """Return whether the task has asked a person since the poll began.
+
+    The first call for a poll stores the count in it, for the later ones to compare with.
+    """
+    times_asked = Event.objects.filter(task=id, action__in=ACTIONS_THAT_ASK).count()
     if poll.times_asked is None:
         poll.times_asked = times_asked
     return times_asked > poll.times_asked

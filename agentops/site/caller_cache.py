@@ -1,7 +1,7 @@
-"""Finds out whose request it is, before its body is read.
+"""Finds out whose request it is before its body is read, and remembers that for some seconds.
 
-The answer only decides where the request waits. It may be some seconds old, so it never gives
-access to anything: the route checks the token or the session again.
+The answer only decides where the request waits. It may be out of date, so it never gives access
+to anything: the route checks the token or the session again.
 """
 
 import time
@@ -10,12 +10,12 @@ from importlib import import_module
 
 from django.conf import settings
 from django.contrib import auth
-from django.db import connection
 from django.http import HttpRequest
 
 from agentops.accounts.callers import Caller
-from agentops.api.schemas import caller_with
+from agentops.api.auth import caller_for_header
 from agentops.console.decorators import get_caller
+from agentops.db.connections import connection_scope
 from agentops.sdk.values import digest
 
 REMEMBER_SECONDS = 10
@@ -27,32 +27,32 @@ class CallerCache:
 
     def __init__(self, find: Callable[[str], Caller | None]) -> None:
         self._find = find
-        self._seen: dict[str, tuple[Caller, float]] = {}
+        self._entries: dict[str, tuple[Caller, float]] = {}
 
-    def remembered(self, credential: str) -> Caller | None:
-        caller, until = self._seen.get(digest(credential), (None, 0.0))
-        return caller if time.monotonic() < until else None
+    def get(self, credential: str) -> Caller | None:
+        """Return the caller if the credential was found valid a moment ago. It makes no query."""
+        caller, expires_at = self._entries.get(digest(credential), (None, 0.0))
+        return caller if time.monotonic() < expires_at else None
 
     def look_up(self, credential: str) -> Caller | None:
-        """Ask the database, unless another request has done so while this one waited."""
-        if caller := self.remembered(credential):
+        """Find the caller in the database, unless another request did so while this one waited."""
+        if caller := self.get(credential):
             return caller
-        try:
+        with connection_scope():
             caller = self._find(credential)
-        finally:
-            connection.close()
         if caller:
-            if len(self._seen) >= MAX_REMEMBERED:
-                self._seen.clear()
-            self._seen[digest(credential)] = caller, time.monotonic() + REMEMBER_SECONDS
+            if len(self._entries) >= MAX_REMEMBERED:
+                self._entries.clear()
+            self._entries[digest(credential)] = caller, time.monotonic() + REMEMBER_SECONDS
         return caller
 
 
-def _signed_in(session_key: str) -> Caller | None:
+def _caller_for_session(session_key: str) -> Caller | None:
     request = HttpRequest()
     request.session = import_module(settings.SESSION_ENGINE).SessionStore(session_key)
     request.user = auth.get_user(request)
     return get_caller(request)
 
 
-by_token, by_session = CallerCache(caller_with), CallerCache(_signed_in)
+by_token = CallerCache(caller_for_header)
+by_session = CallerCache(_caller_for_session)

@@ -1,4 +1,7 @@
-"""The thread and the database connection that each web process keeps for the kill switch."""
+"""The thread and the database connection that each web process reserves for the kill switch.
+
+Only a trip by someone who may trip the switch gets to run on them. `asgi` has the whole story.
+"""
 
 import asyncio
 import time
@@ -10,11 +13,13 @@ from django.http import parse_cookie
 
 from agentops.accounts import tokens
 from agentops.accounts.callers import Permission
-from agentops.api.schemas import bearer_token
+from agentops.api.auth import bearer_token
+from agentops.db.connections import connection_scope
 from agentops.site import caller_cache
 from agentops.site.request_body import Message, header
 
-API_PATH, CONSOLE_PATH = "/api/v1/kill-switch/trip", "/controls/trip/"
+API_PATH = "/api/v1/kill-switch/trip"
+CONSOLE_PATH = "/controls/trip/"
 # A token that is newer than this still trips the switch, but waits like any other request.
 REREAD_SECONDS = 1
 
@@ -27,55 +32,59 @@ def _use_own_pool() -> None:
     connections[DEFAULT_DB_ALIAS] = own
 
 
-thread = ThreadPoolExecutor(1, "trips", initializer=_use_own_pool)
+# Its thread starts with the first piece of work, which is `connect`.
+executor = ThreadPoolExecutor(1, "trips", initializer=_use_own_pool)
 
 
 def connect() -> None:
     """Start opening the connection, so that it is there even if the database later has no room."""
-    thread.submit(lambda: connection.pool.open())  # type: ignore[attr-defined]
+    executor.submit(lambda: connection.pool.open())  # type: ignore[attr-defined]
 
 
 def disconnect() -> None:
-    thread.submit(lambda: connection.close_pool()).result()  # type: ignore[attr-defined]
+    """Close the reserved connection, and wait until that is done."""
+    executor.submit(lambda: connection.close_pool()).result()  # type: ignore[attr-defined]
 
 
 class TripFinder:
-    """Tells the trips of those who may use the switch from all other requests."""
+    """Recognizes a trip by someone who may use the switch.
+
+    Its queries run on the reserved connection, because all the others may be taken.
+    """
 
     def __init__(self) -> None:
         self._token_digests: asyncio.Future[set[str]] | None = None
         self._read_at = 0.0
 
     async def is_trip(self, scope: Message) -> bool:
-        """Whether the request gets the reserved thread. The route checks the caller again."""
+        """Return whether the request gets the reserved thread. The route still checks access."""
         if scope["method"] != "POST":
             return False
         if scope["path"] == API_PATH:
             token = bearer_token(header(scope, b"authorization"))
             return tokens.digest_of(token) in await self._digests_of_switch_tokens()
-        return scope["path"] == CONSOLE_PATH and await _is_signed_in_to_switch(scope)
+        return scope["path"] == CONSOLE_PATH and await _session_may_switch(scope)
 
     async def _digests_of_switch_tokens(self) -> set[str]:
         # One query serves all requests, or a flood of revoked tokens would queue ahead of a trip.
         if self._token_digests is None or time.monotonic() - self._read_at > REREAD_SECONDS:
-            self._token_digests = asyncio.wrap_future(thread.submit(_read_token_digests))
+            self._token_digests = asyncio.wrap_future(executor.submit(_read_token_digests))
             self._read_at = time.monotonic()
         return await asyncio.shield(self._token_digests)
 
 
+@connection_scope()
 def _read_token_digests() -> set[str]:
-    try:
-        may_switch = tokens.valid_tokens().filter(user__roles__overlap=Permission.SWITCH.roles)
-        return set(may_switch.values_list("digest", flat=True))
-    finally:
-        connection.close()
+    may_switch = tokens.valid_tokens().filter(user__roles__overlap=Permission.SWITCH.roles)
+    return set(may_switch.values_list("digest", flat=True))
 
 
-async def _is_signed_in_to_switch(scope: Message) -> bool:
-    key = parse_cookie(header(scope, b"cookie")).get(settings.SESSION_COOKIE_NAME)
-    if not key:
+async def _session_may_switch(scope: Message) -> bool:
+    session_key = parse_cookie(header(scope, b"cookie")).get(settings.SESSION_COOKIE_NAME)
+    if not session_key:
         return False
-    caller = caller_cache.by_session.remembered(key) or await asyncio.wrap_future(
-        thread.submit(caller_cache.by_session.look_up, key)
-    )
+    cache = caller_cache.by_session
+    caller = cache.get(session_key)
+    if caller is None:
+        caller = await asyncio.wrap_future(executor.submit(cache.look_up, session_key))
     return caller is not None and caller.may(Permission.SWITCH)

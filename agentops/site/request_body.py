@@ -1,4 +1,7 @@
-"""Reads a request's body, up to a size and within a time. Django would copy any body to disk."""
+"""Reads the headers and body of an ASGI request, before Django sees it.
+
+The body is limited in size and in time, because Django would copy a body of any size to disk.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,12 +17,12 @@ App = Callable[[Message, Receive, Send], Awaitable[None]]
 MAX_UPLOAD_SECONDS = 120.0
 
 
-class TooLarge(Exception):
+class BodyTooLarge(Exception):
     def __str__(self) -> str:
         return f"A request may have up to {settings.DATA_UPLOAD_MAX_MEMORY_SIZE:,} bytes."
 
 
-class TooSlow(Exception):
+class UploadTooSlow(Exception):
     def __str__(self) -> str:
         return f"A request's body has to arrive within {MAX_UPLOAD_SECONDS:g} seconds."
 
@@ -29,46 +32,53 @@ class Disconnected(Exception):
 
 
 def header(scope: Message, name: bytes) -> str:
-    """A header's text. Several of one name are joined with commas, as Django joins them."""
+    """Return a header's text. Several of one name are joined with commas, as in Django."""
     return ",".join(value.decode("latin-1") for key, value in scope["headers"] if key == name)
 
 
 def max_body_size(scope: Message) -> int:
-    """The most that the body can have, going by the headers. Raises TooLarge."""
+    """Return the most bytes that the body can have, by its headers. Raises BodyTooLarge."""
     limit: int = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-    # A chunked request says no length.
+    # A chunked request does not state its length.
     if header(scope, b"transfer-encoding"):
         return limit
-    if (size := int(header(scope, b"content-length") or 0)) > limit:
-        raise TooLarge
+    size = int(header(scope, b"content-length") or 0)
+    if size > limit:
+        raise BodyTooLarge
     return size
 
 
 async def read_body(receive: Receive) -> bytes:
-    """Raises TooLarge, TooSlow or Disconnected."""
+    """Return the whole body. Raises BodyTooLarge, UploadTooSlow or Disconnected."""
     body, has_more = bytearray(), True
     try:
         async with asyncio.timeout(MAX_UPLOAD_SECONDS):
             while has_more:
-                part = await receive()
-                if part["type"] == "http.disconnect":
+                message = await receive()
+                if message["type"] == "http.disconnect":
                     raise Disconnected
-                body += part.get("body", b"")
+                body += message.get("body", b"")
                 if len(body) > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
-                    raise TooLarge
-                has_more = part.get("more_body", False)
+                    raise BodyTooLarge
+                has_more = message.get("more_body", False)
     except TimeoutError:
-        raise TooSlow from None
+        raise UploadTooSlow from None
     return bytes(body)
 
 
 def receiver_of(body: bytes, afterwards: Receive | None = None) -> Receive:
-    """Give an app a body that has been read. Without `afterwards` it hears of no disconnect."""
+    """Return an ASGI `receive` that gives an app a body which has been read already.
+
+    Later messages come from `afterwards`. Without it, the app never hears of a disconnect.
+    """
     unread = [{"type": "http.request", "body": body}]
 
     async def receive() -> Message:
         if unread:
             return unread.pop()
-        return await (afterwards() if afterwards else asyncio.Future[Message]())
+        if afterwards:
+            return await afterwards()
+        never_resolved = asyncio.Future[Message]()
+        return await never_resolved
 
     return receive

@@ -1,3 +1,5 @@
+"""The root URLs: the health checks, the API and the console. `asgi` serves /mcp itself."""
+
 from django.urls import include, path
 
 from agentops.api import errors, probes

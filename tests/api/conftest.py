@@ -67,7 +67,7 @@ class Web:
         self.http = httpx.AsyncClient(
             transport=httpx.ASGITransport(application), base_url="http://localhost"
         )
-        self.server = self.run(self._server()).result(60)
+        self.dispatcher = self.run(self._dispatcher()).result(60)
 
     def run(self, coroutine):
         self.started.append(future := asyncio.run_coroutine_threadsafe(coroutine, self.loop))
@@ -94,15 +94,15 @@ class Web:
 
     def until_waiting(self, count):
         async def waiting():
-            return len(self.server.watcher)
+            return len(self.dispatcher.watcher)
 
         until(lambda: self.run(waiting()).result(60) == count)
 
     def until_open(self, user, count):
-        until(lambda: self.server.turns.open_requests(user) == count)
+        until(lambda: self.dispatcher.scheduler.count_open_requests(user) == count)
 
-    async def _server(self):
-        return asgi.server()
+    async def _dispatcher(self):
+        return asgi.get_or_create_dispatcher()
 
 
 @pytest.fixture

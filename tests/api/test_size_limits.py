@@ -6,7 +6,7 @@ import pytest
 from django.test import Client
 
 from agentops import tool, workflow
-from agentops.api import operating, oversized, schemas
+from agentops.api import json_bodies, oversized, task_actions
 from agentops.api.errors import MAX_DETAIL_CHARS
 from agentops.tasks.models import Task
 from tests.api.conftest import detail, rows
@@ -170,8 +170,8 @@ def never_parsed(monkeypatch):
     def parse(text):
         pytest.fail("The web process parsed the body.")
 
-    monkeypatch.setattr(schemas, "parse", parse)
-    monkeypatch.setattr(operating, "parse", parse)
+    monkeypatch.setattr(json_bodies, "parse_json", parse)
+    monkeypatch.setattr(task_actions, "parse_json", parse)
 
 
 @pytest.mark.parametrize(

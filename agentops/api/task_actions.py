@@ -1,0 +1,73 @@
+"""The routes that act on a task: cancel, pause, resume, rerun, and send it an event.
+
+Each reads the task twice: first to check that the caller may see it, and then for the answer.
+"""
+
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from ninja import Router, Status
+
+from agentops.api.auth import Request
+from agentops.api.json_bodies import refuse_oversized
+from agentops.api.schemas import IdempotencyKey, Reason, reason_in
+from agentops.api.tasks import TaskOut, get_visible_task
+from agentops.sdk.values import Json, parse_json
+from agentops.tasks import actions, rerun, sent_events
+from agentops.tasks.models import Task
+
+router = Router(tags=["tasks"])
+
+# An event's payload has no schema, so the view reads it, and the document has to be told.
+ANY_JSON_BODY: Json = {"requestBody": {"content": {"application/json": {"schema": {}}}}}
+
+
+class CancelIn(Reason):
+    rollback: bool = True
+
+
+@router.post("/{uuid:id}/cancel", response=TaskOut)
+def cancel_task(request: Request, id: UUID, payload: CancelIn | None = None) -> Task:
+    options = payload or CancelIn()
+    task = get_visible_task(request, id)
+    actions.cancel(request.auth, task.pk, options.reason, undo=options.rollback)
+    return get_visible_task(request, id)
+
+
+@router.post("/{uuid:id}/pause", response=TaskOut)
+def pause_task(request: Request, id: UUID, payload: Reason | None = None) -> Task:
+    task = get_visible_task(request, id)
+    actions.pause(request.auth, task.pk, reason_in(payload))
+    return get_visible_task(request, id)
+
+
+@router.post("/{uuid:id}/resume", response=TaskOut)
+def resume_task(request: Request, id: UUID, payload: Reason | None = None) -> Task:
+    task = get_visible_task(request, id)
+    actions.resume(request.auth, task.pk, reason_in(payload))
+    return get_visible_task(request, id)
+
+
+@router.post("/{uuid:id}/rerun", response={201: TaskOut})
+def rerun_task(request: Request, id: UUID, payload: Reason | None = None) -> Status[Task]:
+    """Answers with the new task."""
+    task = get_visible_task(request, id)
+    new_task = rerun.rerun(request.auth, task.pk, reason_in(payload))
+    return Status(201, get_visible_task(request, new_task.pk))
+
+
+@router.post("/{uuid:id}/events/{name}", response=TaskOut, openapi_extra=ANY_JSON_BODY)
+def send_event(
+    request: Request,
+    id: UUID,
+    name: str,
+    idempotency_key: IdempotencyKey = "",
+) -> Task:
+    task = get_visible_task(request, id)
+    try:
+        refuse_oversized(request.body, levels=0)
+        payload = parse_json(request.body or "null")
+    except ValueError as error:
+        raise ValidationError(f"The body is not valid JSON: {error}.") from None
+    sent_events.send(request.auth, task.pk, name, payload, idempotency_key=idempotency_key)
+    return get_visible_task(request, id)
