@@ -1,10 +1,19 @@
-"""The `agentops` command, which is also `manage.py`."""
+"""The `agentops` command, which is also `manage.py`.
+
+`up` and `init` need no Django. Any other command is a Django management command, in
+`agentops/commands/management/commands`, and goes through these steps:
+
+1. Check that the database is one that the command can use.
+2. If none is running, start the embedded one for the length of the command.
+3. Set Django up. If step 2 started the database, migrate it.
+4. Run the command.
+"""
 
 import gc
 import os
 import sys
 from argparse import ArgumentParser
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from agentops import starter
 from agentops.stack import postgres, temporary_database, up
@@ -35,20 +44,30 @@ usage: agentops COMMAND [--help]
 
 Django's own commands work too; `agentops help` lists them."""
 
-# A workflow that walks a set must get one order in every worker, or its replay would differ.
+# A workflow that iterates over a set must get one order in every worker, or its replay differs.
 HASH_SEED = "0"
-PARTS = {"web", "worker", "clock"}
+LONG_RUNNING = {"web", "worker", "clock"}
 # These refuse a pooler in transaction mode. `halt` has to work through anything.
-NEED_THEIR_OWN_SESSIONS = PARTS | {"doctor", "migrate", "backup", "restore"}
-# On a database made for the occasion, these would report success and mean nothing.
+NEED_THEIR_OWN_SESSIONS = LONG_RUNNING | {"doctor", "migrate", "backup", "restore"}
+# On a new and empty database, these would report success and mean nothing.
 NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule", "breaker", "audit", "backup"}
-# A backup is of the database as it stands, and a restore needs it empty.
+# A backup is of the database as it is, and a restore needs it empty.
 MIGRATE_NOTHING_FIRST = {"migrate", "makemigrations", "showmigrations", "backup", "restore"}
-NEED_NO_DATABASE = {"workflows", "states", "help", "check", "version", "--version", "collectstatic"}
-NEED_NO_DATABASE |= {"policy check", "audit key"}
+NEED_NO_DATABASE = {
+    "workflows",
+    "states",
+    "help",
+    "check",
+    "version",
+    "--version",
+    "collectstatic",
+    "policy check",
+    "audit key",
+}
 
 
 def main() -> None:
+    """Run the command that the command line names."""
     arguments = sys.argv[1:]
     try:
         if not arguments or arguments[0] in ("-h", "--help"):
@@ -58,63 +77,72 @@ def main() -> None:
         elif arguments[0] == "init":
             starter.main(arguments[1:])
         else:
-            _manage(arguments)
+            _run_management_command(arguments)
     except StackError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def _manage(arguments: list[str]) -> None:
+def _run_management_command(arguments: list[str]) -> None:
+    # Django is imported late, so that `up`, `init` and the usage start without it.
     from django.core.exceptions import ImproperlyConfigured
     from django.db import OperationalError
 
-    home, command = Home.current(), arguments[0]
+    home = Home.current()
     os.environ.update(DJANGO_SETTINGS_MODULE="agentops.site.settings", AGENTOPS_HOME=str(home.path))
-    if command == "worker" and os.environ.get("PYTHONHASHSEED") != HASH_SEED:
+    if arguments[0] == "worker" and os.environ.get("PYTHONHASHSEED") != HASH_SEED:
+        # Python reads the seed only when it starts, so this process is replaced by a new one.
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": HASH_SEED})
-    wants_help = bool({"-h", "--help"} & set(arguments))
-    if command in PARTS and not wants_help and not temporary_database.has_database(home):
-        raise StackError("No database is running. Start `agentops up`, or set DATABASE_URL.")
-    if command in NEED_THEIR_OWN_SESSIONS and not wants_help and os.environ.get("DATABASE_URL"):
-        postgres.refuse_transaction_pooling(home.database_url())
-    as_is = wants_help or command in PARTS or _needs_no_database(arguments)
     try:
-        with (
-            nullcontext(False)
-            if as_is
-            else temporary_database.start_if_needed(
-                home, create=command not in NEED_THE_REAL_DATABASE
-            ) as borrowed
-        ):
-            _execute(arguments, borrowed=borrowed)
+        with _database_for(arguments, home) as is_temporary:
+            _execute(arguments, is_temporary=is_temporary)
     except ImproperlyConfigured as error:
         raise StackError(error) from None
     except OperationalError as error:
         raise StackError(f"The database did not answer: {str(error).splitlines()[0]}") from None
 
 
+def _database_for(arguments: list[str], home: Home) -> AbstractContextManager[bool]:
+    """Provide the database that the command needs. Yields whether it was started just for it."""
+    command = arguments[0]
+    if "-h" in arguments or "--help" in arguments:
+        return nullcontext(False)
+    if command in LONG_RUNNING and not temporary_database.has_database(home):
+        raise StackError("No database is running. Start `agentops up`, or set DATABASE_URL.")
+    if command in NEED_THEIR_OWN_SESSIONS and os.environ.get("DATABASE_URL"):
+        postgres.refuse_transaction_pooling(home.database_url())
+    if command in LONG_RUNNING or _needs_no_database(arguments):
+        return nullcontext(False)
+    return temporary_database.start_if_needed(home, create=command not in NEED_THE_REAL_DATABASE)
+
+
 def _needs_no_database(arguments: list[str]) -> bool:
     if arguments[0] == "submit":
         return "--check" in arguments
-    if arguments[:2] != ["audit", "verify"]:
-        return arguments[0] in NEED_NO_DATABASE or " ".join(arguments[:2]) in NEED_NO_DATABASE
-    # With a file, it checks that alone.
-    options = ArgumentParser(add_help=False, exit_on_error=False)
+    if arguments[:2] == ["audit", "verify"]:
+        return _verifies_a_file(arguments[2:])
+    return arguments[0] in NEED_NO_DATABASE or " ".join(arguments[:2]) in NEED_NO_DATABASE
+
+
+def _verifies_a_file(arguments: list[str]) -> bool:
+    """Return whether `audit verify` was given a file, in which case it checks only that."""
+    parser = ArgumentParser(add_help=False, exit_on_error=False)
     for name in ("--key", "--seals"):
-        options.add_argument(name, nargs="?")
-    return bool(options.parse_known_args(arguments[2:])[1])
+        parser.add_argument(name, nargs="?")
+    _, other_arguments = parser.parse_known_args(arguments)
+    return bool(other_arguments)
 
 
-def _execute(arguments: list[str], *, borrowed: bool) -> None:
+def _execute(arguments: list[str], *, is_temporary: bool) -> None:
     import django
     from django.core.management import call_command, execute_from_command_line
 
-    # What this loads stays, and walking it for garbage would take a third of a command's time.
+    # What Django loads is never garbage, and collecting it would take a third of a command's time.
     gc.disable()
     django.setup()
     gc.freeze()
     gc.enable()
-    if borrowed and arguments[0] not in MIGRATE_NOTHING_FIRST:
+    if is_temporary and arguments[0] not in MIGRATE_NOTHING_FIRST:
         call_command("migrate", interactive=False, verbosity=0)
     execute_from_command_line(["agentops", *arguments])

@@ -14,14 +14,15 @@ from agentops.sdk.yaml_reader import Mistakes, decode_utf8
 
 
 def load_apps() -> None:
-    # Last, so that a user's own audit.py cannot shadow ours.
+    """Import the user's apps and check their declarations. Raises ImproperlyConfigured."""
+    # At the end of the path, so that a user's own audit.py cannot shadow ours.
     if settings.AGENTOPS_APPS_DIRECTORY and settings.AGENTOPS_APPS_DIRECTORY not in sys.path:
         sys.path.append(settings.AGENTOPS_APPS_DIRECTORY)
     for name in settings.AGENTOPS_APPS:
         try:
             import_module(name)
         except (Exception, SystemExit) as error:
-            raise ImproperlyConfigured(_explain(name, error)) from None
+            raise ImproperlyConfigured(_describe_import_error(name, error)) from None
     signatures: list[Signature] = [tool.signature for tool in registry.tools.values()]
     signatures += [workflow.signature for workflow in registry.workflows.values()]
     try:
@@ -33,7 +34,8 @@ def load_apps() -> None:
 
 
 def _load_upstreams() -> None:
-    if not (file := settings.AGENTOPS_MCP_SERVERS):
+    file = settings.AGENTOPS_MCP_SERVERS
+    if not file:
         return
     try:
         registry.upstreams = mcp_config.read(decode_utf8(file.read_bytes()), file)
@@ -41,10 +43,11 @@ def _load_upstreams() -> None:
         raise ImproperlyConfigured(f"The MCP servers in {file} cannot be read. {error}") from None
 
 
-def _explain(name: str, error: BaseException) -> str:
+def _describe_import_error(name: str, error: BaseException) -> str:
     message = f"The app {name!r} failed to import: {type(error).__name__}: {error}"
     frames = traceback.extract_tb(error.__traceback__)
-    if modules := [frame for frame in frames if frame.name == "<module>"]:
+    modules = [frame for frame in frames if frame.name == "<module>"]
+    if modules:
         return f"{message} ({modules[-1].filename}, line {modules[-1].lineno})"
     if isinstance(error, ModuleNotFoundError):
         return f"{message}. AGENTOPS_APPS takes module names, such as billing for billing.py."

@@ -1,3 +1,5 @@
+"""The base class of the commands, and the reading of their JSON and file arguments."""
+
 import os
 import sys
 from pathlib import Path
@@ -9,11 +11,15 @@ from django.core.management import BaseCommand, CommandError
 from agentops.exceptions import Conflict, NotFound, explain
 from agentops.sdk.values import Json, parse_json
 from agentops.sdk.yaml_reader import MAX_CHARS, Mistakes, decode_utf8
+from agentops.site.log_formatters import escape_unprintable
 
+# UTF-8 takes up to four bytes for a character.
 MAX_FILE_BYTES = 4 * MAX_CHARS
 
 
 class AgentOpsCommand(BaseCommand):
+    """A command that shows a refusal as one line, without a traceback."""
+
     # Django's checks import every page, which `halt` should neither wait for nor depend on.
     requires_system_checks = []
     suppressed_base_arguments = {
@@ -33,12 +39,13 @@ class AgentOpsCommand(BaseCommand):
             raise CommandError(explain(error)) from None
 
     def say(self, line: str) -> None:
-        """Text from tools and users must not move a terminal's cursor or forge a line."""
-        self.stdout.write("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
+        """Print one line now, escaped so that a tool's or a user's text cannot forge another."""
+        self.stdout.write(escape_unprintable(line))
         self.stdout.flush()
 
 
 def json_argument(name: str, text: str) -> Json:
+    """Parse the value of the option `name` as JSON."""
     try:
         return parse_json(os.fsencode(text))
     except ValueError as error:
@@ -46,7 +53,7 @@ def json_argument(name: str, text: str) -> Json:
 
 
 def file_argument(name: str) -> str:
-    """The text of a file, or of standard input for `-`."""
+    """Return the text of a file, or of standard input for `-`."""
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)

@@ -1,4 +1,4 @@
-"""A task as lines of text."""
+"""A task's progress as lines of text, for `task show` and `submit --wait`."""
 
 from collections.abc import Iterator
 
@@ -12,6 +12,7 @@ from approvals.models import Approval, Status
 
 
 def progress_lines(task: Task) -> Iterator[str]:
+    """Yield the task's finished steps, and then what it waits for or its report."""
     for step in task.steps.exclude(finished_at=None).order_by("position").defer("input", "output"):
         yield f"{step.position}. {step.summary}: {step.error or step.status} {step.note}".strip()
     if task.waiting_for:
@@ -19,15 +20,15 @@ def progress_lines(task: Task) -> Iterator[str]:
     for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
         yield f"  Decide at {settings.AGENTOPS_URL}{reverse('approval', args=[approval.pk])}"
     if task.report:
-        yield from _report(task, task.report)
+        yield from _report_lines(task, task.report)
     elif not heartbeats.count_by_part()["worker"]:
         yield "No worker is running yet."
 
 
-def _report(task: Task, report: Report) -> Iterator[str]:
+def _report_lines(task: Task, report: Report) -> Iterator[str]:
     yield from (f"Degraded: {note}" for note in task.degraded)
-    yield from (f"Undone: {each['summary']}" for each in report["undone"])
+    yield from (f"Undone: {effect['summary']}" for effect in report["undone"])
     if task.state != State.COMPLETED:
-        for each in report["done"]:
-            yield f"Done, and not undone: {each['summary']}. {each['note'] or ''}".strip()
+        for effect in report["done"]:
+            yield f"Done, and not undone: {effect['summary']}. {effect['note'] or ''}".strip()
     yield from (f"Next: {advice}" for advice in report["next"])

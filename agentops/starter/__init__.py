@@ -7,7 +7,7 @@ from pathlib import Path
 from agentops.stack.errors import StackError
 
 FILES = ("refunds.py", "policy.yaml", "test_refunds.py")
-NEXT = """
+NEXT_STEPS = """
 Test it and run it. From another terminal, apply its policy and start a task:
 
   pytest
@@ -17,13 +17,15 @@ Test it and run it. From another terminal, apply its policy and start a task:
 
 
 def main(argv: list[str]) -> None:
+    """Write the starter's files, unless any of them exists already."""
     parser = argparse.ArgumentParser(
         "agentops init", description="Write a small app, its policy and a test."
     )
     parser.add_argument("directory", nargs="?", default=".", type=Path)
     directory = parser.parse_args(argv).directory
-    if taken := [name for name in FILES if (directory / name).exists()]:
-        raise StackError(f"{directory / taken[0]} exists already, so nothing was written.")
+    for name in FILES:
+        if (directory / name).exists():
+            raise StackError(f"{directory / name} exists already, so nothing was written.")
     try:
         directory.mkdir(parents=True, exist_ok=True)
         for name in FILES:
@@ -31,4 +33,4 @@ def main(argv: list[str]) -> None:
             print(f"Wrote {directory / name}")
     except OSError as error:
         raise StackError(f"{directory} cannot be written to: {error.strerror}.") from None
-    print(NEXT)
+    print(NEXT_STEPS)

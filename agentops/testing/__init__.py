@@ -1,4 +1,8 @@
-"""A pytest plugin for testing workflows. It costs nothing until a test asks for `engine`."""
+"""A pytest plugin for testing workflows.
+
+Pytest loads it in every project that has AgentOps installed. So the imports are inside the
+fixtures, and it costs nothing until a test asks for `engine`.
+"""
 
 import os
 import shutil

@@ -1,4 +1,8 @@
-"""What the `engine` fixture gives a test."""
+"""What the `engine` fixture gives a test: `Engine`, and a `TaskUnderTest` for each task.
+
+There is no worker and no clock process. `Engine.work` runs the tasks that are due in the test's
+own thread, and `Engine.advance` moves the database's time from one timer to the next.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -36,13 +40,14 @@ from approvals.models import Approval, Status
 from audit.actors import SERVER, Actor
 from audit.now import Now, now
 
-# Nothing says when a breaker or a limit will let a task go, so the clock looks on the way.
-MAX_LOOKS_AT_HOLDS = 200
+# Nothing says when a breaker or a limit will let a task go, so `advance` checks on the way.
+MAX_HOLD_CHECKS = 200
 
 
 class Engine:
-    """Each method returns once every task is final, or is waiting for time, people or events.
+    """Runs workflows on the real engine.
 
+    Each method returns once every task is final, or is waiting for time, people or events.
     A workflow is replayed from the top after each of its steps, and the test fails if a replay
     makes other calls than the first run did.
     """
@@ -53,9 +58,9 @@ class Engine:
         self._faked: set[Tool[..., Any]] = set()
 
     def apply_policy(self, policy: str | Path) -> None:
-        """A Path is a file, and a string is the YAML itself."""
+        """Put a policy in force. A Path is a file, and a string is the YAML itself."""
         source = decode_utf8(policy.read_bytes()) if isinstance(policy, Path) else policy
-        # An empty file is a slip, but a test that passes "" means it.
+        # An empty file is a mistake, but a test that passes "" means it.
         versions.apply(SERVER, versions.normalize_source("{}" if policy == "" else source))
         self.work()
 
@@ -69,7 +74,7 @@ class Engine:
     ) -> list[dict[str, Any]]:
         """Replace the tool's function. Returns a list that collects the arguments of its calls.
 
-        One error is raised every time; a list of them is raised in turn, and then it works.
+        One error is raised every time; a list of them is raised in order, and then it works.
         """
         calls: list[dict[str, Any]] = []
         errors = list(raises) if isinstance(raises, list) else []
@@ -84,7 +89,7 @@ class Engine:
 
         self._monkeypatch.setattr(tool, "fn", faked)
         self._faked.add(tool)
-        # A real compensation must not be let loose on an effect that was never had.
+        # A real compensation must not try to undo an effect that was only faked.
         if tool.compensation and tool.compensation not in self._faked:
             self.fake(tool.compensation)
         return calls
@@ -96,33 +101,37 @@ class Engine:
             self._monkeypatch.setattr(tool, "model", model)
 
     def run(self, workflow: Workflow, /, **input: Any) -> "TaskUnderTest":
+        """Start a task with these arguments, and run it as far as it can go."""
         return self.submit(workflow, input)
 
     def submit(
         self, workflow: Workflow, input: Mapping[str, Any], *, metadata: Json = None
     ) -> "TaskUnderTest":
-        """The same as `run`, for a task with metadata."""
+        """Do the same as `run`, for a task with metadata."""
         given = workflow.signature.proposal(input)
-        tagged = _with_tags(workflow.signature, input)
-        # A test's values are trusted as a parent's are, which those sent to the API are not.
-        exact = workflow.signature.input(given | tagged) if tagged else None
-        drafted = Task(workflow=workflow.name, input=exact) if exact else None
+        tagged = _tagged_arguments(workflow.signature, input)
+        # A test's values may carry tags, as a parent's may. Input from outside may not, so these
+        # are passed in a drafted task, whose input `submit` takes as it is.
+        drafted = None
+        if tagged:
+            drafted = Task(workflow=workflow.name, input=workflow.signature.input(given | tagged))
         task = submit(THE_SERVER, workflow.name, given, metadata=metadata, drafted=drafted)
         self.work()
         return TaskUnderTest(self, task.pk)
 
     def tasks(self, workflow: Workflow) -> "list[TaskUnderTest]":
-        """All of the workflow's tasks, children too, the oldest first."""
+        """Return all of the workflow's tasks, children too, the oldest first."""
         tasks = Task.objects.filter(workflow=workflow.name).order_by("created_at")
         return [TaskUnderTest(self, id) for id in tasks.values_list("pk", flat=True)]
 
     def advance(self, duration: Duration, *, schedules: bool = False) -> None:
-        """Move the clock, stopping at each timer on the way, and at each slot if asked to."""
+        """Move the clock, stopping at each timer on the way. With `schedules`, those fire too."""
         end = now() + timedelta(seconds=seconds(duration, "advance"))
-        pace = max((end - now()) / MAX_LOOKS_AT_HOLDS, timedelta(seconds=1))
+        hold_interval = max((end - now()) / MAX_HOLD_CHECKS, timedelta(seconds=1))
         while (moment := now()) < end:
-            stops = [end, *_timers(moment, pace)]
-            stops += _fire_schedules(moment) if schedules else []
+            stops = [end, *_next_timers(moment, hold_interval)]
+            if schedules:
+                stops += _fire_schedules(moment)
             self._ahead += max(min(stops) - moment, timedelta())
             set_clock(self._ahead.total_seconds())
             if schedules:
@@ -130,6 +139,7 @@ class Engine:
             self.work()
 
     def work(self) -> None:
+        """Run tasks until none is due. Fails the test if one does not replay."""
         while task := _next_due():
             run_task(task.pk, time_slice=0)
         if stuck := Task.objects.filter(waiting_for=WaitingFor.CODE).first():
@@ -137,7 +147,7 @@ class Engine:
 
 
 class TaskUnderTest:
-    """Its properties read the task as it stands now."""
+    """A task that a test can inspect and act on. Each property reads it afresh."""
 
     def __init__(self, engine: Engine, id: UUID) -> None:
         self.engine, self.id = engine, id
@@ -182,42 +192,54 @@ class TaskUnderTest:
         """The oldest pending request, of the task or else of a descendant."""
         task = self._task()
         pending = Approval.objects.filter(status=Status.PENDING).order_by("created_at")
-        ids = [each.pk for each in family.descendants(task)]
+        ids = [child.pk for child in family.descendants(task)]
         approval = pending.filter(task=task.pk).first() or pending.filter(task__in=ids).first()
-        return approval or pytest.fail(f"{self!r} has no pending approval.", pytrace=False)
+        if approval is None:
+            pytest.fail(f"{self!r} has no pending approval.", pytrace=False)
+        return approval
 
     def approve(self) -> None:
-        """Gives every vote that the request takes, each by another person."""
+        """Give every vote that the pending request still needs, each by another person."""
         approval = self.approval
         for _ in approval.terms.queue()[len(approval.voters) :]:
             self.decide("approve")
 
     def edit(self, **args: Any) -> None:
+        """Decide the pending request by changing these arguments of its call."""
         tool = self._tool()
-        tagged = _with_tags(tool.signature, args) if tool else {}
+        tagged = _tagged_arguments(tool.signature, args) if tool else {}
         plain = {name: value for name, value in args.items() if name not in tagged}
         self.decide("edit", args=UNTYPED.encode(plain) | tagged)
 
     def reject(self, comment: str = "Rejected in a test.") -> None:
+        """Reject the pending request."""
         self.decide("reject", comment=comment)
 
     def decide(
         self, decision: str, result: Any = None, *, comment: str = "", args: Json = None
     ) -> None:
+        """Give one decision on the pending request, as a new person who may decide it."""
         approval, tool = self.approval, self._tool()
-        tagged = _tagged(tool.signature.codecs["return"], result) if tool else None
+        tagged = _tagged_form(tool.signature.codecs["return"], result) if tool else None
         results = [] if result is None else [tagged or UNTYPED.encode(result)]
-        details = {"digest": approval.digest, "comment": comment}
         decisions.decide(
-            _checker(approval), approval, decision, results=results, args=args, **details
+            _new_checker(approval),
+            approval,
+            decision,
+            results=results,
+            args=args,
+            digest=approval.digest,
+            comment=comment,
         )
         self.engine.work()
 
     def send(self, event: str, payload: Any = None) -> None:
+        """Send the task an event."""
         sent_events.send(THE_SERVER, self.id, event, UNTYPED.encode(payload))
         self.engine.work()
 
     def cancel(self, *, rollback: bool = True) -> None:
+        """Cancel the task, and undo its effects unless `rollback` is false."""
         actions.cancel(THE_SERVER, self.id, undo=rollback)
         self.engine.work()
 
@@ -225,18 +247,18 @@ class TaskUnderTest:
         return Task.objects.get(pk=self.id)
 
     def _tool(self) -> Tool[..., Any] | None:
-        """The tool that the pending request is about, if it is about one."""
+        """Return the tool that the pending request is about, if it is about one."""
         return registry.tools.get(self.approval.tool)
 
 
-def _with_tags(signature: Signature, arguments: Mapping[str, Any]) -> dict[str, Json]:
+def _tagged_arguments(signature: Signature, arguments: Mapping[str, Any]) -> dict[str, Json]:
     """Return the stored form of those arguments that plain JSON would change."""
     names = [name for name in arguments if name in signature.parameters]
-    forms = {name: _tagged(signature.codecs[name], arguments[name]) for name in names}
+    forms = {name: _tagged_form(signature.codecs[name], arguments[name]) for name in names}
     return {name: form for name, form in forms.items() if form}
 
 
-def _tagged(codec: Codec, value: Any) -> Json:
+def _tagged_form(codec: Codec, value: Any) -> Json:
     """Return the value as it is stored if that takes tags, and otherwise None."""
     # A value that does not fit is sent as plain JSON, and whoever validates it says what is wrong.
     with suppress(Exception):
@@ -245,13 +267,14 @@ def _tagged(codec: Codec, value: Any) -> Json:
     return None
 
 
-def _checker(approval: Approval) -> Caller:
+def _new_checker(approval: Approval) -> Caller:
     name = f"checker-{User.objects.count() + 1}"
     user = users.add(THE_SERVER, name, [Role.REVIEWER, Role.OPERATOR], groups=[approval.group])
     return Caller(Actor(name, "api"), user)
 
 
 def _next_due() -> Task | None:
+    """Return the next task that is due. If there is none, do the clock's jobs and look again."""
     due = Task.objects.filter(wake_at__lte=Now()).order_by("wake_at")
     if not due.exists():
         approval_expiry.remind_and_expire()
@@ -259,16 +282,17 @@ def _next_due() -> Task | None:
     return due.first()
 
 
-def _timers(moment: datetime, pace: timedelta) -> Iterator[datetime]:
+def _next_timers(moment: datetime, hold_interval: timedelta) -> Iterator[datetime]:
+    """Yield the next times at which a task wakes, an approval is due, or a hold may end."""
     if at := Task.objects.aggregate(at=Min("wake_at"))["at"]:
         yield at
     if at := Approval.objects.filter(status=Status.PENDING).aggregate(at=Min("attend_at"))["at"]:
         yield at + time_stopped()
     if Task.objects.filter(waiting_for__in=[WaitingFor.BREAKER, WaitingFor.LIMIT]).exists():
-        yield moment + pace
+        yield moment + hold_interval
 
 
 def _fire_schedules(moment: datetime) -> list[datetime]:
-    """Returns the slots that come next."""
+    """Start the scheduled tasks that are due, and return when each schedule fires next."""
     schedules.fire_due()
     return [cron.next_after(moment) for cron in schedules.declared().values()]

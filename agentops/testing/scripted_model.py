@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 
 def scripted(replies: list[Json]) -> "Model":
+    """Return a model that gives these replies in order: text, or {tool name: arguments}."""
     from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
     from pydantic_ai.models.function import AgentInfo, FunctionModel
 
@@ -18,7 +19,8 @@ def scripted(replies: list[Json]) -> "Model":
         turn = sum(isinstance(message, ModelResponse) for message in messages)
         if turn >= len(replies):
             raise Permanent(f"the script has no reply {turn + 1}")
-        if isinstance(said := replies[turn], str):
+        said = replies[turn]
+        if isinstance(said, str):
             return ModelResponse([TextPart(said)])
         return ModelResponse([ToolCallPart(safe_name(name), args) for name, args in said.items()])
 

@@ -1,4 +1,8 @@
-"""The verbs of `agentops audit`. Each is a function of the command and its options."""
+"""The verbs of `agentops audit`.
+
+Each module's `add_verbs` declares its verbs, and names as `run_verb` the function that runs each.
+That function is called with the command and its options.
+"""
 
 import sys
 from argparse import ArgumentParser
@@ -10,7 +14,8 @@ from tqdm import tqdm
 AddParser = Callable[..., ArgumentParser]
 
 
-def progress_bar(doing: str, total: int | None = None, unit: str = " events") -> "tqdm[NoReturn]":
+def progress_bar(label: str, total: int | None = None, unit: str = " events") -> "tqdm[NoReturn]":
+    """Return a progress bar on standard error."""
     # A log gets a line now and then, and a short job none.
     interval = 0.2 if sys.stderr.isatty() else 10
-    return tqdm(desc=doing, total=total, unit=unit, unit_scale=True, delay=1, mininterval=interval)
+    return tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=1, mininterval=interval)

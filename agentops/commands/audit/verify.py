@@ -1,3 +1,5 @@
+"""`agentops audit verify` and `key`: check the trail or an export against its seals."""
+
 import gzip
 import zlib
 from contextlib import nullcontext
@@ -16,13 +18,14 @@ from audit.format.notes import PublicKey
 
 
 def add_verbs(add: AddParser) -> None:
-    verifier = add("verify", help="check the trail, or an export; exits 1 on tampering")
-    verifier.add_argument("file", nargs="?", type=Path, help="an export or an archive")
-    verifier.add_argument(
+    """Declare this module's verbs and their options."""
+    verify_parser = add("verify", help="check the trail, or an export; exits 1 on tampering")
+    verify_parser.add_argument("file", nargs="?", type=Path, help="an export or an archive")
+    verify_parser.add_argument(
         "--key", action="append", help="the public key to trust, or a file with it"
     )
-    verifier.add_argument("--seals", type=Path, help="another copy of the folder of seals")
-    verifier.add_argument(
+    verify_parser.add_argument("--seals", type=Path, help="another copy of the folder of seals")
+    verify_parser.add_argument(
         "--clock-step",
         type=int,
         action="append",
@@ -30,8 +33,8 @@ def add_verbs(add: AddParser) -> None:
         metavar="EVENT",
         help="the database's clock is known to have gone back at this event",
     )
-    verifier.set_defaults(act=verify)
-    add("key", help="print the public key").set_defaults(act=print_key)
+    verify_parser.set_defaults(run_verb=verify)
+    add("key", help="print the public key").set_defaults(run_verb=print_key)
 
 
 def print_key(command: AgentOpsCommand, **_: Any) -> None:
@@ -47,15 +50,22 @@ def verify(
     clock_step: list[int],
     **_: Any,
 ) -> None:
-    keys = {each for given in key for each in _keys(given)} if key else signing.trusted_keys()
+    """Verify the file if one is given, and otherwise the trail in the database."""
+    keys = _read_keys(key) if key else signing.trusted_keys()
     if file:
         _verify_file(command, file, keys)
-        return
+    else:
+        _verify_trail(command, keys, seals, clock_step)
+
+
+def _verify_trail(
+    command: AgentOpsCommand, keys: set[PublicKey], seals: Path | None, clock_steps: list[int]
+) -> None:
     if seals and not seals.is_dir():
         raise CommandError(f"{seals} is no folder.")
     with progress_bar("Verifying", sealing.current_status().sealed) as progress:
         result = verification.verify(
-            SERVER, keys, seals or settings.AUDIT_SEALS, progress.update, clock_step
+            SERVER, keys, seals or settings.AUDIT_SEALS, progress.update, clock_steps
         )
     for finding in result.findings:
         command.say(finding)
@@ -86,14 +96,20 @@ def _verify_file(command: AgentOpsCommand, file: Path, keys: set[PublicKey]) -> 
     except (OSError, EOFError, zlib.error) as error:
         raise CommandError(f"{file} cannot be read: {error}") from None
     except Invalid as error:
-        hint = " Give its public key with --key." * ("trusted key" in str(error))
+        hint = " Give its public key with --key." if "trusted key" in str(error) else ""
         raise CommandError(f"{error}{hint}") from None
     command.say(f"All {reader.count:,} events are as {reader.seal.origin} sealed them.")
-    for name in ("query", "left_out"):
+    for name, label in (("query", "Query"), ("left_out", "Left out")):
         if reader.header.get(name):
-            command.say(f"{name.replace('_', ' ').capitalize()}: {reader.header[name]}")
+            command.say(f"{label}: {reader.header[name]}")
 
 
-def _keys(given: str) -> list[PublicKey]:
-    text = Path(given).read_text("utf-8-sig", "replace") if Path(given).is_file() else given
-    return [PublicKey.parse(each) for each in text.split() or [""]]
+def _read_keys(arguments: list[str]) -> set[PublicKey]:
+    """Parse the values of --key. Each is a key, or the name of a file with one or more keys."""
+    keys: set[PublicKey] = set()
+    for argument in arguments:
+        file = Path(argument)
+        text = file.read_text("utf-8-sig", "replace") if file.is_file() else argument
+        # An empty text is parsed too, so that it is refused like any other that is no key.
+        keys.update(PublicKey.parse(word) for word in text.split() or [""])
+    return keys

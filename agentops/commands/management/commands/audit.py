@@ -1,4 +1,5 @@
 from argparse import ArgumentParser
+from collections.abc import Callable
 from typing import Any
 
 from django.core.management import CommandError
@@ -13,11 +14,11 @@ class Command(AgentOpsCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         verbs = parser.add_subparsers(dest="verb", required=True)
-        for group in (search, verify, archive):
-            group.add_verbs(verbs.add_parser)
+        for module in (search, verify, archive):
+            module.add_verbs(verbs.add_parser)
 
-    def handle(self, *, act: Any, **options: Any) -> None:
+    def handle(self, *, run_verb: Callable[..., None], **options: Any) -> None:
         try:
-            act(self, **options)
+            run_verb(self, **options)
         except Invalid as error:
             raise CommandError(error) from None

@@ -28,7 +28,9 @@ class Command(AgentOpsCommand):
             breakers.trip(THE_SERVER, scope, name, options["reason"])
         elif verb == "reset":
             breakers.reset(THE_SERVER, scope, name, options["reason"], trip=options["trip"])
-        for each in summaries.breaker_summaries():
-            if verb == "list" or (each.scope, each.name) == (scope, name):
-                line = " ".join([f"{each.state:<10}{each.scope} {each.name}", *each.reasons])
-                self.say(f"{line} (trip {each.trip})" if each.trip else line)
+        for breaker in summaries.breaker_summaries():
+            if verb == "list" or (breaker.scope, breaker.name) == (scope, name):
+                line = " ".join(
+                    [f"{breaker.state:<10}{breaker.scope} {breaker.name}", *breaker.reasons]
+                )
+                self.say(f"{line} (trip {breaker.trip})" if breaker.trip else line)

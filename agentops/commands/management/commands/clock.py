@@ -20,12 +20,13 @@ class Command(AgentOpsCommand):
 
     def handle(self, *, ready_file: Path | None, **_: Any) -> None:
         load_apps()
-        channels = alerts.failing_channels_check(sending.failing_channels)
-        watch = partial(alerts.watch, [channels], notices.queue)
-        more = [
+        check_channels = alerts.failing_channels_check(sending.failing_channels)
+        watch_alerts = partial(alerts.watch, [check_channels], notices.queue)
+        # The engine cannot import the packages above it, so their jobs are added here.
+        extra_jobs = [
             Periodic("send notices", sending.send_due, 1),
             Periodic("write postponed notices", notices.queue_postponed, notices.RETRY_SECONDS),
             Periodic("prune old notices", notices.prune, clock.PRUNE_SECONDS),
-            Periodic("open and resolve alerts", watch, alerts.WATCH_SECONDS),
+            Periodic("open and resolve alerts", watch_alerts, alerts.WATCH_SECONDS),
         ]
-        clock.serve(notices.queue, more, ready_file)
+        clock.serve(notices.queue, extra_jobs, ready_file)

@@ -1,5 +1,8 @@
+"""Checks the apps and the installation. Each check yields a finding for what it has seen."""
+
 from collections.abc import Iterator
 from datetime import timedelta
+from enum import StrEnum
 from typing import Any
 
 from django.conf import settings
@@ -28,10 +31,17 @@ from audit.format import Invalid
 from audit.models import Event
 from audit.now import now
 
-MAX_REQUESTS_CHECKED = 500
+MAX_APPROVALS_CHECKED = 500
 TOKEN_WARNING = timedelta(days=14)
 
-Finding = tuple[str, str]
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+Finding = tuple[Level, str]
 
 
 class Command(AgentOpsCommand):
@@ -39,61 +49,76 @@ class Command(AgentOpsCommand):
 
     def handle(self, **_: Any) -> None:
         load_apps()
-        findings = [*_declarations(), *_servers()]
+        findings = [*_check_apps(), *_check_installation()]
         for level, text in findings:
             self.say(f"{level:<8} {text}")
-        if any(level == "error" for level, _ in findings):
+        if any(level == Level.ERROR for level, _ in findings):
             raise CommandError("Some of AgentOps is not working. See the errors above.")
 
 
-def _declarations() -> Iterator[Finding]:
+def _check_apps() -> Iterator[Finding]:
     if not registry.declared_workflows():
-        yield "warning", "No workflows are loaded. Name their modules in AGENTOPS_APPS."
+        yield Level.WARNING, "No workflows are loaded. Name their modules in AGENTOPS_APPS."
     for name in schedules.declared():
         try:
             registry.workflows[name].signature.input({})
         except InvalidArguments as error:
-            yield "warning", f"The schedule of {name} cannot start a task. {error}"
+            yield Level.WARNING, f"The schedule of {name} cannot start a task. {error}"
     for name, tool in sorted(registry.tools.items()):
-        is_decided = tool.compensation or tool.irreversible or tool.compensates
-        if tool.effect == "once" and not is_decided:
+        says_how_to_undo = tool.compensation or tool.irreversible or tool.compensates
+        if tool.effect == "once" and not says_how_to_undo:
             advice = f"Give it a @{name}.compensate, or mark it irreversible=True."
-            yield "warning", f"A rollback cannot undo {name}. {advice}"
+            yield Level.WARNING, f"A rollback cannot undo {name}. {advice}"
         if isinstance(tool, ModelTool) and (problem := tool.why_unusable()):
-            yield "warning", f"{name} cannot be asked: {problem}"
+            yield Level.WARNING, f"{name} cannot be asked: {problem}"
 
 
-def _servers() -> Iterator[Finding]:
+def _check_installation() -> Iterator[Finding]:
     executor = MigrationExecutor(connection)
     if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        yield "error", "The database is behind the code. Run `agentops migrate`."
+        yield Level.ERROR, "The database is behind the code. Run `agentops migrate`."
+        # The other checks read tables that may not exist yet.
         return
-    yield "ok", "The database is up to date."
-    for is_ok, text in upstream_tools.check_servers():
-        yield "ok" if is_ok else "warning", text
-    found = readiness.check_parts()
-    for part in found.values():
-        yield "ok" if part.is_ok else "error", part.detail
-    if not found["redis"].is_ok and (cause := valkey.why_unreachable(settings.REDIS_URL)):
-        yield "error", f"The connection to Redis failed: {cause}"
-    for failure in jobs.current_failures():
-        since = f"{failure.since:%Y-%m-%d %H:%M:%S} UTC"
-        yield "error", f"{failure} Since {since}, in the process {failure.process}: {failure.error}"
-    for alert in alerts.open_alerts():
-        yield "warning", f"Alert {alert}"
+    yield Level.OK, "The database is up to date."
+    yield from _check_servers()
+    yield from _check_jobs_and_alerts()
     for token in tokens.valid_tokens().filter(expires_at__lt=now() + TOKEN_WARNING):
-        yield "warning", f"The {token} expires on {token.expires_at:%Y-%m-%d}."
-    for text in _controls():
-        yield "warning", text
-    yield from _trail()
-    for text in dict.fromkeys(_shortages()):
-        yield "warning", text
+        yield Level.WARNING, f"The {token} expires on {token.expires_at:%Y-%m-%d}."
+    for text in _control_warnings():
+        yield Level.WARNING, text
+    yield from _check_trail()
+    for text in dict.fromkeys(_missing_checkers()):
+        yield Level.WARNING, text
     for tool in latency.tool_latencies():
         if tool.is_tight:
-            yield "warning", f"{tool.name} takes {tool.p95:.1f} s at p95, of {tool.timeout:g} s."
+            yield (
+                Level.WARNING,
+                f"{tool.name} takes {tool.p95:.1f} s at p95, of {tool.timeout:g} s.",
+            )
 
 
-def _controls() -> Iterator[str]:
+def _check_servers() -> Iterator[Finding]:
+    for is_ok, text in upstream_tools.check_servers():
+        yield Level.OK if is_ok else Level.WARNING, text
+    parts = readiness.check_parts()
+    for part in parts.values():
+        yield Level.OK if part.is_ok else Level.ERROR, part.detail
+    if not parts["redis"].is_ok and (cause := valkey.why_unreachable(settings.REDIS_URL)):
+        yield Level.ERROR, f"The connection to Redis failed: {cause}"
+
+
+def _check_jobs_and_alerts() -> Iterator[Finding]:
+    for failure in jobs.current_failures():
+        since = f"{failure.since:%Y-%m-%d %H:%M:%S} UTC"
+        yield (
+            Level.ERROR,
+            f"{failure} Since {since}, in the process {failure.process}: {failure.error}",
+        )
+    for alert in alerts.open_alerts():
+        yield Level.WARNING, f"Alert {alert}"
+
+
+def _control_warnings() -> Iterator[str]:
     if halt := kill_switch.current():
         yield str(halt)
     if heartbeats.is_auto_approving():
@@ -102,35 +127,36 @@ def _controls() -> Iterator[str]:
         yield "AGENTOPS_SINGLE_PERSON is on, so one person can start a call and approve it."
     for breaker in breakers.open_breakers():
         yield f"The breaker of the {breaker.scope} {breaker.name} is open. {breaker.reason}"
-    yield from (f"Policy: {each}" for each in lint.warnings(parse(versions.current().source)))
+    yield from (f"Policy: {warning}" for warning in lint.warnings(parse(versions.current().source)))
     for channel in Channel.objects.all():
         last = channel.notices.filter(tries__gt=0).order_by("created_at").last()
         if last and last.error:
             yield f"The last notice to {channel} was not delivered. {last.error}"
 
 
-def _shortages() -> Iterator[str]:
-    reviews = [rule for rule in versions.current().policy.rules if rule.stages]
-    for what, terms in {
-        "a call": Terms(),
-        **{f'the rule "{r.name}"': r.terms for r in reviews},
-    }.items():
+def _missing_checkers() -> Iterator[str]:
+    """Yield a warning for each kind of review that too few people could decide."""
+    reviews = {"a call": Terms()}
+    for rule in versions.current().policy.rules:
+        if rule.stages:
+            reviews[f'the rule "{rule.name}"'] = rule.terms
+    for what, terms in reviews.items():
         if shortage := available_checkers.describe_shortage("reviewer", terms.seats()):
             yield f"Nobody can approve {what}. {shortage}"
     pending = Approval.objects.filter(status=Status.PENDING).order_by("created_at")
-    for approval in pending[:MAX_REQUESTS_CHECKED]:
+    for approval in pending[:MAX_APPROVALS_CHECKED]:
         if shortage := available_checkers.describe_shortage_for(approval):
             yield f"Nobody can decide a pending request about {approval.tool}. {shortage}"
 
 
-def _trail() -> Iterator[Finding]:
+def _check_trail() -> Iterator[Finding]:
     try:
         sealing.require_our_key()
     except Invalid as error:
-        yield "warning", str(error)
+        yield Level.WARNING, str(error)
     long_ago = now() - settings.AUDIT_ARCHIVE_AFTER - timedelta(days=7)
     if Event.objects.filter(at__lt=long_ago).exists():
         yield (
-            "warning",
+            Level.WARNING,
             "Some events are past their time for archiving. Run `agentops audit archive` daily.",
         )

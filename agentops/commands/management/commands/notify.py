@@ -31,28 +31,35 @@ class Command(AgentOpsCommand):
         match verb:
             case "add":
                 url = sys.stdin.readline() if options["url"] == "-" else options["url"]
-                wanted = {"topics": options["topic"] or (), "group": options["group"]}
                 channel = channels.add(
-                    THE_SERVER, name, url, is_webhook=options["webhook"], **wanted
+                    THE_SERVER,
+                    name,
+                    url,
+                    is_webhook=options["webhook"],
+                    topics=options["topic"] or (),
+                    group=options["group"],
                 )
                 self.say(channel.secret or f"Added. Try it with: agentops notify test {name}")
             case "list":
-                for each in Channel.objects.order_by("name"):
-                    self.say(f"{each.name}: {each.shown}; {', '.join(each.topics)} {each.group}")
+                for channel in Channel.objects.order_by("name"):
+                    topics = ", ".join(channel.topics)
+                    self.say(f"{channel.name}: {channel.shown}; {topics} {channel.group}")
             case "test":
-                _test(channels.find(name))
+                _send_test_notice(channels.find(name))
                 self.say("It was delivered.")
             case "remove":
                 channels.remove(THE_SERVER, name)
 
 
-def _test(channel: Channel) -> None:
+def _send_test_notice(channel: Channel) -> None:
     notice = Notice(action="channel.tested", text="This channel works.", data={}, created_at=now())
     notice.link = f"{settings.AGENTOPS_URL}/"
     try:
         transports.deliver(channel, [notice])
     except transports.Undelivered as error:
         raise CommandError(f"It was not delivered. {error}") from None
-    # On record, so that an alert about this channel resolves.
-    notice.channel, notice.tries, notice.sent_at = channel, 1, now()
+    # The notice is stored, so that an alert about this channel resolves.
+    notice.channel = channel
+    notice.tries = 1
+    notice.sent_at = now()
     notice.save()

@@ -17,12 +17,14 @@ class Command(AgentOpsCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         verbs = parser.add_subparsers(dest="verb", required=True)
         verbs.add_parser("show", help="print the policy in force, as a file that can be applied")
-        for name, does in {
+        for name, description in {
             "check": "say what is wrong with a file; needs no database",
             "diff": "say what a file would change, and have meant for the latest calls",
             "apply": "put a file in force",
         }.items():
-            verbs.add_parser(name, help=does).add_argument("file", help="or - for standard input")
+            verbs.add_parser(name, help=description).add_argument(
+                "file", help="or - for standard input"
+            )
 
     def handle(self, *, verb: str, file: str = "", **_: Any) -> None:
         if verb == "show":
@@ -34,18 +36,18 @@ class Command(AgentOpsCommand):
         load_apps()
         try:
             source = versions.normalize_source(file_argument(file))
-            reading = parse_proposal(source)
+            parsed = parse_proposal(source)
         except ValidationError as error:
             raise CommandError("\n".join([f"{file} is refused.", *error.messages])) from None
-        for warning in lint.warnings(reading):
+        for warning in lint.warnings(parsed):
             self.say(f"Warning: {warning}")
         if verb == "check":
-            policy = reading.policy
+            policy = parsed.policy
             self.say(f"It is valid. Rules: {len(policy.rules)}. Limits: {len(policy.limits)}.")
         elif verb == "diff":
             self._diff(source)
-        elif new := versions.apply(SERVER, source):
-            self.say(f"Version {new.number} is in force.")
+        elif applied := versions.apply(SERVER, source):
+            self.say(f"Version {applied.number} is in force.")
         else:
             self.say(f"It is in force already, as version {versions.current().number}.")
 
@@ -54,5 +56,5 @@ class Command(AgentOpsCommand):
         for line in preview.diff:
             self.say(line)
         self.say(f"Of the last {preview.calls:,} calls, {len(preview.differences):,} would differ.")
-        for each in preview.differences:
-            self.say(f"  {each['summary']}: {each['was']} -> {each['would_be']}")
+        for call in preview.differences:
+            self.say(f"  {call['summary']}: {call['was']} -> {call['would_be']}")

@@ -1,4 +1,10 @@
-"""A backup knows nothing of the effects made after it, so a restore ends halted."""
+"""Restores a backup. It knows nothing of the effects made after it, so a restore ends halted.
+
+1. Check that the database is empty, and that the file is a backup of AgentOps.
+2. Load the file and trip the kill switch, in one transaction.
+3. Migrate, since the backup may be from an older version.
+4. Write the restore to the trail, and print what the operator has to do next.
+"""
 
 from argparse import ArgumentParser
 from datetime import datetime
@@ -20,9 +26,10 @@ from audit import trail
 from audit.actors import SERVER
 from audit.models import Event
 
-# This commits with the data, so no worker or clock ever sees that unhalted, even if the command
-# is killed. Deadlines stand still from the backup on, or the gap would expire its requests.
-HALT = """
+# This commits together with the data, so no worker or clock ever sees the data without the halt,
+# even if the command is killed. The deadlines of approvals are stopped as of the backup, or the
+# time since then would expire them.
+HALT_SQL = """
 INSERT INTO guards_halt (id, "by", reason)
 VALUES (true, 'server', 'Restored from a backup. Open tasks may repeat effects made since.')
 ON CONFLICT (id) DO NOTHING;
@@ -30,7 +37,7 @@ INSERT INTO approvals_standstill AS kept (id, before, since)
 VALUES (true, '0', (SELECT coalesce(max(at), agentops_now()) FROM audit_event))
 ON CONFLICT (id) DO UPDATE SET since = coalesce(kept.since, excluded.since);
 """
-NEXT = """\
+NEXT_STEPS = """\
 The kill switch is tripped. All that happened after the backup is forgotten, so open tasks may
 repeat their effects, and tokens revoked since then work again.
 
@@ -59,11 +66,11 @@ class Command(AgentOpsCommand):
         database = Database(Home.current().database_url())
         if Halt._meta.db_table not in database.tables_in(file):
             raise CommandError(f"{file} is not a backup of AgentOps.")
-        database.restore(file, then=HALT)
-        next_steps = NEXT.format(seals=settings.AUDIT_SEALS)
+        database.restore(file, then=HALT_SQL)
+        next_steps = NEXT_STEPS.format(seals=settings.AUDIT_SEALS)
         try:
             call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
-            as_of, open_tasks = _record(file)
+            as_of, open_tasks = _record_restore(file)
         except DatabaseError as error:
             raise CommandError(
                 f"The backup is restored and halted, but the trail does not say so: {error}\n"
@@ -76,7 +83,8 @@ class Command(AgentOpsCommand):
 
 
 @transaction.atomic
-def _record(file: Path) -> tuple[str, int]:
+def _record_restore(file: Path) -> tuple[str, int]:
+    """Write the restore to the trail. Return the backup's time and its number of open tasks."""
     last: datetime | None = Event.objects.order_by("at").values_list("at", flat=True).last()
     as_of = last.isoformat(timespec="seconds") if last else "its first start"
     open_tasks = Task.objects.exclude(state__in=FINAL).count()

@@ -24,8 +24,11 @@ class Command(AgentOpsCommand):
             shown = schedules.summaries()
         else:
             shown = [schedules.set_paused(THE_SERVER, workflow, verb == "pause", reason)]
-        for each in shown:
-            next_at = each.next_at and each.next_at.astimezone(each.cron.zone).isoformat(" ")
-            self.say(f"{each.workflow}  {each.cron}  {each.pause or f'next at {next_at}'}")
+        for schedule in shown:
+            next_at = None
+            if schedule.next_at:
+                next_at = schedule.next_at.astimezone(schedule.cron.zone).isoformat(" ")
+            status = schedule.pause or f"next at {next_at}"
+            self.say(f"{schedule.workflow}  {schedule.cron}  {status}")
         if not shown:
             self.say("No workflow has a schedule.")

@@ -25,9 +25,9 @@ class Command(AgentOpsCommand):
     help = "Start a task, and print its id."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        what = parser.add_mutually_exclusive_group(required=True)
-        what.add_argument("workflow", nargs="?")
-        what.add_argument("--plan", metavar="FILE", help="run this plan, in YAML or JSON")
+        source = parser.add_mutually_exclusive_group(required=True)
+        source.add_argument("workflow", nargs="?")
+        source.add_argument("--plan", metavar="FILE", help="run this plan, in YAML or JSON")
         parser.add_argument("--check", action="store_true", help="validate it, and start nothing")
         parser.add_argument("--input", default="{}", help="its arguments, as a JSON object")
         parser.add_argument("--on-behalf-of", metavar="USER", help="who then cannot approve it")
@@ -36,15 +36,21 @@ class Command(AgentOpsCommand):
 
     def handle(self, *, workflow: str, input: str, wait: bool, **options: Any) -> None:
         load_apps()
-        chosen = {name: options[name] for name in ("on_behalf_of", "priority")}
-        given = _object(input)
+        task_input = _parse_input(input)
         if options["plan"]:
-            workflow, given = plan.name, {"plan": file_argument(options["plan"]), "input": given}
+            workflow = plan.name
+            task_input = {"plan": file_argument(options["plan"]), "input": task_input}
         if options["check"]:
-            validate_input(workflow, given)
+            validate_input(workflow, task_input)
             self.say("It is valid.")
             return
-        task = submit(THE_SERVER, workflow, given, **chosen)
+        task = submit(
+            THE_SERVER,
+            workflow,
+            task_input,
+            on_behalf_of=options["on_behalf_of"],
+            priority=options["priority"],
+        )
         self.say(str(task.pk))
         if not wait:
             return
@@ -53,6 +59,7 @@ class Command(AgentOpsCommand):
         self._follow(task)
 
     def _follow(self, task: Task) -> None:
+        """Print the task's progress until it is final. Raises CommandError unless it completes."""
         shown = set()
         while True:
             task = Task.objects.get(pk=task.pk)
@@ -68,7 +75,7 @@ class Command(AgentOpsCommand):
         self.say(f"Completed: {json.dumps(untagged(task.result), ensure_ascii=False)}")
 
 
-def _object(text: str) -> Json:
+def _parse_input(text: str) -> Json:
     value = json_argument("--input", text)
     if not isinstance(value, dict):
         raise CommandError("""--input must be a JSON object, such as '{"number": "INV-1"}'.""")

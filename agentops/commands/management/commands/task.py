@@ -28,7 +28,10 @@ class Command(AgentOpsCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subparsers = parser.add_subparsers(dest="verb", required=True)
-        verbs = {name: subparsers.add_parser(name, help=does) for name, does in VERBS.items()}
+        verbs = {
+            name: subparsers.add_parser(name, help=description)
+            for name, description in VERBS.items()
+        }
         for name, verb in verbs.items():
             verb.add_argument("id", help="or its first eight characters")
             if name not in ("show", "send"):
@@ -38,12 +41,12 @@ class Command(AgentOpsCommand):
         verbs["send"].add_argument("--payload", default="null", help="any JSON")
 
     def handle(self, *, verb: str, id: str, reason: str = "", **options: Any) -> None:
-        task = _find(id)
+        task = _find_by_id_prefix(id)
         if verb == "show":
             self._show(task)
             return
         if verb in ("rerun", "send"):
-            # For the names that the trail has to mask.
+            # The apps declare which arguments are secret, and the trail has to mask those.
             load_apps()
         match verb:
             case "rerun":
@@ -70,7 +73,7 @@ class Command(AgentOpsCommand):
             self.say(f"Result: {json.dumps(task.result, ensure_ascii=False)}")
 
 
-def _find(id: str) -> Task:
+def _find_by_id_prefix(id: str) -> Task:
     digits = id.strip().replace("-", "")
     if not re.fullmatch(r"[0-9a-fA-F]{8,32}", digits):
         raise CommandError(f"Give a task's id, or its first eight characters; got {id[:50]!r}.")

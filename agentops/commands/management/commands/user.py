@@ -16,13 +16,13 @@ class Command(AgentOpsCommand):
         add = verbs.add_parser("add", help="add a user")
         change = verbs.add_parser("set", help="replace a user's roles, groups or password")
         verbs.add_parser("list", help="list the users")
-        several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+        takes_several: dict[str, Any] = {"nargs": "+", "action": "extend"}
         for verb in (add, change):
             verb.add_argument("name")
             verb.add_argument(
-                "--role", **several, required=verb is add, help=", ".join(Role.values)
+                "--role", **takes_several, required=verb is add, help=", ".join(Role.values)
             )
-            verb.add_argument("--group", **several)
+            verb.add_argument("--group", **takes_several)
             verb.add_argument("--password-stdin", action="store_true", help="read the password")
         change.add_argument("--active", action=BooleanOptionalAction, help="allow or end access")
         change.add_argument(
@@ -52,6 +52,8 @@ class Command(AgentOpsCommand):
 
     def _show(self, user: User) -> None:
         notes = [f"group {group}" for group in user.groups]
-        notes += [] if user.has_usable_password() else ["no password, so tokens only"]
-        notes += [] if user.is_active else ["not active"]
+        if not user.has_usable_password():
+            notes.append("no password, so tokens only")
+        if not user.is_active:
+            notes.append("not active")
         self.say("; ".join([f"{user.username}: {', '.join(user.roles)}", *notes]))

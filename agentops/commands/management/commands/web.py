@@ -15,11 +15,11 @@ from agentops.site import kill_switch_thread
 from agentops.stack.options import add_address
 from agentops.stack.ports import require_free
 
-# Long polls and open pages would otherwise hold a stop up; both reconnect.
+# Long polls and open pages would otherwise delay a stop; both reconnect.
 SHUTDOWN_SECONDS = 3
 # How long a busy thread keeps the interpreter from one that wants it. A trip needs it back after
 # each of its queries, and Python's own 5 ms would add up to several times the trip's length.
-SWITCH_SECONDS = 0.0002
+THREAD_SWITCH_SECONDS = 0.0002
 # Each open request is an open file, and many systems allow only 1,024 until they are asked.
 WANTED_OPEN_FILES = 65_536
 
@@ -35,7 +35,7 @@ class Command(AgentOpsCommand):
         load_apps()
         get_resolver().reverse_dict  # noqa: B018 - Imports every page before the first request.
         _allow_more_open_files()
-        sys.setswitchinterval(SWITCH_SECONDS)
+        sys.setswitchinterval(THREAD_SWITCH_SECONDS)
         kill_switch_thread.connect()
         # What is loaded by now stays, so no request has to wait while the collector walks it.
         gc.freeze()
@@ -54,9 +54,9 @@ class Command(AgentOpsCommand):
 
 
 def _allow_more_open_files() -> None:
-    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = WANTED_OPEN_FILES if most == resource.RLIM_INFINITY else min(most, WANTED_OPEN_FILES)
-    if allowed != resource.RLIM_INFINITY and allowed < wanted:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, WANTED_OPEN_FILES)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
         # macOS has a ceiling of its own, which it does not report here.
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -19,17 +19,17 @@ class Command(AgentOpsCommand):
 
     def handle(self, *, demo: bool, **_: Any) -> None:
         if demo:
-            self._open_demo()
+            self._install_demo()
             return
         seed.uninstall()
         if first_admin.is_needed():
             link = settings.AGENTOPS_URL + reverse("setup", args=[first_admin.new_code()])
             self.say(f"Make the first admin, once and within a day: {link}")
 
-    def _open_demo(self) -> None:
+    def _install_demo(self) -> None:
         load_apps()
         seed.install()
         self.say("Sign in to the demo:")
-        for name, (_, duty) in seed.USERS.items():
-            self.say(f"  {name:<16} {seed.password(name)}  {duty}")
+        for name, (_, description) in seed.USERS.items():
+            self.say(f"  {name:<16} {seed.password(name)}  {description}")
         self.say(f"payments_desk: {registry.workflows['payments_desk'].description}")
