@@ -199,7 +199,7 @@ def test_slow_readers_hold_no_slot_and_no_connection(api, web):
 
 def test_an_events_payload_is_checked_before_its_task_is_locked(cast, task, monkeypatch):
     pause = Pause()
-    monkeypatch.setattr(sent_events, "storable_as", lambda name, value: pause())
+    monkeypatch.setattr(sent_events, "to_storable", lambda name, value: pause())
     sending = in_thread(sent_events.send, cast.agent, task.pk, "paid", {})
     pause.reached.wait(60)
     try:

@@ -13,7 +13,7 @@ from agentops.commands.audit import AddParser, progress_bar
 from agentops.commands.base import AgentOpsCommand
 from audit import sealing, signing, verification
 from audit.actors import SERVER
-from audit.format import Invalid, jsonl
+from audit.format import Invalid, UntrustedKey, jsonl
 from audit.format.notes import PublicKey
 
 
@@ -95,9 +95,10 @@ def _verify_file(command: AgentOpsCommand, file: Path, keys: set[PublicKey]) -> 
                     progress.update(stored.tell() - progress.n)
     except (OSError, EOFError, zlib.error) as error:
         raise CommandError(f"{file} cannot be read: {error}") from None
+    except UntrustedKey as error:
+        raise CommandError(f"{error} Give its public key with --key.") from None
     except Invalid as error:
-        hint = " Give its public key with --key." if "trusted key" in str(error) else ""
-        raise CommandError(f"{error}{hint}") from None
+        raise CommandError(str(error)) from None
     command.say(f"All {reader.count:,} events are as {reader.seal.origin} sealed them.")
     for name, label in (("query", "Query"), ("left_out", "Left out")):
         if reader.header.get(name):
