@@ -1,6 +1,7 @@
 """Reads our functions and their argument types from PostgreSQL's catalogue."""
 
 import re
+from contextlib import contextmanager
 
 from django.db import connection
 
@@ -26,3 +27,17 @@ def definitions_in(schema):
         found = [row for query in (FUNCTIONS, TYPES) for row in cursor.execute(query, [schema])]
     assert len(found) == len(dict(found)), "An older version of a function was left behind."
     return {name: re.sub(rf"--.*|\b{schema}\.", "", text).split() for name, text in found}
+
+
+@contextmanager
+def broken_function(name, right, wrong):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_get_functiondef(%s::regproc)", [name])
+        (source,) = cursor.fetchone()
+        assert right in source
+        cursor.execute(source.replace(right, wrong))
+    try:
+        yield
+    finally:
+        with connection.cursor() as cursor:
+            cursor.execute(source)

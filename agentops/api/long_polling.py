@@ -36,8 +36,8 @@ SCOPE_KEY = "agentops.poll"
 # Most calls through the gateway are over before the clock has announced them. So their tasks are
 # also checked after each of these pauses, in seconds.
 FIRST_PAUSES = (0.03, 0.03, 0.05, 0.1, 0.1)
-# Work that takes longer is probably waiting for an MCP server, and gives up its slot.
-MAX_SLOT_SECONDS = 1
+# Work that takes longer is probably waiting for an MCP server, and gives up its permit.
+MAX_PERMIT_SECONDS = 1
 MAX_GATEWAY_THREADS = 32
 
 current_watcher: ContextVar[TaskWatcher] = ContextVar("current_watcher")
@@ -84,13 +84,13 @@ def repeat_on_change(request: HttpRequest, task: Task, seconds: float) -> None:
 
 
 async def run_in_thread(work: Callable[[], Result]) -> Result:
-    """Run the gateway's blocking code in a thread, once the scheduler has a slot for the user."""
+    """Run the gateway's blocking code in a thread, once the scheduler has a permit for the user."""
     in_thread = sync_to_async(
         connection_scope()(work), thread_sensitive=False, executor=_gateway_threads
     )
-    async with current_queue.get().slot():
+    async with current_queue.get().permit():
         running = asyncio.ensure_future(in_thread())
-        await asyncio.wait([running], timeout=MAX_SLOT_SECONDS)
+        await asyncio.wait([running], timeout=MAX_PERMIT_SECONDS)
     return await running
 
 

@@ -1,11 +1,11 @@
 """Limits how many API requests run at once, so that they cannot slow a trip of the kill switch.
 
-`agentops.site.asgi` has the whole story. A request needs a *slot* to run. Until it has one, it
+`agentops.site.asgi` has the whole story. A request needs a *permit* to run. Until it has one, it
 waits in the event loop, where it needs no thread and no database connection. It waits for:
 
 1. If it is costly, its user's earlier costly requests, and then everyone else's.
-2. One of its user's slots.
-3. One of the process's slots.
+2. One of its user's permits.
+3. One of the process's permits.
 4. Any trip that is running.
 
 The user's own limit comes before the shared one, so that a user with a long queue does not make
@@ -37,11 +37,11 @@ class ServerBusy(Exception):
 
 
 class Scheduler:
-    """The slots of one web process, and a queue for each user who has requests open."""
+    """The permits of one web process, and a queue for each user who has requests open."""
 
     def __init__(self) -> None:
-        self.slots = asyncio.Semaphore(MAX_RUNNING)
-        self.costly_slots = asyncio.Semaphore(MAX_COSTLY_RUNNING)
+        self.permits = asyncio.Semaphore(MAX_RUNNING)
+        self.costly_permits = asyncio.Semaphore(MAX_COSTLY_RUNNING)
         self._queues: dict[str, UserQueue] = {}
         self._running_trips = 0
         self._no_trip_is_running = asyncio.Event()
@@ -87,18 +87,18 @@ class Scheduler:
 
 
 class UserQueue:
-    """Where one user's requests wait for their slots."""
+    """Where one user's requests wait for their permits."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.open_requests = 0
         self.large_bodies = asyncio.Semaphore(MAX_LARGE_BODIES_FOR_A_USER)
         self._scheduler = scheduler
-        self._slots = asyncio.Semaphore(MAX_RUNNING_FOR_A_USER)
-        self._costly_slot = asyncio.Lock()
+        self._permits = asyncio.Semaphore(MAX_RUNNING_FOR_A_USER)
+        self._costly_permit = asyncio.Lock()
 
     @asynccontextmanager
-    async def slot(self, *, is_costly: bool = False) -> AsyncIterator[None]:
-        """Wait until the request may run, and hold its slot during the block.
+    async def permit(self, *, is_costly: bool = False) -> AsyncIterator[None]:
+        """Wait until the request may run, and hold its permit during the block.
 
         Raises ServerBusy after MAX_QUEUE_SECONDS.
         """
@@ -106,10 +106,10 @@ class UserQueue:
             try:
                 async with asyncio.timeout(MAX_QUEUE_SECONDS):
                     if is_costly:
-                        await held.enter_async_context(self._costly_slot)
-                        await held.enter_async_context(self._scheduler.costly_slots)
-                    await held.enter_async_context(self._slots)
-                    await held.enter_async_context(self._scheduler.slots)
+                        await held.enter_async_context(self._costly_permit)
+                        await held.enter_async_context(self._scheduler.costly_permits)
+                    await held.enter_async_context(self._permits)
+                    await held.enter_async_context(self._scheduler.permits)
             except TimeoutError:
                 raise ServerBusy from None
             await self._scheduler.wait_for_trips()

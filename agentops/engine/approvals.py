@@ -32,6 +32,7 @@ from agentops.tasks.models import ErrorKind, Step, StepStatus, Task, Trait, Wait
 from agentops.tasks.wording import WaitingNote
 from approvals import requests
 from approvals.decisions import is_recallable
+from approvals.kinds import Choice, Kind
 from approvals.models import Approval, Decision, Status
 from approvals.reasons import Reason
 from approvals.requests import Draft
@@ -67,7 +68,7 @@ def _open_or_update_request(
     task: Task, step: Step, verdict: Verdict, approval: Approval | None
 ) -> Approval:
     if approval is None or approval.status == Status.WITHDRAWN:
-        approval = open_request(task, step, "call", draft_for_call(task, verdict))
+        approval = open_request(task, step, Kind.CALL, draft_for_call(task, verdict))
     elif not _covers(approval, step, verdict):
         requests.revise(approval, draft_for_call(task, verdict), "approval.revised")
         steps.save(step)
@@ -112,7 +113,7 @@ def _fail_as_decided(task: Task, step: Step, approval: Approval) -> None:
         _fail(task, step, kind, NOBODY_DECIDED)
     else:
         step.output = decision.comment
-        did = "recalled it" if decision.choice == "recall" else "said"
+        did = "recalled it" if decision.choice == Choice.RECALL else "said"
         _fail(task, step, kind, f"{decision.checker} {did}: {decision.comment}".removesuffix(": "))
 
 
@@ -161,7 +162,7 @@ def reviewer_comments(call_steps: list[Step]) -> list[str]:
     return list(decisions.order_by("pk").values_list("comment", flat=True))
 
 
-def open_request(task: Task, step: Step, kind: str, draft: Draft) -> Approval:
+def open_request(task: Task, step: Step, kind: Kind, draft: Draft) -> Approval:
     """Open a request about the step, in place of any earlier one."""
     if step.approval_id:
         requests.withdraw(step.approval_id, "A newer request replaces it.")

@@ -22,6 +22,7 @@ from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks.models import ErrorKind, LastGood, Step, StepKind, Task
 from agentops.tasks.wording import StepNote, WaitingNote
+from approvals.kinds import Choice
 from audit.now import Now, now
 
 # What each further step of a call has in common with its first.
@@ -66,9 +67,9 @@ def _add_next_step(execution: Execution, call: Call) -> bool:
     if last.succeeded or last.was_blocked:
         return False
     if last.kind == StepKind.ESCALATION:
-        if last.output == "retry":
+        if last.output == Choice.RETRY:
             _add_tool_step(execution, call, StepKind.RETRY, call.tool)
-        return bool(last.output == "retry")
+        return bool(last.output == Choice.RETRY)
     # A precondition that does not hold is no reason to get the same done another way.
     if last.error_kind != ErrorKind.CHECK_FAILED:
         if untried := _untried_fallbacks(call):

@@ -27,10 +27,11 @@ from agentops.tasks.models import Step, Task, lock_task
 from agentops.tasks.queue import wake
 from agentops.tasks.submit import to_storable
 from approvals import decisions
+from approvals.kinds import Choice, Kind
 from approvals.models import Approval
 from approvals.requests import Draft
 
-CHOICES_WITH_A_RESULT = {"happened", "supply", "answer"}
+CHOICES_WITH_A_RESULT = {Choice.HAPPENED, Choice.SUPPLY, Choice.ANSWER}
 SHAPES = {
     str: "text",
     int: "a number",
@@ -57,7 +58,7 @@ def decide(
     `results` are the possible readings of what the person gave as a result, and the first that
     fits is used. `args` are the arguments that an edit changes.
     """
-    if args is not None and choice != "edit":
+    if args is not None and choice != Choice.EDIT:
         raise ValidationError("args go only with the decision edit. Nothing was decided.")
     try:
         if approval.task is None:
@@ -75,7 +76,7 @@ def decide(
         )
     except decisions.StaleDecision as error:
         raise Conflict(*error.args) from None
-    if choice == "edit" or not decided.is_pending:
+    if choice == Choice.EDIT or not decided.is_pending:
         wake(task)
     return decided
 
@@ -90,21 +91,21 @@ def _checked_result(task: Task, approval: Approval, choice: str, results: Sequen
     subject = approval.step_subject
     if results and choice not in CHOICES_WITH_A_RESULT:
         raise ValidationError(f"The decision {choice} takes no result. Leave that empty.")
-    if choice == "answer":
+    if choice == Choice.ANSWER:
         return _checked_answer(subject.args["options"], results)
-    if choice == "supply" and approval.tool == "run.escalate":
+    if choice == Choice.SUPPLY and approval.tool == "run.escalate":
         if not results:
             raise ValidationError("Give what the task is to go on with as the result.")
         return to_storable("result", results[0])
-    if choice == "supply":
+    if choice == Choice.SUPPLY:
         return None if subject.is_undo else _as_tool_result(task, approval.tool, results or [None])
-    if approval.kind != "outcome":
+    if approval.kind != Kind.OUTCOME:
         return None
     step = step_of(approval)
     late = step and step.late_success()
-    if choice == "did_not_happen" and late:
+    if choice == Choice.DID_NOT_HAPPEN and late:
         raise Conflict(f"Attempt {late.number} has since reported that it succeeded.")
-    if choice == "did_not_happen" or subject.is_undo:
+    if choice == Choice.DID_NOT_HAPPEN or subject.is_undo:
         return None
     return _as_tool_result(task, approval.tool, results or [late.late_output if late else None])
 

@@ -5,11 +5,12 @@ from agentops.engine.execution import Execution, park, requeue
 from agentops.tasks import actions, choosers
 from agentops.tasks.models import Ending, ErrorKind, Step, Task, WaitingFor
 from agentops.tasks.wording import StepNote, WaitingNote
+from approvals.kinds import Choice, Kind
 from approvals.models import Decision, Status
 from approvals.reasons import Reason
 
 # The choices that end the task. During a rollback, `roll_back` passes over this one effect.
-ENDINGS = {"roll_back": Ending.ROLL_BACK, "fail": Ending.FAIL}
+ENDINGS: dict[str, Ending] = {Choice.ROLL_BACK: Ending.ROLL_BACK, Choice.FAIL: Ending.FAIL}
 MAX_REASONS = 30
 
 
@@ -26,7 +27,7 @@ def escalate_call(execution: Execution, call_steps: list[Step]) -> None:
         if approval is None or approval.status == Status.WITHDRAWN:
             reasons = [reason for each in call_steps[:-1] for reason in _why_it_failed(each)]
             draft = approvals.draft_for_step(task, step, reasons[-MAX_REASONS:])
-            approval = approvals.open_request(task, step, "escalation", draft)
+            approval = approvals.open_request(task, step, Kind.ESCALATION, draft)
         if approval.is_pending:
             park(task, WaitingFor.PERSON, WaitingNote.STUCK(problem=step.summary))
         if not take_supplied_result(task, step):
@@ -42,7 +43,7 @@ def escalate_problem(task: Task, step: Step) -> None:
     approval = approvals.latest_request(step)
     if approval is None:
         draft = approvals.draft_for_step(task, step, [problem])
-        approval = approvals.open_request(task, step, "escalation", draft)
+        approval = approvals.open_request(task, step, Kind.ESCALATION, draft)
     if approval.is_pending:
         park(task, WaitingFor.PERSON, WaitingNote.STUCK(problem=problem))
     if take_supplied_result(task, step):
@@ -58,7 +59,7 @@ def escalate_problem(task: Task, step: Step) -> None:
 
 def take_supplied_result(task: Task, step: Step) -> bool:
     """Finish the step with the result that a person has supplied, and return whether one has."""
-    supplied = Decision.objects.filter(approval=step.approval_id, choice="supply").first()
+    supplied = Decision.objects.filter(approval=step.approval_id, choice=Choice.SUPPLY).first()
     if supplied is None:
         return False
     note = StepNote.UNDONE_BY_HAND if step.undoes_id else StepNote.RESULT_SUPPLIED
@@ -76,7 +77,7 @@ def _apply_choice(task: Task, call_steps: list[Step], decision: Decision) -> Non
     if not step.undoes_id and choice in ENDINGS:
         error = f"{steps.error_for_workflow(call_steps)}. {step.note}"
         actions.request_ending(task, ENDINGS[choice], error)
-    elif choice == "fail":
+    elif choice == Choice.FAIL:
         # During a rollback this means "undo no more".
         ending = Ending.CANCEL if task.is_cancelled else Ending.FAIL
         actions.request_ending(task, ending, task.error)

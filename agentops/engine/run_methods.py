@@ -20,6 +20,7 @@ from agentops.tasks import actions, audit_events, choosers, family
 from agentops.tasks.models import FINAL, LARGE_FIELDS, ErrorKind, State, Step, Task, WaitingFor
 from agentops.tasks.submit import related_task, save_and_queue
 from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
+from approvals.kinds import Kind
 from approvals.reasons import Reason
 from approvals.terms import Risk, Terms
 from audit.now import now
@@ -85,7 +86,7 @@ def ask(task: Task, step: Step) -> None:
         draft = approvals.draft_for_step(task, step, [Reason.TASK_ASKS()])
         if (timeout := step.input["timeout"]) is not None:
             draft = replace(draft, terms=Terms(risk=Risk.LOW, timeout=timedelta(seconds=timeout)))
-        approval = approvals.open_request(task, step, "question", draft)
+        approval = approvals.open_request(task, step, Kind.QUESTION, draft)
     if decision := approval.decisions.first():
         # The workflow wrote the options, so whoever picks one has chosen no value of their own.
         if digest(decision.result) not in map(digest, step.input["options"]):

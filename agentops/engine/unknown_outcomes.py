@@ -27,6 +27,7 @@ from agentops.tasks import audit_events, choosers, selectors
 from agentops.tasks.models import Attempt, Outcome, Step, StepKind, StepStatus, Task, WaitingFor
 from agentops.tasks.wording import StepNote, WaitingNote
 from approvals import requests
+from approvals.kinds import Choice, Kind
 from approvals.models import Approval
 from approvals.reasons import Reason
 from audit.now import now
@@ -36,7 +37,7 @@ def resolve(execution: Execution, tool: Tool[..., Any], step: Step, retry: Retry
     """Return once `verify` or a person has said whether the step happened. Until then, park."""
     with execution.lock_task() as task:
         approval = approvals.latest_request(step)
-        if approval and approval.kind == "outcome":
+        if approval and approval.kind == Kind.OUTCOME:
             _apply_decision(task, step, approval)
             return
         _park_while_it_can_land(task, tool, step)
@@ -54,7 +55,7 @@ def resolve(execution: Execution, tool: Tool[..., Any], step: Step, retry: Retry
         else:
             amount = CallFacts(task, step, tool).amount
             draft = approvals.draft_for_step(task, step, _evidence(step, answer), amount)
-            approvals.open_request(task, step, "outcome", draft)
+            approvals.open_request(task, step, Kind.OUTCOME, draft)
             _park_for_operator(task, step)
 
 
@@ -88,7 +89,7 @@ def _apply_decision(task: Task, step: Step, approval: Approval) -> None:
     decision = approval.decisions.first()
     if decision is None:
         _park_for_operator(task, step)
-    if decision.choice == "happened":
+    if decision.choice == Choice.HAPPENED:
         late = step.late_success()
         is_the_tools_own = late and digest(late.late_output) == digest(decision.result)
         if decision.result is not None and not is_the_tools_own:

@@ -14,9 +14,9 @@ A queued request goes through these steps:
 1. Find its user (`caller_cache`). Without a valid token, its body is never read.
 2. Refuse it if that user has too many requests open.
 3. Read its body (`request_body`).
-4. Wait for one of the few slots (`agentops.api.scheduler`), and run it.
+4. Wait for one of the few permits (`agentops.api.scheduler`), and run it.
 5. If it is a long poll whose answer is not there yet, wait for a change and go back to 4.
-6. Send the response. The slot is free by then, so a slow reader holds nothing up.
+6. Send the response. The permit is free by then, so a slow reader holds nothing up.
 
 `agentops web` sets Django up before it imports this module.
 """
@@ -128,7 +128,7 @@ class Dispatcher:
             empty_body = receiver_of(b"", receive)
             await self._serve_queued(ANONYMOUS, _without_token(scope), 0, empty_body, send)
         elif scope["path"] == EXPORT_PATH and caller.may(Permission.READ_TRAIL):
-            # An export is sent while it is read, so it would hold a slot for minutes.
+            # An export is sent while it is read, so it would hold a permit for minutes.
             await _serve_directly(scope, receive, send)
         else:
             await self._serve_queued(caller.actor.name, scope, body_size, receive, send)
@@ -185,13 +185,13 @@ class Dispatcher:
     async def _serve_api(
         self, queue: UserQueue, scope: Message, body: bytes, receive: Receive, send: Send
     ) -> None:
-        """Run the view in a slot, and again after each wait that it asks for. Then respond."""
+        """Run the view under a permit, and again after each wait that it asks for. Then respond."""
         has_yaml = bool(body) and scope["path"] in PATHS_WITH_YAML
         is_costly = has_yaml or len(body) > LARGE_BODY_BYTES
         poll = long_polling.PollState()
         started_at = time.monotonic()
         while True:
-            async with queue.slot(is_costly=is_costly):
+            async with queue.permit(is_costly=is_costly):
                 response = await _run_django(scope | {long_polling.SCOPE_KEY: poll}, body)
             if poll.wait is None:
                 break
@@ -224,7 +224,7 @@ class Dispatcher:
             raise Disconnected
 
     async def _serve_mcp(self, scope: Message, receive: Receive, send: Send) -> None:
-        """Pass the request to the gateway, which takes a slot for each piece of blocking work."""
+        """Pass the request to the gateway, which takes a permit for each piece of blocking work."""
         # Its import takes a second, which would otherwise delay the start or block the event loop.
         gateway = await asyncio.to_thread(import_module, "agentops.api.mcp")
         long_polling.current_watcher.set(self.watcher)
@@ -268,7 +268,7 @@ async def _check_mcp_body(queue: UserQueue, body: bytes) -> JsonResponse | None:
     if len(body) <= LARGE_BODY_BYTES:
         return None
     try:
-        async with queue.slot(is_costly=True):
+        async with queue.permit(is_costly=True):
             await asyncio.to_thread(refuse_oversized, body, levels=2)
     except ValueTooLarge as error:
         result = {"content": [{"type": "text", "text": explain(error)}], "isError": True}

@@ -16,6 +16,7 @@ from agentops.tasks import audit_events, family, rerun
 from agentops.tasks.models import Ending, Task, lock_task
 from agentops.tasks.queue import wake
 from approvals import requests
+from approvals.kinds import Kind
 from approvals.models import Approval, Status
 
 
@@ -157,6 +158,6 @@ def _set_ending(task: Task, ending: Ending, error: str) -> None:
     audit_events.record(task, "task.ending", {"ending": ending.value, "error": error})
     # Two kinds of request stay open: one about an unknown outcome, and one about a failed undo.
     for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
-        if approval.kind != "outcome" and not (approval.step_subject.is_undo and task.undoes):
+        if approval.kind != Kind.OUTCOME and not (approval.step_subject.is_undo and task.undoes):
             requests.withdraw(approval.pk, "The task is ending.")
     wake(task)

@@ -12,6 +12,7 @@ from django.db.models import F
 
 from agentops.sdk.tools import Tool
 from agentops.tasks.models import Task
+from approvals.kinds import Choice
 from approvals.models import Decision
 
 
@@ -32,7 +33,7 @@ def makers_of_next_call(task: Task, tool: Tool[..., Any]) -> list[int]:
         return task.choosers
     # A harmless call may be edited and approved by one person, but its result may lead to this one.
     unchecked_edits = Decision.objects.filter(
-        choice="edit",
+        choice=Choice.EDIT,
         approval__task=task.pk,
         approval__voters__len=1,
         approval__voters__0=F("checker"),

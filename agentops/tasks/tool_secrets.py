@@ -10,6 +10,7 @@ from collections.abc import Collection
 from agentops.sdk import registry
 from agentops.sdk.values import Json
 from agentops.tasks.models import Step, StepKind, Task
+from approvals.kinds import Choice
 from approvals.models import Decision
 from audit.redact import quoted_forms, secret_values, texts_in
 
@@ -94,7 +95,7 @@ def _is_result_of_a_tool(task: Task, step: Step) -> bool:
 def _may_be_from_a_person(task: Task, step: Step) -> bool:
     """Whether a person may have typed this result, when they said that the call had happened."""
     if step.tries:
-        said = Decision.objects.filter(approval=step.approval_id, choice="happened")
+        said = Decision.objects.filter(approval=step.approval_id, choice=Choice.HAPPENED)
         if step.approval_id is None or not said.exists():
             return False
         late = step.late_success()

@@ -72,7 +72,7 @@ def test_a_users_requests_run_a_few_at_a_time_and_leave_room_for_others(api, web
     assert [each.result(60).status_code for each in answers] == [201] * 12
 
 
-def test_a_trip_does_not_wait_for_a_slot(api, web, stuck):
+def test_a_trip_does_not_wait_for_a_permit(api, web, stuck):
     answers = submit_many(web, api.agent, 5) + submit_many(web, api.maker, 5)
     until(lambda: len(stuck.inside) >= scheduler.MAX_RUNNING)
     assert web.post(api.maker, *TRIP).result(30).json()["halted"]
@@ -92,7 +92,7 @@ def test_large_bodies_run_one_at_a_time(api, web, stuck):
     assert [each.result(60).status_code for each in answers] == [201] * 4
 
 
-def test_a_request_that_never_gets_a_slot_is_refused(api, web, stuck, monkeypatch):
+def test_a_request_that_never_gets_a_permit_is_refused(api, web, stuck, monkeypatch):
     answers = submit_many(web, api.agent, scheduler.MAX_RUNNING_FOR_A_USER)
     until(lambda: len(stuck.inside) == len(answers))
     monkeypatch.setattr(scheduler, "MAX_QUEUE_SECONDS", 0.01)
@@ -172,7 +172,7 @@ def test_without_a_valid_token_the_body_is_never_read(web, path):
     detail(web.post(Api("wrong"), path, never_sent()).result(30), 401)
 
 
-def test_slow_uploads_hold_no_slot(api, web):
+def test_slow_uploads_hold_no_permit(api, web):
     for _ in range(scheduler.MAX_RUNNING + 1):
         web.post(api.agent, "/api/v1/tasks", never_sent())
     web.until_open("agent", scheduler.MAX_RUNNING + 1)
@@ -184,7 +184,7 @@ def test_an_upload_that_stalls_is_ended(api, web, monkeypatch):
     assert "has to arrive" in detail(web.post(api.agent, "/mcp", never_sent()).result(60), 408)
 
 
-def test_slow_readers_hold_no_slot_and_no_connection(api, web):
+def test_slow_readers_hold_no_permit_and_no_connection(api, web):
     answering, count = [], connection.pool.max_size + 1
 
     async def read_nothing(message):

@@ -32,8 +32,8 @@ from agentops.guards.policy.schema import Limit
 from agentops.tasks.models import Attempt, Ending, Outcome, StepKind, StepStatus, Task
 from agentops.testing import database
 from audit.now import now
+from tests.database_functions import broken_function
 from tests.driving import begin, fresh, in_thread
-from tests.properties.test_states import broken_function
 from tests.waiting import until
 
 SEED = 1

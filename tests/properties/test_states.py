@@ -1,13 +1,11 @@
 """The check in states.py passes the engine's rarer moves, and fails when the engine is broken."""
 
-from contextlib import contextmanager
-
 import pytest
-from django.db import connection
 
 from agentops import Transient
 from agentops.engine import lifecycle, worker
 from agentops.tasks.models import State, Task
+from tests.database_functions import broken_function
 from tests.driving import (
     AT_ONCE,
     PAST_THE_LEASE,
@@ -27,20 +25,6 @@ from tests.properties import states
 def watcher(db):
     with states.watching() as watcher:
         yield watcher
-
-
-@contextmanager
-def broken_function(name, right, wrong):
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_get_functiondef(%s::regproc)", [name])
-        (source,) = cursor.fetchone()
-        assert right in source
-        cursor.execute(source.replace(right, wrong))
-    try:
-        yield
-    finally:
-        with connection.cursor() as cursor:
-            cursor.execute(source)
 
 
 def run_a_payment_that_is_retried():

@@ -21,7 +21,7 @@ def quadruple(run, number: int) -> int:
 """
 SHOW_SETTINGS = """
 from django.db import connection
-from agentops.tasks import statements
+from agentops.db import statements
 
 timeout = "current_setting('idle_in_transaction_session_timeout')"
 scans = "current_setting('enable_seqscan'), current_setting('jit'), current_setting('timezone')"

@@ -18,7 +18,6 @@ TRY_EACH_CLIENT = """
 import asyncio, json
 from channels.layers import get_channel_layer
 from django.conf import settings
-from agentops.site.celery import app
 from agentops.stack import valkey
 from agentops.tasks import queue
 
@@ -28,9 +27,9 @@ def start_up_check():
 
 outcomes = {}
 for name, connect in {
-    "worker": lambda: app.connection_for_read().ensure_connection(max_retries=0),
+    "worker": lambda: queue.celery_app.connection_for_read().ensure_connection(max_retries=0),
     "sender": lambda: queue._broker().ensure_connection(max_retries=0),
-    "health": lambda: queue.client().ping(),
+    "health": lambda: queue.redis_client().ping(),
     "channels": lambda: asyncio.run(get_channel_layer().group_send("all", {"type": "x"})),
     "up": start_up_check,
 }.items():
