@@ -1,11 +1,17 @@
-"""The forms for editing a call and for starting a task, built from annotations.
+"""The form fields for the arguments of a call that is edited, or of a task that is started.
 
-Values that people type into a field whose type only the app knows.
+These are not Django forms, because only the app's annotations know the types, and they may be any
+that pydantic can validate. Every field is plain text:
+
+1. The JSON Schema of a parameter gives its field a hint, and perhaps a list of choices.
+2. `possible_values` lists what the posted text could mean: JSON, text or an amount of money.
+3. `first_valid` picks the first of those that the parameter accepts.
 """
 
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
@@ -13,15 +19,21 @@ from pydantic import PydanticUserError
 
 from agentops.agents.plans.parser import plan_as_yaml
 from agentops.agents.plans.planner import PLAN_TITLE
-from agentops.console.templatetags.console import typed
+from agentops.console import invisible_characters
+from agentops.console.forms import read_textarea
 from agentops.sdk.money import parse_money
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import UNTYPED, Codec, Json, parse_json
 
-ONE_LINE_CHARS = 60
+JsonSchema = dict[str, Any]
+
+CHARS_PER_ROW = 60
+MAX_ROWS = 16
+MONEY_TITLE = "Money"
+# By a schema's title, format or type.
 HINTS = {
     PLAN_TITLE: "YAML or JSON",
-    "Money": "an amount, like 25.00 USD",
+    MONEY_TITLE: "an amount, like 25.00 USD",
     "integer": "a whole number",
     "number": "a number",
     "date": "a date, like 2030-01-31",
@@ -32,7 +44,9 @@ HINTS = {
 
 
 @dataclass(frozen=True)
-class Field:
+class ArgumentField:
+    """One argument, as a template draws it."""
+
     name: str
     text: str
     hint: str
@@ -41,114 +55,165 @@ class Field:
 
     @property
     def rows(self) -> int:
-        return min(max(self.text.count("\n"), len(self.text) // ONE_LINE_CHARS) + 1, 16)
+        """The height of its text area."""
+        line_breaks = max(self.text.count("\n"), len(self.text) // CHARS_PER_ROW)
+        return min(line_breaks + 1, MAX_ROWS)
 
 
-def fields(signature: Signature, args: dict[str, Json], form: QueryDict) -> list[Field]:
-    found = []
+def start_fields(signature: Signature, posted: QueryDict) -> list[ArgumentField]:
+    """Return a field for each parameter of a workflow, holding whatever was posted for it."""
+    fields = []
+    for name in signature.parameters:
+        schema = _schema(signature.codecs[name])
+        is_required = name in signature.required
+        hints = [_hint(schema)]
+        if not is_required:
+            hints.append(_default_hint(signature, name))
+        hint = "; ".join(filter(None, hints))
+        text = posted.get(f"input.{name}", "")
+        fields.append(ArgumentField(name, text, hint, _choices(schema), is_required))
+    return fields
+
+
+def read_input(signature: Signature, posted: QueryDict) -> dict[str, Json]:
+    """Return the input that was typed into `start_fields`. An empty field is left out."""
+    arguments = {}
+    for name in signature.parameters:
+        if candidates := possible_values(posted.get(f"input.{name}", "")):
+            arguments[name] = first_valid(signature.codecs[name], candidates)
+    return arguments
+
+
+def edit_fields(
+    signature: Signature, args: dict[str, Json], posted: QueryDict
+) -> list[ArgumentField]:
+    """Return a field for each argument of a call, holding the posted text or else its value."""
+    fields = []
     for name, value in args.items():
         schema = _schema(_codec(signature, name))
-        text = form.get(f"args.{name}", _text(value, schema))
-        found.append(Field(name, text, _hint(schema), _choices(schema)))
-    return found
+        text = posted.get(f"args.{name}", _initial_text(value, schema))
+        fields.append(ArgumentField(name, text, _hint(schema), _choices(schema)))
+    return fields
 
 
-def blank(signature: Signature, form: QueryDict) -> list[Field]:
-    """A field that is left empty takes its default, which its hint shows."""
-    found = []
-    for name, parameter in signature.parameters.items():
-        schema, is_required = _schema(signature.codecs[name]), name in signature.required
-        shows_default = not is_required and parameter.default not in (None, "")
-        default = (
-            typed(signature.codecs[name].encode(signature.codecs[name].decode(parameter.default)))
-            if shows_default
-            else ""
-        )
-        hints = [
-            _hint(schema),
-            "" if is_required else f"{default} if empty" if default else "optional",
-        ]
-        text, hint = form.get(f"input.{name}", ""), "; ".join(filter(None, hints))
-        found.append(Field(name, text, hint, _choices(schema), is_required))
-    return found
+def read_edits(signature: Signature, args: dict[str, Json], posted: QueryDict) -> dict[str, Json]:
+    """Return the arguments that were changed in `edit_fields`, with their new values.
 
-
-def _hint(schema: Json) -> str:
-    kinds = (schema.get(key) for key in ("title", "format", "type"))
-    own = schema.get("description", "") if "title" not in schema else ""
-    return own or next((HINTS[kind] for kind in kinds if str(kind) in HINTS), "")
-
-
-def _choices(schema: Json) -> list[str]:
-    options = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
-    return [typed(option) for option in options]
-
-
-def changed(signature: Signature, args: dict[str, Json], form: QueryDict) -> dict[str, Json]:
-    """A field that was left alone keeps its exact value, whatever the browser did to its text."""
+    A field that was left alone is left out. So it keeps its exact value, whatever the browser did
+    to its text.
+    """
     edits = {}
     for name, value in args.items():
-        schema = _schema(_codec(signature, name))
-        text = form.get(f"args.{name}", _text(value, schema)).replace("\r\n", "\n").strip()
-        if text == _text(value, schema).strip():
-            continue
-        if schema.get("title") == PLAN_TITLE:
-            # As text, so that a mistake is given with its line.
-            edits[name] = text
-        else:
-            # Text stays text, even if it now looks like a number.
-            likeliest: list[Json] = [text] if isinstance(value, str) else []
-            if schema.get("title") == "Money":
-                likeliest = [_money(name, text)]
-            edits[name] = first_valid(
-                _codec(signature, name), likeliest + possible_values(text) if text else [None, ""]
-            )
+        codec = _codec(signature, name)
+        initial_text = _initial_text(value, _schema(codec))
+        text = read_textarea(posted, f"args.{name}", initial_text).strip()
+        if text != initial_text.strip():
+            edits[name] = _edited_value(name, codec, value, text)
     return edits
 
 
-def _money(name: str, text: str) -> Json:
+def possible_values(text: str) -> list[Json]:
+    """Return what a typed text could mean, likeliest first. An empty text means nothing."""
+    text = text.strip()
+    if not text:
+        return []
+    values = []
+    with suppress(ValueError):
+        values.append(parse_json(text))
+    values.append(text)
+    with suppress(ValueError):
+        values.append(UNTYPED.encode(parse_money(text)))
+    return values
+
+
+def first_valid(codec: Codec, candidates: list[Json]) -> Json:
+    """Return the first candidate that the codec accepts, or else the first of all."""
+    for candidate in candidates:
+        with suppress(Exception):  # The app's own validators may raise anything.
+            codec.decode(candidate)
+            return candidate
+    # Whoever validates it next will say what is wrong.
+    return candidates[0]
+
+
+def as_typed(value: Json) -> str:
+    """Return a value as a person would type it into a field."""
+    if isinstance(value, dict) and list(value) == ["amount", "currency"]:
+        text = f"{value['amount']} {value['currency']}"
+    elif isinstance(value, str):
+        text = value
+    else:
+        text = json.dumps(value, ensure_ascii=False)
+    return invisible_characters.reveal(text)
+
+
+def _edited_value(name: str, codec: Codec, old_value: Json, text: str) -> Json:
+    title = _schema(codec).get("title")
+    if title == PLAN_TITLE:
+        # A plan is passed on as text, so that a mistake can be reported with its line.
+        return text
+    preferred: list[Json] = []
+    if title == MONEY_TITLE:
+        preferred = [_parse_amount(name, text)]
+    elif isinstance(old_value, str):
+        # Text stays text, even if it now looks like a number.
+        preferred = [text]
+    if not text:
+        return first_valid(codec, [None, ""])
+    return first_valid(codec, preferred + possible_values(text))
+
+
+def _parse_amount(name: str, text: str) -> Json:
     try:
         return UNTYPED.encode(parse_money(text))
     except ValueError as error:
         raise ValidationError(f"{name}: {error}.") from None
 
 
-def _text(value: Json, schema: Json) -> str:
+def _initial_text(value: Json, schema: JsonSchema) -> str:
     if schema.get("title") == PLAN_TITLE:
         return plan_as_yaml(value)
-    if isinstance(value, list | dict) and typed(value)[0] in "[{":
-        return typed(json.dumps(value, indent=2, ensure_ascii=False))
-    return "" if value is None else typed(value)
+    if value is None:
+        return ""
+    text = as_typed(value)
+    # An amount of money is a dict too, but it is not typed as JSON.
+    if isinstance(value, list | dict) and text.startswith(("[", "{")):
+        return as_typed(json.dumps(value, indent=2, ensure_ascii=False))
+    return text
+
+
+def _hint(schema: JsonSchema) -> str:
+    # A schema with a title is that of a class, so its description is not about this parameter.
+    if schema.get("description") and "title" not in schema:
+        return str(schema["description"])
+    for key in ("title", "format", "type"):
+        if hint := HINTS.get(str(schema.get(key))):
+            return hint
+    return ""
+
+
+def _default_hint(signature: Signature, name: str) -> str:
+    """Say what an optional parameter is if its field is left empty."""
+    default, codec = signature.parameters[name].default, signature.codecs[name]
+    if default in (None, ""):
+        return "optional"
+    text = as_typed(codec.encode(codec.decode(default)))
+    return f"{text} if empty" if text else "optional"
+
+
+def _choices(schema: JsonSchema) -> list[str]:
+    options = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
+    return [as_typed(option) for option in options]
 
 
 def _codec(signature: Signature, name: str) -> Codec:
-    own = name if name in signature.parameters else signature.rest
-    return signature.codecs[own] if own else UNTYPED
+    parameter = name if name in signature.parameters else signature.rest
+    return signature.codecs[parameter] if parameter else UNTYPED
 
 
-def _schema(codec: Codec) -> Json:
-    with suppress(PydanticUserError):
+def _schema(codec: Codec) -> JsonSchema:
+    try:
         return codec.adapter.json_schema()
-    return {}
-
-
-def possible_values(text: str) -> list[Json]:
-    """What the text could mean, likeliest first. An empty field means nothing."""
-    if not (text := text.strip()):
-        return []
-    found = []
-    with suppress(ValueError):
-        found.append(parse_json(text))
-    found.append(text)
-    with suppress(ValueError):
-        found.append(UNTYPED.encode(parse_money(text)))
-    return found
-
-
-def first_valid(codec: Codec, candidates: list[Json]) -> Json:
-    for candidate in candidates:
-        with suppress(Exception):  # Also the app's own validators.
-            codec.decode(candidate)
-            return candidate
-    # Whoever validates it will say what is wrong.
-    return candidates[0]
+    except PydanticUserError:
+        # Not every type that can be validated has a schema.
+        return {}

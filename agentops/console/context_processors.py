@@ -15,17 +15,18 @@ from approvals.models import Approval, Status
 
 
 def page_frame(request: HttpRequest) -> dict[str, Any]:
+    """Return the context of the banners, the navigation and the kill switch.
+
+    Someone who is not staff gets only the installation's modes.
+    """
     caller = get_caller(request)
-    modes = {
-        "auto_approving": heartbeats.is_auto_approving()
-        if caller
-        else settings.AGENTOPS_AUTO_APPROVE,
-        "single_person": settings.AGENTOPS_SINGLE_PERSON,
-    }
+    auto_approving = heartbeats.is_auto_approving() if caller else settings.AGENTOPS_AUTO_APPROVE
+    modes = {"auto_approving": auto_approving, "single_person": settings.AGENTOPS_SINGLE_PERSON}
     if caller is None or not caller.may(Permission.READ_ALL):
         return modes
-    open_alerts, failing_jobs = list(alerts.open_alerts()), jobs.current_failures()
-    alerted = {alert.kind for alert in open_alerts}
+    open_alerts = list(alerts.open_alerts())
+    failing_jobs = jobs.current_failures()
+    alerted_kinds = {alert.kind for alert in open_alerts}
     return modes | {
         "release_request": requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first(),
         "may": {permission.name.lower(): caller.may(permission) for permission in Permission},
@@ -36,6 +37,6 @@ def page_frame(request: HttpRequest) -> dict[str, Any]:
         "failing_jobs": failing_jobs,
         # These get a banner of their own, because the job that opens alerts may be one of them.
         "unalerted_jobs": [
-            each for each in failing_jobs if alerts.job_alert_kind(each) not in alerted
+            job for job in failing_jobs if alerts.job_alert_kind(job) not in alerted_kinds
         ],
     }

@@ -1,7 +1,6 @@
-"""Sign-in and role checks for every page."""
+"""The sign-in and role checks of the console's pages."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -26,53 +25,59 @@ View = Callable[..., HttpResponseBase]
 
 
 def get_caller(request: HttpRequest) -> Caller | None:
+    """Return who is signed in, if anyone is."""
     user = getattr(request, "user", None)
     return Caller(Actor(user.username, "console"), user) if isinstance(user, User) else None
 
 
 def staff_page(*methods: str, needs: Permission = Permission.READ_ALL) -> Callable[[View], View]:
-    """The view gets the caller after the request, and runs in the viewer's time zone."""
+    """Allow a view only these HTTP methods, and only users who have the permission.
 
-    def decorate(view: View) -> View:
+    The view gets the caller as its second argument, and runs in the browser's time zone. Its
+    response is never cached, and a NotFound that it raises becomes a 404.
+    """
+
+    def decorator(view: View) -> View:
         @wraps(view)
         @require_http_methods(list(methods))
-        def guarded(request: HttpRequest, **path: Any) -> HttpResponseBase:
+        def wrapper(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
             caller = get_caller(request)
-            is_let_in = caller and caller.may(needs) and not _lacks_totp(caller)
-            # A page that is open must not go on showing what its user has lost.
-            if not is_let_in and request.headers.get("HX-Request"):
+            is_allowed = caller is not None and caller.may(needs) and not _must_set_up_totp(caller)
+            # An open page must not go on showing what its user may no longer see.
+            if not is_allowed and request.headers.get("HX-Request"):
                 return HttpResponseClientRefresh()
             if caller is None:
-                return redirect_to_login(
-                    request.get_full_path() if request.method == "GET" else "/"
-                )
+                next_page = request.get_full_path() if request.method == "GET" else "/"
+                return redirect_to_login(next_page)
             caller.require(needs)
-            if not is_let_in:
-                messages.warning(
-                    request, "This console takes a second factor. Set one up to go on."
-                )
+            if not is_allowed:
+                # They are signed in and have the role, so only the second factor is missing.
+                warning = "This console takes a second factor. Set one up to go on."
+                messages.warning(request, warning)
                 return redirect("mfa_activate_totp")
             try:
-                with timezone.override(_zone(request)):
-                    response = view(request, caller, **path)
+                with timezone.override(_browser_time_zone(request)):
+                    response = view(request, caller, **kwargs)
             except NotFound as error:
                 raise Http404(str(error)) from None
             add_never_cache_headers(response)
             return response
 
-        return guarded
+        return wrapper
 
-    return decorate
+    return decorator
 
 
-def _lacks_totp(caller: Caller) -> bool:
-    """A user without a password has their provider's second factor."""
+def _must_set_up_totp(caller: Caller) -> bool:
+    # A user without a password signs in through a provider, which has its own second factor.
     if not (settings.AGENTOPS_REQUIRE_TOTP and caller.user and caller.user.has_usable_password()):
         return False
     return not Authenticator.objects.filter(user=caller.user, type=Authenticator.Type.TOTP).exists()
 
 
-def _zone(request: HttpRequest) -> ZoneInfo:
-    with suppress(KeyError, ValueError, OSError):
+def _browser_time_zone(request: HttpRequest) -> ZoneInfo:
+    """Return the zone that zone.js has stored in a cookie, or else UTC."""
+    try:
         return ZoneInfo(request.COOKIES["agentops_zone"])
-    return ZoneInfo("UTC")
+    except (KeyError, ValueError, OSError):
+        return ZoneInfo("UTC")

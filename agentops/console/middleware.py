@@ -1,9 +1,11 @@
+"""Sends a Content-Security-Policy header with every response."""
+
 from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse
 
 # Pages show text from models and tools. Should any escape its quoting, it still cannot run.
-POLICY = (
+CONTENT_SECURITY_POLICY = (
     "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; "
     "form-action 'self'; frame-ancestors 'none'"
 )
@@ -12,11 +14,15 @@ Handler = Callable[[HttpRequest], HttpResponse]
 
 
 def content_security_policy(get_response: Handler) -> Handler:
-    """It is sync and comes last, so Django runs all the middleware in one hop to a thread."""
+    """Add the header.
 
-    def respond(request: HttpRequest) -> HttpResponse:
+    This middleware is synchronous and comes last on purpose. Django then runs all the middleware
+    in one thread, and does not switch threads for each of them.
+    """
+
+    def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
-        response["Content-Security-Policy"] = POLICY
+        response["Content-Security-Policy"] = CONTENT_SECURITY_POLICY
         return response
 
-    return respond
+    return middleware

@@ -1,6 +1,9 @@
-"""Lists that hold still while they are read: newer rows wait behind a count."""
+"""Pages through the console's lists, and keeps a list still while someone reads it.
 
-from contextlib import suppress
+An open list refreshes itself, and sends `shown_at`: the time at which it was first drawn. Rows
+that are newer than that are only counted ("3 new"), so that no row moves under the reader's mouse.
+"""
+
 from datetime import datetime
 
 from django.core.exceptions import BadRequest, ValidationError
@@ -14,16 +17,17 @@ from agentops.db.pagination import DEFAULT_LIMIT, Page, Row, page
 def paginate(
     request: HttpRequest, rows: QuerySet[Row], order: str, limit: int = DEFAULT_LIMIT
 ) -> Page[Row]:
+    """Return the page that the URL's cursor asks for. Raises BadRequest for an invalid cursor."""
     try:
         return page(rows, order, request.GET.get("cursor"), limit)
     except ValidationError as error:
         raise BadRequest(error.message) from None
 
 
-def shown_at(request: HttpRequest) -> datetime | None:
-    """When the list was first drawn, if this request refreshes it."""
-    with suppress(ValueError):
-        moment = parse_datetime(request.GET.get("shown_at", ""))
-        if moment and moment.tzinfo:
-            return moment
-    return None
+def first_shown_at(request: HttpRequest) -> datetime | None:
+    """Return when the list was first drawn, or None if this request is not a refresh."""
+    try:
+        shown_at = parse_datetime(request.GET.get("shown_at", ""))
+    except ValueError:
+        return None
+    return shown_at if shown_at and shown_at.tzinfo else None

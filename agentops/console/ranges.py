@@ -5,17 +5,18 @@ from datetime import timedelta
 
 
 @dataclass(frozen=True)
-class Range:
+class TimeRange:
     label: str
     span: timedelta
-    # One bar of a chart.
+    # How much time one bar of a chart covers.
     period: timedelta
 
 
 RANGES = {
-    "1h": Range("Last hour", timedelta(hours=1), timedelta(minutes=2)),
-    "24h": Range("Last 24 hours", timedelta(days=1), timedelta(hours=1)),
-    "7d": Range("Last 7 days", timedelta(days=7), timedelta(hours=6)),
-    "30d": Range("Last 30 days", timedelta(days=30), timedelta(days=1)),
+    "1h": TimeRange("Last hour", timedelta(hours=1), timedelta(minutes=2)),
+    "24h": TimeRange("Last 24 hours", timedelta(days=1), timedelta(hours=1)),
+    "7d": TimeRange("Last 7 days", timedelta(days=7), timedelta(hours=6)),
+    "30d": TimeRange("Last 30 days", timedelta(days=30), timedelta(days=1)),
 }
-CHOICES = [(name, each.label) for name, each in RANGES.items()]
+RANGE_CHOICES = [(name, time_range.label) for name, time_range in RANGES.items()]
+DEFAULT_RANGE = "24h"

@@ -1,7 +1,8 @@
-"""What a reviewer should know of a call beyond the call itself."""
+"""What a reviewer should know beyond the call itself: its limits, and recent calls like it."""
 
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 from django.db.models import Q
 
@@ -9,17 +10,19 @@ from agentops.guards import limits
 from agentops.guards.facts import MAX_ARGUMENTS_MARKED, CallFacts
 from agentops.guards.models import Use, UseOutcome
 from agentops.guards.policy import versions
-from agentops.sdk import registry
+from agentops.sdk.tools import Tool
 from agentops.tasks.models import Step, Task
 from approvals.models import Approval, Status
 from audit.now import Now
 
-LATELY = timedelta(days=7)
-MAX_SHOWN = 3
+RECENT = timedelta(days=7)
+MAX_CALLS_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class LimitUse:
+    """How much of a limit is used without this call and with it, as the page words it."""
+
     name: str
     allows: str
     before: str
@@ -27,42 +30,65 @@ class LimitUse:
     fits: bool
 
 
-def of_call(task: Task, step: Step, approval: Approval) -> dict[str, object]:
-    if (tool := registry.find_tool(task.workflow, approval.tool)) is None:
-        return {}
-    # The worker may not have taken an edit over yet.
+@dataclass(frozen=True)
+class ReviewContext:
+    limit_uses: list[LimitUse]
+    similar_calls: list[Use]
+    # Requests for the same call that were rejected or sent back.
+    earlier_rejections: list[Approval]
+
+
+def for_call(task: Task, step: Step, tool: Tool[..., Any], approval: Approval) -> ReviewContext:
+    """Return what to show beside a call that waits for its approval."""
+    # A reviewer may have edited the arguments, and the worker may not have copied them yet.
     step.input = approval.args
     facts = CallFacts(task, step, tool)
-    refused = Approval.objects.filter(
-        status__in=[Status.REJECTED, Status.SENT_BACK], created_at__gt=Now() - LATELY
+    rejections = Approval.objects.filter(
+        status__in=[Status.REJECTED, Status.SENT_BACK],
+        created_at__gt=Now() - RECENT,
+        tool=tool.name,
+        summary=approval.summary,
     )
-    refused = refused.filter(tool=tool.name, summary=approval.summary).order_by("-created_at")
-    return {
-        "limit_uses": _limit_uses(facts),
-        "similar": _similar(facts),
-        "refused_before": refused[:MAX_SHOWN],
-    }
+    return ReviewContext(
+        limit_uses=_limit_uses(facts),
+        similar_calls=_similar_calls(facts),
+        earlier_rejections=list(rejections.order_by("-created_at")[:MAX_CALLS_SHOWN]),
+    )
 
 
 def _limit_uses(facts: CallFacts) -> list[LimitUse]:
-    found = []
-    for demand in limits.checks_for(versions.current().policy.limits, facts):
-        if demand.limit.per and demand.cost is not None:
-            used = demand.used(facts.others)
-            before, after = map(demand.shown, (used, limits.EXACT.add(used, demand.cost)))
-            allows = limits.describe_limit(demand.limit)
-            found.append(LimitUse(demand.limit.name, allows, before, after, demand.fits(used)))
-    return found
+    uses = []
+    for check in limits.checks_for(versions.current().policy.limits, facts):
+        if not check.limit.per or check.cost is None:
+            continue
+        used = check.used(facts.others)
+        uses.append(
+            LimitUse(
+                name=check.limit.name,
+                allows=limits.describe_limit(check.limit),
+                before=check.shown(used),
+                after=check.shown(limits.EXACT.add(used, check.cost)),
+                fits=check.fits(used),
+            )
+        )
+    return uses
 
 
-def _similar(facts: CallFacts) -> list[Use]:
-    """The same arguments, or the same amount with some other argument in common."""
+def _similar_calls(facts: CallFacts) -> list[Use]:
+    """Return recent calls with the same arguments, or the same amount and one other in common."""
     names = [name for name in facts.step.input if "." not in name][:MAX_ARGUMENTS_MARKED]
-    marks = {name: Q(marks__contains=facts.loose_mark(f"args.{name}")) for name in names}
-    is_like = Q(*marks.values())
+    same_argument = {name: Q(marks__contains=facts.loose_mark(f"args.{name}")) for name in names}
+    is_similar = Q(*same_argument.values())
     if facts.amount:
-        shared = Q(*(q for name, q in marks.items() if name != facts.tool.amount), _connector=Q.OR)
-        is_like |= Q(shared, amount=facts.amount.amount, currency=facts.amount.currency)
-    recent = facts.others.filter(tool=facts.tool.name, at__gt=Now() - LATELY)
-    standing = recent.filter(is_like, outcome__in=[UseOutcome.OPEN, UseOutcome.HAPPENED])
-    return list(standing.order_by("-at")[:MAX_SHOWN])
+        shares_another = Q()
+        for name, condition in same_argument.items():
+            if name != facts.tool.amount:
+                shares_another |= condition
+        is_similar |= Q(shares_another, amount=facts.amount.amount, currency=facts.amount.currency)
+    calls = facts.others.filter(
+        is_similar,
+        tool=facts.tool.name,
+        at__gt=Now() - RECENT,
+        outcome__in=[UseOutcome.OPEN, UseOutcome.HAPPENED],
+    )
+    return list(calls.order_by("-at")[:MAX_CALLS_SHOWN])

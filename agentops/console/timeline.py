@@ -1,4 +1,4 @@
-"""A task's steps in order, with their approvals and the takeovers between them."""
+"""The timeline on a task's page: its steps in order, their approvals, and any takeovers."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -15,12 +15,14 @@ from approvals.models import Approval
 from audit.models import Event
 
 LONG_WAIT = timedelta(minutes=1)
-# Of a stretch of polling, this many steps are shown at each end.
-UNFOLDED = 2
+# When a stretch of polling is folded, this many steps stay visible at each end.
+STEPS_LEFT_UNFOLDED = 2
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One line of the timeline: a step, a takeover by another worker, or a fold of many steps."""
+
     at: datetime
     step: Step | None = None
     approvals: list[Approval] | None = None
@@ -29,7 +31,7 @@ class Entry:
 
     @property
     def waited(self) -> timedelta | None:
-        """Between attempts and for people, if that was long."""
+        """How long a fold lasted, or how long a step waited, if that was long."""
         if self.folded:
             return self.folded[-1].at - self.at
         if not (self.step and self.step.finished_at):
@@ -39,40 +41,45 @@ class Entry:
 
     @cached_property
     def reply(self) -> Reply | None:
+        """What the model said, if this step asked one."""
         return model_usage.reply_of(self.step) if self.step else None
 
 
-def entries(task: Task, steps: list[Step]) -> list[Entry]:
+def build(task: Task, steps: list[Step]) -> list[Entry]:
+    """Return the timeline of these steps, which are given oldest first."""
     if not steps:
         return []
-    asked = defaultdict(list)
+    approvals_by_step = defaultdict(list)
     approvals = Approval.objects.filter(task=task.pk).prefetch_related("decisions__checker")
     for approval in approvals.order_by("created_at"):
-        asked[approval.step_subject.step].append(approval)
-    found = [Entry(step.created_at, step, asked[step.position]) for step in steps]
-    takeovers = Event.objects.filter(task=task.pk, action="task.taken_over", at__gte=found[0].at)
-    found += [Entry(event.at, takeover=event) for event in takeovers]
-    return sorted(found, key=lambda entry: entry.at)
+        approvals_by_step[approval.step_subject.step].append(approval)
+    entries = [Entry(step.created_at, step, approvals_by_step[step.position]) for step in steps]
+    takeovers = Event.objects.filter(task=task.pk, action="task.taken_over", at__gte=entries[0].at)
+    entries += [Entry(event.at, takeover=event) for event in takeovers]
+    return _fold_polling(sorted(entries, key=lambda entry: entry.at))
 
 
-def folded(entries: list[Entry]) -> list[Entry]:
-    found = []
-    for is_quiet, stretch in groupby(entries, _is_quiet):
-        own = list(stretch)
-        middle = own[UNFOLDED:-UNFOLDED]
-        if is_quiet and sum(bool(e.step and e.step.tool == "run.sleep") for e in middle) > 1:
-            own[UNFOLDED:-UNFOLDED] = [Entry(middle[0].at, folded=middle)]
-        found += own
-    return found
+def agent_prompt(task: Task) -> str | None:
+    """Return what an agent was asked to do, or None if the task is not an agent's."""
+    is_agent = isinstance(registry.workflows.get(task.workflow), Agent)
+    return task.input.get("prompt") if is_agent else None
 
 
-def _is_quiet(entry: Entry) -> bool:
+def _fold_polling(entries: list[Entry]) -> list[Entry]:
+    """Replace the middle of each long stretch of reading and sleeping with one entry."""
+    shown = []
+    for is_plain_read, group in groupby(entries, _is_plain_read):
+        stretch = list(group)
+        middle = stretch[STEPS_LEFT_UNFOLDED:-STEPS_LEFT_UNFOLDED]
+        sleeps = [entry for entry in middle if entry.step and entry.step.tool == "run.sleep"]
+        if is_plain_read and len(sleeps) > 1:
+            stretch[STEPS_LEFT_UNFOLDED:-STEPS_LEFT_UNFOLDED] = [Entry(middle[0].at, folded=middle)]
+        shown += stretch
+    return shown
+
+
+def _is_plain_read(entry: Entry) -> bool:
     step = entry.step
-    is_plain_read = step and step.succeeded and step.effect == "read" and not step.asks_a_model
-    return bool(is_plain_read and not entry.approvals)
-
-
-def prompt_of(task: Task) -> str | None:
-    """What an agent's task was asked to do."""
-    is_agents = isinstance(registry.workflows.get(task.workflow), Agent)
-    return task.input.get("prompt") if is_agents else None
+    if step is None or entry.approvals:
+        return False
+    return step.succeeded and step.effect == "read" and not step.asks_a_model

@@ -1,3 +1,5 @@
+"""The addresses of the console's pages. They are public: people bookmark and share them."""
+
 from django.urls import include, path
 
 from agentops.console.views import (
@@ -10,7 +12,6 @@ from agentops.console.views import (
     inbox,
     overview,
     people,
-    plans,
     policy,
     setup,
     start,
@@ -21,12 +22,12 @@ from agentops.console.views import (
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("approvals/", inbox.inbox, name="inbox"),
-    path("approvals/reject/", bulk.reject, name="reject-many"),
+    path("approvals/reject/", bulk.reject_approvals, name="reject-many"),
     path("approvals/<uuid:id>/", approvals.detail, name="approval"),
     path("tasks/", tasks.index, name="tasks"),
-    path("tasks/act/", bulk.tasks, name="act-on-many"),
-    path("tasks/new/", start.start, name="start"),
-    path("tasks/new/plan/", plans.start, name="start-plan"),
+    path("tasks/act/", bulk.act_on_tasks, name="act-on-many"),
+    path("tasks/new/", start.start_workflow, name="start"),
+    path("tasks/new/plan/", start.start_plan, name="start-plan"),
     path("tasks/<uuid:id>/", tasks.detail, name="task"),
     path("tasks/<uuid:id>/act/", task_actions.act, name="act"),
     path("catalogue/", catalogue.catalogue, name="catalogue"),

@@ -1,1 +1,5 @@
-"""desk.py and brief.py are the examples to copy. The other modules stand in for the world."""
+"""The demo: a payments desk and a daily brief.
+
+`desk`, `brief` and `assistant` are the examples to copy. `bank` and `mail` stand in for other
+people's services, and `troubles` makes those misbehave. `seed` adds the users and the first tasks.
+"""

@@ -48,5 +48,6 @@ if MODEL:
         ],
     )
 else:
+    # The workflow is listed all the same, and says how to add a model when someone starts it.
     _without_a_model.__doc__ = f"{HOW_TO_ADD_A_MODEL}."
     workflow(_without_a_model, name="payments_desk")

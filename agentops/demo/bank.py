@@ -25,15 +25,18 @@ class Busy(Exception):
 @dataclass(frozen=True)
 class Bank:
     name: troubles.Service
-    prefix: str
+    receipt_prefix: str
 
     def balance(self) -> Decimal:
         with self._ledger() as ledger:
             return Decimal(_cents_left(ledger)).scaleb(-2)
 
     def send(self, to: str, amount: Decimal, currency: str, key: str, attempt: int) -> str:
-        """Returns a receipt. Sending twice pays twice: the key is only noted."""
-        self._answer(attempt)
+        """Pay an account, and return the receipt.
+
+        Sending twice pays twice. The key is only noted, so that `find` can look the payment up.
+        """
+        self._raise_if_busy(attempt)
         cents = amount.scaleb(2)
         if currency != CURRENCY or cents <= 0 or cents != cents.to_integral_value():
             raise Declined(f"the bank sends only whole, positive cents in {CURRENCY}")
@@ -46,25 +49,28 @@ class Bank:
             time.sleep(SLOW_SECONDS)
         if troubles.current(self.name) == "lossy":
             raise ConnectionResetError("the line dropped before the bank's answer")
-        return f"{self.prefix}-{number:05d}"
+        return f"{self.receipt_prefix}-{number:05d}"
 
     def find(self, key: str) -> str | None:
+        """Return the receipt of the payment that was sent under this key, if there is one."""
         with self._ledger() as ledger:
             row = ledger.execute("SELECT id FROM transfers WHERE key = ?", (key,)).fetchone()
-        return f"{self.prefix}-{row[0]:05d}" if row else None
+        return f"{self.receipt_prefix}-{row[0]:05d}" if row else None
 
     def recall(self, receipt: str, attempt: int) -> None:
-        self._answer(attempt)
+        """Take a payment back."""
+        self._raise_if_busy(attempt)
         with self._ledger() as ledger:
-            number = int(receipt.removeprefix(f"{self.prefix}-"))
+            number = int(receipt.removeprefix(f"{self.receipt_prefix}-"))
             ledger.execute("UPDATE transfers SET is_recalled = 1 WHERE id = ?", (number,))
 
-    def _answer(self, attempt: int) -> None:
+    def _raise_if_busy(self, attempt: int) -> None:
         if troubles.refuses(self.name, attempt):
             raise Busy(f"the {self.name} is not taking requests")
 
     @contextmanager
     def _ledger(self) -> Iterator[sqlite3.Connection]:
+        """Open the bank's own database, in a transaction that shuts out other writers."""
         path = troubles.home() / f"demo-{self.name}.sqlite3"
         with closing(sqlite3.connect(path, timeout=20)) as ledger, ledger:
             ledger.execute("BEGIN IMMEDIATE")

@@ -48,7 +48,7 @@ def read_balance() -> Money:
 
 @contextmanager
 def refusals() -> Iterator[None]:
-    """Only an error raised on purpose tells the engine that nothing happened."""
+    """Turn the bank's refusals into the errors that tell the engine that nothing happened."""
     try:
         yield
     except bank.Declined as declined:
@@ -122,10 +122,10 @@ def pay_invoice(run: Run, number: str) -> str:
         receipt = transfer(invoice.account, amount, number)
     run.commit()
     message = {"to": invoice.contact, "text": f"{number} is paid, receipt {receipt}"}
-    with run.optional("tell the supplier") as telling:
+    with run.optional("tell the supplier") as emailing:
         send_email(**message)
-    # Only if mail was down. A reviewer's "no" stands.
-    if telling.error and telling.error.kind in ("Transient", "BreakerOpen"):
+    # Try later only if mail was down, and not if a reviewer rejected the email.
+    if emailing.error and emailing.error.kind in ("Transient", "BreakerOpen"):
         run.spawn(email_later, message)
     return receipt
 
@@ -141,7 +141,7 @@ def email_later(run: Run, to: str, text: str) -> None:
 def pay_all_or_none(run: Run, first: str = "INV-1006", second: str = "INV-1005") -> list[str]:
     """Pay two invoices. The account cannot cover INV-1005, so the first is then recalled."""
     invoices = [(number, fetch_invoice(number)) for number in (first, second)]
-    return [transfer(each.account, each.total, number) for number, each in invoices]
+    return [transfer(invoice.account, invoice.total, number) for number, invoice in invoices]
 
 
 @workflow

@@ -1,9 +1,11 @@
+"""The demo's mail server. It writes each message to a file."""
+
 from agentops import Transient, current_step
 from agentops.demo import troubles
 
 
 def deliver(to: str, text: str) -> None:
-    """A repeat under the same key writes the same file again."""
+    """Put a message in the outbox. A repeat under the same key writes the same file again."""
     step = current_step()
     if troubles.refuses("mail", step.attempt):
         raise Transient("the mail server is not answering")

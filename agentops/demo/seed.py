@@ -1,4 +1,4 @@
-"""The demo's users and first tasks."""
+"""Adds the demo's users, policy and first tasks to an installation, and takes them out of use."""
 
 import time
 from importlib.resources import files
@@ -15,6 +15,7 @@ from agentops.tasks.submit import submit
 from audit.actors import Actor
 
 MAKER = "demo-maker"
+# Each user's roles and purpose.
 # The maker is a reviewer too, to show that the role does not let anyone check their own work.
 USERS = {
     MAKER: ([Role.ADMIN, Role.REVIEWER], "starts tasks and proposes policy, and approves neither"),
@@ -32,15 +33,16 @@ TASKS = [
     ("daily_brief", {}),
 ]
 MAX_WAIT_SECONDS = 30
-DEMO = Actor("the demo", "command")
+DEMO_ACTOR = Actor("the demo", "command")
 
 
 def password(name: str) -> str:
-    """The same at each start, and different in each installation."""
+    """Return a user's password. It is the same at each start, and differs by installation."""
     return salted_hmac("agentops.demo", name, algorithm="sha256").hexdigest()[:16]
 
 
 def install() -> None:
+    """Add whatever is missing of the demo's users, policy and tasks."""
     for name, (roles, _) in USERS.items():
         user = User.objects.filter(username=name).first()
         if user is None:
@@ -48,23 +50,24 @@ def install() -> None:
         elif not user.is_active:
             users.change(THE_SERVER, name, roles=roles, active=True)
     if versions.current().source == versions.DEFAULT_SOURCE:
-        versions.apply(DEMO, (files(__package__) / "policy.yaml").read_text("utf-8"))
+        versions.apply(DEMO_ACTOR, (files(__package__) / "policy.yaml").read_text("utf-8"))
     maker = Caller(Actor(MAKER, "command"), users.find(MAKER))
-    started = [
+    task_ids = [
         submit(maker, workflow, input, idempotency_key=f"demo-{number}").pk
         for number, (workflow, input) in enumerate(TASKS)
     ]
-    # So that the first page that anyone sees has something to decide.
-    moving = Task.objects.filter(pk__in=started).exclude(state__in=[*FINAL, State.WAITING])
+    # Wait for the tasks, so that the first page that anyone sees has something to decide.
+    running = Task.objects.filter(pk__in=task_ids).exclude(state__in=[*FINAL, State.WAITING])
     give_up_at = time.monotonic() + MAX_WAIT_SECONDS
-    while moving.exists() and time.monotonic() < give_up_at:
+    while running.exists() and time.monotonic() < give_up_at:
         time.sleep(0.1)
 
 
 def uninstall() -> None:
-    """Passwords that were printed to a terminal must not open a real installation."""
-    # Nor must the demo's rules allow a real tool of the same name.
-    if PolicyVersion.objects.filter(number=versions.current().number, by=DEMO.name).exists():
-        versions.apply(DEMO, versions.DEFAULT_SOURCE)
+    """Deactivate the demo's users, and restore the default policy if the demo's is in force."""
+    # The demo's rules must not allow a real tool that has the same name as one of the demo's.
+    if PolicyVersion.objects.filter(number=versions.current().number, by=DEMO_ACTOR.name).exists():
+        versions.apply(DEMO_ACTOR, versions.DEFAULT_SOURCE)
+    # Passwords that were printed to a terminal must not open a real installation.
     for user in User.objects.filter(username__in=USERS, is_active=True):
         users.change(THE_SERVER, user.username, roles=[], active=False)

@@ -11,16 +11,20 @@ Trouble = Literal["none", "flaky", "down", "slow", "lossy"]
 
 
 def home() -> Path:
+    """Return the folder in which the demo's services keep their files."""
     return Path(os.environ["AGENTOPS_HOME"])
 
 
 def current(service: Service) -> str:
+    """Return the trouble that is set for a service."""
     file = home() / f"demo-trouble-{service}"
     return file.read_text() if file.exists() else "none"
 
 
 def refuses(service: Service, attempt: int) -> bool:
-    return current(service) == "down" or (current(service) == "flaky" and attempt < 3)
+    """Return whether the service refuses this attempt. A flaky one refuses the first two."""
+    trouble = current(service)
+    return trouble == "down" or (trouble == "flaky" and attempt < 3)
 
 
 @tool(effect="idempotent", category="internal", summary="Set the trouble of {service}: {trouble}")

@@ -1,4 +1,4 @@
-"""Paging through a search of the trail, and downloading one, for pages and the API alike."""
+"""Pages through a search of the audit trail, and downloads one, for the console and the API."""
 
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
@@ -6,11 +6,11 @@ from datetime import datetime
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ValidationError
 from django.core.handlers.asgi import ASGIRequest
-from django.db import connection
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.db.connections import connection_scope
 from agentops.db.pagination import DEFAULT_LIMIT, Cursors, Page
 from agentops.exceptions import Conflict
 from audit import export, search
@@ -22,7 +22,9 @@ CHUNK_CHARS = 64 * 1024
 
 
 def search_page(query: Query, cursor: str | None, limit: int = DEFAULT_LIMIT) -> Page[Event]:
-    cursors, before = Cursors(Event, "-at"), None
+    """Return one page of the events that match, newest first."""
+    cursors = Cursors(Event, "-at")
+    before = None
     if cursor:
         at, pk = cursors.read(cursor)
         before = (datetime.fromisoformat(at), int(pk))
@@ -32,6 +34,7 @@ def search_page(query: Query, cursor: str | None, limit: int = DEFAULT_LIMIT) ->
 def download(
     request: HttpRequest, caller: Caller, query: Query, format: str
 ) -> StreamingHttpResponse:
+    """Return a response that streams the events that match, as a file in the given format."""
     caller.require(Permission.READ_TRAIL)
     if format not in export.FORMATS:
         raise ValidationError(f"The format is one of: {', '.join(export.FORMATS)}.")
@@ -39,29 +42,40 @@ def download(
         chunks = _chunks(export.export(caller.actor, query, format))
     except Invalid as error:
         raise Conflict(str(error)) from None
-    stem = f"{'effects' if format == 'effects' else 'audit'}-{timezone.now():%Y%m%d-%H%M%S}"
-    # The name is the one place in which a spreadsheet's reader will see it.
-    stem += "-without-archives" * bool(search.count_left_out(query))
-    suffix, kind = ("jsonl", "application/jsonl") if format == "jsonl" else ("csv", "text/csv")
+    content_type = "application/jsonl" if format == "jsonl" else "text/csv"
     return StreamingHttpResponse(
-        # Django would read a plain iterator to its end before it sent any of it.
-        _asynchronous(chunks) if isinstance(request, ASGIRequest) else chunks,
-        content_type=f"{kind}; charset=utf-8",
-        headers={"Content-Disposition": f'attachment; filename="{stem}.{suffix}"'},
+        # Under ASGI, Django would read a plain iterator to its end before it sent any of it.
+        _as_async_iterator(chunks) if isinstance(request, ASGIRequest) else chunks,
+        content_type=f"{content_type}; charset=utf-8",
+        headers={"Content-Disposition": f'attachment; filename="{_file_name(query, format)}"'},
     )
 
 
+def _file_name(query: Query, format: str) -> str:
+    prefix = "effects" if format == "effects" else "audit"
+    name = f"{prefix}-{timezone.now():%Y%m%d-%H%M%S}"
+    if search.count_left_out(query):
+        # A spreadsheet has no other place in which its reader would see this.
+        name += "-without-archives"
+    return f"{name}.jsonl" if format == "jsonl" else f"{name}.csv"
+
+
 def _chunks(lines: Iterator[str]) -> Iterator[str]:
+    while chunk := _read_chunk(lines):
+        yield chunk
+
+
+# A slow client must not keep a connection from the pool while it receives the chunk.
+@connection_scope()
+def _read_chunk(lines: Iterator[str]) -> str:
     chunk = ""
     for line in lines:
-        if len(chunk := chunk + line) >= CHUNK_CHARS:
-            # A slow client must not keep a connection from the pool.
-            connection.close()
-            yield chunk
-            chunk = ""
-    yield chunk
+        chunk += line
+        if len(chunk) >= CHUNK_CHARS:
+            break
+    return chunk
 
 
-async def _asynchronous(chunks: Iterator[str]) -> AsyncIterator[str]:
+async def _as_async_iterator(chunks: Iterator[str]) -> AsyncIterator[str]:
     while chunk := await sync_to_async(lambda: next(chunks, ""))():
         yield chunk

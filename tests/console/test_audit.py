@@ -19,12 +19,10 @@ def task(cast):
 
 def test_the_evidence_for_a_task_says_whether_each_event_holds(web, task):
     url = f"/audit/tasks/{task.pk}/"
-    assert {item.standing for item in web.auditor.get(url).context["evidence"].items} == {
-        "unsealed"
-    }
+    assert {item.status for item in web.auditor.get(url).context["evidence"].items} == {"unsealed"}
     sealing.seal()
     page = web.auditor.get(url)
-    assert {item.standing for item in page.context["evidence"].items} == {"verified"}
+    assert {item.status for item in page.context["evidence"].items} == {"verified"}
     for told in ("receipt-1", "matches the order", "&lt;b&gt;north", "90 USD"):
         assert told in page.text
 

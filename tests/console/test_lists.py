@@ -160,3 +160,16 @@ def test_a_request_that_reaches_my_stage_waits_behind_the_count(client, member):
     shown = {"shown_at": client.get("/approvals/").context["shown_at"]}
     decide(finance, older)
     assert client.get("/approvals/", shown).context["new_count"] == 1
+
+
+@pytest.mark.parametrize("name", ["id", "parent", "state", "waiting_for", "outcome", "range"])
+def test_an_invalid_task_filter_is_refused_by_name(web, name):
+    page = web.auditor.get("/tasks/", {name: "null"})
+    assert page.status_code == 400
+    assert f"{name}: " in page.text
+
+
+def test_the_tabs_count_every_state_while_one_is_chosen(web, tasks):
+    page = web.auditor.get("/tasks/", {"state": "completed"})
+    assert page.context["page"].items == []
+    assert dict(page.context["states"]) == {"waiting": 3, "completed": 0}

@@ -3,6 +3,8 @@ import re
 import pytest
 
 from agentops import Money, Permanent
+from agentops.console.views.task_actions import BUTTONS
+from agentops.tasks.actions import Action
 from tests.driving import Desk, Shop, begin, pending, raising, run, start
 
 
@@ -89,3 +91,8 @@ def test_a_question_takes_a_pick_or_an_amendment(web, form, result):
         assert decide(web.reviewer, task, "answer", **unusable).status_code == 422
     decide(web.reviewer, task, "answer", **form)
     assert run(task).result == result
+
+
+@pytest.mark.parametrize("action", Action)
+def test_every_action_has_a_button(action):
+    assert action.value in BUTTONS

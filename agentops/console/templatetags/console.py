@@ -1,3 +1,5 @@
+"""The filters and tags that every template can use, without `{% load %}`."""
+
 import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -8,17 +10,19 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from agentops.console import invisible_characters
-from agentops.console.charts import Box
+from agentops.console import argument_fields, invisible_characters
+from agentops.console.charts import Bar
 from agentops.guards.limits import format_quantity
 from agentops.sdk.durations import format_duration
 from agentops.sdk.replies import Usage
+from agentops.sdk.values import Json
 
 register = template.Library()
 
-MAX_CHARS_SHOWN = 20_000
-MAX_GIST_CHARS = 120
-TELLING = (
+MAX_JSON_CHARS = 20_000
+MAX_SUMMARY_CHARS = 120
+# An event is summed up by the first of these fields that it has.
+SUMMARY_FIELDS = (
     "comment",
     "reason",
     "error",
@@ -30,7 +34,7 @@ TELLING = (
     "archive",
     "format",
 )
-DEEDS = {
+DECISIONS_IN_PAST_TENSE = {
     "approve": "approved it",
     "reject": "rejected it",
     "happened": "said that it happened",
@@ -44,7 +48,8 @@ DEEDS = {
     "send_back": "sent it back",
     "recall": "recalled it",
 }
-TONES = {
+# For each colour of badge: its icon, and the states that get it.
+BADGE_STYLES = {
     "active": ("▶", {"planning", "executing", "running", "current"}),
     "attention": (
         "◆",
@@ -96,74 +101,94 @@ TONES = {
 }
 
 
-@register.filter
-def plain(text: object) -> str:
-    return invisible_characters.spelt_out(str(text))
+# Text and values
 
 
 @register.filter
-def number(count: int) -> str:
-    return f"{count:,}"
+def visible(text: object) -> str:
+    """Spell out invisible characters. Use this on all text from users, models and tools."""
+    return invisible_characters.reveal(str(text))
 
 
 @register.filter
-def pretty(value: Any) -> str:
+def pretty_json(value: Json) -> str:
+    """Show a whole value as indented JSON. A text of several lines is shown as it is."""
     if isinstance(value, str) and "\n" in value:
-        return plain(value)
-    return plain(json.dumps(value, indent=2, ensure_ascii=False))
+        return visible(value)
+    return visible(json.dumps(value, indent=2, ensure_ascii=False))
 
 
 @register.filter
-def typed(value: Any) -> str:
-    """As a person would type it into a field."""
-    if isinstance(value, dict) and list(value) == ["amount", "currency"]:
-        return plain(f"{value['amount']} {value['currency']}")
-    return plain(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-
-
-@register.filter
-def abridged(value: Any) -> str:
+def truncated_json(value: Json) -> str:
+    """Show a value as indented JSON. If it is long, show its start and say how much is left."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
-    rest = len(text) - MAX_CHARS_SHOWN
-    return plain(text[:MAX_CHARS_SHOWN]) + (
-        f"\n… {rest:,} more characters in the API" if rest > 0 else ""
-    )
+    shown = visible(text[:MAX_JSON_CHARS])
+    left_out = len(text) - MAX_JSON_CHARS
+    return f"{shown}\n… {left_out:,} more characters in the API" if left_out > 0 else shown
 
 
 @register.filter
-def gist(body: dict[str, Any]) -> str:
-    """The part of an event that tells most in one line."""
-    telling = next((body[name] for name in TELLING if body.get(name)), "")
-    text = telling if isinstance(telling, str) else json.dumps(telling, ensure_ascii=False)
-    return plain(text[:MAX_GIST_CHARS])
+def as_typed(value: Json) -> str:
+    """Show a value as a person would type it into a field."""
+    return argument_fields.as_typed(value)
 
 
 @register.filter
-def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
-    """In a template, `.items` would be the value of a key of that name."""
+def event_summary(body: dict[str, Json]) -> str:
+    """Show the most informative field of an event's body, in one line."""
+    value = next((body[name] for name in SUMMARY_FIELDS if body.get(name)), "")
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return visible(text[:MAX_SUMMARY_CHARS])
+
+
+@register.filter
+def dict_items(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+    """List a dict's items. In a template, `.items` would find a key of that name first."""
     return list(mapping.items())
 
 
 @register.filter
-def spent(usage: Usage) -> str:
-    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    if usage.unpriced and not usage.cost:
-        return f"{tokens}, cost unknown"
-    return f"{tokens}, {'at least ' * bool(usage.unpriced)}{usage.cost:,.4f} USD"
+def past_tense(choice: str) -> str:
+    """Say what a checker did, such as "approved it"."""
+    return DECISIONS_IN_PAST_TENSE[choice]
 
 
 @register.filter
-def deed(choice: str) -> str:
-    return DEEDS[choice]
-
-
-@register.filter
-def short(id: object) -> str:
+def short_id(id: object) -> str:
     return str(id)[:8]
 
 
+# Numbers
+
+
 @register.filter
-def when(moment: datetime, precision: str = "seconds") -> SafeString:
+def with_commas(count: int) -> str:
+    return f"{count:,}"
+
+
+@register.filter
+def quantity(value: Decimal, currency: str | None) -> str:
+    """Show what a limit counts: an amount of money, or a plain number."""
+    return format_quantity(value, currency or "")
+
+
+@register.filter
+def tokens_and_cost(usage: Usage) -> str:
+    """Say how many tokens a model has used, and what they cost as far as that is known."""
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    if not usage.unpriced:
+        return f"{tokens}, {usage.cost:,.4f} USD"
+    if usage.cost:
+        return f"{tokens}, at least {usage.cost:,.4f} USD"
+    return f"{tokens}, cost unknown"
+
+
+# Times
+
+
+@register.filter
+def local_time(moment: datetime, precision: str = "seconds") -> SafeString:
+    """Show a time in the viewer's zone, with the UTC time as its tooltip."""
     local = timezone.localtime(moment).replace(tzinfo=None).isoformat(" ", precision)
     utc = moment.astimezone(UTC).isoformat(timespec="milliseconds")
     return format_html('<time datetime="{0}" title="{0}">{1}</time>', utc, local)
@@ -171,51 +196,62 @@ def when(moment: datetime, precision: str = "seconds") -> SafeString:
 
 @register.filter
 def utc_time(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}"[:-3] + " UTC"
+    """Show a time in UTC, to the millisecond."""
+    return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "milliseconds") + " UTC"
 
 
 @register.filter
-def span(duration: timedelta | float) -> str:
-    return format_duration(
-        duration if isinstance(duration, timedelta) else timedelta(seconds=duration)
-    )
+def duration(length: timedelta | float) -> str:
+    """Show a timedelta or a number of seconds in words, such as "30 min"."""
+    return format_duration(length if isinstance(length, timedelta) else timedelta(seconds=length))
 
 
 @register.filter
 def age(moment: datetime) -> str:
-    elapsed = timezone.now() - moment
-    return span(elapsed) if elapsed >= timedelta(minutes=1) else "< 1 min"
+    """Show how long ago a time was."""
+    return _rough_duration(timezone.now() - moment)
 
 
 @register.filter
-def left(moment: datetime) -> str:
-    remaining = moment - timezone.now()
-    return f"{span(remaining)} left" if remaining >= timedelta(minutes=1) else "< 1 min left"
+def time_left(moment: datetime) -> str:
+    """Show how long it is until a time."""
+    return f"{_rough_duration(moment - timezone.now())} left"
 
 
-@register.filter
-def quantity(value: Decimal, currency: str | None) -> str:
-    return format_quantity(value, currency or "")
+def _rough_duration(length: timedelta) -> str:
+    return format_duration(length) if length >= timedelta(minutes=1) else "< 1 min"
+
+
+# Badges and charts
 
 
 @register.simple_tag
 def badge(state: str, label: str = "") -> SafeString:
-    tones = ((tone, icon) for tone, (icon, states) in TONES.items() if state in states)
-    tone, icon = next(tones, ("neutral", "○"))
+    """Draw a state with its colour and icon. Without a label, it shows the state's name."""
+    colour, icon = _badge_style(state)
     label = label or state.replace("_", " ").capitalize()
     return format_html(
-        '<span class="badge {}"><i aria-hidden="true">{}</i> {}</span>', tone, icon, label
+        '<span class="badge {}"><i aria-hidden="true">{}</i> {}</span>', colour, icon, label
     )
+
+
+def _badge_style(state: str) -> tuple[str, str]:
+    for colour, (icon, states) in BADGE_STYLES.items():
+        if state in states:
+            return colour, icon
+    return "neutral", "○"
 
 
 @register.filter
-def bars(boxes: list[Box]) -> SafeString:
-    """A template would spend ten times as long on a chart's few hundred."""
+def svg_bars(bars: list[Bar]) -> SafeString:
+    """Draw the bars of a chart. A template's loop would take ten times as long over hundreds."""
     zone = timezone.get_current_timezone()
-    shape = '<rect class="{}" x="{}%" y="{}%" width="{}%" height="{}%">'
-    shape += "<title>{}, from {}</title></rect>"
-    rows = (
-        (b.tone, b.x, b.y, b.width, b.height, b.label, f"{b.at.astimezone(zone):%Y-%m-%d %H:%M}")
-        for b in boxes
+    rectangle = (
+        '<rect class="{}" x="{}%" y="{}%" width="{}%" height="{}%">'
+        "<title>{}, from {}</title></rect>"
     )
-    return format_html_join("", shape, rows)
+    rows = []
+    for bar in bars:
+        start = f"{bar.period_start.astimezone(zone):%Y-%m-%d %H:%M}"
+        rows.append((bar.colour, bar.x, bar.y, bar.width, bar.height, bar.label, start))
+    return format_html_join("", rectangle, rows)

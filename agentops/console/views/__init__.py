@@ -1,0 +1,1 @@
+"""The views, with a module for each part of the console. `console.urls` has their addresses."""

@@ -1,3 +1,5 @@
+"""The list of alerts, and acknowledging one."""
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -11,12 +13,14 @@ from agentops.health.models import Alert
 
 @staff_page("GET")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """List the resolved alerts. The open ones are in every page's context already."""
     resolved = paginate(request, Alert.objects.exclude(resolved_at=None), "-opened_at")
     return render(request, "controls/alerts.html", {"page": resolved})
 
 
 @staff_page("POST", needs=Permission.OPERATE)
 def acknowledge(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
+    """Record that an operator has seen an alert."""
     alert = alerts.acknowledge(caller, id)
     messages.success(
         request,

@@ -1,4 +1,8 @@
-"""Acting on selected rows, after a page that lists and counts them. Nothing approves in bulk."""
+"""Acts on the rows that are selected in a list. Nothing can be approved this way.
+
+Each view is posted to twice. The first time, it lists and counts the rows that the action applies
+to. That page posts them again with `confirmed`, and only then is anything done.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -12,76 +16,85 @@ from django.urls import reverse
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.decorators import staff_page
+from agentops.console.forms import read_textarea
 from agentops.console.views.inbox import with_makers
-from agentops.console.views.task_actions import ACTIONS
+from agentops.console.views.task_actions import BUTTONS
 from agentops.db.pagination import MAX_LIMIT
 from agentops.engine.decisions import decide
 from agentops.exceptions import Conflict, explain
 from agentops.tasks import actions, selectors
 from agentops.tasks.models import LARGE_FIELDS
+from approvals.models import Approval
 
 Row = TypeVar("Row")
 
-DONE = {"pause": "Paused", "resume": "Resumed", "cancel": "Cancelled", "abandon": "Cancelled"}
+# The word for having done each action that can be done in bulk.
+BULK_MESSAGES = {
+    name: button.bulk_message for name, button in BUTTONS.items() if button.bulk_message
+}
 MAX_PROBLEMS_SHOWN = 3
 
 
 @staff_page("POST", needs=Permission.OPERATE)
-def tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
-    form = request.POST
-    if (action := form.get("action", "")) not in DONE:
-        raise BadRequest(f"The action must be one of: {', '.join(DONE)}.")
-    selected = (
-        selectors.visible_tasks(caller)
-        .defer(*LARGE_FIELDS)
-        .filter(pk__in=_ids(form.getlist("task")))
-    )
-    chosen, back = list(selected.order_by("-created_at")), _back("tasks", form)
-    if "confirmed" in form:
-        act = ACTIONS[action][0]
-        _each(
-            request, chosen, lambda task: act(caller, task.pk, form.get("reason", "")), DONE[action]
+def act_on_tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """Pause, resume or cancel the selected tasks."""
+    posted = request.POST
+    action = posted.get("action", "")
+    if action not in BULK_MESSAGES:
+        raise BadRequest(f"The action must be one of: {', '.join(BULK_MESSAGES)}.")
+    tasks = selectors.visible_tasks(caller).filter(pk__in=_parse_ids(posted.getlist("task")))
+    selected = list(tasks.defer(*LARGE_FIELDS).order_by("-created_at"))
+    back = _list_url("tasks", posted)
+    if "confirmed" in posted:
+        perform, reason = BUTTONS[action].perform, posted.get("reason", "")
+        _apply_to_rows(
+            request, selected, lambda task: perform(caller, task.pk, reason), BULK_MESSAGES[action]
         )
         return redirect(back)
-    fit = [
-        task for task in chosen if not task.is_final and action in actions.available(caller, task)
-    ]
-    context = {"tasks": fit, "action": action, "left_out": len(chosen) - len(fit), "back": back}
+    eligible = [task for task in selected if action in actions.available(caller, task)]
+    context = {
+        "tasks": eligible,
+        "action": action,
+        "left_out": len(selected) - len(eligible),
+        "back": back,
+    }
     return render(request, "tasks/bulk.html", context)
 
 
 @staff_page("POST")
-def reject(request: HttpRequest, caller: Caller) -> HttpResponse:
-    form = request.POST
-    # Each with the digest that its row showed.
-    picks = [each.partition(" ") for each in form.getlist("approval")]
-    digests = dict(zip(_ids([id for id, _, _ in picks]), (pick[2] for pick in picks), strict=True))
-    chosen = list(selectors.visible_approvals(caller).filter(pk__in=digests).order_by("deadline"))
-    back, comment = _back("inbox", form), form.get("comment", "").replace("\r\n", "\n").strip()
-    if "confirmed" in form and comment:
-        _each(
-            request,
-            chosen,
-            lambda each: decide(caller, each, "reject", digest=digests[each.pk], comment=comment),
-            "Rejected",
-        )
+def reject_approvals(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """Reject the selected requests, all with the same comment."""
+    posted = request.POST
+    digests = _digests_by_id(posted.getlist("approval"))
+    approvals = selectors.visible_approvals(caller).filter(pk__in=digests)
+    selected = list(approvals.order_by("deadline"))
+    back = _list_url("inbox", posted)
+    comment = read_textarea(posted, "comment").strip()
+
+    def reject(approval: Approval) -> None:
+        decide(caller, approval, "reject", digest=digests[approval.pk], comment=comment)
+
+    if "confirmed" in posted and comment:
+        _apply_to_rows(request, selected, reject, "Rejected")
         return redirect(back)
-    fit = [each for each in chosen if each.is_pending]
+    pending = [approval for approval in selected if approval.is_pending]
+    problem = "Say why you reject them." if "confirmed" in posted else ""
     context = {
-        "rows": with_makers(fit),
-        "left_out": len(chosen) - len(fit),
+        "rows": with_makers(pending),
+        "left_out": len(selected) - len(pending),
         "back": back,
-        "problem": "Say why you reject them." if "confirmed" in form else "",
+        "problem": problem,
     }
-    return render(
-        request, "approvals/bulk.html", context, status=422 if context["problem"] else 200
-    )
+    return render(request, "approvals/bulk.html", context, status=422 if problem else 200)
 
 
-def _each(
+def _apply_to_rows(
     request: HttpRequest, rows: Sequence[Row], act: Callable[[Row], object], done: str
 ) -> None:
-    """Each in its own transaction, so that one which has moved on holds up no other."""
+    """Act on each row, and tell the user how many it worked for.
+
+    Each row has a transaction of its own, so one that has changed meanwhile holds up no other.
+    """
     problems = []
     for row in rows:
         try:
@@ -93,14 +106,25 @@ def _each(
         messages.error(request, " ".join(["Left as they were:", *problems[:MAX_PROBLEMS_SHOWN]]))
 
 
-def _ids(given: list[str]) -> list[UUID]:
-    if len(given) > MAX_LIMIT:
+def _digests_by_id(checkboxes: list[str]) -> dict[UUID, str]:
+    """Read the inbox's checkboxes. Each has an id, a space, and the digest that its row showed."""
+    ids, digests = [], []
+    for value in checkboxes:
+        id, _, digest = value.partition(" ")
+        ids.append(id)
+        digests.append(digest)
+    return dict(zip(_parse_ids(ids), digests, strict=True))
+
+
+def _parse_ids(ids: list[str]) -> list[UUID]:
+    if len(ids) > MAX_LIMIT:
         raise BadRequest(f"Select up to {MAX_LIMIT} rows.")
     try:
-        return [UUID(each) for each in given]
+        return [UUID(id) for id in ids]
     except ValueError:
         raise BadRequest("The selection is not one that the list gave out.") from None
 
 
-def _back(page: str, form: QueryDict) -> str:
-    return reverse(page, query=QueryDict(form.get("back", "")))
+def _list_url(url_name: str, posted: QueryDict) -> str:
+    """Return the address of the list that the user came from, with its filters."""
+    return reverse(url_name, query=QueryDict(posted.get("back", "")))

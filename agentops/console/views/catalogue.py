@@ -1,3 +1,5 @@
+"""The catalogue: the workflows, schedules and tools that the apps declare."""
+
 from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse
@@ -12,9 +14,12 @@ from agentops.tasks import schedules
 
 @staff_page("GET")
 def catalogue(request: HttpRequest, caller: Caller) -> HttpResponse:
-    declared = registry.declared_workflows().items()
+    workflows = [
+        (name, list(workflow.signature.parameters), workflow.description)
+        for name, workflow in registry.declared_workflows().items()
+    ]
     context = {
-        "workflows": [(name, list(w.signature.parameters), w.description) for name, w in declared],
+        "workflows": workflows,
         "schedules": schedules.summaries(),
         "tools": latency.tool_latencies(),
     }
@@ -23,7 +28,9 @@ def catalogue(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @staff_page("POST")
 def schedule(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    if (action := request.POST.get("action")) not in ("pause", "resume"):
+    """Pause or resume a workflow's schedule."""
+    action = request.POST.get("action")
+    if action not in ("pause", "resume"):
         raise BadRequest("A schedule can be paused or resumed.")
     schedules.set_paused(caller, name, action == "pause")
     messages.success(request, f"The schedule of {name} is {action}d.")

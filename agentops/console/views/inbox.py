@@ -1,3 +1,8 @@
+"""The inbox: the list of requests for a decision."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
 from django.core.exceptions import BadRequest
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
@@ -5,66 +10,91 @@ from django.shortcuts import render
 
 from agentops.accounts.callers import Caller
 from agentops.accounts.models import User
-from agentops.console import filters
 from agentops.console.decorators import staff_page
-from agentops.console.pagination import paginate, shown_at
+from agentops.console.filters import ApprovalFilter
+from agentops.console.pagination import first_shown_at, paginate
 from agentops.tasks import selectors
 from approvals.checkers import checkable_by, why_not
 from approvals.models import Approval, Status
 from audit.now import now
 
-TABS = {
-    "mine": "Mine to decide",
-    "pending": "All pending",
-    "made": "Made by me",
-    "decided": "Decided",
-}
-PENDING = Q(status=Status.PENDING)
+IS_PENDING = Q(status=Status.PENDING)
+
+
+@dataclass(frozen=True)
+class Tab:
+    label: str
+    contains: Q
+    order: str
+    # Which of its requests have arrived since the list was first drawn.
+    is_new: Q
+    # Which requests the number beside its label counts, if it has one.
+    counts: Q | None = None
 
 
 @staff_page("GET")
 def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
-    tab = request.GET.get("tab", "mine")
-    if tab not in TABS:
-        raise BadRequest(f"There is no tab {tab!r}.")
-    chosen, mine = filters.Requests(request.GET), checkable_by(caller.checker)
-    everything = selectors.visible_approvals(caller).filter(chosen.wanted())
-    moment = shown_at(request) or now()
-    # A request that someone else decides keeps its row, so that the others stay in place.
-    open_then = PENDING | Q(closed_at__gt=moment)
-    wanted, order = {
-        "mine": (mine & open_then, "deadline"),
-        "pending": (open_then, "deadline"),
-        "made": (Q(makers__contains=[caller.checker.id]), "-created_at"),
-        "decided": (~PENDING, "-closed_at"),
-    }[tab]
-    approvals = everything.filter(wanted)
-    is_new = Q(closed_at__gt=moment) if tab == "decided" else Q(created_at__gt=moment)
-    is_new |= Q(staged_at__gt=moment) if tab == "mine" else Q()
-    if not approvals.exclude(is_new).exists():
-        moment, is_new = now(), Q(pk=None)
-    page = paginate(request, approvals.exclude(is_new), order)
-    counts = {"mine": everything.filter(mine, PENDING), "pending": everything.filter(PENDING)}
+    """List one tab's requests. A refresh keeps its rows, and only counts newer requests."""
+    shown_at = first_shown_at(request) or now()
+    tabs = _tabs(caller, shown_at)
+    tab_name = request.GET.get("tab", "mine")
+    if tab_name not in tabs:
+        raise BadRequest(f"There is no tab {tab_name!r}.")
+    filters = ApprovalFilter(request.GET, selectors.visible_approvals(caller))
+    current = tabs[tab_name]
+    approvals = filters.qs.filter(current.contains)
+    shown = approvals.exclude(current.is_new)
+    if shown.exists():
+        new_count = approvals.filter(current.is_new).count()
+    else:
+        # An empty list has no rows to keep still, so the new requests are shown at once.
+        shown, new_count, shown_at = approvals, 0, now()
+    page = paginate(request, shown, current.order)
     context = {
-        "tab": tab,
+        "tab": tab_name,
         "tabs": [
-            (name, label, counts[name].count() if name in counts else None)
-            for name, label in TABS.items()
+            (name, tab.label, filters.qs.filter(tab.counts).count() if tab.counts else None)
+            for name, tab in tabs.items()
         ],
         "page": page,
-        "filters": chosen,
-        "selectable": [
-            each.pk
-            for each in page.items
-            if each.kind == "call" and each.is_pending and not why_not(each, caller.checker)
-        ],
+        "filters": filters,
+        "selectable": [approval.pk for approval in page.items if _can_reject(caller, approval)],
         "rows": with_makers(page.items),
-        "shown_at": moment.isoformat(),
-        "new_count": approvals.filter(is_new).count(),
+        "shown_at": shown_at.isoformat(),
+        "new_count": new_count,
     }
     return render(request, "approvals/inbox.html", context)
 
 
 def with_makers(approvals: list[Approval]) -> list[tuple[Approval, list[User]]]:
+    """Pair each request with the users who are its makers, in one query."""
     users = User.objects.in_bulk({pk for approval in approvals for pk in approval.makers})
     return [(approval, [users[pk] for pk in approval.makers]) for approval in approvals]
+
+
+def _tabs(caller: Caller, shown_at: datetime) -> dict[str, Tab]:
+    is_mine = checkable_by(caller.checker)
+    is_made_by_me = Q(makers__contains=[caller.checker.id])
+    created_since = Q(created_at__gt=shown_at)
+    closed_since = Q(closed_at__gt=shown_at)
+    # A request that someone else decides keeps its row, so that the other rows stay in place.
+    was_pending = IS_PENDING | closed_since
+    return {
+        "mine": Tab(
+            "Mine to decide",
+            contains=is_mine & was_pending,
+            order="deadline",
+            # An older request is new to me if it has only now reached my group's stage.
+            is_new=created_since | Q(staged_at__gt=shown_at),
+            counts=is_mine & IS_PENDING,
+        ),
+        "pending": Tab(
+            "All pending", was_pending, order="deadline", is_new=created_since, counts=IS_PENDING
+        ),
+        "made": Tab("Made by me", is_made_by_me, order="-created_at", is_new=created_since),
+        "decided": Tab("Decided", ~IS_PENDING, order="-closed_at", is_new=closed_since),
+    }
+
+
+def _can_reject(caller: Caller, approval: Approval) -> bool:
+    return approval.kind == "call" and approval.is_pending and not why_not(approval, caller.checker)

@@ -1,4 +1,4 @@
-from contextlib import suppress
+"""The pages for reading the policy, and for proposing a new one."""
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
@@ -20,60 +20,76 @@ VERSIONS_SHOWN = 50
 
 @staff_page("GET")
 def policy(request: HttpRequest, caller: Caller, number: int | None = None) -> HttpResponse:
+    """Show a version of the policy, by default the one in force."""
     in_force = versions.current()
-    source = in_force.source if number is None else _source(number)
-    reading = parse(source)
+    source = in_force.source if number is None else _source_of_version(number)
+    parsed = parse(source)
     context = {
         "number": in_force.number if number is None else number,
         "in_force": in_force.number,
         "source": source,
-        "diff": versions.diff(_source(number - 1), source) if number else None,
-        "warnings": lint.warnings(reading),
+        "diff": versions.diff(_source_of_version(number - 1), source) if number else None,
+        "warnings": lint.warnings(parsed),
         "proposed": requests.pending_changes(kinds.POLICY_CHANGE).order_by("created_at"),
         "history": PolicyVersion.objects.defer("source").order_by("-number")[:VERSIONS_SHOWN],
     }
-    return render(request, "controls/policy.html", context | _tables(reading.policy))
+    return render(request, "controls/policy.html", context | _table_context(parsed.policy))
 
 
 @staff_page("GET", "POST", needs=Permission.PROPOSE)
 def edit(request: HttpRequest, caller: Caller) -> HttpResponse:
-    in_force, form = versions.current(), request.POST
-    source = versions.normalize_source(form.get("source", in_force.source))
-    context: dict[str, object] = {"source": source, "replaces": in_force.number}
-    replaces, status = in_force.number, 200
-    with suppress(ValueError):
-        context["replaces"] = replaces = int(form.get("replaces", ""))
+    """Show the policy's editor. A post previews the edited text, or proposes it."""
+    in_force = versions.current()
+    posted = request.POST
+    source = versions.normalize_source(posted.get("source", in_force.source))
     try:
-        if form.get("action") == "propose":
-            if asked := change_requests.propose_policy(
-                caller, source, form.get("reason", ""), replaces=replaces
-            ):
-                return redirect("approval", asked.pk)
-            messages.success(request, "The new policy is in force.")
-            return redirect("policy")
-        if form:
+        # The version that was in force when the editor was opened.
+        replaces = int(posted.get("replaces", ""))
+    except ValueError:
+        replaces = in_force.number
+    context: dict[str, object] = {"source": source, "replaces": replaces}
+    status = 200
+    try:
+        if posted.get("action") == "propose":
+            return _propose(request, caller, source, replaces)
+        if posted:
             context["preview"] = dry_run.preview(in_force, source)
     except ValidationError as error:
-        context["errors"], status = error.messages, 422
+        context["errors"] = error.messages
+        status = 422
     except Conflict as error:
-        # The text stays, beside how it differs from what is now in force.
+        # The edited text is kept, beside how it differs from the policy that is now in force.
         preview = dry_run.preview(in_force, source)
         context |= {"errors": [str(error)], "preview": preview, "replaces": in_force.number}
         status = 409
     return render(request, "controls/policy_edit.html", context, status=status)
 
 
-def _source(number: int) -> str:
+def _propose(request: HttpRequest, caller: Caller, source: str, replaces: int) -> HttpResponse:
+    reason = request.POST.get("reason", "")
+    approval = change_requests.propose_policy(caller, source, reason, replaces=replaces)
+    if approval:
+        return redirect("approval", approval.pk)
+    messages.success(request, "The new policy is in force.")
+    return redirect("policy")
+
+
+def _source_of_version(number: int) -> str:
+    # Version 0 is the default policy, which has no row.
     return get_object_or_404(PolicyVersion, pk=number).source if number else versions.DEFAULT_SOURCE
 
 
-def _tables(policy: Policy) -> dict[str, object]:
+def _table_context(policy: Policy) -> dict[str, object]:
+    """Return the rows of the page's tables of rules, limits and breakers."""
     breakers = policy.breakers
-    own = [("tool", name) for name in breakers.tools]
-    own += [("workflow", name) for name in breakers.workflows]
+    thresholds = [("All", breakers)] + [
+        (f"{scope} {name}", breakers.of(scope, name))
+        for scope, names in (("tool", breakers.tools), ("workflow", breakers.workflows))
+        for name in names
+    ]
     return {
         "policy": policy,
         "rules": [(rule, dry_run.describe_terms(rule.terms)) for rule in policy.rules],
         "limits": [(limit, limits.describe_limit(limit)) for limit in policy.limits],
-        "thresholds": [("All", breakers), *((f"{s} {n}", breakers.of(s, n)) for s, n in own)],
+        "thresholds": thresholds,
     }

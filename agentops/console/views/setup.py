@@ -1,4 +1,5 @@
-from django import forms
+"""The page on which a new installation gets its first admin."""
+
 from django.contrib.auth import login
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
@@ -6,20 +7,12 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
 from agentops.accounts import first_admin
-
-
-class SetupForm(forms.Form):
-    username = forms.CharField()
-    password = forms.CharField(strip=False)
-    again = forms.CharField(strip=False)
-
-    def clean(self) -> None:
-        if self.cleaned_data.get("password") != self.cleaned_data.get("again"):
-            raise ValidationError("The two passwords differ.")
+from agentops.console.forms import SetupForm
 
 
 @never_cache
 def setup(request: HttpRequest, code: str) -> HttpResponse:
+    """Create the first admin and sign them in. The code in the address stands for a sign-in."""
     first_admin.check(code)
     form = SetupForm(request.POST or None)
     if form.is_valid():

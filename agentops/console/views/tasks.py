@@ -1,11 +1,15 @@
-from django.db.models import Count
+"""The list of tasks, and the page of one task."""
+
+from uuid import UUID
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from agentops.accounts.callers import Caller
 from agentops.agents.plans import progress
-from agentops.console import filters, timeline
+from agentops.console import timeline
 from agentops.console.decorators import staff_page
+from agentops.console.filters import TaskFilter
 from agentops.console.pagination import paginate
 from agentops.db.pagination import MAX_LIMIT
 from agentops.sdk import registry
@@ -19,25 +23,29 @@ MAX_CHILDREN_SHOWN = 20
 
 @staff_page("GET")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    chosen = filters.Tasks(request.GET)
-    tasks = selectors.visible_tasks(caller).defer(*LARGE_FIELDS).filter(chosen.wanted())
-    counts = dict(tasks.values_list("state").annotate(Count("state")))
-    if state := chosen.given.get("state"):
-        tasks = tasks.filter(state=state)
+    """List the tasks that match the filters, newest first, with a tab for each state."""
+    filters = TaskFilter(request.GET, selectors.visible_tasks(caller).defer(*LARGE_FIELDS))
+    counts = filters.count_by_state()
+    # If nothing matches, the database need not search a second time.
+    tasks = filters.qs if counts else filters.qs.none()
+    chosen_state = filters.active.get("state")
     context = {
-        "page": paginate(request, tasks if counts else tasks.none(), "-created_at"),
-        "filters": chosen,
+        "page": paginate(request, tasks, "-created_at"),
+        "filters": filters,
         "states": [
-            (each, counts.get(each, 0)) for each in State if each in counts or each == state
+            (state, counts.get(state, 0))
+            for state in State
+            if state in counts or state == chosen_state
         ],
         "total": sum(counts.values()),
-        "workflows": sorted({*registry.workflows, chosen.given.get("workflow", "")} - {""}),
+        "workflows": sorted({*registry.workflows, filters.active.get("workflow", "")} - {""}),
     }
     return render(request, "tasks/index.html", context)
 
 
 @staff_page("GET")
-def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
+def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    """Show a task with the timeline of its latest steps."""
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
     page = paginate(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
     children = (
@@ -46,21 +54,23 @@ def detail(request: HttpRequest, caller: Caller, id: str) -> HttpResponse:
         .defer(*LARGE_FIELDS)
         .order_by("created_at")
     )
-    asked = Approval.objects.filter(task=task.pk)
+    approvals = Approval.objects.filter(task=task.pk)
     context = {
         "task": task,
         "page": page,
-        "entries": timeline.folded(timeline.entries(task, page.items[::-1])),
-        "prompt": timeline.prompt_of(task),
+        "entries": timeline.build(task, page.items[::-1]),
+        "prompt": timeline.agent_prompt(task),
         "progress": progress.for_task(task),
         "usage": model_usage.total_for_task(task),
         "longest": max((step.duration.total_seconds() for step in page.items), default=0),
         "open_step": next((step.position for step in page.items if step.error), None),
-        "asking": asked.filter(status=Status.PENDING).first(),
-        "recallable": asked.filter(status=Status.APPROVED, binding_at__gt=Now()).first(),
+        "pending_approval": approvals.filter(status=Status.PENDING).first(),
+        "recallable_approval": approvals.filter(
+            status=Status.APPROVED, binding_at__gt=Now()
+        ).first(),
         "children": children[:MAX_CHILDREN_SHOWN],
         "child_count": children.count(),
-        "later": Task.objects.filter(rerun_of=task).first(),
+        "rerun": Task.objects.filter(rerun_of=task).first(),
         "actions": actions.available(caller, task),
     }
     return render(request, "tasks/detail.html", context)

@@ -1,0 +1,72 @@
+"""The console's forms. Those for the arguments of a tool or a workflow are in `argument_fields`."""
+
+from typing import Any
+
+from django import forms
+from django.core.exceptions import BadRequest, ValidationError
+from django.http import QueryDict
+
+from agentops.accounts.models import Role
+from agentops.console.ranges import DEFAULT_RANGE, RANGE_CHOICES
+
+
+class SetupForm(forms.Form):
+    """The first admin of a new installation."""
+
+    username = forms.CharField()
+    password = forms.CharField(strip=False)
+    again = forms.CharField(strip=False)
+
+    def clean(self) -> None:
+        if self.cleaned_data.get("password") != self.cleaned_data.get("again"):
+            raise ValidationError("The two passwords differ.")
+
+
+class UserForm(forms.Form):
+    """What an admin sets when they add or change a user."""
+
+    roles = forms.MultipleChoiceField(
+        choices=Role.choices, error_messages={"required": "Give at least one role."}
+    )
+    groups = forms.CharField(required=False)
+    password = forms.CharField(required=False, strip=False, empty_value=None)
+
+    def clean_groups(self) -> list[str]:
+        return str(self.cleaned_data["groups"]).split(",")
+
+
+class TokenForm(forms.Form):
+    """A new API token."""
+
+    name = forms.CharField(required=False)
+    days = forms.IntegerField(error_messages={"invalid": "Give the days as a whole number."})
+
+
+class HealthForm(forms.Form):
+    """Which tasks the overview's figures and charts are about."""
+
+    range = forms.ChoiceField(choices=RANGE_CHOICES, required=False)
+    workflow = forms.CharField(required=False)
+
+    def clean_range(self) -> str:
+        return str(self.cleaned_data["range"]) or DEFAULT_RANGE
+
+
+def require_valid(form: forms.Form) -> dict[str, Any]:
+    """Return a form's cleaned data, or raise ValidationError with all of its errors."""
+    if not form.is_valid():
+        raise ValidationError([str(error) for errors in form.errors.values() for error in errors])
+    return form.cleaned_data
+
+
+def require_valid_query(form: forms.Form) -> dict[str, Any]:
+    """Return the cleaned parameters of a URL, or raise BadRequest for the first invalid one."""
+    if not form.is_valid():
+        name, errors = next(iter(form.errors.items()))
+        raise BadRequest(f"{name}: {errors[0]}")
+    return form.cleaned_data
+
+
+def read_textarea(data: QueryDict, name: str, default: str = "") -> str:
+    """Return a posted text with plain newlines. Browsers send each newline as CR LF."""
+    return data.get(name, default).replace("\r\n", "\n")
