@@ -1,4 +1,4 @@
-"""What is sent to the server, and what it answers."""
+"""A call as it is proposed to the server, and as the server describes it."""
 
 import json
 from contextvars import ContextVar
@@ -8,26 +8,33 @@ from typing import Any
 
 from pydantic import BaseModel
 
-OPEN = {"queued", "pending", "held", "ready", "running", "unknown"}
+# The call is not over.
+OPEN_STATUSES = {"queued", "pending", "held", "ready", "running", "unknown"}
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A call that the agent wants to make."""
+
     tool: str
     args: dict[str, Any]
     # Without one, nobody can come back for the call, so it is withdrawn if the wait ends.
     key: str | None = None
-    # Such as the conversation.
+    # Further fields of the request, such as the conversation.
     context: dict[str, Any] = field(default_factory=dict)
 
 
 class GoAhead(BaseModel):
+    """Permission to make one attempt of a call, before the deadline."""
+
     attempt: int
     idempotency_key: str
     deadline: datetime
 
 
 class Call(BaseModel):
+    """A call and its status, as the server last described it."""
+
     id: str
     tool: str
     status: str
@@ -44,18 +51,23 @@ class Call(BaseModel):
 
     @property
     def is_waiting(self) -> bool:
-        return self.status in OPEN - {"ready"}
+        """Whether the call is open, and cannot be claimed yet."""
+        return self.status in OPEN_STATUSES - {"ready"}
 
     @property
     def remarks(self) -> list[str]:
-        """What a model should hear beside the result."""
-        edit = f"A reviewer changed the arguments to {json.dumps(self.args, ensure_ascii=False)}"
-        return [edit] * self.edited + [f"The reviewer's comment: {each}" for each in self.comments]
+        """The reviewers' edit and comments, for a model to read beside the result."""
+        remarks = []
+        if self.edited:
+            args = json.dumps(self.args, ensure_ascii=False)
+            remarks.append(f"A reviewer changed the arguments to {args}")
+        return remarks + [f"The reviewer's comment: {comment}" for comment in self.comments]
 
 
-running: ContextVar[GoAhead] = ContextVar("running")
+# It is set while a gated tool runs.
+active_go_ahead: ContextVar[GoAhead] = ContextVar("active_go_ahead")
 
 
 def current_go_ahead() -> GoAhead:
-    """Inside a tool: the idempotency key and the deadline to pass on to the other system."""
-    return running.get()
+    """Return the running tool's go-ahead, whose key and deadline it can pass to another system."""
+    return active_go_ahead.get()

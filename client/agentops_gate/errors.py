@@ -1,3 +1,5 @@
+"""The errors that a gated call raises, and the one that a tool may raise."""
+
 from agentops_gate.calls import Call
 
 

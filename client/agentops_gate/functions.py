@@ -1,4 +1,4 @@
-"""A plain function's arguments as JSON, and back again after an edit."""
+"""Turns a function's arguments into JSON, and calls it with those that were approved."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -13,15 +13,16 @@ from agentops_gate.errors import GateError, NotDone
 
 
 def yields(fn: Any) -> bool:
-    """Whether calling it only makes a generator, and runs none of its code."""
+    """Return whether calling it only makes a generator, and runs none of its code."""
     return any(
-        inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
-        for each in (fn, type(fn).__call__)
+        inspect.isgeneratorfunction(candidate) or inspect.isasyncgenfunction(candidate)
+        for candidate in (fn, type(fn).__call__)
     )
 
 
 def is_async(fn: Any) -> bool:
-    return any(inspect.iscoroutinefunction(each) for each in (fn, type(fn).__call__))
+    """Return whether it is an async function, or an object with an async `__call__`."""
+    return any(inspect.iscoroutinefunction(candidate) for candidate in (fn, type(fn).__call__))
 
 
 def require_finished(value: Any) -> Any:
@@ -37,64 +38,77 @@ def require_finished(value: Any) -> Any:
 
 
 class Invocation:
+    """A function together with the arguments of one call of it."""
+
     def __init__(
         self, fn: Callable[..., Any], args: Any, kwargs: Any, exclude: Collection[str]
     ) -> None:
         self.fn = fn
         self.bound = inspect.signature(fn).bind(*args, **kwargs)
         self.bound.apply_defaults()
-        parameters = self.bound.signature.parameters.values()
-        rest = next((each.name for each in parameters if each.kind == each.VAR_KEYWORD), "")
-        # For each argument, the dictionary that holds it.
-        self._places = dict.fromkeys(self.bound.arguments.keys() - {rest}, self.bound.arguments)
-        self._places |= dict.fromkeys(extra := self.bound.arguments.get(rest, {}), extra)
-        names = (name for name in [*self.bound.arguments, *extra] if name in self._places)
-        self.values = {name: self._places[name][name] for name in names}
+        # For each argument, the dictionary into which an edit of it is written. Those that are
+        # collected by **kwargs have a dictionary of their own, and are shown like the others.
+        self._containers: dict[str, Any] = {}
+        for name, value in self.bound.arguments.items():
+            if self.bound.signature.parameters[name].kind == inspect.Parameter.VAR_KEYWORD:
+                self._containers |= dict.fromkeys(value, value)
+            else:
+                self._containers[name] = self.bound.arguments
+        # Every argument as it was passed, and then those that the server is shown, as JSON.
+        self.values = {name: container[name] for name, container in self._containers.items()}
         self.args = {
-            name: self._json(name, value)
+            name: self._to_json(name, value)
             for name, value in self.values.items()
             if name not in {"self", "cls", *exclude}
         }
 
     def run(self, call: Call) -> Any:
+        """Call the function with the approved arguments. Raises NotDone if they cannot be used."""
         try:
-            self._take_edits(call)
+            self._apply_edits(call)
         except NotDone:
             raise
-        except Exception as error:  # Also the app's own validators.
+        except Exception as error:  # The app's own validators may raise anything.
             raise NotDone(f"its arguments could not be prepared: {error!r}") from error
         return self.fn(*self.bound.args, **self.bound.kwargs)
 
-    def run_to_its_end(self, call: Call) -> Any:
+    def run_synchronously(self, call: Call) -> Any:
+        """Do the same as `run`, but raise NotDone if the function returns a coroutine."""
         return require_finished(self.run(call))
 
-    def _take_edits(self, call: Call) -> None:
-        """An argument that no reviewer changed is passed as the very object that it was."""
+    def _apply_edits(self, call: Call) -> None:
+        """Put in the reviewers' edits. Every other argument stays the very object that it was."""
+        # They are compared by repr, because NaN is not equal to itself, and 1 is equal to True.
         for name, shown in self.args.items():
-            if repr(self._json(name, self.values[name])) != repr(shown):
+            if repr(self._to_json(name, self.values[name])) != repr(shown):
                 raise NotDone(f"its argument {name} was changed while the call waited")
-        for name, value in call.args.items() if call.edited else ():
-            if repr(value) != repr(self.args[name]):
-                try:
-                    self._places[name][name] = self._typed(name, value, type(self.values[name]))
-                except (ValueError, PydanticUserError) as error:
-                    raise NotDone(f"the edited {name} does not fit: {error}") from None
+        if not call.edited:
+            return
+        for name, value in call.args.items():
+            if repr(value) == repr(self.args[name]):
+                continue
+            try:
+                edited = self._from_json(name, value, type(self.values[name]))
+            except (ValueError, PydanticUserError) as error:
+                raise NotDone(f"the edited {name} does not fit: {error}") from None
+            self._containers[name][name] = edited
 
-    def result(self, stored: Any) -> Any:
-        """That of an earlier run, as its annotated type if it still fits."""
+    def decode_result(self, stored: Any) -> Any:
+        """Return the stored result of an earlier run, as its annotated type if it still fits."""
         with suppress(ValueError, PydanticUserError):
-            return self._typed("return", stored, Any)
+            return self._from_json("return", stored, Any)
         return stored
 
-    def _typed(self, name: str, value: Any, otherwise: Any) -> Any:
+    def _from_json(self, name: str, value: Any, default_type: Any) -> Any:
+        """Return the value as its annotated type, or as `default_type` if it has no annotation."""
         hints = {}
         with suppress(NameError, TypeError):
             hints = get_type_hints(self.fn, include_extras=True)
-        otherwise = Any if otherwise is type(None) else otherwise
-        return TypeAdapter(hints.get(name, otherwise)).validate_python(value)
+        default_type = Any if default_type is type(None) else default_type
+        return TypeAdapter(hints.get(name, default_type)).validate_python(value)
 
     @staticmethod
-    def _json(name: str, value: Any) -> Any:
+    def _to_json(name: str, value: Any) -> Any:
         try:
             # Showing an iterator would use it up.
             if hasattr(value, "__next__"):

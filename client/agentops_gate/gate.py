@@ -1,3 +1,5 @@
+"""`Gate`, through which an agent's functions ask the server before they run."""
+
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -15,18 +17,24 @@ from agentops_gate.transport import Transport
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# The fields that `conversation` and `because` add to each proposal.
 _context: ContextVar[dict[str, Any] | None] = ContextVar("context", default=None)
 
 
 class Gate:
+    """A connection to an AgentOps server, which gates the tools that it wraps.
+
+    `wait` bounds the seconds that a call waits for people, or for the kill switch.
+    """
+
     def __init__(
         self, url: str | None = None, token: str | None = None, *, wait: float | None = None
     ) -> None:
-        """`wait` bounds the seconds that a call waits for people, or for the kill switch."""
         url = url or os.environ.get("AGENTOPS_URL") or "http://127.0.0.1:8000"
         if not (token := token or os.environ.get("AGENTOPS_TOKEN")):
             raise GateError("Set AGENTOPS_TOKEN to what `agentops token create USER` prints.")
-        self.transport, self.wait = Transport(url, token), wait
+        self.transport = Transport(url, token)
+        self.wait = wait
 
     @overload
     def tool(self, fn: Function, /) -> Function: ...
@@ -44,23 +52,25 @@ class Gate:
             raise TypeError(f"{fn!r} has no name of its own. Give it a name=.")
         if yields(fn):
             raise TypeError(f"{name} yields, so it would run after its call was reported.")
-        left_out = [exclude] if isinstance(exclude, str) else exclude
+        excluded = [exclude] if isinstance(exclude, str) else exclude
 
-        def prepared(args: Any, kwargs: Any) -> tuple[Invocation, Proposal]:
-            made = Invocation(fn, args, kwargs, left_out)
-            return made, Proposal(name, made.args, key.format_map(made.values) or None)
+        def prepare(args: Any, kwargs: Any) -> tuple[Invocation, Proposal]:
+            invocation = Invocation(fn, args, kwargs, excluded)
+            return invocation, Proposal(
+                name, invocation.args, key.format_map(invocation.values) or None
+            )
 
         @wraps(fn)
         def gated(*args: Any, **kwargs: Any) -> Any:
-            made, proposal = prepared(args, kwargs)
-            outcome = self.call(proposal, made.run_to_its_end)
-            return made.result(outcome.value) if outcome.is_repeat else outcome.value
+            invocation, proposal = prepare(args, kwargs)
+            outcome = self.call(proposal, invocation.run_synchronously)
+            return invocation.decode_result(outcome.value) if outcome.is_repeat else outcome.value
 
         @wraps(fn)
         async def agated(*args: Any, **kwargs: Any) -> Any:
-            made, proposal = prepared(args, kwargs)
-            outcome = await self.acall(proposal, made.run)
-            return made.result(outcome.value) if outcome.is_repeat else outcome.value
+            invocation, proposal = prepare(args, kwargs)
+            outcome = await self.acall(proposal, invocation.run)
+            return invocation.decode_result(outcome.value) if outcome.is_repeat else outcome.value
 
         return agated if is_async(fn) else gated
 
@@ -68,14 +78,14 @@ class Gate:
     def conversation(
         self, name: str, *, on_behalf_of: str | None = None, metadata: dict[str, Any] | None = None
     ) -> Iterator[None]:
-        """The calls in this block are grouped in the console, and watched for loops together."""
-        with _adding(conversation=str(name), on_behalf_of=on_behalf_of, metadata=metadata):
+        """Group the calls in this block in the console, and watch them for loops together."""
+        with _add_to_context(conversation=str(name), on_behalf_of=on_behalf_of, metadata=metadata):
             yield
 
     @contextmanager
     def because(self, reason: str, *, confidence: float | None = None) -> Iterator[None]:
         """Explain the calls in this block. A low confidence sends them to a person."""
-        with _adding(because=reason, confidence=confidence):
+        with _add_to_context(because=reason, confidence=confidence):
             yield
 
     def call(
@@ -84,8 +94,12 @@ class Gate:
         execute: Callable[[Call], Any],
         result_of: Callable[[Any], Any] = lambda value: value,
     ) -> Outcome:
-        """For adapters. `result_of` gives what is reported of the value that `execute` returns."""
-        return self.transport.drive(self._steps(proposal, result_of), execute)
+        """Propose a call, run `execute` once it may run, and report the outcome.
+
+        This is for the adapters of frameworks. `result_of` turns the value that `execute` returns
+        into what is reported.
+        """
+        return self.transport.drive(self._protocol_steps(proposal, result_of), execute)
 
     async def acall(
         self,
@@ -93,26 +107,29 @@ class Gate:
         execute: Callable[[Call], Awaitable[Any]],
         result_of: Callable[[Any], Any] = lambda value: value,
     ) -> Outcome:
-        return await self.transport.adrive(self._steps(proposal, result_of), execute)
+        """Do the same as `call`, with an async `execute`."""
+        return await self.transport.adrive(self._protocol_steps(proposal, result_of), execute)
 
-    def _steps(self, proposal: Proposal, result_of: Callable[[Any], Any]) -> Steps[Outcome]:
-        placed = self._place(proposal)
-        placed = replace(placed, context=placed.context | (_context.get() or {}))
-        return protocol.conduct(placed, self.wait, self._pause, result_of)
+    def _protocol_steps(
+        self, proposal: Proposal, result_of: Callable[[Any], Any]
+    ) -> Steps[Outcome]:
+        proposal = self._with_framework_context(proposal)
+        proposal = replace(proposal, context=proposal.context | (_context.get() or {}))
+        return protocol.make_call(proposal, self.wait, self._pause, result_of)
 
-    def _place(self, proposal: Proposal) -> Proposal:
-        """A framework may know the call's key and conversation."""
+    def _with_framework_context(self, proposal: Proposal) -> Proposal:
+        """Return the proposal. A subclass adds a key and a conversation from its framework."""
         return proposal
 
     def _pause(self, call: Call) -> None:
-        """A framework may have its own way to wait."""
+        """Do nothing. A subclass may wait in its own way here, before each poll."""
 
 
 @contextmanager
-def _adding(**more: Any) -> Iterator[None]:
+def _add_to_context(**more: Any) -> Iterator[None]:
     given = {name: value for name, value in more.items() if value is not None}
-    outer = _context.set((_context.get() or {}) | given)
+    token = _context.set((_context.get() or {}) | given)
     try:
         yield
     finally:
-        _context.reset(outer)
+        _context.reset(token)

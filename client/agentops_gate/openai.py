@@ -1,4 +1,4 @@
-"""For the OpenAI Agents SDK. A run waits in its tool call, and its model is told of a refusal."""
+"""Gates the tools of the OpenAI Agents SDK. A run waits inside its tool call."""
 
 import inspect
 import json
@@ -26,11 +26,11 @@ _conversations: dict[int, str] = {}
 
 
 def gated(gate: Gate, tools: list[FunctionTool]) -> list[Any]:
-    """Copies of the tools that ask the gate first."""
-    return [_gated(gate, tool) for tool in tools]
+    """Return copies of the tools that ask the gate before they run."""
+    return [_gate_tool(gate, tool) for tool in tools]
 
 
-def _gated(gate: Gate, tool: FunctionTool) -> FunctionTool:
+def _gate_tool(gate: Gate, tool: FunctionTool) -> FunctionTool:
     if not isinstance(tool, FunctionTool):
         raise TypeError(f"Only a function tool can be gated; got a {type(tool).__name__}.")
     # There is none for a tool that was not made by `function_tool`.
@@ -40,16 +40,17 @@ def _gated(gate: Gate, tool: FunctionTool) -> FunctionTool:
     schema = None
     if inspect.isfunction(function):
         schema = function_schema(function, use_docstring_info=False, strict_json_schema=False)
-    # Or an error would come back as text, and be reported as a result.
-    raising = set_function_tool_failure_error_function(copy(tool), None)
+    # Without this, an error would come back as text, and be reported as a result.
+    raising_tool = set_function_tool_failure_error_function(copy(tool), None)
 
     def validated(args: Any) -> dict[str, Any]:
+        """Return the arguments with their defaults. Raises NotDone if they do not fit."""
         try:
             jsonschema.validate(args, tool.params_json_schema)
         except jsonschema.ValidationError as error:
             raise NotDone(f"The arguments do not fit: {error.message}") from None
         declared = tool.params_json_schema.get("properties", {})
-        defaults = {name: each["default"] for name, each in declared.items() if "default" in each}
+        defaults = {name: arg["default"] for name, arg in declared.items() if "default" in arg}
         complete = defaults | dict(args)
         # The SDK checks more than the JSON schema says, but only after the go-ahead is claimed.
         try:
@@ -62,32 +63,35 @@ def _gated(gate: Gate, tool: FunctionTool) -> FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         async def execute(call: Call) -> Any:
             approved = json.dumps(validated(call.args))
-            return require_finished(await raising.on_invoke_tool(context, approved))
+            return require_finished(await raising_tool.on_invoke_tool(context, approved))
 
         try:
-            args, where = validated(json.loads(arguments or "{}")), _conversation(context)
-            proposal = Proposal(tool.name, args, context={"conversation": where})
+            args = validated(json.loads(arguments or "{}"))
+            conversation = _conversation_name(context)
+            proposal = Proposal(tool.name, args, context={"conversation": conversation})
             outcome = await gate.acall(proposal, execute)
         except (Refused, NotDone) as error:
+            # The model reads this, and its run goes on.
             return str(error)
         except GateError:
             raise
         except Exception as error:
-            told = await maybe_invoke_function_tool_failure_error_function(
+            message = await maybe_invoke_function_tool_failure_error_function(
                 function_tool=tool, context=context, error=error
             )
-            if told is None:
+            if message is None:
                 raise
-            return told
+            return message
         remarks = outcome.call.remarks
         return "\n".join([*remarks, str(outcome.value)]) if remarks else outcome.value
 
-    asking = copy(tool)
-    asking.on_invoke_tool = invoke
-    return asking
+    gated_tool = copy(tool)
+    gated_tool.on_invoke_tool = invoke
+    return gated_tool
 
 
-def _conversation(context: ToolContext[Any]) -> str:
+def _conversation_name(context: ToolContext[Any]) -> str:
+    """Return the run's `group_id`, or else a name that is made up once for the run."""
     if context.run_config and context.run_config.group_id:
         return context.run_config.group_id
     if (run := id(context.usage)) not in _conversations:

@@ -1,6 +1,14 @@
-"""The life of one call, with no input or output, so that sync and async code share it.
+"""Decides which requests to send for one call. It does no input or output itself.
 
-These generators yield what is to be done, and are sent its result or thrown its error.
+1. The call is proposed. If it may run at once, the response already has its go-ahead.
+2. While the call waits, the server is polled. Once it is ready, it is proposed again under the
+   same key, which claims the go-ahead.
+3. The tool runs, and its result or error is reported.
+4. A call that is over without having run here returns its stored result, or raises Refused.
+
+The functions are generators, so that sync and async code can share them. Each yields what is to be
+done (`Send`, `Sleep` or `Execute`). `transport` does that, and sends back the result or throws in
+the error.
 """
 
 import hashlib
@@ -17,25 +25,29 @@ from uuid import uuid4
 import httpx
 from pydantic_core import to_jsonable_python
 
-from agentops_gate.calls import OPEN, Call, Proposal
+from agentops_gate.calls import OPEN_STATUSES, Call, Proposal
 from agentops_gate.errors import GateError, NotDone, Refused, Undecided, Unreachable
 
 logger = logging.getLogger("agentops_gate")
 
-# Under the minute after which many proxies drop a silent request.
+# This is under the minute after which many proxies drop a silent request.
 POLL_SECONDS = 25
-# The pauses between tries. Once a call is with the server, a restart of it is worth sitting out.
-BRIEFLY, PATIENTLY = [0.1, 0.4], [0.1, 0.4, 1, 2, 4, 8, 15, 30]
+# The seconds to pause before each retry. Once the server has a call, a restart is waited out.
+FEW_RETRIES = [0.1, 0.4]
+MANY_RETRIES = [0.1, 0.4, 1, 2, 4, 8, 15, 30]
 # The server never asks for longer, but a proxy might.
 MAX_RETRY_AFTER_SECONDS = 60
 # The server stores a result of up to 1 MiB.
 MAX_RESULT_BYTES = 1_000_000
-# Under one key.
-MAX_FAILURES = 20
+MAX_FAILURES_PER_KEY = 20
+MAX_ERROR_CHARS = 2000
+TOOL_DID_NOT_RUN = "The tool did not run. "
 
 
 @dataclass(frozen=True)
 class Send:
+    """Send this HTTP request, and give back its response."""
+
     method: str
     path: str
     body: Any = None
@@ -44,16 +56,22 @@ class Send:
 
 @dataclass(frozen=True)
 class Sleep:
+    """Wait this long."""
+
     seconds: float
 
 
 @dataclass(frozen=True)
 class Execute:
+    """Run the tool, and give back what it returns."""
+
     call: Call
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A call that has succeeded, now or earlier."""
+
     call: Call
     # What the tool returned, or if it had run before, the JSON of that.
     value: Any
@@ -64,23 +82,26 @@ Result = TypeVar("Result")
 Steps = Generator[Send | Sleep | Execute, Any, Result]
 
 
-def conduct(
+def make_call(
     proposal: Proposal,
     wait: float | None,
     pause: Callable[[Call], None],
     result_of: Callable[[Any], Any],
 ) -> Steps[Outcome]:
-    """`pause` is told before each wait, and may raise to leave it to another process."""
+    """Take one call from its proposal to its outcome. Raises a GateError if the tool did not run.
+
+    `pause` is called before each wait. It may raise, to leave the waiting to another process.
+    """
     has_key = proposal.key is not None
-    for failures in range(MAX_FAILURES):
-        proposing = _proposing(proposal, failures)
-        call = yield from _propose(proposing, BRIEFLY, has_key=has_key)
+    for failures in range(MAX_FAILURES_PER_KEY):
+        request = _proposal_request(proposal, failures)
+        call = yield from _propose(request, FEW_RETRIES, has_key=has_key)
         # An earlier call under this key is known not to have happened, so it may be tried again.
         if call.status != "failed" or not has_key:
             break
-    give_up_at = deadline_of(wait)
+    give_up_at = deadline_after(wait)
     try:
-        while call.go_ahead is None and call.status in OPEN:
+        while call.go_ahead is None and call.status in OPEN_STATUSES:
             if call.is_waiting:
                 pause(call)
                 if time.monotonic() >= give_up_at:
@@ -88,18 +109,20 @@ def conduct(
                 call = yield from poll(call.id, give_up_at - time.monotonic())
             if call.status == "ready":
                 # Proposed again under its key, it is claimed if it still may run.
-                call = yield from _propose(proposing, PATIENTLY, has_key=has_key)
+                call = yield from _propose(request, MANY_RETRIES, has_key=has_key)
     except (Undecided, KeyboardInterrupt, CancelledError):
-        yield from () if has_key else _withdraw(call)
+        if not has_key:
+            yield from _withdraw(call)
         raise
     if call.go_ahead:
-        return Outcome(call, (yield from _run(call, result_of)), is_repeat=False)
+        value = yield from _run_and_report(call, result_of)
+        return Outcome(call, value, is_repeat=False)
     if call.status == "succeeded":
         return Outcome(call, call.result, is_repeat=True)
     raise Refused(call)
 
 
-def _proposing(proposal: Proposal, failures: int) -> Send:
+def _proposal_request(proposal: Proposal, failures: int) -> Send:
     claimant = uuid4().hex
     body = {"tool": proposal.tool, "args": proposal.args, "claimant": claimant} | proposal.context
     # A header cannot hold every key, nor a long one.
@@ -107,32 +130,36 @@ def _proposing(proposal: Proposal, failures: int) -> Send:
     return Send("POST", "/calls", body, {"Idempotency-Key": hashlib.sha256(key).hexdigest()})
 
 
-def _propose(proposing: Send, pauses: list[float], *, has_key: bool) -> Steps[Call]:
+def _propose(request: Send, pauses: list[float], *, has_key: bool) -> Steps[Call]:
     """Propose the call and claim it if it may run. A caller that is interrupted gives it back."""
     try:
-        return (yield from ask(proposing, pauses))
+        return (yield from _request_call(request, pauses))
     except (KeyboardInterrupt, CancelledError):
         # The server may have granted the claim. The same request finds out, and an operator is
         # then not asked about a call that never ran.
         with suppress(GateError):
-            if (call := (yield from ask(proposing, []))).go_ahead:
-                told = {"error": "Its agent was interrupted before the call.", "not_done": True}
-                yield from _send(_reporting(call, told), BRIEFLY)
-            elif not has_key and call.status in OPEN:
+            call = yield from _request_call(request, [])
+            if call.go_ahead:
+                body = {"error": "Its agent was interrupted before the call.", "not_done": True}
+                yield from _send(_report_request(call, body), FEW_RETRIES)
+            elif not has_key and call.status in OPEN_STATUSES:
                 yield from _withdraw(call)
         raise
 
 
-def deadline_of(wait: float | None) -> float:
+def deadline_after(wait: float | None) -> float:
+    """Return the `time.monotonic()` at which a wait of so many seconds ends. None never ends."""
     return float("inf") if wait is None else time.monotonic() + wait
 
 
 def poll(id: str, seconds: float) -> Steps[Call]:
+    """Return the call once it is ready or over, or else as it is after these seconds."""
     wait = min(max(seconds, 0), POLL_SECONDS)
-    return ask(Send("GET", f"/calls/{id}?wait={wait:.3f}"), PATIENTLY)
+    return _request_call(Send("GET", f"/calls/{id}?wait={wait:.3f}"), MANY_RETRIES)
 
 
-def ask(request: Send, pauses: list[float]) -> Steps[Call]:
+def _request_call(request: Send, pauses: list[float]) -> Steps[Call]:
+    """Send a request whose response is a call, and return that call."""
     response = yield from _send(request, pauses)
     try:
         return Call.model_validate(response.json())
@@ -140,13 +167,15 @@ def ask(request: Send, pauses: list[float]) -> Steps[Call]:
         raise Unreachable(f"What answers at {response.url} is not AgentOps.") from None
 
 
-def _send(request: Send, pauses: list[float]) -> Steps[httpx.Response]:
-    """Every request is safe to repeat."""
-    asked_for = 0
+def _send(
+    request: Send, pauses: list[float], *, error_prefix: str = TOOL_DID_NOT_RUN
+) -> Steps[httpx.Response]:
+    """Send the request, and try again after each pause. Every request is safe to repeat."""
+    retry_after = 0
     for pause in [0, *pauses]:
         if pause:
-            yield Sleep(max(pause, asked_for))
-        asked_for = 0
+            yield Sleep(max(pause, retry_after))
+        retry_after = 0
         try:
             response: httpx.Response = yield request
         except httpx.TransportError as error:
@@ -154,11 +183,11 @@ def _send(request: Send, pauses: list[float]) -> Steps[httpx.Response]:
             continue
         if response.is_success:
             return response
-        problem = f"{response.url} answered {response.status_code}: {_detail(response)}"
+        problem = f"{response.url} answered {response.status_code}: {_error_detail(response)}"
         if response.status_code < 500 and response.status_code != 429:
-            raise GateError(f"The tool did not run. {problem}")
-        asked_for = _retry_after(response)
-    raise Unreachable(f"The tool did not run. {problem}")
+            raise GateError(error_prefix + problem)
+        retry_after = _retry_after(response)
+    raise Unreachable(error_prefix + problem)
 
 
 def _retry_after(response: httpx.Response) -> int:
@@ -167,41 +196,42 @@ def _retry_after(response: httpx.Response) -> int:
     return 0
 
 
-def _detail(response: httpx.Response) -> str:
+def _error_detail(response: httpx.Response) -> str:
     with suppress(ValueError, LookupError, TypeError):
         return str(response.json()["detail"])
     return response.reason_phrase
 
 
-def _run(call: Call, result_of: Callable[[Any], Any]) -> Steps[Any]:
+def _run_and_report(call: Call, result_of: Callable[[Any], Any]) -> Steps[Any]:
     try:
         value = yield Execute(call)
     except Exception as error:
-        told = {"error": f"{type(error).__name__}: {error}"[:2000]}
         not_done = False
         if isinstance(error, NotDone):
-            not_done, error.is_reported = not error.is_reported, True
-        yield from _report(call, told | {"not_done": not_done})
+            not_done = not error.is_reported
+            error.is_reported = True
+        message = f"{type(error).__name__}: {error}"[:MAX_ERROR_CHARS]
+        yield from _report(call, {"error": message, "not_done": not_done})
         raise
     yield from _report(call, {"result": _storable(result_of(value))})
     return value
 
 
 def _report(call: Call, body: dict[str, Any]) -> Steps[None]:
-    """The tool has run, so nothing here may hide its result from the caller."""
+    """Report the outcome, and only log a failure. The tool has run, so its result must get out."""
     try:
-        yield from _send(_reporting(call, body), PATIENTLY)
+        yield from _send(_report_request(call, body), MANY_RETRIES, error_prefix="")
     except GateError as error:
-        cause = str(error).removeprefix("The tool did not run. ")
-        logger.error("%s ran, but is not reported, so an operator is asked. %s", call.tool, cause)
+        logger.error("%s ran, but is not reported, so an operator is asked. %s", call.tool, error)
 
 
-def _reporting(call: Call, body: dict[str, Any]) -> Send:
-    attempt = {"attempt": call.go_ahead and call.go_ahead.attempt}
+def _report_request(call: Call, body: dict[str, Any]) -> Send:
+    attempt = {"attempt": call.go_ahead.attempt if call.go_ahead else None}
     return Send("POST", f"/calls/{call.id}/report", body | attempt)
 
 
 def _storable(value: Any) -> Any:
+    """Return the result as JSON that the server can store, or a sentence if there is none."""
     with suppress(Exception):
         plain = to_jsonable_python(value, fallback=repr)
         if len(json.dumps(plain)) <= MAX_RESULT_BYTES:
@@ -210,6 +240,7 @@ def _storable(value: Any) -> Any:
 
 
 def _withdraw(call: Call) -> Steps[None]:
+    """Cancel a call that nobody will come back for."""
     reason = {"reason": "Its agent has stopped waiting."}
     with suppress(GateError):
-        yield from _send(Send("POST", f"/tasks/{call.id}/cancel", reason), BRIEFLY)
+        yield from _send(Send("POST", f"/tasks/{call.id}/cancel", reason), FEW_RETRIES)

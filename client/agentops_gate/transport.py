@@ -1,4 +1,4 @@
-"""Carries the protocol's steps out, in a thread or in an event loop."""
+"""Does what `protocol` yields: sends requests, sleeps and runs the tool, in sync or async code."""
 
 import asyncio
 import json
@@ -9,14 +9,16 @@ from typing import Any, cast
 
 import httpx
 
-from agentops_gate.calls import Call, GoAhead, running
+from agentops_gate.calls import Call, GoAhead, active_go_ahead
 from agentops_gate.protocol import POLL_SECONDS, Execute, Result, Send, Sleep, Steps
 
 TIMEOUT = httpx.Timeout(10, connect=3)
-WHILE_POLLING = httpx.Timeout(POLL_SECONDS + 10, connect=3)
+POLLING_TIMEOUT = httpx.Timeout(POLL_SECONDS + 10, connect=3)
 
 
 class Transport:
+    """The HTTP connection to one server."""
+
     def __init__(self, url: str, token: str) -> None:
         self._options: dict[str, Any] = {
             "base_url": f"{url.strip().rstrip('/')}/api/v1",
@@ -29,6 +31,7 @@ class Transport:
         self._client = httpx.Client(**self._options)
 
     def drive(self, steps: Steps[Result], execute: Callable[[Call], Any] | None = None) -> Result:
+        """Run a generator of `protocol`, and return its result. `execute` runs the tool."""
         resume, value = cast(Any, steps.send), None
         while True:
             try:
@@ -37,21 +40,23 @@ class Transport:
                 return cast(Result, end.value)
             try:
                 if isinstance(step, Send):
-                    value = self._client.request(**_request(step))
+                    value = self._client.request(**_request_options(step))
                 elif isinstance(step, Sleep):
                     time.sleep(step.seconds)
                 elif execute:
-                    with _under(step):
+                    with _with_go_ahead(step):
                         value = execute(step.call)
                 resume = steps.send
             except BaseException as error:
+                # Even Ctrl-C goes to the protocol, which may have a go-ahead to give back.
                 resume, value = steps.throw, cast(Any, error)
 
     async def adrive(
         self, steps: Steps[Result], execute: Callable[[Call], Awaitable[Any]] | None = None
     ) -> Result:
+        """Do the same as `drive`, without blocking the event loop."""
         resume, value = cast(Any, steps.send), None
-        # Its own, because a client cannot pass from one event loop to another.
+        # Each call has its own client, because a client cannot move to another event loop.
         async with httpx.AsyncClient(**self._options) as client:
             while True:
                 try:
@@ -60,33 +65,33 @@ class Transport:
                     return cast(Result, end.value)
                 try:
                     if isinstance(step, Send):
-                        value = await client.request(**_request(step))
+                        value = await client.request(**_request_options(step))
                     elif isinstance(step, Sleep):
                         await asyncio.sleep(step.seconds)
                     elif execute:
-                        with _under(step):
+                        with _with_go_ahead(step):
                             value = await execute(step.call)
                     resume = steps.send
                 except BaseException as error:
                     resume, value = steps.throw, cast(Any, error)
 
 
-def _request(step: Send) -> dict[str, Any]:
-    # Written here, because httpx refuses NaN and lone surrogates, which the server can store.
+def _request_options(step: Send) -> dict[str, Any]:
+    # The JSON is written here, because httpx refuses NaN and lone surrogates.
     content = None if step.body is None else json.dumps(step.body)
     return {
         "method": step.method,
         "url": step.path,
         "content": content,
         "headers": step.headers | {"Content-Type": "application/json"},
-        "timeout": WHILE_POLLING if step.method == "GET" else TIMEOUT,
+        "timeout": POLLING_TIMEOUT if step.method == "GET" else TIMEOUT,
     }
 
 
 @contextmanager
-def _under(step: Execute) -> Iterator[None]:
-    outer = running.set(cast(GoAhead, step.call.go_ahead))
+def _with_go_ahead(step: Execute) -> Iterator[None]:
+    token = active_go_ahead.set(cast(GoAhead, step.call.go_ahead))
     try:
         yield
     finally:
-        running.reset(outer)
+        active_go_ahead.reset(token)

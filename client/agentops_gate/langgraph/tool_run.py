@@ -1,4 +1,4 @@
-"""Runs a LangChain tool once it has the go-ahead, and tells whether its function began.
+"""Runs a LangChain tool once it has the go-ahead, and notes whether its function began.
 
 LangChain checks and injects arguments before it calls the function, and may turn any error into a
 message. An error is reported as an unknown outcome only if the function may have done something.
@@ -18,18 +18,19 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from agentops_gate.errors import NotDone
 from agentops_gate.functions import yields
 
-_starting = threading.Lock()
+_loop_start_lock = threading.Lock()
 
 
-def functions_of(tool: BaseTool | None) -> tuple[Any, Any]:
-    """A tool's sync and async function. A tool with a class of its own shows neither."""
+def _functions_of(tool: BaseTool | None) -> tuple[Any, Any]:
+    """Return a tool's sync and async function. A tool with a class of its own shows neither."""
     if isinstance(tool, StructuredTool | Tool) and type(tool) in (StructuredTool, Tool):
         return tool.func, tool.coroutine
     return None, None
 
 
 def require_no_generator(tool: BaseTool) -> None:
-    if any(yields(function) for function in functions_of(tool)):
+    """Raise NotDone if the tool's function is a generator."""
+    if any(yields(function) for function in _functions_of(tool)):
         raise NotDone(f"{tool.name} yields, and LangChain would never run its code.")
 
 
@@ -40,29 +41,29 @@ class ToolRun:
         self._may_have_begun = False
         self._not_done: NotDone | None = None
 
-    def watched(self, request: ToolCallRequest) -> ToolCallRequest:
-        """The request with a copy of its tool, which notes when its function begins."""
-        func, coroutine = functions_of(request.tool)
+    def watch(self, request: ToolCallRequest) -> ToolCallRequest:
+        """Return the request with a copy of its tool, which notes when its function begins."""
+        func, coroutine = _functions_of(request.tool)
         if request.tool is None or not (func or coroutine):
             self._may_have_begun = True
             return request
 
         @wraps(func or coroutine)
         def call(*args: Any, **kwargs: Any) -> Any:
-            with self._begun():
+            with self._inside_function():
                 value = (func or coroutine)(*args, **kwargs)
-                return _finished(value) if inspect.iscoroutine(value) else value
+                return _run_coroutine(value) if inspect.iscoroutine(value) else value
 
         @wraps(coroutine or func)
         async def acall(*args: Any, **kwargs: Any) -> Any:
-            with self._begun():
+            with self._inside_function():
                 return await coroutine(*args, **kwargs)
 
         functions = {"func": call, "coroutine": acall if coroutine else None}
         return request.override(tool=request.tool.model_copy(update=functions))
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def detecting_not_done(self) -> Iterator[None]:
         """Turn an error into NotDone if it is certain that nothing happened."""
         try:
             yield
@@ -74,8 +75,8 @@ class ToolRun:
             raise
 
     @contextmanager
-    def _begun(self) -> Iterator[None]:
-        # A handler may try the function again, and then its last word does not cover every try.
+    def _inside_function(self) -> Iterator[None]:
+        # A handler may try the function again, and then a NotDone covers only the last try.
         is_first_try = not self._may_have_begun
         self._may_have_begun, self._not_done = True, None
         try:
@@ -85,16 +86,16 @@ class ToolRun:
             raise
 
 
-def _finished(coroutine: Coroutine[Any, Any, Any]) -> Any:
+def _run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
     """Run an async tool for a sync caller, which may be blocking its own event loop."""
-    with _starting:
+    with _loop_start_lock:
         loop = _background_loop()
     return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
 
 @cache
 def _background_loop() -> asyncio.AbstractEventLoop:
-    """It lasts as long as the process, so calls can share an object such as an HTTP client."""
+    """Return a loop that lasts as long as the process, so calls can share an HTTP client."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="agentops-gate", daemon=True).start()
     return loop
