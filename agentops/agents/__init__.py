@@ -1,7 +1,18 @@
 """Workflows whose calls are chosen by a model, by a plan, or by an agent that runs elsewhere.
 
-An agent (`definition`) is a `loop`: ask a model, make the calls that it proposes, tell it what came
-of them. Asking is a call of a tool (`asking`), so it is gated, retried and stored like any other.
-The `conversation` is never stored; each replay builds it again from the checkpoints. `offers` says
-what the model may call, and only `providers` imports pydantic-ai.
+The modules at this level run a model as a workflow:
+
+- `definition` has `agent(...)`, which checks the options and keeps them in a `config`.
+- `loop` asks the model, makes the calls that it proposes, and gives it their results.
+- `model_tool` makes each request to a model a call of a tool. It is therefore gated, retried and
+  stored like any other call. `providers` sends the request through pydantic-ai.
+- `conversation` holds the messages. It is never stored; each replay builds it from the checkpoints.
+- `offered_tools` describes the tools to the model, and checks its replies against them.
+- `stop_conditions` stops an agent that has spent its budget or keeps repeating itself.
+
+The packages below this one:
+
+- `plans` runs workflows that are written as YAML or JSON.
+- `outside` serves agents that run elsewhere, ask for a go-ahead, and then make the call themselves.
+- `mcp_gateway` serves agents that send their calls over MCP, for a worker to make.
 """

@@ -1,8 +1,7 @@
-"""What a model has been told and has said, and the words in which it is told."""
+"""The messages between an agent and its model, and the wording of a call's outcome in them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
 from agentops.agents.offered_tools import OfferedTool
@@ -18,61 +17,84 @@ from audit.redact import masked
 MAX_RESULT_CHARS = 100_000
 NOT_RUN = "Not run, because another part of your reply was unusable. Send it again if you want it."
 DO_SOMETHING_ELSE = "Do something else. If you repeat yourself again, you will be stopped."
-REFUSED = {
-    SentBack: "Not run: a reviewer sent it back for you to change.",
-    Expired: "Not run: nobody reviewed it in time.",
-}
 
 
 @dataclass
 class Exchange:
-    """A reply, and what the model is told in return."""
+    """One reply of the model, and what the model gets in return."""
 
     reply: Reply
-    # One for each proposal, by its id.
+    # The outcome of each call that the reply proposes, by the call's id.
     results: dict[str, str] = field(default_factory=dict)
+    # A message about the reply as a whole.
     remark: str = ""
 
-    def correct(self) -> None:
-        """No part of a flawed reply is run, or sending it again would make its good calls twice."""
-        said = {flaw.call: flaw.text for flaw in self.reply.flaws}
-        self.results = {each.id: said.get(each.id, NOT_RUN) for each in self.reply.proposals}
-        self.remark = said.get("", "")
+    def explain_flaws(self) -> None:
+        """Answer an unusable reply with what is wrong with it.
+
+        None of its calls is run. The model will send the reply again, and the good calls would
+        then be made twice.
+        """
+        flaw_by_call = {flaw.call: flaw.text for flaw in self.reply.flaws}
+        self.results = {
+            proposal.id: flaw_by_call.get(proposal.id, NOT_RUN) for proposal in self.reply.proposals
+        }
+        self.remark = flaw_by_call.get("", "")
 
 
 @dataclass
 class Conversation:
+    """The prompt, and every exchange since."""
+
     prompt: str
     exchanges: list[Exchange] = field(default_factory=list)
 
-    @property
-    def ids(self) -> set[str]:
-        return {each.id for exchange in self.exchanges for each in exchange.reply.proposals}
+    def call_ids(self) -> set[str]:
+        """Return the ids of all the calls that the model has proposed."""
+        return {proposal.id for exchange in self.exchanges for proposal in exchange.reply.proposals}
 
 
-def told(call: Checkpoint) -> str:
-    """What the model hears of a call: its result alone, unless there is more to say."""
-    outcome = _failure(call.error) if call.error else as_text(call.output)
-    if remarks := about(call):
-        return "\n".join([*remarks, outcome if call.error else f"Result: {outcome}"])
-    return outcome
+@dataclass(frozen=True)
+class TurnRequest:
+    """Everything that is sent to a model in one turn."""
+
+    conversation: Conversation
+    instructions: list[str]
+    offered_tools: dict[str, OfferedTool]
+    model_settings: Mapping[str, Any]
 
 
-def about(call: Checkpoint) -> list[str]:
-    edit = [f"A reviewer changed the arguments to {as_text(call.input)}"] * call.is_edited
-    said = [f"The reviewer's comment: {comment}" for comment in call.comments]
-    return [*edit, *said, *filter(None, [call.note])]
+def describe_outcome(call: Checkpoint) -> str:
+    """Return what the model reads about a call: any remarks, and then its result or error."""
+    remarks = remarks_on(call)
+    if call.error:
+        return "\n".join([*remarks, _describe_failure(call.error)])
+    result = text_for_model(call.output)
+    return "\n".join([*remarks, f"Result: {result}"]) if remarks else result
 
 
-def as_text(value: Json) -> str:
+def remarks_on(call: Checkpoint) -> list[str]:
+    """Return a sentence for a reviewer's edit, for each comment, and for the step's note."""
+    remarks = []
+    if call.is_edited:
+        remarks.append(f"A reviewer changed the arguments to {text_for_model(call.input)}")
+    remarks += [f"The reviewer's comment: {comment}" for comment in call.comments]
+    if call.note:
+        remarks.append(call.note)
+    return remarks
+
+
+def text_for_model(value: Json) -> str:
+    """Return the value as text, cut short if it is too long for a model."""
     text = values.as_text(value)
-    if (rest := len(text) - MAX_RESULT_CHARS) > 0:
-        return f"{text[:MAX_RESULT_CHARS]}\n[{rest:,} more characters are left out]"
+    excess = len(text) - MAX_RESULT_CHARS
+    if excess > 0:
+        return f"{text[:MAX_RESULT_CHARS]}\n[{excess:,} more characters are left out]"
     return text
 
 
-def _failure(error: Exception) -> str:
-    # An exception may quote a URL or a header, and this text leaves for the provider.
+def _describe_failure(error: Exception) -> str:
+    # An exception may quote a URL or a header, and this text is sent to the model's provider.
     message = masked({"text": mask_urls(str(error))})["text"]
     if not isinstance(error, StepFailed):
         return f"It ran, so do not repeat it, but its result is lost. {message}"
@@ -80,14 +102,8 @@ def _failure(error: Exception) -> str:
         return f"Not run. {message}. {DO_SOMETHING_ELSE}"
     if isinstance(error, Denied):
         return f"Not run. {message} Do not try to get the same done another way."
-    return REFUSED.get(type(error), f"Error: {message}")
-
-
-@dataclass(frozen=True)
-class TurnRequest:
-    conversation: Conversation
-    instructions: list[str]
-    offers: dict[str, OfferedTool]
-    settings: Mapping[str, Any]
-    # US dollars for a million tokens, read and written.
-    price: tuple[Decimal, Decimal] | None = None
+    if isinstance(error, SentBack):
+        return "Not run: a reviewer sent it back for you to change."
+    if isinstance(error, Expired):
+        return "Not run: nobody reviewed it in time."
+    return f"Error: {message}"

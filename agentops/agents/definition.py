@@ -1,14 +1,14 @@
-"""What an agent may declare, and the mistakes that are refused as its module is imported."""
+"""Declares an agent, and refuses wrong options as soon as its module is imported."""
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, cast
 
 from pydantic import StringConstraints
 
-from agentops.agents import offered_tools
-from agentops.agents.loop import Loop
+from agentops.agents.config import AgentConfig
 from agentops.agents.model_tool import ModelTool, model_name
 from agentops.agents.offered_tools import (
     ASK_PERSON,
@@ -16,9 +16,12 @@ from agentops.agents.offered_tools import (
     FINAL_ANSWER,
     SUBMIT_PLAN,
     OfferedTool,
+    ask_person,
+    final_answer_signature,
+    safe_name,
 )
 from agentops.agents.plans.planner import Planner
-from agentops.agents.stop_conditions import Budget
+from agentops.agents.stop_conditions import Budget, Price
 from agentops.sdk import registration, registry
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import DefinitionError, InvalidArguments, require_known
@@ -33,14 +36,17 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
 DEFAULT_MAX_STEPS = 100
-# With their retries and fallbacks these stay under a task's own bound, which would roll it back.
-MOST_STEPS = 2000
+# With their retries and fallbacks, this many stay under a task's own bound on steps. Going over
+# that bound would roll the task back.
+HIGHEST_MAX_STEPS = 2000
 MODEL_TIMEOUT_SECONDS = 120
 
 Prompt = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class Options(TypedDict, total=False):
+    """The optional arguments of `agent`."""
+
     description: str
     output: Any
     fallback_models: "Sequence[Model | str]"
@@ -74,112 +80,21 @@ class Agent(Workflow):
             require_known(name, "option", option, Options.__annotations__)
 
         def converse(run: Run, prompt: Prompt) -> Any:
-            return Loop(self, run, prompt).finish()
+            # The loop imports Django's models, and `import agentops` has to work before those load.
+            from agentops.agents.loop import AgentLoop
 
-        self.output = converse.__annotations__["return"] = options.get("output", str)
+            return AgentLoop(self.config, run, prompt).run_until_answer()
+
+        converse.__annotations__["return"] = options.get("output", str)
         shared = {key: value for key, value in options.items() if key in ("timeout", "retention")}
         super().__init__(converse, name=name, **cast(Any, shared))
         self.description = options.get("description", "An agent. Say what it is to do.")
-        self.instructions = inspect.cleandoc(instructions)
-        self.settings = options.get("model_settings", {})
-        self.budget = self._budget(options)
-        self.models = self._models(model, options)
-        self.answering = offered_tools.answering(self.output)
-        self.preset = self._preset(options.get("preset_answer"))
-        self.patience = options.get("question_timeout")
-        seconds(self.patience or 0, f"{name}: question_timeout")
+        self.config = _build_config(name, model, instructions, tools, options)
 
-        self._tools = self._offers(tools)
-        self._own = (
-            {ASK_PERSON: OfferedTool(Signature(ASK_PERSON, offered_tools.ask_person))}
-            if options.get("can_ask", True)
-            else {}
-        )
-        self._own |= {} if self.output is str else {FINAL_ANSWER: OfferedTool(self.answering)}
-        is_reviewed = options.get("review_plan", True)
-        self.planner = Planner(name, tools, is_reviewed) if options.get("planning") else None
-        if "review_plan" in options and not self.planner:
-            raise DefinitionError(f"{name}: review_plan goes with planning=True.")
-
-    def brief(self, *, is_planning: bool) -> tuple[list[str], dict[str, OfferedTool]]:
-        """The instructions for the model, and what it may call."""
-        if not self.planner:
-            return [self.instructions], self._tools | self._own
-        # It gets one plan, and makes no call outside it.
-        plan = (
-            {SUBMIT_PLAN: OfferedTool(self.planner.signature, self.planner)} if is_planning else {}
-        )
-        return [self.instructions, self.planner.manual], plan | self._own
-
-    def _budget(self, options: Options) -> Budget:
-        steps, tokens = options.get("max_steps", DEFAULT_MAX_STEPS), options.get("max_tokens")
-        cost = options.get("max_cost")
-        if steps not in range(1, MOST_STEPS + 1):
-            mistake = f"max_steps must be 1 to {MOST_STEPS:,}; got {steps!r}."
-        elif tokens is not None and not (isinstance(tokens, int) and tokens > 0):
-            mistake = f"max_tokens must be a whole number from 1; got {tokens!r}."
-        elif cost is not None and not (
-            isinstance(cost, Money) and cost.currency == "USD" and cost.amount > 0
-        ):
-            mistake = f'max_cost must be like Money("0.50", "USD"); got {cost!r}.'
-        else:
-            return Budget(steps, tokens, cost.amount if cost else None)
-        raise DefinitionError(f"{self.name}: {mistake}")
-
-    def _models(self, first: "Model | str", options: Options) -> list[ModelTool]:
-        models = [first, *_listed(options.get("fallback_models", ()))]
-        for model in models:
-            if not (model and (isinstance(model, str) or hasattr(model, "model_name"))):
-                raise DefinitionError(
-                    f'{self.name}: a model is a name such as "openai:gpt-4o", '
-                    f"or a pydantic-ai model; got {model!r}."
-                )
-        prices = {}
-        for name, price in options.get("prices", {}).items():
-            require_known(self.name, "model in prices", name, [model_name(each) for each in models])
-            prices[name] = self._price(price)
-        timeout = options.get("model_timeout", MODEL_TIMEOUT_SECONDS)
-        names = ["model", *(f"{FALLBACK_MODEL}_{n}" for n in range(1, len(models)))]
-        return [
-            ModelTool(f"{self.name}.{name}", model, timeout, prices.get(model_name(model)))
-            for name, model in zip(names, models, strict=True)
-        ]
-
-    def _price(self, given: Any) -> tuple[Decimal, Decimal]:
-        try:
-            read, written = (Money(each, "USD").amount for each in _listed(given))
-        except ValueError:
-            read = written = Decimal(-1)
-        if min(read, written) < 0:
-            raise DefinitionError(
-                f"{self.name}: a price is the US dollars for a million tokens read and written, "
-                f'like ("2.50", "10"); got {given!r}.'
-            )
-        return read, written
-
-    def _preset(self, given: Any) -> Any:
-        try:
-            return given if given is None else self.answering.input({"answer": given})["answer"]
-        except InvalidArguments as error:
-            raise DefinitionError(f"{self.name}: preset_answer does not fit: {error}") from None
-
-    def _offers(self, tools: Sequence[Tool[..., Any]]) -> dict[str, OfferedTool]:
-        found: dict[str, OfferedTool] = {}
-        for tool in tools:
-            if not isinstance(tool, Tool) or tool.compensates:
-                raise DefinitionError(f"{self.name}: tools are made by @tool; got {tool!r}.")
-            name = offered_tools.safe_name(tool.name)
-            if (
-                name in (ASK_PERSON, FINAL_ANSWER, SUBMIT_PLAN, *found)
-                or CONFIDENCE in tool.signature.parameters
-            ):
-                raise DefinitionError(
-                    f"{self.name}: to a model, {tool.name} would clash with another tool, "
-                    f"or with one of {ASK_PERSON}, {FINAL_ANSWER}, {SUBMIT_PLAN} and {CONFIDENCE}. "
-                    "Rename it."
-                )
-            found[name] = OfferedTool(tool.signature, tool)
-        return found
+    @property
+    def models(self) -> list[ModelTool]:
+        """The tools that ask its first model and its fallback models."""
+        return self.config.models
 
 
 def agent(
@@ -191,14 +106,136 @@ def agent(
     **options: Unpack[Options],
 ) -> Agent:
     """Declare an agent. It is a workflow whose input is {"prompt": "..."}."""
-    declared = Agent(name, model, instructions, list(dict.fromkeys(_listed(tools))), options)
-    # So that agents of one name in two modules are told apart, as workflows are.
+    distinct_tools = list(dict.fromkeys(_as_list(tools)))
+    declared = Agent(name, model, instructions, distinct_tools, options)
+    # With the caller's module, the registry notices when two modules use the same name.
     declared.fn.__module__ = inspect.stack(0)[1].frame.f_globals.get("__name__", "")
     registration.register(registry.workflows, declared)
-    for tool in filter(None, [*declared.models, declared.planner]):
-        registration.register(registry.tools, tool)
+    for model_tool in declared.models:
+        registration.register(registry.tools, model_tool)
+    if declared.config.planner:
+        registration.register(registry.tools, declared.config.planner)
     return declared
 
 
-def _listed(given: Any) -> list[Any]:
+def _build_config(
+    name: str,
+    model: "Model | str",
+    instructions: str,
+    tools: Sequence[Tool[..., Any]],
+    options: Options,
+) -> AgentConfig:
+    """Check the options, and fill in their defaults. Raises DefinitionError."""
+    budget = _build_budget(name, options)
+    models = _build_model_tools(name, model, options)
+    output_type = options.get("output", str)
+    answer_signature = final_answer_signature(output_type)
+    preset_answer = _validate_preset_answer(name, answer_signature, options.get("preset_answer"))
+    question_timeout = options.get("question_timeout")
+    seconds(question_timeout or 0, f"{name}: question_timeout")  # Raises unless it is a duration.
+    app_tools = _offer_app_tools(name, tools)
+
+    built_in_tools = {}
+    if options.get("can_ask", True):
+        built_in_tools[ASK_PERSON] = OfferedTool(Signature(ASK_PERSON, ask_person))
+    if output_type is not str:
+        built_in_tools[FINAL_ANSWER] = OfferedTool(answer_signature)
+
+    planner = None
+    if options.get("planning"):
+        planner = Planner(name, tools, is_reviewed=options.get("review_plan", True))
+    elif "review_plan" in options:
+        raise DefinitionError(f"{name}: review_plan goes with planning=True.")
+
+    return AgentConfig(
+        instructions=inspect.cleandoc(instructions),
+        models=models,
+        model_settings=options.get("model_settings", {}),
+        budget=budget,
+        app_tools=app_tools,
+        built_in_tools=built_in_tools,
+        planner=planner,
+        has_typed_answer=output_type is not str,
+        answer_signature=answer_signature,
+        preset_answer=preset_answer,
+        question_timeout=question_timeout,
+    )
+
+
+def _build_budget(name: str, options: Options) -> Budget:
+    steps = options.get("max_steps", DEFAULT_MAX_STEPS)
+    if steps not in range(1, HIGHEST_MAX_STEPS + 1):
+        raise DefinitionError(
+            f"{name}: max_steps must be 1 to {HIGHEST_MAX_STEPS:,}; got {steps!r}."
+        )
+    tokens = options.get("max_tokens")
+    if tokens is not None and not (isinstance(tokens, int) and tokens > 0):
+        raise DefinitionError(f"{name}: max_tokens must be a whole number from 1; got {tokens!r}.")
+    cost = options.get("max_cost")
+    is_dollars = isinstance(cost, Money) and cost.currency == "USD" and cost.amount > 0
+    if cost is not None and not is_dollars:
+        raise DefinitionError(f'{name}: max_cost must be like Money("0.50", "USD"); got {cost!r}.')
+    return Budget(steps, tokens, cost.amount if cost else None)
+
+
+def _build_model_tools(name: str, first: "Model | str", options: Options) -> list[ModelTool]:
+    models = [first, *_as_list(options.get("fallback_models", ()))]
+    for model in models:
+        if not (model and (isinstance(model, str) or hasattr(model, "model_name"))):
+            raise DefinitionError(
+                f'{name}: a model is a name such as "openai:gpt-4o", '
+                f"or a pydantic-ai model; got {model!r}."
+            )
+    prices = {}
+    for priced, price in options.get("prices", {}).items():
+        require_known(name, "model in prices", priced, [model_name(model) for model in models])
+        prices[priced] = _parse_price(name, price)
+    timeout = options.get("model_timeout", MODEL_TIMEOUT_SECONDS)
+    places = ["model", *(f"{FALLBACK_MODEL}_{number}" for number in range(1, len(models)))]
+    return [
+        ModelTool(f"{name}.{place}", model, timeout, prices.get(model_name(model)))
+        for place, model in zip(places, models, strict=True)
+    ]
+
+
+def _parse_price(name: str, given: Any) -> Price:
+    with suppress(ValueError):
+        input, output = (Money(amount, "USD").amount for amount in _as_list(given))
+        if input >= 0 and output >= 0:
+            return Price(input, output)
+    raise DefinitionError(
+        f"{name}: a price is the US dollars for a million tokens read and written, "
+        f'like ("2.50", "10"); got {given!r}.'
+    )
+
+
+def _validate_preset_answer(name: str, answer_signature: Signature, given: Any) -> Any:
+    if given is None:
+        return None
+    try:
+        return answer_signature.input({"answer": given})["answer"]
+    except InvalidArguments as error:
+        raise DefinitionError(f"{name}: preset_answer does not fit: {error}") from None
+
+
+def _offer_app_tools(name: str, tools: Sequence[Tool[..., Any]]) -> dict[str, OfferedTool]:
+    """Return the tools by the names that the model sees, which have to be distinct."""
+    offered: dict[str, OfferedTool] = {}
+    for tool in tools:
+        if not isinstance(tool, Tool) or tool.compensates:
+            raise DefinitionError(f"{name}: tools are made by @tool; got {tool!r}.")
+        offered_name = safe_name(tool.name)
+        is_taken = offered_name in (ASK_PERSON, FINAL_ANSWER, SUBMIT_PLAN, *offered)
+        if is_taken or CONFIDENCE in tool.signature.parameters:
+            raise DefinitionError(
+                f"{name}: to a model, {tool.name} would clash with another tool, "
+                f"or with one of {ASK_PERSON}, {FINAL_ANSWER}, {SUBMIT_PLAN} and {CONFIDENCE}. "
+                "Rename it."
+            )
+        offered[offered_name] = OfferedTool(tool.signature, tool)
+    return offered
+
+
+def _as_list(given: Any) -> list[Any]:
+    """Return the items of a collection, or a single value as a list of one."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -1,7 +1,7 @@
-"""The event loop of the connections to models and MCP servers.
+"""The event loop on which the connections to models and MCP servers live.
 
 A connection belongs to the loop that opened it. The apps' async tools run on another loop, so that
-one which blocks cannot stall these.
+a tool which blocks cannot stall these connections. The loop's thread starts on first use.
 """
 
 import asyncio
@@ -16,5 +16,8 @@ _loop = EventLoop("connections")
 
 
 def run(work: Awaitable[Result], timeout: float) -> Result:
-    """Wait for the work on that loop. After `timeout` seconds, cancel it and raise TimeoutError."""
+    """Run the work on that loop, and return its result.
+
+    After `timeout` seconds the work is cancelled, and TimeoutError is raised.
+    """
     return _loop.run(asyncio.wait_for(work, timeout))

@@ -1,217 +1,300 @@
-"""One run of an agent: ask a model, make the calls that it proposes, tell it what came of them."""
+"""Runs an agent: asks its model, makes the calls that it proposes, and gives it their results.
+
+This is ordinary workflow code, so a replay runs it again from the top. One turn goes like this:
+
+1. If a budget is spent, the agent is stopped.
+2. The model is asked, as a step. If it is down, the engine tries the fallback models.
+3. An unusable reply is explained to the model. After too many in a row, the next model takes over.
+4. A reply with an answer ends the run.
+5. Otherwise each proposed call is made, in order. It is a question to a person, a plan, or a call
+   of one of the app's tools. A call that people have just blocked is not put to them again.
+
+If no model is left, the agent gives its preset answer, or an operator is asked.
+
+A deploy may change the agent while its task waits. So wherever the agent's options decide the next
+step, the loop first looks at what an earlier run has recorded there, and follows that.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from agentops.agents import conversation, offered_tools
-from agentops.agents.conversation import Conversation, Exchange, TurnRequest
+from agentops.agents.config import AgentConfig
+from agentops.agents.conversation import (
+    DO_SOMETHING_ELSE,
+    Conversation,
+    Exchange,
+    TurnRequest,
+    describe_outcome,
+    remarks_on,
+    text_for_model,
+)
 from agentops.agents.model_tool import model_name
-from agentops.agents.offered_tools import ASK_PERSON, FINAL_ANSWER, SUBMIT_PLAN, OfferedTool
+from agentops.agents.offered_tools import (
+    ASK_PERSON,
+    FINAL_ANSWER,
+    SUBMIT_PLAN,
+    OfferedTool,
+    parse_text_answer,
+    safe_name,
+)
 from agentops.agents.plans.interpreter import PlanInterpreter
 from agentops.agents.plans.planner import PLAN_STEP_LABEL
-from agentops.agents.stop_conditions import Repeats, Spending, stop
-from agentops.sdk.errors import Denied, Expired, InvalidArguments, Rejected, SentBack, StepFailed
-from agentops.sdk.replies import MODEL_LABEL, Proposal, Reply
+from agentops.agents.stop_conditions import RepeatGuard, Spending, StopKind, stop_error
+from agentops.guards.loops import fingerprint
+from agentops.sdk.errors import Expired, InvalidArguments, Rejected, SentBack, StepFailed
+from agentops.sdk.replies import MODEL_LABEL, Flaw, Proposal, Reply
 from agentops.sdk.run import Checkpoint, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Codec, Json, digest
+from agentops.tasks.models import BLOCKING_ERRORS
 
-if TYPE_CHECKING:
-    from agentops.agents.definition import Agent
 
-# By the kind of flaw: the retries that one model gets in a row, and the seconds between them.
-RETRIES = {"malformed": (3, 1), "unknown_tool": (2, 0)}
-_reply = Codec(Reply)
+class FlawRetries(NamedTuple):
+    """How many unusable replies in a row one model may mend, and the pause before each try."""
+
+    retries: int
+    pause_seconds: int
+
+
+RETRIES_BY_FLAW_KIND = {
+    "malformed": FlawRetries(retries=3, pause_seconds=1),
+    "unknown_tool": FlawRetries(retries=2, pause_seconds=0),
+}
+_reply_codec = Codec(Reply)
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The agent's final answer. It has a wrapper because None may be the answer."""
+
     value: Any
 
 
-class NoModel(Exception):
-    """Every model is down, or out of retries."""
+class NoModelLeft(Exception):
+    """Every model is down, or has used up its retries."""
 
 
-class Loop:
-    def __init__(self, agent: "Agent", run: Run, prompt: str) -> None:
-        self.agent, self.run = agent, run
+class AgentLoop:
+    """One run of an agent, from its prompt to its answer."""
+
+    def __init__(self, config: AgentConfig, run: Run, prompt: str) -> None:
+        self.config = config
+        self.run = run
         self.conversation = Conversation(prompt)
-        self.spending, self.repeats = Spending(agent.budget), Repeats()
-        self.models = list(agent.models)
-        self.flaws: Counter[tuple[str, str]] = Counter()
-        self.is_planning = agent.planner is not None
-        self.turn = self.asked_at = 0
+        self.spending = Spending(config.budget)
+        self.repeat_guard = RepeatGuard()
+        self.models_left = list(config.models)
+        # By the name of the model's tool and the kind of flaw.
+        self.flaws_in_a_row: Counter[tuple[str, str]] = Counter()
+        self.is_planning = config.planner is not None
+        self.turn_number = 0
+        # The position of the step that last asked the model.
+        self.turn_position = 0
 
-    def finish(self) -> Any:
+    def run_until_answer(self) -> Any:
+        """Take turns until there is an answer, and return it. Raises Stopped."""
         while True:
             try:
-                answer = self._take_a_turn()
-            except NoModel as why:
-                answer = self._do_without(f"No model is left. {why}")
+                answer = self._take_turn()
+            except NoModelLeft as error:
+                answer = self._answer_without_model(f"No model is left. {error}")
             if answer:
                 return answer.value
 
-    def _take_a_turn(self) -> Answer | None:
-        asked, reply = self._ask()
-        self.conversation.exchanges.append(exchange := Exchange(reply))
+    def _take_turn(self) -> Answer | None:
+        """Ask the model once, and act on its reply. Returns None if it has not answered yet."""
+        model_tool_name, reply = self._ask_model()
+        exchange = Exchange(reply)
+        self.conversation.exchanges.append(exchange)
         if reply.flaws:
-            exchange.correct()
-            self._count_flaw(asked, reply)
+            exchange.explain_flaws()
+            self._retry_or_switch_model(model_tool_name, reply.flaws[0])
             return None
-        self.flaws.clear()
+        self.flaws_in_a_row.clear()
         if not reply.proposals:
-            is_typed = self.agent.output is not str
-            return self._answer(offered_tools.answer_in(reply.text) if is_typed else reply.text)
+            is_typed = self.config.has_typed_answer
+            return self._decode_answer(parse_text_answer(reply.text) if is_typed else reply.text)
         for proposal in reply.proposals:
             if proposal.tool == FINAL_ANSWER:
-                return self._answer(proposal.args["answer"])
+                return self._decode_answer(proposal.args["answer"])
             with self.run.because(reply.text or self.run.blocks.reasoning):
-                exchange.results[proposal.id] = self._carry_out(proposal)
+                exchange.results[proposal.id] = self._run_proposal(proposal)
         return None
 
-    def _take_a_step(self) -> None:
-        """Before a tool's call too: the model would never hear what came of it."""
-        # A budget that has since been lowered does not stop a replay short.
-        is_new = self.run.upcoming is None or self._recorded("run.note")
-        if is_new and (stopped := self.spending.objection()):
-            self.run.note(str(stopped))
-            stopped.position = self.run.position
-            raise stopped
+    def _spend_step(self) -> None:
+        """Count one step. Raises Stopped if a budget is spent.
+
+        This comes before a tool's call too, because the model would never read that call's result.
+        """
+        # A budget that a deploy has lowered must not stop a replay before its recorded steps.
+        # A recorded note is the one that an earlier run left here when it was stopped.
+        may_stop = self.run.upcoming is None or self._next_recorded_is("run.note")
+        if may_stop and (error := self.spending.budget_error()):
+            self.run.note(str(error))
+            error.position = self.run.position
+            raise error
         self.spending.steps += 1
 
-    def _recorded(self, tool: str) -> bool:
-        return self.run.upcoming is not None and self.run.upcoming.tool == tool
+    def _next_recorded_is(self, tool_name: str) -> bool:
+        return self.run.upcoming is not None and self.run.upcoming.tool == tool_name
 
-    def _ask(self) -> tuple[str, Reply]:
-        """Returns the name of the model's tool, and its reply."""
-        self._take_a_step()
-        self.turn += 1
-        agent = self.agent
-        instructions, offered = agent.brief(is_planning=self.is_planning)
-        request = TurnRequest(self.conversation, instructions, offered, agent.settings)
-        # With a preset answer at hand, an open breaker is not waited for.
-        blocks = {"escalating": False, "optional": agent.preset is not None}
-        with self.run.within(label=MODEL_LABEL, planning=self.is_planning, **blocks):
-            tool = self.models[0].about(request, self.models[1:])
-            call = self.run.checkpoint(tool, {"turn": self.turn})
-        self.asked_at = self.run.position
-        if isinstance(call.error, Rejected | SentBack | Expired | Denied):
-            raise stop("Refused", f"it may not ask its model: {call.error}", self.asked_at)
+    def _decode_answer(self, given: Any) -> Answer:
+        """Return the answer as the agent's output type. Raises InvalidArguments."""
+        return Answer(self.config.answer_signature.decode({"answer": given})["answer"])
+
+    # Asking the model
+
+    def _ask_model(self) -> tuple[str, Reply]:
+        """Return the name of the model's tool that replied, and its reply."""
+        self._spend_step()
+        self.turn_number += 1
+        config = self.config
+        request = TurnRequest(
+            self.conversation,
+            config.instruction_parts(),
+            config.offered_tools(is_planning=self.is_planning),
+            config.model_settings,
+        )
+        with self.run.within(
+            label=MODEL_LABEL,
+            planning=self.is_planning,
+            escalating=False,
+            # An agent that has a preset answer does not wait for an open breaker.
+            optional=config.preset_answer is not None,
+        ):
+            tool = self.models_left[0].for_request(request, fallbacks=self.models_left[1:])
+            call = self.run.checkpoint(tool, {"turn": self.turn_number})
+        self.turn_position = self.run.position
+        if isinstance(call.error, tuple(BLOCKING_ERRORS.values())):
+            reason = f"it may not ask its model: {call.error}"
+            raise stop_error(StopKind.REFUSED, reason, self.turn_position)
         if call.error:
-            raise NoModel(call.error)
-        reply: Reply = _reply.decode(call.output)
+            raise NoModelLeft(call.error)
+        reply: Reply = _reply_codec.decode(call.output)
         self.spending.add(reply.usage)
         return call.tool, reply
 
-    def _count_flaw(self, asked: str, reply: Reply) -> None:
-        flaw = reply.flaws[0]
-        retries, pause = RETRIES[flaw.kind]
-        self.flaws[asked, flaw.kind] += 1
-        if self.flaws[asked, flaw.kind] <= retries:
-            if pause:
-                self.run.sleep(pause)
+    def _retry_or_switch_model(self, model_tool_name: str, flaw: Flaw) -> None:
+        """Count an unusable reply, and drop the model after too many. Raises NoModelLeft."""
+        retries, pause_seconds = RETRIES_BY_FLAW_KIND[flaw.kind]
+        self.flaws_in_a_row[model_tool_name, flaw.kind] += 1
+        if self.flaws_in_a_row[model_tool_name, flaw.kind] <= retries:
+            if pause_seconds:
+                self.run.sleep(pause_seconds)
             return
-        spent = next((each for each in self.models if each.name == asked), self.models[0])
-        why = f"{model_name(spent.model)} gave {retries + 1} unusable replies in a row: {flaw.text}"
-        self.models = self.models[self.models.index(spent) + 1 :]
-        if not self.models or self._recorded("run.escalate"):
-            raise NoModel(why)
-        self.run.degrade(f"{model_name(self.models[0].model)} stood in, after {why}")
+        names = [tool.name for tool in self.models_left]
+        # A deploy may have removed the model that replied.
+        index = names.index(model_tool_name) if model_tool_name in names else 0
+        dropped = model_name(self.models_left[index].model)
+        reason = f"{dropped} gave {retries + 1} unusable replies in a row: {flaw.text}"
+        self.models_left = self.models_left[index + 1 :]
+        if not self.models_left or self._next_recorded_is("run.escalate"):
+            raise NoModelLeft(reason)
+        self.run.degrade(f"{model_name(self.models_left[0].model)} stood in, after {reason}")
 
-    def _do_without(self, why: str) -> Answer | None:
-        if self.agent.preset is not None and not self._recorded("run.escalate"):
-            self.run.degrade(f"This is the agent's preset answer. {why}")
-            return self._answer(self.agent.preset)
-        problem = why
+    def _answer_without_model(self, reason: str) -> Answer | None:
+        """Return the preset answer or an operator's. None means that they chose to try again."""
+        preset = self.config.preset_answer
+        if preset is not None and not self._next_recorded_is("run.escalate"):
+            self.run.degrade(f"This is the agent's preset answer. {reason}")
+            return self._decode_answer(preset)
+        problem = reason
         while (supplied := self.run.escalate(problem)) is not None:
             try:
-                is_typed = self.agent.output is not str
-                answer = self._answer(supplied if is_typed else conversation.as_text(supplied))
+                is_typed = self.config.has_typed_answer
+                answer = self._decode_answer(supplied if is_typed else text_for_model(supplied))
             except InvalidArguments as error:
-                problem = f"The answer that was supplied does not fit: {error} {why}"
+                problem = f"The answer that was supplied does not fit: {error} {reason}"
             else:
-                self.run.degrade(f"An operator supplied the answer. {why}")
+                self.run.degrade(f"An operator supplied the answer. {reason}")
                 return answer
-        self.models = list(self.agent.models)
-        self.flaws.clear()
+        self.models_left = list(self.config.models)
+        self.flaws_in_a_row.clear()
         return None
 
-    def _answer(self, given: Any) -> Answer:
-        return Answer(self.agent.answering.decode({"answer": given})["answer"])
+    # Making the calls that it proposes
 
-    def _carry_out(self, proposal: Proposal) -> str:
-        self._take_a_step()
+    def _run_proposal(self, proposal: Proposal) -> str:
+        """Make one proposed call, and return what the model reads about its outcome."""
+        self._spend_step()
         if proposal.tool == ASK_PERSON:
-            return self._put_to_a_person(**proposal.args)
-        offer = self.agent.brief(is_planning=self.is_planning)[1].get(proposal.tool)
-        offer = offer or self._as_recorded(proposal)
-        # Either of these follows a deploy that came between the reply and the call.
-        if offer is None or offer.tool is None:
+            return self._ask_person(**proposal.args)
+        # The tool can be missing only if a deploy came between the reply and the call.
+        offered = self.config.offered_tools(is_planning=self.is_planning).get(proposal.tool)
+        offered = offered or self._stand_in_for_removed_tool(proposal)
+        if offered is None or offered.tool is None:
             return f"Not run. There is no longer a tool {proposal.tool}."
+        is_plan = proposal.tool == SUBMIT_PLAN
         try:
-            args, confidence = offer.split(proposal.args)
-            label = PLAN_STEP_LABEL if proposal.tool == SUBMIT_PLAN else ""
-            reason = self.run.blocks.reasoning
-            with self.run.because(reason, confidence=confidence), self.run.within(label=label):
-                call = self._call(offer.tool, args)
+            args, confidence = offered.split_confidence(proposal.args)
+            with (
+                self.run.because(self.run.blocks.reasoning, confidence=confidence),
+                self.run.within(label=PLAN_STEP_LABEL if is_plan else ""),
+            ):
+                call = self._call_tool(offered.tool, args)
         except InvalidArguments as error:
             return f"Not run. {error}"
         if call is None:
-            return f"Not run: this same call was refused before. {conversation.DO_SOMETHING_ELSE}"
-        return self._follow(call) if proposal.tool == SUBMIT_PLAN else conversation.told(call)
+            return f"Not run: this same call was refused before. {DO_SOMETHING_ELSE}"
+        return self._run_plan(call) if is_plan else describe_outcome(call)
 
-    def _as_recorded(self, proposal: Proposal) -> OfferedTool | None:
-        """Stands for a tool that the agent has used, and has since lost."""
-        past = self.run.upcoming
-        if not (past and past.is_finished and offered_tools.safe_name(past.tool) == proposal.tool):
+    def _stand_in_for_removed_tool(self, proposal: Proposal) -> OfferedTool | None:
+        """Return an empty tool with which to replay a finished call, if this proposal made one."""
+        recorded = self.run.upcoming
+        if not (recorded and recorded.is_finished and safe_name(recorded.tool) == proposal.tool):
             return None
-        gone: Tool[..., Any] = Tool(lambda **_: None, name=past.tool)
-        return OfferedTool(gone.signature, gone)
+        stand_in: Tool[..., Any] = Tool(lambda **_: None, name=recorded.tool)
+        return OfferedTool(stand_in.signature, stand_in)
 
-    def _call(self, tool: Tool[..., Any], args: dict[str, Json]) -> Checkpoint | None:
-        """None if reviewers have just refused the same call, and are not asked again."""
-        fingerprint = digest([tool.name, {k: v for k, v in args.items() if k not in tool.volatile}])
-        if refusal := self.repeats.earlier_refusal(fingerprint):
-            self.repeats.warn(refusal, self.asked_at)
+    def _call_tool(self, tool: Tool[..., Any], args: dict[str, Json]) -> Checkpoint | None:
+        """Call the tool. Returns None, and asks nobody, if this same call has just been blocked."""
+        call_fingerprint = fingerprint(tool, args)
+        earlier_block = self.repeat_guard.earlier_block(call_fingerprint)
+        # A stored conversation may have made the call all the same, because the first release
+        # ignored volatile keys only at the top level. A replay has to make it too.
+        if earlier_block and not self.run.is_next_recorded(tool, args):
+            self.repeat_guard.warn_or_stop(earlier_block, self.turn_position)
             return None
         call = self.run.checkpoint(tool, args)
         if isinstance(call.error, Rejected):
             raise call.error
-        self.repeats.hear(tool.name, fingerprint, call.error, self.asked_at)
+        self.repeat_guard.record(tool.name, call_fingerprint, call.error, self.turn_position)
         # Sending back is part of the work, and so is looking for something that is not there.
         is_minor = isinstance(call.error, SentBack) or tool.effect == "read"
         if isinstance(call.error, StepFailed) and not is_minor:
             self.run.shortfalls.append(call.error)
         return call
 
-    def _put_to_a_person(self, question: str, options: list[str] | None = None) -> str:
+    def _ask_person(self, question: str, options: list[str] | None = None) -> str:
+        """Put the model's question to a person, and return what the model reads."""
+        timeout = self.config.question_timeout
         try:
-            answer = self.run.ask(question, options=options or (), timeout=self.agent.patience)
+            answer = self.run.ask(question, options=options or (), timeout=timeout)
         except Expired as error:
             self.run.shortfalls.append(error)
-            self.repeats.hear(ASK_PERSON, digest(question), error, self.asked_at)
+            self.repeat_guard.record(ASK_PERSON, digest(question), error, self.turn_position)
             return "Nobody answered in time."
-        self.repeats.hear(ASK_PERSON, digest(question), None, self.asked_at)
-        self.repeats.hear_from_a_person()
-        return conversation.as_text(answer)
+        self.repeat_guard.record(ASK_PERSON, digest(question), None, self.turn_position)
+        self.repeat_guard.forget_blocked_calls()
+        return text_for_model(answer)
 
-    def _follow(self, adopted: Checkpoint) -> str:
-        if isinstance(adopted.error, SentBack):
-            return conversation.told(adopted)
-        if adopted.error:
-            raise adopted.error
-        following = PlanInterpreter.of(self.run, adopted.input["plan"], {})
+    def _run_plan(self, submission: Checkpoint) -> str:
+        """Run the plan of a `submit_plan` call if it was allowed. Returns what the model reads."""
+        if isinstance(submission.error, SentBack):
+            return describe_outcome(submission)
+        if submission.error:
+            raise submission.error
+        interpreter = PlanInterpreter(self.run, submission.input["plan"], input={})
         try:
-            following.follow()
-            self.is_planning, ended = False, "The plan has run."
+            interpreter.run_steps()
         except SentBack:
             ended = "A reviewer sent a call back, so the plan stopped there. You may plan the rest."
-        remarks = [
-            f"{id}: {remark}"
-            for id, call in following.calls.items()
-            for remark in conversation.about(call)
-        ]
-        outcomes = f"{ended} By step: {conversation.as_text(following.outcomes)}"
-        return "\n".join([*conversation.about(adopted), outcomes, *remarks])
+        else:
+            ended = "The plan has run."
+            self.is_planning = False
+        lines = remarks_on(submission)
+        lines.append(f"{ended} By step: {text_for_model(interpreter.outcomes())}")
+        for step_id, call in interpreter.calls.items():
+            lines += [f"{step_id}: {remark}" for remark in remarks_on(call)]
+        return "\n".join(lines)

@@ -1,14 +1,20 @@
-"""Asking a model, as a tool. Its step takes only the turn's number, and stores only the reply."""
+"""The tool that asks a model for its next reply.
+
+Its step takes only the turn's number as input, and stores only the reply. The conversation is not
+stored, because a replay can build it again.
+
+`providers` is imported inside the methods, because importing pydantic-ai takes seconds.
+"""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from agentops.agents import offered_tools
 from agentops.agents.conversation import TurnRequest
+from agentops.agents.offered_tools import find_flaws
+from agentops.agents.stop_conditions import Price
 from agentops.sdk.durations import Duration
 from agentops.sdk.errors import Permanent
 from agentops.sdk.replies import Reply
@@ -18,55 +24,62 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
 
-def _outside_its_agent(turn: int) -> Reply:
-    raise Permanent("only its agent can ask a model")
-
-
 class ModelTool(Tool[..., Reply]):
-    """Named for its place in the agent, so that another model can take over a waiting task."""
+    """One model of one agent.
+
+    It is named for its place in the agent, such as "clerk.model". So a deploy can give the agent
+    another model, and that one takes over the waiting tasks.
+    """
 
     is_built_in = True
 
     def __init__(
-        self,
-        name: str,
-        model: "Model | str",
-        timeout: Duration,
-        price: tuple[Decimal, Decimal] | None,
+        self, name: str, model: "Model | str", timeout: Duration, price: Price | None
     ) -> None:
-        super().__init__(_outside_its_agent, name=name, effect="read", timeout=timeout)
-        self.model, self.price, self.loop_allowed = model, price, True
+        super().__init__(_refuse_direct_call, name=name, effect="read", timeout=timeout)
+        self.model = model
+        self.price = price
+        self.loop_allowed = True
 
     def sentence(self, input: Mapping[str, Any]) -> str:
+        """Return the summary of the step."""
         return f"Ask {model_name(self.model)}"
 
-    def about(self, request: TurnRequest, fallbacks: "Sequence[ModelTool]" = ()) -> "ModelTool":
-        """A copy that sends this request."""
+    def for_request(
+        self, request: TurnRequest, fallbacks: "Sequence[ModelTool]" = ()
+    ) -> "ModelTool":
+        """Return a copy of this tool that sends this request when it is called."""
         bound = copy(self)
-        bound.fn = partial(self._ask, replace(request, price=self.price))
-        bound.fallbacks = [each.about(request) for each in fallbacks]
+        bound.fn = partial(self._send, request)
+        bound.fallbacks = [fallback.for_request(request) for fallback in fallbacks]
         return bound
 
     def why_unusable(self) -> str | None:
-        """What is known without a request, such as a missing key."""
+        """Return a problem that shows without sending a request, such as a missing key."""
         from agentops.agents import providers
 
         try:
-            providers.resolve(self.model)
+            providers.resolve_model(self.model)
         except Permanent as error:
             return str(error)
         return None
 
-    def _ask(self, request: TurnRequest, turn: int) -> Reply:
+    def _send(self, request: TurnRequest, turn: int) -> Reply:
+        """Ask the model, and return its reply with at most one flaw for each call in it."""
         from agentops.agents import providers
 
-        reply = providers.send(self.model, request, self.timeout)
-        seen = {flaw.call for flaw in reply.flaws}
-        more = [
-            flaw for flaw in offered_tools.flaws(reply, request.offers) if flaw.call not in seen
-        ]
-        return replace(reply, flaws=reply.flaws + more)
+        reply = providers.send(self.model, request, self.timeout, self.price)
+        already_flawed = {flaw.call for flaw in reply.flaws}
+        flaws = find_flaws(reply, request.offered_tools)
+        more_flaws = [flaw for flaw in flaws if flaw.call not in already_flawed]
+        return replace(reply, flaws=reply.flaws + more_flaws)
 
 
 def model_name(model: "Model | str") -> str:
+    """Return the name of a model, which is given by name or as a pydantic-ai object."""
     return model if isinstance(model, str) else model.model_name
+
+
+def _refuse_direct_call(turn: int) -> Reply:
+    # The annotations give the step its input and result types, so this cannot say NoReturn.
+    raise Permanent("only its agent can ask a model")

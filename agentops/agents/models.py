@@ -1,3 +1,5 @@
+"""The tables of the MCP gateway."""
+
 from django.db import models
 
 from audit.fields import AnyJson
@@ -5,7 +7,7 @@ from audit.now import Now
 
 
 class UpstreamTool(models.Model):
-    """As its MCP server last listed it, so that the gate and the console need no connection."""
+    """A tool as its MCP server last listed it. The gate and the console need no connection."""
 
     name = models.TextField(primary_key=True)
     server = models.TextField(db_index=True)

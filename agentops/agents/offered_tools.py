@@ -1,11 +1,14 @@
-"""What a model may call, how each is described to it, and whether a reply keeps to that."""
+"""Describes tools to a model, and finds the flaws in a reply that calls them wrongly.
+
+The docstrings of `ask_person` and `final_answer` are sent to the model as their descriptions.
+"""
 
 import inspect
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, StringConstraints
 
@@ -16,7 +19,14 @@ from agentops.sdk.signature import Signature
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Codec, Json, parse_json
 
-ASK_PERSON, FINAL_ANSWER, SUBMIT_PLAN = "ask_person", "final_answer", "submit_plan"
+if TYPE_CHECKING:
+    from docstring_parser import Docstring
+
+# The built-in tools.
+ASK_PERSON = "ask_person"
+FINAL_ANSWER = "final_answer"
+SUBMIT_PLAN = "submit_plan"
+# An argument that is added to every tool that writes.
 CONFIDENCE = "agent_confidence"
 # The providers' bound for the name of a tool and the id of a call.
 MAX_NAME_CHARS = 64
@@ -24,8 +34,10 @@ MAX_NAME_CHARS = 64
 Question = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_QUESTION_CHARS)
 ]
-SURENESS = "How sure you are that this call is right, from 0 to 1. A person checks it if you doubt."
-_confidence = Codec(Annotated[float, Field(ge=0, le=1, description=SURENESS)] | None)
+CONFIDENCE_HELP = (
+    "How sure you are that this call is right, from 0 to 1. A person checks it if you doubt."
+)
+_confidence_codec = Codec(Annotated[float, Field(ge=0, le=1, description=CONFIDENCE_HELP)] | None)
 
 
 def ask_person(
@@ -40,95 +52,110 @@ def ask_person(
     """
 
 
-def answering(output: Any) -> Signature:
+def final_answer_signature(output_type: Any) -> Signature:
+    """Return the signature of the built-in tool that takes an answer of this type."""
+
     def final_answer(answer: Any) -> None:
         """End the task with this answer. Call it alone, once you have seen every result."""
 
-    final_answer.__annotations__["answer"] = output
+    final_answer.__annotations__["answer"] = output_type
     return Signature(FINAL_ANSWER, final_answer)
 
 
 @dataclass(frozen=True)
 class OfferedTool:
-    signature: Signature
-    # None for those that the loop carries out itself.
-    tool: Tool[..., Any] | None = None
+    """A tool as a model sees it."""
 
-    @property
-    def takes_confidence(self) -> bool:
-        return self.tool is not None and self.tool.effect != "read"
+    signature: Signature
+    # None for `ask_person` and `final_answer`, which the agent's loop runs itself.
+    tool: Tool[..., Any] | None = None
 
     @cached_property
     def description(self) -> str:
-        return self._docstring[0]
+        """The tool's docstring, without the part about its arguments."""
+        docstring = self._docstring
+        parts = [docstring.description]
+        if docstring.returns:
+            parts.append(f"Returns: {docstring.returns.description}")
+        return "\n\n".join(part.strip() for part in parts if part)
 
     @cached_property
     def schema(self) -> dict[str, Json]:
-        more = {CONFIDENCE: _confidence} if self.takes_confidence else {}
-        return self.signature.json_schema(self._docstring[1], more)
+        """The JSON schema of its arguments, with their descriptions from the docstring."""
+        descriptions = {arg.arg_name: arg.description or "" for arg in self._docstring.params}
+        added = {CONFIDENCE: _confidence_codec} if self._takes_confidence else {}
+        return self.signature.json_schema(descriptions, added)
 
-    def split(self, args: Mapping[str, Json]) -> tuple[dict[str, Json], float | None]:
-        """The tool's arguments, and the confidence that the model states beside them."""
-        own = dict(args)
+    def split_confidence(self, args: Mapping[str, Json]) -> tuple[dict[str, Json], float | None]:
+        """Return the tool's own arguments, and the confidence that the model gave with them."""
+        own_args = dict(args)
+        confidence = own_args.pop(CONFIDENCE, None) if self._takes_confidence else None
         try:
-            stated = own.pop(CONFIDENCE, None) if self.takes_confidence else None
-            return own, _confidence.decode(stated)
+            return own_args, _confidence_codec.decode(confidence)
         except ValueError:
             raise InvalidArguments(f"{CONFIDENCE} is a number from 0 to 1.") from None
 
+    @property
+    def _takes_confidence(self) -> bool:
+        return self.tool is not None and self.tool.effect != "read"
+
     @cached_property
-    def _docstring(self) -> tuple[str, dict[str, str]]:
+    def _docstring(self) -> "Docstring":
+        # Imported late, to keep `import agentops` quick.
         import docstring_parser
 
-        found = docstring_parser.parse(inspect.getdoc(self.signature.fn) or "")
-        returns = found.returns and f"Returns: {found.returns.description}"
-        text = "\n\n".join(part.strip() for part in (found.description, returns) if part)
-        return text, {each.arg_name: each.description or "" for each in found.params}
+        return docstring_parser.parse(inspect.getdoc(self.signature.fn) or "")
 
 
 def safe_name(name: str) -> str:
+    """Return the name in a form that every provider accepts for a tool or for a call's id."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:MAX_NAME_CHARS] or "_"
 
 
-def flaws(reply: Reply, offers: Mapping[str, OfferedTool]) -> Iterator[Flaw]:
-    if not reply.proposals and (problem := _as_an_answer(reply.text, offers)):
+def find_flaws(reply: Reply, tools: Mapping[str, OfferedTool]) -> Iterator[Flaw]:
+    """Yield what is wrong with the reply's calls, or with its text if it has no calls."""
+    if not reply.proposals and (problem := _problem_with_text_answer(reply.text, tools)):
         yield Flaw("malformed", problem)
-    for each in reply.proposals:
-        if each.tool not in offers:
-            known = f"The tools are: {', '.join(offers)}." if offers else "There are no tools."
-            yield Flaw("unknown_tool", f"There is no tool {each.tool}. {known}", each.id)
-        elif each.tool in (FINAL_ANSWER, SUBMIT_PLAN) and len(reply.proposals) > 1:
-            yield Flaw("malformed", f"Call {each.tool} alone.", each.id)
-        elif problem := _as_a_call(each, offers[each.tool]):
-            yield Flaw("malformed", f"Not run. {problem}", each.id)
+    for call in reply.proposals:
+        if call.tool not in tools:
+            known = f"The tools are: {', '.join(tools)}." if tools else "There are no tools."
+            yield Flaw("unknown_tool", f"There is no tool {call.tool}. {known}", call.id)
+        elif call.tool in (FINAL_ANSWER, SUBMIT_PLAN) and len(reply.proposals) > 1:
+            yield Flaw("malformed", f"Call {call.tool} alone.", call.id)
+        elif problem := _problem_with_arguments(call, tools[call.tool]):
+            yield Flaw("malformed", f"Not run. {problem}", call.id)
 
 
-def answer_in(text: str) -> Json:
-    """Small models write a typed answer as text, often in a code block. Raises ValueError."""
+def parse_text_answer(text: str) -> Json:
+    """Parse a typed answer that the model wrote as text. Raises ValueError.
+
+    Small models do that in place of calling `final_answer`, often inside a code block.
+    """
     return parse_json(re.sub(r"\A```(?:json)?|```\Z", "", text))
 
 
-def _as_an_answer(text: str, offers: Mapping[str, OfferedTool]) -> str | None:
-    if SUBMIT_PLAN in offers and re.search(r"""\bsteps["']?\s*:\s*[\[-]""", text):
+def _problem_with_text_answer(text: str, tools: Mapping[str, OfferedTool]) -> str | None:
+    if SUBMIT_PLAN in tools and re.search(r"""\bsteps["']?\s*:\s*[\[-]""", text):
         return f"Nothing has run. Hand your plan in by calling {SUBMIT_PLAN}."
-    if FINAL_ANSWER not in offers:
+    if FINAL_ANSWER not in tools:
         return None if text else "Your reply was empty. Call a tool, or give your answer."
     try:
-        _check(offers[FINAL_ANSWER].signature, {"answer": answer_in(text)})
-    except Exception:  # Also the app's own validators.
+        _validate(tools[FINAL_ANSWER].signature, {"answer": parse_text_answer(text)})
+    except Exception:  # The app's own validators may raise anything.
         return f"Give your answer by calling {FINAL_ANSWER}."
     return None
 
 
-def _as_a_call(proposal: Proposal, offer: OfferedTool) -> str | None:
+def _problem_with_arguments(call: Proposal, tool: OfferedTool) -> str | None:
     try:
-        _check(offer.signature, offer.split(proposal.args)[0])
-    except Exception as error:  # Also the app's own validators.
+        args, _ = tool.split_confidence(call.args)
+        _validate(tool.signature, args)
+    except Exception as error:  # The app's own validators may raise anything.
         return why_invalid(error)
     return None
 
 
-def _check(signature: Signature, args: Mapping[str, Json]) -> None:
+def _validate(signature: Signature, args: Mapping[str, Json]) -> None:
     """Raise if a model's arguments do not fit, or use a tag to set what a model may not."""
     signature.check_from_outside(args)
     signature.input(args)

@@ -1,12 +1,19 @@
-"""One request to a model, through pydantic-ai. Importing that takes seconds, so this is lazy."""
+"""Sends one request to a model through pydantic-ai, and turns the response into a `Reply`.
+
+1. The conversation and the offered tools are put into pydantic-ai's form.
+2. The request is sent once. A failure becomes one of the errors by which the engine retries.
+3. The calls in the response get distinct ids, safe names and parsed arguments.
+4. A response that was cut off is marked as flawed, and one that broke off raises an error.
+
+Importing pydantic-ai takes seconds, so import this module only where it is used.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from decimal import Decimal
 from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from pydantic import TypeAdapter
 from pydantic_ai import direct, exceptions, messages
@@ -15,58 +22,58 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from agentops.agents import io_loop
-from agentops.agents.conversation import Conversation
+from agentops.agents.conversation import Conversation, TurnRequest
 from agentops.agents.offered_tools import OfferedTool, safe_name
+from agentops.agents.stop_conditions import Price
 from agentops.sdk.errors import Permanent, RateLimited, Transient
 from agentops.sdk.http import client_errors
 from agentops.sdk.replies import Flaw, Reply, Usage
 from agentops.sdk.values import Json, parse_json, storable
 
-if TYPE_CHECKING:
-    from agentops.agents.conversation import TurnRequest
-
-KEPT_PARTS = (messages.TextPart, messages.ThinkingPart, messages.ToolCallPart)
+STORED_PART_TYPES = (messages.TextPart, messages.ThinkingPart, messages.ToolCallPart)
 MILLION = 1_000_000
 # Why a reply ended, in pydantic-ai's words, and in those of providers that it does not translate.
-WHOLE = {"stop", "tool_call", "tool_calls", "tool_use", "stop_sequence", "complete", "completed"}
-WHOLE |= {"end", "end_turn", "eos", "eos_token", "finish_reason_unspecified"}
+COMPLETE = {"stop", "tool_call", "tool_calls", "tool_use", "stop_sequence", "complete", "completed"}
+COMPLETE |= {"end", "end_turn", "eos", "eos_token", "finish_reason_unspecified"}
 TOO_LONG = {"length", "max_tokens", "max_output_tokens", "model_length"}
 FILTERED = {"content_filter", "content_filtered", "guardrail_intervened", "refusal", "sensitive"}
-_part: TypeAdapter[Any] = TypeAdapter(messages.ModelResponsePart)
+_part_adapter: TypeAdapter[Any] = TypeAdapter(messages.ModelResponsePart)
 
 
-def resolve(model: "Model | str") -> Model:
-    """Raises Permanent for an unknown name or a missing key."""
-    with _classified():
-        return _named(model) if isinstance(model, str) else model
+def resolve_model(model: Model | str) -> Model:
+    """Return the pydantic-ai model. Raises Permanent for an unknown name or a missing key."""
+    with _translate_errors():
+        return _model_by_name(model) if isinstance(model, str) else model
 
 
-def send(model: "Model | str", request: "TurnRequest", timeout: float) -> Reply:
-    offers, conversation = request.offers, request.conversation
-    # The engine retries, where it is seen and recorded.
-    settings = cast(ModelSettings, {**request.settings, "max_retries": 0})
+def send(model: Model | str, request: TurnRequest, timeout: float, price: Price | None) -> Reply:
+    """Send the request, and return the reply. Without a `price`, pydantic-ai looks one up."""
+    # Only the engine retries, because there each attempt is seen and recorded.
+    settings = cast(ModelSettings, {**request.model_settings, "max_retries": 0})
+    tools = request.offered_tools
     parameters = ModelRequestParameters(
-        function_tools=[_definition(name, offer) for name, offer in offers.items()],
+        function_tools=[_tool_definition(name, tool) for name, tool in tools.items()],
         instruction_parts=[messages.InstructionPart(text) for text in request.instructions if text],
     )
-    asking = direct.model_request(
-        resolve(model),
-        list(_messages(conversation)),
+    coroutine = direct.model_request(
+        resolve_model(model),
+        list(_to_messages(request.conversation)),
         model_settings=settings,
         model_request_parameters=parameters,
     )
-    with _classified():
-        response = io_loop.run(asking, timeout)
-    return _reply(response, conversation.ids, _usage(response, request.price))
+    with _translate_errors():
+        response = io_loop.run(coroutine, timeout)
+    return _to_reply(response, request.conversation.call_ids(), _usage(response, price))
 
 
 @cache
-def _named(name: str) -> Model:
+def _model_by_name(name: str) -> Model:
     return infer_model(name)
 
 
 @contextmanager
-def _classified() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
+    """Raise pydantic-ai's errors as Permanent, RateLimited or Transient."""
     try:
         yield
     except (exceptions.UserError, ImportError, exceptions.ContentFilterError) as error:
@@ -74,89 +81,92 @@ def _classified() -> Iterator[None]:
     except (exceptions.ModelAPIError, exceptions.UnexpectedModelBehavior) as error:
         status = getattr(error, "status_code", 500)
         wait = getattr(error, "retry_after", None) or client_errors.retry_after(error)
-        if client_errors.is_rate_limit(error) and not isinstance(
-            error, exceptions.ModelQuotaExceededError
-        ):
+        is_out_of_quota = isinstance(error, exceptions.ModelQuotaExceededError)
+        if client_errors.is_rate_limit(error) and not is_out_of_quota:
             raise RateLimited(str(error), retry_after=wait) from None
         if status >= 500 or status == 408:
             raise Transient(str(error), retry_after=wait) from None
         raise Permanent(str(error)) from None
 
 
-def _definition(name: str, offer: OfferedTool) -> ToolDefinition:
+def _tool_definition(name: str, tool: OfferedTool) -> ToolDefinition:
     # Strict mode would have the model fill in every optional argument.
     return ToolDefinition(
-        name=name, description=offer.description, parameters_json_schema=offer.schema, strict=False
+        name=name, description=tool.description, parameters_json_schema=tool.schema, strict=False
     )
 
 
-def _messages(conversation: Conversation) -> Iterator[messages.ModelMessage]:
-    yield messages.ModelRequest([messages.UserPromptPart(_sendable(conversation.prompt))])
+def _to_messages(conversation: Conversation) -> Iterator[messages.ModelMessage]:
+    yield messages.ModelRequest([messages.UserPromptPart(_utf8_safe(conversation.prompt))])
     for exchange in conversation.exchanges:
         reply = exchange.reply
-        # Some providers refuse an empty message.
-        said = (
-            reply.parts
-            if reply.text or reply.proposals
-            else [{"part_kind": "text", "content": "…"}]
-        )
-        parts = [_part.validate_python(part) for part in _sendable(said)]
+        stored_parts = reply.parts
+        if not (reply.text or reply.proposals):
+            # Some providers refuse an empty message.
+            stored_parts = [{"part_kind": "text", "content": "…"}]
+        parts = [_part_adapter.validate_python(part) for part in _utf8_safe(stored_parts)]
         yield messages.ModelResponse(parts, model_name=reply.model, provider_name=reply.provider)
-        results: list[messages.ModelRequestPart] = [
-            messages.ToolReturnPart(each.tool, _sendable(exchange.results[each.id]), each.id)
-            for each in reply.proposals
+
+        in_return: list[messages.ModelRequestPart] = [
+            messages.ToolReturnPart(call.tool, _utf8_safe(exchange.results[call.id]), call.id)
+            for call in reply.proposals
         ]
-        remarks = [messages.UserPromptPart(_sendable(exchange.remark))] * bool(exchange.remark)
-        yield messages.ModelRequest([*results, *remarks])
+        if exchange.remark:
+            in_return.append(messages.UserPromptPart(_utf8_safe(exchange.remark)))
+        yield messages.ModelRequest(in_return)
 
 
-def _sendable(value: Json) -> Json:
-    """A lone surrogate has no form in UTF-8."""
+def _utf8_safe(value: Json) -> Json:
+    """Return the value with its lone surrogates replaced, because UTF-8 cannot encode them."""
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-def _reply(response: messages.ModelResponse, taken: set[str], usage: Usage) -> Reply:
+def _to_reply(response: messages.ModelResponse, used_ids: set[str], usage: Usage) -> Reply:
     parts, flaws = [], []
     for part in response.parts:
         if isinstance(part, messages.ToolCallPart):
-            id = _unused(part.tool_call_id, taken)
+            id = _unused_call_id(part.tool_call_id, used_ids)
+            used_ids.add(id)
             try:
-                args = _arguments(part.args)
+                args = _parse_arguments(part.args)
             except ValueError as error:
                 args = {}
                 text = f"Not run. The arguments are not a JSON object: {error}."
                 flaws.append(Flaw("malformed", text, id))
-            named: Any = {"tool_call_id": id, "tool_name": safe_name(part.tool_name), "args": args}
-            part = replace(part, **named)
-        if isinstance(part, KEPT_PARTS):
-            parts.append(_part.dump_python(part, exclude_none=True))
+            tidied: Any = {"tool_call_id": id, "tool_name": safe_name(part.tool_name), "args": args}
+            part = replace(part, **tidied)
+        if isinstance(part, STORED_PART_TYPES):
+            parts.append(_part_adapter.dump_python(part, exclude_none=True))
     reason = _finish_reason(response)
     if reason in FILTERED:
         raise Permanent("the provider's content filter refused the request")
     if reason in TOO_LONG:
         flaws.append(Flaw("malformed", "Your reply was cut off at its length limit. Be briefer."))
-    elif reason not in WHOLE:
+    elif reason not in COMPLETE:
         raise Transient(f"the model's reply may not be whole: it ended with {reason!r}")
     return Reply(response.model_name or "", response.provider_name, parts, usage, flaws)
 
 
 def _finish_reason(response: messages.ModelResponse) -> str:
-    """Why the reply ended. Some providers give no reason for a reply that is complete."""
+    """Return why the reply ended. Some providers give no reason for a reply that is complete."""
     in_providers_words = (response.provider_details or {}).get("finish_reason")
     return str(response.finish_reason or in_providers_words or response.state).lower()
 
 
-def _unused(given: str, taken: set[str]) -> str:
-    """Models repeat ids, and providers then refuse the conversation."""
-    id, number = safe_name(given), len(taken)
-    while id in taken:
+def _unused_call_id(given: str, used_ids: set[str]) -> str:
+    """Return the model's id for a call, or a new one if the conversation already has that id.
+
+    Models do repeat ids, and providers then refuse the whole conversation.
+    """
+    id, number = safe_name(given), len(used_ids)
+    while id in used_ids:
         number += 1
         id = f"call_{number}"
-    taken.add(id)
     return id
 
 
-def _arguments(given: str | Mapping[str, Any] | None) -> dict[str, Json]:
+def _parse_arguments(given: str | Mapping[str, Any] | None) -> dict[str, Json]:
+    """Return a call's arguments as a JSON object. Raises ValueError."""
     args = parse_json(given.strip() or "{}") if isinstance(given, str) else given or {}
     if not isinstance(args, dict):
         raise ValueError("they are another kind of value")
@@ -164,10 +174,11 @@ def _arguments(given: str | Mapping[str, Any] | None) -> dict[str, Json]:
     return stored
 
 
-def _usage(response: messages.ModelResponse, price: tuple[Decimal, Decimal] | None) -> Usage:
-    read, written = response.usage.input_tokens, response.usage.output_tokens
-    if price and read:
-        return Usage(read, written, (read * price[0] + written * price[1]) / MILLION)
+def _usage(response: messages.ModelResponse, price: Price | None) -> Usage:
+    input_tokens, output_tokens = response.usage.input_tokens, response.usage.output_tokens
+    if price and input_tokens:
+        cost = (input_tokens * price.input + output_tokens * price.output) / MILLION
+        return Usage(input_tokens, output_tokens, cost)
     with suppress(LookupError, ValueError):
-        return Usage(read, written, response.cost().total_price)
-    return Usage(read, written, unpriced=1)
+        return Usage(input_tokens, output_tokens, response.cost().total_price)
+    return Usage(input_tokens, output_tokens, unpriced=1)

@@ -1,18 +1,45 @@
-"""What stops an agent: its budgets, a loop, and reviewers who keep saying no."""
+"""Stops an agent that has spent a budget, is in a loop, or keeps proposing what people refuse."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from decimal import Decimal
+from enum import StrEnum
 
 from agentops.sdk.errors import Expired, LoopDetected, SentBack, StepFailed, Stopped
 from agentops.sdk.replies import Usage
 
-# Turns in which one tool was refused, with no call of it allowed in between.
-MAX_REFUSALS_IN_A_ROW = 3
+# The turns in which calls of one tool were blocked, with none of its calls succeeding in between.
+MAX_BLOCKED_TURNS_IN_A_ROW = 3
+
+
+class StopKind(StrEnum):
+    """Why an agent was stopped. A workflow reads the value as `Stopped.kind`."""
+
+    STEP_BUDGET = "StepBudget"
+    TOKEN_BUDGET = "TokenBudget"
+    COST_BUDGET = "CostBudget"
+    LOOP = "Loop"
+    REFUSED = "Refused"
+
+
+def stop_error(kind: StopKind, reason: str, position: int | None = None) -> Stopped:
+    """Return the error that stops an agent. A rerun of the task starts at `position`."""
+    message = f"{kind}: the agent was stopped, because {reason}."
+    return Stopped(message, kind=kind.value, position=position)
+
+
+@dataclass(frozen=True)
+class Price:
+    """What a model costs, in US dollars for a million tokens."""
+
+    input: Decimal
+    output: Decimal
 
 
 @dataclass(frozen=True)
 class Budget:
+    """The most that one run of an agent may spend. The cost is in US dollars."""
+
     steps: int
     tokens: int | None
     cost: Decimal | None
@@ -20,70 +47,91 @@ class Budget:
 
 @dataclass
 class Spending:
+    """What one run of an agent has spent so far."""
+
     budget: Budget
     steps: int = 0
     usage: Usage = field(default_factory=Usage)
-    is_metered: bool = True
+    every_reply_had_usage: bool = True
 
     def add(self, usage: Usage) -> None:
+        """Count the tokens and the cost of one reply."""
         self.usage += usage
-        self.is_metered &= usage.tokens > 0
+        if usage.tokens <= 0:
+            self.every_reply_had_usage = False
 
-    def objection(self) -> Stopped | None:
-        """Why no further step may be taken."""
+    def budget_error(self) -> Stopped | None:
+        """Return the error that stops the agent, if a budget is spent or cannot be measured."""
         budget, usage = self.budget, self.usage
         if self.steps >= budget.steps:
-            return stop("StepBudget", f"its budget of {budget.steps:,} steps is spent")
-        if budget.tokens and not self.is_metered:
-            return stop("TokenBudget", "it has a token budget, and its model reports no usage")
+            reason = f"its budget of {budget.steps:,} steps is spent"
+            return stop_error(StopKind.STEP_BUDGET, reason)
+        if budget.tokens and not self.every_reply_had_usage:
+            reason = "it has a token budget, and its model reports no usage"
+            return stop_error(StopKind.TOKEN_BUDGET, reason)
         if budget.tokens and usage.tokens >= budget.tokens:
-            return stop("TokenBudget", f"its budget of {budget.tokens:,} tokens is spent")
+            reason = f"its budget of {budget.tokens:,} tokens is spent"
+            return stop_error(StopKind.TOKEN_BUDGET, reason)
         if budget.cost and usage.unpriced:
-            return stop("CostBudget", "it has a cost budget, and its model has no entry in prices=")
+            reason = "it has a cost budget, and its model has no entry in prices="
+            return stop_error(StopKind.COST_BUDGET, reason)
         if budget.cost and usage.cost >= budget.cost:
-            return stop("CostBudget", f"its budget of {budget.cost} USD is spent")
+            return stop_error(StopKind.COST_BUDGET, f"its budget of {budget.cost} USD is spent")
         return None
 
 
-class Repeats:
-    """Keeps a stubborn model from going round in circles, and from wearing people down.
+class RepeatGuard:
+    """Keeps a model from repeating itself, and from asking people until they give in.
 
-    A turn is the position of the step that asked the model.
+    It remembers the calls that were sent back or that expired. In its methods, `turn` is the
+    position of the step that asked the model.
     """
 
     def __init__(self) -> None:
-        self._refused: dict[str, StepFailed] = {}
-        self._refused_in: defaultdict[str, set[int]] = defaultdict(set)
-        self._warned_in: dict[str, int] = {}
+        self._blocked_by_fingerprint: dict[str, StepFailed] = {}
+        self._blocked_turns_by_tool: defaultdict[str, set[int]] = defaultdict(set)
+        self._turn_of_first_warning: dict[StopKind, int] = {}
 
-    def earlier_refusal(self, fingerprint: str) -> StepFailed | None:
-        return self._refused.get(fingerprint)
+    def earlier_block(self, fingerprint: str) -> StepFailed | None:
+        """Return the error with which this same call was sent back or expired, if it was."""
+        return self._blocked_by_fingerprint.get(fingerprint)
 
-    def hear(self, tool: str, fingerprint: str, error: Exception | None, turn: int) -> None:
+    def record(self, tool: str, fingerprint: str, error: Exception | None, turn: int) -> None:
+        """Note the outcome of a call. Raises Stopped if the agent has to stop."""
         if isinstance(error, LoopDetected):
-            self.warn(error, turn)
+            self.warn_or_stop(error, turn)
         elif isinstance(error, SentBack | Expired):
-            self._refused[fingerprint] = error
-            self._refused_in[tool].add(turn)
-            if len(self._refused_in[tool]) >= MAX_REFUSALS_IN_A_ROW:
-                why = f"{tool} was refused or unanswered in {MAX_REFUSALS_IN_A_ROW} turns in a row"
-                raise stop("Refused", why, turn)
+            self._record_block(tool, fingerprint, error, turn)
         elif error is None:
-            self._refused_in.pop(tool, None)
-            # "Look at the order first" is met by the same call after another.
-            self._refused = {k: e for k, e in self._refused.items() if not isinstance(e, SentBack)}
+            self._blocked_turns_by_tool.pop(tool, None)
+            # A reviewer may have written "Look at the order first". So after another call has
+            # succeeded, a call that was sent back may be proposed again.
+            self._blocked_by_fingerprint = {
+                blocked: cause
+                for blocked, cause in self._blocked_by_fingerprint.items()
+                if not isinstance(cause, SentBack)
+            }
 
-    def hear_from_a_person(self) -> None:
-        self._refused.clear()
+    def forget_blocked_calls(self) -> None:
+        """Let the model propose any call again, because a person has answered its question."""
+        self._blocked_by_fingerprint.clear()
 
-    def warn(self, cause: StepFailed, turn: int) -> None:
-        """Stops the agent if it has been warned of the same before."""
-        kind = "Loop" if isinstance(cause, LoopDetected) else "Refused"
-        if self._warned_in.setdefault(kind, turn) != turn:
-            did = "repeating its call" if kind == "Loop" else "proposing a refused call"
-            raise stop(kind, f"it kept {did} of {cause.tool}", turn)
+    def warn_or_stop(self, cause: StepFailed, turn: int) -> None:
+        """Note that the model gets a warning. Raises Stopped if it had one in an earlier turn."""
+        if isinstance(cause, LoopDetected):
+            kind, behaviour = StopKind.LOOP, "repeating its call"
+        else:
+            kind, behaviour = StopKind.REFUSED, "proposing a refused call"
+        if self._turn_of_first_warning.setdefault(kind, turn) != turn:
+            raise stop_error(kind, f"it kept {behaviour} of {cause.tool}", turn)
 
-
-def stop(kind: str, why: str, position: int | None = None) -> Stopped:
-    """A second run of the task starts at the position."""
-    return Stopped(f"{kind}: the agent was stopped, because {why}.", kind=kind, position=position)
+    def _record_block(self, tool: str, fingerprint: str, error: StepFailed, turn: int) -> None:
+        # An expiry is remembered for longer, so a send-back must not replace it. A stored
+        # conversation may have both for one fingerprint.
+        if not isinstance(self.earlier_block(fingerprint), Expired):
+            self._blocked_by_fingerprint[fingerprint] = error
+        turns = self._blocked_turns_by_tool[tool]
+        turns.add(turn)
+        if len(turns) >= MAX_BLOCKED_TURNS_IN_A_ROW:
+            reason = f"{tool} was refused or unanswered in {len(turns)} turns in a row"
+            raise stop_error(StopKind.REFUSED, reason, turn)

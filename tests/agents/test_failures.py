@@ -1,10 +1,14 @@
+from contextlib import contextmanager
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
 from agentops import Money, Stopped, agent, tool, workflow
+from agentops.agents import loop
 from agentops.sdk import registry
 from agentops.sdk.errors import DefinitionError
+from agentops.sdk.values import digest
 from agentops.tasks.rerun import rerun
 from approvals.models import Approval
 from audit.now import now
@@ -291,3 +295,66 @@ def test_after_a_loop_a_second_run_asks_the_model_again(office, cast):
     task = run(office.start(*[call("balance")] * 4))
     office.replies[3] = Say("It is 500.")
     assert run(rerun(cast.operator, task.pk)).result == "It is 500."
+
+
+def post(nonce, text="Hello", id="call_1"):
+    return call("post", id=id, message={"text": text, "headers": {"nonce": nonce}})
+
+
+@pytest.fixture
+def poster():
+    @tool
+    def post(message: dict) -> str:
+        return "posted"
+
+    return post
+
+
+@contextmanager
+def fingerprints_of_the_first_release():
+    """Its agent loop ignored volatile keys only at the top level of the arguments."""
+
+    def top_level_only(tool, args):
+        return digest([tool.name, {key: args[key] for key in args if key not in tool.volatile}])
+
+    with mock.patch.object(loop, "fingerprint", top_level_only):
+        yield
+
+
+def test_a_new_nested_volatile_key_does_not_put_a_call_to_reviewers_again(office, cast, poster):
+    task = run(office.start(post("a"), post("b"), "I give up.", tools=[poster]))
+    decide(cast.reviewer, task, "send_back", comment="No")
+    assert run(task).result == "I give up."
+    assert Approval.objects.count() == 1
+    assert "refused before" in office.heard[-1].news[0]
+
+
+def test_a_call_that_the_first_release_put_to_reviewers_again_is_replayed(office, cast, poster):
+    task = office.start(post("a"), post("b"), "Posted.", tools=[poster])
+    with fingerprints_of_the_first_release():
+        decide(cast.reviewer, run(task), "send_back", comment="No")
+        decide(cast.reviewer, run(task))
+    assert run(task).result == "Posted."
+    assert office.heard[-1].news == ["posted"]
+
+
+def test_a_skipped_call_is_not_replayed_as_the_next_call_of_its_tool(office, cast, poster):
+    batch = Say(calls=post("b", id="same").calls + post("c", "Dear Sir", id="other").calls)
+    task = office.start(post("a"), batch, "Posted.", tools=[poster])
+    decide(cast.reviewer, run(task), "send_back", comment="Be formal")
+    decide(cast.reviewer, run(task))
+    assert run(task).result == "Posted."
+    assert "refused before" in office.heard[-1].news[0]
+    assert office.heard[-1].news[1] == "posted"
+
+
+def test_an_expiry_that_the_first_release_remembered_is_remembered_on_replay(office, cast, poster):
+    set_policy("rules: [{name: posts, match: {tool: post}, then: review, risk: low}]")
+    replies = [post("a"), post("b"), call("balance"), post("a"), pay(), "Paid."]
+    task = office.start(*replies, tools=[poster, office.balance, office.transfer])
+    with fingerprints_of_the_first_release():
+        run(task)
+        advance(timedelta(hours=25).total_seconds())
+        decide(cast.reviewer, run(task), "send_back", comment="No")
+        decide(cast.reviewer, run(task))
+    assert run(task).result == "Paid."

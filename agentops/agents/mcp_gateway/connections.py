@@ -3,7 +3,7 @@
 A connection is opened on first use and then kept, because a server may be slow to start and may
 keep state. A call goes like this:
 
-1. `ready` finds or opens the connection, and lists the tools to see that it is alive. A failure
+1. `borrow` finds or opens the connection, and lists the tools to see that it is alive. A failure
    here is a refusal, because the call has not been sent.
 2. `Connection.call` sends the call. A failure here is a refusal only if HTTP proves that the
    server did not take the call. Any other leaves the outcome unknown.
@@ -52,7 +52,7 @@ class Listing:
 
 
 @dataclass
-class Exchange:
+class HttpTrace:
     """What passed over the wire for one request. The mcp package's errors do not tell."""
 
     posts: int = 0
@@ -87,11 +87,11 @@ class ConnectionLost(Transient):
 
 
 # The mcp package sends each request in the context of the task that asked for it.
-_exchange: ContextVar[Exchange] = ContextVar("exchange")
+_current_trace: ContextVar[HttpTrace] = ContextVar("trace")
 # Only the event loop's thread touches this. Without a session, a connection is shared.
 _connections: dict[tuple[str, Session | None], "Connection"] = {}
 # The loop holds its tasks only weakly, and a retired connection is no longer in the dict above.
-_holders: set[asyncio.Task[None]] = set()
+_keeper_tasks: set[asyncio.Task[None]] = set()
 
 
 def list_tools(server: str) -> Listing:
@@ -100,7 +100,7 @@ def list_tools(server: str) -> Listing:
 
 
 @contextmanager
-def ready(server: str, session: Session | None, timeout: float) -> Iterator["Connection"]:
+def borrow(server: str, session: Session | None, timeout: float) -> Iterator["Connection"]:
     """Lend out a connection that has just answered. Raises Transient."""
     connection, _ = io_loop.run(_acquire(server, session, timeout), timeout + CLOSE_SECONDS)
     try:
@@ -112,19 +112,22 @@ def ready(server: str, session: Session | None, timeout: float) -> Iterator["Con
 def idle_seconds() -> dict[Session, float]:
     """Return how long each session's connection has been unused. Busy ones are left out."""
 
-    async def look() -> dict[Session, float]:
+    async def measure() -> dict[Session, float]:
         now = time.monotonic()
-        unused = (each for each in _connections.values() if not each.users)
-        return {each.session: now - each.used_at for each in unused if each.session}
+        return {
+            connection.session: now - connection.used_at
+            for connection in _connections.values()
+            if connection.session and not connection.borrowers
+        }
 
-    return io_loop.run(look(), CLOSE_SECONDS)
+    return io_loop.run(measure(), CLOSE_SECONDS)
 
 
 def close(session: Session) -> None:
     """Close the session's connection, unless a call is using it."""
 
     async def retire() -> None:
-        if (found := _connections.get((session.server, session))) and not found.users:
+        if (found := _connections.get((session.server, session))) and not found.borrowers:
             found.retire()
 
     io_loop.run(retire(), CLOSE_SECONDS)
@@ -137,24 +140,25 @@ class Connection:
         self.server, self.session = server, session
         self.id = secrets.token_hex(8)
         self.loop = asyncio.get_running_loop()
-        self.users = 0
+        self.borrowers = 0
         self.used_at = time.monotonic()
         self.has_answered = False
-        # It replaces an earlier one of its conversation, and the model has yet to be told so.
-        self.is_unannounced = False
+        # It replaces an earlier one of its conversation, and the model does not know that yet.
+        self.is_unannounced_replacement = False
         self._is_retired = False
         self._closing = asyncio.Event()
         self._opened: asyncio.Future[Client | Transient] = self.loop.create_future()
-        holder = asyncio.create_task(self._hold())
-        _holders.add(holder)
-        holder.add_done_callback(_holders.discard)
+        keeper = asyncio.create_task(self._keep_open())
+        _keeper_tasks.add(keeper)
+        keeper.add_done_callback(_keeper_tasks.discard)
 
     def call(self, tool: str, args: dict[str, Json], timeout: float) -> Json:
         """Send the call, and return the server's result, which may be an error result."""
         return io_loop.run(self._call(tool, args), timeout)
 
     def release(self) -> None:
-        self.users -= 1
+        """Give back a connection that `_acquire` returned. Call it on the event loop."""
+        self.borrowers -= 1
         self.used_at = time.monotonic()
         if self._is_retired:
             self.retire()
@@ -165,12 +169,12 @@ class Connection:
         self._is_retired = True
         if _connections.get((self.server, self.session)) is self:
             del _connections[self.server, self.session]
-        if not self.users:
+        if not self.borrowers:
             self._closing.set()
 
     async def list_page(self, listing: Listing, cursor: str | None, timeout: float) -> str | None:
         """Add one page of tools to the listing, and return the next cursor. Raises Transient."""
-        _exchange.set(exchange := Exchange(listing=listing))
+        trace = _start_trace(listing)
         try:
             async with asyncio.timeout(timeout):
                 page = await (await self._client()).list_tools(cursor=cursor)
@@ -178,56 +182,56 @@ class Connection:
             raise
         except TimeoutError:
             # A server that is still starting, or is busy with another call, is not dead.
-            if self._opened.done() and self.users == 1:
+            if self._opened.done() and self.borrowers == 1:
                 self.retire()
             problem = f"the MCP server {self.server} does not answer within {timeout:g} s"
             raise Transient(problem) from None
         except Exception as error:
-            if _ends_the_connection(error, exchange):
+            if _ends_the_connection(error, trace):
                 self.retire()
-                raise ConnectionLost(*self._unavailable(error, exchange).args) from None
-            raise self._unavailable(error, exchange) from None
+                raise ConnectionLost(*self._unavailable(error, trace).args) from None
+            raise self._unavailable(error, trace) from None
         self.has_answered = True
         return page.next_cursor
 
     async def _call(self, tool: str, args: dict[str, Json]) -> Json:
         client = await self._client()
-        _exchange.set(exchange := Exchange())
+        trace = _start_trace()
         try:
             result = await client.call_tool(tool, args)
         except MCPError as error:
-            if failure := self._refusal(error, exchange) or self._no_answer(error, exchange):
+            if failure := self._refusal(error, trace) or self._no_answer(error, trace):
                 raise failure from None
             # Even "invalid params" may come from a handler that has already had its effect.
             return {"content": [{"type": "text", "text": str(error)}], "isError": True}
         kept = {"content", "structured_content", "is_error"}
         return result.model_dump(mode="json", by_alias=True, exclude_none=True, include=kept)
 
-    def _refusal(self, error: MCPError, exchange: Exchange) -> Refusal | None:
+    def _refusal(self, error: MCPError, trace: HttpTrace) -> Refusal | None:
         """Return a refusal if it is proved that the server did not take the call."""
         # After a redirect or a second round, the first request may have had its effect.
-        if exchange.posts != 1:
+        if trace.posts != 1:
             return None
         was_never_sent = isinstance(error.__cause__, httpx2.ConnectError)
-        if exchange.status == 429 or (was_never_sent and exchange.response is None):
-            return self._unavailable(error, exchange)
-        if exchange.status == 401:
-            return AuthExpired(str(exchange.http_error(self.server)))
+        if trace.status == 429 or (was_never_sent and trace.response is None):
+            return self._unavailable(error, trace)
+        if trace.status == 401:
+            return AuthExpired(str(trace.http_error(self.server)))
         return None
 
-    def _no_answer(self, error: MCPError, exchange: Exchange) -> Exception | None:
+    def _no_answer(self, error: MCPError, trace: HttpTrace) -> Exception | None:
         """Return an error if this one is not the tool's own, so `on_error` must not apply to it."""
         # Newer servers send the errors of a tool's handler with the status 400.
-        if exchange.status != 400 and (failed := exchange.http_error(self.server)):
+        if trace.status != 400 and (failed := trace.http_error(self.server)):
             return failed
         if error.code in NO_ANSWER_CODES:
             return ConnectionError(f"the MCP server {self.server} gave no result: {error}")
         return None
 
-    def _unavailable(self, error: BaseException, exchange: Exchange) -> Transient:
+    def _unavailable(self, error: BaseException, trace: HttpTrace) -> Transient:
         """Return the refusal for a request that failed before any call was taken."""
-        if failed := exchange.http_error(self.server):
-            if exchange.status == 429:
+        if failed := trace.http_error(self.server):
+            if trace.status == 429:
                 return RateLimited(str(failed), retry_after=client_errors.retry_after(failed))
             return Transient(str(failed), retry_after=client_errors.retry_after(failed))
         while isinstance(error, BaseExceptionGroup):
@@ -241,9 +245,9 @@ class Connection:
             raise opened
         return opened
 
-    async def _hold(self) -> None:
+    async def _keep_open(self) -> None:
         """Keep the client open until `retire`. One task has to both enter and leave it."""
-        _exchange.set(exchange := Exchange())
+        trace = _start_trace()
         try:
             async with asyncio.timeout(CONNECT_SECONDS) as limit, _open(self.server) as client:
                 limit.reschedule(None)
@@ -252,7 +256,7 @@ class Connection:
                 limit.reschedule(self.loop.time() + CLOSE_SECONDS)
         except Exception as error:
             if not self._opened.done():
-                self._opened.set_result(self._unavailable(error, exchange))
+                self._opened.set_result(self._unavailable(error, trace))
         finally:
             self.retire()
 
@@ -269,7 +273,7 @@ async def _acquire(
     while True:
         connection = _connections.get((server, session)) or Connection(server, session)
         _connections[server, session] = connection
-        connection.users += 1
+        connection.borrowers += 1
         had_answered = connection.has_answered
         try:
             left = round(give_up_at - time.monotonic(), 1)
@@ -299,27 +303,35 @@ def _close_surplus(server: str) -> None:
     """Close the longest unused connections of a server that has more than its limit."""
     if server not in registry.upstreams:
         return
-    own = [each for each in _connections.values() if each.server == server and each.session]
+    own = [
+        connection
+        for connection in _connections.values()
+        if connection.server == server and connection.session
+    ]
     surplus = max(len(own) - registry.upstreams[server].maxConnections, 0)
-    unused = sorted((each for each in own if not each.users), key=lambda each: each.used_at)
+    unused = [connection for connection in own if not connection.borrowers]
+    unused.sort(key=lambda connection: connection.used_at)
     for connection in unused[:surplus]:
         connection.retire()
 
 
-def _ends_the_connection(error: Exception, exchange: Exchange) -> bool:
-    """Tell whether the server's process has ended, or it has forgotten the HTTP session."""
+def _ends_the_connection(error: Exception, trace: HttpTrace) -> bool:
+    """Return whether the server's process has ended, or it has forgotten the HTTP session."""
     if isinstance(error, ConnectionClosedError):
         # An HTTP session outlives a network error.
-        return exchange.posts == 0
+        return trace.posts == 0
     # Many servers answer 400, and not 404, to a session from before their restart.
-    return isinstance(error, SessionNotFoundError) or exchange.status in (400, 404)
+    return isinstance(error, SessionNotFoundError) or trace.status in (400, 404)
 
 
 @asynccontextmanager
 async def _open(server: str) -> AsyncIterator[Client]:
     upstream = registry.upstreams[server]
     # A result that breaks its own schema is still of a call that happened.
-    options: dict[str, Any] = {"validate_tool_results": False, "middleware": [_sort_out_tools]}
+    options: dict[str, Any] = {
+        "validate_tool_results": False,
+        "middleware": [_drop_malformed_tools],
+    }
     if upstream.command:
         program = upstream.model_dump(include={"command", "args", "env", "cwd"})
         async with Client(StdioServerParameters(**program), cache=None, **options) as client:
@@ -335,24 +347,31 @@ async def _open(server: str) -> AsyncIterator[Client]:
             yield client
 
 
+def _start_trace(listing: Listing | None = None) -> HttpTrace:
+    """Return a new trace, which the hooks below fill in during this task's next request."""
+    trace = HttpTrace(listing=listing or Listing())
+    _current_trace.set(trace)
+    return trace
+
+
 async def _note_request(request: httpx2.Request) -> None:
     if request.method == "POST":
-        exchange = _exchange.get()
-        exchange.posts += 1
-        exchange.response = None
+        trace = _current_trace.get()
+        trace.posts += 1
+        trace.response = None
 
 
 async def _note_response(response: httpx2.Response) -> None:
     if response.request.method == "POST":
-        _exchange.get().response = response
+        _current_trace.get().response = response
 
 
-async def _sort_out_tools(message: Any, send: Any) -> Json:
+async def _drop_malformed_tools(message: Any, send: Any) -> Json:
     """Take the malformed tools out of a list, before the mcp package refuses all of it."""
     result = await send(message)
     if message.method != "tools/list" or not isinstance(result.get("tools"), list):
         return result
-    listing, well_formed = _exchange.get().listing, []
+    listing, well_formed = _current_trace.get().listing, []
     for listed in result["tools"]:
         given = listed if isinstance(listed, dict) else {}
         try:
@@ -360,7 +379,9 @@ async def _sort_out_tools(message: Any, send: Any) -> Json:
             InputSchema.model_validate(tool.input_schema)
         except pydantic.ValidationError as error:
             first = error.errors()[0]
-            place = ["inputSchema"] * (error.title == InputSchema.__name__) + list(first["loc"])
+            place = list(first["loc"])
+            if error.title == InputSchema.__name__:
+                place.insert(0, "inputSchema")
             problem = f"{'.'.join(map(str, place))}: {first['msg']}"
             listing.malformed.append((str(given.get("name", "")), problem))
         else:

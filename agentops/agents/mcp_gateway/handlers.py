@@ -1,4 +1,12 @@
-"""What the MCP gateway offers, and how a call of it becomes a task, once."""
+"""Handles an MCP client's two requests: list the tools, and call one.
+
+Clients and models send a call again when its answer is slow, and it must not run twice:
+
+1. A call with an idempotency key gets the task that the key has made before, if there is one.
+2. A call without a key is a repeat if the same token has the same call open.
+3. A write is also a repeat if the same call ended within `REPEAT_WINDOW`.
+4. Any other call becomes a new task.
+"""
 
 import secrets
 from datetime import timedelta
@@ -11,7 +19,7 @@ from django.db.models import Q
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.agents.mcp_gateway import upstream_tools
-from agentops.agents.mcp_gateway.results import KEY
+from agentops.agents.mcp_gateway.results import KEY_ARGUMENT
 from agentops.agents.mcp_gateway.workflow import exposed_app_tools, mcp_workflow
 from agentops.agents.models import UpstreamTool
 from agentops.agents.offered_tools import OfferedTool
@@ -26,11 +34,17 @@ from audit.now import Now
 
 REPEAT_WINDOW = timedelta(minutes=10)
 # A token's calls are one conversation until it is silent for this long.
-SILENCE = timedelta(minutes=10)
-REASON = "agentops_reason"
-OUR_ARGUMENTS = {
-    REASON: {"type": "string", "description": "Why you make this call, for whoever reviews it."},
-    KEY: {
+CONVERSATION_GAP = timedelta(minutes=10)
+# Of an upstream tool's definition.
+PARTS_PASSED_ON = ("title", "description", "inputSchema")
+REASON_ARGUMENT = "agentops_reason"
+# The gateway adds these to every tool that writes, and takes them out of each call.
+GATEWAY_ARGUMENTS = {
+    REASON_ARGUMENT: {
+        "type": "string",
+        "description": "Why you make this call, for whoever reviews it.",
+    },
+    KEY_ARGUMENT: {
         "type": "string",
         "description": "Leave it out, unless you mean to do the same thing a second time. "
         "Then give a value that you have not used before.",
@@ -43,32 +57,40 @@ def list_tools() -> list[Json]:
 
     None has an output schema, because an answer may say that the call is pending, or add remarks.
     """
-    found: list[Json] = []
+    listed: list[Json] = []
     for name, tool in exposed_app_tools().items():
-        offer = OfferedTool(tool.signature)
-        found.append({"name": name, "description": offer.description, "inputSchema": offer.schema})
-    for listed in upstream_tools.listing():
-        kept = {key: listed.definition.get(key) for key in ("title", "description", "inputSchema")}
-        found.append({"name": listed.name} | kept)
-    for each in found:
-        is_read = (known := mcp_workflow.tool(each["name"])) is not None and known.effect == "read"
-        each["annotations"] = {"readOnlyHint": is_read}
-        if not is_read:
-            schema = each["inputSchema"]
-            schema["properties"] = (schema.get("properties") or {}) | OUR_ARGUMENTS
-        each["name"] = upstream_tools.offered_name(each["name"])
-    return found
+        offered = OfferedTool(tool.signature)
+        definition = {"description": offered.description, "inputSchema": offered.schema}
+        listed.append(_list_entry(name, definition))
+    for row in upstream_tools.list_all():
+        definition = {key: row.definition.get(key) for key in PARTS_PASSED_ON}
+        listed.append(_list_entry(row.name, definition))
+    return listed
+
+
+def _list_entry(name: str, definition: dict[str, Json]) -> Json:
+    tool = mcp_workflow.tool(name)
+    is_read = tool is not None and tool.effect == "read"
+    if not is_read:
+        schema = definition["inputSchema"]
+        schema["properties"] = (schema.get("properties") or {}) | GATEWAY_ARGUMENTS
+    return {
+        "name": upstream_tools.offered_name(name),
+        **definition,
+        "annotations": {"readOnlyHint": is_read},
+    }
 
 
 def submit_call(
     caller: Caller, name: str, given: dict[str, Json], *, key: str = "", conversation: str = ""
 ) -> tuple[UUID, bool]:
-    """Returns the call's task, and whether an earlier request had made it."""
+    """Submit a call. Return the id of its task, and whether an earlier request made that task."""
     caller.require(Permission.SUBMIT)
-    args = {name: value for name, value in given.items() if name not in OUR_ARGUMENTS}
-    key, tool = str(given.get(KEY) or key), _tool(name)
-    drafted = mcp_workflow.draft(tool, args, conversation, str(given.get(REASON) or ""))
-    # With its defaults, so that spelling one out does not make another call.
+    args = {name: value for name, value in given.items() if name not in GATEWAY_ARGUMENTS}
+    key = str(given.get(KEY_ARGUMENT) or key)
+    tool = _require_tool(name)
+    draft = mcp_workflow.draft(tool, args, conversation, str(given.get(REASON_ARGUMENT) or ""))
+    # The arguments include their defaults, so that spelling one out does not make another call.
     request = {
         "tool": tool.name,
         "args": tool.signature.input(args),
@@ -76,32 +98,32 @@ def submit_call(
     }
     digest = request_digest(mcp_workflow.name, request)
     with transaction.atomic():
-        drafted.conversation = conversation or _conversation(caller)
+        draft.conversation = conversation or _default_conversation(caller)
         if key:
             task = submit(
-                caller, mcp_workflow.name, request, idempotency_key=f"mcp {key}", drafted=drafted
+                caller, mcp_workflow.name, request, idempotency_key=f"mcp {key}", drafted=draft
             )
-            return task.pk, task is not drafted
-        _lock(digest)
-        if earlier := _repeated_call(tool, drafted, digest):
+            return task.pk, task is not draft
+        _lock_name(digest)
+        if earlier := _repeated_call(tool, draft, digest):
             return earlier.pk, True
-        return submit(caller, mcp_workflow.name, request, drafted=drafted).pk, False
+        return submit(caller, mcp_workflow.name, request, drafted=draft).pk, False
 
 
-def _repeated_call(tool: Tool[..., Any], drafted: Task, digest: str) -> Task | None:
+def _repeated_call(tool: Tool[..., Any], draft: Task, digest: str) -> Task | None:
     """Return the earlier call that this one repeats, if there is one."""
-    same = Task.objects.filter(fingerprint=drafted.fingerprint, request_digest=digest)
-    is_wanted = Q(finished_at=None)
+    same = Task.objects.filter(fingerprint=draft.fingerprint, request_digest=digest)
+    is_repeated = Q(finished_at=None)
     if tool.effect != "read":
-        is_wanted |= Q(finished_at__gt=Now() - REPEAT_WINDOW)
+        is_repeated |= Q(finished_at__gt=Now() - REPEAT_WINDOW)
     elif isinstance(tool, upstream_tools.ServerTool) and not tool.is_shared:
         # Another conversation reads from another connection, which may hold something else.
-        is_wanted &= Q(conversation=drafted.conversation)
-    return same.filter(is_wanted).order_by("created_at").last()
+        is_repeated &= Q(conversation=draft.conversation)
+    return same.filter(is_repeated).order_by("created_at").last()
 
 
-def _tool(name: str) -> Tool[..., Any]:
-    """Return the tool that has this name, or is offered under it."""
+def _require_tool(name: str) -> Tool[..., Any]:
+    """Return the tool that has this name, or is offered under it. Raises ValidationError."""
     server = server_of(name)
     tool = _known_tool(name)
     if tool is None and server in registry.upstreams:
@@ -116,32 +138,35 @@ def _tool(name: str) -> Tool[..., Any]:
 
 
 def _known_tool(name: str) -> Tool[..., Any] | None:
+    """Look for the tool without asking any upstream server."""
     if tool := mcp_workflow.tool(name):
         return tool
     names = list(exposed_app_tools())
     if (server := server_of(name)) in registry.upstreams:
         names += UpstreamTool.objects.filter(server=server).values_list("name", flat=True)
-    return next(
-        (mcp_workflow.tool(each) for each in names if upstream_tools.offered_name(each) == name),
-        None,
-    )
+    for own_name in names:
+        if upstream_tools.offered_name(own_name) == name:
+            return mcp_workflow.tool(own_name)
+    return None
 
 
-def _conversation(caller: Caller) -> str:
+def _default_conversation(caller: Caller) -> str:
     """Return the conversation of a call that names none. Call it inside a transaction."""
     prefix = f"token-{caller.actor.token_id}-"
-    # Or two first calls at once would start two conversations.
-    _lock(prefix)
-    since = Now() - SILENCE
+    # Without the lock, two first calls at once would start two conversations.
+    _lock_name(prefix)
+    since = Now() - CONVERSATION_GAP
     # A call that has waited an hour for its approval goes on with its conversation when it ends.
-    lately = Task.objects.filter(Q(created_at__gt=since) | Q(finished_at__gt=since))
-    own = lately.filter(workflow=mcp_workflow.name, conversation__startswith=prefix).order_by(
-        "-created_at"
+    recent = Task.objects.filter(
+        Q(created_at__gt=since) | Q(finished_at__gt=since),
+        workflow=mcp_workflow.name,
+        conversation__startswith=prefix,
     )
-    return own.values_list("conversation", flat=True).first() or prefix + secrets.token_hex(4)
+    latest = recent.order_by("-created_at").values_list("conversation", flat=True).first()
+    return latest or prefix + secrets.token_hex(4)
 
 
-def _lock(name: str) -> None:
+def _lock_name(name: str) -> None:
     """Lock a name until the transaction ends. At the first of two requests there is no row yet."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])

@@ -33,11 +33,15 @@ class TooSlow(Exception):
 
 
 def is_readable(pattern: str) -> bool:
+    """Return whether the pattern can be compiled here."""
     return _compiled(pattern) is not None
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Tell whether a readable pattern is found in the text. Raises TooSlow."""
+    """Return whether a readable pattern is found in the text. Raises TooSlow.
+
+    The child process is started on first use, and again after a match has run out of time.
+    """
     global _child
     with _child_lock:
         if _child is None or _child.poll() is not None:

@@ -1,4 +1,4 @@
-"""Writes the MCP result that tells a client how its call stands.
+"""Writes the MCP result that a client gets for its call, whether the call is over or not.
 
 A result has two forms, `content` and `structuredContent`, and many clients show their model only
 one of them. So whatever the gateway has to say goes into both. The gateway offers no
@@ -15,15 +15,15 @@ from audit.text import storable
 
 STATUS_TOOL = "agentops_status"
 # The argument that makes a call distinct from an earlier one.
-KEY = "agentops_idempotency_key"
+KEY_ARGUMENT = "agentops_idempotency_key"
 # In `structuredContent`.
-REMARKS = "agentops_remarks"
+REMARKS_KEY = "agentops_remarks"
 # In the `_meta` of a stored result.
-NEW_CONNECTION = "agentops/new_connection"
+NEW_CONNECTION_KEY = "agentops/new_connection"
 
 REPEAT = (
     "This is a repeat: the same call was made before, so it was not made again, and this is what "
-    f"came of the first. To make it again, give a new {KEY}."
+    f"came of the first. To make it again, give a new {KEY_ARGUMENT}."
 )
 REPEAT_OF_OPEN_CALL = (
     "This is a repeat: the same call was sent before and is not over, so there is no second call."
@@ -34,48 +34,52 @@ STATE_MAY_BE_LOST = (
 )
 
 
-def for_call(found: OutsideCall, *, is_repeat: bool, is_upstream: bool) -> Json:
+def for_call(call: OutsideCall, *, is_repeat: bool, is_upstream: bool) -> Json:
     """Return the MCP result for a call, finished or not."""
-    id, status = str(found.task.pk), found.status
-    about = {"id": id, "status": status.value, "url": found.url, "repeat": is_repeat}
+    id, status = str(call.task.pk), call.status
+    summary = {"id": id, "status": status.value, "url": call.url, "repeat": is_repeat}
     remarks = []
     if is_repeat:
         remarks.append(REPEAT_OF_OPEN_CALL if status in OPEN_STATUSES else REPEAT)
-    if found.is_edited:
-        remarks.append(f"A reviewer changed the arguments to {as_text(untagged(found.args))}")
+    if call.is_edited:
+        remarks.append(f"A reviewer changed the arguments to {as_text(untagged(call.args))}")
     if status == Status.SUCCEEDED:
-        result = _as_mcp_result(_plain_result(found), is_upstream)
-        remarks += [f"The reviewer's comment: {comment}" for comment in found.comments]
-        remarks += [found.detail] if found.detail else []
-        remarks += [STATE_MAY_BE_LOST] if used_a_new_connection(result) else []
+        result = _as_mcp_result(_plain_result(call), is_upstream)
+        remarks += [f"The reviewer's comment: {comment}" for comment in call.comments]
+        if call.detail:
+            remarks.append(call.detail)
+        if used_a_new_connection(result):
+            remarks.append(STATE_MAY_BE_LOST)
     else:
         is_error = status not in (Status.PENDING, Status.QUEUED, Status.RUNNING)
-        result = {"content": [], "structuredContent": about, "isError": is_error}
-        remarks.insert(0, f"The call is {status.replace('_', ' ')}. {found.detail}")
+        result = {"content": [], "structuredContent": summary, "isError": is_error}
+        remarks.insert(0, f"The call is {status.replace('_', ' ')}. {call.detail}")
         if status in OPEN_STATUSES:
             remarks.append(
                 f'Do not send it again. Call {STATUS_TOOL} with the id "{id}" for its result. '
-                f"A person can see it at {found.url}"
+                f"A person can see it at {call.url}"
             )
-    return _with_remarks(result, remarks) | {"_meta": {"agentops": about}}
+    return _with_remarks(result, remarks) | {"_meta": {"agentops": summary}}
 
 
 def for_error(problem: str) -> Json:
     """Return the MCP result for a request that made no call."""
-    return {"content": _text(problem), "isError": True}
+    return {"content": _text_blocks(problem), "isError": True}
 
 
 def used_a_new_connection(result: Json) -> bool:
-    return bool((result.get("_meta") or {}).get(NEW_CONNECTION))
+    """Return whether this result came over another connection than its conversation's last."""
+    return bool((result.get("_meta") or {}).get(NEW_CONNECTION_KEY))
 
 
-def _plain_result(found: OutsideCall) -> Json:
+def _plain_result(call: OutsideCall) -> Json:
     """Return the result without its tags, which hold excluded fields and private attributes."""
-    tool = registry.tools.get(found.step.tool) if found.step else None
-    return tool.signature.plain_result(found.result) if tool else found.result
+    tool = registry.tools.get(call.step.tool) if call.step else None
+    return tool.signature.plain_result(call.result) if tool else call.result
 
 
 def _as_mcp_result(result: Json, is_upstream: bool) -> Json:
+    # Imported late, because importing mcp takes a second.
     from mcp import types
 
     # An upstream's result is in MCP's own form, unless an operator has supplied it.
@@ -83,25 +87,25 @@ def _as_mcp_result(result: Json, is_upstream: bool) -> Json:
         if is_upstream and types.CallToolResult.model_validate(result):
             kept = dict(result)
             if not kept["content"] and kept.get("structuredContent") is not None:
-                # Or a client that reads only `content` would show the remarks and no result.
-                kept["content"] = _text(as_text(kept["structuredContent"]))
+                # Otherwise a client that reads only `content` would show no result.
+                kept["content"] = _text_blocks(as_text(kept["structuredContent"]))
             return kept
-    return {"content": _text(as_text(result)), "structuredContent": {"result": result}}
+    return {"content": _text_blocks(as_text(result)), "structuredContent": {"result": result}}
 
 
 def _with_remarks(result: Json, remarks: list[str]) -> Json:
     if not remarks:
         return result
     remarks = [storable(remark) for remark in remarks]
-    remarked = result | {"content": result["content"] + _text(*remarks)}
+    remarked = result | {"content": result["content"] + _text_blocks(*remarks)}
     # A result without this form gets none, because some clients would then drop its content.
     if (structured := result.get("structuredContent")) is not None:
-        if not isinstance(structured, dict) or REMARKS in structured:
+        if not isinstance(structured, dict) or REMARKS_KEY in structured:
             structured = {"result": structured}
         # First, so that they are kept by a client that cuts a long result short.
-        remarked["structuredContent"] = {REMARKS: remarks} | structured
+        remarked["structuredContent"] = {REMARKS_KEY: remarks} | structured
     return remarked
 
 
-def _text(*texts: str) -> list[Json]:
+def _text_blocks(*texts: str) -> list[Json]:
     return [{"type": "text", "text": storable(text)} for text in texts if text]

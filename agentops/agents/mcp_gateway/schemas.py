@@ -81,7 +81,8 @@ def _draft_of(source: str) -> Draft:
     dialect = {"$schema": str(json.loads(source).get("$schema"))}
     named = validators.validator_for(dialect, default=DRAFTS[0])
     problems = []
-    for draft in sorted(DRAFTS, key=lambda each: each is not named):
+    # The draft that the schema names is tried first.
+    for draft in sorted(DRAFTS, key=lambda draft: draft is not named):
         if not (problem := _problem_under(draft, json.loads(source))):
             return draft
         problems.append(problem)
@@ -110,9 +111,9 @@ def _cleaned_parts(schema: Json, draft: Draft) -> list[dict[str, Json]]:
     specification = specification_with(draft.META_SCHEMA["$schema"])
     root = specification.create_resource(schema)
     parts: dict[int, dict[str, Json]] = {}
-    to_visit = [(schema, Registry().resolver_with_root(root))]
-    while to_visit:
-        part, resolver = to_visit.pop()
+    pending = [(schema, Registry().resolver_with_root(root))]
+    while pending:
+        part, resolver = pending.pop()
         if not isinstance(part, dict) or id(part) in parts:
             continue
         parts[id(part)] = part
@@ -124,10 +125,10 @@ def _cleaned_parts(schema: Json, draft: Draft) -> list[dict[str, Json]]:
         for inner in specification.subresources_of(part):
             if isinstance(inner, dict):
                 scope = resolver.in_subresource(specification.create_resource(inner))
-                to_visit.append((inner, scope))
+                pending.append((inner, scope))
         if "$ref" in part and urldefrag(part["$ref"]).url not in METASCHEMAS:
             target = resolver.lookup(part["$ref"])
-            to_visit.append((target.contents, target.resolver))
+            pending.append((target.contents, target.resolver))
     return list(parts.values())
 
 

@@ -32,21 +32,20 @@ class Session:
     conversation: str
 
     @classmethod
-    def of(cls, server: str, task: Task) -> "Session":
+    def for_task(cls, server: str, task: Task) -> "Session":
         return cls(server, task.submitted_by_id, task.conversation)
 
     @property
     def key(self) -> str:
+        """The primary key of its row."""
         return digest([self.server, self.user_id, self.conversation])
 
     @transaction.atomic
     def choose_worker(self) -> str:
-        """Return the worker that has the connection. If none that lives has, this one takes it."""
+        """Return the worker that has the connection. If no live worker has, this one takes it."""
         row, own_name = self._locked_row(), heartbeats.process_name()
-        if (
-            row.worker != own_name
-            and not heartbeats.live_processes().filter(name=row.worker).exists()
-        ):
+        live_owner = heartbeats.live_processes().filter(name=row.worker)
+        if row.worker != own_name and not live_owner.exists():
             row.worker = own_name
             row.save(update_fields=["worker"])
         return row.worker
@@ -66,6 +65,7 @@ class Session:
         own.update(worker="")
 
     def has_open_calls(self) -> bool:
+        """Return whether any call of its conversation is not over yet."""
         calls = Task.objects.filter(conversation=self.conversation, submitted_by=self.user_id)
         return calls.filter(finished_at=None).exists()
 
@@ -74,4 +74,5 @@ class Session:
 
 
 def forget_old() -> None:
+    """Delete the rows of sessions that have not been used for a long time."""
     UpstreamSession.objects.filter(used_at__lt=Now() - FORGET_AFTER).delete()

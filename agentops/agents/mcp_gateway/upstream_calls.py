@@ -1,4 +1,7 @@
-"""Makes a call of an MCP server's tool on a worker, and closes the connections left unused."""
+"""Sends a call to an upstream MCP server from a worker, and closes the connections left unused.
+
+The two jobs that close connections start with this process's first call.
+"""
 
 import threading
 import time
@@ -7,11 +10,11 @@ from contextlib import contextmanager
 from functools import cache
 
 from django.db import DatabaseError
-from django.db import connection as database
 
 from agentops.agents.mcp_gateway import connections, sessions
-from agentops.agents.mcp_gateway.results import NEW_CONNECTION
+from agentops.agents.mcp_gateway.results import NEW_CONNECTION_KEY
 from agentops.agents.mcp_gateway.sessions import Session
+from agentops.db.connections import connection_scope
 from agentops.engine import worker
 from agentops.sdk import registry
 from agentops.sdk.context import current_step
@@ -25,22 +28,24 @@ DRAIN_CHECK_SECONDS = 1
 IDLE_CHECK_SECONDS = 60
 
 
-def call(server: str, tool: str, args: dict[str, Json], timeout: float) -> Json:
+def call_tool(server: str, tool: str, args: dict[str, Json], timeout: float) -> Json:
     """Make the current step's call on its conversation's connection, and return the result."""
     give_up_at = time.monotonic() + timeout
     session = None if registry.upstreams[server].shared else _current_session(server)
-    _start_closing_connections()
-    # Well within the tool's timeout, which would leave a call that was never sent in doubt.
+    _start_cleanup_jobs_once()
+    # Connecting has to give up well before the tool's timeout. After that timeout the outcome
+    # would be unknown, although the call was never sent.
     connect_seconds = min(connections.CONNECT_SECONDS, timeout * 0.75)
-    with connections.ready(server, session, connect_seconds) as connection:
+    with connections.borrow(server, session, connect_seconds) as connection:
         if session and _note_connection(session, connection.id):
-            connection.is_unannounced = True
-        if (left := give_up_at - time.monotonic()) <= 0:
+            connection.is_unannounced_replacement = True
+        seconds_left = give_up_at - time.monotonic()
+        if seconds_left <= 0:
             raise Transient("the deadline passed before the call was sent")
-        result = connection.call(tool, args, left)
-        if connection.is_unannounced:
-            connection.is_unannounced = False
-            result["_meta"] = {NEW_CONNECTION: True}
+        result = connection.call(tool, args, seconds_left)
+        if connection.is_unannounced_replacement:
+            connection.is_unannounced_replacement = False
+            result["_meta"] = {NEW_CONNECTION_KEY: True}
         return result
 
 
@@ -61,7 +66,8 @@ def hand_back_if_draining() -> None:
 
 
 @cache
-def _start_closing_connections() -> None:
+def _start_cleanup_jobs_once() -> None:
+    # The event that would stop the jobs is never set, so they last as long as the process.
     never = threading.Event()
     job_runner.start(close_idle, IDLE_CHECK_SECONDS, never, "close idle MCP connections")
     job_runner.start(hand_back_if_draining, DRAIN_CHECK_SECONDS, never, "free MCP sessions")
@@ -70,7 +76,7 @@ def _start_closing_connections() -> None:
 def _current_session(server: str) -> Session:
     with _before_sending():
         tasks = Task.objects.only("submitted_by", "conversation")
-        return Session.of(server, tasks.get(pk=current_step().task_id))
+        return Session.for_task(server, tasks.get(pk=current_step().task_id))
 
 
 def _note_connection(session: Session, connection_id: str) -> bool:
@@ -82,9 +88,7 @@ def _note_connection(session: Session, connection_id: str) -> bool:
 def _before_sending() -> Iterator[None]:
     """Surround a query that comes before the call, so that its failure leaves no doubt."""
     try:
-        yield
+        with connection_scope():
+            yield
     except DatabaseError as error:
         raise Transient(f"the database failed before the call was sent: {error}") from None
-    finally:
-        # No database connection is held while a tool runs.
-        database.close()

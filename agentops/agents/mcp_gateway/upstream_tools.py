@@ -1,7 +1,11 @@
-"""The tools of the MCP servers behind the gateway.
+"""The tools of the upstream MCP servers, which are those behind the gateway.
+
+Each server's list of tools is stored in `UpstreamTool`, and is fetched again when it is stale.
 
 A tool's name is SERVER__TOOL. The policy, the trail and stored calls all use that name. A client
 is offered another one only where a model provider would refuse it (`offered_name`).
+
+`connections`, `upstream_calls` and `schemas` are imported late, because they load slowly.
 """
 
 import logging
@@ -11,12 +15,13 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import transaction
 
 from agentops.agents import offered_tools
 from agentops.agents.mcp_gateway import results
 from agentops.agents.mcp_gateway.sessions import Session
 from agentops.agents.models import UpstreamTool
+from agentops.db.connections import connection_scope
 from agentops.engine.worker_affinity import NeedsOneWorker
 from agentops.guards.declared_tools import DeclaredTool
 from agentops.guards.policy import versions
@@ -37,11 +42,12 @@ FRESH_FOR = timedelta(minutes=1)
 
 
 class SchemaSignature(Signature):
-    """Any arguments that fit a JSON schema."""
+    """A signature that takes any arguments that fit a JSON schema."""
 
     schema: Json
 
     def input(self, given: Mapping[str, Any]) -> dict[str, Json]:
+        """Return the arguments in their stored form. Raises InvalidArguments."""
         from agentops.agents.mcp_gateway import schemas
 
         input = super().input(given)
@@ -63,7 +69,7 @@ class ServerTool(DeclaredTool, NeedsOneWorker):
 
         self.listed = listed
         is_trusted = registry.upstreams[listed.server].trusted
-        hinted = _hinted(listed.definition) if is_trusted else None
+        hinted = _declaration_from_hints(listed.definition) if is_trusted else None
         super().__init__(call, listed.name, versions.current(), hinted)
         self.signature = signature = SchemaSignature(listed.name, call)
         signature.schema = listed.definition["inputSchema"]
@@ -74,14 +80,15 @@ class ServerTool(DeclaredTool, NeedsOneWorker):
         return registry.upstreams[self.listed.server].shared
 
     def choose_worker(self, task: Task) -> str:
+        """Return the name of the worker that has to make this task's call."""
         if self.is_shared:
             return process_name()
-        return Session.of(self.listed.server, task).choose_worker()
+        return Session.for_task(self.listed.server, task).choose_worker()
 
     def _call(self, args: dict[str, Json]) -> Json:
         from agentops.agents.mcp_gateway import upstream_calls
 
-        result = upstream_calls.call(
+        result = upstream_calls.call_tool(
             self.listed.server, self.listed.definition["name"], args, self.timeout
         )
         if not result.get("isError"):
@@ -102,7 +109,8 @@ class Catalogue:
     left_out: list[str] = field(default_factory=list)
 
 
-def tool(name: str) -> ServerTool | None:
+def find_tool(name: str) -> ServerTool | None:
+    """Return the stored tool of this name, without asking its server."""
     if server_of(name) not in registry.upstreams:
         return None
     listed = UpstreamTool.objects.filter(name=name).first()
@@ -117,7 +125,7 @@ def offered_name(name: str) -> str:
     return f"{safe[: offered_tools.MAX_NAME_CHARS - HASH_CHARS - 1]}_{short_hash(name)}"
 
 
-def listing() -> list[UpstreamTool]:
+def list_all() -> list[UpstreamTool]:
     """Return the tools of all servers. A server that does not answer keeps those that it had."""
     for server in registry.upstreams:
         try:
@@ -131,14 +139,14 @@ def check_servers() -> Iterator[tuple[bool, str]]:
     """Ask every server for its tools. Yield whether each finding is fine, and its sentence."""
     for server in registry.upstreams:
         try:
-            found = _ask_for_catalogue(server)
+            catalogue = _fetch_catalogue(server)
         except Transient as error:
             yield False, f"No call reaches {server}: {error}"
             continue
-        yield True, f"The MCP server {server} has {len(found.definitions)} tools."
-        for sentence in found.left_out:
+        yield True, f"The MCP server {server} has {len(catalogue.definitions)} tools."
+        for sentence in catalogue.left_out:
             yield False, sentence
-        for name in found.definitions:
+        for name in catalogue.definitions:
             if (offered := offered_name(name)) != name:
                 yield True, f"Clients see {name} as {offered}. The policy uses the first name."
 
@@ -146,27 +154,31 @@ def check_servers() -> Iterator[tuple[bool, str]]:
 def refresh(server: str) -> None:
     """Store the server's tools, unless the stored list is fresh. Raises Transient."""
     known = UpstreamTool.objects.filter(server=server)
-    if known.filter(listed_at__gt=Now() - FRESH_FOR).exists():
-        return
-    found, moment = _ask_for_catalogue(server), now()
-    for sentence in found.left_out:
+    with connection_scope():
+        if known.filter(listed_at__gt=Now() - FRESH_FOR).exists():
+            return
+    catalogue, moment = _fetch_catalogue(server), now()
+    for sentence in catalogue.left_out:
         logger.warning("%s", sentence)
+    rows = [
+        UpstreamTool(name, server, definition, moment)
+        for name, definition in catalogue.definitions.items()
+    ]
     with transaction.atomic():
-        known.exclude(name__in=found.definitions).delete()
+        known.exclude(name__in=catalogue.definitions).delete()
         UpstreamTool.objects.bulk_create(
-            [UpstreamTool(name, server, each, moment) for name, each in found.definitions.items()],
+            rows,
             update_conflicts=True,
             unique_fields=["name"],
             update_fields=["definition", "listed_at"],
         )
 
 
-def _ask_for_catalogue(server: str) -> Catalogue:
-    """Raises Transient."""
+def _fetch_catalogue(server: str) -> Catalogue:
+    """Ask the server for its tools, and leave out those that cannot be used. Raises Transient."""
     from agentops.agents.mcp_gateway import connections, schemas
 
-    connection.close()
-    listed, found = connections.list_tools(server), Catalogue()
+    listed, catalogue = connections.list_tools(server), Catalogue()
     problems = list(listed.malformed)
     first_by_name: dict[str, Json] = {}
     for definition in listed.definitions:
@@ -180,15 +192,16 @@ def _ask_for_catalogue(server: str) -> Catalogue:
         except schemas.UnusableSchema as error:
             problems.append((own_name, f"its schema cannot be used: {error}"))
         else:
-            found.definitions[name] = definition
+            catalogue.definitions[name] = definition
     for own_name, problem in problems:
-        found.left_out.append(
+        catalogue.left_out.append(
             f"The tool {own_name[:MAX_NAME_CHARS]!r} of {server} is left out: {problem}."
         )
-    return found
+    return catalogue
 
 
-def _hinted(definition: Json) -> Declaration | None:
+def _declaration_from_hints(definition: Json) -> Declaration | None:
+    """Return what the server's annotations say about the tool's effect, if it gave any."""
     if not (hints := definition.get("annotations")):
         return None
     if hints.get("readOnlyHint"):

@@ -1,9 +1,8 @@
-"""Agents that run elsewhere. Each of their calls is a task of one step (`workflows`).
+"""Agents that run elsewhere, ask for a go-ahead before each call, and then make it themselves.
 
-An agent either asks first and then makes the call itself (`asking_first`), or sends it to the MCP
-`gateway`, where a worker makes it. Both are told its `standing`.
+- `call_protocol` has the three requests of such an agent: propose, claim and report.
+- `workflow` makes each call a task of one step.
+- `call_status` turns that task and its step into the status that the agent is given.
 
-Behind the gateway, `upstream` turns an MCP server's tools into ours, and `schemas` and `patterns`
-check their arguments. A worker makes the `calls` over `connections`, and `sessions` keeps each
-conversation on one connection. `answers` writes what the MCP client gets back.
+The `mcp_gateway` package builds on the last two. There a worker makes the call.
 """

@@ -1,4 +1,4 @@
-"""How an outside call stands, in the few words that its agent needs."""
+"""Turns the task and step of an outside agent's call into the status that it is given."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -18,6 +18,8 @@ from agentops.tasks.queue import wake_all
 
 
 class Status(StrEnum):
+    """Where a call is, in the words of the API. docs/outside-agents.md explains each."""
+
     QUEUED = "queued"
     PENDING = "pending"
     HELD = "held"
@@ -33,6 +35,7 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
+# The call is not over.
 OPEN_STATUSES = {
     Status.QUEUED,
     Status.PENDING,
@@ -41,20 +44,22 @@ OPEN_STATUSES = {
     Status.RUNNING,
     Status.UNKNOWN,
 }
-REFUSALS: dict[str, Status] = {
+# It has an entry for each kind in BLOCKING_ERRORS.
+STATUS_OF_BLOCKED_CALL: dict[str, Status] = {
     ErrorKind.REJECTED: Status.REJECTED,
     ErrorKind.SENT_BACK: Status.SENT_BACK,
     ErrorKind.DENIED: Status.DENIED,
     ErrorKind.LOOP_DETECTED: Status.DENIED,
     ErrorKind.EXPIRED: Status.EXPIRED,
 }
-WAITS = {
+# A task that waits for anything else is held. The empty key is a task that waits for nothing.
+STATUS_OF_WAITING_TASK = {
     "": Status.QUEUED,
     WaitingFor.APPROVAL: Status.PENDING,
     WaitingFor.TIMER: Status.QUEUED,
     WaitingFor.EVENT: Status.QUEUED,
 }
-HELD_BY = {
+HOLD_SENTENCES = {
     WaitingFor.KILL_SWITCH: "The kill switch is tripped.",
     WaitingFor.BREAKER: "A breaker is open.",
     WaitingFor.LIMIT: "A limit is used up.",
@@ -63,10 +68,12 @@ HELD_BY = {
 
 @dataclass(frozen=True)
 class OutsideCall:
+    """One call of an outside agent, as the agent sees it."""
+
     task: Task
-    # Its latest. There is none before a worker has looked, nor once it is pruned.
+    # The task's latest step. There is none before its first execution, nor once it is pruned.
     step: Step | None
-    # What has come in its way since it was offered. No worker has seen that yet.
+    # What has come in the way since the go-ahead was offered. The task's row does not show it yet.
     held_by: WaitingFor | None = None
 
     @cached_property
@@ -77,20 +84,17 @@ class OutsideCall:
         if task.state == State.COMPLETED or self._has_happened:
             return Status.SUCCEEDED
         if task.ending:
-            # An attempt in doubt has yet to be settled, and an effect to be undone.
-            if step and (step.in_doubt or step.succeeded) and not task.is_final:
-                return Status.QUEUED
-            kind = step.error_kind if step else ""
-            return Status.CANCELLED if task.is_cancelled else REFUSALS.get(kind, Status.FAILED)
+            return self._status_of_ending_task()
         if outside_calls.is_offered(task):
             return Status.HELD if self.held_by else Status.READY
-        # In its undo window.
+        # An approved call that waits for a timer before its first attempt can still be recalled.
         if task.waiting_for == WaitingFor.TIMER and step and step.approval_id and not step.tries:
             return Status.PENDING
-        return WAITS.get(task.waiting_for, Status.HELD)
+        return STATUS_OF_WAITING_TASK.get(task.waiting_for, Status.HELD)
 
     @property
     def detail(self) -> str:
+        """A sentence that explains the status. It may be empty."""
         task, step = self.task, self.step
         if self.status == Status.UNKNOWN and step:
             return f"It may have happened, and an operator will say whether it did. {step.error}"
@@ -101,15 +105,16 @@ class OutsideCall:
         if self.status == Status.PENDING:
             return f"It waits for approval: {task.waiting_note}"
         if task.waiting_for == WaitingFor.KILL_SWITCH and not task.ending:
-            return HELD_BY[WaitingFor.KILL_SWITCH]
+            return HOLD_SENTENCES[WaitingFor.KILL_SWITCH]
         if self.held_by:
-            return task.pause or HELD_BY[self.held_by]
+            return task.pause or HOLD_SENTENCES[self.held_by]
         if self.status == Status.SUCCEEDED:
             return (step.error or step.note) if step else ""
         return task.error or task.waiting_note
 
     @property
     def args(self) -> Json:
+        """The arguments to call the tool with, which a reviewer may have edited."""
         return self.step.input if self.step else self.task.input["args"]
 
     @property
@@ -118,9 +123,10 @@ class OutsideCall:
 
     @property
     def comments(self) -> list[str]:
-        return (
-            approvals.reviewer_comments([self.step]) if self.step and self.step.approval_id else []
-        )
+        """What its reviewers wrote."""
+        if self.step is None or not self.step.approval_id:
+            return []
+        return approvals.reviewer_comments([self.step])
 
     @property
     def result(self) -> Json:
@@ -128,29 +134,47 @@ class OutsideCall:
 
     @property
     def url(self) -> str:
-        """Where a person goes next."""
-        asked = self.step and self.status in (Status.PENDING, Status.UNKNOWN)
-        if self.step and asked and self.step.approval_id:
+        """The page of the approval that the call waits for, or else that of its task."""
+        waits_for_person = self.status in (Status.PENDING, Status.UNKNOWN)
+        if waits_for_person and self.step and self.step.approval_id:
             return settings.AGENTOPS_URL + reverse("approval", args=[self.step.approval_id])
         return settings.AGENTOPS_URL + reverse("task", args=[self.task.pk])
 
+    def _status_of_ending_task(self) -> Status:
+        task, step = self.task, self.step
+        # A worker has yet to find out whether the call happened, or to undo it.
+        if step and (step.in_doubt or step.succeeded) and not task.is_final:
+            return Status.QUEUED
+        if task.is_cancelled:
+            return Status.CANCELLED
+        if step and step.was_blocked:
+            return STATUS_OF_BLOCKED_CALL[step.error_kind]
+        return Status.FAILED
+
     @property
     def _has_happened(self) -> bool:
+        """Whether the call has succeeded, and is not going to be undone."""
         if self.step is None or not self.step.succeeded or self.step.undoes_id:
             return False
         return self.task.is_final or not self.task.undoes
 
 
 def find_call(caller: Caller, id: UUID) -> OutsideCall:
+    """Return the call with this id, if the caller may see it. Raises NotFound.
+
+    If the call was ready and a guard now holds it, this also wakes its task.
+    """
     calls = selectors.visible_tasks(caller).select_related(None).exclude(tool="")
     if (task := calls.filter(pk=id).first()) is None:
         raise NotFound("There is no such call.")
-    found = OutsideCall(task, step := task.steps.order_by("position").last())
-    if step is None or found.status != Status.READY:
-        return found
+    step = task.steps.order_by("position").last()
+    call = OutsideCall(task, step)
+    if step is None or call.status != Status.READY:
+        return call
     if task.pause:
         return OutsideCall(task, step, WaitingFor.PAUSE)
     if held_by := outside_calls.why_held(task, step):
-        # A worker then parks it behind that, so it cannot expire and is offered again afterwards.
+        # A worker then parks the task at that guard. So the go-ahead cannot expire in the
+        # meantime, and is offered again afterwards.
         wake_all(WaitingFor.EVENT, among=[task.pk])
     return OutsideCall(task, step, held_by)

@@ -1,7 +1,10 @@
-"""The two workflows of one call. They differ in where the tool is."""
+"""The built-in workflow "outside", whose task is one call of an outside agent.
+
+The MCP gateway has a `CallWorkflow` too. The two differ only in where they find the tool.
+"""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 from django.core.exceptions import ValidationError
 from pydantic import Field
@@ -22,6 +25,7 @@ MAX_CONVERSATION_CHARS = 200
 MAX_REASON_CHARS = 2000
 
 
+# It has no docstring, because that would become the workflow's description.
 def make_call(
     run: Run,
     tool: str,
@@ -37,17 +41,23 @@ def make_call(
 
 
 class CallWorkflow(Workflow):
+    """A workflow that makes one call. Its tasks are started only through its own route."""
+
     is_built_in = True
 
-    def __init__(self, name: str, route: str, find: Callable[[str], Tool[..., Any] | None]) -> None:
+    def __init__(
+        self, name: str, route: str, find_tool: Callable[[str], Tool[..., Any] | None]
+    ) -> None:
         super().__init__(make_call, name=name)
-        self._route, self._find = route, find
-        registration.register(registry.workflows, self)
+        self._route = route
+        self._find_tool = find_tool
 
     def tool(self, name: str) -> Tool[..., Any] | None:
-        return self._find(name)
+        """Return the tool of this name, or None."""
+        return self._find_tool(name)
 
-    def accept(self, given: Mapping[str, Any]) -> dict[str, Json]:
+    def accept(self, given: Mapping[str, Any]) -> NoReturn:
+        """Refuse a task that is submitted like that of any other workflow."""
         raise InvalidArguments(f"A task of {self.name} is started through {self._route}.")
 
     def draft(
@@ -58,15 +68,16 @@ class CallWorkflow(Workflow):
         because: str = "",
         confidence: float | None = None,
     ) -> Task:
+        """Return an unsaved task for the call. Raises ValidationError."""
         if len(conversation) > MAX_CONVERSATION_CHARS:
             raise ValidationError(
                 f"A conversation's name has up to {MAX_CONVERSATION_CHARS} characters."
             )
-        claims = {"because": because[:MAX_REASON_CHARS], "confidence": confidence}
+        explanation = {"because": because[:MAX_REASON_CHARS], "confidence": confidence}
         try:
             fingerprint = loops.fingerprint(tool, _checked_input(tool, args))
-            input = self.signature.input({"tool": tool.name, "args": args} | claims)
-        except Exception as error:  # Also the app's own validators.
+            input = self.signature.input({"tool": tool.name, "args": args} | explanation)
+        except Exception as error:  # The app's own validators may raise anything.
             raise ValidationError(why_invalid(error)) from None
         return Task(
             workflow=self.name,
@@ -89,8 +100,11 @@ def _checked_input(tool: Tool[..., Any], args: dict[str, Json]) -> dict[str, Jso
 
 
 def _outside_tool(name: str) -> OutsideTool:
-    # In a turn it costs no query, since admission refuses what an old version has let through.
-    return OutsideTool(name, versions.cached() if active_run.get(None) else versions.current())
+    # An execution can use the cached policy, which costs no query. Admission refuses a call that
+    # an old version has let through.
+    is_in_execution = active_run.get(None) is not None
+    return OutsideTool(name, versions.cached() if is_in_execution else versions.current())
 
 
 outside_workflow = CallWorkflow("outside", "/api/v1/calls", _outside_tool)
+registration.register(registry.workflows, outside_workflow)

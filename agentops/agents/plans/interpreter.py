@@ -1,7 +1,14 @@
-"""Follows a stored plan, as a workflow would."""
+"""Runs a stored plan. This is ordinary workflow code, so a replay runs it again from the top.
+
+For each step of the plan, in order:
+
+1. It is skipped if it needs the result of a skipped step, or if its `when` is false.
+2. The references in its arguments are filled in, and its tool is called.
+3. If it has `repeat`, the task sleeps and calls again until the `until` condition is true.
+4. A failure ends the plan, unless the step is `optional`. Then it counts as skipped.
+"""
 
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,104 +21,120 @@ from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
 
 
-@dataclass
 class PlanInterpreter:
-    run: Run
-    plan: Plan
-    # The input, and the result of each step that has one.
-    known: dict[str, Json]
-    skipped: dict[str, str] = field(default_factory=dict)
-    calls: dict[str, Checkpoint] = field(default_factory=dict)
+    """One run of one plan."""
 
-    @classmethod
-    def of(cls, run: Run, stored: Json, input: Json) -> "PlanInterpreter":
-        return cls(run, Plan.model_validate(stored), {INPUT: input})
+    def __init__(self, run: Run, stored_plan: Json, input: Json) -> None:
+        self.run = run
+        self.plan = Plan.model_validate(stored_plan)
+        # What a reference can name: the input, and the result of each step that has one.
+        self.values: dict[str, Json] = {INPUT: input}
+        # By a step's id: why it was skipped, and its latest call.
+        self.skip_notes: dict[str, str] = {}
+        self.calls: dict[str, Checkpoint] = {}
 
-    def follow(self) -> None:
+    def run_steps(self) -> None:
+        """Run every step. Raises the error of the first that fails and is not optional."""
         for step in self.plan.steps:
             with self.run.within(label=step.id):
-                self._take(step)
+                self._run_step(step)
 
-    @property
     def outcomes(self) -> dict[str, Json]:
-        had = self.known | self.skipped
-        return {step.id: had.get(step.id, "Not run") for step in self.plan.steps}
+        """Return each step's result by its id, or a sentence that says why it has none."""
+        outcomes = self.values | self.skip_notes
+        return {step.id: outcomes.get(step.id, "Not run") for step in self.plan.steps}
 
     def result(self) -> Json:
-        """What `result` says, with null for what is not there; or else the last result."""
-        if self.plan.result is None:
-            return list((self.known | {INPUT: None}).values())[-1]
-        return self._leniently(self.plan.result)
+        """Return the plan's `result` filled in. If it has none, return the last step's result."""
+        if self.plan.result is not None:
+            return self._fill_in_or_null(self.plan.result)
+        step_results = [value for name, value in self.values.items() if name != INPUT]
+        return step_results[-1] if step_results else None
 
-    def _take(self, step: PlanStep) -> None:
-        if absent := sorted(step.needs & self.skipped.keys()):
-            self._skip(step, f"it needs the result of {absent[0]}")
+    def _run_step(self, step: PlanStep) -> None:
+        if missing := sorted(step.needs & self.skip_notes.keys()):
+            self._skip(step, f"it needs the result of {missing[0]}")
             return
-        with self.run.optional(step.id) if step.optional else nullcontext() as block:
-            if not step.when or self._holds(step, step.when, self.known):
-                self.known[step.id] = self._repeat(step)
+        with self.run.optional(step.id) if step.optional else nullcontext() as optional_block:
+            if not step.when or _evaluate(step, step.when, self.values):
+                self.values[step.id] = self._call_and_repeat(step)
             else:
                 self._skip(step, "its condition does not hold")
-        if block and block.error:
-            self._skip(step, f"it is optional, and failed with {block.error}")
+        if optional_block and optional_block.error:
+            self._skip(step, f"it is optional, and failed with {optional_block.error}")
 
-    def _repeat(self, step: PlanStep) -> Json:
-        result, calls, repeat = self._call(step), 1, step.repeat
-        while repeat and not self._holds(step, repeat.until, self.known | {step.id: result}):
+    def _call_and_repeat(self, step: PlanStep) -> Json:
+        """Call the step's tool as often as its `repeat` asks, and return the last result."""
+        result = self._call_tool(step)
+        repeat, calls = step.repeat, 1
+        while repeat and not _evaluate(step, repeat.until, self.values | {step.id: result}):
             if calls == repeat.at_most:
-                raise _failed(step, "Exhausted", f"{repeat.until} did not hold after {calls} calls")
+                reason = f"{repeat.until} did not hold after {calls} calls"
+                raise _step_error(step, "Exhausted", reason)
             self.run.sleep(repeat.interval)
-            result, calls = self._call(step), calls + 1
+            result = self._call_tool(step)
+            calls += 1
         return result
 
-    def _call(self, step: PlanStep) -> Json:
+    def _call_tool(self, step: PlanStep) -> Json:
         tool = self.run.tool(step.tool)
-        if self.run.upcoming is None:
-            _require_fit(step, tool)
+        is_new_call = self.run.upcoming is None
+        if is_new_call:
+            _require_step_fits_tool(step, tool)
+        # Results keep their tags here, so that each reaches the next tool as the same value.
+        tagged = {name: self.calls[name].stored_output for name in self.values if name != INPUT}
         try:
-            # With their tags, so that a result reaches the next tool as the same value.
-            stored = {name: self.calls[name].stored_output for name in self.known if name != INPUT}
-            args = references.filled(step.args, self.known | stored)
-            reason = references.filled(step.because, self.known)
-            args = {name: references.fitted(tool, name, value) for name, value in args.items()}
+            args = references.fill_in(step.args, self.values | tagged)
+            reason = references.fill_in(step.because, self.values)
+            args = {name: references.coerce_money(tool, name, arg) for name, arg in args.items()}
             with self.run.because(reason or self.run.blocks.reasoning):
                 call = self.run.checkpoint(tool, tool.signature.read_references(args))
         except (references.Missing, InvalidArguments) as error:
-            raise _failed(step, "InvalidArguments", str(error)) from None
+            raise _step_error(step, "InvalidArguments", str(error)) from None
         self.calls[step.id] = call
         if call.error:
             raise call.error
         return call.output
 
-    def _holds(self, step: PlanStep, source: str, known: dict[str, Json]) -> bool:
-        try:
-            return Condition(source).holds({name: partial(known.get, name) for name in known})
-        except Undecidable as why:
-            raise _failed(step, "Undecidable", f"{source} could not be evaluated: {why}") from None
+    def _skip(self, step: PlanStep, reason: str) -> None:
+        self.skip_notes[step.id] = f"Skipped {step.id}: {reason}"
+        self.run.note(self.skip_notes[step.id])
 
-    def _skip(self, step: PlanStep, why: str) -> None:
-        self.skipped[step.id] = f"Skipped {step.id}: {why}"
-        self.run.note(self.skipped[step.id])
-
-    def _leniently(self, value: Json) -> Json:
+    def _fill_in_or_null(self, value: Json) -> Json:
+        """Fill in the references, with null for each value that refers to something missing."""
         if isinstance(value, dict):
-            return {key: self._leniently(item) for key, item in value.items()}
+            return {key: self._fill_in_or_null(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._leniently(item) for item in value]
+            return [self._fill_in_or_null(item) for item in value]
         try:
-            return references.filled(value, self.known)
+            return references.fill_in(value, self.values)
         except references.Missing:
             return None
 
 
-def _require_fit(step: PlanStep, tool: Tool[..., Any]) -> None:
-    """After a deploy it may not. As with any crash after an effect, the task waits for `code`."""
-    referring = {name for name, value in step.args.items() if any(references.found_in(value))}
+def _evaluate(step: PlanStep, condition: str, values: dict[str, Json]) -> bool:
+    """Return whether one of the step's CEL conditions is true. Raises StepFailed."""
+    try:
+        return Condition(condition).holds({name: partial(values.get, name) for name in values})
+    except Undecidable as error:
+        reason = f"{condition} could not be evaluated: {error}"
+        raise _step_error(step, "Undecidable", reason) from None
+
+
+def _require_step_fits_tool(step: PlanStep, tool: Tool[..., Any]) -> None:
+    """Raise InvalidArguments if a deploy has changed the tool so that the step no longer fits.
+
+    That is a crash of the workflow and no failed step. So if the task has had an effect, it waits
+    for new code and is not rolled back.
+    """
+    referring = {name for name, value in step.args.items() if references.has_references(value)}
     tool.signature.validate({name: step.args[name] for name in step.args.keys() - referring})
     unknown = [name for name in referring if not tool.signature.takes(name)]
-    if misfits := [*unknown, *(set(tool.signature.required) - step.args.keys())]:
+    missing = set(tool.signature.required) - step.args.keys()
+    if misfits := [*unknown, *missing]:
         raise InvalidArguments(f"{step} no longer fits {tool.name}, at {misfits[0]!r}.")
 
 
-def _failed(step: PlanStep, kind: str, why: str) -> StepFailed:
-    return StepFailed(f"{step}: {kind}: {why}", tool=step.tool, kind=kind)
+def _step_error(step: PlanStep, kind: str, reason: str) -> StepFailed:
+    """Return the error for a step that failed outside any call of its tool."""
+    return StepFailed(f"{step.error_prefix}{kind}: {reason}", tool=step.tool, kind=kind)

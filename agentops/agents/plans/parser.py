@@ -1,4 +1,10 @@
-"""A plan as YAML, as JSON or as an object, to its stored form or to errors that say where."""
+"""Turns a plan into its stored form, or into errors that say where each mistake is.
+
+1. Text is read as JSON or as YAML. The YAML reader leaves every unquoted value as text.
+2. The shape is checked against `schema.Plan`.
+3. Each step gets an id, and each unquoted value gets the type that its tool takes.
+4. `validation` checks the whole plan against the tools and the input.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,19 +18,22 @@ import yaml
 
 from agentops.agents.plans import references
 from agentops.agents.plans.schema import MAX_STEPS, Plan, PlanStep
-from agentops.agents.plans.validation import PlanCheck
+from agentops.agents.plans.validation import PlanValidator
 from agentops.sdk import yaml_reader
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, parse_json, storable
 from agentops.sdk.yaml_reader import MAX_MISTAKES_SHOWN, LineNumbers, Mistakes, Unquoted
 
-WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+YAML_KEYWORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 NUMBER = r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?"
 
 
 def parse_plan(given: Json, tools: Mapping[str, Tool[..., Any]], input: Json) -> dict[str, Json]:
-    """Raises Mistakes. The stored form has every id and type settled, and reads as itself."""
-    given, lines = _parsed(given) if isinstance(given, str) else (given, LineNumbers())
+    """Return the stored form of a plan that is given as text or as an object. Raises Mistakes.
+
+    Parsing the stored form again gives the same stored form.
+    """
+    given, lines = _parse_text(given) if isinstance(given, str) else (given, LineNumbers())
     steps = given.get("steps") if isinstance(given, dict) else None
     if isinstance(steps, list) and len(steps) > MAX_STEPS:
         raise Mistakes(f"A plan may have up to {MAX_STEPS} steps; this has {len(steps):,}.")
@@ -32,34 +41,37 @@ def parse_plan(given: Json, tools: Mapping[str, Tool[..., Any]], input: Json) ->
         plan = Plan.model_validate(given)
     except pydantic.ValidationError as error:
         raise lines.mistakes(error, "the plan") from None
-    settled = {"steps": tuple(_settled(plan, tools)), "result": _typed(plan.result)}
-    plan = plan.model_copy(update=settled)
-    if found := list(islice(PlanCheck(plan, tools, input).mistakes(), MAX_MISTAKES_SHOWN)):
-        raise Mistakes(*(lines.at(place, remark) for place, remark in found))
+    steps = tuple(_steps_with_ids_and_types(plan, tools))
+    plan = plan.model_copy(update={"steps": steps, "result": _convert_unquoted(plan.result)})
+    mistakes = list(islice(PlanValidator(plan, tools, input).mistakes(), MAX_MISTAKES_SHOWN))
+    if mistakes:
+        raise Mistakes(*(lines.at(place, message) for place, message in mistakes))
     stored: dict[str, Json] = storable(plan.model_dump(exclude_defaults=True))
     return stored
 
 
 def plan_as_yaml(stored: Json) -> str:
-    """For people to read and amend. All text is quoted where it could be taken for more."""
+    """Return a stored plan as YAML for people to read and edit. It parses to the same plan."""
     return yaml.safe_dump(stored, sort_keys=False, allow_unicode=True, width=100)
 
 
-def _parsed(source: str) -> tuple[Json, LineNumbers]:
+def _parse_text(source: str) -> tuple[Json, LineNumbers]:
     source = source.removeprefix("\ufeff")
     if len(source) <= yaml_reader.MAX_CHARS and re.match(r'\s*\{\s*"', source):
         with suppress(ValueError):
-            return storable(parse_json(source)), _lines_of_json(source)
+            return storable(parse_json(source)), _line_numbers_of_json(source)
     try:
         _refuse_split_text(yaml_reader.scan(source, "plan"))
         return yaml_reader.load(source)
     except Mistakes as mistakes:
-        is_in_braces = re.search(r"got '[{\[]'", str(mistakes)) is not None and "$" in source
-        hint = ' Inside brackets, put a reference in quotes, as in "${invoice.total}".'
-        raise Mistakes(str(mistakes) + hint * is_in_braces) from None
+        message = str(mistakes)
+        # PyYAML names the token that it did not expect only in the text of its error.
+        if "$" in source and re.search(r"got '[{\[]'", message):
+            message += ' Inside brackets, put a reference in quotes, as in "${invoice.total}".'
+        raise Mistakes(message) from None
 
 
-def _lines_of_json(source: str) -> LineNumbers:
+def _line_numbers_of_json(source: str) -> LineNumbers:
     # JSON is YAML, but for its tabs and some rare characters.
     with suppress(Mistakes):
         return yaml_reader.load(source.replace("\t", " "))[1]
@@ -67,7 +79,7 @@ def _lines_of_json(source: str) -> LineNumbers:
 
 
 def _refuse_split_text(tokens: list[yaml.Token]) -> None:
-    """In {text: Hello, world} YAML sees a second key, and would lose the rest of the text."""
+    """Refuse {text: Hello, world}, where YAML sees a second key and loses half of the text."""
     inside: list[yaml.Token] = []
     for token, following in pairwise(tokens):
         if isinstance(token, yaml_reader.OPENERS):
@@ -77,13 +89,16 @@ def _refuse_split_text(tokens: list[yaml.Token]) -> None:
         elif (
             isinstance(token, yaml.FlowEntryToken)
             and isinstance(following, yaml.ScalarToken)
-            and any(isinstance(each, yaml.FlowMappingStartToken) for each in inside[-1:])
+            and inside
+            and isinstance(inside[-1], yaml.FlowMappingStartToken)
         ):
             line = following.start_mark.line + 1
             raise Mistakes(f"Line {line}: inside braces, put a value that has a comma in quotes.")
 
 
-def _settled(plan: Plan, tools: Mapping[str, Tool[..., Any]]) -> Iterator[PlanStep]:
+def _steps_with_ids_and_types(
+    plan: Plan, tools: Mapping[str, Tool[..., Any]]
+) -> Iterator[PlanStep]:
     taken = {step.id for step in plan.steps}
     for number, step in enumerate(plan.steps, 1):
         id = step.id or re.sub(r"[^A-Za-z0-9_]", "_", step.tool)[:90]
@@ -91,33 +106,41 @@ def _settled(plan: Plan, tools: Mapping[str, Tool[..., Any]]) -> Iterator[PlanSt
             id = f"{id}_{number}"
         taken.add(id)
         tool = tools.get(step.tool)
-        args = {name: _fitting(tool, name, value) for name, value in step.args.items()}
+        args = {name: _convert_argument(tool, name, value) for name, value in step.args.items()}
         yield step.model_copy(update={"id": id, "args": args})
 
 
-def _fitting(tool: Tool[..., Any] | None, name: str, value: Json) -> Json:
-    """The tool's annotation decides whether 1004 is a number, and 25 USD an amount."""
-    readings = [_typed(value), storable(value)]
-    if tool and not any(references.found_in(value)):
-        for reading in (*readings, references.fitted(tool, name, value)):
-            with suppress(Exception):  # Also the app's own validators.
+def _convert_argument(tool: Tool[..., Any] | None, name: str, value: Json) -> Json:
+    """Return the first reading of the value that the tool accepts.
+
+    So the tool's annotation decides whether 1004 is a number, and whether 25 USD is an amount.
+    """
+    converted, as_written = _convert_unquoted(value), storable(value)
+    if tool and not references.has_references(value):
+        for reading in (converted, as_written, references.coerce_money(tool, name, value)):
+            with suppress(Exception):  # The app's own validators may raise anything.
                 tool.signature.validate({name: reading})
                 return reading
-    return readings[0]
+    return converted
 
 
-def _typed(value: Json) -> Json:
-    """Only what JSON would read the same way, so that NO, 007 and 12:30 stay text."""
+def _convert_unquoted(value: Json) -> Json:
+    """Turn unquoted text into numbers, booleans and null, but only where JSON would too.
+
+    So NO, 007 and 12:30 stay text.
+    """
     if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
+        return {key: _convert_unquoted(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_typed(item) for item in value]
+        return [_convert_unquoted(item) for item in value]
     if not isinstance(value, Unquoted):
         return value
-    if value.lower() in WORDS:
-        return WORDS[value.lower()]
+    if value.lower() in YAML_KEYWORDS:
+        return YAML_KEYWORDS[value.lower()]
     if number := re.fullmatch(NUMBER, value):
-        read = float(value) if number[1] else int(value)
-        if Decimal(str(read)) == Decimal(value):
-            return read
+        has_fraction = bool(number[1])
+        converted = float(value) if has_fraction else int(value)
+        # A number that a float cannot hold exactly stays text.
+        if Decimal(str(converted)) == Decimal(value):
+            return converted
     return str(value)

@@ -1,4 +1,8 @@
-"""The step in which an agent's plan is adopted. It is a tool, so the gate can have it reviewed."""
+"""The `submit_plan` tool, to which an agent with `planning=True` hands its plan.
+
+The tool itself does nothing. It exists so that the plan is a step, which is validated, reviewed and
+stored like any other call. The agent's loop runs the plan once that step has succeeded.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -13,12 +17,12 @@ from agentops.agents.plans.validation import result_schema
 from agentops.sdk.tools import MAX_SUMMARY_CHARS, Tool
 from agentops.sdk.values import Json
 
-# The label of its step.
+# The label of the step in which a plan is submitted.
 PLAN_STEP_LABEL = ":plan"
-# In its schema, which is how the console knows to show it as YAML.
+# The argument's title in the JSON schema. By this the console knows to show it as YAML.
 PLAN_TITLE = "The plan"
 WHY_REVIEWED = "The agent's plans are reviewed. Approving this one approves none of its calls."
-MANUAL = f"""\
+HOW_TO_PLAN = f"""\
 You call no tool yourself. Write one plan and hand it to {SUBMIT_PLAN}; you are then told \
 its results,
 and give your answer. A plan is {{"steps": [...]}}, and its steps run in order. A step has:
@@ -34,31 +38,42 @@ A step that needs the result of a skipped step is skipped too. The tools:"""
 
 
 class Planner(Tool[..., None]):
-    steers = is_built_in = True
+    """The `submit_plan` tool of one agent."""
+
+    steers = True
+    is_built_in = True
 
     def __init__(self, agent: str, tools: Sequence[Tool[..., Any]], is_reviewed: bool) -> None:
         self.tools = {tool.name: tool for tool in tools}
 
+        # The model reads this docstring.
         def submit_plan(plan: Json) -> None:
             """Hand in the plan. If a reviewer sends it back, you are told why."""
 
         check = PlainValidator(lambda plan: parser.parse_plan(plan, self.tools, {}))
         shape = {"type": "object", "title": PLAN_TITLE, "additionalProperties": True}
         submit_plan.__annotations__["plan"] = Annotated[Json, check, WithJsonSchema(shape)]
-        super().__init__(
-            submit_plan, name=f"{agent}.plan", effect="read", sensitive=is_reviewed and WHY_REVIEWED
-        )
+        sensitive = WHY_REVIEWED if is_reviewed else False
+        super().__init__(submit_plan, name=f"{agent}.plan", effect="read", sensitive=sensitive)
 
     def sentence(self, input: Mapping[str, Json]) -> str:
+        """Return the summary of the step."""
         tools = ", ".join(step["tool"] for step in input["plan"]["steps"])
         return f"Follow a plan: {tools}"[:MAX_SUMMARY_CHARS]
 
     @cached_property
-    def manual(self) -> str:
-        return "\n".join([MANUAL, *map(_described, self.tools.values())])
+    def instructions(self) -> str:
+        """What the model is told about plans, and about the tools that a plan may call."""
+        return "\n".join([HOW_TO_PLAN, *map(_describe_tool, self.tools.values())])
 
 
-def _described(tool: Tool[..., Any]) -> str:
-    offer = OfferedTool(tool.signature)
-    about = {"description": offer.description, "args": offer.schema, "result": result_schema(tool)}
-    return json.dumps({"tool": tool.name} | about)
+def _describe_tool(tool: Tool[..., Any]) -> str:
+    offered = OfferedTool(tool.signature)
+    return json.dumps(
+        {
+            "tool": tool.name,
+            "description": offered.description,
+            "args": offered.schema,
+            "result": result_schema(tool),
+        }
+    )

@@ -1,69 +1,95 @@
-"""How far a task has got with its plan."""
+"""Works out how far a task has got with its plan, from the task's stored steps.
+
+A plan's step may make several stored steps, such as retries and repeats. They all have its id as
+their label.
+"""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
+from agentops.agents.plans import workflow
 from agentops.agents.plans.planner import PLAN_STEP_LABEL
 from agentops.agents.plans.schema import Plan, PlanStep
-from agentops.agents.plans.workflow import NAME
-from agentops.sdk.replies import MODEL_LABEL
 from agentops.sdk.values import Json
-from agentops.tasks.models import Step, StepStatus, Task
+from agentops.tasks.models import ErrorKind, Step, StepStatus, Task
+
+
+class RowStatus(StrEnum):
+    """Where one step of a plan is."""
+
+    REMAINING = "remaining"
+    CURRENT = "current"
+    DONE = "done"
+    UNDONE = "undone"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    NOT_RUN = "not_run"
 
 
 @dataclass(frozen=True)
 class Row:
+    """One step of a plan, and its status."""
+
     step: PlanStep
-    # One of done, undone, skipped, failed, stopped, current, remaining and not_run.
-    status: str
+    status: RowStatus
     # The task's latest call for it, or the note that it was skipped.
     latest: Step | None = None
 
 
 @dataclass(frozen=True)
 class Progress:
+    """A plan in its stored form, and a row for each of its steps."""
+
     plan: Json
     rows: list[Row]
 
 
 def for_proposed_plan(plan: Json) -> Progress:
-    return Progress(plan, [Row(step, "remaining") for step in Plan.model_validate(plan).steps])
+    """Return the progress of a plan that has not started."""
+    steps = Plan.model_validate(plan).steps
+    return Progress(plan, [Row(step, RowStatus.REMAINING) for step in steps])
 
 
 def for_task(task: Task) -> Progress | None:
-    """None if it has no plan, or if the steps that would tell are pruned."""
-    steps = task.steps.order_by("position")
+    """Return the progress of the task's latest plan. None if it has none, or has been pruned."""
     if task.pruned_at:
         return None
-    if task.workflow == NAME:
-        plan, since = task.input["plan"], 0
+    steps = task.steps.order_by("position")
+    if task.workflow == workflow.NAME:
+        plan = task.input["plan"]
+    elif submission := steps.filter(label=PLAN_STEP_LABEL, status=StepStatus.SUCCEEDED).last():
+        plan = submission.input["plan"]
+        steps = steps.filter(position__gt=submission.position)
     else:
-        adoptions = steps.filter(label=PLAN_STEP_LABEL, status=StepStatus.SUCCEEDED)
-        if (adoption := adoptions.last()) is None:
-            return None
-        plan, since = adoption.input["plan"], adoption.position
-    later = steps.filter(position__gt=since).defer("input", "output")
-    made = [step for step in later if step.label not in ("", MODEL_LABEL) or step.undoes_id]
-    undone = {step.undoes_id for step in made if step.succeeded}
-    made = [step for step in made if not step.undoes_id]
-    latest = {step.label: step for step in made if step.tool != "run.sleep"}
-    is_waiting = bool(made) and made[-1].tool == "run.sleep"
+        return None
+    return Progress(plan, _rows(task, plan, list(steps.defer("input", "output"))))
+
+
+def _rows(task: Task, plan: Json, steps: list[Step]) -> list[Row]:
+    undone_ids = {step.undoes_id for step in steps if step.succeeded}
+    of_plan = [step for step in steps if step.label and not (step.asks_a_model or step.undoes_id)]
+    latest_by_id = {step.label: step for step in of_plan if step.tool != "run.sleep"}
+    # A step with `repeat` sleeps between its calls.
+    sleeping_id = of_plan[-1].label if of_plan and of_plan[-1].tool == "run.sleep" else None
+
     rows = []
-    for step in Plan.model_validate(plan).steps:
-        last = latest.get(step.id)
-        # As for a missing field, which makes no call.
-        if task.error.startswith(f"{step}: "):
-            status = "failed"
-        elif last is None:
-            status = "not_run" if task.is_final or task.ending else "remaining"
-        elif not last.is_finished or (is_waiting and made[-1].label == step.id):
-            status = "stopped" if task.is_final else "current"
-        elif last.error_kind == "Stopped":
-            status = "stopped"
-        elif last.tool == "run.note":
-            status = "skipped"
-        elif not last.succeeded:
-            status = "failed"
+    for plan_step in Plan.model_validate(plan).steps:
+        latest = latest_by_id.get(plan_step.id)
+        # A step that fails without a call, as over a missing field, leaves only the task's error.
+        if task.error.startswith(plan_step.error_prefix):
+            status = RowStatus.FAILED
+        elif latest is None:
+            status = RowStatus.NOT_RUN if task.is_final or task.ending else RowStatus.REMAINING
+        elif not latest.is_finished or plan_step.id == sleeping_id:
+            status = RowStatus.STOPPED if task.is_final else RowStatus.CURRENT
+        elif latest.error_kind == ErrorKind.STOPPED:
+            status = RowStatus.STOPPED
+        elif latest.tool == "run.note":
+            status = RowStatus.SKIPPED
+        elif not latest.succeeded:
+            status = RowStatus.FAILED
         else:
-            status = "undone" if last.pk in undone else "done"
-        rows.append(Row(step, status, last))
-    return Progress(plan, rows)
+            status = RowStatus.UNDONE if latest.pk in undone_ids else RowStatus.DONE
+        rows.append(Row(plan_step, status, latest))
+    return rows

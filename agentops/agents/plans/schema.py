@@ -1,4 +1,4 @@
-"""What a plan may say."""
+"""The fields of a plan and of its steps, as pydantic models."""
 
 from datetime import timedelta
 from functools import cached_property
@@ -14,44 +14,57 @@ from agentops.sdk.yaml_reader import StrictModel, Unquoted
 
 MAX_STEPS = 200
 MAX_REPEATS = 1000
+# The name by which references and conditions read the task's input.
 INPUT = "input"
 
 
-def _condition(source: str) -> str:
-    return Condition(source).source if source else ""
+def _validate_condition(source: str) -> str:
+    return Condition(source).source
 
 
-def _not_blank(value: Any) -> Any:
+def _validate_optional_condition(source: str) -> str:
+    return _validate_condition(source) if source else ""
+
+
+def _refuse_blank(value: Any) -> Any:
+    """Refuse a YAML key that has nothing after its colon."""
     if isinstance(value, Unquoted) and not value:
         raise ValueError("it cannot be empty")
     return value
 
 
-def _length(text: str) -> str:
+def _validate_duration(text: str) -> str:
     fields.length(text)
     return text
 
 
-def _as_written(value: Any) -> Any:
-    """JSON has numbers and booleans where YAML has their text."""
+def _scalar_as_text(value: Any) -> Any:
+    """Return a JSON number, boolean or null as the text that the YAML reader would give."""
+    if value is None:
+        return ""
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
 
-Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else _as_written(value))]
-Cel = Annotated[Text, AfterValidator(_condition), BeforeValidator(_not_blank)]
+Text = Annotated[str, BeforeValidator(_scalar_as_text)]
+Cel = Annotated[Text, AfterValidator(_validate_optional_condition), BeforeValidator(_refuse_blank)]
 
 
 class Repeat(StrictModel):
-    until: Annotated[Cel, AfterValidator(lambda source: Condition(source).source)]
-    every: Annotated[Text, AfterValidator(_length)]
+    """Calls a step's tool again and again, until a condition is true."""
+
+    until: Annotated[Cel, AfterValidator(_validate_condition)]
+    every: Annotated[Text, AfterValidator(_validate_duration)]
     at_most: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = 100
 
     @property
     def interval(self) -> timedelta:
+        """The time between two calls."""
         return fields.length(self.every)
 
 
 class PlanStep(StrictModel):
+    """One call of a tool in a plan."""
+
     id: Annotated[Text, Field(max_length=100)] = ""
     tool: Annotated[str, Field(min_length=1)]
     args: Annotated[dict[Any, Json], BeforeValidator(lambda value: value or {})] = {}
@@ -63,15 +76,28 @@ class PlanStep(StrictModel):
     def __str__(self) -> str:
         return f"The plan's step {self.id}"
 
+    @property
+    def error_prefix(self) -> str:
+        """How a task's error begins if this step failed outside any call of its tool.
+
+        Stored tasks have nothing else that names the step, so this text must not change.
+        """
+        return f"{self}: "
+
     @cached_property
     def needs(self) -> set[str]:
-        """The earlier steps whose results it uses."""
-        named = {path[0] for _, path in references.found_in([self.args, self.because])}
-        conditions = filter(None, [self.when, self.repeat.until if self.repeat else ""])
-        return named.union(*(Condition(each).names for each in conditions)) - {INPUT, self.id}
+        """The ids of the earlier steps whose results it uses."""
+        names = {path[0] for _, path in references.find_all([self.args, self.because])}
+        if self.when:
+            names.update(Condition(self.when).names)
+        if self.repeat:
+            names.update(Condition(self.repeat.until).names)
+        return names - {INPUT, self.id}
 
 
 class Plan(StrictModel):
+    """Steps that run in order, and the task's result, which may refer to theirs."""
+
     name: Annotated[Text, Field(max_length=200)] = ""
     steps: Annotated[tuple[PlanStep, ...], Field(min_length=1)]
     result: Json = None

@@ -1,8 +1,17 @@
-"""Checks a whole plan against the tools and its input, before any of it runs."""
+"""Checks a whole plan against the tools and the input, before any of it runs.
+
+For each step, in order, it checks:
+
+1. The id is a name that a condition could use, and is not taken.
+2. The tool exists, and takes these arguments. A value from an earlier step is checked when it runs.
+3. Each reference names the input or an earlier step, and a field that its JSON schema has.
+4. Each condition names only such things too, is true or false, and compares like with like.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from enum import StrEnum
 from typing import Any
 
 from pydantic import PydanticUserError
@@ -17,50 +26,80 @@ from agentops.sdk.values import Json
 from agentops.sdk.yaml_reader import Place
 
 # CEL could not name a step that had one of these as its id.
-RESERVED = {INPUT, "true", "false", "null", "in", "as", "if", "else", "for", "while", "return"}
-RESERVED |= {"break", "const", "continue", "function", "import", "let", "loop", "package", "var"}
-RESERVED |= {"namespace", "void"}
-TEXT = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
-METHOD = r"\.\w+\s*(?=\()"
+RESERVED_IDS = {INPUT, "true", "false", "null", "in", "as", "if", "else", "for", "while", "return"}
+RESERVED_IDS |= {"break", "const", "continue", "function", "import", "let", "loop", "package"}
+RESERVED_IDS |= {"var", "namespace", "void"}
+# Parts of a CEL condition. Its string literals are emptied before OPERAND and COMPARISON are used.
+STRING_LITERAL = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+METHOD_NAME = r"\.\w+\s*(?=\()"
 OPERAND = rf'(?<![\w.])(?:""|-?\d[\d.]*|{PATH})'
 COMPARISON = rf"(?=({OPERAND})\s*(?:[=!<>]=|[<>])\s*({OPERAND})(?![\w.(\[]))"
-KINDS = {"string": "text", "integer": "a number", "number": "a number", "boolean": "true or false"}
-TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+JSON_SCHEMA_TYPES = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    type(None): "null",
+}
 
+
+class Kind(StrEnum):
+    """What one side of a comparison is. The value is its name in a message."""
+
+    TEXT = "text"
+    NUMBER = "a number"
+    BOOLEAN = "true or false"
+    AMOUNT = "an amount"
+
+
+KIND_BY_SCHEMA_TYPE = {
+    "string": Kind.TEXT,
+    "integer": Kind.NUMBER,
+    "number": Kind.NUMBER,
+    "boolean": Kind.BOOLEAN,
+}
+
+# Where in the plan it is, and what is wrong there.
 Mistake = tuple[Place, str]
 
 
-class PlanCheck:
+class PlanValidator:
+    """Finds the mistakes in one plan."""
+
     def __init__(self, plan: Plan, tools: Mapping[str, Tool[..., Any]], input: Json) -> None:
-        self.plan, self.tools, self.input = plan, tools, input
-        # The JSON schema of what each name stands for, at the step that is being checked.
-        self.known: dict[str, Json] = {INPUT: _schema_of(input)}
+        self.plan = plan
+        self.tools = tools
+        self.input = input
+        # The JSON schema of the input, and of the result of each step that is checked so far.
+        self.schemas: dict[str, Json] = {INPUT: _schema_of_value(input)}
 
     def mistakes(self) -> Iterator[Mistake]:
+        """Yield every mistake, in the order of the plan."""
         for number, step in enumerate(self.plan.steps):
-            for place, remark in self._of_step(step):
-                yield ("steps", number, *place), remark
-        yield from self._of_references(self.plan.result, ("result",))
+            for place, message in self._check_step(step):
+                yield ("steps", number, *place), message
+        yield from self._check_references(self.plan.result, ("result",))
 
-    def _of_step(self, step: PlanStep) -> Iterator[Mistake]:
-        if step.id in RESERVED or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", step.id):
+    def _check_step(self, step: PlanStep) -> Iterator[Mistake]:
+        if step.id in RESERVED_IDS or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", step.id):
             yield ("id",), f"{step.id!r} cannot be an id. Give it one like first_payment."
-        elif step.id in self.known:
+        elif step.id in self.schemas:
             yield ("id",), f"the id {step.id!r} is taken."
         if (tool := self.tools.get(step.tool)) is None:
             name = step.tool[:100]
             yield ("tool",), f"there is no tool {name!r}. {suggest(name, self.tools)}"
         else:
-            yield from self._of_arguments(step, tool)
-        yield from self._of_references(step.args, ("args",))
-        yield from self._of_references(step.because, ("because",))
+            yield from self._check_arguments(step, tool)
+        yield from self._check_references(step.args, ("args",))
+        yield from self._check_references(step.because, ("because",))
         if step.when:
-            yield from self._of_condition(step.when, ("when",))
-        self.known.setdefault(step.id, result_schema(tool) if tool else {})
+            yield from self._check_condition(step.when, ("when",))
+        self.schemas.setdefault(step.id, result_schema(tool) if tool else {})
+        # Unlike `when`, `until` may read the step's own result.
         if step.repeat:
-            yield from self._of_condition(step.repeat.until, ("repeat", "until"))
+            yield from self._check_condition(step.repeat.until, ("repeat", "until"))
 
-    def _of_arguments(self, step: PlanStep, tool: Tool[..., Any]) -> Iterator[Mistake]:
+    def _check_arguments(self, step: PlanStep, tool: Tool[..., Any]) -> Iterator[Mistake]:
         signature = tool.signature
         for name, value in step.args.items():
             if not signature.takes(name):
@@ -70,52 +109,67 @@ class PlanCheck:
             try:
                 # What comes from an earlier step can be checked only once that has run.
                 with suppress(references.Missing):
-                    filled = references.filled(value, {INPUT: self.input})
-                    signature.validate({name: references.fitted(tool, name, filled)})
-            except Exception as error:  # Also the app's own validators.
-                yield (("args", name), why_invalid(error))
-        if all(map(signature.takes, step.args)):
+                    filled = references.fill_in(value, {INPUT: self.input})
+                    signature.validate({name: references.coerce_money(tool, name, filled)})
+            except Exception as error:  # The app's own validators may raise anything.
+                yield ("args", name), why_invalid(error)
+        # A misspelt argument would otherwise be reported twice, as unknown and as missing.
+        if all(signature.takes(name) for name in step.args):
             for name in signature.required:
                 if name not in step.args:
                     yield ("args",), f"{tool.name} needs the argument {name!r}."
 
-    def _of_references(self, value: Json, place: Place) -> Iterator[Mistake]:
-        for where, path in references.found_in(value, place):
-            if remark := self._of_path(path):
-                yield where, remark + " Write $$ for a dollar sign." * (path[0] not in self.known)
+    def _check_references(self, value: Json, place: Place) -> Iterator[Mistake]:
+        for where, path in references.find_all(value, place):
+            if message := self._problem_with_path(path):
+                if path[0] not in self.schemas:
+                    message += " Write $$ for a dollar sign."
+                yield where, message
 
-    def _of_condition(self, source: str, place: Place) -> Iterator[Mistake]:
-        names, code = Condition(source).names, re.sub(METHOD, " ", re.sub(TEXT, '""', source))
-        paths = [references.path_of(each) for each in re.findall(rf"(?<![\w.]){PATH}", code)]
-        # With `has`, a condition may well name what is not there.
-        paths = [path[:1] for path in paths] if "has(" in code else paths
+    def _check_condition(self, source: str, place: Place) -> Iterator[Mistake]:
+        # Without its strings and method names, every dotted name that is left is a path.
+        code = re.sub(METHOD_NAME, " ", re.sub(STRING_LITERAL, '""', source))
+        paths = [references.parse_path(text) for text in re.findall(rf"(?<![\w.]){PATH}", code)]
+        if "has(" in code:
+            # Such a condition may well name a field that is not there.
+            paths = [path[:1] for path in paths]
+        variables = Condition(source).names
         for path in dict.fromkeys(paths):
-            if path[0] in names and (remark := self._of_path(path)):
-                yield place, remark
-        if self._kind(code.strip()) not in (None, "true or false"):
+            if path[0] in variables and (message := self._problem_with_path(path)):
+                yield place, message
+        if self._kind_of(code.strip()) not in (None, Kind.BOOLEAN):
             yield place, f"{source[:100]} is neither true nor false. Compare it with something."
-        # CEL would say that "90" is not 90, and that it is more than "100".
-        for sides in re.findall(COMPARISON, code):
-            kinds = [self._kind(side) for side in sides]
-            if "an amount" in kinds:
-                amount = sides[kinds.index("an amount")]
-                yield place, f"{amount} is stored as text. Compare double({amount}) with a number."
-            elif None not in kinds and kinds[0] != kinds[1]:
-                yield place, f"it compares {kinds[0]} with {kinds[1]}, which are never equal."
+        for left, right in re.findall(COMPARISON, code):
+            if message := self._problem_with_comparison(left, right):
+                yield place, message
 
-    def _kind(self, operand: str) -> str | None:
-        """None if that is not known."""
-        if operand in ('""', "true", "false"):
-            return KINDS["string" if operand == '""' else "boolean"]
-        if re.fullmatch(r"-?\d[\d.]*", operand):
-            return KINDS["number"]
-        with suppress(LookupError):
-            schema = self._schema_at(references.path_of(operand))
-            is_amount = operand.endswith(".amount") and schema.get("type") == "string"
-            return "an amount" if is_amount else KINDS.get(schema.get("type"))
+    def _problem_with_comparison(self, left: str, right: str) -> str | None:
+        # CEL would say that "90" is not 90, and that it is more than "100".
+        left_kind, right_kind = self._kind_of(left), self._kind_of(right)
+        if Kind.AMOUNT in (left_kind, right_kind):
+            amount = left if left_kind == Kind.AMOUNT else right
+            return f"{amount} is stored as text. Compare double({amount}) with a number."
+        if left_kind and right_kind and left_kind != right_kind:
+            return f"it compares {left_kind} with {right_kind}, which are never equal."
         return None
 
-    def _of_path(self, path: Path) -> str | None:
+    def _kind_of(self, operand: str) -> Kind | None:
+        """Return the kind of a literal or a path, or None if it is not known."""
+        if operand == '""':
+            return Kind.TEXT
+        if operand in ("true", "false"):
+            return Kind.BOOLEAN
+        if re.fullmatch(r"-?\d[\d.]*", operand):
+            return Kind.NUMBER
+        try:
+            schema = self._schema_at(references.parse_path(operand))
+        except LookupError:
+            return None
+        if operand.endswith(".amount") and schema.get("type") == "string":
+            return Kind.AMOUNT
+        return KIND_BY_SCHEMA_TYPE.get(schema.get("type"))
+
+    def _problem_with_path(self, path: Path) -> str | None:
         try:
             self._schema_at(path)
         except LookupError as error:
@@ -123,14 +177,15 @@ class PlanCheck:
         return None
 
     def _schema_at(self, path: Path) -> Json:
+        """Return the JSON schema of what the path names. Raises LookupError with the reason."""
         name = path[0][:100]
-        if name not in self.known:
+        if name not in self.schemas:
             if any(step.id == name for step in self.plan.steps):
                 raise LookupError(f"the step {name!r} has not run by then.")
-            raise LookupError(f"there is no step {name!r}. {suggest(name, self.known)}")
-        root = schema = self.known[name]
+            raise LookupError(f"there is no step {name!r}. {suggest(name, self.schemas)}")
+        root = schema = self.schemas[name]
         for depth, key in enumerate(path[1:], 1):
-            schema, owner = _resolved(schema, root), ".".join(path[:depth])
+            schema, owner = _resolve_schema(schema, root), ".".join(path[:depth])
             fields = schema.get("properties")
             if fields is not None and key not in fields and not schema.get("additionalProperties"):
                 raise LookupError(f"{owner} has no {key[:100]!r}. {suggest(key[:100], fields)}")
@@ -139,10 +194,11 @@ class PlanCheck:
             if schema.get("type") == "array" and not key.isdecimal():
                 raise LookupError(f"{owner} is a list, so it has items such as {owner}[0].")
             schema = (fields or {}).get(key) or schema.get("items") or {}
-        return _resolved(schema, root)
+        return _resolve_schema(schema, root)
 
 
 def result_schema(tool: Tool[..., Any]) -> Json:
+    """Return the JSON schema of the tool's result, or an empty one if it cannot have one."""
     with suppress(PydanticUserError):
         return tool.signature.codecs["return"].adapter.json_schema(
             by_alias=False, mode="serialization"
@@ -150,18 +206,18 @@ def result_schema(tool: Tool[..., Any]) -> Json:
     return {}
 
 
-def _resolved(schema: Json, root: Json) -> Json:
-    """Follows a reference, and looks past `| None`."""
+def _resolve_schema(schema: Json, root: Json) -> Json:
+    """Return the schema that a `$ref` points to, and that of X for `X | None`."""
     if not isinstance(schema, dict):
         return {}
     if "$ref" in schema:
-        return _resolved(root["$defs"][schema["$ref"].rpartition("/")[2]], root)
-    choices = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
-    return _resolved(choices[0], root) if len(choices) == 1 else schema
+        return _resolve_schema(root["$defs"][schema["$ref"].rpartition("/")[2]], root)
+    choices = [choice for choice in schema.get("anyOf", ()) if choice != {"type": "null"}]
+    return _resolve_schema(choices[0], root) if len(choices) == 1 else schema
 
 
-def _schema_of(value: Json) -> Json:
+def _schema_of_value(value: Json) -> Json:
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else enumerate(value)
-        return {"properties": {str(key): _schema_of(item) for key, item in items}}
-    return {"type": TYPES[type(value)]}
+        return {"properties": {str(key): _schema_of_value(item) for key, item in items}}
+    return {"type": JSON_SCHEMA_TYPES[type(value)]}

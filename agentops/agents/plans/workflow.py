@@ -1,4 +1,4 @@
-"""The workflow that runs a submitted plan."""
+"""The built-in workflow "plan", which runs a plan that a user has submitted."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,35 +18,43 @@ NAME = "plan"
 
 def run_plan(run: Run, plan: Json, input: dict[str, Json] | None = None) -> Json:
     """Run a plan."""
-    following = PlanInterpreter.of(run, plan, input or {})
-    following.follow()
+    interpreter = PlanInterpreter(run, plan, input or {})
+    interpreter.run_steps()
     try:
-        return storable(following.result())
+        return storable(interpreter.result())
     except Unstorable as error:
         run.degrade(f"The plan ran, but its result cannot be stored: {error}")
         return None
 
 
 def callable_tools() -> dict[str, Tool[..., Any]]:
-    return {n: t for n, t in registry.tools.items() if not (t.compensates or t.is_built_in)}
+    """Return the tools that a submitted plan may call, by name."""
+    return {
+        name: tool
+        for name, tool in registry.tools.items()
+        if not (tool.compensates or tool.is_built_in)
+    }
 
 
 class PlanWorkflow(Workflow):
+    """A workflow whose input is a plan, and the input of that plan."""
+
     is_built_in = True
 
     def accept(self, given: Mapping[str, Any]) -> dict[str, Json]:
-        """A plan is checked now and never again, so no deploy can change what it means."""
+        """Return the task's input, with the plan in its stored form. Raises InvalidArguments.
+
+        The plan is parsed now and never again, so no deploy can change what it means.
+        """
         accepted = super().accept(given)
         input = accepted["input"] or {}
         try:
-            return {
-                "plan": parser.parse_plan(accepted["plan"], callable_tools(), input),
-                "input": input,
-            }
+            stored_plan = parser.parse_plan(accepted["plan"], callable_tools(), input)
         except Mistakes as mistakes:
             raise InvalidArguments(str(mistakes)) from None
         except Unstorable as error:
             raise InvalidArguments(f"The plan cannot be stored: {error}.") from None
+        return {"plan": stored_plan, "input": input}
 
 
 plan = PlanWorkflow(run_plan, name=NAME)
