@@ -18,7 +18,7 @@ from agentops.api import long_polling
 from agentops.api.auth import Bearer, Request
 from agentops.api.long_polling import Wait
 from agentops.api.schemas import Body, IdempotencyKey
-from agentops.engine.outside_requests import ReportRequest
+from agentops.engine.claims_and_reports import ReportRequest
 from agentops.sdk.values import Json
 
 router = Router(tags=["outside calls"])

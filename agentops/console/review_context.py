@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Q
 
 from agentops.guards import limits
-from agentops.guards.facts import MAX_ARGUMENTS_MARKED, CallFacts
+from agentops.guards.call_facts import MAX_ARGUMENTS_MARKED, CallFacts
 from agentops.guards.models import Use, UseOutcome
 from agentops.guards.policy import versions
 from agentops.sdk.tools import Tool

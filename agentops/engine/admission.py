@@ -66,7 +66,7 @@ class LimitFull(NotAdmitted):
     """The limit whose name is the argument has no room."""
 
 
-# By the verdict that `agentops_admit` returns.
+# By the status that `agentops_admit` returns.
 ERRORS: dict[str, type[BaseException]] = {
     "fenced": Unwind,
     "stopped": TaskStopped,
@@ -139,6 +139,7 @@ def admit(
     body = body | reasoning | clearance.for_the_trail
     fields = _lease_fields(execution) | {
         "planning": execution.is_planning,
+        # `position` is a reserved word in SQL.
         "place": step.position,
         "call_place": next(s.position for s in reversed(execution.steps) if s.begins_a_call),
         "key_seconds": retries.key_seconds(tool, step),
@@ -167,9 +168,9 @@ def admit(
     if isinstance(tool, OutsideTool):
         # Its agent holds the lease itself while it makes the call, and cannot renew it.
         fields |= {"lease_seconds": tool.timeout, "slack_seconds": 0}
-    sent_at, (verdict, objector, step_id, deadline, time_left) = _call(ADMIT, fields)
-    if verdict != "admitted":
-        raise ERRORS[verdict](objector)
+    sent_at, (status, objector, step_id, deadline, time_left) = _call(ADMIT, fields)
+    if status != "admitted":
+        raise ERRORS[status](objector)
     step.pk, step.status, step.tries = step_id, StepStatus.RUNNING, step.tries + 1
     return Deadline(deadline, sent_at + time_left.total_seconds())
 
@@ -203,8 +204,8 @@ def record(
         "breaker": breakers.name_for_tool(tool),
         "event": audit_events.event_row(execution.task, action, body, tool=step.tool),
     }
-    _, (verdict, step.due_at, breaker_has_failures) = _call(RECORD, fields)
-    return Recorded(breaker_has_failures) if verdict == "recorded" else None
+    _, (status, step.due_at, breaker_has_failures) = _call(RECORD, fields)
+    return Recorded(breaker_has_failures) if status == "recorded" else None
 
 
 def _lease_fields(execution: Execution) -> dict[str, Any]:

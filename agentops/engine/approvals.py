@@ -3,8 +3,8 @@
 `review` runs whenever a step needs an approval or already has one:
 
 1. If people have turned the call down, or the policy denies it, the step fails.
-2. If there is no request yet, one is opened. If the call has outgrown its request, that is opened
-   again, without its votes.
+2. If there is no request yet, one is opened. If the call's arguments, grounds or required terms
+   have changed, its request is opened again, without the votes.
 3. While the request is pending, or can still be recalled, the task is parked.
 4. Once it is approved for good, the step gets its clearance.
 
@@ -23,12 +23,12 @@ from agentops.guards import breakers, limits
 from agentops.guards.gate import UNUSUAL_AMOUNT, Verdict
 from agentops.guards.models import UseOutcome
 from agentops.guards.policy import versions
-from agentops.health import traits
+from agentops.health import task_traits
 from agentops.sdk.money import Money
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import audit_events, choosers
-from agentops.tasks.models import ErrorKind, Step, StepStatus, Task, Trait, WaitingFor
+from agentops.tasks.models import ErrorKind, Step, Task, Trait, WaitingFor
 from agentops.tasks.wording import WaitingNote
 from approvals import requests
 from approvals.decisions import is_recallable
@@ -47,8 +47,11 @@ ERROR_KINDS = {
 
 
 def review(execution: Execution, step: Step, verdict: Verdict) -> Clearance | None:
-    """Return the step's clearance once it is approved, or None if the step has changed."""
-    with execution.lock_unless_stopped() as task:
+    """Return the step's clearance once it is approved. Raises Unwind while the task has to wait.
+
+    Returns None if the step has failed, or has to be judged again after an edit or a new policy.
+    """
+    with execution.lock_or_requeue() as task:
         approval = latest_request(step)
         is_edited = approval and approval.step_subject.edits != step.edits
         if is_edited or versions.refresh_cache() != verdict.version:
@@ -100,7 +103,10 @@ def _park_until_binding(task: Task, step: Step, verdict: Verdict, approval: Appr
         unusual = verdict.reasons.get(UNUSUAL_AMOUNT)
         if unusual and verdict.facts.tool.redact:
             unusual = f"A call of {step.tool} has an unusual amount."
-        breakers.hold_for_review(task, approval, unusual)
+        if unusual:
+            breakers.open_for_unusual_amount(task, approval, unusual)
+        else:
+            breakers.close_for_usual_amount(approval)
         park(task, WaitingFor.APPROVAL, step.summary)
     if is_recallable(approval):
         note = WaitingNote.CAN_BE_RECALLED(summary=step.summary)
@@ -127,7 +133,7 @@ def _deny(task: Task, step: Step, verdict: Verdict) -> None:
 def _fail(task: Task, step: Step, kind: ErrorKind, message: str, **details: Json) -> None:
     if step.may_have_happened():
         # Refusing a retry does not say whether the first attempt happened.
-        step.status, step.in_doubt = StepStatus.UNKNOWN, True
+        steps.mark_unknown(task, step)
     else:
         steps.fail(task, step, kind, message, **details)
 
@@ -138,7 +144,7 @@ def take_over_edit(execution: Execution, tool: Tool[..., Any], call_steps: list[
     approval = latest_request(step)
     if approval is None or approval.step_subject.edits == step.edits:
         return
-    with execution.lock_unless_stopped() as task:
+    with execution.lock_or_requeue() as task:
         # What was reserved and counted was another call.
         unique.release(call_steps)
         limits.set_use_outcome(step, UseOutcome.FREED)
@@ -170,8 +176,8 @@ def open_request(task: Task, step: Step, kind: Kind, draft: Draft) -> Approval:
         kind, draft, task=task.pk, tool=step.tool, retention=task.retention
     )
     steps.save(step)
-    if kind in traits.RESCUE_KINDS:
-        traits.add(task, Trait.RESCUED, *([Trait.COMPENSATED] if step.undoes_id else []))
+    if kind in task_traits.RESCUE_KINDS:
+        task_traits.add(task, Trait.RESCUED, *([Trait.COMPENSATED] if step.undoes_id else []))
     return step.approval
 
 

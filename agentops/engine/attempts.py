@@ -26,7 +26,7 @@ from agentops.engine.admission import Clearance
 from agentops.engine.execution import Execution, Unwind, park
 from agentops.engine.tool_threads import Answer, Invocation
 from agentops.guards import breakers, limits
-from agentops.sdk.errors import Interrupted, Refusal, describe_error
+from agentops.sdk.errors import Interrupted, describe_error
 from agentops.sdk.retry import Fault, Retry
 from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events
@@ -131,10 +131,7 @@ def end_earlier_attempt(
 def record_late_answer(step: Step, number: int, body: EventBody, answer: Answer) -> None:
     """Keep an answer that came after its attempt was given up, for whoever decides the outcome."""
     task = lock_task(step.task_id)
-    if answer.returned:
-        outcome = Outcome.SUCCEEDED
-    else:
-        outcome = Outcome.FAILED if isinstance(answer.error, Refusal) else Outcome.IN_DOUBT
+    outcome = retries.outcome_of(step, answer)
     attempt = Attempt.objects.filter(step=step.pk, number=number)
     attempt.update(
         late_outcome=outcome,

@@ -136,7 +136,7 @@ def _find_last_good(task: Task, call: Call) -> LastGood | None:
 
 
 def _use_last_good(execution: Execution, step: Step, last_good: LastGood) -> None:
-    with execution.lock_unless_stopped() as task:
+    with execution.lock_or_requeue() as task:
         step.note = StepNote.LAST_GOOD_USED(age=format_duration(now() - last_good.at))
         steps.succeed(task, step, last_good.output, as_of=last_good.at.isoformat())
 

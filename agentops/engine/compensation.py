@@ -24,7 +24,7 @@ def roll_back(execution: Execution, children: list[Task]) -> dict[int, str]:
     tasks = {task.pk: task for task in (execution.task, *children)}
     effect_steps = family.effect_steps(list(tasks.values()))
     if any(step.is_repeat for step in effect_steps):
-        with execution.lock_unless_stopped():
+        with execution.lock_or_requeue():
             unique.drop_repeats(list(tasks.values()))
     # A child may have undone its own effects already, or have tried to.
     by_children = {
@@ -76,7 +76,7 @@ def _undo(execution: Execution, effect: Step) -> Step | str:
     effect.refresh_from_db(fields=["input", "output"])
     with execution.decoding(WaitingNote.COMPENSATION_DOES_NOT_FIT, step=effect):
         input = _input_for(compensation, effect)
-    with execution.lock_unless_stopped() as task:
+    with execution.lock_or_requeue() as task:
         if other_task := unique.start_undoing(effect):
             return ReportLine.KEPT_FOR_ANOTHER_TASK(task=str(other_task)[:8])
         step = execution.add_step(kind=StepKind.UNDO, undoes=effect, tool=compensation.name)
@@ -96,7 +96,7 @@ def _input_for(compensation: Tool[..., Any], effect: Step) -> dict[str, Json]:
 
 def _mark_rolling_back(task: Task) -> None:
     if task.state != State.ROLLING_BACK:
-        task.give_up()
+        task.move_to_error()
         task.roll_back()
         task.save(update_fields=["state", "waiting_for", "waiting_note"])
         audit_events.record(task, "task.rolling_back", {})

@@ -16,8 +16,8 @@ from agentops.accounts.callers import Caller
 from agentops.engine import approvals, steps
 from agentops.exceptions import Conflict
 from agentops.guards import change_requests, gate
+from agentops.guards.call_facts import CallFacts
 from agentops.guards.declared_tools import DeclaredTool, OutsideTool
-from agentops.guards.facts import CallFacts
 from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable, suggest, why_invalid

@@ -20,7 +20,7 @@ def escalate_call(execution: Execution, call_steps: list[Step]) -> None:
     Unless they supply a result, the step fails, and its output is their choice.
     """
     step = call_steps[-1]
-    with execution.lock_unless_stopped() as task:
+    with execution.lock_or_requeue() as task:
         if unknown_outcomes.take_late_success(task, call_steps):
             return
         approval = approvals.latest_request(step)
@@ -79,7 +79,7 @@ def _apply_choice(task: Task, call_steps: list[Step], decision: Decision) -> Non
         actions.request_ending(task, ENDINGS[choice], error)
     elif choice == Choice.FAIL:
         # During a rollback this means "undo no more".
-        ending = Ending.CANCEL if task.is_cancelled else Ending.FAIL
+        ending = Ending.CANCEL if task.ends_as_cancelled else Ending.FAIL
         actions.request_ending(task, ending, task.error)
 
 

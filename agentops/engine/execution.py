@@ -21,8 +21,8 @@ from django.db import DatabaseError, OperationalError, transaction
 from psycopg.errors import IdleInTransactionSessionTimeout
 
 from agentops.db.connections import connection_scope
-from agentops.engine.outside_requests import ClaimRequest, ReportRequest
-from agentops.health import traits
+from agentops.engine.claims_and_reports import ClaimRequest, ReportRequest
+from agentops.health import task_traits
 from agentops.sdk import registry
 from agentops.sdk.context import active_task
 from agentops.sdk.errors import describe_error
@@ -94,7 +94,7 @@ class Execution:
         raise Unwind
 
     @contextmanager
-    def lock_unless_stopped(self, *, with_ancestors: bool = False) -> Iterator[Task]:
+    def lock_or_requeue(self, *, with_ancestors: bool = False) -> Iterator[Task]:
         """Like `lock_task`, but first requeue a task that has been paused or ended meanwhile."""
         with self.lock_task(with_ancestors=with_ancestors) as task:
             if task.pause or task.ending != self.task.ending:
@@ -140,7 +140,7 @@ class Execution:
             if not task.ending:
                 Task.objects.filter(pk=task.pk).update(**fields)
                 actions.request_ending(task, ending, error)
-                task.give_up()
+                task.move_to_error()
             requeue(task)
 
     def wait_for_code(self, note: str) -> NoReturn:
@@ -190,7 +190,7 @@ def park(
         task.proceed()
         task.wait(waiting_for, note)
         if waiting_for == WaitingFor.CODE:
-            traits.add(task, Trait.UNRESTORED)
+            task_traits.add(task, Trait.UNRESTORED)
         # The note stays out of the trail, because it may quote arguments.
         audit_events.record(task, "task.waiting", {"waiting_for": waiting_for.value})
     if task.wake_at:

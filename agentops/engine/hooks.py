@@ -77,7 +77,7 @@ def _run(
     execution: Execution, tool: Tool[..., Any], kind: str, input: dict[str, Json] | None, step: Step
 ) -> Answer:
     hook = tool.hooks[kind]
-    with execution.lock_unless_stopped() as task:
+    with execution.lock_or_requeue() as task:
         if kill_switch.current():
             park_for_kill_switch(task, step)
         deadline = now() + timedelta(seconds=tool.timeout)

@@ -13,12 +13,12 @@ from django.db.models import Q
 
 from agentops.engine import admission, attempts, steps
 from agentops.engine.admission import Clearance
+from agentops.engine.claims_and_reports import ClaimRequest, ReportRequest
 from agentops.engine.execution import Execution, Unwind, park
-from agentops.engine.outside_requests import ClaimRequest, ReportRequest
 from agentops.engine.tool_threads import Answer
 from agentops.guards import breakers, kill_switch, limits
+from agentops.guards.call_facts import CallFacts
 from agentops.guards.declared_tools import OutsideTool
-from agentops.guards.facts import CallFacts
 from agentops.guards.limits import LimitCheck
 from agentops.guards.models import Scope, Use
 from agentops.guards.policy import versions
@@ -43,7 +43,7 @@ def offer_or_admit(
     # After any other wait, such as a halt, it is a new offer.
     offered_until = step.offered_until if is_offered(execution.task) else None
     if offered_until and offered_until <= now():
-        with execution.lock_unless_stopped() as task:
+        with execution.lock_or_requeue() as task:
             if step.may_have_happened():
                 steps.mark_unknown(task, step)
             else:
@@ -55,7 +55,7 @@ def offer_or_admit(
         raise Unwind
     else:
         require_not_held(execution.task, tool, step, clearance.limit_checks)
-        with execution.lock_unless_stopped() as task:
+        with execution.lock_or_requeue() as task:
             step.offered_until = offered_until or now() + tool.declaration.claim_within
             steps.save(step)
             park(task, WaitingFor.EVENT, WaitingNote.GO_AHEAD_OFFERED(), until=step.offered_until)

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, NoReturn
 
-from agentops.engine import approvals, calls, escalations, lifecycle, run_methods, steps
+from agentops.engine import approvals, calls, completion, escalations, run_methods, steps
 from agentops.engine.execution import Execution, Unwind, requeue
 from agentops.engine.steps import Call
 from agentops.guards import loops
@@ -97,18 +97,19 @@ class Replay:
         """Return the steps of a call, once it has finished. The last one has its outcome."""
         self._check_thread()
         proposed = tool.signature.proposal(given)
+        is_new = not self._is_next(tool.name, proposed)
         # Bad arguments make no step, so a replay has to refuse them just as the first run did.
-        input = None if self._is_next(tool.name, proposed) else tool.signature.input(given)
+        input = tool.signature.input(given) if is_new else {}
         with self.execution.in_engine():
             self.execution.is_planning = blocks.planning
             call = Call(tool, self._next_steps(StepKind.TOOL, tool.name, proposed), blocks)
             first = call.steps[0]
-            if input is not None:
+            if is_new:
                 first.reasoning, first.confidence = blocks.reasoning, blocks.confidence
                 steps.set_call(first, tool, input)
             fingerprint = loops.fingerprint(tool, first.input)
-            if input is not None and (loop := self.history.objection(tool, fingerprint)):
-                with self.execution.lock_unless_stopped() as task:
+            if is_new and (loop := self.history.objection(tool, fingerprint)):
+                with self.execution.lock_or_requeue() as task:
                     steps.fail(task, first, ErrorKind.LOOP_DETECTED, loop)
             # A call with another after it keeps its outcome, whatever it could fall back on today.
             if not self.recorded:
@@ -183,7 +184,7 @@ class Replay:
                     step.effect, step.input = "read", what | settings
                     step.reasoning = self.run.blocks.reasoning
                 self.execution.requeue_if_time_is_up()
-                with self.execution.lock_unless_stopped() as task:
+                with self.execution.lock_or_requeue() as task:
                     RUN_METHODS[method](task, step)
                     if task.ending:
                         requeue(task)
@@ -243,7 +244,7 @@ class Replay:
         if error:
             message = describe_error(error) if has_crashed else str(error)
             execution.end(Ending.FAIL, message, degraded=degraded)
-        lifecycle.complete(execution, result, degraded)
+        completion.complete(execution, result, degraded)
 
     def _check_thread(self) -> None:
         """Refuse a call from another thread, or from a workflow that has swallowed Unwind."""

@@ -36,18 +36,25 @@ def decide_retry(
     tool: Tool[..., Any], step: Step, retry: Retry | None, answer: Answer
 ) -> RetryDecision:
     """Return what an attempt's answer means for its step."""
-    if answer.returned or answer.error is None:
-        return RetryDecision(Outcome.SUCCEEDED, StepStatus.SUCCEEDED, step.faults)
-    nothing_happened = isinstance(answer.error, Refusal) or step.effect == "read"
-    outcome = Outcome.FAILED if nothing_happened else Outcome.IN_DOUBT
+    outcome = outcome_of(step, answer)
+    if outcome == Outcome.SUCCEEDED or answer.error is None:
+        return RetryDecision(outcome, StepStatus.SUCCEEDED, step.faults)
     # A refusal speaks only for its own attempt, so it lifts no earlier doubt.
-    in_doubt = step.in_doubt or not nothing_happened
+    in_doubt = step.in_doubt or outcome == Outcome.IN_DOUBT
     faults = [*step.faults, classify(answer.error).value]
     wait = choose_wait(faults, retry, answer.error)
     if wait is not None and (not in_doubt or is_idempotent(tool, step)):
         return RetryDecision(outcome, StepStatus.PENDING, faults, in_doubt, wait)
     status = StepStatus.UNKNOWN if in_doubt else StepStatus.FAILED
     return RetryDecision(outcome, status, faults, in_doubt)
+
+
+def outcome_of(step: Step, answer: Answer) -> Outcome:
+    """Return whether the attempt succeeded, surely had no effect, or may have had one."""
+    if answer.returned:
+        return Outcome.SUCCEEDED
+    nothing_happened = isinstance(answer.error, Refusal) or step.effect == "read"
+    return Outcome.FAILED if nothing_happened else Outcome.IN_DOUBT
 
 
 def choose_wait(

@@ -31,8 +31,8 @@ from agentops.engine.admission import Clearance
 from agentops.engine.execution import Execution, park, park_for_kill_switch, requeue
 from agentops.engine.steps import Call
 from agentops.guards import breakers, gate, held_tasks, limits
+from agentops.guards.call_facts import CallFacts
 from agentops.guards.declared_tools import DeclaredTool, OutsideTool
-from agentops.guards.facts import CallFacts
 from agentops.guards.models import Scope
 from agentops.guards.policy import versions
 from agentops.sdk.retry import Retry
@@ -63,7 +63,11 @@ def run_step(
 
 @connection_scope()
 def _get_clearance(execution: Execution, call: Call, tool: Tool[..., Any]) -> Clearance | None:
-    """Do all that comes before an attempt. Returns None if the step has changed on the way."""
+    """Do all that comes before an attempt. Raises Unwind if the task has to wait.
+
+    None means that `run_step` has to look at the step again. It may have finished, its outcome
+    may be unknown, or it may need judging again.
+    """
     step = call.steps[-1]
     if step is not call.steps[0] and unknown_outcomes.late_success_before(call.steps):
         unknown_outcomes.stop_repeat(execution, call.steps)
@@ -179,7 +183,7 @@ def _wait_for_breaker(
     execution: Execution, step: Step, breaker_id: int, has_alternative: Callable[[], bool]
 ) -> None:
     """Fail the step if its call can do without it, and otherwise park the task."""
-    with execution.lock_unless_stopped() as task:
+    with execution.lock_or_requeue() as task:
         if (breaker := breakers.open_breakers().filter(pk=breaker_id).first()) is None:
             return
         if breaker.scope == Scope.TOOL and not step.may_have_happened() and has_alternative():
@@ -195,7 +199,8 @@ def _wait_for_breaker(
 def _wait_behind_older_calls(execution: Execution, step: Step, clearance: Clearance) -> None:
     """Park the task if older calls already wait for one of its limits."""
     for check in clearance.limit_checks:
-        # Calls at once are left out: they are all of one size, and the clock would slow them.
+        # A limit on concurrent calls keeps no order. Each call costs one, so none can starve, and
+        # waiting for the clock would only slow them.
         has_queue = check.limit.over == "wait" and check.limit.per
         if has_queue and held_tasks.is_queue_ahead(execution.task, check):
             _wait_for_limit(execution, step, clearance, check.limit.name)
@@ -205,7 +210,7 @@ def _wait_for_limit(execution: Execution, step: Step, clearance: Clearance, name
     """Park the task for a limit with `over: wait`. The gate itself deals with the other kinds."""
     check = next(each for each in clearance.limit_checks if each.limit.name == name)
     if check.limit.over == "wait":
-        with execution.lock_unless_stopped() as task:
+        with execution.lock_or_requeue() as task:
             held_tasks.place_at_limit(task, check, clearance.policy_version)
             size = limits.describe_limit(check.limit)
             note = WaitingNote.LIMIT_USED_UP(summary=step.summary, name=name, size=size)

@@ -41,7 +41,7 @@ def reserve(
     # "inv-7 " is taken for "INV-7", and as its arguments differ, a person sees it.
     key = digest([tool.name, folded(str(untagged(input).get(tool.unique))).strip()])
     step, own = call_steps[-1], {"task": execution.task, "position": call_steps[0].position}
-    with execution.lock_unless_stopped() as task:
+    with execution.lock_or_requeue() as task:
         _lock_object(key)
         if step.pk is None:
             steps.save(step)

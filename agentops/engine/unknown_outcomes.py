@@ -17,7 +17,7 @@ from agentops.engine import approvals, hooks, retries, steps
 from agentops.engine.execution import Execution, park
 from agentops.engine.tool_threads import Answer
 from agentops.guards import limits
-from agentops.guards.facts import CallFacts
+from agentops.guards.call_facts import CallFacts
 from agentops.guards.models import UseOutcome
 from agentops.sdk.errors import NotDone, describe_error
 from agentops.sdk.retry import Retry

@@ -3,7 +3,7 @@
 For each task it does the following:
 
 1. `run_task` takes the lease, and `execute` keeps it renewed for the execution.
-2. A paused task is parked, and one that is failing or cancelled goes to `lifecycle`.
+2. A paused task is parked, and one that is failing or cancelled goes to `cancel_or_fail`.
 3. Any other task's workflow is replayed in a thread of its own, while this thread watches the
    workflow's time limit.
 """
@@ -30,7 +30,13 @@ from django.db import DatabaseError, OperationalError, connection, transaction
 
 from agentops.db import statements
 from agentops.db.connections import connection_scope
-from agentops.engine import lease_renewer, leases, lifecycle, step_runner, worker_affinity
+from agentops.engine import (
+    cancel_or_fail,
+    lease_renewer,
+    leases,
+    step_runner,
+    worker_affinity,
+)
 from agentops.engine.execution import Execution, Unwind, park, requeue
 from agentops.engine.replay import Replay
 from agentops.engine.tool_threads import run_in_thread
@@ -70,7 +76,7 @@ def execute(execution: Execution) -> None:
         if task.pause:
             _park_paused(execution)
         elif task.ending:
-            lifecycle.cancel_or_fail(execution)
+            cancel_or_fail.carry_out(execution)
         else:
             _run_workflow(execution)
 
@@ -79,6 +85,7 @@ def _park_paused(execution: Execution) -> None:
     # Otherwise a dead worker's attempt would stay in flight for as long as the pause.
     if execution.steps and (last := execution.steps[-1]).status == StepStatus.RUNNING:
         tool = execution.find_tool(last.tool)
+        # The workflow is not replayed here, so a `run.retrying` around the call is not known.
         step_runner.end_interrupted_attempt(execution, tool, last, tool.retry)
     with execution.lock_task() as task:
         park(task, WaitingFor.PAUSE, execution.task.pause)

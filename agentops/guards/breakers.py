@@ -150,27 +150,23 @@ def _check_request(caller: Caller, scope: str, name: str, reason: str) -> str:
 # 2. An unusual amount
 
 
-def hold_for_review(task: Task, approval: Approval, figures: str | None) -> None:
-    """Hold the task's workflow until the approval of an unusual amount is decided.
+def open_for_unusual_amount(task: Task, approval: Approval, figures: str) -> None:
+    """Hold the task's workflow until this approval is decided. `figures` says how unusual it is."""
+    breaker, is_new = Breaker.objects.get_or_create(
+        scope=Scope.WORKFLOW, name=task.workflow, cause=Cause.AMOUNT, approval=approval
+    )
+    # One that an operator has reset stays closed.
+    if is_new:
+        open_breaker(breaker, f"{figures} It is held until that call is decided.")
 
-    `figures` is the sentence that says how unusual the amount is. None ends the hold, because the
-    amount is no longer unusual.
-    """
-    if figures:
-        breaker, is_new = Breaker.objects.get_or_create(
-            scope=Scope.WORKFLOW, name=task.workflow, cause=Cause.AMOUNT, approval=approval
-        )
-        # One that an operator has reset stays closed.
-        if is_new:
-            open_breaker(breaker, f"{figures} It is held until that call is decided.")
-    else:
-        _close_and_delete(
-            Breaker.objects.filter(approval=approval), "The amount is no longer unusual."
-        )
+
+def close_for_usual_amount(approval: Approval) -> None:
+    """Close any breaker that was opened for this approval, whose amount has since been edited."""
+    _close_and_delete(Breaker.objects.filter(approval=approval), "The amount is no longer unusual.")
 
 
 @transaction.atomic
-def end_decided_holds() -> None:
+def close_for_decided_amounts() -> None:
     """Close the breakers whose unusual amounts have been decided."""
     for_review = Breaker.objects.filter(cause=Cause.AMOUNT)
     _close_and_delete(

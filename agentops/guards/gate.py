@@ -8,7 +8,7 @@
 4. Its amount: unknown, over the threshold, or unusual for the tool.
 5. Each limit that it would pass.
 
-Admission then checks the kill switch, the breakers and the limits again, under their locks.
+Admission then checks the kill switch and the breakers, and sums the limits again under their locks.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from decimal import Decimal
 from django.db.models import Max
 
 from agentops.guards import limits
-from agentops.guards.facts import CallFacts
+from agentops.guards.call_facts import CallFacts
 from agentops.guards.limits import LimitCheck
 from agentops.guards.models import Scope, UseOutcome
 from agentops.guards.policy.conditions import Undecidable

@@ -62,7 +62,7 @@ def wake_held_tasks() -> None:
     """Wake as many held tasks as their breakers and limits have room for."""
     jobs.handle_each(
         {
-            "the holds for unusual amounts": breakers.end_decided_holds,
+            "the holds for unusual amounts": breakers.close_for_decided_amounts,
             "the tasks that breakers hold": _wake_from_breakers,
             "the tasks that limits hold": _wake_from_limits,
         }

@@ -15,7 +15,7 @@ from typing import TypedDict
 
 from django.db.models import Count, Q, QuerySet, Sum
 
-from agentops.guards.facts import CallFacts
+from agentops.guards.call_facts import CallFacts
 from agentops.guards.models import Use, UseOutcome
 from agentops.guards.policy.conditions import Undecidable
 from agentops.guards.policy.fields import as_regex, matches

@@ -12,7 +12,7 @@ from django.urls import reverse
 from agentops.agents.mcp_gateway.workflow import mcp_workflow
 from agentops.agents.outside.workflow import outside_workflow
 from agentops.guards.policy import versions
-from agentops.health.traits import RESCUE_KINDS
+from agentops.health.task_traits import RESCUE_KINDS
 from agentops.notify.models import Channel, Notice, PostponedEvent, Topic
 from agentops.sdk import registry
 from agentops.sdk.durations import format_duration

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from agentops.sdk.errors import InvalidArguments, Unstorable
 from agentops.sdk.values import UNTYPED, Codec, Json, digest
 from agentops.sdk.values.equality import ABSENT, is_same
-from agentops.sdk.values.expected import UNKNOWN, Expected
+from agentops.sdk.values.expected_types import UNKNOWN, Expected
 from agentops.sdk.values.tag_writer import write_tagged
 from agentops.sdk.values.tags import untagged
 

@@ -25,7 +25,7 @@ from agentops.sdk import callables
 from agentops.sdk.errors import DefinitionError, InvalidArguments, Unstorable, suggest
 from agentops.sdk.values import UNTYPED, Codec, Json, storable
 from agentops.sdk.values.codec import RESULT
-from agentops.sdk.values.expected import why_never_storable
+from agentops.sdk.values.expected_types import why_never_storable
 from agentops.sdk.values.plain_json import TAG, dump
 from agentops.sdk.values.tag_reader import Reader
 from agentops.sdk.values.tags import RESERVED, has_tags, untagged

@@ -1,7 +1,8 @@
 """What people can do to a task: pause, resume, cancel or rerun it.
 
 These functions only record the request and wake the task. Its worker carries it out, and
-`engine.lifecycle` is where a cancel takes place. `why_not` is the one rule for what is allowed.
+`engine.cancel_or_fail` is where a cancel takes place. `why_not` says what is allowed, except that
+repeating a cancel needs only `require_control`.
 """
 
 from enum import StrEnum
@@ -114,7 +115,7 @@ def request_ending(task: Task, ending: Ending, error: str) -> None:
     _set_ending(task, ending, error)
     undone_too = family.undone_with(task, descendants)
     why = f"Stopped, because {task} is ending."
-    affected = descendants if task.is_cancelled else undone_too
+    affected = descendants if task.ends_as_cancelled else undone_too
     for child in affected:
         # Ending its parent, in this same loop, may have ended it.
         child = lock_task(child.pk)
@@ -125,7 +126,7 @@ def request_ending(task: Task, ending: Ending, error: str) -> None:
         if child.ending:
             continue
         if child in undone_too or not task.undoes:
-            _set_ending(child, Ending.STOP, why)
+            _set_ending(child, Ending.STOPPED_BY_ANCESTOR, why)
         else:
             # It was spawned before a commit, and must not be left half done.
             request_ending(child, Ending.CANCEL_AND_UNDO, why)

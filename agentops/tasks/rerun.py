@@ -125,7 +125,7 @@ def _rerun_children(caller: Caller, task: Task, steps: list[Step], reason: str) 
     for child in task.children.filter(rerun=None):
         is_awaited = str(child.pk) in spawns.keys() - joined
         has_failed = child.state == State.FAILED or child.missed_its_join
-        if child.ending == Ending.STOP or (is_awaited and has_failed):
+        if child.ending == Ending.STOPPED_BY_ANCESTOR or (is_awaited and has_failed):
             if obstacle := why_steps_forbid_rerun(child, list(child.steps.order_by("position"))):
                 raise Conflict(f"Its child {child} cannot run again. {obstacle}")
             new_child = _create_rerun(caller, child, reason)

@@ -3,6 +3,7 @@
 from django.db import connection
 
 from agentops.db import statements
+from agentops.guards.policy import versions
 from agentops.tasks import queue
 
 
@@ -38,6 +39,7 @@ def empty() -> None:
     tables = connection.introspection.django_table_names(only_existing=True)
     execute_without_triggers(*(f"DELETE FROM {table}" for table in tables))
     set_clock(0)
+    versions.refresh_cache()
     queue.redis_client().flushall()
 
 

@@ -141,3 +141,10 @@ def test_that_of_a_read_does_not_stop_its_fallback(cast):
     answer_late(task)
     decide(cast.reviewer, task)
     assert run(task).result == "ordered"
+
+
+def test_a_late_error_of_a_read_leaves_no_doubt():
+    task = run(start_calling(tool(name="look_up", effect="read")(raising(Permanent()))))
+    step = task.steps.get()
+    attempts.record_late_answer(step, 1, {}, Answer(returned=False, error=ValueError()))
+    assert step.attempts.get().late_outcome == "failed"

@@ -18,10 +18,12 @@ from tests.driving import (
     Pause,
     advance,
     decide,
+    event_names,
     pending,
     raising,
     run,
     run_to_timeout,
+    set_policy,
     start,
     start_calling,
 )
@@ -152,3 +154,13 @@ def test_an_async_tool_is_cancelled_at_its_deadline(db):
     assert run_to_timeout(start_calling(hang)).waiting_for == "outcome"
     assert ended.wait(60)
     until(Attempt.objects.filter(Q(abandoned=False) | Q(late_outcome="in_doubt")).exists)
+
+
+def test_a_denied_retry_of_a_step_in_doubt_is_recorded_as_unknown(db):
+    desk = Desk(raising(TimeoutError()), effect="idempotent", category="internal")
+    task = run(start(desk.pay))
+    set_policy("rules: [{name: no, match: {tool: transfer}, then: deny}]")
+    advance(2)
+    assert run(task).waiting_for == "outcome"
+    assert task.steps.get().status == "unknown"
+    assert "step.unknown" in event_names(task)

@@ -4,8 +4,8 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from agentops.guards import gate
+from agentops.guards.call_facts import CallFacts
 from agentops.guards.declared_tools import OutsideTool
-from agentops.guards.facts import CallFacts
 from agentops.guards.policy.lint import warnings
 from agentops.guards.policy.parser import parse
 from agentops.guards.policy.versions import Version

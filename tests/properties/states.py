@@ -28,7 +28,7 @@ DECLARED = {
 FUNCTION_MOVES = {
     # The last is what Task.proceed does for a task that is planning.
     "agentops_admit": [["plan"], ["execute"], ["roll_back"], ["prepare", "execute"]],
-    # The last is what Task.give_up does for a task that is ready.
+    # The last is what Task.move_to_error does for a task that is ready.
     "agentops_record": [["execute"], ["stumble"], ["execute", "stumble"]],
 }
 # Writes and transitions take their numbers from one sequence, which puts them in order.

@@ -3,7 +3,7 @@
 import pytest
 
 from agentops import Transient
-from agentops.engine import lifecycle, worker
+from agentops.engine import completion, worker
 from agentops.tasks.models import State, Task
 from tests.database_functions import broken_function
 from tests.driving import (
@@ -103,13 +103,13 @@ def test_python_that_skips_a_transition_is_found(watcher, monkeypatch):
 
 
 def test_python_that_writes_a_state_without_any_transition_is_found(watcher, monkeypatch):
-    finish = lifecycle._save_as_final
+    finish = completion.save_as_final
 
     def finish_and_relabel(task, *rest):
         finish(task, *rest)
         Task.objects.filter(pk=task.pk).update(state=State.CANCELLED)
 
-    monkeypatch.setattr(lifecycle, "_save_as_final", finish_and_relabel)
+    monkeypatch.setattr(completion, "save_as_final", finish_and_relabel)
     task = run(begin(lambda run: 1 / 0))
     assert watcher.wrong_writes(task) == ["Python: failed -> cancelled"]
 

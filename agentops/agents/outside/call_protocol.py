@@ -23,8 +23,8 @@ from agentops.agents.outside import call_status
 from agentops.agents.outside.call_status import OutsideCall, Status
 from agentops.agents.outside.workflow import outside_workflow
 from agentops.engine import attempts, leases, worker
+from agentops.engine.claims_and_reports import ClaimRequest, ReportRequest
 from agentops.engine.execution import Execution
-from agentops.engine.outside_requests import ClaimRequest, ReportRequest
 from agentops.exceptions import Conflict
 from agentops.guards.declared_tools import OutsideTool
 from agentops.guards.policy import versions

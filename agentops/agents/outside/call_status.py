@@ -145,7 +145,7 @@ class OutsideCall:
         # A worker has yet to find out whether the call happened, or to undo it.
         if step and (step.in_doubt or step.succeeded) and not task.is_final:
             return Status.QUEUED
-        if task.is_cancelled:
+        if task.ends_as_cancelled:
             return Status.CANCELLED
         if step and step.was_blocked:
             return STATUS_OF_BLOCKED_CALL[step.error_kind]

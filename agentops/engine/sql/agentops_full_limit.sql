@@ -17,6 +17,7 @@ BEGIN
         PERFORM pg_advisory_xact_lock(hashtext(demand.name), hashtext(demand.marks::text));
         since := agentops_now() - make_interval(secs => coalesce(demand.seconds, 0));
         SELECT coalesce(sum(CASE WHEN demand.currency IS NULL THEN 1 ELSE amount END), 0) INTO used
+        -- The column `fate` is Use.outcome.
         FROM guards_use
         WHERE (tool = ANY (demand.tools) OR tool ~ demand.regex)
             AND marks @> demand.marks AND key <> in_key

@@ -32,7 +32,7 @@ BEGIN
         RETURN;
     END IF;
 
-    -- Task.proceed or Task.give_up. A task stays `executing` while its steps succeed in a row.
+    -- Task.proceed or Task.move_to_error. A task stays `executing` while its steps succeed in a row.
     next_state := CASE
         WHEN held.state IN ('rolling_back', 'planning') THEN held.state
         WHEN given.status = 'succeeded' THEN 'executing'

@@ -4,8 +4,8 @@ from functools import cache
 from typing import Any
 
 from agentops.guards import gate
+from agentops.guards.call_facts import CallFacts
 from agentops.guards.declared_tools import DeclaredTool
-from agentops.guards.facts import CallFacts
 from agentops.guards.policy import lint, versions
 from agentops.guards.policy.parser import parse_proposal
 from agentops.guards.policy.versions import Version

@@ -21,7 +21,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from agentops.sdk.errors import Unstorable
 from agentops.sdk.values.equality import ABSENT, is_same
-from agentops.sdk.values.expected import Expected
+from agentops.sdk.values.expected_types import Expected
 from agentops.sdk.values.plain_json import TAG, Json, digest, dump, storable
 from agentops.sdk.values.tag_reader import Reader, why_unfit
 from agentops.sdk.values.tag_writer import write_tagged

@@ -19,7 +19,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 
 from agentops.sdk.errors import Unstorable
-from agentops.sdk.values.expected import (
+from agentops.sdk.values.expected_types import (
     MAX_CLASSES_CACHED,
     UNKNOWN,
     Expected,

@@ -21,7 +21,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, ValidationError
 
 from agentops.sdk.errors import Unstorable
-from agentops.sdk.values.expected import Expected, adapter_of, is_named_tuple, is_record
+from agentops.sdk.values.expected_types import Expected, adapter_of, is_named_tuple, is_record
 from agentops.sdk.values.plain_json import SCALARS, TAG, Json, digest, dump, storable
 from agentops.sdk.values.tags import (
     COLLECTIONS,

@@ -31,7 +31,7 @@ from agentops.sdk.values.equality import (
     state_of,
     zone_of,
 )
-from agentops.sdk.values.expected import Expected, adapter_of, is_record
+from agentops.sdk.values.expected_types import Expected, adapter_of, is_record
 from agentops.sdk.values.plain_json import SCALARS, TAG, Json, digest, dump, storable, tagged_bytes
 from agentops.sdk.values.tag_reader import Reader
 from agentops.sdk.values.tags import (

@@ -65,7 +65,7 @@ class Ending(models.TextChoices):
     CANCEL = "cancel"
     CANCEL_AND_UNDO = "cancel_and_undo"
     # An ancestor has stopped it, and that ancestor also does any undoing.
-    STOP = "stop"
+    STOPPED_BY_ANCESTOR = "stop", "Stop"
 
 
 class Trait(models.TextChoices):
@@ -257,9 +257,9 @@ class Task(models.Model):
         return self.ending in (Ending.ROLL_BACK, Ending.CANCEL_AND_UNDO)
 
     @property
-    def is_cancelled(self) -> bool:
+    def ends_as_cancelled(self) -> bool:
         """Whether it was cancelled, or was stopped by an ancestor."""
-        return self.ending in (Ending.CANCEL, Ending.CANCEL_AND_UNDO, Ending.STOP)
+        return self.ending in (Ending.CANCEL, Ending.CANCEL_AND_UNDO, Ending.STOPPED_BY_ANCESTOR)
 
     @property
     def keeps_its_effects(self) -> bool:
@@ -315,7 +315,7 @@ class Task(models.Model):
         if self.state not in (State.EXECUTING, State.ROLLING_BACK):
             self.execute()
 
-    def give_up(self) -> None:
+    def move_to_error(self) -> None:
         """Reach `error` from wherever a worker found the task, unless it is rolling back."""
         if self.state == State.READY:
             self.execute()

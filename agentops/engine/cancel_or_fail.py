@@ -1,7 +1,7 @@
-"""Brings a task to its final state: it completes, fails or is cancelled.
+"""Carries out a cancel or a failure.
 
-A task that fails or is cancelled first gets an `Ending` (see `tasks.actions`). Its workflow then
-runs no more, and `cancel_or_fail` works from its stored steps alone:
+Such a task first gets an `Ending` (see `tasks.actions`). Its workflow then runs no more, and
+`carry_out` works from its stored steps alone:
 
 1. It closes the last call, and finds out whether that happened if it may have.
 2. It waits for the children that are being stopped.
@@ -9,8 +9,6 @@ runs no more, and `cancel_or_fail` works from its stored steps alone:
 4. It stores the final state and the report.
 """
 
-from collections.abc import Mapping
-from datetime import datetime
 from typing import NoReturn
 
 from agentops.engine import (
@@ -22,11 +20,9 @@ from agentops.engine import (
     unique,
     unknown_outcomes,
 )
-from agentops.engine.execution import RELEASED_FIELDS, Execution, Unwind, park
-from agentops.guards import breakers
-from agentops.health import traits
-from agentops.sdk.values import Json
-from agentops.tasks import audit_events, family, optimistic_writes, report
+from agentops.engine.completion import save_as_final
+from agentops.engine.execution import Execution, Unwind, park
+from agentops.tasks import family, report
 from agentops.tasks.models import (
     ErrorKind,
     State,
@@ -37,47 +33,12 @@ from agentops.tasks.models import (
     group_by_call,
     lock_task,
 )
-from agentops.tasks.queue import wake
 from agentops.tasks.wording import ReportLine, WaitingNote
 from approvals import requests
 from approvals.models import Status
-from audit import trail
-from audit.now import now
-
-FINAL_FIELDS = [*RELEASED_FIELDS, *traits.FIELDS, "result", "degraded", "report", "finished_at"]
-# Nobody has stopped the task, it has no parent to wake, and no breaker is waiting to hear of it.
-NEEDS_NO_LOCK = """
-    lease_expires_at IS NOT NULL AND pause = '' AND ending = '' AND parent_id IS NULL
-    AND NOT EXISTS (
-        SELECT FROM guards_breaker
-        WHERE (scope, name) = ('workflow', task.workflow) AND failures > 0
-    )
-"""
 
 
-def complete(execution: Execution, result: Json, degraded: list[str]) -> NoReturn:
-    """Store the result of a workflow that has returned."""
-
-    def mark_completed(task: Task) -> None:
-        task.degraded = degraded
-        task.proceed()
-        task.complete(result)
-
-    # Most tasks need no lock. A parent does, or its report could miss a child that is ending.
-    is_parent = any(step.spawns for step in execution.steps)
-    snapshot = None if is_parent else optimistic_writes.read(execution.task.pk, NEEDS_NO_LOCK)
-    if snapshot and snapshot.meets_condition and snapshot.task.fence == execution.task.fence:
-        mark_completed(execution.with_local_state(snapshot.task))
-        event = _fill_in_final_fields(snapshot.task, execution.steps, snapshot.at)
-        if optimistic_writes.write(snapshot, FINAL_FIELDS, [event]):
-            raise Unwind
-    with execution.lock_unless_stopped(with_ancestors=bool(execution.task.parent_id)) as task:
-        mark_completed(task)
-        _save_as_final(task, execution.steps)
-    raise Unwind
-
-
-def cancel_or_fail(execution: Execution) -> NoReturn:
+def carry_out(execution: Execution) -> NoReturn:
     """Carry out the task's ending, from its last call to its final state."""
     undoes = execution.task.undoes
     if calls := group_by_call(execution.steps):
@@ -95,13 +56,13 @@ def cancel_or_fail(execution: Execution) -> NoReturn:
         others = [child for child in descendants if child not in undone_too]
         kept |= {step.pk: ReportLine.KEPT_WITH_ITS_TASK() for step in family.effect_steps(others)}
 
-    with execution.lock_unless_stopped(with_ancestors=True) as task:
+    with execution.lock_or_requeue(with_ancestors=True) as task:
         _move_to_final_state(task, family.effect_steps([task, *descendants]))
         # The workflow leaves its own notes only if it ran to its end.
         task.degraded = task.degraded or [
             note for call in group_by_call(execution.steps) for note in report.degraded_notes(call)
         ]
-        _save_as_final(task, execution.steps, kept)
+        save_as_final(task, execution.steps, kept)
         if any(step.undoes_id for step in execution.steps):
             _rewrite_reports(undone_too, kept)
     raise Unwind
@@ -151,8 +112,8 @@ def _wait_for_children(execution: Execution) -> list[Task]:
 def _move_to_final_state(task: Task, effect_steps: list[Step]) -> None:
     effects = {step.pk for step in effect_steps if step.had_effect}
     undone = {step.undoes_id for step in effect_steps if step.succeeded}
-    task.give_up()
-    if task.is_cancelled:
+    task.move_to_error()
+    if task.ends_as_cancelled:
         task.cancel()
     elif effects and effects <= undone:
         if task.state != State.ROLLING_BACK:
@@ -160,33 +121,6 @@ def _move_to_final_state(task: Task, effect_steps: list[Step]) -> None:
         task.finish_rollback()
     else:
         task.fail()
-
-
-def _save_as_final(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) -> None:
-    """Store a task that is in its final state, and wake its ancestors, which must be locked."""
-    event = _fill_in_final_fields(task, steps, now(), kept)
-    breakers.count_task(task)
-    task.save(update_fields=FINAL_FIELDS)
-    trail.insert(event)
-    if task.parent_id:
-        audit_events.store_secrets(task)
-        # One that is not yet waiting will see this when it gets its own lock.
-        waiting = Task.objects.filter(waiting_for=WaitingFor.CHILDREN)
-        for ancestor in waiting.filter(pk__in=family.ancestor_ids(task.pk)):
-            wake(ancestor)
-
-
-def _fill_in_final_fields(
-    task: Task, steps: list[Step], at: datetime, kept: Mapping[int, str] | None = None
-) -> trail.EventRow:
-    """Give the task its report and its figures, let its lease go, and return its last event."""
-    report.write(task, steps, kept)
-    traits.summarize(task, steps)
-    task.finished_at = at
-    task.lease_expires_at = task.wake_at = task.sent_at = None
-    body = {"result": task.result} if task.state == State.COMPLETED else {"error": task.error}
-    body |= {"degraded": list(map(str, task.degraded)), "is_child": bool(task.parent_id)}
-    return audit_events.event_row(task, f"task.{task.state}", body)
 
 
 def _rewrite_reports(children: list[Task], kept: dict[int, str]) -> None:
