@@ -3,7 +3,7 @@
 import pytest
 
 from agentops import Transient
-from agentops.engine import completion, worker
+from agentops.engine import cancel_or_fail, worker
 from agentops.tasks.models import State, Task
 from tests.database_functions import broken_function
 from tests.driving import (
@@ -103,13 +103,13 @@ def test_python_that_skips_a_transition_is_found(watcher, monkeypatch):
 
 
 def test_python_that_writes_a_state_without_any_transition_is_found(watcher, monkeypatch):
-    finish = completion.save_as_final
+    finish = cancel_or_fail.save_as_final
 
     def finish_and_relabel(task, *rest):
         finish(task, *rest)
         Task.objects.filter(pk=task.pk).update(state=State.CANCELLED)
 
-    monkeypatch.setattr(completion, "save_as_final", finish_and_relabel)
+    monkeypatch.setattr(cancel_or_fail, "save_as_final", finish_and_relabel)
     task = run(begin(lambda run: 1 / 0))
     assert watcher.wrong_writes(task) == ["Python: failed -> cancelled"]
 
