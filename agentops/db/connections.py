@@ -35,10 +35,11 @@ def retry_during_outage(write: Callable[[], Result]) -> Result:
     give_up_at = time.monotonic() + MAX_OUTAGE_SECONDS
     while True:
         try:
-            with connection_scope():
-                return write()
+            return write()
         except OperationalError as error:
             if time.monotonic() > give_up_at:
                 raise
             logger.info("The database did not answer; trying again: %s", error)
+            # The next try needs a connection that works.
+            connection.close()
             time.sleep(RETRY_SECONDS)
