@@ -17,12 +17,17 @@ IN_USE = """
 """
 
 
+def resident_megabytes(worker):
+    """Of the worker and the process that renews its leases."""
+    return sum(process.memory_info().rss for process in [worker, *worker.children()]) / 1e6
+
+
 def measure(site, database):
     worker, samples = site.process("worker-1"), []
     with ThreadPoolExecutor(1) as submitter:
         timed = submitter.submit(time_tasks, TASKS, "slow", SLOW_SECONDS)
         while not timed.done():
-            samples.append((*database.execute(IN_USE).fetchone(), worker.memory_info().rss / 1e6))
+            samples.append((*database.execute(IN_USE).fetchone(), resident_megabytes(worker)))
             time.sleep(SAMPLE_SECONDS)
     return timed.result(), *map(max, zip(*samples, strict=True))
 
@@ -39,7 +44,7 @@ def main():
     print(f"Seconds until all are done: {spread(seconds, '.1f')}")
     print(f"Most inside the tool at once: {spread(inside)}")
     print(f"Most database connections, of all processes: {spread(connections)}")
-    print(f"The worker's most resident megabytes: {spread(megabytes)}")
+    print(f"Most resident megabytes, of the worker and its lease renewer: {spread(megabytes)}")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def start_calling(called, by=THE_SERVER, **arguments):
 
 
 def tick():
-    """The clock's duties that wake tasks."""
+    """The jobs of the clock that wake tasks."""
     approval_expiry.remind_and_expire()
     held_tasks.wake_held_tasks()
 
