@@ -5,7 +5,7 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 from agentops import Money, NotDone, Permanent, Run, current_step, single_request, tool, workflow
-from agentops.engine import approvals
+from agentops.guards import gate
 from tests.chaos.orders import TIMEOUT_SECONDS
 
 TIMES = {"timeout": TIMEOUT_SECONDS, "settle": 1}
@@ -79,5 +79,5 @@ def fulfil(run: Run, number: int, to: str, amount: int, by: str, is_in_stock: bo
 
 
 if os.environ.get("CHAOS_BREAK") == "gate":
-    judge = approvals.judge
-    approvals.judge = lambda *given: replace(judge(*given), reasons={}, denials={}, demands=[])
+    judge = gate.judge
+    gate.judge = lambda *given: replace(judge(*given), reasons={}, denials={}, demands=[])
