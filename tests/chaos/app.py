@@ -80,4 +80,4 @@ def fulfil(run: Run, number: int, to: str, amount: int, by: str, is_in_stock: bo
 
 if os.environ.get("CHAOS_BREAK") == "gate":
     judge = gate.judge
-    gate.judge = lambda *given: replace(judge(*given), reasons={}, denials={}, demands=[])
+    gate.judge = lambda *given: replace(judge(*given), reasons={}, denials={}, limit_checks=[])
