@@ -12,6 +12,7 @@ from django.http import HttpRequest
 from django.utils.dateparse import parse_datetime
 
 from agentops.db.pagination import DEFAULT_LIMIT, Page, Row, page
+from agentops.exceptions import explain
 
 
 def paginate(
@@ -21,7 +22,7 @@ def paginate(
     try:
         return page(rows, order, request.GET.get("cursor"), limit)
     except ValidationError as error:
-        raise BadRequest(error.message) from None
+        raise BadRequest(explain(error)) from None
 
 
 def first_shown_at(request: HttpRequest) -> datetime | None:

@@ -58,7 +58,7 @@ def run_step(
         elif step.status == StepStatus.UNKNOWN:
             unknown_outcomes.resolve(execution, tool, step, retry)
         elif clearance := _get_clearance(execution, call, tool):
-            _attempt(execution, call, tool, clearance, has_alternative)
+            _attempt(execution, call, tool, retry, clearance, has_alternative)
 
 
 @connection_scope()
@@ -118,6 +118,7 @@ def _attempt(
     execution: Execution,
     call: Call,
     tool: Tool[..., Any],
+    retry: Retry | None,
     clearance: Clearance,
     has_alternative: Callable[[], bool],
 ) -> None:
@@ -129,7 +130,7 @@ def _attempt(
         else:
             if isinstance(tool, worker_affinity.NeedsOneWorker):
                 worker_affinity.hand_over_if_needed(execution, tool)
-            attempts.run_attempt(execution, tool, step, call.blocks.retry or tool.retry, clearance)
+            attempts.run_attempt(execution, tool, step, retry, clearance)
     except admission.TaskStopped:
         with execution.lock_task() as task:
             requeue(task)
