@@ -14,7 +14,7 @@ from agentops.testing import database
 from agentops.testing.engine import Engine
 from audit.actors import Actor
 from tests.database_functions import definitions_in
-from tests.driving import set_clock
+from tests.driving import Desk, set_clock
 from tests.office import Office
 from tests.provider import Provider
 
@@ -137,3 +137,8 @@ def office(db, provider):
     provider.heard, provider.flaws = [], []
     yield Office(provider)
     assert provider.flaws == []
+
+
+@pytest.fixture
+def desk(cast):
+    return Desk()

@@ -12,7 +12,6 @@ from agentops.tasks.models import Task
 from approvals.models import Approval
 from audit.models import Event
 from tests.driving import (
-    Desk,
     begin,
     decide,
     pending,
@@ -30,11 +29,6 @@ OWN_AMOUNT = {"amount": "9000", "currency": "USD"}
 def person(cast):
     """Has every role, and has started none of these tasks."""
     return cast.maker
-
-
-@pytest.fixture
-def desk(cast):
-    return Desk()
 
 
 def asking(desk):

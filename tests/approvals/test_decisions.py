@@ -8,12 +8,7 @@ from agentops.exceptions import Conflict
 from approvals.models import Decision
 from audit import search_columns
 from audit.models import Event
-from tests.driving import Desk, decide, in_thread, pending, run, start, until_blocked
-
-
-@pytest.fixture
-def desk(cast):
-    return Desk()
+from tests.driving import decide, in_thread, pending, run, start, until_blocked
 
 
 @pytest.fixture

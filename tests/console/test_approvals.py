@@ -17,11 +17,6 @@ def form(task, decision, **more):
 
 
 @pytest.fixture
-def desk(cast):
-    return Desk()
-
-
-@pytest.fixture
 def task(cast, desk):
     return run(start(desk.pay, cast.maker))
 

@@ -16,11 +16,6 @@ def deploy(body):
 
 
 @pytest.fixture
-def desk(cast):
-    return Desk()
-
-
-@pytest.fixture
 def approved(cast, desk):
     task = run(start(deploy(lambda run: desk.pay(run, "acme"))))
     decide(cast.reviewer, task)
