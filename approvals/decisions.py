@@ -67,8 +67,7 @@ def decide(
     draft = edited(approval) if edited and choice == Choice.EDIT else None
     details = {"decision": choice} | redact({"comment": comment})
     if draft:
-        before = approval.context
-        requests.revise(approval, draft, "approval.edited", checker.actor, **details, before=before)
+        requests.revise(approval, draft, checker, **details, before=approval.context)
     elif choice == Choice.APPROVE:
         _vote(approval, checker, details)
     else:

@@ -1,4 +1,4 @@
-"""Requests, their decisions, and the state of the clock that their deadlines run on."""
+"""Requests, their decisions and revisions, and the clock that their deadlines run on."""
 
 from datetime import timedelta
 from typing import Any
@@ -210,6 +210,26 @@ class Decision(models.Model):
 
     def __str__(self) -> str:
         return f"{self.checker} chose {self.choice}"
+
+
+class Revision(models.Model):
+    """What a request said before it was edited or reopened, so that its checkers can compare."""
+
+    approval = models.ForeignKey(Approval, models.CASCADE, related_name="revisions")
+    # None if the engine reopened it, because its call or the policy had changed.
+    editor = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+"
+    )
+    args = AnyJson()
+    reasons = MessageListField()
+    stages = AnyJson()
+    replaced_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"{self.approval_id} until {self.replaced_at}"
 
 
 class Standstill(models.Model):

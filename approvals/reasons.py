@@ -21,8 +21,10 @@ class Reason(Wording):
     # Rules and limits.
     RULE_ASKS = 'The rule "{rule}" asks for a review.'
     RULE_ASKS_FIRST_TIME = 'The rule "{rule}" asks for a review: {argument} is new.'
+    RULE_GIVES_REASON = "{reason}"
     RULE_UNDECIDABLE = 'The rule "{rule}" could not be evaluated: {why}.'
     RULE_DENIES = 'The rule "{rule}" denies it.'
+    RULE_DENIES_BECAUSE = 'The rule "{rule}" denies it: {reason}'
     OVER_LIMIT = 'It would pass the limit "{limit}" of {size}.'
     NOT_COUNTABLE = 'It cannot be counted against the limit "{limit}" of {size}.'
 

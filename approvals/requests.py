@@ -12,6 +12,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from approvals import deadline_clock
+from approvals.checkers import Checker
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
 from approvals.subjects import Subject
@@ -55,10 +56,18 @@ def create(
     return approval
 
 
-def revise(
-    approval: Approval, draft: Draft, action: str, actor: Actor = SYSTEM, **details: Any
-) -> None:
-    """Give a locked request new content, and put it to its checkers again. Old votes are void."""
+def revise(approval: Approval, draft: Draft, editor: Checker | None = None, **details: Any) -> None:
+    """Give a locked request new content, and put it to its checkers again. Old votes are void.
+
+    There is no `editor` if the engine reopens the request.
+    """
+    approval.revisions.create(
+        editor_id=editor.id if editor else None,
+        args=approval.args,
+        reasons=approval.reasons,
+        stages=approval.stages,
+    )
+    action, actor = ("approval.edited", editor.actor) if editor else ("approval.revised", SYSTEM)
     approval.reopen()
     _apply_draft(approval, draft)
     approval.save()

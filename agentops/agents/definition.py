@@ -48,6 +48,7 @@ class Options(TypedDict, total=False):
     """The optional arguments of `agent`."""
 
     description: str
+    summary: str
     output: Any
     fallback_models: "Sequence[Model | str]"
     preset_answer: Any
@@ -87,7 +88,8 @@ class Agent(Workflow):
 
         converse.__annotations__["return"] = options.get("output", str)
         shared = {key: value for key, value in options.items() if key in ("timeout", "retention")}
-        super().__init__(converse, name=name, **cast(Any, shared))
+        summary = options.get("summary", "{prompt}")
+        super().__init__(converse, name=name, summary=summary, **cast(Any, shared))
         self.description = options.get("description", "An agent. Say what it is to do.")
         self.config = _build_config(name, model, instructions, tools, options)
 

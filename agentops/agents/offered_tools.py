@@ -3,12 +3,11 @@
 The docstrings of `ask_person` and `final_answer` are sent to the model as their descriptions.
 """
 
-import inspect
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints
 
@@ -18,9 +17,6 @@ from agentops.sdk.replies import Flaw, Proposal, Reply
 from agentops.sdk.signature import Signature
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Codec, Json, parse_json
-
-if TYPE_CHECKING:
-    from docstring_parser import Docstring
 
 # The built-in tools.
 ASK_PERSON = "ask_person"
@@ -73,7 +69,7 @@ class OfferedTool:
     @cached_property
     def description(self) -> str:
         """The tool's docstring, without the part about its arguments."""
-        docstring = self._docstring
+        docstring = self.signature.docstring
         parts = [docstring.description]
         if docstring.returns:
             parts.append(f"Returns: {docstring.returns.description}")
@@ -82,9 +78,8 @@ class OfferedTool:
     @cached_property
     def schema(self) -> dict[str, Json]:
         """The JSON schema of its arguments, with their descriptions from the docstring."""
-        descriptions = {arg.arg_name: arg.description or "" for arg in self._docstring.params}
         added = {CONFIDENCE: _confidence_codec} if self._takes_confidence else {}
-        return self.signature.json_schema(descriptions, added)
+        return self.signature.json_schema(self.signature.descriptions, added)
 
     def split_confidence(self, args: Mapping[str, Json]) -> tuple[dict[str, Json], float | None]:
         """Return the tool's own arguments, and the confidence that the model gave with them."""
@@ -98,13 +93,6 @@ class OfferedTool:
     @property
     def _takes_confidence(self) -> bool:
         return self.tool is not None and self.tool.effect != "read"
-
-    @cached_property
-    def _docstring(self) -> "Docstring":
-        # Imported late, to keep `import agentops` quick.
-        import docstring_parser
-
-        return docstring_parser.parse(inspect.getdoc(self.signature.fn) or "")
 
 
 def safe_name(name: str) -> str:

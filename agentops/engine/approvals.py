@@ -73,7 +73,7 @@ def _open_or_update_request(
     if approval is None or approval.status == Status.WITHDRAWN:
         approval = open_request(task, step, Kind.CALL, draft_for_call(task, verdict))
     elif not _covers(approval, step, verdict):
-        requests.revise(approval, draft_for_call(task, verdict), "approval.revised")
+        requests.revise(approval, draft_for_call(task, verdict))
         steps.save(step)
     elif approval.status == Status.APPROVED and not (approval.is_automatic or step.tries):
         requests.widen_undo_window(approval, verdict.terms.undo_window)

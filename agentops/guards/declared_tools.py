@@ -10,7 +10,8 @@ from agentops.guards.policy.schema import Declaration
 from agentops.guards.policy.versions import Version
 from agentops.sdk.errors import Permanent
 from agentops.sdk.money import Money
-from agentops.sdk.tools import MAX_SUMMARY_CHARS, Tool
+from agentops.sdk.summaries import MAX_SUMMARY_CHARS
+from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, as_text
 from approvals.reasons import Reason
 

@@ -110,8 +110,12 @@ def _apply_rule(verdict: Verdict, rule: Rule) -> None:
         return
     verdict.matched.append(rule)
     ground = f"rule {rule.name}"
-    if rule.then == "deny":
+    if rule.then == "deny" and rule.reason:
+        verdict.denials[ground] = Reason.RULE_DENIES_BECAUSE(rule=rule.name, reason=rule.reason)
+    elif rule.then == "deny":
         verdict.denials[ground] = Reason.RULE_DENIES(rule=rule.name)
+    elif rule.then == "review" and rule.reason:
+        verdict.reasons[ground] = Reason.RULE_GIVES_REASON(rule=rule.name, reason=rule.reason)
     elif rule.then == "review" and (argument := rule.match.first_seen):
         verdict.reasons[ground] = Reason.RULE_ASKS_FIRST_TIME(rule=rule.name, argument=argument)
     elif rule.then == "review":

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from inspect import Parameter
-from typing import Any, get_type_hints
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
@@ -29,6 +29,9 @@ from agentops.sdk.values.expected_types import why_never_storable
 from agentops.sdk.values.plain_json import TAG, dump
 from agentops.sdk.values.tag_reader import Reader
 from agentops.sdk.values.tags import RESERVED, has_tags, untagged
+
+if TYPE_CHECKING:
+    from docstring_parser import Docstring
 
 Conversion = Callable[[Codec, Any], Any]
 
@@ -92,6 +95,19 @@ class Signature:
             raise DefinitionError(f"{self.owner}: an annotation cannot be used: {error}") from None
         names = [*self._shape.parameters, "return"]
         return {name: annotated.get(name) or self._unannotated(name) for name in names}
+
+    @cached_property
+    def docstring(self) -> "Docstring":
+        """The function's docstring, in any of the usual styles."""
+        # Imported late, to keep `import agentops` quick.
+        import docstring_parser
+
+        return docstring_parser.parse(inspect.getdoc(self.fn) or "")
+
+    @property
+    def descriptions(self) -> dict[str, str]:
+        """What the docstring says of each argument that it names."""
+        return {arg.arg_name: arg.description or "" for arg in self.docstring.params}
 
     def check_annotations(self) -> None:
         """Refuse an annotation whose values cannot be stored. Raises DefinitionError.

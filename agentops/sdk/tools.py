@@ -8,12 +8,9 @@ are at the end of this file.
 """
 
 import json
-import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property
-from string import Formatter
 from typing import (
     Any,
     Generic,
@@ -28,7 +25,7 @@ from typing import (
     overload,
 )
 
-from agentops.sdk import callables, registration
+from agentops.sdk import callables, registration, summaries
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import DefinitionError, require_known
 from agentops.sdk.money import Money
@@ -43,7 +40,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Effect = Literal["read", "idempotent", "once"]
 Category = Literal["external_action", "data_write", "user_output", "internal"]
 
-MAX_SUMMARY_CHARS = 500
 MAX_LOOP_THRESHOLD = 1000
 # Arguments that loop detection ignores, because they differ in calls that are otherwise the same.
 DEFAULT_VOLATILE = ("timestamp", "nonce", "trace_id")
@@ -114,7 +110,7 @@ class Tool(Generic[P, R]):
         self.volatile = _as_names(options.get("volatile", DEFAULT_VOLATILE))
 
         # What people are shown.
-        self.summary = options.get("summary")
+        self.summary = options.get("summary") or ""
         self.redact = _as_names(options.get("redact", ()))
 
         # What the decorators below fill in.
@@ -213,16 +209,13 @@ class Tool(Generic[P, R]):
 
     def sentence(self, input: Mapping[str, Json]) -> str:
         """Return the summary of a call, which a reviewer reads above its exact arguments."""
+        if summary := summaries.fill_in(self.summary, self.signature, input):
+            return summary
         arguments = ", ".join(
             f"{name}={json.dumps(value, ensure_ascii=False)}"
             for name, value in untagged(input).items()
         )
-        text = f"{self.name}({arguments})"
-        if self.summary:
-            # A template such as "{payee.name}" may not fit one call; the plain form always does.
-            with suppress(Exception):
-                text = self.summary.format_map(self.signature.decode(input))
-        return text if len(text) <= MAX_SUMMARY_CHARS else text[: MAX_SUMMARY_CHARS - 1] + "…"
+        return summaries.shorten(f"{self.name}({arguments})")
 
     def _add_hook(self, kind: str, fn: Function) -> Function:
         _require_plain_function(fn)
@@ -300,6 +293,7 @@ def _validate_options(tool: Tool[..., Any]) -> None:
         raise DefinitionError(f"{tool.name}: {mistake}")
     for what, argument in _arguments_named_in_options(tool):
         _require_argument(tool, tool.name, what, argument)
+    summaries.validate(tool.summary, tool.signature)
     for fallback in tool.fallbacks:
         owner = f"{tool.name}: its fallback {fallback.name}"
         for argument in tool.signature.parameters:
@@ -338,10 +332,6 @@ def _arguments_named_in_options(tool: Tool[..., Any]) -> Iterator[tuple[str, str
         yield "amount argument", tool.amount
     if tool.unique is not None:
         yield "unique argument", str(tool.unique)
-    for _, field, _, _ in Formatter().parse(tool.summary or ""):
-        if field is not None:
-            # "{payee.name}" and "{payee[name]}" both name the argument `payee`.
-            yield "summary argument", re.split(r"[.\[]", field)[0]
 
 
 def _validate_hook(tool: Tool[..., Any], kind: str, hook: Signature) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from agentops.sdk import callables, registration
+from agentops.sdk import callables, registration, summaries
 from agentops.sdk.cron import Cron
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import DefinitionError, require_known
@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     """The options of `@workflow`. Their defaults are in `Workflow.__init__`."""
 
     name: str
+    summary: str
     timeout: Duration
     max_steps: int
     retention: str
@@ -49,6 +50,8 @@ class Workflow:
         # The gateway's workflow takes the arguments of a tool, as that tool has stored them.
         self.signature.takes_stored = self.is_built_in
         self.description = inspect.getdoc(self.signature.fn) or ""
+        self.summary = options.get("summary") or ""
+        summaries.validate(self.summary, self.signature)
         timeout = options.get("timeout", DEFAULT_TIMEOUT_SECONDS)
         self.timeout = seconds(timeout, f"{self.name}: timeout")
         self.max_steps = options.get("max_steps", DEFAULT_MAX_STEPS)
@@ -77,6 +80,10 @@ class Workflow:
         """Validate a new task's input, and return it as it is stored. Raises InvalidArguments."""
         self.signature.check_from_outside(given)
         return self.signature.input(given)
+
+    def title(self, input: Mapping[str, Json]) -> str:
+        """Return the title of a task with this stored input, or "" if it is to have none."""
+        return summaries.fill_in(self.summary, self.signature, input)
 
     def tool(self, name: str) -> Tool[..., Any] | None:
         """Return the tool that has this name in the workflow's tasks, if there is one."""

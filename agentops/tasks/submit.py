@@ -91,14 +91,17 @@ def submitter_for(caller: Caller) -> User | None:
 
 def save_and_queue(task: Task, actor: Actor = SYSTEM, **details: Json) -> None:
     """Store a new task and queue it, in the caller's transaction. `details` go in its event."""
-    if (workflow := registry.workflows.get(task.workflow)) and workflow.retention:
-        task.retention = workflow.retention
+    if workflow := registry.workflows.get(task.workflow):
+        task.retention = workflow.retention or task.retention
+        task.title = task.title or workflow.title(task.input)
     # One that comes with a lease is started by its submitter's own request.
     if task.lease_expires_at is None:
         mark_due(task, now())
     task.save(force_insert=True)
     body = {"input": task.input, "metadata": task.metadata}
-    audit_events.collect_secrets(task, [])
+    # A title may reformat a secret, so it goes into the trail only if there is none.
+    if not audit_events.collect_secrets(task, []) and task.title:
+        body["title"] = task.title
     audit_events.record(task, "task.submitted", body | details, actor=actor)
     if task.lease_expires_at:
         audit_events.record(task, "task.started", {})

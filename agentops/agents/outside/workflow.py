@@ -75,12 +75,14 @@ class CallWorkflow(Workflow):
             )
         explanation = {"because": because[:MAX_REASON_CHARS], "confidence": confidence}
         try:
-            fingerprint = loops.fingerprint(tool, _checked_input(tool, args))
+            arguments = _checked_input(tool, args)
+            fingerprint = loops.fingerprint(tool, arguments)
             input = self.signature.input({"tool": tool.name, "args": args} | explanation)
         except Exception as error:  # The app's own validators may raise anything.
             raise ValidationError(why_invalid(error)) from None
         return Task(
             workflow=self.name,
+            title=tool.sentence(arguments),
             input=input,
             tool=tool.name,
             conversation=conversation,

@@ -14,7 +14,8 @@ from pydantic import PlainValidator, WithJsonSchema
 from agentops.agents.offered_tools import SUBMIT_PLAN, OfferedTool
 from agentops.agents.plans import parser
 from agentops.agents.plans.validation import result_schema
-from agentops.sdk.tools import MAX_SUMMARY_CHARS, Tool
+from agentops.sdk.summaries import MAX_SUMMARY_CHARS
+from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
 
 # The label of the step in which a plan is submitted.

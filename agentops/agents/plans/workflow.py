@@ -56,6 +56,10 @@ class PlanWorkflow(Workflow):
             raise InvalidArguments(f"The plan cannot be stored: {error}.") from None
         return {"plan": stored_plan, "input": input}
 
+    def title(self, input: Mapping[str, Json]) -> str:
+        """Return the plan's name, if it has one."""
+        return str(input["plan"].get("name", ""))
+
 
 plan = PlanWorkflow(run_plan, name=NAME)
 registration.register(registry.workflows, plan)

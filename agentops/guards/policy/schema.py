@@ -27,7 +27,8 @@ from agentops.guards.policy.fields import (
     from_text,
 )
 from agentops.sdk.money import Money
-from agentops.sdk.tools import MAX_SUMMARY_CHARS, Category, Effect
+from agentops.sdk.summaries import MAX_SUMMARY_CHARS
+from agentops.sdk.tools import Category, Effect
 from agentops.sdk.yaml_reader import StrictModel
 from approvals.terms import DEFAULT_TIMEOUT, Stage, Terms
 
@@ -63,6 +64,8 @@ class Rule(StrictModel):
     name: Name
     match: Match
     then: Annotated[Literal["allow", "review", "deny"], ANY_CASE]
+    # What people are told, in place of the rule's name.
+    reason: Annotated[str, Field(max_length=MAX_SUMMARY_CHARS)] = ""
     stages: Annotated[tuple[GivenStage, ...], *ONE_OR_MORE] = ()
     risk: Annotated[Literal["low", "medium", "high"], ANY_CASE] = "medium"
     timeout: Length = DEFAULT_TIMEOUT
@@ -76,8 +79,11 @@ class Rule(StrictModel):
 
     @model_validator(mode="after")
     def _terms_are_for_reviews(self) -> Self:
-        if self.then != "review" and (terms := self.model_fields_set - {"name", "match", "then"}):
+        terms = self.model_fields_set - {"name", "match", "then", "reason"}
+        if self.then != "review" and terms:
             raise ValueError(f"{min(terms)} goes only with `then: review`")
+        if self.then == "allow" and self.reason:
+            raise ValueError("reason goes with `then: review` or `then: deny`")
         return self
 
 

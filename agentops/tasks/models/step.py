@@ -115,6 +115,9 @@ class Step(models.Model):
     finished_at = models.DateTimeField(null=True)
 
     class Meta:
+        indexes = [
+            models.Index(fields=["undoes"], condition=Q(undoes__isnull=False), name="step_undoing")
+        ]
         constraints = [
             models.UniqueConstraint(fields=["task", "position"], name="one_step_per_position"),
             models.CheckConstraint(

@@ -91,6 +91,8 @@ class Task(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid4)
     workflow = AnyText()
+    # Its workflow's `summary`, filled in when it was submitted. Empty if there is none.
+    title = AnyText(default="", db_default="")
     input = AnyJson()
     metadata = AnyJson(default=dict)
     priority = models.SmallIntegerField(default=0)
