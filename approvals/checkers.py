@@ -61,8 +61,24 @@ def why_not(approval: Approval, checker: Checker) -> Refusal | None:
         return Refusal(RefusalCode.HAS_VOTED, message)
     if approval.group and approval.group not in checker.groups:
         message = f"It is now the turn of the group {approval.group}, which you are not in."
+        if may_object(approval, checker):
+            message = (
+                f"It already has the approval of your group, and now waits for {approval.group}. "
+                "You can still reject it or send it back."
+            )
         return Refusal(RefusalCode.NOT_IN_GROUP, message)
     return None
+
+
+def may_object(approval: Approval, checker: Checker) -> bool:
+    """Whether the checker has voted, or could have voted at a stage that is over.
+
+    They may still reject the request or send it back. Otherwise a colleague who was a second
+    quicker to approve would silence them.
+    """
+    stages_so_far = approval.terms.queue()[: len(approval.voters)]
+    has_had_a_turn = not {"", *checker.groups}.isdisjoint(stages_so_far)
+    return not why_never(approval, checker) and (has_had_a_turn or checker.id in approval.voters)
 
 
 def checkable_by(checker: Checker) -> Q:

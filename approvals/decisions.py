@@ -15,7 +15,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 
 from approvals import deadline_clock, requests
-from approvals.checkers import Checker, RefusalCode, may_recall, why_never, why_not
+from approvals.checkers import Checker, RefusalCode, may_object, may_recall, why_never, why_not
 from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT, Choice
 from approvals.models import Approval, Decision, Status
 from approvals.requests import Draft
@@ -120,11 +120,11 @@ def _require_decidable(approval: Approval, checker: Checker, choice: str) -> Non
         raise StaleDecision("This request has expired.")
     if (refusal := why_not(approval, checker)) is None:
         return
-    if refusal.code != RefusalCode.HAS_VOTED:
-        raise PermissionDenied(refusal.message)
-    # Someone who has approved may still change their mind.
-    if choice not in (Choice.REJECT, Choice.SEND_BACK):
+    if choice in (Choice.REJECT, Choice.SEND_BACK) and may_object(approval, checker):
+        return
+    if refusal.code == RefusalCode.HAS_VOTED:
         raise StaleDecision(refusal.message)
+    raise PermissionDenied(refusal.message)
 
 
 def _require_recallable(approval: Approval, checker: Checker) -> None:
@@ -149,7 +149,8 @@ def _validate(approval: Approval, choice: str, comment: str) -> None:
 
 
 def _describe_closing(approval: Approval) -> str:
-    last = approval.decisions.filter(digest=approval.digest).select_related("checker").last()
-    was_decided = last and approval.status not in (Status.EXPIRED, Status.WITHDRAWN)
-    by = f" by {last.checker}" if last and was_decided else ""
-    return f"This request was already {approval.get_status_display().lower()}{by}."
+    if approval.status == Status.EXPIRED:
+        return "This request has expired."
+    decision = approval.closing_decision
+    by = f" by {decision.checker}" if decision else ""
+    return f"This request was already {approval.outcome.partition(':')[0].lower()}{by}."

@@ -28,6 +28,26 @@ class Status(models.TextChoices):
     WITHDRAWN = "withdrawn"
 
 
+# What a request has come to, by the decision that closed it.
+OUTCOMES: dict[str, str] = {
+    Choice.RECALL: "Recalled",
+    Choice.HAPPENED: "Settled: it happened",
+    Choice.DID_NOT_HAPPEN: "Settled: it did not happen",
+    Choice.RETRY: "Set to try again",
+    Choice.SUPPLY: "Given a result",
+    Choice.ROLL_BACK: "Set to roll back",
+    Choice.FAIL: "Given up",
+}
+# The same choices mean something else if it is an undoing that is in trouble.
+OUTCOMES_OF_UNDOING: dict[str, str] = {
+    Choice.HAPPENED: "Settled: it was undone",
+    Choice.DID_NOT_HAPPEN: "Settled: it was not undone",
+    Choice.SUPPLY: "Undone by hand",
+    Choice.ROLL_BACK: "Left in effect",
+    Choice.FAIL: "Left in effect",
+}
+
+
 class Approval(models.Model):
     """A request for a decision. Its makers caused it, so none of them may check it."""
 
@@ -140,6 +160,20 @@ class Approval(models.Model):
             for decision in self.decisions.all()
             if decision.choice == Choice.APPROVE and decision.digest == self.digest
         ]
+
+    @property
+    def closing_decision(self) -> "Decision | None":
+        """The decision that closed it. None if it is pending, or if no person closed it."""
+        is_undecided = self.status in (Status.PENDING, Status.EXPIRED, Status.WITHDRAWN)
+        decisions = [] if is_undecided or self.is_automatic else list(self.decisions.all())
+        return decisions[-1] if decisions else None
+
+    @property
+    def outcome(self) -> str:
+        """What it has come to, in words. Its status alone would call a recall "rejected"."""
+        decision = self.closing_decision
+        outcomes = OUTCOMES | OUTCOMES_OF_UNDOING if self.subject.get("is_undo") else OUTCOMES
+        return outcomes.get(decision.choice if decision else "") or self.get_status_display()
 
     @transition(status, source=[Status.PENDING, Status.APPROVED], target=Status.PENDING)
     def reopen(self) -> None:

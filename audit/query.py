@@ -156,7 +156,7 @@ def _parse_terms(text: str) -> tuple[Q, dict[str, list[str]]]:
         elif term["word"] and value.lower() in [f"{name}:" for name in QUALIFIERS]:
             raise ValidationError(f"{value} needs a value after it.")
         else:
-            match &= _contains_text(value) | (_task_id_filter(value) or Q())
+            match &= contains_text(value) | (_task_id_filter(value) or Q())
     return match, qualified
 
 
@@ -174,7 +174,8 @@ def _misspelt_qualifier(word: str | None) -> str | None:
     return found[0] if get_close_matches(name, QUALIFIERS, cutoff=0.8) else None
 
 
-def _contains_text(term: str) -> Q:
+def contains_text(term: str) -> Q:
+    """Return the condition for the events that have this text anywhere, in any case."""
     text = folded(term)
     found = character_pairs(text)
     return Q(search__contains=text) & (Q(pairs__contains=found) if found else Q())
@@ -199,10 +200,10 @@ def _qualifier_filter(name: str, value: str) -> Q:
         case "approver":
             return Q(approvers__contains=[folded(value)])
         case "tool":
-            return Q(tool__iexact=value) & _contains_text(value)
+            return Q(tool__iexact=value) & contains_text(value)
         case "action":
             family = Q(action=value.lower()) | Q(action__startswith=f"{value.lower()}.")
-            return family & _contains_text(value)
+            return family & contains_text(value)
     if ids := _task_id_filter(value):
         return ids
     raise ValidationError(

@@ -10,6 +10,7 @@ reading back from the newest event is slow for the second. So the plan is chosen
 
 from dataclasses import dataclass
 from datetime import datetime
+from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
@@ -57,6 +58,12 @@ def newest(query: Query, limit: int, before: Position | None = None) -> list[Eve
         events = events.filter(Q(at__lt=at) | Q(pk__lt=id), at__lte=at)
     ids = _newest_ids(events, query, limit)
     return list(EVENTS_TO_SHOW.filter(pk__in=ids).order_by("-at", "-pk"))
+
+
+def newest_tasks(match: Q, limit: int) -> list[UUID | None]:
+    """Return the task of each of the newest events that meet a condition, without reading them."""
+    ids = _newest_ids(Event.objects.order_by("-at", "-pk"), Query(match, None, None, {}), limit)
+    return list(Event.objects.filter(pk__in=ids).values_list("task", flat=True))
 
 
 def archives_in_range(query: Query) -> QuerySet[Archive]:

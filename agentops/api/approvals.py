@@ -9,12 +9,14 @@ from django.urls import reverse
 from ninja import Field, Query, Router, Schema
 
 from agentops.api.auth import Request
-from agentops.api.schemas import Body, Listing, Paging
+from agentops.api.schemas import Body, CallDescriptionOut, Listing, Paging
 from agentops.db.pagination import Page
 from agentops.engine.decisions import decide
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import unwrapped
-from agentops.tasks import selectors
+from agentops.tasks import call_descriptions, selectors
+from agentops.tasks.call_states import CallDescription
+from agentops.web import call_warnings
 from approvals.models import Approval, Status
 from approvals.terms import Risk
 
@@ -56,6 +58,7 @@ class ApprovalOut(Schema):
     is_undo: bool
     digest: str
     status: Status
+    outcome: str
     stages: list[StageOut]
     votes: list[str]
     decisions: list[DecisionOut]
@@ -89,6 +92,19 @@ class ApprovalOut(Schema):
         return settings.AGENTOPS_URL + reverse("approval", args=[approval.pk])
 
 
+class ApprovalInFullOut(ApprovalOut):
+    call: CallDescriptionOut | None
+    warnings: list[str]
+
+    @staticmethod
+    def resolve_call(approval: Approval) -> CallDescription | None:
+        return call_descriptions.of_requests([approval]).get(approval.pk)
+
+    @staticmethod
+    def resolve_warnings(approval: Approval) -> list[str]:
+        return call_warnings.texts_for(approval)
+
+
 @router.get("", response=Listing[ApprovalOut])
 def list_approvals(
     request: Request, paging: Query[Paging], status: Status | None = None, task: UUID | None = None
@@ -99,7 +115,7 @@ def list_approvals(
     return paging.page_of(approvals, "created_at", ["subject"])
 
 
-@router.get("/{uuid:id}", response=ApprovalOut)
+@router.get("/{uuid:id}", response=ApprovalInFullOut)
 def get_approval(request: Request, id: UUID) -> Approval:
     return get_object_or_404(selectors.visible_approvals(request.auth), pk=id)
 

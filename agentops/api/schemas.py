@@ -1,16 +1,20 @@
-"""The request and response shapes that several routes share: bodies, reasons and lists."""
+"""The request and response shapes that several routes share: bodies, reasons, calls and lists."""
 
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
 from functools import reduce
 from typing import Annotated, Any, Generic, TypeVar
+from uuid import UUID
 
 from django.db.models import Func, IntegerField, QuerySet
 from ninja import Field, Header, Schema
 from pydantic import BaseModel, ConfigDict
 
 from agentops.db.pagination import DEFAULT_LIMIT, MAX_LIMIT, Page, Row, page
+from agentops.tasks.call_states import CallState
 
 # Writing a page as JSON stops every thread of the process, so it must not take long.
 MAX_PAGE_BYTES = 1024 * 1024
@@ -36,6 +40,24 @@ class RequiredReason(Body):
 def reason_in(payload: Reason | None) -> str:
     """Return the reason from a body that the client may have left out altogether."""
     return payload.reason if payload else ""
+
+
+class MoneyOut(Schema):
+    amount: Decimal
+    currency: str
+
+
+class CallDescriptionOut(Schema):
+    task: UUID
+    step: int
+    tool: str
+    summary: str
+    state: CallState
+    label: str = Field(validation_alias="state.label")
+    detail: str
+    since: datetime | None
+    amount: MoneyOut | None
+    stands_in_for: str
 
 
 class Paging(Schema):

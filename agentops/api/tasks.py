@@ -1,4 +1,7 @@
-"""The routes that submit and read tasks and their steps. `task_actions` has the others."""
+"""The routes that submit tasks and read them, their steps and their calls.
+
+`task_actions` has the others.
+"""
 
 from datetime import datetime
 from decimal import Decimal
@@ -11,12 +14,13 @@ from ninja import Field, Query, Router, Schema, Status
 from agentops.api import long_polling
 from agentops.api.auth import Request
 from agentops.api.long_polling import Wait
-from agentops.api.schemas import Body, IdempotencyKey, Listing, Paging
+from agentops.api.schemas import Body, CallDescriptionOut, IdempotencyKey, Listing, Paging
 from agentops.api.task_watcher import version_of
 from agentops.db.pagination import Page
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged, unwrapped
-from agentops.tasks import model_usage, selectors
+from agentops.tasks import call_descriptions, model_usage, selectors
+from agentops.tasks.call_states import CallState, totals
 from agentops.tasks.models import (
     LARGE_FIELDS,
     Attempt,
@@ -58,6 +62,7 @@ class UsageOut(Schema):
 class TaskOut(Schema):
     id: UUID
     workflow: str
+    title: str | None
     version: str = Field(description="Give it as `since`, to wait for the next change")
     state: State
     waiting_for: WaitingFor | None
@@ -81,6 +86,7 @@ class TaskOut(Schema):
     created_at: datetime
     finished_at: datetime | None
 
+    resolve_title = staticmethod(lambda task: task.title or None)
     resolve_version = staticmethod(lambda task: version_of(task))
     resolve_input = staticmethod(lambda task: unwrapped(task.input))
     resolve_result = staticmethod(lambda task: untagged(task.result))
@@ -150,6 +156,18 @@ class StepOut(Schema):
     resolve_duration = staticmethod(lambda step: step.duration.total_seconds())
 
 
+class TotalOut(Schema):
+    state: CallState
+    count: int
+    amounts: list[str]
+
+
+class TaskCallsOut(Schema):
+    items: list[CallDescriptionOut]
+    totals: list[TotalOut]
+    complete: bool = Field(description="False if earlier calls are left out, of the totals too")
+
+
 @router.post("", response={201: TaskOut})
 def create_task(
     request: Request, payload: TaskIn, idempotency_key: IdempotencyKey = ""
@@ -195,6 +213,13 @@ def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Tas
 def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
     steps = get_visible_task(request, id).steps.prefetch_related("attempts")
     return paging.page_of(steps, "position", ["input", "output"])
+
+
+@router.get("/{uuid:id}/calls", response=TaskCallsOut)
+def list_calls(request: Request, id: UUID) -> dict[str, object]:
+    """Where each of the task's calls with an effect stands, in the console's own words."""
+    found = call_descriptions.of_tasks([get_visible_task(request, id)])[id]
+    return {"items": found.calls, "totals": totals(found.calls), "complete": found.is_complete}
 
 
 def get_visible_task(request: Request, id: UUID) -> Task:

@@ -1,8 +1,11 @@
 """Lays out the bars of the overview's charts. Positions and sizes are percent of the chart."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+
+from django.utils import timezone
 
 from agentops.health.figures import ORIGIN, Figure, TaskGroup
 
@@ -16,7 +19,14 @@ OUTCOME_LABELS = {
     "danger": "Did not succeed",
 }
 BAR_WIDTH_SHARE = 0.8
-TALLEST_STACK_PERCENT = 96
+MAX_BARS = 31
+PERIODS = [
+    *(timedelta(seconds=seconds) for seconds in (2, 5, 15, 30)),
+    *(timedelta(minutes=minutes) for minutes in (1, 2, 5, 15, 30)),
+    *(timedelta(hours=hours) for hours in (1, 3, 6, 12, 24)),
+]
+MIN_SPAN = timedelta(minutes=1)
+TIME_LABELS = 4
 # One failure among thousands has to show.
 MIN_OUTCOME_PERCENT = 2
 MIN_TREND_PERCENT = 8
@@ -37,15 +47,37 @@ class Bar:
 
 
 @dataclass(frozen=True)
+class Column:
+    """The whole height of one period, which shows its values while the mouse is over it."""
+
+    x: float
+    width: float
+    values: str
+
+
+@dataclass(frozen=True)
+class Tick:
+    """A label on an axis."""
+
+    position: float
+    label: str
+
+
+@dataclass(frozen=True)
 class OutcomeChart:
     """How the tasks of each period ended, as stacked bars."""
 
     bars: list[Bar]
-    # How many tasks the fullest period has.
-    tallest: int
+    columns: list[Column]
+    count_axis: list[Tick]
+    time_axis: list[Tick]
     # Each outcome's colour, label and number of tasks.
     legend: list[tuple[str, str, int]]
-    since: datetime
+
+
+def period_for(span: timedelta) -> timedelta:
+    """Return how much time one bar covers in a chart of this span."""
+    return next((period for period in PERIODS if span / period < MAX_BARS), PERIODS[-1])
 
 
 def by_period(
@@ -61,23 +93,35 @@ def by_period(
     return periods
 
 
-def outcome_chart(periods: Periods) -> OutcomeChart:
+def outcome_chart(periods: Periods, period: timedelta) -> OutcomeChart:
     """Stack the tasks of each period by their outcome."""
     counts_by_period = {start: _count_outcomes(groups) for start, groups in periods.items()}
-    tallest = max(counts.total() for counts in counts_by_period.values())
-    bars = []
+    ceiling = _round_up(max(counts.total() for counts in counts_by_period.values()))
+    bars, columns, time_axis = [], [], []
+    width = 100 / len(periods)
     for index, (start, counts) in enumerate(counts_by_period.items()):
         top = 100.0
         for colour, outcome in OUTCOME_LABELS.items():
             if not counts[colour]:
                 continue
-            height = max(TALLEST_STACK_PERCENT * counts[colour] / tallest, MIN_OUTCOME_PERCENT)
+            height = max(100 * counts[colour] / ceiling, MIN_OUTCOME_PERCENT)
             top -= height
             label = f"{outcome}: {counts[colour]:,}"
             bars.append(_bar(index, len(periods), top, height, colour, start, label))
+        when = _time_label(start, period)
+        values = [
+            f"{label} {counts[colour]:,}"
+            for colour, label in OUTCOME_LABELS.items()
+            if counts[colour]
+        ]
+        text = f"From {when}: {', '.join(values) or 'no task ended'}"
+        columns.append(Column(round(index * width, 2), round(width, 2), text))
+        if index % math.ceil(len(periods) / TIME_LABELS) == 0:
+            time_axis.append(Tick(round(index * width, 2), when))
+    count_axis = [Tick(100 - 50 * half, f"{ceiling * half // 2:,}") for half in range(3)]
     totals = sum(counts_by_period.values(), Counter[str]())
     legend = [(colour, outcome, totals[colour]) for colour, outcome in OUTCOME_LABELS.items()]
-    return OutcomeChart(bars, tallest, legend, since=next(iter(periods)))
+    return OutcomeChart(bars, columns, count_axis, time_axis, legend)
 
 
 def trend_bars(figure: Figure, periods: Periods) -> list[Bar]:
@@ -92,6 +136,19 @@ def trend_bars(figure: Figure, periods: Periods) -> list[Bar]:
         colour = "ok" if reading.is_healthy else "danger"
         bars.append(_bar(index, len(periods), 100 - height, height, colour, start, str(reading)))
     return bars
+
+
+def _round_up(count: int) -> int:
+    """Return the top of an axis: a round number whose half is a whole one too."""
+    power = 10 ** max(len(str(count)) - 1, 0)
+    return int(next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= max(count, 2)))
+
+
+def _time_label(moment: datetime, period: timedelta) -> str:
+    local = timezone.localtime(moment)
+    if period >= timedelta(hours=3):
+        return f"{local:%b %d}" if period >= timedelta(days=1) else f"{local:%b %d %H:%M}"
+    return f"{local:%H:%M:%S}" if period < timedelta(minutes=1) else f"{local:%H:%M}"
 
 
 def _count_outcomes(groups: list[TaskGroup]) -> Counter[str]:

@@ -1,16 +1,20 @@
 """What every page shows around its content."""
 
+from functools import partial
 from typing import Any
 
 from django.conf import settings
+from django.db.models import Count
 from django.http import HttpRequest
 
 from agentops.accounts.callers import Permission
-from agentops.console.decorators import get_caller
+from agentops.console import unsent_forms
+from agentops.console.decorators import get_caller, may_open
 from agentops.guards import kill_switch
 from agentops.health import alerts
 from agentops.tasks import heartbeats, jobs
 from approvals import kinds, requests
+from approvals.checkers import checkable_by
 from approvals.models import Approval, Status
 
 
@@ -22,8 +26,11 @@ def page_frame(request: HttpRequest) -> dict[str, Any]:
     caller = get_caller(request)
     auto_approving = heartbeats.is_auto_approving() if caller else settings.AGENTOPS_AUTO_APPROVE
     modes = {"auto_approving": auto_approving, "single_person": settings.AGENTOPS_SINGLE_PERSON}
-    if caller is None or not caller.may(Permission.READ_ALL):
+    if caller is None or not may_open(caller):
         return modes
+    pending = Approval.objects.filter(status=Status.PENDING).aggregate(
+        all=Count("pk"), mine=Count("pk", filter=checkable_by(caller.checker))
+    )
     open_alerts = list(alerts.open_alerts())
     failing_jobs = jobs.current_failures()
     alerted_kinds = {alert.kind for alert in open_alerts}
@@ -31,7 +38,10 @@ def page_frame(request: HttpRequest) -> dict[str, Any]:
         "release_request": requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first(),
         "may": {permission.name.lower(): caller.may(permission) for permission in Permission},
         "halt": kill_switch.current(),
-        "pending_count": Approval.objects.filter(status=Status.PENDING).count(),
+        "pending_count": pending["all"],
+        "my_count": pending["mine"],
+        # A function, so that only a template that asks for it makes Django parse the body.
+        "typed": partial(unsent_forms.typed, request),
         "open_alerts": open_alerts,
         "alive": heartbeats.count_by_part(),
         "failing_jobs": failing_jobs,

@@ -10,14 +10,14 @@ from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import Http404, HttpRequest, HttpResponseBase
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
-from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRefresh
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import User
+from agentops.console import unsent_forms
 from agentops.exceptions import NotFound
 from audit.actors import Actor
 
@@ -30,31 +30,35 @@ def get_caller(request: HttpRequest) -> Caller | None:
     return Caller(Actor(user.username, "console"), user) if isinstance(user, User) else None
 
 
-def staff_page(*methods: str, needs: Permission = Permission.READ_ALL) -> Callable[[View], View]:
+def staff_page(
+    *methods: str, needs: Permission = Permission.READ_ALL, not_done: str = "Nothing was done."
+) -> Callable[[View], View]:
     """Allow a view only these HTTP methods, and only users who have the permission.
 
     The view gets the caller as its second argument, and runs in the browser's time zone. Its
-    response is never cached, and a NotFound that it raises becomes a 404.
+    response is never cached, and a NotFound that it raises becomes a 404. `not_done` is for someone
+    whose post did not reach the view, because their session had ended.
     """
 
     def decorator(view: View) -> View:
         @wraps(view)
-        @require_http_methods(list(methods))
         def wrapper(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+            if request.method not in methods:
+                return _wrong_method(request, methods)
             caller = get_caller(request)
-            is_allowed = caller is not None and caller.may(needs) and not _must_set_up_totp(caller)
+            is_allowed = caller is not None and may_open(caller, needs)
             # An open page must not go on showing what its user may no longer see.
             if not is_allowed and request.headers.get("HX-Request"):
                 return HttpResponseClientRefresh()
             if caller is None:
-                next_page = request.get_full_path() if request.method == "GET" else "/"
-                return redirect_to_login(next_page)
+                return _sign_in_first(request, methods, not_done)
             caller.require(needs)
             if not is_allowed:
                 # They are signed in and have the role, so only the second factor is missing.
                 warning = "This console takes a second factor. Set one up to go on."
                 messages.warning(request, warning)
                 return redirect("mfa_activate_totp")
+            unsent_forms.restore(request)
             try:
                 with timezone.override(_browser_time_zone(request)):
                     response = view(request, caller, **kwargs)
@@ -63,9 +67,34 @@ def staff_page(*methods: str, needs: Permission = Permission.READ_ALL) -> Callab
             add_never_cache_headers(response)
             return response
 
+        # For `views.errors.stale_form`, which answers in the view's place.
+        wrapper.__dict__["not_done"] = not_done
         return wrapper
 
     return decorator
+
+
+def may_open(caller: Caller, needs: Permission = Permission.READ_ALL) -> bool:
+    """Whether the caller has the permission, and a second factor if the console takes one."""
+    return caller.may(needs) and not _must_set_up_totp(caller)
+
+
+def _wrong_method(request: HttpRequest, methods: tuple[str, ...]) -> HttpResponseBase:
+    response = render(request, "405.html", status=405)
+    response["Allow"] = ", ".join(methods)
+    return response
+
+
+def _sign_in_first(
+    request: HttpRequest, methods: tuple[str, ...], not_done: str
+) -> HttpResponseBase:
+    if request.method == "GET":
+        return redirect_to_login(request.get_full_path())
+    own_page = request.get_full_path() if "GET" in methods else "/"
+    page = unsent_forms.page_of_form(request) or own_page
+    unsent_forms.keep(request, page, f"{not_done} Your session had ended, so send the form again.")
+    messages.error(request, f"{not_done} Your session has ended. Sign in to get your form back.")
+    return redirect_to_login(page)
 
 
 def _must_set_up_totp(caller: Caller) -> bool:

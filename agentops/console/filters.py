@@ -1,10 +1,11 @@
 """The filters of the task list and the inbox. They are in the URL, so a list can be shared."""
 
+import re
 from typing import Any
 from urllib.parse import urlencode
 
 from django import forms
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import QueryDict
 from django_filters import BooleanFilter, CharFilter, ChoiceFilter, Filter, FilterSet, UUIDFilter
 
@@ -13,10 +14,24 @@ from agentops.console.forms import require_valid_query
 from agentops.console.ranges import RANGE_CHOICES, RANGES
 from agentops.health.figures import OUTCOMES
 from agentops.tasks.models import State, Task, WaitingFor
-from approvals.kinds import KINDS
+from approvals.kinds import Kind
 from approvals.models import Approval, Status
+from audit import search
 from audit.now import Now
-from audit.query import id_range
+from audit.query import contains_text, id_range
+
+ID_PREFIX = r"[0-9a-fA-F-]{4,36}"
+MAX_SEARCH_CHARS = 200
+MAX_WORDS_IN_TRAIL = 8
+MAX_EVENTS_PER_WORD = 5000
+MIN_INDEXED_CHARS = 3
+KIND_LABELS = {
+    Kind.CALL: "Calls to approve",
+    Kind.QUESTION: "Questions",
+    Kind.OUTCOME: "Unknown outcomes",
+    Kind.ESCALATION: "Stuck tasks",
+    Kind.CHANGE: "Policy changes and releases",
+}
 
 
 class StrictFilterSet(FilterSet):
@@ -46,9 +61,13 @@ class RegexFilter(Filter):
 
 
 class TaskFilter(StrictFilterSet):
+    # True once a word was in so many of the trail's events that older ones were not searched.
+    is_search_cut_short = False
+
+    q = CharFilter(method="filter_words", max_length=MAX_SEARCH_CHARS)
     id = RegexFilter(
         method="filter_id",
-        regex=r"^[0-9a-fA-F-]{4,36}$",
+        regex=f"^{ID_PREFIX}$",
         strip=True,
         error_messages={"invalid": "Give an id, or its start."},
     )
@@ -65,7 +84,7 @@ class TaskFilter(StrictFilterSet):
         method="filter_outcome",
         label="Outcome",
         empty_label="Any outcome",
-        choices=[(value, label) for value, (label, _) in OUTCOMES.items()],
+        choices=[(value, outcome.label) for value, outcome in OUTCOMES.items()],
     )
     range = ChoiceFilter(
         method="filter_range",
@@ -76,29 +95,48 @@ class TaskFilter(StrictFilterSet):
         ],
     )
 
+    def filter_words(self, tasks: QuerySet[Task], name: str, text: str) -> QuerySet[Task]:
+        """Keep the tasks that have every word: in their title, workflow or id, or in their events.
+
+        The events have each call's arguments and result, such as a payee or a receipt.
+        """
+        for number, word in enumerate(dict.fromkeys(text.split())):
+            has_word = (
+                Q(title__icontains=word) | Q(workflow__icontains=word) | Q(tool__icontains=word)
+            )
+            if re.fullmatch(ID_PREFIX, word):
+                has_word |= Q(pk__range=id_range(word))
+            # The trail's index cannot look for a shorter word, unless it is beyond ASCII.
+            if number < MAX_WORDS_IN_TRAIL and (
+                len(word) >= MIN_INDEXED_CHARS or not word.isascii()
+            ):
+                found = search.newest_tasks(contains_text(word), MAX_EVENTS_PER_WORD)
+                self.is_search_cut_short |= len(found) == MAX_EVENTS_PER_WORD
+                has_word |= Q(pk__in=set(filter(None, found)))
+            tasks = tasks.filter(has_word)
+        return tasks
+
     def filter_id(self, tasks: QuerySet[Task], name: str, prefix: str) -> QuerySet[Task]:
         return tasks.filter(pk__range=id_range(prefix))
 
     def filter_outcome(self, tasks: QuerySet[Task], name: str, outcome: str) -> QuerySet[Task]:
-        _, condition = OUTCOMES[outcome]
-        return tasks.filter(condition)
+        return tasks.filter(OUTCOMES[outcome].condition)
 
     def filter_range(self, tasks: QuerySet[Task], name: str, value: str) -> QuerySet[Task]:
         return tasks.filter(Q(finished_at=None) | Q(finished_at__gte=Now() - RANGES[value].span))
 
-    def count_by_state(self) -> dict[str, int]:
-        """Count the tasks of each state under the other filters, for the list's tabs."""
-        other_filters = self.data.copy()
-        other_filters.pop("state", None)
-        tasks = TaskFilter(other_filters, self.queryset).qs
-        return dict(tasks.values_list("state").annotate(Count("state")))
+    def without_state(self) -> QuerySet[Task]:
+        """Return the tasks under all filters but `state`, for each state's tab to count."""
+        tasks = self.queryset
+        for name, value in self.active.items():
+            if name != "state":
+                tasks = self.filters[name].filter(tasks, value)
+        return tasks
 
 
 class ApprovalFilter(StrictFilterSet):
-    q = CharFilter(method="filter_words")
-    kind = ChoiceFilter(
-        label="Kind", empty_label="Any kind", choices=[(kind, kind.capitalize()) for kind in KINDS]
-    )
+    q = CharFilter(method="filter_words", max_length=MAX_SEARCH_CHARS)
+    kind = ChoiceFilter(label="Kind", empty_label="Any kind", choices=list(KIND_LABELS.items()))
     maker = CharFilter(method="filter_maker")
     overdue = BooleanFilter(method="filter_overdue", widget=forms.CheckboxInput)
 
@@ -106,7 +144,10 @@ class ApprovalFilter(StrictFilterSet):
         self, approvals: QuerySet[Approval], name: str, text: str
     ) -> QuerySet[Approval]:
         for word in text.split():
-            approvals = approvals.filter(Q(summary__icontains=word) | Q(tool__icontains=word))
+            in_title = Exists(Task.objects.filter(pk=OuterRef("task"), title__icontains=word))
+            approvals = approvals.filter(
+                Q(summary__icontains=word) | Q(tool__icontains=word) | in_title
+            )
         return approvals
 
     def filter_maker(

@@ -1,4 +1,4 @@
-"""The console's forms. Those for the arguments of a tool or a workflow are in `argument_fields`."""
+"""The console's forms. Those for the arguments of a tool or a workflow are in `argument_forms`."""
 
 from typing import Any
 
@@ -8,6 +8,17 @@ from django.http import QueryDict
 
 from agentops.accounts.models import Role
 from agentops.console.ranges import DEFAULT_RANGE, RANGE_CHOICES
+from agentops.sdk.values import digest
+
+
+class NeedsAcceptance(Exception):
+    """What was posted is odd, and goes ahead only once its author has ticked that they mean it."""
+
+    def __init__(self, cautions: list[str]) -> None:
+        super().__init__("Nothing has been saved yet. Check the warning in the form.")
+        self.cautions = cautions
+        # The tick's value. It covers these cautions, and not one that a later change brings.
+        self.token = digest(list(map(str, cautions)))[:16]
 
 
 class SetupForm(forms.Form):
@@ -65,6 +76,13 @@ def require_valid_query(form: forms.Form) -> dict[str, Any]:
         name, errors = next(iter(form.errors.items()))
         raise BadRequest(f"{name}: {errors[0]}")
     return form.cleaned_data
+
+
+def require_accepted(cautions: list[str], posted: QueryDict) -> None:
+    """Raise NeedsAcceptance, unless there are no cautions or exactly these have been accepted."""
+    needed = NeedsAcceptance(cautions)
+    if cautions and posted.get("accept") != needed.token:
+        raise needed
 
 
 def read_textarea(data: QueryDict, name: str, default: str = "") -> str:

@@ -8,15 +8,13 @@ from datetime import timedelta
 class TimeRange:
     label: str
     span: timedelta
-    # How much time one bar of a chart covers.
-    period: timedelta
 
 
 RANGES = {
-    "1h": TimeRange("Last hour", timedelta(hours=1), timedelta(minutes=2)),
-    "24h": TimeRange("Last 24 hours", timedelta(days=1), timedelta(hours=1)),
-    "7d": TimeRange("Last 7 days", timedelta(days=7), timedelta(hours=6)),
-    "30d": TimeRange("Last 30 days", timedelta(days=30), timedelta(days=1)),
+    "1h": TimeRange("Last hour", timedelta(hours=1)),
+    "24h": TimeRange("Last 24 hours", timedelta(days=1)),
+    "7d": TimeRange("Last 7 days", timedelta(days=7)),
+    "30d": TimeRange("Last 30 days", timedelta(days=30)),
 }
 RANGE_CHOICES = [(name, time_range.label) for name, time_range in RANGES.items()]
 DEFAULT_RANGE = "24h"

@@ -9,7 +9,8 @@ from itertools import groupby
 from agentops.agents.definition import Agent
 from agentops.sdk import registry
 from agentops.sdk.replies import Reply
-from agentops.tasks import model_usage
+from agentops.tasks import call_descriptions, model_usage
+from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Step, Task
 from approvals.models import Approval
 from audit.models import Event
@@ -26,6 +27,8 @@ class Entry:
     at: datetime
     step: Step | None = None
     approvals: list[Approval] | None = None
+    # Set for the last step of a call that has an effect.
+    call: CallDescription | None = None
     takeover: Event | None = None
     folded: "list[Entry] | None" = None
 
@@ -53,10 +56,25 @@ def build(task: Task, steps: list[Step]) -> list[Entry]:
     approvals = Approval.objects.filter(task=task.pk).prefetch_related("decisions__checker")
     for approval in approvals.order_by("created_at"):
         approvals_by_step[approval.step_subject.step].append(approval)
-    entries = [Entry(step.created_at, step, approvals_by_step[step.position]) for step in steps]
+    calls = calls_by_last_step(steps)
+    entries = [
+        Entry(step.created_at, step, approvals_by_step[step.position], calls.get(step.pk))
+        for step in steps
+    ]
     takeovers = Event.objects.filter(task=task.pk, action="task.taken_over", at__gte=entries[0].at)
     entries += [Entry(event.at, takeover=event) for event in takeovers]
     return _fold_polling(sorted(entries, key=lambda entry: entry.at))
+
+
+def calls_by_last_step(steps: list[Step]) -> dict[int, CallDescription]:
+    """Describe each call with an effect that ends with one of these steps, by that step's id."""
+    effects = {(s.task_id, s.position): s for s in steps if s.effect != "read" and not s.undoes_id}
+    calls = call_descriptions.of_steps(effects)
+    return {
+        step.pk: calls[key]
+        for key, step in effects.items()
+        if key in calls and calls[key].step == step.position
+    }
 
 
 def agent_prompt(task: Task) -> str | None:

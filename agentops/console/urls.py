@@ -21,6 +21,7 @@ from agentops.console.views import (
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
+    path("frame/", overview.frame, name="frame"),
     path("approvals/", inbox.inbox, name="inbox"),
     path("approvals/reject/", bulk.reject_approvals, name="reject-many"),
     path("approvals/<uuid:id>/", approvals.detail, name="approval"),

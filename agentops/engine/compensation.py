@@ -14,7 +14,7 @@ from agentops.guards.models import UseOutcome
 from agentops.sdk.run import Blocks
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
-from agentops.tasks import audit_events, family
+from agentops.tasks import audit_events, family, undo_rules
 from agentops.tasks.models import State, Step, StepKind, Task, group_by_call
 from agentops.tasks.wording import ReportLine, WaitingNote
 
@@ -37,7 +37,7 @@ def roll_back(execution: Execution, children: list[Task]) -> dict[int, str]:
     for effect in reversed([step for step in effect_steps if step.had_effect]):
         # Either the last step of its compensation, or the reason why it has none.
         outcome: Step | str
-        if effect.position < tasks[effect.task_id].committed_at:
+        if undo_rules.is_committed(effect, tasks[effect.task_id]):
             outcome = ReportLine.KEPT_BY_COMMIT()
         elif effect.pk in by_children:
             outcome = by_children[effect.pk]
@@ -61,13 +61,10 @@ def finish(call_steps: list[Step]) -> None:
 
 
 def _why_not_undoable(execution: Execution, effect: Step) -> str | None:
-    if effect.kind == StepKind.ESCALATION:
-        return ReportLine.KEPT_AS_SUPPLIED(note=effect.note)
-    tool = execution.find_tool(effect.tool)
-    if tool.compensation is None:
-        line = ReportLine.IRREVERSIBLE_TOOL if tool.irreversible else ReportLine.NO_COMPENSATION
-        return line(tool=tool.name)
-    return ReportLine.RESULT_WAS_LOST() if effect.error else None
+    # A result that a person has supplied stays whether or not this worker knows the tool.
+    return undo_rules.why_supplied_stays(effect) or undo_rules.why_not_undoable(
+        effect, execution.find_tool(effect.tool)
+    )
 
 
 def _undo(execution: Execution, effect: Step) -> Step | str:

@@ -203,7 +203,25 @@ def park(
 
 def park_for_kill_switch(task: Task, step: Step) -> NoReturn:
     """Let a locked task go until the kill switch is released."""
-    park(task, WaitingFor.KILL_SWITCH, WaitingNote.NEXT_CALL(summary=step.summary))
+    park(task, WaitingFor.KILL_SWITCH, WaitingNote.NEXT_CALL(**describe_held_step(step)))
+
+
+def describe_held_step(step: Step) -> dict[str, object]:
+    """Return the values for the note of a task whose next attempt is held back.
+
+    An allowed step is stored only once it is admitted. Until then this note is all that
+    `call_descriptions` has to go by, so it has more values than its sentence shows.
+    """
+    amount = step.amount if isinstance(step.amount, dict) else {}
+    return {
+        "summary": WaitingNote.FIND_OUT(summary=step.summary) if step.in_doubt else step.summary,
+        "step": step.position,
+        "tool": step.tool,
+        "effect": step.effect,
+        "undoes": step.undoes_id or "",
+        "amount": amount.get("amount", ""),
+        "currency": amount.get("currency", ""),
+    }
 
 
 def requeue(task: Task, *, to_queue: str = "") -> NoReturn:

@@ -28,7 +28,13 @@ from agentops.engine import (
     worker_affinity,
 )
 from agentops.engine.admission import Clearance
-from agentops.engine.execution import Execution, park, park_for_kill_switch, requeue
+from agentops.engine.execution import (
+    Execution,
+    describe_held_step,
+    park,
+    park_for_kill_switch,
+    requeue,
+)
 from agentops.engine.steps import Call
 from agentops.guards import breakers, gate, held_tasks, limits
 from agentops.guards.call_facts import CallFacts
@@ -192,7 +198,10 @@ def _wait_for_breaker(
             return
         held_tasks.place_at_breaker(task, breaker.pk)
         note = WaitingNote.BREAKER_OPEN(
-            summary=step.summary, scope=breaker.scope, name=breaker.name, reason=breaker.reason
+            **describe_held_step(step),
+            scope=breaker.scope,
+            name=breaker.name,
+            reason=breaker.reason,
         )
         park(task, WaitingFor.BREAKER, note)
 
@@ -214,5 +223,5 @@ def _wait_for_limit(execution: Execution, step: Step, clearance: Clearance, name
         with execution.lock_or_requeue() as task:
             held_tasks.place_at_limit(task, check, clearance.policy_version)
             size = limits.describe_limit(check.limit)
-            note = WaitingNote.LIMIT_USED_UP(summary=step.summary, name=name, size=size)
+            note = WaitingNote.LIMIT_USED_UP(**describe_held_step(step), name=name, size=size)
             park(task, WaitingFor.LIMIT, note)

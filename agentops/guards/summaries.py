@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from uuid import UUID
 
-from django.db.models import Count, Exists, OuterRef
+from django.db.models import Count
 from django.db.models.fields.json import KeyTextTransform
 
 from agentops.guards import breakers, limits
@@ -15,10 +15,8 @@ from agentops.guards.limits import EXACT, LimitCheck
 from agentops.guards.models import Breaker, Cause, Hold, Scope, Use
 from agentops.guards.policy import versions
 from agentops.guards.policy.schema import Limit
-from agentops.tasks.models import LARGE_FIELDS, Step, StepStatus, Task, WaitingFor
-from audit.now import Now
+from agentops.tasks.models import WaitingFor
 
-MAX_HELD_SHOWN = 50
 WORST_FIRST = ["open", "half_open", "throttled", "closed"]
 
 
@@ -52,46 +50,6 @@ class LimitSummary:
     remaining: Decimal
     latest_task: UUID | None
     waiting: int
-
-
-@dataclass(frozen=True)
-class ReleasePreview:
-    """What releasing the kill switch would start."""
-
-    by_workflow: list[tuple[str, int]]
-    # The amounts of approved calls and of retries, by currency. Other calls have no step yet.
-    totals: list[str]
-    tasks: list[Task]
-    queued: int
-
-    @property
-    def count(self) -> int:
-        return sum(count for _, count in self.by_workflow)
-
-
-def preview_release() -> ReleasePreview:
-    """Return what releasing the kill switch would start."""
-    held = Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH)
-    totals: dict[str, Decimal] = defaultdict(Decimal)
-    next_steps = Step.objects.filter(task__in=held, status=StepStatus.PENDING)
-    for amount in next_steps.values_list("amount", flat=True):
-        # A redacted amount is stored as text, and is left out.
-        if isinstance(amount, dict):
-            totals[amount["currency"]] = EXACT.add(
-                totals[amount["currency"]], Decimal(amount["amount"])
-            )
-    has_step = Exists(Step.objects.filter(task=OuterRef("pk"), status=StepStatus.PENDING))
-    listed = (
-        held.defer(*LARGE_FIELDS)
-        .select_related("submitted_by")
-        .order_by(has_step.desc(), "created_at")
-    )
-    return ReleasePreview(
-        list(held.values_list("workflow").annotate(tasks=Count("pk")).order_by("-tasks")),
-        [limits.format_quantity(total, currency) for currency, total in sorted(totals.items())],
-        list(listed[:MAX_HELD_SHOWN]),
-        Task.objects.filter(wake_at__lte=Now()).exclude(waiting_for=WaitingFor.KILL_SWITCH).count(),
-    )
 
 
 def breaker_summaries() -> list[BreakerSummary]:

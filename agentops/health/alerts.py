@@ -167,7 +167,7 @@ def _bad_figures() -> Iterator[Alert]:
 def _figure_alert(priority: str, reading: figures.Reading) -> Alert:
     figure = reading.figure
     text = f"{figure.label}: {reading} of the last hour's {reading.among:,} tasks."
-    path = f"/tasks/?{figure.tasks}&range=1h"
+    path = f"/tasks/?outcome={figure.outcome}&range=1h"
     return Alert(kind=figure.name, priority=priority, text=text, path=path)
 
 

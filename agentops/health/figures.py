@@ -55,6 +55,15 @@ class TaskGroup:
 
 
 @dataclass(frozen=True)
+class TaskOutcome:
+    """The tasks behind a figure. `condition` lists them and `has` counts them, so the two agree."""
+
+    label: str
+    condition: Q
+    has: Callable[[TaskGroup], bool]
+
+
+@dataclass(frozen=True)
 class Figure:
     """The definition of one health figure, with its target."""
 
@@ -66,18 +75,19 @@ class Figure:
     bound: float
     # A group's part of the numerator and of the denominator.
     fraction: Callable[[TaskGroup], tuple[float, float]]
-    # The task list's filter for the tasks behind it.
-    tasks: str
+    # The tasks behind it, as a key of OUTCOMES.
+    outcome: str
 
     def read(self, groups: Collection[TaskGroup], extra: tuple[int, int] = (0, 0)) -> "Reading":
         """Return the figure for these groups. `extra` adds to the numerator and the denominator."""
         fractions = [*map(self.fraction, groups), extra]
         numerator = sum(part for part, _ in fractions)
         denominator = sum(whole for _, whole in fractions)
+        listed = sum(group.tasks for group in groups if OUTCOMES[self.outcome].has(group))
         if not denominator:
-            return Reading(self, None, 0)
+            return Reading(self, None, 0, listed)
         value = numerator if self.unit == "tasks" else numerator / denominator
-        return Reading(self, value, int(denominator))
+        return Reading(self, value, int(denominator), listed + extra[1])
 
     def shown(self, value: float) -> str:
         """Return a value of this figure as text, in its unit."""
@@ -106,6 +116,8 @@ class Reading:
     value: float | None
     # Its denominator: how many tasks, recoveries or compensations it is based on.
     among: int
+    # How many tasks the task list has under its figure's `outcome`.
+    listed: int
 
     def __str__(self) -> str:
         return "no data" if self.value is None else self.figure.shown(self.value)
@@ -137,7 +149,7 @@ SUCCESS = Figure(
     side=">",
     bound=0.95,
     fraction=lambda group: (group.completed, group.counted),
-    tasks="outcome=unsuccessful",
+    outcome="unsuccessful",
 )
 RESCUES = Figure(
     name="rescued",
@@ -146,7 +158,7 @@ RESCUES = Figure(
     side="<",
     bound=0.05,
     fraction=_share_with(Trait.RESCUED),
-    tasks="outcome=rescued",
+    outcome="rescued",
 )
 UNRESTORED = Figure(
     name="unrestored",
@@ -155,7 +167,7 @@ UNRESTORED = Figure(
     side="=",
     bound=0,
     fraction=lambda group: (group.tasks if Trait.UNRESTORED in group.traits else 0, group.tasks),
-    tasks="outcome=unrestored",
+    outcome="unrestored",
 )
 COMPENSATION = Figure(
     name="compensation_success",
@@ -164,7 +176,7 @@ COMPENSATION = Figure(
     side=">",
     bound=0.99,
     fraction=lambda group: (group.compensations - group.failed_compensations, group.compensations),
-    tasks="outcome=compensated",
+    outcome="compensated",
 )
 FIGURES = [
     SUCCESS,
@@ -175,7 +187,7 @@ FIGURES = [
         side=">",
         bound=0.85,
         fraction=_first_try_success,
-        tasks="outcome=troubled",
+        outcome="troubled",
     ),
     Figure(
         name="success_after_retry",
@@ -184,7 +196,7 @@ FIGURES = [
         side=">",
         bound=0.7,
         fraction=_success_after_retry,
-        tasks="outcome=retried",
+        outcome="retried",
     ),
     Figure(
         name="fell_back",
@@ -193,7 +205,7 @@ FIGURES = [
         side="<",
         bound=0.1,
         fraction=_share_with(Trait.FELL_BACK),
-        tasks="outcome=fell_back",
+        outcome="fell_back",
     ),
     RESCUES,
     Figure(
@@ -203,7 +215,7 @@ FIGURES = [
         side="<",
         bound=30,
         fraction=lambda group: (group.recovery_time.total_seconds(), group.recoveries),
-        tasks="outcome=recovered",
+        outcome="recovered",
     ),
     UNRESTORED,
     COMPENSATION,
@@ -211,12 +223,37 @@ FIGURES = [
 IS_COUNTED = Q(traits__contains=[Trait.RESCUED]) | ~(
     Q(state=State.CANCELLED) | Q(traits__contains=[Trait.DECLINED])
 )
-IS_UNSUCCESSFUL = IS_COUNTED & Q(finished_at__isnull=False) & ~Q(state=State.COMPLETED)
-# The values of the task list's `outcome` filter, each with its label and its condition.
+HAS_COUNTED = IS_COUNTED & Q(finished_at__isnull=False)
+
+
+def _with_trait(trait: Trait) -> TaskOutcome:
+    return TaskOutcome(
+        trait.label, Q(traits__contains=[trait]), lambda group: trait in group.traits
+    )
+
+
+def _counted_with_trait(trait: Trait) -> TaskOutcome:
+    return TaskOutcome(
+        trait.label,
+        HAS_COUNTED & Q(traits__contains=[trait]),
+        lambda group: bool(group.counted) and trait in group.traits,
+    )
+
+
+# The values of the task list's `outcome` filter.
 OUTCOMES = {
-    "unsuccessful": ("Did not succeed", IS_UNSUCCESSFUL),
-    "troubled": ("Not at the first try", IS_UNSUCCESSFUL | Q(traits__overlap=sorted(NEEDED_HELP))),
-    **{trait.value: (trait.label, Q(traits__contains=[trait])) for trait in Trait},
+    "unsuccessful": TaskOutcome(
+        "Did not succeed",
+        HAS_COUNTED & ~Q(state=State.COMPLETED),
+        lambda group: group.counted > group.completed,
+    ),
+    "troubled": TaskOutcome(
+        "Not at the first try",
+        HAS_COUNTED & (~Q(state=State.COMPLETED) | Q(traits__overlap=sorted(NEEDED_HELP))),
+        lambda group: group.counted > _first_try_success(group)[0],
+    ),
+    **{trait.value: _with_trait(trait) for trait in Trait},
+    **{trait.value: _counted_with_trait(trait) for trait in (Trait.RETRIED, Trait.FELL_BACK)},
 }
 
 

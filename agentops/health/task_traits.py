@@ -4,18 +4,23 @@ The sums are kept on the task, because its steps are pruned. A task that had no 
 query here.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+from itertools import pairwise
+from uuid import UUID
 
 from agentops.sdk.replies import FALLBACK_MODEL
-from agentops.tasks.models import Attempt, State, Step, StepKind, Task, Trait
+from agentops.tasks.models import Attempt, State, Step, StepKind, Task, Trait, WaitingFor
 from agentops.tasks.models.step import group_by_call
 from approvals.kinds import Kind
 from approvals.models import Approval
+from audit.actors import SYSTEM
+from audit.models import Event
 
 # The fields of a task that `summarize` sets.
 FIELDS = ["traits", "recoveries", "recovery_time", "compensations", "failed_compensations"]
 # The requests in which a person is asked to get a task out of trouble.
 RESCUE_KINDS = [Kind.OUTCOME, Kind.ESCALATION]
+STOPPED_BY_PEOPLE = (WaitingFor.KILL_SWITCH, WaitingFor.PAUSE)
 
 
 def add(task: Task, *traits: Trait) -> None:
@@ -75,8 +80,26 @@ def _is_fallback(step: Step) -> bool:
 
 
 def _recovery_time(call: list[Step]) -> timedelta:
-    """Return the time from the end of the first attempt that failed to the call's checkpoint."""
+    """Return the time from the end of the first attempt that failed to the call's checkpoint.
+
+    A halt or a pause is left out, because the task was not allowed to recover meanwhile.
+    """
     first = Attempt.objects.filter(step__in=call).earliest("started_at")
     ended = Step.objects.values_list("finished_at", flat=True).get(pk=call[-1].pk)
     failed = first.started_at + (first.duration or timedelta())
-    return max(ended - failed, timedelta()) if ended else timedelta()
+    if ended is None:
+        return timedelta()
+    return max(ended - failed - _time_stopped(call[0].task_id, failed, ended), timedelta())
+
+
+def _time_stopped(task_id: UUID, since: datetime, until: datetime) -> timedelta:
+    """Return how long the task waited for the kill switch or for a resume between two moments."""
+    events = Event.objects.filter(task=task_id, actor=SYSTEM.name, at__range=(since, until))
+    waits = events.filter(action="task.waiting").values_list("pk", "body")
+    stops = {pk for pk, body in waits if body["waiting_for"] in STOPPED_BY_PEOPLE}
+    if not stops:
+        return timedelta()
+    # A wait lasts until the engine's next event about the task.
+    moments = [*events.order_by("pk").values_list("pk", "at"), (0, until)]
+    lengths = (end - start for (pk, start), (_, end) in pairwise(moments) if pk in stops)
+    return sum(lengths, timedelta())

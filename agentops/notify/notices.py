@@ -1,6 +1,9 @@
-"""Turns events into notices. Their text comes from the trail, so it is already redacted."""
+"""Turns events into notices.
 
-from dataclasses import dataclass
+Their text comes from the trail, so it is already redacted. Only the state of a call is added to it.
+"""
+
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 from uuid import NAMESPACE_OID, uuid5
@@ -16,7 +19,9 @@ from agentops.health.task_traits import RESCUE_KINDS
 from agentops.notify.models import Channel, Notice, PostponedEvent, Topic
 from agentops.sdk import registry
 from agentops.sdk.durations import format_duration
-from agentops.tasks import jobs
+from agentops.tasks import call_descriptions, jobs
+from agentops.tasks.call_states import CallState, totals
+from agentops.tasks.models import LARGE_FIELDS, Task
 from approvals.kinds import Kind
 from audit.models import Event
 from audit.now import now
@@ -116,7 +121,9 @@ def prune() -> None:
 def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> list[Notice]:
     if (announcement := _announce(event)) is None:
         return []
-    is_too_long = len(announcement.text) > MAX_TEXT_CHARS
+    if not (channels := [channel for channel in channels if _wants(channel, event, announcement)]):
+        return []
+    text = _shortened(announcement.text, _where_calls_stand(event))
     data = {"event": event.pk, "task": event.task and str(event.task), "tool": event.tool}
     return [
         Notice(
@@ -124,9 +131,7 @@ def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> l
             id=uuid5(NAMESPACE_OID, f"{event.pk} {event.at.isoformat()} {channel.name}"),
             channel=channel,
             action=event.action,
-            text=f"{announcement.text[: MAX_TEXT_CHARS - 3]}..."
-            if is_too_long
-            else announcement.text,
+            text=text,
             link=settings.AGENTOPS_URL + announcement.path,
             data=data | {name: event.body[name] for name in WEBHOOK_KEYS if name in event.body},
             is_urgent=announcement.topic in (Topic.KILL_SWITCH, Topic.ALERTS)
@@ -135,8 +140,31 @@ def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> l
             due_at=due_at,
         )
         for channel in channels
-        if _wants(channel, event, announcement)
     ]
+
+
+def _shortened(text: str, ending: str) -> str:
+    """Return the text with its ending. If that is too long, it is the text that is cut."""
+    ending = f" [{ending[: MAX_TEXT_CHARS // 2]}]" if ending else ""
+    room = MAX_TEXT_CHARS - len(ending)
+    return (text if len(text) <= room else f"{text[: room - 3]}...") + ending
+
+
+def _where_calls_stand(event: Event) -> str:
+    """Say where the event's calls stand, unless the notice's own words already do."""
+    if event.task and event.action in TASK_ACTIONS - {"task.completed"}:
+        tasks = list(Task.objects.defer(*LARGE_FIELDS).filter(pk=event.task))
+        found = call_descriptions.of_tasks(tasks).get(event.task)
+        calls = found.calls if found and found.is_complete else []
+        sensitive = set(filter(_is_sensitive, {call.tool for call in calls}))
+        shown = [replace(call, amount=None) if call.tool in sensitive else call for call in calls]
+        return "; ".join(map(str, totals(shown)))
+    if event.task and event.action.startswith("approval.") and "effect" in event.body:
+        key = (event.task, event.body["step"])
+        call = call_descriptions.of_steps([key]).get(key)
+        implied = CallState.UNKNOWN if event.body["kind"] == Kind.OUTCOME else CallState.NOT_SENT
+        return call.state.label if call and call.state != implied else ""
+    return ""
 
 
 def _wants(channel: Channel, event: Event, announcement: Announcement) -> bool:

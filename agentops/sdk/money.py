@@ -55,12 +55,20 @@ def parse_money(text: str) -> Money:
     found = NUMBER_THEN_CODE.fullmatch(text.strip()) or CODE_THEN_NUMBER.fullmatch(text.strip())
     if not found:
         raise ValueError(f"write an amount and its currency like 1,250.50 USD; got {text[:50]!r}")
-    if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", found["number"]):
+    return Money(plain_digits(found["number"], text), found["code"])
+
+
+def plain_digits(number: str, typed: str) -> str:
+    """Return a NUMBER without the marks between its thousands. `typed` is the text that has it.
+
+    Raises ValueError if it could be read in two ways.
+    """
+    if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", number):
         raise ValueError(
-            f"{text.strip()!r} is ambiguous, because its point may mark thousands. "
+            f"{typed.strip()!r} is ambiguous, because its point may mark thousands. "
             "Leave the point out if it does, and add a zero at the end if it does not"
         )
-    return Money(re.sub(r"[,_'\s]", "", found["number"]), found["code"])
+    return re.sub(r"[,_'\s]", "", number)
 
 
 def _exact_amount(amount: Any) -> Decimal:

@@ -152,6 +152,7 @@ SECURE_REDIRECT_EXEMPT = [f"^{path.removeprefix('/')}$" for path in PROBE_PATHS]
 # Cookies ignore the port, and other Django sites may share this host.
 SESSION_COOKIE_NAME = "agentops_session"
 CSRF_COOKIE_NAME = "agentops_csrf"
+CSRF_FAILURE_VIEW = "agentops.console.views.errors.stale_form"
 SESSION_COOKIE_AGE = 12 * 3600
 
 # Apps, middleware and pages
@@ -209,7 +210,10 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "agentops.console.context_processors.page_frame",
             ],
-            "builtins": ["agentops.console.templatetags.console"],
+            "builtins": [
+                "agentops.console.templatetags.console",
+                "agentops.console.templatetags.badges",
+            ],
         },
     }
 ]

@@ -14,3 +14,4 @@ urlpatterns = [
     path("", include("agentops.console.urls")),
 ]
 handler400 = "agentops.console.views.errors.bad_request"
+handler500 = "agentops.console.views.errors.server_error"

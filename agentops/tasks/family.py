@@ -27,8 +27,8 @@ def lock_ancestors(task_id: UUID) -> None:
             return
 
 
-def descendants(task: Task, *, locked: bool = False, superseded: bool = False) -> list[Task]:
-    """Return the task's descendants, each after its parent.
+def descendants(*parents: Task, locked: bool = False, superseded: bool = False) -> list[Task]:
+    """Return the descendants of these tasks, each after its parent.
 
     `locked` locks them too. A locked task can spawn no more, so that list is complete. `superseded`
     includes the tasks that have been run again.
@@ -40,7 +40,7 @@ def descendants(task: Task, *, locked: bool = False, superseded: bool = False) -
     if locked:
         tasks = tasks.select_for_update(no_key=True, of=["self"])
     found: list[Task] = []
-    generation = [task]
+    generation = list(parents)
     while generation := list(tasks.filter(parent__in=generation)):
         found += generation
     return found
@@ -61,6 +61,20 @@ def undone_with(task: Task, descendants: list[Task]) -> list[Task]:
         if not is_committed and not child.keeps_its_effects:
             reached[child.pk] = child
     return list(reached.values())[1:]
+
+
+def undone_by_cancel(task: Task, descendants: list[Task]) -> set[UUID]:
+    """Return the ids of the tasks whose effects a cancel with undo would undo, its own included.
+
+    A child that was spawned before a commit is among them if it is still open, because
+    `actions.request_ending` does not leave it half done.
+    """
+    undone = {task.pk, *(child.pk for child in undone_with(task, descendants))}
+    for child in descendants:
+        undoes_itself = not child.is_final and (child.undoes or not child.ending)
+        if undoes_itself and child.pk not in undone:
+            undone |= {child.pk, *(each.pk for each in undone_with(child, descendants))}
+    return undone
 
 
 def earlier_calls(task: Task) -> QuerySet[Task]:

@@ -12,6 +12,8 @@ class WaitingNote(Wording):
     NEXT_CALL = "Next: {summary}"
     BREAKER_OPEN = "Next: {summary}. For now the breaker of the {scope} {name} is open. {reason}"
     LIMIT_USED_UP = 'Next: {summary}. The limit "{name}" of {size} is used up.'
+    # The `summary` of the three above, for a call that is in doubt.
+    FIND_OUT = "find out whether this has happened: {summary}"
     CAN_BE_RECALLED = "Approved, and can still be recalled: {summary}"
     RETRY = "Attempt {number} of {tool}, after {error}"
     LOST_ITS_WORKER_TWICE = (

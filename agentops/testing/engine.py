@@ -30,11 +30,13 @@ from agentops.sdk.values import UNTYPED, Codec, Json
 from agentops.sdk.values.tags import has_tags
 from agentops.sdk.workflows import Workflow
 from agentops.sdk.yaml_reader import decode_utf8
-from agentops.tasks import actions, family, schedules, sent_events
+from agentops.tasks import actions, call_descriptions, family, schedules, sent_events
+from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import State, Step, Task, WaitingFor
 from agentops.tasks.submit import submit
 from agentops.testing.database import set_clock
 from agentops.testing.scripted_model import scripted
+from agentops.web import call_warnings
 from approvals.deadline_clock import time_stopped
 from approvals.models import Approval, Status
 from audit.actors import SERVER, Actor
@@ -157,6 +159,10 @@ class TaskUnderTest:
         return f"<{task}: {task.state} {task.waiting_note or task.error}>"
 
     @property
+    def title(self) -> str:
+        return self._task().title
+
+    @property
     def state(self) -> str:
         return str(self._task().state)
 
@@ -186,6 +192,16 @@ class TaskUnderTest:
     @property
     def steps(self) -> list[Step]:
         return list(self._task().steps.order_by("position"))
+
+    @property
+    def calls(self) -> list[CallDescription]:
+        """Where each of its calls with an effect stands, as the console says it."""
+        return call_descriptions.of_tasks([self._task()])[self.id].calls
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reviewer is warned of, on the pending request."""
+        return call_warnings.texts_for(self.approval)
 
     @property
     def approval(self) -> Approval:

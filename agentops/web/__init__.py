@@ -1,1 +1,1 @@
-"""What the console and the API share."""
+"""What the console, the API and `agentops.testing` share."""

@@ -130,7 +130,8 @@ def test_each_figure_links_to_its_tasks(history, client, cast):
     client.force_login(cast.auditor.user)
     assert "77.8%" in client.get("/", {"range": "1h"}).text
     listed = [
-        client.get(f"/tasks/?{each.tasks}&range=1h").context["total"] for each in figures.FIGURES
+        client.get(f"/tasks/?outcome={each.outcome}&range=1h").context["total"]
+        for each in figures.FIGURES
     ]
     assert listed == [2, 5, 2, 1, 1, 2, 0, 1]
 

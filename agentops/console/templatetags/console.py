@@ -1,4 +1,4 @@
-"""The filters and tags that every template can use, without `{% load %}`."""
+"""The filters for text, values, numbers and times. Every template has them without `{% load %}`."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -10,15 +10,23 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from agentops.console import argument_fields, invisible_characters
+from agentops.console import rows, value_display
 from agentops.console.charts import Bar
 from agentops.guards.limits import format_quantity
+from agentops.sdk import registry
 from agentops.sdk.durations import format_duration
 from agentops.sdk.replies import Usage
 from agentops.sdk.values import Json
+from agentops.tasks import call_states, plain_words
+from agentops.tasks.call_states import CallDescription
+from agentops.tasks.models import Task
+from agentops.web import invisible_characters
+from approvals.models import Decision
 
 register = template.Library()
 
+RECENT = timedelta(days=1)
+ONE_MINUTE = timedelta(minutes=1)
 MAX_JSON_CHARS = 20_000
 MAX_SUMMARY_CHARS = 120
 # An event is summed up by the first of these fields that it has.
@@ -48,56 +56,13 @@ DECISIONS_IN_PAST_TENSE = {
     "send_back": "sent it back",
     "recall": "recalled it",
 }
-# For each colour of badge: its icon, and the states that get it.
-BADGE_STYLES = {
-    "active": ("▶", {"planning", "executing", "running", "current"}),
-    "attention": (
-        "◆",
-        {
-            "approval",
-            "outcome",
-            "person",
-            "pause",
-            "code",
-            "pending",
-            "unknown",
-            "in_doubt",
-            "degraded",
-            "review",
-        },
-    ),
-    "recovering": (
-        "↻",
-        {
-            "error",
-            "rolling_back",
-            "timer",
-            "retry",
-            "retrying",
-            "half_open",
-            "throttled",
-            "limit",
-            "wait",
-        },
-    ),
-    "ok": (
-        "✓",
-        {
-            "completed",
-            "done",
-            "succeeded",
-            "approved",
-            "answered",
-            "closed",
-            "sent",
-            "allow",
-            "verified",
-        },
-    ),
-    "danger": (
-        "✕",
-        {"failed", "rejected", "kill_switch", "halted", "open", "breaker", "overdue", "deny"},
-    ),
+# The same choices mean something else if it is an undoing that is in trouble.
+DECISIONS_ON_AN_UNDOING = {
+    "happened": "said that it was undone",
+    "did_not_happen": "said that it was not undone",
+    "supply": "undid it by hand",
+    "roll_back": "left it in effect, and had the rest undone",
+    "fail": "left it in effect, and stopped the undoing",
 }
 
 
@@ -128,9 +93,64 @@ def truncated_json(value: Json) -> str:
 
 
 @register.filter
-def as_typed(value: Json) -> str:
-    """Show a value as a person would type it into a field."""
-    return argument_fields.as_typed(value)
+def by_type(value: Json, name: str = "") -> SafeString:
+    """Show a value for a reader who does not read JSON. `name` is that of its argument."""
+    return value_display.as_html(value, name)
+
+
+@register.filter
+def one_line(value: Json) -> str:
+    """Show a value as one line of plain text."""
+    return visible(plain_words.plain_text(value))
+
+
+@register.filter
+def plain(text: str) -> str:
+    """Show one of the engine's notes in plain words."""
+    return visible(plain_words.plain(text))
+
+
+@register.filter
+def plain_error(error: str) -> str:
+    return visible(plain_words.plain_error(error))
+
+
+@register.filter
+def plain_summary(summary: str) -> str:
+    return visible(plain_words.plain_summary(summary))
+
+
+@register.filter
+def plain_name(name: str) -> str:
+    return visible(plain_words.plain_name(name))
+
+
+@register.filter
+def plain_limit(size: str) -> str:
+    return visible(plain_words.plain_limit(size))
+
+
+@register.filter
+def task_title(task: Task) -> str:
+    return visible(rows.task_title(task))
+
+
+@register.filter
+def first_paragraph(docstring: str) -> str:
+    """Show the start of a docstring, without its sections such as "Args:"."""
+    return docstring.partition("\n\n")[0]
+
+
+@register.filter
+def result_label(call: CallDescription) -> str:
+    """Say what the call's tool calls its result, such as "Receipt"."""
+    tool = registry.tools.get(call.tool)
+    return value_display.result_label(tool.signature if tool else None)
+
+
+@register.filter
+def totals(calls: list[CallDescription]) -> list[call_states.Total]:
+    return call_states.totals(calls)
 
 
 @register.filter
@@ -148,9 +168,10 @@ def dict_items(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 @register.filter
-def past_tense(choice: str) -> str:
+def past_tense(decision: Decision) -> str:
     """Say what a checker did, such as "approved it"."""
-    return DECISIONS_IN_PAST_TENSE[choice]
+    special = DECISIONS_ON_AN_UNDOING if decision.approval.subject.get("is_undo") else {}
+    return (DECISIONS_IN_PAST_TENSE | special)[decision.choice]
 
 
 @register.filter
@@ -207,39 +228,45 @@ def duration(length: timedelta | float) -> str:
 
 
 @register.filter
-def age(moment: datetime) -> str:
-    """Show how long ago a time was."""
-    return _rough_duration(timezone.now() - moment)
+def ago(moment: datetime) -> SafeString:
+    """Show a recent time as "3 min ago" and an older one as its date. Hovering gives it exactly."""
+    length = timezone.now() - moment
+    if length >= RECENT:
+        return _time(moment, f"{timezone.localtime(moment):%Y-%m-%d %H:%M}")
+    return _time(moment, f"{_whole_units(length)} ago" if length >= ONE_MINUTE else "just now")
 
 
 @register.filter
-def time_left(moment: datetime) -> str:
-    """Show how long it is until a time."""
-    return f"{_rough_duration(moment - timezone.now())} left"
+def seconds_ago(moment: datetime) -> SafeString:
+    """Show a time as "4 s ago", where the first minute matters too."""
+    return _time(moment, f"{_whole_units(timezone.now() - moment)} ago")
 
 
-def _rough_duration(length: timedelta) -> str:
-    return format_duration(length) if length >= timedelta(minutes=1) else "< 1 min"
-
-
-# Badges and charts
-
-
-@register.simple_tag
-def badge(state: str, label: str = "") -> SafeString:
-    """Draw a state with its colour and icon. Without a label, it shows the state's name."""
-    colour, icon = _badge_style(state)
-    label = label or state.replace("_", " ").capitalize()
-    return format_html(
-        '<span class="badge {}"><i aria-hidden="true">{}</i> {}</span>', colour, icon, label
+@register.filter
+def from_now(moment: datetime) -> SafeString:
+    """Show a time to come as "in 3 min", with the exact time at hand."""
+    length = moment - timezone.now()
+    return _time(
+        moment, f"in {_whole_units(length)}" if length >= ONE_MINUTE else "within a minute"
     )
 
 
-def _badge_style(state: str) -> tuple[str, str]:
-    for colour, (icon, states) in BADGE_STYLES.items():
-        if state in states:
-            return colour, icon
-    return "neutral", "○"
+def _time(moment: datetime, text: str) -> SafeString:
+    exact = f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S} {timezone.get_current_timezone_name()}"
+    utc = moment.astimezone(UTC).isoformat(timespec="milliseconds")
+    return format_html('<time datetime="{}" title="{}">{}</time>', utc, exact, text)
+
+
+def _whole_units(length: timedelta) -> str:
+    seconds = max(int(length.total_seconds()), 0)
+    # Up to two days are given in hours, so that "1 d" never stands for 47 of them.
+    for unit, size, from_count in (("d", 86400, 2), ("h", 3600, 1), ("min", 60, 1)):
+        if seconds >= size * from_count:
+            return f"{seconds // size} {unit}"
+    return f"{seconds} s"
+
+
+# Charts
 
 
 @register.filter

@@ -1,7 +1,7 @@
 """Acts on the rows that are selected in a list. Nothing can be approved this way.
 
-Each view is posted to twice. The first time, it lists and counts the rows that the action applies
-to. That page posts them again with `confirmed`, and only then is anything done.
+A GET lists the rows that the action applies to, and says what it would do. That page posts them
+with `confirmed`, and only then is anything done.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,14 +15,15 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.console import rows
 from agentops.console.decorators import staff_page
 from agentops.console.forms import read_textarea
-from agentops.console.views.inbox import with_makers
 from agentops.console.views.task_actions import BUTTONS
 from agentops.db.pagination import MAX_LIMIT
 from agentops.engine.decisions import decide
 from agentops.exceptions import Conflict, explain
-from agentops.tasks import actions, selectors
+from agentops.tasks import actions, consequences, selectors
+from agentops.tasks.actions import Action
 from agentops.tasks.models import LARGE_FIELDS
 from approvals.models import Approval
 
@@ -35,17 +36,17 @@ BULK_MESSAGES = {
 MAX_PROBLEMS_SHOWN = 3
 
 
-@staff_page("POST", needs=Permission.OPERATE)
+@staff_page("GET", "POST", needs=Permission.OPERATE)
 def act_on_tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Pause, resume or cancel the selected tasks."""
-    posted = request.POST
+    posted = request.POST or request.GET
     action = posted.get("action", "")
     if action not in BULK_MESSAGES:
         raise BadRequest(f"The action must be one of: {', '.join(BULK_MESSAGES)}.")
     tasks = selectors.visible_tasks(caller).filter(pk__in=_parse_ids(posted.getlist("task")))
     selected = list(tasks.defer(*LARGE_FIELDS).order_by("-created_at"))
     back = _list_url("tasks", posted)
-    if "confirmed" in posted:
+    if "confirmed" in request.POST:
         perform, reason = BUTTONS[action].perform, posted.get("reason", "")
         _apply_to_rows(
             request, selected, lambda task: perform(caller, task.pk, reason), BULK_MESSAGES[action]
@@ -53,18 +54,20 @@ def act_on_tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
         return redirect(back)
     eligible = [task for task in selected if action in actions.available(caller, task)]
     context = {
-        "tasks": eligible,
+        "rows": rows.for_tasks(eligible),
+        "preview": consequences.preview_cancel(eligible) if action == Action.CANCEL else None,
         "action": action,
         "left_out": len(selected) - len(eligible),
         "back": back,
+        "back_query": posted.get("back", ""),
     }
     return render(request, "tasks/bulk.html", context)
 
 
-@staff_page("POST")
+@staff_page("GET", "POST", not_done="Nothing was rejected.")
 def reject_approvals(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Reject the selected requests, all with the same comment."""
-    posted = request.POST
+    posted, is_confirmed = request.POST or request.GET, "confirmed" in request.POST
     digests = _digests_by_id(posted.getlist("approval"))
     approvals = selectors.visible_approvals(caller).filter(pk__in=digests)
     selected = list(approvals.order_by("deadline"))
@@ -74,40 +77,41 @@ def reject_approvals(request: HttpRequest, caller: Caller) -> HttpResponse:
     def reject(approval: Approval) -> None:
         decide(caller, approval, "reject", digest=digests[approval.pk], comment=comment)
 
-    if "confirmed" in posted and comment:
+    if is_confirmed and comment:
         _apply_to_rows(request, selected, reject, "Rejected")
         return redirect(back)
     pending = [approval for approval in selected if approval.is_pending]
-    problem = "Say why you reject them." if "confirmed" in posted else ""
+    problem = "Say why you reject them." if is_confirmed else ""
     context = {
-        "rows": with_makers(pending),
+        "rows": rows.for_requests(pending),
         "left_out": len(selected) - len(pending),
         "back": back,
+        "back_query": posted.get("back", ""),
         "problem": problem,
     }
     return render(request, "approvals/bulk.html", context, status=422 if problem else 200)
 
 
 def _apply_to_rows(
-    request: HttpRequest, rows: Sequence[Row], act: Callable[[Row], object], done: str
+    request: HttpRequest, selected: Sequence[Row], act: Callable[[Row], object], done: str
 ) -> None:
     """Act on each row, and tell the user how many it worked for.
 
     Each row has a transaction of its own, so one that has changed meanwhile holds up no other.
     """
     problems = []
-    for row in rows:
+    for row in selected:
         try:
             act(row)
         except (ValidationError, PermissionDenied, Conflict) as error:
             problems.append(f"{row}: {explain(error)}")
-    messages.success(request, f"{done}: {len(rows) - len(problems)} of {len(rows)}.")
+    messages.success(request, f"{done}: {len(selected) - len(problems)} of {len(selected)}.")
     if problems:
         messages.error(request, " ".join(["Left as they were:", *problems[:MAX_PROBLEMS_SHOWN]]))
 
 
 def _digests_by_id(checkboxes: list[str]) -> dict[UUID, str]:
-    """Read the inbox's checkboxes. Each has an id, a space, and the digest that its row showed."""
+    """Read the selection. Once confirmed, each id is followed by the digest that was shown."""
     ids, digests = [], []
     for value in checkboxes:
         id, _, digest = value.partition(" ")

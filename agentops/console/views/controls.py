@@ -1,17 +1,22 @@
 """The controls: the kill switch, the breakers, the limits, and the notifications sent."""
 
+from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 
+from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.callers import Caller, Permission
+from agentops.accounts.models import Role
+from agentops.console import unsent_forms
 from agentops.console.decorators import staff_page
 from agentops.console.pagination import paginate
 from agentops.exceptions import Conflict, explain
 from agentops.guards import breakers, change_requests, kill_switch, summaries
 from agentops.notify.models import Channel, Notice
-from agentops.tasks.models import Task, WaitingFor
+from agentops.tasks import consequences
 from agentops.tasks.selectors import attempts_in_flight
 
 # With the past tense of each.
@@ -22,9 +27,11 @@ BREAKER_ACTIONS = {"trip": "tripped", "reset": "reset"}
 def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show the state of the kill switch, the breakers and the limits."""
     all_breakers = summaries.breaker_summaries()
+    release = consequences.preview_release() if kill_switch.current() else None
     context = {
+        "release": release,
+        "may_have_happened": None if release else consequences.calls_that_may_have_happened(),
         "in_flight": attempts_in_flight(),
-        "held_count": Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH).count(),
         "refusal": Permission.SWITCH.refusal,
         "breakers": sorted(all_breakers, key=lambda summary: (summary.scope, summary.name)),
         "troubled": [
@@ -35,32 +42,39 @@ def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "controls/index.html", context)
 
 
-@staff_page("POST")
+@staff_page("POST", not_done="Not halted.")
 def trip(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Trip the kill switch."""
     try:
         attempts = kill_switch.trip(caller, request.POST.get("reason", ""))
     except ValidationError as error:
-        messages.error(request, f"Not halted. {explain(error)}")
-    else:
-        messages.success(request, f"Halted. Attempts already in flight: {len(attempts)}.")
+        return unsent_forms.send_back(request, f"Not halted. {explain(error)}", reverse("controls"))
+    message = "Halted. Nothing new will be sent."
+    if sent := sum(attempt.step.effect != "read" for attempt in attempts):
+        message += f" {sent:,} {'call was' if sent == 1 else 'calls were'} already on the way."
+    messages.success(request, message)
     return redirect("controls")
 
 
-@staff_page("GET", "POST", needs=Permission.SWITCH)
+@staff_page("GET", "POST", needs=Permission.SWITCH, not_done="Not released.")
 def release(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show what a release of the kill switch would start, or ask for the release."""
     if request.method == "GET":
-        return render(request, "controls/release.html", {"release": summaries.preview_release()})
+        others = users_with_role(Role.OPERATOR, but=[caller.checker.id])
+        context = {
+            "release": consequences.preview_release(),
+            "needs_second": others.exists() and not settings.AGENTOPS_SINGLE_PERSON,
+        }
+        return render(request, "controls/release.html", context)
     posted = request.POST
     try:
         approval = change_requests.request_release(
             caller, posted.get("reason", ""), trip=posted.get("trip", "")
         )
     except (ValidationError, Conflict) as error:
-        messages.error(request, f"Not released. {explain(error)}")
-        return redirect("controls")
+        return unsent_forms.send_back(request, f"Not released. {explain(error)}", request.path)
     if approval:
+        messages.warning(request, "Not released yet. A second operator has to agree.")
         return redirect("approval", approval.pk)
     messages.success(request, "Released. Held tasks will go on.")
     return redirect("controls")
@@ -80,10 +94,9 @@ def breaker(request: HttpRequest, caller: Caller) -> HttpResponse:
         else:
             breakers.reset(caller, scope, name, reason, trip=request.POST.get("trip"))
     except (ValidationError, Conflict) as error:
-        messages.error(request, f"Nothing was done. {explain(error)}")
-    else:
-        done = BREAKER_ACTIONS[action]
-        messages.success(request, f"The breaker of the {scope} {name} is {done}.")
+        problem = f"Nothing was done. {explain(error)}"
+        return unsent_forms.send_back(request, problem, reverse("controls"))
+    messages.success(request, f"The breaker of the {scope} {name} is {BREAKER_ACTIONS[action]}.")
     return redirect("controls")
 
 

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from agentops.accounts.callers import Caller
-from agentops.accounts.models import User
+from agentops.console import rows
 from agentops.console.decorators import staff_page
 from agentops.console.filters import ApprovalFilter
 from agentops.console.pagination import first_shown_at, paginate
@@ -40,7 +40,7 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
     tab_name = request.GET.get("tab", "mine")
     if tab_name not in tabs:
         raise BadRequest(f"There is no tab {tab_name!r}.")
-    filters = ApprovalFilter(request.GET, selectors.visible_approvals(caller))
+    filters = ApprovalFilter(request.GET, rows.with_urgency(selectors.visible_approvals(caller)))
     current = tabs[tab_name]
     approvals = filters.qs.filter(current.contains)
     shown = approvals.exclude(current.is_new)
@@ -59,17 +59,11 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
         "page": page,
         "filters": filters,
         "selectable": [approval.pk for approval in page.items if _can_reject(caller, approval)],
-        "rows": with_makers(page.items),
+        "rows": rows.for_requests(page.items),
         "shown_at": shown_at.isoformat(),
         "new_count": new_count,
     }
     return render(request, "approvals/inbox.html", context)
-
-
-def with_makers(approvals: list[Approval]) -> list[tuple[Approval, list[User]]]:
-    """Pair each request with the users who are its makers, in one query."""
-    users = User.objects.in_bulk({pk for approval in approvals for pk in approval.makers})
-    return [(approval, [users[pk] for pk in approval.makers]) for approval in approvals]
 
 
 def _tabs(caller: Caller, shown_at: datetime) -> dict[str, Tab]:
@@ -83,13 +77,13 @@ def _tabs(caller: Caller, shown_at: datetime) -> dict[str, Tab]:
         "mine": Tab(
             "Mine to decide",
             contains=is_mine & was_pending,
-            order="deadline",
+            order="urgency",
             # An older request is new to me if it has only now reached my group's stage.
             is_new=created_since | Q(staged_at__gt=shown_at),
             counts=is_mine & IS_PENDING,
         ),
         "pending": Tab(
-            "All pending", was_pending, order="deadline", is_new=created_since, counts=IS_PENDING
+            "All pending", was_pending, order="urgency", is_new=created_since, counts=IS_PENDING
         ),
         "made": Tab("Made by me", is_made_by_me, order="-created_at", is_new=created_since),
         "decided": Tab("Decided", ~IS_PENDING, order="-closed_at", is_new=closed_since),

@@ -1,17 +1,17 @@
 """The front page: what needs a person, how healthy the tasks are, and the latest of them."""
 
-from django.db.models import QuerySet
+from django.db.models import Min, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from agentops.accounts.callers import Caller
-from agentops.console import charts
+from agentops.console import charts, rows
 from agentops.console.decorators import staff_page
 from agentops.console.forms import HealthForm, require_valid_query
 from agentops.console.ranges import RANGES, TimeRange
-from agentops.console.views.inbox import with_makers
-from agentops.guards import breakers
+from agentops.guards import summaries
 from agentops.health import figures, latency, readiness
+from agentops.health.task_traits import RESCUE_KINDS
 from agentops.sdk import registry
 from agentops.tasks import selectors
 from agentops.tasks.models import LARGE_FIELDS, State, Task, WaitingFor
@@ -19,20 +19,26 @@ from approvals.models import Status
 from audit.now import now
 
 ROWS_SHOWN = 5
+STUCK_ROWS_SHOWN = 10
 SLOWEST_TOOLS_SHOWN = 6
 
 
 @staff_page("GET")
 def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """Show stuck work first, and routine requests after it."""
     chosen = require_valid_query(HealthForm(request.GET))
     tasks = selectors.visible_tasks(caller).defer(*LARGE_FIELDS)
     pending = selectors.visible_approvals(caller).filter(status=Status.PENDING).order_by("deadline")
+    stuck, routine = pending.filter(kind__in=RESCUE_KINDS), pending.exclude(kind__in=RESCUE_KINDS)
     context = {
-        "rows": with_makers(list(pending[:ROWS_SHOWN])),
+        "stuck": rows.for_requests(list(stuck[:STUCK_ROWS_SHOWN])),
+        "stuck_count": stuck.count(),
+        "routine": rows.for_requests(list(routine[:ROWS_SHOWN])),
+        "routine_count": routine.count(),
         "need_code": _oldest_waiting(tasks, WaitingFor.CODE),
         "paused": _oldest_waiting(tasks, WaitingFor.PAUSE),
-        "open_breakers": breakers.open_breakers().order_by("opened_at"),
-        "latest": tasks.order_by("-created_at")[:ROWS_SHOWN],
+        "open_breakers": [each for each in summaries.breaker_summaries() if each.reasons],
+        "latest": rows.for_tasks(tasks.order_by("-created_at")[:ROWS_SHOWN]),
         "chosen": chosen,
         "ranges": RANGES,
         "workflows": sorted({*registry.workflows, chosen["workflow"]} - {""}),
@@ -41,26 +47,39 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "console/overview.html", context | health)
 
 
-def _oldest_waiting(tasks: QuerySet[Task], waiting_for: WaitingFor) -> QuerySet[Task]:
+@staff_page("GET")
+def frame(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """Show only the banners and the navigation, for a page that cannot be fetched again."""
+    return render(request, "console/frame.html")
+
+
+def _oldest_waiting(tasks: QuerySet[Task], waiting_for: WaitingFor) -> list[rows.TaskRow]:
     # Naming the state too lets the database read only the few waiting tasks, and not all by age.
-    return tasks.filter(state=State.WAITING, waiting_for=waiting_for).order_by("created_at")[
-        :ROWS_SHOWN
-    ]
+    waiting = tasks.filter(state=State.WAITING, waiting_for=waiting_for)
+    return rows.for_tasks(waiting.order_by("created_at")[:ROWS_SHOWN])
 
 
 def _health_context(time_range: TimeRange, workflow: str) -> dict[str, object]:
     until = now()
     since = until - time_range.span
-    groups = figures.finished_task_groups(since, time_range.period, workflow)
-    periods = charts.by_period(groups, since, until, time_range.period)
+    # A new installation's chart starts with its first task, or it would be a single bar.
+    first_task_at = Task.objects.aggregate(at=Min("created_at"))["at"] or since
+    chart_since = max(since, min(first_task_at, until - charts.MIN_SPAN))
+    period = charts.period_for(until - chart_since)
+    groups = figures.finished_task_groups(since, period, workflow)
+    periods = charts.by_period(groups, chart_since, until, period)
     used_tools = [tool for tool in latency.tool_latencies(since, workflow) if tool.attempts]
     return {
         "figures": [
-            (reading, charts.trend_bars(reading.figure, periods))
+            (
+                reading,
+                figures.OUTCOMES[reading.figure.outcome].label,
+                charts.trend_bars(reading.figure, periods),
+            )
             for reading in figures.readings(groups, workflow)
         ],
-        "outcomes": charts.outcome_chart(periods),
-        "period": time_range.period,
+        "outcomes": charts.outcome_chart(periods, period),
+        "period": period,
         "queue_delay": figures.queue_delay(groups),
         "due_age": readiness.due_age(),
         "seal_age": readiness.seal_age(),

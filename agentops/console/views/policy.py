@@ -1,11 +1,15 @@
 """The pages for reading the policy, and for proposing a new one."""
 
+from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
+from agentops.accounts.available_checkers import describe_shortage
 from agentops.accounts.callers import Caller, Permission
+from agentops.accounts.models import Role
+from agentops.console import unsent_forms
 from agentops.console.decorators import staff_page
 from agentops.exceptions import Conflict
 from agentops.guards import change_requests, limits
@@ -14,6 +18,7 @@ from agentops.guards.policy import dry_run, lint, versions
 from agentops.guards.policy.parser import parse
 from agentops.guards.policy.schema import Policy
 from approvals import kinds, requests
+from approvals.terms import Terms
 
 VERSIONS_SHOWN = 50
 
@@ -36,21 +41,25 @@ def policy(request: HttpRequest, caller: Caller, number: int | None = None) -> H
     return render(request, "controls/policy.html", context | _table_context(parsed.policy))
 
 
-@staff_page("GET", "POST", needs=Permission.PROPOSE)
+@staff_page("GET", "POST", needs=Permission.PROPOSE, not_done="Nothing was proposed.")
 def edit(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show the policy's editor. A post previews the edited text, or proposes it."""
     in_force = versions.current()
-    posted = request.POST
+    posted = unsent_forms.typed(request)
     source = versions.normalize_source(posted.get("source", in_force.source))
     try:
         # The version that was in force when the editor was opened.
         replaces = int(posted.get("replaces", ""))
     except ValueError:
         replaces = in_force.number
-    context: dict[str, object] = {"source": source, "replaces": replaces}
+    context: dict[str, object] = {
+        "source": source,
+        "replaces": replaces,
+        "shortage": _shortage_of_checkers(caller),
+    }
     status = 200
     try:
-        if posted.get("action") == "propose":
+        if request.POST.get("action") == "propose":
             return _propose(request, caller, source, replaces)
         if posted:
             context["preview"] = dry_run.preview(in_force, source)
@@ -72,6 +81,13 @@ def _propose(request: HttpRequest, caller: Caller, source: str, replaces: int) -
         return redirect("approval", approval.pk)
     messages.success(request, "The new policy is in force.")
     return redirect("policy")
+
+
+def _shortage_of_checkers(caller: Caller) -> str | None:
+    """Return why nobody could approve the caller's proposal, or None if someone could."""
+    if settings.AGENTOPS_SINGLE_PERSON:
+        return None
+    return describe_shortage(Role.OPERATOR, Terms().seats(), but=[caller.checker.id])
 
 
 def _source_of_version(number: int) -> str:

@@ -10,54 +10,52 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.agents.definition import Agent
 from agentops.agents.plans import progress
 from agentops.agents.plans.workflow import callable_tools, plan
-from agentops.console import argument_fields
+from agentops.console import argument_forms, unsent_forms
+from agentops.console.argument_forms import ArgumentsForm
 from agentops.console.decorators import staff_page
-from agentops.console.forms import read_textarea
+from agentops.console.forms import NeedsAcceptance, require_accepted
 from agentops.exceptions import explain
 from agentops.sdk import registry
 from agentops.sdk.values import Json, parse_json
 from agentops.sdk.workflows import Workflow
+from agentops.tasks.models import Task
 from agentops.tasks.submit import submit, validate_input
 
 
-@staff_page("GET", "POST")
+@staff_page("GET", "POST", not_done="No task was started.")
 def start_workflow(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """List the workflows, show the form of the chosen one, and start it when that is posted."""
+    """List the workflows, or show the form of the chosen one and start it when that is posted."""
     caller.require(Permission.SUBMIT)
-    workflow = registry.declared_workflows().get(request.GET.get("workflow", ""))
-    problem = ""
-    if workflow and request.method == "POST":
-        try:
-            task = submit(
-                caller,
-                workflow.name,
-                _workflow_input(workflow, request.POST),
-                on_behalf_of=request.POST.get("on_behalf_of", "").strip(),
-                idempotency_key=request.POST.get("key", ""),
-            )
-        except ValidationError as error:
-            problem = explain(error)
-        else:
-            return redirect("task", task.pk)
+    workflows = registry.declared_workflows()
+    if (workflow := workflows.get(request.GET.get("workflow", ""))) is None:
+        # The template gets only texts, because it would try to call a workflow.
+        listed = [(name, declared.description) for name, declared in workflows.items()]
+        return render(request, "tasks/choose_workflow.html", {"workflows": listed})
+
+    typed = unsent_forms.typed(request)
+    fields = argument_forms.start_form(
+        workflow.signature, typed if request.method == "POST" or "key" in typed else None
+    )
     context = {
-        # The template gets only names, because it would try to call a workflow.
-        "workflows": [
-            (name, declared.description) for name, declared in registry.declared_workflows().items()
-        ],
-        "chosen": workflow.name if workflow else None,
-        "fields": argument_fields.start_fields(workflow.signature, request.POST)
-        if workflow
-        else [],
+        "name": workflow.name,
+        "description": workflow.description,
+        "fields": fields,
         "key": uuid4().hex,
-        "problem": problem,
     }
-    return render(request, "tasks/start.html", context, status=422 if problem else 200)
+    if request.method == "GET":
+        return render(request, "tasks/start.html", context)
+    try:
+        return redirect("task", _start(caller, workflow, fields, request.POST).pk)
+    except NeedsAcceptance as needed:
+        context |= {"problem": "No task was started yet. Check the warning.", "acceptance": needed}
+    except ValidationError as error:
+        context["problem"] = f"No task was started. {explain(error)}"
+    return render(request, "tasks/start.html", context, status=422)
 
 
-@staff_page("GET", "POST")
+@staff_page("GET", "POST", not_done="No task was started.")
 def start_plan(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show the form for a typed or pasted plan. A post checks the plan, or starts it."""
     caller.require(Permission.SUBMIT)
@@ -82,11 +80,17 @@ def start_plan(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "tasks/start_plan.html", context, status=422 if problem else 200)
 
 
-def _workflow_input(workflow: Workflow, posted: QueryDict) -> dict[str, Json]:
-    if isinstance(workflow, Agent):
-        # A prompt is text, whatever it looks like.
-        return {"prompt": read_textarea(posted, "input.prompt")}
-    return argument_fields.read_input(workflow.signature, posted)
+def _start(caller: Caller, workflow: Workflow, fields: ArgumentsForm, posted: QueryDict) -> Task:
+    if not fields.is_valid():
+        raise ValidationError("See the marked fields.")
+    require_accepted(fields.cautions, posted)
+    return submit(
+        caller,
+        workflow.name,
+        fields.changes,
+        on_behalf_of=posted.get("on_behalf_of", "").strip(),
+        idempotency_key=posted.get("key", ""),
+    )
 
 
 def _plan_input(posted: QueryDict) -> Json:

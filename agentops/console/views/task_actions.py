@@ -12,11 +12,13 @@ from django.contrib import messages
 from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
 
 from agentops.accounts.callers import Caller
+from agentops.console import unsent_forms
 from agentops.console.decorators import staff_page
 from agentops.exceptions import Conflict, explain
-from agentops.tasks import actions, rerun, selectors
+from agentops.tasks import actions, consequences, rerun, selectors
 from agentops.tasks.actions import Action
 from agentops.tasks.models import Task
 
@@ -30,17 +32,18 @@ class Button:
     bulk_message: str | None
 
 
+MAX_CALLS_NAMED = 3
 # A cancel has a second button, which undoes nothing.
 CANCEL_WITHOUT_UNDO = "abandon"
 # By the value that each button posts as `action`.
 BUTTONS: dict[str, Button] = {
     Action.PAUSE: Button(actions.pause, "Paused.", "Paused"),
     Action.RESUME: Button(actions.resume, "Resumed.", "Resumed"),
-    Action.CANCEL: Button(
-        actions.cancel, "Cancelled. What it has done will be undone.", "Cancelled"
-    ),
+    Action.CANCEL: Button(actions.cancel, "It is being cancelled.", "Being cancelled"),
     CANCEL_WITHOUT_UNDO: Button(
-        partial(actions.cancel, undo=False), "Cancelled. Nothing further is undone.", "Cancelled"
+        partial(actions.cancel, undo=False),
+        "It is being cancelled, and nothing further is undone.",
+        "Being cancelled",
     ),
     Action.RERUN: Button(rerun.rerun, "This is the second run.", None),
 }
@@ -56,7 +59,24 @@ def act(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     try:
         new_task = button.perform(caller, task.pk, request.POST.get("reason", ""))
     except (ValidationError, Conflict) as error:
-        messages.error(request, f"Nothing was done. {explain(error)}")
-        return redirect("task", task.pk)
-    messages.success(request, button.message)
+        page = reverse("task", args=[task.pk])
+        return unsent_forms.send_back(request, f"Nothing was done. {explain(error)}", page)
+    consequence = _describe_cancel(task) if request.POST["action"] == Action.CANCEL else ""
+    messages.success(request, f"{button.message} {consequence}".strip())
     return redirect("task", new_task.pk if new_task else task.pk)
+
+
+def _describe_cancel(task: Task) -> str:
+    """Say what the cancel leaves. The task may have got further since its dialog was drawn."""
+    preview = consequences.preview_cancel([task])
+    sentences = []
+    for calls, what in (
+        (preview.staying, "This stays in effect"),
+        (preview.uncertain, "This is not known yet"),
+    ):
+        names = [call.summary for call in calls[:MAX_CALLS_NAMED]]
+        if len(calls) > MAX_CALLS_NAMED:
+            names.append(f"and {len(calls) - MAX_CALLS_NAMED:,} more")
+        if names:
+            sentences.append(f"{what}: {'; '.join(names)}.")
+    return " ".join(sentences)

@@ -2,18 +2,21 @@
 
 from uuid import UUID
 
+from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from agentops.accounts.callers import Caller
 from agentops.agents.plans import progress
-from agentops.console import timeline
+from agentops.console import rows, timeline
 from agentops.console.decorators import staff_page
 from agentops.console.filters import TaskFilter
 from agentops.console.pagination import paginate
+from agentops.console.value_display import label_and_help
 from agentops.db.pagination import MAX_LIMIT
 from agentops.sdk import registry
-from agentops.tasks import actions, model_usage, selectors
+from agentops.tasks import actions, call_descriptions, consequences, family, model_usage, selectors
+from agentops.tasks.actions import Action
 from agentops.tasks.models import LARGE_FIELDS, State, Task
 from approvals.models import Approval, Status
 from audit.now import Now
@@ -25,12 +28,15 @@ MAX_CHILDREN_SHOWN = 20
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     """List the tasks that match the filters, newest first, with a tab for each state."""
     filters = TaskFilter(request.GET, selectors.visible_tasks(caller).defer(*LARGE_FIELDS))
-    counts = filters.count_by_state()
-    # If nothing matches, the database need not search a second time.
-    tasks = filters.qs if counts else filters.qs.none()
+    in_any_state = filters.without_state()
+    counts = dict(in_any_state.values_list("state").annotate(Count("state")))
     chosen_state = filters.active.get("state")
+    tasks = in_any_state.filter(state=chosen_state) if chosen_state else in_any_state
+    # If nothing matches, the database need not search a second time.
+    page = paginate(request, tasks if counts else tasks.none(), "-created_at")
     context = {
-        "page": paginate(request, tasks, "-created_at"),
+        "page": page,
+        "rows": rows.for_tasks(page.items),
         "filters": filters,
         "states": [
             (state, counts.get(state, 0))
@@ -45,32 +51,37 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @staff_page("GET")
 def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
-    """Show a task with the timeline of its latest steps."""
+    """Show a task: where it and its calls stand, and the timeline of its latest steps."""
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
     page = paginate(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
-    children = (
-        selectors.visible_tasks(caller)
-        .filter(parent=task)
-        .defer(*LARGE_FIELDS)
-        .order_by("created_at")
-    )
+    children = selectors.visible_tasks(caller).filter(parent=task).defer(*LARGE_FIELDS)
     approvals = Approval.objects.filter(task=task.pk)
+    available = actions.available(caller, task)
+    calls = call_descriptions.of_families([task], family.descendants(task))
+    workflow = registry.workflows.get(task.workflow)
     context = {
         "task": task,
+        "calls": calls,
+        "note": rows.task_note(task, [call for call in calls.calls if call.task == task.pk]),
+        "description": workflow.description if workflow else "",
+        "input": [
+            (label_and_help(name, workflow.signature if workflow else None)[0], name, value)
+            for name, value in task.input.items()
+        ],
         "page": page,
         "entries": timeline.build(task, page.items[::-1]),
         "prompt": timeline.agent_prompt(task),
         "progress": progress.for_task(task),
         "usage": model_usage.total_for_task(task),
         "longest": max((step.duration.total_seconds() for step in page.items), default=0),
-        "open_step": next((step.position for step in page.items if step.error), None),
         "pending_approval": approvals.filter(status=Status.PENDING).first(),
         "recallable_approval": approvals.filter(
             status=Status.APPROVED, binding_at__gt=Now()
         ).first(),
-        "children": children[:MAX_CHILDREN_SHOWN],
+        "child_rows": rows.for_tasks(children.order_by("created_at")[:MAX_CHILDREN_SHOWN]),
         "child_count": children.count(),
         "rerun": Task.objects.filter(rerun_of=task).first(),
-        "actions": actions.available(caller, task),
+        "actions": available,
+        "preview": consequences.preview_cancel([task]) if Action.CANCEL in available else None,
     }
     return render(request, "tasks/detail.html", context)

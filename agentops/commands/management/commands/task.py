@@ -9,12 +9,12 @@ from agentops.accounts.callers import THE_SERVER
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand, json_argument
 from agentops.commands.task_progress import progress_lines
-from agentops.tasks import actions, rerun, sent_events
+from agentops.tasks import actions, call_descriptions, rerun, sent_events
 from agentops.tasks.models import State, Task
 from audit.query import id_range
 
 VERBS = {
-    "show": "print its steps, and its report once it is final",
+    "show": "print its steps, where its calls stand, and its report once it is final",
     "pause": "start no further attempt, in it or in its children",
     "resume": "let it go on",
     "cancel": "stop it, and undo what it has done",
@@ -67,8 +67,12 @@ class Command(AgentOpsCommand):
 
     def _show(self, task: Task) -> None:
         self.say(f"{task.workflow} {task.pk}: {task.state} {task.error}".strip())
+        if task.title:
+            self.say(task.title)
         for line in progress_lines(task):
             self.say(line)
+        for call in call_descriptions.of_tasks([task])[task.pk].calls:
+            self.say(f"Call: {call}")
         if task.state == State.COMPLETED:
             self.say(f"Result: {json.dumps(task.result, ensure_ascii=False)}")
 

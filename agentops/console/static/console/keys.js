@@ -1,4 +1,8 @@
+// The keys that `?` lists. None of them decides anything by itself.
+
 const isTyping = (element) => element.matches("textarea, select, input:not([type=checkbox], [type=radio])");
+const firstVisible = (selector, within = document) =>
+  [...within.querySelectorAll(selector)].find((element) => element.checkVisibility());
 
 function move(step) {
   const rows = [...document.querySelectorAll("main :is(.rows tbody tr, .entry)")]
@@ -13,37 +17,48 @@ function search() {
   else location.assign(document.querySelector("nav a[href='/audit/']") ? "/audit/#q" : "/tasks/#q");
 }
 
+// On a request the focus goes to the group, and not to a button, or `a` and Enter would decide.
+function goToButtons() {
+  const group = firstVisible("main [data-buttons]");
+  (group?.hasAttribute("tabindex") ? group : group && firstVisible("button", group))?.focus();
+}
+
 const KEYS = {
   "/": search,
   "?": () => document.getElementById("keys").togglePopover(),
   j: () => move(1),
   k: () => move(-1),
-  c: () => document.querySelector("#panel textarea")?.focus(),
+  x: () => document.activeElement.closest("tr")?.querySelector("input[form=bulk]")?.click(),
+  X: () => document.getElementById("select-all")?.click(),
+  a: goToButtons,
+  c: () => {
+    const comment = document.getElementById("comment");
+    comment?.closest("details")?.toggleAttribute("open", true);
+    comment?.focus();
+  },
+  n: () => document.querySelector("a[rel=next]")?.click(),
 };
+
+// Ctrl-Enter never chooses among outcomes. It presses a form's only button, or the one that is marked.
+function submitFrom(field) {
+  if (field.matches("button")) return field.click();
+  // A part that folds out, such as an edit, has its own button.
+  const part = field.closest("details, form") ?? field.form;
+  const buttons = [...part.querySelectorAll("button:not([type=button], [hidden])")]
+    .filter((button) => button.closest("details, form") === part);
+  const button = buttons.length === 1 ? buttons[0] : buttons.find((each) => "shortcut" in each.dataset);
+  if (button) button.click();
+  else firstVisible("[data-buttons][tabindex]", part)?.focus();
+}
 
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
+  const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
   if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.form) {
     event.preventDefault();
-    const button = target.matches("button") ? target : [...target.form.elements].find((each) => each.type === "submit");
-    if (!event.repeat) button?.click();
-  } else if (KEYS[key] && !(isTyping(target) || event.ctrlKey || event.metaKey)) {
+    if (!event.repeat) submitFrom(target);
+  } else if (KEYS[key] && !isTyping(target) && !hasModifier) {
     event.preventDefault();
     KEYS[key]();
   }
-});
-
-document.addEventListener("click", async ({ target }) => {
-  if (!target.dataset.copy) return;
-  // Without https there is no clipboard to write to.
-  await (navigator.clipboard?.writeText(target.dataset.copy) ?? prompt("Copy it:", target.dataset.copy));
-  target.classList.add("copied");
-  setTimeout(() => target.classList.remove("copied"), 1500);
-});
-
-document.addEventListener("change", ({ target }) => {
-  const boxes = [...document.querySelectorAll("input[form=bulk]")];
-  if (target.id === "select-all") for (const box of boxes) box.checked = target.checked;
-  const count = document.getElementById("selected");
-  if (count) count.textContent = `${boxes.filter((box) => box.checked).length} selected. Updates are paused.`;
 });

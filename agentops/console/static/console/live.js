@@ -36,8 +36,7 @@ function refresh() {
 
 function showConnection() {
   const live = fetched && socket.readyState === WebSocket.OPEN;
-  indicator.textContent = live ? "● Live" : "○ Reconnecting";
-  indicator.classList.toggle("lost", !live);
+  indicator.dataset.state = live ? "live" : "lost";
 }
 
 function connect() {
@@ -59,7 +58,7 @@ function connect() {
 
 refresher.addEventListener("htmx:configRequest", ({ detail }) => {
   const steady = document.querySelector("[data-refresh]");
-  // The answer to a POST cannot be fetched again, so its banners come from another page.
+  // A page that cannot be fetched again, such as an error, gets its banners from another.
   detail.path = refresher.dataset.source || location.pathname + (steady?.dataset.refresh ?? location.search);
 });
 
@@ -82,7 +81,7 @@ document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
   shown.set(old.id, content);
   // What the reader opened or closed stays so. htmx itself restores focus by id.
   for (const details of old.querySelectorAll("details[data-chosen]")) {
-    const twin = fresh.querySelector(`#${details.id}`);
+    const twin = fresh.querySelector(`#${CSS.escape(details.id)}`);
     twin?.toggleAttribute("open", details.open);
     twin?.toggleAttribute("data-chosen", true);
   }
@@ -102,6 +101,9 @@ document.addEventListener("change", ({ target }) => {
 document.addEventListener("click", ({ target }) => {
   target.closest("details[id] > summary")?.parentElement.toggleAttribute("data-chosen", true);
 });
+
+// Otherwise Back and Reload would offer to post the form again, or fail with a browser's error.
+if ("posted" in refresher.dataset) history.replaceState(null, "", location.href);
 
 connect();
 setInterval(refresh, POLL_MS);

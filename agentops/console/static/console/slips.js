@@ -1,5 +1,6 @@
-// A decision leads to the next request, whose button is in the same place. The second half of a
-// double click must not land on it.
+// Guards against a click or a key that was not meant.
+
+// The second half of a double click may land on a page that the first half has opened.
 document.addEventListener("click", (event) => {
   if (event.detail > 1 && event.target.closest("button[name=decision]")) event.preventDefault();
 });
@@ -13,10 +14,4 @@ document.addEventListener("submit", (event) => {
   if (sent.has(form)) event.preventDefault();
   sent.add(form);
   setTimeout(() => sent.delete(form), RESEND_MS);
-});
-
-// Enter on an option would submit its form, and no single key decides anything.
-document.addEventListener("keydown", (event) => {
-  const isAlone = event.key === "Enter" && !(event.ctrlKey || event.metaKey);
-  if (isAlone && event.target.matches("#panel :is(input, select)")) event.preventDefault();
 });

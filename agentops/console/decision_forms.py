@@ -1,0 +1,123 @@
+"""Reads what a checker has posted on a request's page, and turns it into their decision.
+
+The page has one form: a comment, the buttons, and fields for an edit, a result or an answer. So
+whichever button is pressed, the server sees all that was typed, and can refuse what contradicts it.
+"""
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.http import QueryDict
+
+from agentops.accounts import available_checkers
+from agentops.accounts.callers import Caller
+from agentops.console import argument_forms
+from agentops.console.argument_forms import ArgumentsForm
+from agentops.console.forms import read_textarea, require_accepted
+from agentops.console.value_display import result_label
+from agentops.console.value_fields import MISSING, schema_like
+from agentops.engine import decisions
+from agentops.sdk import registry
+from agentops.sdk.values import Json
+from agentops.tasks.models import Task
+from approvals.kinds import Choice, Kind
+from approvals.models import Approval
+
+UNSAVED_EDIT = (
+    "Not approved: you have changed the call, but have not saved that. "
+    "Save the edit, or discard it to approve the call as it was."
+)
+# The button that takes a typed result, for each kind of request that has other buttons too.
+TAKES_A_RESULT: dict[str, str] = {Kind.OUTCOME: "It happened", Kind.ESCALATION: "Use this result"}
+
+
+def fields_for(
+    approval: Approval, task: Task | None, typed: QueryDict, *, as_json: bool = False
+) -> ArgumentsForm | None:
+    """Return the fields for a pending request's edit, result or answer, if it has any."""
+    if not (task and approval.is_pending):
+        return None
+    # If the request has changed meanwhile, what was typed over its old arguments is dropped.
+    data = typed if typed.get("digest") == approval.digest else None
+    if approval.kind == Kind.QUESTION:
+        return _answer_fields(approval.args["options"], data)
+    if approval.tool == "run.escalate":
+        return argument_forms.result_form("Result", data)
+    tool = registry.find_tool(task.workflow, approval.tool)
+    if tool is None or approval.step_subject.is_undo:
+        return None
+    if approval.kind == Kind.CALL:
+        return argument_forms.edit_form(tool.signature, approval.args, data, as_json)
+    label = result_label(tool.signature)
+    return argument_forms.result_form(label, data, tool.signature.codecs["return"])
+
+
+@transaction.atomic
+def decide(
+    caller: Caller, approval: Approval, posted: QueryDict, fields: ArgumentsForm | None
+) -> Approval:
+    """Record the posted decision, and return the request as it then stands.
+
+    Raises NeedsAcceptance, and whatever `decisions.decide` does. Nothing is then stored.
+    """
+    choice = posted.get("decision", "")
+    changes = _changes(approval, choice, fields)
+    results = [] if approval.kind == Kind.CALL else list(changes.values())
+    if approval.kind == Kind.QUESTION:
+        results = _answer(approval.args["options"], posted.get("option"), results)
+    decided = decisions.decide(
+        caller,
+        approval,
+        choice,
+        digest=posted.get("digest", ""),
+        comment=read_textarea(posted, "comment"),
+        results=results,
+        args=changes if choice == Choice.EDIT else None,
+    )
+    cautions = fields.cautions if fields and changes else []
+    # Only the saved edit knows its stages and makers. It is rolled back unless this is accepted.
+    if choice == Choice.EDIT and (shortage := available_checkers.describe_shortage_for(decided)):
+        cautions.append(f"Nobody could approve the call after this edit. {shortage}")
+    require_accepted(cautions, posted)
+    return decided
+
+
+def _changes(approval: Approval, choice: str, fields: ArgumentsForm | None) -> dict[str, Json]:
+    """Return what was typed into the fields. Raises ValidationError if it defies the choice."""
+    if fields is None or not fields.is_bound or not fields.has_changed():
+        return {}
+    if approval.kind == Kind.CALL and choice == Choice.APPROVE:
+        raise ValidationError(UNSAVED_EDIT)
+    if approval.kind == Kind.CALL and choice != Choice.EDIT:
+        # Turning the call down is safe whatever was typed.
+        return {}
+    if not fields.is_valid():
+        raise ValidationError("Nothing was saved. See the marked fields.")
+    if fields.changes and choice not in (Choice.EDIT, *decisions.CHOICES_WITH_A_RESULT):
+        label, button = (
+            fields.arguments[0].label.lower(),
+            TAKES_A_RESULT.get(approval.kind, "Answer"),
+        )
+        raise ValidationError(
+            f"Nothing was decided. Clear the {label} field, or choose “{button}”."
+        )
+    return fields.changes
+
+
+def _answer_fields(options: list[Json], data: QueryDict | None) -> ArgumentsForm | None:
+    if not options:
+        # It is answered in words, even if they look like a number.
+        return argument_forms.result_form("Answer", data, example="")
+    is_uniform = all(schema_like(option) == schema_like(options[0]) for option in options)
+    return argument_forms.result_form(
+        "Your own answer", data, example=options[0] if is_uniform else MISSING
+    )
+
+
+def _answer(options: list[Json], picked: str | None, typed: list[Json]) -> list[Json]:
+    chosen = [option for index, option in enumerate(options) if str(index) == picked]
+    if chosen and typed:
+        raise ValidationError(
+            "Nothing was decided: you have picked one answer and typed another. "
+            "Clear what you typed, or pick “Something else”."
+        )
+    return chosen or typed

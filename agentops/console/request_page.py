@@ -1,0 +1,191 @@
+"""What a request's page shows, in the order of a reviewer's questions.
+
+What exactly will happen, why am I asked, what has changed, is it right, and did it go through?
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+
+from django.db.models import Case, F, When
+from django.db.models.lookups import LessThanOrEqual
+
+from agentops.accounts.models import User
+from agentops.agents.plans import progress
+from agentops.agents.plans.planner import PLAN_STEP_LABEL
+from agentops.console import timeline
+from agentops.console.value_display import label_and_help
+from agentops.engine.decisions import step_of
+from agentops.guards import limits
+from agentops.guards.call_facts import CallFacts
+from agentops.guards.policy import versions
+from agentops.sdk import registry
+from agentops.sdk.replies import MODEL_LABEL
+from agentops.sdk.signature import Signature
+from agentops.sdk.values import Json, digest
+from agentops.tasks import call_descriptions, family, selectors
+from agentops.tasks.call_records import OUTPUT_BYTES
+from agentops.tasks.call_states import CallDescription
+from agentops.tasks.models import Step, Task
+from agentops.tasks.plain_words import payee_argument, plain, plain_limit, plain_reasons
+from agentops.web import call_warnings
+from approvals.kinds import Kind
+from approvals.models import Approval, Revision
+from approvals.terms import Stage
+
+EARLIER_STEPS_SHOWN = 10
+MAX_RESULT_BYTES = 20_000
+# These steps tell a reviewer nothing about the call.
+UNINFORMATIVE_TOOLS = ["run.now", "run.sleep", "run.commit"]
+
+
+@dataclass(frozen=True)
+class ShownArgument:
+    name: str
+    label: str
+    value: Json
+
+
+@dataclass(frozen=True)
+class Change:
+    """One edit or reopening of a request."""
+
+    # None if the engine reopened it.
+    editor: User | None
+    at: datetime
+    # The old and the new form of each argument that differs.
+    arguments: list[tuple[ShownArgument, ShownArgument]]
+    new_reasons: list[str]
+    # The old and the new stages, if they differ.
+    stages: tuple[str, str] | None
+
+
+@dataclass(frozen=True)
+class EarlierStep:
+    """Something that the task did before it asked."""
+
+    step: Step
+    # Set if it had an effect.
+    call: CallDescription | None
+    # None if it has none, or if that is too large to show here.
+    result: Json
+    answered_by: User | None
+
+
+@dataclass(frozen=True)
+class LimitUse:
+    """How much of a limit is used without this call and with it, as the page words it."""
+
+    name: str
+    allows: str
+    before: str
+    after: str
+    fits: bool
+
+
+def context_for(approval: Approval, task: Task) -> dict[str, object]:
+    """Return the template's context for a request that is about a step of a task."""
+    step, args = step_of(approval), approval.args
+    tool = registry.find_tool(task.workflow, approval.tool)
+    signature = tool.signature if tool else None
+    facts = call_warnings.facts_for(approval)
+    is_plan = step is not None and step.label == PLAN_STEP_LABEL
+    payee = payee_argument(args)
+    workflow = registry.workflows.get(task.workflow)
+    return {
+        "task": task,
+        "step": step,
+        "call": call_descriptions.of_requests([approval]).get(approval.pk),
+        "payee": _shown(payee, args, signature) if payee else None,
+        "warnings": call_warnings.for_request(approval, facts),
+        "reasons": plain_reasons(approval)
+        if approval.kind == Kind.CALL
+        else list(map(plain, approval.reasons)),
+        "arguments": [_shown(name, args, signature) for name in args],
+        "changes": _changes(approval, signature),
+        "earlier_steps": _earlier_steps(task, approval),
+        "earlier_calls": call_warnings.earlier_calls_to_payee(facts) if facts else None,
+        "limit_uses": _limit_uses(facts) if facts else [],
+        "attempts_still_running": selectors.abandoned_but_running().filter(step=step),
+        "prompt": timeline.agent_prompt(task),
+        "description": workflow.description if workflow else "",
+        "is_plan": is_plan,
+        "progress": progress.for_proposed_plan(args["plan"])
+        if is_plan
+        else progress.for_task(task),
+    }
+
+
+def _shown(name: str, args: dict[str, Json], signature: Signature | None) -> ShownArgument:
+    label, _ = label_and_help(name, signature)
+    return ShownArgument(name, label, args.get(name))
+
+
+def _changes(approval: Approval, signature: Signature | None) -> list[Change]:
+    """Compare each earlier form of the request with the next one, oldest first."""
+    latest = Revision(args=approval.args, reasons=approval.reasons, stages=approval.stages)
+    changes = []
+    for old, new in pairwise([*approval.revisions.select_related("editor"), latest]):
+        arguments = [
+            (_shown(name, old.args, signature), _shown(name, new.args, signature))
+            for name in old.args | new.args
+            if digest(old.args.get(name)) != digest(new.args.get(name))
+        ]
+        # After an edit, the page's own list of reasons says it better.
+        new_reasons = [] if old.editor else [plain(r) for r in new.reasons if r not in old.reasons]
+        stages = (_stages_of(old), _stages_of(new)) if old.stages != new.stages else None
+        changes.append(Change(old.editor, old.replaced_at, arguments, new_reasons, stages))
+    return changes
+
+
+def _stages_of(revision: Revision) -> str:
+    return ", then ".join(str(Stage(**stage)) for stage in revision.stages)
+
+
+def _earlier_steps(task: Task, approval: Approval) -> list[EarlierStep]:
+    """Return the last steps of the task or its conversation before this one, oldest first."""
+    if task.conversation:
+        steps = Step.objects.filter(task__in=family.earlier_calls(task))
+    else:
+        steps = task.steps.filter(position__lt=approval.step_subject.step)
+    steps = steps.exclude(label=MODEL_LABEL).exclude(tool__in=UNINFORMATIVE_TOOLS)
+    short_result = Case(When(LessThanOrEqual(OUTPUT_BYTES, MAX_RESULT_BYTES), F("output")))
+    newest_first = (
+        steps.defer("input", "output")
+        .annotate(result=short_result)
+        .prefetch_related("approval__decisions__checker")
+        .order_by("-pk")[:EARLIER_STEPS_SHOWN]
+    )
+    calls = timeline.calls_by_last_step(list(newest_first))
+    return [
+        EarlierStep(
+            step, calls.get(step.pk), step.result if step.succeeded else None, _who_answered(step)
+        )
+        for step in reversed(list(newest_first))
+    ]
+
+
+def _who_answered(step: Step) -> User | None:
+    """Return the person whose answer or supplied result is the step's output, if it is one's."""
+    if not (step.succeeded and step.approval and step.approval.kind != Kind.CALL):
+        return None
+    decision = step.approval.closing_decision
+    return decision.checker if decision and decision.result is not None else None
+
+
+def _limit_uses(facts: CallFacts) -> list[LimitUse]:
+    uses = []
+    for check in limits.checks_for(versions.current().policy.limits, facts):
+        if not check.limit.per or check.cost is None:
+            continue
+        used = check.used(facts.others)
+        uses.append(
+            LimitUse(
+                name=check.limit.name,
+                allows=plain_limit(limits.describe_limit(check.limit)),
+                before=check.shown(used),
+                after=check.shown(limits.EXACT.add(used, check.cost)),
+                fits=check.fits(used),
+            )
+        )
+    return uses

@@ -1,0 +1,174 @@
+"""Icons, notices, and the badges that show a state. Every template has them without `{% load %}`.
+
+Colour is only ever for state, and always comes with an icon and a word.
+"""
+
+from functools import cache
+
+from django import template
+from django.utils.html import format_html
+from django.utils.safestring import SafeString, mark_safe
+from lucide.templatetags.lucide import lucide
+
+from agentops.tasks.call_states import CallState
+from agentops.tasks.models import State, Step, StepKind, StepStatus, Task, Trait, WaitingFor
+from approvals.kinds import Choice
+from approvals.models import Approval, Status
+
+register = template.Library()
+
+# The icon that goes with each colour. Django's message levels are here too.
+ICONS = {
+    "neutral": "circle",
+    "active": "play",
+    "attention": "triangle-alert",
+    "warning": "triangle-alert",
+    "recovering": "refresh-cw",
+    "ok": "check",
+    "success": "check",
+    "danger": "circle-x",
+    "error": "circle-x",
+    "info": "info",
+}
+STATES_BY_COLOUR = {
+    "active": {"running", "current"},
+    "attention": {"pause", "pending", "unknown", "in_doubt", "degraded", "review"},
+    "recovering": {"error", "retry", "retrying", "half_open", "throttled", "wait"},
+    "ok": {"done", "succeeded", "approved", "closed", "sent", "allow", "verified"},
+    "danger": {"failed", "halted", "open", "overdue", "deny"},
+}
+# The colour and the icon of each state of a call. Its label is its own.
+CALL_LOOKS = {
+    CallState.NOT_SENT: ("neutral", "clock"),
+    CallState.NOT_DONE: ("neutral", "ban"),
+    CallState.NOT_REPEATED: ("neutral", "copy-check"),
+    CallState.IN_FLIGHT: ("active", "send"),
+    CallState.UNKNOWN: ("attention", "circle-question-mark"),
+    CallState.DONE: ("ok", "check"),
+    CallState.PERMANENT: ("ok", "lock"),
+    CallState.BEING_UNDONE: ("recovering", "undo-2"),
+    CallState.UNDO_FAILED: ("danger", "triangle-alert"),
+    CallState.UNDONE: ("neutral", "undo-2"),
+}
+# The colour, the icon and the label of each state of a task, and of each reason to wait.
+TASK_LOOKS: dict[str, tuple[str, str, str]] = {
+    State.IDLE: ("neutral", "clock", "Not started"),
+    State.PLANNING: ("active", "play", "Planning"),
+    State.READY: ("neutral", "clock", "Queued"),
+    State.EXECUTING: ("active", "play", "Running"),
+    State.WAITING: ("neutral", "clock", "Waiting"),
+    State.ERROR: ("recovering", "refresh-cw", "In trouble"),
+    State.ROLLING_BACK: ("recovering", "undo-2", "Rolling back"),
+    State.COMPLETED: ("ok", "check", "Completed"),
+    State.FAILED: ("danger", "circle-x", "Failed"),
+    State.ROLLED_BACK: ("neutral", "undo-2", "Rolled back"),
+    State.CANCELLED: ("neutral", "ban", "Cancelled"),
+    WaitingFor.APPROVAL: ("attention", "user", "Needs approval"),
+    WaitingFor.OUTCOME: ("attention", "circle-question-mark", "Finding out"),
+    WaitingFor.PERSON: ("attention", "user", "Needs a person"),
+    WaitingFor.TIMER: ("neutral", "clock", "Waiting for a timer"),
+    WaitingFor.EVENT: ("neutral", "clock", "Waiting for an event"),
+    WaitingFor.CHILDREN: ("neutral", "clock", "Waiting for its children"),
+    WaitingFor.KILL_SWITCH: ("danger", "octagon-pause", "Held by the halt"),
+    WaitingFor.BREAKER: ("danger", "zap-off", "Held by a breaker"),
+    WaitingFor.LIMIT: ("recovering", "gauge", "Held by a limit"),
+    WaitingFor.PAUSE: ("attention", "pause", "Paused"),
+    WaitingFor.CODE: ("danger", "code", "Needs a developer"),
+}
+STEP_LOOKS: dict[str, tuple[str, str, str]] = {
+    StepStatus.PENDING: ("neutral", "clock", "Waiting"),
+    StepStatus.RUNNING: ("active", "play", "Running"),
+    StepStatus.UNKNOWN: (*CALL_LOOKS[CallState.UNKNOWN], CallState.UNKNOWN.label),
+    StepStatus.SUCCEEDED: ("ok", "check", "Done"),
+    StepStatus.FAILED: ("danger", "circle-x", "Failed"),
+}
+REQUEST_LOOKS: dict[str, tuple[str, str]] = {
+    Status.PENDING: ("attention", "user"),
+    Status.APPROVED: ("ok", "check"),
+    Status.REJECTED: ("danger", "circle-x"),
+    Status.SENT_BACK: ("neutral", "corner-up-left"),
+    # Neither good nor bad, because the answer may have been to give up.
+    Status.ANSWERED: ("neutral", "message-square"),
+    Status.EXPIRED: ("neutral", "timer-off"),
+    Status.WITHDRAWN: ("neutral", "ban"),
+}
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    """Draw one of Lucide's icons. It is decoration: the word beside it carries the meaning."""
+    return _svg(name)
+
+
+@register.simple_block_tag
+def notice(content: str, colour: str, role: str = "") -> SafeString:
+    """Draw a coloured box with an icon: `{% notice "attention" %}…{% endnotice %}`."""
+    attribute = format_html(' role="{}"', role) if role else ""
+    box = '<div class="notice {}"{}>{}<div>{}</div></div>'
+    return format_html(box, colour, attribute, _svg(ICONS[colour]), content)
+
+
+@register.simple_tag
+def badge(state: str, label: str = "") -> SafeString:
+    """Draw a state that has no tag of its own below. Without a label, it shows the state's name."""
+    colour = next((name for name, states in STATES_BY_COLOUR.items() if state in states), "neutral")
+    return _badge(colour, ICONS[colour], label or state.replace("_", " ").capitalize())
+
+
+@register.simple_tag
+def call_badge(state: CallState) -> SafeString:
+    colour, icon_name = CALL_LOOKS[state]
+    return format_html(
+        '<span data-call-state="{}">{}</span>', state.value, _badge(colour, icon_name, state.label)
+    )
+
+
+@register.simple_tag
+def task_badge(task: Task) -> SafeString:
+    if task.state == State.FAILED and Trait.DECLINED in task.traits:
+        return _badge("neutral", "ban", "Declined")
+    if task.state == State.COMPLETED and task.degraded:
+        return _badge("attention", "check", "Completed, degraded")
+    first = _badge(*TASK_LOOKS[WaitingFor.PAUSE if task.pause else task.waiting_for or task.state])
+    if not task.ending or task.is_final or task.state == State.ROLLING_BACK:
+        return first
+    ending = TASK_LOOKS[State.ROLLING_BACK] if task.undoes else ("neutral", "ban", "Ending")
+    return format_html("{} {}", first, _badge(*ending))
+
+
+@register.filter
+def state_label(state: str) -> str:
+    """Name a task's state as its badge does."""
+    return TASK_LOOKS[state][2]
+
+
+@register.simple_tag
+def step_badge(step: Step) -> SafeString:
+    """Draw the status of a step that is not the last of a call with an effect."""
+    if step.in_doubt and step.status == StepStatus.PENDING:
+        return _badge(*STEP_LOOKS[StepStatus.UNKNOWN])
+    if step.kind == StepKind.ESCALATION and step.status == StepStatus.FAILED:
+        return _badge("neutral", "user", "Decided")
+    return _badge(*STEP_LOOKS[step.status])
+
+
+@register.simple_tag
+def request_badge(approval: Approval) -> SafeString:
+    if approval.is_overdue:
+        return _badge("danger", "clock", "Overdue")
+    decision = approval.closing_decision
+    if decision and decision.choice == Choice.RECALL:
+        return _badge("neutral", "undo-2", approval.outcome)
+    colour, icon_name = REQUEST_LOOKS[approval.status]
+    return _badge(colour, icon_name, "To decide" if approval.is_pending else approval.outcome)
+
+
+def _badge(colour: str, icon_name: str, label: str) -> SafeString:
+    return format_html('<span class="badge {}">{}{}</span>', colour, _svg(icon_name), label)
+
+
+@cache
+def _svg(name: str) -> SafeString:
+    # The library opens its archive for each icon, and a page has hundreds.
+    svg = lucide(name, size=16, aria_hidden="true", **{"class": "icon"})
+    return mark_safe("".join(line.strip() for line in svg.splitlines()))

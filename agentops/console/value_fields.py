@@ -1,0 +1,382 @@
+"""A form field for each type of value: text, money, numbers, dates, choices and so on.
+
+`field_for` chooses one by the value's JSON Schema. Every field cleans to JSON. One that was left
+alone cleans to UNCHANGED, so that its value stays exact whatever the browser did to its text.
+"""
+
+import json
+import re
+from contextlib import suppress
+from datetime import date, datetime, tzinfo
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.forms.utils import from_current_timezone
+from django.utils import timezone
+
+from agentops.agents.plans.parser import plan_as_yaml
+from agentops.agents.plans.planner import PLAN_TITLE
+from agentops.sdk.money import NUMBER, Money, parse_money, plain_digits
+from agentops.sdk.values import UNTYPED, Codec, Json, as_text, parse_json
+from agentops.sdk.values.tags import untagged
+from agentops.tasks.plain_words import is_money, plain_text
+from agentops.web.invisible_characters import reveal
+
+JsonSchema = dict[str, Any]
+
+# For a value that there is none of, and for a field that nobody has touched.
+MISSING: Any = object()
+UNCHANGED: Any = object()
+
+MONEY_TITLE = "Money"
+CHARS_PER_ROW = 40
+MAX_ROWS = 16
+# Arguments of these names get several lines even while they are short.
+PROSE_NAMES = {"prompt", "text", "body", "message", "description"}
+CURRENCIES_BY_SYMBOL = {
+    "$": ("USD", "CAD", "AUD", "NZD", "SGD", "HKD", "TWD", "MXN", "ARS", "CLP", "COP"),
+    "€": ("EUR",),
+    "£": ("GBP",),
+    "¥": ("JPY", "CNY"),
+    "₹": ("INR",),
+}
+
+
+class ValueField(forms.Field):
+    """One value as text. Each other field is this one with its own `text_of` and `parse`."""
+
+    hint = ""
+
+    def __init__(self, value: Json = MISSING, *, if_cleared: Json = MISSING) -> None:
+        """`if_cleared` is what an emptied field means. Without it, emptying it is an error."""
+        super().__init__(required=False)
+        self.if_cleared = if_cleared
+        self.initial = self.text_of(value) if value not in (MISSING, None) else self.empty_text()
+        # Or a reload would bring back an edit, which would then keep Approve from working.
+        self.widget.attrs["autocomplete"] = "off"
+
+    def text_of(self, value: Json) -> Any:
+        return reveal(as_text(untagged(value)))
+
+    def empty_text(self) -> Any:
+        return ""
+
+    def parse(self, text: str) -> Json:
+        """Return what a text that is not empty means. Raises ValueError."""
+        return text
+
+    def bound_data(self, data: Any, initial: Any) -> Any:
+        return initial if data is None else data
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return data is not None and data.replace("\r\n", "\n") != initial
+
+    def clean(self, value: Any) -> Json:
+        if not self.has_changed(self.initial, value):
+            return UNCHANGED
+        try:
+            return self.read(value)
+        except ValueError as error:
+            message = str(error)
+            raise ValidationError(f"{message[:1].upper()}{message[1:]}.") from None
+
+    def read(self, data: Any) -> Json:
+        """Return what the widget's changed data means. Raises ValueError."""
+        if text := data.replace("\r\n", "\n").strip():
+            return self.parse(text)
+        if not self.initial:
+            return UNCHANGED
+        if self.if_cleared is MISSING:
+            raise ValueError("this cannot be empty")
+        return self.if_cleared
+
+    def use_textarea(self, at_least: int = 2, is_code: bool = False) -> None:
+        rows = max(self.initial.count("\n"), len(self.initial) // CHARS_PER_ROW) + 1
+        attrs = {"class": "code", "spellcheck": "false"} if is_code else {}
+        attrs |= {"rows": str(min(max(rows, at_least), MAX_ROWS)), "autocomplete": "off"}
+        self.widget = forms.Textarea(attrs)
+
+
+class NumberField(ValueField):
+    """A number, with or without marks between its thousands."""
+
+    widget = forms.TextInput({"inputmode": "decimal"})
+
+    def __init__(self, kind: str, value: Json = MISSING, **options: Json) -> None:
+        """`kind` is "integer", "number", or "decimal" for one that is stored as text."""
+        super().__init__(value, **options)
+        self.kind = kind
+
+    def parse(self, text: str) -> Json:
+        digits = _digits_of(text, example="12" if self.kind == "integer" else "12.5")
+        if self.kind == "integer" and "." in digits:
+            raise ValueError("give a whole number")
+        if self.kind == "decimal":
+            return digits
+        return float(digits) if "." in digits else int(digits)
+
+
+class MoneyInput(forms.MultiWidget):
+    """A box for the amount, and a small one for the currency."""
+
+    use_fieldset = False
+
+    def __init__(self) -> None:
+        currency = {"aria-label": "Currency", "class": "currency", "autocapitalize": "characters"}
+        super().__init__([forms.TextInput({"inputmode": "decimal"}), forms.TextInput(currency)])
+        # With Django's own "_currency", it could clash with another argument.
+        self.widgets_names = ["", ":currency"]
+
+    def id_for_label(self, id_: str) -> str:
+        return f"{id_}_0"
+
+
+class MoneyField(ValueField):
+    """An amount with its currency. The amount's box also takes "$25" and "25 USD"."""
+
+    widget = MoneyInput
+
+    def __init__(self, usual_currency: str, value: Json = MISSING, **options: Json) -> None:
+        self.usual_currency = usual_currency
+        super().__init__(value, **options)
+
+    def text_of(self, value: Json) -> list[str]:
+        money = untagged(value)
+        return [money["amount"], money["currency"]]
+
+    def empty_text(self) -> list[str]:
+        return ["", self.usual_currency]
+
+    def bound_data(self, data: Any, initial: Any) -> list[str]:
+        return [old if new is None else new for new, old in zip(data, initial, strict=True)]
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return bool(self.bound_data(data, initial) != initial)
+
+    def read(self, data: Any) -> Json:
+        amount, currency = (part.strip() for part in self.bound_data(data, self.initial))
+        if not amount and not self.initial[0]:
+            return UNCHANGED
+        if not amount:
+            return super().read("")
+        if amount == self.initial[0]:
+            # Only the currency has changed, so a stored "1.250" is not in doubt.
+            return UNTYPED.encode(Money(amount, currency))
+        return UNTYPED.encode(_read_money(amount, currency.upper()))
+
+
+class ChoiceField(ValueField):
+    """One of a few values."""
+
+    def __init__(self, options: list[Json], value: Json = MISSING, **more: Json) -> None:
+        super().__init__(value, **more)
+        # A stored value may be one that the tool no longer offers.
+        known = [*options, *([] if value is MISSING else [untagged(value)])]
+        self.options = {self.text_of(option): option for option in known if option is not None}
+        choices = [(text, _label_of(option)) for text, option in self.options.items()]
+        if self.if_cleared is None:
+            choices.append(("", "None"))
+        if options == [True, False]:
+            self.widget = forms.RadioSelect({"autocomplete": "off"}, choices)
+        else:
+            prompt = [] if self.initial or self.if_cleared is None else [("", "Choose one")]
+            self.widget = forms.Select({"autocomplete": "off"}, [*prompt, *choices])
+
+    def read(self, data: Any) -> Json:
+        return self.options[data] if data in self.options else super().read(data)
+
+    def parse(self, text: str) -> Json:
+        raise ValueError("choose one of the options")
+
+
+class DateField(ValueField):
+    widget = forms.TextInput({"type": "date"})
+
+    def parse(self, text: str) -> Json:
+        try:
+            return date.fromisoformat(text).isoformat()
+        except ValueError:
+            raise ValueError("give a date like 2030-01-31") from None
+
+
+class DateTimeField(ValueField):
+    """A time in the zone that its old value has. A new one is in the viewer's zone."""
+
+    widget = forms.TextInput({"type": "datetime-local", "step": "1"})
+
+    def __init__(self, value: Json = MISSING, **options: Json) -> None:
+        self.old = None if value in (MISSING, None) else datetime.fromisoformat(untagged(value))
+        super().__init__(value, **options)
+        zone: tzinfo | None = self.old.tzinfo if self.old else timezone.get_current_timezone()
+        self.hint = f"In {zone}" if zone else ""
+
+    def text_of(self, value: Json) -> str:
+        return (
+            datetime.fromisoformat(untagged(value)).replace(tzinfo=None).isoformat("T", "seconds")
+        )
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        # A browser leaves out seconds that are zero.
+        return super().has_changed(initial, data) and f"{data}:00" != initial
+
+    def parse(self, text: str) -> Json:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise ValueError("give a time like 2030-01-31 09:00") from None
+        if moment.tzinfo:
+            return moment.isoformat()
+        if self.old:
+            return moment.replace(tzinfo=self.old.tzinfo).isoformat()
+        return from_current_timezone(moment).isoformat()
+
+
+class LinesField(ValueField):
+    """A list of texts or of numbers, one on each line."""
+
+    hint = "One on each line"
+
+    def __init__(self, item: ValueField, value: Json = MISSING) -> None:
+        self.item = item
+        super().__init__(value, if_cleared=[])
+        self.use_textarea()
+
+    def text_of(self, value: Json) -> str:
+        return "\n".join(map(self.item.text_of, untagged(value)))
+
+    def parse(self, text: str) -> Json:
+        return [self.item.parse(line.strip()) for line in text.split("\n") if line.strip()]
+
+
+class PlanField(ValueField):
+    """A plan, which is passed on as text so that a mistake can be reported with its line."""
+
+    hint = "YAML or JSON"
+
+    def __init__(self, value: Json) -> None:
+        super().__init__(value)
+        self.use_textarea(is_code=True)
+
+    def text_of(self, value: Json) -> str:
+        return reveal(plan_as_yaml(value))
+
+
+class AnyValueField(ValueField):
+    """A value that no other field fits. It takes JSON, text or an amount of money."""
+
+    def __init__(self, codec: Codec, value: Json = MISSING, **options: Json) -> None:
+        super().__init__(value, **options)
+        self.codec = codec
+        self.use_textarea(is_code=True)
+
+    def text_of(self, value: Json) -> str:
+        return reveal(json.dumps(value, indent=2, ensure_ascii=False))
+
+    def parse(self, text: str) -> Json:
+        readings: list[Json] = []
+        try:
+            readings.append(parse_json(text))
+        except ValueError as error:
+            if text.startswith(("{", "[")):
+                raise ValueError(f"this is not valid JSON: {error}") from None
+        readings.append(text)
+        with suppress(ValueError):
+            readings.append(UNTYPED.encode(parse_money(text)))
+        for reading in readings:
+            with suppress(Exception):  # The app's own validators may raise anything.
+                self.codec.decode(reading)
+                return reading
+        # Whoever validates it next will say what is wrong.
+        return readings[0]
+
+
+def field_for(
+    name: str, schema: JsonSchema, value: Json, usual_currency: str, if_cleared: Json = MISSING
+) -> ValueField | None:
+    """Return the field for a value of this schema, or None if no single field fits it."""
+    kind, options = schema.get("type"), {"if_cleared": if_cleared}
+    plain = None if value is MISSING else untagged(value)
+    if schema.get("title") == PLAN_TITLE:
+        return PlanField(value)
+    if schema.get("title") == MONEY_TITLE and (plain is None or is_money(plain)):
+        return MoneyField(usual_currency, value, **options)
+    if kind == "array":
+        return _lines_field(schema.get("items", {}), value)
+    if isinstance(plain, dict | list):
+        return None
+    if "enum" in schema or kind == "boolean":
+        return ChoiceField(schema.get("enum", [True, False]), value, **options)
+    if kind in ("integer", "number", "decimal"):
+        return NumberField(kind, value, **options)
+    if kind != "string":
+        return None
+    # An app's own serializer may write a date in another way, and it is then edited as text.
+    with suppress(ValueError, TypeError):
+        if schema.get("format") == "date" and (
+            plain is None or str(date.fromisoformat(plain)) == plain
+        ):
+            return DateField(value, **options)
+        if schema.get("format") == "date-time":
+            return DateTimeField(value, **options)
+    field = ValueField(value, **options)
+    if name in PROSE_NAMES or "\n" in field.initial or len(field.initial) > CHARS_PER_ROW:
+        field.use_textarea(at_least=4 if name == "prompt" else 2)
+    return field
+
+
+def schema_like(value: Json) -> JsonSchema:
+    """Return the schema of a value that has no annotation, going by what it is now."""
+    plain = None if value is MISSING else untagged(value)
+    if is_money(plain):
+        return {"title": MONEY_TITLE}
+    if isinstance(plain, list):
+        items = [schema_like(item) for item in plain]
+        is_uniform = items and all(item == items[0] for item in items)
+        return {"type": "array", "items": items[0] if is_uniform else {}}
+    kinds = {str: "string", bool: "boolean", int: "number", float: "number", dict: "object"}
+    return {"type": kinds[type(plain)]} if type(plain) in kinds else {}
+
+
+def _lines_field(item_schema: JsonSchema, value: Json) -> LinesField | None:
+    kind = item_schema.get("type")
+    if kind not in ("string", "integer", "number"):
+        return None
+    items = [] if value in (MISSING, None) else untagged(value)
+    # An item that is empty, or has a line break or outer spaces, would come back as another.
+    texts = [as_text(item) for item in items]
+    if not isinstance(items, list) or any(
+        text.strip().split("\n") != [text] or not text for text in texts
+    ):
+        return None
+    return LinesField(ValueField() if kind == "string" else NumberField(kind), value)
+
+
+def _label_of(option: Json) -> str:
+    text = reveal(plain_text(option))
+    return text.capitalize() if isinstance(option, bool) else text
+
+
+def _digits_of(text: str, example: str) -> str:
+    if re.fullmatch(r"-?\.\d+", text):
+        return text.replace(".", "0.")
+    if not re.fullmatch(NUMBER, text):
+        raise ValueError(f"write a number like {example}, with a point before any decimals")
+    return plain_digits(text, text)
+
+
+def _read_money(amount: str, currency: str) -> Money:
+    """Read the two boxes. A currency in the amount's box has to agree with the other box."""
+    named: tuple[str, ...] = ()
+    if symbol := next((symbol for symbol in CURRENCIES_BY_SYMBOL if symbol in amount), None):
+        named, amount = CURRENCIES_BY_SYMBOL[symbol], amount.replace(symbol, "", 1).strip()
+    elif code := re.search(r"^[A-Za-z]{3}(?![A-Za-z])|(?<![A-Za-z])[A-Za-z]{3}$", amount):
+        named, amount = (code[0].upper(),), amount.replace(code[0], "", 1).strip()
+    digits = _digits_of(amount, example="1,250.50")
+    if not currency and len(named) != 1:
+        raise ValueError("give the currency, such as USD")
+    if currency and named and currency not in named:
+        raise ValueError(
+            f"the amount says {symbol or named[0]}, but the currency is {currency[:10]}"
+        )
+    return Money(digits, currency or named[0])

@@ -1,0 +1,373 @@
+"""Says where calls stand. `describe` is the rule, and the other functions choose the calls.
+
+A call is described from its stored steps (`call_records`). There are two exceptions. An allowed
+call that is held back before its first attempt has no step yet, so its task's note describes it.
+A task whose steps have been pruned is described from its report.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from uuid import UUID
+
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import OuterRef, Q
+from django.utils.text import capfirst
+
+from agentops.sdk import registry
+from agentops.sdk.money import Money
+from agentops.sdk.values import Json
+from agentops.tasks import call_records, undo_rules
+from agentops.tasks.call_records import CallRecord, StepKey
+from agentops.tasks.call_states import CallDescription, CallDetail, CallState
+from agentops.tasks.models import Step, StepKind, StepStatus, Task, WaitingFor
+from agentops.tasks.models.report import ReportEntry
+from agentops.tasks.plain_words import plain, plain_error, plain_summary
+from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
+from approvals.kinds import Choice, Kind
+from approvals.models import Approval, Status
+from audit.messages import Message
+
+MAX_STEPS_PER_TASK = 1000
+MAX_FAMILY_MEMBERS = 300
+MIN_STEPS_PER_MEMBER = 10
+HELD_NOTES = (WaitingNote.NEXT_CALL, WaitingNote.BREAKER_OPEN, WaitingNote.LIMIT_USED_UP)
+TURNED_DOWN = (Status.REJECTED, Status.SENT_BACK, Status.EXPIRED)
+# The reasons why an effect stays that hold however its task has ended.
+LASTING_REASONS = (
+    ReportLine.KEPT_BY_COMMIT,
+    ReportLine.KEPT_AS_SUPPLIED,
+    ReportLine.IRREVERSIBLE_TOOL,
+    ReportLine.NO_COMPENSATION,
+    ReportLine.RESULT_WAS_LOST,
+)
+
+# A state, its sentence, and since when the call has been in it.
+Standing = tuple[CallState, str, datetime | None]
+
+
+@dataclass(frozen=True)
+class TaskCalls:
+    """A task's calls that have an effect, oldest first."""
+
+    calls: list[CallDescription]
+    # False if it has earlier ones that are left out.
+    is_complete: bool
+
+
+def of_tasks(
+    tasks: Sequence[Task],
+    limit: int = MAX_STEPS_PER_TASK,
+    undone_together: Collection[UUID] = (),
+) -> dict[UUID, TaskCalls]:
+    """Describe the latest calls of each task, from up to `limit` steps. Reads are left out."""
+    effects = Step.objects.filter(task=OuterRef("pk")).exclude(effect="read")
+    latest = ArraySubquery(effects.order_by("-position").values("pk")[: limit + 1])
+    ids = dict(Task.objects.filter(pk__in=[task.pk for task in tasks]).values_list("pk", latest))
+    wanted = Q(pk__in=[id for of_task in ids.values() for id in of_task[:limit]])
+    records = call_records.read(wanted, undone_together)
+
+    calls: dict[UUID, dict[StepKey, CallDescription]] = {task.pk: {} for task in tasks}
+    for (task_id, _), record in sorted(records.items(), key=lambda item: item[0]):
+        calls[task_id][record.task.pk, record.last.position] = describe(record)
+    reported = _from_reports([task.pk for task in tasks if task.pruned_at])
+    return {
+        task.pk: TaskCalls(
+            [
+                *reported.get(task.pk, []),
+                *calls[task.pk].values(),
+                *held_without_a_step(task, records),
+            ],
+            is_complete=len(ids.get(task.pk, [])) <= limit,
+        )
+        for task in tasks
+    }
+
+
+def of_families(
+    tasks: Sequence[Task], descendants: Sequence[Task], undone_together: Collection[UUID] = ()
+) -> TaskCalls:
+    """Describe the calls of these tasks and of their descendants, as one list."""
+    members = list({task.pk: task for task in (*tasks, *descendants)}.values())
+    limit = max(MAX_STEPS_PER_TASK // len(members), MIN_STEPS_PER_MEMBER) if members else 0
+    by_task = of_tasks(members[:MAX_FAMILY_MEMBERS], limit, undone_together)
+    # A parent that undoes a child's call lists that call too.
+    calls = {(call.task, call.step): call for each in by_task.values() for call in each.calls}
+    is_complete = len(by_task) == len(members) and all(c.is_complete for c in by_task.values())
+    return TaskCalls(list(calls.values()), is_complete)
+
+
+def of_requests(approvals: Iterable[Approval]) -> dict[UUID, CallDescription]:
+    """Describe the call that each request is about, by the request's id.
+
+    A request about an undoing gets the call that is being undone. One that is about no call, such
+    as a question, is left out.
+    """
+    keys = {
+        approval: (approval.task, approval.step_subject.step)
+        for approval in approvals
+        if approval.task and not approval.tool.startswith("run.")
+    }
+    described = of_steps(keys.values())
+    return {
+        approval.pk: _as_edited(described[key], approval)
+        for approval, key in keys.items()
+        if key in described
+    }
+
+
+def of_steps(keys: Collection[StepKey]) -> dict[StepKey, CallDescription]:
+    """Describe the call that each of these steps belongs to, or undoes."""
+    if not keys:
+        return {}
+    positions = defaultdict(list)
+    for task, position in keys:
+        positions[task].append(position)
+    wanted = Q(*(Q(task=task, position__in=positions[task]) for task in positions), _connector=Q.OR)
+    described = {key: describe(record) for key, record in call_records.read(wanted).items()}
+    reported = _from_reports([task for task, step in keys if (task, step) not in described])
+    return described | {(c.task, c.step): c for calls in reported.values() for c in calls}
+
+
+def describe(record: CallRecord) -> CallDescription:
+    """Say where one call stands."""
+    last, why_it_stays = record.last, _why_it_stays(record)
+    state, detail, since = _standing(record, why_it_stays)
+    is_receipt = last.succeeded and type(record.result) in (str, int)
+    return CallDescription(
+        task=last.task_id,
+        step=last.position,
+        tool=last.tool,
+        summary=plain_summary(last.summary),
+        state=state,
+        detail=detail,
+        since=since,
+        amount=_money(last.amount),
+        result=str(record.result) if is_receipt else "",
+        stands_in_for=_stands_in_for(record) if last.kind == StepKind.FALLBACK else "",
+        why_it_stays=why_it_stays,
+    )
+
+
+def held_without_a_step(task: Task, stored: Collection[StepKey]) -> list[CallDescription]:
+    """Describe the call that the task's note says is held, unless its step is `stored`."""
+    note = task.waiting_note
+    if not isinstance(note, Message) or note.wording not in HELD_NOTES:
+        return []
+    values = note.values
+    if "step" in values:
+        is_stored = (task.pk, int(values["step"])) in stored
+    else:
+        # An earlier version wrote this note, and it has only the summary.
+        is_stored = Step.objects.filter(task=task.pk, finished_at=None).exists()
+    if is_stored or values.get("effect") == "read" or values.get("undoes"):
+        return []
+    amount = Money(values["amount"], values["currency"]) if values.get("amount") else None
+    summary = plain_summary(values["summary"])
+    position, tool = int(values.get("step", 0)), values.get("tool", "")
+    detail = _why_not_sent(task, None)
+    return [
+        CallDescription(task.pk, position, tool, summary, CallState.NOT_SENT, detail, None, amount)
+    ]
+
+
+def _standing(record: CallRecord, why_it_stays: str) -> Standing:
+    last = record.last
+    if last.is_repeat:
+        return CallState.NOT_REPEATED, plain(last.note), last.finished_at
+    if last.succeeded and record.undoing:
+        return _standing_of_undoing(record.undoing)
+    if last.succeeded:
+        detail = CallDetail.MAY_BE_DOUBLED() if _may_be_doubled(record) else plain(last.note)
+        if why_it_stays:
+            # The reason why a supplied result stays already has its note in it.
+            details = [detail] if detail not in why_it_stays else []
+            return CallState.PERMANENT, " ".join([*details, why_it_stays]), last.finished_at
+        return CallState.DONE, detail, last.finished_at
+    if doubt := _doubt(record):
+        return doubt
+    if last.is_finished and not _is_to_be_retried(record):
+        return CallState.NOT_DONE, _why_it_failed(last), last.finished_at
+    if last.approval and last.approval.status in TURNED_DOWN:
+        # Its worker has yet to act on the decision.
+        detail = CallDetail.TURNED_DOWN(outcome=last.approval.outcome.lower())
+        return CallState.NOT_DONE, detail, last.approval.closed_at
+    return CallState.NOT_SENT, _why_not_sent(record.task, last), None
+
+
+def _doubt(record: CallRecord) -> Standing | None:
+    """Return the standing of a call that has not succeeded, unless it surely had no effect."""
+    last, running = record.last, record.running
+    if running and (running.deadline > record.read_at or last.effect == "read"):
+        return CallState.IN_FLIGHT, CallDetail.NO_ANSWER_YET(), running.started_at
+    if last.effect == "read":
+        return None
+    if record.late_successes and last.is_finished:
+        return CallState.PERMANENT, CallDetail.HAPPENED_AFTER_ALL(), None
+    if record.late_successes:
+        return CallState.UNKNOWN, CallDetail.ANSWERED_LATE(), None
+    if running:
+        return CallState.UNKNOWN, CallDetail.NO_ANSWER_IN_TIME(), None
+    if last.status == StepStatus.RUNNING:
+        # Its answer was stored between two of the queries.
+        return CallState.IN_FLIGHT, CallDetail.NO_ANSWER_YET(), None
+    if last.in_doubt:
+        return CallState.UNKNOWN, _how_it_is_found_out(record), None
+    if record.abandoned:
+        return CallState.UNKNOWN, CallDetail.MAY_STILL_LAND(), None
+    return None
+
+
+def _standing_of_undoing(undoing: CallRecord) -> Standing:
+    last = undoing.last
+    if last.succeeded or undoing.late_successes:
+        return CallState.UNDONE, plain(last.note), last.finished_at
+    if doubt := _doubt(undoing):
+        state, _, since = doubt
+        is_sent = state == CallState.IN_FLIGHT
+        detail = CallDetail.UNDO_SENT if is_sent else CallDetail.UNDO_MAY_HAVE_HAPPENED
+        return CallState.BEING_UNDONE, detail(), since
+    if last.is_finished and not _is_to_be_retried(undoing):
+        detail = CallDetail.UNDO_GAVE_UP
+        return CallState.UNDO_FAILED, detail(error=plain_error(last.error)), last.finished_at
+    if last.approval and last.approval.is_pending:
+        return CallState.UNDO_FAILED, CallDetail.UNDO_AWAITS_RESCUE(), last.created_at
+    is_halted = undoing.task.waiting_for == WaitingFor.KILL_SWITCH
+    detail = CallDetail.UNDO_AWAITS_RELEASE if is_halted else CallDetail.UNDO_AWAITS
+    return CallState.BEING_UNDONE, detail(), None
+
+
+def _how_it_is_found_out(record: CallRecord) -> str:
+    approval, note = record.last.approval, record.task.waiting_note
+    if approval and approval.is_pending and approval.kind == Kind.OUTCOME:
+        return CallDetail.OPERATOR_IS_ASKED()
+    if record.task.waiting_for == WaitingFor.KILL_SWITCH:
+        return CallDetail.CHECKED_AFTER_RELEASE()
+    if WaitingNote.VERIFY_LATER.made(note):
+        return CallDetail.BEING_CHECKED()
+    if WaitingNote.ASK_OPERATOR_LATER.made(note):
+        return CallDetail.OPERATOR_WILL_BE_ASKED()
+    return CallDetail.NOT_YET_KNOWN()
+
+
+def _why_not_sent(task: Task, step: Step | None) -> str:
+    note, approval = task.waiting_note, step.approval if step else None
+    values = note.values if isinstance(note, Message) else {}
+    if task.ending:
+        return CallDetail.WILL_NOT_BE_SENT()
+    if approval and approval.is_pending:
+        is_stuck = approval.kind == Kind.ESCALATION
+        return CallDetail.AWAITS_RESCUE() if is_stuck else CallDetail.AWAITS_APPROVAL()
+    if task.pause:
+        return CallDetail.AWAITS_RESUME()
+    match note.wording if isinstance(note, Message) else None:
+        case WaitingNote.NEXT_CALL:
+            return CallDetail.AWAITS_RELEASE()
+        case WaitingNote.BREAKER_OPEN:
+            reason = plain_error(values["reason"])
+            return CallDetail.AWAITS_BREAKER(name=values["name"], reason=reason)
+        case WaitingNote.LIMIT_USED_UP:
+            return CallDetail.AWAITS_LIMIT(name=values["name"])
+        case WaitingNote.RETRY:
+            return CallDetail.AWAITS_RETRY(error=plain_error(values["error"]))
+        case WaitingNote.CAN_BE_RECALLED:
+            return CallDetail.AWAITS_END_OF_UNDO_WINDOW()
+        case WaitingNote.SAME_CALL_UNDER_WAY:
+            return CallDetail.AWAITS_OTHER_TASK()
+        case WaitingNote.GO_AHEAD_OFFERED:
+            return CallDetail.AWAITS_ITS_AGENT()
+    needs_code = task.waiting_for == WaitingFor.CODE
+    return CallDetail.AWAITS_DEVELOPER() if needs_code else CallDetail.AWAITS_WORKER()
+
+
+def _why_it_failed(step: Step) -> str:
+    if step.approval and step.approval.status in TURNED_DOWN and step.was_blocked:
+        # The error says "Rejected" of a recall too.
+        return str(capfirst(step.error.partition(": ")[2]))
+    return " ".join(filter(None, [plain(step.note), capfirst(plain_error(step.error))]))
+
+
+def _why_it_stays(record: CallRecord) -> str:
+    """Return why a rollback would leave the call in effect, or "" if it would undo it."""
+    last = record.last
+    if last.effect == "read":
+        return ""
+    if undo_rules.is_committed(last, record.task):
+        return plain(ReportLine.KEPT_BY_COMMIT())
+    if record.relied_on_by:
+        return plain(ReportLine.KEPT_FOR_ANOTHER_TASK(task=str(record.relied_on_by)[:8]))
+    if tool := registry.tools.get(last.tool):
+        return plain(
+            undo_rules.why_supplied_stays(last) or undo_rules.why_not_undoable(last, tool) or ""
+        )
+    # Only an app's tool can have a compensation. If this process lacks the app, it cannot tell.
+    return plain(ReportLine.NO_COMPENSATION(tool=last.tool)) if record.task.tool else ""
+
+
+def _is_to_be_retried(record: CallRecord) -> bool:
+    """Whether an operator has asked for another try, whose step is not stored yet."""
+    is_retry = record.last.kind == StepKind.ESCALATION and record.result == Choice.RETRY
+    return is_retry and not record.task.is_final
+
+
+def _may_be_doubled(record: CallRecord) -> bool:
+    """Whether a try that was ruled out has succeeded after all, as well as a later one."""
+    is_that_success = StepNote.LATE_SUCCESS.made(record.last.note)
+    was_ruled_out = any(attempt.ruled_out for attempt in record.late_successes)
+    return was_ruled_out and not is_that_success and sum(s.tries for s in record.steps) > 1
+
+
+def _stands_in_for(record: CallRecord) -> str:
+    failed = record.steps[-2]
+    summary = plain_summary(failed.summary)
+    return CallDetail.STANDS_IN_FOR(summary=summary, error=plain_error(failed.error))
+
+
+def _as_edited(call: CallDescription, approval: Approval) -> CallDescription:
+    """Show an edit at once, although its task's worker may not have copied it into the step."""
+    subject = approval.step_subject
+    if not (subject.edits and call.step == subject.step and call.state == CallState.NOT_SENT):
+        return call
+    figure, _, currency = (subject.amount or "").replace(",", "").partition(" ")
+    amount = Money(figure, currency) if call.amount and figure else None
+    return replace(call, summary=plain_summary(approval.summary), amount=amount)
+
+
+def _money(amount: Json) -> Money | None:
+    # A redacted amount is stored as text.
+    return Money(amount["amount"], amount["currency"]) if isinstance(amount, dict) else None
+
+
+def _from_reports(task_ids: list[UUID]) -> dict[UUID, list[CallDescription]]:
+    """Describe the calls of those tasks that have been pruned."""
+    pruned = Task.objects.filter(pk__in=task_ids).exclude(pruned_at=None)
+    described = {}
+    for id, report in pruned.values_list("pk", "report"):
+        calls = [
+            _from_entry(id, part, entry)
+            for part in ("done", "undone", "not_done")
+            for entry in (report[part] if report else [])
+            if entry["task"] == str(id) and _is_effect(entry["tool"])
+        ]
+        described[id] = sorted(calls, key=lambda call: call.step)
+    return described
+
+
+def _is_effect(name: str | None) -> bool:
+    tool = registry.tools.get(name or "")
+    return tool.effect != "read" if tool else bool(name and not name.startswith("run."))
+
+
+def _from_entry(task_id: UUID, part: str, entry: ReportEntry) -> CallDescription:
+    note = entry.get("note") or ""
+    state = {"done": CallState.DONE, "undone": CallState.UNDONE}.get(part, CallState.NOT_DONE)
+    if StepNote.NOT_MADE_AGAIN.made(note):
+        state = CallState.NOT_REPEATED
+    elif ReportLine.UNDOING_FAILED.made(note):
+        state = CallState.UNDO_FAILED
+    elif any(reason.made(note) for reason in LASTING_REASONS):
+        state = CallState.PERMANENT
+    detail = plain(note) or plain_error(entry.get("why", ""))
+    summary = plain_summary(entry["summary"])
+    return CallDescription(task_id, entry["step"] or 0, entry["tool"] or "", summary, state, detail)

@@ -1,0 +1,188 @@
+"""Says beforehand what a cancel or a release would really do, call by call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from django.db.models import Case, Count, Q, QuerySet, When
+
+from agentops.sdk import registry
+from agentops.sdk.values import digest
+from agentops.tasks import call_descriptions, call_records, family, selectors
+from agentops.tasks.call_records import CallRecord, StepKey
+from agentops.tasks.call_states import (
+    IN_EFFECT,
+    MAY_HAVE_HAPPENED,
+    CallDescription,
+    CallDetail,
+    CallState,
+)
+from agentops.tasks.models import FINAL, LARGE_FIELDS, State, Step, Task, WaitingFor
+from agentops.tasks.plain_words import plain
+from agentops.tasks.wording import ReportLine
+from approvals.kinds import Kind
+from approvals.models import Status
+from audit.messages import Message, Wording
+from audit.now import Now
+
+MAX_OPEN_CALLS = 2000
+OPEN_STATES = [state for state in State if state not in FINAL]
+HELD_BY_A_GUARD = [WaitingFor.KILL_SWITCH, WaitingFor.BREAKER, WaitingFor.LIMIT]
+# A call with one of these stays where it is after a release too.
+KEPT_BACK = (
+    CallDetail.AWAITS_RESUME,
+    CallDetail.AWAITS_RESCUE,
+    CallDetail.AWAITS_DEVELOPER,
+    CallDetail.WILL_NOT_BE_SENT,
+)
+
+
+class Forecast(Wording):
+    """What a cancel with undo would do to a call whose fate is open."""
+
+    UNDONE_IF_IT_HAPPENED = "If it has happened, it will be undone."
+    STAYS_IF_IT_HAPPENED = "If it has happened, it will stay. {why}"
+    TOOL_NOT_LOADED = "This server lacks its tool, and so cannot tell whether it can be undone."
+
+
+@dataclass
+class CancelPreview:
+    """What a cancel with undo would do to the calls of some tasks and of their descendants."""
+
+    undone: list[CallDescription] = field(default_factory=list)
+    staying: list[CallDescription] = field(default_factory=list)
+    uncertain: list[CallDescription] = field(default_factory=list)
+    never_sent: list[CallDescription] = field(default_factory=list)
+    # False if there were too many calls to look at them all.
+    is_complete: bool = True
+
+    @property
+    def version(self) -> str:
+        """A text that changes whenever the preview does."""
+        parts = (self.undone, self.staying, self.uncertain, self.never_sent)
+        return digest([list(map(str, calls)) for calls in parts])[:16]
+
+
+@dataclass(frozen=True)
+class OpenCalls:
+    """The calls that are not over, in the whole installation. After a halt, this is its picture."""
+
+    may_have_happened: list[CallDescription]
+    being_undone: list[CallDescription]
+    # Nobody has to decide these any more, so a release lets them go.
+    to_be_sent: list[CallDescription]
+    kept_back: list[CallDescription]
+    is_complete: bool
+
+
+@dataclass(frozen=True)
+class ReleasePreview:
+    """What releasing the kill switch would start."""
+
+    calls: OpenCalls
+    held_by_workflow: list[tuple[str, int]]
+    # The tasks that are due but that no worker has looked at, whose next calls are not known.
+    queued: int
+
+    @property
+    def held_count(self) -> int:
+        return sum(count for _, count in self.held_by_workflow)
+
+
+def preview_cancel(tasks: Sequence[Task]) -> CancelPreview:
+    """Return what cancelling these tasks with undo would do."""
+    descendants = family.descendants(*tasks)
+    undone_ids = {id for task in tasks for id in family.undone_by_cancel(task, descendants)}
+    found = call_descriptions.of_families(tasks, descendants, undone_ids)
+    preview = CancelPreview(is_complete=found.is_complete)
+    for call in found.calls:
+        _add_to_preview(preview, call, is_rolled_back=call.task in undone_ids)
+    return preview
+
+
+def preview_release() -> ReleasePreview:
+    """Return what releasing the kill switch would start, and what it can no longer stop."""
+    held = Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH)
+    due = Task.objects.filter(wake_at__lte=Now()).exclude(waiting_for=WaitingFor.KILL_SWITCH)
+    by_workflow = held.values_list("workflow").annotate(tasks=Count("pk")).order_by("-tasks")
+    return ReleasePreview(open_calls(), list(by_workflow), due.count())
+
+
+def calls_that_may_have_happened() -> list[CallDescription]:
+    """Describe the calls that are in flight or in doubt. This reads less than `open_calls`."""
+    sent = _unfinished_steps().exclude(tries=0).order_by("pk").values_list("pk", flat=True)
+    records = call_records.read(Q(pk__in=[*sent[:MAX_OPEN_CALLS], *_abandoned_step_ids()]))
+    return [call for call in _describe_once_each(records) if call.state in MAY_HAVE_HAPPENED]
+
+
+def open_calls() -> OpenCalls:
+    """Describe every call that is not over, except those that only wait for an approval."""
+    awaits_approval = Q(approval__status=Status.PENDING, approval__kind=Kind.CALL, in_doubt=False)
+    unfinished = _unfinished_steps().exclude(awaits_approval)
+    # If there are too many, those that have been sent matter most.
+    sent_first = unfinished.order_by(Case(When(tries=0, then=1), default=0), "pk")
+    step_ids = list(sent_first.values_list("pk", flat=True)[: MAX_OPEN_CALLS + 1])
+    held = Task.objects.filter(waiting_for__in=HELD_BY_A_GUARD).defer(*LARGE_FIELDS, "metadata")
+    held_tasks = list(held.order_by("created_at")[: MAX_OPEN_CALLS + 1])
+    is_complete = max(len(step_ids), len(held_tasks)) <= MAX_OPEN_CALLS
+
+    step_ids += _abandoned_step_ids()
+    step_ids += filter(None, map(_effect_to_undo, held_tasks))
+    records = call_records.read(Q(pk__in=step_ids))
+    calls = _describe_once_each(records)
+    for task in held_tasks:
+        calls += call_descriptions.held_without_a_step(task, records)
+
+    not_sent = [call for call in calls if call.state == CallState.NOT_SENT]
+    undoing = (CallState.BEING_UNDONE, CallState.UNDO_FAILED)
+    return OpenCalls(
+        may_have_happened=[call for call in calls if call.state in MAY_HAVE_HAPPENED],
+        being_undone=[call for call in calls if call.state in undoing],
+        to_be_sent=[call for call in not_sent if not _is_kept_back(call)],
+        kept_back=[call for call in not_sent if _is_kept_back(call)],
+        is_complete=is_complete,
+    )
+
+
+def _unfinished_steps() -> QuerySet[Step]:
+    unfinished = Step.objects.filter(task__state__in=OPEN_STATES, finished_at=None)
+    return unfinished.exclude(effect="read")
+
+
+def _abandoned_step_ids() -> list[int]:
+    return list(selectors.abandoned_but_running().values_list("step", flat=True))
+
+
+def _describe_once_each(records: dict[StepKey, CallRecord]) -> list[CallDescription]:
+    """Describe the calls, oldest first. Several steps may have led to the same one."""
+    by_id = {record.last.pk: record for record in records.values()}
+    return [call_descriptions.describe(by_id[id]) for id in sorted(by_id)]
+
+
+def _add_to_preview(preview: CancelPreview, call: CallDescription, *, is_rolled_back: bool) -> None:
+    why_it_stays = call.why_it_stays
+    if not (why_it_stays or is_rolled_back):
+        why_it_stays = plain(ReportLine.KEPT_WITH_ITS_TASK())
+    if call.state == CallState.NOT_SENT:
+        preview.never_sent.append(replace(call, detail=""))
+    elif call.state in MAY_HAVE_HAPPENED:
+        forecast = Forecast.STAYS_IF_IT_HAPPENED if why_it_stays else Forecast.UNDONE_IF_IT_HAPPENED
+        preview.uncertain.append(replace(call, detail=forecast(why=why_it_stays)))
+    elif call.state == CallState.DONE and why_it_stays:
+        preview.staying.append(replace(call, detail=why_it_stays))
+    elif call.state == CallState.DONE and call.tool not in registry.tools:
+        preview.uncertain.append(replace(call, detail=Forecast.TOOL_NOT_LOADED()))
+    elif call.state in (CallState.DONE, CallState.BEING_UNDONE):
+        preview.undone.append(call)
+    elif call.state in IN_EFFECT:
+        preview.staying.append(call)
+
+
+def _is_kept_back(call: CallDescription) -> bool:
+    return any(detail.made(call.detail) for detail in KEPT_BACK)
+
+
+def _effect_to_undo(task: Task) -> int | None:
+    """Return the id of the effect whose undoing the task's note says is held."""
+    note = task.waiting_note
+    undoes = note.values.get("undoes") if isinstance(note, Message) else None
+    return int(undoes) if undoes else None

@@ -1,0 +1,230 @@
+"""What a reviewer should be warned of before they approve a call.
+
+A warning stops nothing: the gate has already put the call before a person. It says what that person
+could easily miss, such as a payee that only looks familiar.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+from iso4217 import Currency
+
+from agentops.guards import limits
+from agentops.guards.call_facts import MAX_ARGUMENTS_MARKED, CallFacts
+from agentops.guards.models import Use, UseOutcome
+from agentops.sdk import registry
+from agentops.sdk.money import Money
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import Json
+from agentops.tasks import call_descriptions
+from agentops.tasks.call_states import CallDescription, CallState
+from agentops.tasks.models import Step
+from agentops.tasks.plain_words import payee_argument, plain_name
+from agentops.web import invisible_characters, look_alikes
+from approvals.kinds import Kind
+from approvals.models import Approval, Status
+from audit.messages import Wording
+from audit.now import Now
+from audit.text import keys_and_values
+
+RECENT = timedelta(days=7)
+MAX_OF_A_KIND = 3
+MAX_EARLIER_CALLS = 5
+# What is left to say of a call once its steps have been pruned.
+STATES_OF_USES: dict[str, CallState] = {
+    UseOutcome.OPEN: CallState.UNKNOWN,
+    UseOutcome.HAPPENED: CallState.DONE,
+    UseOutcome.UNDONE: CallState.UNDONE,
+    UseOutcome.FREED: CallState.NOT_DONE,
+}
+
+
+class Caution(Wording):
+    """The wording of the warnings, the most serious first."""
+
+    LOOKS_LIKE_ANOTHER = (
+        "“{value}” is not “{known}”, which an earlier call had. It only looks alike."
+    )
+    MIXES_SCRIPTS = (
+        "“{word}” mixes alphabets, so it may not be what it looks like. It has {letters}."
+    )
+    HIDES_CHARACTERS = (
+        "It has characters that are invisible, or that change the direction of text. "
+        "They are spelt out here, like \\u200b."
+    )
+    PAYEE_IS_EMPTY = "It does not say whom it is for: “{argument}” is empty."
+    AMOUNT_IS_ZERO = "The amount is zero."
+    AMOUNT_IS_BELOW_ZERO = "The amount, {amount}, is below zero."
+    AMOUNT_TOO_FINE = "{amount} has more decimal places than {currency} has, which is {decimals}."
+    UNKNOWN_CURRENCY = "{currency} is not a known currency."
+    SIMILAR_CALL = "A similar call was made recently: {summary} ({state})."
+    SAME_CALL_WAITS = "Another request for the same call is waiting too."
+    SAME_CALL_TURNED_DOWN = "The same call was recently {outcome}."
+
+
+@dataclass(frozen=True)
+class CallWarning:
+    """One warning, with the task or the request that it is about, if any."""
+
+    text: str
+    task: UUID | None = None
+    request: UUID | None = None
+
+
+@dataclass(frozen=True)
+class EarlierCall:
+    at: datetime
+    call: CallDescription
+
+
+def facts_for(approval: Approval) -> CallFacts | None:
+    """Return what the gate knows of the call that a pending request asks to allow.
+
+    None for any other request, and if this process does not have the call's tool.
+    """
+    if not (approval.is_pending and approval.kind == Kind.CALL):
+        return None
+    steps = Step.objects.select_related("task").defer("input", "output")
+    step = steps.get(task=approval.task, position=approval.step_subject.step)
+    tool = registry.find_tool(step.task.workflow, approval.tool)
+    # A reviewer may have edited the arguments, and the worker may not have copied them yet.
+    step.input = approval.args
+    return CallFacts(step.task, step, tool) if tool else None
+
+
+def for_request(approval: Approval, facts: CallFacts | None) -> list[CallWarning]:
+    """Return the warnings about a request, the most serious first. `facts` are `facts_for` it."""
+    if not approval.task:
+        return []
+    if facts is None:
+        return [CallWarning(text) for text in _about_characters(approval.args)]
+    tool = facts.tool
+    matches = look_alikes.near_matches(facts.arguments, _related_tools(tool), _unique_of(tool))
+    texts = [
+        *(Caution.LOOKS_LIKE_ANOTHER(value=match.value, known=match.known) for match in matches),
+        *about_values(facts.arguments, facts.amount),
+    ]
+    return [*map(CallWarning, texts), *_about_other_calls(approval, facts)]
+
+
+def texts_for(approval: Approval) -> list[str]:
+    """Return the text of each warning about a request."""
+    return [warning.text for warning in for_request(approval, facts_for(approval))]
+
+
+def about_values(args: Mapping[str, Json], *amounts: Money | None) -> list[str]:
+    """Return the warnings that the arguments, as plain JSON, give by themselves."""
+    texts = _about_characters(args)
+    payee = payee_argument(args)
+    if payee and isinstance(args[payee], str) and not args[payee].strip():
+        texts.append(Caution.PAYEE_IS_EMPTY(argument=plain_name(payee)))
+    return [*texts, *(text for money in amounts if money for text in about_amount(money))]
+
+
+def about_amount(money: Money) -> Iterator[str]:
+    """Yield what is odd about an amount. A tool may yet want it, so none of this is an error."""
+    if money.amount == 0:
+        yield Caution.AMOUNT_IS_ZERO()
+    elif money.amount < 0:
+        yield Caution.AMOUNT_IS_BELOW_ZERO(amount=money)
+    try:
+        decimals = Currency(money.currency).exponent
+    except ValueError:
+        yield Caution.UNKNOWN_CURRENCY(currency=money.currency)
+        return
+    fraction = f"{money.amount:f}".partition(".")[2].rstrip("0")
+    if decimals is not None and len(fraction) > decimals:
+        yield Caution.AMOUNT_TOO_FINE(amount=money, currency=money.currency, decimals=decimals)
+
+
+def earlier_calls_to_payee(facts: CallFacts) -> list[EarlierCall] | None:
+    """Return the latest calls for the same payee. None if the call names no payee."""
+    if (payee := payee_argument(facts.arguments)) is None:
+        return None
+    to_payee = facts.others.filter(marks__contains=facts.exact_mark(f"args.{payee}"))
+    return _describe_uses(to_payee.filter(tool__in=_related_tools(facts.tool)), MAX_EARLIER_CALLS)
+
+
+def _about_characters(args: Mapping[str, Json]) -> list[str]:
+    words = (look_alikes.word_that_mixes_scripts(text) for _, text in look_alikes.texts_in(args))
+    texts: list[str] = [
+        Caution.MIXES_SCRIPTS(word=word, letters=look_alikes.odd_letters(word))
+        for word in list(dict.fromkeys(filter(None, words)))[:MAX_OF_A_KIND]
+    ]
+    if any(map(invisible_characters.found_in, keys_and_values(args))):
+        texts.append(Caution.HIDES_CHARACTERS())
+    return texts
+
+
+def _about_other_calls(approval: Approval, facts: CallFacts) -> Iterator[CallWarning]:
+    for earlier in _describe_uses(_similar_uses(facts), MAX_OF_A_KIND):
+        call = earlier.call
+        state = call.state.label.lower()
+        yield CallWarning(Caution.SIMILAR_CALL(summary=call.summary, state=state), task=call.task)
+    same = Approval.objects.filter(kind=Kind.CALL, tool=approval.tool, summary=approval.summary)
+    same = same.exclude(pk=approval.pk).order_by("-created_at")
+    for other in same.filter(status=Status.PENDING)[:1]:
+        yield CallWarning(Caution.SAME_CALL_WAITS(), request=other.pk)
+    turned_down = same.filter(
+        status__in=[Status.REJECTED, Status.SENT_BACK], created_at__gt=Now() - RECENT
+    )
+    for other in turned_down.prefetch_related("decisions")[:MAX_OF_A_KIND]:
+        text = Caution.SAME_CALL_TURNED_DOWN(outcome=other.outcome.lower())
+        yield CallWarning(text, request=other.pk)
+
+
+def _similar_uses(facts: CallFacts) -> QuerySet[Use]:
+    """Return recent calls with the same arguments, or the same amount and one other in common."""
+    names = [name for name in facts.step.input if "." not in name][:MAX_ARGUMENTS_MARKED]
+    same_argument = {name: Q(marks__contains=facts.loose_mark(f"args.{name}")) for name in names}
+    is_similar = Q(*same_argument.values())
+    if facts.amount:
+        others = (same for name, same in same_argument.items() if name != facts.tool.amount)
+        shares_another = Q(*others, _connector=Q.OR)
+        is_similar |= Q(shares_another, amount=facts.amount.amount, currency=facts.amount.currency)
+    return facts.others.filter(
+        is_similar,
+        tool__in=_related_tools(facts.tool),
+        at__gt=Now() - RECENT,
+        outcome__in=[UseOutcome.OPEN, UseOutcome.HAPPENED],
+    )
+
+
+def _describe_uses(uses: QuerySet[Use], limit: int) -> list[EarlierCall]:
+    latest = list(uses.defer("marks").order_by("-at")[:limit])
+    steps = Step.objects.filter(
+        task__in=[use.task for use in latest], idempotency_key__in=[use.key for use in latest]
+    )
+    rows = steps.values_list("idempotency_key", "task", "position")
+    step_of_use = {key: (task, position) for key, task, position in rows}
+    described = call_descriptions.of_steps(step_of_use.values())
+    # A call that fell back has a use for each of its tools.
+    calls: dict[object, EarlierCall] = {}
+    for use in latest:
+        call = described.get(step_of_use[use.key]) if use.key in step_of_use else None
+        identity = (call.task, call.step) if call else use.key
+        calls.setdefault(identity, EarlierCall(use.at, call or _describe_pruned(use)))
+    return list(calls.values())
+
+
+def _describe_pruned(use: Use) -> CallDescription:
+    summary = plain_name(use.tool)
+    if use.amount is not None:
+        summary += f": {limits.format_quantity(use.amount, use.currency)}"
+    return CallDescription(use.task, 0, use.tool, summary, STATES_OF_USES[use.outcome])
+
+
+def _related_tools(tool: Tool[..., Any]) -> set[str]:
+    """Return the names of the tool, of its fallbacks, and of the tools that fall back on it."""
+    chains = [(each, *each.fallbacks) for each in registry.tools.values()]
+    return {tool.name, *(each.name for chain in chains if tool in chain for each in chain)}
+
+
+def _unique_of(tool: Tool[..., Any]) -> str | None:
+    """Return the `unique` argument of the tool, or of a tool that falls back on it."""
+    guarded = (each for each in registry.tools.values() if tool in each.fallbacks)
+    return next((each.unique for each in (tool, *guarded) if each.unique), None)
