@@ -23,6 +23,16 @@ class Busy(Exception):
 
 
 @dataclass(frozen=True)
+class Transfer:
+    """One line of a bank's ledger."""
+
+    receipt: str
+    payee: str
+    amount: Decimal
+    is_recalled: bool
+
+
+@dataclass(frozen=True)
 class Bank:
     name: troubles.Service
     receipt_prefix: str
@@ -30,6 +40,15 @@ class Bank:
     def balance(self) -> Decimal:
         with self._ledger() as ledger:
             return Decimal(_cents_left(ledger)).scaleb(-2)
+
+    def transfers(self) -> list[Transfer]:
+        """Return every payment that the bank has made, the oldest first."""
+        with self._ledger() as ledger:
+            rows = ledger.execute("SELECT id, payee, cents, is_recalled FROM transfers ORDER BY id")
+            return [
+                Transfer(self._receipt(number), payee, Decimal(cents).scaleb(-2), bool(is_recalled))
+                for number, payee, cents, is_recalled in rows
+            ]
 
     def send(self, to: str, amount: Decimal, currency: str, key: str, attempt: int) -> str:
         """Pay an account, and return the receipt.
@@ -44,18 +63,19 @@ class Bank:
             if cents > _cents_left(ledger):
                 raise Declined("the account does not hold that much")
             insert = "INSERT INTO transfers (payee, cents, key) VALUES (?, ?, ?)"
-            number = ledger.execute(insert, (to, int(cents), key)).lastrowid
+            ledger.execute(insert, (to, int(cents), key))
+            (number,) = ledger.execute("SELECT last_insert_rowid()").fetchone()
         if troubles.current(self.name) == "slow":
             time.sleep(SLOW_SECONDS)
         if troubles.current(self.name) == "lossy":
             raise ConnectionResetError("the line dropped before the bank's answer")
-        return f"{self.receipt_prefix}-{number:05d}"
+        return self._receipt(number)
 
     def find(self, key: str) -> str | None:
         """Return the receipt of the payment that was sent under this key, if there is one."""
         with self._ledger() as ledger:
             row = ledger.execute("SELECT id FROM transfers WHERE key = ?", (key,)).fetchone()
-        return f"{self.receipt_prefix}-{row[0]:05d}" if row else None
+        return self._receipt(row[0]) if row else None
 
     def recall(self, receipt: str, attempt: int) -> None:
         """Take a payment back."""
@@ -63,6 +83,9 @@ class Bank:
         with self._ledger() as ledger:
             number = int(receipt.removeprefix(f"{self.receipt_prefix}-"))
             ledger.execute("UPDATE transfers SET is_recalled = 1 WHERE id = ?", (number,))
+
+    def _receipt(self, number: int) -> str:
+        return f"{self.receipt_prefix}-{number:05d}"
 
     def _raise_if_busy(self, attempt: int) -> None:
         if troubles.refuses(self.name, attempt):
