@@ -47,9 +47,13 @@ def notify(text: str) -> None:
     mail.deliver("me@desk.example", text)
 
 
-@workflow(schedule="0 7 * * *", timezone="Europe/Lisbon")
+@workflow(summary="Send the daily brief for {city}", schedule="0 7 * * *", timezone="Europe/Lisbon")
 def daily_brief(run: Run, city: str = "Lisbon") -> str:
-    """Send the weather, the calendar and what to wear. Try it with the weather down."""
+    """Send the weather, the calendar and what to wear. Try it with the weather down.
+
+    Args:
+        city: City
+    """
     lines = ["There is no forecast today, so dress in layers."]
     with run.optional("get the weather"):
         forecast = get_weather(city)

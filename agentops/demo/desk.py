@@ -35,7 +35,14 @@ INVOICES = {
 
 @tool(effect="read", summary="Look up invoice {number}")
 def fetch_invoice(number: str) -> Invoice:
-    """An invoice, by a number such as INV-1004."""
+    """An invoice, by a number such as INV-1004.
+
+    Args:
+        number: Invoice number
+
+    Returns:
+        Invoice
+    """
     if number not in INVOICES:
         raise Permanent(f"there is no invoice {number}")
     return INVOICES[number]
@@ -43,6 +50,11 @@ def fetch_invoice(number: str) -> Invoice:
 
 @tool(effect="read", summary="Read the balance")
 def read_balance() -> Money:
+    """What the main account holds.
+
+    Returns:
+        Balance
+    """
     return Money(bank.main.balance(), bank.CURRENCY)
 
 
@@ -66,6 +78,16 @@ def send_from(payer: bank.Bank, to: str, amount: Money) -> str:
 # This one has no verify, so after a lost answer an operator is asked whether it happened.
 @tool(amount="amount", irreversible=True, timeout=3, settle=2, summary="Wire {amount} to {to}")
 def wire_from_reserve(to: str, amount: Money, reference: str) -> str:
+    """Pay from the reserve bank, when the main bank cannot. A wire cannot be recalled.
+
+    Args:
+        to: Payee
+        amount: Amount
+        reference: Payment reference
+
+    Returns:
+        Bank receipt
+    """
     return send_from(bank.reserve, to, amount)
 
 
@@ -80,7 +102,16 @@ def wire_from_reserve(to: str, amount: Money, reference: str) -> str:
     summary="Pay {amount} to {to}",
 )
 def transfer(to: str, amount: Money, reference: str) -> str:
-    """Pay an account, and return the receipt. A reference is paid only once."""
+    """Pay an account from the main bank. A reference is paid only once.
+
+    Args:
+        to: Payee
+        amount: Amount
+        reference: Payment reference
+
+    Returns:
+        Bank receipt
+    """
     return send_from(bank.main, to, amount)
 
 
@@ -99,18 +130,33 @@ def find_transfer() -> str:
 
 @transfer.compensate
 def recall(receipt: str) -> None:
+    """Ask the bank to take a payment back.
+
+    Args:
+        receipt: Bank receipt
+    """
     with refusals():
         bank.main.recall(receipt, current_step().attempt)
 
 
 @tool(effect="idempotent", category="user_output", summary="Email {to}: {text}")
 def send_email(to: str, text: str) -> None:
+    """Send an email.
+
+    Args:
+        to: Recipient
+        text: Message
+    """
     mail.deliver(to, text)
 
 
-@workflow
+@workflow(summary="Pay invoice {number}")
 def pay_invoice(run: Run, number: str) -> str:
-    """Pay an invoice and tell the supplier. Try INV-1004, twice, or after make_trouble."""
+    """Pay an invoice and tell the supplier. Try INV-1004, twice, or after make_trouble.
+
+    Args:
+        number: Invoice number
+    """
     invoice = fetch_invoice(number)
     amount, reason = invoice.total, f"{number} matches its order."
     if invoice.total != invoice.ordered:
@@ -130,41 +176,64 @@ def pay_invoice(run: Run, number: str) -> str:
     return receipt
 
 
-@workflow
+@workflow(summary="Email {to} when mail is back")
 def email_later(run: Run, to: str, text: str) -> None:
-    """Send an email as soon as mail is back. pay_invoice starts this."""
+    """Send an email as soon as mail is back. pay_invoice starts this.
+
+    Args:
+        to: Recipient
+        text: Message
+    """
     with run.retrying(Retry(attempts=100, delay=5, backoff=1.2)):
         send_email(to, text)
 
 
-@workflow
+@workflow(summary="Pay both {first} and {second}, or neither")
 def pay_all_or_none(run: Run, first: str = "INV-1006", second: str = "INV-1005") -> list[str]:
-    """Pay two invoices. The account cannot cover INV-1005, so the first is then recalled."""
+    """Pay two invoices. The account cannot cover INV-1005, so the first is then recalled.
+
+    Args:
+        first: First invoice
+        second: Second invoice
+    """
     invoices = [(number, fetch_invoice(number)) for number in (first, second)]
     return [transfer(invoice.account, invoice.total, number) for number, invoice in invoices]
 
 
-@workflow
+@workflow(summary="Pay invoices {numbers}")
 def pay_each(run: Run, numbers: str = "INV-1006 INV-1007 INV-9999") -> list[str | None]:
-    """Pay invoices side by side, as child tasks. One that fails leaves the others paid."""
+    """Pay invoices side by side, as child tasks. One that fails leaves the others paid.
+
+    Args:
+        numbers: Invoice numbers
+    """
     return run.join([run.spawn(pay_invoice, {"number": number}) for number in numbers.split()])
 
 
-@workflow
+@workflow(summary="Pay invoice {number} on delivery")
 def pay_on_delivery(run: Run, number: str) -> str:
-    """Wait up to three days for `agentops task send ID delivered`, and then pay the invoice."""
+    """Wait up to three days for `agentops task send ID delivered`, and then pay the invoice.
+
+    Args:
+        number: Invoice number
+    """
     run.wait_for("delivered", timeout=timedelta(days=3))
     receipt: str = pay_invoice(run, number)
     return receipt
 
 
-@workflow
+@workflow(summary="Pay {amount} to {to}")
 def send_payment(run: Run, to: str, amount: Money) -> str:
-    """Pay any account. The amount is written like 25.00 USD."""
+    """Pay any account. The amount is written like 25.00 USD.
+
+    Args:
+        to: Payee
+        amount: Amount
+    """
     return transfer(to, amount, reference=run.task_id)
 
 
-@workflow
+@workflow(summary="Check the balance")
 def check_balance(run: Run) -> Money:
     """Read the balance. Reading needs no approval."""
     return read_balance()

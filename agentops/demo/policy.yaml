@@ -10,12 +10,14 @@ rules:
   - name: large payments
     match: {tool: [transfer, wire_from_reserve], amount_over: 10000 USD}
     then: review
+    reason: Payments over 10,000 USD need both finance and treasury.
     stages: [{group: finance, count: 1}, {group: treasury, count: 1}]
     risk: high
     undo_window: 1m
   - name: closed accounts
     match: {tool: [transfer, wire_from_reserve], when: 'args.to.startsWith("closed-")'}
     then: deny
+    reason: The payee's account is closed.
 limits:
   - {name: daily total, tool: [transfer, wire_from_reserve], amount: 50000 USD, per: day}
   - name: per payee

@@ -32,7 +32,12 @@ def set_trouble(service: Service, trouble: Trouble) -> None:
     (home() / f"demo-trouble-{service}").write_text(trouble)
 
 
-@workflow
+@workflow(summary="Set the trouble of {service}: {trouble}")
 def make_trouble(run: Run, service: Service = "bank", trouble: Trouble = "none") -> None:
-    """Make the bank, reserve-bank, mail or weather flaky or down, or a bank slow or lossy."""
+    """Make the bank, reserve-bank, mail or weather flaky or down, or a bank slow or lossy.
+
+    Args:
+        service: Service
+        trouble: Trouble
+    """
     set_trouble(service, trouble)

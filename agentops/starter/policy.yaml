@@ -6,6 +6,7 @@ rules:
   - name: large refunds
     match: {tool: refund, amount_over: 500 USD}
     then: review
+    reason: Refunds over 500 USD need two reviewers.
     stages: [{count: 2}]
     undo_window: 5m
 limits:
