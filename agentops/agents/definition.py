@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, cast
 from pydantic import StringConstraints
 
 from agentops.agents.config import AgentConfig
-from agentops.agents.model_tool import ModelTool, model_name
+from agentops.agents.model_tool import DeferredModel, ModelTool, model_name
 from agentops.agents.offered_tools import (
     ASK_PERSON,
     CONFIDENCE,
@@ -72,7 +72,7 @@ class Agent(Workflow):
     def __init__(
         self,
         name: str,
-        model: "Model | str",
+        model: "Model | DeferredModel | str",
         instructions: str,
         tools: Sequence[Tool[..., Any]],
         options: Options,
@@ -102,7 +102,7 @@ class Agent(Workflow):
 def agent(
     name: str,
     *,
-    model: "Model | str",
+    model: "Model | DeferredModel | str",
     instructions: str = "",
     tools: Iterable[Tool[..., Any]] = (),
     **options: Unpack[Options],
@@ -122,7 +122,7 @@ def agent(
 
 def _build_config(
     name: str,
-    model: "Model | str",
+    model: "Model | DeferredModel | str",
     instructions: str,
     tools: Sequence[Tool[..., Any]],
     options: Options,
@@ -180,7 +180,9 @@ def _build_budget(name: str, options: Options) -> Budget:
     return Budget(steps, tokens, cost.amount if cost else None)
 
 
-def _build_model_tools(name: str, first: "Model | str", options: Options) -> list[ModelTool]:
+def _build_model_tools(
+    name: str, first: "Model | DeferredModel | str", options: Options
+) -> list[ModelTool]:
     models = [first, *_as_list(options.get("fallback_models", ()))]
     for model in models:
         if not (model and (isinstance(model, str) or hasattr(model, "model_name"))):

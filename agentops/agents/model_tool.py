@@ -6,9 +6,9 @@ stored, because a replay can build it again.
 `providers` is imported inside the methods, because importing pydantic-ai takes seconds.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,18 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
 
+@dataclass(frozen=True)
+class DeferredModel:
+    """A pydantic-ai model that is built only when it is used.
+
+    Every process imports the apps as it starts, and an app that builds a model object would make
+    each of them import pydantic-ai.
+    """
+
+    model_name: str
+    build: "Callable[[], Model]"
+
+
 class ModelTool(Tool[..., Reply]):
     """One model of one agent.
 
@@ -34,7 +46,11 @@ class ModelTool(Tool[..., Reply]):
     is_built_in = True
 
     def __init__(
-        self, name: str, model: "Model | str", timeout: Duration, price: Price | None
+        self,
+        name: str,
+        model: "Model | DeferredModel | str",
+        timeout: Duration,
+        price: Price | None,
     ) -> None:
         super().__init__(_refuse_direct_call, name=name, effect="read", timeout=timeout)
         self.model = model
@@ -59,7 +75,7 @@ class ModelTool(Tool[..., Reply]):
         from agentops.agents import providers
 
         try:
-            providers.resolve_model(self.model)
+            providers.resolve_model(self._built_model())
         except Permanent as error:
             return str(error)
         return None
@@ -68,14 +84,17 @@ class ModelTool(Tool[..., Reply]):
         """Ask the model, and return its reply with at most one flaw for each call in it."""
         from agentops.agents import providers
 
-        reply = providers.send(self.model, request, self.timeout, self.price)
+        reply = providers.send(self._built_model(), request, self.timeout, self.price)
         already_flawed = {flaw.call for flaw in reply.flaws}
         flaws = find_flaws(reply, request.offered_tools)
         more_flaws = [flaw for flaw in flaws if flaw.call not in already_flawed]
         return replace(reply, flaws=reply.flaws + more_flaws)
 
+    def _built_model(self) -> "Model | str":
+        return self.model.build() if isinstance(self.model, DeferredModel) else self.model
 
-def model_name(model: "Model | str") -> str:
+
+def model_name(model: "Model | DeferredModel | str") -> str:
     """Return the name of a model, which is given by name or as a pydantic-ai object."""
     return model if isinstance(model, str) else model.model_name
 
