@@ -46,7 +46,7 @@ Django's own commands work too; `agentops help` lists them."""
 
 # A workflow that iterates over a set must get one order in every worker, or its replay differs.
 HASH_SEED = "0"
-LONG_RUNNING = {"web", "worker", "clock"}
+LONG_RUNNING = {"web", "worker", "clock", "morning"}
 # These refuse a pooler in transaction mode. `halt` has to work through anything.
 NEED_THEIR_OWN_SESSIONS = LONG_RUNNING | {"doctor", "migrate", "backup", "restore"}
 # On a new and empty database, these would report success and mean nothing.

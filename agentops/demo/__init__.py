@@ -1,5 +1,8 @@
 """The demo: a payments desk and a daily brief.
 
-`desk`, `brief` and `assistant` are the examples to copy. `bank` and `mail` stand in for other
-people's services, and `troubles` makes those misbehave. `seed` adds the users and the first tasks.
+- `desk`, `brief` and `assistant` are the examples to copy.
+- `bank` and `mail` stand in for other people's services, and `troubles` makes those misbehave.
+  `script` stands in for a model.
+- `seed` adds the `people`, the policy and the first tasks.
+- `morning` then plays the `scenes` of a busy morning, in which the `suppliers` are paid.
 """

@@ -1,12 +1,9 @@
 """The payments desk in plain language. Its model is scripted, unless AGENTOPS_MODEL names one."""
 
-import os
-
 from agentops import agent, tool
 from agentops.demo import desk, script
 
-REAL_MODEL = os.environ.get("AGENTOPS_MODEL", "").strip()
-if REAL_MODEL:
+if script.real_model():
     DESCRIPTION = f"Takes requests in plain language. Try {script.EXAMPLES}"
 else:
     DESCRIPTION = (
@@ -27,7 +24,7 @@ def list_invoices() -> dict[str, desk.Invoice]:
 
 payments_desk = agent(
     "payments_desk",
-    model=REAL_MODEL or script.MODEL,
+    model=script.real_model() or script.MODEL,
     description=DESCRIPTION,
     instructions="""
         You run a payments desk. Look an invoice up before you pay it, and give its number as

@@ -55,7 +55,10 @@ class Bank:
 
         Sending twice pays twice. The key is only noted, so that `find` can look the payment up.
         """
-        self._raise_if_busy(attempt)
+        self._raise_if_busy(attempt, to)
+        trouble = troubles.current(self.name, to)
+        if trouble == "no route":
+            raise Declined(f"the {self.name} has no route to the bank of {to}")
         cents = amount.scaleb(2)
         if currency != CURRENCY or cents <= 0 or cents != cents.to_integral_value():
             raise Declined(f"the bank sends only whole, positive cents in {CURRENCY}")
@@ -65,9 +68,9 @@ class Bank:
             insert = "INSERT INTO transfers (payee, cents, key) VALUES (?, ?, ?)"
             ledger.execute(insert, (to, int(cents), key))
             (number,) = ledger.execute("SELECT last_insert_rowid()").fetchone()
-        if troubles.current(self.name) == "slow":
+        if trouble == "slow":
             time.sleep(SLOW_SECONDS)
-        if troubles.current(self.name) == "lossy":
+        if trouble == "lossy" or (trouble == "lossy at first" and attempt == 1):
             raise ConnectionResetError("the line dropped before the bank's answer")
         return self._receipt(number)
 
@@ -79,16 +82,28 @@ class Bank:
 
     def recall(self, receipt: str, attempt: int) -> None:
         """Take a payment back."""
-        self._raise_if_busy(attempt)
+        number = int(receipt.removeprefix(f"{self.receipt_prefix}-"))
+        payee = next((each.payee for each in self.transfers() if each.receipt == receipt), "")
+        self._raise_if_busy(attempt, payee)
+        if troubles.current(self.name, payee) == "refuses the first recall":
+            self._refuse_first_recall(number, payee)
         with self._ledger() as ledger:
-            number = int(receipt.removeprefix(f"{self.receipt_prefix}-"))
             ledger.execute("UPDATE transfers SET is_recalled = 1 WHERE id = ?", (number,))
 
     def _receipt(self, number: int) -> str:
         return f"{self.receipt_prefix}-{number:05d}"
 
-    def _raise_if_busy(self, attempt: int) -> None:
-        if troubles.refuses(self.name, attempt):
+    def _refuse_first_recall(self, number: int, payee: str) -> None:
+        # The bank has to remember this, because an operator's retry counts its attempts afresh.
+        with self._ledger() as ledger:
+            ledger.execute("CREATE TABLE IF NOT EXISTS asked_back (id INTEGER PRIMARY KEY)")
+            noted = ledger.execute("INSERT OR IGNORE INTO asked_back VALUES (?)", (number,))
+            is_first = noted.rowcount == 1
+        if is_first:
+            raise Declined(f"the bank of {payee} has not yet agreed to the recall, so ask again")
+
+    def _raise_if_busy(self, attempt: int, payee: str) -> None:
+        if troubles.refuses(self.name, attempt, payee):
             raise Busy(f"the {self.name} is not taking requests")
 
     @contextmanager

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Literal
 
 from agentops import Money, NotDone, Permanent, Retry, Run, Transient, current_step, tool, workflow
-from agentops.demo import bank, mail
+from agentops.demo import bank, mail, suppliers
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ INVOICES = {
         ("INV-1005", "summit-cranes", "480000.00", "480000.00"),
         ("INV-1006", "orchard-cleaning", "540.00", "540.00"),
         ("INV-1007", "compass-couriers", "86.20", "86.20"),
+        *suppliers.INVOICES,
     ]
 }
 
@@ -56,6 +58,19 @@ def read_balance() -> Money:
         Balance
     """
     return Money(bank.main.balance(), bank.CURRENCY)
+
+
+@tool(effect="read", summary="Read the statement of the {account} account")
+def read_statement(account: Literal["main", "reserve"]) -> list[bank.Transfer]:
+    """Every payment from an account, as its bank has recorded it.
+
+    Args:
+        account: Account
+
+    Returns:
+        Payments
+    """
+    return (bank.main if account == "main" else bank.reserve).transfers()
 
 
 @contextmanager
@@ -237,3 +252,13 @@ def send_payment(run: Run, to: str, amount: Money) -> str:
 def check_balance(run: Run) -> Money:
     """Read the balance. Reading needs no approval."""
     return read_balance()
+
+
+@workflow(summary="Show the statement of the {account} account")
+def show_statement(run: Run, account: Literal["main", "reserve"] = "main") -> list[bank.Transfer]:
+    """List what a bank has paid. Use it to find out whether an unknown outcome happened.
+
+    Args:
+        account: Account
+    """
+    return read_statement(account)

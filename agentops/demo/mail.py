@@ -7,7 +7,8 @@ from agentops.demo import troubles
 def deliver(to: str, text: str) -> None:
     """Put a message in the outbox. A repeat under the same key writes the same file again."""
     step = current_step()
-    if troubles.refuses("mail", step.attempt):
+    account = to.partition("@")[2].removesuffix(".example")
+    if troubles.refuses("mail", step.attempt, account):
         raise Transient("the mail server is not answering")
     outbox = troubles.home() / "demo-outbox"
     outbox.mkdir(exist_ok=True)

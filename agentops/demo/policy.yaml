@@ -12,7 +12,6 @@ rules:
     then: review
     reason: Payments over 10,000 USD need both finance and treasury.
     stages: [{group: finance, count: 1}, {group: treasury, count: 1}]
-    risk: high
     undo_window: 1m
   - name: closed accounts
     match: {tool: [transfer, wire_from_reserve], when: 'args.to.startsWith("closed-")'}
@@ -27,3 +26,5 @@ limits:
     by: args.to
     over: deny
   - {name: bank connections, tool: transfer, concurrent: 5}
+# A demo is used in bursts, so a busy minute is no sign of trouble.
+breakers: {pace_factor: off}

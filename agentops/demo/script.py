@@ -11,6 +11,7 @@ calls, and from those it chooses its next reply. To pay an invoice:
 """
 
 import json
+import os
 import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -49,6 +50,11 @@ class Say:
     text: str
     tool: str = ""
     args: dict[str, Json] = field(default_factory=dict)
+
+
+def real_model() -> str:
+    """Return the name of the model that takes the script's place, or "" if there is none."""
+    return os.environ.get("AGENTOPS_MODEL", "").strip()
 
 
 def next_reply(prompt: str, outcomes: Outcomes) -> Say:

@@ -1,4 +1,4 @@
-"""Starts, restarters, restarts and stops processes.
+"""Starts, watches, restarts and stops processes.
 
 Each process has a pid file in the home, so that a later start can find what this one left behind.
 A process that dies is started again, after a pause that doubles while it keeps dying.

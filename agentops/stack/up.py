@@ -4,8 +4,9 @@
 2. Start the embedded PostgreSQL and Valkey, unless DATABASE_URL and REDIS_URL name others.
 3. Migrate the database.
 4. Start the parts, which are the web process, the clock and the workers. Wait until they are ready.
-5. Restart whatever dies. With --reload, also restart the parts when a Python file changes.
-6. On a signal, let the workers finish their attempts, and stop the other parts and the servers.
+5. With --demo, play the demo's morning in the background.
+6. Restart whatever dies. With --reload, also restart the parts when a Python file changes.
+7. On a signal, let the workers finish their attempts, and stop the other parts and the servers.
 """
 
 import argparse
@@ -50,13 +51,25 @@ def main(argv: list[str]) -> None:
         watcher = FileWatcher(Path.cwd()) if options.reload else None
         home = Home.current()
         servers, parts = _start(home, options, started)
-        supervise(servers + parts, lambda: _reload_if_changed(home, parts, watcher, options.drain))
+        # It ends by itself, so it is not supervised. The next start plays whatever is left of it.
+        morning = SupervisedProcess(home, "morning", [*AGENTOPS, "morning"])
+        if options.demo and not options.no_morning:
+            started.enter_context(morning)
+
+        def after_each_round() -> None:
+            morning.exit_code()  # This reaps it, or it would stay a zombie.
+            _reload_if_changed(home, parts, watcher, options.drain)
+
+        supervise(servers + parts, after_each_round)
     print("Stopped.")
 
 
 def _parse_options(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("agentops up", description="Run everything, supervised.")
     parser.add_argument("--demo", action="store_true", help="add the payments desk and its users")
+    parser.add_argument(
+        "--no-morning", action="store_true", help="with --demo, start only its first five tasks"
+    )
     parser.add_argument("--reload", action="store_true", help="restart when Python files change")
     parser.add_argument(
         "--workers", type=integer_between(1, 64), default=1, help="worker processes (1)"

@@ -1,18 +1,147 @@
 import re
 import sqlite3
+from collections import Counter
 from contextlib import closing
+from functools import cache
 
 from playwright.sync_api import expect
 
+from agentops.stack.supervisor import find_running
 from tests.installation import Installation, User
+from tests.waiting import until
+
+LEFT_WAITING = {"call": 3, "question": 1, "outcome": 1, "escalation": 1, "change": 1}
+# Each payment of the morning: its payee, its cents, and whether it was recalled.
+MAIN_LEDGER = [
+    ("alder-office", 4800, False),
+    ("alder-office", 6240, False),
+    ("alder-office", 18450, False),
+    ("alder-office", 21500, False),
+    ("beacon-power", 24765, False),
+    ("birch-stationery", 14620, False),
+    ("clover-water", 5830, False),
+    ("granite-security", 39000, False),
+    ("heron-telecom", 12900, False),
+    ("juniper-labs", 40500, False),
+    ("maple-furniture", 34000, True),
+    ("northgate-steel", 238000, False),
+    ("pine-hosting", 22800, False),
+    ("tidewater-fuel", 9180, False),
+    ("tidewater-fuel", 43310, False),
+    ("willow-florists", 15000, False),
+]
+RESERVE_LEDGER = [("kestrel-marine", 72000, False), ("osprey-imports", 86500, False)]
+
+
+def ledger(site, bank="bank"):
+    with closing(sqlite3.connect(site.home.path / f"demo-{bank}.sqlite3")) as database:
+        return sorted(database.execute("SELECT payee, cents, is_recalled FROM transfers"))
+
+
+def until_the_morning_is_over(site):
+    until(lambda: "morning is over" in site.output() or "Traceback" in site.output(), 120)
+    assert "Traceback" not in site.output()
+
+
+def states(site):
+    """The state of each task that the demo has started, by its key."""
+    rows = site.sql("SELECT idempotency_key, state FROM tasks_task WHERE idempotency_key <> ''")
+    return {key.removeprefix("demo-"): state for key, state in rows}
+
+
+def waiting_kinds(site):
+    rows = site.sql("SELECT kind FROM approvals_approval WHERE status = 'pending'")
+    return Counter(kind for (kind,) in rows)
+
+
+def test_a_morning_that_is_interrupted_is_finished_and_never_repeated(tmp_path):
+    def counts():
+        tables = ("tasks_task", "tasks_attempt", "approvals_approval", "approvals_decision")
+        return [site.sql(f"SELECT count(*) FROM {table}") for table in tables]
+
+    with Installation(tmp_path) as site:
+        site.up("--demo")
+        until(lambda: site.sql("SELECT count(*) FROM approvals_decision")[0][0] >= 8)
+        assert site.interrupt() == 0
+        assert "morning is over" not in site.output()
+        assert find_running(site.home, "*") == []
+
+        until_the_morning_is_over(site.up("--demo"))
+        assert ledger(site) == MAIN_LEDGER
+        assert ledger(site, "reserve-bank") == RESERVE_LEDGER
+        assert waiting_kinds(site) == LEFT_WAITING
+
+        before = counts()
+        site.interrupt()
+        until_the_morning_is_over(site.up("--demo"))
+        assert counts() == before
+        assert ledger(site) == MAIN_LEDGER
+
+
+def test_one_visitor_finishes_every_request_that_the_morning_leaves(tmp_path):
+    @cache
+    def person(name):
+        return User(site.url, name, "", site.command("token", "create", f"demo-{name}"))
+
+    def request(key):
+        [(task,)] = site.sql("SELECT id FROM tasks_task WHERE idempotency_key = %s", f"demo-{key}")
+        return person("reviewer-1").request_of(str(task))
+
+    def decide(name, key, decision="approve", **more):
+        person(name).decide(request(key), decision, **more)
+
+    with Installation(tmp_path) as site:
+        until_the_morning_is_over(site.up("--demo"))
+        assert ledger(site) == MAIN_LEDGER
+        assert ledger(site, "reserve-bank") == RESERVE_LEDGER
+        assert waiting_kinds(site) == LEFT_WAITING
+        assert site.sql("SELECT name FROM guards_breaker WHERE opened_at IS NOT NULL") == []
+        not_completed = {key: state for key, state in states(site).items() if state != "completed"}
+        assert not_completed == {
+            **dict.fromkeys(["1", "2", "3", "INV-2005", "INV-2012", "INV-2014"], "waiting"),
+            **dict.fromkeys(["INV-2006", "INV-2007", "closed"], "failed"),
+            "INV-2013": "rolled_back",
+        }
+
+        # The edited payment comes first, because it then waits out a minute's undo window.
+        decide("reviewer-1", 2, "edit", args={"amount": {"amount": "18000", "currency": "USD"}})
+        decide("reviewer-3", 2)
+        decide("reviewer-2", 2)
+
+        decide("reviewer-1", 1)
+        decide("reviewer-1", 3, "answer", result={"amount": "690.00", "currency": "USD"})
+        decide("reviewer-1", 3)
+        decide("reviewer-1", "INV-2005", "reject", comment="That is not their account.")
+        decide("operator", "INV-2012", "happened", result="RS-00002")
+        decide("operator", "INV-2014", "retry")
+        for key in (1, 3, "INV-2012"):
+            decide("reviewer-1", key)  # The email.
+
+        (change,) = person("operator").every("/approvals", kind="change", status="pending")
+        person("operator").decide(change)
+        person("operator").post("/kill-switch/trip", reason="A drill")
+        release = person("operator").post("/kill-switch/release", reason="It is over")
+        person("operator-2").decide(release["approval"])
+
+        until(lambda: ("ridge-freight", 1800000, False) in ledger(site), 120)
+        decide("reviewer-2", 2)
+        until(lambda: not site.sql("SELECT id FROM tasks_task WHERE finished_at IS NULL"))
+        assert waiting_kinds(site) == {}
+        assert [row for row in ledger(site) if row not in MAIN_LEDGER] == [
+            ("granite-security", 39000, True),
+            ("harbour-paper", 125000, False),
+            ("lantern-print", 69000, False),
+            ("ridge-freight", 1800000, False),
+        ]
+        assert ledger(site, "reserve-bank") == RESERVE_LEDGER
 
 
 def test_the_demo_from_first_page_to_ledger_and_then_a_real_start(tmp_path, browser):
     with Installation(tmp_path) as site:
-        site.up("--demo")
+        site.up("--demo", "--no-morning")
         passwords = dict(re.findall(r"^  (demo-\S+) +(\S+)", site.output(), re.M))
-        assert len(set(passwords.values())) == 5
-        assert site.sql("SELECT count(*) FROM approvals_approval") == [(3,)]
+        assert len(set(passwords.values())) == 8
+        until(lambda: waiting_kinds(site) == {"call": 2, "question": 1})
 
         def signed_in(name):
             return User(site.url, name, passwords[name]).sign_in(browser)
@@ -31,10 +160,7 @@ def test_the_demo_from_first_page_to_ledger_and_then_a_real_start(tmp_path, brow
         reviewer.get_by_role("button", name="Approve").click()
         maker.get_by_role("link", name="send_payment").click()
         expect(maker.locator("#task")).to_contain_text("TR-00001")
-        with closing(sqlite3.connect(site.home.path / "demo-bank.sqlite3")) as bank:
-            assert bank.execute("SELECT payee, cents FROM transfers").fetchall() == [
-                ("corner-shop", 2510)
-            ]
+        assert ledger(site) == [("corner-shop", 2510, False)]
 
         followed = site.command("submit", "check_balance", "--wait")
         assert "1. Read the balance: succeeded" in followed

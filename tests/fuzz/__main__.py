@@ -81,7 +81,7 @@ def main():
         # Schemathesis leaves its caches where it runs.
         chdir(directory),
     ):
-        site.up("--demo")
+        site.up("--demo", "--no-morning")
         started = time.monotonic()
         is_content, routes, answers = fuzz(site, options)
         seconds = time.monotonic() - started

@@ -7,7 +7,7 @@ from django.urls import reverse
 from agentops.accounts import first_admin
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand
-from agentops.demo import seed
+from agentops.demo import people, seed
 from agentops.sdk import registry
 
 
@@ -30,6 +30,6 @@ class Command(AgentOpsCommand):
         load_apps()
         seed.install()
         self.say("Sign in to the demo:")
-        for name, (_, description) in seed.USERS.items():
-            self.say(f"  {name:<16} {seed.password(name)}  {description}")
+        for name, person in people.USERS.items():
+            self.say(f"  {name:<16} {people.password(name)}  {person.purpose}")
         self.say(f"payments_desk: {registry.workflows['payments_desk'].description}")
