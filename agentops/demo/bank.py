@@ -1,5 +1,6 @@
 """Two small banks. Like real ones, they commit by themselves and know nothing of AgentOps."""
 
+import logging
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -20,6 +21,19 @@ class Declined(Exception):
 
 class Busy(Exception):
     """The bank moved no money, but may later."""
+
+
+class AnswerLost(ConnectionResetError):
+    """The bank's answer to one of the morning's payments did not arrive."""
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], AnswerLost))
+
+
+# A worker logs the traceback of a tool's error. The morning's errors are staged, and theirs would
+# scroll the sign-ins off the terminal. The task's page and the trail still show them.
+logging.getLogger("agentops.engine.tool_threads").addFilter(_is_worth_logging)
 
 
 @dataclass(frozen=True)
@@ -70,7 +84,9 @@ class Bank:
             (number,) = ledger.execute("SELECT last_insert_rowid()").fetchone()
         if trouble == "slow":
             time.sleep(SLOW_SECONDS)
-        if trouble == "lossy" or (trouble == "lossy at first" and attempt == 1):
+        if trouble == "lossy at first" and attempt == 1:
+            raise AnswerLost("the line dropped before the bank's answer")
+        if trouble == "lossy":
             raise ConnectionResetError("the line dropped before the bank's answer")
         return self._receipt(number)
 

@@ -40,6 +40,7 @@ def ledger(site, bank="bank"):
 
 def until_the_morning_is_over(site):
     until(lambda: "morning is over" in site.output() or "Traceback" in site.output(), 120)
+    # Neither from the morning itself, nor from the troubles that it stages.
     assert "Traceback" not in site.output()
 
 
