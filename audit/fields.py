@@ -63,5 +63,6 @@ class MessageListField(ListField):
     def get_prep_value(self, value: list[str]) -> str:
         return json.dumps([messages.to_json(message) for message in value])
 
-    def from_db_value(self, value: str, *_: object) -> list[str]:
-        return [messages.from_json(stored) for stored in json.loads(value)]
+    def from_db_value(self, value: str | None, *_: object) -> list[str] | None:
+        # It is None in an outer join that finds no row.
+        return None if value is None else list(map(messages.from_json, json.loads(value)))

@@ -225,12 +225,19 @@ def edit_form(
 
 
 def result_form(
-    label: str, data: QueryDict | None, codec: Codec = UNTYPED, example: Json = MISSING
+    label: str,
+    data: QueryDict | None,
+    codec: Codec = UNTYPED,
+    *,
+    example: Json = MISSING,
+    is_required: bool = False,
 ) -> ArgumentsForm | None:
     """Return the form for one value named "result", or None if its annotation is `None`."""
     if _schema_of(codec).get("type") == "null":
         return None
-    return ArgumentsForm([Argument("result", label, codec, example=example)], "", data)
+    return ArgumentsForm(
+        [Argument("result", label, codec, example=example, is_required=is_required)], "", data
+    )
 
 
 def _argument(signature: Signature, name: str, value: Json, is_required: bool) -> Argument:

@@ -4,6 +4,8 @@ The page has one form: a comment, the buttons, and fields for an edit, a result 
 whichever button is pressed, the server sees all that was typed, and can refuse what contradicts it.
 """
 
+from contextlib import suppress
+
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.http import QueryDict
@@ -17,7 +19,7 @@ from agentops.console.value_display import result_label
 from agentops.console.value_fields import MISSING, schema_like
 from agentops.engine import decisions
 from agentops.sdk import registry
-from agentops.sdk.values import Json
+from agentops.sdk.values import Codec, Json
 from agentops.tasks.models import Task
 from approvals.kinds import Choice, Kind
 from approvals.models import Approval
@@ -40,15 +42,17 @@ def fields_for(
     data = typed if typed.get("digest") == approval.digest else None
     if approval.kind == Kind.QUESTION:
         return _answer_fields(approval.args["options"], data)
+    gives_a_result = typed.get("decision") in decisions.CHOICES_WITH_A_RESULT
     if approval.tool == "run.escalate":
-        return argument_forms.result_form("Result", data)
+        return argument_forms.result_form("Result", data, is_required=gives_a_result)
     tool = registry.find_tool(task.workflow, approval.tool)
     if tool is None or approval.step_subject.is_undo:
         return None
     if approval.kind == Kind.CALL:
         return argument_forms.edit_form(tool.signature, approval.args, data, as_json)
-    label = result_label(tool.signature)
-    return argument_forms.result_form(label, data, tool.signature.codecs["return"])
+    label, codec = result_label(tool.signature), tool.signature.codecs["return"]
+    is_required = gives_a_result and not _can_do_without_result(approval, codec)
+    return argument_forms.result_form(label, data, codec, is_required=is_required)
 
 
 @transaction.atomic
@@ -62,7 +66,7 @@ def decide(
     choice = posted.get("decision", "")
     changes = _changes(approval, choice, fields)
     results = [] if approval.kind == Kind.CALL else list(changes.values())
-    if approval.kind == Kind.QUESTION:
+    if approval.kind == Kind.QUESTION and fields and fields.is_bound:
         results = _answer(approval.args["options"], posted.get("option"), results)
     decided = decisions.decide(
         caller,
@@ -83,7 +87,9 @@ def decide(
 
 def _changes(approval: Approval, choice: str, fields: ArgumentsForm | None) -> dict[str, Json]:
     """Return what was typed into the fields. Raises ValidationError if it defies the choice."""
-    if fields is None or not fields.is_bound or not fields.has_changed():
+    if fields is None or not fields.is_bound:
+        return {}
+    if not (fields.has_changed() or any(argument.is_required for argument in fields.arguments)):
         return {}
     if approval.kind == Kind.CALL and choice == Choice.APPROVE:
         raise ValidationError(UNSAVED_EDIT)
@@ -103,6 +109,15 @@ def _changes(approval: Approval, choice: str, fields: ArgumentsForm | None) -> d
     return fields.changes
 
 
+def _can_do_without_result(approval: Approval, codec: Codec) -> bool:
+    """Whether the tool may return None, or has given its result after all."""
+    with suppress(Exception):  # The app's own validators may raise anything.
+        codec.decode(None)
+        return True
+    step = decisions.step_of(approval)
+    return bool(step and step.late_success())
+
+
 def _answer_fields(options: list[Json], data: QueryDict | None) -> ArgumentsForm | None:
     if not options:
         # It is answered in words, even if they look like a number.
@@ -119,5 +134,9 @@ def _answer(options: list[Json], picked: str | None, typed: list[Json]) -> list[
         raise ValidationError(
             "Nothing was decided: you have picked one answer and typed another. "
             "Clear what you typed, or pick “Something else”."
+        )
+    if not (chosen or typed):
+        raise ValidationError(
+            f"{'Pick an answer, or type one' if options else 'Type your answer'}."
         )
     return chosen or typed

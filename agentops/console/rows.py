@@ -19,7 +19,19 @@ from approvals.models import Approval
 STEPS_READ_PER_ROW = 10
 CALLS_SHOWN_PER_ROW = 3
 # While a task has such a call, that call's own sentence says what the task waits for.
-OPEN_STATES = (*MAY_HAVE_HAPPENED, CallState.NOT_SENT, CallState.BEING_UNDONE)
+OPEN_STATES = (
+    *MAY_HAVE_HAPPENED,
+    CallState.NOT_SENT,
+    CallState.BEING_UNDONE,
+    CallState.UNDO_FAILED,
+)
+# How the title of stuck work begins, by its kind and by whether it is about an undoing.
+LEADS: dict[tuple[str, bool], str] = {
+    (Kind.OUTCOME, False): "Did this happen?",
+    (Kind.OUTCOME, True): "Was this undone?",
+    (Kind.ESCALATION, False): "Stuck:",
+    (Kind.ESCALATION, True): "Could not be undone:",
+}
 # Longer than any deadline, so that stuck work sorts before all routine requests.
 HEAD_START = timedelta(days=100 * 365)
 
@@ -27,7 +39,7 @@ HEAD_START = timedelta(days=100 * 365)
 @dataclass(frozen=True)
 class TaskRow:
     task: Task
-    # Its latest calls, with those that most need a person's eye first.
+    # Its latest calls, with those that are not over first.
     calls: list[CallDescription]
     has_more_calls: bool
     note: str
@@ -50,7 +62,7 @@ def for_tasks(tasks: Iterable[Task]) -> list[TaskRow]:
     rows = []
     for task in tasks:
         found = described[task.pk]
-        calls = sorted(found.calls, key=lambda call: CallState.values.index(call.state))
+        calls = sorted(found.calls, key=lambda call: call.state not in OPEN_STATES)
         has_more = len(calls) > CALLS_SHOWN_PER_ROW or not found.is_complete
         is_explained = task.failed_at and any(call.state == CallState.NOT_DONE for call in calls)
         note = "" if is_explained and not task.waiting_for else task_note(task, calls)
@@ -86,6 +98,17 @@ def with_urgency(approvals: QuerySet[Approval]) -> QuerySet[Any]:
 def task_title(task: Task) -> str:
     """Return the task's title. One without any is called by its workflow's name."""
     return plain_summary(task.title) or plain_name(task.tool or task.workflow)
+
+
+def request_title(approval: Approval) -> str:
+    """Return what a request asks, in one line."""
+    summary = plain_summary(approval.summary)
+    if approval.kind not in RESCUE_KINDS:
+        return summary
+    is_undo = approval.step_subject.is_undo
+    return (
+        f"{LEADS[approval.kind, is_undo]} {summary.removeprefix('Undo: ') if is_undo else summary}"
+    )
 
 
 def task_note(task: Task, calls: Sequence[CallDescription]) -> str:

@@ -21,7 +21,7 @@ from agentops.sdk.values import Json
 from agentops.tasks import call_records, undo_rules
 from agentops.tasks.call_records import CallRecord, StepKey
 from agentops.tasks.call_states import CallDescription, CallDetail, CallState
-from agentops.tasks.models import Step, StepKind, StepStatus, Task, WaitingFor
+from agentops.tasks.models import ErrorKind, Step, StepKind, StepStatus, Task, WaitingFor
 from agentops.tasks.models.report import ReportEntry
 from agentops.tasks.plain_words import plain, plain_error, plain_summary
 from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
@@ -191,8 +191,9 @@ def _standing(record: CallRecord, why_it_stays: str) -> Standing:
         return CallState.NOT_DONE, _why_it_failed(last), last.finished_at
     if last.approval and last.approval.status in TURNED_DOWN:
         # Its worker has yet to act on the decision.
-        detail = CallDetail.TURNED_DOWN(outcome=last.approval.outcome.lower())
-        return CallState.NOT_DONE, detail, last.approval.closed_at
+        has_expired = last.approval.status == Status.EXPIRED
+        wording = CallDetail.NOT_DECIDED_IN_TIME if has_expired else CallDetail.TURNED_DOWN
+        return CallState.NOT_DONE, wording(), last.approval.closed_at
     return CallState.NOT_SENT, _why_not_sent(record.task, last), None
 
 
@@ -282,9 +283,9 @@ def _why_not_sent(task: Task, step: Step | None) -> str:
 
 
 def _why_it_failed(step: Step) -> str:
-    if step.approval and step.approval.status in TURNED_DOWN and step.was_blocked:
-        # The error says "Rejected" of a recall too.
-        return str(capfirst(step.error.partition(": ")[2]))
+    if step.error_kind == ErrorKind.REJECTED:
+        # This kind is that of a recall too, and the rest of the error says who did which.
+        return CallDetail.WAS_TURNED_DOWN(how=step.error.partition(": ")[2])
     return " ".join(filter(None, [plain(step.note), capfirst(plain_error(step.error))]))
 
 

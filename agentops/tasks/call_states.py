@@ -77,7 +77,9 @@ class CallDetail(Wording):
     UNDO_AWAITS_RESCUE = "It is still in effect, and an operator has to say what to do next."
 
     # It did not happen.
-    TURNED_DOWN = "Its request was {outcome}."
+    TURNED_DOWN = "It was turned down, so it will not be sent."
+    WAS_TURNED_DOWN = "It was turned down. {how}"
+    NOT_DECIDED_IN_TIME = "Nobody decided it in time, so it will not be sent."
 
     STANDS_IN_FOR = "In place of: {summary}. That did not happen: {error}"
 

@@ -76,12 +76,14 @@ MOST_SERIOUS_FIRST: list[Wording | None] = [
     Reason.EXTERNAL_ACTION,
 ]
 # The classes of error that say nothing to a reader, because their message says it all.
-SILENT_CLASSES = "Transient|Permanent|StepFailed|Refusal|Timeout|Interrupted|BreakerOpen|ToolError"
-SPOKEN_CLASSES = r"SentBack|LoopDetected|CheckFailed|TooDeep|RateLimited|AuthExpired|NotCalled"
-BEFORE_A_CLASS = r"(?:^|(?<=: )|(?<=with )|(?<=after ))"
-SILENT_CLASS = re.compile(rf"{BEFORE_A_CLASS}(?:{SILENT_CLASSES}): ")
-SPOKEN_CLASS = re.compile(
-    rf"{BEFORE_A_CLASS}(?:{SPOKEN_CLASSES}|[A-Z]\w*(?:Error|Exception|Timeout))(?=:|;|$)"
+SILENT_CLASS = re.compile(
+    r"(?:^|(?<=: )|(?<=with )|(?<=after ))"
+    r"(?:Transient|Permanent|StepFailed|Refusal|Timeout|Interrupted|BreakerOpen|ToolError): "
+)
+# A class stands at the start of an error, or after the name of the tool that raised it.
+CLASS_IN_ERROR = re.compile(
+    r"((?:^|; then | with | after )(?:[\w.]*[a-z0-9]: )?)"
+    r"([A-Z]\w*[a-z][A-Z]\w*|[A-Z]+Error)(?=: |;|$)"
 )
 DEFAULT_SUMMARY = re.compile(r"([\w.:/-]+)\((.*)\)", re.DOTALL)
 
@@ -97,7 +99,7 @@ def plain(text: str) -> str:
 def plain_error(error: str) -> str:
     """Return an error with the names of Python classes left out, or spelt as words."""
     error = SILENT_CLASS.sub("", error)
-    return SPOKEN_CLASS.sub(lambda found: camel_case_to_spaces(found[0]), error)
+    return CLASS_IN_ERROR.sub(lambda found: found[1] + camel_case_to_spaces(found[2]), error)
 
 
 def plain_summary(summary: str) -> str:
@@ -183,10 +185,12 @@ def _plain_value(name: str, value: str) -> str:
     if isinstance(value, Message):
         return plain(value)
     match name:
-        case "error" | "why" | "reason":
+        case "error" | "why":
             return plain_error(value)
         case "summary" | "problem":
             return plain_summary(value)
+        case "tool" | "fallback":
+            return plain_name(value)
         case "size":
             return plain_limit(value)
         case "argument":

@@ -46,9 +46,7 @@ STATES_OF_USES: dict[str, CallState] = {
 class Caution(Wording):
     """The wording of the warnings, the most serious first."""
 
-    LOOKS_LIKE_ANOTHER = (
-        "“{value}” is not “{known}”, which an earlier call had. It only looks alike."
-    )
+    LOOKS_LIKE_ANOTHER = "“{value}” looks like “{known}” from an earlier call, but is not the same."
     MIXES_SCRIPTS = (
         "“{word}” mixes alphabets, so it may not be what it looks like. It has {letters}."
     )

@@ -21,7 +21,7 @@ from agentops.tasks import call_states, plain_words
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Task
 from agentops.web import invisible_characters
-from approvals.models import Decision
+from approvals.models import Approval, Decision
 
 register = template.Library()
 
@@ -133,6 +133,11 @@ def plain_limit(size: str) -> str:
 @register.filter
 def task_title(task: Task) -> str:
     return visible(rows.task_title(task))
+
+
+@register.filter
+def request_title(approval: Approval) -> str:
+    return visible(rows.request_title(approval))
 
 
 @register.filter

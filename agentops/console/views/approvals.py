@@ -48,7 +48,7 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     if request.method == "GET":
         return _render(request, caller, approval, task, filters)
     try:
-        fields = _fields(request, approval, task)
+        fields = None if why_not(approval, caller.checker) else _fields(request, approval, task)
         decided = decision_forms.decide(caller, approval, request.POST, fields)
     except (ValidationError, NeedsAcceptance, PermissionDenied, Conflict) as error:
         latest = selectors.visible_approvals(caller).get(pk=id)
