@@ -39,7 +39,7 @@ KEPT_BACK = (
 class Forecast(Wording):
     """What a cancel with undo would do to a call whose fate is open."""
 
-    UNDONE_IF_IT_HAPPENED = "If it has happened, it will be undone."
+    UNDONE_IF_IT_HAPPENED = "If it has happened, a cancel with undo will undo it."
     STAYS_IF_IT_HAPPENED = "If it has happened, it will stay. {why}"
     TOOL_NOT_LOADED = "This server lacks its tool, and so cannot tell whether it can be undone."
 

@@ -99,7 +99,9 @@ def plain(text: str) -> str:
 def plain_error(error: str) -> str:
     """Return an error with the names of Python classes left out, or spelt as words."""
     error = SILENT_CLASS.sub("", error)
-    return CLASS_IN_ERROR.sub(lambda found: found[1] + camel_case_to_spaces(found[2]), error)
+    error = CLASS_IN_ERROR.sub(lambda found: found[1] + camel_case_to_spaces(found[2]), error)
+    # A breaker's reason reads "…, the last with Timeout: …", which needs its class.
+    return error.replace(" failed, the last with ", " failed. The last error: ")
 
 
 def plain_summary(summary: str) -> str:

@@ -144,7 +144,12 @@ def earlier_calls_to_payee(facts: CallFacts) -> list[EarlierCall] | None:
     if (payee := payee_argument(facts.arguments)) is None:
         return None
     to_payee = facts.others.filter(marks__contains=facts.exact_mark(f"args.{payee}"))
-    return _describe_uses(to_payee.filter(tool__in=_related_tools(facts.tool)), MAX_EARLIER_CALLS)
+    earlier = _describe_uses(
+        to_payee.filter(tool__in=_related_tools(facts.tool)), MAX_EARLIER_CALLS
+    )
+    # For a fallback, the failed try of its own call is among them.
+    own = (facts.task.pk, facts.step.position)
+    return [each for each in earlier if (each.call.task, each.call.step) != own]
 
 
 def _about_characters(args: Mapping[str, Json]) -> list[str]:
