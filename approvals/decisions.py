@@ -149,8 +149,6 @@ def _validate(approval: Approval, choice: str, comment: str) -> None:
 
 
 def _describe_closing(approval: Approval) -> str:
-    if approval.status == Status.EXPIRED:
-        return "This request has expired."
     decision = approval.closing_decision
     by = f" by {decision.checker}" if decision else ""
     return f"This request was already {approval.outcome.partition(':')[0].lower()}{by}."

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from django.test import Client
 
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER, Caller
@@ -74,6 +75,15 @@ def cast(db):
         return Caller(Actor(name, "api"), users.add(THE_SERVER, name, roles))
 
     return SimpleNamespace(**{name: member(name, roles) for name, roles in CAST.items()})
+
+
+@pytest.fixture
+def web(cast):
+    """A signed-in client for each member of the cast."""
+    clients = {name: Client() for name in vars(cast)}
+    for name, client in clients.items():
+        client.force_login(getattr(cast, name).user)
+    return SimpleNamespace(**clients)
 
 
 @pytest.fixture

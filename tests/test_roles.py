@@ -19,12 +19,13 @@ from agentops.agents.outside.call_protocol import propose
 from agentops.guards import kill_switch
 from agentops.guards.policy import versions
 from agentops.health.models import Alert
+from agentops.tasks import sent_events
 from agentops.tasks.models import Task
 from agentops.tasks.submit import submit
 from audit import sealing
 from audit.actors import SERVER
 from audit.models import Event
-from tests.driving import Desk, decide, pending, run, start
+from tests.driving import Desk, Shop, decide, pending, run, run_all, start
 from tests.installation import AGENTOPS, Installation
 
 ANYONE = {"nobody", *Role.values}
@@ -38,11 +39,12 @@ PAGES = {
     "readyz": (ANYONE, None),
     "metrics": (STAFF, None),
     "": (STAFF, None),
+    "frame/": (STAFF, None),
     "approvals/": (STAFF, None),
-    "approvals/reject/": (None, STAFF),
+    "approvals/reject/": (STAFF, STAFF),
     "approvals/<uuid:id>/": (STAFF, {"reviewer"}),
     "tasks/": (STAFF, None),
-    "tasks/act/": (None, OPERATING),
+    "tasks/act/": (OPERATING, OPERATING),
     "tasks/new/": (OPERATING, OPERATING),
     "tasks/new/plan/": (OPERATING, OPERATING),
     "tasks/<uuid:id>/": (STAFF, None),
@@ -92,6 +94,7 @@ ROUTES = {
     "GET /tasks": USERS,
     "GET /tasks/{id}": STAFF,
     "GET /tasks/{id}/steps": STAFF,
+    "GET /tasks/{id}/calls": STAFF,
     "GET /tasks/{id}/plan": STAFF,
     "POST /tasks/{id}/events/{name}": OPERATING,
     **{f"POST /tasks/{{id}}/{verb}": OPERATING for verb in ("pause", "resume", "rerun", "cancel")},
@@ -245,7 +248,7 @@ def test_every_form_needs_its_csrf_token_and_every_page_has_the_policy(cast, thi
     client.force_login(cast.maker.user)
     for pattern, (_, posters) in PAGES.items():
         answer = client.post(filled(f"/{pattern}", things))
-        assert not posters or "CSRF" in answer.text
+        assert not posters or "the form was out of date" in answer.text
         assert "default-src 'self'" in answer["Content-Security-Policy"]
         assert "unsafe" not in answer["Content-Security-Policy"]
 
@@ -260,6 +263,11 @@ def test_no_page_makes_more_queries_for_more_rows(cast, client, things):
             decide(cast.reviewer, tasks[0])
             run(tasks[0])
             decide(cast.reviewer, tasks[1])
+            # Calls of several steps, calls that were undone, and a task that grows.
+            run(start(shop.shop, items="a unsold"))
+            run(start(stuck))
+            sent_events.send(THE_SERVER, growing.pk, "more", None)
+            run_all()
         kill_switch.trip(cast.operator, "drill")
         for task in Task.objects.filter(finished_at=None):
             run(task)
@@ -272,12 +280,32 @@ def test_no_page_makes_more_queries_for_more_rows(cast, client, things):
         kill_switch.release(SERVER, "over")
         return counts
 
-    desk = Desk()
+    desk, shop = Desk(), Shop()
+
+    @workflow
+    def stuck(run):
+        with run.escalating():
+            shop.buy("unsold")
+
+    @workflow
+    def grows(run):
+        for number in range(100):
+            run.wait_for("more")
+            shop.buy(f"item-{number}")
+            run.spawn(shop.shop, {"items": "a b"})
+
+    growing = start(grows)
     client.force_login(cast.maker.user)
     staff_pages = [p for p, (who, _) in PAGES.items() if who and who <= STAFF and p != "metrics"]
     # A proof takes a query for each level of the tree, and an export streams in batches.
     paths = [filled(f"/{p}", things) for p in staff_pages if not re.match(r"audit/.", p)]
     paths += [f"/approvals/?tab={tab}" for tab in ("pending", "decided")]
+    paths.remove("/tasks/act/")
+    paths += [
+        f"/tasks/{growing.pk}/",
+        f"/tasks/act/?action=cancel&task={growing.pk}",
+        "/tasks/?q=payee",
+    ]
     few, many = grow(1), grow(6)
     assert {path: (few[path], many[path]) for path in paths if many[path] > few[path]} == {}
 

@@ -137,6 +137,10 @@ class ArgumentsForm(forms.Form):
             argument.codec.decode(deepcopy(value))
         except Exception as error:  # The app's own validators may raise anything.
             message = message_of(error).replace("Value error, ", "").replace("Input ", "This ")
+            # The error of a part starts with that part's path.
+            place, _, rest = message.partition(": ")
+            if f"{argument.name}.{place}" in self.fields:
+                field_name, message = f"{argument.name}.{place}", rest
             self.add_error(field_name, f"{message.removesuffix('.') or 'This is not accepted'}.")
         else:
             self.changes[argument.name] = value
@@ -191,7 +195,7 @@ class ArgumentsForm(forms.Form):
             yield None
             return
         for key, child_schema, child_value, child_is_needed in children[: MAX_PARTS + 1]:
-            if "." in str(key):
+            if "." in str(key) or not _can_name_a_field(str(key)):
                 yield None
                 return
             part_label = (
@@ -216,8 +220,9 @@ def start_form(signature: Signature, data: QueryDict | None) -> ArgumentsForm:
 def edit_form(
     signature: Signature, args: dict[str, Json], data: QueryDict | None, as_json: bool = False
 ) -> ArgumentsForm | None:
-    """Return the form for a call's arguments, or None if there are none or they are too large."""
-    if not args or len(json.dumps(args, ensure_ascii=False)) > MAX_EDITED_CHARS:
+    """Return the form for a call's arguments, or None if they cannot be edited in a page."""
+    is_too_large = len(json.dumps(args, ensure_ascii=False)) > MAX_EDITED_CHARS
+    if not args or is_too_large or not all(map(_can_name_a_field, args)):
         return None
     arguments = [_argument(signature, name, value, False) for name, value in args.items()]
     form = ArgumentsForm(arguments, "args.", data, as_json)
@@ -279,8 +284,8 @@ def _resolve(schema: JsonSchema, definitions: dict[str, JsonSchema]) -> JsonSche
     options = [option for option in schema.get("anyOf", []) if option.get("type") != "null"]
     if len(options) == 1:
         return _resolve(options[0], definitions)
-    is_decimal = [option.get("type") for option in options] == ["number", "string"]
-    if is_decimal and "pattern" in options[1]:
+    # This is how pydantic describes a Decimal.
+    if [option.get("type") for option in options] == ["number", "string"]:
         return {"type": "decimal"}
     return {} if options else schema
 
@@ -315,6 +320,11 @@ def _put(root: dict[str, Json], path: Path, value: Json) -> None:
             parent[key] = {}
         parent = parent[key]
     parent[path[-1]] = value
+
+
+def _can_name_a_field(name: str) -> bool:
+    """Whether a browser would post a field of this name under that very name."""
+    return name.isprintable()
 
 
 def _field_name(path: Path) -> str:

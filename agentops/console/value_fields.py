@@ -307,8 +307,9 @@ def field_for(
         return None
     if "enum" in schema or kind == "boolean":
         return ChoiceField(schema.get("enum", [True, False]), value, **options)
-    if kind in ("integer", "number", "decimal"):
-        return NumberField(kind, value, **options)
+    is_decimal = kind == "decimal" and (plain is None or re.fullmatch(NUMBER, str(plain)))
+    if kind in ("integer", "number") or is_decimal:
+        return NumberField(str(kind), value, **options)
     if kind != "string":
         return None
     # An app's own serializer may write a date in another way, and it is then edited as text.

@@ -201,9 +201,13 @@ def park(
     raise Unwind
 
 
-def park_for_kill_switch(task: Task, step: Step) -> NoReturn:
-    """Let a locked task go until the kill switch is released."""
-    park(task, WaitingFor.KILL_SWITCH, WaitingNote.NEXT_CALL(**describe_held_step(step)))
+def park_for_kill_switch(task: Task, step: Step, *, is_cleared: bool) -> NoReturn:
+    """Let a locked task go until the kill switch is released.
+
+    `is_cleared` says that the gate has let the step through. One that is held at a hook has not.
+    """
+    note = WaitingNote.NEXT_CALL(**describe_held_step(step), cleared="yes" if is_cleared else "")
+    park(task, WaitingFor.KILL_SWITCH, note)
 
 
 def describe_held_step(step: Step) -> dict[str, object]:

@@ -79,7 +79,7 @@ def _run(
     hook = tool.hooks[kind]
     with execution.lock_or_requeue() as task:
         if kill_switch.current():
-            park_for_kill_switch(task, step)
+            park_for_kill_switch(task, step, is_cleared=False)
         deadline = now() + timedelta(seconds=tool.timeout)
     with execution.decoding(WaitingNote.ARGUMENTS_DO_NOT_FIT, step=step):
         arguments = {} if input is None else hook.taken_from(tool.signature.decode(deepcopy(input)))

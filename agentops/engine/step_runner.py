@@ -142,7 +142,7 @@ def _attempt(
             requeue(task)
     except admission.Halted:
         with execution.lock_task() as task:
-            park_for_kill_switch(task, step)
+            park_for_kill_switch(task, step, is_cleared=True)
     except admission.WouldRepeat:
         unknown_outcomes.stop_repeat(execution, call.steps)
     except admission.PolicyChanged:

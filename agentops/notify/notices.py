@@ -57,6 +57,8 @@ LEADS = {
     Kind.OUTCOME: "Did this happen?",
     Kind.ESCALATION: "Stuck:",
 }
+# A request's notice names these, because its reader would take the call for one not yet sent.
+NOTEWORTHY_STATES = (CallState.UNKNOWN, CallState.BEING_UNDONE, CallState.UNDO_FAILED)
 # What a webhook gets of an event's body. Arguments and results stay behind a sign-in.
 WEBHOOK_KEYS = (
     "approval",
@@ -162,8 +164,9 @@ def _where_calls_stand(event: Event) -> str:
     if event.task and event.action.startswith("approval.") and "effect" in event.body:
         key = (event.task, event.body["step"])
         call = call_descriptions.of_steps([key]).get(key)
-        implied = CallState.UNKNOWN if event.body["kind"] == Kind.OUTCOME else CallState.NOT_SENT
-        return call.state.label if call and call.state != implied else ""
+        # "Did this happen?" says by itself that the outcome is unknown.
+        if call and call.state in NOTEWORTHY_STATES and event.body["kind"] != Kind.OUTCOME:
+            return call.state.label
     return ""
 
 

@@ -263,8 +263,10 @@ def _why_not_sent(task: Task, step: Step | None) -> str:
     if task.pause:
         return CallDetail.AWAITS_RESUME()
     match note.wording if isinstance(note, Message) else None:
-        case WaitingNote.NEXT_CALL:
+        case WaitingNote.NEXT_CALL if values.get("cleared") or (step and (approval or step.tries)):
             return CallDetail.AWAITS_RELEASE()
+        case WaitingNote.NEXT_CALL:
+            return CallDetail.AWAITS_RELEASE_AND_POLICY()
         case WaitingNote.BREAKER_OPEN:
             reason = plain_error(values["reason"])
             return CallDetail.AWAITS_BREAKER(name=values["name"], reason=reason)

@@ -44,6 +44,7 @@ class CallDetail(Wording):
     AWAITS_APPROVAL = "It waits for approval."
     AWAITS_END_OF_UNDO_WINDOW = "It is approved, and can still be recalled."
     AWAITS_RELEASE = "It will be sent once the halt is released."
+    AWAITS_RELEASE_AND_POLICY = "After the release it is sent, unless the policy asks for a review."
     AWAITS_RESUME = "Its task is paused."
     AWAITS_BREAKER = "It waits, because the breaker of {name} is open. {reason}"
     AWAITS_LIMIT = 'It waits, because the limit "{name}" is used up.'

@@ -70,6 +70,8 @@ class OpenCalls:
     being_undone: list[CallDescription]
     # Nobody has to decide these any more, so a release lets them go.
     to_be_sent: list[CallDescription]
+    # The policy has yet to judge these, so it may send them or ask for a review.
+    to_be_judged: list[CallDescription]
     kept_back: list[CallDescription]
     is_complete: bool
 
@@ -133,11 +135,14 @@ def open_calls() -> OpenCalls:
         calls += call_descriptions.held_without_a_step(task, records)
 
     not_sent = [call for call in calls if call.state == CallState.NOT_SENT]
+    going_on = [call for call in not_sent if not _is_kept_back(call)]
+    is_unjudged = CallDetail.AWAITS_RELEASE_AND_POLICY.made
     undoing = (CallState.BEING_UNDONE, CallState.UNDO_FAILED)
     return OpenCalls(
         may_have_happened=[call for call in calls if call.state in MAY_HAVE_HAPPENED],
         being_undone=[call for call in calls if call.state in undoing],
-        to_be_sent=[call for call in not_sent if not _is_kept_back(call)],
+        to_be_sent=[call for call in going_on if not is_unjudged(call.detail)],
+        to_be_judged=[call for call in going_on if is_unjudged(call.detail)],
         kept_back=[call for call in not_sent if _is_kept_back(call)],
         is_complete=is_complete,
     )

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.api.conftest import detail
-from tests.driving import PAST_SETTLING, Desk, advance, raising, run, start
+from tests.driving import PAST_SETTLING, Desk, advance, raising, run, run_all, start
 
 
 def only_pending(api):
@@ -45,3 +45,24 @@ def test_settling_an_outcome(api):
     run(task)
     assert send(api.operator, only_pending(api), "happened", result="TR-1").status_code == 200
     assert run(task).result == "TR-1"
+
+
+def test_a_request_and_its_task_say_where_the_call_stands(api, approval):
+    def stands():
+        call = api.reviewer.get(f"/approvals/{approval['id']}").json()["call"]
+        assert api.reviewer.get(f"/tasks/{approval['task']}/calls").json()["items"] == [call]
+        return call
+
+    assert stands()["label"] == "Not sent"
+    send(api.reviewer, approval, "approve")
+    run_all()
+    assert stands()["state"] == "permanent"
+    assert stands()["amount"] == {"amount": "90", "currency": "USD"}
+    totals = api.reviewer.get(f"/tasks/{approval['task']}/calls").json()["totals"]
+    assert totals == [{"state": "permanent", "count": 1, "amounts": ["90 USD"]}]
+
+
+def test_a_request_has_the_warnings_of_its_page(api, approval):
+    send(api.reviewer, approval, "edit", args={"to": ""})
+    (warning,) = api.reviewer.get(f"/approvals/{approval['id']}").json()["warnings"]
+    assert "is empty" in warning

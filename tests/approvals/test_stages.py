@@ -156,7 +156,7 @@ def test_a_maker_or_a_checker_recalls_a_call_in_its_undo_window(cast, approved, 
         recall(cast.auditor)
     recall(getattr(cast, who))
     assert (run(task).result, desk.paid) == (f"transfer: Rejected: {who} recalled it", [])
-    with pytest.raises(Conflict, match=f"already rejected by {who}"):
+    with pytest.raises(Conflict, match=f"already recalled by {who}"):
         recall(cast.agent)
 
 

@@ -1,7 +1,11 @@
+import pytest
+
 from agentops import Money
 from agentops.guards import kill_switch
+from agentops.health import latency
 from agentops.tasks import heartbeats
 from tests.driving import Desk, run, set_policy, start
+from tests.pages import open_page
 
 
 def test_a_trip_shows_on_every_page_until_it_is_released(web):
@@ -39,8 +43,28 @@ def test_pages_warn_of_a_missing_part(web):
     assert "No clock is running" not in page
 
 
-def test_an_error_page_has_the_switch_too(web, client):
-    assert "Halt all agents" in web.operator.get("/nothing/").text
+@pytest.mark.parametrize(
+    ("address", "status"),
+    [
+        ("/nothing/", 404),
+        ("/tasks/?state=odd", 400),
+        ("/people/", 403),
+        ("/controls/trip/", 405),
+        ("/catalogue/", 500),
+        ("/account/2fa/", 200),
+    ],
+)
+def test_an_error_page_or_an_account_page_has_the_switch_too(web, monkeypatch, address, status):
+    monkeypatch.setattr(latency, "tool_latencies", lambda: 1 / 0)
+    web.operator.raise_request_exception = False
+    page = open_page(web.operator, address)
+    assert page.status == status
+    assert page.has("form#trip")
+    # It keeps its banners fresh from a page that its user may open.
+    assert page.html.select_one("#refresher")["data-source"] == "/frame/"
+
+
+def test_an_error_page_needs_no_sign_in(db, client):
     assert client.get("/nothing/").status_code == 404
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from agentops import tool
+from agentops import tool, workflow
+from agentops.console import filters
 from agentops.guards import kill_switch
 from approvals.models import Approval
 from tests.driving import (
@@ -20,6 +21,7 @@ from tests.driving import (
     tick,
     usd,
 )
+from tests.pages import open_page, open_request
 
 
 @pytest.fixture
@@ -83,11 +85,60 @@ def test_a_bulk_rejection_passes_over_what_has_changed_or_is_ones_own(web, tasks
 
 
 def test_a_decision_leads_onward_and_not_back_to_one_that_was_passed_over(web, tasks):
-    request = pending(tasks[1])
-    done = web.reviewer.post(
-        f"/approvals/{request.pk}/", {"decision": "approve", "digest": request.digest}
-    )
-    assert done.url == f"/approvals/{pending(tasks[2]).pk}/"
+    done = open_request(web.reviewer, tasks[1]).send(decision="approve")
+    assert done.link("[rel=next]") == f"/approvals/{pending(tasks[2]).pk}/"
+
+
+def test_the_inbox_has_the_soonest_deadline_first(web):
+    set_policy("rules: [{name: r, match: {amount_over: 99 USD}, then: review, timeout: 1h}]")
+    desk = Desk()
+    tasks = [run(start(desk.pay, amount=usd(amount))) for amount in (1, 100)]
+    rows = web.reviewer.get("/approvals/").context["rows"]
+    assert [row.approval.task for row in rows] == [task.pk for task in tasks[::-1]]
+
+
+def test_stuck_work_comes_before_older_routine_requests_on_every_page_of_the_inbox(web):
+    desk = Desk()
+    for number in range(51):
+        run(start(desk.pay, to=f"payee-{number}"))
+    run(begin(lambda run: run.escalate("The bank's file is unreadable")))
+    first = open_page(web.operator, "/approvals/?tab=pending")
+    second = open_page(web.operator, first.link(".more a"))
+    assert first.words("tbody tr:first-child .main a") == "Stuck: The bank's file is unreadable"
+    assert second.words(".main a") == "Pay 90 USD to payee-49 Pay 90 USD to payee-50"
+    assert "unreadable" in open_page(web.operator, "/").words("#overview > :first-child")
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("INV-7", ["Settle INV-7"]),
+        ("ALICE", ["Settle INV-7"]),
+        ("settle bob", ["Settle INV-8"]),
+        ("receipt-2", ["Settle INV-8"]),
+        ("settling", ["Settle INV-8", "Settle INV-7"]),
+        ("alice bob", []),
+        ("100% _ ---- 李", []),
+    ],
+)
+def test_tasks_are_found_by_their_title_workflow_payee_or_receipt(web, words, found):
+    desk = Desk(category="internal")
+
+    @workflow(summary="Settle {number}")
+    def settling(run, number: str):
+        desk.transfer({"INV-7": "alice", "INV-8": "bob"}[number], usd(5))
+
+    for number in ("INV-7", "INV-8"):
+        run(start(settling, number=number))
+    assert [
+        task.title for task in web.reviewer.get("/tasks/", {"q": words}).context["page"].items
+    ] == found
+
+
+def test_a_search_that_was_cut_short_says_so(web, tasks, monkeypatch):
+    assert "very common" not in web.reviewer.get("/tasks/?q=transfer").text
+    monkeypatch.setattr(filters, "MAX_EVENTS_PER_WORD", 1)
+    assert "very common" in web.reviewer.get("/tasks/?q=transfer").text
 
 
 def test_tasks_are_paused_and_cancelled_in_bulk(web, tasks):
@@ -106,6 +157,7 @@ def test_tasks_are_paused_and_cancelled_in_bulk(web, tasks):
 def test_a_task_is_found_by_the_start_of_its_id(web, tasks):
     found = web.auditor.get("/tasks/", {"id": f" {str(tasks[1].pk)[:8].upper()}"})
     assert found.context["page"].items == [tasks[1]]
+    assert web.auditor.get("/tasks/", {"q": str(tasks[1].pk)[:8]}).context["total"] == 1
     assert "Give an id" in web.auditor.get("/tasks/", {"id": "pay"}).text
 
 
@@ -146,8 +198,8 @@ def test_an_unseen_character_is_spelt_out_for_the_reviewer(web, code):
 def test_a_decision_leads_on_within_the_filter(web, tasks):
     link = f"/approvals/{pending(tasks[0]).pk}/?q=c"
     assert link in web.reviewer.get("/approvals/?q=c").text
-    done = web.reviewer.post(link, {"decision": "approve", "digest": pending(tasks[0]).digest})
-    assert done.url == f"/approvals/{pending(tasks[2]).pk}/?q=c"
+    done = open_page(web.reviewer, link).send(decision="approve")
+    assert done.link("[rel=next]") == f"/approvals/{pending(tasks[2]).pk}/?q=c"
 
 
 def test_a_request_that_reaches_my_stage_waits_behind_the_count(client, member):

@@ -1,3 +1,5 @@
+from agentops.accounts import users
+from agentops.accounts.callers import THE_SERVER
 from agentops.guards.policy import versions
 from tests.driving import Desk, run, set_policy, start
 
@@ -33,3 +35,9 @@ def test_a_bad_or_stale_change_keeps_its_text(web):
     stale = web.operator.post(EDIT, form("propose"))
     assert (stale.status_code, "-min_confidence: 0.9" in stale.text) == (409, True)
     assert versions.current().number == 1
+
+
+def test_the_only_operator_is_warned_before_proposing(web):
+    assert "Nobody could approve your change" not in web.operator.get(EDIT).text
+    users.change(THE_SERVER, "maker", roles=["admin"])
+    assert "Nobody could approve your change" in web.operator.get(EDIT).text

@@ -6,6 +6,7 @@ from agentops import Money, Permanent
 from agentops.console.views.task_actions import BUTTONS
 from agentops.tasks.actions import Action
 from tests.driving import Desk, Shop, begin, pending, raising, run, start
+from tests.pages import open_page, open_task
 
 
 def act(client, task, action, **form):
@@ -47,14 +48,23 @@ def test_the_wrong_role_or_a_get_does_nothing(web, task):
     assert run(task).waiting_for == "timer"
 
 
-@pytest.mark.parametrize(
-    ("action", "heading"), [("cancel", "Undone"), ("abandon", "Done, and not undone")]
-)
-def test_the_report_says_what_became_of_each_effect(web, task, action, heading):
+@pytest.mark.parametrize(("action", "label"), [("cancel", "Undone"), ("abandon", "Done")])
+def test_the_page_says_what_became_of_each_effect(web, task, action, label):
     act(web.operator, task, action)
-    page = web.auditor.get(f"/tasks/{run(task).pk}/").text
-    assert re.search(rf"{heading}\s*<td><div>Buy &lt;b&gt;a", page)
-    assert "What next" in page
+    page = open_task(web.auditor, run(task))
+    assert page.words("#calls tr").startswith(f"{label} Buy <b>a")
+    assert "What next" in page.words("#report")
+
+
+def test_a_cancel_says_afterwards_too_what_stays(web, shop):
+    task = run(begin(lambda run: [shop.buy("a"), run.commit(), shop.buy("b"), run.sleep(60)]))
+    bulk = open_page(web.operator, f"/tasks/act/?action=cancel&task={task.pk}")
+    assert "Buy a" in bulk.words("[data-forecast=stays]")
+    assert "Buy b" in bulk.words("[data-forecast=undone]")
+    page = open_task(web.operator, task).send(form="#do-cancel", action="cancel")
+    assert (
+        page.words("main > [role=status]") == "It is being cancelled. This stays in effect: Buy a."
+    )
 
 
 def test_a_double_submit_runs_it_again_once(web):
@@ -82,12 +92,12 @@ def test_an_escalation_shows_what_was_tried_and_takes_a_result(web):
 
 @pytest.mark.parametrize(
     ("form", "result"),
-    [({"option": "1"}, "9.00 USD"), ({"option": "1", "result": " 1,200.50 usd"}, "1,200.50 USD")],
+    [({"option": "1"}, "9.00 USD"), ({"option": "own", "result": " 1,200.50 usd"}, "1,200.50 USD")],
 )
 def test_a_question_takes_a_pick_or_an_amendment(web, form, result):
     options = [Money("5.00", "USD"), Money("9.00", "USD")]
     task = run(begin(lambda run: str(run.ask("Pay what?", options=options))))
-    for unusable in ({}, {"option": "7"}, {"result": "12,50 USD"}):
+    for unusable in ({}, {"option": "7"}, {"result": "12,50 USD"}, {"option": "1", "result": "7"}):
         assert decide(web.reviewer, task, "answer", **unusable).status_code == 422
     decide(web.reviewer, task, "answer", **form)
     assert run(task).result == result

@@ -4,14 +4,29 @@ import pytest
 from django.db import connection
 from prometheus_client.parser import text_string_to_metric_families
 
-from agentops import Permanent
+from agentops import Permanent, Retry, Transient
 from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
+from agentops.guards import kill_switch
 from agentops.health import figures, latency
 from agentops.sdk import registry
-from agentops.tasks import pruning
+from agentops.tasks import actions, pruning
+from audit.actors import SERVER
 from audit.now import now
-from tests.driving import Shop, advance, begin, decide, nudge, raising, run, start
+from tests.driving import (
+    AT_ONCE,
+    Desk,
+    Shop,
+    advance,
+    begin,
+    decide,
+    nudge,
+    raising,
+    run,
+    run_all,
+    start,
+)
+from tests.pages import open_page
 
 DAY = timedelta(days=1)
 
@@ -73,7 +88,7 @@ def test_with_nothing_to_go_by_a_figure_has_no_data(history, client, cast):
     history.reviewed("reject", after=0)
     assert read()["task_success"].is_healthy is None
     client.force_login(cast.auditor.user)
-    assert "100%" not in client.get("/").text.replace('height="', "").replace('y="', "")
+    assert "100%" not in open_page(client, "/").words()
 
 
 def test_figures_are_by_range_and_workflow_and_outlast_pruning(history):
@@ -134,6 +149,36 @@ def test_each_figure_links_to_its_tasks(history, client, cast):
         for each in figures.FIGURES
     ]
     assert listed == [2, 5, 2, 1, 1, 2, 0, 1]
+
+
+def test_each_tile_counts_the_tasks_that_its_link_lists(history, client, cast):
+    history.of_every_kind()
+    history.stranded()
+    # It has retried, and then been called off, so it is neither a success nor a failure.
+    desk = Desk(raising(Transient(), Transient()), category="internal", retry=AT_ONCE)
+    actions.cancel(THE_SERVER, run(begin(lambda run: [desk.pay(run), run.sleep(9)], name="x")).pk)
+    run_all()
+    client.force_login(cast.auditor.user)
+    links = open_page(client, "/").html.select(".tiles a")
+    assert len(links) == len(figures.FIGURES)
+    for link in links:
+        assert f": {client.get(link['href']).context['total']} task" in link.text
+
+
+@pytest.mark.parametrize("stop", ["halt", "pause"])
+def test_the_time_to_recover_leaves_out_a_halt_or_a_pause(db, stop):
+    retry = Retry(attempts=2, delay=10)
+    task = run(start(Desk(raising(Transient()), category="internal", retry=retry).pay))
+    if stop == "halt":
+        kill_switch.trip(THE_SERVER, "drill")
+    else:
+        actions.pause(THE_SERVER, task.pk)
+    advance(20)
+    run(task)
+    advance(3600)
+    kill_switch.release(SERVER, "over")
+    actions.resume(THE_SERVER, task.pk)
+    assert nudge(task).recovery_time.total_seconds() == pytest.approx(20, abs=1)
 
 
 def test_prometheus_gets_the_same_and_no_sample_without_data(history, client, cast):

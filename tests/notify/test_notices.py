@@ -12,6 +12,7 @@ from agentops.engine import approval_expiry
 from agentops.guards import breakers, kill_switch
 from agentops.notify import channels, sending
 from agentops.notify.models import Notice
+from agentops.tasks import actions
 from audit import sealing
 from audit.models import Event
 from tests.driving import (
@@ -232,3 +233,21 @@ def test_only_an_admin_adds_or_removes_a_channel(cast, http):
         channels.add(cast.operator, "own", f"json://{http.address}")
     with pytest.raises(PermissionDenied):
         channels.remove(cast.operator, "hook")
+
+
+@pytest.mark.parametrize(("sensitive", "amount"), [(False, ", 90 USD"), (True, "")])
+def test_a_notice_says_what_a_stopped_task_has_left_in_effect(http, clock, cast, sensitive, amount):
+    webhook(http)
+    desk = Desk(sensitive=sensitive)
+    desk.transfer.compensate(lambda receipt: raising(Permanent("too late"))())
+    task = run(begin(lambda run: [desk.pay(run), run.sleep(60)]))
+    decide(cast.reviewer, task)
+    actions.cancel(THE_SERVER, run(task).pk)
+    run(task)
+    clock()
+    decide(cast.operator, task, "roll_back")
+    run(task)
+    clock()
+    *_, stuck, ended = Notice.objects.order_by("created_at").values_list("text", flat=True)
+    assert stuck.endswith(" [Done, undoing failed]")
+    assert ended.endswith(f"cancelled [Done, undoing failed: 1 call{amount}]")
