@@ -4,6 +4,7 @@ from uuid import uuid4
 import pytest
 from playwright.sync_api import expect
 
+from tests.e2e.payments import Payments
 from tests.get_browser import launched
 from tests.installation import Installation
 from tests.waiting import until
@@ -36,6 +37,18 @@ def browser(chromium):
     yield chromium
     for context in chromium.contexts:
         context.close()
+
+
+@pytest.fixture(scope="module")
+def _payments(site):
+    return Payments(site)
+
+
+@pytest.fixture
+def payments(_payments):
+    """For a module whose `variables` are `payments.APPS`."""
+    yield _payments
+    _payments.clear()
 
 
 class World:
@@ -99,4 +112,4 @@ def visit(page, path):
     own_path = urlsplit(path).path
     with page.expect_response(is_refresh):
         page.goto(path)
-    expect(page.locator("#connection")).to_have_text("● Live")
+    expect(page.locator("#connection")).to_have_attribute("data-state", "live")

@@ -4,15 +4,13 @@ from contextlib import suppress
 
 import pytest
 import redis
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from tests.e2e.accessibility import PHONE, findings
 from tests.e2e.conftest import ended, follow, live_page, visit
 from tests.waiting import until
-
-PHONE = {"width": 360, "height": 640}
 
 
 @pytest.fixture
@@ -194,24 +192,6 @@ def test_losing_a_role_closes_the_socket_and_the_page(site, browser):
     expect(page.get_by_role("heading", name="Not allowed")).to_be_visible()
 
 
-def axe_findings(page):
-    serious = """async (options) => (await axe.run({resultTypes: ["violations"], ...options}))
-        .violations.filter((each) => ["serious", "critical"].includes(each.impact))
-        .map((each) => `${each.id}: ${each.nodes[0].html.slice(0, 200)}`)"""
-    page.evaluate(Axe().axe_script)
-    for theme, rules in (("light", {}), ("dark", {"runOnly": ["color-contrast"]})):
-        page.emulate_media(color_scheme=theme)
-        yield from (f"{theme}, {finding}" for finding in page.evaluate(serious, rules))
-
-
-def phone_findings(page):
-    desk = page.viewport_size
-    page.set_viewport_size(PHONE)
-    if (width := page.evaluate("document.documentElement.scrollWidth")) > PHONE["width"]:
-        yield f"{width} px wide on a phone"
-    page.set_viewport_size(desk)
-
-
 def test_every_page_passes_axe_in_either_theme_and_fits_a_phone(site, browser, page, world):
     done = ended(site.agent, site.agent.submit("failing", name=world.name))["id"]
     request = site.staff.request_of(site.agent.submit("paying", name=world.name))
@@ -225,7 +205,13 @@ def test_every_page_passes_axe_in_either_theme_and_fits_a_phone(site, browser, p
     page.get_by_role("heading", name="Overview").wait_for()
     site.staff.post("/kill-switch/trip", reason="a drill")
     paths = ["/", "/approvals/", request["url"], "/tasks/", f"/tasks/{done}/", "/catalogue/"]
-    paths += ["/tasks/new/?workflow=paying", "/tasks/new/plan/", "/people/", "/people/1/"]
+    paths += [
+        "/tasks/new/",
+        "/tasks/new/?workflow=wiring",
+        "/tasks/new/plan/",
+        "/people/",
+        "/people/1/",
+    ]
     paths += [
         f"/controls/{tab}"
         for tab in ("", "release/", "alerts/", "notifications/", "policy/", "policy/edit/")
@@ -237,8 +223,7 @@ def test_every_page_passes_axe_in_either_theme_and_fits_a_phone(site, browser, p
         if path == "/sign-in/":
             page = browser.new_context(base_url=site.url).new_page()
         page.goto(path)
-        page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-        found += [(path, finding) for finding in (*axe_findings(page), *phone_findings(page))]
+        found += [(path, finding) for finding in findings(page)]
     site.command("release", "--reason", "over")
     assert found == []
 
@@ -255,12 +240,12 @@ def test_the_second_half_of_a_double_click_decides_nothing(site, page):
 def test_the_timeline_grows_and_keeps_what_was_opened(site, page, world):
     world.held.touch()
     visit(page, f"/tasks/{site.agent.submit('storing', name=world.name, times=2)}/")
-    expect(page.locator("#step-1 summary")).to_contain_text("Running")
-    page.locator("#step-1 summary").click()
+    expect(page.locator("#step-1-summary")).to_contain_text("In flight")
+    page.locator("#step-1-summary").click()
     world.held.unlink()
-    expect(page.locator("#step-2 summary")).to_contain_text("Succeeded")
-    expect(page.locator("#step-1").get_by_text("Output")).to_be_visible()
-    expect(page.locator("#step-2").get_by_text("Output")).to_be_hidden()
+    expect(page.locator("#step-2-summary")).to_contain_text("Done")
+    expect(page.locator("#step-1").get_by_text("Output", exact=True)).to_be_visible()
+    expect(page.locator("#step-2").get_by_text("Output", exact=True)).to_be_hidden()
 
 
 def test_an_operator_rolls_a_stuck_task_back_and_watches_its_report_appear(site, page, world):
@@ -270,7 +255,7 @@ def test_an_operator_rolls_a_stuck_task_back_and_watches_its_report_appear(site,
     expect(page.locator("#request")).to_contain_text("out of stock")
     follow(page.get_by_role("button", name="Roll the task back"))
     visit(page, f"/tasks/{task}/")
-    expect(page.locator("#report")).to_contain_text(f"UndoneStore {world.name}")
+    expect(page.locator("#calls .state")).to_have_text(["Undone", "Undone"])
     expect(page.locator("#actions button")).to_have_count(0)
 
 
@@ -283,7 +268,7 @@ def test_an_operator_pauses_and_cancels_a_task(site, page, world):
     follow(page.get_by_role("button", name="Pause", exact=True))
     expect(page.locator("#task")).to_contain_text("Paused by staff: a second look")
     page.get_by_role("button", name="Cancel…").click()
-    page.get_by_role("button", name="Cancel, and undo what it has done").click()
+    page.get_by_role("button", name="Cancel, and undo what can be undone").click()
     expect(page.locator("#report")).to_contain_text("safe to submit again")
     assert world.calls() == []
 
@@ -299,10 +284,10 @@ def test_a_trip_on_one_page_shows_on_another_and_holds_work(site, browser, page,
     expect(page.locator("link[rel=icon]")).to_have_attribute("href", re.compile("halted"))
 
     task = site.agent.submit("storing", name=world.name)
-    expect(page.locator("#tasks").get_by_text("Waiting for kill switch")).to_be_visible()
+    expect(page.locator("#tasks").get_by_text("Held by the halt")).to_be_visible()
     assert world.calls() == []
     follow(page.get_by_role("link", name="Release…"))
-    expect(page.locator("#held")).to_contain_text(f"Next: Store {world.name}")
+    expect(page.locator("[data-group=to_be_sent]")).to_contain_text(f"Store {world.name}")
     page.get_by_label("Why is it safe now?").fill("mended")
     page.get_by_role("button", name="Release and resume").click()
     assert ended(site.agent, task)["state"] == "completed"
@@ -352,4 +337,4 @@ def test_a_page_is_live_again_after_a_restart(site, page, part):
         until(lambda: is_subscribed(site))
     site.command("submit", "paying", "--input", '{"name": "afterwards"}')
     expect(page.get_by_role("link", name="Pay afterwards")).to_be_visible()
-    expect(page.locator("#connection")).to_have_text("● Live")
+    expect(page.locator("#connection")).to_have_attribute("data-state", "live")
