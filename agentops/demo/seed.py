@@ -1,26 +1,34 @@
 """Adds the demo's users, policy and first tasks to an installation, and takes them out of use."""
 
-from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
+
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
+from django.db import transaction
 
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import User
-from agentops.db.connections import connection_scope
 from agentops.demo import morning, scenes
-from agentops.demo.people import USERS, password
+from agentops.demo.people import USERS, Person, password
 from agentops.guards.models import PolicyVersion
 from agentops.guards.policy import versions
 from audit.actors import Actor
 
 DEMO_ACTOR = Actor("the demo", "command")
+# Django's million would delay the first start by a third of a second for each user. That cost is
+# there to protect passwords that people choose, and these are 64 random bits. Django replaces the
+# hash with a full one when the user first signs in.
+FIRST_HASH_ITERATIONS = 20_000
 
 
 def install() -> None:
     """Add whatever is missing of the demo's users, policy and first tasks."""
-    # Side by side, because hashing each password takes about a third of a second.
-    with ThreadPoolExecutor(len(USERS)) as threads:
-        list(threads.map(_add_or_reactivate, USERS))
+    for name, person in USERS.items():
+        user = User.objects.filter(username=name).first()
+        if user is None:
+            _add_user(name, person)
+        elif not user.is_active:
+            users.change(THE_SERVER, name, roles=person.roles, active=True)
     # This also replaces the policy of an earlier demo, but never one that a visitor has chosen.
     if versions.current().source == versions.DEFAULT_SOURCE or _policy_author() == DEMO_ACTOR.name:
         versions.apply(DEMO_ACTOR, (files(__package__) / "policy.yaml").read_text("utf-8"))
@@ -39,13 +47,12 @@ def uninstall() -> None:
         users.change(THE_SERVER, user.username, roles=[], active=False)
 
 
-@connection_scope()
-def _add_or_reactivate(name: str) -> None:
-    person, user = USERS[name], User.objects.filter(username=name).first()
-    if user is None:
-        users.add(THE_SERVER, name, person.roles, groups=person.groups, password=password(name))
-    elif not user.is_active:
-        users.change(THE_SERVER, name, roles=person.roles, active=True)
+@transaction.atomic
+def _add_user(name: str, person: Person) -> None:
+    user = users.add(THE_SERVER, name, person.roles, groups=person.groups)
+    hasher = PBKDF2PasswordHasher()
+    user.password = hasher.encode(password(name), hasher.salt(), FIRST_HASH_ITERATIONS)
+    user.save(update_fields=["password"])
 
 
 def _policy_author() -> str | None:

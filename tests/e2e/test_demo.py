@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import closing
 from functools import cache
 
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from playwright.sync_api import expect
 
 from agentops.stack.supervisor import find_running
@@ -148,6 +149,8 @@ def test_the_demo_from_first_page_to_ledger_and_then_a_real_start(tmp_path, brow
             return User(site.url, name, passwords[name]).sign_in(browser)
 
         maker = signed_in("demo-maker")
+        [(hashed,)] = site.sql("SELECT password FROM accounts_user WHERE username = 'demo-maker'")
+        assert not PBKDF2PasswordHasher().must_update(hashed)
         maker.get_by_role("link", name="Start a task").click()
         maker.get_by_role("link", name="send_payment").click()
         maker.get_by_label("to", exact=True).fill("corner-shop")
