@@ -56,26 +56,15 @@ def p95(times):
 
 def pages(site, done, request):
     browser = signed_in(site, "admin", "reviewer", "auditor")
-    paths = ["/", "/?range=30d", "/?workflow=flow_1", "/approvals/", "/approvals/?tab=made"]
-    paths += [
-        "/approvals/?tab=decided",
-        "/approvals/?q=nobody",
-        f"/approvals/{request}/",
-        "/tasks/",
+    paths = [
+        *("/", "/?range=30d", "/?workflow=flow_1"),
+        *("/approvals/", "/approvals/?tab=made", "/approvals/?tab=decided", "/approvals/?q=nobody"),
+        *(f"/approvals/{request}/", f"/tasks/{done}/", "/tasks/", "/tasks/new/"),
+        *("/tasks/?state=waiting", "/tasks/?workflow=flow_1", "/tasks/?q=nobody"),
+        *("/tasks/?outcome=troubled&range=24h", "/tasks/?outcome=rescued"),
+        *("/controls/", "/controls/release/", "/controls/policy/", "/controls/alerts/"),
+        *("/catalogue/", "/people/", "/audit/"),
     ]
-    paths += [
-        "/tasks/?state=waiting",
-        "/tasks/?workflow=flow_1",
-        "/tasks/?outcome=troubled&range=24h",
-    ]
-    paths += [
-        "/tasks/?outcome=rescued",
-        f"/tasks/{done}/",
-        "/tasks/new/",
-        "/catalogue/",
-        "/controls/",
-    ]
-    paths += ["/controls/release/", "/controls/policy/", "/controls/alerts/", "/people/", "/audit/"]
     times = {path: [] for path in paths}
     for _ in range(REQUESTS_OF_A_PAGE + 1):
         for path in paths:

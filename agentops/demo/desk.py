@@ -239,7 +239,7 @@ def pay_on_delivery(run: Run, number: str) -> str:
 
 @workflow(summary="Pay {amount} to {to}")
 def send_payment(run: Run, to: str, amount: Money) -> str:
-    """Pay any account. The amount is written like 25.00 USD.
+    """Pay any account.
 
     Args:
         to: Payee

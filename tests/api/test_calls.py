@@ -336,7 +336,7 @@ def test_the_console_shows_a_call_with_its_conversation_and_can_edit_it(agent, c
     client.force_login(cast.reviewer.user)
     request = Approval.objects.get()
     page = client.get(f"/approvals/{request.pk}/").text
-    assert "get_order(number=" in page
+    assert "Get order: number A-1" in page
     edit = {"decision": "edit", "digest": request.digest, "args.amount": "30.5"}
     client.post(f"/approvals/{request.pk}/", edit)
     assert agent.look()["args"] == {"order": "A-1", "amount": 30.5}

@@ -9,7 +9,9 @@ import pytest
 from django.db import connection
 
 from agentops import Permanent
+from agentops.tasks import consequences  # noqa: F401 - Its wordings have to be there to be listed.
 from agentops.tasks.wording import ReportLine, WaitingNote
+from agentops.web import call_warnings  # noqa: F401
 from approvals.reasons import Reason
 from audit import messages
 from tests.driving import Desk, fresh, pending, raising, run, start

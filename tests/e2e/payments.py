@@ -49,11 +49,17 @@ class Payments:
     def make(self, service, trouble):
         (self.site.home.path / f"demo-trouble-{service}").write_text(trouble)
 
+    def wire(self):
+        """An approved payment that an open breaker has turned into a wire. Returns its request."""
+        self.operator.post("/breakers/tool/transfer/trip", reason="duplicates at the bank")
+        payment = self.request("50.00")
+        self.finance.decide(payment)
+        return self.operator.request_of(payment["task"])
+
     def unknown_outcome(self):
         """A wire whose answer was lost. Returns the request that asks whether it happened."""
-        self.operator.post("/breakers/tool/transfer/trip", reason="the main bank is down")
         self.make("reserve-bank", "lossy")
-        wire = self.request("50.00")
+        wire = self.wire()
         self.finance.decide(wire)
         request = self.operator.request_of(wire["task"])
         self.make("reserve-bank", "none")

@@ -145,7 +145,7 @@ def test_the_three_main_jobs_by_keyboard_alone(site, page, world):
     def tab_to(name):
         for _ in range(15):
             page.keyboard.press("Tab")
-            if page.evaluate("document.activeElement.textContent").startswith(name):
+            if page.evaluate("document.activeElement.textContent").strip().startswith(name):
                 page.keyboard.press("Enter")
                 return
         pytest.fail(f"Tab does not reach {name}")

@@ -74,7 +74,7 @@ def test_a_breaker_is_tripped_and_reset_while_others_watch(site, browser, world)
     expect(controls.locator("#breakers")).to_contain_text("Tripped by staff: odd answers")
 
     visit(timeline, f"/tasks/{site.agent.submit('storing', name=world.name)}/")
-    expect(timeline.locator("#task")).to_contain_text("Waiting for a breaker")
+    expect(timeline.locator("#task")).to_contain_text("Held by a breaker")
     expect(controls.locator("#breakers td.amount").first).to_have_text("1")
     assert world.calls() == []
     controls.get_by_role("button", name="Reset…").click()
@@ -105,14 +105,14 @@ def test_a_large_payment_to_a_new_payee_through_an_edit_two_stages_and_its_undo_
     visit(timeline, f"/tasks/{task}/")
     for page in (editor, finance, treasury):
         visit(page, site.staff.request_of(task)["url"])
-    expect(editor.locator("#request")).to_contain_text('The rule "new payee"')
+    expect(editor.locator("#request")).to_contain_text("First payment to north")
     expect(treasury.locator("#panel")).to_contain_text("turn of the group finance")
 
-    editor.get_by_text("Edit the arguments").click()
+    editor.get_by_text("Edit the call").click()
     editor.get_by_label("amount").fill("12,500.00 USD")
     editor.get_by_role("button", name="Save the edit").click()
     expect(editor.locator("#panel")).to_contain_text("You are a maker")
-    expect(timeline.locator("#step-1 summary")).to_contain_text("Wire 12,500.00 USD to north")
+    expect(timeline.locator("#step-1-summary")).to_contain_text("Wire 12,500.00 USD to north")
     # No button changes its meaning under the pointer.
     expect(finance.locator("#panel")).to_contain_text("This request has changed")
     follow(finance.get_by_role("link", name="Show the form"))
@@ -122,12 +122,12 @@ def test_a_large_payment_to_a_new_payee_through_an_edit_two_stages_and_its_undo_
     follow(treasury.get_by_role("link", name="Show the form"))
     treasury.get_by_role("button", name="Approve").click()
     for page in (treasury, editor):
-        expect(page.get_by_role("button", name="Recall it")).to_be_visible()
+        expect(page.get_by_text("Recall…")).to_be_visible()
     expect(timeline.locator("#task")).to_contain_text("can still be recalled")
     assert ledger(site, "north") == []
 
     with psycopg.connect(site.home.embedded_database_url()) as database:
         database.execute(clock_statement(300))
     expect(timeline.locator("#task")).to_contain_text("Completed")
-    expect(editor.get_by_role("button", name="Recall it")).to_have_count(0)
+    expect(editor.get_by_text("Recall…")).to_have_count(0)
     assert [amount for amount, _ in ledger(site, "north")] == [12500]

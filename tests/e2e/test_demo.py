@@ -152,17 +152,19 @@ def test_the_demo_from_first_page_to_ledger_and_then_a_real_start(tmp_path, brow
         [(hashed,)] = site.sql("SELECT password FROM accounts_user WHERE username = 'demo-maker'")
         assert not PBKDF2PasswordHasher().must_update(hashed)
         maker.get_by_role("link", name="Start a task").click()
-        maker.get_by_role("link", name="send_payment").click()
-        maker.get_by_label("to", exact=True).fill("corner-shop")
-        maker.get_by_label("amount").fill("25.10 USD")
-        maker.get_by_role("button", name="Start send_payment").click()
+        maker.get_by_role("link", name="Send payment").click()
+        maker.get_by_label("Payee").fill("corner-shop")
+        maker.get_by_label("Amount").fill("25.10")
+        maker.get_by_role("button", name="Start the task").click()
         maker.get_by_role("link", name="Open the request").click()
         expect(maker.get_by_text("You are a maker")).to_be_visible()
 
         reviewer = signed_in("demo-reviewer-1")
-        reviewer.get_by_role("link", name="Pay 25.10 USD to corner-shop").click()
+        reviewer.locator("#routine").get_by_role(
+            "link", name="Pay 25.10 USD to corner-shop"
+        ).click()
         reviewer.get_by_role("button", name="Approve").click()
-        maker.get_by_role("link", name="send_payment").click()
+        maker.get_by_role("link", name="Pay 25.10 USD to corner-shop").click()
         expect(maker.locator("#task")).to_contain_text("TR-00001")
         assert ledger(site) == [("corner-shop", 2510, False)]
 

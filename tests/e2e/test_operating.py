@@ -151,7 +151,7 @@ def test_each_figure_agrees_with_its_list_and_used_says_what_it_includes(payment
         payments.finish(request)
     ended(payments.operator, payments.site.agent.submit("failing", name="figures"))
     page.goto("/")
-    page.locator(".chart .column").last.hover()
+    page.locator(".chart .column rect").last.hover()
     expect(page.locator(".chart .column text").last).to_be_visible()
     links = {
         link.get_attribute("href"): link.inner_text() for link in page.locator(".tiles a").all()

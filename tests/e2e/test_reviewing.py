@@ -178,9 +178,7 @@ def test_the_only_operator_is_warned_before_proposing_a_policy(payments, browser
 
 
 def test_a_fallback_says_what_it_stands_in_for_and_why(payments, page):
-    payments.operator.post("/breakers/tool/transfer/trip", reason="duplicates at the bank")
-    request = payments.request("50.00")
-    page.goto(request["url"])
+    page.goto(payments.wire()["url"])
     story = "This is a fallback.*Pay 50.00 USD.*breaker.*duplicates at the bank"
     expect(page.locator("#warnings")).to_contain_text(re.compile(story, re.S))
     expect(page.locator("#action")).to_contain_text("It cannot be undone.")
