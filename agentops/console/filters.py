@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django import forms
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import QueryDict
 from django_filters import BooleanFilter, CharFilter, ChoiceFilter, Filter, FilterSet, UUIDFilter
 
@@ -143,11 +143,11 @@ class ApprovalFilter(StrictFilterSet):
     def filter_words(
         self, approvals: QuerySet[Approval], name: str, text: str
     ) -> QuerySet[Approval]:
+        title = Subquery(Task.objects.filter(pk=OuterRef("task")).values("title"))
+        approvals = approvals.alias(task_title=title)
         for word in text.split():
-            in_title = Exists(Task.objects.filter(pk=OuterRef("task"), title__icontains=word))
-            approvals = approvals.filter(
-                Q(summary__icontains=word) | Q(tool__icontains=word) | in_title
-            )
+            has_word = Q(summary__icontains=word) | Q(tool__icontains=word)
+            approvals = approvals.filter(has_word | Q(task_title__icontains=word))
         return approvals
 
     def filter_maker(

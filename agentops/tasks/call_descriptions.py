@@ -5,7 +5,6 @@ call that is held back before its first attempt has no step yet, so its task's n
 A task whose steps have been pruned is described from its report.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -121,10 +120,14 @@ def of_steps(keys: Collection[StepKey]) -> dict[StepKey, CallDescription]:
     """Describe the call that each of these steps belongs to, or undoes."""
     if not keys:
         return {}
-    positions = defaultdict(list)
-    for task, position in keys:
-        positions[task].append(position)
-    wanted = Q(*(Q(task=task, position__in=positions[task]) for task in positions), _connector=Q.OR)
+    # Quicker than a condition for each key, although it also finds some steps that are not wanted.
+    near = Step.objects.filter(
+        task__in={task for task, _ in keys}, position__in={n for _, n in keys}
+    )
+    ids = {
+        (task, position): id for task, position, id in near.values_list("task", "position", "pk")
+    }
+    wanted = Q(pk__in=[ids[key] for key in keys if key in ids])
     described = {key: describe(record) for key, record in call_records.read(wanted).items()}
     reported = _from_reports([task for task, step in keys if (task, step) not in described])
     return described | {(c.task, c.step): c for calls in reported.values() for c in calls}

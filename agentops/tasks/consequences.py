@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from django.db.models import Case, Count, Q, QuerySet, When
+from django.db.models import Case, Count, Q, When
 
 from agentops.sdk import registry
 from agentops.sdk.values import digest
@@ -16,7 +16,16 @@ from agentops.tasks.call_states import (
     CallDetail,
     CallState,
 )
-from agentops.tasks.models import FINAL, LARGE_FIELDS, State, Step, Task, WaitingFor
+from agentops.tasks.models import (
+    FINAL,
+    LARGE_FIELDS,
+    Attempt,
+    Outcome,
+    State,
+    Step,
+    Task,
+    WaitingFor,
+)
 from agentops.tasks.plain_words import plain
 from agentops.tasks.wording import ReportLine
 from approvals.kinds import Kind
@@ -111,15 +120,18 @@ def preview_release() -> ReleasePreview:
 
 def calls_that_may_have_happened() -> list[CallDescription]:
     """Describe the calls that are in flight or in doubt. This reads less than `open_calls`."""
-    sent = _unfinished_steps().exclude(tries=0).order_by("pk").values_list("pk", flat=True)
-    records = call_records.read(Q(pk__in=[*sent[:MAX_OPEN_CALLS], *_abandoned_step_ids()]))
+    running = Attempt.objects.filter(outcome=Outcome.RUNNING).exclude(step__effect="read")
+    in_doubt = Step.objects.filter(in_doubt=True).values_list("pk", flat=True)
+    ids = [*in_doubt[:MAX_OPEN_CALLS], *running.values_list("step", flat=True)[:MAX_OPEN_CALLS]]
+    records = call_records.read(Q(pk__in=[*ids, *_abandoned_step_ids()]))
     return [call for call in _describe_once_each(records) if call.state in MAY_HAVE_HAPPENED]
 
 
 def open_calls() -> OpenCalls:
     """Describe every call that is not over, except those that only wait for an approval."""
     awaits_approval = Q(approval__status=Status.PENDING, approval__kind=Kind.CALL, in_doubt=False)
-    unfinished = _unfinished_steps().exclude(awaits_approval)
+    unfinished = Step.objects.filter(task__state__in=OPEN_STATES, finished_at=None)
+    unfinished = unfinished.exclude(effect="read").exclude(awaits_approval)
     # If there are too many, those that have been sent matter most.
     sent_first = unfinished.order_by(Case(When(tries=0, then=1), default=0), "pk")
     step_ids = list(sent_first.values_list("pk", flat=True)[: MAX_OPEN_CALLS + 1])
@@ -146,11 +158,6 @@ def open_calls() -> OpenCalls:
         kept_back=[call for call in not_sent if _is_kept_back(call)],
         is_complete=is_complete,
     )
-
-
-def _unfinished_steps() -> QuerySet[Step]:
-    unfinished = Step.objects.filter(task__state__in=OPEN_STATES, finished_at=None)
-    return unfinished.exclude(effect="read")
 
 
 def _abandoned_step_ids() -> list[int]:

@@ -9,6 +9,12 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("in_doubt", True)), fields=["task"], name="step_in_doubt"
+            ),
+        ),
         migrations.AddField(
             model_name="task",
             name="title",

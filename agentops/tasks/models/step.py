@@ -116,7 +116,8 @@ class Step(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["undoes"], condition=Q(undoes__isnull=False), name="step_undoing")
+            models.Index(fields=["undoes"], condition=Q(undoes__isnull=False), name="step_undoing"),
+            models.Index(fields=["task"], condition=Q(in_doubt=True), name="step_in_doubt"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["task", "position"], name="one_step_per_position"),
