@@ -35,7 +35,7 @@ from agentops.sdk.money import Money
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import UNTYPED, Codec, Json
 from agentops.sdk.values.tags import has_tags, untagged
-from agentops.tasks.plain_words import is_money, plain_name
+from agentops.tasks.plain_words import is_money, plain_key
 from agentops.web import call_warnings
 from agentops.web.invisible_characters import reveal
 
@@ -199,9 +199,7 @@ class ArgumentsForm(forms.Form):
                 yield None
                 return
             part_label = (
-                f"{label} {key + 1}"
-                if isinstance(key, int)
-                else f"{label}: {plain_name(key).lower()}"
+                f"{label} {key + 1}" if isinstance(key, int) else f"{label}: {plain_key(key)}"
             )
             yield from self._split(
                 (*path, key), part_label, child_schema, definitions, child_value, child_is_needed

@@ -15,7 +15,7 @@ from agentops.sdk.money import Money
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import Json, as_text
 from agentops.sdk.values.tags import HIDDEN, STATE, keys_beside_tag, tag_of, untagged
-from agentops.tasks.plain_words import is_money, plain_name
+from agentops.tasks.plain_words import NAME_FROM_CODE, is_money, plain_name
 from agentops.web.invisible_characters import reveal
 
 # A docstring's description of an argument is its label if it is this short, and else its help.
@@ -73,7 +73,7 @@ class _Writer:
 
     def _record(self, record: Mapping[str, Json]) -> SafeString:
         rows = [
-            (reveal(plain_name(key)), self.write(item, key))
+            (_heading(key), self.write(item, key))
             for key, item in record.items()
             if self.parts_left > 0
         ]
@@ -97,7 +97,7 @@ class _Writer:
             key: "amount" if any(is_money(record.get(key)) for record in records) else ""
             for key in columns
         }
-        headings = [(styles[key], reveal(plain_name(key))) for key in columns]
+        headings = [(styles[key], _heading(key)) for key in columns]
         rows = []
         for record in records:
             if self.parts_left > 0:
@@ -141,6 +141,10 @@ def _text(text: str, name: str) -> SafeString:
         # Outer spaces cannot be seen without the quotes.
         return format_html('<q class="lines">{}</q>{}', shown, rest)
     return format_html('<span class="lines">{}</span>{}', shown, rest)
+
+
+def _heading(key: str) -> str:
+    return reveal(plain_name(key) if NAME_FROM_CODE.fullmatch(key) else key)
 
 
 def _quiet(text: str) -> SafeString:

@@ -85,6 +85,7 @@ CLASS_IN_ERROR = re.compile(
     r"((?:^|; then | with | after )(?:[\w.]*[a-z0-9]: )?)"
     r"([A-Z]\w*[a-z][A-Z]\w*|[A-Z]+Error)(?=: |;|$)"
 )
+NAME_FROM_CODE = re.compile(r"[a-z][a-z0-9]*(?:_[a-z0-9]+|[A-Z][a-z]+)*")
 DEFAULT_SUMMARY = re.compile(r"([\w.:/-]+)\((.*)\)", re.DOTALL)
 
 
@@ -121,6 +122,11 @@ def plain_name(name: str) -> str:
     return str(capfirst(" ".join(re.split(r"[_.]+", words)).strip())) or name
 
 
+def plain_key(key: str) -> str:
+    """Return a record's key in words if it is a name from code. A key such as "INV-7" is data."""
+    return plain_name(key).lower() if NAME_FROM_CODE.fullmatch(key) else key
+
+
 def plain_limit(size: str) -> str:
     """Return a limit's size, with "for each payee" in place of "by args.to"."""
     amount, _, by = size.partition(", by ")
@@ -134,7 +140,7 @@ def plain_text(value: Json) -> str:
     if is_money(value):
         return f"{value['amount']} {value['currency']}"
     if isinstance(value, dict):
-        return ", ".join(f"{plain_name(k).lower()} {plain_text(v)}" for k, v in value.items())
+        return ", ".join(f"{plain_key(k)} {plain_text(v)}" for k, v in value.items())
     if isinstance(value, list):
         return "; ".join(map(plain_text, value)) or "none"
     if value is None or isinstance(value, bool):

@@ -19,6 +19,7 @@ def shown(value, name=""):
         (None, "None"),
         ("", "Empty"),
         ({"due_date": "soon"}, "Due date soon"),
+        ({"INV-7": 1, "bank.example": 2}, "INV-7 1 bank.example 2"),
         ({"amount": "lots", "currency": "USD"}, "Amount lots Currency USD"),
         ("<b>a\u202e", "<b>a\\u202e"),
         ({"$python": {"type": "tuple", "value": ["a", "b"]}}, "a b"),

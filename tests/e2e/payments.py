@@ -1,7 +1,7 @@
 """An installation with the demo's payments desk and its policy, but without its busy morning."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from uuid import uuid4
 
 from tests.installation import PROJECT
@@ -93,6 +93,14 @@ class Payments:
         return [
             id for (id,) in self.site.sql("SELECT id FROM tasks_task WHERE finished_at IS NULL")
         ]
+
+
+@contextmanager
+def page_without_script_errors(user, browser):
+    page, faults = user.sign_in(browser), []
+    page.on("pageerror", faults.append)
+    yield page
+    assert faults == []
 
 
 def end_session(site, page):

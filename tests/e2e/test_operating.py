@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.e2e.accessibility import PHONE, findings
 from tests.e2e.conftest import ended, follow, visit
-from tests.e2e.payments import APPS, end_session, sign_in_again
+from tests.e2e.payments import APPS, end_session, page_without_script_errors, sign_in_again
 
 
 @pytest.fixture(scope="module")
@@ -17,11 +17,8 @@ def variables():
 
 @pytest.fixture
 def page(payments, browser):
-    page = payments.operator.sign_in(browser)
-    faults = []
-    page.on("pageerror", faults.append)
-    yield page
-    assert faults == []
+    with page_without_script_errors(payments.operator, browser) as page:
+        yield page
 
 
 def type_a_halt(page, reason):

@@ -82,3 +82,8 @@ def test_a_new_value_that_is_no_payee_is_named_by_its_label(db):
     task = run(start_calling(tool(name="drop")(lambda table_name: None), table_name="users"))
     first = plain_words.plain_reasons(pending(task))[0]
     assert first == "First call of this kind with table name users."
+
+
+def test_a_rule_that_denies_gives_its_own_reason(db):
+    set_policy("rules: [{name: closed, match: {}, then: deny, reason: 'It is {closed}.'}]")
+    assert run(start(Desk().pay)).error.endswith('The rule "closed" denies it: It is {closed}.')

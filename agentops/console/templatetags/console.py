@@ -16,7 +16,7 @@ from agentops.guards.limits import format_quantity
 from agentops.sdk import registry
 from agentops.sdk.durations import format_duration
 from agentops.sdk.replies import Usage
-from agentops.sdk.values import Json
+from agentops.sdk.values import Json, as_text
 from agentops.tasks import call_states, plain_words
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Task
@@ -102,6 +102,12 @@ def by_type(value: Json, name: str = "") -> SafeString:
 def one_line(value: Json) -> str:
     """Show a value as one line of plain text."""
     return visible(plain_words.plain_text(value))
+
+
+@register.filter
+def exact_line(value: Json) -> str:
+    """Show a value in one line and exactly: a text as it is, and anything else as JSON."""
+    return visible(as_text(value))
 
 
 @register.filter
