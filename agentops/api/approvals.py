@@ -8,6 +8,7 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from ninja import Field, Query, Router, Schema
 
+from agentops.accounts.callers import Permission
 from agentops.api.auth import Request
 from agentops.api.schemas import Body, CallDescriptionOut, Listing, Paging
 from agentops.db.pagination import Page
@@ -101,8 +102,10 @@ class ApprovalInFullOut(ApprovalOut):
         return call_descriptions.of_requests([approval]).get(approval.pk)
 
     @staticmethod
-    def resolve_warnings(approval: Approval) -> list[str]:
-        return call_warnings.texts_for(approval)
+    def resolve_warnings(approval: Approval, context: dict[str, Request]) -> list[str]:
+        # They quote other people's calls, and would tell an agent whether its trick was noticed.
+        is_staff = context["request"].auth.may(Permission.READ_ALL)
+        return call_warnings.texts_for(approval) if is_staff else []
 
 
 @router.get("", response=Listing[ApprovalOut])

@@ -217,8 +217,8 @@ def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
 
 @router.get("/{uuid:id}/calls", response=TaskCallsOut)
 def list_calls(request: Request, id: UUID) -> dict[str, object]:
-    """Where each of the task's calls with an effect stands, in the console's own words."""
-    found = call_descriptions.of_tasks([get_visible_task(request, id)])[id]
+    """Where each call with an effect stands, of the task and of its descendants."""
+    found = call_descriptions.of_family(get_visible_task(request, id))
     return {"items": found.calls, "totals": totals(found.calls), "complete": found.is_complete}
 
 

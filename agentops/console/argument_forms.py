@@ -34,7 +34,7 @@ from agentops.sdk.errors import message_of
 from agentops.sdk.money import Money
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import UNTYPED, Codec, Json
-from agentops.sdk.values.tags import has_tags, untagged
+from agentops.sdk.values.tags import tag_of, untagged, without_outer_tag
 from agentops.tasks.plain_words import is_money, plain_key
 from agentops.web import call_warnings
 from agentops.web.invisible_characters import reveal
@@ -105,9 +105,10 @@ class ArgumentsForm(forms.Form):
 
     @property
     def cautions(self) -> list[str]:
-        """What is odd about the changed values, though it may be meant."""
-        changes = untagged(self.changes)
-        return call_warnings.about_values(changes, *_amounts_in(changes))
+        """What is odd about the changed values and was not before, though it may be meant."""
+        old = {each.name: each.value for each in self.arguments if each.value is not MISSING}
+        known = _cautions_about({name: old[name] for name in self.changes if name in old})
+        return [caution for caution in _cautions_about(self.changes) if caution not in known]
 
     def clean(self) -> None:
         for argument in self.arguments:
@@ -121,8 +122,12 @@ class ArgumentsForm(forms.Form):
             if not (changed or argument.is_required):
                 continue
             for part, name in zip(parts, names, strict=True):
-                if part.is_needed and part.path not in changed and name not in self.errors:
+                if not part.is_needed or part.path in changed or name in self.errors:
+                    continue
+                if part.field.if_cleared is MISSING:
                     self.add_error(name, "Fill this in.")
+                else:
+                    changed[part.path] = part.field.if_cleared
             if self.errors.keys().isdisjoint(names):
                 self._validate(argument, changed, _field_name(next(iter(changed), parts[0].path)))
 
@@ -190,8 +195,14 @@ class ArgumentsForm(forms.Form):
             field.help_text = field.help_text or field.hint
             yield Part(path, field, is_needed)
             return
+        if value is None and not schema and len(path) > 1:
+            # Nothing says what this part may be, but that is no reason to show the rest as JSON.
+            field = AnyValueField(UNTYPED, None)
+            field.label = reveal(label)
+            yield Part(path, field, is_needed)
+            return
         children = list(_children(schema, value))
-        if not (children and self._may_split and len(path) < MAX_DEPTH + 1 and not has_tags(value)):
+        if not (children and self._may_split and len(path) < MAX_DEPTH + 1):
             yield None
             return
         for key, child_schema, child_value, child_is_needed in children[: MAX_PARTS + 1]:
@@ -290,7 +301,7 @@ def _resolve(schema: JsonSchema, definitions: dict[str, JsonSchema]) -> JsonSche
 
 def _if_cleared(schema: JsonSchema) -> Json:
     """Return what an emptied field of this schema means, or MISSING if it has to have a value."""
-    if {"type": "null"} in schema.get("anyOf", []):
+    if {"type": "null"} in schema.get("anyOf", []) or None in schema.get("enum", []):
         return None
     return "" if schema.get("default") == "" else MISSING
 
@@ -300,11 +311,14 @@ def _children(
 ) -> Iterator[tuple[str | int, JsonSchema, Json, bool]]:
     """Yield the key, the schema and the value of each part, and whether it has to be filled in."""
     properties = schema.get("properties", {})
+    if (tag_of(value) or {}).keys() - {"type"}:
+        # Some of the value is inside its tag, where a changed part would not be seen.
+        return
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield index, schema.get("items", {}), item, False
     elif isinstance(value, dict):
-        for key, item in value.items():
+        for key, item in without_outer_tag(value).items():
             yield key, properties.get(key, {}), item, False
     else:
         for key, of_key in properties.items():
@@ -327,6 +341,11 @@ def _can_name_a_field(name: str) -> bool:
 
 def _field_name(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def _cautions_about(stored: dict[str, Json]) -> list[str]:
+    values = untagged(stored)
+    return call_warnings.about_values(values, *_amounts_in(values))
 
 
 def _amounts_in(value: Json) -> Iterator[Money]:

@@ -9,6 +9,7 @@ import re
 from contextlib import suppress
 from datetime import date, datetime, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -19,7 +20,8 @@ from agentops.agents.plans.parser import plan_as_yaml
 from agentops.agents.plans.planner import PLAN_TITLE
 from agentops.sdk.money import NUMBER, Money, parse_money, plain_digits
 from agentops.sdk.values import UNTYPED, Codec, Json, as_text, parse_json
-from agentops.sdk.values.tags import untagged
+from agentops.sdk.values.plain_json import TAG
+from agentops.sdk.values.tags import has_tags, tag_of, untagged, without_outer_tag
 from agentops.tasks.plain_words import is_money, plain_text
 from agentops.web.invisible_characters import reveal
 
@@ -34,6 +36,11 @@ CHARS_PER_ROW = 40
 MAX_ROWS = 16
 # Arguments of these names get several lines even while they are short.
 PROSE_NAMES = {"prompt", "text", "body", "message", "description"}
+SCHEMAS_BY_TAG = {
+    "date": {"type": "string", "format": "date"},
+    "datetime": {"type": "string", "format": "date-time"},
+    "Decimal": {"type": "decimal"},
+}
 CURRENCIES_BY_SYMBOL = {
     "$": ("USD", "CAD", "AUD", "NZD", "SGD", "HKD", "TWD", "MXN", "ARS", "CLP", "COP"),
     "€": ("EUR",),
@@ -52,12 +59,16 @@ class ValueField(forms.Field):
         """`if_cleared` is what an emptied field means. Without it, emptying it is an error."""
         super().__init__(required=False)
         self.if_cleared = if_cleared
-        self.initial = self.text_of(value) if value not in (MISSING, None) else self.empty_text()
+        self.old_value = None if value is MISSING else value
+        self.initial = self.empty_text() if self.old_value is None else self.initial_for(value)
         # Or a reload would bring back an edit, which would then keep Approve from working.
         self.widget.attrs["autocomplete"] = "off"
 
-    def text_of(self, value: Json) -> Any:
-        return reveal(as_text(untagged(value)))
+    def text_of(self, value: Json) -> str:
+        return as_text(untagged(value))
+
+    def initial_for(self, value: Json) -> Any:
+        return reveal(self.text_of(value))
 
     def empty_text(self) -> Any:
         return ""
@@ -65,6 +76,13 @@ class ValueField(forms.Field):
     def parse(self, text: str) -> Json:
         """Return what a text that is not empty means. Raises ValueError."""
         return text
+
+    def keep_tag(self, value: Json) -> Json:
+        """Give a new value the old one's tag, so that a date stays a date under any annotation."""
+        tag = tag_of(self.old_value)
+        if not tag or "value" not in tag:
+            return value
+        return {TAG: {key: part for key, part in tag.items() if key != "fold"} | {"value": value}}
 
     def bound_data(self, data: Any, initial: Any) -> Any:
         return initial if data is None else data
@@ -83,13 +101,25 @@ class ValueField(forms.Field):
 
     def read(self, data: Any) -> Json:
         """Return what the widget's changed data means. Raises ValueError."""
-        if text := data.replace("\r\n", "\n").strip():
-            return self.parse(text)
+        if (text := data.replace("\r\n", "\n")).strip():
+            old_text = "" if self.old_value is None else self.text_of(self.old_value)
+            # Outer spaces that were there before, such as the indent of code, are part of the text.
+            text = text.strip() if old_text == old_text.strip() else text
+            return self.keep_tag(self.parse(self.without_escapes(text, old_text)))
         if not self.initial:
             return UNCHANGED
         if self.if_cleared is MISSING:
             raise ValueError("this cannot be empty")
         return self.if_cleared
+
+    def without_escapes(self, text: str, old_text: str) -> str:
+        """Turn the escapes that stood for the old text's invisible characters back into those."""
+        for char in sorted(set(old_text)):
+            if (escape := reveal(char)) != char:
+                if escape in old_text and escape in text:
+                    raise ValueError(f"{escape} has two meanings here, so edit it through the API")
+                text = text.replace(escape, char)
+        return text
 
     def use_textarea(self, at_least: int = 2, is_code: bool = False) -> None:
         rows = max(self.initial.count("\n"), len(self.initial) // CHARS_PER_ROW) + 1
@@ -141,7 +171,7 @@ class MoneyField(ValueField):
         self.usual_currency = usual_currency
         super().__init__(value, **options)
 
-    def text_of(self, value: Json) -> list[str]:
+    def initial_for(self, value: Json) -> list[str]:
         money = untagged(value)
         return [money["amount"], money["currency"]]
 
@@ -162,8 +192,13 @@ class MoneyField(ValueField):
             return super().read("")
         if amount == self.initial[0]:
             # Only the currency has changed, so a stored "1.250" is not in doubt.
-            return UNTYPED.encode(Money(amount, currency))
-        return UNTYPED.encode(_read_money(amount, currency.upper()))
+            money = UNTYPED.encode(Money(amount, currency))
+        else:
+            money = UNTYPED.encode(_read_money(amount, currency.upper()))
+        if self.old_value and currency == self.initial[1]:
+            # An outside agent's "usd" stays as it wrote it.
+            del money["currency"]
+        return (self.old_value or {}) | money
 
 
 class ChoiceField(ValueField):
@@ -173,18 +208,19 @@ class ChoiceField(ValueField):
         super().__init__(value, **more)
         # A stored value may be one that the tool no longer offers.
         known = [*options, *([] if value is MISSING else [untagged(value)])]
-        self.options = {self.text_of(option): option for option in known if option is not None}
+        self.options = {self.initial_for(option): option for option in known if option is not None}
         choices = [(text, _label_of(option)) for text, option in self.options.items()]
         if self.if_cleared is None:
             choices.append(("", "None"))
-        if options == [True, False]:
+        # A radio button cannot be cleared, so one is used only where there is always a value.
+        if options == [True, False] and self.initial:
             self.widget = forms.RadioSelect({"autocomplete": "off"}, choices)
         else:
             prompt = [] if self.initial or self.if_cleared is None else [("", "Choose one")]
             self.widget = forms.Select({"autocomplete": "off"}, [*prompt, *choices])
 
     def read(self, data: Any) -> Json:
-        return self.options[data] if data in self.options else super().read(data)
+        return self.keep_tag(self.options[data]) if data in self.options else super().read(data)
 
     def parse(self, text: str) -> Json:
         raise ValueError("choose one of the options")
@@ -207,6 +243,9 @@ class DateTimeField(ValueField):
 
     def __init__(self, value: Json = MISSING, **options: Json) -> None:
         self.old = None if value in (MISSING, None) else datetime.fromisoformat(untagged(value))
+        if self.old and (zone_name := (tag_of(value) or {}).get("zone")):
+            # With only its offset, a time that is moved into summer would be an hour off.
+            self.old = self.old.astimezone(ZoneInfo(zone_name))
         super().__init__(value, **options)
         zone: tzinfo | None = self.old.tzinfo if self.old else timezone.get_current_timezone()
         self.hint = f"In {zone}" if zone else ""
@@ -246,7 +285,10 @@ class LinesField(ValueField):
         return "\n".join(map(self.item.text_of, untagged(value)))
 
     def parse(self, text: str) -> Json:
-        return [self.item.parse(line.strip()) for line in text.split("\n") if line.strip()]
+        # A line that was left alone keeps its exact value.
+        old = {self.item.text_of(item): item for item in untagged(self.old_value) or ()}
+        lines = filter(None, (line.strip() for line in text.split("\n")))
+        return [old[line] if line in old else self.item.parse(line) for line in lines]
 
 
 class PlanField(ValueField):
@@ -259,7 +301,7 @@ class PlanField(ValueField):
         self.use_textarea(is_code=True)
 
     def text_of(self, value: Json) -> str:
-        return reveal(plan_as_yaml(value))
+        return plan_as_yaml(value)
 
 
 class AnyValueField(ValueField):
@@ -271,7 +313,15 @@ class AnyValueField(ValueField):
         self.use_textarea(is_code=True)
 
     def text_of(self, value: Json) -> str:
-        return reveal(json.dumps(value, indent=2, ensure_ascii=False))
+        return json.dumps(value, indent=2, ensure_ascii=False)
+
+    def keep_tag(self, value: Json) -> Json:
+        # Its text has the tags.
+        return value
+
+    def without_escapes(self, text: str, old_text: str) -> str:
+        # They are JSON's own.
+        return text
 
     def parse(self, text: str) -> Json:
         readings: list[Json] = []
@@ -299,6 +349,11 @@ def field_for(
     plain = None if value is MISSING else untagged(value)
     if schema.get("title") == PLAN_TITLE:
         return PlanField(value)
+    if (tag_of(value) or {}).get("type") == "bytes":
+        return None
+    if kind == "decimal" and isinstance(plain, int | float):
+        # A Decimal is stored as text, so this is a `float | str`, whose schema is the same.
+        kind = "number"
     if schema.get("title") == MONEY_TITLE and (plain is None or is_money(plain)):
         return MoneyField(usual_currency, value, **options)
     if kind == "array":
@@ -321,6 +376,8 @@ def field_for(
         if schema.get("format") == "date-time":
             return DateTimeField(value, **options)
     field = ValueField(value, **options)
+    if schema.get("format") == "duration":
+        field.hint = "Like PT90M for 90 minutes, or P2D for 2 days"
     if name in PROSE_NAMES or "\n" in field.initial or len(field.initial) > CHARS_PER_ROW:
         field.use_textarea(at_least=4 if name == "prompt" else 2)
     return field
@@ -329,6 +386,8 @@ def field_for(
 def schema_like(value: Json) -> JsonSchema:
     """Return the schema of a value that has no annotation, going by what it is now."""
     plain = None if value is MISSING else untagged(value)
+    if schema := SCHEMAS_BY_TAG.get((tag_of(value) or {}).get("type", "")):
+        return schema
     if is_money(plain):
         return {"title": MONEY_TITLE}
     if isinstance(plain, list):
@@ -343,14 +402,17 @@ def _lines_field(item_schema: JsonSchema, value: Json) -> LinesField | None:
     kind = item_schema.get("type")
     if kind not in ("string", "integer", "number"):
         return None
-    items = [] if value in (MISSING, None) else untagged(value)
-    # An item that is empty, or has a line break or outer spaces, would come back as another.
-    texts = [as_text(item) for item in items]
-    if not isinstance(items, list) or any(
-        text.strip().split("\n") != [text] or not text for text in texts
-    ):
+    items = [] if value in (MISSING, None) else without_outer_tag(value)
+    if not isinstance(items, list) or has_tags(items) or not all(map(_fits_a_line, items)):
         return None
     return LinesField(ValueField() if kind == "string" else NumberField(kind), value)
+
+
+def _fits_a_line(item: Json) -> bool:
+    """Whether the item would come back from a line as itself. An empty text would not."""
+    if isinstance(item, str):
+        return bool(item) and item == item.strip() and "\n" not in item
+    return type(item) in (int, float)
 
 
 def _label_of(option: Json) -> str:

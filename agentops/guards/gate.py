@@ -117,7 +117,10 @@ def _apply_rule(verdict: Verdict, rule: Rule) -> None:
     elif rule.then == "review" and rule.reason:
         verdict.reasons[ground] = Reason.RULE_GIVES_REASON(rule=rule.name, reason=rule.reason)
     elif rule.then == "review" and (argument := rule.match.first_seen):
-        verdict.reasons[ground] = Reason.RULE_ASKS_FIRST_TIME(rule=rule.name, argument=argument)
+        paid_otherwise = "yes" if _was_paid_otherwise(verdict.facts, argument) else ""
+        verdict.reasons[ground] = Reason.RULE_ASKS_FIRST_TIME(
+            rule=rule.name, argument=argument, paid_otherwise=paid_otherwise
+        )
     elif rule.then == "review":
         verdict.reasons[ground] = Reason.RULE_ASKS(rule=rule.name)
 
@@ -220,6 +223,12 @@ def _amount_meets(rule: Rule, facts: CallFacts, bounds: tuple[Money, ...], *, ov
         return (facts.amount.amount > bound.amount) == over
     # The amounts cannot be compared. To be safe, the rule matches unless it would allow the call.
     return rule.then != "allow"
+
+
+def _was_paid_otherwise(facts: CallFacts, path: str) -> bool:
+    """Whether some other tool has moved money with this value, which is new to the call's own."""
+    paid = facts.others.filter(outcome=UseOutcome.HAPPENED, amount__isnull=False)
+    return bool(facts.amount) and paid.filter(marks__contains=facts.exact_mark(path)).exists()
 
 
 def _is_new(facts: CallFacts, path: str) -> bool:

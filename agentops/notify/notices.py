@@ -155,8 +155,8 @@ def _shortened(text: str, ending: str) -> str:
 def _where_calls_stand(event: Event) -> str:
     """Say where the event's calls stand, unless the notice's own words already do."""
     if event.task and event.action in TASK_ACTIONS - {"task.completed"}:
-        tasks = list(Task.objects.defer(*LARGE_FIELDS).filter(pk=event.task))
-        found = call_descriptions.of_tasks(tasks).get(event.task)
+        task = Task.objects.defer(*LARGE_FIELDS).filter(pk=event.task).first()
+        found = call_descriptions.of_family(task) if task else None
         calls = found.calls if found and found.is_complete else []
         sensitive = set(filter(_is_sensitive, {call.tool for call in calls}))
         shown = [replace(call, amount=None) if call.tool in sensitive else call for call in calls]

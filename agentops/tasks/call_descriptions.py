@@ -17,7 +17,7 @@ from django.utils.text import capfirst
 from agentops.sdk import registry
 from agentops.sdk.money import Money
 from agentops.sdk.values import Json
-from agentops.tasks import call_records, undo_rules
+from agentops.tasks import call_records, family, undo_rules
 from agentops.tasks.call_records import CallRecord, StepKey
 from agentops.tasks.call_states import CallDescription, CallDetail, CallState
 from agentops.tasks.models import ErrorKind, Step, StepKind, StepStatus, Task, WaitingFor
@@ -27,20 +27,13 @@ from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
 from approvals.kinds import Choice, Kind
 from approvals.models import Approval, Status
 from audit.messages import Message
+from audit.models import Event
 
 MAX_STEPS_PER_TASK = 1000
 MAX_FAMILY_MEMBERS = 300
 MIN_STEPS_PER_MEMBER = 10
 HELD_NOTES = (WaitingNote.NEXT_CALL, WaitingNote.BREAKER_OPEN, WaitingNote.LIMIT_USED_UP)
 TURNED_DOWN = (Status.REJECTED, Status.SENT_BACK, Status.EXPIRED)
-# The reasons why an effect stays that hold however its task has ended.
-LASTING_REASONS = (
-    ReportLine.KEPT_BY_COMMIT,
-    ReportLine.KEPT_AS_SUPPLIED,
-    ReportLine.IRREVERSIBLE_TOOL,
-    ReportLine.NO_COMPENSATION,
-    ReportLine.RESULT_WAS_LOST,
-)
 
 # A state, its sentence, and since when the call has been in it.
 Standing = tuple[CallState, str, datetime | None]
@@ -84,6 +77,11 @@ def of_tasks(
     }
 
 
+def of_family(task: Task) -> TaskCalls:
+    """Describe the calls of a task and of its descendants."""
+    return of_families([task], family.descendants(task))
+
+
 def of_families(
     tasks: Sequence[Task], descendants: Sequence[Task], undone_together: Collection[UUID] = ()
 ) -> TaskCalls:
@@ -109,11 +107,7 @@ def of_requests(approvals: Iterable[Approval]) -> dict[UUID, CallDescription]:
         if approval.task and not approval.tool.startswith("run.")
     }
     described = of_steps(keys.values())
-    return {
-        approval.pk: _as_edited(described[key], approval)
-        for approval, key in keys.items()
-        if key in described
-    }
+    return {approval.pk: described[key] for approval, key in keys.items() if key in described}
 
 
 def of_steps(keys: Collection[StepKey]) -> dict[StepKey, CallDescription]:
@@ -137,16 +131,17 @@ def describe(record: CallRecord) -> CallDescription:
     """Say where one call stands."""
     last, why_it_stays = record.last, _why_it_stays(record)
     state, detail, since = _standing(record, why_it_stays)
+    summary, amount = _summary_and_amount(record)
     is_receipt = last.succeeded and type(record.result) in (str, int)
     return CallDescription(
         task=last.task_id,
         step=last.position,
         tool=last.tool,
-        summary=plain_summary(last.summary),
+        summary=plain_summary(summary),
         state=state,
         detail=detail,
         since=since,
-        amount=_money(last.amount),
+        amount=amount,
         result=str(record.result) if is_receipt else "",
         stands_in_for=_stands_in_for(record) if last.kind == StepKind.FALLBACK else "",
         why_it_stays=why_it_stays,
@@ -179,19 +174,25 @@ def _standing(record: CallRecord, why_it_stays: str) -> Standing:
     last = record.last
     if last.is_repeat:
         return CallState.NOT_REPEATED, plain(last.note), last.finished_at
-    if last.succeeded and record.undoing:
+    if record.undoing:
         return _standing_of_undoing(record.undoing)
-    if last.succeeded:
+    if record.has_succeeded:
         detail = CallDetail.MAY_BE_DOUBLED() if _may_be_doubled(record) else plain(last.note)
         if why_it_stays:
             # The reason why a supplied result stays already has its note in it.
             details = [detail] if detail not in why_it_stays else []
             return CallState.PERMANENT, " ".join([*details, why_it_stays]), last.finished_at
+        if record.is_rolling_back and last.effect != "read":
+            return CallState.BEING_UNDONE, CallDetail.UNDO_AWAITS(), None
         return CallState.DONE, detail, last.finished_at
     if doubt := _doubt(record):
         return doubt
-    if last.is_finished and not _is_to_be_retried(record):
-        return CallState.NOT_DONE, _why_it_failed(last), last.finished_at
+    if record.has_failed:
+        return (
+            CallState.NOT_DONE,
+            _why_it_failed(record.steps[-2] if record.choice else last),
+            last.finished_at,
+        )
     if last.approval and last.approval.status in TURNED_DOWN:
         # Its worker has yet to act on the decision.
         has_expired = last.approval.status == Status.EXPIRED
@@ -216,7 +217,7 @@ def _doubt(record: CallRecord) -> Standing | None:
     if last.status == StepStatus.RUNNING:
         # Its answer was stored between two of the queries.
         return CallState.IN_FLIGHT, CallDetail.NO_ANSWER_YET(), None
-    if last.in_doubt:
+    if last.in_doubt and record.choice != Choice.DID_NOT_HAPPEN:
         return CallState.UNKNOWN, _how_it_is_found_out(record), None
     if record.abandoned:
         return CallState.UNKNOWN, CallDetail.MAY_STILL_LAND(), None
@@ -225,16 +226,16 @@ def _doubt(record: CallRecord) -> Standing | None:
 
 def _standing_of_undoing(undoing: CallRecord) -> Standing:
     last = undoing.last
-    if last.succeeded or undoing.late_successes:
+    if undoing.has_succeeded or undoing.late_successes:
         return CallState.UNDONE, plain(last.note), last.finished_at
     if doubt := _doubt(undoing):
         state, _, since = doubt
         is_sent = state == CallState.IN_FLIGHT
         detail = CallDetail.UNDO_SENT if is_sent else CallDetail.UNDO_MAY_HAVE_HAPPENED
         return CallState.BEING_UNDONE, detail(), since
-    if last.is_finished and not _is_to_be_retried(undoing):
-        detail = CallDetail.UNDO_GAVE_UP
-        return CallState.UNDO_FAILED, detail(error=plain_error(last.error)), last.finished_at
+    if undoing.has_failed:
+        error = plain_error(last.error or undoing.steps[0].error)
+        return CallState.UNDO_FAILED, CallDetail.UNDO_GAVE_UP(error=error), last.finished_at
     if last.approval and last.approval.is_pending:
         return CallState.UNDO_FAILED, CallDetail.UNDO_AWAITS_RESCUE(), last.created_at
     is_halted = undoing.task.waiting_for == WaitingFor.KILL_SWITCH
@@ -246,6 +247,9 @@ def _how_it_is_found_out(record: CallRecord) -> str:
     approval, note = record.last.approval, record.task.waiting_note
     if approval and approval.is_pending and approval.kind == Kind.OUTCOME:
         return CallDetail.OPERATOR_IS_ASKED()
+    is_stopped = record.task.pause or record.task.ending or (approval and approval.is_pending)
+    if record.last.status == StepStatus.PENDING and not is_stopped:
+        return CallDetail.WILL_BE_REPEATED()
     if record.task.waiting_for == WaitingFor.KILL_SWITCH:
         return CallDetail.CHECKED_AFTER_RELEASE()
     if WaitingNote.VERIFY_LATER.made(note):
@@ -299,6 +303,8 @@ def _why_it_stays(record: CallRecord) -> str:
     last = record.last
     if last.effect == "read":
         return ""
+    if record.choice == Choice.SUPPLY:
+        return CallDetail.DONE_BY_HAND()
     if undo_rules.is_committed(last, record.task):
         return plain(ReportLine.KEPT_BY_COMMIT())
     if record.relied_on_by:
@@ -309,12 +315,6 @@ def _why_it_stays(record: CallRecord) -> str:
         )
     # Only an app's tool can have a compensation. If this process lacks the app, it cannot tell.
     return plain(ReportLine.NO_COMPENSATION(tool=last.tool)) if record.task.tool else ""
-
-
-def _is_to_be_retried(record: CallRecord) -> bool:
-    """Whether an operator has asked for another try, whose step is not stored yet."""
-    is_retry = record.last.kind == StepKind.ESCALATION and record.result == Choice.RETRY
-    return is_retry and not record.task.is_final
 
 
 def _may_be_doubled(record: CallRecord) -> bool:
@@ -330,14 +330,14 @@ def _stands_in_for(record: CallRecord) -> str:
     return CallDetail.STANDS_IN_FOR(summary=summary, error=plain_error(failed.error))
 
 
-def _as_edited(call: CallDescription, approval: Approval) -> CallDescription:
-    """Show an edit at once, although its task's worker may not have copied it into the step."""
-    subject = approval.step_subject
-    if not (subject.edits and call.step == subject.step and call.state == CallState.NOT_SENT):
-        return call
-    figure, _, currency = (subject.amount or "").replace(",", "").partition(" ")
-    amount = Money(figure, currency) if call.amount and figure else None
-    return replace(call, summary=plain_summary(approval.summary), amount=amount)
+def _summary_and_amount(record: CallRecord) -> tuple[str, Money | None]:
+    """Return what the call does, with an edit that its task's worker has yet to copy."""
+    amount = _money(record.last.amount)
+    if record.edited is None:
+        return record.last.summary, amount
+    figure, _, currency = (record.edited.step_subject.amount or "").replace(",", "").partition(" ")
+    # The request has the amount even if it is redacted.
+    return record.edited.summary, Money(figure, currency) if amount and figure else None
 
 
 def _money(amount: Json) -> Money | None:
@@ -357,7 +357,21 @@ def _from_reports(task_ids: list[UUID]) -> dict[UUID, list[CallDescription]]:
             if entry["task"] == str(id) and _is_effect(entry["tool"])
         ]
         described[id] = sorted(calls, key=lambda call: call.step)
+    # A success may have been reported after the report was written.
+    late = Event.objects.filter(task__in=described, action="step.contradicted")
+    for event in late:
+        if event.task:
+            described[event.task] = _with_late_success(described[event.task], event.body["step"])
     return described
+
+
+def _with_late_success(calls: list[CallDescription], position: int) -> list[CallDescription]:
+    """Mark the call that has the step at this position as done, if it was taken for failed."""
+    call = next((call for call in calls if call.step >= position), None)
+    if call is None or call.state != CallState.NOT_DONE:
+        return calls
+    done = replace(call, state=CallState.PERMANENT, detail=CallDetail.HAPPENED_AFTER_ALL())
+    return [done if each is call else each for each in calls]
 
 
 def _is_effect(name: str | None) -> bool:
@@ -367,13 +381,12 @@ def _is_effect(name: str | None) -> bool:
 
 def _from_entry(task_id: UUID, part: str, entry: ReportEntry) -> CallDescription:
     note = entry.get("note") or ""
-    state = {"done": CallState.DONE, "undone": CallState.UNDONE}.get(part, CallState.NOT_DONE)
+    # Without its steps, nothing of a task can be undone any more.
+    state = {"done": CallState.PERMANENT, "undone": CallState.UNDONE}.get(part, CallState.NOT_DONE)
     if StepNote.NOT_MADE_AGAIN.made(note):
         state = CallState.NOT_REPEATED
     elif ReportLine.UNDOING_FAILED.made(note):
         state = CallState.UNDO_FAILED
-    elif any(reason.made(note) for reason in LASTING_REASONS):
-        state = CallState.PERMANENT
     detail = plain(note) or plain_error(entry.get("why", ""))
     summary = plain_summary(entry["summary"])
     return CallDescription(task_id, entry["step"] or 0, entry["tool"] or "", summary, state, detail)

@@ -3,6 +3,7 @@
 1. A step that undoes an effect stands for that effect, and so is replaced by it.
 2. Each step is completed to its whole call, with its fallbacks and escalations.
 3. The calls' tasks, telling attempts and undoings are read, each for all calls at once.
+4. So are the decisions that no worker has acted on yet, as none does while a task is paused.
 
 `call_descriptions` then says what each record means.
 """
@@ -19,7 +20,7 @@ from django.db.models import Case, Exists, F, Func, IntegerField, OuterRef, Q, T
 from django.db.models.functions import Cast
 from django.db.models.lookups import LessThanOrEqual
 
-from agentops.tasks import selectors
+from agentops.tasks import family, selectors
 from agentops.tasks.models import (
     LARGE_FIELDS,
     Attempt,
@@ -27,9 +28,12 @@ from agentops.tasks.models import (
     Repeat,
     Step,
     StepKind,
+    StepStatus,
     Task,
     group_by_call,
 )
+from approvals.kinds import Choice, Kind
+from approvals.models import Approval, Decision
 from audit.now import now
 
 # A step's task and position.
@@ -70,6 +74,25 @@ class CallRecord:
     relied_on_by: UUID | None = None
     # A rerun takes a copy of the last step over, and it is that copy which gets undone.
     copy: Step | None = None
+    # A rollback that has begun will come to its task's effects.
+    is_rolling_back: bool = False
+    # What an operator has chosen for its unfinished last step.
+    choice: str = ""
+    # Its request, if that has an edit which its step does not have yet.
+    edited: Approval | None = None
+
+    @property
+    def has_succeeded(self) -> bool:
+        """Whether its last step has succeeded, or an operator has said that it did."""
+        return self.last.succeeded or self.choice in (Choice.HAPPENED, Choice.SUPPLY)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it has ended without a success, and will not be tried again."""
+        is_retry = self.last.kind == StepKind.ESCALATION and self.result == Choice.RETRY
+        is_to_be_retried = is_retry and not self.task.is_final
+        has_ended = self.last.status == StepStatus.FAILED and not is_to_be_retried
+        return has_ended or self.choice in (Choice.ROLL_BACK, Choice.FAIL)
 
     @property
     def last(self) -> Step:
@@ -99,11 +122,17 @@ def read(wanted: Q, undone_together: Collection[UUID] = ()) -> dict[StepKey, Cal
     undoings = _calls_among(STEPS.filter(undoes__in=effects))
 
     records = _with_tasks_and_attempts([*calls, *undoings])
+    _add_decisions([record for record in records if not record.last.is_finished])
+    rolling_back = family.being_rolled_back(
+        {r.task.pk for r in records if r.task.undoes or r.task.parent_id}
+        | {copy.task_id for copy in copies.values()}
+    )
     by_step = {step.pk: record for record in records for step in record.steps}
     undoing_of = {record.last.undoes_id: record for record in records if record.last.undoes_id}
     relying = _relying_tasks(effects, undone_together)
     for record in records[: len(calls)]:
         record.copy = copies.get(record.last.pk)
+        record.is_rolling_back = record.effect.task_id in rolling_back
         record.undoing = undoing_of.get(record.effect.pk)
         record.relied_on_by = relying.get((record.effect.task_id, record.steps[0].position))
     return {
@@ -174,6 +203,22 @@ def _with_tasks_and_attempts(calls: list[list[Step]]) -> list[CallRecord]:
                 record.abandoned.append(attempt)
         records.append(record)
     return records
+
+
+def _add_decisions(unfinished: list[CallRecord]) -> None:
+    by_request = {
+        record.last.approval_id: record for record in unfinished if record.last.approval_id
+    }
+    decisions = Decision.objects.filter(approval__in=by_request)
+    edited = set()
+    for request, kind, choice in decisions.values_list("approval", "approval__kind", "choice"):
+        if choice == Choice.EDIT:
+            edited.add(request)
+        elif kind in (Kind.OUTCOME, Kind.ESCALATION):
+            by_request[request].choice = choice
+    for approval in Approval.objects.filter(pk__in=edited).only("summary", "subject"):
+        if approval.step_subject.edits != by_request[approval.pk].last.edits:
+            by_request[approval.pk].edited = approval
 
 
 def _relying_tasks(effects: list[Step], undone_together: Collection[UUID]) -> dict[StepKey, UUID]:

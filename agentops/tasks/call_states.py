@@ -43,8 +43,8 @@ class CallDetail(Wording):
     # Not sent.
     AWAITS_APPROVAL = "It waits for approval."
     AWAITS_END_OF_UNDO_WINDOW = "It is approved, and can still be recalled."
-    AWAITS_RELEASE = "It will be sent once the halt is released."
-    AWAITS_RELEASE_AND_POLICY = "After the release it is sent, unless the policy asks for a review."
+    AWAITS_RELEASE = "It waits for the release of the halt."
+    AWAITS_RELEASE_AND_POLICY = "It waits for the release, and the policy has yet to judge it."
     AWAITS_RESUME = "Its task is paused."
     AWAITS_BREAKER = "It waits, because the breaker of {name} is open. {reason}"
     AWAITS_LIMIT = 'It waits, because the limit "{name}" is used up.'
@@ -64,11 +64,15 @@ class CallDetail(Wording):
     OPERATOR_IS_ASKED = "It may have happened. An operator has to find out."
     OPERATOR_WILL_BE_ASKED = "It may have happened. An operator will be asked to find out."
     NOT_YET_KNOWN = "It may have happened. That has yet to be found out."
+    WILL_BE_REPEATED = (
+        "It may have happened. It will be sent again, with a key that makes that safe."
+    )
     MAY_STILL_LAND = "It was given up, but is still running and may yet happen."
     ANSWERED_LATE = "It was given up, and then reported that it had succeeded."
 
     # It has happened.
     HAPPENED_AFTER_ALL = "It was taken for failed, and then reported that it had succeeded."
+    DONE_BY_HAND = "A person did it by hand, so only they can undo it."
     MAY_BE_DOUBLED = "An earlier try also reported success, so it may have happened twice."
     UNDO_AWAITS = "It is still in effect, until it has been undone."
     UNDO_AWAITS_RELEASE = "It is still in effect. Undoing it waits until the halt is released."

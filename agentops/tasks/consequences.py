@@ -20,9 +20,11 @@ from agentops.tasks.models import (
     FINAL,
     LARGE_FIELDS,
     Attempt,
+    Ending,
     Outcome,
     State,
     Step,
+    StepStatus,
     Task,
     WaitingFor,
 )
@@ -30,14 +32,17 @@ from agentops.tasks.plain_words import plain
 from agentops.tasks.wording import ReportLine
 from approvals.kinds import Kind
 from approvals.models import Status
-from audit.messages import Message, Wording
+from audit.messages import Wording
 from audit.now import Now
 
 MAX_OPEN_CALLS = 2000
 OPEN_STATES = [state for state in State if state not in FINAL]
+UNDOING_ENDINGS = [Ending.ROLL_BACK, Ending.CANCEL_AND_UNDO]
 HELD_BY_A_GUARD = [WaitingFor.KILL_SWITCH, WaitingFor.BREAKER, WaitingFor.LIMIT]
 # A call with one of these stays where it is after a release too.
 KEPT_BACK = (
+    CallDetail.AWAITS_BREAKER,
+    CallDetail.AWAITS_LIMIT,
     CallDetail.AWAITS_RESUME,
     CallDetail.AWAITS_RESCUE,
     CallDetail.AWAITS_DEVELOPER,
@@ -76,6 +81,8 @@ class OpenCalls:
     """The calls that are not over, in the whole installation. After a halt, this is its picture."""
 
     may_have_happened: list[CallDescription]
+    # These may have happened too, and their tools are idempotent.
+    to_be_repeated: list[CallDescription]
     being_undone: list[CallDescription]
     # Nobody has to decide these any more, so a release lets them go.
     to_be_sent: list[CallDescription]
@@ -137,11 +144,10 @@ def open_calls() -> OpenCalls:
     step_ids = list(sent_first.values_list("pk", flat=True)[: MAX_OPEN_CALLS + 1])
     held = Task.objects.filter(waiting_for__in=HELD_BY_A_GUARD).defer(*LARGE_FIELDS, "metadata")
     held_tasks = list(held.order_by("created_at")[: MAX_OPEN_CALLS + 1])
-    is_complete = max(len(step_ids), len(held_tasks)) <= MAX_OPEN_CALLS
+    to_undo = _effects_of_rollbacks()
+    is_complete = max(len(step_ids), len(held_tasks), len(to_undo)) <= MAX_OPEN_CALLS
 
-    step_ids += _abandoned_step_ids()
-    step_ids += filter(None, map(_effect_to_undo, held_tasks))
-    records = call_records.read(Q(pk__in=step_ids))
+    records = call_records.read(Q(pk__in=[*step_ids, *to_undo, *_abandoned_step_ids()]))
     calls = _describe_once_each(records)
     for task in held_tasks:
         calls += call_descriptions.held_without_a_step(task, records)
@@ -149,10 +155,12 @@ def open_calls() -> OpenCalls:
     not_sent = [call for call in calls if call.state == CallState.NOT_SENT]
     going_on = [call for call in not_sent if not _is_kept_back(call)]
     is_unjudged = CallDetail.AWAITS_RELEASE_AND_POLICY.made
-    undoing = (CallState.BEING_UNDONE, CallState.UNDO_FAILED)
+    sent = [call for call in calls if call.state in MAY_HAVE_HAPPENED]
+    is_repeated = CallDetail.WILL_BE_REPEATED.made
     return OpenCalls(
-        may_have_happened=[call for call in calls if call.state in MAY_HAVE_HAPPENED],
-        being_undone=[call for call in calls if call.state in undoing],
+        may_have_happened=[call for call in sent if not is_repeated(call.detail)],
+        to_be_repeated=[call for call in sent if is_repeated(call.detail)],
+        being_undone=[call for call in calls if _is_still_to_be_undone(call)],
         to_be_sent=[call for call in going_on if not is_unjudged(call.detail)],
         to_be_judged=[call for call in going_on if is_unjudged(call.detail)],
         kept_back=[call for call in not_sent if _is_kept_back(call)],
@@ -189,12 +197,18 @@ def _add_to_preview(preview: CancelPreview, call: CallDescription, *, is_rolled_
         preview.staying.append(call)
 
 
+def _is_still_to_be_undone(call: CallDescription) -> bool:
+    return call.state == CallState.BEING_UNDONE or CallDetail.UNDO_AWAITS_RESCUE.made(call.detail)
+
+
 def _is_kept_back(call: CallDescription) -> bool:
     return any(detail.made(call.detail) for detail in KEPT_BACK)
 
 
-def _effect_to_undo(task: Task) -> int | None:
-    """Return the id of the effect whose undoing the task's note says is held."""
-    note = task.waiting_note
-    undoes = note.values.get("undoes") if isinstance(note, Message) else None
-    return int(undoes) if undoes else None
+def _effects_of_rollbacks() -> list[int]:
+    """Return the ids of the effects in the families of the tasks that are rolling back."""
+    undoing = Task.objects.filter(state__in=OPEN_STATES, ending__in=UNDOING_ENDINGS).only("pk")
+    tasks = list(undoing[:MAX_OPEN_CALLS])
+    effects = Step.objects.filter(task__in=[*tasks, *family.descendants(*tasks)], undoes=None)
+    effects = effects.filter(status=StepStatus.SUCCEEDED).exclude(effect="read")
+    return list(effects.values_list("pk", flat=True)[: MAX_OPEN_CALLS + 1])

@@ -57,8 +57,7 @@ def undone_with(task: Task, descendants: list[Task]) -> list[Task]:
     reached = {task.pk: task}
     for child in descendants:
         parent = reached.get(child.parent_id) if child.parent_id else None
-        is_committed = not parent or (child.spawned_at or 0) < parent.committed_at
-        if not is_committed and not child.keeps_its_effects:
+        if parent and _goes_with(child, parent):
             reached[child.pk] = child
     return list(reached.values())[1:]
 
@@ -75,6 +74,29 @@ def undone_by_cancel(task: Task, descendants: list[Task]) -> set[UUID]:
         if undoes_itself and child.pk not in undone:
             undone |= {child.pk, *(each.pk for each in undone_with(child, descendants))}
     return undone
+
+
+def being_rolled_back(task_ids: set[UUID]) -> set[UUID]:
+    """Return those of the tasks whose effects an unfinished rollback, or an ancestor's, undoes."""
+    tasks = Task.objects.only("state", "ending", "parent", "spawned_at", "committed_at")
+    known: dict[UUID, Task] = {}
+    generation = task_ids
+    while generation:
+        known |= (found := tasks.in_bulk(generation))
+        generation = {task.parent_id for task in found.values() if task.parent_id} - known.keys()
+
+    def is_reached(task: Task) -> bool:
+        if task.undoes and not task.is_final:
+            return True
+        parent = known[task.parent_id] if task.parent_id else None
+        return bool(parent and _goes_with(task, parent) and is_reached(parent))
+
+    return {id for id in task_ids if is_reached(known[id])}
+
+
+def _goes_with(child: Task, parent: Task) -> bool:
+    """Whether the child's effects are undone when its parent's are."""
+    return (child.spawned_at or 0) >= parent.committed_at and not child.keeps_its_effects
 
 
 def earlier_calls(task: Task) -> QuerySet[Task]:

@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from django.utils.text import camel_case_to_spaces, capfirst
 
-from agentops.sdk import registry
 from agentops.sdk.values import Json, as_text
 from agentops.sdk.values.tags import untagged
 from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
@@ -86,7 +85,7 @@ CLASS_IN_ERROR = re.compile(
     r"([A-Z]\w*[a-z][A-Z]\w*|[A-Z]+Error)(?=: |;|$)"
 )
 NAME_FROM_CODE = re.compile(r"[a-z][a-z0-9]*(?:_[a-z0-9]+|[A-Z][a-z]+)*")
-DEFAULT_SUMMARY = re.compile(r"([\w.:/-]+)\((.*)\)", re.DOTALL)
+DEFAULT_SUMMARY = re.compile(r"([\w.:/-]+)\((.*)([)…])", re.DOTALL)
 
 
 def plain(text: str) -> str:
@@ -109,9 +108,9 @@ def plain_summary(summary: str) -> str:
     """Return a call's summary. If its tool has none, `send(to="a")` becomes "Send: to a"."""
     undo, action = ("Undo: ", summary[6:]) if summary.startswith("Undo: ") else ("", summary)
     if found := DEFAULT_SUMMARY.fullmatch(action):
-        # It may only look like one, or may have been cut short.
+        # It may only look like one.
         with suppress(ValueError):
-            arguments = ", ".join(_argument_phrases(found[2]))
+            arguments = ", ".join(_argument_phrases(found[2], is_cut=found[3] == "…"))
             return f"{undo}{plain_name(found[1])}: {arguments}".removesuffix(": ")
     return summary
 
@@ -162,7 +161,7 @@ def payee_argument(args: Mapping[str, Json]) -> str | None:
 def plain_reasons(approval: Approval) -> list[str]:
     """Return why people are asked, in plain words and with the most serious reason first."""
     return [
-        _first_time(approval, reason.values["argument"])
+        _first_time(approval, reason)
         if isinstance(reason, Message) and Reason.RULE_ASKS_FIRST_TIME.made(reason)
         else plain(reason)
         for reason in sorted(approval.reasons, key=_seriousness)
@@ -174,8 +173,9 @@ def _seriousness(reason: str) -> int:
     return MOST_SERIOUS_FIRST.index(wording if wording in MOST_SERIOUS_FIRST else None)
 
 
-def _first_time(approval: Approval, path: str) -> str:
-    """Say that the value at this path, such as "args.to", is new to the request's tool."""
+def _first_time(approval: Approval, reason: Message) -> str:
+    """Say that the value of an argument, such as "args.to", is new to the request's tool."""
+    path = reason.values["argument"]
     value: Json = {"args": untagged(approval.args, with_hidden=True)}
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
@@ -184,9 +184,9 @@ def _first_time(approval: Approval, path: str) -> str:
     shown = plain_text(value)[:MAX_VALUE_CHARS]
     if not (approval.step_subject.amount and path.split(".")[1] in PAYEE_NAMES):
         return f"First call of this kind with {plain_name(path).lower()} {shown}."
-    # Each tool has its own history, so a payee may be new to a fallback and yet be well known.
-    fallbacks = (each.name for tool in registry.tools.values() for each in tool.fallbacks)
-    return f"First payment to {shown}{' by this route' if approval.tool in fallbacks else ''}."
+    # Each tool has its own history, so a payee may be new to this one and yet be well known.
+    route = " by this route" if reason.values.get("paid_otherwise") else ""
+    return f"First payment to {shown}{route}."
 
 
 def _plain_value(name: str, value: str) -> str:
@@ -206,12 +206,17 @@ def _plain_value(name: str, value: str) -> str:
     return value
 
 
-def _argument_phrases(arguments: str) -> list[str]:
+def _argument_phrases(arguments: str, is_cut: bool) -> list[str]:
     """Read `to="a", count=2`, as `Tool.sentence` writes it. Raises ValueError."""
-    phrases = []
+    phrases: list[str] = []
     while arguments:
         name, _, rest = arguments.partition("=")
-        value, end = json.JSONDecoder().raw_decode(rest)
-        phrases.append(f"{plain_name(name).lower()} {plain_text(value)}")
+        try:
+            value, end = json.JSONDecoder().raw_decode(rest)
+        except ValueError:
+            if not is_cut:
+                raise
+            return [*phrases, f"{plain_key(name)} …".strip()]
+        phrases.append(f"{plain_key(name)} {plain_text(value)}")
         arguments = rest[end:].removeprefix(", ")
-    return phrases
+    return [*phrases, "…"] if is_cut else phrases

@@ -99,8 +99,9 @@ def save_and_queue(task: Task, actor: Actor = SYSTEM, **details: Json) -> None:
         mark_due(task, now())
     task.save(force_insert=True)
     body = {"input": task.input, "metadata": task.metadata}
-    # A title may reformat a secret, so it goes into the trail only if there is none.
-    if not audit_events.collect_secrets(task, []) and task.title:
+    # A title may reformat a secret, so it goes into the trail only if nothing is masked.
+    audit_events.collect_secrets(task, [])
+    if task.title and audit_events.redacted(task, body) == body:
         body["title"] = task.title
     audit_events.record(task, "task.submitted", body | details, actor=actor)
     if task.lease_expires_at:

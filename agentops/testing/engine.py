@@ -195,8 +195,8 @@ class TaskUnderTest:
 
     @property
     def calls(self) -> list[CallDescription]:
-        """Where each of its calls with an effect stands, as the console says it."""
-        return call_descriptions.of_tasks([self._task()])[self.id].calls
+        """Where each call with an effect stands, its children's too, as the console says it."""
+        return call_descriptions.of_family(self._task()).calls
 
     @property
     def warnings(self) -> list[str]:

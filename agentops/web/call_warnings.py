@@ -60,8 +60,8 @@ class Caution(Wording):
     AMOUNT_TOO_FINE = "{amount} has more decimal places than {currency} has, which is {decimals}."
     UNKNOWN_CURRENCY = "{currency} is not a known currency."
     SIMILAR_CALL = "A similar call was made recently: {summary} ({state})."
-    SAME_CALL_WAITS = "Another request for the same call is waiting too."
-    SAME_CALL_TURNED_DOWN = "The same call was recently {outcome}."
+    SAME_CALL_WAITS = "Another request that reads the same is waiting too."
+    SAME_CALL_TURNED_DOWN = "A call that reads the same was recently {outcome}."
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.api.conftest import detail
-from tests.driving import PAST_SETTLING, Desk, advance, raising, run, run_all, start
+from tests.driving import PAST_SETTLING, Desk, advance, pending, raising, run, run_all, start
 
 
 def only_pending(api):
@@ -66,3 +66,11 @@ def test_a_request_has_the_warnings_of_its_page(api, approval):
     send(api.reviewer, approval, "edit", args={"to": ""})
     (warning,) = api.reviewer.get(f"/approvals/{approval['id']}").json()["warnings"]
     assert "is empty" in warning
+
+
+def test_an_agent_gets_no_warnings_because_they_quote_the_calls_of_others(cast, api):
+    desk = Desk()
+    run(start(desk.pay, cast.maker))
+    address = f"/approvals/{pending(run(start(desk.pay, cast.agent))).pk}"
+    assert api.reviewer.get(address).json()["warnings"] != []
+    assert api.agent.get(address).json()["warnings"] == []

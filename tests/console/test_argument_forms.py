@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import Field
 
 from agentops import Money, tool
 from agentops.agents.outside.call_protocol import propose
-from tests.driving import Desk, pending, run, start, start_calling, usd
+from tests.driving import Desk, decide, pending, run, start, start_calling, usd
 from tests.pages import open_page, open_request
 
 
@@ -166,6 +167,69 @@ def test_the_arguments_of_an_outside_call_get_fields_by_their_values(web, cast):
     edit(web.reviewer, task, {"id": "008", "count": "3", "force": "true", "options.depth": "2.5"})
     changed = {"id": "008", "count": 3, "force": True, "options": {"depth": 2.5}}
     assert pending(task).args == args | changed
+
+
+@dataclass
+class Local:
+    account: str
+
+
+@dataclass
+class Foreign:
+    account: str
+
+
+LONDON = ZoneInfo("Europe/London")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "old", "replaced", "new"),
+    [
+        (str, "Dear Bob,\r\nPay 900\r\n", ("900", "90"), "Dear Bob,\r\nPay 90\r\n"),
+        (str, "900\u00a0€ \u2764\ufe0f", ("900", "90"), "90\u00a0€ \u2764\ufe0f"),
+        (str, "    x = 900\n    y = 1\n", ("900", "90"), "    x = 90\n    y = 1\n"),
+        (list[str], ["a\u00a0b", "900"], ("900", "90"), ["a\u00a0b", "90"]),
+        (list[str | None], ["900", None], ("900", "90"), ["90", None]),
+        (list[float], [1.125, 1e-07, 900.0], ("900", "90"), [1.125, 1e-07, 90.0]),
+        (dict[str, Any], {"a": 900, "b": None}, ("900", "90"), {"a": 90, "b": None}),
+        (
+            datetime,
+            datetime(2030, 1, 1, 9, tzinfo=LONDON),
+            ("-01-01", "-07-01"),
+            datetime(2030, 7, 1, 9, tzinfo=LONDON),
+        ),
+        (float | str, 1.5, ("1.5", "2.5"), 2.5),
+        (date | str, date(2030, 1, 1), ("2030", "2031"), date(2031, 1, 1)),
+        (str | Decimal, Decimal("900.10"), ("900", "90"), Decimal("90.10")),
+        (list[str] | tuple[str, ...], ("900", "b"), ("900", "90"), ("90", "b")),
+        (dict[str, str] | Money, usd(900), ("900", "90"), usd(90)),
+        (
+            Any,
+            {"amount": "900", "currency": "usd"},
+            ("900", "90"),
+            {"amount": "90", "currency": "usd"},
+        ),
+        (Local | Foreign, Foreign("900"), ("900", "90"), Foreign("90")),
+        (Literal["900", "b", None], "900", ("900", ""), None),
+    ],
+)
+def test_what_an_edit_does_not_touch_reaches_the_tool_exactly(
+    cast, web, annotation, old, replaced, new
+):
+    received = []
+
+    def send(value):
+        received.append(value)
+
+    send.__annotations__["value"] = annotation
+    task = run(start_calling(tool(send), value=old))
+    page = open_request(web.reviewer, task)
+    fields = {name: text for name, text in page.values().items() if name.startswith("args.")}
+    assert "$python" not in str(fields)
+    page.send({name: text.replace(*replaced) for name, text in fields.items()}, decision="edit")
+    decide(cast.second_reviewer, run(task))
+    run(task)
+    assert repr(received) == repr([new])
 
 
 def test_a_call_too_large_to_post_back_is_approved_without_fields(web, cast):

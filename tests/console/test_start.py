@@ -116,3 +116,11 @@ def test_an_odd_amount_starts_a_task_only_once_its_warning_is_accepted(web, amou
 
 def test_a_reviewer_cannot_start_one(web):
     assert web.reviewer.post(URL, {}).status_code == 403
+
+
+def test_an_empty_field_is_an_empty_list_or_none_where_those_are_allowed(web):
+    @workflow
+    def tag(run, labels: list[str], owner: str | None) -> None: ...
+
+    open_page(web.operator, "/tasks/new/?workflow=tag").send()
+    assert Task.objects.get().input == {"labels": [], "owner": None}

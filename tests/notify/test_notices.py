@@ -26,6 +26,7 @@ from tests.driving import (
     pending,
     raising,
     run,
+    run_all,
     set_policy,
     start,
     start_calling,
@@ -251,3 +252,11 @@ def test_a_notice_says_what_a_stopped_task_has_left_in_effect(http, clock, cast,
     *_, stuck, ended = Notice.objects.order_by("created_at").values_list("text", flat=True)
     assert stuck.endswith(" [Done, undoing failed]")
     assert ended.endswith(f"cancelled [Done, undoing failed: 1 call{amount}]")
+
+
+def test_the_notice_of_a_failed_task_counts_what_its_children_have_done(http, clock):
+    webhook(http)
+    desk, shop = Desk(category="internal"), Shop()
+    run_all(begin(lambda run: [run.join([run.spawn(desk.pay, {})]), shop.buy("unsold")]))
+    clock()
+    assert "Done, cannot be undone: 1 call, 90 USD" in Notice.objects.get(action="task.failed").text

@@ -7,10 +7,12 @@ from django.db import transaction
 
 from agentops import Money, Permanent, Retry, Transient, tool, workflow
 from agentops.accounts.callers import THE_SERVER
+from agentops.engine import attempts, steps
+from agentops.engine.tool_threads import Answer
 from agentops.guards import breakers, kill_switch
 from agentops.tasks import actions, call_descriptions, consequences, pruning, rerun
 from agentops.tasks.call_states import totals
-from agentops.tasks.models import Attempt, Ending, Task, lock_task
+from agentops.tasks.models import Ending, Task, lock_task
 from agentops.tasks.wording import WaitingNote
 from approvals.models import Approval
 from tests.driving import (
@@ -54,7 +56,7 @@ def test_an_allowed_call_that_is_held_has_no_step_and_is_described_all_the_same(
     task = run(start(Desk(category="internal").pay))
     assert not task.steps.exists()
     (call,) = calls(task)
-    assert str(call) == "Pay 90 USD to acme [Not sent] It will be sent once the halt is released."
+    assert str(call) == "Pay 90 USD to acme [Not sent] It waits for the release of the halt."
     assert call.amount == usd(90)
 
 
@@ -119,7 +121,12 @@ def test_a_failed_call_that_reports_success_late_has_happened(cast):
     advance(PAST_SETTLING)
     decide(cast.operator, run(task), "did_not_happen")
     assert states(run(task)) == ["not_done"]
-    Attempt.objects.update(late_outcome="succeeded")
+    step = task.steps.get()
+    attempts.record_late_answer(step, 1, steps.event_body(step), Answer(True, output="receipt-1"))
+    assert states(task) == ["permanent"]
+    advance(30 * 24 * 3600)
+    pruning.prune()
+    assert not task.steps.exists()
     assert states(task) == ["permanent"]
 
 
@@ -256,3 +263,80 @@ def test_the_preview_of_a_cancel_is_what_then_happens_in_any_family(seed):
     given_back = {f"Buy {line[1:]}" for line in shop.log if line.startswith("-")}
     assert {call.summary for call in preview.undone} == given_back
     assert {call.summary for call in preview.staying} == bought - given_back
+
+
+def test_an_edit_of_a_paused_tasks_call_shows_everywhere(cast, desk):
+    task = run(start(desk.pay))
+    actions.pause(THE_SERVER, task.pk)
+    decide(
+        cast.reviewer,
+        task,
+        "edit",
+        args={"to": "bob", "amount": {"amount": "9", "currency": "USD"}},
+    )
+    (call,) = calls(run(task))
+    assert call.summary == "Pay 9 USD to bob"
+    assert call.amount == usd(9)
+
+
+@pytest.mark.parametrize(
+    ("error", "choice", "state"),
+    [
+        (Permanent(), "supply", "permanent"),
+        (Permanent(), "fail", "not_done"),
+        (Permanent(), "retry", "not_sent"),
+        (OSError(), "happened", "done"),
+        (OSError(), "did_not_happen", "not_sent"),
+    ],
+)
+def test_an_operators_decision_counts_while_the_task_is_paused(cast, error, choice, state):
+    desk = Desk(raising(error), category="internal")
+    desk.transfer.compensate(lambda receipt: None)
+
+    def flow(run):
+        with run.escalating():
+            desk.pay(run)
+
+    task = run(begin(flow))
+    advance(PAST_SETTLING)
+    actions.pause(THE_SERVER, run(task).pk)
+    decide(cast.operator, task, choice, results=["R-1"] if choice in ("supply", "happened") else [])
+    assert states(run(task)) == [state]
+
+
+def test_a_release_lists_every_effect_that_a_held_rollback_has_yet_to_undo():
+    shop = Shop()
+
+    def flow(run):
+        shop.shop(run, "kept commit a")
+        run.join([run.spawn(shop.shop, {"items": "b"})])
+        shop.buy("c")
+        run.wait_for("never")
+
+    task = run_all(begin(flow))
+    kill_switch.trip(THE_SERVER, "drill")
+    actions.cancel(THE_SERVER, task.pk)
+    run_all()
+    listed = consequences.open_calls().being_undone
+    assert [call.summary for call in listed] == ["Buy a", "Buy b", "Buy c"]
+
+
+def test_a_release_says_that_a_call_in_doubt_is_sent_again_unless_it_is_paused():
+    desk = Desk(raising(OSError()), effect="idempotent", category="internal", retry=Retry(delay=60))
+    task = run(start(desk.pay))
+    kill_switch.trip(THE_SERVER, "drill")
+    advance(200)
+    run(task)
+    assert len(consequences.open_calls().to_be_repeated) == 1
+    actions.pause(THE_SERVER, task.pk)
+    assert consequences.open_calls().to_be_repeated == []
+    assert len(consequences.open_calls().may_have_happened) == 1
+
+
+def test_a_release_does_not_promise_a_call_that_a_breaker_holds():
+    desk = Desk(category="internal")
+    breakers.trip(THE_SERVER, "tool", "transfer", "bank outage")
+    run(start(desk.pay))
+    kill_switch.trip(THE_SERVER, "drill")
+    assert consequences.open_calls().to_be_sent == []
+    assert len(consequences.open_calls().kept_back) == 1

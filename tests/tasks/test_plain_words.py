@@ -4,7 +4,7 @@ import pytest
 
 from agentops import Money, tool
 from agentops.tasks import plain_words
-from tests.driving import Desk, pending, run, set_policy, start, start_calling, usd
+from tests.driving import Desk, decide, pending, run, set_policy, start, start_calling, usd
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_an_error_has_no_names_of_classes(stored, shown):
         ('send_mail(to="a, b=c", urgent=true)', "Send mail: to a, b=c, urgent yes"),
         ('Undo: pay(amount={"amount": "5", "currency": "USD"})', "Undo: Pay: amount 5 USD"),
         ("ping()", "Ping"),
-        ('cut(text="abc…', 'cut(text="abc…'),
+        ('mail(to=["a@b.c"], body="Dear…', "Mail: to a@b.c, body …"),
         ("Pay(pal)", "Pay(pal)"),
         ("Pay 5 USD (urgent)", "Pay 5 USD (urgent)"),
     ],
@@ -66,13 +66,15 @@ def test_reasons_are_plain_with_the_most_serious_first(db):
     ]
 
 
-def test_a_payee_is_new_only_to_the_route_of_a_fallback(db):
+def test_a_payee_that_another_tool_has_paid_is_new_only_to_this_route(cast):
     set_policy("rules: [{name: new, match: {first_seen: to}, then: review}]")
 
     @tool(amount="amount")
     def wire(to: str, amount: Money) -> str: ...
 
-    Desk(fallback=[wire])
+    paid = run(start(Desk().pay))
+    decide(cast.reviewer, paid)
+    run(paid)
     task = run(start_calling(wire, to="acme", amount=usd(5)))
     assert plain_words.plain_reasons(pending(task))[0] == "First payment to acme by this route."
 

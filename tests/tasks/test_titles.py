@@ -24,15 +24,16 @@ def test_a_child_gets_its_own_title(db):
     assert parent.children.get().title == "Pay INV-7"
 
 
-def test_a_title_takes_no_secret_into_the_trail(db):
+@pytest.mark.parametrize("card", ["4111-2222", "k9Z"])
+def test_a_title_takes_no_secret_into_the_trail(db, card):
     tool(name="charge", redact=["card"])(lambda card: None)
     run(
         start(
             workflow(name="pay", summary="Charge {card:>20}")(lambda run, card: None),
-            card="4111-2222",
+            card=card,
         )
     )
-    assert "4111" not in str(list(Event.objects.values_list("body", "search")))
+    assert card not in str(list(Event.objects.values_list("body", "search")))
 
 
 def test_the_command_shows_the_title_and_where_each_call_stands(db, capsys):

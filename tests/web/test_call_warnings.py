@@ -144,13 +144,13 @@ def test_an_empty_payee_is_a_warning(pay):
 def test_the_same_call_is_pointed_out_with_what_became_of_it(pay):
     first = pay("acme", usd(50))
     second = pay("acme", usd(50))
-    assert second.warnings == ["Another request for the same call is waiting too."]
+    assert second.warnings == ["Another request that reads the same is waiting too."]
     first.approve()
     assert second.warnings == [
         "A similar call was made recently: Pay 50 USD to acme (done, cannot be undone)."
     ]
     second.reject()
-    assert pay("acme", usd(50)).warnings[-1] == "The same call was recently rejected."
+    assert pay("acme", usd(50)).warnings[-1] == "A call that reads the same was recently rejected."
 
 
 def test_a_test_reads_a_tasks_title_and_calls(pay):

@@ -15,7 +15,7 @@ from agentops.console.pagination import paginate
 from agentops.console.value_display import label_and_help
 from agentops.db.pagination import MAX_LIMIT
 from agentops.sdk import registry
-from agentops.tasks import actions, call_descriptions, consequences, family, model_usage, selectors
+from agentops.tasks import actions, call_descriptions, consequences, model_usage, selectors
 from agentops.tasks.actions import Action
 from agentops.tasks.models import LARGE_FIELDS, State, Task
 from approvals.models import Approval, Status
@@ -57,7 +57,7 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     children = selectors.visible_tasks(caller).filter(parent=task).defer(*LARGE_FIELDS)
     approvals = Approval.objects.filter(task=task.pk)
     available = actions.available(caller, task)
-    calls = call_descriptions.of_families([task], family.descendants(task))
+    calls = call_descriptions.of_family(task)
     workflow = registry.workflows.get(task.workflow)
     context = {
         "task": task,

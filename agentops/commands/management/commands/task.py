@@ -71,7 +71,7 @@ class Command(AgentOpsCommand):
             self.say(task.title)
         for line in progress_lines(task):
             self.say(line)
-        for call in call_descriptions.of_tasks([task])[task.pk].calls:
+        for call in call_descriptions.of_family(task).calls:
             self.say(f"Call: {call}")
         if task.state == State.COMPLETED:
             self.say(f"Result: {json.dumps(task.result, ensure_ascii=False)}")
