@@ -76,6 +76,10 @@ def main() -> None:
             up.main(arguments[1:])
         elif arguments[0] == "init":
             starter.main(arguments[1:])
+        elif arguments[:2] == ["audit", "verify"] and _is_an_outsiders_check(arguments[2:]):
+            from agentops.commands.audit import verify_file
+
+            verify_file.main(arguments[2:])
         else:
             _run_management_command(arguments)
     except StackError as error:
@@ -128,10 +132,16 @@ def _needs_no_database(arguments: list[str]) -> bool:
 def _verifies_a_file(arguments: list[str]) -> bool:
     """Return whether `audit verify` was given a file, in which case it checks only that."""
     parser = ArgumentParser(add_help=False, exit_on_error=False)
-    for name in ("--key", "--seals"):
+    for name in ("--key", "--seals", "--clock-step"):
         parser.add_argument(name, nargs="?")
     _, other_arguments = parser.parse_known_args(arguments)
     return bool(other_arguments)
+
+
+def _is_an_outsiders_check(arguments: list[str]) -> bool:
+    """Return whether `audit verify` is to check a file on a machine with no key of its own."""
+    has_keys = os.environ.get("AGENTOPS_AUDIT_KEY") or (Home.current().path / "keys").exists()
+    return not has_keys and _verifies_a_file(arguments)
 
 
 def _execute(arguments: list[str], *, is_temporary: bool) -> None:

@@ -1,4 +1,4 @@
-"""The one-time link that makes the first admin."""
+"""The one-time link that makes an admin when there is none."""
 
 from django.core.exceptions import PermissionDenied
 from django.core.signing import BadSignature, TimestampSigner
@@ -12,33 +12,32 @@ from audit.models import Event
 
 # The link is printed to a log, which may be kept for long.
 VALID_SECONDS = 24 * 3600
+NO_ADMIN = "No active user is an admin. `agentops welcome` prints a link that makes one."
 SETUP = Actor("setup link", "console")
 
 
 def is_needed() -> bool:
-    """Whether the installation has never had an admin."""
-    # The trail is asked too, because taking the role away must not make an old link work again.
-    return not (
-        Event.objects.filter(actor=SETUP.name, action="user.added").exists()
-        or User.objects.filter(roles__contains=[Role.ADMIN]).exists()
-    )
+    """Whether the installation has no admin, as at its start or after a command has removed one."""
+    return not users.active_admins().exists()
 
 
 def new_code() -> str:
     """Return the secret part of a new link."""
-    return _signer().sign("setup")
+    return _signer().sign(_purpose())
 
 
 def check(code: str) -> None:
     """Raise PermissionDenied if the link is wrong, too old or used."""
     try:
-        _signer().unsign(code, max_age=VALID_SECONDS)
+        purpose = _signer().unsign(code, max_age=VALID_SECONDS)
     except BadSignature:
         raise PermissionDenied(
-            "This link is wrong or old. `agentops up` prints a new one."
+            "This link is wrong or old. `agentops welcome` prints a new one."
         ) from None
     if not is_needed():
         raise PermissionDenied("This link has been used: there already is an admin.")
+    if purpose != _purpose():
+        raise PermissionDenied("This link has been used. `agentops welcome` prints a new one.")
 
 
 @transaction.atomic
@@ -51,6 +50,12 @@ def create(code: str, name: str, password: str) -> User:
     # Only someone who can read the server's output has the link.
     link_holder = Caller(SETUP, user=None, has_server_authority=True)
     return users.add(link_holder, name, Role.values, password=password)
+
+
+def _purpose() -> str:
+    """Return what a link signs. It changes with each use, so that a used link stays dead."""
+    uses = Event.objects.filter(actor=SETUP.name, action="user.added").count()
+    return f"setup-{uses}" if uses else "setup"
 
 
 def _signer() -> TimestampSigner:

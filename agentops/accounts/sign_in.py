@@ -12,6 +12,7 @@ from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.models import SocialAccount, SocialLogin
 from allauth.socialaccount.providers.openid_connect import views as oidc
 from django.conf import settings
+from django.contrib.auth import login
 from django.db import transaction
 from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
@@ -69,7 +70,10 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def _get_login_attempts_cache_key(self, request: HttpRequest, **credentials: Any) -> str:
         # Every spelling of a name, under every host name, shares one count.
-        return User.normalize_username(credentials.get("username", ""))
+        name = User.normalize_username(credentials.get("username", ""))
+        # A new password or a reset starts a new count, so that an admin can let someone back in.
+        version = User.objects.filter(username=name).values_list("password", "session_epoch")
+        return f"{name} {version.first()}"
 
 
 class ProviderAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
@@ -129,8 +133,18 @@ def through_provider(request: HttpRequest, provider_id: str) -> HttpResponse:
     return response
 
 
+def sign_in_first_admin(request: HttpRequest, admin: User) -> None:
+    """Sign in the admin that the setup link has just made. allauth has no part in that."""
+    login(request, admin)
+    _record("user.signed_in", request, admin, by="setup link")
+
+
 @receiver(list(ACTION_BY_SIGNAL))
 def _record_signal(signal: Any, request: HttpRequest, user: User, **kwargs: Any) -> None:
+    # Recovery codes come and go with TOTP, and allauth signals each of the two.
+    is_recovery_codes = getattr(kwargs.get("authenticator"), "type", "") == "recovery_codes"
+    if is_recovery_codes and signal is not mfa_signals.authenticator_reset:
+        return
     body = {}
     if signal is signals.user_logged_in:
         body["by"] = "provider" if kwargs.get("sociallogin") else "password"

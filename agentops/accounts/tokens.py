@@ -28,6 +28,9 @@ def create(caller: Caller, user: User, *, name: str = "", days: int = DEFAULT_DA
         raise ValidationError(f"A token lasts 1 to {MAX_DAYS:,} days.")
     if len(name := name.strip()) > MAX_NAME_CHARS:
         raise ValidationError(f"A token's name has up to {MAX_NAME_CHARS} characters.")
+    # The lock keeps a deactivation, which revokes their tokens, from missing this one.
+    if not User.objects.select_for_update(no_key=True).get(pk=user.pk).is_active:
+        raise ValidationError(f"{user} is not active, and so can have no token.")
     secret, expires_at = PREFIX + secrets.token_urlsafe(32), now() + timedelta(days=days)
     token = user.tokens.create(name=name, digest=digest_of(secret), expires_at=expires_at)
     body = {"user": user.username, "created": token.pk, "name": name}

@@ -7,9 +7,10 @@ from functools import cache
 from allauth.mfa.models import Authenticator
 from allauth.socialaccount.models import SocialAccount
 from django.contrib.auth.hashers import make_password
-from django.contrib.auth.password_validation import validate_password
-from django.core.exceptions import ValidationError
-from django.db import IntegrityError, transaction
+from django.contrib.auth.password_validation import MinimumLengthValidator, validate_password
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import IntegrityError, connection, transaction
+from django.db.models import QuerySet
 
 from agentops.accounts import tokens
 from agentops.accounts.callers import Caller, Permission
@@ -46,7 +47,7 @@ def add(
     if name in (SERVER.name, SYSTEM.name, SERVICE_NAME):
         raise ValidationError(f"The audit trail keeps the name {name!r} for AgentOps itself.")
     user = User(username=name, roles=_clean_roles(roles), groups=_clean_groups(groups))
-    _set_password(user, password)
+    _set_password(caller, user, password)
     try:
         with transaction.atomic():
             user.save()
@@ -73,6 +74,7 @@ def change(
     id at the OpenID provider. Both end their sessions.
     """
     caller.require(Permission.MANAGE)
+    _require_still_an_admin(caller)
     user = User.objects.select_for_update(no_key=True).get(pk=find(name).pk)
     before = _event_body(user)
     if roles is not None:
@@ -80,13 +82,14 @@ def change(
     if groups is not None:
         user.groups = _clean_groups(groups)
     if password is not None:
-        _set_password(user, password)
+        _set_password(caller, user, password)
     if active is not None:
         user.is_active = active
     if reset_sign_in or active is False:
         user.session_epoch += 1
     user.save()
-    if active is False:
+    # An earlier version could make a token for someone who was not active.
+    if active is False or (active and not before["active"]):
         tokens.revoke(caller, user)
     if reset_sign_in:
         Authenticator.objects.filter(user=user).delete()
@@ -94,6 +97,11 @@ def change(
     details = {"before": before, "new_password": password is not None, "reset": reset_sign_in}
     trail.append("user.changed", caller.actor, _event_body(user) | details)
     return user
+
+
+def active_admins() -> QuerySet[User]:
+    """Return the users who can manage people."""
+    return User.objects.filter(roles__contains=[Role.ADMIN], is_active=True)
 
 
 def service_user() -> User:
@@ -121,9 +129,19 @@ def _clean_roles(names: Iterable[str]) -> list[str]:
     return roles
 
 
-def _set_password(user: User, password: str | None) -> None:
+def _require_still_an_admin(caller: Caller) -> None:
+    """Take changes in turn, so that two admins cannot remove each other and leave none."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('changing users'))")
+    if caller.user and not active_admins().filter(pk=caller.user.pk).exists():
+        raise PermissionDenied("Nothing was changed, because you are no longer an admin.")
+
+
+def _set_password(caller: Caller, user: User, password: str | None) -> None:
     if password is not None:
-        validate_password(password, user)
+        # A script that sets passwords by command is held only to their length.
+        validators = None if caller.actor.via == "console" else [MinimumLengthValidator()]
+        validate_password(password, user, validators)
     user.set_password(password)
 
 

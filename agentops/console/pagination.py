@@ -4,7 +4,7 @@ An open list refreshes itself, and sends `shown_at`: the time at which it was fi
 that are newer than that are only counted ("3 new"), so that no row moves under the reader's mouse.
 """
 
-from datetime import datetime
+from datetime import MAXYEAR, MINYEAR, datetime
 
 from django.core.exceptions import BadRequest, ValidationError
 from django.db.models import QuerySet
@@ -31,4 +31,7 @@ def first_shown_at(request: HttpRequest) -> datetime | None:
         shown_at = parse_datetime(request.GET.get("shown_at", ""))
     except ValueError:
         return None
+    # At either end of the calendar, moving it to another zone or by a moment would overflow.
+    if shown_at and shown_at.year in (MINYEAR, MAXYEAR):
+        raise BadRequest("shown_at is not a time that a list gave out.")
     return shown_at if shown_at and shown_at.tzinfo else None

@@ -3,7 +3,7 @@ import io
 import pytest
 from django.core.management import CommandError, call_command
 
-from agentops.accounts import tokens
+from agentops.accounts import first_admin, tokens
 from agentops.accounts.models import Token, User
 from audit.models import Event
 
@@ -40,3 +40,20 @@ def test_a_token_is_printed_alone_and_never_stored(cast, capsys):
     (secret,) = capsys.readouterr().out.splitlines()
     assert tokens.find(secret).user == cast.agent.user
     assert secret not in str([*Token.objects.values(), *Event.objects.values()])
+
+
+@pytest.mark.parametrize("change", [["--role", "reviewer"], ["--no-active"]])
+def test_removing_the_last_admin_warns_and_a_new_link_makes_one(client, capsys, change):
+    used = first_admin.new_code()
+    first_admin.create(used, "ana", "a long enough password")
+    call_command("user", "set", "ana", *change)
+    assert "No active user is an admin" in capsys.readouterr().err
+    assert client.get(f"/setup/{used}/").status_code == 403
+
+    call_command("welcome")
+    link = capsys.readouterr().out.split()[-1]
+    client.post(
+        link, {"username": "bo", "password": "another long one", "again": "another long one"}
+    )
+    assert not first_admin.is_needed()
+    assert Event.objects.get(action="user.signed_in").actor == "bo"

@@ -66,3 +66,9 @@ def test_a_range_that_is_partly_archived_says_so(web):
     list(retention.archive(SERVER, timedelta(days=365)))
     assert "Up to 1 events of this range are archived" in web.auditor.get("/audit/").text
     assert "without-archives" in web.auditor.get("/audit/export/?format=csv")["Content-Disposition"]
+
+
+@pytest.mark.parametrize("page", ["/audit/", "/approvals/"])
+@pytest.mark.parametrize("moment", ["9999-12-31T23:59:59.999999Z", "0001-01-01T00:00:00+14:00"])
+def test_a_time_at_the_end_of_the_calendar_is_a_bad_request(web, page, moment):
+    assert web.auditor.get(page, {"shown_at": moment}).status_code == 400

@@ -1,14 +1,17 @@
 import re
 
 import pytest
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.test import Client
 
 from agentops.accounts import tokens, users
-from agentops.accounts.callers import THE_SERVER
-from agentops.accounts.models import Token
+from agentops.accounts.callers import THE_SERVER, Caller
+from agentops.accounts.models import Token, User
+from audit.actors import Actor
 from audit.models import Event
 from tests.api.conftest import Api
-from tests.driving import set_policy
+from tests.driving import in_thread, set_policy, until_blocked
 
 PASSWORD = "a long enough password"
 
@@ -91,3 +94,59 @@ def test_sessions_that_were_ended_do_not_come_back(web, cast, change, api):
     users.change(THE_SERVER, "reviewer", **change)
     users.change(THE_SERVER, "reviewer", active=True)
     assert (web.reviewer.get("/").status_code, Api(token).get("/tasks").status_code) == (302, api)
+
+
+def test_two_admins_who_deactivate_each_other_at_once_leave_one(db):
+    ana, bo = (
+        Caller(Actor(name, "console"), users.add(THE_SERVER, name, ["admin"]))
+        for name in ("ana", "bo")
+    )
+    with transaction.atomic():
+        users.change(ana, "bo", active=False)
+        second = in_thread(users.change, bo, "ana", active=False)
+        until_blocked()
+    with pytest.raises(PermissionDenied, match="no longer an admin"):
+        second.result(60)
+    assert list(users.active_admins()) == [ana.user]
+
+
+def test_a_new_password_lets_someone_in_who_was_locked_out(web, cast):
+    def sign_in(password):
+        return Client().post("/sign-in/", {"username": "reviewer", "password": password})
+
+    for _ in range(5):
+        sign_in("a wrong guess")
+    assert "Too many sign-ins" in sign_in("a wrong guess").text
+    sent(web.maker, cast.reviewer, {"action": "save", "roles": "reviewer", "password": PASSWORD})
+    assert sign_in(PASSWORD).url == "/"
+
+
+@pytest.mark.parametrize(
+    ("password", "cause"),
+    [
+        ("12345678", "too common"),
+        ("73920184650", "entirely numeric"),
+        ("second_reviewer", "too similar"),
+    ],
+)
+def test_the_console_refuses_a_weak_password(web, cast, password, cause):
+    form = {"action": "save", "roles": "reviewer", "password": password}
+    assert cause in sent(web.maker, cast.second_reviewer, form).text
+    # A script that worked with the command goes on working.
+    users.change(THE_SERVER, "second_reviewer", password=password)
+    web.second_reviewer.force_login(users.find("second_reviewer"))
+    own = {"oldpassword": password, "password1": password, "password2": password}
+    assert cause in web.second_reviewer.post("/account/password/", own).text
+
+
+def test_someone_who_is_not_active_gets_no_token(web, cast):
+    users.change(THE_SERVER, "agent", active=False)
+    assert "is not active" in sent(web.maker, cast.agent, {"action": "token", "days": 1}).text
+    assert not Token.objects.exists()
+
+
+def test_a_token_that_was_stored_for_someone_not_active_does_not_wake_with_them(cast):
+    token = tokens.create(THE_SERVER, cast.agent.user)
+    User.objects.filter(username="agent").update(is_active=False)
+    users.change(THE_SERVER, "agent", active=True)
+    assert tokens.find(token) is None

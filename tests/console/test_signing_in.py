@@ -85,6 +85,7 @@ def test_totp_is_needed_once_it_is_set_up_and_a_code_works_once(user, client):
     thief.post(sign_in(thief).url, used)
     assert not is_in(thief)
     assert {("user.second_factor_added", None), ("user.sign_in_refused", "code")} <= set(deeds())
+    assert deeds().count(("user.second_factor_added", None)) == 1
     users.change(THE_SERVER, "reviewer", reset_sign_in=True)
     assert sign_in(Client()).url == "/"
 

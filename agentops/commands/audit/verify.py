@@ -1,19 +1,15 @@
 """`agentops audit verify` and `key`: check the trail or an export against its seals."""
 
-import gzip
-import zlib
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError
 
-from agentops.commands.audit import AddParser, progress_bar
+from agentops.commands.audit import AddParser, progress_bar, verify_file
 from agentops.commands.base import AgentOpsCommand
 from audit import sealing, signing, verification
 from audit.actors import SERVER
-from audit.format import Invalid, UntrustedKey, jsonl
 from audit.format.notes import PublicKey
 
 
@@ -51,9 +47,10 @@ def verify(
     **_: Any,
 ) -> None:
     """Verify the file if one is given, and otherwise the trail in the database."""
-    keys = _read_keys(key) if key else signing.trusted_keys()
+    keys = verify_file.read_keys(key) if key else signing.trusted_keys()
     if file:
-        _verify_file(command, file, keys)
+        for line in verify_file.verify(file, keys):
+            command.say(line)
     else:
         _verify_trail(command, keys, seals, clock_step)
 
@@ -80,37 +77,3 @@ def _verify_trail(
             f"Warning: the seals outside the database cover only {result.anchored:,} of them, "
             "so a cut at the end could go unseen. Run this where the clock keeps its seals."
         )
-
-
-def _verify_file(command: AgentOpsCommand, file: Path, keys: set[PublicKey]) -> None:
-    try:
-        with (
-            file.open("rb") as stored,
-            gzip.open(stored) if file.suffix == ".gz" else nullcontext(stored) as text,
-            progress_bar("Verifying", file.stat().st_size, "B") as progress,
-        ):
-            reader = jsonl.Reader(text, keys)
-            for _ in reader:
-                if reader.count % 1000 == 0 and stored.seekable():
-                    progress.update(stored.tell() - progress.n)
-    except (OSError, EOFError, zlib.error) as error:
-        raise CommandError(f"{file} cannot be read: {error}") from None
-    except UntrustedKey as error:
-        raise CommandError(f"{error} Give its public key with --key.") from None
-    except Invalid as error:
-        raise CommandError(str(error)) from None
-    command.say(f"All {reader.count:,} events are as {reader.seal.origin} sealed them.")
-    for name, label in (("query", "Query"), ("left_out", "Left out")):
-        if reader.header.get(name):
-            command.say(f"{label}: {reader.header[name]}")
-
-
-def _read_keys(arguments: list[str]) -> set[PublicKey]:
-    """Parse the values of --key. Each is a key, or the name of a file with one or more keys."""
-    keys: set[PublicKey] = set()
-    for argument in arguments:
-        file = Path(argument)
-        text = file.read_text("utf-8-sig", "replace") if file.is_file() else argument
-        # An empty text is parsed too, so that it is refused like any other that is no key.
-        keys.update(PublicKey.parse(word) for word in text.split() or [""])
-    return keys

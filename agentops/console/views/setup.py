@@ -1,12 +1,11 @@
 """The page on which a new installation gets its first admin."""
 
-from django.contrib.auth import login
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
-from agentops.accounts import first_admin
+from agentops.accounts import first_admin, sign_in
 from agentops.console.forms import SetupForm
 
 
@@ -23,6 +22,6 @@ def setup(request: HttpRequest, code: str) -> HttpResponse:
         except ValidationError as error:
             form.add_error(None, error)
         else:
-            login(request, admin)
+            sign_in.sign_in_first_admin(request, admin)
             return redirect("overview")
     return render(request, "accounts/setup.html", {"form": form})

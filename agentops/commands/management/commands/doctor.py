@@ -10,7 +10,7 @@ from django.core.management import CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from agentops.accounts import available_checkers, tokens
+from agentops.accounts import available_checkers, first_admin, tokens
 from agentops.agents.mcp_gateway import upstream_tools
 from agentops.agents.model_tool import ModelTool
 from agentops.commands.app_loading import load_apps
@@ -82,6 +82,8 @@ def _check_installation() -> Iterator[Finding]:
     yield Level.OK, "The database is up to date."
     yield from _check_servers()
     yield from _check_jobs_and_alerts()
+    if first_admin.is_needed():
+        yield Level.WARNING, first_admin.NO_ADMIN
     for token in tokens.valid_tokens().filter(expires_at__lt=now() + TOKEN_WARNING):
         yield Level.WARNING, f"The {token} expires on {token.expires_at:%Y-%m-%d}."
     for text in _control_warnings():

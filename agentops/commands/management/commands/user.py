@@ -2,7 +2,7 @@ import sys
 from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
-from agentops.accounts import users
+from agentops.accounts import first_admin, users
 from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import Role, User
 from agentops.commands.base import AgentOpsCommand
@@ -39,6 +39,7 @@ class Command(AgentOpsCommand):
         if verb == "add":
             user = users.add(THE_SERVER, name, roles, groups=groups or (), password=password)
         else:
+            had_an_admin = users.active_admins().exists()
             user = users.change(
                 THE_SERVER,
                 name,
@@ -48,6 +49,8 @@ class Command(AgentOpsCommand):
                 active=options["active"],
                 reset_sign_in=options["reset_sign_in"],
             )
+            if had_an_admin and first_admin.is_needed():
+                self.stderr.write(f"Warning: {first_admin.NO_ADMIN}")
         self._show(user)
 
     def _show(self, user: User) -> None:
