@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= steps long_task slow_tools approval waiting workers trail_cost outside console kill_switch
 # With every test that runs `agentops up`, `make test` would take over ten minutes on two slow cores.
-ALWAYS_RUN := tests/e2e/test_browser.py tests/e2e/test_crashes.py
+ALWAYS_RUN := tests/e2e/test_browser.py
 SLOW_TESTS := tests/stack $(filter-out $(ALWAYS_RUN),$(wildcard tests/e2e/test_*.py))
 
 .PHONY: demo test test-slow ready-to-test lint chaos bench lock
@@ -15,7 +15,8 @@ test: ready-to-test
 
 test-slow: ready-to-test
 	$(BIN)/python -m tests.pgbouncer
-	$(BIN)/pytest --numprocesses 2 $(SLOW_TESTS)
+	@# These spend much of their time waiting, so two cores have room for three.
+	$(BIN)/pytest --numprocesses 3 $(SLOW_TESTS)
 
 ready-to-test: .venv/frameworks
 	$(BIN)/python -m tests.get_browser

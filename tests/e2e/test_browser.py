@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.e2e.accessibility import PHONE, findings
+from tests.e2e.accessibility import PHONE
 from tests.e2e.conftest import ended, follow, live_page, visit
 from tests.waiting import until
 
@@ -190,42 +190,6 @@ def test_losing_a_role_closes_the_socket_and_the_page(site, browser):
         site.command("user", "set", "leaver", "--role", "agent")
         assert not any("user" in json.loads(topics) for topics in socket)
     expect(page.get_by_role("heading", name="Not allowed")).to_be_visible()
-
-
-def test_every_page_passes_axe_in_either_theme_and_fits_a_phone(site, browser, page, world):
-    done = ended(site.agent, site.agent.submit("failing", name=world.name))["id"]
-    request = site.staff.request_of(site.agent.submit("paying", name=world.name))
-    admin = site.add_user("an.admin.with.a.long.name@finance.example.com", "admin", "reviewer")
-    admin.decide(admin.request_of(paid := site.agent.submit("paying", name="reviewed")))
-    ended(site.agent, paid)
-    page = admin.sign_in(browser)
-    page.goto("/account/confirm/")
-    page.get_by_label("Password").fill(admin.password)
-    follow(page.get_by_role("button", name="Confirm"))
-    page.get_by_role("heading", name="Overview").wait_for()
-    site.staff.post("/kill-switch/trip", reason="a drill")
-    paths = ["/", "/approvals/", request["url"], "/tasks/", f"/tasks/{done}/", "/catalogue/"]
-    paths += [
-        "/tasks/new/",
-        "/tasks/new/?workflow=wiring",
-        "/tasks/new/plan/",
-        "/people/",
-        "/people/1/",
-    ]
-    paths += [
-        f"/controls/{tab}"
-        for tab in ("", "release/", "alerts/", "notifications/", "policy/", "policy/edit/")
-    ]
-    paths += [f"/audit/?q=task:{done}", f"/audit/tasks/{done}/", "/account/2fa/totp/activate/"]
-    paths += [f"/tasks/{paid}/", f"/audit/tasks/{paid}/"]
-    found = []
-    for path in [*paths, "/nowhere/", "/sign-in/"]:
-        if path == "/sign-in/":
-            page = browser.new_context(base_url=site.url).new_page()
-        page.goto(path)
-        found += [(path, finding) for finding in findings(page)]
-    site.command("release", "--reason", "over")
-    assert found == []
 
 
 def test_the_second_half_of_a_double_click_decides_nothing(site, page):

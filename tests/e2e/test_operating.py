@@ -170,3 +170,40 @@ def test_on_a_phone_a_task_keeps_its_note_and_a_breaker_its_cause(payments, brow
         expect(phone.locator("tbody").get_by_text(text)).to_be_visible()
         hidden = "cells => cells.filter((cell) => !cell.checkVisibility()).length"
         assert phone.locator("main > div > table tbody td").evaluate_all(hidden) == 0
+
+
+def test_every_page_passes_axe_in_either_theme_and_fits_a_phone(payments, browser, world):
+    site = payments.site
+    done = ended(site.agent, site.agent.submit("failing", name=world.name))["id"]
+    request = site.staff.request_of(site.agent.submit("paying", name=world.name))
+    admin = site.add_user("an.admin.with.a.long.name@finance.example.com", "admin", "reviewer")
+    admin.decide(admin.request_of(paid := site.agent.submit("paying", name="reviewed")))
+    ended(site.agent, paid)
+    page = admin.sign_in(browser)
+    page.goto("/account/confirm/")
+    page.get_by_label("Password").fill(admin.password)
+    follow(page.get_by_role("button", name="Confirm"))
+    page.get_by_role("heading", name="Overview").wait_for()
+    site.staff.post("/kill-switch/trip", reason="a drill")
+    paths = ["/", "/approvals/", request["url"], "/tasks/", f"/tasks/{done}/", "/catalogue/"]
+    paths += [
+        "/tasks/new/",
+        "/tasks/new/?workflow=wiring",
+        "/tasks/new/plan/",
+        "/people/",
+        "/people/1/",
+    ]
+    paths += [
+        f"/controls/{tab}"
+        for tab in ("", "release/", "alerts/", "notifications/", "policy/", "policy/edit/")
+    ]
+    paths += [f"/audit/?q=task:{done}", f"/audit/tasks/{done}/", "/account/2fa/totp/activate/"]
+    paths += [f"/tasks/{paid}/", f"/audit/tasks/{paid}/"]
+    found = []
+    for path in [*paths, "/nowhere/", "/sign-in/"]:
+        if path == "/sign-in/":
+            page = browser.new_context(base_url=site.url).new_page()
+        page.goto(path)
+        found += [(path, finding) for finding in findings(page)]
+    site.command("release", "--reason", "over")
+    assert found == []
