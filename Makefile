@@ -15,8 +15,7 @@ test: ready-to-test
 
 test-slow: ready-to-test
 	$(BIN)/python -m tests.pgbouncer
-	@# These spend much of their time waiting, so two cores have room for three.
-	$(BIN)/pytest --numprocesses 3 $(SLOW_TESTS)
+	$(BIN)/pytest --numprocesses 2 $(SLOW_TESTS)
 
 ready-to-test: .venv/frameworks
 	$(BIN)/python -m tests.get_browser
