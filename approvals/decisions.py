@@ -7,7 +7,7 @@
    request only if it is the last one needed. Any other choice closes it at once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 from uuid import UUID
 
@@ -37,12 +37,14 @@ def decide(
     result: Callable[[], Any] = lambda: None,
     edited: Callable[[Approval], Draft] | None = None,
     redact: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+    shown: Mapping[str, Any] | None = None,
 ) -> Approval:
     """Record and apply a decision, and return the request as it then is.
 
     `digest` is that of the request as the checker saw it. `result` gives the value that they
     supplied, and `edited` gives the request as they edited it. Both are called late, so that their
     errors come only for a decision that is otherwise good. `redact` masks the comment in the trail.
+    `shown` is what the checker had before them, for the trail. It has to be masked already.
 
     Raises PermissionDenied, StaleDecision or ValidationError.
     """
@@ -66,6 +68,7 @@ def decide(
     # The edit comes first, so that `redact` knows of any secret that the edit brings.
     draft = edited(approval) if edited and choice == Choice.EDIT else None
     details = {"decision": choice} | redact({"comment": comment})
+    details |= {"shown": shown} if shown else {}
     if draft:
         requests.revise(approval, draft, checker, **details, before=approval.context)
     elif choice == Choice.APPROVE:

@@ -1,15 +1,18 @@
-"""The audit trail: an append-only record of events. It knows nothing of approvals or tasks.
+"""The audit trail: an append-only record of events. It imports nothing of approvals or tasks.
 
 An event goes through these modules, in this order:
 
 1. `trail` appends it in the transaction of its change, after `redact` has masked its secrets.
 2. `sealing` makes it a leaf of a Merkle `tree`, and signs the root with the key from `signing`.
-   The signed root is a seal. `seal_files` keeps a copy of each seal outside the database.
-3. `retention` moves it to one of the `archives` when it is old, and destroys it after its time,
+   The signed root is a seal. `seal_files` keeps a copy of each seal outside the database, and
+   `tallies` keeps a signed count of each task's events.
+3. `actions` makes it part of the one row that tells of its payment, its halt or its sign-in.
+4. `retention` moves it to one of the `archives` when it is old, and destroys it after its time,
    unless one of the `legal_holds` covers it. Its leaf stays for ever.
 
-People read the trail with a `query`, through `search` and `export`. `verification` recomputes all
-of it. `format` holds the formats that have to be readable in seven years.
+People read the trail with a `query`, through `search` and `export`. `evidence` says whether a
+task's events are all there, and `verification` recomputes everything. `format` holds the formats
+that have to be readable in seven years.
 
 `fields`, `messages`, `now` and `text` are also used by the apps that are built on this one.
 """

@@ -15,15 +15,16 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
+from uuid import UUID
 
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage, Storage, storages
 from django.db import connection, transaction
 
-from audit import search, search_columns, signing, tree
+from audit import search, signing, tree
 from audit.format import NAME, Invalid, jsonl
 from audit.format.jsonl import ProvenEvent
-from audit.format.leaves import Record, timestamp
+from audit.format.leaves import timestamp
 from audit.format.notes import PublicKey, read_signed_lines
 from audit.models import Archive, Event
 from audit.query import Query
@@ -63,6 +64,13 @@ def exclusive_lock() -> Iterator[None]:
             cursor.execute(f"SELECT pg_advisory_unlock({LOCK_KEY})")
 
 
+def try_lock() -> bool:
+    """Take the same lock until the transaction ends. Returns False if another process has it."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT pg_try_advisory_xact_lock({LOCK_KEY})")
+        return bool(cursor.fetchone()[0])
+
+
 def write(name: str, text: Iterable[str]) -> str:
     """Compress the text into a new file. Returns the name that the storage gave it."""
     with tempfile.TemporaryFile() as file:
@@ -98,16 +106,20 @@ def sign(archive: Archive) -> None:
     archive.note = signing.signer().sign(*_lines_to_sign(archive))
 
 
-def check(archive: Archive, keys: Collection[PublicKey]) -> None:
-    """Raise Invalid unless the row is signed by one of the keys, and its file is unchanged.
+def is_genuine(archive: Archive, keys: Collection[PublicKey]) -> bool:
+    """Whether one of the keys has signed the row as it is.
 
     Without the signature, anyone who can write a row could explain a missing event with it.
     """
     try:
-        is_ours = read_signed_lines(archive.note, keys) == _lines_to_sign(archive)
+        return read_signed_lines(archive.note, keys) == _lines_to_sign(archive)
     except Invalid:
-        is_ours = False
-    if not is_ours:
+        return False
+
+
+def check(archive: Archive, keys: Collection[PublicKey]) -> None:
+    """Raise Invalid unless the row is genuine, and its file is unchanged."""
+    if not is_genuine(archive, keys):
         raise Invalid(f"The record of the archive {archive} is forged or changed.")
     if not archive.is_destroyed and file_digest(archive.name) != archive.sha256:
         raise Invalid(
@@ -115,13 +127,15 @@ def check(archive: Archive, keys: Collection[PublicKey]) -> None:
         )
 
 
-def load(archive: Archive) -> None:
-    """Insert the archive's events into the database, in the caller's transaction."""
+def load(archive: Archive) -> dict[int, UUID | None]:
+    """Insert the archive's events, in the caller's transaction. Returns each one's task, by id."""
     keys = signing.trusted_keys()
     check(archive, keys)
-    events = (_to_event(proven.record) for proven in read(archive.name, keys))
+    events = (tree.as_event(proven.record) for proven in read(archive.name, keys))
+    tasks: dict[int, UUID | None] = {}
     while batch := list(islice(events, tree.EVENTS_AT_ONCE)):
-        Event.objects.bulk_create(batch)
+        tasks |= {event.pk: event.task for event in Event.objects.bulk_create(batch)}
+    return tasks
 
 
 def search_newest(query: Query, limit: int) -> list[Event]:
@@ -140,12 +154,6 @@ def search_newest(query: Query, limit: int) -> list[Event]:
         found.sort(key=lambda event: (event.at, event.pk), reverse=True)
         found = found[:limit]
     return found
-
-
-def _to_event(record: Record) -> Event:
-    body = json.loads(record.body)
-    derived = search_columns.derive(record.action, record.actor, record.tool, body)
-    return Event(**record._asdict() | {"body": body}, **derived._asdict())
 
 
 def _lines_to_sign(archive: Archive) -> list[str]:

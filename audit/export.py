@@ -8,21 +8,27 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+from uuid import UUID
 
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Min, Q
 
-from audit import sealing, search, signing, trail, tree
+from audit import evidence, sealing, search, signing, trail, tree
 from audit.actors import Actor
+from audit.evidence import Evidence
+from audit.fields import read_body
 from audit.format import Invalid, jsonl
 from audit.format.leaves import Record, timestamp
-from audit.models import Archive, Event
-from audit.query import Query
+from audit.models import Archive, Event, Tally
+from audit.query import Query, id_range
 from audit.text import storable
+from audit.verification.state import current_status
 
-FORMATS = ("jsonl", "csv", "effects")
+FORMATS = ("jsonl", "csv", "effects", "evidence")
+WITH_PROOFS = ("jsonl", "evidence")
 IDS_AT_ONCE = 20_000
 # Excel spills a longer cell into the rows below.
 MAX_CELL_CHARS = 32_000
@@ -43,36 +49,101 @@ SUCCESS_ACTIONS = ["attempt.succeeded", "step.succeeded", "step.contradicted"]
 Progress = Callable[[int, int], object]
 
 
-def export(
-    actor: Actor, query: Query, format: str, progress: Progress = lambda *_: None
-) -> Iterator[str]:
-    """Record the export in the trail, and return its lines.
+class Caveat(NamedTuple):
+    """Something that the reader of an export has to know."""
 
-    It is recorded before any line is given out, and it covers all events up to its own.
+    text: str
+    # For the name of a downloaded file. A spreadsheet has no other place where it would be seen.
+    suffix: str
+
+
+@dataclass(frozen=True)
+class Export:
+    lines: Iterator[str]
+    caveats: list[Caveat]
+
+
+def export(actor: Actor, query: Query, format: str, progress: Progress = lambda *_: None) -> Export:
+    """Record the export in the trail, and return it. Raises Invalid and ValidationError.
+
+    It is recorded before any line is given out. An export of the whole trail ends with that record.
     """
-    with transaction.atomic():
-        own_event_id = trail.append(
-            "audit.exported", actor, {"format": format, "query": query.given}
-        )
+    task = _only_task(query)
+    if format == "evidence" and task is None:
+        raise ValidationError("Evidence is of one task. Give its id as task, and nothing else.")
+    own_id, archives_at_start = record(actor, query, format), _archive_names()
+    seal = sealing.check_key_and_seal() if format in WITH_PROOFS else None
+    of_task = evidence.gather(task) if task else None
+    caveats = caveats_for(query, of_task)
     if format == "effects":
         query = replace(query, match=query.match & Q(action__in=SUCCESS_ACTIONS))
-    batches = _matching_batches(query, own_event_id, progress, _archive_names())
-    rows = (column_values(record) for batch in batches for record in batch)
-    if format == "csv":
-        return _csv_lines(EVENT_COLUMNS, rows)
-    if format == "effects":
-        return _csv_lines(EFFECT_COLUMNS, filter(is_effect, rows))
-    sealed = tree.Tree(sealing.check_key_and_seal())
-    about = {"query": query.given, "left_out": str(search.count_left_out(query)) or None}
-    proven = (event for batch in batches for event in sealed.prove(batch))
-    return jsonl.write_lines(sealed.seal.note, about, proven, signing.signer())
+    batches = _matching_batches(query, own_id - bool(query.given), progress)
+    if seal is None:
+        events = _unless_archived_meanwhile(batches, archives_at_start)
+        rows = (column_values(event) for batch in events for event in batch)
+        columns, kept = (
+            (EVENT_COLUMNS, rows) if format == "csv" else (EFFECT_COLUMNS, filter(is_effect, rows))
+        )
+        return Export(csv_lines(columns, kept), caveats)
+
+    about: dict[str, Any] = {
+        "query": query.given,
+        "left_out": str(search.count_left_out(query)) or None,
+    }
+    about["warning"] = _failed_verification()
+    if of_task:
+        # The file has to hold just what its tallies count, and those are of the evidence's moment.
+        seal, with_relatives = of_task.seal or seal, format == "evidence"
+        about["evidence"] = of_task.header(with_relatives)
+        batches = tree.in_batches(of_task.intact_ids(with_relatives))
+    sealed = tree.Tree(seal)
+    events = _unless_archived_meanwhile(batches, archives_at_start)
+    proven = (event for batch in events for event in sealed.prove(batch))
+    return Export(jsonl.write_lines(seal.note, about, proven, signing.signer()), caveats)
+
+
+@transaction.atomic
+def record(actor: Actor, query: Query, format: str) -> int:
+    """Record an export in the trail. Returns the event's id."""
+    return trail.append("audit.exported", actor, {"format": format, "query": query.given})
+
+
+def _only_task(query: Query) -> UUID | None:
+    """Return the task, if the query asks for one task and nothing else."""
+    if query.only_task is None:
+        return None
+    lowest, highest = id_range(query.only_task)
+    if lowest == highest:
+        return lowest
+    in_range = Q(task__range=(lowest, highest))
+    with_events = Event.objects.filter(in_range).values_list("task", flat=True)
+    tasks = list(with_events.union(Tally.objects.filter(in_range).values_list("task"))[:2])
+    return tasks[0] if len(tasks) == 1 else None
+
+
+def caveats_for(query: Query, of_task: Evidence | None = None) -> list[Caveat]:
+    """Return what the reader of this query's export has to know."""
+    problems = of_task.problems if of_task else []
+    caveats = [
+        Caveat(str(search.count_left_out(query)), "without-archives"),
+        Caveat(" ".join(problems) and f"Its events are not complete. {problems[0]}", "incomplete"),
+        Caveat(_failed_verification() or "", "failed-verification"),
+    ]
+    return [caveat for caveat in caveats if caveat.text]
+
+
+def _failed_verification() -> str | None:
+    result = current_status().result
+    if not (result and result.findings):
+        return None
+    return f"The trail failed its verification of {timestamp(result.at)}. {result.findings[0]}"
 
 
 def column_values(record: Record) -> dict[str, Any]:
     """Return an event's values by column name, for both of the CSV formats."""
-    body: dict[str, Any] = json.loads(record.body)
-    money = body["amount"] if isinstance(body.get("amount"), dict) else {}
-    checkers = ", ".join(body.get("approved_by", []))
+    event = Event(body=read_body(record.body))
+    body, money = event.body, event.mapping("amount")
+    checkers = ", ".join(event.texts("approved_by"))
     settled_by = body.get("settled_by")
     if record.action == "step.contradicted":
         settled_by = "its late answer, after it was ruled out"
@@ -89,7 +160,7 @@ def column_values(record: Record) -> dict[str, Any]:
         "settled_by": settled_by,
         "approved_by": checkers,
         "checkers": checkers,
-        "makers": ", ".join(body.get("makers", [])),
+        "makers": ", ".join(event.texts("makers")),
     }
 
 
@@ -98,9 +169,7 @@ def is_effect(success: dict[str, Any]) -> bool:
     return success.get("effect", "read") != "read" and not success.get("repeats")
 
 
-def _matching_batches(
-    query: Query, last_id: int, progress: Progress, archives_at_start: set[str]
-) -> Iterator[list[Record]]:
+def _matching_batches(query: Query, last_id: int, progress: Progress) -> Iterator[list[Record]]:
     """Yield the matching events up to this id, in order.
 
     Each range of ids has its own query, so no cursor or snapshot is held while a slow client reads.
@@ -113,6 +182,13 @@ def _matching_batches(
         ids = events.filter(pk__gte=start, pk__lt=end).values_list("pk", flat=True)
         yield from tree.in_batches(sorted(ids))
         progress(min(end - first_id, total), total)
+
+
+def _unless_archived_meanwhile(
+    batches: Iterator[list[Record]], archives_at_start: set[str]
+) -> Iterator[list[Record]]:
+    """Yield the batches, and then raise Invalid if they may have missed events that were moved."""
+    yield from batches
     if _archive_names() != archives_at_start:
         raise Invalid("Events were archived or restored during the export. Export again.")
 
@@ -121,7 +197,8 @@ def _archive_names() -> set[str]:
     return set(Archive.objects.values_list("name", flat=True))
 
 
-def _csv_lines(columns: list[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+def csv_lines(columns: list[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """Yield these columns of the rows as CSV that is safe to open in a spreadsheet."""
     # Without the BOM, Excel reads the file in the computer's own code page.
     yield "\ufeff" + ",".join(columns) + "\r\n"
     for row in rows:

@@ -4,6 +4,7 @@ Released migrations import this module, so it keeps its path and its class names
 """
 
 import json
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
@@ -40,6 +41,21 @@ class AnyJson(AnyField):
 
     def from_db_value(self, value: str | None, *_: object) -> Any:
         return None if value is None else json.loads(value)
+
+
+class EventBody(AnyJson):
+    """An event's JSON object. Other text, which only tampering can store, must not break a page."""
+
+    def from_db_value(self, value: str | None, *_: object) -> Any:
+        return None if value is None else read_body(value)
+
+
+def read_body(text: str) -> dict[str, Any]:
+    """Return the object in a stored body. Any other text is put under the key "unreadable"."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(body := json.loads(text), dict):
+            return body
+    return {"unreadable": text}
 
 
 class MessageField(StrField):

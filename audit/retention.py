@@ -5,7 +5,8 @@ Events are archived a file at a time, in this order, so that a crash loses none:
 1. Choose sealed events that are old enough, and that no legal hold covers.
 2. Write them to a file, each with its proof.
 3. Read the file back, and check it.
-4. In one transaction, store the file's signed `Archive` row and delete the events.
+4. In one transaction, store the file's signed `Archive` row, and delete the events and all
+   that the list of actions has of them.
 
 To destroy an archive, its row is first marked and signed again. Only then is its file deleted.
 """
@@ -21,6 +22,7 @@ from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from audit import archives, sealing, signing, trail, tree
+from audit.actions import index
 from audit.actors import Actor
 from audit.format import Invalid, jsonl
 from audit.models import Archive, Event, Leaf, LegalHold, Retention
@@ -64,7 +66,7 @@ def restore(actor: Actor, name: str) -> Archive:
     """Move an archive's events back into the database, and delete its row and its file."""
     with archives.exclusive_lock(), transaction.atomic():
         restored = Archive.objects.get(name=name, is_destroyed=False)
-        archives.load(restored)
+        index.reindex_around(archives.load(restored))
         trail.append("audit.restored", actor, _event_body(restored))
         Archive.objects.filter(name=name).delete()
         transaction.on_commit(partial(archives.storage().delete, name))
@@ -101,7 +103,10 @@ def _move_to_file(actor: Actor, retention: str, ids: list[int], sealed: tree.Tre
         raise
     with transaction.atomic(), pgtrigger.ignore("audit.Event:only_archived"):
         new_archive.save(force_insert=True)
-        Event.objects.filter(pk__in=ids).delete()
+        archived = Event.objects.filter(pk__in=ids)
+        tasks = dict(archived.values_list("pk", "task"))
+        archived.delete()
+        index.reindex_around(tasks)
         trail.append("audit.archived", actor, _event_body(new_archive))
     return new_archive
 

@@ -16,6 +16,9 @@ from django.conf import settings
 
 from audit.signing import PUBLIC_KEYS_FILE, signer
 
+# The name of a file, and an offset in it.
+Place = tuple[str, int]
+
 # The note that this process saved last, by folder.
 _saved_last: dict[Path, str] = {}
 
@@ -37,14 +40,16 @@ def was_saved_last(note: str) -> bool:
     return _saved_last.get(Path(settings.AUDIT_SEALS)) == note
 
 
-def read_seals(folder: Path) -> Iterator[str]:
-    """Yield the note of every seal in a folder's files."""
-    for file in sorted(folder.glob("*.jsonl")):
+def read_seals(folder: Path, after: Place = ("", 0)) -> Iterator[tuple[Place, str]]:
+    """Yield the note of every seal in a folder's files, each with the place at which it ends."""
+    for file in sorted(each for each in folder.glob("*.jsonl") if each.name >= after[0]):
         with file.open("rb") as lines:
+            offset = lines.seek(after[1] if file.name == after[0] else 0)
             for line in lines:
+                offset += len(line)
                 # A crash may have cut a line short. The next seal covers all that it did.
                 with suppress(ValueError):
-                    yield str(json.loads(line))
+                    yield (file.name, offset), str(json.loads(line))
 
 
 def _append(file: Path, line: str) -> None:

@@ -5,7 +5,7 @@ Each batch takes these steps:
 1. Lock the `Head` row, so that one process at a time adds to the tree.
 2. Hash each pending event into a leaf, and add that to the tree's frontier.
 3. Sign the new root. The signed text is the seal's note.
-4. Store the leaves, the completed nodes and the seal, and commit.
+4. Store the leaves, the completed nodes, the seal and the tasks' `tallies`, and commit.
 5. Save a copy of the seal outside the database.
 """
 
@@ -17,12 +17,13 @@ from datetime import datetime
 from django.db import connection, transaction
 from django.db.models import Exists, OuterRef
 
-from audit import seal_files, signing, tree
+from audit import seal_files, signing, tallies, tree
 from audit.format import Invalid
-from audit.format.leaves import LeafData
+from audit.format.leaves import Record
 from audit.format.merkle import Frontier
 from audit.format.notes import SealedRoot
 from audit.models import Event, Head, Leaf, Node, Pending, Seal
+from audit.tallies import NewLeaf
 
 MAX_BATCH = 5000
 
@@ -93,10 +94,10 @@ def _seal_batch(last_id: int) -> str | None:
     frontier = _checked_frontier(head)
     # An event that already has a leaf has come back from an archive.
     new_events = Event.objects.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
-    leaves = [record.leaf_data() for batch in tree.in_batches(ids, new_events) for record in batch]
+    leaves = [_new_leaf(record) for batch in tree.in_batches(ids, new_events) for record in batch]
     nodes = []
     for leaf in leaves:
-        for level, index, hashed in frontier.add(leaf.hash()):
+        for level, index, hashed in frontier.add(leaf.hash):
             if level >= tree.LOWEST_STORED_LEVEL:
                 nodes.append(Node(level=level, index=index, hash=hashed))
     Pending.objects.filter(pk__in=ids).delete()
@@ -104,6 +105,7 @@ def _seal_batch(last_id: int) -> str | None:
     if leaves:
         _insert_leaves(frontier.size - len(leaves), leaves)
         Node.objects.bulk_create(nodes)
+        tallies.extend(leaves)
         Seal.objects.create(size=frontier.size, note=note)
         Head.objects.update(size=frontier.size, frontier=frontier.packed())
     return note
@@ -123,9 +125,14 @@ def _checked_frontier(head: Head) -> Frontier:
     return tree.read_frontier()
 
 
-def _insert_leaves(first: int, leaves: list[LeafData]) -> None:
+def _new_leaf(record: Record) -> NewLeaf:
+    data = record.leaf_data()
+    return NewLeaf(data, data.hash(), record.task, record.action)
+
+
+def _insert_leaves(first: int, leaves: list[NewLeaf]) -> None:
     # Model instances would cost more than all the hashing.
-    statement = "COPY audit_leaf (index, event_id, at, retention, digest) FROM STDIN"
+    statement = "COPY audit_leaf (index, event_id, at, retention, digest, task) FROM STDIN"
     with connection.cursor() as cursor, cursor.copy(statement) as copy:
         for index, leaf in enumerate(leaves, first):
-            copy.write_row((index, *leaf))
+            copy.write_row((index, *leaf.data, leaf.task))

@@ -1,30 +1,32 @@
-"""Finds the newest events that match a query.
+"""Finds the newest events or actions that match a query.
 
 PostgreSQL cannot tell a common word from a rare one. The text index is slow for the first, and
-reading back from the newest event is slow for the second. So the plan is chosen here:
+reading back from the newest row is slow for the second. So the plan is chosen here:
 
-1. Read back through a window of the newest events.
+1. Read back through a window of the newest rows.
 2. If that gave too few matches, estimate from their rate how large the next window has to be.
 3. Once a window has no match, or the next would be too large, ask the index for the rest.
 """
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
 
 from audit import query_planner
-from audit.models import Archive, Event
+from audit.models import Action, Archive, Event
 from audit.query import Query
 
 FIRST_WINDOW_EVENTS = 2000
 # Reading this many takes about as long as the index does for a word that is this common.
 MAX_WINDOW_EVENTS = 30_000
 EVENTS_TO_SHOW = Event.objects.defer("search", "pairs")
+ACTIONS_TO_SHOW = Action.objects.defer("search", "pairs")
 
-# The time and the id of an event, which is where a page ends.
+# The time and the id of an event or an action, which is where a page ends.
 Position = tuple[datetime, int]
 
 
@@ -52,18 +54,25 @@ class LeftOutEvents:
 
 def newest(query: Query, limit: int, before: Position | None = None) -> list[Event]:
     """Return up to `limit` matching events, newest first. `before` is where the last page ended."""
-    events = Event.objects.filter(query.in_range).order_by("-at", "-pk")
-    if before:
-        at, id = before
-        events = events.filter(Q(at__lt=at) | Q(pk__lt=id), at__lte=at)
-    ids = _newest_ids(events, query, limit)
+    ids = _newest_ids(Event.objects.filter(query.in_range, _before(before)), query.match, limit)
     return list(EVENTS_TO_SHOW.filter(pk__in=ids).order_by("-at", "-pk"))
+
+
+def newest_actions(query: Query, limit: int, before: Position | None = None) -> list[Action]:
+    """Return up to `limit` matching actions, newest first."""
+    actions = Action.objects.filter(query.in_range, _before(before))
+    ids = _newest_ids(actions, query.action_match, limit)
+    return list(ACTIONS_TO_SHOW.filter(pk__in=ids).order_by("-at", "-pk"))
+
+
+def newest_action_values(query: Query, limit: int, *columns: str) -> list[tuple[Any, ...]]:
+    """Return these columns of up to `limit` matching actions, newest first."""
+    return _newest_values(Action.objects.filter(query.in_range), query.action_match, limit, columns)
 
 
 def newest_tasks(match: Q, limit: int) -> list[UUID | None]:
     """Return the task of each of the newest events that meet a condition, without reading them."""
-    ids = _newest_ids(Event.objects.order_by("-at", "-pk"), Query(match, None, None, {}), limit)
-    return list(Event.objects.filter(pk__in=ids).values_list("task", flat=True))
+    return [task for (task,) in _newest_values(Event.objects.all(), match, limit, ("task",))]
 
 
 def archives_in_range(query: Query) -> QuerySet[Archive]:
@@ -78,26 +87,40 @@ def count_left_out(query: Query) -> LeftOutEvents:
     return LeftOutEvents(counts.get(False, 0), counts.get(True, 0))
 
 
+def _before(position: Position | None) -> Q:
+    if position is None:
+        return Q()
+    at, id = position
+    return Q(Q(at__lt=at) | Q(pk__lt=id), at__lte=at)
+
+
+def _newest_ids(rows: QuerySet[Any], match: Q, limit: int) -> list[int]:
+    return [id for (id,) in _newest_values(rows, match, limit, ("pk",))]
+
+
 @transaction.atomic
-def _newest_ids(unread: QuerySet[Event], query: Query, limit: int) -> list[int]:
-    ids: list[int] = []
+def _newest_values(
+    unread: QuerySet[Any], match: Q, limit: int, columns: tuple[str, ...]
+) -> list[tuple[Any, ...]]:
+    values: list[tuple[Any, ...]] = []
+
+    def still_missing(rows: QuerySet[Any]) -> list[tuple[Any, ...]]:
+        matches = rows.filter(match).order_by("-at", "-pk").values_list(*columns)
+        return list(matches[: limit - len(values)])
+
     window_size = FIRST_WINDOW_EVENTS
     while window_size <= MAX_WINDOW_EVENTS:
         with query_planner.avoid("bitmapscan"):
             edge = unread.order_by("-at").values_list("at", flat=True)[window_size:].first()
-            window = unread.filter(at__gte=edge) if edge else unread
-            found = _matching_ids(window, query, limit - len(ids))
-        ids += found
-        if edge is None or len(ids) == limit:
-            return ids
+            found = still_missing(unread.filter(at__gte=edge) if edge else unread)
+        values += found
+        if edge is None or len(values) == limit:
+            return values
         unread = unread.filter(at__lt=edge)
         if not found:
             break
         # Twice what the missing matches would take at this window's rate.
-        window_size = max(2 * window_size * (limit - len(ids)) // len(found), FIRST_WINDOW_EVENTS)
+        missing = limit - len(values)
+        window_size = max(2 * window_size * missing // len(found), FIRST_WINDOW_EVENTS)
     with query_planner.avoid("indexscan"):
-        return ids + _matching_ids(unread, query, limit - len(ids))
-
-
-def _matching_ids(events: QuerySet[Event], query: Query, limit: int) -> list[int]:
-    return list(events.filter(query.match).values_list("pk", flat=True)[:limit])
+        return values + still_missing(unread)

@@ -12,8 +12,9 @@ from zlib import crc32
 
 from audit.text import folded, keys_and_values
 
-# Nobody searches for these, and they would make up much of the index.
-UNSEARCHED_KEYS = {"digest", "duration_ms"}
+# Nobody searches for the first two, and they would make up much of the index. What a reviewer was
+# shown quotes other calls, whose searches must not find this one.
+UNSEARCHED_KEYS = {"digest", "duration_ms", "shown", "tallied"}
 VOTE_ACTIONS = {"approval.approved", "approval.voted"}
 NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 

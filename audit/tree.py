@@ -6,9 +6,12 @@ The arithmetic of the tree is in `format.merkle`.
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
+from django.db import DataError
 from django.db.models import Max, QuerySet, TextField
 from django.db.models.functions import Cast
 
+from audit import search_columns
+from audit.fields import read_body
 from audit.format import Invalid, merkle
 from audit.format.jsonl import ProvenEvent
 from audit.format.leaves import LeafData, Record
@@ -30,6 +33,13 @@ def records(events: QuerySet[Event]) -> Iterator[Record]:
     return map(Record._make, events.values_list(*RECORD_COLUMNS))
 
 
+def as_event(record: Record) -> Event:
+    """Return an unsaved event with this content, and with its search columns worked out afresh."""
+    body = read_body(record.body)
+    derived = search_columns.derive(record.action, record.actor, record.tool, body)
+    return Event(**record._asdict() | {"body": body}, **derived._asdict())
+
+
 def in_batches(ids: Sequence[int], among: QuerySet[Event] | None = None) -> Iterator[list[Record]]:
     """Yield the events with these ids, a batch at a time. The ids have to be sorted."""
     events = (Event.objects.all() if among is None else among).order_by("pk")
@@ -39,10 +49,13 @@ def in_batches(ids: Sequence[int], among: QuerySet[Event] | None = None) -> Iter
 
 def read_leaves(start: int, end: int) -> dict[int, LeafData]:
     """Return the leaves from `start` up to, but not including, `end`, by their index."""
-    leaves = Leaf.objects.filter(index__range=(start, end - 1)).order_by("index")
-    return {
-        row[0]: LeafData._make(row[1:]) for row in leaves.values_list("index", *LeafData._fields)
-    }
+    return leaves_by_index(Leaf.objects.filter(index__range=(start, end - 1)))
+
+
+def leaves_by_index(leaves: QuerySet[Leaf]) -> dict[int, LeafData]:
+    """Return these leaves in order, by their index."""
+    rows = leaves.order_by("index").values_list("index", *LeafData._fields)
+    return {row[0]: LeafData._make(row[1:]) for row in rows}
 
 
 def latest_seal() -> Seal | None:
@@ -87,6 +100,12 @@ class Tree:
             sealed.root, sealed.size, event.leaf, event.record.hash(), event.path
         )
 
+    def has_leaf(self, index: int, hashed: bytes) -> bool:
+        """Whether the seal covers a leaf with this hash at this index. Raises Invalid."""
+        sealed = SealedRoot.parse_unverified(self.seal.note)
+        path = merkle.inclusion_proof(self.subtree, index, self.seal.size)
+        return merkle.includes(sealed.root, sealed.size, index, hashed, path)
+
     def _subtree(self, start: int, end: int) -> bytes:
         return merkle.range_hash(self._node, start, end)
 
@@ -99,7 +118,7 @@ class Tree:
         at_once = NODES_AT_ONCE if level else LEAVES_AT_ONCE
         try:
             return self._cached_hashes(level, index - index % at_once, at_once)[index]
-        except KeyError:
+        except (KeyError, DataError):
             raise Invalid("Part of the tree is missing. Run `agentops audit verify`.") from None
 
     def _read_hashes(self, level: int, start: int, count: int) -> dict[int, bytes]:

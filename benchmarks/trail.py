@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from datetime import timedelta
+from itertools import product
 from pathlib import Path
 from random import Random
 from statistics import quantiles
@@ -34,6 +35,7 @@ COLUMNS = [
 ]
 # Each is given a story at random.
 KINDS = {
+    "No search": lambda story: {},
     "Rare word": lambda story: {"q": story.booking},
     "Common word": lambda story: {"q": story.dice.choice(["refund", "supplier", "transfer"])},
     "Part of an id": lambda story: {"q": story.key[9:19]},
@@ -46,11 +48,20 @@ KINDS = {
         "until": f"{story.at:%F}",
     },
     "Task": lambda story: {"q": f"task:{story.task}"},
+    "Amount, as $1,250.50": lambda story: {"q": f"${story.amount:,.2f}"},
+    "Reference, without its hyphens": lambda story: {"q": story.invoice.replace("-", "")},
+    "One of 12 people": lambda story: {"q": f"person:{story.reviewer}"},
+    "An outcome that 2% have": lambda story: {"q": "outcome:undone"},
 }
+TABS = {"actions": "/audit/", "events": "/audit/events/"}
+NOT_INDEXED = """
+    SELECT FROM audit_leaf
+    WHERE index >= (SELECT max(taken) FROM audit_follower WHERE name LIKE 'actions %') LIMIT 1
+"""
 
 
 def load(site, stories):
-    """Through the real indexes and triggers, while the real clock seals."""
+    """Through the real indexes and triggers, while the real clock seals and lists actions."""
     with psycopg.connect(site.home.embedded_database_url(), autocommit=True) as database:
         for first in stories[::STORIES_AT_ONCE]:
             with database.cursor().copy(
@@ -63,24 +74,27 @@ def load(site, stories):
                         row = [at, "transaction", action, actor, "engine", story.task, tool]
                         copy.write_row([*row, json.dumps(body), *derive(action, actor, tool, body)])
         until(lambda: not database.execute("SELECT FROM audit_pending LIMIT 1").rowcount, 900)
+        until(lambda: not database.execute(NOT_INDEXED).rowcount, 3600)
         database.execute("ANALYZE")
 
 
 def p95s(browser, stories):
-    """Milliseconds for the console's whole first page."""
+    """Milliseconds for the console's whole first page, by kind of search and tab."""
 
-    def timed(kind, story):
+    def timed(kind, tab, story):
         started = time.perf_counter()
-        page = browser.get("/audit/", params=KINDS[kind](story)).raise_for_status().text
-        assert ("No event matches" in page) == (kind == "No match"), kind
-        return (time.perf_counter() - started) * 1000
+        page = browser.get(TABS[tab], params=KINDS[kind](story)).raise_for_status().text
+        milliseconds = (time.perf_counter() - started) * 1000
+        has_rows = 'id="histogram"' in page or 'class="entry event"' in page
+        assert has_rows == (kind != "No match"), (kind, tab)
+        return milliseconds
 
-    dice = Random(stories)
+    dice, cases = Random(stories), list(product(KINDS, TABS))
     rounds = [
-        {kind: timed(kind, Story(dice.randrange(stories))) for kind in KINDS}
+        {case: timed(*case, Story(dice.randrange(stories))) for case in cases}
         for _ in range(SEARCHES_OF_A_KIND + 1)
     ]
-    return {kind: quantiles([each[kind] for each in rounds[1:]], n=20)[-1] for kind in KINDS}
+    return {case: quantiles([each[case] for each in rounds[1:]], n=20)[-1] for case in cases}
 
 
 def run(site, *arguments):
@@ -125,14 +139,17 @@ def main(events=1_000_000):
         load(site, range(stories // 10))
         small = p95s(browser, stories // 10)
         load(site, range(stories // 10, stories))
-        print(f"| Search | p95 at {events // 10:,} | p95 at {events:,} | Ratio |")
-        for kind, large in p95s(browser, stories).items():
-            print(f"| {kind} | {small[kind]:.0f} ms | {large:.0f} ms | {large / small[kind]:.1f} |")
+        large = p95s(browser, stories)
+        print(f"| Search | Actions at {events // 10:,} | at {events:,} | Events | at {events:,} |")
+        for kind in KINDS:
+            cells = [f"{p95[kind, tab]:.0f} ms" for tab in TABS for p95 in (small, large)]
+            print(f"| {kind} | {' | '.join(cells)} |")
         print(
             site.sql("SELECT pg_size_pretty(pg_database_size(current_database()))")[0][0],
             flush=True,
         )
         run(site, "verify")
+        run(site, "reindex")
         run(site, "export", f"{directory}/trail.csv")
         run(site, "export", f"{directory}/trail.jsonl")
         run(site, "verify", f"{directory}/trail.jsonl")

@@ -32,8 +32,9 @@ class Page:
 
     def values(self, form="main form[method=post]"):
         """What the form would send as it stands."""
-        values = {}
-        for field in self.html.select_one(form).select("input[name], textarea, select"):
+        values, element = {}, self.html.select_one(form)
+        outside = self.html.select(f"input[type=hidden][form='{element.get('id')}']")
+        for field in [*element.select("input[name], textarea, select"), *outside]:
             if field.name == "textarea":
                 values[field["name"]] = field.text.replace("\n", "\r\n")
             elif field.name == "select":

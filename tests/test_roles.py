@@ -62,7 +62,10 @@ PAGES = {
     "controls/policy/<int:number>/": (STAFF, None),
     "controls/policy/edit/": (OPERATING, OPERATING),
     "audit/": (AUDITING, None),
+    "audit/actions/<int:id>/": (AUDITING, None),
+    "audit/events/": (AUDITING, None),
     "audit/events/<int:id>/": (AUDITING, None),
+    "audit/verify/": (None, AUDITING),
     "audit/tasks/<uuid:id>/": (AUDITING, None),
     "audit/export/": (AUDITING, None),
     "people/": ({"admin"}, {"admin"}),
@@ -116,6 +119,9 @@ ROUTES = {
     **{f"POST /kill-switch/{verb}": OPERATING for verb in ("trip", "release")},
     "GET /audit": AUDITING,
     "GET /audit/export": AUDITING,
+    "GET /audit/actions": AUDITING,
+    "GET /audit/tasks/{id}": AUDITING,
+    **{f"{method} /audit/verification": AUDITING for method in ("GET", "POST")},
 }
 BODIES = {
     "/tasks": {"workflow": "none"},
@@ -160,6 +166,7 @@ def things(cast):
         "schedules": "daily",
         "alerts": Alert.objects.create(kind="k", priority="P2", text="", path="/").pk,
         "events": Event.objects.first().pk,
+        "actions": Event.objects.get(action="approval.requested", task=task.pk).pk,
         "people": cast.agent.user.pk,
         "breakers": "tool",
         "tool": "transfer",

@@ -17,7 +17,7 @@ from agentops.sdk.values import Json
 from agentops.sdk.values.tags import unwrapped
 from agentops.tasks import call_descriptions, selectors
 from agentops.tasks.call_states import CallDescription
-from agentops.web import call_warnings
+from agentops.web import as_shown, call_warnings
 from approvals.models import Approval, Status
 from approvals.terms import Risk
 
@@ -125,13 +125,15 @@ def get_approval(request: Request, id: UUID) -> Approval:
 
 @router.post("/{uuid:id}/decisions", response=ApprovalOut)
 def decide_approval(request: Request, id: UUID, payload: DecisionIn) -> Approval:
+    approval = get_approval(request, id)
     decide(
         request.auth,
-        get_approval(request, id),
+        approval,
         payload.decision,
         digest=payload.digest,
         comment=payload.comment or "",
         results=[] if payload.result is None else [payload.result],
         args=payload.args,
+        shown=as_shown.record(approval, as_shown.Place.ELSEWHERE),
     )
     return get_approval(request, id)

@@ -1,19 +1,23 @@
-"""The routes under /audit: search the trail, and export the matches."""
+"""The routes under /audit: search and export the trail, and check that it is whole."""
 
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from django.http import StreamingHttpResponse
-from ninja import Query, Router, Schema
+from ninja import Field, Query, Router, Schema
 
 from agentops.accounts.callers import Permission
 from agentops.api.auth import Request
-from agentops.api.schemas import Listing, Paging
+from agentops.api.schemas import Listing, MoneyOut, Paging
 from agentops.sdk.values import Json
-from agentops.web import audit_trail
+from agentops.web import action_rows, audit_trail, search_hints
+from agentops.web.action_rows import ActionRow
+from audit import evidence
+from audit.actions import index
 from audit.query import SearchForm
 from audit.search import count_left_out
+from audit.verification import runs, state
 
 router = Router(tags=["audit"])
 
@@ -25,8 +29,13 @@ class Filters(Schema):
     tool: str = ""
     action: str = ""
     approver: str = ""
+    person: str = ""
+    workflow: str = ""
+    kind: str = ""
+    outcome: str = ""
     since: str = ""
     until: str = ""
+    zone: str = ""
 
 
 class EventOut(Schema):
@@ -46,20 +55,127 @@ class EventOut(Schema):
 class EventsOut(Listing[EventOut]):
     # Says so if part of the range has left the database.
     left_out: str | None
+    # If nothing matches: each value that names nothing known, with the nearest that do.
+    hints: list[str]
+
+
+class ActionOut(Schema):
+    # That of its first event.
+    id: int
+    at: datetime
+    kind: str
+    sentence: str
+    outcome: str
+    label: str
+    amount: MoneyOut | None
+    makers: list[str]
+    approvers: list[str]
+    is_auto_approved: bool
+    decided_by: str | None
+    warnings: int
+    undone_at: datetime | None
+    task: UUID | None
+    workflow: str | None
+
+
+class ActionsOut(Listing[ActionOut]):
+    # Says so if part of the range has left the database, or is not in the list yet.
+    left_out: str | None
+    hints: list[str]
+
+
+class EvidenceOut(Schema):
+    task: UUID
+    verdict: evidence.Verdict
+    tasks: list[UUID] = Field(validation_alias="task_ids")
+    sealed: int = Field(validation_alias="sealed_count")
+    problems: list[str]
+    limits: list[str]
+
+
+class VerificationResultOut(Schema):
+    at: datetime
+    by: str
+    sealed: int
+    anchored: int
+    findings: list[str]
+
+
+class VerificationOut(Schema):
+    result: VerificationResultOut | None
+    newest_checked_at: datetime | None
+    requested_by: str | None
+    # The events that the pass under way has checked, and those that it covers.
+    progress: tuple[int, int] | None
 
 
 @router.get("", response=EventsOut)
 def search(request: Request, filters: Query[Filters], paging: Query[Paging]) -> dict[str, Any]:
     request.auth.require(Permission.READ_TRAIL)
     query = SearchForm(filters.model_dump()).query()
+    audit_trail.catch_up_for(query)
     page = audit_trail.search_page(query, paging.cursor, paging.limit)
-    return {"items": page.items, "next": page.next, "left_out": str(count_left_out(query)) or None}
+    return {
+        "items": page.items,
+        "next": page.next,
+        "left_out": str(count_left_out(query)) or None,
+        "hints": [] if page.items else list(map(str, search_hints.for_query(query))),
+    }
+
+
+@router.get("/actions", response=ActionsOut)
+def search_actions(
+    request: Request, filters: Query[Filters], paging: Query[Paging]
+) -> dict[str, Any]:
+    """One item for each call, request or change, with its outcome."""
+    request.auth.require(Permission.READ_TRAIL)
+    query, lacking = SearchForm(filters.model_dump()).query(), index.catch_up()
+    page = audit_trail.actions_page(query, paging.cursor, paging.limit)
+    left_out = f"{count_left_out(query)} {action_rows.describe_backlog(lacking) if lacking else ''}"
+    return {
+        "items": [_action_out(row) for row in action_rows.describe(page.items)],
+        "next": page.next,
+        "left_out": left_out.strip() or None,
+        "hints": [] if page.items else list(map(str, search_hints.for_query(query))),
+    }
+
+
+@router.get("/tasks/{uuid:id}", response=EvidenceOut)
+def get_evidence(request: Request, id: UUID) -> evidence.Evidence:
+    """Whether any event of the task, or of its relatives, is missing or changed."""
+    request.auth.require(Permission.READ_TRAIL)
+    return audit_trail.evidence_of(id)
+
+
+@router.get("/verification", response=VerificationOut)
+def get_verification(request: Request) -> state.Status:
+    request.auth.require(Permission.READ_TRAIL)
+    return state.current_status()
+
+
+@router.post("/verification", response=VerificationOut)
+def start_verification(request: Request) -> state.Status:
+    """Ask the clock to verify the whole trail now. It has ended once requested_by is null."""
+    request.auth.require(Permission.READ_TRAIL)
+    runs.request(request.auth.actor)
+    return state.current_status()
 
 
 @router.get("/export")
 def export(
     request: Request, filters: Query[Filters], format: str = "jsonl"
 ) -> StreamingHttpResponse:
-    """The format is jsonl, csv or effects."""
+    """The format is jsonl, csv, effects, actions or evidence."""
     query = SearchForm(filters.model_dump()).query()
     return audit_trail.download(request, request.auth, query, format)
+
+
+def _action_out(row: ActionRow) -> dict[str, Any]:
+    action = row.action
+    return vars(action) | {
+        "sentence": row.sentence,
+        "label": row.outcome.label,
+        "amount": {"amount": row.amount, "currency": action.currency} if row.amount else None,
+        "decided_by": action.decided_by or None,
+        "workflow": action.workflow or None,
+    }

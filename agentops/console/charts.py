@@ -96,7 +96,7 @@ def by_period(
 def outcome_chart(periods: Periods, period: timedelta) -> OutcomeChart:
     """Stack the tasks of each period by their outcome."""
     counts_by_period = {start: _count_outcomes(groups) for start, groups in periods.items()}
-    ceiling = _round_up(max(counts.total() for counts in counts_by_period.values()))
+    ceiling = round_up(max(counts.total() for counts in counts_by_period.values()))
     bars, columns, time_axis = [], [], []
     width = 100 / len(periods)
     for index, (start, counts) in enumerate(counts_by_period.items()):
@@ -138,7 +138,7 @@ def trend_bars(figure: Figure, periods: Periods) -> list[Bar]:
     return bars
 
 
-def _round_up(count: int) -> int:
+def round_up(count: int) -> int:
     """Return the top of an axis: a round number whose half is a whole one too."""
     power = 10 ** max(len(str(count)) - 1, 0)
     return int(next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= max(count, 2)))

@@ -21,6 +21,7 @@ from agentops.engine import decisions
 from agentops.sdk import registry
 from agentops.sdk.values import Codec, Json
 from agentops.tasks.models import Task
+from agentops.web import as_shown
 from approvals.kinds import Choice, Kind
 from approvals.models import Approval
 
@@ -76,6 +77,7 @@ def decide(
         comment=read_textarea(posted, "comment"),
         results=results,
         args=changes if choice == Choice.EDIT else None,
+        shown=as_shown.record(approval, as_shown.Place.PAGE, posted.get("shown", "")),
     )
     cautions = fields.cautions if fields and changes else []
     # Only the saved edit knows its stages and makers. It is rolled back unless this is accepted.

@@ -18,7 +18,7 @@ from approvals.kinds import Kind
 from approvals.models import Approval, Status
 from audit import search
 from audit.now import Now
-from audit.query import contains_text, id_range
+from audit.query import id_range, word_in_event
 
 ID_PREFIX = r"[0-9a-fA-F-]{4,36}"
 MAX_SEARCH_CHARS = 200
@@ -110,7 +110,7 @@ class TaskFilter(StrictFilterSet):
             if number < MAX_WORDS_IN_TRAIL and (
                 len(word) >= MIN_INDEXED_CHARS or not word.isascii()
             ):
-                found = search.newest_tasks(contains_text(word), MAX_EVENTS_PER_WORD)
+                found = search.newest_tasks(word_in_event(word), MAX_EVENTS_PER_WORD)
                 self.is_search_cut_short |= len(found) == MAX_EVENTS_PER_WORD
                 has_word |= Q(pk__in=set(filter(None, found)))
             tasks = tasks.filter(has_word)

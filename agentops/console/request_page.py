@@ -16,19 +16,15 @@ from agentops.agents.plans.planner import PLAN_STEP_LABEL
 from agentops.console import timeline
 from agentops.console.value_display import label_and_help
 from agentops.engine.decisions import step_of
-from agentops.guards import limits
-from agentops.guards.call_facts import CallFacts
-from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.sdk.replies import MODEL_LABEL
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import Json, digest
-from agentops.tasks import call_descriptions, family, selectors
+from agentops.tasks import family
 from agentops.tasks.call_records import OUTPUT_BYTES
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Step, Task
-from agentops.tasks.plain_words import payee_argument, plain, plain_limit, plain_reasons
-from agentops.web import call_warnings
+from agentops.tasks.plain_words import payee_argument, plain, plain_reasons
 from approvals.kinds import Kind
 from approvals.models import Approval, Revision
 from approvals.terms import Stage
@@ -72,41 +68,22 @@ class EarlierStep:
     answered_by: User | None
 
 
-@dataclass(frozen=True)
-class LimitUse:
-    """How much of a limit is used without this call and with it, as the page words it."""
-
-    name: str
-    allows: str
-    before: str
-    after: str
-    fits: bool
-
-
 def context_for(approval: Approval, task: Task) -> dict[str, object]:
     """Return the template's context for a request that is about a step of a task."""
     step, args = step_of(approval), approval.args
     tool = registry.find_tool(task.workflow, approval.tool)
     signature = tool.signature if tool else None
-    facts = call_warnings.facts_for(approval)
     is_plan = step is not None and step.label == PLAN_STEP_LABEL
     payee = payee_argument(args)
     workflow = registry.workflows.get(task.workflow)
     return {
         "task": task,
         "step": step,
-        "call": call_descriptions.of_requests([approval]).get(approval.pk),
         "payee": _shown(payee, args, signature) if payee else None,
-        "warnings": call_warnings.for_request(approval, facts),
-        "reasons": plain_reasons(approval)
-        if approval.kind == Kind.CALL
-        else list(map(plain, approval.reasons)),
+        "reasons": plain_reasons(approval),
         "arguments": [_shown(name, args, signature) for name in args],
         "changes": _changes(approval, signature),
         "earlier_steps": _earlier_steps(task, approval),
-        "earlier_calls": call_warnings.earlier_calls_to_payee(facts) if facts else None,
-        "limit_uses": _limit_uses(facts) if facts else [],
-        "attempts_still_running": selectors.abandoned_but_running().filter(step=step),
         "prompt": timeline.agent_prompt(task),
         "description": workflow.description if workflow else "",
         "is_plan": is_plan,
@@ -171,21 +148,3 @@ def _who_answered(step: Step) -> User | None:
         return None
     decision = step.approval.closing_decision
     return decision.checker if decision and decision.result is not None else None
-
-
-def _limit_uses(facts: CallFacts) -> list[LimitUse]:
-    uses = []
-    for check in limits.checks_for(versions.current().policy.limits, facts):
-        if not check.limit.per or check.cost is None:
-            continue
-        used = check.used(facts.others)
-        uses.append(
-            LimitUse(
-                name=check.limit.name,
-                allows=plain_limit(limits.describe_limit(check.limit)),
-                before=check.shown(used),
-                after=check.shown(limits.EXACT.add(used, check.cost)),
-                fits=check.fits(used),
-            )
-        )
-    return uses

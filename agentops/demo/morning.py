@@ -30,6 +30,7 @@ from agentops.guards.policy import versions
 from agentops.tasks import family
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.submit import submit
+from agentops.web import as_shown
 from approvals.kinds import Kind
 from approvals.models import Approval, Decision, Status
 
@@ -113,6 +114,7 @@ def _make_move(move: Move, request: Approval) -> Approval:
         digest=request.digest,
         comment=move.comment,
         args=move.args,
+        shown=as_shown.record(request, as_shown.Place.ELSEWHERE),
         results=[] if move.answer is None else [move.answer],
     )
 

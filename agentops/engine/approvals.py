@@ -185,13 +185,13 @@ def draft_for_step(
     task: Task, step: Step, reasons: list[str], amount: Money | None = None
 ) -> Draft:
     """Write a request of any kind about the step."""
+    makers = [*task.makers, *step.makers]
     context = audit_events.redacted(task, steps.event_body(step))
-    # A sentence may reformat a secret, so it goes into the trail only if there is none.
-    # That of a compensation is made from the arguments of another step.
-    if context == steps.event_body(step) and not (step.undoes_id and task.secrets):
-        context |= audit_events.redacted(task, context | {"summary": step.summary})
+    # The sentence of a compensation is made from the arguments of another step.
+    if not (step.undoes_id and task.secrets):
+        context = audit_events.redacted(task, steps.event_body(step) | {"summary": step.summary})
     context |= audit_events.redacted(task, {"reasoning": step.reasoning})
-    context |= audit_events.common_fields(task)
+    context |= audit_events.common_fields(task) | {"makers": steps.names_of(makers)}
     subject = StepSubject(
         step=step.position,
         args=step.input,
@@ -199,7 +199,7 @@ def draft_for_step(
         is_undo=step.undoes_id is not None,
         edits=step.edits,
     )
-    return Draft(step.summary, subject, reasons, [*task.makers, *step.makers], context=context)
+    return Draft(step.summary, subject, reasons, makers, context=context)
 
 
 def draft_for_call(task: Task, verdict: Verdict) -> Draft:

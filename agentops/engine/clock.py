@@ -11,6 +11,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import NamedTuple
 
 from django.db import transaction
@@ -25,8 +26,10 @@ from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import Lane, wake_all
 from agentops.tasks.schedules import fire_due
 from audit import seal_files, sealing
+from audit.actions import index
 from audit.now import Now
 from audit.trail import Listener
+from audit.verification import runs
 
 TICK_SECONDS = 0.25
 SEAL_SECONDS = 0.15
@@ -56,6 +59,8 @@ def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None)
         Periodic("release held tasks", held_tasks.wake_held_tasks, TICK_SECONDS),
         Periodic("seal the trail", seal, SEAL_SECONDS),
         Periodic("copy seals to their folder", sealing.save_latest_seal, 1),
+        Periodic("list the trail's actions", list_actions, 1),
+        Periodic("verify the trail", runs.Background(), runs.CLOCK_SECONDS),
         Periodic("announce events", partial(announce, asyncio.Runner(), listener), SEAL_SECONDS),
         Periodic("keep approval deadlines", approval_expiry.remind_and_expire, 1),
         Periodic("fire schedules", fire_due, 1),
@@ -86,6 +91,14 @@ def seal() -> None:
             seal_files.save_seal(note)
 
     sealing.seal(lambda note: jobs.handle_each({"the copy of a seal": partial(copy, note)}))
+
+
+def list_actions() -> None:
+    """Take the newly sealed events into the list of actions."""
+    started = monotonic()
+    # After an upgrade there may be millions. The job then works half of the time.
+    while index.backlog() and index.follow() == index.MAX_BATCH and monotonic() < started + 1:
+        pass
 
 
 def prune() -> None:

@@ -4,7 +4,7 @@ This runs in the web process, and moves no task. The `approvals` package checks 
 This module checks what they bring: an answer, a supplied result, or edited arguments.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -52,17 +52,19 @@ def decide(
     comment: str = "",
     results: Sequence[Json] = (),
     args: dict[str, Json] | None = None,
+    shown: Mapping[str, Json] | None = None,
 ) -> Approval:
     """Record the caller's decision, and return the request as it then stands.
 
     `results` are the possible readings of what the person gave as a result, and the first that
-    fits is used. `args` are the arguments that an edit changes.
+    fits is used. `args` are the arguments that an edit changes. `shown` is what the person
+    had before them, from `web.as_shown`.
     """
     if args is not None and choice != Choice.EDIT:
         raise ValidationError("args go only with the decision edit. Nothing was decided.")
     try:
         if approval.task is None:
-            return change_requests.decide(caller, approval, choice, digest, comment)
+            return change_requests.decide(caller, approval, choice, digest, comment, shown)
         task = lock_task(approval.task)
         decided = decisions.decide(
             approval.pk,
@@ -73,6 +75,7 @@ def decide(
             result=partial(_checked_result, task, approval, choice, results),
             edited=partial(_edited_draft, task, caller.checker.id, args),
             redact=partial(audit_events.redacted, task),
+            shown=shown,
         )
     except decisions.StaleDecision as error:
         raise Conflict(*error.args) from None

@@ -108,7 +108,7 @@ def spawn(task: Task, step: Step) -> None:
     child = related_task(task, **step.input, parent=task, lineage=lineage, spawned_at=step.position)
     child.known_secrets = sorted(audit_events.secrets_of(task))
     save_and_queue(child, parent=str(task.pk))
-    steps.succeed(task, step, str(child.pk))
+    steps.succeed(task, step, str(child.pk), child=str(child.pk))
 
 
 def join(task: Task, step: Step) -> None:

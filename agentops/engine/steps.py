@@ -122,6 +122,10 @@ def event_body(step: Step) -> EventBody:
     if step.effect != "read":
         # This also tells `audit_events.redacted` to keep the arguments readable.
         body["effect"] = step.effect
+        # A compensation's sentence is made from another step, which may have other secrets.
+        body |= (
+            {"undoes": step.undoes.idempotency_key} if step.undoes else {"summary": step.summary}
+        )
     return body | ({"amount": step.amount} if step.amount else {})
 
 
@@ -129,9 +133,13 @@ def effect_identity(task: Task, step: Step, more_makers: Iterable[int] = ()) -> 
     """Return what an auditor needs to match the step with another system's records."""
     body: EventBody = {"effect": step.effect, "idempotency_key": step.idempotency_key}
     if step.effect != "read":
-        makers = {*task.makers, *step.makers, *more_makers}
-        body["makers"] = [users.name_of(id) for id in sorted(makers)]
-    return body | ({"undoes": step.undoes.idempotency_key} if step.undoes else {})
+        body["makers"] = names_of([*task.makers, *step.makers, *more_makers])
+    return body
+
+
+def names_of(user_ids: Iterable[int]) -> list[Json]:
+    """Return the names of these users, each once."""
+    return [users.name_of(id) for id in sorted(set(user_ids))]
 
 
 def how_it_was_allowed(step: Step) -> EventBody:

@@ -1,5 +1,7 @@
 """Releasing the kill switch and changing the policy, which take a second operator."""
 
+from collections.abc import Mapping
+
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -10,6 +12,7 @@ from agentops.accounts.models import Role
 from agentops.exceptions import Conflict
 from agentops.guards import admission_lock, kill_switch
 from agentops.guards.policy import dry_run, versions
+from agentops.sdk.values import Json
 from approvals import decisions, kinds, requests
 from approvals.models import Approval, Status
 from approvals.reasons import Reason
@@ -71,10 +74,19 @@ def propose_policy(
 
 
 @transaction.atomic
-def decide(caller: Caller, approval: Approval, choice: str, digest: str, comment: str) -> Approval:
+def decide(
+    caller: Caller,
+    approval: Approval,
+    choice: str,
+    digest: str,
+    comment: str,
+    shown: Mapping[str, Json] | None,
+) -> Approval:
     """Record a decision on a change request, and make the change if it is now approved."""
     admission_lock.acquire()
-    decided = decisions.decide(approval.pk, caller.checker, choice, digest=digest, comment=comment)
+    decided = decisions.decide(
+        approval.pk, caller.checker, choice, digest=digest, comment=comment, shown=shown
+    )
     if decided.status == Status.APPROVED:
         details = {"proposed_by": decided.context["proposed_by"], "approval": str(decided.pk)}
         if decided.tool == kinds.KILL_SWITCH_RELEASE:

@@ -24,9 +24,10 @@ from agentops.tasks import jobs
 from agentops.tasks.models import JobFailure, Task, WaitingFor
 from audit import trail
 from audit.actors import SYSTEM, Actor
-from audit.models import VERIFICATION_ACTIONS, Event
+from audit.models import Event
 from audit.now import Now, now
 from audit.trail import Listener
+from audit.verification.state import current_status
 
 WATCH_SECONDS = 5
 WINDOW = timedelta(hours=1)
@@ -142,10 +143,9 @@ def _unrestorable_tasks() -> Iterator[Alert]:
 
 
 def _failed_verification() -> Iterator[Alert]:
-    latest = Event.objects.filter(action__in=VERIFICATION_ACTIONS).order_by("at").last()
-    if latest and latest.action == "audit.verification_failed":
-        text, path = "The audit trail failed its last verification.", f"/audit/events/{latest.pk}/"
-        yield Alert(kind="verification", priority="P0", text=text, path=path)
+    if current_status().has_failed:
+        text = "The audit trail failed its last verification."
+        yield Alert(kind="verification", priority="P0", text=text, path="/audit/")
 
 
 def _untaken_work() -> Iterator[Alert]:

@@ -33,6 +33,10 @@ UNMASKED_KEYS = {
     "approved_by",
     "policy_version",
     "duration_ms",
+    "parent",
+    "child",
+    "rerun_of",
+    "as",
 }
 EFFECTS = ("once", "idempotent")
 
@@ -123,7 +127,11 @@ def redacted(task: Task, body: dict[str, Any]) -> dict[str, Any]:
                 _result_to_undo(task, body), names | {HIDDEN, STATE}, secrets
             )
     # Under these two keys, a stored value keeps its excluded fields and private attributes.
-    return body | masked(to_mask, names | {HIDDEN, STATE}, secrets) | arguments_shown
+    shown = body | masked(to_mask, names | {HIDDEN, STATE}, secrets) | arguments_shown
+    # A sentence may reformat a secret, so it goes into the trail only if its arguments have none.
+    if shown.get("input") != body.get("input"):
+        shown.pop("summary", None)
+    return shown
 
 
 def _result_to_undo(task: Task, body: dict[str, Any]) -> dict[str, Json]:

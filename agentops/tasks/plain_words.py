@@ -13,6 +13,7 @@ from django.utils.text import camel_case_to_spaces, capfirst
 from agentops.sdk.values import Json, as_text
 from agentops.sdk.values.tags import untagged
 from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
+from approvals.kinds import Kind
 from approvals.models import Approval
 from approvals.reasons import Reason
 from audit.messages import Message, Wording
@@ -160,6 +161,9 @@ def payee_argument(args: Mapping[str, Json]) -> str | None:
 
 def plain_reasons(approval: Approval) -> list[str]:
     """Return why people are asked, in plain words and with the most serious reason first."""
+    if approval.kind != Kind.CALL:
+        # These tell what has been tried, in order.
+        return list(map(plain, approval.reasons))
     return [
         _first_time(approval, reason)
         if isinstance(reason, Message) and Reason.RULE_ASKS_FIRST_TIME.made(reason)

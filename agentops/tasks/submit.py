@@ -18,6 +18,7 @@ from agentops.tasks.models import Task
 from agentops.tasks.queue import mark_due
 from audit.actors import SYSTEM, Actor
 from audit.now import now
+from audit.tallies import PROMISE
 
 MAX_KEY_CHARS = 255
 MAX_PRIORITY = 100
@@ -103,7 +104,7 @@ def save_and_queue(task: Task, actor: Actor = SYSTEM, **details: Json) -> None:
     audit_events.collect_secrets(task, [])
     if task.title and audit_events.redacted(task, body) == body:
         body["title"] = task.title
-    audit_events.record(task, "task.submitted", body | details, actor=actor)
+    audit_events.record(task, "task.submitted", body | details | {PROMISE: True}, actor=actor)
     if task.lease_expires_at:
         audit_events.record(task, "task.started", {})
 

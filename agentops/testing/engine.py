@@ -36,7 +36,8 @@ from agentops.tasks.models import State, Step, Task, WaitingFor
 from agentops.tasks.submit import submit
 from agentops.testing.database import set_clock
 from agentops.testing.scripted_model import scripted
-from agentops.web import call_warnings
+from agentops.web import action_rows, as_shown, call_warnings
+from agentops.web.action_rows import ActionRow
 from approvals.deadline_clock import time_stopped
 from approvals.models import Approval, Status
 from audit.actors import SERVER, Actor
@@ -199,6 +200,13 @@ class TaskUnderTest:
         return call_descriptions.of_family(self._task()).calls
 
     @property
+    def actions(self) -> list[ActionRow]:
+        """What an auditor reads of the task and its children: one row for each, oldest first."""
+        task = self._task()
+        relatives = family.descendants(task, superseded=True)
+        return action_rows.of_tasks([task.pk, *(each.pk for each in relatives)])
+
+    @property
     def warnings(self) -> list[str]:
         """What a reviewer is warned of, on the pending request."""
         return call_warnings.texts_for(self.approval)
@@ -246,6 +254,7 @@ class TaskUnderTest:
             args=args,
             digest=approval.digest,
             comment=comment,
+            shown=as_shown.record(approval, as_shown.Place.ELSEWHERE),
         )
         self.engine.work()
 

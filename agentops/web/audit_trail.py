@@ -1,7 +1,8 @@
-"""Pages through a search of the audit trail, and downloads one, for the console and the API."""
+"""Pages through a search of the audit trail, and exports one, for every interface."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import datetime
+from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ValidationError
@@ -12,52 +13,87 @@ from django.utils import timezone
 from agentops.accounts.callers import Caller, Permission
 from agentops.db.connections import connection_scope
 from agentops.db.pagination import DEFAULT_LIMIT, Cursors, Page
-from agentops.exceptions import Conflict
-from audit import export, search
+from agentops.exceptions import Conflict, NotFound
+from agentops.tasks.models import Task
+from agentops.web import action_rows
+from audit import evidence, export, search
+from audit.actions import index
+from audit.actors import Actor
+from audit.evidence import Evidence
 from audit.format import Invalid
-from audit.models import Event
+from audit.format.leaves import Record
+from audit.models import Action, Event
 from audit.query import Query
 
 CHUNK_CHARS = 64 * 1024
+FORMATS = (*export.FORMATS, action_rows.FORMAT)
 
 
 def search_page(query: Query, cursor: str | None, limit: int = DEFAULT_LIMIT) -> Page[Event]:
     """Return one page of the events that match, newest first."""
     cursors = Cursors(Event, "-at")
-    before = None
-    if cursor:
-        at, pk = cursors.read(cursor)
-        before = (datetime.fromisoformat(at), int(pk))
-    return cursors.cut(search.newest(query, limit + 1, before), limit)
+    return cursors.cut(search.newest(query, limit + 1, _position(cursors, cursor)), limit)
+
+
+def actions_page(query: Query, cursor: str | None, limit: int = DEFAULT_LIMIT) -> Page[Action]:
+    """Return one page of the actions that match, newest first."""
+    cursors = Cursors(Action, "-at")
+    return cursors.cut(search.newest_actions(query, limit + 1, _position(cursors, cursor)), limit)
+
+
+def catch_up_for(query: Query) -> None:
+    """Bring the list of actions up to date, if a search of events with this query relies on it."""
+    if query.given.keys() & {"q", "kind", "outcome"}:
+        index.catch_up()
+
+
+def evidence_of(task: UUID, read: Callable[[Record], object] = lambda record: None) -> Evidence:
+    """Return the task's evidence, as `evidence.gather` does. Raises NotFound."""
+    gathered = evidence.gather(task, read)
+    # A task of which the trail has nothing is the worst case, and not a wrong address.
+    if gathered.is_empty and not Task.objects.filter(pk=task).exists():
+        raise NotFound("The trail has nothing of such a task.")
+    return gathered
+
+
+def start_export(
+    actor: Actor, query: Query, format: str, progress: export.Progress = lambda *_: None
+) -> export.Export:
+    """Record an export in any of the FORMATS, and return it. Raises Invalid and ValidationError."""
+    if format not in FORMATS:
+        raise ValidationError(f"The format is one of: {', '.join(FORMATS)}.")
+    if format == action_rows.FORMAT:
+        return action_rows.export_csv(actor, query)
+    catch_up_for(query)
+    return export.export(actor, query, format, progress)
 
 
 def download(
     request: HttpRequest, caller: Caller, query: Query, format: str
 ) -> StreamingHttpResponse:
-    """Return a response that streams the events that match, as a file in the given format."""
+    """Return a response that streams the matches, as a file in the given format."""
     caller.require(Permission.READ_TRAIL)
-    if format not in export.FORMATS:
-        raise ValidationError(f"The format is one of: {', '.join(export.FORMATS)}.")
     try:
-        chunks = _chunks(export.export(caller.actor, query, format))
+        started = start_export(caller.actor, query, format)
     except Invalid as error:
         raise Conflict(str(error)) from None
-    content_type = "application/jsonl" if format == "jsonl" else "text/csv"
+    chunks, has_proofs = _chunks(started.lines), format in export.WITH_PROOFS
+    prefix = "audit" if format in ("jsonl", "csv") else format
+    parts = [prefix, f"{timezone.now():%Y%m%d-%H%M%S}", *(each.suffix for each in started.caveats)]
+    name = f"{'-'.join(parts)}.{'jsonl' if has_proofs else 'csv'}"
     return StreamingHttpResponse(
         # Under ASGI, Django would read a plain iterator to its end before it sent any of it.
         _as_async_iterator(chunks) if isinstance(request, ASGIRequest) else chunks,
-        content_type=f"{content_type}; charset=utf-8",
-        headers={"Content-Disposition": f'attachment; filename="{_file_name(query, format)}"'},
+        content_type=f"{'application/jsonl' if has_proofs else 'text/csv'}; charset=utf-8",
+        headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )
 
 
-def _file_name(query: Query, format: str) -> str:
-    prefix = "effects" if format == "effects" else "audit"
-    name = f"{prefix}-{timezone.now():%Y%m%d-%H%M%S}"
-    if search.count_left_out(query):
-        # A spreadsheet has no other place in which its reader would see this.
-        name += "-without-archives"
-    return f"{name}.jsonl" if format == "jsonl" else f"{name}.csv"
+def _position(cursors: Cursors, cursor: str | None) -> search.Position | None:
+    if not cursor:
+        return None
+    at, pk = cursors.read(cursor)
+    return datetime.fromisoformat(at), int(pk)
 
 
 def _chunks(lines: Iterator[str]) -> Iterator[str]:

@@ -178,7 +178,7 @@ def _history(tools: Collection[str], values: list[str]) -> dict[tuple[str, str],
     has_a_piece = Q(*map(contains_text, sorted(pieces)), _connector=Q.OR)
     events: set[Event] = set()
     for match in (successes, successes & has_a_piece):
-        events.update(search.newest(Query(match, None, None, {}), MAX_EVENTS))
+        events.update(search.newest(Query(match), MAX_EVENTS))
 
     history: dict[tuple[str, str], History] = defaultdict(History)
     for event in sorted(events, key=lambda event: -event.pk):

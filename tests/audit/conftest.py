@@ -1,9 +1,10 @@
 from django.conf import settings
 from django.db import transaction
 
-from audit import sealing, search, signing, trail, verification
+from audit import sealing, search, signing, trail
 from audit.actors import SERVER
 from audit.query import SearchForm
+from audit.verification import runs
 
 
 def add(count=1, *, action="thing.done", sealed=True, body=None, **options):
@@ -21,4 +22,4 @@ def found(limit=100, **filters):
 
 
 def verified():
-    return verification.verify(SERVER, signing.trusted_keys(), settings.AUDIT_SEALS, lambda _: None)
+    return runs.verify(SERVER, signing.trusted_keys(), settings.AUDIT_SEALS, lambda _: None)

@@ -52,7 +52,7 @@ def test_a_filtered_export_verifies_with_no_database_and_only_the_public_key(
     assert "--key" in elsewhere.attempt("audit", "verify", str(file)).stderr
     told = elsewhere.command("audit", "verify", "--key", str(signing.signer().key), str(file))
     assert not elsewhere.home.path.exists()
-    assert told.startswith("All 5 events are as")
+    assert told.startswith("All 4 events are as")
     assert Event.objects.get(action="audit.exported").body == {
         "format": "jsonl",
         "query": {"q": "n7"},

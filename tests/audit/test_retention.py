@@ -190,7 +190,7 @@ def test_a_hold_covers_children_and_cannot_be_placed_or_removed_by_a_slip(audit)
 @pytest.mark.parametrize("format", ["jsonl", "csv"])
 def test_an_export_that_archiving_overtakes_fails(audit, format):
     aged(400, retention="transaction")
-    lines = export(SERVER, SearchForm({}).query(), format)
+    lines = export(SERVER, SearchForm({}).query(), format).lines
     next(lines)
     audit("archive")
     with pytest.raises(Invalid, match="Export again"):

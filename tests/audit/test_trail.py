@@ -103,6 +103,7 @@ def test_an_attempt_says_who_what_why_and_with_what_result(cast):
         "workflow": "flow",
         "input": {"to": "acme", "amount": money},
         "amount": money,
+        "summary": "Pay 90 USD to acme",
         "output": "receipt-1",
         "idempotency_key": desk.keys[0],
         "makers": ["agent", "operator"],

@@ -5,9 +5,10 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 
 from agentops.testing.database import execute_without_triggers
-from audit import seal_files, sealing, signing, tree, verification
+from audit import seal_files, sealing, signing, tree
 from audit.format.merkle import Frontier
 from audit.models import Event, Head, Leaf, Pending, Seal
+from audit.verification import runs
 from tests.audit.conftest import add, verified
 from tests.driving import Desk, advance, decide, in_thread, run, start, until_blocked
 
@@ -21,7 +22,7 @@ COPY = """
 @pytest.fixture
 def ids(db, monkeypatch):
     """Seven seals of ten events each."""
-    monkeypatch.setattr(verification, "LEAVES_AT_ONCE", 25)
+    monkeypatch.setattr(runs, "LEAVES_AT_ONCE", 25)
     return [id for _ in range(7) for id in add(10)]
 
 

@@ -130,7 +130,7 @@ def test_the_page_shows_a_limit_before_and_after(cast, web, desk):
     decide(cast.reviewer, first)
     run(first)
     page = open_request(web.reviewer, run(start(desk.pay)))
-    assert page.words("#limit-uses tbody") == "daily 150 USD in 1 d 90 USD Over 180 USD"
+    assert page.words(".limit-uses tbody") == "daily 150 USD in 1 d 90 USD Over 180 USD"
     assert "A similar call" in page.words("#warnings")
     assert not page.has("[data-shortcut]")
 

@@ -1,4 +1,4 @@
-"""`agentops audit verify` and `key`: check the trail or an export against its seals."""
+"""`agentops audit verify`, `reindex` and `key`: check the trail or an export against its seals."""
 
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,11 @@ from django.core.management import CommandError
 
 from agentops.commands.audit import AddParser, progress_bar, verify_file
 from agentops.commands.base import AgentOpsCommand
-from audit import sealing, signing, verification
+from audit import sealing, signing
+from audit.actions import index
 from audit.actors import SERVER
 from audit.format.notes import PublicKey
+from audit.verification import runs
 
 
 def add_verbs(add: AddParser) -> None:
@@ -30,11 +32,20 @@ def add_verbs(add: AddParser) -> None:
         help="the database's clock is known to have gone back at this event",
     )
     verify_parser.set_defaults(run_verb=verify)
+    add("reindex", help="make the list of actions again").set_defaults(run_verb=reindex)
     add("key", help="print the public key").set_defaults(run_verb=print_key)
 
 
 def print_key(command: AgentOpsCommand, **_: Any) -> None:
     command.say(str(signing.signer().key))
+
+
+def reindex(command: AgentOpsCommand, **_: Any) -> None:
+    """Derive the list of actions from the events again."""
+    index.clear()
+    with progress_bar("Indexing", index.backlog()) as progress:
+        index.follow_to_the_end(progress.update)
+    command.say("The list of actions has been made again.")
 
 
 def verify(
@@ -61,7 +72,7 @@ def _verify_trail(
     if seals and not seals.is_dir():
         raise CommandError(f"{seals} is no folder.")
     with progress_bar("Verifying", sealing.current_status().sealed) as progress:
-        result = verification.verify(
+        result = runs.verify(
             SERVER, keys, seals or settings.AUDIT_SEALS, progress.update, clock_steps
         )
     for finding in result.findings:

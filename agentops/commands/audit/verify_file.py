@@ -15,7 +15,7 @@ from django.core.management import CommandError
 
 from agentops.commands.audit import progress_bar
 from agentops.site.log_formatters import escape_unprintable
-from audit.format import Invalid, UntrustedKey, jsonl
+from audit.format import Invalid, UntrustedKey, evidence, jsonl
 from audit.format.notes import PublicKey
 
 
@@ -43,8 +43,10 @@ def verify(file: Path, keys: set[PublicKey]) -> list[str]:
             gzip.open(stored) if file.suffix == ".gz" else nullcontext(stored) as text,
             progress_bar("Verifying", file.stat().st_size, "B") as progress,
         ):
-            reader = jsonl.Reader(text, keys)
-            for _ in reader:
+            reader, checker = jsonl.Reader(text, keys), evidence.Checker()
+            for event in reader:
+                if "evidence" in reader.header:
+                    checker.add(event)
                 if reader.count % 1000 == 0 and stored.seekable():
                     progress.update(stored.tell() - progress.n)
     except (OSError, EOFError, zlib.error) as error:
@@ -53,11 +55,28 @@ def verify(file: Path, keys: set[PublicKey]) -> list[str]:
         raise CommandError(f"{error} Give its public key with --key.") from None
     except Invalid as error:
         raise CommandError(str(error)) from None
-    labels = {"query": "Query", "left_out": "Left out"}
-    return [
+    labels = {"query": "Query", "left_out": "Left out", "warning": "Warning"}
+    lines = [
         f"All {reader.count:,} events are as {reader.seal.origin} sealed them.",
         *(f"{labels[name]}: {reader.header[name]}" for name in labels if reader.header.get(name)),
     ]
+    if header := reader.header.get("evidence"):
+        lines += _completeness(header, checker.problems(header, keys))
+    return lines
+
+
+def _completeness(header: evidence.EvidenceHeader, problems: list[str]) -> list[str]:
+    """Return the lines that say how complete a task's export is. Raises CommandError."""
+    subject = f"task {header['task']}{' and its relatives' if header['with_relatives'] else ''}"
+    if problems:
+        raise CommandError(f"The evidence of {subject} is not complete. {' '.join(problems)}")
+    if not header["is_counted"]:
+        return [
+            f"It cannot be shown that these are all the events of {subject}.",
+            *header["limits"],
+        ]
+    verdict = "is unaccounted for" if header["absent"] else "is missing"
+    return [f"No sealed event of {subject} {verdict}.", *header["limits"]]
 
 
 def read_keys(arguments: list[str]) -> set[PublicKey]:

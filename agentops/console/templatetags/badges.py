@@ -10,10 +10,12 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 from lucide.templatetags.lucide import lucide
 
+from agentops.console.audit.event_rows import Proof
 from agentops.tasks.call_states import CallState
 from agentops.tasks.models import State, Step, StepKind, StepStatus, Task, Trait, WaitingFor
 from approvals.kinds import Choice
 from approvals.models import Approval, Status
+from audit.models import Outcome
 
 register = template.Library()
 
@@ -34,7 +36,7 @@ STATES_BY_COLOUR = {
     "active": {"running", "current"},
     "attention": {"pause", "pending", "unknown", "in_doubt", "degraded", "review"},
     "recovering": {"error", "retry", "retrying", "half_open", "throttled", "wait"},
-    "ok": {"done", "succeeded", "approved", "closed", "sent", "allow", "verified"},
+    "ok": {"done", "succeeded", "approved", "closed", "sent", "allow"},
     "danger": {"failed", "halted", "open", "overdue", "deny"},
 }
 # The colour and the icon of each state of a call. Its label is its own.
@@ -49,6 +51,24 @@ CALL_LOOKS = {
     CallState.BEING_UNDONE: ("recovering", "undo-2"),
     CallState.UNDO_FAILED: ("danger", "triangle-alert"),
     CallState.UNDONE: ("neutral", "undo-2"),
+}
+# The same for the outcomes of the trail's actions that are no state of a call.
+OUTCOME_LOOKS: dict[str, tuple[str, str]] = {
+    Outcome.WAITING: ("attention", "user"),
+    Outcome.REJECTED: ("danger", "circle-x"),
+    Outcome.SENT_BACK: ("neutral", "corner-up-left"),
+    Outcome.RECALLED: ("neutral", "undo-2"),
+    Outcome.DENIED: ("danger", "shield-x"),
+    Outcome.EXPIRED: ("neutral", "timer-off"),
+    Outcome.ANSWERED: ("neutral", "message-square"),
+    Outcome.FAILED: ("danger", "circle-x"),
+}
+PROOF_LOOKS = {
+    Proof.VERIFIED: ("ok", "check", "Verified"),
+    Proof.SEALED: ("neutral", "lock", "Sealed"),
+    Proof.UNSEALED: ("neutral", "clock", "Not sealed yet"),
+    Proof.IN_DOUBT: ("danger", "circle-question-mark", "Not proven"),
+    Proof.FAILED: ("danger", "circle-x", "Not as sealed"),
 }
 # The colour, the icon and the label of each state of a task, and of each reason to wait.
 TASK_LOOKS: dict[str, tuple[str, str, str]] = {
@@ -121,6 +141,18 @@ def call_badge(state: CallState) -> SafeString:
     return format_html(
         '<span data-call-state="{}">{}</span>', state.value, _badge(colour, icon_name, state.label)
     )
+
+
+@register.simple_tag
+def outcome_badge(outcome: Outcome) -> SafeString:
+    colour, icon_name = OUTCOME_LOOKS.get(outcome) or CALL_LOOKS[CallState(outcome.value)]
+    drawn = _badge(colour, icon_name, outcome.label)
+    return format_html('<span data-outcome="{}">{}</span>', outcome.value, drawn)
+
+
+@register.simple_tag
+def proof_badge(proof: Proof) -> SafeString:
+    return format_html('<span data-proof="{}">{}</span>', proof.value, _badge(*PROOF_LOOKS[proof]))
 
 
 @register.simple_tag

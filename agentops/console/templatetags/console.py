@@ -20,50 +20,16 @@ from agentops.sdk.values import Json, as_text
 from agentops.tasks import call_states, plain_words
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Task
-from agentops.web import invisible_characters
+from agentops.web import event_sentences, invisible_characters
 from approvals.models import Approval, Decision
+from audit.actions.folding import summary_of
+from audit.models import Event
 
 register = template.Library()
 
 RECENT = timedelta(days=1)
 ONE_MINUTE = timedelta(minutes=1)
 MAX_JSON_CHARS = 20_000
-MAX_SUMMARY_CHARS = 120
-# An event is summed up by the first of these fields that it has.
-SUMMARY_FIELDS = (
-    "comment",
-    "reason",
-    "error",
-    "summary",
-    "input",
-    "waiting_for",
-    "workflow",
-    "user",
-    "archive",
-    "format",
-)
-DECISIONS_IN_PAST_TENSE = {
-    "approve": "approved it",
-    "reject": "rejected it",
-    "happened": "said that it happened",
-    "did_not_happen": "said that it did not happen",
-    "retry": "had it tried again",
-    "supply": "supplied the outcome",
-    "roll_back": "chose to roll back",
-    "fail": "let the task fail",
-    "answer": "answered",
-    "edit": "edited it",
-    "send_back": "sent it back",
-    "recall": "recalled it",
-}
-# The same choices mean something else if it is an undoing that is in trouble.
-DECISIONS_ON_AN_UNDOING = {
-    "happened": "said that it was undone",
-    "did_not_happen": "said that it was not undone",
-    "supply": "undid it by hand",
-    "roll_back": "left it in effect, and had the rest undone",
-    "fail": "left it in effect, and stopped the undoing",
-}
 
 
 # Text and values
@@ -165,11 +131,15 @@ def totals(calls: list[CallDescription]) -> list[call_states.Total]:
 
 
 @register.filter
-def event_summary(body: dict[str, Json]) -> str:
-    """Show the most informative field of an event's body, in one line."""
-    value = next((body[name] for name in SUMMARY_FIELDS if body.get(name)), "")
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return visible(text[:MAX_SUMMARY_CHARS])
+def arguments_of(event: Event) -> list[tuple[str, Json]]:
+    """List the name and the value of each argument of an event's call."""
+    return list(event.mapping("input").items())
+
+
+@register.filter
+def call_of(event: Event) -> str:
+    """Say what an event's call does."""
+    return plain_summary(summary_of(event))
 
 
 @register.filter
@@ -181,8 +151,13 @@ def dict_items(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
 @register.filter
 def past_tense(decision: Decision) -> str:
     """Say what a checker did, such as "approved it"."""
-    special = DECISIONS_ON_AN_UNDOING if decision.approval.subject.get("is_undo") else {}
-    return (DECISIONS_IN_PAST_TENSE | special)[decision.choice]
+    is_undo = bool(decision.approval.subject.get("is_undo"))
+    return event_sentences.past_tense(decision.choice, is_undo)
+
+
+@register.filter
+def actor_name(name: str) -> str:
+    return visible(event_sentences.actor_name(name))
 
 
 @register.filter

@@ -21,9 +21,10 @@ from agentops.console.decorators import staff_page
 from agentops.console.filters import ApprovalFilter
 from agentops.console.forms import NeedsAcceptance
 from agentops.exceptions import Conflict, explain
-from agentops.tasks import consequences, selectors
+from agentops.tasks import selectors
 from agentops.tasks.models import Task
 from agentops.tasks.plain_words import plain_summary
+from agentops.web import as_shown, circumstances
 from approvals import kinds
 from approvals.checkers import checkable_by, may_object, may_recall, why_not
 from approvals.decisions import is_recallable
@@ -84,6 +85,7 @@ def _render(
 ) -> HttpResponse:
     refusal = why_not(approval, caller.checker)
     voters = [vote.checker for vote in approval.votes]
+    on_page = circumstances.of_request(approval)
     context: dict[str, object] = {
         "approval": approval,
         # The group of each vote that is needed, and who has given it, if anyone has.
@@ -98,6 +100,10 @@ def _render(
         "problem": explain(error) if error else "",
         "acceptance": error if isinstance(error, NeedsAcceptance) else None,
         "max_comment": MAX_COMMENT_CHARS,
+        "circumstances": on_page,
+        "call": on_page.call,
+        "release": on_page.release,
+        "shown": as_shown.signed_field(approval, on_page),
     }
     if refusal or not approval.is_pending:
         context |= _onward(caller, approval, filters)
@@ -111,8 +117,6 @@ def _render(
     else:
         template = "approvals/change.html"
         context["is_policy_change"] = approval.tool == kinds.POLICY_CHANGE
-        if approval.is_pending and approval.tool == kinds.KILL_SWITCH_RELEASE:
-            context["release"] = consequences.preview_release()
     return render(
         request, template, context, status=HTTP_STATUS_BY_ERROR[type(error)] if error else 200
     )

@@ -25,6 +25,7 @@ from agentops.exceptions import Conflict, explain
 from agentops.tasks import actions, consequences, selectors
 from agentops.tasks.actions import Action
 from agentops.tasks.models import LARGE_FIELDS
+from agentops.web import as_shown
 from approvals.models import Approval
 
 Row = TypeVar("Row")
@@ -75,7 +76,8 @@ def reject_approvals(request: HttpRequest, caller: Caller) -> HttpResponse:
     comment = read_textarea(posted, "comment").strip()
 
     def reject(approval: Approval) -> None:
-        decide(caller, approval, "reject", digest=digests[approval.pk], comment=comment)
+        digest, shown = digests[approval.pk], as_shown.record(approval, as_shown.Place.LIST)
+        decide(caller, approval, "reject", digest=digest, comment=comment, shown=shown)
 
     if is_confirmed and comment:
         _apply_to_rows(request, selected, reject, "Rejected")

@@ -13,7 +13,7 @@ from agentops.stack.options import add_ready_file
 
 
 class Command(AgentOpsCommand):
-    help = "Wake the tasks that are due, fire schedules, keep deadlines, prune, alert and notify."
+    help = "Wake the tasks that are due, fire schedules, keep deadlines, verify, alert and notify."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_ready_file(parser)

@@ -6,6 +6,7 @@ import { carry } from "./drafts.js";
 const MIN_GAP_MS = 400;
 // Announcements may be lost, and some changes, such as a worker's death, have none.
 const POLL_MS = 10000;
+const BUSY_POLL_MS = 1500;
 const RECONNECT_MS = 1000;
 
 const refresher = document.getElementById("refresher");
@@ -107,3 +108,5 @@ if ("posted" in refresher.dataset) history.replaceState(null, "", location.href)
 
 connect();
 setInterval(refresh, POLL_MS);
+// Work whose progress has no announcements, such as a verification.
+setInterval(() => document.querySelector("[data-busy]") && refresh(), BUSY_POLL_MS);

@@ -1,6 +1,7 @@
 """The trail's tables. Triggers keep events, leaves, nodes and seals from being changed."""
 
-from datetime import datetime
+from datetime import UTC, datetime
+from typing import Any
 
 import pgtrigger
 from django.contrib.postgres.fields import ArrayField
@@ -9,8 +10,9 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
 
-from audit.fields import AnyJson, AnyText
+from audit.fields import AnyJson, AnyText, EventBody
 from audit.now import Now
+from audit.text import storable
 
 
 def _refuse(
@@ -39,6 +41,8 @@ class Retention(models.TextChoices):
 
 
 VERIFICATION_ACTIONS = ["audit.verified", "audit.verification_failed"]
+# PostgreSQL has times that Python has not. Only a forged row has one outside these.
+READABLE_TIMES = (datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC))
 
 
 class Event(models.Model):
@@ -52,7 +56,7 @@ class Event(models.Model):
     # Labels and not foreign keys: the trail outlives what it describes.
     task = models.UUIDField(null=True)
     tool = AnyText(default="")
-    body = AnyJson()
+    body = EventBody()
     salt = models.UUIDField(db_default=RandomUUID())
 
     # These follow from the above by `search_columns.derive`, which is how they are verified.
@@ -100,6 +104,24 @@ class Event(models.Model):
     def __str__(self) -> str:
         return f"{self.action} by {self.actor}"
 
+    # A body was written by any earlier version, may be masked in part, and may have been tampered
+    # with. So these give an empty value for a field that is missing or has another type.
+
+    def text(self, name: str) -> str:
+        """Return a text or a whole number of the body, as text."""
+        value = self.body.get(name)
+        return storable(str(value)) if isinstance(value, str | int) else ""
+
+    def texts(self, name: str) -> list[str]:
+        """Return a list of texts of the body."""
+        values = self.body.get(name)
+        return [storable(str(value)) for value in values] if isinstance(values, list) else []
+
+    def mapping(self, name: str) -> dict[str, Any]:
+        """Return an object of the body."""
+        value = self.body.get(name)
+        return value if isinstance(value, dict) else {}
+
 
 class Pending(models.Model):
     """An event that is not sealed yet.
@@ -121,8 +143,14 @@ class Leaf(models.Model):
     at = models.DateTimeField()
     retention = models.TextField()
     digest = models.BinaryField()
+    # It is not hashed, and only helps to find the leaves that the task's `Tally` vouches for.
+    # Leaves from before tallies have none.
+    task = models.UUIDField(null=True)
 
     class Meta:
+        indexes = [
+            models.Index(fields=["task"], condition=Q(task__isnull=False), name="leaf_by_task")
+        ]
         triggers = _append_only()
 
     def __str__(self) -> str:
@@ -166,6 +194,29 @@ class Head(models.Model):
 
     def __str__(self) -> str:
         return f"{self.size:,} leaves"
+
+
+class Tally(models.Model):
+    """The signed count and digest of a task's sealed events. `format.tallies` reads its note."""
+
+    task = models.UUIDField(primary_key=True)
+    note = models.TextField()
+
+    def __str__(self) -> str:
+        return f"the tally of task {self.task}"
+
+
+class VerificationState(models.Model):
+    """The one row in which `verification.state` keeps its progress and its last result."""
+
+    id = models.BooleanField(primary_key=True, default=True)
+    # It is signed, so that nobody can write a verification that never ran.
+    note = models.TextField(default="")
+    # The `Actor` who has asked for a run that the clock has yet to start.
+    requested_by = AnyJson(default=None)
+
+    def __str__(self) -> str:
+        return "the state of verification"
 
 
 class Follower(models.Model):

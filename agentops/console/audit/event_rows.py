@@ -1,0 +1,164 @@
+"""An event as the audit pages show it: its sentence, its action, and whether it is as sealed."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from agentops.tasks.plain_words import plain_summary
+from agentops.web import event_sentences
+from audit import leaf_checks, search, signing, tree
+from audit.actions import linking
+from audit.format import Invalid
+from audit.format.notes import SealedRoot
+from audit.models import READABLE_TIMES, Action, ActionEvent, Event, Leaf, Outcome, Pending, Seal
+
+
+class Proof(StrEnum):
+    VERIFIED = "verified"
+    # It matches its leaf. Only its own page proves the leaf too.
+    SEALED = "sealed"
+    UNSEALED = "unsealed"
+    # Something near it was tampered with, so its leaf proves nothing.
+    IN_DOUBT = "in_doubt"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What a checker had before them, from the `shown` of their decision's event."""
+
+    place: str
+    reasons: list[str]
+    notices: list[str]
+    confidence: object
+    diff: list[str]
+    warnings: list[dict[str, Any]]
+    warnings_not_shown: list[dict[str, Any]]
+    limits: list[dict[str, Any]]
+    # None if the call named no payee.
+    earlier_calls: list[dict[str, Any]] | None
+
+
+@dataclass(frozen=True)
+class EventRow:
+    event: Event
+    proof: Proof
+    # The action that it is part of, if any.
+    action: Action | None = None
+
+    @property
+    def sentence(self) -> str:
+        # An undoing's own arguments are often no more than a receipt.
+        if self.action and self.action.summary and linking.is_undo(self.event):
+            return event_sentences.sentence(self.event, plain_summary(self.action.summary))
+        return event_sentences.sentence(self.event)
+
+    @property
+    def short_sentence(self) -> str:
+        """The sentence without the words for its call, for a page that is about that call."""
+        return event_sentences.sentence(self.event, "")
+
+    @property
+    def later_outcome(self) -> Outcome | None:
+        """For a call's success: what has become of it since, if it did not simply stay done."""
+        is_success = self.event.action in linking.SUCCESSES and not linking.is_undo(self.event)
+        outcome = self.action.outcome if self.action and is_success else None
+        undoings = (Outcome.UNDONE, Outcome.BEING_UNDONE, Outcome.UNDO_FAILED)
+        return next((each for each in undoings if each == outcome), None)
+
+    @property
+    def is_decision(self) -> bool:
+        return self.event.action.startswith("approval.") and "decision" in self.event.body
+
+    @property
+    def comment(self) -> str:
+        """What the person who did it wrote. The reason for a change belongs to its proposer."""
+        is_of_the_request = self.event.action.startswith("approval.") and (
+            self.event.action != "approval.requested"
+        )
+        return self.event.text("comment") or (
+            "" if is_of_the_request else self.event.text("reason")
+        )
+
+    @property
+    def request(self) -> Event:
+        """The request as the checker had it. The event of an edit has that under `before`."""
+        before = self.event.mapping("before") if self.event.action == "approval.edited" else None
+        return Event(tool=self.event.tool, body=before) if before else self.event
+
+    @property
+    def shown(self) -> Shown | None:
+        """None if it is no decision, or one from before this was recorded."""
+        if not (body := self.event.mapping("shown")):
+            return None
+        shown = Event(body=body)
+        return Shown(
+            place=shown.text("place"),
+            reasons=shown.texts("reasons"),
+            notices=shown.texts("notices"),
+            confidence=body.get("confidence"),
+            diff=shown.texts("diff"),
+            warnings=_records(body, "warnings") or [],
+            warnings_not_shown=_records(body, "warnings_not_shown") or [],
+            limits=_records(body, "limits") or [],
+            earlier_calls=_records(body, "earlier_calls"),
+        )
+
+
+@dataclass(frozen=True)
+class ProvenRow:
+    """One event with the hashes that lead from its leaf to the root of the latest seal."""
+
+    row: EventRow
+    seal: Seal | None
+    leaf: int | None
+    path: list[str]
+
+
+def for_events(events: Sequence[Event]) -> list[EventRow]:
+    """Return the rows of these events, each compared with its leaf."""
+    ids = [event.pk for event in events]
+    # This is read first, so that an event that is sealed meanwhile is in one of the two.
+    proofs = dict.fromkeys(
+        Pending.objects.filter(pk__in=ids).values_list("pk", flat=True), Proof.UNSEALED
+    )
+    leaves = tree.leaves_by_index(Leaf.objects.filter(event_id__in=ids, at__range=READABLE_TIMES))
+    for leaf in leaf_checks.check(leaves, signing.trusted_keys()):
+        proofs[leaf.data.event_id] = Proof.FAILED if leaf.problem else Proof.SEALED
+    links = dict(ActionEvent.objects.filter(pk__in=ids).values_list("pk", "action_id"))
+    actions = search.ACTIONS_TO_SHOW.in_bulk(links.values())
+    return [
+        EventRow(event, proofs.get(event.pk, Proof.FAILED), actions.get(links.get(event.pk)))
+        for event in events
+    ]
+
+
+def prove(events: Sequence[Event]) -> list[ProvenRow]:
+    """Return the rows of a few events, each proven against the latest seal."""
+    rows, seal, proofs = for_events(events), tree.latest_seal(), {}
+    with suppress(Invalid):
+        if seal and SealedRoot.signed(seal.note, signing.trusted_keys()):
+            sealed = tree.Tree(seal)
+            records = list(tree.records(Event.objects.filter(pk__in=[each.pk for each in events])))
+            proofs = {each.record.id: each for each in sealed.prove(records) if sealed.holds(each)}
+    proven = []
+    for row in rows:
+        if row.proof != Proof.SEALED:
+            proven.append(ProvenRow(row, seal, None, []))
+        elif proof := proofs.get(row.event.pk):
+            path = [b64encode(node).decode() for node in proof.path]
+            verified = EventRow(row.event, Proof.VERIFIED, row.action)
+            proven.append(ProvenRow(verified, seal, proof.leaf, path))
+        else:
+            proven.append(
+                ProvenRow(EventRow(row.event, Proof.IN_DOUBT, row.action), seal, None, [])
+            )
+    return proven
+
+
+def _records(body: Mapping[str, Any], name: str) -> list[dict[str, Any]] | None:
+    value = body.get(name)
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else None

@@ -1,0 +1,210 @@
+"""Writes down what a checker had before them, for the event of their decision.
+
+1. A request's page carries its `Circumstances` in a signed field, which is replaced whenever they
+   are. So what comes back with the decision is what was on the screen.
+2. `record` adds the reasons and the agent's claim, which cannot change without the digest, and any
+   warning that applied by then but was not on the page.
+3. It masks all of that. A sentence may reformat a secret, so if the call has any, the values that
+   come from its arguments are left out of the sentences.
+
+The record has sentences and not codes, because it has to be readable in seven years.
+"""
+
+from contextlib import suppress
+from dataclasses import asdict
+from enum import StrEnum
+from typing import TypedDict
+
+from django.core import signing
+
+from agentops.engine.decisions import step_of
+from agentops.sdk.values import Json
+from agentops.tasks import audit_events
+from agentops.tasks.models import Task
+from agentops.tasks.plain_words import plain, plain_reasons
+from agentops.web import circumstances
+from agentops.web.circumstances import Circumstances
+from approvals import kinds
+from approvals.models import Approval
+from audit import messages
+from audit.format.leaves import timestamp
+from audit.messages import Message, StoredMessage
+from audit.models import Event
+from audit.query import contains_text, id_range
+from audit.redact import MASK
+
+# The values in our own sentences that never come from a call's arguments. An error is masked as it
+# is in every event, and `known` is read from the trail.
+NOT_FROM_ARGUMENTS = {
+    *("rule", "reason", "limit", "size", "threshold", "factor", "minimum", "confidence"),
+    *("tool", "task", "argument", "number", "state", "outcome", "error", "known"),
+}
+
+
+class Place(StrEnum):
+    """Where a decision was made."""
+
+    PAGE = "page"
+    # Several requests were rejected at once, with only their rows in view.
+    LIST = "list"
+    # The API or a form without its signed field. What the person had in view is not known.
+    ELSEWHERE = "elsewhere"
+
+
+class SeenWarning(TypedDict):
+    text: StoredMessage | str
+    task: str | None
+    request: str | None
+
+
+class Seen(TypedDict):
+    """The circumstances as JSON. Nothing in it is masked yet."""
+
+    warnings: list[SeenWarning]
+    notices: list[StoredMessage | str]
+    limits: list[dict[str, Json]]
+    earlier_calls: list[dict[str, str]] | None
+
+
+def signed_field(approval: Approval, on_page: Circumstances) -> str:
+    """Return the value of the field that a page sends back with a decision."""
+    return _signer(approval).sign_object(_as_json(on_page), compress=True)
+
+
+def record(approval: Approval, place: Place, field: str = "") -> dict[str, Json]:
+    """Return the `shown` of a decision's event. `field` is the one that the page has sent back."""
+    current, on_page = _as_json(circumstances.of_request(approval)), None
+    with suppress(signing.BadSignature):
+        on_page = _signer(approval).unsign_object(field)
+    if place == Place.PAGE and on_page is None:
+        place = Place.ELSEWHERE
+    seen: Seen = on_page or current
+    in_view = [] if place == Place.LIST else seen["warnings"]
+    mask = _Masker(approval)
+    return {
+        "place": place.value,
+        "reasons": mask.reasons(),
+        "warnings": [mask.warning(each) for each in in_view],
+        "warnings_not_shown": [
+            mask.warning(each) for each in current["warnings"] if not _is_among(each, in_view)
+        ],
+        "notices": [mask.sentence(messages.from_json(text)) for text in seen["notices"]],
+        "limits": [mask.limit(each) for each in seen["limits"]],
+        "earlier_calls": seen["earlier_calls"]
+        and [
+            each | {"summary": mask.summary(each["summary"], each["task"])}
+            for each in seen["earlier_calls"]
+        ],
+        **_claim(approval),
+        **_policy_change(approval),
+    }
+
+
+def _signer(approval: Approval) -> signing.Signer:
+    return signing.Signer(salt=f"as shown {approval.pk} {approval.digest}")
+
+
+def _as_json(seen: Circumstances) -> Seen:
+    earlier = seen.earlier_calls
+    return {
+        "warnings": [
+            {
+                "text": messages.to_json(each.text),
+                "task": str(each.task) if each.task else None,
+                "request": str(each.request) if each.request else None,
+            }
+            for each in seen.warnings
+        ],
+        "notices": [messages.to_json(text) for text in seen.notices],
+        "limits": [asdict(each) for each in seen.limit_uses],
+        "earlier_calls": None
+        if earlier is None
+        else [
+            {
+                "summary": each.call.summary,
+                "state": each.call.state.label,
+                "at": timestamp(each.at),
+                "task": str(each.call.task),
+            }
+            for each in earlier
+        ],
+    }
+
+
+def _is_among(warning: SeenWarning, others: list[SeenWarning]) -> bool:
+    # A similar call whose state has moved on is still the same warning.
+    return any(each == warning or (each["task"] or "") == warning["task"] for each in others)
+
+
+def _claim(approval: Approval) -> dict[str, Json]:
+    if not (claim := approval.context.get("reasoning")):
+        return {}
+    step = step_of(approval)
+    return {"claim": claim, "confidence": step.confidence if step else None}
+
+
+def _policy_change(approval: Approval) -> dict[str, Json]:
+    if approval.task or approval.tool != kinds.POLICY_CHANGE:
+        return {}
+    preview = approval.policy_subject.preview
+    differing = f"Of the last {preview.calls:,} calls, {len(preview.differences):,} would have"
+    return {
+        "diff": list(preview.diff),
+        "notices": [*preview.warnings, f"{differing} been decided differently."],
+    }
+
+
+class _Masker:
+    """Masks the sentences about one request. The trail masks those about a change itself."""
+
+    def __init__(self, approval: Approval) -> None:
+        self.approval = approval
+        self.task = Task.objects.get(pk=approval.task) if approval.task else None
+        # The request's events have its sentence unless an argument is masked.
+        self.has_secrets = "summary" not in approval.context
+
+    def reasons(self) -> list[Json]:
+        if self.has_secrets:
+            return [self.sentence(reason) for reason in self.approval.reasons]
+        stored = [self._without_secrets(reason) for reason in self.approval.reasons]
+        request = Approval(kind=self.approval.kind, subject=self.approval.subject, reasons=stored)
+        return [self._scrubbed(reason) for reason in plain_reasons(request)]
+
+    def warning(self, warning: SeenWarning) -> dict[str, Json]:
+        text = self._without_secrets(messages.from_json(warning["text"]), warning["task"])
+        return {**warning, "text": self._scrubbed(text)}
+
+    def sentence(self, text: str) -> str:
+        return self._scrubbed(plain(self._without_secrets(text)))
+
+    def limit(self, use: dict[str, Json]) -> dict[str, Json]:
+        # The difference of the two figures is the call's amount.
+        is_amount_secret = self.approval.context.get("amount") == MASK
+        return use | {"before": MASK, "after": MASK} if is_amount_secret else use
+
+    def summary(self, summary: str, task: str) -> str:
+        """Return a call's sentence if it can show no secret. `task` is an id or its start."""
+        ids = id_range(task)
+        if Event.objects.filter(contains_text(summary), task__range=ids).exists():
+            return summary
+        may_have_secrets = self.has_secrets or any(
+            map(audit_events.secrets_of, Task.objects.filter(pk__range=ids))
+        )
+        return MASK if may_have_secrets else self._scrubbed(summary)
+
+    def _without_secrets(self, text: str, about_task: str | None = None) -> str:
+        if not (self.task and isinstance(text, Message)):
+            return text
+        values = dict(text.values)
+        for name in values.keys() - NOT_FROM_ARGUMENTS:
+            if name == "summary":
+                task = about_task or values.get("task") or str(self.task.pk)
+                values[name] = self.summary(values[name], task)
+            elif self.has_secrets:
+                values[name] = MASK
+        return Message(text.wording, values)
+
+    def _scrubbed(self, text: str) -> str:
+        # One text at a time, so that no key of the record can be masked.
+        body = {"error": str(text)}
+        return str((audit_events.redacted(self.task, body) if self.task else body)["error"])

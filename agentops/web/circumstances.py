@@ -1,0 +1,102 @@
+"""What a request's page says beside the request itself: warnings, limits and earlier calls.
+
+These change while the request stays the same, so `as_shown` keeps them with each decision.
+"""
+
+from dataclasses import dataclass, field
+
+from agentops.guards import limits
+from agentops.guards.call_facts import CallFacts
+from agentops.guards.policy import versions
+from agentops.tasks import call_descriptions, call_states, consequences, selectors
+from agentops.tasks.call_states import CallDescription
+from agentops.tasks.consequences import ReleasePreview
+from agentops.tasks.plain_words import plain_limit
+from agentops.web import call_warnings
+from agentops.web.call_warnings import CallWarning, EarlierCall
+from approvals import kinds
+from approvals.models import Approval
+
+
+@dataclass(frozen=True)
+class LimitUse:
+    """How much of a limit is used without this call and with it, as the page words it."""
+
+    name: str
+    allows: str
+    before: str
+    after: str
+    fits: bool
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """The circumstances of one request."""
+
+    call: CallDescription | None = None
+    warnings: list[CallWarning] = field(default_factory=list)
+    # None if the call names no payee.
+    earlier_calls: list[EarlierCall] | None = None
+    limit_uses: list[LimitUse] = field(default_factory=list)
+    # For a fallback: the call that it replaces, and why.
+    stands_in_for: str = ""
+    was_tried_before: bool = False
+    # The number and the worker of each attempt that was given up, and has not ended.
+    attempts_still_running: list[tuple[int, str]] = field(default_factory=list)
+    release: ReleasePreview | None = None
+
+    @property
+    def notices(self) -> list[str]:
+        """What the page says of all that is neither a warning nor a table, in short."""
+        texts = [self.stands_in_for] if self.stands_in_for else []
+        texts += ["This call had been tried before."] if self.was_tried_before else []
+        texts += [f"Attempt {n} was still running." for n, _ in self.attempts_still_running]
+        if self.release:
+            calls = self.release.calls
+            for label, group in (
+                ("Already sent", calls.may_have_happened),
+                ("To be sent again after the release", calls.to_be_repeated),
+                ("Ready to be sent after the release", calls.to_be_sent),
+            ):
+                amounts = call_states.sum_by_currency(group)
+                texts.append(f"{label}: {', '.join([f'{len(group):,}', *amounts])}.")
+        return texts
+
+
+def of_request(approval: Approval) -> Circumstances:
+    """Return the request's circumstances as they are now."""
+    if not approval.task:
+        is_release = approval.is_pending and approval.tool == kinds.KILL_SWITCH_RELEASE
+        return Circumstances(release=consequences.preview_release() if is_release else None)
+    facts, position = call_warnings.facts_for(approval), approval.step_subject.step
+    call = call_descriptions.of_requests([approval]).get(approval.pk)
+    running = selectors.abandoned_but_running().filter(
+        step__task=approval.task, step__position=position
+    )
+    return Circumstances(
+        call=call,
+        warnings=call_warnings.for_request(approval, facts),
+        earlier_calls=call_warnings.earlier_calls_to_payee(facts) if facts else None,
+        limit_uses=_limit_uses(facts) if facts else [],
+        stands_in_for=call.stands_in_for if call and call.step == position else "",
+        was_tried_before=bool(facts and facts.step.tries),
+        attempts_still_running=list(running.values_list("number", "worker")),
+    )
+
+
+def _limit_uses(facts: CallFacts) -> list[LimitUse]:
+    uses = []
+    for check in limits.checks_for(versions.current().policy.limits, facts):
+        if not check.limit.per or check.cost is None:
+            continue
+        used = check.used(facts.others)
+        uses.append(
+            LimitUse(
+                name=check.limit.name,
+                allows=plain_limit(limits.describe_limit(check.limit)),
+                before=check.shown(used),
+                after=check.shown(limits.EXACT.add(used, check.cost)),
+                fits=check.fits(used),
+            )
+        )
+    return uses

@@ -1,0 +1,71 @@
+"""Suggests the nearest valid value, when a search of the trail has found nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from agentops.accounts.models import User
+from agentops.sdk import registry
+from agentops.web import event_sentences
+from audit.actors import SERVER, SYSTEM
+from audit.models import Action
+from audit.query import Query
+from audit.query.terms import qualified
+from audit.text import folded
+
+MAX_SUGGESTIONS = 3
+# The names of tools and workflows that this process does not have are taken from these.
+RECENT_ACTIONS = 5000
+NOUNS = {
+    "action": "kind of event",
+    "tool": "tool",
+    "workflow": "workflow",
+    **dict.fromkeys(("actor", "approver", "person"), "user"),
+}
+
+
+@dataclass(frozen=True)
+class Hint:
+    """A qualifier whose value is not known, with the values that may have been meant."""
+
+    name: str
+    value: str
+    nearest: list[str]
+
+    @property
+    def problem(self) -> str:
+        return f"No {NOUNS[self.name]} is known as “{self.value}”."
+
+    def __str__(self) -> str:
+        suggestions = " or ".join(qualified(self.name, value) for value in self.nearest)
+        return f"{self.problem} Try {suggestions}" if suggestions else self.problem
+
+
+def for_query(query: Query) -> list[Hint]:
+    """Return a hint for each value in the query that names nothing known."""
+    return [
+        hint for name, values in query.qualifiers if name in NOUNS for hint in _hints(name, values)
+    ]
+
+
+def _hints(name: str, values: list[str]) -> Iterator[Hint]:
+    known = {folded(each): each for each in sorted(_known_values(name))}
+    for value in values:
+        if (typed := folded(value)) not in known:
+            containing = sorted((each for each in known if typed in each), key=len)
+            nearest = containing or get_close_matches(typed, known, MAX_SUGGESTIONS)
+            yield Hint(name, value, [known[each] for each in nearest[:MAX_SUGGESTIONS]])
+
+
+def _known_values(name: str) -> set[str]:
+    recent = Action.objects.order_by("-at")[:RECENT_ACTIONS]
+    match name:
+        case "action":
+            names = event_sentences.known_names()
+            return {*names, *(each.partition(".")[0] for each in names)}
+        case "tool":
+            used = recent.values_list("tools", flat=True)
+            return {*registry.tools, *(tool for tools in used for tool in tools)}
+        case "workflow":
+            return {*registry.workflows, *recent.values_list("workflow", flat=True)} - {""}
+    return {*User.objects.values_list("username", flat=True), SYSTEM.name, SERVER.name}

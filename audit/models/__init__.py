@@ -1,0 +1,40 @@
+"""The trail's own tables, and the list of actions that is derived from them."""
+
+from audit.models.actions import Action, ActionEvent, ActionKind, Outcome
+from audit.models.trail import (
+    READABLE_TIMES,
+    VERIFICATION_ACTIONS,
+    Archive,
+    Event,
+    Follower,
+    Head,
+    Leaf,
+    LegalHold,
+    Node,
+    Pending,
+    Retention,
+    Seal,
+    Tally,
+    VerificationState,
+)
+
+__all__ = [
+    "READABLE_TIMES",
+    "VERIFICATION_ACTIONS",
+    "Action",
+    "ActionEvent",
+    "ActionKind",
+    "Archive",
+    "Event",
+    "Follower",
+    "Head",
+    "Leaf",
+    "LegalHold",
+    "Node",
+    "Outcome",
+    "Pending",
+    "Retention",
+    "Seal",
+    "Tally",
+    "VerificationState",
+]

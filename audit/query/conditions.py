@@ -1,0 +1,230 @@
+"""Turns the terms of a query into a filter on events, and one on actions.
+
+Both tables have the columns `search`, `pairs`, `amount`, `currency` and `task`, so a word means
+the same in each.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from typing import Any
+from uuid import UUID
+
+from django.contrib.postgres.expressions import ArraySubquery
+from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.lookups import DataContains
+from django.core.exceptions import ValidationError
+from django.db.models import Exists, F, Lookup, OuterRef, Q, TextChoices, TextField, Value
+from django.db.models.functions import Cast, Lower
+
+from audit.models import Action, ActionEvent, ActionKind, Outcome
+from audit.query import spellings
+from audit.query.terms import Terms
+from audit.search_columns import character_pairs
+from audit.text import folded
+
+MIN_ID_DIGITS = 8
+EXPORTED = "audit.exported"
+UNDOING_OUTCOMES = (Outcome.BEING_UNDONE, Outcome.UNDO_FAILED, Outcome.UNDONE)
+
+# Each qualifier's name with its values, of which any may match.
+Qualifiers = list[tuple[str, list[str]]]
+
+
+class EqualsAny(Lookup):
+    """`x = ANY(ARRAY(subquery))`. Unlike `IN (subquery)`, it can use an index inside an OR."""
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        left, left_params = self.process_lhs(compiler, connection)
+        right, right_params = self.process_rhs(compiler, connection)
+        return f"{left} = ANY({right})", [*left_params, *right_params]
+
+
+def for_events(terms: Terms, qualifiers: Qualifiers) -> Q:
+    """Return the condition for the events that match. Raises ValidationError."""
+    if match := _text_filter(terms, word_in_event):
+        # An undoing may name nothing but a receipt. Whoever finds a payment has to find its recall.
+        undone = Action.objects.filter(
+            _text_filter(terms, _word_in_action), outcome__in=UNDOING_OUTCOMES
+        )
+        match |= _among_events_of(undone.values("pk"), is_undo=True)
+    if _leaves_out_exports(terms, qualifiers):
+        match &= ~Q(action=EXPORTED) | _is_a_word(terms, "actor")
+    return match & _amount_filter(terms) & _all_qualifiers(qualifiers, _event_qualifier)
+
+
+def for_actions(terms: Terms, qualifiers: Qualifiers) -> Q:
+    """Return the condition for the actions that match. Raises ValidationError."""
+    match = _text_filter(terms, _word_in_action)
+    if _leaves_out_exports(terms, qualifiers):
+        match &= ~Q(kind=ActionKind.EXPORT) | _is_a_word(terms, "actors__0")
+    return match & _amount_filter(terms) & _all_qualifiers(qualifiers, _action_qualifier)
+
+
+def contains_text(term: str) -> Q:
+    """Return the condition for the rows that have this text anywhere, in any case."""
+    text = folded(term)
+    found = character_pairs(text)
+    return Q(search__contains=text) & (Q(pairs__contains=found) if found else Q())
+
+
+def word_in_event(word: str) -> Q:
+    """Return the condition for the events that have this word, in any of its spellings."""
+    word = folded(word)
+    if compact := spellings.compact_reference(word):
+        # An action has each reference without separators too, so its index finds any grouping.
+        actions = Action.objects.filter(contains_text(f"\n{compact}")).values("pk")
+        regrouped = _among_events_of(actions) & Q(
+            search__regex=spellings.reference_pattern(compact)
+        )
+        return _word_in_action(word) | regrouped
+    return _word_in_action(word)
+
+
+def id_range(start: str) -> list[UUID]:
+    """Return the lowest and the highest UUID that begin with these characters."""
+    digits = start.replace("-", "")[:32]
+    return [UUID(digits.ljust(32, filler)) for filler in "0f"]
+
+
+def _word_in_action(word: str) -> Q:
+    written = _any(map(contains_text, spellings.reference_spellings(word)))
+    return written | _is_amount(word) | _is_task(word)
+
+
+def _text_filter(terms: Terms, has_word: Callable[[str], Q]) -> Q:
+    match = Q(*(contains_text(phrase) | _is_task(phrase) for phrase in terms.phrases))
+    for words in terms.words:
+        as_one_amount = _is_amount(" ".join(words)) if len(words) > 1 else Q()
+        match &= Q(*map(has_word, words)) | as_one_amount
+    return match
+
+
+def _is_amount(text: str) -> Q:
+    """Return the condition for the rows with this amount. It is empty if the text is no amount."""
+    if (amount := spellings.read_amount(text.rstrip(".,;"))) is None:
+        return Q()
+    match = Q(amount__in=amount.values) & _in_currencies(amount.currencies)
+    # A tool need not declare its amount, so the number is also looked for in the text.
+    in_text = _any(
+        Q(search__regex=pattern)
+        for pattern in map(spellings.amount_pattern, amount.values)
+        if pattern
+    )
+    if in_text and amount.currencies:
+        in_text &= Q(amount=None) | Q(currency__in=amount.currencies)
+        if amount.typed_currency not in spellings.CURRENCY_SIGNS:
+            in_text &= Q(search__contains=amount.typed_currency)
+    return match | in_text
+
+
+def _in_currencies(currencies: tuple[str, ...]) -> Q:
+    return Q(currency__in=currencies) if currencies else Q()
+
+
+def _is_task(text: str) -> Q:
+    """Return the condition for a task's id or its start. It is empty if the text is neither."""
+    digits = text.replace("-", "")
+    is_id = re.fullmatch(rf"[0-9a-fA-F]{{{MIN_ID_DIGITS},32}}", digits)
+    return Q(task__range=id_range(digits)) if is_id else Q()
+
+
+def _amount_filter(terms: Terms) -> Q:
+    return Q(
+        *(
+            Q(**{f"amount__{lookup}": value}) & _in_currencies(currencies)
+            for lookup, value, currencies in terms.comparisons
+        )
+    )
+
+
+def _leaves_out_exports(terms: Terms, qualifiers: Qualifiers) -> bool:
+    """Whether the words must not match the record of an export, which quotes its own query."""
+    texts = _texts(terms)
+    asks_for_them = any(len(text) > len("audit") and text in EXPORTED for text in texts)
+    names = {name for name, _ in qualifiers}
+    return bool(texts) and not (asks_for_them or names & {"action", "kind"})
+
+
+def _is_a_word(terms: Terms, column: str) -> Q:
+    return Q(**{f"{column}__in": _texts(terms)})
+
+
+def _texts(terms: Terms) -> list[str]:
+    return [*terms.phrases, *(word for words in terms.words for word in words)]
+
+
+def _all_qualifiers(qualifiers: Qualifiers, condition: Callable[[str, str], Q]) -> Q:
+    return Q(*(_any(condition(name, value) for value in values) for name, values in qualifiers))
+
+
+def _event_qualifier(name: str, value: str) -> Q:
+    # Most values are in the text too, whose index then serves them.
+    match name:
+        case "actor":
+            return Q(actor=folded(value))
+        case "approver":
+            return Q(approvers__contains=[folded(value)])
+        case "tool":
+            return Q(tool__iexact=value) & contains_text(value)
+        case "action":
+            family = Q(action=value.lower()) | Q(action__startswith=f"{value.lower()}.")
+            return family & contains_text(value)
+        case "workflow":
+            return Q(body__icontains=f'"workflow": {json.dumps(value)}') & contains_text(value)
+        case "person":
+            line = rf"(?:^|\n){re.escape(folded(value))}(?:$|\n)"
+            return contains_text(value) & Q(search__regex=line)
+        case "task":
+            return _action_qualifier(name, value)
+    actions = Action.objects.filter(_action_qualifier(name, value)).values("pk")
+    return Q(Exists(ActionEvent.objects.filter(event_id=OuterRef("pk"), action_id__in=actions)))
+
+
+def _action_qualifier(name: str, value: str) -> Q:
+    match name:
+        case "actor":
+            return Q(actors__contains=[folded(value)]) & contains_text(value)
+        case "approver":
+            return Q(approvers__contains=[folded(value)], people__contains=[folded(value)])
+        case "person":
+            return Q(people__contains=[folded(value)])
+        case "tool":
+            lower_case = Cast(Lower(Cast("tools", TextField())), ArrayField(TextField()))
+            return Q(DataContains(lower_case, Value([value.lower()]))) & contains_text(value)
+        case "action":
+            family = Q(event_names__regex=rf"[{{,]{re.escape(value.lower())}[.,}}]")
+            return family & contains_text(value)
+        case "workflow":
+            return Q(workflow__iexact=value) & contains_text(value)
+        case "kind":
+            return Q(kind=_choice(name, value, ActionKind))
+        case "outcome":
+            return Q(outcome=_choice(name, value, Outcome))
+    if ids := _is_task(value):
+        return ids
+    raise ValidationError(
+        f"task: expected an id, or its first {MIN_ID_DIGITS} characters; got {value!r}."
+    )
+
+
+def _choice(name: str, value: str, choices: type[TextChoices]) -> str:
+    """Return the code that was meant by a code or its label. Raises ValidationError."""
+    codes = {folded(text): each.value for each in choices for text in (each.label, each.value)}
+    if code := codes.get(folded(value)):
+        return code
+    nearest = [codes[text] for text in get_close_matches(folded(value), codes, n=1)]
+    listed = ", ".join(f"{name}:{code}" for code in nearest or choices.values)
+    raise ValidationError(f"There is no {name} {value!r} (try {listed}).")
+
+
+def _among_events_of(actions: Any, **of_links: bool) -> Q:
+    links = ActionEvent.objects.filter(
+        EqualsAny(F("action_id"), ArraySubquery(actions)), **of_links
+    )
+    return Q(EqualsAny(F("pk"), ArraySubquery(links.values("pk"))))
+
+
+def _any(conditions: Iterable[Q]) -> Q:
+    return Q(*conditions, _connector=Q.OR)

@@ -1,0 +1,124 @@
+"""Reads amounts and reference numbers as people type them, and gives their other spellings.
+
+Stored events cannot be changed, so it is the search that has to try each spelling. All text here
+is `folded`.
+"""
+
+import re
+from decimal import Decimal
+from typing import NamedTuple
+
+from iso4217 import Currency
+
+DOLLARS = ("USD", "CAD", "AUD", "NZD", "SGD", "HKD", "MXN", "TWD")
+CURRENCY_SIGNS = {
+    "$": DOLLARS,
+    "us$": ("USD",),
+    "hk$": ("HKD",),
+    "r$": ("BRL",),
+    "€": ("EUR",),
+    "£": ("GBP",),
+    "¥": ("JPY", "CNY"),
+    "₹": ("INR",),
+    "₩": ("KRW",),
+    "元": ("CNY",),
+    "円": ("JPY",),
+    "美元": ("USD",),
+    "rmb": ("CNY",),
+    "dollars": DOLLARS,
+    "euros": ("EUR",),
+}
+ISO_CODES = {currency.code for currency in Currency}
+_CURRENCY = "|".join([*map(re.escape, CURRENCY_SIGNS), "[a-z]{3}"])
+AMOUNT = re.compile(
+    rf"(?P<minus>-?)(?P<before>{_CURRENCY})? ?(?P<number>-?[0-9](?:[0-9.,' _]{{0,58}}[0-9])?)"
+    rf" ?(?P<after>{_CURRENCY})?"
+)
+# By the decimal mark. In 1,250.00 it is a point, and in 1.250,00 a comma. India writes 1,25,000.
+NUMBERS = {
+    ".": re.compile(r"-?(?:[1-9]\d{0,2}(?:[,' _]\d\d\d?)*[,' _]\d{3}|\d+)(?:\.\d+)?"),
+    ",": re.compile(r"-?(?:[1-9]\d{0,2}(?:[.' ]\d{3})+(?:,\d+)?|\d+,\d\d?)"),
+}
+# A smaller whole number in the text of an event is far more often a step or a count.
+MIN_AMOUNT_IN_TEXT = 100
+
+SEPARATORS = "-_/. #:\u2010\u2011\u2013\u2014"
+COMMON_SEPARATORS = "-_/ "
+ANY_SEPARATOR = re.compile(f"[{SEPARATORS}]+")
+# What is left around a number that was copied from a sentence. NFKC has made "№" into "no".
+AROUND_A_REFERENCE = "#()[]<>.,;:!?'\""
+# A reference without its separators: letters, and then at least one digit.
+COMPACT_REFERENCE = re.compile(r"(?=.{4,24}$)(?P<letters>[a-z]+)(?P<rest>[0-9][a-z0-9]*)")
+REFERENCE_IN_TEXT = re.compile(r"(?<![\w/.-])[a-z][a-z0-9]*(?:[-_/.][a-z0-9]+)+")
+
+
+class Amount(NamedTuple):
+    """What a typed amount may mean."""
+
+    # There are two in a case such as 1.250, whose point may mark either decimals or thousands.
+    values: list[Decimal]
+    # It is empty if no currency was typed.
+    currencies: tuple[str, ...]
+    # The code or the sign as it was typed.
+    typed_currency: str
+
+
+def read_amount(text: str, *, any_code: bool = False) -> Amount | None:
+    """Read a text such as "$1,250", "4100usd" or "1 250,00 €". Returns None if it is no amount.
+
+    Three letters count as a currency only if ISO 4217 has them, unless `any_code` is set.
+    """
+    found = AMOUNT.fullmatch(text)
+    if not found or (found["before"] and found["after"] and found["before"] not in CURRENCY_SIGNS):
+        return None
+    typed = found["after"] or found["before"] or ""
+    currencies = CURRENCY_SIGNS.get(typed, (typed.upper(),) if typed else ())
+    if not (any_code or ISO_CODES.issuperset(currencies)):
+        return None
+    number = found["minus"] + found["number"]
+    values = [
+        Decimal(re.sub(f"[^-0-9{mark}]", "", number).replace(",", "."))
+        for mark, pattern in NUMBERS.items()
+        if pattern.fullmatch(number)
+    ]
+    return Amount(list(dict.fromkeys(values)), currencies, typed) if values else None
+
+
+def amount_pattern(value: Decimal) -> str | None:
+    """Return a regular expression for this number in a text, with or without commas and zeros."""
+    whole, _, fraction = f"{abs(value):,f}".partition(".")
+    if not (fraction := fraction.rstrip("0")) and abs(value) < MIN_AMOUNT_IN_TEXT:
+        return None
+    digits = f"(?:{whole}|{whole.replace(',', '')})"
+    decimals = rf"\.{fraction}0*" if fraction else r"(?:\.0+)?"
+    sign = "-" if value < 0 else ""
+    return rf"(?:^|[\n $€£¥(]){sign}{digits}{decimals}(?:$|[\n );]|[.,](?:$|[\n ]))"
+
+
+def compact_reference(word: str) -> str | None:
+    """Return a reference such as "#inv-1001" as "inv1001", or None if the word is no reference."""
+    compact = ANY_SEPARATOR.sub("", word.strip(AROUND_A_REFERENCE))
+    return compact if COMPACT_REFERENCE.fullmatch(compact) else None
+
+
+def reference_spellings(word: str) -> list[str]:
+    """Return the word, and if it is a reference number, the usual other ways to write that."""
+    bare = word.strip(AROUND_A_REFERENCE)
+    if not (found := COMPACT_REFERENCE.fullmatch(ANY_SEPARATOR.sub("", bare))):
+        # "#1001" is a reference too, but it has no letters to set apart.
+        return [bare] if re.fullmatch(r"#[0-9][-/0-9]{2,}", word) else [word]
+    parts = ANY_SEPARATOR.split(bare)
+    groups = parts if len(parts) > 1 else [found["letters"], found["rest"]]
+    joined = (separator.join(groups) for separator in COMMON_SEPARATORS)
+    return list(dict.fromkeys([bare, found[0], *joined]))
+
+
+def reference_pattern(compact: str) -> str:
+    """Return a regular expression for a reference with separators anywhere. No index serves it."""
+    return f"[{SEPARATORS}]?".join(compact)
+
+
+def compact_references(text: str) -> list[str]:
+    """Return each reference with separators in the text, without them."""
+    compact = (compact_reference(word) for word in REFERENCE_IN_TEXT.findall(text))
+    return list(dict.fromkeys(filter(None, compact)))
