@@ -8,7 +8,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -75,9 +75,9 @@ def export(actor: Actor, query: Query, format: str, progress: Progress = lambda 
     seal = sealing.check_key_and_seal() if format in WITH_PROOFS else None
     of_task = evidence.gather(task) if task else None
     caveats = caveats_for(query, of_task)
-    if format == "effects":
-        query = replace(query, match=query.match & Q(action__in=SUCCESS_ACTIONS))
-    batches = _matching_batches(query, own_id - bool(query.given), progress)
+    only = Q(action__in=SUCCESS_ACTIONS) if format == "effects" else Q()
+    last_id = own_id - 1 if query.given else own_id
+    batches = _matching_batches(query.match & query.in_range & only, last_id, progress)
     if seal is None:
         events = _unless_archived_meanwhile(batches, archives_at_start)
         rows = (column_values(event) for batch in events for event in batch)
@@ -169,12 +169,12 @@ def is_effect(success: dict[str, Any]) -> bool:
     return success.get("effect", "read") != "read" and not success.get("repeats")
 
 
-def _matching_batches(query: Query, last_id: int, progress: Progress) -> Iterator[list[Record]]:
+def _matching_batches(match: Q, last_id: int, progress: Progress) -> Iterator[list[Record]]:
     """Yield the matching events up to this id, in order.
 
     Each range of ids has its own query, so no cursor or snapshot is held while a slow client reads.
     """
-    events = Event.objects.filter(query.match, query.in_range, pk__lte=last_id)
+    events = Event.objects.filter(match, pk__lte=last_id)
     first_id = Event.objects.aggregate(first=Min("pk"))["first"]
     total = last_id + 1 - first_id
     for start in range(first_id, last_id + 1, IDS_AT_ONCE):

@@ -14,20 +14,26 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Func, Q, QuerySet, Sum
 
 from audit import query_planner
-from audit.models import Action, Archive, Event
+from audit.models import READABLE_TIMES, Action, Archive, Event
 from audit.query import Query
 
 FIRST_WINDOW_EVENTS = 2000
 # Reading this many takes about as long as the index does for a word that is this common.
 MAX_WINDOW_EVENTS = 30_000
+MAX_COUNTED = 5000
+# To count matches, the index is asked if fewer than this share of the newest actions match.
+# Otherwise one more window is read.
+RARE_SHARE = 0.04
+MAX_WINDOW_ACTIONS = 15_000
 EVENTS_TO_SHOW = Event.objects.defer("search", "pairs")
 ACTIONS_TO_SHOW = Action.objects.defer("search", "pairs")
 
 # The time and the id of an event or an action, which is where a page ends.
 Position = tuple[datetime, int]
+Columns = tuple[str | Func, ...]
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,12 @@ class LeftOutEvents:
 
 def newest(query: Query, limit: int, before: Position | None = None) -> list[Event]:
     """Return up to `limit` matching events, newest first. `before` is where the last page ended."""
-    ids = _newest_ids(Event.objects.filter(query.in_range, _before(before)), query.match, limit)
+    return newest_matching(query.match, limit, query.in_range & _before(before))
+
+
+def newest_matching(match: Q, limit: int, times: Q | None = None) -> list[Event]:
+    """Return up to `limit` events that meet a condition, newest first."""
+    ids = _newest_ids(Event.objects.filter(times or Q(at__range=READABLE_TIMES)), match, limit)
     return list(EVENTS_TO_SHOW.filter(pk__in=ids).order_by("-at", "-pk"))
 
 
@@ -65,9 +76,27 @@ def newest_actions(query: Query, limit: int, before: Position | None = None) -> 
     return list(ACTIONS_TO_SHOW.filter(pk__in=ids).order_by("-at", "-pk"))
 
 
-def newest_action_values(query: Query, limit: int, *columns: str) -> list[tuple[Any, ...]]:
-    """Return these columns of up to `limit` matching actions, newest first."""
-    return _newest_values(Action.objects.filter(query.in_range), query.action_match, limit, columns)
+@transaction.atomic
+def actions_to_count(query: Query, *columns: str | Func) -> tuple[list[tuple[Any, ...]], bool]:
+    """Return these columns of the matching actions, newest first, and whether that is all of them.
+
+    It has all unless there are more than MAX_COUNTED, or they are so common among so many actions
+    that finding them all would be slow.
+    """
+    actions, match, limit = (
+        Action.objects.filter(query.in_range),
+        query.action_match,
+        MAX_COUNTED + 1,
+    )
+    rows, edge = _read_window(actions, FIRST_WINDOW_EVENTS, match, limit, columns)
+    if edge and len(rows) < limit:
+        older, missing = actions.filter(at__lt=edge), limit - len(rows)
+        if len(rows) < RARE_SHARE * FIRST_WINDOW_EVENTS:
+            more, edge = _ask_the_index(older, match, missing, columns), None
+        else:
+            more, edge = _read_window(older, MAX_WINDOW_ACTIONS, match, missing, columns)
+        rows += more
+    return rows[:MAX_COUNTED], len(rows) <= MAX_COUNTED and edge is None
 
 
 def newest_tasks(match: Q, limit: int) -> list[UUID | None]:
@@ -100,19 +129,12 @@ def _newest_ids(rows: QuerySet[Any], match: Q, limit: int) -> list[int]:
 
 @transaction.atomic
 def _newest_values(
-    unread: QuerySet[Any], match: Q, limit: int, columns: tuple[str, ...]
+    unread: QuerySet[Any], match: Q, limit: int, columns: Columns
 ) -> list[tuple[Any, ...]]:
     values: list[tuple[Any, ...]] = []
-
-    def still_missing(rows: QuerySet[Any]) -> list[tuple[Any, ...]]:
-        matches = rows.filter(match).order_by("-at", "-pk").values_list(*columns)
-        return list(matches[: limit - len(values)])
-
     window_size = FIRST_WINDOW_EVENTS
     while window_size <= MAX_WINDOW_EVENTS:
-        with query_planner.avoid("bitmapscan"):
-            edge = unread.order_by("-at").values_list("at", flat=True)[window_size:].first()
-            found = still_missing(unread.filter(at__gte=edge) if edge else unread)
+        found, edge = _read_window(unread, window_size, match, limit - len(values), columns)
         values += found
         if edge is None or len(values) == limit:
             return values
@@ -122,5 +144,24 @@ def _newest_values(
         # Twice what the missing matches would take at this window's rate.
         missing = limit - len(values)
         window_size = max(2 * window_size * missing // len(found), FIRST_WINDOW_EVENTS)
+    return values + _ask_the_index(unread, match, limit - len(values), columns)
+
+
+def _read_window(
+    rows: QuerySet[Any], size: int, match: Q, limit: int, columns: Columns
+) -> tuple[list[tuple[Any, ...]], datetime | None]:
+    """Return the matches among the newest rows, and the time at which any unread ones begin."""
+    with query_planner.avoid("bitmapscan"):
+        edge = rows.order_by("-at").values_list("at", flat=True)[size:].first()
+        return _matches(rows.filter(at__gte=edge) if edge else rows, match, limit, columns), edge
+
+
+def _ask_the_index(
+    rows: QuerySet[Any], match: Q, limit: int, columns: Columns
+) -> list[tuple[Any, ...]]:
     with query_planner.avoid("indexscan"):
-        return values + still_missing(unread)
+        return _matches(rows, match, limit, columns)
+
+
+def _matches(rows: QuerySet[Any], match: Q, limit: int, columns: Columns) -> list[tuple[Any, ...]]:
+    return list(rows.filter(match).order_by("-at", "-pk").values_list(*columns)[:limit])

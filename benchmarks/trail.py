@@ -135,10 +135,15 @@ def main(events=1_000_000):
         # Or the stories would be older than the sign-in, and so count as inserted into the past.
         set_clock(site, -351 * 86400)
         browser = signed_in(site, "auditor")
-        set_clock(site, 0)
-        load(site, range(stories // 10))
-        small = p95s(browser, stories // 10)
-        load(site, range(stories // 10, stories))
+        ((step,),) = site.sql("SELECT id FROM audit_event ORDER BY at LIMIT 1")
+        site.command("audit", "verify", "--clock-step", str(step))
+        # For the same reason, the clock must record no verification until all stories are there.
+        with psycopg.connect(site.home.embedded_database_url(), autocommit=True) as database:
+            database.execute("SELECT pg_advisory_lock(hashtext('audit.archives'))")
+            set_clock(site, 0)
+            load(site, range(stories // 10))
+            small = p95s(browser, stories // 10)
+            load(site, range(stories // 10, stories))
         large = p95s(browser, stories)
         print(f"| Search | Actions at {events // 10:,} | at {events:,} | Events | at {events:,} |")
         for kind in KINDS:

@@ -1,6 +1,7 @@
 """The addresses of the console's pages. They are public: people bookmark and share them."""
 
-from django.urls import include, path
+from django.urls import include, path, register_converter
+from django.urls.converters import IntConverter
 
 from agentops.console.views import (
     alerts,
@@ -19,6 +20,15 @@ from agentops.console.views import (
     task_actions,
     tasks,
 )
+
+
+class EventIdConverter(IntConverter):
+    """A forged event may have a negative id, and the pages that list it must still link to it."""
+
+    regex = "-?[0-9]+"
+
+
+register_converter(EventIdConverter, "event_id")
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
@@ -45,9 +55,9 @@ urlpatterns = [
     path("controls/policy/<int:number>/", policy.policy, name="policy"),
     path("controls/policy/edit/", policy.edit, name="edit-policy"),
     path("audit/", audit_search.actions, name="audit"),
-    path("audit/actions/<int:id>/", audit_proof.action, name="action"),
+    path("audit/actions/<event_id:id>/", audit_proof.action, name="action"),
     path("audit/events/", audit_search.events, name="events"),
-    path("audit/events/<int:id>/", audit_proof.event, name="event"),
+    path("audit/events/<event_id:id>/", audit_proof.event, name="event"),
     path("audit/tasks/<uuid:id>/", audit_proof.evidence, name="evidence"),
     path("audit/export/", audit_search.download, name="export"),
     path("audit/verify/", audit_proof.verify, name="verify"),

@@ -25,7 +25,7 @@ from agentops.tasks.plain_words import is_money
 from audit import search
 from audit.export import SUCCESS_ACTIONS
 from audit.models import Event
-from audit.query import Query, contains_text
+from audit.query import contains_text
 
 SIMILAR_SCRIPTS = {"LATIN", "CYRILLIC", "GREEK"}
 # Letters and pairs of letters that pass for others, beyond what Unicode lists for other scripts.
@@ -178,7 +178,7 @@ def _history(tools: Collection[str], values: list[str]) -> dict[tuple[str, str],
     has_a_piece = Q(*map(contains_text, sorted(pieces)), _connector=Q.OR)
     events: set[Event] = set()
     for match in (successes, successes & has_a_piece):
-        events.update(search.newest(Query(match), MAX_EVENTS))
+        events.update(search.newest_matching(match, MAX_EVENTS))
 
     history: dict[tuple[str, str], History] = defaultdict(History)
     for event in sorted(events, key=lambda event: -event.pk):

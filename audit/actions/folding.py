@@ -180,7 +180,7 @@ def _fill_in_search_columns(action: Action, events: list[Event], submitted: Even
     own_words = [action.summary, action.task_title, *labels, *action.people, *short_inputs]
     texts = [folded("\n".join(own_words)), *(event.search for event in events)]
     text = "\n".join(dict.fromkeys(line for each in texts for line in each.split("\n") if line))
-    action.search = "\n".join([text, *spellings.compact_references(text)])
+    action.search = "\n".join([text, *spellings.compact_references(text), ""])
     action.pairs = character_pairs(action.search) or None
 
 

@@ -8,14 +8,12 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import Any
 from uuid import UUID
 
-from django.contrib.postgres.expressions import ArraySubquery
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.lookups import DataContains
 from django.core.exceptions import ValidationError
-from django.db.models import Exists, F, Lookup, OuterRef, Q, TextChoices, TextField, Value
+from django.db.models import Exists, OuterRef, Q, TextChoices, TextField, Value
 from django.db.models.functions import Cast, Lower
 
 from audit.models import Action, ActionEvent, ActionKind, Outcome
@@ -25,6 +23,7 @@ from audit.search_columns import character_pairs
 from audit.text import folded
 
 MIN_ID_DIGITS = 8
+MAX_ACTIONS_READ_FOR_SPELLINGS = 10
 EXPORTED = "audit.exported"
 UNDOING_OUTCOMES = (Outcome.BEING_UNDONE, Outcome.UNDO_FAILED, Outcome.UNDONE)
 
@@ -32,23 +31,18 @@ UNDOING_OUTCOMES = (Outcome.BEING_UNDONE, Outcome.UNDO_FAILED, Outcome.UNDONE)
 Qualifiers = list[tuple[str, list[str]]]
 
 
-class EqualsAny(Lookup):
-    """`x = ANY(ARRAY(subquery))`. Unlike `IN (subquery)`, it can use an index inside an OR."""
-
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
-        left, left_params = self.process_lhs(compiler, connection)
-        right, right_params = self.process_rhs(compiler, connection)
-        return f"{left} = ANY({right})", [*left_params, *right_params]
-
-
 def for_events(terms: Terms, qualifiers: Qualifiers) -> Q:
-    """Return the condition for the events that match. Raises ValidationError."""
+    """Return the condition for the events that match. It reads the list of actions.
+
+    What it needs of that is read now, because `search` steers the planner, and would mislead it
+    about a subquery.
+    """
     if match := _text_filter(terms, word_in_event):
         # An undoing may name nothing but a receipt. Whoever finds a payment has to find its recall.
-        undone = Action.objects.filter(
-            _text_filter(terms, _word_in_action), outcome__in=UNDOING_OUTCOMES
-        )
-        match |= _among_events_of(undone.values("pk"), is_undo=True)
+        has_the_words = _text_filter(terms, _word_in_action)
+        undone = Action.objects.filter(has_the_words, outcome__in=UNDOING_OUTCOMES).values("pk")
+        undoings = ActionEvent.objects.filter(action_id__in=undone, is_undo=True)
+        match |= Q(pk__in=list(undoings.values_list("pk", flat=True)))
     if _leaves_out_exports(terms, qualifiers):
         match &= ~Q(action=EXPORTED) | _is_a_word(terms, "actor")
     return match & _amount_filter(terms) & _all_qualifiers(qualifiers, _event_qualifier)
@@ -72,14 +66,19 @@ def contains_text(term: str) -> Q:
 def word_in_event(word: str) -> Q:
     """Return the condition for the events that have this word, in any of its spellings."""
     word = folded(word)
-    if compact := spellings.compact_reference(word):
-        # An action has each reference without separators too, so its index finds any grouping.
-        actions = Action.objects.filter(contains_text(f"\n{compact}")).values("pk")
-        regrouped = _among_events_of(actions) & Q(
-            search__regex=spellings.reference_pattern(compact)
-        )
-        return _word_in_action(word) | regrouped
-    return _word_in_action(word)
+    written = spellings.plain_spellings(word)
+    if not (reference := spellings.read_reference(word)):
+        return _any(map(contains_text, written)) | _is_amount(word) | _is_task(word)
+    # An action also has each reference without its separators, so it tells how one is grouped.
+    with_it = Action.objects.filter(contains_text(f"\n{reference.compact}\n"))
+    texts = with_it.values_list("search", flat=True)[:MAX_ACTIONS_READ_FOR_SPELLINGS]
+    written += [found for text in texts for found in reference.spellings_in(text)]
+    if pattern := reference.pattern():
+        others = [each for each in written if not re.fullmatch(pattern, each)]
+        match = Q(search__regex=pattern) | _any(map(contains_text, dict.fromkeys(others)))
+    else:
+        match = _any(map(contains_text, dict.fromkeys([*written, "-".join(reference.groups)])))
+    return match | _is_amount(word) | _is_task(word)
 
 
 def id_range(start: str) -> list[UUID]:
@@ -89,7 +88,7 @@ def id_range(start: str) -> list[UUID]:
 
 
 def _word_in_action(word: str) -> Q:
-    written = _any(map(contains_text, spellings.reference_spellings(word)))
+    written = _any(map(contains_text, spellings.plain_spellings(word)))
     return written | _is_amount(word) | _is_task(word)
 
 
@@ -217,13 +216,6 @@ def _choice(name: str, value: str, choices: type[TextChoices]) -> str:
     nearest = [codes[text] for text in get_close_matches(folded(value), codes, n=1)]
     listed = ", ".join(f"{name}:{code}" for code in nearest or choices.values)
     raise ValidationError(f"There is no {name} {value!r} (try {listed}).")
-
-
-def _among_events_of(actions: Any, **of_links: bool) -> Q:
-    links = ActionEvent.objects.filter(
-        EqualsAny(F("action_id"), ArraySubquery(actions)), **of_links
-    )
-    return Q(EqualsAny(F("pk"), ArraySubquery(links.values("pk"))))
 
 
 def _any(conditions: Iterable[Q]) -> Q:

@@ -1,10 +1,11 @@
 """Reads the parameters of a search or an export, and makes a `Query` of them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -33,8 +34,8 @@ LENGTHS = {
 class Query:
     """A parsed search. The time range is apart from `match`, because it also selects archives."""
 
-    # The condition for events.
-    match: Q
+    # It gives `match`. That reads the database, and a search of actions never needs it.
+    event_condition: Callable[[], Q]
     since: datetime | None = None
     until: datetime | None = None
     # As it was asked, for the record of an export.
@@ -43,6 +44,11 @@ class Query:
     qualifiers: Qualifiers = field(default_factory=list)
     # The id of a task, or its start, if the query asks for that task and for nothing else.
     only_task: str | None = None
+
+    @property
+    def match(self) -> Q:
+        """The condition for events."""
+        return self.event_condition()
 
     @property
     def in_range(self) -> Q:
@@ -101,7 +107,7 @@ class SearchForm(forms.Form):
         # The record has the range in UTC, since it does not say in which zone the text was meant.
         recorded = given | {"since": since, "until": until, "zone": None}
         return Query(
-            match=conditions.for_events(parsed, qualifiers),
+            event_condition=cache(partial(conditions.for_events, parsed, qualifiers)),
             since=since,
             until=until,
             given={name: str(value) for name, value in recorded.items() if value},

@@ -43,13 +43,17 @@ NUMBERS = {
 MIN_AMOUNT_IN_TEXT = 100
 
 SEPARATORS = "-_/. #:\u2010\u2011\u2013\u2014"
-COMMON_SEPARATORS = "-_/ "
 ANY_SEPARATOR = re.compile(f"[{SEPARATORS}]+")
 # What is left around a number that was copied from a sentence. NFKC has made "№" into "no".
 AROUND_A_REFERENCE = "#()[]<>.,;:!?'\""
 # A reference without its separators: letters, and then at least one digit.
 COMPACT_REFERENCE = re.compile(r"(?=.{4,24}$)(?P<letters>[a-z]+)(?P<rest>[0-9][a-z0-9]*)")
-REFERENCE_IN_TEXT = re.compile(r"(?<![\w/.-])[a-z][a-z0-9]*(?:[-_/.][a-z0-9]+)+")
+# A space counts as a separator only in a whole value such as "inv 7781", and not in a sentence.
+REFERENCE_IN_TEXT = re.compile(
+    r"^[a-z]+(?: [0-9]+)+$|(?<![\w/.-])[a-z][a-z0-9]*(?:[-_/.][a-z0-9]+)+", re.MULTILINE
+)
+# The index of text knows groups of three characters.
+MIN_INDEXED_CHARS = 3
 
 
 class Amount(NamedTuple):
@@ -61,6 +65,28 @@ class Amount(NamedTuple):
     currencies: tuple[str, ...]
     # The code or the sign as it was typed.
     typed_currency: str
+
+
+class Reference(NamedTuple):
+    """A reference number such as INV-1001, in the groups that it was typed in."""
+
+    groups: list[str]
+
+    @property
+    def compact(self) -> str:
+        return "".join(self.groups)
+
+    def pattern(self) -> str | None:
+        """Return a regular expression for it with any separator, or none, between its groups.
+
+        It is None if the last group, which tells it from others, is too short for the index.
+        """
+        is_indexed = len(self.groups[-1]) >= MIN_INDEXED_CHARS
+        return f"[{SEPARATORS}]?".join(self.groups) if is_indexed else None
+
+    def spellings_in(self, text: str) -> list[str]:
+        """Return each way in which the text has it, however that is grouped."""
+        return re.findall(f"[{SEPARATORS}]?".join(self.compact), text)
 
 
 def read_amount(text: str, *, any_code: bool = False) -> Amount | None:
@@ -95,30 +121,24 @@ def amount_pattern(value: Decimal) -> str | None:
     return rf"(?:^|[\n $€£¥(]){sign}{digits}{decimals}(?:$|[\n );]|[.,](?:$|[\n ]))"
 
 
-def compact_reference(word: str) -> str | None:
-    """Return a reference such as "#inv-1001" as "inv1001", or None if the word is no reference."""
-    compact = ANY_SEPARATOR.sub("", word.strip(AROUND_A_REFERENCE))
-    return compact if COMPACT_REFERENCE.fullmatch(compact) else None
+def read_reference(word: str) -> Reference | None:
+    """Read a word such as "#inv-1001" or "inv1001". Returns None if it is no reference."""
+    groups = ANY_SEPARATOR.split(word.strip(AROUND_A_REFERENCE))
+    if not (found := COMPACT_REFERENCE.fullmatch("".join(groups))):
+        return None
+    return Reference(groups if len(groups) > 1 else [found["letters"], found["rest"]])
 
 
-def reference_spellings(word: str) -> list[str]:
-    """Return the word, and if it is a reference number, the usual other ways to write that."""
+def plain_spellings(word: str) -> list[str]:
+    """Return the word. A reference is returned without what is around it, and also compact."""
     bare = word.strip(AROUND_A_REFERENCE)
-    if not (found := COMPACT_REFERENCE.fullmatch(ANY_SEPARATOR.sub("", bare))):
-        # "#1001" is a reference too, but it has no letters to set apart.
-        return [bare] if re.fullmatch(r"#[0-9][-/0-9]{2,}", word) else [word]
-    parts = ANY_SEPARATOR.split(bare)
-    groups = parts if len(parts) > 1 else [found["letters"], found["rest"]]
-    joined = (separator.join(groups) for separator in COMMON_SEPARATORS)
-    return list(dict.fromkeys([bare, found[0], *joined]))
-
-
-def reference_pattern(compact: str) -> str:
-    """Return a regular expression for a reference with separators anywhere. No index serves it."""
-    return f"[{SEPARATORS}]?".join(compact)
+    if reference := read_reference(word):
+        return list(dict.fromkeys([bare, reference.compact]))
+    # "#1001" is a reference too, but it has no letters to set apart.
+    return [bare] if re.fullmatch(r"#[0-9][-/0-9]{2,}", word) else [word]
 
 
 def compact_references(text: str) -> list[str]:
     """Return each reference with separators in the text, without them."""
-    compact = (compact_reference(word) for word in REFERENCE_IN_TEXT.findall(text))
-    return list(dict.fromkeys(filter(None, compact)))
+    references = filter(None, map(read_reference, REFERENCE_IN_TEXT.findall(text)))
+    return list(dict.fromkeys(reference.compact for reference in references))

@@ -16,6 +16,7 @@ is in a `Pass`, so another process can take the next step.
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
@@ -40,6 +41,13 @@ MAX_UNSEALED_CHECKED = 2000
 # Events are sealed in about the order of their times. No transaction is open for nearly this long.
 MAX_DISORDER = timedelta(minutes=15)
 READABLE_LEAVES = Leaf.objects.filter(at__range=READABLE_TIMES)
+
+
+@dataclass
+class CheckedEvents:
+    are_intact: bool = True
+    # The intact ones that begin a task.
+    first_events: list[Record] = field(default_factory=list)
 
 
 class Verifier:
@@ -77,7 +85,7 @@ class Verifier:
         elif not self._check_next_seal_copies():
             self._report_differing_copy()
             self._check_inserted()
-            self._check_actions(None)
+            self._check_actions(self.run.last_event_id, None)
             return False
         return True
 
@@ -104,37 +112,36 @@ class Verifier:
         leaves = tree.read_leaves(start, end)
         for archive in Archive.objects.filter(first_leaf__range=(start, end - 1)):
             self._check_archive(archive)
-        first_events = self._check_events(leaves)
+        checked = self._check_events(leaves)
         if not self.run.has_diverged:
             self._check_tree(leaves, start, end)
         if not self.run.has_diverged:
-            for task, problem in tallies.find_problems(first_events, self.run.size).items():
+            for task, problem in tallies.find_problems(checked.first_events, self.run.size).items():
                 self._report(end, f"Task {task}: {problem}")
-        self._check_actions(max((leaf.event_id for leaf in leaves.values()), default=0))
+        after = self.run.last_event_id
+        self.run.last_event_id = max([after or 0, *(leaf.event_id for leaf in leaves.values())])
+        # The list differs wherever an event does, which would only be told twice.
+        if checked.are_intact:
+            self._check_actions(after, self.run.last_event_id)
 
-    def _check_events(self, leaves: dict[int, LeafData]) -> list[Record]:
-        """Compare each leaf with its event. Returns the intact events that begin a task."""
-        first_events = []
+    def _check_events(self, leaves: dict[int, LeafData]) -> CheckedEvents:
+        """Compare each leaf with its event."""
+        checked = CheckedEvents()
         for leaf in leaf_checks.check(leaves, self.keys):
             self.run.archived += leaf.state == LeafState.ARCHIVED
             self.run.destroyed += leaf.state == LeafState.DESTROYED
             self._check_time(leaf.number, leaf.data.event_id, leaf.data.at)
+            checked.are_intact &= not leaf.problem
             if leaf.forged_archive:
                 self._check_archive(leaf.forged_archive)
             elif leaf.problem:
                 self._report(leaf.number, leaf.problem)
             elif leaf.record and leaf.record.action == tallies.FIRST_EVENT:
-                first_events.append(leaf.record)
-        return first_events
+                checked.first_events.append(leaf.record)
+        return checked
 
-    def _check_actions(self, up_to: int | None) -> None:
-        """Check the list of actions up to this event, or to its end."""
-        after = self.run.last_event_id
-        if up_to is not None:
-            up_to = self.run.last_event_id = up_to if after is None else max(after, up_to)
-        # The list differs wherever an event does, which would only be told twice.
-        if self.run.findings:
-            return
+    def _check_actions(self, after: int | None, up_to: int | None) -> None:
+        """Check the list of actions for a range of event ids. None leaves that end open."""
         try:
             wrong = action_index.wrong_entries(after, up_to)
         except DataError:

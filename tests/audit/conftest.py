@@ -1,7 +1,11 @@
+from datetime import timedelta
+
 from django.conf import settings
 from django.db import transaction
 
-from audit import sealing, search, signing, trail
+from agentops.web import action_rows
+from audit import retention, sealing, search, signing, trail
+from audit.actions import index
 from audit.actors import SERVER
 from audit.query import SearchForm
 from audit.verification import runs
@@ -23,3 +27,14 @@ def found(limit=100, **filters):
 
 def verified():
     return runs.verify(SERVER, signing.trusted_keys(), settings.AUDIT_SEALS, lambda _: None)
+
+
+def listed(q="", **filters):
+    """The matching actions with their words, oldest first."""
+    index.catch_up()
+    query = SearchForm({"q": q} | filters).query()
+    return action_rows.describe(search.newest_actions(query, 100)[::-1])
+
+
+def archive_older_than(days):
+    return list(retention.archive(SERVER, timedelta(days=days)))

@@ -9,6 +9,7 @@ from django.db import transaction
 from agentops.testing.database import execute_without_triggers
 from agentops.web.audit_trail import search_page
 from audit import search, trail
+from audit.actions import index
 from audit.actors import Actor
 from audit.models import Event
 from audit.query import SearchForm
@@ -167,3 +168,22 @@ def test_paging_finds_each_match_once_however_the_matches_lie(monkeypatch, seed)
         if not (cursor := one.next):
             break
     assert seen == wanted[::-1]
+
+
+@pytest.mark.parametrize(
+    ("word", "counted", "has_all"), [("rare", 2, True), ("half", 6, False), ("thing", 8, False)]
+)
+def test_counting_finds_all_of_a_rare_word_and_says_when_it_has_stopped(
+    monkeypatch, word, counted, has_all
+):
+    for name, value in {
+        "FIRST_WINDOW_EVENTS": 5,
+        "MAX_WINDOW_ACTIONS": 5,
+        "MAX_COUNTED": 8,
+    }.items():
+        monkeypatch.setattr(search, name, value)
+    for number in range(20):
+        conftest.add(sealed=False, body={"a": "rare" * (number < 2), "b": "half" * (number % 2)})
+    index.catch_up()
+    rows, is_all = search.actions_to_count(SearchForm({"q": word}).query(), "pk")
+    assert (len(rows), is_all) == (counted, has_all)

@@ -222,8 +222,11 @@ def test_every_page_agrees_with_the_ledger(payment, web, moment):
         task_page = open_task(web.operator, payment.task)
         request = open_page(web.reviewer, f"/approvals/{payment.request.pk}/")
         release = open_page(web.operator, "/controls/release/")
+        audit = open_page(web.auditor, "/audit/?q=alice+kind:call")
 
     assert ledger == expected.ledger
+    (in_the_trail,) = (each["data-outcome"] for each in audit.html.select("[data-outcome]"))
+    assert in_the_trail in MAY_SAY[ledger]
     said = {
         "task list": task_list.call_states(),
         "task page": task_page.call_states("#calls"),

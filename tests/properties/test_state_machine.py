@@ -11,7 +11,9 @@ from hypothesis.stateful import (
 
 from agentops.tasks.models import FINAL, Task
 from agentops.testing import database
+from agentops.web import action_rows
 from approvals.models import Approval
+from audit.actions import index
 from tests.driving import advance, fresh, nudge, run_all, set_clock, set_policy, start, summaries
 from tests.properties import states
 from tests.properties.people import People
@@ -124,6 +126,8 @@ class Tasks(RuleBasedStateMachine):
         for name, task in self.people.tasks.items():
             self.check_its_states(fresh(task))
             self.check_its_end(name, fresh(task))
+        # The list was made in pieces, between the rules. It must be what the events give at once.
+        assert index.wrong_entries(None, None) == set()
 
     def check_its_states(self, task):
         assert task.is_final, f"{task} is {task.state}: {task.waiting_note}"
@@ -139,6 +143,10 @@ class Tasks(RuleBasedStateMachine):
         undone = {label for label in calls if self.world.effects(f"-{label}")}
         assert sorted(summaries(task, "done")) == sorted(made - undone)
         assert len(summaries(task, "undone")) == len(undone)
+        outcomes = {row.sentence: row.outcome for row in action_rows.of_tasks([task.pk])}
+        assert {label for label in outcomes if outcomes[label] == "undone"} == undone
+        in_effect = {label for label in calls if outcomes.get(label) in ("done", "undo_failed")}
+        assert {label for label in in_effect if calls[label].tool != "read"} == made - undone
         assert (task.state == "cancelled") == (name in self.people.cancelled)
         if task.state == "rolled_back":
             assert made == undone != set()
@@ -154,6 +162,7 @@ class Tasks(RuleBasedStateMachine):
     def work(self, slow):
         if not slow:
             run_all()
+            index.follow_unsealed()
 
 
 def test_the_promises_hold_whatever_happens(db):

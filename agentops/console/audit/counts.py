@@ -1,12 +1,14 @@
 """Counts the actions that match a search: by person, tool, workflow, kind and outcome, and by time.
 
-The counts are exact, and cover the newest MAX_COUNTED matches. The page says so if there are more.
+The counts are exact. If there are too many matches, they cover the newest, and the page says so.
 """
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
+
+from django.db.models import FloatField, Func
 
 from agentops.console.audit import histogram
 from agentops.console.audit.histogram import Histogram
@@ -16,8 +18,9 @@ from audit.models import ActionKind, Outcome
 from audit.query import Query
 from audit.text import folded
 
-MAX_COUNTED = 10_000
 MAX_CHOICES = 30
+# Django takes longer to read this many times than PostgreSQL takes to find them.
+SECONDS = Func("at", template="date_part('epoch', %(expressions)s)", output_field=FloatField())
 LABELS: dict[str, dict[str, str]] = {
     "outcome": {code: str(label) for code, label in Outcome.choices},
     "kind": {code: str(label) for code, label in ActionKind.choices},
@@ -45,7 +48,7 @@ class Facet:
 @dataclass(frozen=True)
 class Counts:
     total: int
-    # Whether more actions match than were counted.
+    # Whether older actions may match too.
     is_cut_short: bool
     facets: list[Facet]
     histogram: Histogram
@@ -53,11 +56,11 @@ class Counts:
 
 def count(box: SearchBox, query: Query) -> Counts | None:
     """Count the matching actions. Returns None if there are none."""
-    columns = ("at", "outcome", "kind", "people", "tools", "workflow")
-    if not (rows := search.newest_action_values(query, MAX_COUNTED + 1, *columns)):
+    columns = (SECONDS, "outcome", "kind", "people", "tools", "workflow")
+    rows, has_all = search.actions_to_count(query, *columns)
+    if not rows:
         return None
-    is_cut_short = len(rows) > MAX_COUNTED
-    times, outcomes, kinds, people, tools, workflows = zip(*rows[:MAX_COUNTED], strict=True)
+    times, outcomes, kinds, people, tools, workflows = zip(*rows, strict=True)
     values: dict[str, Iterable[str]] = {
         "outcome": outcomes,
         "kind": kinds,
@@ -66,9 +69,9 @@ def count(box: SearchBox, query: Query) -> Counts | None:
         "workflow": filter(None, workflows),
     }
     facets = [_facet(box, query, name, Counter(each)) for name, each in values.items()]
-    since = None if is_cut_short else query.since
+    since = query.since if has_all else None
     chart = histogram.draw(box, times[::-1], since, query.until)
-    return Counts(len(times), is_cut_short, [each for each in facets if each.choices], chart)
+    return Counts(len(times), not has_all, [each for each in facets if each.choices], chart)
 
 
 def _facet(box: SearchBox, query: Query, name: str, counts: Counter[str]) -> Facet:

@@ -8,7 +8,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -69,16 +69,16 @@ class Histogram:
 
 
 def draw(
-    box: SearchBox, times: Sequence[datetime], since: datetime | None, until: datetime | None
+    box: SearchBox, times: Sequence[float], since: datetime | None, until: datetime | None
 ) -> Histogram:
-    """Return the histogram of these times, which are in order. The range is that of the search."""
-    oldest, newest = times[0], times[-1]
+    """Return the histogram of these sorted Unix times, for a search with this range."""
+    oldest, newest = (datetime.fromtimestamp(each, UTC) for each in (times[0], times[-1]))
     start = since if since and oldest - since < MAX_EMPTY_SPAN else oldest
     end = max(min(until, now()), newest) if until and until - newest < MAX_EMPTY_SPAN else newest
     start = min(start, end - (MIN_BARS - 1) * MINUTE)
     period = next((each for each in PERIODS if (end - start) / each.length < MAX_BARS), PERIODS[-1])
     edges = _edges(_local(start), _local(end), period)
-    places = [bisect_left(times, timezone.make_aware(edge)) for edge in edges]
+    places = [bisect_left(times, timezone.make_aware(edge).timestamp()) for edge in edges]
     counts = [after - before for before, after in pairwise(places)]
     ceiling, width = round_up(max(counts)), 100 / len(counts)
 
