@@ -142,7 +142,7 @@ def _read_decisions(action: Action, events: list[Event]) -> None:
             action.decided_by = event.actor if is_settled else action.decided_by
         elif outcomes.AFTER_REQUEST_EVENT.get(event.action) == Outcome.WAITING:
             action.approvers, action.decided_by, action.warnings = [], "", 0
-            action.is_auto_approved = False
+            action.is_auto_approved, action.request = False, event.text("approval")
         elif event.body.get("auto_approved"):
             action.is_auto_approved = True
         elif event.action in ("approval.voted", "approval.approved"):

@@ -72,6 +72,8 @@ class Action(models.Model):
     task = models.UUIDField(null=True)
     task_title = models.TextField(default="")
     workflow = models.TextField(default="")
+    # The id of the latest request that asked to allow it.
+    request = models.TextField(default="")
 
     makers = _names()
     # Those whose approvals stand. An edit voids the ones before it.

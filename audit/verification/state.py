@@ -83,6 +83,8 @@ class Status:
     result: Result | None
     # When the clock last found the events since then as they were sealed.
     newest_checked_at: datetime | None
+    # The events that the last whole pass has checked, with those that were checked since.
+    checked: int
     # Who has asked for the run that is under way, or that waits for the clock.
     requested_by: str | None
     # The events that the pass under way has checked, and those that it covers.
@@ -141,6 +143,7 @@ def current_status() -> Status:
     return Status(
         result=result,
         newest_checked_at=state.newest_checked_at,
+        checked=max(state.newest.next_leaf if state.newest else 0, result.sealed if result else 0),
         requested_by=asker.name if asker else None,
         progress=(state.whole.next_leaf, state.whole.size) if state.whole and not waiting else None,
     )

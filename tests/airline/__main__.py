@@ -10,12 +10,14 @@ import psutil
 from playwright.sync_api import expect
 
 from tests.airline.recordings import WRITES, load
+from tests.e2e import auditing
 from tests.e2e.conftest import follow
 from tests.get_browser import launched
 from tests.installation import Installation
 from tests.waiting import until
 
 LEASE_SECONDS = 15
+STORIES_READ = 10
 
 
 class Airline:
@@ -185,18 +187,20 @@ class Airline:
                 assert ("attempt.started", "system", *place) in found
                 if place in self.approvers:
                     assert ("approval.approved", self.approvers[place], *place) in found
-        reservation, place = next(
+        approved = [
             (name, place)
             for name, places in by_reservation.items()
             for place in places
             if place in self.approvers
-        )
-        page.goto("/audit/")
-        page.get_by_label("Search").fill(
-            f"{reservation.lower()} tool:{self.recorded(place)['tool']}"
-        )
-        page.keyboard.press("Enter")
-        expect(page.get_by_text(f"approved by {self.approvers[place]}").first).to_be_visible()
+        ]
+        for reservation, place in approved[:: len(approved) // STORIES_READ + 1]:
+            words = f"#{reservation.lower()} tool:{self.recorded(place)['tool']}"
+            # Several conversations change the same reservation, and some do so twice.
+            answer = auditing.ask(page, f"{words} task:{self.tasks[place[0]]}")
+            assert answer.review.startswith("Approved by "), answer
+            assert reservation in answer.seen, answer
+            assert "Why they were asked" in answer.seen, answer
+            assert (answer.outcome, answer.evidence) == ("done", "complete"), answer
         self.figures["reservation ids found with their calls and approvers"] = len(by_reservation)
 
 

@@ -188,7 +188,8 @@ def test_an_auditor_starts_a_run_and_sees_its_progress_and_result(ids, web):
     )
     finish_a_pass()
     told = open_page(web.auditor, "/audit/").words("#verification")
-    assert "for auditor: all 36 events were as they were sealed" in told
+    assert told.startswith("All 36 events that have been checked were as they were sealed.")
+    assert "for auditor" in told
     assert recorded() == ["audit.verified by auditor"]
 
 

@@ -100,8 +100,9 @@ def test_among_the_events_a_recalled_payment_is_marked_and_its_recall_comes_firs
     assert lines[2] == "Done: Pay 1,250 USD to alice Since then: Undone"
 
 
-def test_an_event_links_to_its_story_its_request_and_its_task(web, task):
-    page = search(web.auditor, "action:approval.approved", "/audit/events/")
+@pytest.mark.parametrize("name", ["approval.approved", "attempt.succeeded"])
+def test_an_event_links_to_its_story_its_request_and_its_task(web, task, name):
+    page = search(web.auditor, f"action:{name}", "/audit/events/")
     for label in ("Its story", "Its request", "Its task", "Evidence to print", "Check the proof"):
         assert "<b>north" in click(page, ".event a", label).words()
 

@@ -177,7 +177,7 @@ def test_the_three_main_jobs_by_keyboard_alone(site, page, world):
     page.keyboard.type(f"{world.name} actor:staff\n")
     page.wait_for_url("**/audit/?q=*")
     page.keyboard.type("j\n")
-    expect(page.locator("details[open] table")).to_contain_text("just right")
+    expect(page.locator("#decisions")).to_contain_text("just right")
 
 
 def test_losing_a_role_closes_the_socket_and_the_page(site, browser):

@@ -8,6 +8,7 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from playwright.sync_api import expect
 
 from agentops.stack.supervisor import find_running
+from tests.e2e import auditing
 from tests.installation import Installation, User
 from tests.waiting import until
 
@@ -80,7 +81,22 @@ def test_a_morning_that_is_interrupted_is_finished_and_never_repeated(tmp_path):
         assert ledger(site) == MAIN_LEDGER
 
 
-def test_one_visitor_finishes_every_request_that_the_morning_leaves(tmp_path):
+def check_what_an_auditor_finds(site, browser):
+    """Each payment of the bank's own ledger, searched for as a statement would show it."""
+    page = site.add_user("auditor", "auditor").sign_in(browser)
+    answers = {}
+    for payee, cents, is_recalled in ledger(site):
+        answer = answers[payee] = auditing.ask(page, f"{payee} ${cents / 100:,.2f}", "USD")
+        assert answer.what == f"Pay {cents / 100:,.2f} USD to {payee}"
+        assert (answer.outcome == "undone") == is_recalled
+        assert answer.evidence == "complete"
+    assert answers["maple-furniture"].review == "Approved by demo-reviewer-1."
+    assert "First payment to maple-furniture" in answers["maple-furniture"].seen
+    assert "daily total" in answers["maple-furniture"].seen
+    assert answers["granite-security"].outcome == "undo_failed"
+
+
+def test_one_visitor_finishes_every_request_that_the_morning_leaves(tmp_path, browser):
     @cache
     def person(name):
         return User(site.url, name, "", site.command("token", "create", f"demo-{name}"))
@@ -104,6 +120,8 @@ def test_one_visitor_finishes_every_request_that_the_morning_leaves(tmp_path):
             **dict.fromkeys(["INV-2006", "INV-2007", "closed"], "failed"),
             "INV-2013": "rolled_back",
         }
+
+        check_what_an_auditor_finds(site, browser)
 
         # The edited payment comes first, because it then waits out a minute's undo window.
         decide("reviewer-1", 2, "edit", args={"amount": {"amount": "18000", "currency": "USD"}})

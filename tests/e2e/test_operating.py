@@ -198,7 +198,9 @@ def test_every_page_passes_axe_in_either_theme_and_fits_a_phone(payments, browse
         for tab in ("", "release/", "alerts/", "notifications/", "policy/", "policy/edit/")
     ]
     paths += [f"/audit/?q=task:{done}", f"/audit/tasks/{done}/", "/account/2fa/totp/activate/"]
-    paths += [f"/tasks/{paid}/", f"/audit/tasks/{paid}/"]
+    paths += [f"/tasks/{paid}/", f"/audit/tasks/{paid}/", "/audit/", "/audit/events/"]
+    (payment,) = site.staff.every("/audit/actions", task=paid, kind="call")
+    paths += [f"/audit/actions/{payment['id']}/"]
     found = []
     for path in [*paths, "/nowhere/", "/sign-in/"]:
         if path == "/sign-in/":

@@ -240,6 +240,22 @@ class TestTheTrail:
         said = finished.site.command("audit", "verify", "--key", old.public_key)
         assert "sealed events are as they were" in said
 
+    def test_an_old_call_is_one_action_with_its_approver(self, old, finished):
+        actions = finished.alice.every("/audit/actions", task=old.tasks["half approved"])
+        (reviewed,) = (action for action in actions if action["approvers"])
+        assert (reviewed["approvers"], reviewed["outcome"]) == (["alice", "bob"], "done")
+
+    def test_an_old_effect_that_is_undone_after_the_upgrade_says_so(self, old, finished):
+        actions = finished.alice.every("/audit/actions", task=old.tasks["sleeping"], kind="call")
+        assert [action["outcome"] for action in actions] == ["undone"]
+
+    def test_no_old_task_is_called_complete_or_broken(self, old, finished):
+        def verdict(task):
+            return finished.alice.get(f"/audit/tasks/{task}")["verdict"]
+
+        assert {verdict(task) for task in old.tasks.values()} == {"unproven"}
+        assert verdict(finished.tasks["new text"]) == "complete"
+
     def test_the_old_export_verifies(self, old, new):
         said = new.site.command("audit", "verify", old.export, "--key", old.public_key)
         assert "sealed them" in said

@@ -18,7 +18,7 @@ from audit.models import ActionKind, Outcome
 from audit.query import Query
 from audit.text import folded
 
-MAX_CHOICES = 30
+CHOICES_IN_VIEW, MAX_CHOICES = 6, 30
 # Django takes longer to read this many times than PostgreSQL takes to find them.
 SECONDS = Func("at", template="date_part('epoch', %(expressions)s)", output_field=FloatField())
 LABELS: dict[str, dict[str, str]] = {
@@ -42,6 +42,8 @@ class Facet:
 
     name: str
     choices: list[Choice]
+    # These are folded away.
+    more_choices: list[Choice]
     not_listed: int
 
 
@@ -84,4 +86,6 @@ def _facet(box: SearchBox, query: Query, name: str, counts: Counter[str]) -> Fac
         is_chosen = folded(value) in chosen
         link = box.link(**{name: None if is_chosen else value})
         choices.append(Choice(LABELS.get(name, {}).get(value, value), number, link, is_chosen))
-    return Facet(name, choices, len(counts) - len(choices))
+    # A rare outcome is what an auditor looks for.
+    in_view = len(choices) if name == "outcome" else CHOICES_IN_VIEW
+    return Facet(name, choices[:in_view], choices[in_view:], len(counts) - len(choices))

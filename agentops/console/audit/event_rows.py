@@ -70,6 +70,11 @@ class EventRow:
         return next((each for each in undoings if each == outcome), None)
 
     @property
+    def request_id(self) -> str:
+        """The id of the request that it is about, or else of the one that its call was put to."""
+        return self.event.text("approval") or (self.action.request if self.action else "")
+
+    @property
     def is_decision(self) -> bool:
         return self.event.action.startswith("approval.") and "decision" in self.event.body
 
