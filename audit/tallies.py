@@ -18,7 +18,7 @@ FIRST_EVENT = "task.submitted"
 # one from before tallies.
 PROMISE = "tallied"
 
-TALLY_IS_GONE = "The signed count of its events was removed or changed."
+TALLY_IS_GONE = "The signed count of its events was removed or changed, or its key is not known."
 TALLY_DIFFERS = "Its events are not the {count:,} that its signed count covers."
 
 

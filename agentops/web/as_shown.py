@@ -73,13 +73,15 @@ def signed_field(approval: Approval, on_page: Circumstances) -> str:
 
 def record(approval: Approval, place: Place, field: str = "") -> dict[str, Json]:
     """Return the `shown` of a decision's event. `field` is the one that the page has sent back."""
-    current, on_page = _as_json(circumstances.of_request(approval)), None
+    # A list shows none of them, and working them out for hundreds of rows would take long.
+    at_present = Circumstances() if place == Place.LIST else circumstances.of_request(approval)
+    current, on_page = _as_json(at_present), None
     with suppress(signing.BadSignature):
         on_page = _signer(approval).unsign_object(field)
     if place == Place.PAGE and on_page is None:
         place = Place.ELSEWHERE
     seen: Seen = on_page or current
-    in_view = [] if place == Place.LIST else seen["warnings"]
+    in_view = seen["warnings"]
     mask = _Masker(approval)
     return {
         "place": place.value,

@@ -115,11 +115,13 @@ def wrong_entries(after: int | None, up_to: int | None) -> set[int]:
     in_range = Q(**{name: bound for name, bound in bounds.items() if bound is not None})
     is_taken = Exists(Leaf.objects.filter(event_id=OuterRef("pk"), index__lt=taken))
     stored = _as_links(ActionEvent.objects.filter(in_range).values_list(*Link._fields))
-    # An event that is not sealed or not taken yet may have its link already, or may not.
-    indexed = Event.objects.filter(in_range).filter(is_taken | Q(pk__in=stored)).order_by("pk")
-    events = {event.pk: event for event in _read(list(indexed.values_list("pk", flat=True)))}
+    taken_ids = Event.objects.filter(in_range, is_taken).order_by("pk").values_list("pk", flat=True)
+    events = {event.pk: event for event in _read(list(taken_ids))}
     derived = _as_links(_link(list(events.values())))
-    wrong = {id for id in stored.keys() | derived.keys() if stored.get(id) != derived.get(id)}
+    differing = {id for id in stored.keys() | derived.keys() if stored.get(id) != derived.get(id)}
+    # A reader may have linked an event early and out of turn. It is linked again when it is taken.
+    early = Event.objects.filter(~is_taken, pk__in=differing).values_list("pk", flat=True)
+    wrong = differing - set(early)
 
     rows = {row[0]: row for row in Action.objects.filter(in_range).values_list(*COLUMNS)}
     ids = rows.keys() | {link.action_id for link in stored.values()}

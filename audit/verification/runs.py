@@ -36,6 +36,8 @@ REQUESTED_WORK_SECONDS = 0.5
 BETWEEN_PASSES = timedelta(seconds=30)
 # The clock records a result that has not changed this often, and no more.
 RECORD_EVERY = timedelta(days=1)
+# They may be in a storage that charges for each download.
+READ_ARCHIVE_FILES_EVERY = timedelta(days=1)
 
 
 def verify(
@@ -126,7 +128,11 @@ def _is_pass_due(state: State) -> bool:
 
 
 def _new_pass(state: State, actor: Actor | None) -> Pass:
-    run = Pass(requested_by=actor)
+    # A pass that skipped the files must not clear a failure that one of them has caused.
+    must_read = actor or stored_state.current_status().has_failed
+    read_at = state.archive_files_read_at
+    is_due = read_at is None or abs(now() - read_at) >= READ_ARCHIVE_FILES_EVERY
+    run = Pass(requested_by=actor, reads_archive_files=bool(must_read or is_due))
     _verifier(state, run).aim_at_latest_seal()
     return run
 
@@ -157,6 +163,8 @@ def _go_on_with_whole(state: State, run: Pass) -> None:
     has_failed_before = bool(state.result and state.result.findings)
     if not is_unfinished:
         state.whole = None
+        if run.reads_archive_files:
+            state.archive_files_read_at = now()
         # What a command has found with other seals or keys stands, and is told again.
         held = state.result if state.result and state.result.needs_command else None
         _conclude(state, run, held.model_copy(update={"at": now()}) if held else _result_of(run))

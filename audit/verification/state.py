@@ -25,6 +25,8 @@ class Pass(BaseModel):
 
     # None if the clock has begun it by itself.
     requested_by: Actor | None = None
+    # Otherwise it checks only the signed row of each archive.
+    reads_archive_files: bool = True
     # It has checked the leaves before `next_leaf`, and ends at `size`.
     next_leaf: int = 0
     size: int = 0
@@ -71,6 +73,7 @@ class State(BaseModel):
     # The clock's pass that never ends. It goes on with each new seal.
     newest: Pass | None = None
     newest_checked_at: datetime | None = None
+    archive_files_read_at: datetime | None = None
     # The events at which the database's clock is known to have gone back.
     clock_steps: set[int] = set()
 

@@ -277,6 +277,8 @@ class Verifier:
             self._report(following.index if following else size, text)
 
     def _check_archive(self, archive: Archive) -> None:
+        if not self.run.reads_archive_files and archives.is_genuine(archive, self.keys):
+            return
         try:
             archives.check(archive, self.keys)
         except Invalid as error:

@@ -1,5 +1,6 @@
 import pytest
 from django.core.management import call_command
+from django.db import transaction
 
 from agentops import Permanent, Retry, Transient, tool
 from agentops.accounts.callers import THE_SERVER
@@ -306,6 +307,21 @@ def test_verification_finds_events_that_the_list_was_made_to_skip():
     add(2)
     Follower.objects.update(taken=4)
     assert "list of actions differs" in verified().findings[0]
+
+
+def test_an_event_that_a_reader_linked_out_of_turn_is_no_finding_and_is_put_right(desk):
+    run(start(Desk(category="internal").pay))
+    started, succeeded = Event.objects.filter(tool="transfer").order_by("pk")
+    # As if the first had been sealed between the reader's two looks.
+    for event in (succeeded, started):
+        with transaction.atomic():
+            index._lock()
+            index._index([event.pk])
+    assert Action.objects.filter(kind="call").count() == 2
+    assert index.wrong_entries(None, None) == set()
+    sealing.seal()
+    index.follow_to_the_end()
+    assert outcome() == "done"
 
 
 def test_the_list_keeps_nothing_of_archived_events_and_has_them_again_once_restored(recalled):

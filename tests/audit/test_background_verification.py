@@ -11,8 +11,8 @@ from audit.actors import Actor
 from audit.models import Event, VerificationState
 from audit.verification import runs, state, verifier
 from audit.verification.state import current_status
-from tests.audit.conftest import add, verified
-from tests.driving import Desk, advance, in_thread, run, start
+from tests.audit.conftest import add, archive_older_than, verified
+from tests.driving import Desk, advance, in_thread, run, set_clock, start
 from tests.pages import open_page
 
 ANA = Actor("ana", "console")
@@ -140,6 +140,19 @@ def test_a_step_of_the_clock_that_the_command_was_told_of_is_remembered(ids):
     assert finish_a_pass().has_failed
     call_command("audit", "verify", "--clock-step", str(step))
     assert not finish_a_pass().has_failed
+
+
+def test_the_files_of_archives_are_read_once_a_day_and_while_one_has_failed(db):
+    set_clock(-400 * 86400)
+    add()
+    set_clock(0)
+    (archive,) = archive_older_than(365)
+    finish_a_pass()
+    archives.storage().delete(archive.name)
+    assert not finish_a_pass().has_failed
+    advance(86400)
+    assert finish_a_pass().has_failed
+    assert finish_a_pass().has_failed
 
 
 def test_the_clock_waits_while_events_are_being_archived(ids):

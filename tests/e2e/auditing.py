@@ -6,7 +6,7 @@ from tests.e2e.conftest import follow
 
 
 def ask(page, words, row=""):
-    """Who approved it, what did they see, and did it stay done? `row` is text of the row to click."""
+    """Who approved it, what did they see, and did it stay done? `row` is in the row to click."""
     page.goto("/audit/")
     page.get_by_label("Search").fill(words)
     follow(page.get_by_role("button", name="Search"))

@@ -115,7 +115,11 @@ def test_a_rejection_from_the_list_has_seen_no_warning(cast, web, desk):
         comment="no", confirmed=""
     )
     assert (last_shown()["place"], last_shown()["warnings"]) == ("list", [])
-    assert texts(last_shown()["warnings_not_shown"]) == [SIMILAR]
+    story = open_page(
+        web.auditor, open_page(web.auditor, "/audit/?outcome=rejected").link("#actions a")
+    )
+    assert "which shows only its row" in story.words(".as-shown")
+    assert "There were no warnings" not in story.words(".as-shown")
 
 
 def test_a_decision_from_before_this_was_recorded_says_so(cast, web, desk):

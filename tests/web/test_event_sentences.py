@@ -11,7 +11,8 @@ from tests.driving import Shop, run, start
 
 def test_each_event_that_the_docs_list_has_a_sentence_of_its_own():
     page = (Path(__file__).parents[2] / "docs/audit-events.md").read_text()
-    families = re.findall(r"^\| `([a-z_]+)` \| (.*) \|$", page.partition("| Family")[2], re.M)
+    table = page.partition("| Family")[2].partition("\n\n")[0]
+    families = re.findall(r"^\| `([a-z_]+)` \| (.*) \|$", table, re.M)
     listed = {
         f"{family}.{name}" for family, names in families for name in re.findall(r"`(\w+)`", names)
     }

@@ -20,7 +20,9 @@ from audit.text import folded
 
 CHOICES_IN_VIEW, MAX_CHOICES = 6, 30
 # Django takes longer to read this many times than PostgreSQL takes to find them.
-SECONDS = Func("at", template="date_part('epoch', %(expressions)s)", output_field=FloatField())
+SECONDS: Func = Func(
+    "at", template="date_part('epoch', %(expressions)s)", output_field=FloatField()
+)
 LABELS: dict[str, dict[str, str]] = {
     "outcome": {code: str(label) for code, label in Outcome.choices},
     "kind": {code: str(label) for code, label in ActionKind.choices},
