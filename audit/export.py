@@ -68,7 +68,7 @@ def export(actor: Actor, query: Query, format: str, progress: Progress = lambda 
 
     It is recorded before any line is given out. An export of the whole trail ends with that record.
     """
-    task = _only_task(query)
+    task = only_task(query)
     if format == "evidence" and task is None:
         raise ValidationError("Evidence is of one task. Give its id as task, and nothing else.")
     own_id, archives_at_start = record(actor, query, format), _archive_names()
@@ -108,7 +108,7 @@ def record(actor: Actor, query: Query, format: str) -> int:
     return trail.append("audit.exported", actor, {"format": format, "query": query.given})
 
 
-def _only_task(query: Query) -> UUID | None:
+def only_task(query: Query) -> UUID | None:
     """Return the task, if the query asks for one task and nothing else."""
     if query.only_task is None:
         return None

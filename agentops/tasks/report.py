@@ -8,7 +8,17 @@ from collections.abc import Iterator, Mapping
 
 from agentops.sdk.values import UNTYPED, Json
 from agentops.tasks import family, model_usage
-from agentops.tasks.models import Repeat, State, Step, StepKind, StepStatus, Task, group_by_call
+from agentops.tasks.models import (
+    Attempt,
+    Outcome,
+    Repeat,
+    State,
+    Step,
+    StepKind,
+    StepStatus,
+    Task,
+    group_by_call,
+)
 from agentops.tasks.models.report import Report, ReportEntry
 from agentops.tasks.rerun import why_steps_forbid_rerun
 from agentops.tasks.wording import ReportLine
@@ -119,7 +129,9 @@ def _next_actions(
     elif is_intact and not task.tool and not why_steps_forbid_rerun(task, steps):
         yield ReportLine.CAN_BE_RERUN()
     elif not report["done"]:
-        yield ReportLine.SAFE_TO_SUBMIT_AGAIN()
+        late = Attempt.objects.filter(ruled_out=True, late_outcome=Outcome.SUCCEEDED)
+        is_in_doubt = late.filter(step__task__in=[task, *descendants]).exists()
+        yield ReportLine.CHECK_LATE_SUCCESS() if is_in_doubt else ReportLine.SAFE_TO_SUBMIT_AGAIN()
     if report["done"]:
         yield ReportLine.EFFECTS_REMAIN()
 

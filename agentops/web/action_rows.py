@@ -7,7 +7,7 @@ from uuid import UUID
 
 from agentops.tasks.plain_words import plain_name, plain_summary
 from agentops.web import event_sentences
-from audit import export, search
+from audit import evidence, export, search
 from audit.actions import index
 from audit.actors import SERVER, SYSTEM, Actor
 from audit.format.leaves import timestamp
@@ -80,7 +80,8 @@ class ActionRow:
         """Who has decided on it, in a sentence or two."""
         action, parts = self.action, []
         if action.approvers:
-            parts.append(f"Approved by {', '.join(action.approvers)}.")
+            short = ", which was not enough" if action.needs_more_approvals else ""
+            parts.append(f"Approved by {', '.join(action.approvers)}{short}.")
         elif action.is_auto_approved:
             parts.append("Auto-approved, by no person.")
         elif action.kind == ActionKind.CALL and self._ran_unreviewed():
@@ -115,7 +116,8 @@ def export_csv(actor: Actor, query: Query) -> export.Export:
     """Record the export in the trail, and return the matching actions as CSV, newest first."""
     lacking = index.catch_up()
     own_id = export.record(actor, query, FORMAT)
-    caveats = export.caveats_for(query)
+    task = export.only_task(query)
+    caveats = export.caveats_for(query, evidence.gather(task) if task else None)
     if lacking:
         caveats.append(export.Caveat(describe_backlog(lacking), "without-the-newest"))
     rows = (_cells(row) for row in _all_rows(query) if row.action.pk < own_id)

@@ -30,8 +30,9 @@ from audit import messages
 from audit.format.leaves import timestamp
 from audit.messages import Message, StoredMessage
 from audit.models import Event
-from audit.query import contains_text, id_range
+from audit.query import id_range
 from audit.redact import MASK
+from audit.text import folded
 
 # The values in our own sentences that never come from a call's arguments. An error is masked as it
 # is in every event, and `known` is read from the trail.
@@ -180,17 +181,22 @@ class _Masker:
         return self._scrubbed(plain(self._without_secrets(text)))
 
     def limit(self, use: dict[str, Json]) -> dict[str, Json]:
-        # The difference of the two figures is the call's amount.
-        is_amount_secret = self.approval.context.get("amount") == MASK
-        return use | {"before": MASK, "after": MASK} if is_amount_secret else use
+        # The difference of the two figures is the call's own amount.
+        is_secret = use["has_secret_amounts"] or self.approval.context.get("amount") == MASK
+        figures = {name: MASK if is_secret else use[name] for name in ("before", "after")}
+        return {name: use[name] for name in ("name", "allows", "fits")} | figures
 
     def summary(self, summary: str, task: str) -> str:
         """Return a call's sentence if it can show no secret. `task` is an id or its start."""
         ids = id_range(task)
-        if Event.objects.filter(contains_text(summary), task__range=ids).exists():
+        events = Event.objects.filter(task__range=ids)
+        if events.filter(search__contains=folded(summary)).exists():
             return summary
-        may_have_secrets = self.has_secrets or any(
-            map(audit_events.secrets_of, Task.objects.filter(pk__range=ids))
+        may_have_secrets = (
+            self.has_secrets
+            or events.filter(search__contains=MASK).exists()
+            # Its call may have no event yet.
+            or any(map(audit_events.secrets_of, Task.objects.filter(pk__range=ids)))
         )
         return MASK if may_have_secrets else self._scrubbed(summary)
 

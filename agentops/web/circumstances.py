@@ -5,9 +5,14 @@ These change while the request stays the same, so `as_shown` keeps them with eac
 
 from dataclasses import dataclass, field
 
+from django.db.models import Q
+
 from agentops.guards import limits
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.policy import versions
+from agentops.guards.policy.fields import as_regex
+from agentops.guards.policy.schema import Policy
+from agentops.sdk import registry
 from agentops.tasks import call_descriptions, call_states, consequences, selectors
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.consequences import ReleasePreview
@@ -27,6 +32,8 @@ class LimitUse:
     before: str
     after: str
     fits: bool
+    # Whether the figures include an amount that the trail must not have.
+    has_secret_amounts: bool
 
 
 @dataclass(frozen=True)
@@ -85,8 +92,9 @@ def of_request(approval: Approval) -> Circumstances:
 
 
 def _limit_uses(facts: CallFacts) -> list[LimitUse]:
-    uses = []
-    for check in limits.checks_for(versions.current().policy.limits, facts):
+    uses, policy = [], versions.current().policy
+    secret_uses = facts.others.filter(_has_a_secret_amount(policy))
+    for check in limits.checks_for(policy.limits, facts):
         if not check.limit.per or check.cost is None:
             continue
         used = check.used(facts.others)
@@ -97,6 +105,20 @@ def _limit_uses(facts: CallFacts) -> list[LimitUse]:
                 before=check.shown(used),
                 after=check.shown(limits.EXACT.add(used, check.cost)),
                 fits=check.fits(used),
+                has_secret_amounts=bool(check.currency and check.used(secret_uses)),
             )
         )
     return uses
+
+
+def _has_a_secret_amount(policy: Policy) -> Q:
+    """Return the condition for the uses of tools whose amount may come from a redacted argument."""
+    names = [
+        tool.name
+        for tool in registry.tools.values()
+        # The parts of a `Money` are masked by their own names too.
+        if tool.redact and (callable(tool.amount) or {tool.amount, "amount"} & tool.redacted_names)
+    ]
+    declared = tuple(name for name, each in policy.tools.items() if each.amount and each.redact)
+    pattern = as_regex(declared)
+    return Q(tool__in=[*names, *declared]) | (Q(tool__regex=pattern) if pattern else Q())

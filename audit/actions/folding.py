@@ -11,7 +11,6 @@ from decimal import Decimal
 
 from audit.actions import outcomes
 from audit.actions.linking import Link
-from audit.actions.outcomes import Progress
 from audit.actors import SYSTEM
 from audit.models import Action, ActionKind, Event, Outcome
 from audit.query import spellings
@@ -100,10 +99,20 @@ def _kind(first: Event) -> ActionKind:
     return KINDS.get(first.action) or KINDS.get(family, ActionKind.OTHER)
 
 
-def _describe_call(action: Action, events: list[Event]) -> None:
-    """Describe the call in its last form, which is that after any edit or fallback."""
+def final_form(events: list[Event]) -> Event:
+    """Return the event that has the call as it was made, or else as it last stood.
+
+    That is after any edit or fallback. An earlier form may still answer late, after that.
+    """
     about_it = [event for event in events if event.text("type") != "escalation" and event.tool]
-    last = (about_it or events)[-1]
+    if (success := outcomes.progress_of(events).success) and success in about_it:
+        return success
+    in_time = [event for event in about_it if event.action != "attempt.answered_late"]
+    return (in_time or events)[-1]
+
+
+def _describe_call(action: Action, events: list[Event]) -> None:
+    last = final_form(events)
     same_call = (
         event
         for event in reversed(events)
@@ -116,22 +125,19 @@ def _describe_call(action: Action, events: list[Event]) -> None:
 
 
 def _read_outcome(action: Action, own: list[Event], undoing: list[Event]) -> None:
-    call, undo = _progress(own), _progress(undoing)
+    call, undo = outcomes.progress_of(own), outcomes.progress_of(undoing)
     action.at, action.undone_at = call.done_at or action.began_at, undo.done_at
     action.outcome = call.outcome
-    if undoing:
+    if call.is_doubled:
+        # An undoing takes back only one of the two.
+        action.outcome = Outcome.DOUBLED
+    elif undoing:
         action.outcome = outcomes.AFTER_UNDOING.get(undo.outcome, Outcome.BEING_UNDONE)
-
-
-def _progress(events: list[Event]) -> Progress:
-    progress = Progress()
-    for event in events:
-        progress.read(event)
-    return progress
 
 
 def _read_decisions(action: Action, events: list[Event]) -> None:
     """Find whose approvals the call ran on, or has so far, and who else has decided on it."""
+    success = outcomes.progress_of(events).success
     for event in events:
         if event.action == "attempt.started":
             action.approvers = event.texts("approved_by")
@@ -142,14 +148,19 @@ def _read_decisions(action: Action, events: list[Event]) -> None:
             action.decided_by = event.actor if is_settled else action.decided_by
         elif outcomes.AFTER_REQUEST_EVENT.get(event.action) == Outcome.WAITING:
             action.approvers, action.decided_by, action.warnings = [], "", 0
-            action.is_auto_approved, action.request = False, event.text("approval")
+            action.is_auto_approved = action.needs_more_approvals = False
+            action.request = event.text("approval")
         elif event.body.get("auto_approved"):
             action.is_auto_approved = True
         elif event.action in ("approval.voted", "approval.approved"):
             action.approvers = [*action.approvers, event.actor]
+            action.needs_more_approvals = event.action == "approval.voted"
             action.warnings = max(action.warnings, _count_warnings(event.mapping("shown")))
         elif event.text("decision"):
             action.decided_by = event.actor
+    # It may be an earlier try that has worked, and that ran on the approvals of its own time.
+    if success and "approved_by" in success.body:
+        action.approvers, action.needs_more_approvals = success.texts("approved_by"), False
 
 
 def _count_warnings(shown: Mapping[str, object]) -> int:
@@ -158,7 +169,7 @@ def _count_warnings(shown: Mapping[str, object]) -> int:
 
 
 def _makers(events: list[Event], submitted: Event | None) -> list[str]:
-    for event in reversed(events):
+    for event in (final_form(events), *reversed(events)):
         if makers := event.texts("makers"):
             return makers
     if events[0].task is None:

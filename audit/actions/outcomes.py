@@ -1,5 +1,6 @@
 """Works out from its events what has become of a call or a request."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -35,7 +36,10 @@ class Progress:
     """How far a call has got, or the undoing of one. Give it the events in order."""
 
     latest: Outcome = Outcome.NOT_DONE
-    done_at: datetime | None = None
+    # The event that says that it happened.
+    success: Event | None = None
+    # A try that had been ruled out has succeeded, and so has another.
+    is_doubled: bool = False
     # The steps with an attempt that may have happened. A later refusal does not settle those.
     in_doubt: set[str] = field(default_factory=set)
 
@@ -44,9 +48,16 @@ class Progress:
         is_known = self.latest in (*FINAL, Outcome.IN_FLIGHT) or not self.in_doubt
         return self.latest if is_known else Outcome.UNKNOWN
 
+    @property
+    def done_at(self) -> datetime | None:
+        return self.success.at if self.success else None
+
     def read(self, event: Event) -> None:
         """Move on by one event."""
         if self.latest in FINAL:
+            # A `step.succeeded` may only be the engine taking the same success as its result.
+            is_a_try = event.action in ("attempt.succeeded", "step.contradicted")
+            self.is_doubled |= is_a_try and self.success is not None
             return
         if event.action in ("attempt.in_doubt", "step.unknown"):
             self.in_doubt.add(event.text("step"))
@@ -54,7 +65,7 @@ class Progress:
             self.in_doubt.discard(event.text("step"))
         self.latest = self._after(event) or self.latest
         if self.latest == Outcome.DONE:
-            self.done_at = event.at
+            self.success = event
 
     def _after(self, event: Event) -> Outcome | None:
         if event.action in (*SUCCESSES, "step.contradicted", *CHANGES):
@@ -72,6 +83,14 @@ class Progress:
             return None
         is_recall = event.text("decision") == "recall"
         return Outcome.RECALLED if is_recall else AFTER_REQUEST_EVENT.get(event.action)
+
+
+def progress_of(events: Iterable[Event]) -> Progress:
+    """Return how far these events, which are in order, have taken their call."""
+    progress = Progress()
+    for event in events:
+        progress.read(event)
+    return progress
 
 
 def is_question(event: Event) -> bool:

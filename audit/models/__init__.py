@@ -1,6 +1,6 @@
 """The trail's own tables, and the list of actions that is derived from them."""
 
-from audit.models.actions import Action, ActionEvent, ActionKind, Outcome
+from audit.models.actions import UNDOING_OUTCOMES, Action, ActionEvent, ActionKind, Outcome
 from audit.models.trail import (
     READABLE_TIMES,
     VERIFICATION_ACTIONS,
@@ -20,6 +20,7 @@ from audit.models.trail import (
 
 __all__ = [
     "READABLE_TIMES",
+    "UNDOING_OUTCOMES",
     "VERIFICATION_ACTIONS",
     "Action",
     "ActionEvent",

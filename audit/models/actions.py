@@ -36,6 +36,7 @@ class Outcome(models.TextChoices):
     BEING_UNDONE = "being_undone", "Being undone"
     UNDO_FAILED = "undo_failed", "Done, undoing failed"
     UNDONE = "undone", "Undone"
+    DOUBLED = "doubled", "May have happened twice"
     NOT_REPEATED = "not_repeated", "Already done"
     NOT_DONE = "not_done", "Did not happen"
     REJECTED = "rejected", "Rejected"
@@ -45,6 +46,10 @@ class Outcome(models.TextChoices):
     EXPIRED = "expired", "Expired"
     ANSWERED = "answered", "Answered"
     FAILED = "failed", "Failed"
+
+
+# A call with one of these has had an undoing, or may have.
+UNDOING_OUTCOMES = (Outcome.BEING_UNDONE, Outcome.UNDO_FAILED, Outcome.UNDONE, Outcome.DOUBLED)
 
 
 def _names() -> "ArrayField[list[str], list[str]]":
@@ -78,6 +83,7 @@ class Action(models.Model):
     makers = _names()
     # Those whose approvals stand. An edit voids the ones before it.
     approvers = _names()
+    needs_more_approvals = models.BooleanField(default=False)
     is_auto_approved = models.BooleanField(default=False)
     # Who turned it down, answered it or settled it.
     decided_by = models.TextField(default="")

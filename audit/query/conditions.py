@@ -16,7 +16,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Exists, OuterRef, Q, TextChoices, TextField, Value
 from django.db.models.functions import Cast, Lower
 
-from audit.models import Action, ActionEvent, ActionKind, Outcome
+from audit.models import UNDOING_OUTCOMES, Action, ActionEvent, ActionKind, Outcome
 from audit.query import spellings
 from audit.query.terms import Terms
 from audit.search_columns import character_pairs
@@ -25,7 +25,8 @@ from audit.text import folded
 MIN_ID_DIGITS = 8
 MAX_ACTIONS_READ_FOR_SPELLINGS = 10
 EXPORTED = "audit.exported"
-UNDOING_OUTCOMES = (Outcome.BEING_UNDONE, Outcome.UNDO_FAILED, Outcome.UNDONE)
+# The text of a body, up to the name of a person who has a part in its event.
+BEFORE_A_PERSON = r'(?:"(?:makers|approved_by)": \[[^]]*|"(?:user|on_behalf_of|proposed_by)": )'
 
 # Each qualifier's name with its values, of which any may match.
 Qualifiers = list[tuple[str, list[str]]]
@@ -39,7 +40,7 @@ def for_events(terms: Terms, qualifiers: Qualifiers) -> Q:
     """
     if match := _text_filter(terms, word_in_event):
         # An undoing may name nothing but a receipt. Whoever finds a payment has to find its recall.
-        has_the_words = _text_filter(terms, _word_in_action)
+        has_the_words = _text_filter(terms, _has_word)
         undone = Action.objects.filter(has_the_words, outcome__in=UNDOING_OUTCOMES).values("pk")
         undoings = ActionEvent.objects.filter(action_id__in=undone, is_undo=True)
         match |= Q(pk__in=list(undoings.values_list("pk", flat=True)))
@@ -50,7 +51,7 @@ def for_events(terms: Terms, qualifiers: Qualifiers) -> Q:
 
 def for_actions(terms: Terms, qualifiers: Qualifiers) -> Q:
     """Return the condition for the actions that match. Raises ValidationError."""
-    match = _text_filter(terms, _word_in_action)
+    match = _text_filter(terms, _has_word)
     if _leaves_out_exports(terms, qualifiers):
         match &= ~Q(kind=ActionKind.EXPORT) | _is_a_word(terms, "actors__0")
     return match & _amount_filter(terms) & _all_qualifiers(qualifiers, _action_qualifier)
@@ -66,19 +67,13 @@ def contains_text(term: str) -> Q:
 def word_in_event(word: str) -> Q:
     """Return the condition for the events that have this word, in any of its spellings."""
     word = folded(word)
-    written = spellings.plain_spellings(word)
     if not (reference := spellings.read_reference(word)):
-        return _any(map(contains_text, written)) | _is_amount(word) | _is_task(word)
+        return _has_word(word)
     # An action also has each reference without its separators, so it tells how one is grouped.
     with_it = Action.objects.filter(contains_text(f"\n{reference.compact}\n"))
     texts = with_it.values_list("search", flat=True)[:MAX_ACTIONS_READ_FOR_SPELLINGS]
-    written += [found for text in texts for found in reference.spellings_in(text)]
-    if pattern := reference.pattern():
-        others = [each for each in written if not re.fullmatch(pattern, each)]
-        match = Q(search__regex=pattern) | _any(map(contains_text, dict.fromkeys(others)))
-    else:
-        match = _any(map(contains_text, dict.fromkeys([*written, "-".join(reference.groups)])))
-    return match | _is_amount(word) | _is_task(word)
+    stored = [found for text in texts for found in reference.spellings_in(text)]
+    return _has_word(word, "-".join(reference.groups), *stored)
 
 
 def id_range(start: str) -> list[UUID]:
@@ -87,9 +82,15 @@ def id_range(start: str) -> list[UUID]:
     return [UUID(digits.ljust(32, filler)) for filler in "0f"]
 
 
-def _word_in_action(word: str) -> Q:
-    written = _any(map(contains_text, spellings.plain_spellings(word)))
-    return written | _is_amount(word) | _is_task(word)
+def _has_word(word: str, *more_spellings: str) -> Q:
+    written = dict.fromkeys([*spellings.plain_spellings(word), *more_spellings])
+    reference = spellings.read_reference(word)
+    if pattern := reference and reference.pattern():
+        others = (each for each in written if not re.fullmatch(pattern, each))
+        match = Q(search__regex=pattern) | _any(map(contains_text, others))
+    else:
+        match = _any(map(contains_text, written))
+    return match | _is_amount(word) | _is_task(word)
 
 
 def _text_filter(terms: Terms, has_word: Callable[[str], Q]) -> Q:
@@ -102,7 +103,9 @@ def _text_filter(terms: Terms, has_word: Callable[[str], Q]) -> Q:
 
 def _is_amount(text: str) -> Q:
     """Return the condition for the rows with this amount. It is empty if the text is no amount."""
-    if (amount := spellings.read_amount(text.rstrip(".,;"))) is None:
+    if (
+        amount := spellings.read_amount(text.lstrip("([").rstrip(spellings.AROUND_A_NUMBER))
+    ) is None:
         return Q()
     match = Q(amount__in=amount.values) & _in_currencies(amount.currencies)
     # A tool need not declare its amount, so the number is also looked for in the text.
@@ -173,8 +176,9 @@ def _event_qualifier(name: str, value: str) -> Q:
         case "workflow":
             return Q(body__icontains=f'"workflow": {json.dumps(value)}') & contains_text(value)
         case "person":
-            line = rf"(?:^|\n){re.escape(folded(value))}(?:$|\n)"
-            return contains_text(value) & Q(search__regex=line)
+            name_in_json = re.escape(json.dumps(folded(value)))
+            is_named = Q(body__regex=rf"{BEFORE_A_PERSON}{name_in_json}")
+            return contains_text(value) & (Q(actor=folded(value)) | is_named)
         case "task":
             return _action_qualifier(name, value)
     actions = Action.objects.filter(_action_qualifier(name, value)).values("pk")

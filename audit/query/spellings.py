@@ -44,13 +44,19 @@ MIN_AMOUNT_IN_TEXT = 100
 
 SEPARATORS = "-_/. #:\u2010\u2011\u2013\u2014"
 ANY_SEPARATOR = re.compile(f"[{SEPARATORS}]+")
-# What is left around a number that was copied from a sentence. NFKC has made "№" into "no".
-AROUND_A_REFERENCE = "#()[]<>.,;:!?'\""
-# A reference without its separators: letters, and then at least one digit.
-COMPACT_REFERENCE = re.compile(r"(?=.{4,24}$)(?P<letters>[a-z]+)(?P<rest>[0-9][a-z0-9]*)")
-# A space counts as a separator only in a whole value such as "inv 7781", and not in a sentence.
+# What is left around a number that was copied from a sentence.
+AROUND_A_NUMBER = "#()[]<>.,;:!?'\""
+# A reference without its separators: letters, and then at least one digit. An IBAN fits, and a
+# task's id does not.
+COMPACT_REFERENCE = re.compile(r"(?=.{4,31}$)(?P<letters>[a-z]+)(?P<rest>[0-9][a-z0-9]*)")
+# One of digits alone, such as 2026-0042. A shorter one, or a date, is more often something else.
+NUMERIC_REFERENCE = re.compile(r"(?!\d{4}-\d\d-\d\d$)(?=(?:[-/]?\d){6,31}$)[-/0-9]+")
 REFERENCE_IN_TEXT = re.compile(
-    r"^[a-z]+(?: [0-9]+)+$|(?<![\w/.-])[a-z][a-z0-9]*(?:[-_/.][a-z0-9]+)+", re.MULTILINE
+    # A space counts as a separator only in an IBAN, and in a whole value such as "inv 7781".
+    r"\b[a-z]{2}[0-9]{2}(?: [a-z0-9]{4}\b)+(?: [0-9]{1,3}\b)?"
+    r"|^[a-z]+(?: [0-9]+)+$"
+    r"|(?<![\w/.-])[a-z0-9]+(?:[-_/.][a-z0-9]+)+",
+    re.MULTILINE,
 )
 # The index of text knows groups of three characters.
 MIN_INDEXED_CHARS = 3
@@ -79,9 +85,10 @@ class Reference(NamedTuple):
     def pattern(self) -> str | None:
         """Return a regular expression for it with any separator, or none, between its groups.
 
-        It is None if the last group, which tells it from others, is too short for the index.
+        It is None if there is one group, or if the last, which tells it from others, is too short
+        for the index.
         """
-        is_indexed = len(self.groups[-1]) >= MIN_INDEXED_CHARS
+        is_indexed = len(self.groups) > 1 and len(self.groups[-1]) >= MIN_INDEXED_CHARS
         return f"[{SEPARATORS}]?".join(self.groups) if is_indexed else None
 
     def spellings_in(self, text: str) -> list[str]:
@@ -123,7 +130,10 @@ def amount_pattern(value: Decimal) -> str | None:
 
 def read_reference(word: str) -> Reference | None:
     """Read a word such as "#inv-1001" or "inv1001". Returns None if it is no reference."""
-    groups = ANY_SEPARATOR.split(word.strip(AROUND_A_REFERENCE))
+    bare = word.strip(AROUND_A_NUMBER)
+    groups = ANY_SEPARATOR.split(bare)
+    if NUMERIC_REFERENCE.fullmatch(bare) and all(groups):
+        return Reference(groups)
     if not (found := COMPACT_REFERENCE.fullmatch("".join(groups))):
         return None
     return Reference(groups if len(groups) > 1 else [found["letters"], found["rest"]])
@@ -131,7 +141,7 @@ def read_reference(word: str) -> Reference | None:
 
 def plain_spellings(word: str) -> list[str]:
     """Return the word. A reference is returned without what is around it, and also compact."""
-    bare = word.strip(AROUND_A_REFERENCE)
+    bare = word.strip(AROUND_A_NUMBER)
     if reference := read_reference(word):
         return list(dict.fromkeys([bare, reference.compact]))
     # "#1001" is a reference too, but it has no letters to set apart.

@@ -17,9 +17,12 @@ QUALIFIERS = (*FILTERS, "amount", "since", "until")
 COMPARISONS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "=": "exact", "": "exact"}
 # Phones and word processors curl quotation marks. One with no partner is plain text.
 VALUE = r'(?:["“”](?P<phrase>[^"“”]+)["“”](?!\S)|(?P<word>\S+))'
+CODES = "|".join(sorted(spellings.ISO_CODES))
+# A currency may follow its number after a space.
+BOUND = rf'"[^"]+"(?!\S)|\S*\d (?:{CODES})(?!\S)|\S*'
 # One term: a comparison of the amount, or else a value that may have a qualifier before it.
 TERM = re.compile(
-    r'amount\s*(?=[<>=:]):?\s*(?P<sign>[<>]?=?)\s*(?P<amount>"[^"]+"(?!\S)|\S*)'
+    rf"amount\s*(?=[<>=:]):?\s*(?P<sign>[<>]?=?)\s*(?P<amount>{BOUND})"
     rf"|(?:(?P<name>{'|'.join(QUALIFIERS)}):\s*|(?P<unknown>[a-z_]{{2,}}):(?=[^\s/]))?{VALUE}",
     re.IGNORECASE,
 )

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 from django.core.management import call_command
 from django.db import transaction
@@ -9,6 +11,7 @@ from agentops.engine.tool_threads import Answer
 from agentops.guards import change_requests, kill_switch
 from agentops.tasks import actions, rerun
 from agentops.tasks.call_states import CallState
+from agentops.tasks.wording import ReportLine
 from agentops.testing.database import execute_without_triggers
 from audit import retention, sealing
 from audit.actions import index
@@ -23,6 +26,7 @@ from tests.driving import (
     advance,
     begin,
     decide,
+    fresh,
     raising,
     run,
     run_all,
@@ -31,6 +35,7 @@ from tests.driving import (
     start,
     usd,
 )
+from tests.pages import open_page
 
 pytestmark = pytest.mark.usefixtures("db")
 DAY = 86400
@@ -131,6 +136,68 @@ def test_a_lost_answer_is_unknown_until_it_is_settled_and_a_late_one_overrules_t
     step = task.steps.get()
     attempts.record_late_answer(step, 1, steps.event_body(step), Answer(True, output="receipt-1"))
     assert outcome() == "done"
+
+
+@pytest.fixture
+def ruled_out(cast):
+    """A payment whose first try was ruled out, and a function that makes that try answer late."""
+    desk = Desk(raising(OSError()), retry=AT_ONCE)
+    desk.transfer.compensate(lambda receipt: None)
+    task = run(begin(lambda run: [desk.transfer("acme", usd(90)), run.wait_for("never")]))
+    decide(cast.reviewer, task)
+    step = run(task).steps.get()
+    first_try = attempts.event_body(fresh(task), step, 1)
+    advance(PAST_SETTLING)
+    decide(cast.operator, run(task), "did_not_happen")
+    return run(task), partial(attempts.record_late_answer, step, 1, first_try)
+
+
+def test_a_late_failure_of_an_earlier_form_does_not_describe_the_payment(cast, web, ruled_out):
+    task, answer_late = ruled_out
+    decide(cast.reviewer, task, "edit", args={"to": "zenith"})
+    decide(cast.second_reviewer, run(task))
+    run(task)
+    before = calls()
+    answer_late(Answer(False, error=OSError()))
+    assert calls() == before
+    assert before[0].startswith("Pay 90 USD to zenith [Done]")
+    assert "acme" not in open_page(web.auditor, f"/audit/tasks/{task.pk}/").words("#effects")
+
+
+def test_a_late_success_of_an_earlier_form_is_what_happened_and_has_its_own_approver(
+    cast, ruled_out
+):
+    task, answer_late = ruled_out
+    decide(cast.second_reviewer, task, "edit", args={"to": "zenith"})
+    answer_late(Answer(True, output="receipt-1"))
+    (row,) = listed("kind:call")
+    assert (row.sentence, row.outcome, row.approvers) == (
+        "Pay 90 USD to acme",
+        "done",
+        ["reviewer"],
+    )
+
+
+def test_a_payment_that_was_made_twice_is_never_called_undone(cast, web, ruled_out):
+    task, answer_late = ruled_out
+    decide(cast.reviewer, task)
+    run(task)
+    answer_late(Answer(True, output="receipt-1"))
+    assert outcome() == "doubled"
+    actions.cancel(THE_SERVER, task.pk)
+    (advice,) = run(task).report["next"]
+    assert ReportLine.CHECK_LATE_SUCCESS.made(advice)
+    story = open_page(web.auditor, f"/audit/actions/{listed('outcome:doubled')[0].action.pk}/")
+    assert "may have happened twice. Only one was undone" in story.words("#outcome")
+
+
+def test_one_approval_of_two_is_not_called_an_approval(cast, desk):
+    set_policy("rules: [{name: two, match: {tool: transfer}, then: review, stages: [{count: 2}]}]")
+    task = run(start(desk.pay))
+    decide(cast.reviewer, task)
+    assert listed("kind:call")[0].review == "Approved by reviewer, which was not enough."
+    decide(cast.second_reviewer, task)
+    assert listed("kind:call")[0].review == "Approved by reviewer, second_reviewer."
 
 
 def test_a_refusal_does_not_settle_an_earlier_try_that_may_have_happened():

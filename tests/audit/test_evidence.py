@@ -135,9 +135,10 @@ def test_any_kind_of_change_shows_and_breaks_no_page(web, parent, check_export, 
             check_export(parent, "jsonl")
 
 
-def test_the_name_of_a_spreadsheet_says_that_events_are_missing(web, parent):
+@pytest.mark.parametrize("format", ["csv", "effects", "actions"])
+def test_the_name_of_a_spreadsheet_says_that_events_are_missing(web, parent, format):
     with tampered(event_ids()[-1], "DELETE FROM audit_event"):
-        response = web.auditor.get("/audit/export/", {"task": parent.pk, "format": "csv"})
+        response = web.auditor.get("/audit/export/", {"task": parent.pk, "format": format})
     assert response["Content-Disposition"].endswith('-incomplete.csv"')
 
 

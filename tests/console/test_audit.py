@@ -210,6 +210,15 @@ def test_a_word_does_not_find_the_exports_that_searched_for_it_unless_those_are_
     assert row_count(search(web.auditor, "north kind:export")) == 1
 
 
+def test_an_export_keeps_a_row_of_its_page_that_has_been_paid_since(web, cast, desk):
+    task = run(start(desk.pay))
+    page = search(web.auditor, "acme")
+    advance(1)
+    decide(cast.reviewer, task)
+    run(task)
+    assert [row["outcome"] for row in exported(page, "These actions")] == ["done"]
+
+
 def test_an_export_of_actions_has_their_outcomes(web, recalled):
     (row,) = exported(search(web.auditor, "alice"), "These actions")
     assert row["sentence"] == "Pay 1,250 USD to alice"

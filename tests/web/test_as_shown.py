@@ -10,7 +10,18 @@ from agentops.tasks import pruning
 from audit.models import Event
 from tests.api.conftest import Api
 from tests.audit.conftest import found, listed
-from tests.driving import Desk, advance, begin, decide, pending, run, set_policy, start, usd
+from tests.driving import (
+    Desk,
+    advance,
+    begin,
+    decide,
+    pending,
+    run,
+    set_policy,
+    start,
+    start_calling,
+    usd,
+)
 from tests.pages import open_page, open_request
 
 SIMILAR = "A similar call was made recently: Pay 90 USD to acme (done, cannot be undone)."
@@ -172,6 +183,33 @@ def test_no_secret_reaches_the_trail_through_a_warning_a_reason_or_a_limit(cast,
     assert len(last_shown()["warnings"]) == 3
     trail = json.dumps(list(Event.objects.values_list("body", flat=True)))
     for secret in ("rta", "654.3", "308.6"):
+        assert secret not in trail
+
+
+def test_no_secret_of_another_call_reaches_the_trail_through_this_ones_page(cast, web, desk):
+    set_policy("limits: [{name: daily, amount: 99999 USD, per: day}]")
+
+    @tool(amount="amount", redact=["amount"], category="internal")
+    def pay_salary(amount: Money) -> None: ...
+
+    @tool(redact=["diagnosis"], summary="Set {to} to {fields}")
+    def update(to: str, fields: dict) -> None: ...
+
+    run(begin(lambda run: pay_salary(usd("7654.32")), name="salary"))
+    requests = [
+        start(desk.pay),
+        start_calling(update, to="acme", fields={"diagnosis": "HIV"}),
+        begin(lambda run: update("acme", {"ward": 3})),
+    ]
+    pages = []
+    for task in requests:
+        pages.append(page := open_request(web.reviewer, run(task)))
+        page.send(decision="approve")
+        run(task)
+    assert "7,654.32" in pages[0].words(".limit-uses")
+    assert "HIV" in pages[2].words("#earlier-calls")
+    trail = json.dumps(list(Event.objects.values_list("body", flat=True)))
+    for secret in ("654.32", "744.32", "HIV"):
         assert secret not in trail
 
 

@@ -13,7 +13,17 @@ from audit import leaf_checks, search, signing, tree
 from audit.actions import linking
 from audit.format import Invalid
 from audit.format.notes import SealedRoot
-from audit.models import READABLE_TIMES, Action, ActionEvent, Event, Leaf, Outcome, Pending, Seal
+from audit.models import (
+    READABLE_TIMES,
+    UNDOING_OUTCOMES,
+    Action,
+    ActionEvent,
+    Event,
+    Leaf,
+    Outcome,
+    Pending,
+    Seal,
+)
 
 
 class Proof(StrEnum):
@@ -66,8 +76,7 @@ class EventRow:
         """For a call's success: what has become of it since, if it did not simply stay done."""
         is_success = self.event.action in linking.SUCCESSES and not linking.is_undo(self.event)
         outcome = self.action.outcome if self.action and is_success else None
-        undoings = (Outcome.UNDONE, Outcome.BEING_UNDONE, Outcome.UNDO_FAILED)
-        return next((each for each in undoings if each == outcome), None)
+        return next((each for each in UNDOING_OUTCOMES if each == outcome), None)
 
     @property
     def request_id(self) -> str:

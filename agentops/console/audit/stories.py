@@ -17,7 +17,7 @@ from agentops.tasks.plain_words import payee_argument, plain_name
 from agentops.web import action_rows, audit_trail
 from agentops.web.action_rows import ActionRow
 from audit import search, tallies, tree
-from audit.actions import folding, linking
+from audit.actions import folding, linking, outcomes
 from audit.evidence import Evidence
 from audit.format.leaves import Record
 from audit.leaf_checks import CheckedLeaf
@@ -37,27 +37,30 @@ class Story:
         return [row for row in reversed(self.events) if row.is_decision]
 
     @property
-    def last_of_call(self) -> Event:
-        """Its last event that is about the call itself, and not about undoing it."""
-        own = [row.event for row in self.events if not linking.is_undo(row.event)]
-        return (own or [self.events[0].event])[-1]
+    def final_form(self) -> Event:
+        """The event that has the call as it was made, or else as it last stood."""
+        return folding.final_form(self._own_events or [self.events[0].event])
 
     @property
     def success(self) -> Event | None:
         """The event with its result and its idempotency key."""
-        events = (row.event for row in self.events if not linking.is_undo(row.event))
-        return next((event for event in events if event.action in linking.SUCCESSES), None)
+        results = (event for event in self._own_events if event.action in linking.SUCCESSES)
+        return outcomes.progress_of(self._own_events).success or next(results, None)
 
     @property
     def payee(self) -> Json:
-        arguments = self.last_of_call.mapping("input")
+        arguments = self.final_form.mapping("input")
         return arguments[name] if (name := payee_argument(arguments)) else None
 
     @property
     def has_several_calls(self) -> bool:
         """Whether it was edited or fell back, so that each line has to say which call it means."""
-        about_calls = (row.event for row in self.events if not linking.is_undo(row.event))
-        return len({(event.tool, str(event.body.get("input"))) for event in about_calls}) > 1
+        return len({(event.tool, str(event.body.get("input"))) for event in self._own_events}) > 1
+
+    @property
+    def _own_events(self) -> list[Event]:
+        """Its events about the call itself, and not about undoing it."""
+        return [row.event for row in self.events if not linking.is_undo(row.event)]
 
 
 @dataclass(frozen=True)

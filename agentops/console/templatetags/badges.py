@@ -55,6 +55,7 @@ CALL_LOOKS = {
 # The same for the outcomes of the trail's actions that are no state of a call.
 OUTCOME_LOOKS: dict[str, tuple[str, str]] = {
     Outcome.WAITING: ("attention", "user"),
+    Outcome.DOUBLED: ("danger", "triangle-alert"),
     Outcome.REJECTED: ("danger", "circle-x"),
     Outcome.SENT_BACK: ("neutral", "corner-up-left"),
     Outcome.RECALLED: ("neutral", "undo-2"),

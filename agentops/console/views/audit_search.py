@@ -72,12 +72,12 @@ def download(request: HttpRequest, caller: Caller) -> HttpResponseBase:
     """Send what matches the search as a file. With `shown_at`, that is just what the page had."""
     box, shown_at = SearchBox.read(request.GET), first_shown_at(request)
     try:
-        query = box.query()
+        query, format = box.query(), request.GET.get("format", "")
         # A task's export has to have all of its events, or it could not prove that.
         if shown_at and not query.only_task:
-            query = _as_of(query, shown_at)
-            query = replace(query, given=query.given | {"until": str(query.until)})
-        return audit_trail.download(request, caller, query, request.GET.get("format", ""))
+            as_of = _actions_as_of if format == action_rows.FORMAT else _events_as_of
+            query = replace(as_of(query, shown_at), given=query.given | {"as_of": str(shown_at)})
+        return audit_trail.download(request, caller, query, format)
     except ValidationError as error:
         return _render_problem(request, "audit/actions.html", box, error, status=422)
     except Conflict as error:
@@ -131,8 +131,7 @@ def _common_context(asked: Search, own_zone: tzinfo, has_rows: bool) -> Context:
 
 def _actions_context(asked: Search) -> Context:
     lacking, query = index.catch_up(), asked.query
-    # An action's time moves when it has its effect. It stays in the list that it was in.
-    shown = replace(query, action_match=query.action_match & Q(began_at__lte=asked.shown_at))
+    shown = _actions_as_of(query, asked.shown_at)
     newer = replace(asked.newer, action_match=query.action_match & Q(began_at__gt=asked.shown_at))
     page = audit_trail.actions_page(shown, asked.cursor)
     return {
@@ -147,7 +146,7 @@ def _actions_context(asked: Search) -> Context:
 
 def _events_context(asked: Search) -> Context:
     index.catch_up()
-    page = audit_trail.search_page(_as_of(asked.query, asked.shown_at), asked.cursor)
+    page = audit_trail.search_page(_events_as_of(asked.query, asked.shown_at), asked.cursor)
     return {
         "page": page,
         "rows": event_rows.for_events(page.items),
@@ -156,5 +155,10 @@ def _events_context(asked: Search) -> Context:
     }
 
 
-def _as_of(query: Query, moment: datetime) -> Query:
+def _actions_as_of(query: Query, moment: datetime) -> Query:
+    # An action's time moves when it has its effect. It stays in the list that it was in.
+    return replace(query, action_match=query.action_match & Q(began_at__lte=moment))
+
+
+def _events_as_of(query: Query, moment: datetime) -> Query:
     return replace(query, until=min(moment, query.until or moment))
