@@ -79,11 +79,16 @@ def cast(db):
 
 @pytest.fixture
 def web(cast):
-    """A signed-in client for each member of the cast."""
-    clients = {name: Client() for name in vars(cast)}
-    for name, client in clients.items():
-        client.force_login(getattr(cast, name).user)
-    return SimpleNamespace(**clients)
+    """A client for each member of the cast, which signs in when it is first used."""
+
+    class Clients:
+        def __getattr__(self, name):
+            client = Client()
+            client.force_login(getattr(cast, name).user)
+            setattr(self, name, client)
+            return client
+
+    return Clients()
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -23,7 +24,10 @@ os.environ.update(AGENTOPS_HOME=str(HOME.path), DJANGO_SETTINGS_MODULE="agentops
 
 @pytest.fixture(scope="session")
 def servers():
-    with postgres.server(HOME), valkey.server(HOME):
+    # No test crashes this server. Those that crash one start their own, with the usual settings.
+    with mock.patch.dict(postgres.SETTINGS, fsync="off"):
+        database = postgres.server(HOME)
+    with database, valkey.server(HOME):
         yield
 
 

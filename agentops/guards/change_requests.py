@@ -80,7 +80,7 @@ def decide(
     choice: str,
     digest: str,
     comment: str,
-    shown: Mapping[str, Json] | None,
+    shown: Mapping[str, Json] | None = None,
 ) -> Approval:
     """Record a decision on a change request, and make the change if it is now approved."""
     admission_lock.acquire()

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from tests.e2e import auditing
 from tests.e2e.accessibility import PHONE
 from tests.e2e.conftest import ended, follow, live_page, visit
 from tests.waiting import until
@@ -41,11 +42,11 @@ def test_a_request_appears_in_the_inbox_and_is_approved_there(site, page, world)
     expect(page.get_by_text(f"Approved: Pay {world.name}")).to_be_visible()
     assert (ended(site.agent, task)["state"], len(world.calls())) == ("completed", 1)
 
-    follow(page.get_by_role("link", name="Audit"))
-    page.get_by_label("Search").fill(f"{world.name} actor:staff")
-    page.keyboard.press("Enter")
-    expect(page.locator("details")).to_have_count(1)
-    expect(page.locator("summary")).to_contain_text(re.compile("approval.approved.*checked", re.S))
+    until(lambda: site.staff.every("/audit/actions", q=f"{world.name} outcome:done"))
+    answer = auditing.ask(page, f"{world.name} actor:staff")
+    assert answer.review == "Approved by staff."
+    assert "checked" in answer.seen
+    assert answer.outcome == "done"
 
 
 def test_rows_hold_still_while_requests_come_and_go(site, page):
