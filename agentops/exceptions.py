@@ -4,7 +4,7 @@ Django's own `PermissionDenied` and `ValidationError` complete the set. What too
 raise is in `agentops.sdk.errors`.
 """
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 
 
 class Conflict(Exception):
@@ -13,6 +13,11 @@ class Conflict(Exception):
 
 class NotFound(Exception):
     """The thing that the caller named does not exist, or is not theirs to see."""
+
+
+def not_their_team(kind: str, name: str) -> PermissionDenied:
+    """Return the error for using another team's tool or workflow. It does not name that team."""
+    return PermissionDenied(f"The {kind} {name[:100]!r} belongs to a team that you are not in.")
 
 
 def explain(refusal: Exception) -> str:

@@ -1,6 +1,10 @@
-"""Who may decide a request, and who may recall an approval."""
+"""Who may decide a request, and who may recall an approval.
 
-from collections.abc import Collection
+A checker decides with their own teams and groups, or else with those of an absent reviewer whose
+deputy they are. While that lasts the two count as one person, both as makers and as voters.
+"""
+
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -9,6 +13,10 @@ from django.db.models import Q
 from approvals.kinds import KINDS, OPEN_TO_MAKERS
 from approvals.models import Approval
 from audit.actors import Actor
+from audit.visibility import EVERYTHING, Visibility
+
+# A deputy stands in for this role, and for no other that the absent person has.
+DELEGATED_ROLE = "reviewer"
 
 
 @dataclass(frozen=True)
@@ -19,9 +27,23 @@ class Checker:
     roles: Collection[str]
     groups: Collection[str]
     actor: Actor
+    teams: Visibility = EVERYTHING
+    # The absent people whose deputy they are now, and the id of their own deputy, if any.
+    stands_in_for: Sequence["Checker"] = ()
+    deputy_id: int | None = None
+
+    def capacities(self, role: str) -> list["Checker"]:
+        """Return whose teams and groups they can decide with in this role, their own first."""
+        return [self, *self.stands_in_for] if role == DELEGATED_ROLE else [self]
+
+    def counts_as(self, role: str) -> set[int]:
+        """Return the ids of the users who are one person with them in this role, with their own."""
+        ids = {each.id for each in self.capacities(role)}
+        return ids | {self.deputy_id} if self.deputy_id and role == DELEGATED_ROLE else ids
 
 
 class RefusalCode(Enum):
+    NOT_IN_TEAM = auto()
     IS_MAKER = auto()
     LACKS_ROLE = auto()
     HAS_VOTED = auto()
@@ -41,14 +63,22 @@ class Refusal:
 
 def why_never(approval: Approval, checker: Checker) -> Refusal | None:
     """Return why the checker may not decide the request at any stage, or None if they may."""
+    if not _capacities_in_team(approval, checker):
+        message = "This request belongs to a team that you are not in."
+        return Refusal(RefusalCode.NOT_IN_TEAM, message)
+    is_open_to_makers = approval.kind in OPEN_TO_MAKERS
     if checker.id in approval.makers:
-        if approval.kind in OPEN_TO_MAKERS:
-            return None
         message = "You are a maker of this request, so someone else has to decide it."
-        return Refusal(RefusalCode.IS_MAKER, message)
+        return None if is_open_to_makers else Refusal(RefusalCode.IS_MAKER, message)
     if approval.role not in checker.roles:
         message = f"Deciding this request takes the {approval.role} role."
         return Refusal(RefusalCode.LACKS_ROLE, message)
+    if checker.counts_as(approval.role) & set(approval.makers) and not is_open_to_makers:
+        message = (
+            "A maker of this request is your deputy, or you are theirs. "
+            "The two of you count as one person, so someone else has to decide it."
+        )
+        return Refusal(RefusalCode.IS_MAKER, message)
     return None
 
 
@@ -59,7 +89,13 @@ def why_not(approval: Approval, checker: Checker) -> Refusal | None:
     if checker.id in approval.voters:
         message = "You have already approved this request, and a person counts once."
         return Refusal(RefusalCode.HAS_VOTED, message)
-    if approval.group and approval.group not in checker.groups:
+    if _has_voted(approval, checker):
+        message = (
+            "Your deputy, or someone whose deputy you are, has already approved this request. "
+            "The two of you count as one vote."
+        )
+        return Refusal(RefusalCode.HAS_VOTED, message)
+    if not _capacity_among(approval, checker, [approval.group]):
         message = f"It is now the turn of the group {approval.group}, which you are not in."
         if may_object(approval, checker):
             message = (
@@ -77,20 +113,57 @@ def may_object(approval: Approval, checker: Checker) -> bool:
     quicker to approve would silence them.
     """
     stages_so_far = approval.terms.queue()[: len(approval.voters)]
-    has_had_a_turn = not {"", *checker.groups}.isdisjoint(stages_so_far)
-    return not why_never(approval, checker) and (has_had_a_turn or checker.id in approval.voters)
-
-
-def checkable_by(checker: Checker) -> Q:
-    """Return the condition for the requests that the checker may decide now: `why_not` in SQL."""
-    has_role = Q(kind__in=[kind for kind, rules in KINDS.items() if rules.role in checker.roles])
-    is_maker = Q(makers__contains=[checker.id])
-    may_vote_next = Q(group__in=["", *checker.groups]) & ~Q(voters__contains=[checker.id])
-    return (has_role & ~is_maker & may_vote_next) | (Q(kind__in=OPEN_TO_MAKERS) & is_maker)
+    has_had_a_turn = bool(_capacity_among(approval, checker, stages_so_far))
+    return not why_never(approval, checker) and (has_had_a_turn or _has_voted(approval, checker))
 
 
 def may_recall(approval: Approval, checker: Checker) -> bool:
     """Whether this person is a maker, has voted, or could have voted at one of the stages."""
-    is_in_a_stage = not {"", *checker.groups}.isdisjoint(approval.terms.queue())
+    is_in_a_stage = bool(_capacity_among(approval, checker, approval.terms.queue()))
     is_checker = approval.role in checker.roles and is_in_a_stage
-    return is_checker or checker.id in (*approval.makers, *approval.voters)
+    has_a_part = checker.id in (*approval.makers, *approval.voters)
+    return is_checker or (has_a_part and bool(_capacities_in_team(approval, checker)))
+
+
+def absent_person(approval: Approval, checker: Checker) -> Checker | None:
+    """Return for whom the checker would decide the request, or None if in their own right."""
+    capacity = (
+        _capacity_among(approval, checker, [approval.group] if approval.is_pending else [])
+        or _capacity_among(approval, checker, approval.terms.queue())
+        or next(iter(_capacities_in_team(approval, checker)), checker)
+    )
+    return None if capacity is checker else capacity
+
+
+def checkable_by(checker: Checker) -> Q:
+    """Return the condition for the requests that the checker may decide now: `why_not` in SQL."""
+    checkable = Q(pk__in=[])
+    for role in sorted({rules.role for rules in KINDS.values()}):
+        of_role = Q(kind__in=[kind for kind, rules in KINDS.items() if rules.role == role])
+        capacities, ids = checker.capacities(role), sorted(checker.counts_as(role))
+        is_open = Q(kind__in=OPEN_TO_MAKERS)
+        if role in checker.roles:
+            is_independent = ~Q(makers__overlap=ids) | is_open
+        else:
+            is_independent = is_open & Q(makers__contains=[checker.id])
+        has_turn = Q(
+            *(each.teams.condition() & Q(group__in=["", *each.groups]) for each in capacities),
+            _connector=Q.OR,
+        )
+        has_voted = Q(voters__overlap=ids) | Q(voted_for__overlap=ids)
+        checkable |= of_role & is_independent & has_turn & ~has_voted
+    return checkable
+
+
+def _has_voted(approval: Approval, checker: Checker) -> bool:
+    return bool(checker.counts_as(approval.role) & {*approval.voters, *approval.voted_for})
+
+
+def _capacities_in_team(approval: Approval, checker: Checker) -> list[Checker]:
+    return [each for each in checker.capacities(approval.role) if approval.team in each.teams]
+
+
+def _capacity_among(approval: Approval, checker: Checker, groups: list[str]) -> Checker | None:
+    """Return the first capacity in which the checker is in the team and in one of the groups."""
+    in_team = _capacities_in_team(approval, checker)
+    return next((each for each in in_team if not {"", *each.groups}.isdisjoint(groups)), None)

@@ -15,7 +15,15 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 
 from approvals import deadline_clock, requests
-from approvals.checkers import Checker, RefusalCode, may_object, may_recall, why_never, why_not
+from approvals.checkers import (
+    Checker,
+    RefusalCode,
+    absent_person,
+    may_object,
+    may_recall,
+    why_never,
+    why_not,
+)
 from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT, Choice
 from approvals.models import Approval, Decision, Status
 from approvals.requests import Draft
@@ -57,9 +65,11 @@ def decide(
         raise StaleDecision("The request is not the one that you were shown. Read it again.")
     comment = comment.strip()
     _validate(approval, choice, comment)
+    absent = absent_person(approval, checker)
     Decision.objects.create(
         approval=approval,
         checker_id=checker.id,
+        deputy_for_id=absent.id if absent else None,
         choice=choice,
         digest=digest,
         comment=comment,
@@ -69,10 +79,11 @@ def decide(
     draft = edited(approval) if edited and choice == Choice.EDIT else None
     details = {"decision": choice} | redact({"comment": comment})
     details |= {"shown": shown} if shown else {}
+    details |= {"deputy_for": absent.actor.name} if absent else {}
     if draft:
         requests.revise(approval, draft, checker, **details, before=approval.context)
     elif choice == Choice.APPROVE:
-        _vote(approval, checker, details)
+        _vote(approval, checker, absent, details)
     else:
         _set_closing_status(approval, choice)
         requests.close(approval, checker.actor, **details)
@@ -97,14 +108,18 @@ def _set_closing_status(approval: Approval, choice: str) -> None:
             approval.answer()
 
 
-def _vote(approval: Approval, checker: Checker, details: dict[str, Any]) -> None:
+def _vote(
+    approval: Approval, checker: Checker, absent: Checker | None, details: dict[str, Any]
+) -> None:
     """Count one approval, and close the request if no more are needed."""
     approval.voters.append(checker.id)
+    # The absent person gets no second vote once they are back.
+    approval.voted_for += [absent.id] if absent else []
     if remaining := approval.terms.queue()[len(approval.voters) :]:
         is_new_stage = remaining[0] != approval.group
         if is_new_stage:
             approval.group, approval.staged_at = remaining[0], now()
-        approval.save(update_fields=["voters", "group", "staged_at"])
+        approval.save(update_fields=["voters", "voted_for", "group", "staged_at"])
         details |= {"group": approval.group, "is_new_stage": is_new_stage}
         requests.record(approval, "approval.voted", checker.actor, **details)
     else:
@@ -153,5 +168,5 @@ def _validate(approval: Approval, choice: str, comment: str) -> None:
 
 def _describe_closing(approval: Approval) -> str:
     decision = approval.closing_decision
-    by = f" by {decision.checker}" if decision else ""
+    by = f" by {decision.by}" if decision else ""
     return f"This request was already {approval.outcome.partition(':')[0].lower()}{by}."

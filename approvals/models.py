@@ -70,6 +70,8 @@ class Approval(models.Model):
     # Who has voted under this digest, and the group that votes next.
     voters = ArrayField(models.BigIntegerField(), default=list)
     group = AnyText(default="")
+    # The absent people for whom deputies have given any of those votes.
+    voted_for = ArrayField(models.BigIntegerField(), default=list, db_default=[])
     # When it last passed to another group.
     staged_at = models.DateTimeField(null=True)
     # Both are on the `deadline_clock`. The second is its next reminder, or else the deadline.
@@ -81,6 +83,7 @@ class Approval(models.Model):
 
     # What the trail files this approval's events under, and repeats in each of them.
     task = models.UUIDField(null=True, db_index=True)
+    team = models.TextField(default="", db_default="")
     tool = AnyText(default="")
     retention = models.TextField()
     context = AnyJson(default=dict)
@@ -91,6 +94,7 @@ class Approval(models.Model):
         indexes = [
             models.Index(fields=["status", "created_at"], name="approval_by_status"),
             models.Index(fields=["created_at"], name="approval_by_age"),
+            models.Index(fields=["team", "created_at"], name="approval_by_team"),
             models.Index(fields=["closed_at"], name="approval_by_end"),
             models.Index(
                 fields=["deadline"],
@@ -207,6 +211,10 @@ class Decision(models.Model):
 
     approval = models.ForeignKey(Approval, models.CASCADE, related_name="decisions")
     checker = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    # The absent person whose deputy the checker was, if the decision took that person's groups.
+    deputy_for = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+"
+    )
     # A `kinds.Choice`.
     choice = models.TextField()
     digest = models.TextField()
@@ -232,7 +240,8 @@ class Decision(models.Model):
                 func="""
                     IF EXISTS (
                         SELECT FROM approvals_approval
-                        WHERE id = NEW.approval_id AND NEW.checker_id = ANY (makers)
+                        WHERE id = NEW.approval_id
+                            AND ARRAY[NEW.checker_id, NEW.deputy_for_id] && makers
                             AND kind <> 'question' AND NEW.choice <> 'recall'
                     ) THEN
                         RAISE EXCEPTION 'A maker cannot check their own request';
@@ -243,7 +252,12 @@ class Decision(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.checker} chose {self.choice}"
+        return f"{self.by} chose {self.choice}"
+
+    @property
+    def by(self) -> str:
+        """Who decided, such as "ana", or "ben for ana" if ben was her deputy."""
+        return f"{self.checker} for {self.deputy_for}" if self.deputy_for else str(self.checker)
 
 
 class Revision(models.Model):

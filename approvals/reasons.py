@@ -17,6 +17,9 @@ class Reason(Wording):
     LOW_CONFIDENCE = "The agent's confidence, {confidence}, is under {minimum}."
     CHANGED_SINCE_REVIEW = "It has changed since it was first put to review."
     SAME_OBJECT = "Task {task} has a call for the same {argument} with other arguments: {summary}"
+    SAME_OBJECT_ELSEWHERE = "Another team has a call for the same {argument}. Ask them first."
+    OTHER_TEAMS_TOOL = "The tool {tool} belongs to a team that this task is not in."
+    OTHER_TEAMS_WORKFLOW = "The workflow {workflow} belongs to a team that this task is not in."
 
     # Rules and limits.
     RULE_ASKS = 'The rule "{rule}" asks for a review.'

@@ -21,6 +21,7 @@ from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.models import Retention
 from audit.now import Now
+from audit.visibility import NO_TEAM, team_field
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,12 @@ def create(
     actor: Actor = SYSTEM,
     *,
     task: UUID | None = None,
+    team: str = NO_TEAM,
     tool: str = "",
     retention: str = Retention.SYSTEM,
 ) -> Approval:
     """Store a pending request, and start its deadline."""
-    approval = Approval(kind=kind, task=task, tool=tool, retention=retention, makers=[])
+    approval = Approval(kind=kind, task=task, team=team, tool=tool, retention=retention, makers=[])
     _apply_draft(approval, draft)
     approval.save(force_insert=True)
     record(approval, "approval.requested", actor, stages=approval.stages, group=approval.group)
@@ -106,14 +108,16 @@ def lock(approval_id: UUID) -> Approval:
 def close(approval: Approval, actor: Actor, **details: Any) -> None:
     """Save a request that has just been given its final status, and record that."""
     approval.closed_at = Now()
-    approval.save(update_fields=["status", "closed_at", "voters", "binding_at", "is_automatic"])
+    approval.save(
+        update_fields=["status", "closed_at", "voters", "voted_for", "binding_at", "is_automatic"]
+    )
     record(approval, f"approval.{approval.status}", actor, **details)
 
 
 def record(approval: Approval, action: str, actor: Actor, **details: Any) -> None:
     """Append an event about the request to the trail."""
     identity = {"approval": str(approval.id), "kind": approval.kind, "digest": approval.digest}
-    body = details | approval.context | identity
+    body = details | approval.context | identity | team_field(approval.team)
     trail.append(
         action, actor, body, task=approval.task, tool=approval.tool, retention=approval.retention
     )
@@ -128,7 +132,7 @@ def _apply_draft(approval: Approval, draft: Draft) -> None:
     approval.stages = [asdict(stage) for stage in terms.stages]
     approval.risk, approval.timeout = terms.risk, terms.timeout
     approval.undo_window = terms.undo_window
-    approval.voters, approval.group = [], terms.queue()[0]
+    approval.voters, approval.voted_for, approval.group = [], [], terms.queue()[0]
     deadline_clock.start(approval)
     # With the last digest in it, editing a call back brings no old vote back.
     shown = [approval.digest or str(approval.id), draft.summary, approval.subject, draft.reasons]

@@ -33,6 +33,14 @@ class ChangedVerdict(TypedDict):
     would_be: str
 
 
+class AccessChange(TypedDict):
+    """Some work that other people would see under a proposed policy."""
+
+    work: str
+    gain: list[str]
+    lose: list[str]
+
+
 @dataclass(frozen=True)
 class PolicyPreview:
     """What a proposed policy changes."""
@@ -42,6 +50,7 @@ class PolicyPreview:
     # How many recent calls were judged under both policies.
     calls: int
     differences: list[ChangedVerdict]
+    access: list[AccessChange] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

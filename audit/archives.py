@@ -149,7 +149,7 @@ def search_newest(query: Query, limit: int) -> list[Event]:
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("CREATE TEMPORARY TABLE audit_event (LIKE audit_event) ON COMMIT DROP")
             load(archive)
-            matches = search.EVENTS_TO_SHOW.filter(query.in_range, query.match)
+            matches = search.EVENTS_TO_SHOW.filter(query.in_scope, query.match)
             found += matches.order_by("-at", "-pk")[:limit]
         found.sort(key=lambda event: (event.at, event.pk), reverse=True)
         found = found[:limit]

@@ -26,6 +26,7 @@ from audit.models import Archive, Event, Tally
 from audit.query import Query, id_range
 from audit.text import storable
 from audit.verification.state import current_status
+from audit.visibility import team_field
 
 FORMATS = ("jsonl", "csv", "effects", "evidence")
 WITH_PROOFS = ("jsonl", "evidence")
@@ -77,7 +78,7 @@ def export(actor: Actor, query: Query, format: str, progress: Progress = lambda 
     caveats = caveats_for(query, of_task)
     only = Q(action__in=SUCCESS_ACTIONS) if format == "effects" else Q()
     last_id = own_id - 1 if query.given else own_id
-    batches = _matching_batches(query.match & query.in_range & only, last_id, progress)
+    batches = _matching_batches(query.match & query.in_scope & only, last_id, progress)
     if seal is None:
         events = _unless_archived_meanwhile(batches, archives_at_start)
         rows = (column_values(event) for batch in events for event in batch)
@@ -105,7 +106,10 @@ def export(actor: Actor, query: Query, format: str, progress: Progress = lambda 
 @transaction.atomic
 def record(actor: Actor, query: Query, format: str) -> int:
     """Record an export in the trail. Returns the event's id."""
-    return trail.append("audit.exported", actor, {"format": format, "query": query.given})
+    # Its query may quote the work that it has searched.
+    team = trail.team_for_overseers() if query.teams.is_all else query.teams.only_team
+    body = {"format": format, "query": query.given} | team_field(team)
+    return trail.append("audit.exported", actor, body)
 
 
 def only_task(query: Query) -> UUID | None:

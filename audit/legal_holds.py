@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 import pgtrigger
@@ -11,6 +12,7 @@ from django.db import transaction
 from audit import trail
 from audit.actors import Actor
 from audit.models import LegalHold, Retention
+from audit.visibility import team_field
 
 
 @transaction.atomic
@@ -31,7 +33,7 @@ def place(
     if not is_new:
         raise ValidationError(f"There is already a hold named {name!r}.")
     body = covers | {"since": since and since.isoformat(), "until": until and until.isoformat()}
-    trail.append("audit.hold_placed", actor, {"hold": name} | body, retention=Retention.TRANSACTION)
+    _record("audit.hold_placed", actor, {"hold": name} | body)
 
 
 @transaction.atomic
@@ -41,5 +43,9 @@ def lift(actor: Actor, name: str, reason: str) -> None:
     deleted, _ = LegalHold.objects.filter(name=name).delete()
     if not deleted:
         raise ValidationError(f"There is no hold named {name!r}.")
-    body = {"hold": name, "reason": reason}
-    trail.append("audit.hold_lifted", actor, body, retention=Retention.TRANSACTION)
+    _record("audit.hold_lifted", actor, {"hold": name, "reason": reason})
+
+
+def _record(action: str, actor: Actor, body: dict[str, Any]) -> None:
+    body = body | team_field(trail.team_for_overseers())
+    trail.append(action, actor, body, retention=Retention.TRANSACTION)

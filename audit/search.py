@@ -60,18 +60,18 @@ class LeftOutEvents:
 
 def newest(query: Query, limit: int, before: Position | None = None) -> list[Event]:
     """Return up to `limit` matching events, newest first. `before` is where the last page ended."""
-    return newest_matching(query.match, limit, query.in_range & _before(before))
+    return newest_matching(query.match, limit, query.in_scope & _before(before))
 
 
-def newest_matching(match: Q, limit: int, times: Q | None = None) -> list[Event]:
-    """Return up to `limit` events that meet a condition, newest first."""
-    ids = _newest_ids(Event.objects.filter(times or Q(at__range=READABLE_TIMES)), match, limit)
+def newest_matching(match: Q, limit: int, scope: Q) -> list[Event]:
+    """Return up to `limit` of the events in `scope` that meet a condition, newest first."""
+    ids = _newest_ids(Event.objects.filter(scope, at__range=READABLE_TIMES), match, limit)
     return list(EVENTS_TO_SHOW.filter(pk__in=ids).order_by("-at", "-pk"))
 
 
 def newest_actions(query: Query, limit: int, before: Position | None = None) -> list[Action]:
     """Return up to `limit` matching actions, newest first."""
-    actions = Action.objects.filter(query.in_range, _before(before))
+    actions = Action.objects.filter(query.in_scope, _before(before))
     ids = _newest_ids(actions, query.action_match, limit)
     return list(ACTIONS_TO_SHOW.filter(pk__in=ids).order_by("-at", "-pk"))
 
@@ -84,7 +84,7 @@ def actions_to_count(query: Query, *columns: str | Func) -> tuple[list[tuple[Any
     that finding them all would be slow.
     """
     actions, match, limit = (
-        Action.objects.filter(query.in_range),
+        Action.objects.filter(query.in_scope),
         query.action_match,
         MAX_COUNTED + 1,
     )
@@ -99,9 +99,10 @@ def actions_to_count(query: Query, *columns: str | Func) -> tuple[list[tuple[Any
     return rows[:MAX_COUNTED], len(rows) <= MAX_COUNTED and edge is None
 
 
-def newest_tasks(match: Q, limit: int) -> list[UUID | None]:
+def newest_tasks(match: Q, limit: int, scope: Q) -> list[UUID | None]:
     """Return the task of each of the newest events that meet a condition, without reading them."""
-    return [task for (task,) in _newest_values(Event.objects.all(), match, limit, ("task",))]
+    events = Event.objects.filter(scope)
+    return [task for (task,) in _newest_values(events, match, limit, ("task",))]
 
 
 def archives_in_range(query: Query) -> QuerySet[Archive]:

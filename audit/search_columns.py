@@ -27,6 +27,7 @@ class SearchColumns(NamedTuple):
     approvers: list[str] | None
     amount: Decimal | None
     currency: str
+    team: str
 
 
 def derive(action: str, actor: str, tool: str, body: dict[str, Any]) -> SearchColumns:
@@ -41,6 +42,7 @@ def derive(action: str, actor: str, tool: str, body: dict[str, Any]) -> SearchCo
         character_pairs(text) or None,
         approvers or None,
         *_amount_and_currency(body.get("amount")),
+        str(body.get("team", "")),
     )
 
 

@@ -12,6 +12,7 @@ from audit.actors import Actor
 from audit.models import Event, Follower, Leaf, Retention
 from audit.redact import masked
 from audit.text import replace_non_finite, storable
+from audit.visibility import ALL_TEAMS, NO_TEAM
 
 
 class EventRow(TypedDict):
@@ -29,6 +30,7 @@ class EventRow(TypedDict):
     approvers: list[str] | None
     amount: str | None
     currency: str
+    team: str
 
 
 # What is called with events that have just happened.
@@ -90,6 +92,7 @@ def build_row(
         "approvers": columns.approvers,
         "amount": None if columns.amount is None else str(columns.amount),
         "currency": columns.currency,
+        "team": columns.team,
     }
 
 
@@ -104,4 +107,9 @@ def take_sealed(reader: str, limit: int) -> list[Event]:
         unmoved = Follower.objects.filter(name=reader, taken=follower.taken)
         if not unmoved.update(taken=max(taken) + 1):
             return []
-        return list(Event.objects.filter(pk__in=taken.values()).only("action", "task"))
+        return list(Event.objects.filter(pk__in=taken.values()).only("action", "task", "team"))
+
+
+def team_for_overseers() -> str:
+    """Return the team for an event that may quote any team's work. Without teams it is none."""
+    return ALL_TEAMS if Event.objects.filter(team__gt=NO_TEAM).exists() else NO_TEAM

@@ -3,6 +3,7 @@
 from urllib.parse import urljoin
 
 from bs4 import BeautifulSoup
+from django.urls import URLResolver, get_resolver
 
 from tests.driving import pending
 
@@ -70,3 +71,10 @@ def open_request(client, task):
 
 def open_task(client, task):
     return open_page(client, f"/tasks/{task.pk}/")
+
+
+def patterns(resolver=None, prefix=""):
+    """The pattern of every address that Django serves."""
+    for each in (resolver or get_resolver()).url_patterns:
+        path = prefix + str(each.pattern)
+        yield from patterns(each, path) if isinstance(each, URLResolver) else [path]

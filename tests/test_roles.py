@@ -9,7 +9,6 @@ from asgiref.testing import ApplicationCommunicator
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
-from django.urls import URLResolver, get_resolver
 
 from agentops import workflow
 from agentops.accounts import tokens, users
@@ -27,6 +26,7 @@ from audit.actors import SERVER
 from audit.models import Event
 from tests.driving import Desk, Shop, decide, pending, run, run_all, start
 from tests.installation import AGENTOPS, Installation
+from tests.pages import patterns
 
 ANYONE = {"nobody", *Role.values}
 USERS, STAFF = set(Role.values), set(Role.values) - {"agent"}
@@ -70,6 +70,9 @@ PAGES = {
     "audit/export/": (AUDITING, None),
     "people/": ({"admin"}, {"admin"}),
     "people/<int:id>/": ({"admin"}, {"admin"}),
+    "people/<int:id>/deputy/": ({"admin"}, {"admin"}),
+    "account/deputy/": (STAFF, STAFF),
+    "team/": (None, STAFF),
     "setup/<str:code>/": (set(), set()),
     "sign-in/": (ANYONE, ANYONE),
     "sign-in/inactive/": (ANYONE, None),
@@ -117,6 +120,10 @@ ROUTES = {
     "GET /approvals/{id}": STAFF,
     "POST /approvals/{id}/decisions": {"reviewer"},
     **{f"POST /kill-switch/{verb}": OPERATING for verb in ("trip", "release")},
+    "GET /deputies": STAFF,
+    "POST /deputies/{user}": {"admin"},
+    # Nobody has a deputy, so even an admin finds nothing to end.
+    "POST /deputies/{user}/end": set(),
     "GET /audit": AUDITING,
     "GET /audit/export": AUDITING,
     "GET /audit/actions": AUDITING,
@@ -129,15 +136,10 @@ BODIES = {
     "/calls": {"tool": "a b"},
     "/policy": {"source": "?", "reason": "x"},
     "decisions": {"decision": "approve", "digest": "stale"},
+    "/deputies/{user}": {"deputy": "nobody", "until": "2000-01-01"},
     "claim": {},
     "report": {},
 }
-
-
-def patterns(resolver=None, prefix=""):
-    for each in (resolver or get_resolver()).url_patterns:
-        path = prefix + str(each.pattern)
-        yield from patterns(each, path) if isinstance(each, URLResolver) else [path]
 
 
 @pytest.fixture
@@ -168,6 +170,7 @@ def things(cast):
         "events": Event.objects.first().pk,
         "actions": Event.objects.get(action="approval.requested", task=task.pk).pk,
         "people": cast.agent.user.pk,
+        "deputies": "reviewer",
         "breakers": "tool",
         "tool": "transfer",
     }

@@ -6,9 +6,14 @@ from itertools import combinations
 
 from django.db.models import Q, QuerySet
 
+from agentops.accounts import teams
+from agentops.accounts.callers import as_checker, delegations_in_force
 from agentops.accounts.models import User
+from approvals.checkers import Checker, why_not
 from approvals.kinds import OPEN_TO_MAKERS
 from approvals.models import Approval
+from audit.actors import Actor
+from audit.visibility import ALL_TEAMS, NO_TEAM
 
 
 def users_with_role(role: str, but: Collection[int] = ()) -> QuerySet[User]:
@@ -16,30 +21,30 @@ def users_with_role(role: str, but: Collection[int] = ()) -> QuerySet[User]:
     return User.objects.filter(roles__contains=[role], is_active=True).exclude(pk__in=but)
 
 
-def who_can_decide(approval: Approval) -> QuerySet[User]:
-    """Return the users who may give the request's next decision."""
-    users = users_with_role(approval.role, [*approval.makers, *approval.voters])
-    if approval.kind in OPEN_TO_MAKERS:
-        users |= User.objects.filter(pk__in=approval.makers, is_active=True)
-    in_group = Q(groups__contains=[approval.group]) if approval.group else Q()
-    return users.filter(in_group).order_by("username")
+def who_can_decide(approval: Approval) -> list[str]:
+    """Return the names of the users who may give the request's next decision, in order."""
+    candidates = Q(roles__contains=[approval.role]) | Q(pk__in=approval.makers)
+    checkers = _as_checkers(User.objects.filter(candidates, is_active=True))
+    return [checker.actor.name for checker in checkers if not why_not(approval, checker)]
 
 
 def describe_shortage_for(approval: Approval) -> str | None:
     """Return why too few users can still vote on the request, or None if there are enough."""
-    if approval.kind in OPEN_TO_MAKERS and who_can_decide(approval).exists():
+    if approval.kind in OPEN_TO_MAKERS and who_can_decide(approval):
         return None
     seats = approval.terms.seats(len(approval.voters))
-    return describe_shortage(approval.role, seats, but=[*approval.makers, *approval.voters])
+    but = [*approval.makers, *approval.voters, *approval.voted_for]
+    return describe_shortage(approval.role, seats, but, approval.team)
 
 
-def describe_shortage(role: str, seats: Counter[str], but: Collection[int] = ()) -> str | None:
+def describe_shortage(
+    role: str, seats: Counter[str], but: Collection[int] = (), team: str = NO_TEAM
+) -> str | None:
     """Return why too few users can vote and how to mend that, or None if there are enough.
 
     `seats` is the number of votes needed from each group. The group "" stands for anyone.
     """
-    users = users_with_role(role, but)
-    memberships = [{"", *groups} for groups in users.values_list("groups", flat=True)]
+    memberships = _groups_of_each_voter(role, but, team)
     # Groups that share their people can each have enough, and still too few together.
     for groups in [*combinations(seats, 1), *combinations(seats, 2), tuple(seats)]:
         needed = sum(seats[group] for group in groups)
@@ -50,9 +55,35 @@ def describe_shortage(role: str, seats: Counter[str], but: Collection[int] = ())
             if "" not in groups:
                 who += f" from {' and '.join(groups)}"
                 options += f" --group {groups[0]}"
+            elif team:
+                options += " --group GROUP"
+            if team:
+                who += " with access to " + (
+                    "all teams" if team == ALL_TEAMS else f"the team {team}"
+                )
             return (
                 f"It takes {needed} {who}, and {found} can vote. "
                 "An admin can add one under People. On the server, run: "
                 f"agentops user add NAME {options} --password-stdin"
             )
     return None
+
+
+def _groups_of_each_voter(role: str, but: Collection[int], team: str) -> list[set[str]]:
+    """Return the groups that each possible voter can vote for. A deputy adds no further voter."""
+    voters: dict[int, set[str]] = {}
+    for checker in _as_checkers(users_with_role(role)):
+        if not (same_person := checker.counts_as(role)).intersection(but):
+            in_team = (each for each in checker.capacities(role) if team in each.teams)
+            groups = {group for each in in_team for group in ("", *each.groups)}
+            first = next((id for id in same_person if id in voters), checker.id)
+            voters[first] = voters.get(first, set()) | groups
+    return list(voters.values())
+
+
+def _as_checkers(users: QuerySet[User]) -> list[Checker]:
+    all_teams, delegations = teams.current(), list(delegations_in_force())
+    return [
+        as_checker(user, Actor(user.username, "console"), all_teams, delegations)
+        for user in users.order_by("username")
+    ]

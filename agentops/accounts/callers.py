@@ -1,13 +1,20 @@
 """Who is asking, and whether they may. Pages, routes and commands all pass through here."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import Q, QuerySet
 
-from agentops.accounts.models import Role, User
+from agentops.accounts import teams
+from agentops.accounts.models import Delegation, Role, User
+from agentops.accounts.teams import Teams
 from approvals.checkers import Checker
 from audit.actors import SERVER, Actor
+from audit.now import Now
+from audit.visibility import EVERYTHING, Visibility
 
 
 class Permission(Enum):
@@ -28,12 +35,17 @@ class Permission(Enum):
 
 @dataclass(frozen=True)
 class Caller:
-    """Whoever makes a request or runs a command. The trail names them by their `actor`."""
+    """Whoever makes a request or runs a command. The trail names them by their `actor`.
+
+    A caller is made for one request, and reads their teams and deputies only once.
+    """
 
     actor: Actor
     user: User | None
     # Passes every check of a role. A caller with neither this nor a user may do nothing.
     has_server_authority: bool = False
+    # What they have picked in the console's team switcher. It narrows lists, and allows nothing.
+    chosen_team: str = ""
 
     def may(self, permission: Permission) -> bool:
         roles = self.user.roles if self.user else []
@@ -45,11 +57,103 @@ class Caller:
             raise PermissionDenied(permission.refusal)
 
     @property
+    def own_teams(self) -> Visibility:
+        """The teams whose work they may start, operate and audit."""
+        if self.has_server_authority:
+            return EVERYTHING
+        return self.teams.seen_by(self.user.groups if self.user else ())
+
+    @property
+    def visible_teams(self) -> Visibility:
+        """The teams whose work they may see: their own, and those that they see as a deputy."""
+        visible = self.own_teams
+        for absent in self.checker.stands_in_for if self.user and not visible.is_all else ():
+            visible |= absent.teams
+        return visible
+
+    @property
+    def listed_teams(self) -> Visibility:
+        """The teams that their lists show."""
+        return self.narrowed(self.visible_teams)
+
+    def narrowed(self, teams: Visibility) -> Visibility:
+        """Return just the chosen team, if there is one and it is among these."""
+        is_chosen = self.chosen_team and self.chosen_team in self.teams.by_name
+        return Visibility.of(self.chosen_team) if is_chosen and self.chosen_team in teams else teams
+
+    @property
+    def teams(self) -> Teams:
+        """All the teams that there are."""
+        # `THE_SERVER` lives as long as its process.
+        return teams.current() if self.has_server_authority else self._teams
+
+    @property
     def checker(self) -> Checker:
         """The caller as a checker. Raises PermissionDenied if they are not a user."""
         if self.user is None:
             raise PermissionDenied("Only a user can decide a request.")
-        return Checker(self.user.pk, self.user.roles, self.user.groups, self.actor)
+        return as_checker(self.user, self.actor, self.teams, self.delegations)
+
+    @cached_property
+    def delegations(self) -> list[Delegation]:
+        """The delegations in force in which they are the absent person or the deputy."""
+        if self.user is None or Role.REVIEWER not in self.user.roles:
+            return []
+        return list(delegations_in_force().filter(Q(user=self.user) | Q(deputy=self.user)))
+
+    @cached_property
+    def _teams(self) -> Teams:
+        return teams.current()
+
+
+def may_manage(caller: Caller, user: User, absent: Collection[User]) -> bool:
+    """Whether the user sees no more than this admin does, also as the deputy of the `absent`.
+
+    An admin can set a user's password, and would then see all that the user sees.
+    """
+    groups = [group for each in (user, *absent) for group in each.groups]
+    return caller.own_teams.covers(caller.teams.seen_by(groups))
+
+
+def require_manages(caller: Caller, user: User) -> None:
+    """Raise PermissionDenied unless the caller is an admin who may change this user."""
+    caller.require(Permission.MANAGE)
+    absent = User.objects.filter(delegation__deputy=user, delegation__ends_at__gt=Now())
+    if not may_manage(caller, user, list(absent)):
+        raise PermissionDenied(f"{user} has access to a team that you are not in.")
+
+
+def delegations_in_force() -> QuerySet[Delegation]:
+    """Return the delegations whose time it is, between users who are both active reviewers."""
+    return (
+        Delegation.objects.select_related("user", "deputy")
+        .filter(
+            starts_at__lte=Now(),
+            ends_at__gt=Now(),
+            user__is_active=True,
+            user__roles__contains=[Role.REVIEWER],
+            deputy__is_active=True,
+            deputy__roles__contains=[Role.REVIEWER],
+        )
+        .order_by("pk")
+    )
+
+
+def as_checker(
+    user: User, actor: Actor, teams: Teams, delegations: Collection[Delegation] = ()
+) -> Checker:
+    """Return a user as a checker. `delegations` are those in force, and may include others'."""
+    absent = (each.user for each in delegations if each.deputy_id == user.pk)
+    return Checker(
+        user.pk,
+        user.roles,
+        user.groups,
+        actor,
+        teams.seen_by(user.groups),
+        # They come without delegations of their own, so a deputy cannot pass anything on.
+        stands_in_for=[as_checker(each, Actor(each.username, actor.via), teams) for each in absent],
+        deputy_id=next((each.deputy_id for each in delegations if each.user_id == user.pk), None),
+    )
 
 
 # Whoever can run a command on the server can read its keys, so roles would add nothing.

@@ -1,4 +1,4 @@
-"""Users, their roles and their API tokens."""
+"""Users, with their roles, API tokens, teams and deputies."""
 
 from typing import ClassVar
 
@@ -62,6 +62,35 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return f"token {self.pk} of {self.user}"
+
+
+class Team(models.Model):
+    """A team of the policy in force. `teams.store` copies it here, for the layers below the policy.
+
+    The row named ALL_TEAMS has the groups that oversee all teams.
+    """
+
+    name = models.TextField(primary_key=True)
+    groups = ArrayField(models.TextField())
+    # Names and patterns.
+    workflows = ArrayField(models.TextField(), default=list)
+    tools = ArrayField(models.TextField(), default=list)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Delegation(models.Model):
+    """A reviewer's absence, during which their deputy sees and decides with their groups."""
+
+    user = models.OneToOneField(User, models.PROTECT, primary_key=True, related_name="delegation")
+    deputy = models.ForeignKey(User, models.PROTECT, related_name="+")
+    starts_at = models.DateTimeField()
+    # The first moment at which it no longer holds.
+    ends_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.deputy} for {self.user}"
 
 
 class CacheEntry(models.Model):

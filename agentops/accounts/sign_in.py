@@ -19,6 +19,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from requests import RequestException
 
+from agentops.accounts import provider_groups
 from agentops.accounts.models import User
 from audit import trail
 from audit.actors import SYSTEM, Actor
@@ -98,29 +99,43 @@ class ProviderAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
         """Let a known identity in, or tie a new one to the user whose name it vouches for.
 
-        Anyone else is refused.
+        Anyone else is refused. The user gets the groups and roles that their claims map to.
         """
         # Otherwise whoever is signed in could tie a further identity to themselves.
         sociallogin.state["process"] = "login"
-        if sociallogin.is_existing and sociallogin.user.is_active:
-            return
         documents = sociallogin.account.extra_data
-        name = _vouched_name(documents.get("userinfo", {}), documents.get("id_token", {}))
-        with transaction.atomic():
-            user = User.objects.select_for_update().filter(username=name, is_active=True).first()
-            # An address may pass to someone new, and their id at the provider is another.
-            if (
-                user
-                and not sociallogin.is_existing
-                and not SocialAccount.objects.filter(user=user).exists()
-            ):
-                sociallogin.user = user
-                sociallogin.save(request, connect=True)
-                _record("user.linked", request, user, subject=sociallogin.account.uid)
-                return
+        userinfo, id_token = documents.get("userinfo", {}), documents.get("id_token", {})
+        if userinfo and id_token.get("sub") != userinfo.get("sub"):
+            id_token = {}
+        name = _vouched_name(userinfo, id_token)
+        context: dict[str, object] = {"name": name}
+        try:
+            with transaction.atomic():
+                if user := _find_or_link(request, sociallogin, name):
+                    provider_groups.apply(user, id_token | userinfo)
+                    # Signing in saves this object, which must not bring the old groups back.
+                    sociallogin.user.refresh_from_db()
+                    return
+        except provider_groups.Unusable as error:
+            logger.error("A sign-in through the OpenID provider was refused. %s", error)
+            context["has_unknown_groups"] = True
         _record_refusal(request, name or None, "provider")
-        page = render(request, "accounts/refused.html", {"name": name}, status=403)
-        raise ImmediateHttpResponse(page)
+        raise ImmediateHttpResponse(render(request, "accounts/refused.html", context, status=403))
+
+
+def _find_or_link(request: HttpRequest, sociallogin: SocialLogin, name: str) -> User | None:
+    """Lock and return the active user whom the identity is tied to, or can be tied to now."""
+    active = User.objects.select_for_update(no_key=True).filter(is_active=True)
+    if sociallogin.is_existing:
+        return active.filter(pk=sociallogin.user.pk).first()
+    user = active.filter(username=name).first()
+    # An address may pass to someone new, and their id at the provider is another.
+    if user is None or SocialAccount.objects.filter(user=user).exists():
+        return None
+    sociallogin.user = user
+    sociallogin.save(request, connect=True)
+    _record("user.linked", request, user, subject=sociallogin.account.uid)
+    return user
 
 
 def through_provider(request: HttpRequest, provider_id: str) -> HttpResponse:
@@ -162,8 +177,6 @@ def _vouched_name(userinfo: Claims, id_token: Claims) -> str:
     Userinfo is asked first. Some providers, such as Microsoft Entra, say more in the ID token.
     """
     claim = settings.AGENTOPS_OIDC_CLAIM
-    if userinfo and id_token.get("sub") != userinfo.get("sub"):
-        id_token = {}
     if claim == "email":
         name = _verified_email(userinfo, id_token)
     elif claim == "preferred_username" and _is_entra_guest(id_token):

@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 
-from agentops.accounts.callers import Caller, Permission
+from agentops.accounts.callers import Caller, require_manages
 from agentops.accounts.models import Token, User
 from audit import trail
 from audit.now import Now, now
@@ -23,7 +23,7 @@ MAX_NAME_CHARS = 100
 @transaction.atomic
 def create(caller: Caller, user: User, *, name: str = "", days: int = DEFAULT_DAYS) -> str:
     """Make a token for the user. This is the only time that the token itself is seen."""
-    caller.require(Permission.MANAGE)
+    require_manages(caller, user)
     if days not in range(1, MAX_DAYS + 1):
         raise ValidationError(f"A token lasts 1 to {MAX_DAYS:,} days.")
     if len(name := name.strip()) > MAX_NAME_CHARS:
@@ -41,7 +41,7 @@ def create(caller: Caller, user: User, *, name: str = "", days: int = DEFAULT_DA
 @transaction.atomic
 def revoke(caller: Caller, user: User, id: int | None = None) -> int:
     """Revoke one of the user's tokens, or all of them. Returns how many were revoked."""
-    caller.require(Permission.MANAGE)
+    require_manages(caller, user)
     to_revoke = user.tokens.filter(revoked_at=None).select_for_update()
     if id is not None:
         to_revoke = to_revoke.filter(pk=id)

@@ -13,7 +13,7 @@ from django.db import IntegrityError, connection, transaction
 from django.db.models import QuerySet
 
 from agentops.accounts import tokens
-from agentops.accounts.callers import Caller, Permission
+from agentops.accounts.callers import Caller, Permission, require_manages
 from agentops.accounts.models import Role, User
 from agentops.sdk.errors import suggest
 from audit import trail
@@ -47,6 +47,7 @@ def add(
     if name in (SERVER.name, SYSTEM.name, SERVICE_NAME):
         raise ValidationError(f"The audit trail keeps the name {name!r} for AgentOps itself.")
     user = User(username=name, roles=_clean_roles(roles), groups=_clean_groups(groups))
+    _require_within_own_teams(caller, user.groups)
     _set_password(caller, user, password)
     try:
         with transaction.atomic():
@@ -76,11 +77,13 @@ def change(
     caller.require(Permission.MANAGE)
     _require_still_an_admin(caller)
     user = User.objects.select_for_update(no_key=True).get(pk=find(name).pk)
+    require_manages(caller, user)
     before = _event_body(user)
     if roles is not None:
         user.roles = _clean_roles(roles)
     if groups is not None:
         user.groups = _clean_groups(groups)
+        _require_within_own_teams(caller, user.groups)
     if password is not None:
         _set_password(caller, user, password)
     if active is not None:
@@ -127,6 +130,15 @@ def _clean_roles(names: Iterable[str]) -> list[str]:
         if role not in Role.values:
             raise ValidationError(f"There is no role {role!r}. {suggest(role, Role.values)}")
     return roles
+
+
+def _require_within_own_teams(caller: Caller, groups: list[str]) -> None:
+    for group in groups:
+        if not caller.own_teams.covers(caller.teams.seen_by([group])):
+            raise ValidationError(
+                f"The group {group} gives access to a team that you are not in, "
+                "so another admin has to give it."
+            )
 
 
 def _require_still_an_admin(caller: Caller) -> None:

@@ -42,6 +42,8 @@ HIGHEST_MAX_STEPS = 2000
 MODEL_TIMEOUT_SECONDS = 120
 
 Prompt = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+# The options that mean for an agent what they mean for any workflow.
+WORKFLOW_OPTIONS = ("timeout", "retention", "internal")
 
 
 class Options(TypedDict, total=False):
@@ -64,6 +66,7 @@ class Options(TypedDict, total=False):
     model_timeout: Duration
     timeout: Duration
     retention: str
+    internal: bool
 
 
 class Agent(Workflow):
@@ -87,7 +90,7 @@ class Agent(Workflow):
             return AgentLoop(self.config, run, prompt).run_until_answer()
 
         converse.__annotations__["return"] = options.get("output", str)
-        shared = {key: value for key, value in options.items() if key in ("timeout", "retention")}
+        shared = {key: value for key, value in options.items() if key in WORKFLOW_OPTIONS}
         summary = options.get("summary", "{prompt}")
         super().__init__(converse, name=name, summary=summary, **cast(Any, shared))
         self.description = options.get("description", "An agent. Say what it is to do.")

@@ -20,6 +20,8 @@ from agentops.tasks.call_states import CallDescription
 from agentops.web import as_shown, call_warnings
 from approvals.models import Approval, Status
 from approvals.terms import Risk
+from audit.text import folded
+from audit.visibility import public_name
 
 router = Router(tags=["approvals"])
 
@@ -34,6 +36,7 @@ class DecisionIn(Body):
 
 class DecisionOut(Schema):
     by: str = Field(validation_alias="checker.username")
+    deputy_for: str | None = Field(None, validation_alias="deputy_for.username")
     decision: str = Field(validation_alias="choice")
     comment: str
     digest: str
@@ -50,6 +53,7 @@ class StageOut(Schema):
 class ApprovalOut(Schema):
     id: UUID
     task: UUID | None
+    team: str | None
     step: int | None
     kind: str
     tool: str
@@ -71,6 +75,7 @@ class ApprovalOut(Schema):
     created_at: datetime
     url: str
 
+    resolve_team = staticmethod(lambda approval: public_name(approval.team))
     resolve_args = staticmethod(lambda approval: unwrapped(approval.args))
     resolve_deadline = staticmethod(
         lambda approval: approval.due_at if approval.is_pending else None
@@ -110,9 +115,13 @@ class ApprovalInFullOut(ApprovalOut):
 
 @router.get("", response=Listing[ApprovalOut])
 def list_approvals(
-    request: Request, paging: Query[Paging], status: Status | None = None, task: UUID | None = None
+    request: Request,
+    paging: Query[Paging],
+    status: Status | None = None,
+    task: UUID | None = None,
+    team: str = "",
 ) -> Page[Approval]:
-    given = {"status": status, "task": task}
+    given = {"status": status, "task": task, "team": folded(team).strip()}
     filters = {name: value for name, value in given.items() if value}
     approvals = selectors.visible_approvals(request.auth).filter(**filters)
     return paging.page_of(approvals, "created_at", ["subject"])

@@ -18,6 +18,7 @@ from audit.actions import index
 from audit.query import SearchForm
 from audit.search import count_left_out
 from audit.verification import runs, state
+from audit.visibility import public_name
 
 router = Router(tags=["audit"])
 
@@ -31,6 +32,7 @@ class Filters(Schema):
     approver: str = ""
     person: str = ""
     workflow: str = ""
+    team: str = ""
     kind: str = ""
     outcome: str = ""
     since: str = ""
@@ -46,9 +48,11 @@ class EventOut(Schema):
     actor: str
     via: str
     task: UUID | None
+    team: str | None
     tool: str | None
     body: Json
 
+    resolve_team = staticmethod(lambda event: public_name(event.team))
     resolve_tool = staticmethod(lambda event: event.tool or None)
 
 
@@ -70,12 +74,15 @@ class ActionOut(Schema):
     amount: MoneyOut | None
     makers: list[str]
     approvers: list[str]
+    # For each person who decided it as a deputy: whom they stood in for.
+    deputies: dict[str, str]
     is_auto_approved: bool
     decided_by: str | None
     warnings: int
     undone_at: datetime | None
     task: UUID | None
     workflow: str | None
+    team: str | None
 
 
 class ActionsOut(Listing[ActionOut]):
@@ -112,7 +119,7 @@ class VerificationOut(Schema):
 @router.get("", response=EventsOut)
 def search(request: Request, filters: Query[Filters], paging: Query[Paging]) -> dict[str, Any]:
     request.auth.require(Permission.READ_TRAIL)
-    query = SearchForm(filters.model_dump()).query()
+    query = SearchForm(filters.model_dump()).query(request.auth.own_teams)
     audit_trail.catch_up_for(query)
     page = audit_trail.search_page(query, paging.cursor, paging.limit)
     return {
@@ -129,7 +136,10 @@ def search_actions(
 ) -> dict[str, Any]:
     """One item for each call, request or change, with its outcome."""
     request.auth.require(Permission.READ_TRAIL)
-    query, lacking = SearchForm(filters.model_dump()).query(), index.catch_up()
+    query, lacking = (
+        SearchForm(filters.model_dump()).query(request.auth.own_teams),
+        index.catch_up(),
+    )
     page = audit_trail.actions_page(query, paging.cursor, paging.limit)
     left_out = f"{count_left_out(query)} {action_rows.describe_backlog(lacking) if lacking else ''}"
     return {
@@ -144,7 +154,7 @@ def search_actions(
 def get_evidence(request: Request, id: UUID) -> evidence.Evidence:
     """Whether any event of the task, or of its relatives, is missing or changed."""
     request.auth.require(Permission.READ_TRAIL)
-    return audit_trail.evidence_of(id)
+    return audit_trail.evidence_of(id, request.auth.own_teams)
 
 
 @router.get("/verification", response=VerificationOut)
@@ -166,7 +176,7 @@ def export(
     request: Request, filters: Query[Filters], format: str = "jsonl"
 ) -> StreamingHttpResponse:
     """The format is jsonl, csv, effects, actions or evidence."""
-    query = SearchForm(filters.model_dump()).query()
+    query = SearchForm(filters.model_dump()).query(request.auth.own_teams)
     return audit_trail.download(request, request.auth, query, format)
 
 
@@ -178,4 +188,5 @@ def _action_out(row: ActionRow) -> dict[str, Any]:
         "amount": {"amount": row.amount, "currency": action.currency} if row.amount else None,
         "decided_by": action.decided_by or None,
         "workflow": action.workflow or None,
+        "team": public_name(action.team),
     }

@@ -19,11 +19,12 @@ class ResetIn(RequiredReason):
 @router.get("", response=Listing[BreakerSummary])
 def list_breakers(request: Request) -> WholeList:
     request.auth.require(Permission.READ_ALL)
-    return WholeList(breaker_summaries())
+    return WholeList(breaker_summaries(request.auth.visible_teams))
 
 
 @router.post("/{scope}/{name}/trip", response=Listing[BreakerSummary])
 def trip_breaker(request: Request, scope: str, name: str, payload: RequiredReason) -> WholeList:
+    """The scope is tool, workflow or team."""
     breakers.trip(request.auth, scope, name, payload.reason)
     return list_breakers(request)
 

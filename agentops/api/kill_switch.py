@@ -52,7 +52,7 @@ class SwitchOut(Schema):
 @router.get("", response=SwitchOut)
 def get_switch(request: Request) -> dict[str, object]:
     request.auth.require(Permission.READ_ALL)
-    return _response(request.auth, attempts_in_flight())
+    return _response(request.auth, attempts_in_flight(request.auth.visible_teams))
 
 
 # Never throttled: a runaway script may have used up the rate of the operator who wants to stop it.
@@ -71,7 +71,10 @@ def release(request: Request, payload: ReleaseIn) -> Status[dict[str, object]]:
     Answers 409 if `trip` is given and another trip is in force.
     """
     approval = change_requests.request_release(request.auth, payload.reason, trip=payload.trip)
-    return Status(202 if approval else 200, _response(request.auth, attempts_in_flight()))
+    return Status(
+        202 if approval else 200,
+        _response(request.auth, attempts_in_flight(request.auth.visible_teams)),
+    )
 
 
 def _response(caller: Caller, in_flight: list[Attempt]) -> dict[str, object]:

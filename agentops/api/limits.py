@@ -13,4 +13,4 @@ router = Router(tags=["controls"])
 @router.get("", response=Listing[LimitSummary])
 def list_limits(request: Request) -> WholeList:
     request.auth.require(Permission.READ_ALL)
-    return WholeList(limit_summaries())
+    return WholeList(limit_summaries(request.auth.visible_teams))

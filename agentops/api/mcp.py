@@ -52,8 +52,8 @@ async def serve(scope: Any, receive: Any, send: Any) -> None:
     except Exception as error:
         await send_response(send, response_for(error))
         return
-    call_tool = partial(_call_tool, caller, headers)
-    server = Server("AgentOps", on_list_tools=_list_tools, on_call_tool=call_tool)
+    list_tools, call_tool = partial(_list_tools, caller), partial(_call_tool, caller, headers)
+    server = Server("AgentOps", on_list_tools=list_tools, on_call_tool=call_tool)
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
     async with manager.run():
         await manager.handle_request(scope, receive, send)
@@ -68,8 +68,8 @@ def _authenticate(authorization: str, address: str) -> Caller:
     return caller
 
 
-async def _list_tools(context: Context, params: Any) -> types.ListToolsResult:
-    tools = [*await run_in_thread(handlers.list_tools), STATUS_TOOL]
+async def _list_tools(caller: Caller, context: Context, params: Any) -> types.ListToolsResult:
+    tools = [*await run_in_thread(partial(handlers.list_tools, caller)), STATUS_TOOL]
     return types.ListToolsResult.model_validate({"tools": tools})
 
 
@@ -90,11 +90,8 @@ async def _call_tool(
             lambda call: call.status not in wait_while,
             WAIT_SECONDS,
         )
-        # The token may have been revoked during the wait.
         authorization = headers.get("authorization", "")
-        if await run_in_thread(partial(caller_for_header, authorization)) is None:
-            raise PermissionDenied(NO_TOKEN)
-        result = await run_in_thread(partial(_result_for, call, is_repeat))
+        result = await run_in_thread(partial(_result_for, authorization, call, is_repeat))
     except (ValidationError, PermissionDenied, NotFound) as error:
         result = results.for_error(explain(error))
     return types.CallToolResult.model_validate(result)
@@ -112,7 +109,12 @@ async def _submit(
     )
 
 
-def _result_for(call: OutsideCall, is_repeat: bool) -> Json:
+def _result_for(authorization: str, call: OutsideCall, is_repeat: bool) -> Json:
+    # The token may have been revoked during the wait, or its user taken out of the team.
+    if (caller := caller_for_header(authorization)) is None:
+        raise PermissionDenied(NO_TOKEN)
+    if call.task.team and call.task.team not in caller.visible_teams:
+        raise NotFound("There is no such call.")
     is_upstream = call.task.tool not in exposed_app_tools()
     return results.for_call(call, is_repeat=is_repeat, is_upstream=is_upstream)
 

@@ -9,7 +9,7 @@ from agentops.api.approvals import ApprovalOut
 from agentops.api.auth import Request
 from agentops.api.schemas import RequiredReason
 from agentops.guards import change_requests
-from agentops.guards.policy import lint, versions
+from agentops.guards.policy import excerpts, lint, versions
 from agentops.guards.policy.parser import parse
 from agentops.tasks import selectors
 
@@ -30,10 +30,15 @@ class PolicyOut(Schema):
 
 @router.get("", response=PolicyOut)
 def get_policy(request: Request) -> dict[str, Any]:
-    request.auth.require(Permission.READ_ALL)
-    version = versions.current()
-    warnings = lint.warnings(parse(version.source))
-    return {"version": version.number, "source": version.source, "warnings": warnings}
+    """Someone who does not oversee all teams gets only the parts that apply to their own."""
+    caller = request.auth
+    caller.require(Permission.READ_ALL)
+    version, visible = versions.current(), caller.visible_teams
+    return {
+        "version": version.number,
+        "source": excerpts.for_teams(version.source, caller.teams, visible),
+        "warnings": lint.warnings(parse(version.source)) if visible.is_all else [],
+    }
 
 
 @router.post("", response={200: PolicyOut, 202: PolicyOut})

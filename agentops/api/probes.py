@@ -39,10 +39,11 @@ def ready(request: HttpRequest) -> HttpResponse:
 @require_safe
 @never_cache
 def scrape(request: HttpRequest) -> HttpResponse:
-    """Return the metrics in Prometheus's format, to a caller who may read everything."""
+    """Return the metrics in Prometheus's format. They count the teams that the caller sees."""
     caller = caller_for_request(request)
     if caller is None:
         return problem(401, NO_TOKEN)
     if not caller.may(Permission.READ_ALL):
         return problem(403, Permission.READ_ALL.refusal)
-    return HttpResponse(generate_latest(metrics.Collector()), content_type=CONTENT_TYPE_LATEST)
+    collector = metrics.Collector(caller.visible_teams)
+    return HttpResponse(generate_latest(collector), content_type=CONTENT_TYPE_LATEST)

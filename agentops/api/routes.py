@@ -5,6 +5,7 @@ from agentops.api import (
     audit,
     breakers,
     calls,
+    deputies,
     errors,
     kill_switch,
     limits,
@@ -39,5 +40,6 @@ api.add_router("/policy", policy.router)
 api.add_router("/limits", limits.router)
 api.add_router("/breakers", breakers.router)
 api.add_router("/approvals", approvals.router)
+api.add_router("/deputies", deputies.router)
 api.add_router("/kill-switch", kill_switch.router)
 api.add_router("/audit", audit.router)

@@ -28,7 +28,7 @@ class ScheduleOut(Schema):
 @router.get("", response=Listing[ScheduleOut])
 def list_schedules(request: Request) -> WholeList:
     request.auth.require(Permission.READ_ALL)
-    return WholeList(schedules.summaries())
+    return WholeList(schedules.summaries(request.auth.visible_teams))
 
 
 @router.post("/{workflow}/pause", response=ScheduleOut)

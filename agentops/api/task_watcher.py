@@ -115,7 +115,7 @@ class TaskWatcher:
                 channel = await layer.new_channel()
                 await layer.group_add(GROUP, channel)
                 while True:
-                    topics = (await layer.receive(channel))["topics"]
+                    topics = [topic for _, topic in (await layer.receive(channel))["topics"]]
                     ids = (topic.removeprefix("task.") for topic in topics if "task." in topic)
                     self.check_soon([UUID(id) for id in ids])
             except Exception as error:

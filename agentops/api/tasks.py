@@ -34,6 +34,7 @@ from agentops.tasks.models import (
 )
 from agentops.tasks.submit import submit
 from audit.models import Event
+from audit.text import folded
 
 router = Router(tags=["tasks"])
 
@@ -62,6 +63,7 @@ class UsageOut(Schema):
 class TaskOut(Schema):
     id: UUID
     workflow: str
+    team: str | None
     title: str | None
     version: str = Field(description="Give it as `since`, to wait for the next change")
     state: State
@@ -86,6 +88,7 @@ class TaskOut(Schema):
     created_at: datetime
     finished_at: datetime | None
 
+    resolve_team = staticmethod(lambda task: task.team or None)
     resolve_title = staticmethod(lambda task: task.title or None)
     resolve_version = staticmethod(lambda task: version_of(task))
     resolve_input = staticmethod(lambda task: unwrapped(task.input))
@@ -183,8 +186,10 @@ def list_tasks(
     workflow: str | None = None,
     parent: UUID | None = None,
     conversation: str | None = None,
+    team: str = "",
 ) -> Page[Task]:
     given = {"state": state, "workflow": workflow, "parent": parent, "conversation": conversation}
+    given["team"] = folded(team).strip()
     filters = {name: value for name, value in given.items() if value}
     tasks = selectors.visible_tasks(request.auth).filter(**filters)
     tasks = tasks.prefetch_related(model_usage.prefetch_model_steps())
@@ -240,7 +245,7 @@ def submit_task(
         metadata=payload.metadata,
         idempotency_key=idempotency_key,
     )
-    return Status(201, selectors.visible_tasks(request.auth).get(pk=task.pk))
+    return Status(201, get_visible_task(request, task.pk))
 
 
 def _has_asked_again(id: UUID, poll: long_polling.PollState) -> bool:

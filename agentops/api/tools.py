@@ -21,4 +21,4 @@ class ToolOut(Schema):
 @router.get("", response=Listing[ToolOut])
 def list_tools(request: Request) -> WholeList:
     request.auth.require(Permission.READ_ALL)
-    return WholeList(latency.tool_latencies())
+    return WholeList(latency.tool_latencies(request.auth.visible_teams))

@@ -8,7 +8,7 @@ from django.db.models import Count
 from django.http import HttpRequest
 
 from agentops.accounts.callers import Permission
-from agentops.console import unsent_forms
+from agentops.console import team_frame, unsent_forms
 from agentops.console.decorators import get_caller, may_open
 from agentops.guards import kill_switch
 from agentops.health import alerts
@@ -16,6 +16,7 @@ from agentops.tasks import heartbeats, jobs
 from approvals import kinds, requests
 from approvals.checkers import checkable_by
 from approvals.models import Approval, Status
+from audit.visibility import ALL_TEAMS
 
 
 def page_frame(request: HttpRequest) -> dict[str, Any]:
@@ -28,18 +29,24 @@ def page_frame(request: HttpRequest) -> dict[str, Any]:
     modes = {"auto_approving": auto_approving, "single_person": settings.AGENTOPS_SINGLE_PERSON}
     if caller is None or not may_open(caller):
         return modes
-    pending = Approval.objects.filter(status=Status.PENDING).aggregate(
+    visible = caller.visible_teams
+    pending = Approval.objects.filter(visible.condition(), status=Status.PENDING)
+    counts = pending.values_list("team").annotate(
         all=Count("pk"), mine=Count("pk", filter=checkable_by(caller.checker))
     )
-    open_alerts = list(alerts.open_alerts())
-    failing_jobs = jobs.current_failures()
+    listed = [row for row in counts if row[0] in caller.listed_teams or row[0] == ALL_TEAMS]
+    open_alerts = list(alerts.open_alerts(visible))
+    failing_jobs = [
+        job if visible.is_all else job.without_details() for job in jobs.current_failures()
+    ]
     alerted_kinds = {alert.kind for alert in open_alerts}
     return modes | {
         "release_request": requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first(),
         "may": {permission.name.lower(): caller.may(permission) for permission in Permission},
         "halt": kill_switch.current(),
-        "pending_count": pending["all"],
-        "my_count": pending["mine"],
+        "pending_count": sum(count for _, count, _ in listed),
+        "my_count": sum(mine for _, _, mine in listed),
+        "teams": team_frame.for_caller(caller, {team: mine for team, _, mine in counts}),
         # A function, so that only a template that asks for it makes Django parse the body.
         "typed": partial(unsent_forms.typed, request),
         "open_alerts": open_alerts,

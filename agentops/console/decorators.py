@@ -23,11 +23,22 @@ from audit.actors import Actor
 
 View = Callable[..., HttpResponseBase]
 
+CALLER_KEY = "agentops.caller"
+# Where the session keeps what the team switcher is set to.
+CHOSEN_TEAM_KEY = "team"
+
 
 def get_caller(request: HttpRequest) -> Caller | None:
     """Return who is signed in, if anyone is."""
-    user = getattr(request, "user", None)
-    return Caller(Actor(user.username, "console"), user) if isinstance(user, User) else None
+    if not isinstance(user := getattr(request, "user", None), User):
+        return None
+    # The view and the page's frame share one caller, whose teams are then read only once.
+    caller: Caller | None = request.META.get(CALLER_KEY)
+    if caller is None or caller.user is not user:
+        chosen_team = request.session.get(CHOSEN_TEAM_KEY, "")
+        caller = Caller(Actor(user.username, "console"), user, chosen_team=chosen_team)
+        request.META[CALLER_KEY] = caller
+    return caller
 
 
 def staff_page(

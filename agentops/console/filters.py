@@ -9,16 +9,19 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import QueryDict
 from django_filters import BooleanFilter, CharFilter, ChoiceFilter, Filter, FilterSet, UUIDFilter
 
+from agentops.accounts.callers import Caller
 from agentops.accounts.models import User
 from agentops.console.forms import require_valid_query
 from agentops.console.ranges import RANGE_CHOICES, RANGES
 from agentops.health.figures import OUTCOMES
+from agentops.sdk import registry
 from agentops.tasks.models import State, Task, WaitingFor
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
 from audit import search
 from audit.now import Now
 from audit.query import id_range, word_in_event
+from audit.visibility import Visibility
 
 ID_PREFIX = r"[0-9a-fA-F-]{4,36}"
 MAX_SEARCH_CHARS = 200
@@ -72,6 +75,7 @@ class TaskFilter(StrictFilterSet):
         error_messages={"invalid": "Give an id, or its start."},
     )
     workflow = CharFilter()
+    team = CharFilter(lookup_expr="iexact")
     conversation = CharFilter(strip=False)
     parent = UUIDFilter()
     state = ChoiceFilter(choices=State.choices)
@@ -95,6 +99,11 @@ class TaskFilter(StrictFilterSet):
         ],
     )
 
+    def __init__(self, data: QueryDict, tasks: QuerySet[Task], teams: Visibility) -> None:
+        super().__init__(data, tasks)
+        # Whose events are searched.
+        self.teams = teams
+
     def filter_words(self, tasks: QuerySet[Task], name: str, text: str) -> QuerySet[Task]:
         """Keep the tasks that have every word: in their title, workflow or id, or in their events.
 
@@ -110,7 +119,9 @@ class TaskFilter(StrictFilterSet):
             if number < MAX_WORDS_IN_TRAIL and (
                 len(word) >= MIN_INDEXED_CHARS or not word.isascii()
             ):
-                found = search.newest_tasks(word_in_event(word), MAX_EVENTS_PER_WORD)
+                found = search.newest_tasks(
+                    word_in_event(word), MAX_EVENTS_PER_WORD, self.teams.condition()
+                )
                 self.is_search_cut_short |= len(found) == MAX_EVENTS_PER_WORD
                 has_word |= Q(pk__in=set(filter(None, found)))
             tasks = tasks.filter(has_word)
@@ -137,6 +148,7 @@ class TaskFilter(StrictFilterSet):
 class ApprovalFilter(StrictFilterSet):
     q = CharFilter(method="filter_words", max_length=MAX_SEARCH_CHARS)
     kind = ChoiceFilter(label="Kind", empty_label="Any kind", choices=list(KIND_LABELS.items()))
+    team = CharFilter(lookup_expr="iexact")
     maker = CharFilter(method="filter_maker")
     overdue = BooleanFilter(method="filter_overdue", widget=forms.CheckboxInput)
 
@@ -160,3 +172,10 @@ class ApprovalFilter(StrictFilterSet):
         self, approvals: QuerySet[Approval], name: str, is_checked: bool
     ) -> QuerySet[Approval]:
         return approvals.filter(status=Status.PENDING, attend_at=None) if is_checked else approvals
+
+
+def workflow_choices(caller: Caller, chosen: str) -> list[str]:
+    """Return the workflows that a filter offers, with the one that is chosen among them."""
+    teams, listed = caller.teams, caller.listed_teams
+    names = {name for name in registry.workflows if teams.of_workflow(name) in listed}
+    return sorted({*names, chosen} - {""})

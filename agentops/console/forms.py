@@ -10,6 +10,10 @@ from agentops.accounts.models import Role
 from agentops.console.ranges import DEFAULT_RANGE, RANGE_CHOICES
 from agentops.sdk.values import digest
 
+# A date such as 03/04/2026 is not the same day everywhere.
+ISO_DATE = ["%Y-%m-%d"]
+DATE_ERRORS = {"invalid": "Write a day like 2026-03-31.", "required": "Give the last day."}
+
 
 class NeedsAcceptance(Exception):
     """What was posted is odd, and goes ahead only once its author has ticked that they mean it."""
@@ -51,6 +55,14 @@ class TokenForm(forms.Form):
 
     name = forms.CharField(required=False)
     days = forms.IntegerField(error_messages={"invalid": "Give the days as a whole number."})
+
+
+class DeputyForm(forms.Form):
+    """A reviewer's deputy, and the days for which they are that."""
+
+    deputy = forms.CharField(error_messages={"required": "Choose a deputy."})
+    first_day = forms.DateField(required=False, input_formats=ISO_DATE, error_messages=DATE_ERRORS)
+    last_day = forms.DateField(input_formats=ISO_DATE, error_messages=DATE_ERRORS)
 
 
 class HealthForm(forms.Form):

@@ -53,7 +53,9 @@ def build(task: Task, steps: list[Step]) -> list[Entry]:
     if not steps:
         return []
     approvals_by_step = defaultdict(list)
-    approvals = Approval.objects.filter(task=task.pk).prefetch_related("decisions__checker")
+    approvals = Approval.objects.filter(task=task.pk).prefetch_related(
+        "decisions__checker", "decisions__deputy_for"
+    )
     for approval in approvals.order_by("created_at"):
         approvals_by_step[approval.step_subject.step].append(approval)
     calls = calls_by_last_step(steps)

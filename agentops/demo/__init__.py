@@ -1,6 +1,6 @@
-"""The demo: a payments desk and a daily brief.
+"""The demo: a payments desk, a support team and a daily brief.
 
-- `desk`, `brief` and `assistant` are the examples to copy.
+- `desk`, `support`, `brief` and `assistant` are the examples to copy.
 - `bank` and `mail` stand in for other people's services, and `troubles` makes those misbehave.
   `script` stands in for a model.
 - `seed` adds the `people`, the policy and the first tasks.

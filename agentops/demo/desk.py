@@ -191,7 +191,7 @@ def pay_invoice(run: Run, number: str) -> str:
     return receipt
 
 
-@workflow(summary="Email {to} when mail is back")
+@workflow(summary="Email {to} when mail is back", internal=True)
 def email_later(run: Run, to: str, text: str) -> None:
     """Send an email as soon as mail is back. pay_invoice starts this.
 

@@ -23,20 +23,30 @@ class Person:
     groups: tuple[str, ...] = ()
 
 
+OVERSEEING = ("operations",)
 # Whoever edits a payment cannot approve it, so a payment with two stages needs spare reviewers.
 _SPARE = Person((Role.REVIEWER,), "approves for either, after an edit", ("finance", "treasury"))
 USERS = {
     # The maker is a reviewer too, to show that the role does not let anyone check their own work.
     MAKER: Person(
-        (Role.ADMIN, Role.REVIEWER), "starts tasks and proposes policy, and approves neither"
+        (Role.ADMIN, Role.REVIEWER),
+        "starts tasks and proposes policy, and approves neither",
+        OVERSEEING,
     ),
     FINANCE: Person((Role.REVIEWER,), "approves, for finance: start here", ("finance",)),
     TREASURY: Person((Role.REVIEWER,), "approves, for treasury", ("treasury",)),
     SECOND_CHECKER: _SPARE,
     "demo-reviewer-4": _SPARE,
-    "demo-operator": Person((Role.OPERATOR,), "halts agents, rescues tasks, approves policy"),
-    "demo-operator-2": Person((Role.OPERATOR,), "approves demo-operator's releases and policy"),
-    "demo-auditor": Person((Role.AUDITOR,), "searches the audit trail"),
+    "demo-operator": Person(
+        (Role.OPERATOR,), "halts agents, rescues tasks, approves policy", OVERSEEING
+    ),
+    "demo-operator-2": Person(
+        (Role.OPERATOR,), "approves demo-operator's releases and policy", OVERSEEING
+    ),
+    "demo-auditor": Person((Role.AUDITOR,), "searches the audit trail", ("internal-audit",)),
+    "demo-support": Person(
+        (Role.REVIEWER, Role.OPERATOR), "is in the other team, and sees no payment", ("support",)
+    ),
 }
 
 

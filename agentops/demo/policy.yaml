@@ -1,5 +1,15 @@
 always_review_over: [10000 USD]
 min_confidence: 0.7
+teams:
+  payables:
+    groups: [finance, treasury]
+    workflows: ["pay*", send_payment, email_later, check_balance, show_statement]
+    tools: [transfer, wire_from_reserve, fetch_invoice, list_invoices, read_balance, read_statement]
+  support:
+    groups: [support]
+    workflows: [answer_ticket]
+    tools: [read_ticket]
+oversee: [operations, internal-audit]
 rules:
   - name: small payments pass
     match: {tool: transfer, amount_at_most: 100 USD}

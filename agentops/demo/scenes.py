@@ -55,13 +55,14 @@ def _approved_by(person: str, comment: str = "") -> tuple[Move, ...]:
 
 
 # These start with the demo, even without the morning. They leave two calls, of which one has two
-# stages, and a question.
+# stages, and a question. The support team gets an email to approve.
 OPENING = [
     Scene("demo-0", "check_balance"),
     Scene("demo-1", "pay_invoice", {"number": "INV-1001"}),
     Scene("demo-2", "pay_invoice", {"number": "INV-1002"}),
     Scene("demo-3", "pay_invoice", {"number": "INV-1003"}),
     Scene("demo-4", "daily_brief"),
+    Scene("demo-ticket", "answer_ticket", {"number": "T-501"}),
 ]
 
 # Once a supplier is known, its small payments need no review.

@@ -28,7 +28,10 @@ def install() -> None:
         if user is None:
             _add_user(name, person)
         elif not user.is_active:
-            users.change(THE_SERVER, name, roles=person.roles, active=True)
+            users.change(THE_SERVER, name, roles=person.roles, groups=person.groups, active=True)
+        elif person.groups and not user.groups:
+            # They are from a demo without teams, and would now see nothing.
+            users.change(THE_SERVER, name, groups=person.groups)
     # This also replaces the policy of an earlier demo, but never one that a visitor has chosen.
     if versions.current().source == versions.DEFAULT_SOURCE or _policy_author() == DEMO_ACTOR.name:
         versions.apply(DEMO_ACTOR, (files(__package__) / "policy.yaml").read_text("utf-8"))

@@ -120,7 +120,7 @@ def _fail_as_decided(task: Task, step: Step, approval: Approval) -> None:
     else:
         step.output = decision.comment
         did = "recalled it" if decision.choice == Choice.RECALL else "said"
-        _fail(task, step, kind, f"{decision.checker} {did}: {decision.comment}".removesuffix(": "))
+        _fail(task, step, kind, f"{decision.by} {did}: {decision.comment}".removesuffix(": "))
 
 
 def _deny(task: Task, step: Step, verdict: Verdict) -> None:
@@ -173,7 +173,7 @@ def open_request(task: Task, step: Step, kind: Kind, draft: Draft) -> Approval:
     if step.approval_id:
         requests.withdraw(step.approval_id, "A newer request replaces it.")
     step.approval = requests.create(
-        kind, draft, task=task.pk, tool=step.tool, retention=task.retention
+        kind, draft, task=task.pk, team=task.team, tool=step.tool, retention=task.retention
     )
     steps.save(step)
     if kind in task_traits.RESCUE_KINDS:

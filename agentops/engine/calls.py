@@ -145,4 +145,5 @@ def _last_good_key(task: Task, tool: Tool[..., Any], input: dict[str, Json]) -> 
     # Only the tool's author knows whether a `timestamp` is what the read is about.
     call = loops.fingerprint(tool, input) if "volatile" in tool.options else [tool.name, input]
     # A tool can read the metadata, so one customer's result must not answer for another's.
-    return digest([call, task.metadata])
+    # Nor must one team's answer for another's.
+    return digest([call, task.metadata, task.team] if task.team else [call, task.metadata])

@@ -11,14 +11,15 @@ from agentops.tasks import jobs
 from audit import trail
 from audit.models import Event
 from audit.trail import Listener
+from audit.visibility import NO_TEAM
 
 GROUP = "console"
 MAX_BATCH = 5000
 MAX_UNSENT_TOPICS = 5000
 TIMEOUT_SECONDS = 2
 
-# The topics that Redis has not taken yet.
-_unsent: set[str] = set()
+# The topics that Redis has not taken yet, each after the team that may hear of it.
+_unsent: set[tuple[str, str]] = set()
 
 
 def announce(loop: asyncio.Runner, listener: Listener) -> None:
@@ -45,9 +46,11 @@ def _tell_pages(loop: asyncio.Runner) -> None:
     _unsent.difference_update(topics)
 
 
-def _topics(event: Event) -> Iterator[str]:
-    yield event.action.partition(".")[0]
-    yield "audit"
+def _topics(event: Event) -> Iterator[tuple[str, str]]:
+    family = event.action.partition(".")[0]
+    # A new policy may change what anyone sees, although only overseers can read its event.
+    yield NO_TEAM if family == "policy" else event.team, family
+    yield event.team, "audit"
     if event.task:
-        yield "task"
-        yield f"task.{event.task}"
+        yield event.team, "task"
+        yield event.team, f"task.{event.task}"

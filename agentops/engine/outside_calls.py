@@ -26,6 +26,7 @@ from agentops.sdk.errors import Timeout
 from agentops.tasks.models import ErrorKind, Step, Task, WaitingFor
 from agentops.tasks.wording import WaitingNote
 from audit.now import Now, now
+from audit.visibility import Visibility
 
 
 def is_offered(task: Task) -> bool:
@@ -86,10 +87,12 @@ def require_not_held(
     """
     if kill_switch.current():
         raise admission.Halted
-    covers = Q(scope=Scope.TOOL, name=tool.name) | Q(scope=Scope.WORKFLOW, name=task.workflow)
-    # One that is due to let an attempt through holds nothing. A workflow's goes before a tool's.
-    holding = breakers.open_breakers().filter(covers).exclude(next_at__lte=Now()).order_by("-scope")
-    if breaker := holding.first():
+    names = {Scope.TOOL: tool.name, Scope.WORKFLOW: task.workflow, Scope.TEAM: task.team}
+    covers = Q(*(Q(scope=scope, name=name) for scope, name in names.items()), _connector=Q.OR)
+    holding = breakers.open_breakers().filter(covers, Visibility.of(task.team).condition())
+    # One that is due to let an attempt through holds nothing. A tool's comes last.
+    rows = holding.exclude(next_at__lte=Now()).order_by("scope")
+    if breaker := min(rows, key=lambda row: row.scope == Scope.TOOL, default=None):
         raise admission.BreakerOpen(breaker.pk)
     others = Use.objects.exclude(key=step.idempotency_key)
     for check in limit_checks:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+from agentops.accounts import teams
 from agentops.accounts.models import User
 from agentops.engine import approvals, steps
 from agentops.engine.execution import Execution, park
@@ -99,10 +100,14 @@ def ask(task: Task, step: Step) -> None:
 
 
 def spawn(task: Task, step: Step) -> None:
-    """Start a child task. Its id is the step's result."""
+    """Start a child task, which has its parent's team. Its id is the step's result."""
     step.summary = f"Start the child task {step.input['workflow']}"
     if task.parent_id and len(family.ancestor_ids(task.pk)) + 1 >= MAX_GENERATIONS:
         steps.fail(task, step, ErrorKind.TOO_DEEP, f"tasks nest {MAX_GENERATIONS} deep at most")
+        return
+    all_teams, workflow = teams.current(), step.input["workflow"]
+    if not all_teams.may_use(all_teams.of_workflow(workflow), task.team, task.workflows):
+        steps.fail(task, step, ErrorKind.DENIED, Reason.OTHER_TEAMS_WORKFLOW(workflow=workflow))
         return
     lineage = {task.workflow: str(task.pk)} | task.lineage
     child = related_task(task, **step.input, parent=task, lineage=lineage, spawned_at=step.position)

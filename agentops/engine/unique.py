@@ -3,7 +3,8 @@
 1. Before its first attempt, a call reserves its object, such as an invoice, with its arguments.
 2. A later call with the same arguments waits for the first, and then gets its result.
 3. A later call with other arguments gets a reservation of its own, and goes to a reviewer.
-4. A call that fails or is undone gives its reservation up.
+4. So does any call of another team, which learns nothing else of the first call.
+5. A call that fails or is undone gives its reservation up.
 """
 
 from datetime import timedelta
@@ -11,7 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from agentops.engine import steps
 from agentops.engine.execution import Execution, park
@@ -25,6 +26,7 @@ from approvals import requests
 from approvals.reasons import Reason
 from audit.now import now
 from audit.text import folded
+from audit.visibility import Visibility
 
 # A repeat looks again after a quarter of the time that it has waited, within these bounds.
 MIN_WAIT, MAX_WAIT = timedelta(seconds=0.25), timedelta(seconds=15)
@@ -45,9 +47,12 @@ def reserve(
         _lock_object(key)
         if step.pk is None:
             steps.save(step)
-        for_object = Reservation.objects.filter(key=key).select_for_update()
-        reservation, _ = for_object.get_or_create(
-            key=key, arguments=digest(input), defaults=own | {"summary": step.summary}
+        for_object = Reservation.objects.filter(key=key).select_for_update(of=["self"])
+        # The same call by a task of no team counts too, since everyone may see its result.
+        arguments = digest([task.team, input]) if task.team else digest(input)
+        same_call = for_object.filter(arguments__in=[arguments, digest(input)]).order_by("pk")
+        reservation = same_call.first() or Reservation.objects.create(
+            key=key, arguments=arguments, summary=step.summary, **own
         )
         if (reservation.task_id, reservation.position) != (task.pk, call_steps[0].position):
             _take_result_of(reservation, task, step)
@@ -57,12 +62,14 @@ def reserve(
         )
         # A later call counts once it has overtaken this one.
         is_ahead = Q(pk__lt=reservation.pk) | Q(is_done=True) | Q(Exists(tried))
-        others = for_object.filter(is_ahead).exclude(**own).order_by("pk")[:MAX_OTHERS_SHOWN]
+        others = for_object.filter(is_ahead).exclude(**own).annotate(team=F("task__team"))
         return {
             f"unique {other.pk}": Reason.SAME_OBJECT(
                 task=str(other.task_id)[:8], argument=tool.unique, summary=other.summary
             )
-            for other in others
+            if other.team in Visibility.of(task.team)
+            else Reason.SAME_OBJECT_ELSEWHERE(argument=tool.unique)
+            for other in others.order_by("pk")[:MAX_OTHERS_SHOWN]
         }
 
 

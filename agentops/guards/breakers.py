@@ -1,8 +1,9 @@
-"""Opens and closes breakers. An open breaker holds the attempts of one tool or workflow.
+"""Opens and closes breakers. An open breaker holds the attempts of a tool, workflow or team.
 
 There are four causes, and this module has a part for each:
 
 1. By hand: an operator trips a breaker. An operator can also reset one, whatever opened it.
+   This is the only cause for a team's breaker, which people know as stopping the team.
 2. An unusual amount: the workflow is held until people have decided that call.
 3. Failures in a row: after a cool-down one attempt may pass as a probe, and its answer decides
    whether the breaker closes.
@@ -23,14 +24,15 @@ from django.db.models import Count, Max, Min, Q, QuerySet
 from django.db.models.functions import TruncMinute
 
 from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
+from agentops.accounts.teams import Teams
 from agentops.exceptions import Conflict, NotFound
 from agentops.guards import admission_lock
 from agentops.guards.models import Breaker, Cause, Hold, Pace, Scope
 from agentops.guards.policy import versions
-from agentops.guards.policy.fields import as_regex
 from agentops.guards.policy.schema import Thresholds
 from agentops.sdk import registry
 from agentops.sdk.errors import suggest
+from agentops.sdk.name_patterns import as_regex
 from agentops.sdk.retry import Fault
 from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events, jobs
@@ -39,11 +41,13 @@ from approvals.models import Approval, Status
 from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.now import Now, now
+from audit.visibility import NO_TEAM, Visibility, team_field
 
 WATCH_PACE_SECONDS = 3
 MINUTE, WEEK = timedelta(minutes=1), timedelta(days=7)
 # A day more than is compared, so that a full week of history can be told from less.
 PACE_KEPT_FOR = WEEK + timedelta(days=1)
+PRIVATE_ERROR = "an error that only its team can read, on its task."
 
 
 def name_for_tool(tool: Tool[..., Any]) -> str:
@@ -53,7 +57,9 @@ def name_for_tool(tool: Tool[..., Any]) -> str:
 
 
 def declared_names(scope: str) -> list[str]:
-    """Return the names of the tools or workflows that can have a breaker."""
+    """Return the names of the tools, workflows or teams that can have a breaker."""
+    if scope == Scope.TEAM:
+        return list(versions.current().policy.teams)
     if scope == Scope.WORKFLOW:
         return sorted(registry.workflows)
     declared = [name for name in versions.current().policy.tools if not as_regex((name,))]
@@ -61,9 +67,22 @@ def declared_names(scope: str) -> list[str]:
     return sorted({*map(name_for_tool, registry.tools.values()), *declared, *counted})
 
 
+def owner_of(teams: Teams, scope: str, name: str) -> str:
+    """Return the team whose breaker this is. Everyone shares that of something with no team."""
+    if scope == Scope.TEAM:
+        return name
+    return teams.of_tool(name) if scope == Scope.TOOL else teams.of_workflow(name)
+
+
 def open_breakers() -> QuerySet[Breaker]:
     """Return the rows that are open, which includes those that throttle."""
     return Breaker.objects.exclude(opened_at=None)
+
+
+def open_for(visible: Visibility) -> list[Breaker]:
+    """Return the open rows that these teams may know of."""
+    rows, teams = open_breakers().filter(visible.condition()), versions.current().policy.all_teams
+    return [row for row in rows if owner_of(teams, row.scope, row.name) in visible]
 
 
 def is_open(tool: Tool[..., Any]) -> bool:
@@ -103,6 +122,8 @@ def close(breaker: Breaker, reason: str, actor: Actor = SYSTEM) -> None:
 
 def _record(action: str, breaker: Breaker, reason: str, actor: Actor) -> None:
     body = {"scope": breaker.scope, "name": breaker.name, "cause": breaker.cause, "reason": reason}
+    owner = owner_of(versions.current().policy.all_teams, breaker.scope, breaker.name)
+    body |= team_field(breaker.team or owner)
     trail.append(action, actor, body, tool=breaker.name if breaker.scope == Scope.TOOL else "")
 
 
@@ -113,21 +134,24 @@ def _record(action: str, breaker: Breaker, reason: str, actor: Actor) -> None:
 def trip(caller: Caller, scope: str, name: str, reason: str) -> None:
     """Open a breaker by hand. Once this returns, it admits no attempt until it is reset."""
     reason = _check_request(caller, scope, name, reason)
+    done = "Stopped" if scope == Scope.TEAM else "Tripped"
     admission_lock.acquire()
     breaker = lock(scope, name, Cause.HAND)
-    open_breaker(breaker, describe_action("Tripped", caller, reason), actor=caller.actor)
+    open_breaker(breaker, describe_action(done, caller, reason), actor=caller.actor)
 
 
 @transaction.atomic
 def reset(caller: Caller, scope: str, name: str, reason: str, *, trip: str | None = None) -> None:
     """Close a breaker, whatever opened it. Raises Conflict if `trip` is not its latest opening."""
     reason = _check_request(caller, scope, name, reason)
-    causes = list(open_breakers().filter(scope=scope, name=name).order_by("pk").select_for_update())
+    done = "Resumed" if scope == Scope.TEAM else "Reset"
+    own = open_breakers().filter(caller.own_teams.condition(), scope=scope, name=name)
+    causes = list(own.order_by("pk").select_for_update())
     if causes and trip is not None and trip != latest_trip(causes):
         reasons = " ".join(breaker.reason for breaker in causes)
         raise Conflict(f"The breaker has changed meanwhile, and stays open. {reasons}")
     for breaker in causes:
-        close(breaker, describe_action("Reset", caller, reason), caller.actor)
+        close(breaker, describe_action(done, caller, reason), caller.actor)
         if breaker.cause == Cause.PACE:
             # Otherwise the same figures would throttle it again at once.
             recent = Pace.objects.filter(workflow=name, minute__gt=Now() - timedelta(minutes=2))
@@ -138,10 +162,12 @@ def _check_request(caller: Caller, scope: str, name: str, reason: str) -> str:
     """Check an operator's request to trip or reset a breaker, and return its cleaned reason."""
     caller.require(Permission.OPERATE)
     if scope not in Scope.values:
-        raise NotFound(f"A breaker is a tool's or a workflow's; got {scope[:50]!r}.")
+        raise NotFound(f"A breaker is a tool's, a workflow's or a team's; got {scope[:50]!r}.")
     # One may still be open on something that a deploy has removed.
     still_open = open_breakers().filter(scope=scope).values_list("name", flat=True)
-    known = {*declared_names(scope), *still_open}
+    teams, own_teams = caller.teams, caller.own_teams
+    names = {*declared_names(scope), *still_open}
+    known = {each for each in names if owner_of(teams, scope, each) in own_teams}
     if name not in known:
         raise NotFound(f"There is no {scope} {name[:100]!r}. {suggest(name[:100], known)}")
     return clean_reason(reason)
@@ -153,7 +179,11 @@ def _check_request(caller: Caller, scope: str, name: str, reason: str) -> str:
 def open_for_unusual_amount(task: Task, approval: Approval, figures: str) -> None:
     """Hold the task's workflow until this approval is decided. `figures` says how unusual it is."""
     breaker, is_new = Breaker.objects.get_or_create(
-        scope=Scope.WORKFLOW, name=task.workflow, cause=Cause.AMOUNT, approval=approval
+        scope=Scope.WORKFLOW,
+        name=task.workflow,
+        cause=Cause.AMOUNT,
+        approval=approval,
+        team=task.team,
     )
     # One that an operator has reset stays closed.
     if is_new:
@@ -238,10 +268,14 @@ def _count_result(scope: Scope, name: str, task: Task, health: Health, error: st
     if breaker.opened_at and breaker.probe != task.pk:
         # It began before the breaker opened, so it says nothing of how things are now.
         return
-    thresholds = versions.current().policy.breakers.of(scope, name)
+    policy = versions.current().policy
+    thresholds = policy.breakers.of(scope, name)
     if health == Health.FAILS:
         breaker.failures += 1
-        breaker.last_error = audit_events.redacted(task, {"error": error})["error"]
+        # Everyone who shares the breaker reads this, and an error may quote the call.
+        is_private = task.team not in (NO_TEAM, owner_of(policy.all_teams, scope, name))
+        shown = PRIVATE_ERROR if is_private else error
+        breaker.last_error = audit_events.redacted(task, {"error": shown})["error"]
     if breaker.opened_at and health in (Health.WORKS, Health.DECLINES):
         close(breaker, "Its probe got through.")
     elif breaker.opened_at:

@@ -18,6 +18,7 @@ from agentops.sdk.values import Json, digest
 from agentops.sdk.values.tags import untagged
 from agentops.tasks.models import Step, Task
 from audit.text import folded, storable
+from audit.visibility import Visibility
 
 # A tool with **arguments may be given any number.
 MAX_ARGUMENTS_MARKED = 50
@@ -64,14 +65,20 @@ class CallFacts:
         uses = Use.objects.exclude(key=self.step.idempotency_key)
         return uses.filter(at__lt=self.as_of) if self.as_of else uses
 
+    @property
+    def known(self) -> QuerySet[Use]:
+        """The `others` that the task's team may know of. Only limits count those of other teams."""
+        return self.others.filter(Visibility.of(self.task.team).condition())
+
     def value(self, path: str) -> Json:
-        """Return the value of "workflow", "user", or an argument such as "args.payee.account".
+        """Return the value of "workflow", "team", "user", or an argument such as "args.to".
 
         Raises Undecidable if the call has no such argument.
         """
         # It is the submitter, because a submitter could name anyone as `on_behalf_of`.
-        user = self.task.submitted_by_id
-        value: Json = {"args": self.arguments, "workflow": self.task.workflow, "user": user}
+        task = self.task
+        of_task = {"workflow": task.workflow, "team": task.team, "user": task.submitted_by_id}
+        value: Json = {"args": self.arguments} | of_task
         for key in path.split("."):
             if not isinstance(value, dict) or key not in value:
                 raise Undecidable(f"there is no {path}")
@@ -101,7 +108,7 @@ class CallFacts:
             if isinstance(value, dict):
                 arguments += [f"args.{name}.{key}" for key in value]
         marks: dict[str, str] = {}
-        for path in {"workflow", "user", *arguments[:MAX_ARGUMENTS_MARKED], *named}:
+        for path in {"workflow", "team", "user", *arguments[:MAX_ARGUMENTS_MARKED], *named}:
             with suppress(Undecidable):
                 marks |= self.exact_mark(path) | self.loose_mark(path)
         return marks
@@ -114,6 +121,7 @@ class CallFacts:
             "args": lambda: self.arguments,
             "tool": lambda: self.tool.name,
             "workflow": lambda: task.workflow,
+            "team": lambda: task.team,
             "category": lambda: self.category,
             "amount": lambda: float(amount.amount) if amount else None,
             "currency": lambda: amount.currency if amount else None,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from django.conf import settings
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 
 from agentops.accounts.available_checkers import users_with_role
@@ -12,12 +12,14 @@ from agentops.accounts.models import Role
 from agentops.exceptions import Conflict
 from agentops.guards import admission_lock, kill_switch
 from agentops.guards.policy import dry_run, versions
+from agentops.guards.policy.parser import parse
 from agentops.sdk.values import Json
 from approvals import decisions, kinds, requests
 from approvals.models import Approval, Status
 from approvals.reasons import Reason
 from approvals.requests import Draft
 from approvals.subjects import PolicySubject, ReleaseSubject, Subject
+from audit.visibility import NO_TEAM
 
 
 @transaction.atomic
@@ -52,7 +54,7 @@ def propose_policy(
     In single-person mode the policy is applied at once, and this returns None. Raises Conflict if
     `replaces` is not the number of the version in force.
     """
-    caller.require(Permission.PROPOSE)
+    require_may_propose(caller)
     source, before = versions.normalize_source(source), versions.current()
     preview = dry_run.preview(before, source)
     reason = clean_reason(reason)
@@ -70,7 +72,15 @@ def propose_policy(
         draft = _draft(caller, f"Replace version {number} of the policy", subject, reason)
         own = requests.pending_changes(kinds.POLICY_CHANGE).filter(makers=draft.makers)
         repeated = (request for request in own if request.args == subject.to_json()["args"])
-        return next(repeated, None) or _open_request(caller, kinds.POLICY_CHANGE, draft)
+        team = versions.team_of_change(before.policy, parse(source).policy)
+        return next(repeated, None) or _open_request(caller, kinds.POLICY_CHANGE, draft, team)
+
+
+def require_may_propose(caller: Caller) -> None:
+    """Raise PermissionDenied unless the caller has the role, and oversees any teams there are."""
+    caller.require(Permission.PROPOSE)
+    if not caller.own_teams.is_all:
+        raise PermissionDenied("Only someone who oversees all teams can change this policy.")
 
 
 @transaction.atomic
@@ -104,5 +114,5 @@ def _draft(caller: Caller, summary: str, subject: Subject, reason: str) -> Draft
     return Draft(summary, subject, reasons, [caller.checker.id], context=context)
 
 
-def _open_request(caller: Caller, what: str, draft: Draft) -> Approval:
-    return requests.create("change", draft, caller.actor, tool=what)
+def _open_request(caller: Caller, what: str, draft: Draft, team: str = NO_TEAM) -> Approval:
+    return requests.create("change", draft, caller.actor, team=team, tool=what)

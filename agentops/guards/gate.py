@@ -2,11 +2,12 @@
 
 `judge` collects every reason and denial, in this order:
 
-1. Each rule that matches the call.
-2. The call's category, unless a rule allows it.
-3. What the call is: irreversible, sensitive, edited, or made with low confidence.
-4. Its amount: unknown, over the threshold, or unusual for the tool.
-5. Each limit that it would pass.
+1. The team that owns the tool, if that is not the task's.
+2. Each rule that matches the call.
+3. The call's category, unless a rule allows it.
+4. What the call is: irreversible, sensitive, edited, or made with low confidence.
+5. Its amount: unknown, over the threshold, or unusual for the tool.
+6. Each limit that it would pass.
 
 Admission then checks the kill switch and the breakers, and sums the limits again under their locks.
 """
@@ -22,11 +23,12 @@ from agentops.guards.call_facts import CallFacts
 from agentops.guards.limits import LimitCheck
 from agentops.guards.models import Scope, UseOutcome
 from agentops.guards.policy.conditions import Undecidable
-from agentops.guards.policy.fields import matches
 from agentops.guards.policy.schema import Policy, Rule
 from agentops.guards.policy.versions import Version
 from agentops.sdk.money import Money
+from agentops.sdk.name_patterns import matches
 from agentops.sdk.values import Json
+from agentops.tasks.models import Task
 from approvals.reasons import Reason
 from approvals.terms import Risk, Terms
 
@@ -37,6 +39,8 @@ CATEGORIES = {
 }
 # The ground of an amount that is far above any that its tool has had.
 UNUSUAL_AMOUNT = "amount_factor"
+# The ground of a call of another team's tool.
+OTHER_TEAM = "team"
 
 
 @dataclass
@@ -84,6 +88,8 @@ class Verdict:
 def judge(version: Version, facts: CallFacts) -> Verdict:
     """Return what this version of the policy says of the call."""
     policy, verdict = version.policy, Verdict(version, facts)
+    if is_another_teams(policy, facts.task, facts.tool.name):
+        verdict.denials[OTHER_TEAM] = Reason.OTHER_TEAMS_TOOL(tool=facts.tool.name)
     for rule in policy.rules:
         _apply_rule(verdict, rule)
     # The category is a reason even if a rule asks for a review. Otherwise it would appear as a new
@@ -95,6 +101,12 @@ def judge(version: Version, facts: CallFacts) -> Verdict:
     for check in limits.checks_for(policy.limits, facts):
         _apply_limit(verdict, check)
     return verdict
+
+
+def is_another_teams(policy: Policy, task: Task, tool: str) -> bool:
+    """Whether the tool belongs to a team whose tools the task may not call."""
+    teams = policy.all_teams
+    return bool(teams) and not teams.may_use(teams.of_tool(tool), task.team, task.workflows)
 
 
 def _apply_rule(verdict: Verdict, rule: Rule) -> None:
@@ -171,7 +183,7 @@ def _why_unusual(policy: Policy, facts: CallFacts, amount: Money) -> str | None:
     thresholds = policy.breakers.of(Scope.TOOL, facts.tool.name)
     if (factor := thresholds.amount_factor) is None:
         return None
-    done = facts.others.filter(
+    done = facts.known.filter(
         tool=facts.tool.name,
         outcome__in=[UseOutcome.HAPPENED, UseOutcome.UNDONE],
         currency=amount.currency,
@@ -227,11 +239,11 @@ def _amount_meets(rule: Rule, facts: CallFacts, bounds: tuple[Money, ...], *, ov
 
 def _was_paid_otherwise(facts: CallFacts, path: str) -> bool:
     """Whether some other tool has moved money with this value, which is new to the call's own."""
-    paid = facts.others.filter(outcome=UseOutcome.HAPPENED, amount__isnull=False)
+    paid = facts.known.filter(outcome=UseOutcome.HAPPENED, amount__isnull=False)
     return bool(facts.amount) and paid.filter(marks__contains=facts.exact_mark(path)).exists()
 
 
 def _is_new(facts: CallFacts, path: str) -> bool:
     """Whether no call of this tool with the same value of the argument has happened yet."""
-    happened = facts.others.filter(tool=facts.tool.name, outcome=UseOutcome.HAPPENED)
+    happened = facts.known.filter(tool=facts.tool.name, outcome=UseOutcome.HAPPENED)
     return not happened.filter(marks__contains=facts.exact_mark(path)).exists()

@@ -3,17 +3,20 @@
 People release it through `change_requests`, which asks a second operator.
 """
 
+from collections import defaultdict
+
 from django.db import transaction
 
 from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.exceptions import Conflict
 from agentops.guards import admission_lock
 from agentops.guards.models import Halt
-from agentops.tasks.models import Attempt
+from agentops.tasks.models import Attempt, Task
 from agentops.tasks.selectors import attempts_in_flight
 from approvals import deadline_clock, kinds, requests
 from audit import trail
 from audit.actors import Actor
+from audit.visibility import EVERYTHING, NO_TEAM
 
 
 def current() -> Halt | None:
@@ -23,9 +26,9 @@ def current() -> Halt | None:
 
 @transaction.atomic
 def trip(caller: Caller, reason: str) -> list[Attempt]:
-    """Trip the switch, and return the attempts that are already in flight.
+    """Trip the switch, and return the attempts in flight that the caller may see.
 
-    Once this returns, no further attempt is admitted.
+    Once this returns, no further attempt is admitted, for any team.
     """
     caller.require(Permission.SWITCH)
     reason = clean_reason(reason)
@@ -33,13 +36,28 @@ def trip(caller: Caller, reason: str) -> list[Attempt]:
     Halt.objects.all().delete()
     Halt.objects.create(by=caller.actor.name, reason=reason)
     deadline_clock.stop()
-    attempts = attempts_in_flight()
-    in_flight = [
-        {"task": str(attempt.step.task_id), "tool": attempt.step.tool} for attempt in attempts
-    ]
-    trail.append("kill_switch.tripped", caller.actor, {"reason": reason, "in_flight": in_flight})
+    attempts = attempts_in_flight(EVERYTHING)
+    by_team = _by_team(attempts)
+    body = {"reason": reason, "in_flight": _listed(by_team.pop(NO_TEAM, []))}
+    trail.append("kill_switch.tripped", caller.actor, body)
+    # Everyone reads that event, so each team's attempts have one of their own.
+    for team, own in by_team.items():
+        body = {"in_flight": _listed(own), "team": team}
+        trail.append("kill_switch.left_in_flight", caller.actor, body)
     requests.withdraw_changes(kinds.KILL_SWITCH_RELEASE, "The switch was tripped again.")
-    return attempts
+    return attempts_in_flight(caller.visible_teams) if by_team else attempts
+
+
+def _by_team(attempts: list[Attempt]) -> dict[str, list[Attempt]]:
+    tasks = Task.objects.filter(pk__in=[attempt.step.task_id for attempt in attempts])
+    team_of_task, by_team = dict(tasks.values_list("pk", "team")), defaultdict(list)
+    for attempt in attempts:
+        by_team[team_of_task[attempt.step.task_id]].append(attempt)
+    return by_team
+
+
+def _listed(attempts: list[Attempt]) -> list[dict[str, str]]:
+    return [{"task": str(each.step.task_id), "tool": each.step.tool} for each in attempts]
 
 
 def halt_to_release(trip: str | None) -> Halt | None:

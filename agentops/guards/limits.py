@@ -18,12 +18,13 @@ from django.db.models import Count, Q, QuerySet, Sum
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.models import Use, UseOutcome
 from agentops.guards.policy.conditions import Undecidable
-from agentops.guards.policy.fields import as_regex, matches
 from agentops.guards.policy.schema import Limit, Policy
 from agentops.sdk.durations import format_duration
 from agentops.sdk.money import MAX_DIGITS
+from agentops.sdk.name_patterns import as_regex, matches
 from agentops.tasks.models import Step
 from audit.now import Now
+from audit.visibility import Visibility
 
 # Python's own context would round a sum at 28 digits.
 EXACT = Context(prec=3 * MAX_DIGITS)
@@ -111,6 +112,12 @@ class LimitCheck:
         if not self.is_cumulative:
             return Decimal(0)
         return Decimal(self.counted(uses, at).aggregate(total=self.total())["total"] or 0)
+
+    def is_used_beyond(self, visible: Visibility) -> bool:
+        """Whether teams other than these have used some of the limit."""
+        if visible.is_all or not self.is_cumulative:
+            return False
+        return self.counted(Use.objects.exclude(visible.condition())).exists()
 
     def shown(self, quantity: Decimal) -> str:
         """Return the quantity as text, with the currency if there is one."""

@@ -48,6 +48,7 @@ class Scope(models.TextChoices):
 
     TOOL = "tool"
     WORKFLOW = "workflow"
+    TEAM = "team"
 
 
 class Cause(models.TextChoices):
@@ -60,9 +61,9 @@ class Cause(models.TextChoices):
 
 
 class Breaker(models.Model):
-    """The state of a tool's or workflow's breaker, for one cause.
+    """The state of a tool's, workflow's or team's breaker, for one cause.
 
-    A tool or workflow has a row for each cause, and any row that is open holds its attempts.
+    Each of those has a row for each cause, and any row that is open holds its attempts.
     """
 
     scope = models.TextField(choices=Scope.choices)
@@ -70,6 +71,8 @@ class Breaker(models.Model):
     cause = models.TextField(choices=Cause.choices)
     # For an amount: the request that it waits for.
     approval = models.ForeignKey(Approval, models.CASCADE, null=True, related_name="+")
+    # For an amount: the team of that request. The breaker then holds only that team's tasks.
+    team = models.TextField(default="", db_default="")
     failures = models.PositiveIntegerField(default=0)
     last_error = AnyText(default="")
     opened_at = models.DateTimeField(null=True)
@@ -139,6 +142,7 @@ class Use(models.Model):
     # The step's idempotency key, which stays the same across retries and in a second run.
     key = models.TextField(primary_key=True)
     task = models.UUIDField()
+    team = models.TextField(default="", db_default="")
     tool = models.TextField()
     amount = models.DecimalField(max_digits=2 * MAX_DIGITS, decimal_places=MAX_DIGITS, null=True)
     currency = models.TextField()

@@ -7,22 +7,25 @@ from datetime import datetime
 from decimal import Decimal
 from uuid import UUID
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 from django.db.models.fields.json import KeyTextTransform
 
+from agentops.accounts import teams
 from agentops.guards import breakers, limits
 from agentops.guards.limits import EXACT, LimitCheck
 from agentops.guards.models import Breaker, Cause, Hold, Scope, Use
 from agentops.guards.policy import versions
+from agentops.guards.policy.excerpts import visible_patterns
 from agentops.guards.policy.schema import Limit
 from agentops.tasks.models import WaitingFor
+from audit.visibility import Visibility
 
 WORST_FIRST = ["open", "half_open", "throttled", "closed"]
 
 
 @dataclass(frozen=True)
 class BreakerSummary:
-    """The breaker of one tool or workflow, with all its causes taken together."""
+    """The breaker of one tool, workflow or team, with all its causes taken together."""
 
     scope: str
     name: str
@@ -46,33 +49,37 @@ class LimitSummary:
     by: str
     over: str
     currency: str | None
+    # What the teams that the reader may see have used.
     used: Decimal | None
-    remaining: Decimal
+    # None if other teams have used some of it too, because the difference would show how much.
+    remaining: Decimal | None
     latest_task: UUID | None
     waiting: int
 
 
-def breaker_summaries() -> list[BreakerSummary]:
-    """Return a summary of each breaker that is declared or open, with the open ones first."""
+def breaker_summaries(visible: Visibility) -> list[BreakerSummary]:
+    """Return these teams' breakers, and the shared ones, with the open ones first."""
     rows: dict[tuple[str, str], list[Breaker]] = defaultdict(list)
-    for breaker in Breaker.objects.order_by("pk"):
+    for breaker in Breaker.objects.filter(visible.condition()).order_by("pk"):
         rows[breaker.scope, breaker.name].append(breaker)
     declared = {(scope, name) for scope in Scope.values for name in breakers.declared_names(scope)}
-    shown = declared | {key for key, causes in rows.items() if any(row.opened_at for row in causes)}
-    waiting = _count_waiting(WaitingFor.BREAKER, "breaker_id")
+    opened = {key for key, causes in rows.items() if any(row.opened_at for row in causes)}
+    all_teams = teams.current()
+    shown = [key for key in declared | opened if breakers.owner_of(all_teams, *key) in visible]
+    waiting = _count_waiting(WaitingFor.BREAKER, "breaker_id", visible)
     found = [_summarize_breaker(*key, rows[key], waiting) for key in sorted(shown)]
     return sorted(found, key=lambda summary: WORST_FIRST.index(summary.state))
 
 
-def limit_summaries() -> list[LimitSummary]:
-    """Return a summary of each limit in force, one for each of its currencies."""
-    waiting = _count_waiting(WaitingFor.LIMIT, "limit")
-    declared = versions.current().policy.limits
-    return [
-        summary
-        for limit in declared
-        for summary in _summarize_limit(limit, waiting.get(limit.name, 0))
-    ]
+def limit_summaries(visible: Visibility) -> list[LimitSummary]:
+    """Return a summary of each limit that these teams' calls come under, for each currency."""
+    waiting, policy = _count_waiting(WaitingFor.LIMIT, "limit", visible), versions.current().policy
+    summaries: list[LimitSummary] = []
+    for limit in policy.limits:
+        tools = visible_patterns(limit.tool, lambda name: policy.all_teams.of_tool(name) in visible)
+        if tools:
+            summaries += _summarize_limit(limit, tools, waiting.get(limit.name, 0), visible)
+    return summaries
 
 
 def _summarize_breaker(
@@ -92,39 +99,43 @@ def _summarize_breaker(
     )
 
 
-def _summarize_limit(limit: Limit, waiting: int) -> Iterator[LimitSummary]:
+def _summarize_limit(
+    limit: Limit, tools: list[str], waiting: int, visible: Visibility
+) -> Iterator[LimitSummary]:
+    uses = Use.objects.filter(visible.condition())
     for currency in [money.currency for money in limit.amount] or [""]:
         check, latest = LimitCheck(limit, {}, currency, None), None
         if check.is_cumulative and limit.by != "all":
-            check, latest = _busiest(check)
-        used = check.used(Use.objects.all())
+            check, latest = _busiest(check, uses)
+        used = check.used(uses)
         remaining = max(EXACT.subtract(check.ceiling or Decimal(0), used), Decimal(0))
+        is_shared = check.is_used_beyond(visible)
         yield LimitSummary(
             name=limit.name,
-            tools=list(limit.tool),
+            tools=tools,
             allows=limits.describe_limit(limit),
             by=limit.by,
             over=limit.over,
             currency=currency or None,
             used=limits.normalize_quantity(used) if check.is_cumulative else None,
-            remaining=limits.normalize_quantity(remaining),
+            remaining=None if is_shared else limits.normalize_quantity(remaining),
             latest_task=latest,
             waiting=waiting,
         )
 
 
-def _busiest(overall: LimitCheck) -> tuple[LimitCheck, UUID | None]:
+def _busiest(overall: LimitCheck, uses: QuerySet[Use]) -> tuple[LimitCheck, UUID | None]:
     """Return the check for the value that has used the most, and that value's latest task.
 
     Only a digest of the value is kept, so the task is how a person finds out which it is.
     """
-    key, uses = f"~{overall.limit.by}", overall.counted(Use.objects.all())
+    key, uses = f"~{overall.limit.by}", overall.counted(uses)
     marked = uses.filter(marks__has_key=key).annotate(mark=KeyTextTransform(key, "marks"))
     top = marked.values("mark").annotate(total=overall.total()).order_by("-total").first()
     check = LimitCheck(overall.limit, {key: top["mark"] if top else ""}, overall.currency, None)
     return check, check.counted(uses).order_by("-at").values_list("task", flat=True).first()
 
 
-def _count_waiting(waiting_for: WaitingFor, by: str) -> dict[object, int]:
-    held = Hold.objects.filter(task__waiting_for=waiting_for)
+def _count_waiting(waiting_for: WaitingFor, by: str, visible: Visibility) -> dict[object, int]:
+    held = Hold.objects.filter(visible.condition("task__team"), task__waiting_for=waiting_for)
     return dict(held.values_list(by).annotate(Count("pk")))

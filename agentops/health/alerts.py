@@ -7,14 +7,15 @@ The clock calls `watch` every few seconds. For each check:
 3. Each of the check's open alerts that has not been seen for a while is resolved.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
 from django.db import connection, transaction
-from django.db.models import QuerySet
+from django.db.models import Count, Q, QuerySet
 
+from agentops.accounts import teams
 from agentops.accounts.callers import Caller, Permission
 from agentops.exceptions import NotFound
 from agentops.health import figures, readiness
@@ -28,6 +29,7 @@ from audit.models import Event
 from audit.now import Now, now
 from audit.trail import Listener
 from audit.verification.state import current_status
+from audit.visibility import EVERYTHING, NO_TEAM, Visibility, team_field
 
 WATCH_SECONDS = 5
 WINDOW = timedelta(hours=1)
@@ -49,9 +51,11 @@ class Check:
     find: Callable[[], Iterable[Alert]]
 
 
-def open_alerts() -> QuerySet[Alert]:
-    """Return the alerts that are not resolved, the most urgent first."""
-    return Alert.objects.filter(resolved_at=None).order_by("priority", "opened_at")
+def open_alerts(visible: Visibility) -> QuerySet[Alert]:
+    """Return these teams' alerts that are not resolved, the most urgent first."""
+    return Alert.objects.filter(visible.condition(), resolved_at=None).order_by(
+        "priority", "opened_at"
+    )
 
 
 def watch(more: Iterable[Check] = (), listener: Listener = lambda events: None) -> None:
@@ -68,7 +72,7 @@ def watch(more: Iterable[Check] = (), listener: Listener = lambda events: None) 
         Check("the figures", (figures.SUCCESS.name, figures.RESCUES.name), _bad_figures),
         *more,
     ]
-    open_kinds = list(open_alerts().values_list("kind", flat=True))
+    open_kinds = list(open_alerts(EVERYTHING).values_list("kind", flat=True))
 
     def run(check: Check) -> None:
         own_kinds = [kind for kind in open_kinds if kind.partition(":")[0] in check.kinds]
@@ -84,13 +88,14 @@ def job_alert_kind(failure: JobFailure) -> str:
     return f"job:{failure.job}"
 
 
-def failing_channels_check(names: Callable[[], Iterable[str]]) -> Check:
-    """Return the check that alerts on each notification channel which `names` gives."""
+def failing_channels_check(failing: Callable[[], Mapping[str, str]]) -> Check:
+    """Return the check that alerts on channels. `failing` gives each one's name and team."""
 
     def find() -> Iterator[Alert]:
-        for name in names():
-            text, path = f"Notices to {name} are not being delivered.", "/controls/notifications/"
-            yield Alert(kind=f"channel:{name}", priority="P2", text=text, path=f"{path}?failed")
+        for name, team in failing().items():
+            text = f"Notices to {name} are not being delivered."
+            path = "/controls/notifications/?failed"
+            yield Alert(kind=f"channel:{name}", team=team, priority="P2", text=text, path=path)
 
     return Check("notification channels", ("channel",), find)
 
@@ -99,7 +104,8 @@ def failing_channels_check(names: Callable[[], Iterable[str]]) -> Check:
 def acknowledge(caller: Caller, id: int) -> Alert:
     """Record that someone is dealing with the alert. A second time changes nothing."""
     caller.require(Permission.OPERATE)
-    if (alert := Alert.objects.select_for_update().filter(pk=id).first()) is None:
+    own = Alert.objects.filter(caller.own_teams.condition())
+    if (alert := own.select_for_update().filter(pk=id).first()) is None:
         raise NotFound("There is no such alert.")
     if not alert.acknowledged_at:
         alert.acknowledged_by, alert.acknowledged_at = caller.actor.name, now()
@@ -116,10 +122,16 @@ def _open_and_resolve(causes: list[Alert], own_kinds: list[str], listener: Liste
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext('agentops.alerts'))")
     event_ids = []
     for alert in causes:
-        if not open_alerts().filter(kind=alert.kind).update(seen_at=Now(), text=alert.text):
+        if (
+            not open_alerts(EVERYTHING)
+            .filter(kind=alert.kind)
+            .update(seen_at=Now(), text=alert.text)
+        ):
             alert.save()
             event_ids.append(_record("opened", alert))
-    for alert in open_alerts().filter(kind__in=own_kinds, seen_at__lt=Now() - RESOLVE_AFTER):
+    for alert in open_alerts(EVERYTHING).filter(
+        kind__in=own_kinds, seen_at__lt=Now() - RESOLVE_AFTER
+    ):
         Alert.objects.filter(pk=alert.pk).update(resolved_at=Now())
         event_ids.append(_record("resolved", alert))
     if event_ids:
@@ -131,15 +143,16 @@ def _open_and_resolve(causes: list[Alert], own_kinds: list[str], listener: Liste
 
 def _failing_jobs() -> Iterator[Alert]:
     for failure in jobs.current_failures():
-        yield Alert(
-            kind=job_alert_kind(failure), priority="P1", text=str(failure), path="/controls/#jobs"
-        )
+        # Every team reads this alert.
+        text = str(failure.without_details() if teams.current() else failure)
+        yield Alert(kind=job_alert_kind(failure), priority="P1", text=text, path="/controls/#jobs")
 
 
 def _unrestorable_tasks() -> Iterator[Alert]:
-    if stuck := Task.objects.filter(waiting_for=WaitingFor.CODE).count():
+    waiting = Task.objects.filter(waiting_for=WaitingFor.CODE)
+    for team, stuck in waiting.values_list("team").annotate(Count("pk")):
         text = f"Tasks whose checkpoints cannot be restored under this code: {stuck:,}."
-        yield Alert(kind="unrestorable", priority="P0", text=text, path="/tasks/?waiting_for=code")
+        yield _about_tasks(team, "unrestorable", "P0", text, "waiting_for=code")
 
 
 def _failed_verification() -> Iterator[Alert]:
@@ -155,22 +168,33 @@ def _untaken_work() -> Iterator[Alert]:
 
 
 def _bad_figures() -> Iterator[Alert]:
-    groups = figures.finished_task_groups(now() - WINDOW, WINDOW)
-    readings = {reading.figure: reading for reading in figures.readings(groups)}
-    success, rescues = readings[figures.SUCCESS], readings[figures.RESCUES]
-    if success.among >= MIN_TASKS and (success.value or 0) < MIN_SUCCESS:
-        yield _figure_alert("P1", success)
-    if rescues.among >= MIN_TASKS and (rescues.value or 0) > MAX_RESCUES:
-        yield _figure_alert("P2", rescues)
+    since = now() - WINDOW
+    # Each team has its own figures, so that a large team's successes hide no small team's failures.
+    for team in (NO_TEAM, *teams.current().by_name):
+        groups = figures.finished_task_groups(since, WINDOW, Q(team=team))
+        readings = {reading.figure: reading for reading in figures.readings(groups, Q(team=team))}
+        success, rescues = readings[figures.SUCCESS], readings[figures.RESCUES]
+        if success.among >= MIN_TASKS and (success.value or 0) < MIN_SUCCESS:
+            yield _figure_alert(team, "P1", success)
+        if rescues.among >= MIN_TASKS and (rescues.value or 0) > MAX_RESCUES:
+            yield _figure_alert(team, "P2", rescues)
 
 
-def _figure_alert(priority: str, reading: figures.Reading) -> Alert:
+def _figure_alert(team: str, priority: str, reading: figures.Reading) -> Alert:
     figure = reading.figure
     text = f"{figure.label}: {reading} of the last hour's {reading.among:,} tasks."
-    path = f"/tasks/?outcome={figure.outcome}&range=1h"
-    return Alert(kind=figure.name, priority=priority, text=text, path=path)
+    return _about_tasks(team, figure.name, priority, text, f"outcome={figure.outcome}&range=1h")
+
+
+def _about_tasks(team: str, kind: str, priority: str, text: str, filters: str) -> Alert:
+    """Return an alert about one team's tasks, which these filters of the task list find."""
+    if team:
+        kind, text, filters = f"{kind}:{team}", f"{text} Team: {team}.", f"{filters}&team={team}"
+    return Alert(kind=kind, team=team, priority=priority, text=text, path=f"/tasks/?{filters}")
 
 
 def _record(verb: str, alert: Alert, actor: Actor = SYSTEM) -> int:
     body = {"alert": alert.pk, "kind": alert.kind, "priority": alert.priority}
-    return trail.append(f"alert.{verb}", actor, body | {"summary": alert.text})
+    return trail.append(
+        f"alert.{verb}", actor, body | {"summary": alert.text} | team_field(alert.team)
+    )

@@ -19,6 +19,7 @@ from agentops.tasks.models import SUMMED, State, Task, Trait
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
 from audit import query_planner
+from audit.visibility import Visibility
 
 # Periods are counted from here, so that a chart's bars stay in place.
 ORIGIN = datetime(2000, 1, 1, tzinfo=UTC)
@@ -257,9 +258,14 @@ OUTCOMES = {
 }
 
 
-def finished_task_groups(since: datetime, period: timedelta, workflow: str = "") -> list[TaskGroup]:
-    """Return the tasks that have ended since then, grouped by period, state and traits."""
-    tasks = Task.objects.filter(workflow=workflow) if workflow else Task.objects.all()
+def selection(teams: Visibility, workflow: str = "") -> Q:
+    """Return the condition for these teams' tasks: all of them, or those of one workflow."""
+    return teams.condition() & (Q(workflow=workflow) if workflow else Q())
+
+
+def finished_task_groups(since: datetime, period: timedelta, selected: Q) -> list[TaskGroup]:
+    """Return the selected tasks that have ended since then, grouped by period, state and traits."""
+    tasks = Task.objects.filter(selected)
     start = Func(
         Value(period),
         F("finished_at"),
@@ -275,14 +281,12 @@ def finished_task_groups(since: datetime, period: timedelta, workflow: str = "")
         return [TaskGroup(*row) for row in rows.annotate(*(Sum(name) for name in SUMMED))]
 
 
-def readings(ended: list[TaskGroup], workflow: str = "") -> list[Reading]:
+def readings(ended: list[TaskGroup], selected: Q) -> list[Reading]:
     """Return the reading of every figure.
 
     A task that is stuck counts before it ends, or the figures would look well during an incident.
     """
-    tasks = troubled_open_tasks()
-    if workflow:
-        tasks = tasks.filter(workflow=workflow)
+    tasks = troubled_open_tasks().filter(selected)
     stuck = tasks.aggregate(
         **{trait.value: Count("pk", filter=Q(traits__contains=[trait])) for trait in Trait}
     )
@@ -313,10 +317,11 @@ class ApprovalWait(TypedDict):
     p95: timedelta | None
 
 
-def approval_wait(since: datetime, workflow: str = "") -> ApprovalWait:
+def approval_wait(since: datetime, teams: Visibility, workflow: str = "") -> ApprovalWait:
     """Return how long the calls that people have decided since then had to wait."""
     decided = Approval.objects.filter(kind=Kind.CALL, closed_at__gte=since, is_automatic=False)
     decided = decided.filter(status__in=[Status.APPROVED, Status.REJECTED, Status.SENT_BACK])
+    decided = decided.filter(teams.condition())
     if workflow:
         decided = decided.filter(task__in=Task.objects.filter(workflow=workflow).values("pk"))
     wait = F("closed_at") - F("created_at")

@@ -5,8 +5,10 @@ from datetime import datetime
 
 from django.db.models import Aggregate, Count, DurationField, Max, OuterRef, Subquery
 
+from agentops.accounts import teams
 from agentops.sdk import registry
 from agentops.tasks.models import Attempt, Step
+from audit.visibility import Visibility
 
 # Counted for all tools together, so that the cost does not grow with the table.
 RECENT_ATTEMPTS = 5000
@@ -38,8 +40,10 @@ class Latency:
         return bool(self.p95 and self.timeout and self.p95 >= TIGHT_SHARE * self.timeout)
 
 
-def tool_latencies(since: datetime | None = None, workflow: str = "") -> list[Latency]:
-    """Return the latency of every tool that is declared or was recently called, by name.
+def tool_latencies(
+    visible: Visibility, since: datetime | None = None, workflow: str = ""
+) -> list[Latency]:
+    """Return the latency of each tool that these teams can call or have just called, by name.
 
     An attempt that timed out counts with its timeout. One that lost its worker does not count.
     """
@@ -52,13 +56,20 @@ def tool_latencies(since: datetime | None = None, workflow: str = "") -> list[La
     step = Step.objects.filter(pk=OuterRef("step"))
     if workflow:
         timed = timed.alias(flow=Subquery(step.values("task__workflow"))).filter(flow=workflow)
+    if not visible.is_all:
+        timed = timed.alias(team=Subquery(step.values("task__team"))).filter(visible.condition())
     rows = (
         timed.annotate(tool=Subquery(step.values("tool")))
         .values_list("tool")
         .annotate(p95=Percentile("duration", share=0.95), attempts=Count("pk"))
     )
     measured = {name: (p95.total_seconds(), attempts) for name, p95, attempts in rows}
-    known = {name: (tool.effect, tool.timeout) for name, tool in registry.tools.items()}
+    owner = teams.current().of_tool
+    known = {
+        name: (tool.effect, tool.timeout)
+        for name, tool in registry.tools.items()
+        if owner(name) in visible
+    }
     return [
         Latency(name, *known.get(name, ("", None)), *measured.get(name, ()))
         for name in sorted(known.keys() | measured.keys())

@@ -1,6 +1,7 @@
 """The figures for Prometheus. They all come from the database, so every web process agrees."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db.models import Count
@@ -12,6 +13,7 @@ from agentops.tasks import heartbeats, jobs
 from agentops.tasks.models import Task
 from approvals.models import Approval, Status
 from audit.now import now
+from audit.visibility import Visibility
 
 # The values of a gauge's labels, and the gauge's value for them if it has one.
 Sample = tuple[list[str], float | timedelta | None]
@@ -19,43 +21,48 @@ Sample = tuple[list[str], float | timedelta | None]
 ALL_WORKFLOWS = "*"
 
 
+@dataclass(frozen=True)
 class Collector:
-    """What prometheus_client asks for the gauges, on each scrape."""
+    """What prometheus_client asks for the gauges, on each scrape. They count only these teams."""
+
+    visible: Visibility
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield from _last_hour_gauges()
-        yield from _current_gauges()
+        yield from _last_hour_gauges(self.visible)
+        yield from _current_gauges(self.visible)
 
 
-def _last_hour_gauges() -> Iterator[GaugeMetricFamily]:
+def _last_hour_gauges(visible: Visibility) -> Iterator[GaugeMetricFamily]:
     since = now() - alerts.WINDOW
     active = Task.objects.filter(finished_at__gte=since) | figures.troubled_open_tasks()
+    active = active.filter(visible.condition())
     readings: dict[str, list[figures.Reading]] = {}
     delays: list[Sample] = []
     for label in [ALL_WORKFLOWS, *active.values_list("workflow", flat=True).distinct()]:
-        workflow = "" if label == ALL_WORKFLOWS else label
-        groups = figures.finished_task_groups(since, alerts.WINDOW, workflow)
-        readings[label] = figures.readings(groups, workflow)
+        selected = figures.selection(visible, "" if label == ALL_WORKFLOWS else label)
+        groups = figures.finished_task_groups(since, alerts.WINDOW, selected)
+        readings[label] = figures.readings(groups, selected)
         delays.append(([label], figures.queue_delay(groups)))
     for position, figure in enumerate(figures.FIGURES):
         samples = [([label], readings[label][position].value) for label in readings]
         yield _gauge(f"{figure.name}_{figure.unit}", figure.label, ["workflow"], samples)
     yield _gauge("queue_delay_seconds", "Mean wait for a first worker", ["workflow"], delays)
-    wait = figures.approval_wait(since)
+    wait = figures.approval_wait(since, visible)
     waits = [(["median"], wait["median"]), (["p95"], wait["p95"])]
     yield _gauge("approval_wait_seconds", "Wait for a call's decision", ["statistic"], waits)
     yield _gauge("decided_calls", "Calls that people decided", [], [([], wait["count"])])
-    tools = [([tool.name], tool.p95) for tool in latency.tool_latencies(since)]
+    tools = [([tool.name], tool.p95) for tool in latency.tool_latencies(visible, since)]
     yield _gauge("tool_p95_seconds", "Duration of an attempt", ["tool"], tools)
 
 
-def _current_gauges() -> Iterator[GaugeMetricFamily]:
-    unfinished = Task.objects.filter(finished_at=None).values_list("state", "waiting_for")
-    tasks = [([state, why], count) for state, why, count in unfinished.annotate(Count("pk"))]
+def _current_gauges(visible: Visibility) -> Iterator[GaugeMetricFamily]:
+    unfinished = Task.objects.filter(visible.condition(), finished_at=None)
+    counts = unfinished.values_list("state", "waiting_for").annotate(Count("pk"))
+    tasks = [([state, why], count) for state, why, count in counts]
     yield _gauge("open_tasks", "Tasks that are not final", ["state", "waiting_for"], tasks)
     alive, priorities = (
         heartbeats.count_by_part(),
-        [alert.priority for alert in alerts.open_alerts()],
+        [alert.priority for alert in alerts.open_alerts(visible)],
     )
     running = [([part], alive[part]) for part in ("worker", "clock")]
     yield _gauge("processes", "Processes with a heartbeat", ["part"], running)
@@ -69,9 +76,9 @@ def _current_gauges() -> Iterator[GaugeMetricFamily]:
         (
             "pending_approvals",
             "Requests that wait",
-            Approval.objects.filter(status=Status.PENDING).count(),
+            Approval.objects.filter(visible.condition(), status=Status.PENDING).count(),
         ),
-        ("open_breakers", "Breakers that are open", breakers.open_breakers().count()),
+        ("open_breakers", "Breakers that are open", len(breakers.open_for(visible))),
         ("halted", "1 while the kill switch is tripped", bool(kill_switch.current())),
         ("due_age_seconds", "Age of the oldest work that no worker has taken", readiness.due_age()),
         ("seal_age_seconds", "Age of the oldest event that is not sealed", readiness.seal_age()),

@@ -9,6 +9,7 @@ class Alert(models.Model):
     """Trouble that a person should look into. It is open until `resolved_at` is set."""
 
     kind = models.TextField()
+    team = models.TextField(default="", db_default="")
     priority = models.TextField()
     text = AnyText()
     # The page on which to look into it.

@@ -12,11 +12,13 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.accounts.teams import Teams
 from agentops.notify import transports
 from agentops.notify.models import Channel, Topic
 from agentops.sdk.errors import suggest
 from audit import trail
 from audit.text import folded
+from audit.visibility import ALL_TEAMS, NO_TEAM, team_field
 
 
 @transaction.atomic
@@ -28,6 +30,7 @@ def add(
     is_webhook: bool = False,
     topics: Collection[str] = (),
     group: str = "",
+    team: str = NO_TEAM,
 ) -> Channel:
     """Add a channel. With no topics, it gets all of them."""
     caller.require(Permission.MANAGE)
@@ -38,6 +41,9 @@ def add(
     for topic in topics:
         if topic not in Topic.values:
             raise ValidationError(f"There is no topic {topic!r}. {suggest(topic, Topic.values)}")
+    team, known = folded(team).strip(), caller.teams.by_name
+    if team not in (NO_TEAM, ALL_TEAMS, *known):
+        raise ValidationError(f"There is no team {team!r}. {suggest(team, known)}")
     channel = Channel.objects.create(
         name=name,
         url=url.strip(),
@@ -45,9 +51,10 @@ def add(
         secret=_new_webhook_secret() if is_webhook else "",
         topics=list(topics) or Topic.values,
         group=folded(group).strip(),
+        team=team,
     )
     body = {"channel": name, "address": channel.shown, "topics": channel.topics}
-    trail.append("channel.added", caller.actor, body)
+    trail.append("channel.added", caller.actor, body | team_field(owner_of(channel, caller.teams)))
     return channel
 
 
@@ -55,8 +62,21 @@ def add(
 def remove(caller: Caller, name: str) -> None:
     """Delete a channel, with its notices."""
     caller.require(Permission.MANAGE)
-    find(name).delete()
-    trail.append("channel.removed", caller.actor, {"channel": name})
+    channel = find(name)
+    body = {"channel": name} | team_field(owner_of(channel, caller.teams))
+    channel.delete()
+    trail.append("channel.removed", caller.actor, body)
+
+
+def owner_of(channel: Channel, teams: Teams) -> str:
+    """Return the team that may know of a channel. One that hears several is the overseers'."""
+    return channel.hears(teams).only_team if teams else NO_TEAM
+
+
+def unheard_teams(teams: Teams) -> list[str]:
+    """Return the teams that no channel is told of, if there is any channel at all."""
+    heard = [channel.hears(teams) for channel in Channel.objects.all()]
+    return [name for name in teams.by_name if heard and not any(name in each for each in heard)]
 
 
 def find(name: str) -> Channel:

@@ -6,8 +6,10 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
+from agentops.accounts.teams import Teams
 from audit.fields import AnyJson, AnyText
 from audit.now import Now
+from audit.visibility import ALL_TEAMS, EVERYTHING, Visibility
 
 
 class Topic(models.TextChoices):
@@ -33,6 +35,8 @@ class Channel(models.Model):
     topics = ArrayField(models.TextField(choices=Topic.choices))
     # If set, it gets a request only when this group is the next to vote.
     group = AnyText(default="")
+    # The team that it is for, or ALL_TEAMS. See `hears`.
+    team = models.TextField(default="", db_default="")
     # Only the clock that has its lease sends to it. The column keeps its released name.
     leased_until = models.DateTimeField(db_default=Now(), db_column="claimed_until")
     # That clock's process. The lease ends early if its heartbeat does.
@@ -45,6 +49,12 @@ class Channel(models.Model):
     def is_webhook(self) -> bool:
         return bool(self.secret)
 
+    def hears(self, teams: Teams) -> Visibility:
+        """Return whose work it is told of: its team's, or else what its group sees."""
+        if self.team == ALL_TEAMS or not teams:
+            return EVERYTHING
+        return Visibility.of(self.team) if self.team else teams.seen_by([self.group])
+
 
 class Notice(models.Model):
     """One message for one channel, with the state of its delivery."""
@@ -53,6 +63,7 @@ class Notice(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid4)
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")
     action = models.TextField()
+    team = models.TextField(default="", db_default="")
     text = AnyText()
     link = models.TextField()
     data = AnyJson()

@@ -12,8 +12,10 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.urls import reverse
 
+from agentops.accounts import teams
 from agentops.agents.mcp_gateway.workflow import mcp_workflow
 from agentops.agents.outside.workflow import outside_workflow
+from agentops.guards.models import Scope
 from agentops.guards.policy import versions
 from agentops.health.task_traits import RESCUE_KINDS
 from agentops.notify.models import Channel, Notice, PostponedEvent, Topic
@@ -25,6 +27,7 @@ from agentops.tasks.models import LARGE_FIELDS, Task
 from approvals.kinds import Kind
 from audit.models import Event
 from audit.now import now
+from audit.visibility import public_name
 
 KEEP_FOR = timedelta(days=30)
 RETRY_SECONDS = 5
@@ -125,14 +128,19 @@ def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> l
         return []
     if not (channels := [channel for channel in channels if _wants(channel, event, announcement)]):
         return []
+    if event.team:
+        all_teams = teams.current()
+        channels = [channel for channel in channels if event.team in channel.hears(all_teams)]
     text = _shortened(announcement.text, _where_calls_stand(event))
     data = {"event": event.pk, "task": event.task and str(event.task), "tool": event.tool}
+    data |= {"team": team} if (team := public_name(event.team)) else {}
     return [
         Notice(
             # With the time, because a restored database gives the ids of lost events to new ones.
             id=uuid5(NAMESPACE_OID, f"{event.pk} {event.at.isoformat()} {channel.name}"),
             channel=channel,
             action=event.action,
+            team=event.team,
             text=text,
             link=settings.AGENTOPS_URL + announcement.path,
             data=data | {name: event.body[name] for name in WEBHOOK_KEYS if name in event.body},
@@ -186,6 +194,10 @@ def _announce(event: Event) -> Announcement | None:
     body, (family, _, verb) = event.body, event.action.partition(".")
     if family == "approval":
         return _announce_approval(event)
+    if family == "breaker" and body["scope"] == Scope.TEAM:
+        state = "is stopped" if verb == "opened" else "is at work again"
+        text = f"The team {body['name']} {state}. {body['reason']}"
+        return Announcement(Topic.BREAKERS, text, reverse("controls"))
     if family == "breaker":
         text = f"The breaker of the {body['scope']} {body['name']} {verb}. {body['reason']}"
         return Announcement(Topic.BREAKERS, text, reverse("controls"))

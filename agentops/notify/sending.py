@@ -15,8 +15,10 @@ from functools import partial
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery
 
+from agentops.accounts import teams
 from agentops.db.connections import connection_scope
 from agentops.notify import transports
+from agentops.notify.channels import owner_of
 from agentops.notify.models import Channel, Notice
 from agentops.tasks import heartbeats, jobs
 from audit.now import Now, now
@@ -57,8 +59,8 @@ def send_due() -> list[threading.Thread]:
     return threads
 
 
-def failing_channels() -> list[str]:
-    """Return the names of the channels that keep refusing a notice, and have taken none since."""
+def failing_channels() -> dict[str, str]:
+    """Return the team of each channel that keeps refusing a notice and has taken none since."""
     notices = Notice.objects.filter(channel=OuterRef("pk"))
     refused = notices.filter(sent_at=None, tries__gte=FAILING_AFTER_TRIES).exclude(tried_at=None)
     channels = Channel.objects.annotate(
@@ -67,7 +69,7 @@ def failing_channels() -> list[str]:
     )
     has_taken_none = Q(sent_at=None) | Q(sent_at__lt=F("refused_at"))
     failing = channels.filter(has_taken_none, refused_at__isnull=False)
-    return list(failing.values_list("name", flat=True))
+    return {channel.name: owner_of(channel, teams.current()) for channel in failing}
 
 
 def _is_time_to_send(channel: Channel) -> bool:

@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     schedule: str
     timezone: str | ZoneInfo
     overlap: bool
+    internal: bool
 
 
 class Workflow:
@@ -56,6 +57,8 @@ class Workflow:
         self.timeout = seconds(timeout, f"{self.name}: timeout")
         self.max_steps = options.get("max_steps", DEFAULT_MAX_STEPS)
         self.overlap = options.get("overlap", False)
+        # Only `run.spawn` or its own schedule can start it.
+        self.internal = options.get("internal", False)
         self.schedule = None
         if "schedule" in options:
             self.schedule = Cron(
@@ -81,6 +84,16 @@ class Workflow:
         self.signature.check_from_outside(given)
         return self.signature.input(given)
 
+    def accept_from(
+        self, given: Mapping[str, Any], may_call: Callable[[str], bool]
+    ) -> dict[str, Json]:
+        """Do what `accept` does, for a submitter who may name only some tools in the input."""
+        return self.accept(given)
+
+    def named_tools(self, input: Mapping[str, Json]) -> list[str]:
+        """Return the tools that this stored input asks for. Only a built-in workflow's does."""
+        return []
+
     def title(self, input: Mapping[str, Json]) -> str:
         """Return the title of a task with this stored input, or "" if it is to have none."""
         return summaries.fill_in(self.summary, self.signature, input)
@@ -100,6 +113,8 @@ class Workflow:
             return "timeout must be more than zero."
         if not isinstance(self.max_steps, int) or self.max_steps < 1:
             return f"max_steps must be a whole number from 1; got {self.max_steps!r}."
+        if not isinstance(self.internal, bool):
+            return f"internal must be True or False; got {self.internal!r}."
         if self.schedule and self.signature.required:
             return f"a schedule gives no input, so {self.signature.required[0]!r} needs a default."
         if not self.schedule and options.keys() & {"timezone", "overlap"}:

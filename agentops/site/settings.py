@@ -243,6 +243,7 @@ CACHES = {
 }
 AGENTOPS_REQUIRE_TOTP = _read_boolean("AGENTOPS_REQUIRE_TOTP")
 AGENTOPS_OIDC_CLAIM = os.environ.get("AGENTOPS_OIDC_CLAIM") or "email"
+AGENTOPS_OIDC_MAPPING = os.environ.get("AGENTOPS_OIDC_MAPPING", "").strip()
 ACCOUNT_ADAPTER = "agentops.accounts.sign_in.AccountAdapter"
 ACCOUNT_FORMS = {"login": "agentops.accounts.sign_in.SignInForm"}
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = public_url.scheme

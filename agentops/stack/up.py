@@ -35,7 +35,7 @@ from agentops.stack.supervisor import (
     write_pid_file,
 )
 
-DEMO_APPS = ["agentops.demo.desk", "agentops.demo.brief", "agentops.demo.assistant"]
+DEMO_APPS = [f"agentops.demo.{name}" for name in ("desk", "support", "brief", "assistant")]
 # -P keeps the working directory from the front of the import path.
 AGENTOPS = [sys.executable, "-P", "-m", "agentops"]
 # A model's answer may take 120 s, and then has to be recorded.

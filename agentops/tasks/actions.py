@@ -15,6 +15,7 @@ from agentops.accounts.callers import Caller, Permission, clean_reason, describe
 from agentops.exceptions import Conflict
 from agentops.tasks import audit_events, family, rerun
 from agentops.tasks.models import Ending, Task, lock_task
+from agentops.tasks.ownership import NOT_THEIR_TEAM
 from agentops.tasks.queue import wake
 from approvals import requests
 from approvals.kinds import Kind
@@ -30,6 +31,8 @@ class Action(StrEnum):
 
 def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:
     """Return the error that the action would now raise for this caller, if there is one."""
+    if task.team not in caller.own_teams:
+        return PermissionDenied(NOT_THEIR_TEAM)
     # A submitter may cancel their own task, but not once it is paused or ending.
     is_out_of_their_hands = not task.is_final and bool(task.ending or task.pause)
     is_own_cancel = action == Action.CANCEL and _is_submitter(caller, task)
@@ -133,7 +136,9 @@ def request_ending(task: Task, ending: Ending, error: str) -> None:
 
 
 def require_control(caller: Caller, task: Task) -> None:
-    """Raise PermissionDenied unless the caller has submitted the task or is an operator."""
+    """Raise PermissionDenied unless the caller has submitted the task or operates its team."""
+    if task.team not in caller.own_teams:
+        raise PermissionDenied(NOT_THEIR_TEAM)
     if not _is_submitter(caller, task):
         caller.require(Permission.OPERATE)
 

@@ -19,6 +19,7 @@ from agentops.tasks.tool_secrets import ToolSecrets
 from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.redact import masked, masked_arguments, secrets_in, with_secret_replaced
+from audit.visibility import team_field
 
 # The engine makes these itself, so a secret that happens to occur in one must not spoil it.
 UNMASKED_KEYS = {
@@ -60,7 +61,7 @@ def event_row(
 
 def common_fields(task: Task) -> dict[str, Json]:
     """Return the fields that every event of a task has, so that each can be read on its own."""
-    fields: dict[str, Json] = {"workflow": task.workflow}
+    fields: dict[str, Json] = {"workflow": task.workflow, **team_field(task.team)}
     if task.on_behalf_of_id:
         fields["on_behalf_of"] = users.name_of(task.on_behalf_of_id)
     if task.conversation:

@@ -276,7 +276,9 @@ def _why_not_sent(task: Task, step: Step | None) -> str:
             return CallDetail.AWAITS_RELEASE_AND_POLICY()
         case WaitingNote.BREAKER_OPEN:
             reason = plain_error(values["reason"])
-            return CallDetail.AWAITS_BREAKER(name=values["name"], reason=reason)
+            is_team = values["scope"] == "team"
+            wording = CallDetail.AWAITS_ITS_TEAM if is_team else CallDetail.AWAITS_BREAKER
+            return wording(name=values["name"], reason=reason)
         case WaitingNote.LIMIT_USED_UP:
             return CallDetail.AWAITS_LIMIT(name=values["name"])
         case WaitingNote.RETRY:

@@ -46,6 +46,7 @@ class CallDetail(Wording):
     AWAITS_RELEASE = "It waits for the release of the halt."
     AWAITS_RELEASE_AND_POLICY = "It waits for the release, and the policy has yet to judge it."
     AWAITS_RESUME = "Its task is paused."
+    AWAITS_ITS_TEAM = "It waits, because the team {name} is stopped. {reason}"
     AWAITS_BREAKER = "It waits, because the breaker of {name} is open. {reason}"
     AWAITS_LIMIT = 'It waits, because the limit "{name}" is used up.'
     AWAITS_RETRY = "It will be tried again. The last try failed: {error}"

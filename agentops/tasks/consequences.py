@@ -34,6 +34,7 @@ from approvals.kinds import Kind
 from approvals.models import Status
 from audit.messages import Wording
 from audit.now import Now
+from audit.visibility import Visibility
 
 MAX_OPEN_CALLS = 2000
 OPEN_STATES = [state for state in State if state not in FINAL]
@@ -42,6 +43,7 @@ HELD_BY_A_GUARD = [WaitingFor.KILL_SWITCH, WaitingFor.BREAKER, WaitingFor.LIMIT]
 # A call with one of these stays where it is after a release too.
 KEPT_BACK = (
     CallDetail.AWAITS_BREAKER,
+    CallDetail.AWAITS_ITS_TEAM,
     CallDetail.AWAITS_LIMIT,
     CallDetail.AWAITS_RESUME,
     CallDetail.AWAITS_RESCUE,
@@ -78,7 +80,7 @@ class CancelPreview:
 
 @dataclass(frozen=True)
 class OpenCalls:
-    """The calls that are not over, in the whole installation. After a halt, this is its picture."""
+    """The calls that are not over. After a halt, this is its picture."""
 
     may_have_happened: list[CallDescription]
     # These may have happened too, and their tools are idempotent.
@@ -117,37 +119,40 @@ def preview_cancel(tasks: Sequence[Task]) -> CancelPreview:
     return preview
 
 
-def preview_release() -> ReleasePreview:
-    """Return what releasing the kill switch would start, and what it can no longer stop."""
-    held = Task.objects.filter(waiting_for=WaitingFor.KILL_SWITCH)
-    due = Task.objects.filter(wake_at__lte=Now()).exclude(waiting_for=WaitingFor.KILL_SWITCH)
+def preview_release(teams: Visibility) -> ReleasePreview:
+    """Return what a release would start of these teams' work, and what it can no longer stop."""
+    tasks = Task.objects.filter(teams.condition())
+    held = tasks.filter(waiting_for=WaitingFor.KILL_SWITCH)
+    due = tasks.filter(wake_at__lte=Now()).exclude(waiting_for=WaitingFor.KILL_SWITCH)
     by_workflow = held.values_list("workflow").annotate(tasks=Count("pk")).order_by("-tasks")
-    return ReleasePreview(open_calls(), list(by_workflow), due.count())
+    return ReleasePreview(open_calls(teams), list(by_workflow), due.count())
 
 
-def calls_that_may_have_happened() -> list[CallDescription]:
+def calls_that_may_have_happened(teams: Visibility) -> list[CallDescription]:
     """Describe the calls that are in flight or in doubt. This reads less than `open_calls`."""
     running = Attempt.objects.filter(outcome=Outcome.RUNNING).exclude(step__effect="read")
     in_doubt = Step.objects.filter(in_doubt=True).values_list("pk", flat=True)
     ids = [*in_doubt[:MAX_OPEN_CALLS], *running.values_list("step", flat=True)[:MAX_OPEN_CALLS]]
-    records = call_records.read(Q(pk__in=[*ids, *_abandoned_step_ids()]))
+    records = _read_steps([*ids, *_abandoned_step_ids()], teams)
     return [call for call in _describe_once_each(records) if call.state in MAY_HAVE_HAPPENED]
 
 
-def open_calls() -> OpenCalls:
-    """Describe every call that is not over, except those that only wait for an approval."""
+def open_calls(teams: Visibility) -> OpenCalls:
+    """Describe these teams' open calls, except those that only wait for an approval."""
     awaits_approval = Q(approval__status=Status.PENDING, approval__kind=Kind.CALL, in_doubt=False)
     unfinished = Step.objects.filter(task__state__in=OPEN_STATES, finished_at=None)
+    unfinished = unfinished.filter(teams.condition("task__team"))
     unfinished = unfinished.exclude(effect="read").exclude(awaits_approval)
     # If there are too many, those that have been sent matter most.
     sent_first = unfinished.order_by(Case(When(tries=0, then=1), default=0), "pk")
     step_ids = list(sent_first.values_list("pk", flat=True)[: MAX_OPEN_CALLS + 1])
-    held = Task.objects.filter(waiting_for__in=HELD_BY_A_GUARD).defer(*LARGE_FIELDS, "metadata")
+    held = Task.objects.filter(teams.condition(), waiting_for__in=HELD_BY_A_GUARD)
+    held = held.defer(*LARGE_FIELDS, "metadata")
     held_tasks = list(held.order_by("created_at")[: MAX_OPEN_CALLS + 1])
-    to_undo = _effects_of_rollbacks()
+    to_undo = _effects_of_rollbacks(teams)
     is_complete = max(len(step_ids), len(held_tasks), len(to_undo)) <= MAX_OPEN_CALLS
 
-    records = call_records.read(Q(pk__in=[*step_ids, *to_undo, *_abandoned_step_ids()]))
+    records = _read_steps([*step_ids, *to_undo, *_abandoned_step_ids()], teams)
     calls = _describe_once_each(records)
     for task in held_tasks:
         calls += call_descriptions.held_without_a_step(task, records)
@@ -166,6 +171,10 @@ def open_calls() -> OpenCalls:
         kept_back=[call for call in not_sent if _is_kept_back(call)],
         is_complete=is_complete,
     )
+
+
+def _read_steps(ids: list[int], teams: Visibility) -> dict[StepKey, CallRecord]:
+    return call_records.read(Q(pk__in=ids) & teams.condition("task__team"))
 
 
 def _abandoned_step_ids() -> list[int]:
@@ -205,10 +214,10 @@ def _is_kept_back(call: CallDescription) -> bool:
     return any(detail.made(call.detail) for detail in KEPT_BACK)
 
 
-def _effects_of_rollbacks() -> list[int]:
+def _effects_of_rollbacks(teams: Visibility) -> list[int]:
     """Return the ids of the effects in the families of the tasks that are rolling back."""
     undoing = Task.objects.filter(state__in=OPEN_STATES, ending__in=UNDOING_ENDINGS).only("pk")
-    tasks = list(undoing[:MAX_OPEN_CALLS])
+    tasks = list(undoing.filter(teams.condition())[:MAX_OPEN_CALLS])
     effects = Step.objects.filter(task__in=[*tasks, *family.descendants(*tasks)], undoes=None)
     effects = effects.filter(status=StepStatus.SUCCEEDED).exclude(effect="read")
     return list(effects.values_list("pk", flat=True)[: MAX_OPEN_CALLS + 1])

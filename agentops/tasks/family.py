@@ -8,6 +8,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from agentops.tasks.models import LARGE_FIELDS, Step, Task, lock_task
+from audit.visibility import Visibility
 
 
 def ancestor_ids(task_id: UUID) -> list[UUID]:
@@ -102,7 +103,9 @@ def _goes_with(child: Task, parent: Task) -> bool:
 def earlier_calls(task: Task) -> QuerySet[Task]:
     """Return the outside calls before this one in its conversation.
 
-    Each user has their own conversations, even if the names are the same.
+    Each user has their own conversations, even if the names are the same. One conversation may
+    have the calls of several teams, and those of other teams are left out.
     """
     same = Task.objects.filter(conversation=task.conversation, submitted_by=task.submitted_by_id)
+    same = same.filter(Visibility.of(task.team).condition())
     return same.filter(created_at__lt=task.created_at) if task.conversation else same.none()

@@ -54,6 +54,7 @@ PLAINER: dict[Wording, str] = {
 # A reason that is not listed, such as a tool's own, goes with a rule's own reason.
 MOST_SERIOUS_FIRST: list[Wording | None] = [
     Reason.SAME_OBJECT,
+    Reason.SAME_OBJECT_ELSEWHERE,
     Reason.UNUSUAL_AMOUNT,
     Reason.AMOUNT_UNKNOWN,
     Reason.AMOUNT_NEGATIVE,

@@ -8,11 +8,12 @@
 
 from uuid import UUID
 
+from django.core.exceptions import PermissionDenied
 from django.db import transaction
 
 from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.exceptions import Conflict
-from agentops.tasks import audit_events, family
+from agentops.tasks import audit_events, family, ownership
 from agentops.tasks.models import Ending, State, Step, Task, group_by_call, lock_task
 from agentops.tasks.submit import related_task, save_and_queue, submitter_for
 from agentops.tasks.wording import ReportLine, StepNote
@@ -25,6 +26,11 @@ def rerun(caller: Caller, task_id: UUID, reason: str = "") -> Task:
     reason = clean_reason(reason, required=False)
     family.lock_ancestors(task_id)
     task = lock_task(task_id)
+    if task.team not in caller.own_teams:
+        raise PermissionDenied(ownership.NOT_THEIR_TEAM)
+    # The task may be from before its workflow had a team.
+    for workflow in task.workflows:
+        ownership.require_may_start(caller, workflow)
     family.descendants(task, locked=True)
     if obstacle := why_not_rerun(task):
         raise Conflict(obstacle)

@@ -7,17 +7,19 @@ from functools import partial
 from django.db import transaction
 from django.db.models import QuerySet
 
+from agentops.accounts import teams
 from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
 from agentops.exceptions import NotFound
 from agentops.sdk import registry
 from agentops.sdk.cron import Cron
 from agentops.sdk.errors import suggest
-from agentops.tasks import jobs
+from agentops.tasks import jobs, ownership
 from agentops.tasks.models import FINAL, LARGE_FIELDS, Schedule, State, Task
 from agentops.tasks.submit import save_and_queue
 from audit import trail
 from audit.actors import SYSTEM
 from audit.now import now
+from audit.visibility import Visibility, team_field
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ def declared() -> dict[str, Cron]:
     return {name: w.schedule for name, w in sorted(registry.workflows.items()) if w.schedule}
 
 
-def summaries() -> list[ScheduleSummary]:
-    """Return a summary of each declared schedule."""
+def summaries(visible: Visibility) -> list[ScheduleSummary]:
+    """Return a summary of each schedule of these teams."""
     pauses, moment = dict(Schedule.objects.values_list("workflow", "pause")), now()
     return [
         ScheduleSummary(
@@ -45,10 +47,15 @@ def summaries() -> list[ScheduleSummary]:
             cron,
             pauses.get(name, ""),
             None if pauses.get(name) else cron.next_after(moment),
-            _latest_first(name).first(),
+            _latest_first(name).filter(visible.condition()).first(),
         )
-        for name, cron in declared().items()
+        for name, cron in _declared_by(visible).items()
     ]
+
+
+def _declared_by(visible: Visibility) -> dict[str, Cron]:
+    owner = teams.current().of_workflow
+    return {name: cron for name, cron in declared().items() if owner(name) in visible}
 
 
 def fire_due() -> None:
@@ -72,7 +79,7 @@ def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> Sch
     """Pause or resume a schedule, and return its summary. Raises NotFound."""
     caller.require(Permission.OPERATE)
     reason = clean_reason(reason, required=False)
-    if name not in (crons := declared()):
+    if name not in (crons := _declared_by(caller.own_teams)):
         raise NotFound(f"There is no schedule {name[:100]!r}. {suggest(name[:100], crons)}")
     schedule = _lock(name, crons[name])
     if paused != bool(schedule.pause):
@@ -81,8 +88,9 @@ def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> Sch
         schedule.pause = describe_action("Paused", caller, reason) if paused else ""
         schedule.save()
         action = "schedule.paused" if paused else "schedule.resumed"
-        trail.append(action, caller.actor, {"workflow": name, "reason": reason})
-    return next(summary for summary in summaries() if summary.workflow == name)
+        body = {"workflow": name, "reason": reason} | team_field(caller.teams.of_workflow(name))
+        trail.append(action, caller.actor, body)
+    return next(summary for summary in summaries(caller.own_teams) if summary.workflow == name)
 
 
 @transaction.atomic
@@ -94,12 +102,14 @@ def _fire(name: str, cron: Cron, slot: datetime) -> None:
     schedule.through = slot
     schedule.save()
     workflow, earlier = registry.workflows[name], _latest_first(name)
+    team = ownership.team_of_workflow(teams.current(), name)
     if not workflow.overlap and (running := earlier.exclude(state__in=FINAL).first()):
         body = {"workflow": name, "slot": slot.isoformat(), "reason": f"{running} is still open."}
-        trail.append("schedule.skipped", SYSTEM, body)
+        trail.append("schedule.skipped", SYSTEM, body | team_field(team))
         return
-    task = Task(workflow=name, input=workflow.signature.input({}), slot=slot)
-    task.previous = earlier.filter(state=State.COMPLETED).first()
+    task = Task(workflow=name, team=team, input=workflow.signature.input({}), slot=slot)
+    # The workflow may have been another team's, whose result this task must not be given.
+    task.previous = earlier.filter(Visibility.of(team).condition(), state=State.COMPLETED).first()
     save_and_queue(task, slot=slot.isoformat())
 
 

@@ -1,17 +1,21 @@
 """Queries that several packages share: what a caller may see, and which attempts are running."""
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.sdk import registry
+from agentops.sdk.workflows import Workflow
 from agentops.tasks import heartbeats
 from agentops.tasks.models import Attempt, Outcome, Task
 from approvals import deadline_clock
 from approvals.models import Approval
+from audit.visibility import ALL_TEAMS, Visibility
 
 
 def visible_tasks(caller: Caller) -> QuerySet[Task]:
-    """Return the tasks that the caller may see. Staff see all, and an agent sees its own."""
-    everything = Task.objects.select_related("submitted_by", "on_behalf_of")
+    """Return the tasks that the caller may see. Staff see their teams', and an agent its own."""
+    everything = Task.objects.filter(caller.visible_teams.condition())
+    everything = everything.select_related("submitted_by", "on_behalf_of")
     if caller.may(Permission.READ_ALL):
         return everything
     # With no user, the filter would match the tasks that the server started.
@@ -23,11 +27,37 @@ def visible_approvals(caller: Caller) -> QuerySet[Approval]:
 
     Each is annotated with `due_at`, which is its deadline in real time.
     """
-    everything = Approval.objects.prefetch_related("decisions__checker")
+    everything = Approval.objects.filter(caller.visible_teams.condition())
+    everything = everything.prefetch_related("decisions__checker", "decisions__deputy_for")
     everything = everything.annotate(due_at=F("deadline") + deadline_clock.time_stopped())
     if caller.may(Permission.READ_ALL):
         return everything
     return everything.filter(task__in=visible_tasks(caller).values("pk"))
+
+
+def listed_tasks(caller: Caller) -> QuerySet[Task]:
+    """Return the visible tasks, without those that the console's team switcher leaves out."""
+    return visible_tasks(caller).filter(_chosen_team(caller))
+
+
+def listed_approvals(caller: Caller) -> QuerySet[Approval]:
+    """Return the visible approvals, without those that the team switcher leaves out."""
+    return visible_approvals(caller).filter(_chosen_team(caller))
+
+
+def visible_workflows(caller: Caller, teams: Visibility) -> dict[str, Workflow]:
+    """Return the apps' workflows that belong to one of these teams or to none, by name."""
+    owner = caller.teams.of_workflow
+    return {
+        name: each for name, each in registry.declared_workflows().items() if owner(name) in teams
+    }
+
+
+def _chosen_team(caller: Caller) -> Q:
+    if caller.listed_teams == caller.visible_teams:
+        return Q()
+    # A change of the policy concerns the chosen team too.
+    return caller.listed_teams.condition() | Q(team=ALL_TEAMS)
 
 
 def abandoned_but_running() -> QuerySet[Attempt]:
@@ -36,12 +66,13 @@ def abandoned_but_running() -> QuerySet[Attempt]:
     return unanswered.filter(worker__in=heartbeats.live_processes().values("name"))
 
 
-def attempts_in_flight() -> list[Attempt]:
-    """Return every attempt whose tool may be running now, with the oldest first."""
+def attempts_in_flight(teams: Visibility) -> list[Attempt]:
+    """Return these teams' attempts whose tool may be running now, with the oldest first."""
     running = Attempt.objects.filter(outcome=Outcome.RUNNING)
     ids = [
         *running.values_list("pk", flat=True),
         *abandoned_but_running().values_list("pk", flat=True),
     ]
-    attempts = Attempt.objects.filter(pk__in=ids).select_related("step")
+    attempts = Attempt.objects.filter(teams.condition("step__task__team"), pk__in=ids)
+    attempts = attempts.select_related("step")
     return list(attempts.defer("step__input", "step__output").order_by("started_at"))

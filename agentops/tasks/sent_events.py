@@ -28,7 +28,7 @@ def send(
     ended, or has too many events that it has not taken.
     """
     # A large payload takes a while to check, so that is done before the task is locked.
-    require_control(caller, Task.objects.only("submitted_by").get(pk=task_id))
+    require_control(caller, Task.objects.only("submitted_by", "team").get(pk=task_id))
     check_idempotency_key(idempotency_key)
     try:
         require_name(name)

@@ -1,10 +1,11 @@
 """Creates a task: checks the request, stores the task with its first event, and queues it."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import IntegrityError, transaction
 
 from agentops.accounts import users
@@ -13,7 +14,8 @@ from agentops.accounts.models import User
 from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable, suggest, why_invalid
 from agentops.sdk.values import Json, digest, storable
-from agentops.tasks import audit_events
+from agentops.sdk.workflows import Workflow
+from agentops.tasks import audit_events, ownership, selectors
 from agentops.tasks.models import Task
 from agentops.tasks.queue import mark_due
 from audit.actors import SYSTEM, Actor
@@ -40,6 +42,7 @@ def submit(
     An outside call comes `drafted`, with its own fields and a validated input.
     """
     caller.require(Permission.SUBMIT)
+    ownership.require_may_start(caller, workflow)
     check_idempotency_key(idempotency_key)
     if abs(priority) > MAX_PRIORITY:
         raise ValidationError(f"priority must be from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
@@ -52,7 +55,8 @@ def submit(
 
     # An unknown name is refused: a slip in it would let that person check their own request.
     principal = users.find(on_behalf_of) if on_behalf_of else None
-    task = drafted or Task(workflow=workflow, input=validate_input(workflow, given))
+    task = drafted or Task(workflow=workflow, input=validate_input(caller, workflow, given))
+    task.team = ownership.team_for(caller, task)
     task.metadata, task.priority = metadata, priority
     task.submitted_by, task.on_behalf_of = submitter, principal
     task.makers = [user.pk for user in (submitter, principal) if user]
@@ -110,8 +114,9 @@ def save_and_queue(task: Task, actor: Actor = SYSTEM, **details: Json) -> None:
 
 
 def related_task(task: Task, **fields: Any) -> Task:
-    """Return an unsaved task that has the same makers, so that none of them can check it."""
+    """Return an unsaved task that has the same team, and the same makers, who cannot check it."""
     inherited = (
+        "team",
         "metadata",
         "priority",
         "retention",
@@ -137,13 +142,31 @@ def to_storable(name: str, value: Any) -> Json:
         raise ValidationError(f"The {name} cannot be stored: {error}.") from None
 
 
-def validate_input(workflow: str, given: Mapping[str, Json]) -> Json:
-    """Return the input as the workflow accepts it. Raises ValidationError."""
+def startable_workflows(caller: Caller) -> dict[str, Workflow]:
+    """Return the apps' workflows that the caller could submit, by name."""
+    own = selectors.visible_workflows(caller, caller.own_teams)
+    return {name: workflow for name, workflow in own.items() if not workflow.internal}
+
+
+def require_not_internal(workflow: str) -> None:
+    """Raise PermissionDenied if nobody may submit the workflow."""
+    if workflow in registry.workflows and registry.workflows[workflow].internal:
+        raise PermissionDenied(
+            f"The workflow {workflow!r} is internal. Only another task or its schedule starts it."
+        )
+
+
+def validate_input(caller: Caller, workflow: str, given: Mapping[str, Json]) -> Json:
+    """Return the input as the workflow accepts it. Raises ValidationError and PermissionDenied."""
     if workflow not in registry.workflows:
         name = workflow[:100]
-        raise ValidationError(f"There is no workflow {name!r}. {suggest(name, registry.workflows)}")
+        hint = suggest(name, startable_workflows(caller))
+        raise ValidationError(f"There is no workflow {name!r}. {hint}")
+    require_not_internal(workflow)
     try:
-        return registry.workflows[workflow].accept(given)
+        return registry.workflows[workflow].accept_from(given, partial(ownership.may_call, caller))
+    except PermissionDenied:
+        raise
     except Exception as error:  # Also the app's own validators.
         raise ValidationError(why_invalid(error)) from None
 

@@ -14,7 +14,7 @@ from uuid import UUID
 import pytest
 from django.db.models import Min
 
-from agentops.accounts import users
+from agentops.accounts import teams, users
 from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.accounts.models import Role, User
 from agentops.agents.definition import Agent
@@ -42,6 +42,7 @@ from approvals.deadline_clock import time_stopped
 from approvals.models import Approval, Status
 from audit.actors import SERVER, Actor
 from audit.now import Now, now
+from audit.text import folded
 
 # Nothing says when a breaker or a limit will let a task go, so `advance` checks on the way.
 MAX_HOLD_CHECKS = 200
@@ -114,9 +115,10 @@ class Engine:
         given = workflow.signature.proposal(input)
         tagged = _tagged_arguments(workflow.signature, input)
         # A test's values may carry tags, as a parent's may. Input from outside may not, so these
-        # are passed in a drafted task, whose input `submit` takes as it is.
+        # are passed in a drafted task, whose input `submit` takes as it is. That also lets a test
+        # start an internal workflow by itself.
         drafted = None
-        if tagged:
+        if tagged or workflow.internal:
             drafted = Task(workflow=workflow.name, input=workflow.signature.input(given | tagged))
         task = submit(THE_SERVER, workflow.name, given, metadata=metadata, drafted=drafted)
         self.work()
@@ -162,6 +164,14 @@ class TaskUnderTest:
     @property
     def title(self) -> str:
         return self._task().title
+
+    @property
+    def team(self) -> str | None:
+        return self._task().team or None
+
+    def is_seen_by(self, *groups: str) -> bool:
+        """Whether staff in these groups would see the task, under the policy in force."""
+        return self._task().team in teams.current().seen_by(list(map(folded, groups)))
 
     @property
     def state(self) -> str:
@@ -294,7 +304,10 @@ def _tagged_form(codec: Codec, value: Any) -> Json:
 
 def _new_checker(approval: Approval) -> Caller:
     name = f"checker-{User.objects.count() + 1}"
-    user = users.add(THE_SERVER, name, [Role.REVIEWER, Role.OPERATOR], groups=[approval.group])
+    # A stage's group gets no further one, so a test notices if it cannot see the request.
+    team = teams.current().by_name.get(approval.team)
+    groups = team.groups[:1] if team and not approval.group else [approval.group]
+    user = users.add(THE_SERVER, name, [Role.REVIEWER, Role.OPERATOR], groups=groups)
     return Caller(Actor(name, "api"), user)
 
 

@@ -13,12 +13,14 @@ from audit.actors import SERVER, SYSTEM, Actor
 from audit.format.leaves import timestamp
 from audit.models import Action, ActionKind, Event, Outcome
 from audit.query import Query
+from audit.visibility import public_name
 
 FORMAT = "actions"
 ROWS_AT_ONCE = 500
 CSV_COLUMNS = [
     *("time_utc", "id", "kind", "sentence", "outcome", "amount", "currency", "makers"),
     *("approvers", "decided_by", "warnings", "undone_utc", "task", "task_title", "workflow"),
+    "team",
 ]
 MAKER_NAMES = {SYSTEM.name: "AgentOps", SERVER.name: "a command on the server"}
 TURNED_DOWN_BY = {
@@ -81,14 +83,21 @@ class ActionRow:
         action, parts = self.action, []
         if action.approvers:
             short = ", which was not enough" if action.needs_more_approvals else ""
-            parts.append(f"Approved by {', '.join(action.approvers)}{short}.")
+            parts.append(
+                f"Approved by {', '.join(map(self._with_absent, action.approvers))}{short}."
+            )
         elif action.is_auto_approved:
             parts.append("Auto-approved, by no person.")
         elif action.kind == ActionKind.CALL and self._ran_unreviewed():
             parts.append("Allowed without a review.")
         if action.decided_by:
-            parts.append(f"{TURNED_DOWN_BY.get(self.outcome, 'Settled by')} {action.decided_by}.")
+            verb = TURNED_DOWN_BY.get(self.outcome, "Settled by")
+            parts.append(f"{verb} {self._with_absent(action.decided_by)}.")
         return " ".join(parts)
+
+    def _with_absent(self, checker: str) -> str:
+        absent = self.action.deputies.get(checker)
+        return f"{checker} for {absent}" if absent else checker
 
     def _ran_unreviewed(self) -> bool:
         # The events of the call itself are in an archive if those of its undoing are all it has.
@@ -151,6 +160,7 @@ def _cells(row: ActionRow) -> dict[str, Any]:
         "time_utc": timestamp(action.at),
         "undone_utc": action.undone_at and timestamp(action.undone_at),
         "sentence": row.sentence,
+        "team": public_name(action.team),
         "amount": row.amount,
         "makers": ", ".join(action.makers),
         "approvers": ", ".join(action.approvers),

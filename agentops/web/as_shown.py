@@ -26,6 +26,7 @@ from agentops.web import circumstances
 from agentops.web.circumstances import Circumstances
 from approvals import kinds
 from approvals.models import Approval
+from approvals.subjects import AccessChange
 from audit import messages
 from audit.format.leaves import timestamp
 from audit.messages import Message, StoredMessage
@@ -103,6 +104,13 @@ def record(approval: Approval, place: Place, field: str = "") -> dict[str, Json]
     }
 
 
+def describe_access_change(change: AccessChange) -> str:
+    """Say who gains and who loses access to some work."""
+    parts = {"Gain access": change["gain"], "Lose access": change["lose"]}
+    lists = (f"{verb}: {', '.join(names)}." for verb, names in parts.items() if names)
+    return " ".join([f"{change['work']}.", *lists])
+
+
 def _signer(approval: Approval) -> signing.Signer:
     return signing.Signer(salt=f"as shown {approval.pk} {approval.digest}")
 
@@ -153,7 +161,11 @@ def _policy_change(approval: Approval) -> dict[str, Json]:
     differing = f"Of the last {preview.calls:,} calls, {len(preview.differences):,} would have"
     return {
         "diff": list(preview.diff),
-        "notices": [*preview.warnings, f"{differing} been decided differently."],
+        "notices": [
+            *preview.warnings,
+            *map(describe_access_change, preview.access),
+            f"{differing} been decided differently.",
+        ],
     }
 
 
@@ -184,7 +196,8 @@ class _Masker:
         # The difference of the two figures is the call's own amount.
         is_secret = use["has_secret_amounts"] or self.approval.context.get("amount") == MASK
         figures = {name: MASK if is_secret else use[name] for name in ("before", "after")}
-        return {name: use[name] for name in ("name", "allows", "fits")} | figures
+        shared = {"is_shared": True} if use.get("is_shared") else {}
+        return {name: use[name] for name in ("name", "allows", "fits")} | figures | shared
 
     def summary(self, summary: str, task: str) -> str:
         """Return a call's sentence if it can show no secret. `task` is an id or its start."""

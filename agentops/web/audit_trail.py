@@ -24,9 +24,11 @@ from audit.format import Invalid
 from audit.format.leaves import Record
 from audit.models import Action, Event
 from audit.query import Query
+from audit.visibility import Visibility
 
 CHUNK_CHARS = 64 * 1024
 FORMATS = (*export.FORMATS, action_rows.FORMAT)
+NO_SUCH_TASK = "The trail has nothing of such a task."
 
 
 def search_page(query: Query, cursor: str | None, limit: int = DEFAULT_LIMIT) -> Page[Event]:
@@ -47,12 +49,19 @@ def catch_up_for(query: Query) -> None:
         index.catch_up()
 
 
-def evidence_of(task: UUID, read: Callable[[Record], object] = lambda record: None) -> Evidence:
-    """Return the task's evidence, as `evidence.gather` does. Raises NotFound."""
+def evidence_of(
+    task: UUID, teams: Visibility, read: Callable[[Record], object] = lambda record: None
+) -> Evidence:
+    """Return the evidence of one of these teams' tasks, as `evidence.gather` does.
+
+    Raises NotFound. A task's relatives always have its team.
+    """
+    if _is_hidden(task, teams):
+        raise NotFound(NO_SUCH_TASK)
     gathered = evidence.gather(task, read)
     # A task of which the trail has nothing is the worst case, and not a wrong address.
     if gathered.is_empty and not Task.objects.filter(pk=task).exists():
-        raise NotFound("The trail has nothing of such a task.")
+        raise NotFound(NO_SUCH_TASK)
     return gathered
 
 
@@ -62,6 +71,8 @@ def start_export(
     """Record an export in any of the FORMATS, and return it. Raises Invalid and ValidationError."""
     if format not in FORMATS:
         raise ValidationError(f"The format is one of: {', '.join(FORMATS)}.")
+    if (task := export.only_task(query)) and _is_hidden(task, query.teams):
+        raise NotFound(NO_SUCH_TASK)
     if format == action_rows.FORMAT:
         return action_rows.export_csv(actor, query)
     catch_up_for(query)
@@ -87,6 +98,12 @@ def download(
         content_type=f"{'application/jsonl' if has_proofs else 'text/csv'}; charset=utf-8",
         headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )
+
+
+def _is_hidden(task: UUID, teams: Visibility) -> bool:
+    # Its events may all be archived, and restored events may have no task.
+    rows = (Task.objects.filter(pk=task), Event.objects.filter(task=task))
+    return not teams.is_all and any(each.exclude(teams.condition()).exists() for each in rows)
 
 
 def _position(cursors: Cursors, cursor: str | None) -> search.Position | None:

@@ -2,6 +2,9 @@
 
 A warning stops nothing: the gate has already put the call before a person. It says what that person
 could easily miss, such as a payee that only looks familiar.
+
+Warnings quote only what the request's own team may see, whoever reads them. A decision's event
+keeps them, and that team can read it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -30,6 +33,7 @@ from approvals.models import Approval, Status
 from audit.messages import Wording
 from audit.now import Now
 from audit.text import keys_and_values
+from audit.visibility import Visibility
 
 RECENT = timedelta(days=7)
 MAX_OF_A_KIND = 3
@@ -100,8 +104,10 @@ def for_request(approval: Approval, facts: CallFacts | None) -> list[CallWarning
         return []
     if facts is None:
         return [CallWarning(text) for text in _about_characters(approval.args)]
-    tool = facts.tool
-    matches = look_alikes.near_matches(facts.arguments, _related_tools(tool), _unique_of(tool))
+    tool, teams = facts.tool, Visibility.of(approval.team)
+    matches = look_alikes.near_matches(
+        facts.arguments, _related_tools(tool), _unique_of(tool), teams
+    )
     texts = [
         *(Caution.LOOKS_LIKE_ANOTHER(value=match.value, known=match.known) for match in matches),
         *about_values(facts.arguments, facts.amount),
@@ -143,7 +149,7 @@ def earlier_calls_to_payee(facts: CallFacts) -> list[EarlierCall] | None:
     """Return the latest calls for the same payee. None if the call names no payee."""
     if (payee := payee_argument(facts.arguments)) is None:
         return None
-    to_payee = facts.others.filter(marks__contains=facts.exact_mark(f"args.{payee}"))
+    to_payee = facts.known.filter(marks__contains=facts.exact_mark(f"args.{payee}"))
     earlier = _describe_uses(
         to_payee.filter(tool__in=_related_tools(facts.tool)), MAX_EARLIER_CALLS
     )
@@ -169,6 +175,7 @@ def _about_other_calls(approval: Approval, facts: CallFacts) -> Iterator[CallWar
         state = call.state.label.lower()
         yield CallWarning(Caution.SIMILAR_CALL(summary=call.summary, state=state), task=call.task)
     same = Approval.objects.filter(kind=Kind.CALL, tool=approval.tool, summary=approval.summary)
+    same = same.filter(Visibility.of(approval.team).condition())
     same = same.exclude(pk=approval.pk).order_by("-created_at")
     for other in same.filter(status=Status.PENDING)[:1]:
         yield CallWarning(Caution.SAME_CALL_WAITS(), request=other.pk)
@@ -189,7 +196,7 @@ def _similar_uses(facts: CallFacts) -> QuerySet[Use]:
         others = (same for name, same in same_argument.items() if name != facts.tool.amount)
         shares_another = Q(*others, _connector=Q.OR)
         is_similar |= Q(shares_another, amount=facts.amount.amount, currency=facts.amount.currency)
-    return facts.others.filter(
+    return facts.known.filter(
         is_similar,
         tool__in=_related_tools(facts.tool),
         at__gt=Now() - RECENT,

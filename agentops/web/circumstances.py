@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from django.db.models import Q
 
+from agentops.accounts import teams
 from agentops.guards import limits
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.policy import versions
-from agentops.guards.policy.fields import as_regex
 from agentops.guards.policy.schema import Policy
 from agentops.sdk import registry
+from agentops.sdk.name_patterns import as_regex
 from agentops.tasks import call_descriptions, call_states, consequences, selectors
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.consequences import ReleasePreview
@@ -21,6 +22,7 @@ from agentops.web import call_warnings
 from agentops.web.call_warnings import CallWarning, EarlierCall
 from approvals import kinds
 from approvals.models import Approval
+from audit.visibility import EVERYTHING, Visibility
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class LimitUse:
     fits: bool
     # Whether the figures include an amount that the trail must not have.
     has_secret_amounts: bool
+    # Whether other teams have used some of it. `fits` counts that, and the figures leave it out.
+    is_shared: bool
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,9 @@ def of_request(approval: Approval) -> Circumstances:
     """Return the request's circumstances as they are now."""
     if not approval.task:
         is_release = approval.is_pending and approval.tool == kinds.KILL_SWITCH_RELEASE
-        return Circumstances(release=consequences.preview_release() if is_release else None)
+        # Every team can read the decision on a release, so it must keep no team's figures.
+        is_kept = is_release and not teams.current()
+        return Circumstances(release=consequences.preview_release(EVERYTHING) if is_kept else None)
     facts, position = call_warnings.facts_for(approval), approval.step_subject.step
     call = call_descriptions.of_requests([approval]).get(approval.pk)
     running = selectors.abandoned_but_running().filter(
@@ -93,19 +99,23 @@ def of_request(approval: Approval) -> Circumstances:
 
 def _limit_uses(facts: CallFacts) -> list[LimitUse]:
     uses, policy = [], versions.current().policy
-    secret_uses = facts.others.filter(_has_a_secret_amount(policy))
+    secret_uses = facts.known.filter(_has_a_secret_amount(policy))
     for check in limits.checks_for(policy.limits, facts):
         if not check.limit.per or check.cost is None:
             continue
-        used = check.used(facts.others)
+        used, is_shared = (
+            check.used(facts.known),
+            check.is_used_beyond(Visibility.of(facts.task.team)),
+        )
         uses.append(
             LimitUse(
                 name=check.limit.name,
                 allows=plain_limit(limits.describe_limit(check.limit)),
                 before=check.shown(used),
                 after=check.shown(limits.EXACT.add(used, check.cost)),
-                fits=check.fits(used),
+                fits=check.fits(check.used(facts.others) if is_shared else used),
                 has_secret_amounts=bool(check.currency and check.used(secret_uses)),
+                is_shared=is_shared,
             )
         )
     return uses

@@ -51,12 +51,11 @@ SENTENCES = {
     "schedule.resumed": "{who} resumed the schedule of {workflow}",
     "schedule.skipped": "A scheduled run of {workflow} was skipped",
     "policy.applied": "{who} put version {policy_version} of the policy in force",
-    "breaker.opened": "{who} opened the breaker of the {scope} {name}",
-    "breaker.closed": "{who} closed the breaker of the {scope} {name}",
     "breaker.probe_failed": "A trial call failed, so the breaker of {name} stayed open",
     "channel.added": "{who} added the notification channel {channel}",
     "channel.removed": "{who} removed the notification channel {channel}",
     "kill_switch.tripped": "{who} halted all agents",
+    "kill_switch.left_in_flight": "Calls of the team {team} were in flight when {who} halted",
     "kill_switch.released": "{who} released the halt",
     "audit.exported": "{who} exported from the trail, as {format}",
     "audit.verified": "{who} verified the trail, and found it as it was sealed",
@@ -79,6 +78,8 @@ SENTENCES = {
     "alert.opened": "An alert was opened: {summary}",
     "alert.acknowledged": "{who} acknowledged the alert: {summary}",
     "alert.resolved": "An alert was resolved: {summary}",
+    "deputy.named": "{who} named {deputy} as the deputy of {user}",
+    "deputy.ended": "{who} ended the time of {deputy} as the deputy of {user}",
     "token.created": "{who} made an API token for {user}",
     "token.revoked": "{who} revoked API tokens of {user}",
 }
@@ -211,7 +212,8 @@ class _Values(dict[str, str]):
         event = self.event
         match name:
             case "who":
-                return actor_name(event.actor)
+                absent = event.text("deputy_for")
+                return actor_name(event.actor) + (f", as the deputy of {absent}," if absent else "")
             case "call":
                 return self.call or plain_summary(summary_of(event))
             case "name_in_words":
@@ -254,6 +256,13 @@ def _cancel(event: Event) -> str:
     return f"{{who}} cancelled the task, with its effects {effects}"
 
 
+def _breaker(event: Event) -> str:
+    is_opened = event.action == "breaker.opened"
+    if event.text("scope") == "team":
+        return f"{{who}} {'stopped' if is_opened else 'resumed'} the team {{name}}"
+    return f"{{who}} {'opened' if is_opened else 'closed'} the breaker of the {{scope}} {{name}}"
+
+
 def _refusal(event: Event) -> str:
     name = "{user}" if event.text("user") else "an unknown name"
     why = REFUSED_BY.get(event.text("by"), "it was not allowed")
@@ -288,6 +297,8 @@ WORKED_OUT: dict[str, Callable[[Event], str]] = {
     "approval.approved": _decision,
     "approval.rejected": _decision,
     "approval.answered": _decision,
+    "breaker.opened": _breaker,
+    "breaker.closed": _breaker,
     "user.changed": lambda e: "{who} changed the account of {user}: {changes}",
     "user.sign_in_refused": _refusal,
 }

@@ -26,6 +26,7 @@ from audit import search
 from audit.export import SUCCESS_ACTIONS
 from audit.models import Event
 from audit.query import contains_text
+from audit.visibility import Visibility
 
 SIMILAR_SCRIPTS = {"LATIN", "CYRILLIC", "GREEK"}
 # Letters and pairs of letters that pass for others, beyond what Unicode lists for other scripts.
@@ -101,7 +102,7 @@ def odd_letters(word: str) -> str:
 
 
 def near_matches(
-    args: Mapping[str, Json], tools: Collection[str], skip: str | None
+    args: Mapping[str, Json], tools: Collection[str], skip: str | None, teams: Visibility
 ) -> list[NearMatch]:
     """Return the arguments that are nearly what one of these tools was given in an earlier call.
 
@@ -112,7 +113,7 @@ def near_matches(
         for path, text in dict.fromkeys(texts_in(args))
         if path != skip and _is_a_name(text)
     ][:MAX_VALUES]
-    history = _history(tools, [text for _, text in values]) if values else {}
+    history = _history(tools, [text for _, text in values], teams) if values else {}
     matches = []
     for path, text in values:
         own = history.get((path, text))
@@ -169,7 +170,9 @@ def _script(char: str) -> str:
     return str(categories.alias(char))
 
 
-def _history(tools: Collection[str], values: list[str]) -> dict[tuple[str, str], History]:
+def _history(
+    tools: Collection[str], values: list[str], teams: Visibility
+) -> dict[tuple[str, str], History]:
     """Return the values of these tools' latest calls, and of older calls with a similar value."""
     size = Func("body", function="octet_length", output_field=IntegerField())
     of_tools = Q(*(Q(tool=tool) & contains_text(tool) for tool in tools), _connector=Q.OR)
@@ -178,7 +181,7 @@ def _history(tools: Collection[str], values: list[str]) -> dict[tuple[str, str],
     has_a_piece = Q(*map(contains_text, sorted(pieces)), _connector=Q.OR)
     events: set[Event] = set()
     for match in (successes, successes & has_a_piece):
-        events.update(search.newest_matching(match, MAX_EVENTS))
+        events.update(search.newest_matching(match, MAX_EVENTS, teams.condition()))
 
     history: dict[tuple[str, str], History] = defaultdict(History)
     for event in sorted(events, key=lambda event: -event.pk):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from agentops.accounts import teams
 from agentops.accounts.models import User
 from agentops.sdk import registry
 from agentops.web import event_sentences
@@ -12,6 +13,7 @@ from audit.models import Action
 from audit.query import Query
 from audit.query.terms import qualified
 from audit.text import folded
+from audit.visibility import Visibility
 
 MAX_SUGGESTIONS = 3
 # The names of tools and workflows that this process does not have are taken from these.
@@ -20,6 +22,7 @@ NOUNS = {
     "action": "kind of event",
     "tool": "tool",
     "workflow": "workflow",
+    "team": "team",
     **dict.fromkeys(("actor", "approver", "person"), "user"),
 }
 
@@ -44,12 +47,15 @@ class Hint:
 def for_query(query: Query) -> list[Hint]:
     """Return a hint for each value in the query that names nothing known."""
     return [
-        hint for name, values in query.qualifiers if name in NOUNS for hint in _hints(name, values)
+        hint
+        for name, values in query.qualifiers
+        if name in NOUNS
+        for hint in _hints(name, values, query.teams)
     ]
 
 
-def _hints(name: str, values: list[str]) -> Iterator[Hint]:
-    known = {folded(each): each for each in sorted(_known_values(name))}
+def _hints(name: str, values: list[str], visible: Visibility) -> Iterator[Hint]:
+    known = {folded(each): each for each in sorted(_known_values(name, visible))}
     for value in values:
         if (typed := folded(value)) not in known:
             containing = sorted((each for each in known if typed in each), key=len)
@@ -57,15 +63,22 @@ def _hints(name: str, values: list[str]) -> Iterator[Hint]:
             yield Hint(name, value, [known[each] for each in nearest[:MAX_SUGGESTIONS]])
 
 
-def _known_values(name: str) -> set[str]:
-    recent = Action.objects.order_by("-at")[:RECENT_ACTIONS]
+def _known_values(name: str, visible: Visibility) -> set[str]:
+    recent = Action.objects.filter(visible.condition()).order_by("-at")[:RECENT_ACTIONS]
+    all_teams = teams.current()
     match name:
         case "action":
             names = event_sentences.known_names()
             return {*names, *(each.partition(".")[0] for each in names)}
         case "tool":
             used = recent.values_list("tools", flat=True)
-            return {*registry.tools, *(tool for tools in used for tool in tools)}
+            declared = (tool for tool in registry.tools if all_teams.of_tool(tool) in visible)
+            return {*declared, *(tool for tools in used for tool in tools)}
         case "workflow":
-            return {*registry.workflows, *recent.values_list("workflow", flat=True)} - {""}
+            declared = (
+                each for each in registry.workflows if all_teams.of_workflow(each) in visible
+            )
+            return {*declared, *recent.values_list("workflow", flat=True)} - {""}
+        case "team":
+            return {team for team in all_teams.by_name if team in visible}
     return {*User.objects.values_list("username", flat=True), SYSTEM.name, SERVER.name}

@@ -37,6 +37,7 @@ KINDS = {
     "channel": ActionKind.CHANNEL,
     "user": ActionKind.ACCOUNT,
     "token": ActionKind.ACCOUNT,
+    "deputy": ActionKind.ACCOUNT,
     "audit": ActionKind.TRAIL,
     "backup": ActionKind.TRAIL,
 }
@@ -63,6 +64,7 @@ def fold(linked: Sequence[tuple[Link, Event]], submitted: Event | None) -> Actio
         task=first.task,
         task_title=submitted.text("title") if submitted else "",
         workflow=first.text("workflow"),
+        team=first.team,
     )
     if "step" in first.body or first.action.startswith("approval."):
         # The events of the call itself may be in an archive, while those of its undoing are not.
@@ -139,6 +141,10 @@ def _read_decisions(action: Action, events: list[Event]) -> None:
     """Find whose approvals the call ran on, or has so far, and who else has decided on it."""
     success = outcomes.progress_of(events).success
     for event in events:
+        if absent := event.text("deputy_for"):
+            action.deputies[event.actor] = absent
+        elif event.text("decision"):
+            action.deputies.pop(event.actor, None)
         if event.action == "attempt.started":
             action.approvers = event.texts("approved_by")
             action.is_auto_approved = bool(event.body.get("auto_approved"))
@@ -183,6 +189,7 @@ def _fill_in_search_columns(action: Action, events: list[Event], submitted: Even
     action.tools = _distinct(event.tool for event in events if event.task or not action.summary)
     # The `user` of an event is whom it was done to, as when an admin changes an account.
     named = [*action.makers, *action.approvers, *action.actors, events[0].text("user")]
+    named += [event.text(name) for event in events for name in ("deputy", "deputy_for")]
     action.people = [name for name in _distinct(named) if name != SYSTEM.name]
 
     of_task = keys_and_values(list(submitted.mapping("input").values())) if submitted else ()

@@ -77,6 +77,7 @@ class Action(models.Model):
     task = models.UUIDField(null=True)
     task_title = models.TextField(default="")
     workflow = models.TextField(default="")
+    team = models.TextField(default="")
     # The id of the latest request that asked to allow it.
     request = models.TextField(default="")
 
@@ -85,6 +86,8 @@ class Action(models.Model):
     approvers = _names()
     needs_more_approvals = models.BooleanField(default=False)
     is_auto_approved = models.BooleanField(default=False)
+    # For each person who decided it as a deputy: whom they stood in for.
+    deputies = models.JSONField(default=dict)
     # Who turned it down, answered it or settled it.
     decided_by = models.TextField(default="")
     # How many warnings there were when it was approved.
@@ -101,6 +104,7 @@ class Action(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["at"], name="action_by_time"),
+            models.Index(fields=["team"], name="action_by_team"),
             models.Index(fields=["task"], condition=Q(task__isnull=False), name="action_by_task"),
             models.Index(
                 fields=["amount"], condition=Q(amount__isnull=False), name="action_by_amount"

@@ -65,11 +65,13 @@ class Event(models.Model):
     approvers = ArrayField(models.TextField(), null=True)
     amount = models.DecimalField(max_digits=60, decimal_places=30, null=True)
     currency = models.TextField(default="")
+    team = models.TextField(default="", db_default="")
 
     class Meta:
         # Most are partial, so that the engine's own events, which are most, cost them nothing.
         indexes = [
             models.Index(fields=["at"], name="event_by_time"),
+            models.Index(fields=["team"], name="event_by_team"),
             models.Index(fields=["task"], condition=Q(task__isnull=False), name="event_by_task"),
             models.Index(
                 fields=["actor", "at"], condition=~Q(actor="system"), name="event_by_actor"

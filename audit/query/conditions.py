@@ -26,7 +26,9 @@ MIN_ID_DIGITS = 8
 MAX_ACTIONS_READ_FOR_SPELLINGS = 10
 EXPORTED = "audit.exported"
 # The text of a body, up to the name of a person who has a part in its event.
-BEFORE_A_PERSON = r'(?:"(?:makers|approved_by)": \[[^]]*|"(?:user|on_behalf_of|proposed_by)": )'
+BEFORE_A_PERSON = (
+    r'(?:"(?:makers|approved_by)": \[[^]]*|"(?:user|on_behalf_of|proposed_by|deputy|deputy_for)": )'
+)
 
 # Each qualifier's name with its values, of which any may match.
 Qualifiers = list[tuple[str, list[str]]]
@@ -179,7 +181,7 @@ def _event_qualifier(name: str, value: str) -> Q:
             name_in_json = re.escape(json.dumps(folded(value)))
             is_named = Q(body__regex=rf"{BEFORE_A_PERSON}{name_in_json}")
             return contains_text(value) & (Q(actor=folded(value)) | is_named)
-        case "task":
+        case "task" | "team":
             return _action_qualifier(name, value)
     actions = Action.objects.filter(_action_qualifier(name, value)).values("pk")
     return Q(Exists(ActionEvent.objects.filter(event_id=OuterRef("pk"), action_id__in=actions)))
@@ -201,6 +203,8 @@ def _action_qualifier(name: str, value: str) -> Q:
             return family & contains_text(value)
         case "workflow":
             return Q(workflow__iexact=value) & contains_text(value)
+        case "team":
+            return Q(team=folded(value))
         case "kind":
             return Q(kind=_choice(name, value, ActionKind))
         case "outcome":

@@ -19,6 +19,7 @@ from audit.models import READABLE_TIMES
 from audit.query import conditions, terms
 from audit.query.conditions import Qualifiers
 from audit.query.terms import FILTERS
+from audit.visibility import EVERYTHING, Visibility
 
 MAX_QUERY_CHARS = 500
 MICROSECOND = timedelta(microseconds=1)
@@ -44,6 +45,7 @@ class Query:
     qualifiers: Qualifiers = field(default_factory=list)
     # The id of a task, or its start, if the query asks for that task and for nothing else.
     only_task: str | None = None
+    teams: Visibility = EVERYTHING
 
     @property
     def match(self) -> Q:
@@ -51,9 +53,11 @@ class Query:
         return self.event_condition()
 
     @property
-    def in_range(self) -> Q:
+    def in_scope(self) -> Q:
+        """The condition for the rows that are searched at all: by their time and their team."""
         earliest, latest = READABLE_TIMES
-        return Q(at__gte=self.since or earliest, at__lte=self.until or latest)
+        in_time = Q(at__gte=self.since or earliest, at__lte=self.until or latest)
+        return in_time & self.teams.condition()
 
 
 class ZoneField(forms.CharField):
@@ -85,8 +89,8 @@ class SearchForm(forms.Form):
         super().__init__(data)
         self.fields |= {name: _optional_text() for name in FILTERS}
 
-    def query(self) -> Query:
-        """Return the parsed query, or raise ValidationError.
+    def query(self, teams: Visibility) -> Query:
+        """Return the parsed query, which searches only these teams' rows. Raises ValidationError.
 
         Every word must match. A qualifier that is given twice matches either value.
         """
@@ -106,6 +110,9 @@ class SearchForm(forms.Form):
         has_more = bool(parsed.words or parsed.phrases or parsed.comparisons or since or until)
         # The record has the range in UTC, since it does not say in which zone the text was meant.
         recorded = given | {"since": since, "until": until, "zone": None}
+        if teams.names is not None:
+            # Otherwise an export would pass for one of the whole trail.
+            recorded["visible_teams"] = ", ".join(sorted(teams.names)) or "none"
         return Query(
             event_condition=cache(partial(conditions.for_events, parsed, qualifiers)),
             since=since,
@@ -114,6 +121,7 @@ class SearchForm(forms.Form):
             action_match=conditions.for_actions(parsed, qualifiers),
             qualifiers=qualifiers,
             only_task=None if has_more else _only_task(qualifiers),
+            teams=teams,
         )
 
     def _bounds(self, name: str, from_text: list[str]) -> Iterator[datetime]:

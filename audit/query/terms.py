@@ -12,7 +12,10 @@ from django.core.exceptions import ValidationError
 from audit.query import spellings
 from audit.text import folded
 
-FILTERS = ("actor", "tool", "task", "action", "approver", "person", "workflow", "kind", "outcome")
+FILTERS = (
+    *("actor", "tool", "task", "action", "approver"),
+    *("person", "workflow", "team", "kind", "outcome"),
+)
 QUALIFIERS = (*FILTERS, "amount", "since", "until")
 COMPARISONS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "=": "exact", "": "exact"}
 # Phones and word processors curl quotation marks. One with no partner is plain text.

@@ -143,7 +143,7 @@ def test_an_announcement_ends_a_wait_before_the_next_sweep(api, web, task, no_sw
     run(task)
 
     async def announce():
-        message = {"type": "changed", "topics": ["task", f"task.{task.pk}"]}
+        message = {"type": "changed", "topics": [["", "task"], ["", f"task.{task.pk}"]]}
         await get_channel_layer().group_send(GROUP, message)
 
     # Again and again, because the watcher may still be subscribing.

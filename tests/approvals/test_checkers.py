@@ -9,15 +9,16 @@ from approvals.models import Approval
 from approvals.subjects import ReleaseSubject
 from approvals.terms import Stage, Terms
 from audit.actors import SERVER
+from audit.visibility import Visibility
 
-MAKER, VOTER, OTHER = 1, 2, 3
+MAKER, VOTER, OTHER, ABSENT = 1, 2, 3, 4
 
 
-def asked(kind, group=""):
+def asked(kind, group="", team="", voted_for=()):
     terms = Terms(stages=(Stage(group, count=2),))
     draft = requests.Draft("Decide", ReleaseSubject("why", "halt"), [], [MAKER], terms)
-    approval = requests.create(kind, draft)
-    approval.voters = [VOTER]
+    approval = requests.create(kind, draft, team=team)
+    approval.voters, approval.voted_for = [VOTER], list(voted_for)
     approval.save()
     return approval
 
@@ -30,6 +31,25 @@ def test_python_and_sql_agree_on_who_may_decide(db):
         checker = Checker(id, roles, groups, SERVER)
         allowed = {approval for approval in approvals if why_not(approval, checker) is None}
         assert set(Approval.objects.filter(checkable_by(checker))) == allowed, checker
+
+
+def test_python_and_sql_agree_about_teams_and_deputies(db):
+    cases = product(Kind, ["", "payables"], [[], [ABSENT]])
+    approvals = [asked(kind, "", team, voted_for) for kind, team, voted_for in cases]
+    approvals += [asked(Kind.CALL, "finance", team) for team in ("", "payables")]
+    access = list(product([[], ["finance"]], [Visibility.of(), Visibility.of("payables")]))
+    absent = [
+        [Checker(id, ["reviewer"], groups, SERVER, teams)]
+        for id, (groups, teams) in product([MAKER, VOTER, ABSENT], access[1:])
+    ]
+    ties = [(each, None) for each in absent] + [([], id) for id in (MAKER, VOTER, ABSENT, None)]
+    for id, (groups, teams), (stands_in_for, deputy) in product([MAKER, OTHER], access, ties):
+        checker = Checker(
+            id, ["reviewer", "operator"], groups, SERVER, teams, stands_in_for, deputy
+        )
+        allowed = {approval.pk for approval in approvals if why_not(approval, checker) is None}
+        found = Approval.objects.filter(checkable_by(checker)).values_list("pk", flat=True)
+        assert set(found) == allowed, checker
 
 
 def test_each_refusal_has_its_own_code(db):

@@ -9,6 +9,7 @@ from audit.actions import index
 from audit.actors import SERVER
 from audit.query import SearchForm
 from audit.verification import runs
+from audit.visibility import EVERYTHING
 
 
 def add(count=1, *, action="thing.done", sealed=True, body=None, **options):
@@ -22,7 +23,7 @@ def add(count=1, *, action="thing.done", sealed=True, body=None, **options):
 
 
 def found(limit=100, **filters):
-    return search.newest(SearchForm(filters).query(), limit)[::-1]
+    return search.newest(SearchForm(filters).query(EVERYTHING), limit)[::-1]
 
 
 def verified():
@@ -32,7 +33,7 @@ def verified():
 def listed(q="", **filters):
     """The matching actions with their words, oldest first."""
     index.catch_up()
-    query = SearchForm({"q": q} | filters).query()
+    query = SearchForm({"q": q} | filters).query(EVERYTHING)
     return action_rows.describe(search.newest_actions(query, 100)[::-1])
 
 

@@ -11,6 +11,7 @@ from audit.actors import Actor
 from audit.models import Event, VerificationState
 from audit.verification import runs, state, verifier
 from audit.verification.state import current_status
+from audit.visibility import EVERYTHING
 from tests.audit.conftest import add, archive_older_than, verified
 from tests.driving import Desk, advance, in_thread, run, set_clock, start
 from tests.pages import open_page
@@ -211,7 +212,7 @@ def test_a_failure_stays_on_every_page_and_export_once_its_alert_is_acknowledged
     change(ids[3], "api")
     finish_a_pass()
     alerts.watch()
-    alerts.acknowledge(cast.operator, alerts.open_alerts().get(kind="verification").pk)
+    alerts.acknowledge(cast.operator, alerts.open_alerts(EVERYTHING).get(kind="verification").pk)
     story = open_page(web.auditor, "/audit/?q=acme").link("#actions a")
     others = ("/audit/", "/audit/events/", f"/audit/events/{ids[0]}/", f"/audit/tasks/{task.pk}/")
     for address in (story, *others):

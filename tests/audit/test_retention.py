@@ -17,6 +17,7 @@ from audit.format import Invalid
 from audit.models import Archive, Event, LegalHold
 from audit.now import Now
 from audit.query import SearchForm
+from audit.visibility import EVERYTHING
 from tests.audit.conftest import add, found, verified
 from tests.driving import Desk, Shop, run, run_all, set_clock, start
 
@@ -190,7 +191,7 @@ def test_a_hold_covers_children_and_cannot_be_placed_or_removed_by_a_slip(audit)
 @pytest.mark.parametrize("format", ["jsonl", "csv"])
 def test_an_export_that_archiving_overtakes_fails(audit, format):
     aged(400, retention="transaction")
-    lines = export(SERVER, SearchForm({}).query(), format).lines
+    lines = export(SERVER, SearchForm({}).query(EVERYTHING), format).lines
     next(lines)
     audit("archive")
     with pytest.raises(Invalid, match="Export again"):

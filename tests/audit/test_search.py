@@ -13,6 +13,7 @@ from audit.actions import index
 from audit.actors import Actor
 from audit.models import Event
 from audit.query import SearchForm
+from audit.visibility import EVERYTHING
 from tests.audit import conftest
 from tests.driving import advance
 
@@ -166,7 +167,7 @@ def test_paging_finds_each_match_once_however_the_matches_lie(monkeypatch, seed)
     execute_without_triggers(
         "UPDATE audit_event SET at = '2030-01-01'::date + id / 5 * interval '1s'"
     )
-    query, seen, cursor = SearchForm({"q": "wanted"}).query(), [], None
+    query, seen, cursor = SearchForm({"q": "wanted"}).query(EVERYTHING), [], None
     while (one := search_page(query, cursor, 7)).items:
         seen += [event.pk for event in one.items]
         if not (cursor := one.next):
@@ -189,5 +190,5 @@ def test_counting_finds_all_of_a_rare_word_and_says_when_it_has_stopped(
     for number in range(20):
         conftest.add(sealed=False, body={"a": "rare" * (number < 2), "b": "half" * (number % 2)})
     index.catch_up()
-    rows, is_all = search.actions_to_count(SearchForm({"q": word}).query(), "pk")
+    rows, is_all = search.actions_to_count(SearchForm({"q": word}).query(EVERYTHING), "pk")
     assert (len(rows), is_all) == (counted, has_all)

@@ -13,6 +13,7 @@ from audit.actors import SERVER
 from audit.models import Action, Event
 from audit.now import now
 from audit.query import SearchForm
+from audit.visibility import EVERYTHING
 from tests.audit.conftest import add
 from tests.driving import Desk, advance, begin, decide, run, set_clock, start, usd
 from tests.pages import open_page
@@ -275,7 +276,7 @@ def test_a_list_that_is_behind_says_so(web, monkeypatch):
 
 
 def test_an_old_link_to_a_later_page_of_events_still_leads_there(web):
-    cursor = search_page(SearchForm({}).query(), None, 2).next
+    cursor = search_page(SearchForm({}).query(EVERYTHING), None, 2).next
     response = web.auditor.get("/audit/", {"cursor": cursor, "q": "user"})
     assert urlsplit(response.url).path == "/audit/events/"
     assert parse_qs(urlsplit(response.url).query) == {"cursor": [cursor], "q": ["user"]}

@@ -55,7 +55,7 @@ def test_pages_warn_of_a_missing_part(web):
     ],
 )
 def test_an_error_page_or_an_account_page_has_the_switch_too(web, monkeypatch, address, status):
-    monkeypatch.setattr(latency, "tool_latencies", lambda: 1 / 0)
+    monkeypatch.setattr(latency, "tool_latencies", lambda teams: 1 / 0)
     web.operator.raise_request_exception = False
     page = open_page(web.operator, address)
     assert page.status == status

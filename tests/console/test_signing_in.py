@@ -263,3 +263,66 @@ def test_a_guests_user_name_from_another_directory_is_not_trusted(through_entra,
 def test_an_address_that_only_the_id_token_verifies_signs_in(through_provider):
     users.add(THE_SERVER, "desk@example.com", ["reviewer"])
     assert through_provider(userinfo={})
+
+
+MAPPING = """
+values:
+  AP Clerks: {groups: Finance, roles: reviewer}
+  "1002": {groups: [treasury], roles: [operator]}
+"""
+
+
+@pytest.fixture
+def mapping(db, settings, tmp_path):
+    file = settings.AGENTOPS_OIDC_MAPPING = tmp_path / "mapping.yaml"
+    file.write_text(MAPPING)
+    users.add(THE_SERVER, "desk@example.com", ["auditor"], groups=["by-hand", "treasury"])
+    return file
+
+
+def access():
+    user = User.objects.get()
+    return user.groups, user.roles
+
+
+def test_each_sign_in_applies_the_mapping_and_leaves_the_rest(through_provider, mapping):
+    assert through_provider(groups=["AP Clerks", "unmapped"])
+    assert access() == (["by-hand", "finance"], ["auditor", "reviewer"])
+    assert through_provider(groups=1002)
+    assert access() == (["by-hand", "treasury"], ["auditor", "operator"])
+    for _ in range(2):
+        assert through_provider()
+    assert access() == (["by-hand"], ["auditor"])
+    assert Event.objects.filter(action="user.changed", actor="the sign-in provider").count() == 3
+
+
+@pytest.mark.parametrize(
+    ("claim", "claims"),
+    [
+        ("realm_access.roles", {"realm_access": {"roles": ["AP Clerks"]}}),
+        ("https://example.com/groups", {"https://example.com/groups": ["AP Clerks"]}),
+        ("roles", {"roles": ["AP Clerks"], "userinfo": {}}),
+    ],
+)
+def test_the_claim_may_be_nested_a_url_or_in_the_id_token(through_provider, mapping, claim, claims):
+    mapping.write_text(f"claim: {claim}{MAPPING}")
+    assert through_provider(**claims)
+    assert "finance" in access()[0]
+
+
+def test_a_claim_that_was_too_long_to_send_refuses_the_sign_in(through_provider, mapping, caplog):
+    assert not through_provider(_claim_names={"groups": "src1"})
+    assert "too many values" in caplog.text
+    assert access() == (["by-hand", "treasury"], ["auditor"])
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [("", "values: it is missing"), (MAPPING.replace("reviewer", "reviwer"), "Line 3: roles")],
+)
+def test_a_mapping_with_a_mistake_refuses_the_sign_in(
+    through_provider, mapping, caplog, text, error
+):
+    mapping.write_text(text)
+    assert not through_provider(groups=["AP Clerks"])
+    assert error in caplog.text

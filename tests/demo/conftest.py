@@ -6,7 +6,7 @@ import pytest
 
 import agentops.demo
 
-MODULES = ("troubles", "bank", "mail", "desk", "brief")
+MODULES = ("troubles", "bank", "mail", "desk", "support", "brief")
 
 
 @pytest.fixture

@@ -245,7 +245,7 @@ def test_an_edited_payment_with_two_stages_can_be_finished(engine, demo, editors
     # Two stages, and then the email.
     for _ in range(3):
         request = pending(2).get()
-        choose(who_can_decide(request).last().username, request)
+        choose(who_can_decide(request)[-1], request)
         engine.advance(61)
     assert task(2).state == "completed"
     assert paid_to(demo.bank.main, "ridge-freight") == [(amount["amount"], False)]

@@ -14,6 +14,7 @@ class Payments:
     def __init__(self, site):
         self.site, self.operator = site, site.staff
         site.command("policy", "apply", str(PROJECT / "agentops/demo/policy.yaml"))
+        site.sql("UPDATE accounts_user SET groups = '{operations}' RETURNING id")
         self.finance = site.add_user("fiona", "reviewer", group="finance")
         self.more_finance = site.add_user("farid", "reviewer", group="finance")
         self.treasury = site.add_user("tess", "reviewer", group="treasury")

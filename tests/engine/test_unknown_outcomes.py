@@ -12,6 +12,7 @@ from agentops.tasks import heartbeats
 from agentops.tasks.models import Attempt, Task
 from agentops.tasks.selectors import attempts_in_flight
 from approvals.models import Approval
+from audit.visibility import EVERYTHING
 from tests.driving import (
     PAST_SETTLING,
     Desk,
@@ -132,13 +133,13 @@ def test_a_tool_that_outlives_its_timeout_counts_as_in_flight_while_its_worker_l
     cast, client, slow
 ):
     _, task, answer = slow
-    assert attempts_in_flight() == []
+    assert attempts_in_flight(EVERYTHING) == []
     heartbeats.beat("worker")
     assert [attempt.abandoned for attempt in kill_switch.trip(cast.operator, "drill")] == [True]
     client.force_login(cast.operator.user)
     assert "is still running" in client.get(f"/approvals/{pending(task).pk}/").text
     answer()
-    assert attempts_in_flight() == []
+    assert attempts_in_flight(EVERYTHING) == []
 
 
 def test_an_async_tool_is_cancelled_at_its_deadline(db):

@@ -13,6 +13,7 @@ from agentops.guards.models import Pace
 from agentops.tasks import actions
 from agentops.tasks.models import Task
 from audit.now import now
+from audit.visibility import EVERYTHING
 from tests.driving import (
     Desk,
     Pause,
@@ -38,7 +39,7 @@ COOL_DOWN = 31
 
 
 def breaker_of(name="transfer"):
-    return next(each for each in summaries.breaker_summaries() if each.name == name)
+    return next(each for each in summaries.breaker_summaries(EVERYTHING) if each.name == name)
 
 
 def calls(desk, count, **input):

@@ -11,13 +11,14 @@ from agentops.notify.models import Notice
 from agentops.testing.database import execute_without_triggers
 from audit import sealing
 from audit.models import Event
+from audit.visibility import EVERYTHING
 from tests.driving import advance, in_thread, nudge, run, start
 
 
 def watch(after=0):
     advance(after)
     alerts.watch()
-    return [(each.priority, each.kind) for each in alerts.open_alerts()]
+    return [(each.priority, each.kind) for each in alerts.open_alerts(EVERYTHING)]
 
 
 def test_an_alert_is_sent_once_acknowledged_and_resolves_by_itself(history, cast, client):

@@ -13,6 +13,7 @@ from agentops.sdk import registry
 from agentops.tasks import actions, pruning
 from audit.actors import SERVER
 from audit.now import now
+from audit.visibility import EVERYTHING
 from tests.driving import (
     AT_ONCE,
     Desk,
@@ -32,7 +33,8 @@ DAY = timedelta(days=1)
 
 
 def read(workflow="", span=DAY):
-    readings = figures.readings(figures.finished_task_groups(now() - span, DAY, workflow), workflow)
+    selected = figures.selection(EVERYTHING, workflow)
+    readings = figures.readings(figures.finished_task_groups(now() - span, DAY, selected), selected)
     return {each.figure.name: each for each in readings}
 
 
@@ -49,7 +51,7 @@ def test_each_figure_against_a_known_history(history):
         "unrestored": (0, 11),
         "compensation_success": (1, 2),
     }
-    wait = figures.approval_wait(now() - DAY)
+    wait = figures.approval_wait(now() - DAY, EVERYTHING)
     assert (wait["count"], wait["median"].seconds // 60, wait["p95"].seconds // 60) == (2, 1, 10)
 
 
@@ -67,7 +69,7 @@ def test_the_figures_read_ended_tasks_from_one_index(db):
         # So small a table is the one that the planner would most like to scan.
         cursor.execute("VACUUM ANALYZE tasks_task")
     with connection.execute_wrapper(explaining):
-        figures.finished_task_groups(now() - DAY, DAY)
+        figures.finished_task_groups(now() - DAY, DAY, figures.selection(EVERYTHING))
     [plan] = plans
     assert "Index Only Scan using task_by_end" in str(plan)
 
@@ -78,7 +80,9 @@ def test_a_tools_latency_can_be_kept_to_one_workflow(db):
     run(begin(lambda run: shop.buy("rum"), name="other"))
 
     def attempts(workflow):
-        return {tool.name: tool.attempts for tool in latency.tool_latencies(None, workflow)}["buy"]
+        return {
+            tool.name: tool.attempts for tool in latency.tool_latencies(EVERYTHING, None, workflow)
+        }["buy"]
 
     assert [attempts(name) for name in ("", "shop", "other", "none")] == [3, 2, 1, 0]
 
@@ -136,7 +140,7 @@ def test_queue_delay_is_the_wait_for_a_first_worker(history):
     run(task)
     history.well()
     assert figures.queue_delay(
-        figures.finished_task_groups(now() - DAY, DAY)
+        figures.finished_task_groups(now() - DAY, DAY, figures.selection(EVERYTHING))
     ).total_seconds() == pytest.approx(50, abs=5)
 
 

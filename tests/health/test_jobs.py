@@ -28,6 +28,7 @@ from agentops.tasks.queue import Lane
 from audit import seal_files, sealing, signing, trail
 from audit.actors import SERVER
 from audit.models import Pending
+from audit.visibility import EVERYTHING
 from tests.driving import (
     Desk,
     Pause,
@@ -93,7 +94,7 @@ def breaking(monkeypatch, module, name, is_broken):
 
 
 def open_alerts():
-    return [alert.text for alert in alerts.open_alerts()]
+    return [alert.text for alert in alerts.open_alerts(EVERYTHING)]
 
 
 def test_a_bad_schedule_does_not_keep_the_next_from_firing(bad_schedule):
@@ -133,7 +134,7 @@ def test_doctor_warns_of_a_bad_schedule_that_has_not_been_due_yet(bad_schedule, 
 
 
 def test_the_metrics_count_a_jobs_failing_items(bad_schedule):
-    scraped = generate_latest(metrics.Collector()).decode()
+    scraped = generate_latest(metrics.Collector(EVERYTHING)).decode()
     assert 'agentops_job_failures{job_name="fire schedules"} 1.0' in scraped
     assert 'agentops_part_up{part="jobs"} 0.0' in scraped
 
@@ -157,7 +158,7 @@ def test_a_mended_item_is_done_and_its_alert_resolves(bad_schedule, watched):
     assert failing() == []
     advance(61)
     alerts.watch()
-    assert not alerts.open_alerts().filter(kind__startswith="job")
+    assert not alerts.open_alerts(EVERYTHING).filter(kind__startswith="job")
 
 
 def test_a_failure_ends_when_another_clock_has_done_the_item(watched):
@@ -441,4 +442,4 @@ def test_an_alert_opens_though_its_notice_cannot_be_written(db):
     start(Desk().pay)
     advance(61)
     alerts.watch(listener=lambda events: 1 / 0)
-    assert [alert.kind for alert in alerts.open_alerts()] == ["untaken"]
+    assert [alert.kind for alert in alerts.open_alerts(EVERYTHING)] == ["untaken"]

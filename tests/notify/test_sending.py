@@ -16,6 +16,7 @@ from agentops.notify import channels, notices, sending, transports
 from agentops.notify.models import Channel, Notice
 from agentops.tasks import heartbeats, jobs
 from audit.now import Now, now
+from audit.visibility import EVERYTHING
 from tests.driving import Desk, Pause, advance, beating, run, start
 from tests.notify.test_notices import webhook
 from tests.watched_jobs import WatchedJobs, failing
@@ -170,7 +171,7 @@ def test_a_lease_ends_with_its_clocks_heartbeat(http, clock):
 def test_a_channel_that_keeps_refusing_has_an_alert_until_it_takes_a_notice(http, clock):
     def watch():
         alerts.watch([alerts.failing_channels_check(sending.failing_channels)])
-        return [alert.text for alert in alerts.open_alerts()]
+        return [alert.text for alert in alerts.open_alerts(EVERYTHING)]
 
     backlog(webhook(http), 1)
     http.statuses += [500] * sending.FAILING_AFTER_TRIES

@@ -15,6 +15,7 @@ from agentops.tasks.call_states import totals
 from agentops.tasks.models import Ending, Task, lock_task
 from agentops.tasks.wording import WaitingNote
 from approvals.models import Approval
+from audit.visibility import EVERYTHING
 from tests.driving import (
     PAST_SETTLING,
     Desk,
@@ -317,7 +318,7 @@ def test_a_release_lists_every_effect_that_a_held_rollback_has_yet_to_undo():
     kill_switch.trip(THE_SERVER, "drill")
     actions.cancel(THE_SERVER, task.pk)
     run_all()
-    listed = consequences.open_calls().being_undone
+    listed = consequences.open_calls(EVERYTHING).being_undone
     assert [call.summary for call in listed] == ["Buy a", "Buy b", "Buy c"]
 
 
@@ -327,10 +328,10 @@ def test_a_release_says_that_a_call_in_doubt_is_sent_again_unless_it_is_paused()
     kill_switch.trip(THE_SERVER, "drill")
     advance(200)
     run(task)
-    assert len(consequences.open_calls().to_be_repeated) == 1
+    assert len(consequences.open_calls(EVERYTHING).to_be_repeated) == 1
     actions.pause(THE_SERVER, task.pk)
-    assert consequences.open_calls().to_be_repeated == []
-    assert len(consequences.open_calls().may_have_happened) == 1
+    assert consequences.open_calls(EVERYTHING).to_be_repeated == []
+    assert len(consequences.open_calls(EVERYTHING).may_have_happened) == 1
 
 
 def test_a_release_does_not_promise_a_call_that_a_breaker_holds():
@@ -338,5 +339,5 @@ def test_a_release_does_not_promise_a_call_that_a_breaker_holds():
     breakers.trip(THE_SERVER, "tool", "transfer", "bank outage")
     run(start(desk.pay))
     kill_switch.trip(THE_SERVER, "drill")
-    assert consequences.open_calls().to_be_sent == []
-    assert len(consequences.open_calls().kept_back) == 1
+    assert consequences.open_calls(EVERYTHING).to_be_sent == []
+    assert len(consequences.open_calls(EVERYTHING).kept_back) == 1

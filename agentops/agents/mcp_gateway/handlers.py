@@ -28,6 +28,7 @@ from agentops.sdk.errors import Transient
 from agentops.sdk.mcp_config import server_of
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
+from agentops.tasks import ownership
 from agentops.tasks.models import Task
 from agentops.tasks.submit import request_digest, submit
 from audit.now import Now
@@ -52,20 +53,22 @@ GATEWAY_ARGUMENTS = {
 }
 
 
-def list_tools() -> list[Json]:
-    """Return the tools for a client's list.
+def list_tools(caller: Caller) -> list[Json]:
+    """Return the tools that the caller may call, for their client's list.
 
     None has an output schema, because an answer may say that the call is pending, or add remarks.
     """
-    listed: list[Json] = []
+    definitions: dict[str, dict[str, Json]] = {}
     for name, tool in exposed_app_tools().items():
         offered = OfferedTool(tool.signature)
-        definition = {"description": offered.description, "inputSchema": offered.schema}
-        listed.append(_list_entry(name, definition))
+        definitions[name] = {"description": offered.description, "inputSchema": offered.schema}
     for row in upstream_tools.list_all():
-        definition = {key: row.definition.get(key) for key in PARTS_PASSED_ON}
-        listed.append(_list_entry(row.name, definition))
-    return listed
+        definitions[row.name] = {key: row.definition.get(key) for key in PARTS_PASSED_ON}
+    return [
+        _list_entry(name, definition)
+        for name, definition in definitions.items()
+        if ownership.may_call(caller, name)
+    ]
 
 
 def _list_entry(name: str, definition: dict[str, Json]) -> Json:
@@ -88,7 +91,10 @@ def submit_call(
     caller.require(Permission.SUBMIT)
     args = {name: value for name, value in given.items() if name not in GATEWAY_ARGUMENTS}
     key = str(given.get(KEY_ARGUMENT) or key)
+    ownership.require_may_call(caller, name)
     tool = _require_tool(name)
+    # It may have been offered under a shorter name.
+    ownership.require_may_call(caller, tool.name)
     draft = mcp_workflow.draft(tool, args, conversation, str(given.get(REASON_ARGUMENT) or ""))
     # The arguments include their defaults, so that spelling one out does not make another call.
     request = {

@@ -31,6 +31,7 @@ from agentops.guards.policy import versions
 from agentops.sdk import mcp_config, registration, registry
 from agentops.sdk.errors import DefinitionError
 from agentops.sdk.values import Json, digest
+from agentops.tasks import ownership
 from agentops.tasks.models import Attempt, Outcome, Task
 from agentops.tasks.submit import submit, submitter_for
 from audit.now import Now, now
@@ -62,6 +63,7 @@ def propose(
 ) -> tuple[OutsideCall, GoAhead | None]:
     """Submit a call to the gate. With a claimant, a call that may run is claimed at once."""
     caller.require(Permission.SUBMIT)
+    ownership.require_may_call(caller, tool)
     draft = outside_workflow.draft(_declared_tool(tool), args, conversation, because, confidence)
     # The task is stored with its lease already taken, so that no worker gets to it first.
     draft.plan()
@@ -85,6 +87,9 @@ def claim(caller: Caller, id: UUID, claimant: str = "") -> tuple[OutsideCall, Go
 
     A claimant that lost the response gets the same go-ahead again. Nobody else ever does.
     """
+    if not caller.own_teams.is_all:
+        # An agent that has left the team can still report on a call, but can claim none.
+        call_status.find_call(caller, id)
     holder = _lease_holder(caller, claimant)
     # If the policy has just changed, the first execution may end without judging the call.
     for _ in range(2):

@@ -60,6 +60,9 @@ class CallWorkflow(Workflow):
         """Refuse a task that is submitted like that of any other workflow."""
         raise InvalidArguments(f"A task of {self.name} is started through {self._route}.")
 
+    def named_tools(self, input: Mapping[str, Json]) -> list[str]:
+        return [input["tool"]]
+
     def draft(
         self,
         tool: Tool[..., Any],

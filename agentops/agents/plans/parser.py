@@ -7,7 +7,7 @@
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from itertools import islice, pairwise
@@ -28,10 +28,16 @@ YAML_KEYWORDS = {"true": True, "false": False, "null": None, "~": None, "": None
 NUMBER = r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?"
 
 
-def parse_plan(given: Json, tools: Mapping[str, Tool[..., Any]], input: Json) -> dict[str, Json]:
+def parse_plan(
+    given: Json,
+    tools: Mapping[str, Tool[..., Any]],
+    input: Json,
+    check_tool: Callable[[str], None] = lambda name: None,
+) -> dict[str, Json]:
     """Return the stored form of a plan that is given as text or as an object. Raises Mistakes.
 
-    Parsing the stored form again gives the same stored form.
+    Parsing the stored form again gives the same stored form. `check_tool` gets the name of each
+    step's tool before anything is said about its arguments, and may raise.
     """
     given, lines = _parse_text(given) if isinstance(given, str) else (given, LineNumbers())
     steps = given.get("steps") if isinstance(given, dict) else None
@@ -41,6 +47,8 @@ def parse_plan(given: Json, tools: Mapping[str, Tool[..., Any]], input: Json) ->
         plan = Plan.model_validate(given)
     except pydantic.ValidationError as error:
         raise lines.mistakes(error, "the plan") from None
+    for step in plan.steps:
+        check_tool(step.tool)
     steps = tuple(_steps_with_ids_and_types(plan, tools))
     plan = plan.model_copy(update={"steps": steps, "result": _convert_unquoted(plan.result)})
     mistakes = list(islice(PlanValidator(plan, tools, input).mistakes(), MAX_MISTAKES_SHOWN))

@@ -17,6 +17,7 @@ from audit import legal_holds, retention, search
 from audit.actors import SERVER
 from audit.models import Archive, LegalHold
 from audit.query import SearchForm
+from audit.visibility import EVERYTHING
 
 
 def add_verbs(add: AddParser) -> None:
@@ -67,7 +68,9 @@ def restore_archives(
     command: AgentOpsCommand, *, names: list[str], since: str | None, until: str | None, **_: Any
 ) -> None:
     """Restore the named archives, or else all that overlap the range."""
-    in_range = search.archives_in_range(SearchForm({"since": since, "until": until}).query())
+    in_range = search.archives_in_range(
+        SearchForm({"since": since, "until": until}).query(EVERYTHING)
+    )
     available = list(
         in_range.filter(is_destroyed=False).order_by("oldest").values_list("name", flat=True)
     )
@@ -97,7 +100,7 @@ def legal_hold(
     if name and lift:
         legal_holds.lift(SERVER, name, clean_reason(reason))
     elif name:
-        span = SearchForm({"since": since, "until": until}).query()
+        span = SearchForm({"since": since, "until": until}).query(EVERYTHING)
         tasks = _task_and_descendants(task) if task else []
         reason = clean_reason(reason)
         legal_holds.place(SERVER, name, reason, tasks=tasks, since=span.since, until=span.until)

@@ -22,6 +22,7 @@ from audit import archives, search
 from audit.actions import index
 from audit.actors import SERVER
 from audit.query import FILTERS, Query, SearchForm
+from audit.visibility import EVERYTHING
 
 
 def add_verbs(add: AddParser) -> None:
@@ -141,4 +142,4 @@ def _add_query_arguments(parser: ArgumentParser) -> None:
 
 
 def _query_from(options: dict[str, Any]) -> Query:
-    return SearchForm(options | {"q": " ".join(options["words"])}).query()
+    return SearchForm(options | {"q": " ".join(options["words"])}).query(EVERYTHING)

@@ -1,4 +1,4 @@
-"""Counts the actions that match a search: by person, tool, workflow, kind and outcome, and by time.
+"""Counts the actions that match a search: by outcome, kind, team, person, tool, workflow and time.
 
 The counts are exact. If there are too many matches, they cover the newest, and the page says so.
 """
@@ -17,6 +17,7 @@ from audit import search
 from audit.models import ActionKind, Outcome
 from audit.query import Query
 from audit.text import folded
+from audit.visibility import ALL_TEAMS, NO_TEAM
 
 CHOICES_IN_VIEW, MAX_CHOICES = 6, 30
 # Django takes longer to read this many times than PostgreSQL takes to find them.
@@ -60,14 +61,15 @@ class Counts:
 
 def count(box: SearchBox, query: Query) -> Counts | None:
     """Count the matching actions. Returns None if there are none."""
-    columns = (SECONDS, "outcome", "kind", "people", "tools", "workflow")
+    columns = (SECONDS, "outcome", "kind", "people", "tools", "workflow", "team")
     rows, has_all = search.actions_to_count(query, *columns)
     if not rows:
         return None
-    times, outcomes, kinds, people, tools, workflows = zip(*rows, strict=True)
+    times, outcomes, kinds, people, tools, workflows, teams = zip(*rows, strict=True)
     values: dict[str, Iterable[str]] = {
         "outcome": outcomes,
         "kind": kinds,
+        "team": (team for team in teams if team not in (NO_TEAM, ALL_TEAMS)),
         "person": chain.from_iterable(people),
         "tool": chain.from_iterable(tools),
         "workflow": filter(None, workflows),

@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from audit.now import now
 from audit.query import FILTERS, Query, SearchForm, terms
+from audit.visibility import Visibility
 
 # The fields of the two pickers, and the qualifiers that they replace.
 PICKERS = {"from": "since", "to": "until"}
@@ -53,9 +54,9 @@ class SearchBox:
             raise BadRequest("The address names a time zone that this server does not know.")
         return cls(text, zone_form.cleaned_data["zone"] or timezone.get_current_timezone())
 
-    def query(self) -> Query:
+    def query(self, teams: Visibility) -> Query:
         """Return the parsed search. Raises ValidationError."""
-        return SearchForm({"q": self.text, "zone": str(self.zone)}).query()
+        return SearchForm({"q": self.text, "zone": str(self.zone)}).query(teams)
 
     @property
     def address(self) -> str:

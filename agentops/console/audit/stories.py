@@ -22,6 +22,7 @@ from audit.evidence import Evidence
 from audit.format.leaves import Record
 from audit.leaf_checks import CheckedLeaf
 from audit.models import READABLE_TIMES, ActionEvent, ActionKind, Event
+from audit.visibility import Visibility
 
 MAX_EVENTS_LISTED = 2000
 
@@ -89,10 +90,10 @@ class TaskEvidence:
         return [(id, self.titles.get(id, "A task"), id in self.evidence.ancestors) for id in others]
 
 
-def of_task(task: UUID) -> TaskEvidence:
+def of_task(task: UUID, teams: Visibility) -> TaskEvidence:
     """Return the task's evidence with its stories. Raises NotFound."""
     reader = _Reader()
-    evidence = audit_trail.evidence_of(task, reader.read)
+    evidence = audit_trail.evidence_of(task, teams, reader.read)
     events = sorted(reader.events, key=lambda event: event.pk)
     submitted = {event.task: event for event in events if event.action == tallies.FIRST_EVENT}
     proofs = _proofs(evidence)
@@ -117,18 +118,20 @@ def of_task(task: UUID) -> TaskEvidence:
     return TaskEvidence(evidence, titles, stories, listed, len(rows) + reader.dropped)
 
 
-def of_action(id: int) -> tuple[Story, Evidence | None]:
+def of_action(id: int, teams: Visibility) -> tuple[Story, Evidence | None]:
     """Return the story of the action that has this event, and its task's evidence if it has a task.
 
     Raises NotFound.
     """
     action_id = ActionEvent.objects.filter(pk=id).values("action_id")
-    if (stored := search.ACTIONS_TO_SHOW.filter(pk__in=action_id).first()) is None:
+    if (
+        stored := search.ACTIONS_TO_SHOW.filter(teams.condition(), pk__in=action_id).first()
+    ) is None:
         raise NotFound("There is no such action. It may have been archived.")
     ids = set(ActionEvent.objects.filter(action_id=stored.pk).values_list("pk", flat=True))
     evidence = None
     if stored.task:
-        whole = of_task(stored.task)
+        whole = of_task(stored.task, teams)
         stories, evidence = whole.stories, whole.evidence
     else:
         events = Event.objects.filter(pk__in=ids, at__range=READABLE_TIMES).order_by("pk")

@@ -14,7 +14,8 @@ from agentops.health.models import Alert
 @staff_page("GET")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     """List the resolved alerts. The open ones are in every page's context already."""
-    resolved = paginate(request, Alert.objects.exclude(resolved_at=None), "-opened_at")
+    visible = Alert.objects.filter(caller.visible_teams.condition())
+    resolved = paginate(request, visible.exclude(resolved_at=None), "-opened_at")
     return render(request, "controls/alerts.html", {"page": resolved})
 
 

@@ -4,6 +4,7 @@ After a decision the checker stays on the page, and sees what has become of the 
 request opened by itself, a second click could land on its Approve button.
 """
 
+from dataclasses import replace
 from itertools import zip_longest
 from uuid import UUID
 
@@ -21,15 +22,16 @@ from agentops.console.decorators import staff_page
 from agentops.console.filters import ApprovalFilter
 from agentops.console.forms import NeedsAcceptance
 from agentops.exceptions import Conflict, explain
-from agentops.tasks import selectors
+from agentops.tasks import consequences, selectors
 from agentops.tasks.models import Task
 from agentops.tasks.plain_words import plain_summary
 from agentops.web import as_shown, circumstances
 from approvals import kinds
-from approvals.checkers import checkable_by, may_object, may_recall, why_not
+from approvals.checkers import absent_person, checkable_by, may_object, may_recall, why_not
 from approvals.decisions import is_recallable
 from approvals.kinds import MAX_COMMENT_CHARS, Choice, Kind
 from approvals.models import Approval, Status
+from audit.visibility import ALL_TEAMS
 
 CHECKERS_SHOWN = 10
 HTTP_STATUS_BY_ERROR = {
@@ -44,7 +46,8 @@ HTTP_STATUS_BY_ERROR = {
 def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Show a request, or record the posted decision."""
     approval = get_object_or_404(selectors.visible_approvals(caller), pk=id)
-    filters = ApprovalFilter(request.GET, Approval.objects.filter(status=Status.PENDING))
+    pending = selectors.listed_approvals(caller).filter(status=Status.PENDING)
+    filters = ApprovalFilter(request.GET, pending.prefetch_related(None))
     task = selectors.visible_tasks(caller).get(pk=approval.task) if approval.task else None
     if request.method == "GET":
         return _render(request, caller, approval, task, filters)
@@ -55,6 +58,9 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         latest = selectors.visible_approvals(caller).get(pk=id)
         return _render(request, caller, latest, task, filters, error)
     messages.success(request, _confirmation(caller, decided, request.POST["decision"]))
+    # Whoever approves a policy may thereby lose the right to see its request.
+    if decided.team == ALL_TEAMS and not replace(caller).visible_teams.is_all:
+        return redirect("policy")
     return redirect(reverse("approval", args=[id]) + filters.query_string)
 
 
@@ -84,7 +90,7 @@ def _render(
     error: Exception | None = None,
 ) -> HttpResponse:
     refusal = why_not(approval, caller.checker)
-    voters = [vote.checker for vote in approval.votes]
+    voters = [vote.by for vote in approval.votes]
     on_page = circumstances.of_request(approval)
     context: dict[str, object] = {
         "approval": approval,
@@ -102,14 +108,17 @@ def _render(
         "max_comment": MAX_COMMENT_CHARS,
         "circumstances": on_page,
         "call": on_page.call,
-        "release": on_page.release,
+        "absent": None if refusal else absent_person(approval, caller.checker),
         "shown": as_shown.signed_field(approval, on_page),
     }
     if refusal or not approval.is_pending:
         context |= _onward(caller, approval, filters)
     elif approval.kind == Kind.CALL:
         context["shortage_after_edit"] = available_checkers.describe_shortage(
-            approval.role, approval.terms.seats(), but=[*approval.makers, caller.checker.id]
+            approval.role,
+            approval.terms.seats(),
+            [*approval.makers, caller.checker.id],
+            approval.team,
         )
     if task:
         template = "approvals/detail.html"
@@ -117,6 +126,10 @@ def _render(
     else:
         template = "approvals/change.html"
         context["is_policy_change"] = approval.tool == kinds.POLICY_CHANGE
+        if approval.is_pending and approval.tool == kinds.KILL_SWITCH_RELEASE:
+            context["release"] = on_page.release or consequences.preview_release(
+                caller.visible_teams
+            )
     return render(
         request, template, context, status=HTTP_STATUS_BY_ERROR[type(error)] if error else 200
     )

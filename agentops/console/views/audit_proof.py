@@ -22,7 +22,7 @@ from audit.verification.state import current_status
 def action(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     """Show who asked for an action, who decided it on what grounds, and what became of it."""
     index.catch_up()
-    story, evidence = stories.of_action(id)
+    story, evidence = stories.of_action(id, caller.own_teams)
     return _render(request, "audit/story.html", story=story, evidence=evidence)
 
 
@@ -30,7 +30,8 @@ def action(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
 def event(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     """Show one event with its proof."""
     index.catch_up()
-    found = event_rows.prove(list(Event.objects.filter(pk=id, at__range=READABLE_TIMES)))
+    events = Event.objects.filter(caller.own_teams.condition(), at__range=READABLE_TIMES)
+    found = event_rows.prove(list(events.filter(pk=id)))
     if not found:
         raise Http404("There is no such event. It may have been archived.")
     return _render(request, "audit/event.html", proven=found[0], row=found[0].row)
@@ -39,7 +40,7 @@ def event(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
 @staff_page("GET", needs=Permission.READ_TRAIL)
 def evidence(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Show a task's effects and events, and whether any is missing, on a page to print."""
-    whole = stories.of_task(id)
+    whole = stories.of_task(id, caller.own_teams)
     return _render(request, "audit/evidence.html", whole=whole, evidence=whole.evidence)
 
 

@@ -58,13 +58,13 @@ def actions(request: HttpRequest, caller: Caller) -> HttpResponse:
     with suppress(ValidationError):
         Cursors(Event, "-at").read(request.GET.get("cursor", ""))
         return redirect(reverse("events", query=request.GET))
-    return _render_results(request, "audit/actions.html", _actions_context)
+    return _render_results(request, caller, "audit/actions.html", _actions_context)
 
 
 @staff_page("GET", needs=Permission.READ_TRAIL)
 def events(request: HttpRequest, caller: Caller) -> HttpResponse:
     """List the events that match the search, newest first."""
-    return _render_results(request, "audit/events.html", _events_context)
+    return _render_results(request, caller, "audit/events.html", _events_context)
 
 
 @staff_page("GET", needs=Permission.READ_TRAIL)
@@ -72,7 +72,7 @@ def download(request: HttpRequest, caller: Caller) -> HttpResponseBase:
     """Send what matches the search as a file. With `shown_at`, that is just what the page had."""
     box, shown_at = SearchBox.read(request.GET), first_shown_at(request)
     try:
-        query, format = box.query(), request.GET.get("format", "")
+        query, format = _query(caller, box), request.GET.get("format", "")
         # A task's export has to have all of its events, or it could not prove that.
         if shown_at and not query.only_task:
             as_of = _actions_as_of if format == action_rows.FORMAT else _events_as_of
@@ -84,13 +84,19 @@ def download(request: HttpRequest, caller: Caller) -> HttpResponseBase:
         return _render_problem(request, "audit/actions.html", box, error, status=409)
 
 
+def _query(caller: Caller, box: SearchBox) -> Query:
+    query = box.query(caller.narrowed(caller.own_teams))
+    # A link to one task has to work, whichever team the switcher is set to.
+    return box.query(caller.own_teams) if query.only_task else query
+
+
 def _render_results(
-    request: HttpRequest, template: str, results: Callable[[Search], Context]
+    request: HttpRequest, caller: Caller, template: str, results: Callable[[Search], Context]
 ) -> HttpResponse:
     box, shown_at = SearchBox.read(request.GET), first_shown_at(request)
     own_zone = timezone.get_current_timezone()
     try:
-        query = box.query()
+        query = _query(caller, box)
         with timezone.override(box.zone):
             asked = Search(box, query, request.GET.get("cursor"), shown_at or now(), bool(shown_at))
             context = results(asked)

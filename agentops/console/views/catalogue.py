@@ -8,20 +8,30 @@ from django.shortcuts import redirect, render
 from agentops.accounts.callers import Caller
 from agentops.console.decorators import staff_page
 from agentops.health import latency
-from agentops.sdk import registry
-from agentops.tasks import schedules
+from agentops.tasks import schedules, selectors
+from agentops.tasks.submit import startable_workflows
+from audit.visibility import public_name
 
 
 @staff_page("GET")
 def catalogue(request: HttpRequest, caller: Caller) -> HttpResponse:
+    teams, startable = caller.listed_teams, startable_workflows(caller)
+    # The template gets no workflow itself, because it would try to call it.
     workflows = [
-        (name, list(workflow.signature.parameters), workflow.description)
-        for name, workflow in registry.declared_workflows().items()
+        {
+            "name": name,
+            "parameters": list(workflow.signature.parameters),
+            "description": workflow.description,
+            "team": public_name(caller.teams.of_workflow(name)),
+            "is_internal": workflow.internal,
+            "can_be_started": name in startable,
+        }
+        for name, workflow in selectors.visible_workflows(caller, teams).items()
     ]
     context = {
         "workflows": workflows,
-        "schedules": schedules.summaries(),
-        "tools": latency.tool_latencies(),
+        "schedules": schedules.summaries(teams),
+        "tools": latency.tool_latencies(teams),
     }
     return render(request, "catalogue/index.html", context)
 

@@ -15,29 +15,41 @@ from agentops.console.decorators import staff_page
 from agentops.console.pagination import paginate
 from agentops.exceptions import Conflict, explain
 from agentops.guards import breakers, change_requests, kill_switch, summaries
+from agentops.guards.models import Scope
+from agentops.notify import channels
 from agentops.notify.models import Channel, Notice
 from agentops.tasks import consequences
 from agentops.tasks.selectors import attempts_in_flight
 
-# With the past tense of each.
-BREAKER_ACTIONS = {"trip": "tripped", "reset": "reset"}
+BREAKER_MESSAGES = {
+    "trip": "The breaker of the {scope} {name} is tripped.",
+    "reset": "The breaker of the {scope} {name} is reset.",
+}
+TEAM_MESSAGES = {
+    "trip": "The team {name} is stopped. Nothing new of its work is sent.",
+    "reset": "The team {name} is at work again. Its held tasks will go on.",
+}
 
 
 @staff_page("GET")
 def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show the state of the kill switch, the breakers and the limits."""
-    all_breakers = summaries.breaker_summaries()
-    release = consequences.preview_release() if kill_switch.current() else None
+    # The switcher narrows nothing here. Whoever stops things needs all that they may see.
+    teams = caller.visible_teams
+    all_breakers = summaries.breaker_summaries(teams)
+    of_tools = [summary for summary in all_breakers if summary.scope != Scope.TEAM]
+    release = consequences.preview_release(teams) if kill_switch.current() else None
     context = {
         "release": release,
-        "may_have_happened": None if release else consequences.calls_that_may_have_happened(),
-        "in_flight": attempts_in_flight(),
+        "may_have_happened": None if release else consequences.calls_that_may_have_happened(teams),
+        "in_flight": attempts_in_flight(teams),
         "refusal": Permission.SWITCH.refusal,
-        "breakers": sorted(all_breakers, key=lambda summary: (summary.scope, summary.name)),
+        "team_breakers": [summary for summary in all_breakers if summary.scope == Scope.TEAM],
+        "breakers": sorted(of_tools, key=lambda summary: (summary.scope, summary.name)),
         "troubled": [
-            summary for summary in all_breakers if summary.state != "closed" or summary.failures
+            summary for summary in of_tools if summary.state != "closed" or summary.failures
         ],
-        "limits": summaries.limit_summaries(),
+        "limits": summaries.limit_summaries(teams),
     }
     return render(request, "controls/index.html", context)
 
@@ -62,7 +74,7 @@ def release(request: HttpRequest, caller: Caller) -> HttpResponse:
     if request.method == "GET":
         others = users_with_role(Role.OPERATOR, but=[caller.checker.id])
         context = {
-            "release": consequences.preview_release(),
+            "release": consequences.preview_release(caller.visible_teams),
             "needs_second": others.exists() and not settings.AGENTOPS_SINGLE_PERSON,
         }
         return render(request, "controls/release.html", context)
@@ -82,9 +94,9 @@ def release(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @staff_page("POST")
 def breaker(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """Trip or reset a breaker."""
+    """Trip or reset a breaker. For a team's, that stops or resumes the team."""
     action = request.POST.get("action", "")
-    if action not in BREAKER_ACTIONS:
+    if action not in BREAKER_MESSAGES:
         raise BadRequest("A breaker can be tripped or reset.")
     reason = request.POST.get("reason", "")
     scope, _, name = request.POST.get("breaker", "").partition(" ")
@@ -96,16 +108,25 @@ def breaker(request: HttpRequest, caller: Caller) -> HttpResponse:
     except (ValidationError, Conflict) as error:
         problem = f"Nothing was done. {explain(error)}"
         return unsent_forms.send_back(request, problem, reverse("controls"))
-    messages.success(request, f"The breaker of the {scope} {name} is {BREAKER_ACTIONS[action]}.")
+    done = TEAM_MESSAGES[action] if scope == Scope.TEAM else BREAKER_MESSAGES[action]
+    messages.success(request, done.format(scope=scope, name=name))
     return redirect("controls")
 
 
 @staff_page("GET")
 def notifications(request: HttpRequest, caller: Caller) -> HttpResponse:
     """List the channels, and the notices that were sent to them."""
-    notices = Notice.objects.exclude(error="") if "failed" in request.GET else Notice.objects.all()
+    visible = caller.visible_teams
+    known = [
+        channel
+        for channel in Channel.objects.order_by("name")
+        if channels.owner_of(channel, caller.teams) in visible
+    ]
+    notices = Notice.objects.filter(visible.condition(), channel__in=known)
+    notices = notices.exclude(error="") if "failed" in request.GET else notices
     context = {
-        "channels": Channel.objects.order_by("name"),
+        "channels": [(channel, channel.hears(caller.teams)) for channel in known],
+        "unheard": [name for name in channels.unheard_teams(caller.teams) if name in visible],
         "page": paginate(request, notices, "-created_at"),
     }
     return render(request, "controls/notifications.html", context)

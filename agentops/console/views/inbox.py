@@ -40,7 +40,7 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
     tab_name = request.GET.get("tab", "mine")
     if tab_name not in tabs:
         raise BadRequest(f"There is no tab {tab_name!r}.")
-    filters = ApprovalFilter(request.GET, rows.with_urgency(selectors.visible_approvals(caller)))
+    filters = ApprovalFilter(request.GET, rows.with_urgency(selectors.listed_approvals(caller)))
     current = tabs[tab_name]
     approvals = filters.qs.filter(current.contains)
     shown = approvals.exclude(current.is_new)

@@ -7,16 +7,17 @@ from django.shortcuts import render
 from agentops.accounts.callers import Caller
 from agentops.console import charts, rows
 from agentops.console.decorators import staff_page
+from agentops.console.filters import workflow_choices
 from agentops.console.forms import HealthForm, require_valid_query
 from agentops.console.ranges import RANGES, TimeRange
 from agentops.guards import summaries
 from agentops.health import figures, latency, readiness
 from agentops.health.task_traits import RESCUE_KINDS
-from agentops.sdk import registry
 from agentops.tasks import selectors
 from agentops.tasks.models import LARGE_FIELDS, State, Task, WaitingFor
 from approvals.models import Status
 from audit.now import now
+from audit.visibility import Visibility
 
 ROWS_SHOWN = 5
 STUCK_ROWS_SHOWN = 10
@@ -27,8 +28,8 @@ SLOWEST_TOOLS_SHOWN = 6
 def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show stuck work first, and routine requests after it."""
     chosen = require_valid_query(HealthForm(request.GET))
-    tasks = selectors.visible_tasks(caller).defer(*LARGE_FIELDS)
-    pending = selectors.visible_approvals(caller).filter(status=Status.PENDING).order_by("deadline")
+    tasks = selectors.listed_tasks(caller).defer(*LARGE_FIELDS)
+    pending = selectors.listed_approvals(caller).filter(status=Status.PENDING).order_by("deadline")
     stuck, routine = pending.filter(kind__in=RESCUE_KINDS), pending.exclude(kind__in=RESCUE_KINDS)
     context = {
         "stuck": rows.for_requests(list(stuck[:STUCK_ROWS_SHOWN])),
@@ -37,13 +38,15 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
         "routine_count": routine.count(),
         "need_code": _oldest_waiting(tasks, WaitingFor.CODE),
         "paused": _oldest_waiting(tasks, WaitingFor.PAUSE),
-        "open_breakers": [each for each in summaries.breaker_summaries() if each.reasons],
+        "open_breakers": [
+            each for each in summaries.breaker_summaries(caller.listed_teams) if each.reasons
+        ],
         "latest": rows.for_tasks(tasks.order_by("-created_at")[:ROWS_SHOWN]),
         "chosen": chosen,
         "ranges": RANGES,
-        "workflows": sorted({*registry.workflows, chosen["workflow"]} - {""}),
+        "workflows": workflow_choices(caller, chosen["workflow"]),
     }
-    health = _health_context(RANGES[chosen["range"]], chosen["workflow"])
+    health = _health_context(caller.listed_teams, RANGES[chosen["range"]], chosen["workflow"])
     return render(request, "console/overview.html", context | health)
 
 
@@ -59,16 +62,18 @@ def _oldest_waiting(tasks: QuerySet[Task], waiting_for: WaitingFor) -> list[rows
     return rows.for_tasks(waiting.order_by("created_at")[:ROWS_SHOWN])
 
 
-def _health_context(time_range: TimeRange, workflow: str) -> dict[str, object]:
+def _health_context(teams: Visibility, time_range: TimeRange, workflow: str) -> dict[str, object]:
     until = now()
     since = until - time_range.span
     # A new installation's chart starts with its first task, or it would be a single bar.
-    first_task_at = Task.objects.aggregate(at=Min("created_at"))["at"] or since
+    tasks = Task.objects.filter(teams.condition())
+    first_task_at = tasks.aggregate(at=Min("created_at"))["at"] or since
     chart_since = max(since, min(first_task_at, until - charts.MIN_SPAN))
     period = charts.period_for(until - chart_since)
-    groups = figures.finished_task_groups(since, period, workflow)
+    selected = figures.selection(teams, workflow)
+    groups = figures.finished_task_groups(since, period, selected)
     periods = charts.by_period(groups, chart_since, until, period)
-    used_tools = [tool for tool in latency.tool_latencies(since, workflow) if tool.attempts]
+    used_tools = [tool for tool in latency.tool_latencies(teams, since, workflow) if tool.attempts]
     return {
         "figures": [
             (
@@ -76,13 +81,13 @@ def _health_context(time_range: TimeRange, workflow: str) -> dict[str, object]:
                 figures.OUTCOMES[reading.figure.outcome].label,
                 charts.trend_bars(reading.figure, periods),
             )
-            for reading in figures.readings(groups, workflow)
+            for reading in figures.readings(groups, selected)
         ],
         "outcomes": charts.outcome_chart(periods, period),
         "period": period,
         "queue_delay": figures.queue_delay(groups),
         "due_age": readiness.due_age(),
         "seal_age": readiness.seal_age(),
-        "approval_wait": figures.approval_wait(since, workflow),
+        "approval_wait": figures.approval_wait(since, teams, workflow),
         "tools": sorted(used_tools, key=lambda tool: -(tool.p95 or 0))[:SLOWEST_TOOLS_SHOWN],
     }

@@ -9,16 +9,17 @@ from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.core.exceptions import ValidationError
 from django.db.models import Exists, OuterRef, QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
-from agentops.accounts import tokens, users
-from agentops.accounts.callers import Caller, Permission
+from agentops.accounts import deputies, tokens, users
+from agentops.accounts.callers import Caller, Permission, may_manage
 from agentops.accounts.models import Role, User
 from agentops.console.decorators import staff_page
 from agentops.console.forms import TokenForm, UserForm, require_valid
 from agentops.exceptions import explain
-from agentops.guards.policy import versions
+from agentops.guards.policy import excerpts, versions
+from agentops.guards.policy.parser import parse
 from agentops.sdk.values import digest
 from audit.now import now
 
@@ -55,10 +56,12 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
         else:
             messages.success(request, f"{added} is added.")
             return redirect("person", added.pk)
-    people = list(_people().order_by("-is_active", "username"))
+    everyone = list(_people().order_by("-is_active", "username"))
+    people = _managed_by(caller, everyone)
     context = {
         "people": people,
-        "groups": _groups(people),
+        "hidden_count": len(everyone) - len(people),
+        "groups": _groups(caller, people),
         "roles": ROLE_DESCRIPTIONS,
         "checked": posted.getlist("roles"),
         "typed_groups": posted.get("groups", ""),
@@ -71,6 +74,8 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     """Show a user, change them, or create or revoke one of their tokens."""
     user = get_object_or_404(_people(), pk=id)
+    if not _managed_by(caller, [user]):
+        raise Http404("There is no such user.")
     posted = request.POST
     action = posted.get("action")
     checked_roles, typed_groups = user.roles, ", ".join(user.groups)
@@ -100,6 +105,9 @@ def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
         "now": now(),
         "default_days": tokens.DEFAULT_DAYS,
         "secret": secret,
+        "member_of": caller.teams.of_member(user.groups),
+        "oversees": bool(caller.teams) and caller.teams.seen_by(user.groups).is_all,
+        "delegation": deputies.not_over().filter(user=user).first(),
         "problem": problem,
     }
     return render(request, "accounts/person.html", context, status=422 if problem else 200)
@@ -135,14 +143,35 @@ def _people() -> QuerySet[User]:
     )
 
 
-def _groups(people: list[User]) -> list[tuple[str, list[User], list[str]]]:
-    """Return each group's name, its active members, and the policy's rules that name it."""
+def _managed_by(caller: Caller, people: list[User]) -> list[User]:
+    absent = defaultdict(list)
+    for delegation in deputies.not_over():
+        absent[delegation.deputy_id].append(delegation.user)
+    return [user for user in people if may_manage(caller, user, absent[user.pk])]
+
+
+def _groups(caller: Caller, people: list[User]) -> list[dict[str, object]]:
+    """Return each group's active members, its teams, and the policy's rules that name it."""
+    teams, own_teams = caller.teams, caller.own_teams
     members, rules = defaultdict(list), defaultdict(list)
     for user in people:
         if user.is_active:
             for group in user.groups:
                 members[group].append(user)
-    for rule in versions.current().policy.rules:
+    policy = versions.current().policy
+    if not own_teams.is_all:
+        policy = parse(excerpts.for_teams(versions.current().source, teams, own_teams)).policy
+    for rule in policy.rules:
         for group in {stage.group for stage in rule.stages if stage.group}:
             rules[group].append(rule.name)
-    return [(name, members[name], rules[name]) for name in sorted(members.keys() | rules.keys())]
+    of_teams = {group for team in policy.teams.values() for group in team.groups}
+    return [
+        {
+            "name": name,
+            "members": members[name],
+            "rules": rules[name],
+            "teams": "all" if name in teams.oversee else ", ".join(teams.of_member([name])),
+        }
+        for name in sorted({*members, *rules, *of_teams, *teams.oversee})
+        if own_teams.covers(teams.seen_by([name]))
+    ]

@@ -14,28 +14,36 @@ from agentops.console.decorators import staff_page
 from agentops.exceptions import Conflict
 from agentops.guards import change_requests, limits
 from agentops.guards.models import PolicyVersion
-from agentops.guards.policy import dry_run, lint, versions
+from agentops.guards.policy import dry_run, excerpts, lint, versions
 from agentops.guards.policy.parser import parse
 from agentops.guards.policy.schema import Policy
 from approvals import kinds, requests
 from approvals.terms import Terms
+from audit.visibility import ALL_TEAMS, NO_TEAM
 
 VERSIONS_SHOWN = 50
 
 
 @staff_page("GET")
 def policy(request: HttpRequest, caller: Caller, number: int | None = None) -> HttpResponse:
-    """Show a version of the policy, by default the one in force."""
-    in_force = versions.current()
-    source = in_force.source if number is None else _source_of_version(number)
+    """Show a version of the policy, by default the one in force, as far as it is the caller's."""
+    in_force, visible = versions.current(), caller.visible_teams
+
+    def source_of(number: int | None) -> str:
+        whole = in_force.source if number is None else _source_of_version(number)
+        return excerpts.for_teams(whole, caller.teams, visible)
+
+    source = source_of(number)
     parsed = parse(source)
+    proposed = requests.pending_changes(kinds.POLICY_CHANGE).filter(visible.condition())
     context = {
         "number": in_force.number if number is None else number,
         "in_force": in_force.number,
         "source": source,
-        "diff": versions.diff(_source_of_version(number - 1), source) if number else None,
-        "warnings": lint.warnings(parsed),
-        "proposed": requests.pending_changes(kinds.POLICY_CHANGE).order_by("created_at"),
+        "diff": versions.diff(source_of(number - 1), source) if number else None,
+        "warnings": lint.warnings(parsed) if visible.is_all else [],
+        "proposed": proposed.order_by("created_at"),
+        "may_propose": caller.may(Permission.PROPOSE) and caller.own_teams.is_all,
         "history": PolicyVersion.objects.defer("source").order_by("-number")[:VERSIONS_SHOWN],
     }
     return render(request, "controls/policy.html", context | _table_context(parsed.policy))
@@ -44,6 +52,7 @@ def policy(request: HttpRequest, caller: Caller, number: int | None = None) -> H
 @staff_page("GET", "POST", needs=Permission.PROPOSE, not_done="Nothing was proposed.")
 def edit(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show the policy's editor. A post previews the edited text, or proposes it."""
+    change_requests.require_may_propose(caller)
     in_force = versions.current()
     posted = unsent_forms.typed(request)
     source = versions.normalize_source(posted.get("source", in_force.source))
@@ -87,7 +96,8 @@ def _shortage_of_checkers(caller: Caller) -> str | None:
     """Return why nobody could approve the caller's proposal, or None if someone could."""
     if settings.AGENTOPS_SINGLE_PERSON:
         return None
-    return describe_shortage(Role.OPERATOR, Terms().seats(), but=[caller.checker.id])
+    team = ALL_TEAMS if caller.teams else NO_TEAM
+    return describe_shortage(Role.OPERATOR, Terms().seats(), [caller.checker.id], team)
 
 
 def _source_of_version(number: int) -> str:

@@ -3,9 +3,10 @@
 Each form carries an idempotency key of its own, so a double click starts only one task.
 """
 
+from functools import partial
 from uuid import uuid4
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
@@ -17,21 +18,24 @@ from agentops.console.argument_forms import ArgumentsForm
 from agentops.console.decorators import staff_page
 from agentops.console.forms import NeedsAcceptance, require_accepted
 from agentops.exceptions import explain
-from agentops.sdk import registry
 from agentops.sdk.values import Json, parse_json
 from agentops.sdk.workflows import Workflow
+from agentops.tasks import ownership, selectors
 from agentops.tasks.models import Task
-from agentops.tasks.submit import submit, validate_input
+from agentops.tasks.submit import require_not_internal, startable_workflows, submit, validate_input
 
 
 @staff_page("GET", "POST", not_done="No task was started.")
 def start_workflow(request: HttpRequest, caller: Caller) -> HttpResponse:
     """List the workflows, or show the form of the chosen one and start it when that is posted."""
     caller.require(Permission.SUBMIT)
-    workflows = registry.declared_workflows()
-    if (workflow := workflows.get(request.GET.get("workflow", ""))) is None:
+    name, workflows = request.GET.get("workflow", ""), startable_workflows(caller)
+    ownership.require_may_start(caller, name)
+    require_not_internal(name)
+    if (workflow := workflows.get(name)) is None:
         # The template gets only texts, because it would try to call a workflow.
-        listed = [(name, declared.description) for name, declared in workflows.items()]
+        offered = selectors.visible_workflows(caller, caller.listed_teams).keys()
+        listed = [(name, each.description) for name, each in workflows.items() if name in offered]
         return render(request, "tasks/choose_workflow.html", {"workflows": listed})
 
     typed = unsent_forms.typed(request)
@@ -67,10 +71,12 @@ def start_plan(request: HttpRequest, caller: Caller) -> HttpResponse:
             if "check" not in posted:
                 task = submit(caller, plan.name, task_input, idempotency_key=posted.get("key", ""))
                 return redirect("task", task.pk)
-            preview = progress.for_proposed_plan(validate_input(plan.name, task_input)["plan"])
-        except ValidationError as error:
+            accepted = validate_input(caller, plan.name, task_input)
+            ownership.team_for(caller, Task(workflow=plan.name, input=accepted))
+            preview = progress.for_proposed_plan(accepted["plan"])
+        except (ValidationError, PermissionDenied) as error:
             problem = explain(error)
-    tools = sorted(callable_tools().items())
+    tools = sorted(callable_tools(partial(ownership.may_call, caller)).items())
     context = {
         "tools": [(name, list(tool.signature.parameters)) for name, tool in tools],
         "key": uuid4().hex,

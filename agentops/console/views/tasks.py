@@ -1,5 +1,6 @@
 """The list of tasks, and the page of one task."""
 
+from dataclasses import replace
 from uuid import UUID
 
 from django.db.models import Count
@@ -10,7 +11,7 @@ from agentops.accounts.callers import Caller
 from agentops.agents.plans import progress
 from agentops.console import rows, timeline
 from agentops.console.decorators import staff_page
-from agentops.console.filters import TaskFilter
+from agentops.console.filters import TaskFilter, workflow_choices
 from agentops.console.pagination import paginate
 from agentops.console.value_display import label_and_help
 from agentops.db.pagination import MAX_LIMIT
@@ -27,7 +28,11 @@ MAX_CHILDREN_SHOWN = 20
 @staff_page("GET")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     """List the tasks that match the filters, newest first, with a tab for each state."""
-    filters = TaskFilter(request.GET, selectors.visible_tasks(caller).defer(*LARGE_FIELDS))
+    # A link may ask for a team or a parent that the switcher is not set to.
+    is_asked_for = request.GET.get("team") or request.GET.get("parent")
+    caller = replace(caller, chosen_team="") if is_asked_for else caller
+    listed = selectors.listed_tasks(caller).defer(*LARGE_FIELDS)
+    filters = TaskFilter(request.GET, listed, caller.listed_teams)
     in_any_state = filters.without_state()
     counts = dict(in_any_state.values_list("state").annotate(Count("state")))
     chosen_state = filters.active.get("state")
@@ -44,7 +49,7 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
             if state in counts or state == chosen_state
         ],
         "total": sum(counts.values()),
-        "workflows": sorted({*registry.workflows, filters.active.get("workflow", "")} - {""}),
+        "workflows": workflow_choices(caller, filters.active.get("workflow", "")),
     }
     return render(request, "tasks/index.html", context)
 

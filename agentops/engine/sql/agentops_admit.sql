@@ -37,7 +37,7 @@ DECLARE
     moment timestamptz;
     event_id bigint;
 BEGIN
-    SELECT worker, workflow, lineage, pause, ending, state, lease_expires_at INTO held
+    SELECT worker, workflow, team, lineage, pause, ending, state, lease_expires_at INTO held
     FROM tasks_task
     WHERE id = given.task AND fence = given.fence AND lease_expires_at IS NOT NULL
     FOR NO KEY UPDATE;
@@ -88,8 +88,8 @@ BEGIN
     flows := jsonb_build_object(held.workflow, given.task) || held.lineage;
     open_breakers := ARRAY(
         SELECT id FROM guards_breaker
-        WHERE opened_at IS NOT NULL AND (
-            (scope, name) = ('tool', given.breaker)
+        WHERE opened_at IS NOT NULL AND team IN ('', held.team) AND (
+            (scope, name) IN (('tool', given.breaker), ('team', held.team))
             OR scope = 'workflow' AND flows ? name AND CASE cause
                 WHEN 'hand' THEN true
                 WHEN 'failures' THEN given.undoes IS NULL
@@ -128,9 +128,9 @@ BEGIN
     END IF;
     IF (given.use).marks IS NOT NULL THEN
         INSERT INTO guards_use (
-            key, task, tool, amount, currency, marks, fate, at, running_until, expires_at
+            key, task, team, tool, amount, currency, marks, fate, at, running_until, expires_at
         ) VALUES (
-            given.key, given.task, given.tool, (given.use).amount, (given.use).currency,
+            given.key, given.task, held.team, given.tool, (given.use).amount, (given.use).currency,
             (given.use).marks, 'open', moment,
             admitted_until + make_interval(secs => (given.use).settle_seconds),
             moment + make_interval(secs => (given.use).kept_seconds)

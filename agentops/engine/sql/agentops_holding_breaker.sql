@@ -8,5 +8,5 @@ RETURNS bigint LANGUAGE sql AS $$
         OR (scope, cause, probe::text) = ('workflow', 'failures', in_lineage->>name), false
     )
     -- A tool's comes last, because it would send the step to a fallback.
-    ORDER BY scope DESC LIMIT 1
+    ORDER BY scope = 'tool', scope LIMIT 1
 $$;

@@ -10,6 +10,7 @@ VARIABLES = [
     "args",
     "tool",
     "workflow",
+    "team",
     "category",
     "amount",
     "currency",

@@ -6,7 +6,7 @@ from typing import Any
 from agentops.guards import gate
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.declared_tools import DeclaredTool
-from agentops.guards.policy import lint, versions
+from agentops.guards.policy import access_changes, lint, versions
 from agentops.guards.policy.parser import parse_proposal
 from agentops.guards.policy.versions import Version
 from agentops.sdk import registry
@@ -15,6 +15,7 @@ from agentops.sdk.tools import Tool
 from agentops.tasks.models import Step, StepKind
 from approvals.subjects import ChangedVerdict, PolicyPreview
 from approvals.terms import Terms
+from audit.visibility import NO_TEAM
 
 MAX_CALLS = 1000
 GATED_KINDS = [StepKind.TOOL, StepKind.FALLBACK, StepKind.RETRY]
@@ -27,6 +28,8 @@ def preview(before: Version, source: str) -> PolicyPreview:
     """
     warnings = lint.warnings(parse_proposal(source))
     after = Version(before.number + 1, source)
+    teams = before.policy.all_teams, after.policy.all_teams
+    warnings += access_changes.warnings(*teams)
     steps = Step.objects.filter(kind__in=GATED_KINDS, undoes=None)
     steps = steps.select_related("task").defer("output", "task__input", "task__result")
     find_tool = cache(registry.find_tool)
@@ -42,7 +45,8 @@ def preview(before: Version, source: str) -> PolicyPreview:
             differences.append(
                 ChangedVerdict(task=task, summary=summary, was=was, would_be=would_be)
             )
-    return PolicyPreview(versions.diff(before.source, source), warnings, calls, differences)
+    diff = versions.diff(before.source, source)
+    return PolicyPreview(diff, warnings, calls, differences, access_changes.compare(*teams))
 
 
 def describe_terms(terms: Terms) -> str:
@@ -59,7 +63,15 @@ def describe_terms(terms: Terms) -> str:
 
 def _judge(step: Step, tool: Tool[..., Any], version: Version) -> gate.Verdict:
     tool = tool.under(version) if isinstance(tool, DeclaredTool) else tool
-    return gate.judge(version, CallFacts(step.task, step, tool, as_of=step.created_at))
+    facts = CallFacts(step.task, step, tool, as_of=step.created_at)
+    verdict = gate.judge(version, facts)
+    # Under this version, such a task would have been started for the team that may make the call.
+    teams, workflow = version.policy.all_teams, registry.workflows.get(step.task.workflow)
+    if (workflow and workflow.is_built_in) or teams.may_use(
+        teams.of_tool(tool.name), NO_TEAM, step.task.workflows
+    ):
+        verdict.denials.pop(gate.OTHER_TEAM, None)
+    return verdict
 
 
 def _describe_verdict(verdict: gate.Verdict) -> str:

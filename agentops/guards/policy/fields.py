@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from datetime import timedelta
-from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
@@ -68,20 +67,6 @@ def argument(text: str) -> str:
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", text):
         raise ValueError(f"name an argument like to or args.payee.account; got {text[:50]!r}")
     return text if text.startswith("args.") else f"args.{text}"
-
-
-def matches(patterns: tuple[str, ...], name: str) -> bool:
-    """Whether the name fits any of the patterns, in which only * and ? are special."""
-    return any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
-
-
-def as_regex(patterns: tuple[str, ...]) -> str | None:
-    """Return a regular expression for the patterns that have a * or a ?, or None if none has.
-
-    The database uses it where Python uses `matches`.
-    """
-    wild = [re.escape(pattern) for pattern in patterns if "*" in pattern or "?" in pattern]
-    return f"^({'|'.join(wild)})$".replace(r"\*", ".*").replace(r"\?", ".") if wild else None
 
 
 def _amount(text: str) -> Money:

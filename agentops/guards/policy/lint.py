@@ -6,14 +6,15 @@ from typing import Any
 
 from agentops.guards.declared_amounts import UnreadableAmount, decimals_of
 from agentops.guards.policy.conditions import VARIABLES
-from agentops.guards.policy.fields import matches
 from agentops.guards.policy.parser import ParsedPolicy
 from agentops.guards.policy.schema import Limit, Policy, Rule
 from agentops.sdk import registry
 from agentops.sdk.errors import suggest
 from agentops.sdk.mcp_config import server_of
+from agentops.sdk.name_patterns import matches
 from agentops.sdk.tools import Tool
 from agentops.sdk.yaml_reader import Place
+from audit.visibility import ALL_TEAMS, NO_TEAM
 
 # Each finding is a place in the document, and the warning about it.
 Findings = Iterator[tuple[Place, str]]
@@ -38,6 +39,8 @@ def warnings(parsed: ParsedPolicy) -> list[str]:
     for name in policy.tools.keys() & registry.tools.keys():
         found.append((("tools", name), f"an app declares {name}, so this is not used."))
     found += _check_minor_units(policy)
+    found += _check_teams(policy)
+    found += _check_stages(policy)
     return [parsed.lines.at(place, text) for place, text in found]
 
 
@@ -48,6 +51,56 @@ def _check_minor_units(policy: Policy) -> Findings:
                 decimals_of(declaration.currency, declaration)
             except UnreadableAmount as why:
                 yield ("tools", name, "cents"), f"every amount of {name} is unknown: {why}."
+
+
+def _check_teams(policy: Policy) -> Findings:
+    if policy.teams and not policy.oversee:
+        yield ("teams",), "no group is under `oversee`, so only the server can change this policy."
+    if policy.oversee and not policy.teams:
+        yield ("oversee",), "there are no teams, so everyone sees everything."
+    for name, team in policy.teams.items():
+        for scope, patterns in (("workflow", team.workflows), ("tool", team.tools)):
+            place = ("teams", name, f"{scope}s")
+            yield from ((place, text) for _, text in _check_patterns(policy, scope, patterns))
+        for _, text in _check_fallbacks(team.tools):
+            yield ("teams", name, "tools"), text
+        for workflow in registry.workflows.keys() - registry.declared_workflows().keys():
+            if workflow in team.workflows:
+                remark = f"a task of {workflow} gets its team from its tools, so this is not used."
+                yield ("teams", name, "workflows"), remark
+    teams = policy.all_teams
+    for scope, owner in (("workflow", teams.of_workflow), ("tool", teams.of_tool)):
+        for name in _known_names(scope):
+            if owner(name) == ALL_TEAMS:
+                yield ("teams",), f"{name} fits the patterns of several teams, so it cannot run."
+
+
+def _check_stages(policy: Policy) -> Findings:
+    """Find the stages whose group is outside a team whose requests would wait for it."""
+    for index, rule in enumerate(policy.rules):
+        for number, stage in enumerate(rule.stages):
+            sees = policy.all_teams.seen_by([stage.group])
+            blind = [team for team in _teams_under(policy, rule) if team not in sees]
+            if stage.group and blind:
+                remark = (
+                    f"the group {stage.group} is not in the team {' or '.join(blind)}, "
+                    "so it cannot see the requests that would wait for it."
+                )
+                yield ("rules", index, "stages", number), remark
+
+
+def _teams_under(policy: Policy, rule: Rule) -> list[str]:
+    """Return the teams whose calls the rule may match."""
+    teams, found = policy.all_teams, set(policy.teams)
+    for scope, patterns, owner in (
+        ("tool", rule.match.tool, teams.of_tool),
+        ("workflow", rule.match.workflow, teams.of_workflow),
+    ):
+        names = [name for name in _known_names(scope) if matches(patterns, name)]
+        owners = set(map(owner, [*names, *patterns]))
+        # Any team can use what no team owns.
+        found &= found if NO_TEAM in owners else owners
+    return sorted(found)
 
 
 def _check_rule(policy: Policy, rule: Rule) -> Findings:

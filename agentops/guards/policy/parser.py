@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import pydantic
 import yaml
@@ -35,7 +36,7 @@ def parse_proposal(source: str) -> ParsedPolicy:
             "The policy is empty, and would remove every rule and limit. "
             "If that is what you want, write {} in it."
         )
-    given, _ = yaml_reader.load(_with_whole_numbers(source))
+    given, _ = load(source)
     last_key = list(given)[-1] if given else ""
     if given and given[last_key] == "":
         nothing = "[]" if last_key in ("rules", "limits") else "{}"
@@ -58,12 +59,17 @@ def is_empty(source: str) -> bool:
 def parse(source: str) -> ParsedPolicy:
     """Read any policy, including a stored one that `parse_proposal` would refuse today."""
     try:
-        given, lines = yaml_reader.load(_with_whole_numbers(source))
+        given, lines = load(source)
         return ParsedPolicy(Policy.model_validate(given), lines)
     except pydantic.ValidationError as error:
         raise ValidationError(list(lines.mistakes(error, "the policy").args)) from None
     except Mistakes as mistakes:
         raise ValidationError(list(mistakes.args)) from None
+
+
+def load(source: str) -> tuple[Any, LineNumbers]:
+    """Return the policy's values as they were written, and their lines. Raises Mistakes."""
+    return yaml_reader.load(_with_whole_numbers(source))
 
 
 def _with_whole_numbers(source: str) -> str:

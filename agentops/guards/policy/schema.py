@@ -1,15 +1,18 @@
 """What a policy may say, as pydantic models. `Policy`, at the end, is the whole document.
 
-Its parts come in this order: rules, limits, breakers, and declarations of tools.
+Its parts come in this order: rules, limits, breakers, declarations of tools, and teams.
 """
 
 import re
 from datetime import timedelta
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
+from agentops.accounts.models import Team
+from agentops.accounts.teams import Teams
 from agentops.guards.policy import fields
 from agentops.guards.policy.conditions import Condition
 from agentops.guards.policy.fields import (
@@ -27,14 +30,18 @@ from agentops.guards.policy.fields import (
     from_text,
 )
 from agentops.sdk.money import Money
+from agentops.sdk.name_patterns import matches
 from agentops.sdk.summaries import MAX_SUMMARY_CHARS
 from agentops.sdk.tools import Category, Effect
 from agentops.sdk.yaml_reader import StrictModel
 from approvals.terms import DEFAULT_TIMEOUT, Stage, Terms
+from audit.text import folded
 
 # As many as any currency has, those of blockchains included.
 MAX_DECIMALS = 18
 MAX_VOTES_IN_A_STAGE = 20
+# It goes into addresses and searches as it is.
+TEAM_NAME = r"\w[\w-]{0,59}"
 
 
 class Match(StrictModel):
@@ -92,7 +99,7 @@ def _read_per(text: str) -> timedelta | None:
 
 
 def _read_by(text: str) -> str:
-    return text if text in ("all", "workflow", "user") else fields.argument(text)
+    return text if text in ("all", "workflow", "team", "user") else fields.argument(text)
 
 
 class Limit(StrictModel):
@@ -202,6 +209,21 @@ class Declaration(StrictModel):
         return self
 
 
+Groups = Annotated[tuple[Annotated[Name, ANY_CASE], ...], *ONE_OR_MORE]
+
+
+class GivenTeam(StrictModel):
+    """A team: the groups whose users are its members, and what it owns."""
+
+    groups: Groups
+    workflows: Patterns = ()
+    tools: Patterns = ()
+
+
+def _refuse_key(key: str, message: str) -> PydanticCustomError:
+    return PydanticCustomError("team", "{message}", {"key": key, "message": message})
+
+
 class Policy(StrictModel):
     """The whole document."""
 
@@ -211,15 +233,24 @@ class Policy(StrictModel):
     limits: tuple[Limit, ...] = ()
     breakers: Breakers = Breakers()
     tools: dict[Pattern, Declaration] = {}
+    teams: dict[str, GivenTeam] = {}
+    oversee: Groups = ()
+
+    @cached_property
+    def all_teams(self) -> Teams:
+        """The teams, in the form that says who sees and owns what."""
+        by_name = {
+            name: Team(name, list(team.groups), list(team.workflows), list(team.tools))
+            for name, team in self.teams.items()
+        }
+        return Teams(by_name, self.oversee)
 
     def declaration_of(self, tool: str) -> Declaration | None:
         """Return the declaration under the tool's name, or else the first whose pattern fits."""
-        fitting = (
-            declaration for key, declaration in self.tools.items() if fields.matches((key,), tool)
-        )
+        fitting = (declaration for key, declaration in self.tools.items() if matches((key,), tool))
         return self.tools.get(tool) or next(fitting, None)
 
-    @field_validator("rules", "limits", "breakers", "tools", mode="before")
+    @field_validator("rules", "limits", "breakers", "tools", "teams", mode="before")
     @classmethod
     def _may_be_left_empty(cls, given: Any, about: Any) -> Any:
         return cls.model_fields[about.field_name].default if given == "" else given
@@ -233,3 +264,22 @@ class Policy(StrictModel):
                 about = {"key": index, "name": repr(name)}
                 raise PydanticCustomError("name_taken", "the name {name} is taken", about)
         return parts
+
+    @field_validator("teams")
+    @classmethod
+    def _distinct_teams(cls, given: dict[str, GivenTeam]) -> dict[str, GivenTeam]:
+        """Return the teams by their folded names. No two may list the same workflow or tool."""
+        teams: dict[str, GivenTeam] = {}
+        for written, team in given.items():
+            name = folded(written)
+            if not re.fullmatch(TEAM_NAME, name):
+                raise _refuse_key(written, "a team's name is up to 60 letters, digits, - and _")
+            if name in teams:
+                raise _refuse_key(written, "another team has this name")
+            for other_name, other in teams.items():
+                shared = {*team.workflows} & {*other.workflows} or {*team.tools} & {*other.tools}
+                if shared:
+                    advice = "What several teams use is listed under none"
+                    raise _refuse_key(written, f"{other_name} has {min(shared)} too. {advice}")
+            teams[name] = team
+        return teams

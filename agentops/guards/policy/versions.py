@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from django.db import transaction
 
+from agentops.accounts import teams
 from agentops.guards import admission_lock
 from agentops.guards.models import PolicyVersion
 from agentops.guards.policy.parser import parse, parse_proposal
@@ -16,6 +17,7 @@ from agentops.tasks.queue import wake_all
 from approvals import kinds, requests
 from audit import trail
 from audit.actors import Actor
+from audit.visibility import ALL_TEAMS, NO_TEAM, team_field
 
 DEFAULT_SOURCE = "always_review_over: [10000 USD]\nmin_confidence: 0.7\n"
 
@@ -62,19 +64,26 @@ def apply(actor: Actor, source: str, **details: object) -> Version | None:
 
     Once this returns, no attempt is admitted under an older version. `details` go in its event.
     """
-    parse_proposal(source)
+    policy = parse_proposal(source).policy
     admission_lock.acquire()
     before = current()
     if source == before.source:
         return None
     new = PolicyVersion.objects.create(number=before.number + 1, source=source, by=actor.name)
+    teams.store(policy.all_teams)
     body = {"policy_version": new.number, "before": before.source, "after": source}
-    trail.append("policy.applied", actor, body | details)
+    team = team_field(team_of_change(before.policy, policy))
+    trail.append("policy.applied", actor, body | details | team)
     requests.withdraw_changes(
         kinds.POLICY_CHANGE, f"Version {new.number} of the policy came first."
     )
     transaction.on_commit(_after_change)
     return Version(new.number, source)
+
+
+def team_of_change(before: Policy, after: Policy) -> str:
+    """Return the team to file a change under, which decides who sees and approves it."""
+    return ALL_TEAMS if before.teams or after.teams else NO_TEAM
 
 
 def normalize_source(source: str) -> str:

@@ -29,6 +29,10 @@ class JobFailure(models.Model):
         others = f" and {self.count - 1:,} more" if self.item and self.count > 1 else ""
         return f'The background job "{self.job}" is failing{where}{others}.'
 
+    def without_details(self) -> "JobFailure":
+        """Return a copy without the item and the error, either of which may be any team's."""
+        return JobFailure(process=self.process, job=self.job, count=self.count, since=self.since)
+
 
 class Heartbeat(models.Model):
     """A worker or clock that is alive until this runs out."""

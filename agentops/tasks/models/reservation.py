@@ -11,7 +11,7 @@ class Reservation(models.Model):
 
     # The digest of the tool's name with the business object's.
     key = models.TextField()
-    # The digest of all the arguments.
+    # The digest of all the arguments, and of the task's team if it has one.
     arguments = models.TextField()
     task = models.ForeignKey(Task, models.PROTECT, related_name="reservations")
     position = models.PositiveIntegerField()

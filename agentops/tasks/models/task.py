@@ -91,6 +91,8 @@ class Task(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid4)
     workflow = AnyText()
+    # It is set when the task is submitted, and never changes. Empty for no team.
+    team = models.TextField(default="", db_default="")
     # Its workflow's `summary`, filled in when it was submitted. Empty if there is none.
     title = AnyText(default="", db_default="")
     input = AnyJson()
@@ -175,12 +177,14 @@ class Task(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["created_at", "id"], name="task_by_age"),
-            models.Index(fields=["state", "created_at"], name="task_by_state"),
+            # With the team in it, the task list's tabs are counted from this index alone.
+            models.Index(fields=["state", "created_at"], include=["team"], name="task_by_state"),
+            models.Index(fields=["team", "created_at"], name="task_by_team"),
             models.Index(fields=["workflow", "created_at"], name="task_by_workflow"),
             # The health figures read only this, in half the time that the rows would take.
             models.Index(
                 fields=["finished_at"],
-                include=["workflow", "state", "traits", *SUMMED],
+                include=["workflow", "team", "state", "traits", *SUMMED],
                 condition=Q(finished_at__isnull=False),
                 name="task_by_end",
             ),
@@ -252,6 +256,11 @@ class Task(models.Model):
     @property
     def is_final(self) -> bool:
         return self.state in FINAL
+
+    @property
+    def workflows(self) -> list[str]:
+        """Its own workflow, and those of its ancestors."""
+        return [self.workflow, *self.lineage]
 
     @property
     def undoes(self) -> bool:

@@ -6,6 +6,7 @@ from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand
 from agentops.guards import breakers, summaries
 from agentops.guards.models import Scope
+from audit.visibility import EVERYTHING
 
 
 class Command(AgentOpsCommand):
@@ -15,7 +16,7 @@ class Command(AgentOpsCommand):
         verbs = parser.add_subparsers(dest="verb", required=True)
         verbs.add_parser("list", help="list the breakers, the open ones first")
         for name in ("trip", "reset"):
-            verb = verbs.add_parser(name, help=f"{name} the breaker of a tool or workflow")
+            verb = verbs.add_parser(name, help=f"{name} the breaker of a tool, workflow or team")
             verb.add_argument("scope", choices=Scope.values)
             verb.add_argument("name")
             verb.add_argument("--reason", required=True)
@@ -28,7 +29,7 @@ class Command(AgentOpsCommand):
             breakers.trip(THE_SERVER, scope, name, options["reason"])
         elif verb == "reset":
             breakers.reset(THE_SERVER, scope, name, options["reason"], trip=options["trip"])
-        for breaker in summaries.breaker_summaries():
+        for breaker in summaries.breaker_summaries(EVERYTHING):
             if verb == "list" or (breaker.scope, breaker.name) == (scope, name):
                 line = " ".join(
                     [f"{breaker.state:<10}{breaker.scope} {breaker.name}", *breaker.reasons]

@@ -10,7 +10,7 @@ from django.core.management import CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from agentops.accounts import available_checkers, first_admin, tokens
+from agentops.accounts import available_checkers, first_admin, provider_groups, teams, tokens
 from agentops.agents.mcp_gateway import upstream_tools
 from agentops.agents.model_tool import ModelTool
 from agentops.commands.app_loading import load_apps
@@ -19,6 +19,7 @@ from agentops.guards import breakers, kill_switch
 from agentops.guards.policy import lint, versions
 from agentops.guards.policy.parser import parse
 from agentops.health import alerts, latency, readiness
+from agentops.notify import channels
 from agentops.notify.models import Channel
 from agentops.sdk import registry
 from agentops.sdk.errors import InvalidArguments
@@ -30,6 +31,7 @@ from audit import sealing
 from audit.format import Invalid
 from audit.models import Event
 from audit.now import now
+from audit.visibility import EVERYTHING
 
 MAX_APPROVALS_CHECKED = 500
 TOKEN_WARNING = timedelta(days=14)
@@ -84,6 +86,10 @@ def _check_installation() -> Iterator[Finding]:
     yield from _check_jobs_and_alerts()
     if first_admin.is_needed():
         yield Level.WARNING, first_admin.NO_ADMIN
+    try:
+        provider_groups.read_mapping()
+    except provider_groups.Unusable as error:
+        yield Level.ERROR, f"Nobody can sign in through the provider. {error}"
     for token in tokens.valid_tokens().filter(expires_at__lt=now() + TOKEN_WARNING):
         yield Level.WARNING, f"The {token} expires on {token.expires_at:%Y-%m-%d}."
     for text in _control_warnings():
@@ -91,7 +97,7 @@ def _check_installation() -> Iterator[Finding]:
     yield from _check_trail()
     for text in dict.fromkeys(_missing_checkers()):
         yield Level.WARNING, text
-    for tool in latency.tool_latencies():
+    for tool in latency.tool_latencies(EVERYTHING):
         if tool.is_tight:
             yield (
                 Level.WARNING,
@@ -116,7 +122,7 @@ def _check_jobs_and_alerts() -> Iterator[Finding]:
             Level.ERROR,
             f"{failure} Since {since}, in the process {failure.process}: {failure.error}",
         )
-    for alert in alerts.open_alerts():
+    for alert in alerts.open_alerts(EVERYTHING):
         yield Level.WARNING, f"Alert {alert}"
 
 
@@ -130,6 +136,8 @@ def _control_warnings() -> Iterator[str]:
     for breaker in breakers.open_breakers():
         yield f"The breaker of the {breaker.scope} {breaker.name} is open. {breaker.reason}"
     yield from (f"Policy: {warning}" for warning in lint.warnings(parse(versions.current().source)))
+    for team in channels.unheard_teams(teams.current()):
+        yield f"No channel is told of the work of {team}. Add one with `notify add --team {team}`."
     for channel in Channel.objects.all():
         last = channel.notices.filter(tries__gt=0).order_by("created_at").last()
         if last and last.error:
@@ -145,6 +153,9 @@ def _missing_checkers() -> Iterator[str]:
     for what, terms in reviews.items():
         if shortage := available_checkers.describe_shortage("reviewer", terms.seats()):
             yield f"Nobody can approve {what}. {shortage}"
+    for team in teams.current().by_name:
+        if shortage := available_checkers.describe_shortage("reviewer", Terms().seats(), team=team):
+            yield f"Nobody can approve a call of {team}. {shortage}"
     pending = Approval.objects.filter(status=Status.PENDING).order_by("created_at")
     for approval in pending[:MAX_APPROVALS_CHECKED]:
         if shortage := available_checkers.describe_shortage_for(approval):

@@ -10,6 +10,7 @@ from agentops.commands.base import AgentOpsCommand
 from agentops.notify import channels, transports
 from agentops.notify.models import Channel, Notice, Topic
 from audit.now import now
+from audit.visibility import ALL_TEAMS
 
 
 class Command(AgentOpsCommand):
@@ -23,6 +24,9 @@ class Command(AgentOpsCommand):
         add.add_argument("--webhook", action="store_true", help="sign it, and print the secret")
         add.add_argument("--topic", nargs="+", action="extend", help=", ".join(Topic.values))
         add.add_argument("--group", default="", help="only the requests that wait for this group")
+        whose = add.add_mutually_exclusive_group()
+        whose.add_argument("--team", default="", help="tell it of this team's work")
+        whose.add_argument("--all-teams", action="store_true", help="tell it of every team's work")
         verbs.add_parser("list", help="list the channels")
         verbs.add_parser("test", help="send a message now").add_argument("name")
         verbs.add_parser("remove", help="remove a channel and its notices").add_argument("name")
@@ -38,12 +42,15 @@ class Command(AgentOpsCommand):
                     is_webhook=options["webhook"],
                     topics=options["topic"] or (),
                     group=options["group"],
+                    team=ALL_TEAMS if options["all_teams"] else options["team"],
                 )
                 self.say(channel.secret or f"Added. Try it with: agentops notify test {name}")
             case "list":
                 for channel in Channel.objects.order_by("name"):
                     topics = ", ".join(channel.topics)
-                    self.say(f"{channel.name}: {channel.shown}; {topics} {channel.group}")
+                    whose = "all teams" if channel.team == ALL_TEAMS else f"team {channel.team}"
+                    line = f"{channel.name}: {channel.shown}; {topics} {channel.group}"
+                    self.say(f"{line.strip()}; {whose}" if channel.team else line)
             case "test":
                 _send_test_notice(channels.find(name))
                 self.say("It was delivered.")

@@ -6,8 +6,9 @@ from django.core.management import CommandError
 
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand, file_argument
-from agentops.guards.policy import dry_run, lint, versions
+from agentops.guards.policy import access_changes, dry_run, lint, versions
 from agentops.guards.policy.parser import is_empty, parse_proposal
+from agentops.web.as_shown import describe_access_change
 from audit.actors import SERVER
 
 
@@ -39,7 +40,11 @@ class Command(AgentOpsCommand):
             parsed = parse_proposal(source)
         except ValidationError as error:
             raise CommandError("\n".join([f"{file} is refused.", *error.messages])) from None
-        for warning in lint.warnings(parsed):
+        warnings = lint.warnings(parsed)
+        if verb != "check":
+            teams = versions.current().policy.all_teams, parsed.policy.all_teams
+            warnings += access_changes.warnings(*teams)
+        for warning in warnings:
             self.say(f"Warning: {warning}")
         if verb == "check":
             policy = parsed.policy
@@ -55,6 +60,8 @@ class Command(AgentOpsCommand):
         preview = dry_run.preview(versions.current(), source)
         for line in preview.diff:
             self.say(line)
+        for change in preview.access:
+            self.say(describe_access_change(change))
         self.say(f"Of the last {preview.calls:,} calls, {len(preview.differences):,} would differ.")
         for call in preview.differences:
             self.say(f"  {call['summary']}: {call['was']} -> {call['would_be']}")

@@ -5,6 +5,7 @@ from agentops.accounts.callers import THE_SERVER
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand
 from agentops.tasks import schedules
+from audit.visibility import EVERYTHING
 
 
 class Command(AgentOpsCommand):
@@ -21,7 +22,7 @@ class Command(AgentOpsCommand):
     def handle(self, *, verb: str, workflow: str = "", reason: str = "", **_: Any) -> None:
         load_apps()
         if verb == "list":
-            shown = schedules.summaries()
+            shown = schedules.summaries(EVERYTHING)
         else:
             shown = [schedules.set_paused(THE_SERVER, workflow, verb == "pause", reason)]
         for schedule in shown:

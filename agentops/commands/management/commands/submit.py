@@ -41,7 +41,7 @@ class Command(AgentOpsCommand):
             workflow = plan.name
             task_input = {"plan": file_argument(options["plan"]), "input": task_input}
         if options["check"]:
-            validate_input(workflow, task_input)
+            validate_input(THE_SERVER, workflow, task_input)
             self.say("It is valid.")
             return
         task = submit(

@@ -69,6 +69,8 @@ class Command(AgentOpsCommand):
         self.say(f"{task.workflow} {task.pk}: {task.state} {task.error}".strip())
         if task.title:
             self.say(task.title)
+        if task.team:
+            self.say(f"Team: {task.team}")
         for line in progress_lines(task):
             self.say(line)
         for call in call_descriptions.of_family(task).calls:

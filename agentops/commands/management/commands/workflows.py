@@ -19,6 +19,7 @@ class Command(AgentOpsCommand):
         if check:
             return
         for name, workflow in registry.declared_workflows().items():
-            self.say(f"workflow  {name}({', '.join(workflow.signature.parameters)})")
+            note = "  internal" if workflow.internal else ""
+            self.say(f"workflow  {name}({', '.join(workflow.signature.parameters)}){note}")
         for name, tool in sorted(registry.tools.items()):
             self.say(f"tool      {name}({', '.join(tool.signature.parameters)})  {tool.effect}")

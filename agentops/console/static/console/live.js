@@ -11,7 +11,7 @@ const RECONNECT_MS = 1000;
 
 const refresher = document.getElementById("refresher");
 const indicator = document.getElementById("connection");
-const topics = new Set(["kill_switch", "approval", "alert", "user", ...refresher.dataset.topics.split(" ")]);
+const topics = new Set(["kill_switch", "approval", "alert", "user", "deputy", "breaker", "policy", ...refresher.dataset.topics.split(" ")]);
 
 // A region with a form has a version, so that what someone is typing is not swapped away.
 const contentOf = (region) => region.dataset.version ?? region.innerHTML;

@@ -1,0 +1,72 @@
+"""The team switcher, and the page on which a reviewer's deputy is named."""
+
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+
+from agentops.accounts import deputies
+from agentops.accounts.available_checkers import users_with_role
+from agentops.accounts.callers import Caller, Permission, require_manages
+from agentops.accounts.models import Role, User
+from agentops.console import unsent_forms
+from agentops.console.decorators import CHOSEN_TEAM_KEY, staff_page
+from agentops.console.forms import DeputyForm, require_valid
+from agentops.exceptions import NotFound, explain
+
+
+@staff_page("POST")
+def switch(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """Narrow this session's lists to one team, or widen them to all of the caller's again."""
+    team = request.POST.get("team", "")
+    if team and not (team in caller.teams.by_name and team in caller.visible_teams):
+        raise Http404("There is no such team.")
+    request.session[CHOSEN_TEAM_KEY] = team
+    # Without its query, whose cursor or filters may belong to the other team's list.
+    return redirect((unsent_forms.page_of_form(request) or "/").partition("?")[0])
+
+
+@staff_page("GET", "POST", not_done="The deputy was not changed.")
+def own_deputy(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """Show, name or end the caller's own deputy."""
+    assert caller.user is not None
+    return _deputy_page(request, caller, caller.user)
+
+
+@staff_page("GET", "POST", needs=Permission.MANAGE, not_done="The deputy was not changed.")
+def deputy_of(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
+    """Show, name or end someone else's deputy."""
+    user = get_object_or_404(User, pk=id)
+    require_manages(caller, user)
+    return _deputy_page(request, caller, user)
+
+
+def _deputy_page(request: HttpRequest, caller: Caller, user: User) -> HttpResponse:
+    problem = ""
+    if request.method == "POST":
+        try:
+            messages.success(request, _change(request, caller, user))
+            return redirect(request.path)
+        except (ValidationError, NotFound) as error:
+            problem = f"Nothing was changed. {explain(error)}"
+    delegations = list(deputies.concerning(user.pk))
+    context = {
+        "person": user,
+        "is_own": user == caller.user,
+        "is_reviewer": Role.REVIEWER in user.roles,
+        "member_of": caller.teams.of_member(user.groups),
+        "oversees": bool(caller.teams) and caller.teams.seen_by(user.groups).is_all,
+        "delegation": next((each for each in delegations if each.user == user), None),
+        "stands_in": [each for each in delegations if each.deputy == user],
+        "reviewers": users_with_role(Role.REVIEWER, but=[user.pk]).order_by("username"),
+        "problem": problem,
+    }
+    return render(request, "accounts/deputy.html", context, status=422 if problem else 200)
+
+
+def _change(request: HttpRequest, caller: Caller, user: User) -> str:
+    if request.POST.get("action") == "end":
+        ended = deputies.end(caller, user.username)
+        return f"{ended.deputy} is no longer the deputy of {user}."
+    named = deputies.name(caller, user.username, **require_valid(DeputyForm(request.POST)))
+    return f"{named.deputy} is named as the deputy of {user}."

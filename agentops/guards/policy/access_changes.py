@@ -1,0 +1,94 @@
+"""What a change of the policy's teams would mean for people, and for the tasks that are open."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from django.db.models import Count
+
+from agentops.accounts.models import Role, User
+from agentops.accounts.teams import Teams
+from agentops.accounts.users import SERVICE_NAME
+from agentops.sdk import registry
+from agentops.tasks.models import Task
+from approvals.subjects import AccessChange
+from audit.visibility import ALL_TEAMS, NO_TEAM
+
+MAX_NAMES_SHOWN = 8
+
+
+def compare(before: Teams, after: Teams) -> list[AccessChange]:
+    """Return who would gain or lose access to which work."""
+    if not (before or after):
+        return []
+    users = User.objects.filter(is_active=True).exclude(username=SERVICE_NAME).order_by("username")
+    sights = {
+        name: (before.seen_by(groups), after.seen_by(groups))
+        for name, groups in users.values_list("username", "groups")
+    }
+    changes = []
+    for work, old_team, new_team in _kinds_of_work(before, after):
+        seen = {name: (old_team in was, new_team in will) for name, (was, will) in sights.items()}
+        gain = [name for name, pair in seen.items() if pair == (False, True)]
+        lose = [name for name, pair in seen.items() if pair == (True, False)]
+        if gain or lose:
+            changes.append(AccessChange(work=work, gain=gain, lose=lose))
+    return changes
+
+
+def warnings(before: Teams, after: Teams) -> Iterator[str]:
+    """Yield what the proposer may not expect of these teams."""
+    operators = User.objects.filter(is_active=True, roles__contains=[Role.OPERATOR])
+    if after and after.oversee and not operators.filter(groups__overlap=list(after.oversee)):
+        yield "No operator would oversee all teams, so only the server could change the policy."
+    for name in sorted(after.by_name.keys() - before.by_name.keys()):
+        yield (
+            f"Notices about the work of {name} go only to a channel that is for that team, "
+            "for one of its groups, or for all teams."
+        )
+    if before or after:
+        yield from _about_open_tasks(before, after)
+
+
+def _kinds_of_work(before: Teams, after: Teams) -> Iterator[tuple[str, str, str]]:
+    """Yield each kind of work in words, with its team now and its team afterwards."""
+    yield "All teams, and the policy", ALL_TEAMS, ALL_TEAMS
+    for name in sorted(before.by_name.keys() | after.by_name.keys()):
+        yield f"The work of {name}", name, name
+    moves = defaultdict(list)
+    tools = {name for name, tool in registry.tools.items() if not tool.compensates}
+    tools |= {name for each in (before, after) for t in each.by_name.values() for name in t.tools}
+    for name in registry.declared_workflows():
+        moves[before.of_workflow(name), after.of_workflow(name)].append(name)
+    for name in sorted(tools):
+        moves[before.of_tool(name), after.of_tool(name)].append(name)
+    for (old, new), names in moves.items():
+        if old != new:
+            move = f"from {_in_words(old)} to {_in_words(new)}"
+            yield f"New work of {_listed(names)}, which would move {move}", old, new
+
+
+def _about_open_tasks(before: Teams, after: Teams) -> Iterator[str]:
+    roots = Task.objects.filter(finished_at=None, parent=None).order_by("team", "workflow", "tool")
+    kinds = roots.values_list("team", "workflow", "tool").annotate(Count("pk"))
+    for team, workflow, tool, count in kinds:
+        was, will = (each.of_tool(tool) or each.of_workflow(workflow) for each in (before, after))
+        is_dissolved = team in before.by_name and team not in after.by_name
+        if was == will and not is_dissolved:
+            continue
+        text = f"Open tasks of {tool or workflow} keep {_in_words(team)}: {count:,}."
+        if not (team and after):
+            text += " Everyone would see them."
+        elif is_dissolved:
+            text += " Only those who oversee all teams would see them."
+        if will not in (NO_TEAM, team) and (team or tool):
+            text += f" Their calls of the tools of {_in_words(will)} would be denied."
+        yield text
+
+
+def _in_words(team: str) -> str:
+    return {NO_TEAM: "no team", ALL_TEAMS: "several teams"}.get(team, f"the team {team}")
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - MAX_NAMES_SHOWN
+    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

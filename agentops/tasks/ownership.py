@@ -1,0 +1,71 @@
+"""Decides who may start a task, and which team it gets.
+
+1. A workflow of the apps gives its task the team that owns it, if any does.
+2. A plan or an outside call gets the team that owns the tools which it names.
+3. If none of those has an owner, it gets its submitter's team, provided that they have just one.
+"""
+
+from collections.abc import Iterable
+
+from django.core.exceptions import ValidationError
+
+from agentops.accounts.callers import Caller
+from agentops.accounts.teams import Teams
+from agentops.exceptions import not_their_team
+from agentops.sdk import registry
+from agentops.tasks.models import Task
+from audit.visibility import ALL_TEAMS, NO_TEAM
+
+# A deputy sees the absent person's tasks, and so can come across this.
+NOT_THEIR_TEAM = "Only the members of a task's team can act on it."
+
+
+def may_call(caller: Caller, tool: str) -> bool:
+    """Whether the caller may name this tool in a plan or in an outside call."""
+    return caller.own_teams.is_all or caller.teams.of_tool(tool) in caller.own_teams
+
+
+def require_may_call(caller: Caller, tool: str) -> None:
+    """Raise PermissionDenied if the tool belongs to a team that the caller is not in."""
+    if not may_call(caller, tool):
+        raise not_their_team("tool", tool)
+
+
+def require_may_start(caller: Caller, workflow: str) -> None:
+    """Raise PermissionDenied if the workflow belongs to a team that the caller is not in."""
+    if not (caller.own_teams.is_all or caller.teams.of_workflow(workflow) in caller.own_teams):
+        raise not_their_team("workflow", workflow)
+
+
+def team_for(caller: Caller, task: Task) -> str:
+    """Return the team of a task that the caller submits. Raises ValidationError if unclear."""
+    teams, workflow = caller.teams, registry.workflows[task.workflow]
+    if not workflow.is_built_in:
+        return team_of_workflow(teams, task.workflow)
+    if owner := _team_of_tools(teams, workflow.named_tools(task.input)):
+        return owner
+    own = teams.of_member(caller.user.groups if caller.user else ())
+    return own[0] if len(own) == 1 else NO_TEAM
+
+
+def team_of_workflow(teams: Teams, workflow: str) -> str:
+    """Return the team of a new task of this workflow. Raises ValidationError if unclear."""
+    return _require_one_owner("workflow", workflow, teams.of_workflow(workflow))
+
+
+def _team_of_tools(teams: Teams, tools: Iterable[str]) -> str:
+    owners = {_require_one_owner("tool", tool, teams.of_tool(tool)) for tool in tools} - {NO_TEAM}
+    if len(owners) > 1:
+        raise ValidationError(
+            f"A task has one team, but this uses the tools of {' and '.join(sorted(owners))}."
+        )
+    return min(owners, default=NO_TEAM)
+
+
+def _require_one_owner(kind: str, name: str, owner: str) -> str:
+    if owner == ALL_TEAMS:
+        raise ValidationError(
+            f"The {kind} {name!r} fits the patterns of several teams. "
+            "The policy has to name it under one of them."
+        )
+    return owner
