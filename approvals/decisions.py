@@ -8,6 +8,7 @@
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -77,6 +78,8 @@ def decide(
     )
     # The edit comes first, so that `redact` knows of any secret that the edit brings.
     draft = edited(approval) if edited and choice == Choice.EDIT else None
+    if draft and absent and checker.id in draft.makers:
+        draft = replace(draft, makers=[*draft.makers, absent.id])
     details = {"decision": choice} | redact({"comment": comment})
     details |= {"shown": shown} if shown else {}
     details |= {"deputy_for": absent.actor.name} if absent else {}

@@ -1,8 +1,13 @@
-"""Every page beside 100,000 tasks, and how soon a change shows: python -m benchmarks.console"""
+"""Every page beside 100,000 tasks, and how soon a change shows: python -m benchmarks.console
 
+The pages are timed without teams. The tasks are then shared out among four teams, and the pages are
+timed again for a member of one team and for an overseer.
+"""
+
+import json
 import tempfile
 import time
-from statistics import quantiles
+from statistics import median, quantiles
 
 import psycopg
 
@@ -14,6 +19,7 @@ from tests.installation import Installation
 
 TASKS, PENDING, DECIDED = 100_000, 5_000, 20_000
 REQUESTS_OF_A_PAGE, CHANGES = 40, 30
+ROLES = ("admin", "reviewer", "auditor")
 
 
 def fill(site, done, waiting):
@@ -54,8 +60,24 @@ def p95(times):
     return quantiles(times, n=20)[-1] * 1000
 
 
-def pages(site, done, request):
-    browser = signed_in(site, "admin", "reviewer", "auditor")
+def share_out(site):
+    teams = {
+        f"t{n}": {"groups": f"g{n}", "workflows": [f"flow_{n}", f"flow_{n + 4}"]} for n in range(4)
+    }
+    site.command("policy", "apply", "-", stdin=json.dumps({"teams": teams, "oversee": "all"}))
+    with psycopg.connect(site.home.embedded_database_url(), autocommit=True) as database:
+        database.execute(
+            "UPDATE tasks_task SET team = 't' || mod(right(workflow, 1)::int, 4) "
+            "WHERE workflow LIKE 'flow_%';"
+            "UPDATE approvals_approval SET team = tasks_task.team FROM tasks_task "
+            "WHERE tasks_task.id = task"
+        )
+        database.execute("VACUUM FULL tasks_task, approvals_approval")
+        database.execute("VACUUM ANALYZE")
+
+
+def pages(browser, done, request):
+    """The milliseconds of each page, as a median and at p95."""
     paths = [
         *("/", "/?range=30d", "/?workflow=flow_1"),
         *("/approvals/", "/approvals/?tab=made", "/approvals/?tab=decided", "/approvals/?q=nobody"),
@@ -71,8 +93,7 @@ def pages(site, done, request):
             started = time.perf_counter()
             browser.get(path).raise_for_status()
             times[path].append(time.perf_counter() - started)
-    for path in paths:
-        print(f"{path}: {p95(times[path][1:]):.0f} ms at p95")
+    return {path: (median(each[1:]) * 1000, p95(each[1:])) for path, each in times.items()}
 
 
 def liveness(site, agent, staff):
@@ -99,8 +120,15 @@ def main():
         request = staff.request_of(waiting)["id"]
         fill(site, done, waiting)
         assert site.sql("SELECT count(*) FROM tasks_task") == [(TASKS + 2,)]
-        pages(site, done, request)
+        columns = {"No teams": pages(signed_in(site, *ROLES), done, request)}
         liveness(site, agent, staff)
+        share_out(site)
+        for name, group in (("One team of four", "g1"), ("Overseer", "all")):
+            columns[name] = pages(signed_in(site, *ROLES, group=group), done, request)
+        print(f"| Median and p95 | {' | '.join(columns)} |")
+        for path in columns["No teams"]:
+            cells = ("{:.0f}, {:.0f} ms".format(*times[path]) for times in columns.values())
+            print(f"| {path} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

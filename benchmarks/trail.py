@@ -111,8 +111,8 @@ def run(site, *arguments):
     print(f"| {name} | {seconds:.0f} s | {usage.ru_maxrss / 1024:.0f} MB | bar: {'%|' in text} |")
 
 
-def signed_in(site, *roles):
-    user = site.add_user(roles[0], *roles)
+def signed_in(site, *roles, group=()):
+    user = site.add_user(group or roles[0], *roles, group=group)
     browser = httpx.Client(base_url=site.url, trust_env=False, timeout=60)
     token = browser.get("/sign-in/").cookies["agentops_csrf"]
     form = {"username": user.name, "password": user.password, "csrfmiddlewaretoken": token}

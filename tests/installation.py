@@ -89,11 +89,12 @@ class Installation:
         with psycopg.connect(self.home.embedded_database_url()) as database:
             return database.execute(query, values).fetchall()
 
-    def add_user(self, name, *roles, group=None):
+    def add_user(self, name, *roles, group=()):
         """Straight into the database, because each command takes seconds to start."""
         password, token = self.home.secret("test-password"), f"aops_{secrets.token_urlsafe()}"
         hashed = PBKDF2PasswordHasher().encode(password, secrets.token_hex(), iterations=1)
-        self.sql(ADD_USER, name, hashed, list(roles), [group] if group else [], token.encode())
+        groups = [group] if isinstance(group, str) else list(group)
+        self.sql(ADD_USER, name, hashed, list(roles), groups, token.encode())
         return User(self.url, name, password, token)
 
     def add_user_by_command(self, name, role):

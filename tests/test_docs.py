@@ -54,7 +54,7 @@ def test_the_readme_example_runs(tmp_path):
         assert following.returncode == 0
 
 
-@pytest.mark.parametrize("page", ["docs/policy.md", "docs/breakers.md"])
+@pytest.mark.parametrize("page", ["docs/policy.md", "docs/breakers.md", "docs/teams.md"])
 def test_the_policies_in_the_docs_are_valid(page):
     assert all(parse(source).policy.model_fields_set for source in blocks(page, "yaml"))
 

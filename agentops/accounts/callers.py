@@ -106,21 +106,28 @@ class Caller:
         return teams.current()
 
 
-def may_manage(caller: Caller, user: User, absent: Collection[User]) -> bool:
-    """Whether the user sees no more than this admin does, also as the deputy of the `absent`.
+def manages(caller: Caller, user: User) -> bool:
+    """Whether the user's groups see no more than the caller does.
 
     An admin can set a user's password, and would then see all that the user sees.
     """
-    groups = [group for each in (user, *absent) for group in each.groups]
-    return caller.own_teams.covers(caller.teams.seen_by(groups))
+    return caller.own_teams.covers(caller.teams.seen_by(user.groups))
 
 
 def require_manages(caller: Caller, user: User) -> None:
     """Raise PermissionDenied unless the caller is an admin who may change this user."""
     caller.require(Permission.MANAGE)
-    absent = User.objects.filter(delegation__deputy=user, delegation__ends_at__gt=Now())
-    if not may_manage(caller, user, list(absent)):
+    if not manages(caller, user):
         raise PermissionDenied(f"{user} has access to a team that you are not in.")
+
+
+def require_may_give_credentials(caller: Caller, user: User) -> None:
+    """Raise ValidationError if the user is a deputy for someone whom the caller does not manage."""
+    absent = User.objects.filter(delegation__deputy=user, delegation__ends_at__gt=Now())
+    if not all(manages(caller, each) for each in absent):
+        raise ValidationError(
+            f"{user} is a deputy in a team that you are not in, so another admin has to do this."
+        )
 
 
 def delegations_in_force() -> QuerySet[Delegation]:

@@ -31,7 +31,9 @@ def name(
 
     The days are those of the current time zone, and both count. With no `first_day` it starts now.
     """
-    user = _lock_absent_person(caller, absent)
+    _require_may_name_for(caller, absent)
+    # The lock makes two requests for one person take turns.
+    user = User.objects.select_for_update(no_key=True).get(pk=users.find(absent).pk)
     stand_in = users.find(deputy)
     if stand_in == user:
         raise ValidationError("Nobody can be their own deputy.")
@@ -48,11 +50,16 @@ def name(
 
 @transaction.atomic
 def end(caller: Caller, absent: str) -> Delegation:
-    """End a delegation now, or call off one that has not begun. Raises NotFound."""
-    user = _lock_absent_person(caller, absent)
-    if (delegation := not_over().filter(user=user).first()) is None:
-        raise NotFound(f"{user} has no deputy.")
-    Delegation.objects.filter(user=user).delete()
+    """End a delegation now, or call off one that has not begun. Raises NotFound.
+
+    The deputy may do that too.
+    """
+    of_absent = not_over().filter(user__username=User.normalize_username(absent))
+    if not (caller.user and of_absent.filter(deputy=caller.user).exists()):
+        _require_may_name_for(caller, absent)
+    if (delegation := of_absent.select_for_update(of=["self"]).first()) is None:
+        raise NotFound(f"{users.find(absent)} has no deputy.")
+    of_absent.delete()
     trail.append("deputy.ended", caller.actor, _names(delegation))
     return delegation
 
@@ -68,14 +75,10 @@ def concerning(user_id: int) -> QuerySet[Delegation]:
     return not_over().filter(Q(user=user_id) | Q(deputy=user_id))
 
 
-def _lock_absent_person(caller: Caller, name: str) -> User:
-    is_self = caller.user is not None and caller.user.username == User.normalize_username(name)
-    if not is_self:
+def _require_may_name_for(caller: Caller, absent: str) -> None:
+    if not (caller.user and caller.user.username == User.normalize_username(absent)):
         caller.require(Permission.MANAGE)
-    user = User.objects.select_for_update(no_key=True).get(pk=users.find(name).pk)
-    if not is_self:
-        require_manages(caller, user)
-    return user
+        require_manages(caller, users.find(absent))
 
 
 def _time_range(first_day: date | None, last_day: date) -> tuple[datetime, datetime]:

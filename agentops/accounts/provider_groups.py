@@ -75,12 +75,15 @@ def apply(user: User, claims: Mapping[str, Any]) -> None:
 
     groups, roles = mapped("groups"), mapped("roles")
     if (groups, roles) != (sorted(user.groups), sorted(user.roles)):
-        users.change(PROVIDER, user.username, groups=groups, roles=roles)
+        # Another team's admin may have given them a password or a token, and may still have it.
+        teams = PROVIDER.teams
+        sees_more = not teams.seen_by(user.groups).covers(teams.seen_by(groups))
+        users.change(PROVIDER, user.username, groups=groups, roles=roles, end_credentials=sees_more)
 
 
 def _values_of(claim: str, claims: Mapping[str, Any]) -> set[str]:
     """Return the claim's values. Providers leave the claim out for someone who has none."""
-    if claim not in claims and claim in claims.get("_claim_names", {}):
+    if claim not in claims and claim in (claims.get("_claim_names") or ()):
         raise Unusable(
             f"The provider left the claim {claim!r} out, because it has too many values. "
             "Have it send only the groups that are assigned to AgentOps."

@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 
-from agentops.accounts.callers import Caller, require_manages
+from agentops.accounts.callers import Caller, require_manages, require_may_give_credentials
 from agentops.accounts.models import Token, User
 from audit import trail
 from audit.now import Now, now
@@ -24,6 +24,7 @@ MAX_NAME_CHARS = 100
 def create(caller: Caller, user: User, *, name: str = "", days: int = DEFAULT_DAYS) -> str:
     """Make a token for the user. This is the only time that the token itself is seen."""
     require_manages(caller, user)
+    require_may_give_credentials(caller, user)
     if days not in range(1, MAX_DAYS + 1):
         raise ValidationError(f"A token lasts 1 to {MAX_DAYS:,} days.")
     if len(name := name.strip()) > MAX_NAME_CHARS:

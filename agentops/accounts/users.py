@@ -13,7 +13,12 @@ from django.db import IntegrityError, connection, transaction
 from django.db.models import QuerySet
 
 from agentops.accounts import tokens
-from agentops.accounts.callers import Caller, Permission, require_manages
+from agentops.accounts.callers import (
+    Caller,
+    Permission,
+    require_manages,
+    require_may_give_credentials,
+)
 from agentops.accounts.models import Role, User
 from agentops.sdk.errors import suggest
 from audit import trail
@@ -68,11 +73,13 @@ def change(
     password: str | None = None,
     active: bool | None = None,
     reset_sign_in: bool = False,
+    end_credentials: bool = False,
 ) -> User:
     """Change a user. Whatever is None stays as it is.
 
     Deactivating them revokes their tokens. `reset_sign_in` forgets their second factor and their
-    id at the OpenID provider. Both end their sessions.
+    id at the OpenID provider. `end_credentials` removes their password and revokes their tokens.
+    All three end their sessions.
     """
     caller.require(Permission.MANAGE)
     _require_still_an_admin(caller)
@@ -84,20 +91,23 @@ def change(
     if groups is not None:
         user.groups = _clean_groups(groups)
         _require_within_own_teams(caller, user.groups)
-    if password is not None:
+    if password is not None or reset_sign_in:
+        require_may_give_credentials(caller, user)
+    if password is not None or end_credentials:
         _set_password(caller, user, password)
     if active is not None:
         user.is_active = active
-    if reset_sign_in or active is False:
+    if reset_sign_in or end_credentials or active is False:
         user.session_epoch += 1
     user.save()
     # An earlier version could make a token for someone who was not active.
-    if active is False or (active and not before["active"]):
+    if end_credentials or active is False or (active and not before["active"]):
         tokens.revoke(caller, user)
     if reset_sign_in:
         Authenticator.objects.filter(user=user).delete()
         SocialAccount.objects.filter(user=user).delete()
     details = {"before": before, "new_password": password is not None, "reset": reset_sign_in}
+    details |= {"ended_credentials": True} if end_credentials else {}
     trail.append("user.changed", caller.actor, _event_body(user) | details)
     return user
 

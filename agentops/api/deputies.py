@@ -43,5 +43,5 @@ def name_deputy(request: Request, user: str, payload: DelegationIn) -> Delegatio
 
 @router.post("/{user}/end", response=DelegationOut)
 def end_delegation(request: Request, user: str) -> Delegation:
-    """Answers with the delegation as it was."""
+    """The deputy may end it too. Answers with the delegation as it was."""
     return deputies.end(request.auth, user)

@@ -91,7 +91,7 @@ def ask(task: Task, step: Step) -> None:
     if decision := approval.decisions.first():
         # The workflow wrote the options, so whoever picks one has chosen no value of their own.
         if digest(decision.result) not in map(digest, step.input["options"]):
-            choosers.add(task, [decision.checker_id])
+            choosers.add(task, filter(None, [decision.checker_id, decision.deputy_for_id]))
         steps.succeed(task, step, decision.result, answered_by=decision.checker.username)
     elif approval.is_pending:
         park(task, WaitingFor.PERSON, step.summary)

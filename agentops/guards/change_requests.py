@@ -8,9 +8,10 @@ from django.db import transaction
 
 from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.callers import Caller, Permission, clean_reason
-from agentops.accounts.models import Role
+from agentops.accounts.models import Role, User
 from agentops.exceptions import Conflict
 from agentops.guards import admission_lock, kill_switch
+from agentops.guards.models import Halt
 from agentops.guards.policy import dry_run, versions
 from agentops.guards.policy.parser import parse
 from agentops.sdk.values import Json
@@ -19,7 +20,7 @@ from approvals.models import Approval, Status
 from approvals.reasons import Reason
 from approvals.requests import Draft
 from approvals.subjects import PolicySubject, ReleaseSubject, Subject
-from audit.visibility import NO_TEAM
+from audit.visibility import EVERYTHING, NO_TEAM
 
 
 @transaction.atomic
@@ -33,6 +34,8 @@ def request_release(caller: Caller, reason: str, *, trip: str | None = None) -> 
     reason = clean_reason(reason)
     if (halt := kill_switch.halt_to_release(trip)) is None:
         return None
+    if refusal := why_not_release(caller, halt):
+        raise PermissionDenied(refusal)
     maker = caller.checker.id
     if settings.AGENTOPS_SINGLE_PERSON:
         kill_switch.release(caller.actor, reason, single_person=True)
@@ -44,6 +47,17 @@ def request_release(caller: Caller, reason: str, *, trip: str | None = None) -> 
         pending = requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first()
         return pending or _open_request(caller, kinds.KILL_SWITCH_RELEASE, draft)
     return None
+
+
+def why_not_release(caller: Caller, halt: Halt) -> str | None:
+    """Return why the caller may not ask for the release, which may be for work they cannot see."""
+    user = User.objects.filter(username=halt.by).first()
+    if caller.own_teams.covers(caller.teams.seen_by(user.groups) if user else EVERYTHING):
+        return None
+    return (
+        f"{halt.by} sees teams that you do not, and may have halted for one of those. "
+        "Ask them, or someone who oversees all teams, for the release."
+    )
 
 
 def propose_policy(

@@ -15,7 +15,7 @@ from agentops.guards import breakers, limits
 from agentops.guards.limits import EXACT, LimitCheck
 from agentops.guards.models import Breaker, Cause, Hold, Scope, Use
 from agentops.guards.policy import versions
-from agentops.guards.policy.excerpts import visible_patterns
+from agentops.guards.policy.excerpts import is_visible
 from agentops.guards.policy.schema import Limit
 from agentops.tasks.models import WaitingFor
 from audit.visibility import Visibility
@@ -76,7 +76,7 @@ def limit_summaries(visible: Visibility) -> list[LimitSummary]:
     waiting, policy = _count_waiting(WaitingFor.LIMIT, "limit", visible), versions.current().policy
     summaries: list[LimitSummary] = []
     for limit in policy.limits:
-        tools = visible_patterns(limit.tool, lambda name: policy.all_teams.of_tool(name) in visible)
+        tools = [each for each in limit.tool if is_visible(policy.all_teams, visible, "tool", each)]
         if tools:
             summaries += _summarize_limit(limit, tools, waiting.get(limit.name, 0), visible)
     return summaries

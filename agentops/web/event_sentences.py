@@ -279,6 +279,8 @@ def _changes_to_user(event: Event) -> list[str]:
         changes.append("reactivated it" if event.body.get("active") else "deactivated it")
     if event.body.get("new_password"):
         changes.append("set a new password")
+    if event.body.get("ended_credentials"):
+        changes.append("ended its password, tokens and sessions")
     if event.body.get("reset"):
         changes.append("reset its second factor and its link to the provider")
     return changes

@@ -9,10 +9,11 @@ import pytest
 from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
 from django.test import Client
 
-from agentops.accounts import users
+from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import User
 from audit.models import Event
+from tests.driving import set_policy
 from tests.ports import free_port
 
 PASSWORD = "a long enough password"
@@ -308,6 +309,20 @@ def test_the_claim_may_be_nested_a_url_or_in_the_id_token(through_provider, mapp
     mapping.write_text(f"claim: {claim}{MAPPING}")
     assert through_provider(**claims)
     assert "finance" in access()[0]
+
+
+def test_gaining_a_team_ends_the_credentials_that_an_admin_gave(through_provider, mapping, client):
+    set_policy("teams: {payables: {groups: finance}}")
+    token = tokens.create(
+        THE_SERVER, users.change(THE_SERVER, "desk@example.com", password=PASSWORD)
+    )
+    sign_in(client, "desk@example.com")
+    assert through_provider(groups=["1002"], _claim_names=None)
+    assert tokens.find(token)
+    assert through_provider(groups=["AP Clerks"])
+    assert not tokens.find(token)
+    assert not is_in(client)
+    assert "do not match" in sign_in(client, "desk@example.com").text
 
 
 def test_a_claim_that_was_too_long_to_send_refuses_the_sign_in(through_provider, mapping, caplog):

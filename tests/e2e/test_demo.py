@@ -12,7 +12,7 @@ from tests.e2e import auditing
 from tests.installation import Installation, User
 from tests.waiting import until
 
-LEFT_WAITING = {"call": 3, "question": 1, "outcome": 1, "escalation": 1, "change": 1}
+LEFT_WAITING = {"call": 4, "question": 1, "outcome": 1, "escalation": 1, "change": 1}
 # Each payment of the morning: its payee, its cents, and whether it was recalled.
 MAIN_LEDGER = [
     ("alder-office", 4800, False),
@@ -83,7 +83,7 @@ def test_a_morning_that_is_interrupted_is_finished_and_never_repeated(tmp_path):
 
 def check_what_an_auditor_finds(site, browser):
     """Each payment of the bank's own ledger, searched for as a statement would show it."""
-    page = site.add_user("auditor", "auditor").sign_in(browser)
+    page = site.add_user("auditor", "auditor", group="internal-audit").sign_in(browser)
     answers = {}
     for payee, cents, is_recalled in ledger(site):
         answer = answers[payee] = auditing.ask(page, f"{payee} ${cents / 100:,.2f}", "USD")
@@ -116,7 +116,9 @@ def test_one_visitor_finishes_every_request_that_the_morning_leaves(tmp_path, br
         assert site.sql("SELECT name FROM guards_breaker WHERE opened_at IS NOT NULL") == []
         not_completed = {key: state for key, state in states(site).items() if state != "completed"}
         assert not_completed == {
-            **dict.fromkeys(["1", "2", "3", "INV-2005", "INV-2012", "INV-2014"], "waiting"),
+            **dict.fromkeys(
+                ["1", "2", "3", "ticket", "INV-2005", "INV-2012", "INV-2014"], "waiting"
+            ),
             **dict.fromkeys(["INV-2006", "INV-2007", "closed"], "failed"),
             "INV-2013": "rolled_back",
         }
@@ -136,6 +138,9 @@ def test_one_visitor_finishes_every_request_that_the_morning_leaves(tmp_path, br
         decide("operator", "INV-2014", "retry")
         for key in (1, 3, "INV-2012"):
             decide("reviewer-1", key)  # The email.
+
+        (reply,) = person("support").every("/approvals")
+        person("support").decide(reply)
 
         (change,) = person("operator").every("/approvals", kind="change", status="pending")
         person("operator").decide(change)
@@ -160,8 +165,8 @@ def test_the_demo_from_first_page_to_ledger_and_then_a_real_start(tmp_path, brow
     with Installation(tmp_path) as site:
         site.up("--demo", "--no-morning")
         passwords = dict(re.findall(r"^  (demo-\S+) +(\S+)", site.output(), re.M))
-        assert len(set(passwords.values())) == 8
-        until(lambda: waiting_kinds(site) == {"call": 2, "question": 1})
+        assert len(set(passwords.values())) == 9
+        until(lambda: waiting_kinds(site) == {"call": 3, "question": 1})
 
         def signed_in(name):
             return User(site.url, name, passwords[name]).sign_in(browser)

@@ -176,7 +176,9 @@ def test_every_page_passes_axe_in_either_theme_and_fits_a_phone(payments, browse
     site = payments.site
     done = ended(site.agent, site.agent.submit("failing", name=world.name))["id"]
     request = site.staff.request_of(site.agent.submit("paying", name=world.name))
-    admin = site.add_user("an.admin.with.a.long.name@finance.example.com", "admin", "reviewer")
+    admin = site.add_user(
+        "an.admin.with.a.long.name@finance.example.com", "admin", "reviewer", group="operations"
+    )
     admin.decide(admin.request_of(paid := site.agent.submit("paying", name="reviewed")))
     ended(site.agent, paid)
     page = admin.sign_in(browser)
@@ -192,6 +194,7 @@ def test_every_page_passes_axe_in_either_theme_and_fits_a_phone(payments, browse
         "/tasks/new/plan/",
         "/people/",
         "/people/1/",
+        "/account/deputy/",
     ]
     paths += [
         f"/controls/{tab}"

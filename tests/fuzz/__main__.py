@@ -27,7 +27,9 @@ CHECKS = [
 
 def fuzz(site, options):
     """Returns whether schemathesis is content, the routes, and the count of each one's statuses."""
-    user, colleague = (site.add_user(name, *ROLES, group="finance") for name in ("fuzz", "peer"))
+    user, colleague = (
+        site.add_user(name, *ROLES, group=["finance", "operations"]) for name in ("fuzz", "peer")
+    )
     steering, answers = Steering(user, colleague, Random(options.seed)), Counter()
     give_up_at = time.monotonic() + options.seconds
 

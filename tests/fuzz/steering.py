@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from agentops.demo.desk import INVOICES
@@ -21,6 +22,7 @@ DECISIONS = {
 }
 PLAN = "steps:\n  - {tool: fetch_invoice, args: {number: INV-1004}}\n  - tool: read_balance\n"
 MAX_WAIT_SECONDS = 0.05
+TOMORROW = datetime.now(UTC).date() + timedelta(days=1)
 
 
 class Steering:
@@ -87,7 +89,7 @@ class Steering:
                 return {"id": self._waiting_task(), "name": pick(["delivered", "other"])}, {}
             case "POST", "tasks", "{id}", _:
                 return {"id": self._waiting_task()}, reason
-            case "GET", "tasks", "{id}", *_:
+            case ("GET", "tasks", "{id}", *_) | ("GET", "audit", "tasks", "{id}"):
                 return {"id": pick(self.user.get("/tasks")["items"])["id"]}, {}
             case "POST", "calls":
                 return {}, self._call(number) | {"on_behalf_of": None}
@@ -103,6 +105,11 @@ class Steering:
                 return pick(
                     [{"scope": "tool", "name": "transfer"}, {"scope": "workflow", "name": "plan"}]
                 ), reason
+            case "POST", "deputies", "{user}", *rest:
+                delegation = {"deputy": "demo-reviewer-4", "from": None, "until": str(TOMORROW)}
+                if rest:
+                    self.user.post("/deputies/demo-reviewer-3", **delegation)
+                return {"user": "demo-reviewer-3"}, {} if rest else delegation
             case "POST", "policy":
                 source = self.user.get("/policy")["source"] + f"# {number}\n"
                 return {}, {"source": source, "replaces": None} | reason

@@ -120,8 +120,28 @@ def test_a_deputy_cannot_pass_it_on(company):
         deputies.name(caller("sam"), "ana", "cy", last_day=day(2))
     # Nor as an admin, by making someone else a token of their own.
     add_user("helpdesk-admin", "helpdesk", roles=["admin"])
-    with pytest.raises(PermissionDenied):
+    with pytest.raises(ValidationError, match="is a deputy in a team"):
         tokens.create(caller("helpdesk-admin"), users.find("sam"))
+    with pytest.raises(ValidationError, match="is a deputy in a team"):
+        users.change(caller("helpdesk-admin"), "sam", password="a long enough password")
+
+
+def test_a_deputy_can_decline_and_their_own_admin_can_still_shut_them_out(company):
+    add_user("hank", "helpdesk")
+    delegate(deputy="hank")
+    page = open_page(browser("hank"), "/account/deputy/")
+    assert "no longer the deputy of ana" in page.send(form="[id^=decline]", action="end").words()
+    delegate(deputy="hank")
+    assert not users.change(caller("sam"), "hank", active=False).is_active
+
+
+def test_a_deputys_edit_makes_the_absent_person_a_maker_too(company):
+    task = company.payment()
+    delegate()
+    decide(caller("sam"), task, "edit", args={"to": "another"})
+    deputies.end(THE_SERVER, "ana")
+    with pytest.raises(PermissionDenied, match="You are a maker"):
+        decide(caller("ana"), run(task))
 
 
 def test_a_deputy_reviews_but_does_not_start_operate_or_audit(company):
@@ -131,6 +151,7 @@ def test_a_deputy_reviews_but_does_not_start_operate_or_audit(company):
     assert sam.post("/tasks", {"workflow": "pay"}).status_code == 403
     assert sam.post(f"/tasks/{task.pk}/cancel", {}).status_code == 403
     assert sam.post("/breakers/team/payables/trip", {"reason": "x"}).status_code == 404
+    assert not open_page(browser("sam"), "/controls/").has("#open-team-payables")
     assert sam.get("/audit", team="payables").json()["items"] == []
 
 

@@ -43,6 +43,7 @@ SEARCHES = [
     *({"format": format} for format in FORMATS),
     {"tab": "decided"},
 ]
+LISTS = r"/(tasks|approvals|audit|audit/(events|actions|export))/?$"
 PLAN = f"steps: [{{tool: {NEARLY}_wire}}]"
 # Every field that a form or a route needs in order to get as far as it can.
 FORM = {"reason": "why", "action": "pause", "decision": "approve", "digest": "x", "plan": PLAN}
@@ -50,6 +51,18 @@ FORM |= {"breaker": f"tool {NEARLY}_wire", "source": "{}", "team": NEARLY}
 JSON_VALUES = FORM | {"workflow": NEARLY, "tool": NEARLY, "deputy": NEARLY, "until": "2030-01-01"}
 # The walk must not end its own session.
 NEVER_POSTED = ["/sign-out/"]
+# Functions that filter by team. The walk has to find the marker if any one of them does not.
+FILTERS = {
+    *("alerts.open_alerts", "audit_proof.event", "call_facts.CallFacts.known"),
+    *("consequences._read_steps", "controls.notifications", "excerpts.for_teams"),
+    *("family.earlier_calls", "filters.workflow_choices", "form.Query.in_scope"),
+    *("latency.tool_latencies", "look_alikes._history", "ownership.may_call", "policy.policy"),
+    *("schedules._declared_by", "search_hints._known_values", "selectors.attempts_in_flight"),
+    *("selectors.visible_approvals", "selectors.visible_tasks", "selectors.visible_workflows"),
+    *("stories.of_action", "summaries._summarize_limit", "summaries.breaker_summaries"),
+    *("excerpts.is_visible", "team_frame.for_caller"),
+}
+MAX_REPEATED = 60
 
 
 @dataclass(frozen=True)
@@ -66,18 +79,19 @@ class Walker:
         self.work, self.secrets = work, work.secrets()
         self.client, self.api = browser(name), api(name)
         self.document = self.api.get("/openapi.json").json()
-        self.statuses, self.sent = defaultdict(set), []
+        self.statuses = set()
 
-    def walk(self, methods):
-        """Return the secrets that were found, by request."""
-        waiting = [each for each in self.requests() if each.method in methods]
+    def walk(self, method, only=""):
+        """Return the secrets that were found, by request. `only` is a pattern for the addresses."""
+        waiting = [each for each in self.requests() if each.method == method]
+        waiting = [each for each in waiting if re.search(only, each.path)]
         seen, found = set(map(kind_of, waiting)), {}
         while waiting:
             request = waiting.pop(0)
             text = self.send(request)
             if secrets := self.secrets_in(text, request):
                 found[request] = secrets
-            for link in links_in(text, request):
+            for link in links_in(text, request) if method == "GET" and not only else ():
                 waiting += [] if kind_of(link) in seen else [link]
                 seen.add(kind_of(link))
         return found
@@ -106,7 +120,7 @@ class Walker:
         ]
         for values in product(*choices):
             yield Request(method, "".join(values), body, quoted=values[1::2])
-        if method == "GET" and re.search("audit|tasks|approvals", pattern) and len(parts) == 1:
+        if method == "GET" and re.search(LISTS, pattern):
             yield from (Request("GET", f"{pattern}?{urlencode(each)}") for each in SEARCHES)
 
     def values_for(self, parameter, pattern):
@@ -135,12 +149,11 @@ class Walker:
         return json.dumps({field: JSON_VALUES[field] for field in required})
 
     def send(self, request):
-        self.sent.append(request)
         is_api = request.path.startswith(("/api/", "/metrics"))
         client = self.api.client if is_api else self.client
         kind = "application/json" if is_api else "application/x-www-form-urlencoded"
         response = client.generic(request.method, request.path, request.body, kind)
-        self.statuses[request.method].add(response.status_code)
+        self.statuses.add(response.status_code)
         return f"{response.headers}\n{response.getvalue().decode()}"
 
     def secrets_in(self, text, request):
@@ -153,14 +166,15 @@ class Walker:
 def links_in(text, request):
     for address in re.findall(r'(?:href|data-refresh)="([/?][^"#]*)', text):
         path = urljoin(request.path, quote(html.unescape(address), safe="/?&=%+:"))
-        if not (path.startswith("/static/") or request.quoted):
+        # A link on a page about the marked work's own address would only quote that address.
+        if not (path.startswith("/static/") or any(MARKER in value for value in request.quoted)):
             yield Request("GET", path)
 
 
 def kind_of(request):
     """Links that differ only in the values of their query lead to the same code."""
     address = urlsplit(request.path)
-    is_one_of_many = address.path.startswith(("/audit/events/", "/people/"))
+    is_one_of_many = address.path.startswith(("/audit/events/", "/audit/actions/", "/people/"))
     path = re.sub(r"\d+", "", address.path) if is_one_of_many else address.path
     return request.method, path, frozenset(re.findall(r"(\w+)=", address.query))
 
@@ -180,48 +194,26 @@ def announce():
 
 
 def test_no_page_route_or_export_has_the_marker(work, monkeypatch):
-    """It then takes each filter away in turn, to show that the walk would notice."""
     sam, filters = Walker(work, "sam"), Filters(monkeypatch)
     monkeypatch.setattr(sam, "send", filters.noting(sam.send))
-    import time
+    assert sam.walk("GET") == {}
+    assert filters.whose_removal_shows(sam, FILTERS) == FILTERS
 
-    T = time.time()
-    assert sam.walk(["GET"]) == {}
-    print("WALK", time.time() - T, len(sam.sent))
-    from collections import Counter
-
-    print(
-        Counter(
-            re.sub(r"[0-9a-f-]{36}|\d+", "", r.path.split("?")[0]) for r in sam.sent
-        ).most_common(25)
-    )
-    noticed = filters.that_are_needed(sam)
     release = work.halt()
-    assert sam.walk(["GET"]) == {}
-    noticed |= filters.that_are_needed(sam, but=noticed)
-    decide_release = {"decision": "approve", "digest": release.digest}
-    assert sam.api.post(f"/approvals/{release.pk}/decisions", decide_release).status_code == 200
-    states = (
-        dict(work.tasks.values_list("pk", "state")),
-        set(work.approvals.filter(status="pending")),
-    )
-    assert sam.walk(["POST"]) == {}
-    for format in FORMATS[:2]:
-        request = Request("GET", f"/api/v1/audit/export?format={format}")
-        assert sam.secrets_in(sam.send(request), request) == []
+    assert sam.walk("GET", only=f"controls|kill-switch|{release.pk}") == {}
+    decision = {"decision": "approve", "digest": release.digest}
+    assert sam.api.post(f"/approvals/{release.pk}/decisions", decision).status_code == 200
 
-    assert dict(work.tasks.values_list("pk", "state")) == states[0]
-    assert set(work.approvals.filter(status="pending")) == states[1]
-    assert 500 not in sam.statuses["GET"] | sam.statuses["POST"]
-    print(sorted(noticed), sorted(filters.requests.keys() - noticed))
-    assert noticed >= FILTERS_THAT_HIDE_A_MARKER
-
-
-FILTERS_THAT_HIDE_A_MARKER = {"selectors.visible_tasks"}
+    before = list(Event.objects.filter(team=f"{MARKER}-team"))
+    assert sam.walk("POST") == {}
+    assert list(Event.objects.filter(team=f"{MARKER}-team")) == before
+    # The trail now also has the halt, its release, and all that the walk has posted.
+    assert sam.walk("GET", only=r"export\?format=(jsonl|actions)$") == {}
+    assert 500 not in sam.statuses
 
 
 class Filters:
-    """Knows which function asked which request's `Visibility`, and can make one of them see all."""
+    """Notes which functions filter each request by team, and can turn one of the filters off."""
 
     def __init__(self, monkeypatch):
         self.requests, self.removed, self.current = defaultdict(list), None, None
@@ -246,17 +238,16 @@ class Filters:
 
         return noting_send
 
-    def that_are_needed(self, walker, but=()):
-        needed = set()
-        for self.removed in self.requests.keys() - set(but):  # noqa: B020
-            requests = self.requests[self.removed][:MAX_REPEATED]
+    def whose_removal_shows(self, walker, places):
+        """Take each filter away in turn, and repeat the requests that passed through it."""
+        noticed = set()
+        for place in places:
+            self.removed = place
+            requests = self.requests[place][:MAX_REPEATED]
             if any(walker.secrets_in(walker.send(each), each) for each in requests):
-                needed.add(self.removed)
+                noticed.add(place)
         self.removed = None
-        return needed
-
-
-MAX_REPEATED = 60
+        return noticed
 
 
 def test_someone_who_oversees_all_teams_finds_every_secret(work):

@@ -96,9 +96,11 @@ def test_an_agent_that_has_left_the_team_can_report_but_not_claim(company):
     set_policy(TEAMS + "tools: {shell: {category: internal}}")
     bot = api("help-bot")
     claimed = bot.post("/calls", {"tool": "shell", "claimant": "a"}).json()
-    ready = bot.post("/calls", {"tool": "shell", "args": {"n": 2}}).json()
+    call, key = {"tool": "shell", "args": {"n": 2}}, {"Idempotency-Key": "k"}
+    ready = bot.post("/calls", call, **key).json()
     users.change(THE_SERVER, "help-bot", groups=[])
     assert bot.post(f"/calls/{ready['id']}/claim", {}).status_code == 404
+    assert bot.post("/calls", call | {"claimant": "b"}, **key).status_code == 404
     assert bot.post(f"/calls/{claimed['id']}/report", {"result": 1}).status_code == 200
 
 

@@ -4,7 +4,7 @@ import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops.accounts import tokens, users
-from agentops.guards import change_requests
+from agentops.guards import breakers, change_requests
 from agentops.guards.policy import dry_run, lint, versions
 from agentops.guards.policy.parser import parse
 from approvals.models import Approval
@@ -114,14 +114,26 @@ def test_the_preview_says_what_becomes_of_open_tasks(company):
     company.payment()
     api("pay-bot").post("/calls", {"tool": "shell"})
     first_teams = preview(TEAMS.replace("[transfer]", "[transfer, shell]"))
-    said = " ".join(first_teams.warnings)
-    assert "Open tasks of pay keep no team: 1. Everyone would see them. Open" in said
-    assert "Their calls of the tools of the team payables would be denied." in said
+    assert first_teams.warnings[-2:] == [
+        "Open tasks of shell keep no team: 1. Everyone would see them. "
+        "Their calls of the tools of the team payables would be denied.",
+        "Open tasks of pay keep no team: 1. Everyone would see them.",
+    ]
     assert first_teams.differences == []
+
+
+def test_the_preview_says_what_a_renamed_team_would_leave_behind(company):
+    breakers.trip(caller("fay"), "team", "payables", "fraud")
+    said = " ".join(preview(TEAMS.replace("payables", "creditors")).warnings)
+    assert "The team payables would be gone" in said
+    assert "The team payables is stopped" in said
+    assert preview(TEAMS + "min_confidence: 0.1").warnings == []
 
 
 def test_a_member_reads_only_their_own_part_of_the_policy(company):
     rules = "rules: [{name: both, match: {tool: [transfer, reply]}, then: deny}, "
+    rules += """{name: by condition, match: {when: 'team == "payables"'}, then: deny}, """
+    rules += """{name: by pattern, match: {tool: "trans*"}, then: deny}, """
     set_policy(TEAMS + rules + "{name: theirs, match: {workflow: pay}, then: deny}]\n")
     policy = parse(api("sam").get("/policy").json()["source"]).policy
     assert list(policy.teams) == ["support"]

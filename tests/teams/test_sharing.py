@@ -1,4 +1,4 @@
-"""What two teams share, such as a tool, a limit or a breaker, hands nothing from one to the other."""
+"""A tool, a limit or a breaker that two teams share hands nothing from one to the other."""
 
 import pytest
 
@@ -209,3 +209,13 @@ def test_a_channel_hears_its_team_or_what_its_group_sees(company):
 def test_an_export_says_which_teams_it_covers(company):
     company.payment()
     assert '"visible_teams": "support"' in api("sam").get("/audit/export").getvalue().decode()
+
+
+def test_a_team_cannot_ask_to_release_the_halt_of_someone_who_sees_more(company):
+    kill_switch.trip(caller("fay"), "fraud")
+    assert api("sam").post("/kill-switch/release", {"reason": "x"}).status_code == 403
+    assert (
+        "fay sees teams that you do not" in open_page(browser("sam"), "/controls/release/").words()
+    )
+    for name in ("fay", "olga"):
+        assert api(name).post("/kill-switch/release", {"reason": "x"}).status_code == 202

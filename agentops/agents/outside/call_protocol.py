@@ -87,9 +87,6 @@ def claim(caller: Caller, id: UUID, claimant: str = "") -> tuple[OutsideCall, Go
 
     A claimant that lost the response gets the same go-ahead again. Nobody else ever does.
     """
-    if not caller.own_teams.is_all:
-        # An agent that has left the team can still report on a call, but can claim none.
-        call_status.find_call(caller, id)
     holder = _lease_holder(caller, claimant)
     # If the policy has just changed, the first execution may end without judging the call.
     for _ in range(2):
@@ -195,6 +192,9 @@ def _take_lease_and_execute(
         "submitted_by_id": submitter.pk if submitter else None,
     }
     is_report = isinstance(request, ReportRequest)
+    if not (is_report or caller.own_teams.is_all):
+        # An agent that has left the team can still report on a call, but can claim none.
+        call_status.find_call(caller, id)
     give_up_at = time.monotonic() + MAX_WAIT_FOR_LEASE_SECONDS
     while True:
         if task := leases.acquire(id, holder, is_report=is_report, **only_if):

@@ -45,6 +45,8 @@ def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
         "in_flight": attempts_in_flight(teams),
         "refusal": Permission.SWITCH.refusal,
         "team_breakers": [summary for summary in all_breakers if summary.scope == Scope.TEAM],
+        # A deputy sees the absent person's teams, but does not operate them.
+        "operable": caller.own_teams if caller.may(Permission.OPERATE) else (),
         "breakers": sorted(of_tools, key=lambda summary: (summary.scope, summary.name)),
         "troubled": [
             summary for summary in of_tools if summary.state != "closed" or summary.failures
@@ -73,7 +75,9 @@ def release(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show what a release of the kill switch would start, or ask for the release."""
     if request.method == "GET":
         others = users_with_role(Role.OPERATOR, but=[caller.checker.id])
+        halt = kill_switch.current()
         context = {
+            "refusal": halt and change_requests.why_not_release(caller, halt),
             "release": consequences.preview_release(caller.visible_teams),
             "needs_second": others.exists() and not settings.AGENTOPS_SINGLE_PERSON,
         }

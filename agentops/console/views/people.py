@@ -13,7 +13,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from agentops.accounts import deputies, tokens, users
-from agentops.accounts.callers import Caller, Permission, may_manage
+from agentops.accounts.callers import Caller, Permission, manages
 from agentops.accounts.models import Role, User
 from agentops.console.decorators import staff_page
 from agentops.console.forms import TokenForm, UserForm, require_valid
@@ -57,7 +57,7 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
             messages.success(request, f"{added} is added.")
             return redirect("person", added.pk)
     everyone = list(_people().order_by("-is_active", "username"))
-    people = _managed_by(caller, everyone)
+    people = [user for user in everyone if manages(caller, user)]
     context = {
         "people": people,
         "hidden_count": len(everyone) - len(people),
@@ -74,7 +74,7 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     """Show a user, change them, or create or revoke one of their tokens."""
     user = get_object_or_404(_people(), pk=id)
-    if not _managed_by(caller, [user]):
+    if not manages(caller, user):
         raise Http404("There is no such user.")
     posted = request.POST
     action = posted.get("action")
@@ -141,13 +141,6 @@ def _people() -> QuerySet[User]:
         has_totp=Exists(Authenticator.objects.filter(user=OuterRef("pk"))),
         is_linked=Exists(SocialAccount.objects.filter(user=OuterRef("pk"))),
     )
-
-
-def _managed_by(caller: Caller, people: list[User]) -> list[User]:
-    absent = defaultdict(list)
-    for delegation in deputies.not_over():
-        absent[delegation.deputy_id].append(delegation.user)
-    return [user for user in people if may_manage(caller, user, absent[user.pk])]
 
 
 def _groups(caller: Caller, people: list[User]) -> list[dict[str, object]]:

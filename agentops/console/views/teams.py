@@ -66,7 +66,7 @@ def _deputy_page(request: HttpRequest, caller: Caller, user: User) -> HttpRespon
 
 def _change(request: HttpRequest, caller: Caller, user: User) -> str:
     if request.POST.get("action") == "end":
-        ended = deputies.end(caller, user.username)
-        return f"{ended.deputy} is no longer the deputy of {user}."
+        ended = deputies.end(caller, request.POST.get("absent") or user.username)
+        return f"{ended.deputy} is no longer the deputy of {ended.user}."
     named = deputies.name(caller, user.username, **require_valid(DeputyForm(request.POST)))
     return f"{named.deputy} is named as the deputy of {user}."

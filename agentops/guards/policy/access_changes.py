@@ -8,6 +8,8 @@ from django.db.models import Count
 from agentops.accounts.models import Role, User
 from agentops.accounts.teams import Teams
 from agentops.accounts.users import SERVICE_NAME
+from agentops.guards import breakers
+from agentops.guards.models import Scope
 from agentops.sdk import registry
 from agentops.tasks.models import Task
 from approvals.subjects import AccessChange
@@ -45,8 +47,22 @@ def warnings(before: Teams, after: Teams) -> Iterator[str]:
             f"Notices about the work of {name} go only to a channel that is for that team, "
             "for one of its groups, or for all teams."
         )
+    for name in sorted(before.by_name.keys() - after.by_name.keys()):
+        yield (
+            f"The team {name} would be gone. A new name starts afresh: limits by team, known "
+            "payees and usual amounts do not carry over."
+        )
+    for name in breakers.open_breakers().filter(scope=Scope.TEAM).values_list("name", flat=True):
+        if name in before.by_name and _owned_by(before, name) - _owned_by(after, name):
+            yield f"The team {name} is stopped. Whatever leaves that team would no longer be."
     if before or after:
         yield from _about_open_tasks(before, after)
+
+
+def _owned_by(teams: Teams, name: str) -> set[str]:
+    team = teams.by_name.get(name)
+    workflows = {each for each in registry.workflows if teams.of_workflow(each) == name}
+    return workflows.union(team.tools, team.groups) if team else workflows
 
 
 def _kinds_of_work(before: Teams, after: Teams) -> Iterator[tuple[str, str, str]]:

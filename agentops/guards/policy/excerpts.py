@@ -1,12 +1,15 @@
 """The parts of a policy that apply to some teams, for people who do not oversee them all."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import yaml
 
 from agentops.accounts.teams import Teams
 from agentops.guards.policy import parser
+from agentops.sdk import registry
+from agentops.sdk.name_patterns import matches
 from audit.text import folded
 from audit.visibility import Visibility
 
@@ -24,39 +27,49 @@ def for_teams(source: str, teams: Teams, visible: Visibility) -> str:
     """
     if visible.is_all:
         return source
-    tests: dict[str, IsVisible] = {
-        "tool": lambda name: teams.of_tool(name) in visible,
-        "workflow": lambda name: teams.of_workflow(name) in visible,
-    }
+    tests = {scope: partial(is_visible, teams, visible, scope) for scope in ("tool", "workflow")}
+    hidden_teams = [name for name in teams.by_name if name not in visible]
     given = _plain(parser.load(source)[0])
     if rules := given.get("rules"):
-        given["rules"] = [rule for rule in rules if _narrow(rule["match"], tests)]
+        given["rules"] = [
+            rule
+            for rule in rules
+            if _narrow(rule["match"], tests)
+            and not _names_any(rule["match"].get("when", ""), hidden_teams)
+        ]
     if limits := given.get("limits"):
         given["limits"] = [limit for limit in limits if _narrow(limit, tests)]
     _keep_keys(given, "tools", tests["tool"])
     _keep_keys(given, "teams", lambda name: folded(name) in visible)
-    for scope, is_visible in tests.items():
-        _keep_keys(given.get("breakers") or {}, f"{scope}s", is_visible)
+    for scope, test in tests.items():
+        _keep_keys(given.get("breakers") or {}, f"{scope}s", test)
     # An excerpt is written anew, which also leaves out the comments.
     return HEADING + yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
 
 
-def visible_patterns(patterns: Collection[str], is_visible: IsVisible) -> list[str]:
-    """Return those of the names and patterns that do not lie wholly within a hidden team."""
-    return [pattern for pattern in patterns if pattern == "*" or is_visible(pattern)]
+def is_visible(teams: Teams, visible: Visibility, scope: str, pattern: str) -> bool:
+    """Whether a name or a pattern covers any tool or workflow that these teams can use."""
+    owner = teams.of_tool if scope == "tool" else teams.of_workflow
+    known = registry.tools if scope == "tool" else registry.workflows
+    covered = [name for name in known if matches((pattern,), name)] or [pattern]
+    return pattern == "*" or any(owner(name) in visible for name in covered)
 
 
-def _narrow(part: dict[str, Given], tests: dict[str, IsVisible]) -> bool:
+def _names_any(condition: str, teams: list[str]) -> bool:
+    return any(f"{quote}{name}{quote}" in condition for name in teams for quote in "\"'")
+
+
+def _narrow(part: dict[str, Given], tests: Mapping[str, IsVisible]) -> bool:
     """Remove the hidden tools and workflows that a part names. Returns whether it still applies."""
     for key in tests.keys() & part.keys():
         named = part[key] if isinstance(part[key], list) else [part[key]]
-        part[key] = visible_patterns(named, tests[key])
+        part[key] = list(filter(tests[key], named))
     return all(part[key] for key in tests.keys() & part.keys())
 
 
-def _keep_keys(part: dict[str, Given], key: str, is_visible: IsVisible) -> None:
+def _keep_keys(part: dict[str, Given], key: str, test: IsVisible) -> None:
     if part.get(key):
-        part[key] = {name: value for name, value in part[key].items() if is_visible(name)}
+        part[key] = {name: value for name, value in part[key].items() if test(name)}
 
 
 def _plain(value: Given) -> Given:
