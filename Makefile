@@ -3,7 +3,7 @@ BIN := .venv/bin
 BENCHMARKS ?= steps long_task slow_tools approval waiting workers trail_cost outside console kill_switch
 # With every test that runs `agentops up`, `make test` would take over ten minutes on two slow cores.
 ALWAYS_RUN := tests/e2e/test_browser.py
-SLOW_TESTS := tests/stack $(filter-out $(ALWAYS_RUN),$(wildcard tests/e2e/test_*.py))
+SLOW_TESTS := tests/stack tests/demo/test_morning.py $(filter-out $(ALWAYS_RUN),$(wildcard tests/e2e/test_*.py))
 
 .PHONY: demo test test-slow ready-to-test lint chaos bench lock
 

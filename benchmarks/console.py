@@ -1,12 +1,18 @@
-"""Every page beside 100,000 tasks, and how soon a change shows: python -m benchmarks.console
+"""Every page beside 100,000 tasks, and how soon a change shows.
 
-The pages are timed without teams. The tasks are then shared out among four teams, and the pages are
-timed again for a member of one team and for an overseer.
+    python -m benchmarks.console [CHECKOUT]
+
+One installation has no teams. In another the tasks are shared out among four, and a member of one
+and an overseer read it. CHECKOUT is another version with its .venv, to compare with.
 """
 
 import json
+import sys
 import tempfile
 import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from itertools import product
 from statistics import median, quantiles
 
 import psycopg
@@ -15,11 +21,14 @@ from benchmarks.stack import copy
 from benchmarks.trail import signed_in
 from tests.e2e.conftest import ended, live_page, visit
 from tests.get_browser import launched
-from tests.installation import Installation
+from tests.installation import AGENTOPS, PROJECT, Installation
 
 TASKS, PENDING, DECIDED = 100_000, 5_000, 20_000
 REQUESTS_OF_A_PAGE, CHANGES = 40, 30
 ROLES = ("admin", "reviewer", "auditor")
+TEAMS = {
+    f"t{n}": {"groups": f"g{n}", "workflows": [f"flow_{n}", f"flow_{n + 4}"]} for n in range(4)
+}
 
 
 def fill(site, done, waiting):
@@ -61,10 +70,6 @@ def p95(times):
 
 
 def share_out(site):
-    teams = {
-        f"t{n}": {"groups": f"g{n}", "workflows": [f"flow_{n}", f"flow_{n + 4}"]} for n in range(4)
-    }
-    site.command("policy", "apply", "-", stdin=json.dumps({"teams": teams, "oversee": "all"}))
     with psycopg.connect(site.home.embedded_database_url(), autocommit=True) as database:
         database.execute(
             "UPDATE tasks_task SET team = 't' || mod(right(workflow, 1)::int, 4) "
@@ -72,13 +77,13 @@ def share_out(site):
             "UPDATE approvals_approval SET team = tasks_task.team FROM tasks_task "
             "WHERE tasks_task.id = task"
         )
+        # Otherwise the old version of each row would stay in the way.
         database.execute("VACUUM FULL tasks_task, approvals_approval")
         database.execute("VACUUM ANALYZE")
 
 
-def pages(browser, done, request):
-    """The milliseconds of each page, as a median and at p95."""
-    paths = [
+def paths(done, request):
+    return [
         *("/", "/?range=30d", "/?workflow=flow_1"),
         *("/approvals/", "/approvals/?tab=made", "/approvals/?tab=decided", "/approvals/?q=nobody"),
         *(f"/approvals/{request}/", f"/tasks/{done}/", "/tasks/", "/tasks/new/"),
@@ -87,13 +92,21 @@ def pages(browser, done, request):
         *("/controls/", "/controls/release/", "/controls/policy/", "/controls/alerts/"),
         *("/catalogue/", "/people/", "/audit/"),
     ]
-    times = {path: [] for path in paths}
-    for _ in range(REQUESTS_OF_A_PAGE + 1):
-        for path in paths:
+
+
+def print_page_times(readers):
+    """`readers` has a browser and its paths for each column. They take turns, page by page."""
+    times = defaultdict(list)
+    for _, number in product(range(REQUESTS_OF_A_PAGE + 1), range(len(paths("", "")))):
+        for name, (browser, addresses) in readers.items():
             started = time.perf_counter()
-            browser.get(path).raise_for_status()
-            times[path].append(time.perf_counter() - started)
-    return {path: (median(each[1:]) * 1000, p95(each[1:])) for path, each in times.items()}
+            browser.get(addresses[number]).raise_for_status()
+            times[name, number].append(time.perf_counter() - started)
+    print(f"| Median and p95 | {' | '.join(readers)} |")
+    for number, path in enumerate(paths("ID", "ID")):
+        warm = [times[name, number][1:] for name in readers]
+        cells = (f"{median(each) * 1000:.0f}, {p95(each):.0f} ms" for each in warm)
+        print(f"| {path} | {' | '.join(cells)} |", flush=True)
 
 
 def liveness(site, agent, staff):
@@ -108,28 +121,38 @@ def liveness(site, agent, staff):
     print(f"A new task shows: {p95(times):.0f} ms at p95, {max(times) * 1000:.0f} ms at most")
 
 
-def main():
+@contextmanager
+def filled(checkout=PROJECT, policy=None):
+    """An installation with its tasks. It has an `agent`, a `staff` user and the `paths` to time."""
     with (
         tempfile.TemporaryDirectory() as directory,
-        Installation(directory, AGENTOPS_APPS="tests.e2e.app") as site,
+        Installation(directory, cwd=checkout, AGENTOPS_APPS="tests.e2e.app") as site,
     ):
+        site.program = AGENTOPS if checkout == PROJECT else f"{checkout}/.venv/bin/agentops"
         agent, staff = site.up().add_user("agent", "agent"), site.add_user("staff", "reviewer")
+        if policy:
+            site.command("policy", "apply", "-", stdin=json.dumps(policy))
         done, waiting = (agent.submit("paying", name=name) for name in ("done", "waiting"))
         staff.decide(staff.request_of(done))
         ended(agent, done)
-        request = staff.request_of(waiting)["id"]
+        site.agent, site.staff = agent, staff
+        site.paths = paths(done, staff.request_of(waiting)["id"])
         fill(site, done, waiting)
         assert site.sql("SELECT count(*) FROM tasks_task") == [(TASKS + 2,)]
-        columns = {"No teams": pages(signed_in(site, *ROLES), done, request)}
-        liveness(site, agent, staff)
-        share_out(site)
+        yield site
+
+
+def main(checkout=None):
+    with ExitStack() as stack:
+        sites = {"The other version": stack.enter_context(filled(checkout))} if checkout else {}
+        sites["No teams"] = plain = stack.enter_context(filled())
+        readers = {name: (signed_in(site, *ROLES), site.paths) for name, site in sites.items()}
+        share_out(shared := stack.enter_context(filled(policy={"teams": TEAMS, "oversee": "all"})))
         for name, group in (("One team of four", "g1"), ("Overseer", "all")):
-            columns[name] = pages(signed_in(site, *ROLES, group=group), done, request)
-        print(f"| Median and p95 | {' | '.join(columns)} |")
-        for path in columns["No teams"]:
-            cells = ("{:.0f}, {:.0f} ms".format(*times[path]) for times in columns.values())
-            print(f"| {path} | {' | '.join(cells)} |")
+            readers[name] = signed_in(shared, *ROLES, group=group), shared.paths
+        print_page_times(readers)
+        liveness(plain, plain.agent, plain.staff)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

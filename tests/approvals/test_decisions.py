@@ -109,7 +109,7 @@ def test_the_loser_of_a_race_is_told_who_won(cast, desk, task, rival, choice):
 
 def test_a_decision_without_its_event_does_not_commit(cast, task, monkeypatch):
     monkeypatch.setattr(
-        search_columns, "derive", lambda *_: search_columns.SearchColumns(*[None] * 5)
+        search_columns, "derive", lambda *_: search_columns.SearchColumns(*[None] * 6)
     )
     with pytest.raises(DatabaseError):
         decide(cast.reviewer, task)

@@ -39,7 +39,7 @@ def test_an_admin_adds_a_user_who_can_then_sign_in(web):
     assert "already a user" in web.maker.post("/people/", form | {"password": PASSWORD}).text
     assert Client().post("/sign-in/", {"username": "clerk", "password": PASSWORD}).url == "/"
     groups = web.maker.get("/people/").context["groups"]
-    assert [(name, len(members), rules) for name, members, rules in groups] == [
+    assert [(each["name"], len(each["members"]), each["rules"]) for each in groups] == [
         ("finance", 1, []),
         ("legal", 0, ["big"]),
         ("north desk", 1, []),

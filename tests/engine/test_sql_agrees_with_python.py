@@ -16,6 +16,7 @@ from uuid import uuid4
 
 import pytest
 from django.db import connection, transaction
+from django.db.models import Q
 
 from agentops import tool
 from agentops.engine import admission, leases, outside_calls, retries, steps, unknown_outcomes
@@ -32,6 +33,7 @@ from agentops.guards.policy.schema import Limit
 from agentops.tasks.models import Attempt, Ending, Outcome, StepKind, StepStatus, Task
 from agentops.testing import database
 from audit.now import now
+from audit.visibility import Visibility
 from tests.database_functions import broken_function
 from tests.driving import begin, fresh, in_thread
 from tests.waiting import until
@@ -178,6 +180,25 @@ def breaker_that_holds():
         yield Answers((of_tool, of_workflow), python, sql)
 
 
+def breaker_of_a_team():
+    """Which breaker holds a team's outside call: its team's, or one for another team's amount."""
+    execution, called = new_execution(), outside_tool()
+    task, is_open = execution.task, {"opened_at": ago(5), "cause": Cause.HAND}
+    task.team = "ours"
+    task.save(update_fields=["team"])
+    for stopped, of_amount, tool_name in product(
+        ["ours", "theirs"], ["ours", "theirs"], [called.name, "another"]
+    ):
+        Breaker.objects.all().delete()
+        Breaker.objects.create(scope=Scope.TOOL, name=tool_name, **is_open)
+        Breaker.objects.create(scope=Scope.TEAM, name=stopped, **is_open)
+        Breaker.objects.create(scope=Scope.WORKFLOW, name=task.workflow, team=of_amount, **is_open)
+        step = new_step(execution, called)
+        python = objection(outside_calls.require_not_held, task, called, step, [])
+        sql = objection(admission.admit, execution, step, called, Clearance(), {})
+        yield Answers((stopped, of_amount, tool_name), python, sql)
+
+
 def tried_twice(execution, called, first_sent, late_outcome, **fields):
     step = new_step(execution, called, tries=2, **fields)
     step.save()
@@ -282,6 +303,7 @@ def first_disagreement(rule):
 
 # For each rule: an attribute of the Python side, and a wrong value for it.
 BROKEN_PYTHON = {
+    breaker_of_a_team: (Visibility, "condition", lambda visibility: Q()),
     sum_of_a_limit: (limits, "Now", lambda: ago(1)),
     endings_that_undo: (Task, "undoes", property(lambda task: task.ending == Ending.ROLL_BACK)),
     breaker_that_holds: (outside_calls, "Now", lambda: ago(1)),
@@ -301,8 +323,9 @@ BROKEN_SQL = [
     (sum_of_a_limit, "agentops_full_limit", "key <> in_key", "true"),
     (sum_of_a_limit, "agentops_full_limit", "> demand.ceiling", ">= demand.ceiling"),
     (endings_that_undo, "agentops_admit", "'cancel_and_undo'", "'cancel'"),
-    (breaker_that_holds, "agentops_holding_breaker", "scope DESC", "scope"),
+    (breaker_that_holds, "agentops_holding_breaker", "scope = 'tool', scope", "scope"),
     (breaker_that_holds, "agentops_holding_breaker", "next_at <=", "next_at <"),
+    (breaker_of_a_team, "agentops_admit", "team IN ('', held.team)", "true"),
     (repeat_is_unsafe, "agentops_would_repeat", "<= agentops_now()", "< agentops_now()"),
     (repeat_is_unsafe, "agentops_would_repeat", "step.position < in_place", "false"),
     (outcome_of_a_use, "agentops_record", "step_effect <> 'read'", "true"),

@@ -112,10 +112,11 @@ def test_a_webhook_is_signed_and_tells_of_each_topic(cast, http, clock):
 
 def test_no_secret_or_sensitive_argument_is_sent(http, clock):
     webhook(http)
-    run(start_calling(tool(name="charge", redact=["card"])(lambda card: None), card="4242-4242"))
-    run(start_calling(tool(name="read", sensitive=True)(lambda patient: None), patient="4242"))
+    run(start_calling(tool(name="charge", redact=["card"])(lambda card: None), card="4242x4242"))
+    run(start_calling(tool(name="read", sensitive=True)(lambda patient: None), patient="4242x"))
     clock()
-    assert [b"4242" in body for _, body in http.requests] == [False, False]
+    # Digits alone could also be part of an id.
+    assert [b"4242x" in body for _, body in http.requests] == [False, False]
 
 
 def test_a_groups_channel_hears_when_it_is_that_groups_turn(member, http, clock):

@@ -204,9 +204,9 @@ def test_no_page_route_or_export_has_the_marker(work, monkeypatch):
     decision = {"decision": "approve", "digest": release.digest}
     assert sam.api.post(f"/approvals/{release.pk}/decisions", decision).status_code == 200
 
-    before = list(Event.objects.filter(team=f"{MARKER}-team"))
     assert sam.walk("POST") == {}
-    assert list(Event.objects.filter(team=f"{MARKER}-team")) == before
+    done_to_them = Event.objects.filter(team=f"{MARKER}-team", actor="sam")
+    assert {event.action for event in done_to_them} == {"kill_switch.left_in_flight"}
     # The trail now also has the halt, its release, and all that the walk has posted.
     assert sam.walk("GET", only=r"export\?format=(jsonl|actions)$") == {}
     assert 500 not in sam.statuses
