@@ -137,8 +137,14 @@ def absent_person(approval: Approval, checker: Checker) -> Checker | None:
 
 def checkable_by(checker: Checker) -> Q:
     """Return the condition for the requests that the checker may decide now: `why_not` in SQL."""
-    checkable = Q(pk__in=[])
-    for role in sorted({rules.role for rules in KINDS.values()}):
+    # A maker needs no role for the kinds that are open to makers.
+    roles = {
+        rules.role
+        for rules in KINDS.values()
+        if rules.role in checker.roles or rules.open_to_makers
+    }
+    checkable = Q()
+    for role in sorted(roles):
         of_role = Q(kind__in=[kind for kind, rules in KINDS.items() if rules.role == role])
         capacities, ids = checker.capacities(role), sorted(checker.counts_as(role))
         is_open = Q(kind__in=OPEN_TO_MAKERS)

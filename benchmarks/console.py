@@ -24,7 +24,7 @@ from tests.get_browser import launched
 from tests.installation import AGENTOPS, PROJECT, Installation
 
 TASKS, PENDING, DECIDED = 100_000, 5_000, 20_000
-REQUESTS_OF_A_PAGE, CHANGES = 40, 30
+REQUESTS_OF_A_PAGE, CHANGES = 20, 30
 ROLES = ("admin", "reviewer", "auditor")
 TEAMS = {
     f"t{n}": {"groups": f"g{n}", "workflows": [f"flow_{n}", f"flow_{n + 4}"]} for n in range(4)
@@ -75,10 +75,11 @@ def share_out(site):
             "UPDATE tasks_task SET team = 't' || mod(right(workflow, 1)::int, 4) "
             "WHERE workflow LIKE 'flow_%';"
             "UPDATE approvals_approval SET team = tasks_task.team FROM tasks_task "
-            "WHERE tasks_task.id = task"
+            "WHERE tasks_task.id = task;"
+            "UPDATE tasks_attempt SET team = 't' || mod(id, 4)"
         )
         # Otherwise the old version of each row would stay in the way.
-        database.execute("VACUUM FULL tasks_task, approvals_approval")
+        database.execute("VACUUM FULL tasks_task, tasks_attempt, approvals_approval")
         database.execute("VACUUM ANALYZE")
 
 

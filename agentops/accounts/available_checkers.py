@@ -82,7 +82,7 @@ def _groups_of_each_voter(role: str, but: Collection[int], team: str) -> list[se
 
 
 def _as_checkers(users: QuerySet[User]) -> list[Checker]:
-    all_teams, delegations = teams.current(), list(delegations_in_force())
+    all_teams, delegations = teams.current(), delegations_in_force()
     return [
         as_checker(user, Actor(user.username, "console"), all_teams, delegations)
         for user in users.order_by("username")

@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cached_property
 
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from agentops.accounts import teams
 from agentops.accounts.models import Delegation, Role, User
@@ -99,7 +99,7 @@ class Caller:
         """The delegations in force in which they are the absent person or the deputy."""
         if self.user is None or Role.REVIEWER not in self.user.roles:
             return []
-        return list(delegations_in_force().filter(Q(user=self.user) | Q(deputy=self.user)))
+        return delegations_in_force(Q(user=self.user.pk) | Q(deputy=self.user.pk))
 
     @cached_property
     def _teams(self) -> Teams:
@@ -130,20 +130,15 @@ def require_may_give_credentials(caller: Caller, user: User) -> None:
         )
 
 
-def delegations_in_force() -> QuerySet[Delegation]:
+def delegations_in_force(*conditions: Q) -> list[Delegation]:
     """Return the delegations whose time it is, between users who are both active reviewers."""
-    return (
-        Delegation.objects.select_related("user", "deputy")
-        .filter(
-            starts_at__lte=Now(),
-            ends_at__gt=Now(),
-            user__is_active=True,
-            user__roles__contains=[Role.REVIEWER],
-            deputy__is_active=True,
-            deputy__roles__contains=[Role.REVIEWER],
-        )
-        .order_by("pk")
-    )
+    current = Delegation.objects.filter(*conditions, starts_at__lte=Now(), ends_at__gt=Now())
+    # Every page asks this, and there are seldom any. A join would cost more than it saves.
+    return [
+        each
+        for each in current.prefetch_related("user", "deputy").order_by("pk")
+        if each.user.is_active_reviewer and each.deputy.is_active_reviewer
+    ]
 
 
 def as_checker(

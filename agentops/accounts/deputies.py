@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller, Permission, require_manages
-from agentops.accounts.models import Delegation, Role, User
+from agentops.accounts.models import Delegation, User
 from agentops.exceptions import NotFound
 from audit import trail
 from audit.format.leaves import timestamp
@@ -38,7 +38,7 @@ def name(
     if stand_in == user:
         raise ValidationError("Nobody can be their own deputy.")
     for each in (user, stand_in):
-        if not (each.is_active and Role.REVIEWER in each.roles):
+        if not each.is_active_reviewer:
             raise ValidationError(f"Both have to be active reviewers, and {each} is not.")
     starts_at, ends_at = _time_range(first_day, last_day)
     delegation = Delegation(user=user, deputy=stand_in, starts_at=starts_at, ends_at=ends_at)

@@ -41,6 +41,10 @@ class User(AbstractBaseUser):
     objects: ClassVar[UserManager] = UserManager()
     USERNAME_FIELD = "username"
 
+    @property
+    def is_active_reviewer(self) -> bool:
+        return self.is_active and Role.REVIEWER in self.roles
+
     def get_session_auth_hash(self) -> str:
         return f"{super().get_session_auth_hash()} {self.session_epoch}"
 

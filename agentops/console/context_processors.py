@@ -39,11 +39,12 @@ def page_frame(request: HttpRequest) -> dict[str, Any]:
     failing_jobs = [
         job if visible.is_all else job.without_details() for job in jobs.current_failures()
     ]
+    halt = kill_switch.current()
     alerted_kinds = {alert.kind for alert in open_alerts}
     return modes | {
-        "release_request": requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first(),
+        "release_request": halt and requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first(),
         "may": {permission.name.lower(): caller.may(permission) for permission in Permission},
-        "halt": kill_switch.current(),
+        "halt": halt,
         "pending_count": sum(count for _, count, _ in listed),
         "my_count": sum(mine for _, _, mine in listed),
         "teams": team_frame.for_caller(caller, {team: mine for team, _, mine in counts}),

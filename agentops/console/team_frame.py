@@ -31,13 +31,16 @@ def for_caller(caller: Caller, to_decide: Mapping[str, int]) -> TeamFrame:
     """Return the frame. `to_decide` has the number of the caller's pending requests, by team."""
     visible = caller.visible_teams
     names = [name for name in caller.teams.by_name if name in visible]
-    stopped = breakers.open_breakers().filter(scope=Scope.TEAM, name__in=names).order_by("name")
     is_operator = caller.may(Permission.OPERATE)
     return TeamFrame(
         to_decide={name: to_decide.get(name, 0) for name in names},
         chosen=caller.chosen_team if caller.chosen_team in names else "",
         sees_all=visible.is_all,
         operated=[name for name in names if is_operator and name in caller.own_teams],
-        stopped=list(stopped),
+        stopped=_stopped(names) if names else [],
         delegations=caller.delegations,
     )
+
+
+def _stopped(names: list[str]) -> list[Breaker]:
+    return list(breakers.open_breakers().filter(scope=Scope.TEAM, name__in=names).order_by("name"))

@@ -53,9 +53,7 @@ def build(task: Task, steps: list[Step]) -> list[Entry]:
     if not steps:
         return []
     approvals_by_step = defaultdict(list)
-    approvals = Approval.objects.filter(task=task.pk).prefetch_related(
-        "decisions__checker", "decisions__deputy_for"
-    )
+    approvals = Approval.objects.filter(task=task.pk).prefetch_related("decisions__checker")
     for approval in approvals.order_by("created_at"):
         approvals_by_step[approval.step_subject.step].append(approval)
     calls = calls_by_last_step(steps)

@@ -11,7 +11,7 @@ from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.exceptions import Conflict
 from agentops.guards import admission_lock
 from agentops.guards.models import Halt
-from agentops.tasks.models import Attempt, Task
+from agentops.tasks.models import Attempt
 from agentops.tasks.selectors import attempts_in_flight
 from approvals import deadline_clock, kinds, requests
 from audit import trail
@@ -37,7 +37,9 @@ def trip(caller: Caller, reason: str) -> list[Attempt]:
     Halt.objects.create(by=caller.actor.name, reason=reason)
     deadline_clock.stop()
     attempts = attempts_in_flight(EVERYTHING)
-    by_team = _by_team(attempts)
+    by_team = defaultdict(list)
+    for attempt in attempts:
+        by_team[attempt.team].append(attempt)
     body = {"reason": reason, "in_flight": _listed(by_team.pop(NO_TEAM, []))}
     trail.append("kill_switch.tripped", caller.actor, body)
     # Everyone reads that event, so each team's attempts have one of their own.
@@ -45,15 +47,7 @@ def trip(caller: Caller, reason: str) -> list[Attempt]:
         body = {"in_flight": _listed(own), "team": team}
         trail.append("kill_switch.left_in_flight", caller.actor, body)
     requests.withdraw_changes(kinds.KILL_SWITCH_RELEASE, "The switch was tripped again.")
-    return attempts_in_flight(caller.visible_teams) if by_team else attempts
-
-
-def _by_team(attempts: list[Attempt]) -> dict[str, list[Attempt]]:
-    tasks = Task.objects.filter(pk__in=[attempt.step.task_id for attempt in attempts])
-    team_of_task, by_team = dict(tasks.values_list("pk", "team")), defaultdict(list)
-    for attempt in attempts:
-        by_team[team_of_task[attempt.step.task_id]].append(attempt)
-    return by_team
+    return [each for each in attempts if not each.team or each.team in caller.visible_teams]
 
 
 def _listed(attempts: list[Attempt]) -> list[dict[str, str]]:

@@ -49,15 +49,13 @@ def tool_latencies(
     """
     latest = Attempt.objects.aggregate(id=Max("pk", default=0))["id"]
     timed = Attempt.objects.filter(
-        pk__gt=latest - RECENT_ATTEMPTS, duration__isnull=False
+        visible.condition(), pk__gt=latest - RECENT_ATTEMPTS, duration__isnull=False
     ).order_by()
     timed = timed.filter(started_at__gte=since) if since else timed
     # With a join, the planner would read every step.
     step = Step.objects.filter(pk=OuterRef("step"))
     if workflow:
         timed = timed.alias(flow=Subquery(step.values("task__workflow"))).filter(flow=workflow)
-    if not visible.is_all:
-        timed = timed.alias(team=Subquery(step.values("task__team"))).filter(visible.condition())
     rows = (
         timed.annotate(tool=Subquery(step.values("tool")))
         .values_list("tool")

@@ -28,7 +28,7 @@ def visible_approvals(caller: Caller) -> QuerySet[Approval]:
     Each is annotated with `due_at`, which is its deadline in real time.
     """
     everything = Approval.objects.filter(caller.visible_teams.condition())
-    everything = everything.prefetch_related("decisions__checker", "decisions__deputy_for")
+    everything = everything.prefetch_related("decisions__checker")
     everything = everything.annotate(due_at=F("deadline") + deadline_clock.time_stopped())
     if caller.may(Permission.READ_ALL):
         return everything
@@ -73,6 +73,6 @@ def attempts_in_flight(teams: Visibility) -> list[Attempt]:
         *running.values_list("pk", flat=True),
         *abandoned_but_running().values_list("pk", flat=True),
     ]
-    attempts = Attempt.objects.filter(teams.condition("step__task__team"), pk__in=ids)
+    attempts = Attempt.objects.filter(teams.condition(), pk__in=ids)
     attempts = attempts.select_related("step")
     return list(attempts.defer("step__input", "step__output").order_by("started_at"))

@@ -154,8 +154,8 @@ BEGIN
         input = given.input, idempotency_key = given.key, summary = given.summary, amount = given.amount
     RETURNING id INTO admitted_step;
 
-    INSERT INTO tasks_attempt (step_id, number, worker, started_at, deadline, outcome)
-    VALUES (admitted_step, given.number, held.worker, moment, admitted_until, 'running');
+    INSERT INTO tasks_attempt (step_id, number, team, worker, started_at, deadline, outcome)
+    VALUES (admitted_step, given.number, held.team, held.worker, moment, admitted_until, 'running');
 
     -- These are the moves of Task.roll_back, Task.plan and Task.proceed.
     next_state := CASE

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -56,6 +57,7 @@ def is_empty(source: str) -> bool:
     )
 
 
+@lru_cache(maxsize=16)
 def parse(source: str) -> ParsedPolicy:
     """Read any policy, including a stored one that `parse_proposal` would refuse today."""
     try:

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from difflib import unified_diff
-from functools import lru_cache
 
 from django.db import transaction
 
@@ -31,7 +30,7 @@ class Version:
 
     @property
     def policy(self) -> Policy:
-        return _parsed(self.source)
+        return parse(self.source).policy
 
 
 _cached = Version(0, DEFAULT_SOURCE)
@@ -101,8 +100,3 @@ def _after_change() -> None:
     refresh_cache()
     # The gate judges these tasks again, so that their requests show the new terms.
     wake_all(WaitingFor.APPROVAL)
-
-
-@lru_cache(maxsize=8)
-def _parsed(source: str) -> Policy:
-    return parse(source).policy

@@ -11,6 +11,11 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AddField(
+            model_name="attempt",
+            name="team",
+            field=models.TextField(db_default="", default=""),
+        ),
         migrations.RemoveIndex(
             model_name="task",
             name="task_by_state",

@@ -196,6 +196,8 @@ class Attempt(models.Model):
 
     step = models.ForeignKey(Step, models.CASCADE, related_name="attempts", db_index=False)
     number = models.IntegerField()
+    # Its task's, so that a team's recent attempts are found without reading their tasks.
+    team = models.TextField(default="", db_default="")
     worker = models.TextField()
     started_at = models.DateTimeField()
     deadline = models.DateTimeField()
