@@ -144,8 +144,9 @@ def plain_spellings(word: str) -> list[str]:
     bare = word.strip(AROUND_A_NUMBER)
     if reference := read_reference(word):
         return list(dict.fromkeys([bare, reference.compact]))
-    # "#1001" is a reference too, but it has no letters to set apart.
-    return [bare] if re.fullmatch(r"#[0-9][-/0-9]{2,}", word) else [word]
+    # "#1001", "#4WQ150" and "#NQNUSR" are references too, but have no groups to set apart.
+    is_marked = f"#{bare}" in word and re.fullmatch(r"\w[-/\w]{2,}", bare)
+    return [bare] if is_marked else [word]
 
 
 def compact_references(text: str) -> list[str]:

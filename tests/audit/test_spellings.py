@@ -75,3 +75,11 @@ def test_an_amount_or_a_reference_is_found_however_it_is_typed():
 def test_an_amount_that_can_be_read_in_two_ways_is_looked_for_in_both():
     assert len(listed("1.250")) == 1
     assert listed("1.250")[0].amount == "1250.00"
+
+
+@pytest.mark.parametrize("code", ["4WQ150", "NQNUSR", "ZFA04Y"])
+def test_a_booking_code_is_found_behind_a_number_sign_whatever_it_starts_with(code):
+    book = tool(name="book", category="internal")(lambda booking: None)
+    run(begin(lambda run: book(code), name="booking"))
+    for typed in (f"#{code}", f"(#{code.lower()}),"):
+        assert [row.action.tools for row in listed(typed)] == [["book"]]
