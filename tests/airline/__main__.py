@@ -195,8 +195,9 @@ class Airline:
         ]
         for reservation, place in approved[:: len(approved) // STORIES_READ + 1]:
             words = f"#{reservation.lower()} tool:{self.recorded(place)['tool']}"
-            # Several conversations change the same reservation, and some do so twice.
-            answer = auditing.ask(page, f"{words} task:{self.tasks[place[0]]}")
+            # Several conversations change the same reservation. A task's input has all of its
+            # reservations, so the search also lists its calls for the others.
+            answer = auditing.ask(page, f"{words} task:{self.tasks[place[0]]}", reservation)
             assert answer.review.startswith("Approved by "), answer
             assert reservation in answer.seen, answer
             assert "Why they were asked" in answer.seen, answer
