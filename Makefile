@@ -3,7 +3,9 @@ BIN := .venv/bin
 BENCHMARKS ?= steps long_task slow_tools approval waiting workers trail_cost outside console kill_switch
 # With every test that runs `agentops up`, `make test` would take over ten minutes on two slow cores.
 ALWAYS_RUN := tests/e2e/test_browser.py
-SLOW_TESTS := tests/stack tests/demo/test_morning.py $(filter-out $(ALWAYS_RUN),$(wildcard tests/e2e/test_*.py))
+# The longest file goes first, or one core would idle at the end.
+LONGEST := tests/e2e/test_demo.py
+SLOW_TESTS := $(LONGEST) $(filter-out $(ALWAYS_RUN) $(LONGEST),$(wildcard tests/e2e/test_*.py)) tests/demo/test_morning.py tests/stack
 
 .PHONY: demo test test-slow ready-to-test lint chaos bench lock
 
@@ -15,7 +17,7 @@ test: ready-to-test
 
 test-slow: ready-to-test
 	$(BIN)/python -m tests.pgbouncer
-	$(BIN)/pytest --numprocesses 2 $(SLOW_TESTS)
+	$(BIN)/pytest --numprocesses 2 --no-loadscope-reorder $(SLOW_TESTS)
 
 ready-to-test: .venv/frameworks
 	$(BIN)/python -m tests.get_browser
