@@ -15,13 +15,12 @@ from agentops.accounts import users
 from agentops.accounts.callers import Caller
 from agentops.accounts.models import Role, User
 from agentops.sdk import yaml_reader
-from agentops.sdk.yaml_reader import Mistakes, StrictModel
+from agentops.sdk.yaml_reader import AS_LIST, Mistakes, StrictModel
 from audit.actors import Actor
 from audit.text import folded
 
 # It has spaces, so no user can have this name.
 PROVIDER = Caller(Actor("the sign-in provider", "console"), user=None, has_server_authority=True)
-AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 ANY_CASE = BeforeValidator(lambda value: folded(value).strip() if isinstance(value, str) else value)
 
 

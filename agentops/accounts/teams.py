@@ -24,12 +24,16 @@ class Teams:
         """Return the teams that someone in these groups is a member of."""
         return sorted(name for name, team in self.by_name.items() if {*groups} & {*team.groups})
 
+    def is_overseer(self, groups: Collection[str]) -> bool:
+        """Whether there are teams, and someone in these groups oversees them all."""
+        return bool(self and {*groups} & {*self.oversee})
+
     def seen_by(self, groups: Collection[str]) -> Visibility:
         """Return whose work someone in these groups may see, start and decide.
 
         This is the one rule behind every page, route, export, socket and notice.
         """
-        if not self or {*groups} & {*self.oversee}:
+        if not self or self.is_overseer(groups):
             return EVERYTHING
         return Visibility.of(*self.of_member(groups))
 

@@ -11,6 +11,7 @@ from agentops.console.views import (
     bulk,
     catalogue,
     controls,
+    deputies,
     inbox,
     overview,
     people,
@@ -19,7 +20,7 @@ from agentops.console.views import (
     start,
     task_actions,
     tasks,
-    teams,
+    team_switcher,
 )
 
 
@@ -64,9 +65,9 @@ urlpatterns = [
     path("audit/verify/", audit_proof.verify, name="verify"),
     path("people/", people.index, name="people"),
     path("people/<int:id>/", people.person, name="person"),
-    path("people/<int:id>/deputy/", teams.deputy_of, name="deputy-of"),
-    path("account/deputy/", teams.own_deputy, name="deputy"),
-    path("team/", teams.switch, name="switch-team"),
+    path("people/<int:id>/deputy/", deputies.deputy_of, name="deputy-of"),
+    path("account/deputy/", deputies.own_deputy, name="deputy"),
+    path("team/", team_switcher.switch, name="switch-team"),
     path("", include("agentops.accounts.urls")),
     path("setup/<str:code>/", setup.setup, name="setup"),
 ]

@@ -89,11 +89,11 @@ def _get_clearance(execution: Execution, call: Call, tool: Tool[..., Any]) -> Cl
         # Approving the call covered its compensation.
         return Clearance()
 
-    more_reasons: dict[str, str] = {}
     if gate.is_another_teams(versions.cached().policy, execution.task, tool.name):
         # The gate denies it. Before that, it must not get the tool's hooks to run.
-        _pass_gate(execution, tool, step, more_reasons)
+        _pass_gate(execution, tool, step, more_reasons={})
         return None
+    more_reasons: dict[str, str] = {}
     # What guards the tool that was called guards its fallback too.
     for guarded, input in {call.tool: call.input, tool: step.input}.items():
         if guarded.unique:

@@ -75,8 +75,8 @@ class CallFacts:
 
         Raises Undecidable if the call has no such argument.
         """
-        # It is the submitter, because a submitter could name anyone as `on_behalf_of`.
         task = self.task
+        # The user is the submitter, because a submitter could name anyone as `on_behalf_of`.
         of_task = {"workflow": task.workflow, "team": task.team, "user": task.submitted_by_id}
         value: Json = {"args": self.arguments} | of_task
         for key in path.split("."):

@@ -120,18 +120,12 @@ def _open_and_resolve(causes: list[Alert], own_kinds: list[str], listener: Liste
     with connection.cursor() as cursor:
         # Several clocks may run.
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext('agentops.alerts'))")
-    event_ids = []
+    event_ids, still_open = [], open_alerts(EVERYTHING)
     for alert in causes:
-        if (
-            not open_alerts(EVERYTHING)
-            .filter(kind=alert.kind)
-            .update(seen_at=Now(), text=alert.text)
-        ):
+        if not still_open.filter(kind=alert.kind).update(seen_at=Now(), text=alert.text):
             alert.save()
             event_ids.append(_record("opened", alert))
-    for alert in open_alerts(EVERYTHING).filter(
-        kind__in=own_kinds, seen_at__lt=Now() - RESOLVE_AFTER
-    ):
+    for alert in still_open.filter(kind__in=own_kinds, seen_at__lt=Now() - RESOLVE_AFTER):
         Alert.objects.filter(pk=alert.pk).update(resolved_at=Now())
         event_ids.append(_record("resolved", alert))
     if event_ids:

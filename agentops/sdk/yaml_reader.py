@@ -11,7 +11,7 @@ from typing import Any
 
 import pydantic
 import yaml
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from agentops.sdk.errors import suggest
@@ -43,6 +43,9 @@ OPENERS = (
 )
 CLOSERS = (yaml.FlowSequenceEndToken, yaml.FlowMappingEndToken, yaml.BlockEndToken)
 VALUES = (yaml.ScalarToken, yaml.AliasToken, *OPENERS)
+
+# In a field of a `StrictModel`, this lets one value stand for a list of one.
+AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 # The keys and indexes that lead to a value, such as ("rules", 0, "name").
 Place = tuple[str | int, ...]

@@ -15,7 +15,7 @@ from agentops.accounts.callers import Caller, Permission, clean_reason, describe
 from agentops.exceptions import Conflict
 from agentops.tasks import audit_events, family, rerun
 from agentops.tasks.models import Ending, Task, lock_task
-from agentops.tasks.ownership import NOT_THEIR_TEAM
+from agentops.tasks.ownership import NOT_THEIR_TEAM, require_in_team
 from agentops.tasks.queue import wake
 from approvals import requests
 from approvals.kinds import Kind
@@ -137,8 +137,7 @@ def request_ending(task: Task, ending: Ending, error: str) -> None:
 
 def require_control(caller: Caller, task: Task) -> None:
     """Raise PermissionDenied unless the caller has submitted the task or operates its team."""
-    if task.team not in caller.own_teams:
-        raise PermissionDenied(NOT_THEIR_TEAM)
+    require_in_team(caller, task)
     if not _is_submitter(caller, task):
         caller.require(Permission.OPERATE)
 

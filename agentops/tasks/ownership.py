@@ -7,7 +7,7 @@
 
 from collections.abc import Iterable
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops.accounts.callers import Caller
 from agentops.accounts.teams import Teams
@@ -35,6 +35,12 @@ def require_may_start(caller: Caller, workflow: str) -> None:
     """Raise PermissionDenied if the workflow belongs to a team that the caller is not in."""
     if not (caller.own_teams.is_all or caller.teams.of_workflow(workflow) in caller.own_teams):
         raise not_their_team("workflow", workflow)
+
+
+def require_in_team(caller: Caller, task: Task) -> None:
+    """Raise PermissionDenied if the task belongs to a team that the caller is not in."""
+    if task.team not in caller.own_teams:
+        raise PermissionDenied(NOT_THEIR_TEAM)
 
 
 def team_for(caller: Caller, task: Task) -> str:

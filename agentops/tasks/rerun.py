@@ -8,7 +8,6 @@
 
 from uuid import UUID
 
-from django.core.exceptions import PermissionDenied
 from django.db import transaction
 
 from agentops.accounts.callers import Caller, Permission, clean_reason
@@ -26,8 +25,7 @@ def rerun(caller: Caller, task_id: UUID, reason: str = "") -> Task:
     reason = clean_reason(reason, required=False)
     family.lock_ancestors(task_id)
     task = lock_task(task_id)
-    if task.team not in caller.own_teams:
-        raise PermissionDenied(ownership.NOT_THEIR_TEAM)
+    ownership.require_in_team(caller, task)
     # The task may be from before its workflow had a team.
     for workflow in task.workflows:
         ownership.require_may_start(caller, workflow)

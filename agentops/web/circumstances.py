@@ -103,10 +103,8 @@ def _limit_uses(facts: CallFacts) -> list[LimitUse]:
     for check in limits.checks_for(policy.limits, facts):
         if not check.limit.per or check.cost is None:
             continue
-        used, is_shared = (
-            check.used(facts.known),
-            check.is_used_beyond(Visibility.of(facts.task.team)),
-        )
+        used = check.used(facts.known)
+        is_shared = check.is_used_beyond(Visibility.of(facts.task.team))
         uses.append(
             LimitUse(
                 name=check.limit.name,

@@ -58,7 +58,8 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         latest = selectors.visible_approvals(caller).get(pk=id)
         return _render(request, caller, latest, task, filters, error)
     messages.success(request, _confirmation(caller, decided, request.POST["decision"]))
-    # Whoever approves a policy may thereby lose the right to see its request.
+    # Whoever approves a policy may thereby lose the right to see its request. A copy of
+    # the caller reads the teams afresh.
     if decided.team == ALL_TEAMS and not replace(caller).visible_teams.is_all:
         return redirect("policy")
     return redirect(reverse("approval", args=[id]) + filters.query_string)

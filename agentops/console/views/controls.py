@@ -37,7 +37,7 @@ def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
     # The switcher narrows nothing here. Whoever stops things needs all that they may see.
     teams = caller.visible_teams
     all_breakers = summaries.breaker_summaries(teams)
-    of_tools = [summary for summary in all_breakers if summary.scope != Scope.TEAM]
+    not_of_teams = [summary for summary in all_breakers if summary.scope != Scope.TEAM]
     release = consequences.preview_release(teams) if kill_switch.current() else None
     context = {
         "release": release,
@@ -47,9 +47,9 @@ def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
         "team_breakers": [summary for summary in all_breakers if summary.scope == Scope.TEAM],
         # A deputy sees the absent person's teams, but does not operate them.
         "operable": caller.own_teams if caller.may(Permission.OPERATE) else (),
-        "breakers": sorted(of_tools, key=lambda summary: (summary.scope, summary.name)),
+        "breakers": sorted(not_of_teams, key=lambda summary: (summary.scope, summary.name)),
         "troubled": [
-            summary for summary in of_tools if summary.state != "closed" or summary.failures
+            summary for summary in not_of_teams if summary.state != "closed" or summary.failures
         ],
         "limits": summaries.limit_summaries(teams),
     }

@@ -106,7 +106,7 @@ def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
         "default_days": tokens.DEFAULT_DAYS,
         "secret": secret,
         "member_of": caller.teams.of_member(user.groups),
-        "oversees": bool(caller.teams) and caller.teams.seen_by(user.groups).is_all,
+        "oversees": caller.teams.is_overseer(user.groups),
         "delegation": deputies.not_over().filter(user=user).first(),
         "problem": problem,
     }
@@ -151,9 +151,10 @@ def _groups(caller: Caller, people: list[User]) -> list[dict[str, object]]:
         if user.is_active:
             for group in user.groups:
                 members[group].append(user)
-    policy = versions.current().policy
+    in_force = versions.current()
+    policy = in_force.policy
     if not own_teams.is_all:
-        policy = parse(excerpts.for_teams(versions.current().source, teams, own_teams)).policy
+        policy = parse(excerpts.for_teams(in_force.source, teams, own_teams)).policy
     for rule in policy.rules:
         for group in {stage.group for stage in rule.stages if stage.group}:
             rules[group].append(rule.name)

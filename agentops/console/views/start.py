@@ -72,6 +72,7 @@ def start_plan(request: HttpRequest, caller: Caller) -> HttpResponse:
                 task = submit(caller, plan.name, task_input, idempotency_key=posted.get("key", ""))
                 return redirect("task", task.pk)
             accepted = validate_input(caller, plan.name, task_input)
+            # This raises if the plan uses the tools of two teams, as starting it would.
             ownership.team_for(caller, Task(workflow=plan.name, input=accepted))
             preview = progress.for_proposed_plan(accepted["plan"])
         except (ValidationError, PermissionDenied) as error:

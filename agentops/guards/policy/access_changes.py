@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from django.db.models import Count
 
+from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.models import Role, User
 from agentops.accounts.teams import Teams
 from agentops.accounts.users import SERVICE_NAME
@@ -39,7 +40,7 @@ def compare(before: Teams, after: Teams) -> list[AccessChange]:
 
 def warnings(before: Teams, after: Teams) -> Iterator[str]:
     """Yield what the proposer may not expect of these teams."""
-    operators = User.objects.filter(is_active=True, roles__contains=[Role.OPERATOR])
+    operators = users_with_role(Role.OPERATOR)
     if after and after.oversee and not operators.filter(groups__overlap=list(after.oversee)):
         yield "No operator would oversee all teams, so only the server could change the policy."
     for name in sorted(after.by_name.keys() - before.by_name.keys()):
@@ -60,6 +61,7 @@ def warnings(before: Teams, after: Teams) -> Iterator[str]:
 
 
 def _owned_by(teams: Teams, name: str) -> set[str]:
+    """Return all that can give a task this team. A group can, through its members' plans."""
     team = teams.by_name.get(name)
     workflows = {each for each in registry.workflows if teams.of_workflow(each) == name}
     return workflows.union(team.tools, team.groups) if team else workflows

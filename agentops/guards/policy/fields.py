@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from agentops.sdk.durations import MAX_SECONDS
 from agentops.sdk.money import Money, parse_money
+from agentops.sdk.yaml_reader import AS_LIST
 from audit.text import folded
 
 SECONDS_BY_UNIT = {
@@ -86,10 +87,7 @@ def _without_commas(value: Any) -> Any:
     return value.replace(",", "") if is_grouped else value
 
 
-ONE_OR_MORE = (
-    Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-)
+ONE_OR_MORE = (Field(min_length=1), AS_LIST)
 ANY_CASE = BeforeValidator(lambda value: folded(value).strip() if isinstance(value, str) else value)
 OR_OFF = BeforeValidator(lambda value: None if str(value).lower() == "off" else value)
 

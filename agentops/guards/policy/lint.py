@@ -78,9 +78,10 @@ def _check_teams(policy: Policy) -> Findings:
 def _check_stages(policy: Policy) -> Findings:
     """Find the stages whose group is outside a team whose requests would wait for it."""
     for index, rule in enumerate(policy.rules):
+        teams = _teams_under(policy, rule) if rule.stages else []
         for number, stage in enumerate(rule.stages):
             sees = policy.all_teams.seen_by([stage.group])
-            blind = [team for team in _teams_under(policy, rule) if team not in sees]
+            blind = [team for team in teams if team not in sees]
             if stage.group and blind:
                 remark = (
                     f"the group {stage.group} is not in the team {' or '.join(blind)}, "

@@ -1,29 +1,17 @@
-"""The team switcher, and the page on which a reviewer's deputy is named."""
+"""The page on which a reviewer's deputy is named."""
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from agentops.accounts import deputies
 from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.callers import Caller, Permission, require_manages
 from agentops.accounts.models import Role, User
-from agentops.console import unsent_forms
-from agentops.console.decorators import CHOSEN_TEAM_KEY, staff_page
+from agentops.console.decorators import staff_page
 from agentops.console.forms import DeputyForm, require_valid
 from agentops.exceptions import NotFound, explain
-
-
-@staff_page("POST")
-def switch(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """Narrow this session's lists to one team, or widen them to all of the caller's again."""
-    team = request.POST.get("team", "")
-    if team and not (team in caller.teams.by_name and team in caller.visible_teams):
-        raise Http404("There is no such team.")
-    request.session[CHOSEN_TEAM_KEY] = team
-    # Without its query, whose cursor or filters may belong to the other team's list.
-    return redirect((unsent_forms.page_of_form(request) or "/").partition("?")[0])
 
 
 @staff_page("GET", "POST", not_done="The deputy was not changed.")
@@ -55,7 +43,7 @@ def _deputy_page(request: HttpRequest, caller: Caller, user: User) -> HttpRespon
         "is_own": user == caller.user,
         "is_reviewer": Role.REVIEWER in user.roles,
         "member_of": caller.teams.of_member(user.groups),
-        "oversees": bool(caller.teams) and caller.teams.seen_by(user.groups).is_all,
+        "oversees": caller.teams.is_overseer(user.groups),
         "delegation": next((each for each in delegations if each.user == user), None),
         "stands_in": [each for each in delegations if each.deputy == user],
         "reviewers": users_with_role(Role.REVIEWER, but=[user.pk]).order_by("username"),
