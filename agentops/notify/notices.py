@@ -195,7 +195,7 @@ def _announce(event: Event) -> Announcement | None:
     if family == "approval":
         return _announce_approval(event)
     if family == "breaker" and body["scope"] == Scope.TEAM:
-        state = "is stopped" if verb == "opened" else "is at work again"
+        state = "is stopped" if verb == "opened" else "is no longer stopped"
         text = f"The team {body['name']} {state}. {body['reason']}"
         return Announcement(Topic.BREAKERS, text, reverse("controls"))
     if family == "breaker":

@@ -25,6 +25,13 @@ def plan(name, *steps):
     return api(name).post("/plans", {"plan": {"steps": steps}})
 
 
+def test_a_team_that_owns_all_other_workflows_does_not_block_the_start_page(company):
+    set_policy(TEAMS.replace('["pay*"]', '["*"]'))
+    sam = browser("sam")
+    assert open_page(sam, "/tasks/new/").words("main tbody") == "Answer"
+    assert sam.get("/tasks/new/?workflow=pay").status_code == 403
+
+
 def test_a_task_its_request_and_its_events_have_the_workflows_team(company):
     task = company.payment()
     assert task.team == "payables"

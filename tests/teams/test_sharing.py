@@ -142,6 +142,19 @@ def test_a_team_is_stopped_and_resumed_in_the_console(company):
     assert page.words("#team-banners") == ""
 
 
+def test_resuming_a_team_during_a_halt_does_not_claim_that_it_is_at_work(company):
+    channels.add(THE_SERVER, "all", "http://127.0.0.1/hook", is_webhook=True, team="*")
+    breakers.trip(caller("fay"), "team", "payables", "drill")
+    kill_switch.trip(caller("sam"), "fraud")
+    page = open_page(browser("fay"), "/controls/")
+    page = page.send(form="#team-payables", reason="over", action="reset")
+    assert "The team payables is resumed. Its stop no longer holds any task." in page.words()
+    notices.queue(list(Event.objects.filter(action="breaker.closed")))
+    assert (
+        Notice.objects.get().text == "The team payables is no longer stopped. Resumed by fay: over"
+    )
+
+
 def test_any_operator_halts_everyone_and_sees_only_their_own_attempts(company):
     set_policy(WIDER + "tools: {shell: {category: internal}}")
     calls = {

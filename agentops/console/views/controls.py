@@ -27,7 +27,7 @@ BREAKER_MESSAGES = {
 }
 TEAM_MESSAGES = {
     "trip": "The team {name} is stopped. Nothing new of its work is sent.",
-    "reset": "The team {name} is at work again. Its held tasks will go on.",
+    "reset": "The team {name} is resumed. Its stop no longer holds any task.",
 }
 
 

@@ -30,8 +30,9 @@ def start_workflow(request: HttpRequest, caller: Caller) -> HttpResponse:
     """List the workflows, or show the form of the chosen one and start it when that is posted."""
     caller.require(Permission.SUBMIT)
     name, workflows = request.GET.get("workflow", ""), startable_workflows(caller)
-    ownership.require_may_start(caller, name)
-    require_not_internal(name)
+    if name:
+        ownership.require_may_start(caller, name)
+        require_not_internal(name)
     if (workflow := workflows.get(name)) is None:
         # The template gets only texts, because it would try to call a workflow.
         offered = selectors.visible_workflows(caller, caller.listed_teams).keys()

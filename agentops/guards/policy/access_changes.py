@@ -55,7 +55,10 @@ def warnings(before: Teams, after: Teams) -> Iterator[str]:
         )
     for name in breakers.open_breakers().filter(scope=Scope.TEAM).values_list("name", flat=True):
         if name in before.by_name and _owned_by(before, name) - _owned_by(after, name):
-            yield f"The team {name} is stopped. Whatever leaves that team would no longer be."
+            yield (
+                f"The team {name} is stopped. "
+                "The stop would not hold new work that this change takes out of the team."
+            )
     if before or after:
         yield from _about_open_tasks(before, after)
 
