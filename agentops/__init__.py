@@ -7,6 +7,7 @@ from agentops.sdk.errors import (
     AuthExpired,
     Denied,
     Expired,
+    FileUnavailable,
     InvalidArguments,
     LoopDetected,
     NotDone,
@@ -18,6 +19,7 @@ from agentops.sdk.errors import (
     Stopped,
     Transient,
 )
+from agentops.sdk.files import File
 from agentops.sdk.money import Money
 from agentops.sdk.retry import Retry
 from agentops.sdk.run import Child, Run
@@ -31,6 +33,8 @@ __all__ = [
     "Child",
     "Denied",
     "Expired",
+    "File",
+    "FileUnavailable",
     "InvalidArguments",
     "LoopDetected",
     "Money",

@@ -109,6 +109,10 @@ class Unstorable(ValueError):
     """A value cannot be written to a checkpoint and read back."""
 
 
+class FileUnavailable(LookupError):
+    """A file cannot be read: it is unknown, belongs to another team, or is no longer stored."""
+
+
 class DefinitionError(ValueError):
     """A tool or workflow is declared wrongly."""
 

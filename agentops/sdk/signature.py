@@ -23,6 +23,7 @@ from pydantic.fields import FieldInfo
 
 from agentops.sdk import callables
 from agentops.sdk.errors import DefinitionError, InvalidArguments, Unstorable, suggest
+from agentops.sdk.files import File
 from agentops.sdk.values import UNTYPED, Codec, Json, storable
 from agentops.sdk.values.codec import RESULT
 from agentops.sdk.values.expected_types import why_never_storable
@@ -75,6 +76,11 @@ class Signature:
             if isinstance(parameter.default, FieldInfo):
                 raise DefinitionError(
                     f"{owner}: write {parameter.name} as Annotated[TYPE, Field(...)]."
+                )
+            if isinstance(parameter.default, File):
+                raise DefinitionError(
+                    f"{owner}: a File cannot be the default of {parameter.name}. Use None, and "
+                    "make the File in the function."
                 )
         self._fixed = callables.fixed_arguments(fn)
         self._shape = inspect.Signature(parameters)

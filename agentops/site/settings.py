@@ -175,6 +175,7 @@ INSTALLED_APPS = [
     "approvals",
     "agentops.accounts",
     "agentops.tasks",
+    "agentops.files",
     "agentops.guards",
     "agentops.engine",
     "agentops.agents",

@@ -12,6 +12,7 @@ from agentops.sdk.registration import require_name
 from agentops.sdk.values import Json, digest
 from agentops.tasks import audit_events
 from agentops.tasks.actions import require_control
+from agentops.tasks.files import access as file_access
 from agentops.tasks.models import Delivery, Task, WaitingFor, lock_task
 from agentops.tasks.queue import wake
 from agentops.tasks.submit import check_idempotency_key, to_storable
@@ -73,6 +74,7 @@ def _deliver(caller: Caller, task: Task, delivery: Delivery) -> None:
         raise Conflict("The task's workflow has ended, so nothing would take the event.")
     if task.deliveries.filter(is_taken=False).count() >= MAX_UNTAKEN:
         raise Conflict(f"The task already has {MAX_UNTAKEN:,} events that it has not taken.")
+    file_access.give_to_task(caller, task, delivery.payload)
     delivery.task = task
     delivery.save()
     body = {"event": delivery.name, "payload": delivery.payload}

@@ -16,6 +16,7 @@ from agentops.sdk.errors import Unstorable, suggest, why_invalid
 from agentops.sdk.values import Json, digest, storable
 from agentops.sdk.workflows import Workflow
 from agentops.tasks import audit_events, ownership, selectors
+from agentops.tasks.files import access as file_access
 from agentops.tasks.models import Task
 from agentops.tasks.queue import mark_due
 from audit.actors import SYSTEM, Actor
@@ -65,6 +66,7 @@ def submit(
     try:
         with transaction.atomic():
             save_and_queue(task, caller.actor, **details)
+            file_access.give_to_task(caller, task, task.input)
     except IntegrityError:
         # Another request with the same key may have got there first.
         if winner := _task_with_key(submitter, idempotency_key, request):

@@ -22,7 +22,7 @@ from agentops.engine import approval_expiry, decisions
 from agentops.engine.worker import run_task
 from agentops.guards import held_tasks
 from agentops.guards.policy import versions
-from agentops.sdk import registry
+from agentops.sdk import files, registry
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.signature import Signature
 from agentops.sdk.tools import Tool
@@ -32,6 +32,7 @@ from agentops.sdk.workflows import Workflow
 from agentops.sdk.yaml_reader import decode_utf8
 from agentops.tasks import actions, call_descriptions, family, schedules, sent_events
 from agentops.tasks.call_states import CallDescription
+from agentops.tasks.files.store import DatabaseStore
 from agentops.tasks.models import State, Step, Task, WaitingFor
 from agentops.tasks.submit import submit
 from agentops.testing.database import set_clock
@@ -60,6 +61,7 @@ class Engine:
         self._monkeypatch = monkeypatch
         self._ahead = timedelta()
         self._faked: set[Tool[..., Any]] = set()
+        monkeypatch.setattr(files, "store", DatabaseStore(reads_outside_tasks=True))
 
     def apply_policy(self, policy: str | Path) -> None:
         """Put a policy in force. A Path is a file, and a string is the YAML itself."""

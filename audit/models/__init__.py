@@ -1,6 +1,7 @@
-"""The trail's own tables, and the list of actions that is derived from them."""
+"""The trail's own tables, the list of actions that is derived from them, and files."""
 
 from audit.models.actions import UNDOING_OUTCOMES, Action, ActionEvent, ActionKind, Outcome
+from audit.models.files import FileChunk, FileContent, FileMention
 from audit.models.trail import (
     READABLE_TIMES,
     VERIFICATION_ACTIONS,
@@ -27,6 +28,9 @@ __all__ = [
     "ActionKind",
     "Archive",
     "Event",
+    "FileChunk",
+    "FileContent",
+    "FileMention",
     "Follower",
     "Head",
     "Leaf",

@@ -44,6 +44,16 @@ VERIFICATION_ACTIONS = ["audit.verified", "audit.verification_failed"]
 # PostgreSQL has times that Python has not. Only a forged row has one outside these.
 READABLE_TIMES = (datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC))
 
+# A digest that is not a file's does no harm. The conflict is an event that has been restored.
+NOTE_FILES = """
+    INSERT INTO audit_filemention (sha256, event_id, task)
+    SELECT digests[1], NEW.id, NEW.task
+    FROM regexp_matches(NEW.body, '"sha256": "([0-9a-f]+)"', 'g') AS digests
+    WHERE length(digests[1]) = 64
+    ON CONFLICT DO NOTHING;
+    RETURN NULL;
+"""
+
 
 class Event(models.Model):
     """One thing that happened. Write it with `trail.append`."""
@@ -100,6 +110,14 @@ class Event(models.Model):
                 operation=pgtrigger.Insert,
                 referencing=pgtrigger.Referencing(new="added"),
                 func="INSERT INTO audit_pending (event_id) SELECT id FROM added; RETURN NULL;",
+            ),
+            # A trigger, because database functions append events too, and so does a restore.
+            pgtrigger.Trigger(
+                name="note_files",
+                when=pgtrigger.After,
+                operation=pgtrigger.Insert,
+                condition=pgtrigger.Condition("""strpos(NEW.body, '"media_type": ') > 0"""),
+                func=NOTE_FILES,
             ),
         ]
 
@@ -236,6 +254,8 @@ class Archive(models.Model):
 
     name = models.TextField(primary_key=True)
     sha256 = models.TextField()
+    # Of the zip file with the documents that its events name. It is empty if they name none.
+    files_sha256 = models.TextField(default="", db_default="")
     retention = models.TextField(choices=Retention.choices)
     leaves = ArrayField(models.BigIntegerField())
     first_leaf = models.BigIntegerField()

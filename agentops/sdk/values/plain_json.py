@@ -18,6 +18,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from agentops.sdk import files
 from agentops.sdk.errors import Unstorable
 
 # Any value that json.loads can return.
@@ -44,15 +45,24 @@ def storable(value: Any, *, is_draft: bool = False) -> Json:
     """Return a copy of the value as it will be read back from the database.
 
     A draft is going to be tagged, so it accepts the values that otherwise raise NeedsTag.
+    The content of each `File` in the value is stored here, because its JSON leaves that out.
     """
+    found: list[files.File] = []
+
+    def describe(file: files.File) -> files.FileJson:
+        found.append(file)
+        return file.describe()
+
     try:
-        text = json.dumps(_to_plain(value, 0, is_draft))
+        text = json.dumps(_to_plain(value, 0, is_draft), default=describe)
     except Unstorable:
         raise
     except ValueError as error:
         raise Unstorable(str(error)) from None
     if len(text) > MAX_VALUE_BYTES:
         raise Unstorable(f"its size is {len(text):,} bytes; the limit is {MAX_VALUE_BYTES:,}")
+    if found:
+        files.save(found)
     return json.loads(text)
 
 
@@ -90,7 +100,8 @@ def _to_plain(value: Any, depth: int, is_draft: bool) -> Json:
         return value
     if isinstance(value, Enum):
         return _to_plain(value.value, depth, is_draft)
-    if isinstance(value, str | int | float):
+    if isinstance(value, str | int | float | files.File):
+        # A File stays as it is until `storable` writes it.
         return value
     if isinstance(value, Mapping):
         return _mapping_to_plain(value, depth + 1, is_draft)
@@ -98,7 +109,7 @@ def _to_plain(value: Any, depth: int, is_draft: bool) -> Json:
         return [_to_plain(item, depth + 1, is_draft) for item in value]
     if isinstance(value, set | frozenset):
         # A set's order differs between processes, and replay compares digests.
-        return sorted((_to_plain(item, depth + 1, is_draft) for item in value), key=json.dumps)
+        return sorted((_to_plain(item, depth + 1, is_draft) for item in value), key=_sort_key)
     if isinstance(value, SECRETS):
         raise Unstorable(IS_SECRET)
     if isinstance(value, bytes | bytearray):
@@ -125,13 +136,21 @@ def _mapping_to_plain(mapping: Mapping[Any, Any], depth: int, is_draft: bool) ->
     entries: dict[str, Json] = {}
     for key, item in mapping.items():
         plain_key = _to_plain(key, depth, is_draft)
-        text = plain_key if isinstance(plain_key, str) else json.dumps(plain_key)
+        text = plain_key if isinstance(plain_key, str) else json.dumps(plain_key, default=_no_key)
         while text in entries:
             if not is_draft:
                 raise NeedsTag("two of its keys are the same when written as text")
             text += " (again)"
         entries[text] = _to_plain(item, depth, is_draft)
     return entries
+
+
+def _sort_key(plain: Json) -> str:
+    return json.dumps(plain, default=files.File.describe)
+
+
+def _no_key(file: files.File) -> NoReturn:
+    raise Unstorable("a File cannot be the key of a dict; use its name")
 
 
 def _bytes_to_plain(value: bytes | bytearray, is_draft: bool) -> Json:

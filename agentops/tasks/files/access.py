@@ -1,0 +1,102 @@
+"""Takes uploads, and decides which files a caller may see and give to a task.
+
+A caller sees a file if they have uploaded it, or if a task that they see has made it or was given
+it. To them, any other file does not exist.
+"""
+
+import hashlib
+from collections.abc import Collection
+from typing import IO
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q
+
+from agentops.accounts.callers import Caller, Permission
+from agentops.exceptions import NotFound
+from agentops.files.models import Supply
+from agentops.sdk import files
+from agentops.sdk.files import FileJson
+from agentops.sdk.values import Json
+from agentops.tasks import selectors
+from agentops.tasks.models import Task
+from audit import file_contents
+from audit.models import FileContent
+
+
+class FileGone(NotFound):
+    """The caller may see the file, but its content has been archived or deleted."""
+
+    def __init__(self) -> None:
+        super().__init__("This file is no longer stored. It was archived, or its time was up.")
+
+
+def upload(caller: Caller, name: str, media_type: str | None, stream: IO[bytes]) -> FileJson:
+    """Store a file as the caller's, and return its JSON. Raises ValidationError.
+
+    The stream is read twice, piece by piece.
+    """
+    caller.require(Permission.SUBMIT)
+    try:
+        name = files.clean_name(name)
+        media_type = files.clean_media_type(media_type, name)
+        sha256, size = _measure(stream)
+        files.require_size(size)
+    except ValueError as error:
+        raise ValidationError(f"The file is refused: {error}.") from None
+    with transaction.atomic():
+        file_contents.save({sha256: stream})
+        if caller.user:
+            Supply.objects.get_or_create(sha256=sha256, uploader=caller.user)
+    return FileJson(name=name, media_type=media_type, size=size, sha256=sha256)
+
+
+def find(caller: Caller, sha256: str) -> FileContent:
+    """Return the content of a file that the caller may see. Raises NotFound, or its FileGone."""
+    if not (files.SHA256.fullmatch(sha256) and visible(caller, [sha256])):
+        raise NotFound("There is no such file.")
+    if content := FileContent.objects.filter(pk=sha256).first():
+        return content
+    raise FileGone
+
+
+def visible(caller: Caller, digests: Collection[str]) -> set[str]:
+    """Return those of the files that the caller may see, whether or not they are still stored."""
+    if caller.has_server_authority:
+        return set(digests)
+    seen = Q(Exists(selectors.visible_tasks(caller).filter(pk=OuterRef("task"))))
+    if caller.user:
+        seen |= Q(uploader=caller.user)
+    supplies = Supply.objects.filter(seen, sha256__in=digests)
+    return set(supplies.values_list("sha256", flat=True).distinct())
+
+
+def give_to_task(caller: Caller, task: Task, value: Json) -> None:
+    """Let a task and its team have the files in JSON from the caller, in the caller's transaction.
+
+    Raises ValidationError if it names a file that the caller may not see.
+    """
+    named = list(files.files_in(value))
+    if not named:
+        return
+    sizes = file_contents.lock(visible(caller, {file["sha256"] for file in named}))
+    for file in named:
+        if sizes.get(file["sha256"]) != file["size"]:
+            raise ValidationError(
+                f"There is no file {file['name'][:100]!r} with this SHA-256 and size. "
+                "Upload it first. An upload that is not used is deleted after a day."
+            )
+    Supply.objects.bulk_create(
+        [Supply(sha256=sha256, task=task, team=task.team) for sha256 in sizes],
+        batch_size=file_contents.MAX_ROWS_IN_A_STATEMENT,
+        ignore_conflicts=True,
+    )
+
+
+def _measure(stream: IO[bytes]) -> tuple[str, int]:
+    """Return the SHA-256 and the size of what is in the stream."""
+    digest, size = hashlib.sha256(), 0
+    while data := stream.read(file_contents.CHUNK_BYTES):
+        digest.update(data)
+        size += len(data)
+    return digest.hexdigest(), size
