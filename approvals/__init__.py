@@ -6,5 +6,7 @@ An `Approval` is a request for a decision. Its makers caused it, and its checker
 2. `checkers` says who may decide it.
 3. `decisions` records each decision, and closes the request once it has enough of them.
 
+A batch is one request for many calls. Its votes are counted in `tranches`.
+
 Its deadline runs on the `deadline_clock`. Whoever uses this app acts on a deadline that has passed.
 """

@@ -2,16 +2,18 @@
 
 A checker decides with their own teams and groups, or else with those of an absent reviewer whose
 deputy they are. While that lasts the two count as one person, both as makers and as voters.
+
+The same rules are applied to each tranche of a batch. Whoever may decide one may decide the batch.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 
-from approvals.kinds import KINDS, OPEN_TO_MAKERS
-from approvals.models import Approval
+from approvals.kinds import KINDS, OPEN_TO_MAKERS, Kind
+from approvals.models import Approval, Status, Tranche
 from audit.actors import Actor
 from audit.visibility import EVERYTHING, Visibility
 
@@ -84,6 +86,18 @@ def why_never(approval: Approval, checker: Checker) -> Refusal | None:
 
 def why_not(approval: Approval, checker: Checker) -> Refusal | None:
     """Return why the checker may not decide the request now, or None if they may."""
+    refusals = [why_not_vote(each, checker) for each in ballots(approval)]
+    return refusals[0] if all(refusals) else None
+
+
+def ballots(approval: Approval) -> list[Approval]:
+    """Return what is being voted on: a batch's pending tranches, or else the request itself."""
+    pending = approval.tranches.filter(status=Status.PENDING) if approval.is_batch else ()
+    return [tranche.as_request() for tranche in pending] or [approval]
+
+
+def why_not_vote(approval: Approval, checker: Checker) -> Refusal | None:
+    """Return why the checker may not give the next vote on one of a request's `ballots`."""
     if refusal := why_never(approval, checker):
         return refusal
     if checker.id in approval.voters:
@@ -97,10 +111,10 @@ def why_not(approval: Approval, checker: Checker) -> Refusal | None:
         return Refusal(RefusalCode.HAS_VOTED, message)
     if not _capacity_among(approval, checker, [approval.group]):
         message = f"It is now the turn of the group {approval.group}, which you are not in."
-        if may_object(approval, checker):
+        if has_had_a_turn(approval, checker):
             message = (
                 f"It already has the approval of your group, and now waits for {approval.group}. "
-                "You can still reject it or send it back."
+                f"You can still reject it{'' if approval.is_batch else ' or send it back'}."
             )
         return Refusal(RefusalCode.NOT_IN_GROUP, message)
     return None
@@ -112,9 +126,14 @@ def may_object(approval: Approval, checker: Checker) -> bool:
     They may still reject the request or send it back. Otherwise a colleague who was a second
     quicker to approve would silence them.
     """
+    return any(has_had_a_turn(each, checker) for each in ballots(approval))
+
+
+def has_had_a_turn(approval: Approval, checker: Checker) -> bool:
+    """Whether the checker may object to one of a request's `ballots`."""
     stages_so_far = approval.terms.queue()[: len(approval.voters)]
-    has_had_a_turn = bool(_capacity_among(approval, checker, stages_so_far))
-    return not why_never(approval, checker) and (has_had_a_turn or _has_voted(approval, checker))
+    could_have = bool(_capacity_among(approval, checker, stages_so_far))
+    return not why_never(approval, checker) and (could_have or _has_voted(approval, checker))
 
 
 def may_recall(approval: Approval, checker: Checker) -> bool:
@@ -157,8 +176,21 @@ def checkable_by(checker: Checker) -> Q:
             _connector=Q.OR,
         )
         has_voted = Q(voters__overlap=ids) | Q(voted_for__overlap=ids)
-        checkable |= of_role & is_independent & has_turn & ~has_voted
+        may_vote = has_turn & ~has_voted
+        if role == KINDS[Kind.BATCH].role:
+            may_vote = ~Q(kind=Kind.BATCH) & may_vote | _has_turn_in_a_tranche(capacities, ids)
+        checkable |= of_role & is_independent & may_vote
     return checkable
+
+
+def _has_turn_in_a_tranche(capacities: list[Checker], ids: list[int]) -> Q:
+    open_to_them = Tranche.objects.filter(approval=OuterRef("pk"), status=Status.PENDING)
+    open_to_them = open_to_them.exclude(voters__overlap=ids).exclude(voted_for__overlap=ids)
+    has_turn = (
+        each.teams.condition() & Q(Exists(open_to_them.filter(group__in=["", *each.groups])))
+        for each in capacities
+    )
+    return Q(kind=Kind.BATCH) & Q(*has_turn, _connector=Q.OR)
 
 
 def _has_voted(approval: Approval, checker: Checker) -> bool:

@@ -26,7 +26,7 @@ from approvals.checkers import (
     why_not,
 )
 from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT, Choice
-from approvals.models import Approval, Decision, Status
+from approvals.models import Approval, Decision, Status, Tranche
 from approvals.requests import Draft
 from audit.now import now
 
@@ -61,11 +61,9 @@ def decide(
     if choice == Choice.RECALL:
         _require_recallable(approval, checker)
     else:
-        _require_decidable(approval, checker, choice)
-    if digest != approval.digest:
-        raise StaleDecision("The request is not the one that you were shown. Read it again.")
+        require_decidable(approval, checker, choice)
     comment = comment.strip()
-    _validate(approval, choice, comment)
+    validate(approval, choice, digest, comment)
     absent = absent_person(approval, checker)
     Decision.objects.create(
         approval=approval,
@@ -93,10 +91,18 @@ def decide(
     return approval
 
 
-def is_recallable(approval: Approval) -> bool:
-    """Whether the request is approved, and still in its undo window."""
+def is_recallable(approval: Approval | Tranche) -> bool:
+    """Whether the request or tranche is approved, and still in its undo window."""
     is_approved = approval.status == Status.APPROVED
     return bool(is_approved and approval.binding_at and now() < approval.binding_at)
+
+
+def add_voter(asked: Approval | Tranche, checker: Checker, absent: Checker | None) -> list[str]:
+    """Add a vote without saving it. Returns the group of each vote that is still needed."""
+    asked.voters.append(checker.id)
+    # The absent person gets no second vote once they are back.
+    asked.voted_for += [absent.id] if absent else []
+    return asked.terms.queue()[len(asked.voters) :]
 
 
 def _set_closing_status(approval: Approval, choice: str) -> None:
@@ -115,10 +121,7 @@ def _vote(
     approval: Approval, checker: Checker, absent: Checker | None, details: dict[str, Any]
 ) -> None:
     """Count one approval, and close the request if no more are needed."""
-    approval.voters.append(checker.id)
-    # The absent person gets no second vote once they are back.
-    approval.voted_for += [absent.id] if absent else []
-    if remaining := approval.terms.queue()[len(approval.voters) :]:
+    if remaining := add_voter(approval, checker, absent):
         is_new_stage = remaining[0] != approval.group
         if is_new_stage:
             approval.group, approval.staged_at = remaining[0], now()
@@ -131,7 +134,8 @@ def _vote(
         requests.close(approval, checker.actor, **details)
 
 
-def _require_decidable(approval: Approval, checker: Checker, choice: str) -> None:
+def require_decidable(approval: Approval, checker: Checker, choice: str) -> None:
+    """Raise PermissionDenied or StaleDecision unless the checker may make this choice now."""
     if refusal := why_never(approval, checker):
         raise PermissionDenied(refusal.message)
     if not approval.is_pending:
@@ -159,7 +163,10 @@ def _require_recallable(approval: Approval, checker: Checker) -> None:
         raise StaleDecision("It is too late to recall this call: it is past any undo window.")
 
 
-def _validate(approval: Approval, choice: str, comment: str) -> None:
+def validate(approval: Approval, choice: str, digest: str, comment: str) -> None:
+    """Raise StaleDecision if the digest is an old one, and ValidationError for any other fault."""
+    if digest != approval.digest:
+        raise StaleDecision("The request is not the one that you were shown. Read it again.")
     choices = KINDS[approval.kind].decisions
     if choice not in (*choices, Choice.RECALL):
         raise ValidationError(f"The decision must be {' or '.join(choices)}; got {choice[:50]!r}.")

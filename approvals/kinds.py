@@ -9,6 +9,8 @@ class Kind(StrEnum):
 
     # May this call run?
     CALL = "call"
+    # May these calls run? Its votes are counted in its tranches.
+    BATCH = "batch"
     # Did this call happen?
     OUTCOME = "outcome"
     # A call has failed. What now?
@@ -51,6 +53,7 @@ KINDS: dict[str, KindRules] = {
     Kind.CALL: KindRules(
         "reviewer", (Choice.APPROVE, Choice.REJECT, Choice.EDIT, Choice.SEND_BACK)
     ),
+    Kind.BATCH: KindRules("reviewer", (Choice.APPROVE, Choice.REJECT)),
     Kind.OUTCOME: KindRules("operator", (Choice.HAPPENED, Choice.DID_NOT_HAPPEN)),
     Kind.ESCALATION: KindRules(
         "operator", (Choice.RETRY, Choice.SUPPLY, Choice.ROLL_BACK, Choice.FAIL)

@@ -1,5 +1,6 @@
-"""Requests, their decisions and revisions, and the clock that their deadlines run on."""
+"""Requests, their decisions, revisions and tranches, and the clock that their deadlines run on."""
 
+from copy import copy
 from datetime import timedelta
 from typing import Any
 from uuid import uuid4
@@ -11,7 +12,7 @@ from django.db import models
 from django_fsm import FSMField, transition
 
 from approvals import reasons as _reasons  # noqa: F401 - Stored codes are looked up in its class.
-from approvals.kinds import KINDS, Choice
+from approvals.kinds import KINDS, Choice, Kind
 from approvals.subjects import PolicySubject, ReleaseSubject, StepSubject
 from approvals.terms import Risk, Stage, Terms
 from audit.fields import AnyJson, AnyText, MessageListField
@@ -46,6 +47,11 @@ OUTCOMES_OF_UNDOING: dict[str, str] = {
     Choice.ROLL_BACK: "Left in effect",
     Choice.FAIL: "Left in effect",
 }
+
+
+# What a request and a tranche both have.
+TERMS_FIELDS = ("stages", "risk", "timeout", "undo_window", "deadline")
+VOTE_FIELDS = ("voters", "voted_for", "group")
 
 
 class Approval(models.Model):
@@ -147,22 +153,29 @@ class Approval(models.Model):
         return bool(self.status == Status.PENDING)
 
     @property
+    def is_batch(self) -> bool:
+        return self.kind == Kind.BATCH
+
+    @property
     def is_overdue(self) -> bool:
         """Whether it is past its deadline, and goes on waiting."""
         return self.is_pending and self.attend_at is None
 
     @property
     def terms(self) -> Terms:
-        stages = tuple(Stage(**stage) for stage in self.stages)
-        return Terms(stages, self.risk, self.timeout, self.undo_window)
+        return _terms_of(self)
 
     @property
     def votes(self) -> "list[Decision]":
-        """The approvals that count, because they were given for the request as it is now."""
+        """The approvals that count, because they were given for the request as it is now.
+
+        A vote on a batch goes on counting for its lines when others are dropped or reopened.
+        """
         return [
             decision
             for decision in self.decisions.all()
-            if decision.choice == Choice.APPROVE and decision.digest == self.digest
+            if decision.choice == Choice.APPROVE
+            and (self.is_batch or decision.digest == self.digest)
         ]
 
     @property
@@ -220,6 +233,8 @@ class Decision(models.Model):
     digest = models.TextField()
     comment = AnyText(default="")
     result = AnyJson(default=None)
+    # For a batch: the ids of the tranches that it was about. Another may reach the checker later.
+    tranches = ArrayField(models.BigIntegerField(), default=list, db_default=[])
     at = models.DateTimeField(db_default=Now())
 
     class Meta:
@@ -227,7 +242,7 @@ class Decision(models.Model):
         constraints = [
             models.UniqueConstraint(
                 name="one_vote_per_checker",
-                fields=["approval", "checker", "digest"],
+                fields=["approval", "checker", "digest", "tranches"],
                 condition=models.Q(choice="approve"),
             )
         ]
@@ -258,6 +273,52 @@ class Decision(models.Model):
     def by(self) -> str:
         """Who decided, such as "ana", or "ben for ana" if ben was her deputy."""
         return f"{self.checker} for {self.deputy_for}" if self.deputy_for else str(self.checker)
+
+
+class Tranche(models.Model):
+    """The lines of a batch that need the same votes, and have had the same ones so far.
+
+    Most of its fields are those of a request, and mean the same.
+    """
+
+    approval = models.ForeignKey(Approval, models.CASCADE, related_name="tranches")
+    status = models.TextField(choices=Status.choices, default=Status.PENDING)
+    stages = AnyJson()
+    risk = models.TextField(choices=Risk.choices)
+    timeout = models.DurationField()
+    undo_window = models.DurationField()
+    voters = ArrayField(models.BigIntegerField(), default=list)
+    group = AnyText(default="")
+    voted_for = ArrayField(models.BigIntegerField(), default=list)
+    deadline = models.DateTimeField()
+    closed_at = models.DateTimeField(null=True)
+    binding_at = models.DateTimeField(null=True)
+    is_automatic = models.BooleanField(default=False)
+    # The limits that its voters were told that the batch's total would pass. For the ground of
+    # each, it has the keys under which that is so.
+    passed_limits = AnyJson(default=dict)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return ", then ".join(map(str, self.terms.stages))
+
+    @property
+    def terms(self) -> Terms:
+        return _terms_of(self)
+
+    def as_request(self) -> Approval:
+        """Return the batch's request as if it had only these lines. Never save it."""
+        request = copy(self.approval)
+        for name in (*TERMS_FIELDS, *VOTE_FIELDS):
+            setattr(request, name, getattr(self, name))
+        return request
+
+
+def _terms_of(asked: Approval | Tranche) -> Terms:
+    stages = tuple(Stage(**stage) for stage in asked.stages)
+    return Terms(stages, asked.risk, asked.timeout, asked.undo_window)
 
 
 class Revision(models.Model):

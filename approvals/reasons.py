@@ -38,6 +38,14 @@ class Reason(Wording):
     OVER_THRESHOLD = "The amount is over {threshold}."
     UNUSUAL_AMOUNT = "{amount} is over {factor} times the largest of {tool} so far, {largest}."
 
+    # Batches.
+    LINE_OF_A_BATCH = "Every line of a batch needs a reviewer."
+    SAME_OBJECT_IN_BATCH = "Another line has the same {argument}, but other details."
+    TO_BE_SENT_AGAIN = "It was sent before, and an operator has said that it did not happen."
+    TOTAL_MEETS_RULE = 'The rule "{rule}" applies to the total of {total}.'
+    TOTAL_OVER_LIMIT = 'Together the lines would pass the limit "{limit}" of {size}.'
+    TOTAL_DENIED = 'The rule "{rule}" denies the total of {total}.'
+
     # Unknown outcomes and escalations.
     ATTEMPT_ENDED = "Attempt {number} ended with {error}"
     TOOL_ATTEMPT_ENDED = "{tool}: Attempt {number} ended with {error}"

@@ -14,7 +14,7 @@ from django.db.models import QuerySet
 from approvals import deadline_clock
 from approvals.checkers import Checker
 from approvals.kinds import Kind
-from approvals.models import Approval, Status
+from approvals.models import Approval, Status, Tranche
 from approvals.subjects import Subject
 from approvals.terms import Terms
 from audit import trail
@@ -52,7 +52,7 @@ def create(
 ) -> Approval:
     """Store a pending request, and start its deadline."""
     approval = Approval(kind=kind, task=task, team=team, tool=tool, retention=retention, makers=[])
-    _apply_draft(approval, draft)
+    apply_draft(approval, draft)
     approval.save(force_insert=True)
     record(approval, "approval.requested", actor, stages=approval.stages, group=approval.group)
     return approval
@@ -71,7 +71,7 @@ def revise(approval: Approval, draft: Draft, editor: Checker | None = None, **de
     )
     action, actor = ("approval.edited", editor.actor) if editor else ("approval.revised", SYSTEM)
     approval.reopen()
-    _apply_draft(approval, draft)
+    apply_draft(approval, draft)
     approval.save()
     record(approval, action, actor, stages=approval.stages, group=approval.group, **details)
 
@@ -81,6 +81,7 @@ def withdraw(approval_id: UUID, why: str) -> None:
     """Close a request that needs no decision any more. A closed one is left as it is."""
     approval = lock(approval_id)
     if approval.is_pending:
+        approval.tranches.filter(status=Status.PENDING).update(status=Status.WITHDRAWN)
         approval.withdraw()
         close(approval, SYSTEM, comment=why)
 
@@ -123,21 +124,24 @@ def record(approval: Approval, action: str, actor: Actor, **details: Any) -> Non
     )
 
 
-def _apply_draft(approval: Approval, draft: Draft) -> None:
+def apply_draft(approval: Approval, draft: Draft) -> None:
     """Copy the draft into the request, and give it a new deadline, a new digest and no votes."""
     approval.summary, approval.subject = draft.summary, draft.subject.to_json()
     approval.reasons, approval.context = draft.reasons, draft.context
     approval.makers = sorted({*approval.makers, *draft.makers})
-    terms = draft.terms
-    approval.stages = [asdict(stage) for stage in terms.stages]
-    approval.risk, approval.timeout = terms.risk, terms.timeout
-    approval.undo_window = terms.undo_window
-    approval.voters, approval.voted_for, approval.group = [], [], terms.queue()[0]
+    set_terms(approval, draft.terms)
+    approval.voters, approval.voted_for, approval.group = [], [], draft.terms.queue()[0]
     deadline_clock.start(approval)
     # With the last digest in it, editing a call back brings no old vote back.
     shown = [approval.digest or str(approval.id), draft.summary, approval.subject, draft.reasons]
     text = json.dumps([*shown, approval.stages], sort_keys=True)
     approval.digest = hashlib.sha256(text.encode()).hexdigest()
+
+
+def set_terms(asked: Approval | Tranche, terms: Terms) -> None:
+    """Copy the terms into a request or a tranche. The caller saves it."""
+    asked.stages = [asdict(stage) for stage in terms.stages]
+    asked.risk, asked.timeout, asked.undo_window = terms.risk, terms.timeout, terms.undo_window
 
 
 def pending_changes(what: str) -> QuerySet[Approval]:

@@ -10,7 +10,8 @@ class StepSubject:
 
     # The step's position in its task.
     step: int
-    # The call's arguments, as they are stored. For a question: its text and its options.
+    # The call's arguments, as they are stored. For a question: its text and its options. For a
+    # batch: its title, and the count, the totals and the digest of the lines that are kept.
     args: dict[str, Any]
     amount: str | None
     is_undo: bool
@@ -19,6 +20,8 @@ class StepSubject:
     # For a call: the grounds of its reasons, and the version of the policy that gave them.
     grounds: list[str] = field(default_factory=list)
     policy_version: int | None = None
+    # The JSON of each file that its checkers are shown.
+    evidence: list[dict[str, Any]] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))

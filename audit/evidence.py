@@ -20,7 +20,14 @@ from django.db.models import Exists, OuterRef, Q
 
 from audit import leaf_checks, signing, tallies, tree
 from audit.format import Invalid
-from audit.format.evidence import SPAWN, AbsentEvent, EvidenceHeader, as_task, named_child
+from audit.format.evidence import (
+    LINES_STARTED,
+    SPAWN,
+    AbsentEvent,
+    EvidenceHeader,
+    as_task,
+    named_children,
+)
 from audit.format.leaves import LeafData, Record, timestamp
 from audit.format.notes import SealedRoot
 from audit.format.tallies import TaskTally
@@ -170,7 +177,8 @@ def _reachable(start: list[UUID], relatives: Callable[[Event], list[UUID | None]
     """Return these tasks, and then those that their events lead to."""
     found, generation = dict.fromkeys(start), start
     while generation:
-        is_link = Q(action__in=[tallies.FIRST_EVENT, "task.run_again"]) | Q(tool=SPAWN)
+        links = [tallies.FIRST_EVENT, "task.run_again", LINES_STARTED]
+        is_link = Q(action__in=links) | Q(tool=SPAWN)
         events = READABLE_EVENTS.filter(is_link, task__in=generation).only("action", "tool", "body")
         named = dict.fromkeys(id for event in events.order_by("pk") for id in relatives(event))
         generation = [id for id in named if id and id not in found]
@@ -183,7 +191,7 @@ def _reruns(event: Event) -> list[UUID | None]:
 
 
 def _children_and_reruns(event: Event) -> list[UUID | None]:
-    return [named_child(event.action, event.tool, event.body), *_reruns(event)]
+    return [*named_children(event.action, event.tool, event.body), *_reruns(event)]
 
 
 def _parents_and_reruns(event: Event) -> list[UUID | None]:

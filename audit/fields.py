@@ -28,6 +28,15 @@ class AnyText(StrField):
         return storable(value) if isinstance(value, str) else value
 
 
+class AnyDecimal(AnyField):
+    """A decimal that keeps its own number of places, as a sum of such columns does too."""
+
+    empty_strings_allowed = False
+
+    def db_type(self, connection: object) -> str:
+        return "numeric"
+
+
 class AnyJson(AnyField):
     """JSON kept as ASCII text: jsonb refuses NUL, surrogates and NaN, and reorders keys."""
 

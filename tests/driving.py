@@ -10,6 +10,7 @@ from django.db import connection, transaction
 from agentops import Money, Permanent, Retry, Run, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine import approval_expiry, decisions
+from agentops.engine.batches import dispatch
 from agentops.engine.worker import run_task
 from agentops.guards import held_tasks
 from agentops.guards.policy import versions
@@ -59,6 +60,7 @@ def tick():
     """The jobs of the clock that wake tasks."""
     approval_expiry.remind_and_expire()
     held_tasks.wake_held_tasks()
+    dispatch.start_due_lines()
 
 
 def set_policy(source):

@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 from agentops.accounts import teams
 from agentops.accounts.callers import as_checker, delegations_in_force
 from agentops.accounts.models import User
-from approvals.checkers import Checker, why_not
+from approvals.checkers import Checker, ballots, why_not_vote
 from approvals.kinds import OPEN_TO_MAKERS
 from approvals.models import Approval
 from audit.actors import Actor
@@ -25,16 +25,24 @@ def who_can_decide(approval: Approval) -> list[str]:
     """Return the names of the users who may give the request's next decision, in order."""
     candidates = Q(roles__contains=[approval.role]) | Q(pk__in=approval.makers)
     checkers = _as_checkers(User.objects.filter(candidates, is_active=True))
-    return [checker.actor.name for checker in checkers if not why_not(approval, checker)]
+    open_ballots = ballots(approval)
+    return [
+        checker.actor.name
+        for checker in checkers
+        if not all(why_not_vote(ballot, checker) for ballot in open_ballots)
+    ]
 
 
 def describe_shortage_for(approval: Approval) -> str | None:
     """Return why too few users can still vote on the request, or None if there are enough."""
     if approval.kind in OPEN_TO_MAKERS and who_can_decide(approval):
         return None
-    seats = approval.terms.seats(len(approval.voters))
-    but = [*approval.makers, *approval.voters, *approval.voted_for]
-    return describe_shortage(approval.role, seats, but, approval.team)
+    for ballot in ballots(approval):
+        seats = ballot.terms.seats(len(ballot.voters))
+        but = [*ballot.makers, *ballot.voters, *ballot.voted_for]
+        if shortage := describe_shortage(ballot.role, seats, but, ballot.team):
+            return shortage
+    return None
 
 
 def describe_shortage(

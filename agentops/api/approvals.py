@@ -1,6 +1,7 @@
-"""The routes under /approvals: list and read approvals, and decide one."""
+"""The routes under /approvals: list and read approvals, decide one, and follow a batch."""
 
 from datetime import datetime
+from typing import Annotated
 from uuid import UUID
 
 from django.conf import settings
@@ -10,20 +11,28 @@ from ninja import Field, Query, Router, Schema
 
 from agentops.accounts.callers import Permission
 from agentops.api.auth import Request
-from agentops.api.schemas import Body, CallDescriptionOut, Listing, Paging
+from agentops.api.schemas import Body, CallDescriptionOut, Listing, MoneyOut, Paging, reason_in
+from agentops.api.schemas import Reason as ReasonIn
 from agentops.db.pagination import Page
+from agentops.engine.batches import decisions as batch_decisions
 from agentops.engine.decisions import decide
+from agentops.sdk.batches import MAX_LINES
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import unwrapped
-from agentops.tasks import call_descriptions, selectors
+from agentops.tasks import batch_progress, call_descriptions, selectors
 from agentops.tasks.call_states import CallDescription
+from agentops.tasks.models import Batch, Flag, Line, LineStatus
 from agentops.web import as_shown, call_warnings
 from approvals.models import Approval, Status
+from approvals.reasons import Reason
 from approvals.terms import Risk
 from audit.text import folded
 from audit.visibility import public_name
 
 router = Router(tags=["approvals"])
+
+
+LineNumber = Annotated[int, Field(strict=True, ge=1, le=MAX_LINES)]
 
 
 class DecisionIn(Body):
@@ -32,6 +41,7 @@ class DecisionIn(Body):
     comment: str | None = None
     result: Json = None
     args: dict[str, Json] | None = None
+    drop: Annotated[list[LineNumber], Field(max_length=MAX_LINES)] = []
 
 
 class DecisionOut(Schema):
@@ -58,6 +68,7 @@ class ApprovalOut(Schema):
     kind: str
     tool: str
     args: Json
+    evidence: list[Json]
     summary: str
     reasons: list[str]
     is_undo: bool
@@ -86,6 +97,10 @@ class ApprovalOut(Schema):
         return approval.step_subject.step if approval.task else None
 
     @staticmethod
+    def resolve_evidence(approval: Approval) -> list[Json]:
+        return approval.step_subject.evidence if approval.task else []
+
+    @staticmethod
     def resolve_is_undo(approval: Approval) -> bool:
         return approval.step_subject.is_undo if approval.task else False
 
@@ -98,9 +113,49 @@ class ApprovalOut(Schema):
         return settings.AGENTOPS_URL + reverse("approval", args=[approval.pk])
 
 
+class LineOut(Schema):
+    line: int = Field(validation_alias="number")
+    args: Json
+    amount: MoneyOut | None = Field(validation_alias="money")
+    status: LineStatus
+    reasons: list[str]
+    summary: str
+    error: str | None
+    exceptions: list[Flag]
+    evidence: list[Json]
+    task: UUID | None = Field(validation_alias="task_id")
+
+    resolve_args = staticmethod(lambda line: unwrapped(line.args))
+    resolve_reasons = staticmethod(lambda line: line.reasons or [Reason.LINE_OF_A_BATCH()])
+    resolve_error = staticmethod(lambda line: line.error or None)
+
+    @staticmethod
+    def resolve_exceptions(line: Line, context: dict[str, Request]) -> list[str]:
+        # As with warnings, an agent must not learn whether its trick was noticed.
+        return line.flags if context["request"].auth.may(Permission.READ_ALL) else []
+
+
+class TallyOut(Schema):
+    standing: str
+    label: str
+    count: int
+    amounts: list[str]
+
+
 class ApprovalInFullOut(ApprovalOut):
     call: CallDescriptionOut | None
     warnings: list[str]
+    progress: list[TallyOut] | None = Field(description="For a batch: where its lines stand")
+
+    @staticmethod
+    def resolve_progress(approval: Approval) -> list[dict[str, Json]] | None:
+        if not approval.is_batch:
+            return None
+        tallies = batch_progress.of_batch(Batch.objects.get(pk=approval.pk)).tallies
+        return [
+            {"standing": standing.value, "label": standing.label, **vars(tally)}
+            for standing, tally in tallies.items()
+        ]
 
     @staticmethod
     def resolve_call(approval: Approval) -> CallDescription | None:
@@ -143,6 +198,22 @@ def decide_approval(request: Request, id: UUID, payload: DecisionIn) -> Approval
         comment=payload.comment or "",
         results=[] if payload.result is None else [payload.result],
         args=payload.args,
+        drop=payload.drop,
         shown=as_shown.record(approval, as_shown.Place.ELSEWHERE),
     )
+    return get_approval(request, id)
+
+
+@router.get("/{uuid:id}/lines", response=Listing[LineOut])
+def list_lines(
+    request: Request, id: UUID, paging: Query[Paging], status: LineStatus | None = None
+) -> Page[Line]:
+    lines = selectors.visible_batch(request.auth, id).lines.all()
+    return paging.page_of(lines.filter(status=status) if status else lines, "number", ["args"])
+
+
+@router.post("/{uuid:id}/stop", response=ApprovalInFullOut)
+def stop_batch(request: Request, id: UUID, payload: ReasonIn | None = None) -> Approval:
+    batch = selectors.visible_batch(request.auth, id)
+    batch_decisions.stop(request.auth, batch, reason_in(payload))
     return get_approval(request, id)

@@ -82,6 +82,7 @@ class TaskOut(Schema):
     paused: bool
     ending: Ending | None
     parent: UUID | None = Field(None, validation_alias="parent_id")
+    line: int | None = Field(None, validation_alias="line_number")
     rerun_of: UUID | None = Field(None, validation_alias="rerun_of_id")
     conversation: str | None
     pruned_at: datetime | None
@@ -192,6 +193,8 @@ def list_tasks(
     given["team"] = folded(team).strip()
     filters = {name: value for name, value in given.items() if value}
     tasks = selectors.visible_tasks(request.auth).filter(**filters)
+    # A batch is one task here. Its lines are listed under their parent.
+    tasks = tasks if parent else tasks.filter(line_number=None)
     tasks = tasks.prefetch_related(model_usage.prefetch_model_steps())
     return paging.page_of(tasks, "-created_at", [*LARGE_FIELDS, "metadata"])
 

@@ -29,6 +29,8 @@ from agentops.console.value_fields import (
     field_for,
     schema_like,
 )
+from agentops.guards import odd_values
+from agentops.guards.invisible_characters import reveal
 from agentops.guards.policy import versions
 from agentops.sdk.errors import message_of
 from agentops.sdk.money import Money
@@ -36,8 +38,6 @@ from agentops.sdk.signature import Signature
 from agentops.sdk.values import UNTYPED, Codec, Json
 from agentops.sdk.values.tags import tag_of, untagged, without_outer_tag
 from agentops.tasks.plain_words import is_money, plain_key
-from agentops.web import call_warnings
-from agentops.web.invisible_characters import reveal
 
 # An argument with more parts than this, or deeper ones, is edited as JSON.
 MAX_PARTS = 60
@@ -345,7 +345,7 @@ def _field_name(path: Path) -> str:
 
 def _cautions_about(stored: dict[str, Json]) -> list[str]:
     values = untagged(stored)
-    return call_warnings.about_values(values, *_amounts_in(values))
+    return odd_values.about_values(values, *_amounts_in(values))
 
 
 def _amounts_in(value: Json) -> Iterator[Money]:

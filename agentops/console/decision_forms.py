@@ -6,7 +6,7 @@ whichever button is pressed, the server sees all that was typed, and can refuse 
 
 from contextlib import suppress
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.http import QueryDict
 
@@ -14,10 +14,11 @@ from agentops.accounts import available_checkers
 from agentops.accounts.callers import Caller
 from agentops.console import argument_forms
 from agentops.console.argument_forms import ArgumentsForm
-from agentops.console.forms import read_textarea, require_accepted
+from agentops.console.forms import NeedsAcceptance, read_textarea, require_accepted
 from agentops.console.value_display import result_label
 from agentops.console.value_fields import MISSING, schema_like
 from agentops.engine import decisions
+from agentops.exceptions import Conflict
 from agentops.sdk import registry
 from agentops.sdk.values import Codec, Json
 from agentops.tasks.models import Task
@@ -31,6 +32,12 @@ UNSAVED_EDIT = (
 )
 # The button that takes a typed result, for each kind of request that has other buttons too.
 TAKES_A_RESULT: dict[str, str] = {Kind.OUTCOME: "It happened", Kind.ESCALATION: "Use this result"}
+HTTP_STATUS_BY_ERROR = {
+    ValidationError: 422,
+    NeedsAcceptance: 422,
+    PermissionDenied: 403,
+    Conflict: 409,
+}
 
 
 def fields_for(
@@ -85,6 +92,11 @@ def decide(
         cautions.append(f"Nobody could approve the call after this edit. {shortage}")
     require_accepted(cautions, posted)
     return decided
+
+
+def http_status(error: Exception | None) -> int:
+    """Return the status of a request's page, if it is shown because of this error."""
+    return HTTP_STATUS_BY_ERROR[type(error)] if error else 200
 
 
 def _changes(approval: Approval, choice: str, fields: ArgumentsForm | None) -> dict[str, Json]:

@@ -30,6 +30,7 @@ MAX_EVENTS_PER_WORD = 5000
 MIN_INDEXED_CHARS = 3
 KIND_LABELS = {
     Kind.CALL: "Calls to approve",
+    Kind.BATCH: "Batches",
     Kind.QUESTION: "Questions",
     Kind.OUTCOME: "Unknown outcomes",
     Kind.ESCALATION: "Stuck tasks",
@@ -139,6 +140,9 @@ class TaskFilter(StrictFilterSet):
     def without_state(self) -> QuerySet[Task]:
         """Return the tasks under all filters but `state`, for each state's tab to count."""
         tasks = self.queryset
+        # A batch is one row. Its lines appear once the list is asked for something more particular.
+        if self.active.keys() <= {"state", "workflow", "team"}:
+            tasks = tasks.filter(line_number=None)
         for name, value in self.active.items():
             if name != "state":
                 tasks = self.filters[name].filter(tasks, value)

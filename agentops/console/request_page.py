@@ -10,21 +10,27 @@ from itertools import pairwise
 from django.db.models import Case, F, When
 from django.db.models.lookups import LessThanOrEqual
 
+from agentops.accounts.callers import Caller
 from agentops.accounts.models import User
 from agentops.agents.plans import progress
 from agentops.agents.plans.planner import PLAN_STEP_LABEL
-from agentops.console import timeline
+from agentops.console import rows, timeline
+from agentops.console.filters import ApprovalFilter
 from agentops.console.value_display import label_and_help
 from agentops.engine.decisions import step_of
 from agentops.sdk import registry
+from agentops.sdk.batches import MAX_FILES_SHOWN
+from agentops.sdk.files import files_in
 from agentops.sdk.replies import MODEL_LABEL
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import Json, digest
+from agentops.sdk.values.tags import untagged
 from agentops.tasks import family
 from agentops.tasks.call_records import OUTPUT_BYTES
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Step, Task
 from agentops.tasks.plain_words import payee_argument, plain, plain_reasons
+from approvals.checkers import checkable_by
 from approvals.kinds import Kind
 from approvals.models import Approval, Revision
 from approvals.terms import Stage
@@ -82,6 +88,7 @@ def context_for(approval: Approval, task: Task) -> dict[str, object]:
         "payee": _shown(payee, args, signature) if payee else None,
         "reasons": plain_reasons(approval),
         "arguments": [_shown(name, args, signature) for name in args],
+        "documents": [*approval.step_subject.evidence, *files_in(untagged(args))][:MAX_FILES_SHOWN],
         "changes": _changes(approval, signature),
         "earlier_steps": _earlier_steps(task, approval),
         "prompt": timeline.agent_prompt(task),
@@ -91,6 +98,18 @@ def context_for(approval: Approval, task: Task) -> dict[str, object]:
         if is_plan
         else progress.for_task(task),
     }
+
+
+def onward(caller: Caller, approval: Approval, filters: ApprovalFilter) -> dict[str, object]:
+    """Return the next request that the caller can decide, and how many there are.
+
+    The inbox's filters are kept, so that a checker can clear one batch at a time.
+    """
+    mine = rows.with_urgency(filters.qs.filter(checkable_by(caller.checker))).order_by("urgency")
+    own_place = rows.with_urgency(Approval.objects.filter(pk=approval.pk)).values("urgency")
+    # Later ones come first, so that a request that they skipped does not keep returning.
+    following = mine.filter(urgency__gte=own_place).first() or mine.first()
+    return {"next_request": following, "remaining": mine.count()}
 
 
 def _shown(name: str, args: dict[str, Json], signature: Signature | None) -> ShownArgument:

@@ -10,6 +10,7 @@ from django.db.models import Case, F, QuerySet, When
 from agentops.accounts.models import User
 from agentops.health.task_traits import RESCUE_KINDS
 from agentops.tasks import call_descriptions
+from agentops.tasks.batch_progress import Tally
 from agentops.tasks.call_states import MAY_HAVE_HAPPENED, CallDescription, CallState
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.plain_words import plain, plain_error, plain_name, plain_reasons, plain_summary
@@ -102,6 +103,8 @@ def task_title(task: Task) -> str:
 
 def request_title(approval: Approval) -> str:
     """Return what a request asks, in one line."""
+    if approval.is_batch:
+        return f"{approval.args['title']}: {Tally(approval.args['lines'], []).lines}"
     summary = plain_summary(approval.summary)
     if approval.kind not in RESCUE_KINDS:
         return summary

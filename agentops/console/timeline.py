@@ -80,7 +80,7 @@ def calls_by_last_step(steps: list[Step]) -> dict[int, CallDescription]:
 def agent_prompt(task: Task) -> str | None:
     """Return what an agent was asked to do, or None if the task is not an agent's."""
     is_agent = isinstance(registry.workflows.get(task.workflow), Agent)
-    return task.input.get("prompt") if is_agent else None
+    return task.input.get("prompt") if is_agent and not task.line_number else None
 
 
 def _fold_polling(entries: list[Entry]) -> list[Entry]:

@@ -11,12 +11,12 @@ from contextlib import suppress
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from agentops.guards.invisible_characters import reveal
 from agentops.sdk.money import Money
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import Json, as_text
 from agentops.sdk.values.tags import HIDDEN, STATE, keys_beside_tag, tag_of, untagged
 from agentops.tasks.plain_words import NAME_FROM_CODE, is_money, plain_name
-from agentops.web.invisible_characters import reveal
 
 # A docstring's description of an argument is its label if it is this short, and else its help.
 MAX_LABEL_CHARS = 40

@@ -18,12 +18,12 @@ from django.utils import timezone
 
 from agentops.agents.plans.parser import plan_as_yaml
 from agentops.agents.plans.planner import PLAN_TITLE
+from agentops.guards.invisible_characters import reveal
 from agentops.sdk.money import NUMBER, Money, parse_money, plain_digits
 from agentops.sdk.values import UNTYPED, Codec, Json, as_text, parse_json
 from agentops.sdk.values.plain_json import TAG
 from agentops.sdk.values.tags import has_tags, tag_of, untagged, without_outer_tag
 from agentops.tasks.plain_words import is_money, plain_text
-from agentops.web.invisible_characters import reveal
 
 JsonSchema = dict[str, Any]
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Literal
 
 from agentops import Money, NotDone, Permanent, Retry, Run, Transient, current_step, tool, workflow
-from agentops.demo import bank, mail, suppliers
+from agentops.demo import bank, documents, mail, suppliers
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,26 @@ def fetch_invoice(number: str) -> Invoice:
     if number not in INVOICES:
         raise Permanent(f"there is no invoice {number}")
     return INVOICES[number]
+
+
+@dataclass(frozen=True)
+class DueInvoice:
+    number: str
+    account: str
+    total: Money
+
+
+@tool(effect="read", summary="List the invoices that are due")
+def list_due_invoices() -> list[DueInvoice]:
+    """The invoices that the ledger has down for this month's run.
+
+    Returns:
+        Invoices
+    """
+    return [
+        DueInvoice(number, account, Money(total, "USD"))
+        for number, account, total in suppliers.MONTH_END
+    ]
 
 
 @tool(effect="read", summary="Read the balance")
@@ -179,7 +199,8 @@ def pay_invoice(run: Run, number: str) -> str:
         amount = run.ask(question, options=[invoice.ordered, invoice.total])
         reason = f"{number} differs from its order, and a person chose the amount."
     confidence = 0.95 if amount == invoice.ordered else 0.4
-    with run.because(reason, confidence=confidence), run.escalating():
+    document = documents.invoice_pdf(number, invoice.account, invoice.total)
+    with run.because(reason, confidence=confidence, evidence=[document]), run.escalating():
         receipt = transfer(invoice.account, amount, number)
     run.commit()
     message = {"to": invoice.contact, "text": f"{number} is paid, receipt {receipt}"}
@@ -223,6 +244,20 @@ def pay_each(run: Run, numbers: str = "INV-1006 INV-1007 INV-9999") -> list[str 
         numbers: Invoice numbers
     """
     return run.join([run.spawn(pay_invoice, {"number": number}) for number in numbers.split()])
+
+
+@workflow(summary="Pay the month's invoices")
+def pay_month_end(run: Run) -> str:
+    """Pay all the invoices that are due, as one batch with one review."""
+    due = list_due_invoices()
+    lines = run.batch(
+        transfer,
+        [{"to": each.account, "amount": each.total, "reference": each.number} for each in due],
+        title="Month-end payables",
+        evidence=[[documents.invoice_pdf(each.number, each.account, each.total)] for each in due],
+        at_once=3,
+    )
+    return f"{sum(line.status == 'succeeded' for line in lines)} of {len(lines)} lines are paid."
 
 
 @workflow(summary="Pay invoice {number} on delivery")

@@ -4,7 +4,7 @@ teams:
   payables:
     groups: [finance, treasury]
     workflows: ["pay*", send_payment, email_later, check_balance, show_statement]
-    tools: [transfer, wire_from_reserve, fetch_invoice, list_invoices, read_balance, read_statement]
+    tools: [transfer, wire_from_reserve, fetch_invoice, "list_*", read_balance, read_statement]
   support:
     groups: [support]
     workflows: [answer_ticket]

@@ -77,6 +77,8 @@ ROUTINE = [
         {"numbers": "INV-2015 INV-2016 INV-2017"},
         _approved_by(SECOND_CHECKER),
     ),
+    # It is left waiting. By now most of its payees are known.
+    Scene("demo-month-end", "pay_month_end"),
 ]
 
 # A look-alike is left waiting. Then one payment is rejected, one recalled and one denied.

@@ -24,6 +24,22 @@ INVOICES = [
     ("INV-2019", "pine-hosting", "258.00", "258.00"),
     ("INV-2020", "willow-florists", "175.00", "150.00"),
 ]
+# The month-end run: each invoice's number, account and total.
+_REGULARS = ["alder-office", "clover-water", "beacon-power", "heron-telecom"]
+MONTH_END = [
+    *(
+        (f"INV-{3001 + n}", _REGULARS[n % 4], f"{40 + n * 37 % 260}.{n * 13 % 100:02d}")
+        for n in range(24)
+    ),
+    # A new supplier, whose invoice was entered twice.
+    ("INV-3025", "larch-signs", "412.00"),
+    ("INV-3025", "larch-signs", "412.00"),
+    # This one was paid in the morning.
+    ("INV-2001", "alder-office", "184.50"),
+    ("CN-3026", "beacon-power", "-75.00"),
+    ("INV-3027", "closed-fenwick", "310.00"),
+    ("INV-3028", "summit-cranes", "14200.00"),
+]
 ACCOUNTS = {account for _, account, _, _ in INVOICES}
 
 # By account and service. Together these fail too few attempts in a row to open a breaker.

@@ -6,6 +6,7 @@ an outage, which is safe: a repeat of what has already committed changes nothing
 
 import json
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -24,7 +25,6 @@ from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events
 from agentops.tasks.audit_events import EventBody
 from agentops.tasks.models import Step, StepStatus
-from approvals.models import Approval
 from audit.text import storable
 
 # Writing the task's row costs as much as the rest of a step. So these calls renew the lease only
@@ -93,6 +93,19 @@ class Clearance:
 
 
 @dataclass(frozen=True)
+class Approved:
+    """What people have allowed of a call, and who they were."""
+
+    grounds: Collection[str] = ()
+    by: Collection[str] = ()
+    makers: Collection[int] = ()
+    is_automatic: bool = False
+
+
+NOT_REVIEWED = Approved()
+
+
+@dataclass(frozen=True)
 class Deadline:
     """When an attempt must have answered."""
 
@@ -108,10 +121,9 @@ class Recorded:
     breaker_has_failures: bool
 
 
-def clearance_for(verdict: Verdict, approval: Approval | None = None) -> Clearance:
+def clearance_for(verdict: Verdict, approved: Approved = NOT_REVIEWED) -> Clearance:
     """Return the clearance of a call that the gate allows, or that people have approved."""
-    grounds = approval.step_subject.grounds if approval else []
-    is_automatic = approval and approval.is_automatic
+    automatic = {"auto_approved": True} if approved.is_automatic else {}
     return Clearance(
         policy_version=verdict.version.number,
         limit_checks=[
@@ -119,12 +131,12 @@ def clearance_for(verdict: Verdict, approval: Approval | None = None) -> Clearan
             for check in verdict.limit_checks
             # An approval that names a limit lets the call pass that limit.
             if check.is_cumulative
-            and not (check.limit.over == "review" and check.ground in grounds)
+            and not (check.limit.over == "review" and check.ground in approved.grounds)
         ],
         use=limits.new_use(verdict.version.policy, verdict.facts),
-        approved_by=[vote.checker.username for vote in approval.votes] if approval else [],
-        makers=approval.makers if approval else [],
-        for_the_trail=verdict.for_the_trail() | ({"auto_approved": True} if is_automatic else {}),
+        approved_by=list(approved.by),
+        makers=list(approved.makers),
+        for_the_trail=verdict.for_the_trail() | automatic,
     )
 
 

@@ -9,10 +9,11 @@ from uuid import UUID
 
 from django.db import transaction
 
+from agentops.engine.batches import decisions as batch_decisions
 from agentops.tasks import actions, jobs
 from agentops.tasks.models import Ending, lock_task
 from agentops.tasks.queue import wake
-from approvals import deadline_clock, requests
+from approvals import deadline_clock, requests, tranches
 from approvals.models import Approval
 from approvals.terms import Risk
 from audit.actors import SYSTEM
@@ -40,6 +41,9 @@ def _handle(approval_id: UUID, task_id: UUID | None) -> None:
     if not deadline_clock.has_expired(approval):
         _remind(approval)
         return
+    if task and approval.is_batch:
+        batch_decisions.expire(task, approval)
+        return
     approval.expire()
     requests.close(approval, SYSTEM, risk=approval.risk)
     if task is None:
@@ -60,4 +64,5 @@ def _remind(approval: Approval) -> None:
     approval.save(update_fields=["attend_at"])
     action = "approval.reminded" if seconds_left else "approval.overdue"
     details = {"seconds_left": round(seconds_left), "group": approval.group}
+    details |= {"groups": tranches.waiting_groups(approval)} if approval.is_batch else {}
     requests.record(approval, action, SYSTEM, **details)

@@ -17,7 +17,7 @@ from typing import Any
 from django.conf import settings
 
 from agentops.engine import admission, steps, unique
-from agentops.engine.admission import Clearance
+from agentops.engine.admission import Approved, Clearance
 from agentops.engine.execution import Execution, park
 from agentops.guards import breakers, limits
 from agentops.guards.gate import UNUSUAL_AMOUNT, Verdict
@@ -60,11 +60,14 @@ def review(execution: Execution, step: Step, verdict: Verdict) -> Clearance | No
             _fail_as_decided(task, step, approval)
             return None
         if verdict.denials:
-            _deny(task, step, verdict)
+            deny(task, step, verdict)
             return None
         approval = _open_or_update_request(task, step, verdict, approval)
         _park_until_binding(task, step, verdict, approval)
-        return admission.clearance_for(verdict, approval)
+        voters = [vote.checker.username for vote in approval.votes]
+        grounds = approval.step_subject.grounds
+        approved = Approved(grounds, voters, approval.makers, approval.is_automatic)
+        return admission.clearance_for(verdict, approved)
 
 
 def _open_or_update_request(
@@ -123,7 +126,8 @@ def _fail_as_decided(task: Task, step: Step, approval: Approval) -> None:
         _fail(task, step, kind, f"{decision.by} {did}: {decision.comment}".removesuffix(": "))
 
 
-def _deny(task: Task, step: Step, verdict: Verdict) -> None:
+def deny(task: Task, step: Step, verdict: Verdict) -> None:
+    """Fail a step that the policy denies."""
     if step.approval_id:
         requests.withdraw(step.approval_id, "The policy now denies the call.")
     message = " ".join(verdict.denials.values())
@@ -198,6 +202,7 @@ def draft_for_step(
         amount=str(amount) if amount else None,
         is_undo=step.undoes_id is not None,
         edits=step.edits,
+        evidence=step.evidence,
     )
     return Draft(step.summary, subject, reasons, makers, context=context)
 

@@ -23,6 +23,7 @@ from django.db import transaction
 from agentops.db.connections import retry_during_outage
 from agentops.engine import admission, retries, steps, tool_threads
 from agentops.engine.admission import Clearance
+from agentops.engine.batches import dispatch
 from agentops.engine.execution import Execution, Unwind, park
 from agentops.engine.tool_threads import Answer, Invocation
 from agentops.guards import breakers, limits
@@ -31,6 +32,7 @@ from agentops.sdk.retry import Fault, Retry
 from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events
 from agentops.tasks.audit_events import EventBody
+from agentops.tasks.call_states import CallState
 from agentops.tasks.models import (
     BLOCKING_ERRORS,
     Attempt,
@@ -145,6 +147,7 @@ def record_late_answer(step: Step, number: int, body: EventBody, answer: Answer)
     if answer.returned and attempt.filter(ruled_out=True).exists():
         audit_events.record(task, "step.contradicted", body, tool=step.tool)
         limits.count_again(step)
+        dispatch.note_call_state(task.pk, CallState.PERMANENT)
         logger.critical("%s of %s was settled as not done, and has now succeeded.", step, task)
     wake(task)
 

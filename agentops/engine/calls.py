@@ -28,7 +28,7 @@ from audit.now import Now, now
 # What each further step of a call has in common with its first.
 INHERITED_FIELDS = (
     *("tool", "effect", "amount", "summary"),
-    *("reasoning", "confidence", "undoes_id", "label"),
+    *("reasoning", "confidence", "evidence", "undoes_id", "label"),
 )
 
 

@@ -20,6 +20,7 @@ from agentops.engine import (
     unique,
     unknown_outcomes,
 )
+from agentops.engine.batches import batch_step
 from agentops.engine.completion import save_as_final
 from agentops.engine.execution import Execution, Unwind, park
 from agentops.tasks import family, report
@@ -53,7 +54,7 @@ def carry_out(execution: Execution) -> NoReturn:
     kept: dict[int, str] = {}
     if undoes:
         kept = compensation.roll_back(execution, undone_too)
-        others = [child for child in descendants if child not in undone_too]
+        others = list({*descendants} - {*undone_too})
         kept |= {step.pk: ReportLine.KEPT_WITH_ITS_TASK() for step in family.effect_steps(others)}
 
     with execution.lock_or_requeue(with_ancestors=True) as task:
@@ -91,6 +92,8 @@ def _close_last_call(execution: Execution, call_steps: list[Step]) -> None:
 def _drop_pending_step(task: Task, step: Step) -> None:
     if step.approval_id:
         requests.withdraw(step.approval_id, "The task is ending.")
+    if step.is_batch:
+        batch_step.close(task, step)
     if step.may_have_happened():
         steps.mark_unknown(task, step)
     elif (approval := approvals.latest_request(step)) and approval.status == Status.EXPIRED:

@@ -7,6 +7,7 @@ that is interrupted goes on where it was. One that fails is escalated to an oper
 from typing import Any
 
 from agentops.engine import calls, steps, unique
+from agentops.engine.batches import dispatch
 from agentops.engine.execution import Execution
 from agentops.engine.steps import Call
 from agentops.guards import limits
@@ -15,6 +16,7 @@ from agentops.sdk.run import Blocks
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
 from agentops.tasks import audit_events, family, undo_rules
+from agentops.tasks.call_states import CallState
 from agentops.tasks.models import State, Step, StepKind, Task, group_by_call
 from agentops.tasks.wording import ReportLine, WaitingNote
 
@@ -53,11 +55,13 @@ def roll_back(execution: Execution, children: list[Task]) -> dict[int, str]:
 
 
 def finish(call_steps: list[Step]) -> None:
-    """Tell `unique` and the limits how the call of a compensation has ended."""
+    """Tell `unique`, the limits and any batch how the call of a compensation has ended."""
     effect = Step.objects.defer("input", "output").get(pk=call_steps[0].undoes_id or 0)
     unique.finish_undoing(effect, call_steps[-1].succeeded)
     if call_steps[-1].succeeded:
         limits.set_use_outcome(effect, UseOutcome.UNDONE)
+    state = CallState.UNDONE if call_steps[-1].succeeded else CallState.UNDO_FAILED
+    dispatch.note_call_state(effect.task_id, state)
 
 
 def _why_not_undoable(execution: Execution, effect: Step) -> str | None:

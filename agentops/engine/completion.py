@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NoReturn
 
+from agentops.engine.batches import dispatch
 from agentops.engine.execution import RELEASED_FIELDS, Execution, Unwind
 from agentops.guards import breakers
 from agentops.health import task_traits
@@ -46,7 +47,7 @@ def complete(execution: Execution, result: Json, degraded: list[str]) -> NoRetur
         task.complete(result)
 
     # Most tasks need no lock. A parent does, or its report could miss a child that is ending.
-    is_parent = any(step.spawns for step in execution.steps)
+    is_parent = any(step.starts_children for step in execution.steps)
     snapshot = None if is_parent else optimistic_writes.read(execution.task.pk, NEEDS_NO_LOCK)
     if snapshot and snapshot.meets_condition and snapshot.task.fence == execution.task.fence:
         mark_completed(execution.with_local_state(snapshot.task))
@@ -67,6 +68,8 @@ def save_as_final(task: Task, steps: list[Step], kept: Mapping[int, str] | None 
     trail.insert(event)
     if task.parent_id:
         audit_events.store_secrets(task)
+        if task.line_number and not dispatch.end_line(task, steps):
+            return
         # One that is not yet waiting will see this when it gets its own lock.
         waiting = Task.objects.filter(waiting_for=WaitingFor.CHILDREN)
         for ancestor in waiting.filter(pk__in=family.ancestor_ids(task.pk)):

@@ -4,7 +4,7 @@ This runs in the web process, and moves no task. The `approvals` package checks 
 This module checks what they bring: an answer, a supplied result, or edited arguments.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from django.db import transaction
 
 from agentops.accounts.callers import Caller
 from agentops.engine import approvals, steps
+from agentops.engine.batches import decisions as batch_decisions
 from agentops.exceptions import Conflict
 from agentops.guards import change_requests, gate
 from agentops.guards.call_facts import CallFacts
@@ -52,20 +53,37 @@ def decide(
     comment: str = "",
     results: Sequence[Json] = (),
     args: dict[str, Json] | None = None,
+    drop: Collection[int] = (),
     shown: Mapping[str, Json] | None = None,
 ) -> Approval:
     """Record the caller's decision, and return the request as it then stands.
 
     `results` are the possible readings of what the person gave as a result, and the first that
-    fits is used. `args` are the arguments that an edit changes. `shown` is what the person
-    had before them, from `web.as_shown`.
+    fits is used. `args` are the arguments that an edit changes. `drop` has the numbers of
+    the lines that an approval of a batch leaves out. `shown` is what the person had before them,
+    from `web.as_shown`.
     """
     if args is not None and choice != Choice.EDIT:
         raise ValidationError("args go only with the decision edit. Nothing was decided.")
+    if drop and not (approval.is_batch and choice == Choice.APPROVE):
+        raise ValidationError("drop goes only with approving a batch. Nothing was decided.")
+    if results and approval.is_batch:
+        raise ValidationError(f"The decision {choice[:50]} takes no result. Leave that empty.")
     try:
         if approval.task is None:
             return change_requests.decide(caller, approval, choice, digest, comment, shown)
         task = lock_task(approval.task)
+        if approval.is_batch:
+            return batch_decisions.decide(
+                task,
+                approval,
+                caller.checker,
+                choice,
+                digest=digest,
+                comment=comment,
+                drop=drop,
+                shown=shown,
+            )
         decided = decisions.decide(
             approval.pk,
             caller.checker,

@@ -17,17 +17,20 @@ from copy import deepcopy
 from typing import Any, NoReturn
 
 from agentops.engine import approvals, calls, completion, escalations, run_methods, steps
+from agentops.engine.batches import batch_step, creation
 from agentops.engine.execution import Execution, Unwind, requeue
 from agentops.engine.steps import Call
 from agentops.guards import loops
+from agentops.sdk.batches import LineResult, ProposedBatch
 from agentops.sdk.errors import StepFailed, Stopped, describe_error, message_of
 from agentops.sdk.run import Blocks, Checkpoint, Child, RecordedCall, Run
 from agentops.sdk.tools import Tool, active_run
 from agentops.sdk.values import Json, digest
 from agentops.sdk.workflows import Workflow
 from agentops.tasks import report, rerun
-from agentops.tasks.models import Ending, ErrorKind, Step, StepKind, Task, group_by_call
+from agentops.tasks.models import Ending, ErrorKind, Line, Step, StepKind, Task, group_by_call
 from agentops.tasks.wording import ReportLine, WaitingNote
+from audit.format.evidence import BATCH
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +72,8 @@ class Replay:
     def run_workflow(self) -> NoReturn:
         """Call the workflow's function, and end the task with what it returns or raises."""
         task, workflow = self.execution.task, self.execution.workflow
+        if task.line_number:
+            self._run_line()
         if workflow is None:
             self.execution.wait_for_code(WaitingNote.NO_SUCH_WORKFLOW(name=task.workflow))
         with self.execution.decoding(WaitingNote.INPUT_DOES_NOT_FIT):
@@ -79,6 +84,18 @@ class Replay:
         except BaseException as error:
             self._end(error=error)
         self._end(result=result)
+
+    def _run_line(self) -> NoReturn:
+        """Make the one call of a task that is a line of a batch, and end the task with it."""
+        line = Line.objects.select_related("batch").defer("search").get(task=self.execution.task)
+        tool = self.execution.find_tool(line.batch.tool)
+        # The task's input stays as it was, while a deploy may give the line new defaults.
+        given = deepcopy(self.execution.task.input)
+        with self.execution.decoding(WaitingNote.INPUT_DOES_NOT_FIT):
+            tool.signature.decode(deepcopy(given))
+        call_steps = self._call_tool(tool, given, creation.blocks_of(line.batch, line))
+        last = call_steps[-1]
+        self._end(last.output, steps.error_for_workflow(call_steps) if last.error_kind else None)
 
     def call(self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks) -> Any:
         """Make a call of a tool, and return its result or raise its error."""
@@ -106,7 +123,12 @@ class Replay:
             first = call.steps[0]
             if is_new:
                 first.reasoning, first.confidence = blocks.reasoning, blocks.confidence
+                first.evidence = list(blocks.evidence)
                 steps.set_call(first, tool, input)
+            if is_new and first.evidence:
+                # Admission would store the step without its evidence.
+                with self.execution.lock_or_requeue():
+                    steps.save(first)
             fingerprint = loops.fingerprint(tool, first.input)
             if is_new and (loop := self.history.objection(tool, fingerprint)):
                 with self.execution.lock_or_requeue() as task:
@@ -158,6 +180,23 @@ class Replay:
         input, output = deepcopy((last.input, last.output))
         is_edited = bool(last.edits)
         return Checkpoint(last.tool, input, output, error, is_edited, comments, str(last.note))
+
+    def batch(self, proposed: ProposedBatch, blocks: Blocks) -> list[LineResult]:
+        """Run a batch as one step, and return what became of each of its lines."""
+        self._check_thread()
+        tool, proposals = proposed.tool, proposed.proposals()
+        what = {"tool": tool.name, "count": len(proposals), "lines": digest(proposals)}
+        inputs = None if self._is_next(BATCH, what) else proposed.inputs()
+        with self.execution.in_engine():
+            (step,) = self._next_steps(StepKind.RUN, BATCH, what)
+            if inputs:
+                step.input = what | {"title": proposed.title, "at_once": proposed.at_once}
+                creation.create(self.execution, step, proposed, inputs, blocks)
+            batch_step.run(self.execution, step, tool)
+            results = batch_step.results(self.execution, step, tool)
+        self.history.waited()
+        self.run.shortfalls += batch_step.shortfalls(step)
+        return results
 
     def upcoming(self) -> RecordedCall | None:
         """Return the call that this replay has to make next, if an earlier run made one."""
@@ -230,7 +269,8 @@ class Replay:
             )
         if self.recorded:
             execution.wait_for_code(WaitingNote.ENDS_EARLY(step=self.recorded[-1][0]))
-        if error and has_crashed and any(s.had_effect or s.spawns for s in execution.steps):
+        has_had_effect = any(s.had_effect or s.starts_children for s in execution.steps)
+        if error and has_crashed and has_had_effect:
             execution.wait_for_code(WaitingNote.CRASHED_AFTER_EFFECT(error=describe_error(error)))
         execution.requeue_if_time_is_up(starts_work=False)
         degraded = [

@@ -28,6 +28,7 @@ from agentops.engine import (
     worker_affinity,
 )
 from agentops.engine.admission import Clearance
+from agentops.engine.batches import line_clearance
 from agentops.engine.execution import (
     Execution,
     describe_held_step,
@@ -44,7 +45,7 @@ from agentops.guards.policy import versions
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import digest
-from agentops.tasks.models import ErrorKind, Step, StepStatus, WaitingFor
+from agentops.tasks.models import ErrorKind, Step, StepKind, StepStatus, WaitingFor
 from agentops.tasks.wording import WaitingNote
 from audit.now import now
 
@@ -119,6 +120,8 @@ def _pass_gate(
         with execution.lock_task() as task:
             requeue(task)
     verdict.reasons |= more_reasons
+    if execution.task.line_number and step.kind == StepKind.TOOL:
+        return line_clearance.clear(execution, step, verdict)
     if verdict.decision == "allow" and step.approval_id is None:
         return admission.clearance_for(verdict)
     return approvals.review(execution, step, verdict)

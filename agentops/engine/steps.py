@@ -126,6 +126,7 @@ def event_body(step: Step) -> EventBody:
         body |= (
             {"undoes": step.undoes.idempotency_key} if step.undoes else {"summary": step.summary}
         )
+    body |= {"evidence": step.evidence} if step.evidence else {}
     return body | ({"amount": step.amount} if step.amount else {})
 
 

@@ -7,6 +7,7 @@
 5. A call that fails or is undone gives its reservation up.
 """
 
+from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -16,11 +17,12 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from agentops.engine import steps
 from agentops.engine.execution import Execution, park
+from agentops.guards.call_facts import CallFacts
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.sdk.values.tags import untagged
 from agentops.tasks import choosers
-from agentops.tasks.models import Repeat, Reservation, Step, StepKind, Task, WaitingFor
+from agentops.tasks.models import Batch, Repeat, Reservation, Step, StepKind, Task, WaitingFor
 from agentops.tasks.wording import StepNote, WaitingNote
 from approvals import requests
 from approvals.reasons import Reason
@@ -40,19 +42,17 @@ def reserve(
 
     If the same call has been made before, the call's last step gets that result instead.
     """
-    # "inv-7 " is taken for "INV-7", and as its arguments differ, a person sees it.
-    key = digest([tool.name, folded(str(untagged(input).get(tool.unique))).strip()])
+    key = _key_of(tool, input)
     step, own = call_steps[-1], {"task": execution.task, "position": call_steps[0].position}
     with execution.lock_or_requeue() as task:
         _lock_object(key)
         if step.pk is None:
             steps.save(step)
         for_object = Reservation.objects.filter(key=key).select_for_update(of=["self"])
-        # The same call by a task of no team counts too, since everyone may see its result.
-        arguments = digest([task.team, input]) if task.team else digest(input)
-        same_call = for_object.filter(arguments__in=[arguments, digest(input)]).order_by("pk")
+        arguments = _digests_of(task, input)
+        same_call = for_object.filter(arguments__in=arguments).order_by("pk")
         reservation = same_call.first() or Reservation.objects.create(
-            key=key, arguments=arguments, summary=step.summary, **own
+            key=key, arguments=arguments[0], summary=step.summary, **own
         )
         if (reservation.task_id, reservation.position) != (task.pk, call_steps[0].position):
             _take_result_of(reservation, task, step)
@@ -62,15 +62,66 @@ def reserve(
         )
         # A later call counts once it has overtaken this one.
         is_ahead = Q(pk__lt=reservation.pk) | Q(is_done=True) | Q(Exists(tried))
-        others = for_object.filter(is_ahead).exclude(**own).annotate(team=F("task__team"))
-        return {
-            f"unique {other.pk}": Reason.SAME_OBJECT(
-                task=str(other.task_id)[:8], argument=tool.unique, summary=other.summary
-            )
-            if other.team in Visibility.of(task.team)
-            else Reason.SAME_OBJECT_ELSEWHERE(argument=tool.unique)
-            for other in others.order_by("pk")[:MAX_OTHERS_SHOWN]
-        }
+        others = for_object.filter(is_ahead).exclude(**own)
+        if not task.line_number:
+            return _reasons_about(others, task, tool)
+        in_its_batch = Q(task__parent=task.parent_id, task__spawned_at=task.spawned_at)
+        reasons = _reasons_about(others.exclude(in_its_batch), task, tool)
+        return reasons | (_in_batch(tool) if others.filter(in_its_batch).exists() else {})
+
+
+def lines_in_conflict(tool: Tool[..., Any], batch: Batch) -> set[int]:
+    """Return the numbers of the lines whose object another line has too, with other arguments."""
+    by_object = defaultdict(list)
+    for number, args in batch.lines.values_list("number", "args") if tool.unique else ():
+        by_object[_key_of(tool, args)].append((number, digest(args)))
+    in_conflict = (same for same in by_object.values() if len({each for _, each in same}) > 1)
+    return {number for same in in_conflict for number, _ in same}
+
+
+def reasons_for_line(batch: Batch, facts: CallFacts, is_in_conflict: bool) -> dict[str, str]:
+    """Return the reasons that `reserve` would give for a line, without reserving anything."""
+    tool, input = facts.tool, facts.step.input
+    if not tool.unique:
+        return {}
+    others = Reservation.objects.filter(key=_key_of(tool, input))
+    others = others.exclude(arguments__in=_digests_of(facts.task, input))
+    # Its own batch's lines may have started, if it is judged again under a new policy.
+    others = others.exclude(task__parent=batch.task_id, task__spawned_at=batch.position)
+    return _reasons_about(others, facts.task, tool) | (_in_batch(tool) if is_in_conflict else {})
+
+
+def is_own_ground(ground: str) -> bool:
+    """Whether this module gives the ground, which is then about one object and no other."""
+    return ground.startswith("unique ")
+
+
+def _in_batch(tool: Tool[..., Any]) -> dict[str, str]:
+    return {"unique in its batch": Reason.SAME_OBJECT_IN_BATCH(argument=tool.unique)}
+
+
+def _reasons_about(
+    others: QuerySet[Reservation], task: Task, tool: Tool[..., Any]
+) -> dict[str, str]:
+    return {
+        f"unique {other.pk}": Reason.SAME_OBJECT(
+            task=str(other.task_id)[:8], argument=tool.unique, summary=other.summary
+        )
+        if other.team in Visibility.of(task.team)
+        else Reason.SAME_OBJECT_ELSEWHERE(argument=tool.unique)
+        for other in others.annotate(team=F("task__team")).order_by("pk")[:MAX_OTHERS_SHOWN]
+    }
+
+
+def _key_of(tool: Tool[..., Any], input: dict[str, Json]) -> str:
+    # "inv-7 " is taken for "INV-7", and as its arguments differ, a person sees it.
+    return digest([tool.name, folded(str(untagged(input).get(tool.unique))).strip()])
+
+
+def _digests_of(task: Task, input: dict[str, Json]) -> list[str]:
+    """Return the digests under which the same call may be reserved, with the task's own first."""
+    # The same call by a task of no team counts too, since everyone may see its result.
+    return [digest([task.team, input]), digest(input)] if task.team else [digest(input)]
 
 
 def _take_result_of(first: Reservation, task: Task, step: Step) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from django.db.models import Max, Min
 
 from agentops.engine import approvals, hooks, retries, steps
+from agentops.engine.batches import line_clearance
 from agentops.engine.execution import Execution, park
 from agentops.engine.tool_threads import Answer
 from agentops.guards import limits
@@ -98,6 +99,8 @@ def _apply_decision(task: Task, step: Step, approval: Approval) -> None:
     else:
         # The approval that allowed the call is spent, so the gate asks again.
         step.approval = None
+        if task.line_number and step.kind == StepKind.TOOL:
+            line_clearance.spend_approval(task)
         _reopen(task, step, decision.checker.username)
 
 

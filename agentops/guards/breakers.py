@@ -249,6 +249,9 @@ def count_task(task: Task) -> None:
     # Plans share only their workflow's name, and one user's must not hold another's.
     if task.workflow in registry.workflows and registry.workflows[task.workflow].is_built_in:
         return
+    # A line that fails must not hold the others. Its tool's breaker still counts it.
+    if task.line_number:
+        return
     if task.state == State.COMPLETED:
         health = Health.WORKS
     elif task.state == State.CANCELLED:
@@ -318,7 +321,8 @@ def _count_pace(moment: datetime) -> set[str]:
     """Store each workflow's attempts in the current minute. Returns the workflows that had any."""
     # Early in a minute, the one before it is counted to its end.
     since = (moment - timedelta(seconds=3 * WATCH_PACE_SECONDS)).replace(second=0, microsecond=0)
-    started = Attempt.objects.filter(started_at__gte=since).order_by()
+    # A batch is far faster than its workflow usually is, but people have approved each line.
+    started = Attempt.objects.filter(started_at__gte=since, step__task__line_number=None).order_by()
     rows = started.values_list("step__task__workflow", TruncMinute("started_at"))
     paces = [
         Pace(workflow=workflow, minute=minute, calls=calls)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -37,6 +38,8 @@ class CallFacts:
     tool: Tool[..., Any]
     # A dry run sets this, to judge a past call by the uses that there were then.
     as_of: datetime | None = None
+    # The limits that the gate has summed. The lines of a batch share this, to sum each only once.
+    limit_sums: dict[str, Decimal] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.amount: Money | None = None
@@ -47,6 +50,12 @@ class CallFacts:
             self.amount_error = str(error)
         except Exception as error:  # The app's own function; an unknown amount is never small.
             self.amount_error = type(error).__name__
+
+    def with_amount(self, amount: Money) -> "CallFacts":
+        """Return the facts of the same call, as if it moved this much."""
+        other = replace(self)
+        other.amount = amount
+        return other
 
     @cached_property
     def arguments(self) -> dict[str, Json]:
@@ -87,7 +96,12 @@ class CallFacts:
 
     def exact_mark(self, path: str) -> dict[str, str]:
         """Return the mark that `first_seen` compares, for which any difference counts."""
-        return {f"={storable(path)}": digest(self.value(path))[:32]}
+        return {self.exact_mark_name(path): digest(self.value(path))[:32]}
+
+    @staticmethod
+    def exact_mark_name(path: str) -> str:
+        """Return the key under which a use has its `exact_mark` of this path."""
+        return f"={storable(path)}"
 
     def loose_mark(self, path: str) -> dict[str, str]:
         """Return the mark that limits compare, which ignores case and outer spaces.
@@ -96,7 +110,12 @@ class CallFacts:
         """
         value = self.value(path)
         same = value if isinstance(value, dict | list) else folded(str(value)).strip()
-        return {f"~{storable(path)}": digest(same)[:32]}
+        return {self.loose_mark_name(path): digest(same)[:32]}
+
+    @staticmethod
+    def loose_mark_name(path: str) -> str:
+        """Return the key under which a use has its `loose_mark` of this path."""
+        return f"~{storable(path)}"
 
     def marks(self, named: Iterable[str]) -> dict[str, str]:
         """Return both marks of the `named` paths, and of each argument and its fields.

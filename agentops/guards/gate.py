@@ -67,16 +67,8 @@ class Verdict:
 
     @property
     def terms(self) -> Terms:
-        """The review's terms: every stage of the matching rules, and their strictest options."""
-        if not (reviews := [rule for rule in self.matched if rule.then == "review"]):
-            return Terms()
-        stages = tuple(stage for rule in reviews if rule.stages for stage in rule.terms.stages)
-        return Terms(
-            stages or Terms().stages,
-            max((rule.risk for rule in reviews), key=Risk.values.index),
-            min(rule.timeout for rule in reviews),
-            max(rule.undo_window for rule in reviews),
-        )
+        """The review's terms."""
+        return terms_of([rule for rule in self.matched if rule.then == "review"])
 
     def for_the_trail(self) -> dict[str, Json]:
         """Return the fields with which an event says what the gate decided, and why."""
@@ -101,6 +93,27 @@ def judge(version: Version, facts: CallFacts) -> Verdict:
     for check in limits.checks_for(policy.limits, facts):
         _apply_limit(verdict, check)
     return verdict
+
+
+def terms_of(reviews: list[Rule]) -> Terms:
+    """Return every stage of these rules, in order, and their strictest options."""
+    if not reviews:
+        return Terms()
+    stages = tuple(stage for rule in reviews if rule.stages for stage in rule.terms.stages)
+    return Terms(
+        stages or Terms().stages,
+        max((rule.risk for rule in reviews), key=Risk.values.index),
+        min(rule.timeout for rule in reviews),
+        max(rule.undo_window for rule in reviews),
+    )
+
+
+def may_apply(rule: Rule, facts: CallFacts) -> bool:
+    """Whether the rule matches the call, or cannot be evaluated for it."""
+    try:
+        return _rule_applies(rule, facts)
+    except Undecidable:
+        return True
 
 
 def is_another_teams(policy: Policy, task: Task, tool: str) -> bool:
@@ -141,12 +154,19 @@ def _apply_limit(verdict: Verdict, check: LimitCheck) -> None:
     facts, limit = verdict.facts, check.limit
     verdict.limit_checks.append(check)
     # A limit that waits objects only if no wait would help.
-    used = Decimal(0) if limit.over == "wait" else check.used(facts.others, facts.as_of)
+    used = Decimal(0) if limit.over == "wait" else _used(check, facts)
     if not check.fits(used):
         is_countable = check.cost is not None and check.ceiling is not None
         wording = Reason.OVER_LIMIT if is_countable else Reason.NOT_COUNTABLE
         objections = verdict.reasons if limit.over == "review" else verdict.denials
         objections[check.ground] = wording(limit=limit.name, size=limits.describe_limit(limit))
+
+
+def _used(check: LimitCheck, facts: CallFacts) -> Decimal:
+    key = f"{check.limit.name} {check.marks} {check.currency}"
+    if key not in facts.limit_sums:
+        facts.limit_sums[key] = check.used(facts.others, facts.as_of)
+    return facts.limit_sums[key]
 
 
 def _reasons_from_call(policy: Policy, facts: CallFacts) -> Iterator[tuple[str, str]]:

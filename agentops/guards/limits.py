@@ -7,10 +7,11 @@
 4. When the step ends, its use gets an outcome. One that surely did not happen counts no more.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Context, Decimal
+from functools import reduce
 from typing import TypedDict
 
 from django.db.models import Count, Q, QuerySet, Sum
@@ -154,6 +155,11 @@ def checks_for(limits: tuple[Limit, ...], facts: CallFacts) -> Iterator[LimitChe
             yield LimitCheck(limit, marks, currency, None)
         else:
             yield LimitCheck(limit, marks, facts.amount.currency, facts.amount.amount)
+
+
+def add_up(quantities: Iterable[Decimal]) -> Decimal:
+    """Return the exact sum."""
+    return reduce(EXACT.add, quantities, Decimal(0))
 
 
 def describe_limit(limit: Limit) -> str:

@@ -55,6 +55,7 @@ ANNOUNCED_ACTIONS = {
 # How the notice of each kind of request begins.
 LEADS = {
     Kind.CALL: "Approve or reject:",
+    Kind.BATCH: "A batch to review:",
     Kind.CHANGE: "A second operator is needed:",
     Kind.QUESTION: "Question:",
     Kind.OUTCOME: "Did this happen?",
@@ -179,7 +180,9 @@ def _where_calls_stand(event: Event) -> str:
 
 
 def _wants(channel: Channel, event: Event, announcement: Announcement) -> bool:
-    is_its_group = not channel.group or event.body.get("group", channel.group) == channel.group
+    # A batch may wait for several groups at once.
+    groups = event.body.get("groups") or [event.body.get("group", channel.group)]
+    is_its_group = not channel.group or channel.group in groups
     # A person hears of a family through its root, and not of each outside call that ends.
     is_outside = announcement.topic == Topic.TASKS and event.body["workflow"] in (
         outside_workflow.name,
@@ -211,6 +214,9 @@ def _announce(event: Event) -> Announcement | None:
     if event.action in CONTRADICTION_ACTIONS:
         text = f"{event.tool} was settled as not done, and has now succeeded. It may be doubled."
         return Announcement(Topic.ESCALATIONS, text, page)
+    if "line" in body:
+        # A batch is one notice, when its own task ends.
+        return None
     how = verb.replace("_", " ")
     if body["degraded"]:
         how += ", degraded"

@@ -23,3 +23,9 @@ def declared_workflows() -> dict[str, Workflow]:
 def find_tool(workflow: str, name: str) -> Tool[..., Any] | None:
     """Return the tool that has this name in the tasks of a workflow, if there is one."""
     return workflows[workflow].tool(name) if workflow in workflows else tools.get(name)
+
+
+def related_tools(tool: Tool[..., Any]) -> set[str]:
+    """Return the names of the tool, of its fallbacks, and of the tools that fall back on it."""
+    chains = [(each, *each.fallbacks) for each in tools.values()]
+    return {tool.name, *(each.name for chain in chains if tool in chain for each in chain)}

@@ -3,7 +3,7 @@
 It only checks its arguments and hands them to the engine, which agentops/engine/replay.py
 implements. Its methods are of three kinds:
 
-- Calls of tools. `Tool.__call__` comes to `Run.call`.
+- Calls of tools. `Tool.__call__` comes to `Run.call`, and `batch` makes many with one review.
 - Steps that call no tool, such as `sleep`, `ask` and `spawn`. They are checkpointed too.
 - `with` blocks, such as `because` and `optional`. They make no step. They change the `Blocks`
   that go with each call inside them.
@@ -15,9 +15,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Protocol
 
-from agentops.sdk import registration, registry
+from agentops.sdk import batches, registration, registry
+from agentops.sdk.batches import DEFAULT_AT_ONCE, LineResult, ProposedBatch
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import InvalidArguments, StepFailed, Unstorable, suggest
+from agentops.sdk.files import File
 from agentops.sdk.questions import MAX_QUESTION_CHARS, Choices, require_question
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
@@ -33,6 +35,8 @@ class Blocks:
     # From `because`.
     reasoning: str = ""
     confidence: float | None = None
+    # The JSON of each file that reviewers are shown.
+    evidence: tuple[Json, ...] = ()
     # From `escalating`, `optional` and `retrying`.
     escalating: bool = False
     optional: bool = False
@@ -98,6 +102,7 @@ class Engine(Protocol):
     def checkpoint(
         self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks
     ) -> Checkpoint: ...
+    def batch(self, proposed: ProposedBatch, blocks: Blocks) -> list[LineResult]: ...
     def tool(self, name: str) -> Tool[..., Any]: ...
     def spawn(self, workflow: Workflow, given: Mapping[str, Any]) -> str: ...
     def join(self, children: list[Child], at_least: int, timeout: float | None) -> None: ...
@@ -144,6 +149,24 @@ class Run:
             output=tool_used.signature.plain_result(stored.output),
             stored_output=stored.output,
         )
+
+    def batch(
+        self,
+        tool: Tool[..., Any],
+        lines: Iterable[Mapping[str, Any]],
+        *,
+        title: str | None = None,
+        evidence: Iterable[Iterable[File]] | None = None,
+        at_once: int = DEFAULT_AT_ONCE,
+    ) -> list[LineResult]:
+        """Call a tool once for each line of arguments, after one review of them all.
+
+        Returns what became of each line, in order. A line that fails raises nothing, and stops no
+        other. `evidence` has the files to show with each line. Raises InvalidArguments, and starts
+        nothing, if any line does not fit the tool.
+        """
+        proposed = batches.propose(tool, lines, title, evidence, at_once)
+        return self._engine.batch(proposed, self.blocks) if proposed.lines else []
 
     def tool(self, name: str) -> Tool[..., Any]:
         """Return the tool of this name. If this worker has none, the task waits for new code."""
@@ -233,16 +256,24 @@ class Run:
     # `with` blocks
 
     def because(
-        self, reason: str, *, confidence: float | None = None
+        self, reason: str, *, confidence: float | None = None, evidence: Iterable[File] = ()
     ) -> AbstractContextManager[None]:
-        """Explain the calls in this block. A low confidence sends them to a person."""
+        """Explain the calls in this block. A low confidence sends them to a person.
+
+        Their reviewers are shown the files in `evidence`, after those of any outer block.
+        """
         if confidence is not None and not 0 <= confidence <= 1:
             raise ValueError(f"confidence must be from 0 to 1; got {confidence!r}.")
         # The lowest one counts, so that an inner block cannot hide the doubt of an outer one.
         stated = [
             float(level) for level in (confidence, self.blocks.confidence) if level is not None
         ]
-        return self.within(reasoning=str(reason), confidence=min(stated, default=None))
+        files = [file.to_json() for file in batches.as_evidence(evidence)]
+        return self.within(
+            reasoning=str(reason),
+            confidence=min(stated, default=None),
+            evidence=(*self.blocks.evidence, *files),
+        )
 
     def escalating(self) -> AbstractContextManager[None]:
         """Send a call in this block to an operator when it has nothing left to try."""

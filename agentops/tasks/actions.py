@@ -112,6 +112,14 @@ def cancel_for_join_timeout(child: Task) -> None:
         request_ending(child, Ending.CANCEL_AND_UNDO, "It did not finish before its join ran out.")
 
 
+def stop_child(child: Task, why: str) -> None:
+    """End the workflow of a locked child, and leave any undoing to its ancestors."""
+    if child.pause:
+        _set_pause(child, "")
+    if not (child.ending or child.is_final):
+        _set_ending(child, Ending.STOPPED_BY_ANCESTOR, why)
+
+
 def request_ending(task: Task, ending: Ending, error: str) -> None:
     """End the workflow of a locked task, and those of the children that go with it."""
     descendants = family.descendants(task, locked=True)
@@ -119,7 +127,8 @@ def request_ending(task: Task, ending: Ending, error: str) -> None:
     undone_too = family.undone_with(task, descendants)
     why = f"Stopped, because {task} is ending."
     affected = descendants if task.ends_as_cancelled else undone_too
-    for child in affected:
+    undone_ids = {child.pk for child in undone_too}
+    for child in [each for each in affected if not each.is_final]:
         # Ending its parent, in this same loop, may have ended it.
         child = lock_task(child.pk)
         if child.is_final:
@@ -128,7 +137,7 @@ def request_ending(task: Task, ending: Ending, error: str) -> None:
             _set_pause(child, "")
         if child.ending:
             continue
-        if child in undone_too or not task.undoes:
+        if child.pk in undone_ids or not task.undoes:
             _set_ending(child, Ending.STOPPED_BY_ANCESTOR, why)
         else:
             # It was spawned before a commit, and must not be left half done.

@@ -36,6 +36,7 @@ UNMASKED_KEYS = {
     "duration_ms",
     "parent",
     "child",
+    "batch",
     "rerun_of",
     "as",
 }
@@ -66,6 +67,8 @@ def common_fields(task: Task) -> dict[str, Json]:
         fields["on_behalf_of"] = users.name_of(task.on_behalf_of_id)
     if task.conversation:
         fields["conversation"] = task.conversation
+    if task.line_number:
+        fields["line"] = task.line_number
     return fields
 
 
@@ -79,6 +82,11 @@ def collect_secrets(task: Task, steps: list[Step]) -> set[str]:
     task.secrets = secrets_in([task.input, task.metadata, *step_values], _redacted_names(task))
     task.secrets.update(task.known_secrets)
     return task.secrets
+
+
+def secrets_in_value(task: Task, value: Json) -> set[str]:
+    """Return what the task would take for secrets in this value."""
+    return secrets_in(value, _redacted_names(task))
 
 
 def secrets_of(task: Task) -> set[str]:

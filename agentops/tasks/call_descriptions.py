@@ -79,7 +79,7 @@ def of_tasks(
 
 def of_family(task: Task) -> TaskCalls:
     """Describe the calls of a task and of its descendants."""
-    return of_families([task], family.descendants(task))
+    return of_families([task], family.descendants(task, limit=MAX_FAMILY_MEMBERS))
 
 
 def of_families(
@@ -104,7 +104,7 @@ def of_requests(approvals: Iterable[Approval]) -> dict[UUID, CallDescription]:
     keys = {
         approval: (approval.task, approval.step_subject.step)
         for approval in approvals
-        if approval.task and not approval.tool.startswith("run.")
+        if approval.task and not (approval.is_batch or approval.tool.startswith("run."))
     }
     described = of_steps(keys.values())
     return {approval.pk: described[key] for approval, key in keys.items() if key in described}
@@ -267,6 +267,8 @@ def _why_not_sent(task: Task, step: Step | None) -> str:
     if approval and approval.is_pending:
         is_stuck = approval.kind == Kind.ESCALATION
         return CallDetail.AWAITS_RESCUE() if is_stuck else CallDetail.AWAITS_APPROVAL()
+    if task.line_number and task.waiting_for == WaitingFor.APPROVAL:
+        return CallDetail.AWAITS_ITS_BATCH()
     if task.pause:
         return CallDetail.AWAITS_RESUME()
     match note.wording if isinstance(note, Message) else None:

@@ -42,6 +42,7 @@ class CallDetail(Wording):
 
     # Not sent.
     AWAITS_APPROVAL = "It waits for approval."
+    AWAITS_ITS_BATCH = "It is back in its batch, and waits for approval or for its turn."
     AWAITS_END_OF_UNDO_WINDOW = "It is approved, and can still be recalled."
     AWAITS_RELEASE = "It waits for the release of the halt."
     AWAITS_RELEASE_AND_POLICY = "It waits for the release, and the policy has yet to judge it."

@@ -7,7 +7,8 @@ from django.db.models import Case, Count, Q, When
 
 from agentops.sdk import registry
 from agentops.sdk.values import digest
-from agentops.tasks import call_descriptions, call_records, family, selectors
+from agentops.tasks import batch_progress, call_descriptions, call_records, family, selectors
+from agentops.tasks.batch_progress import Progress, Tally
 from agentops.tasks.call_records import CallRecord, StepKey
 from agentops.tasks.call_states import (
     IN_EFFECT,
@@ -20,7 +21,9 @@ from agentops.tasks.models import (
     FINAL,
     LARGE_FIELDS,
     Attempt,
+    Batch,
     Ending,
+    LineStatus,
     Outcome,
     State,
     Step,
@@ -45,6 +48,7 @@ KEPT_BACK = (
     CallDetail.AWAITS_BREAKER,
     CallDetail.AWAITS_ITS_TEAM,
     CallDetail.AWAITS_LIMIT,
+    CallDetail.AWAITS_ITS_BATCH,
     CallDetail.AWAITS_RESUME,
     CallDetail.AWAITS_RESCUE,
     CallDetail.AWAITS_DEVELOPER,
@@ -68,13 +72,15 @@ class CancelPreview:
     staying: list[CallDescription] = field(default_factory=list)
     uncertain: list[CallDescription] = field(default_factory=list)
     never_sent: list[CallDescription] = field(default_factory=list)
+    # Where the lines of their batches stand. Those that have not begun are in none of the lists.
+    batches: list[Progress] = field(default_factory=list)
     # False if there were too many calls to look at them all.
     is_complete: bool = True
 
     @property
     def version(self) -> str:
         """A text that changes whenever the preview does."""
-        parts = (self.undone, self.staying, self.uncertain, self.never_sent)
+        parts = (self.undone, self.staying, self.uncertain, self.never_sent, self.batches)
         return digest([list(map(str, calls)) for calls in parts])[:16]
 
 
@@ -102,6 +108,8 @@ class ReleasePreview:
     held_by_workflow: list[tuple[str, int]]
     # The tasks that are due but that no worker has looked at, whose next calls are not known.
     queued: int
+    # The approved lines that batches have yet to start, which follow those among the calls.
+    next_lines: list[tuple[Batch, Tally]]
 
     @property
     def held_count(self) -> int:
@@ -110,10 +118,11 @@ class ReleasePreview:
 
 def preview_cancel(tasks: Sequence[Task]) -> CancelPreview:
     """Return what cancelling these tasks with undo would do."""
-    descendants = family.descendants(*tasks)
+    descendants = family.descendants(*tasks, limit=call_descriptions.MAX_FAMILY_MEMBERS)
     undone_ids = {id for task in tasks for id in family.undone_by_cancel(task, descendants)}
     found = call_descriptions.of_families(tasks, descendants, undone_ids)
     preview = CancelPreview(is_complete=found.is_complete)
+    preview.batches = batch_progress.of_tasks([*tasks, *descendants])
     for call in found.calls:
         _add_to_preview(preview, call, is_rolled_back=call.task in undone_ids)
     return preview
@@ -125,7 +134,13 @@ def preview_release(teams: Visibility) -> ReleasePreview:
     held = tasks.filter(waiting_for=WaitingFor.KILL_SWITCH)
     due = tasks.filter(wake_at__lte=Now()).exclude(waiting_for=WaitingFor.KILL_SWITCH)
     by_workflow = held.values_list("workflow").annotate(tasks=Count("pk")).order_by("-tasks")
-    return ReleasePreview(open_calls(teams), list(by_workflow), due.count())
+    batches = Batch.objects.filter(teams.condition("task__team"), finished_at=None)
+    approved = (
+        (batch, batch_progress.tally(batch.lines.filter(status=LineStatus.APPROVED, task=None)))
+        for batch in batches.filter(task__ending="").order_by("created_at")
+    )
+    next_lines = [(batch, tally) for batch, tally in approved if tally.count]
+    return ReleasePreview(open_calls(teams), list(by_workflow), due.count(), next_lines)
 
 
 def calls_that_may_have_happened(teams: Visibility) -> list[CallDescription]:

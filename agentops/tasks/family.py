@@ -22,19 +22,21 @@ def lock_ancestors(task_id: UUID) -> None:
     while True:
         ids = ancestor_ids(task_id)
         for id in ids:
-            lock_task(id)
+            lock_task(id, is_brief=True)
         # A rerun may have adopted the task while this waited for a lock.
         if not ids or ids == ancestor_ids(task_id):
             return
 
 
-def descendants(*parents: Task, locked: bool = False, superseded: bool = False) -> list[Task]:
+def descendants(
+    *parents: Task, locked: bool = False, superseded: bool = False, limit: int | None = None
+) -> list[Task]:
     """Return the descendants of these tasks, each after its parent.
 
     `locked` locks them too. A locked task can spawn no more, so that list is complete. `superseded`
-    includes the tasks that have been run again.
+    includes the tasks that have been run again. `limit` bounds each generation.
     """
-    tasks = Task.objects.defer(*LARGE_FIELDS).order_by("spawned_at")
+    tasks = Task.objects.defer(*LARGE_FIELDS).order_by("spawned_at", "line_number")
     if not superseded:
         # A task that was run again has handed its effects on to its second run.
         tasks = tasks.filter(rerun=None)
@@ -42,7 +44,7 @@ def descendants(*parents: Task, locked: bool = False, superseded: bool = False) 
         tasks = tasks.select_for_update(no_key=True, of=["self"])
     found: list[Task] = []
     generation = list(parents)
-    while generation := list(tasks.filter(parent__in=generation)):
+    while generation := list(tasks.filter(parent__in=generation)[:limit]):
         found += generation
     return found
 

@@ -53,8 +53,10 @@ PLAINER: dict[Wording, str] = {
 }
 # A reason that is not listed, such as a tool's own, goes with a rule's own reason.
 MOST_SERIOUS_FIRST: list[Wording | None] = [
+    Reason.TO_BE_SENT_AGAIN,
     Reason.SAME_OBJECT,
     Reason.SAME_OBJECT_ELSEWHERE,
+    Reason.SAME_OBJECT_IN_BATCH,
     Reason.UNUSUAL_AMOUNT,
     Reason.AMOUNT_UNKNOWN,
     Reason.AMOUNT_NEGATIVE,
@@ -165,11 +167,18 @@ def plain_reasons(approval: Approval) -> list[str]:
     if approval.kind != Kind.CALL:
         # These tell what has been tried, in order.
         return list(map(plain, approval.reasons))
+    return plain_reasons_of_call(
+        approval.reasons, approval.args, bool(approval.step_subject.amount)
+    )
+
+
+def plain_reasons_of_call(reasons: list[str], args: Json, has_amount: bool) -> list[str]:
+    """Do what `plain_reasons` does, for a call with these arguments."""
     return [
-        _first_time(approval, reason)
+        _first_time(reason, args, has_amount)
         if isinstance(reason, Message) and Reason.RULE_ASKS_FIRST_TIME.made(reason)
         else plain(reason)
-        for reason in sorted(approval.reasons, key=_seriousness)
+        for reason in sorted(reasons, key=_seriousness)
     ]
 
 
@@ -178,16 +187,16 @@ def _seriousness(reason: str) -> int:
     return MOST_SERIOUS_FIRST.index(wording if wording in MOST_SERIOUS_FIRST else None)
 
 
-def _first_time(approval: Approval, reason: Message) -> str:
-    """Say that the value of an argument, such as "args.to", is new to the request's tool."""
+def _first_time(reason: Message, args: Json, has_amount: bool) -> str:
+    """Say that the value of an argument, such as "args.to", is new to the call's tool."""
     path = reason.values["argument"]
-    value: Json = {"args": untagged(approval.args, with_hidden=True)}
+    value: Json = {"args": untagged(args, with_hidden=True)}
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     if value is None:
         return f"First call of this kind for this {plain_name(path).lower()}."
     shown = plain_text(value)[:MAX_VALUE_CHARS]
-    if not (approval.step_subject.amount and path.split(".")[1] in PAYEE_NAMES):
+    if not (has_amount and path.split(".")[1] in PAYEE_NAMES):
         return f"First call of this kind with {plain_name(path).lower()} {shown}."
     # Each tool has its own history, so a payee may be new to this one and yet be well known.
     route = " by this route" if reason.values.get("paid_otherwise") else ""

@@ -34,13 +34,13 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
 
     `kept` says, by the id of an effect's step, why a rollback has left that effect.
     """
-    has_children = any(step.spawns for step in steps)
+    has_children = any(step.starts_children for step in steps)
     descendants = family.descendants(task) if has_children else []
     family_steps = family.effect_steps([task, *descendants]) if descendants else steps
     effects = [step for step in family_steps if step.had_effect or _relies_on_earlier_effect(step)]
     undone = {step.undoes_id for step in family_steps if step.undoes_id and step.succeeded}
     if task.parent_id and kept is not None:
-        undone |= _undone_by_ancestors(task)
+        undone |= _undone_by_ancestors(task, effects)
     last_steps = [call[-1] for call in group_by_call(steps) if not call[-1].undoes_id]
     is_full_success = task.state == State.COMPLETED and not task.degraded
 
@@ -85,9 +85,9 @@ def _relies_on_earlier_effect(step: Step) -> bool:
     return step.is_repeat and repeats.exists()
 
 
-def _undone_by_ancestors(task: Task) -> set[int]:
+def _undone_by_ancestors(task: Task, effects: list[Step]) -> set[int]:
     undos = Step.objects.filter(task__in=family.ancestor_ids(task.pk), status=StepStatus.SUCCEEDED)
-    return set(undos.exclude(undoes=None).values_list("undoes", flat=True))
+    return set(undos.filter(undoes__in=effects).values_list("undoes", flat=True))
 
 
 def _entry(step: Step) -> ReportEntry:

@@ -41,6 +41,8 @@ def why_not_rerun(task: Task) -> str | None:
         return f"Only a failed task runs again; this one is {task.get_state_display().lower()}."
     if task.tool:
         return "It is an outside agent's call, so that agent has to propose it again."
+    if task.line_number:
+        return "It is a line of a batch. Send it again in a new batch, or as a call of its own."
     if later := Task.objects.filter(rerun_of=task).first():
         return f"It has been run again already, as {later}."
     if task.pruned_at:
@@ -64,7 +66,7 @@ def why_steps_forbid_rerun(task: Task, steps: list[Step]) -> str | None:
             return f"The result of {step} was lost, so the workflow cannot get past it."
         if step.position > last_carried and not step.succeeded and step.may_have_happened():
             return f"Its {step} has since reported that it succeeded, and would be repeated."
-        if step.position > last_carried and (step.had_effect or step.spawns):
+        if step.position > last_carried and (step.had_effect or step.starts_children):
             return f"After the failure came {step}, which a second run might repeat."
     return None
 
@@ -126,7 +128,7 @@ def _rerun_children(caller: Caller, task: Task, steps: list[Step], reason: str) 
     """Rerun the children that the failure stopped, and failed ones that are yet to be joined."""
     joined = {id for step in steps if step.tool == "run.join" for id in step.input["children"]}
     spawns = {step.output: step for step in steps if step.spawns and step.succeeded}
-    for child in task.children.filter(rerun=None):
+    for child in task.children.filter(rerun=None, line_number=None):
         is_awaited = str(child.pk) in spawns.keys() - joined
         has_failed = child.state == State.FAILED or child.missed_its_join
         if child.ending == Ending.STOPPED_BY_ANCESTOR or (is_awaited and has_failed):

@@ -1,13 +1,17 @@
 """Queries that several packages share: what a caller may see, and which attempts are running."""
 
+from uuid import UUID
+
 from django.db.models import F, Q, QuerySet
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.exceptions import NotFound
 from agentops.sdk import registry
 from agentops.sdk.workflows import Workflow
 from agentops.tasks import heartbeats
-from agentops.tasks.models import Attempt, Outcome, Task
+from agentops.tasks.models import Attempt, Batch, Outcome, Task
 from approvals import deadline_clock
+from approvals.kinds import Kind
 from approvals.models import Approval
 from audit.visibility import ALL_TEAMS, Visibility
 
@@ -33,6 +37,13 @@ def visible_approvals(caller: Caller) -> QuerySet[Approval]:
     if caller.may(Permission.READ_ALL):
         return everything
     return everything.filter(task__in=visible_tasks(caller).values("pk"))
+
+
+def visible_batch(caller: Caller, id: UUID) -> Batch:
+    """Return the batch whose request has this id. Raises NotFound unless the caller may see it."""
+    if not visible_approvals(caller).filter(pk=id, kind=Kind.BATCH).exists():
+        raise NotFound("There is no such batch.")
+    return Batch.objects.get(pk=id)
 
 
 def listed_tasks(caller: Caller) -> QuerySet[Task]:

@@ -53,6 +53,8 @@ class ToolSecrets:
             if step.succeeded and task.known_secrets:
                 self._read_children(task, step, names)
             return
+        if step.is_batch and step.succeeded and task.known_secrets:
+            self._read_lines(step, names)
         self._note_given(step.input)
         if _is_result_of_a_tool(task, step):
             secrets = list(filter(self._is_new, secret_values(step.output, names)))
@@ -69,6 +71,12 @@ class ToolSecrets:
             if any(map(self._is_new, child.known_secrets)):
                 child_secrets = ToolSecrets(list(child.steps.order_by("position")), inherits=False)
                 self._found |= set(filter(self._is_new, child_secrets.find(child, names)))
+
+    def _read_lines(self, batch: Step, names: Collection[str]) -> None:
+        steps = Step.objects.filter(task__line__batch=batch.output["batch"])
+        for step in steps.select_related("task").order_by("pk"):
+            if secret_values(step.output, names):
+                self._read(step.task, step, names)
 
     def _note_given(self, value: Json) -> None:
         self._given.update(map(_simplified, texts_in(value)))

@@ -21,6 +21,7 @@ class WaitingNote(Wording):
     )
     SAME_CALL_UNDER_WAY = "The same call is under way in task {task}."
     STUCK = "Stuck: {problem}"
+    LINES_UNDER_WAY = "Its lines are under way: {summary}"
     CHILDREN_STOPPING = "Its children are being stopped."
 
     # An outside agent's call.
@@ -76,6 +77,7 @@ class ReportLine(Wording):
     TOOL_FAILED = "{tool} failed with {error}. {note}"
     WENT_ON_WITHOUT = "Went on without {error}"
     CHILD_DID_NOT_COMPLETE = "{child} did not complete: {error}"
+    LINES_NOT_DONE = "Not every line of “{title}” was done: {counts}."
     CHILD_DEGRADED = "{child}: {note}"
 
     # Why a rollback has left an effect.

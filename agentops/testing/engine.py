@@ -4,7 +4,7 @@ There is no worker and no clock process. `Engine.work` runs the tasks that are d
 own thread, and `Engine.advance` moves the database's time from one timer to the next.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -19,6 +19,8 @@ from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.accounts.models import Role, User
 from agentops.agents.definition import Agent
 from agentops.engine import approval_expiry, decisions
+from agentops.engine.batches import decisions as batch_decisions
+from agentops.engine.batches import dispatch
 from agentops.engine.worker import run_task
 from agentops.guards import held_tasks
 from agentops.guards.policy import versions
@@ -33,14 +35,15 @@ from agentops.sdk.yaml_reader import decode_utf8
 from agentops.tasks import actions, call_descriptions, family, schedules, sent_events
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.files.store import DatabaseStore
-from agentops.tasks.models import State, Step, Task, WaitingFor
+from agentops.tasks.models import Batch, Line, State, Step, Task, WaitingFor
 from agentops.tasks.submit import submit
 from agentops.testing.database import set_clock
 from agentops.testing.scripted_model import scripted
 from agentops.web import action_rows, as_shown, call_warnings
 from agentops.web.action_rows import ActionRow
+from approvals.checkers import ballots
 from approvals.deadline_clock import time_stopped
-from approvals.models import Approval, Status
+from approvals.models import Approval, Status, Tranche
 from audit.actors import SERVER, Actor
 from audit.now import Now, now
 from audit.text import folded
@@ -127,8 +130,8 @@ class Engine:
         return TaskUnderTest(self, task.pk)
 
     def tasks(self, workflow: Workflow) -> "list[TaskUnderTest]":
-        """Return all of the workflow's tasks, children too, the oldest first."""
-        tasks = Task.objects.filter(workflow=workflow.name).order_by("created_at")
+        """Return the workflow's tasks, the oldest first. The lines of batches are left out."""
+        tasks = Task.objects.filter(workflow=workflow.name, line_number=None).order_by("created_at")
         return [TaskUnderTest(self, id) for id in tasks.values_list("pk", flat=True)]
 
     def advance(self, duration: Duration, *, schedules: bool = False) -> None:
@@ -234,11 +237,29 @@ class TaskUnderTest:
             pytest.fail(f"{self!r} has no pending approval.", pytrace=False)
         return approval
 
-    def approve(self) -> None:
-        """Give every vote that the pending request still needs, each by another person."""
+    @property
+    def lines(self) -> list[Line]:
+        """The lines of the task's latest batch, each with its `status`, `args` and `flags`."""
+        return list(self._batch().lines.order_by("number"))
+
+    def approve(self, *, drop: Collection[int] = ()) -> None:
+        """Give every vote that the pending request still needs, each by another person.
+
+        `drop` has the numbers, from 1, of the lines of a batch that the first of them leaves out.
+        """
         approval = self.approval
-        for _ in approval.terms.queue()[len(approval.voters) :]:
-            self.decide("approve")
+        votes = sum(len(each.terms.queue()) - len(each.voters) for each in ballots(approval))
+        for _ in range(votes):
+            self.decide("approve", drop=drop)
+            drop = ()
+            # One vote may count in several tranches of a batch.
+            if not Approval.objects.filter(pk=approval.pk, status=Status.PENDING).exists():
+                return
+
+    def stop_batch(self) -> None:
+        """Keep the lines of the task's latest batch from being sent, unless they have been."""
+        batch_decisions.stop(THE_SERVER, self._batch())
+        self.engine.work()
 
     def edit(self, **args: Any) -> None:
         """Decide the pending request by changing these arguments of its call."""
@@ -252,18 +273,25 @@ class TaskUnderTest:
         self.decide("reject", comment=comment)
 
     def decide(
-        self, decision: str, result: Any = None, *, comment: str = "", args: Json = None
+        self,
+        decision: str,
+        result: Any = None,
+        *,
+        comment: str = "",
+        args: Json = None,
+        drop: Collection[int] = (),
     ) -> None:
         """Give one decision on the pending request, as a new person who may decide it."""
         approval, tool = self.approval, self._tool()
         tagged = _tagged_form(tool.signature.codecs["return"], result) if tool else None
         results = [] if result is None else [tagged or UNTYPED.encode(result)]
         decisions.decide(
-            _new_checker(approval),
+            _new_checker(ballots(approval)[0]),
             approval,
             decision,
             results=results,
             args=args,
+            drop=drop,
             digest=approval.digest,
             comment=comment,
             shown=as_shown.record(approval, as_shown.Place.ELSEWHERE),
@@ -282,6 +310,12 @@ class TaskUnderTest:
 
     def _task(self) -> Task:
         return Task.objects.get(pk=self.id)
+
+    def _batch(self) -> Batch:
+        batch = Batch.objects.filter(task=self.id).order_by("position").last()
+        if batch is None:
+            pytest.fail(f"{self!r} has no batch.", pytrace=False)
+        return batch
 
     def _tool(self) -> Tool[..., Any] | None:
         """Return the tool that the pending request is about, if it is about one."""
@@ -319,15 +353,18 @@ def _next_due() -> Task | None:
     if not due.exists():
         approval_expiry.remind_and_expire()
         held_tasks.wake_held_tasks()
+        dispatch.start_due_lines()
     return due.first()
 
 
 def _next_timers(moment: datetime, hold_interval: timedelta) -> Iterator[datetime]:
-    """Yield the next times at which a task wakes, an approval is due, or a hold may end."""
+    """Yield the next times at which a task wakes, an approval is due or binds, or a hold ends."""
     if at := Task.objects.aggregate(at=Min("wake_at"))["at"]:
         yield at
     if at := Approval.objects.filter(status=Status.PENDING).aggregate(at=Min("attend_at"))["at"]:
         yield at + time_stopped()
+    if at := Tranche.objects.filter(binding_at__gt=moment).aggregate(at=Min("binding_at"))["at"]:
+        yield at
     if Task.objects.filter(waiting_for__in=[WaitingFor.BREAKER, WaitingFor.LIMIT]).exists():
         yield moment + hold_interval
 

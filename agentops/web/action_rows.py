@@ -83,6 +83,7 @@ class ActionRow:
         action, parts = self.action, []
         if action.approvers:
             short = ", which was not enough" if action.needs_more_approvals else ""
+            short += " for every line" if short and action.kind == ActionKind.BATCH else ""
             parts.append(
                 f"Approved by {', '.join(map(self._with_absent, action.approvers))}{short}."
             )
@@ -91,7 +92,9 @@ class ActionRow:
         elif action.kind == ActionKind.CALL and self._ran_unreviewed():
             parts.append("Allowed without a review.")
         if action.decided_by:
-            verb = TURNED_DOWN_BY.get(self.outcome, "Settled by")
+            is_batch = action.kind == ActionKind.BATCH
+            otherwise = "Some lines were turned down by" if is_batch else "Settled by"
+            verb = TURNED_DOWN_BY.get(self.outcome, otherwise)
             parts.append(f"{verb} {self._with_absent(action.decided_by)}.")
         return " ".join(parts)
 

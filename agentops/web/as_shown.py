@@ -40,6 +40,7 @@ from audit.text import folded
 NOT_FROM_ARGUMENTS = {
     *("rule", "reason", "limit", "size", "threshold", "factor", "minimum", "confidence"),
     *("tool", "task", "argument", "number", "state", "outcome", "error", "known"),
+    *("flag", "lines", "count", "title"),
 }
 
 
@@ -176,7 +177,9 @@ class _Masker:
         self.approval = approval
         self.task = Task.objects.get(pk=approval.task) if approval.task else None
         # The request's events have its sentence unless an argument is masked.
-        self.has_secrets = "summary" not in approval.context
+        self.has_secrets = "summary" not in approval.context or (
+            approval.is_batch and approval.context.get("amount") == MASK
+        )
 
     def reasons(self) -> list[Json]:
         if self.has_secrets:

@@ -7,32 +7,29 @@ Warnings quote only what the request's own team may see, whoever reads them. A d
 keeps them, and that team can read it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
-from iso4217 import Currency
 
-from agentops.guards import limits
+from agentops.guards import limits, look_alikes, odd_values
 from agentops.guards.call_facts import MAX_ARGUMENTS_MARKED, CallFacts
 from agentops.guards.models import Use, UseOutcome
 from agentops.sdk import registry
-from agentops.sdk.money import Money
 from agentops.sdk.tools import Tool
-from agentops.sdk.values import Json
 from agentops.tasks import call_descriptions
 from agentops.tasks.call_states import CallDescription, CallState
-from agentops.tasks.models import Step
+from agentops.tasks.models import Batch, Step
 from agentops.tasks.plain_words import payee_argument, plain_name
-from agentops.web import invisible_characters, look_alikes
+from agentops.web import batch_exceptions
+from agentops.web.batch_exceptions import FlaggedLines
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
 from audit.messages import Wording
 from audit.now import Now
-from audit.text import keys_and_values
 from audit.visibility import Visibility
 
 RECENT = timedelta(days=7)
@@ -51,18 +48,6 @@ class Caution(Wording):
     """The wording of the warnings, the most serious first."""
 
     LOOKS_LIKE_ANOTHER = "“{value}” looks like “{known}” from an earlier call, but is not the same."
-    MIXES_SCRIPTS = (
-        "“{word}” mixes alphabets, so it may not be what it looks like. It has {letters}."
-    )
-    HIDES_CHARACTERS = (
-        "It has characters that are invisible, or that change the direction of text. "
-        "They are spelt out here, like \\u200b."
-    )
-    PAYEE_IS_EMPTY = "It does not say whom it is for: “{argument}” is empty."
-    AMOUNT_IS_ZERO = "The amount is zero."
-    AMOUNT_IS_BELOW_ZERO = "The amount, {amount}, is below zero."
-    AMOUNT_TOO_FINE = "{amount} has more decimal places than {currency} has, which is {decimals}."
-    UNKNOWN_CURRENCY = "{currency} is not a known currency."
     SIMILAR_CALL = "A similar call was made recently: {summary} ({state})."
     SAME_CALL_WAITS = "Another request that reads the same is waiting too."
     SAME_CALL_TURNED_DOWN = "A call that reads the same was recently {outcome}."
@@ -102,47 +87,31 @@ def for_request(approval: Approval, facts: CallFacts | None) -> list[CallWarning
     """Return the warnings about a request, the most serious first. `facts` are `facts_for` it."""
     if not approval.task:
         return []
+    if approval.is_batch:
+        batch = Batch.objects.get(pk=approval.pk)
+        return for_batch(batch, batch_exceptions.by_flag(batch)) if approval.is_pending else []
     if facts is None:
-        return [CallWarning(text) for text in _about_characters(approval.args)]
+        return [CallWarning(text) for text in odd_values.about_characters(approval.args)]
     tool, teams = facts.tool, Visibility.of(approval.team)
     matches = look_alikes.near_matches(
-        facts.arguments, _related_tools(tool), _unique_of(tool), teams
+        facts.arguments, registry.related_tools(tool), _unique_of(tool), teams
     )
     texts = [
         *(Caution.LOOKS_LIKE_ANOTHER(value=match.value, known=match.known) for match in matches),
-        *about_values(facts.arguments, facts.amount),
+        *odd_values.about_values(facts.arguments, facts.amount),
     ]
     return [*map(CallWarning, texts), *_about_other_calls(approval, facts)]
+
+
+def for_batch(batch: Batch, flagged: list[FlaggedLines]) -> list[CallWarning]:
+    """Return the warnings about a batch that has these exceptions."""
+    later = [CallWarning(text, task) for text, task in batch_exceptions.later_batches(batch)]
+    return [*later, *map(CallWarning, batch_exceptions.warnings(flagged))]
 
 
 def texts_for(approval: Approval) -> list[str]:
     """Return the text of each warning about a request."""
     return [warning.text for warning in for_request(approval, facts_for(approval))]
-
-
-def about_values(args: Mapping[str, Json], *amounts: Money | None) -> list[str]:
-    """Return the warnings that the arguments, as plain JSON, give by themselves."""
-    texts = _about_characters(args)
-    payee = payee_argument(args)
-    if payee and isinstance(args[payee], str) and not args[payee].strip():
-        texts.append(Caution.PAYEE_IS_EMPTY(argument=plain_name(payee)))
-    return [*texts, *(text for money in amounts if money for text in about_amount(money))]
-
-
-def about_amount(money: Money) -> Iterator[str]:
-    """Yield what is odd about an amount. A tool may yet want it, so none of this is an error."""
-    if money.amount == 0:
-        yield Caution.AMOUNT_IS_ZERO()
-    elif money.amount < 0:
-        yield Caution.AMOUNT_IS_BELOW_ZERO(amount=money)
-    try:
-        decimals = Currency(money.currency).exponent
-    except ValueError:
-        yield Caution.UNKNOWN_CURRENCY(currency=money.currency)
-        return
-    fraction = f"{money.amount:f}".partition(".")[2].rstrip("0")
-    if decimals is not None and len(fraction) > decimals:
-        yield Caution.AMOUNT_TOO_FINE(amount=money, currency=money.currency, decimals=decimals)
 
 
 def earlier_calls_to_payee(facts: CallFacts) -> list[EarlierCall] | None:
@@ -151,22 +120,11 @@ def earlier_calls_to_payee(facts: CallFacts) -> list[EarlierCall] | None:
         return None
     to_payee = facts.known.filter(marks__contains=facts.exact_mark(f"args.{payee}"))
     earlier = _describe_uses(
-        to_payee.filter(tool__in=_related_tools(facts.tool)), MAX_EARLIER_CALLS
+        to_payee.filter(tool__in=registry.related_tools(facts.tool)), MAX_EARLIER_CALLS
     )
     # For a fallback, the failed try of its own call is among them.
     own = (facts.task.pk, facts.step.position)
     return [each for each in earlier if (each.call.task, each.call.step) != own]
-
-
-def _about_characters(args: Mapping[str, Json]) -> list[str]:
-    words = (look_alikes.word_that_mixes_scripts(text) for _, text in look_alikes.texts_in(args))
-    texts: list[str] = [
-        Caution.MIXES_SCRIPTS(word=word, letters=look_alikes.odd_letters(word))
-        for word in list(dict.fromkeys(filter(None, words)))[:MAX_OF_A_KIND]
-    ]
-    if any(map(invisible_characters.found_in, keys_and_values(args))):
-        texts.append(Caution.HIDES_CHARACTERS())
-    return texts
 
 
 def _about_other_calls(approval: Approval, facts: CallFacts) -> Iterator[CallWarning]:
@@ -198,7 +156,7 @@ def _similar_uses(facts: CallFacts) -> QuerySet[Use]:
         is_similar |= Q(shares_another, amount=facts.amount.amount, currency=facts.amount.currency)
     return facts.known.filter(
         is_similar,
-        tool__in=_related_tools(facts.tool),
+        tool__in=registry.related_tools(facts.tool),
         at__gt=Now() - RECENT,
         outcome__in=[UseOutcome.OPEN, UseOutcome.HAPPENED],
     )
@@ -226,12 +184,6 @@ def _describe_pruned(use: Use) -> CallDescription:
     if use.amount is not None:
         summary += f": {limits.format_quantity(use.amount, use.currency)}"
     return CallDescription(use.task, 0, use.tool, summary, STATES_OF_USES[use.outcome])
-
-
-def _related_tools(tool: Tool[..., Any]) -> set[str]:
-    """Return the names of the tool, of its fallbacks, and of the tools that fall back on it."""
-    chains = [(each, *each.fallbacks) for each in registry.tools.values()]
-    return {tool.name, *(each.name for chain in chains if tool in chain for each in chain)}
 
 
 def _unique_of(tool: Tool[..., Any]) -> str | None:

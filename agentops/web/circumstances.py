@@ -3,13 +3,17 @@
 These change while the request stays the same, so `as_shown` keeps them with each decision.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 from django.db.models import Q
 
 from agentops.accounts import teams
-from agentops.guards import limits
+from agentops.guards import batch_totals, limits
+from agentops.guards.batch_totals import LimitEffect, TotalVerdict
 from agentops.guards.call_facts import CallFacts
+from agentops.guards.models import Use
 from agentops.guards.policy import versions
 from agentops.guards.policy.schema import Policy
 from agentops.sdk import registry
@@ -17,8 +21,10 @@ from agentops.sdk.name_patterns import as_regex
 from agentops.tasks import call_descriptions, call_states, consequences, selectors
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.consequences import ReleasePreview
+from agentops.tasks.models import Batch
 from agentops.tasks.plain_words import plain_limit
-from agentops.web import call_warnings
+from agentops.web import batch_exceptions, call_warnings
+from agentops.web.batch_exceptions import FlaggedLines
 from agentops.web.call_warnings import CallWarning, EarlierCall
 from approvals import kinds
 from approvals.models import Approval
@@ -71,6 +77,8 @@ class Circumstances:
             ):
                 amounts = call_states.sum_by_currency(group)
                 texts.append(f"{label}: {', '.join([f'{len(group):,}', *amounts])}.")
+            for batch, tally in self.release.next_lines:
+                texts.append(f"Also to be sent, of the batch {batch.title}: {tally.lines}.")
         return texts
 
 
@@ -81,6 +89,10 @@ def of_request(approval: Approval) -> Circumstances:
         # Every team can read the decision on a release, so it must keep no team's figures.
         is_kept = is_release and not teams.current()
         return Circumstances(release=consequences.preview_release(EVERYTHING) if is_kept else None)
+    if approval.is_batch:
+        batch = Batch.objects.get(pk=approval.pk)
+        total = batch_totals.judge(versions.current().policy, batch, batch.lines.all())
+        return of_batch(batch, total, batch_exceptions.by_flag(batch))
     facts, position = call_warnings.facts_for(approval), approval.step_subject.step
     call = call_descriptions.of_requests([approval]).get(approval.pk)
     running = selectors.abandoned_but_running().filter(
@@ -94,6 +106,40 @@ def of_request(approval: Approval) -> Circumstances:
         stands_in_for=call.stands_in_for if call and call.step == position else "",
         was_tried_before=bool(facts and facts.step.tries),
         attempts_still_running=list(running.values_list("number", "worker")),
+    )
+
+
+def of_batch(batch: Batch, total: TotalVerdict, flagged: list[FlaggedLines]) -> Circumstances:
+    """Return the circumstances of a batch with this total and these exceptions."""
+    by_limit = defaultdict(list)
+    for effect in total.effects:
+        by_limit[effect.check.limit.name, effect.check.currency].append(effect)
+    return Circumstances(
+        warnings=call_warnings.for_batch(batch, flagged),
+        limit_uses=[_fullest_use(batch, total.policy, effects) for effects in by_limit.values()],
+    )
+
+
+def _fullest_use(batch: Batch, policy: Policy, effects: list[LimitEffect]) -> LimitUse:
+    """Return a batch's effect on one limit, under the key that it would fill most."""
+    fullest = max(effects, key=lambda effect: limits.EXACT.add(effect.used, effect.cost))
+    check, key = fullest.check, fullest.key
+    known = Use.objects.filter(Visibility.of(batch.task.team).condition())
+    used = batch_totals.used_by_key(check.limit, check.currency, known).get(key, Decimal(0))
+    allows = plain_limit(limits.describe_limit(check.limit))
+    if len(effects) > 1:
+        over = sum(not effect.fits for effect in effects)
+        allows += f". The fullest is that of line {fullest.line}"
+        allows += f", and {over:,} would be over" if over > 1 else ""
+    secret_uses = known.filter(_has_a_secret_amount(policy))
+    return LimitUse(
+        name=check.limit.name,
+        allows=allows,
+        before=check.shown(used),
+        after=check.shown(limits.EXACT.add(used, fullest.cost)),
+        fits=fullest.fits,
+        has_secret_amounts=bool(check.currency and check.used(secret_uses)),
+        is_shared=used != fullest.used,
     )
 
 

@@ -47,6 +47,12 @@ SENTENCES = {
     "approval.sent_back": "{who} sent it back: {call}",
     "approval.expired": "Nobody decided it in time: {call}",
     "approval.withdrawn": "The request was withdrawn: {call}",
+    "approval.lines_rejected": "{who} turned down some of its lines: {call}",
+    "batch.lines_listed": "Lines of a batch were listed",
+    "batch.lines_denied": "The policy denied part of a batch: {lines}",
+    "batch.lines_started": "Lines of a batch were started",
+    "batch.lines_expired": "Nobody decided some lines of a batch in time. Lines: {count}",
+    "batch.stopped": "{who} stopped the rest of a batch. Lines that were open: {count}",
     "schedule.paused": "{who} paused the schedule of {workflow}",
     "schedule.resumed": "{who} resumed the schedule of {workflow}",
     "schedule.skipped": "A scheduled run of {workflow} was skipped",
@@ -98,6 +104,7 @@ ABOUT_AN_UNDOING = {
 }
 REQUESTS = {
     "call": "Approval was asked for: {call}",
+    "batch": "Approval was asked for a batch: {call}",
     "change": "{who} asked for a second operator's approval: {call}",
     "outcome": "An operator was asked whether it happened: {call}",
     "escalation": "An operator was asked what to do next: {call}",
@@ -111,6 +118,7 @@ RUN_METHODS = {
     "run.wait_for": "The event that the task waited for came",
     "run.spawn": "The task started a child task",
     "run.join": "The task's children had all ended",
+    "run.batch": "Every line of the batch had its outcome",
     "run.ask": "The task went on with the answer to: {call}",
     "run.escalate": "The task went on after: {call}",
 }
@@ -233,6 +241,8 @@ class _Values(dict[str, str]):
 def _decision(event: Event) -> str:
     if event.body.get("auto_approved"):
         return "Approved with no person, because auto-approve was on: {call}"
+    if event.text("kind") == "batch" and not event.text("decision"):
+        return "Its review ended, with some of its lines approved: {call}"
     return f"{{who}} {past_tense(event.text('decision'), is_undo(event))}: {{call}}"
 
 

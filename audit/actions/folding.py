@@ -12,6 +12,7 @@ from decimal import Decimal
 from audit.actions import outcomes
 from audit.actions.linking import Link
 from audit.actors import SYSTEM
+from audit.format.evidence import BATCH
 from audit.models import Action, ActionKind, Event, Outcome
 from audit.query import spellings
 from audit.search_columns import character_pairs
@@ -29,6 +30,7 @@ KINDS = {
     "user.sign_in_refused": ActionKind.SIGN_IN,
     "audit.exported": ActionKind.EXPORT,
     "task": ActionKind.TASK,
+    "batch": ActionKind.TASK,
     "kill_switch": ActionKind.HALT,
     "policy": ActionKind.POLICY,
     "breaker": ActionKind.BREAKER,
@@ -94,6 +96,8 @@ def summary_of(event: Event) -> str:
 
 
 def _kind(first: Event) -> ActionKind:
+    if outcomes.is_of_a_batch(first):
+        return ActionKind.BATCH
     if "step" in first.body:
         return ActionKind.QUESTION if outcomes.is_question(first) else ActionKind.CALL
     # A request for a change names what it changes as its tool.
@@ -106,7 +110,7 @@ def final_form(events: list[Event]) -> Event:
 
     That is after any edit or fallback. An earlier form may still answer late, after that.
     """
-    about_it = [event for event in events if event.text("type") != "escalation" and event.tool]
+    about_it = [e for e in events if e.text("type") != "escalation" and e.tool not in ("", BATCH)]
     if (success := outcomes.progress_of(events).success) and success in about_it:
         return success
     in_time = [event for event in about_it if event.action != "attempt.answered_late"]
@@ -153,13 +157,16 @@ def _read_decisions(action: Action, events: list[Event]) -> None:
             is_settled = event.action == "approval.answered"
             action.decided_by = event.actor if is_settled else action.decided_by
         elif outcomes.AFTER_REQUEST_EVENT.get(event.action) == Outcome.WAITING:
-            action.approvers, action.decided_by, action.warnings = [], "", 0
+            # When some lines of a batch come back, the approvals of the others still stand.
+            if not outcomes.is_of_a_batch(event):
+                action.approvers, action.decided_by, action.warnings = [], "", 0
             action.is_auto_approved = action.needs_more_approvals = False
             action.request = event.text("approval")
         elif event.body.get("auto_approved"):
             action.is_auto_approved = True
         elif event.action in ("approval.voted", "approval.approved"):
-            action.approvers = [*action.approvers, event.actor]
+            is_a_vote = not outcomes.is_of_a_batch(event) or event.text("decision") == "approve"
+            action.approvers = _distinct([*action.approvers, event.actor if is_a_vote else ""])
             action.needs_more_approvals = event.action == "approval.voted"
             action.warnings = max(action.warnings, _count_warnings(event.mapping("shown")))
         elif event.text("decision"):

@@ -18,6 +18,7 @@ TASK_CONTROLS = (
     "task.cancel_requested",
     "task.event_sent",
     "task.run_again",
+    "batch.stopped",
 )
 MAX_HANDLE_CHARS = 200
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from audit.actions.linking import SUCCESSES
+from audit.format.evidence import BATCH
 from audit.models import Event, Outcome
 
 TURNED_DOWN = (Outcome.REJECTED, Outcome.SENT_BACK, Outcome.RECALLED, Outcome.EXPIRED)
@@ -68,6 +69,11 @@ class Progress:
             self.success = event
 
     def _after(self, event: Event) -> Outcome | None:
+        if event.tool == BATCH:
+            # That the step has ended says nothing of how the batch was decided.
+            return None
+        if is_of_a_batch(event) and event.action == "approval.approved":
+            return Outcome.APPROVED
         if event.action in (*SUCCESSES, "step.contradicted", *CHANGES):
             return _after_success(event)
         match event.action:
@@ -98,10 +104,15 @@ def is_question(event: Event) -> bool:
     return event.tool in ("run.ask", "run.escalate")
 
 
+def is_of_a_batch(event: Event) -> bool:
+    """Whether the event is about the review of a batch."""
+    return event.action.startswith("approval.") and event.text("kind") == "batch"
+
+
 def asks_for_a_decision(event: Event) -> bool:
     """Whether the event is of a request that decides the action, and is not about its trouble."""
     is_request = event.action.startswith("approval.")
-    return is_request and (event.text("kind") in ("call", "change") or is_question(event))
+    return is_request and (event.text("kind") in ("call", "batch", "change") or is_question(event))
 
 
 def _after_success(event: Event) -> Outcome:

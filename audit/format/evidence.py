@@ -20,6 +20,8 @@ from audit.format.tallies import TaskTally
 # The reasons for an event's absence that are no fault.
 LAWFUL_ABSENCES = ("archived", "destroyed")
 SPAWN = "run.spawn"
+BATCH = "run.batch"
+LINES_STARTED = "batch.lines_started"
 
 
 class AbsentEvent(TypedDict):
@@ -47,12 +49,15 @@ class EvidenceHeader(TypedDict):
     limits: list[str]
 
 
-def named_child(action: str, tool: str, body: Mapping[str, Any]) -> UUID | None:
-    """Return the child that an event says its task has started."""
-    if (action, tool) != ("step.succeeded", SPAWN):
-        return None
-    # Earlier versions had it only as the step's result.
-    return as_task(body.get("child") or body.get("output"))
+def named_children(action: str, tool: str, body: Mapping[str, Any]) -> list[UUID]:
+    """Return the children that an event says its task has started."""
+    named = []
+    if (action, tool) == ("step.succeeded", SPAWN):
+        # Earlier versions had it only as the step's result.
+        named = [body.get("child") or body.get("output")]
+    elif action == LINES_STARTED and isinstance(body.get("children"), list):
+        named = body["children"]
+    return list(filter(None, map(as_task, named)))
 
 
 def as_task(value: object) -> UUID | None:
@@ -72,10 +77,9 @@ class Checker:
     def add(self, event: ProvenEvent) -> None:
         record = event.record
         self._hashes[record.task][event.leaf] = record.hash()
-        if child := record.tool == SPAWN and named_child(
-            record.action, SPAWN, json.loads(record.body)
-        ):
-            self._children[record.task].append(child)
+        if record.tool in (SPAWN, BATCH):
+            body = json.loads(record.body)
+            self._children[record.task] += named_children(record.action, record.tool, body)
 
     def problems(self, header: EvidenceHeader, keys: Collection[PublicKey]) -> list[str]:
         """Return what is wrong: what the exporter has said, or else what it has left unsaid."""

@@ -10,6 +10,7 @@ class ActionKind(models.TextChoices):
     """What an action is about."""
 
     CALL = "call", "Calls"
+    BATCH = "batch", "Reviews of batches"
     QUESTION = "question", "Questions"
     TASK = "task", "Control of tasks"
     HALT = "halt", "Halts and releases"
@@ -29,6 +30,8 @@ class Outcome(models.TextChoices):
     """What has become of an action. The labels that a call's state also has are the same there."""
 
     WAITING = "waiting", "To decide"
+    # Of a batch. What has become of each line is an action of its own.
+    APPROVED = "approved", "Approved"
     NOT_SENT = "not_sent", "Not sent"
     IN_FLIGHT = "in_flight", "In flight"
     UNKNOWN = "unknown", "Outcome unknown"

@@ -3,8 +3,8 @@
 import pytest
 
 from agentops import Money, tool, workflow
+from agentops.guards import look_alikes
 from agentops.tasks import pruning
-from agentops.web import look_alikes
 from tests.driving import advance, usd
 
 CYRILLIC_A, GREEK_O = "\N{CYRILLIC SMALL LETTER A}", "\N{GREEK SMALL LETTER OMICRON}"

@@ -3,22 +3,27 @@
 For each step of the plan, in order:
 
 1. It is skipped if it needs the result of a skipped step, or if its `when` is false.
-2. The references in its arguments are filled in, and its tool is called.
+2. The references in its arguments are filled in, and its tool is called. With `batch`, that is
+   done for each item of a list, as one batch.
 3. If it has `repeat`, the task sleeps and calls again until the `until` condition is true.
 4. A failure ends the plan, unless the step is `optional`. Then it counts as skipped.
 """
 
-from contextlib import nullcontext
+from collections import defaultdict
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 from agentops.agents.plans import references
-from agentops.agents.plans.schema import INPUT, Plan, PlanStep
+from agentops.agents.plans.schema import INPUT, ITEM, BatchOptions, Plan, PlanStep
 from agentops.guards.policy.conditions import Condition, Undecidable
+from agentops.sdk.batches import invalid_lines
 from agentops.sdk.errors import InvalidArguments, StepFailed
+from agentops.sdk.files import File, files_in
 from agentops.sdk.run import Checkpoint, Run
 from agentops.sdk.tools import Tool
-from agentops.sdk.values import Json
+from agentops.sdk.values import Json, as_text
+from agentops.sdk.values.tags import untagged, without_outer_tag
 
 
 class PlanInterpreter:
@@ -32,6 +37,8 @@ class PlanInterpreter:
         # By a step's id: why it was skipped, and its latest call.
         self.skip_notes: dict[str, str] = {}
         self.calls: dict[str, Checkpoint] = {}
+        # The same values with their tags, so that each reaches the next tool as the same value.
+        self.tagged = dict(self.values)
 
     def run_steps(self) -> None:
         """Run every step. Raises the error of the first that fails and is not optional."""
@@ -56,10 +63,13 @@ class PlanInterpreter:
             self._skip(step, f"it needs the result of {missing[0]}")
             return
         with self.run.optional(step.id) if step.optional else nullcontext() as optional_block:
-            if not step.when or _evaluate(step, step.when, self.values):
-                self.values[step.id] = self._call_and_repeat(step)
-            else:
+            if step.when and not _evaluate(step, step.when, self.values):
                 self._skip(step, "its condition does not hold")
+            elif step.batch:
+                self.values[step.id] = self._run_batch(step, step.batch)
+            else:
+                self.values[step.id] = self._call_and_repeat(step)
+                self.tagged[step.id] = self.calls[step.id].stored_output
         if optional_block and optional_block.error:
             self._skip(step, f"it is optional, and failed with {optional_block.error}")
 
@@ -81,20 +91,64 @@ class PlanInterpreter:
         is_new_call = self.run.upcoming is None
         if is_new_call:
             _require_step_fits_tool(step, tool)
-        # Results keep their tags here, so that each reaches the next tool as the same value.
-        tagged = {name: self.calls[name].stored_output for name in self.values if name != INPUT}
         try:
-            args = references.fill_in(step.args, self.values | tagged)
-            reason = references.fill_in(step.because, self.values)
-            args = {name: references.coerce_money(tool, name, arg) for name, arg in args.items()}
-            with self.run.because(reason or self.run.blocks.reasoning):
-                call = self.run.checkpoint(tool, tool.signature.read_references(args))
+            args = _arguments(step, tool, self.tagged)
+            with self._because(step):
+                call = self.run.checkpoint(tool, args)
         except (references.Missing, InvalidArguments) as error:
             raise _step_error(step, "InvalidArguments", str(error)) from None
         self.calls[step.id] = call
         if call.error:
             raise call.error
         return call.output
+
+    def _run_batch(self, step: PlanStep, batch: BatchOptions) -> Json:
+        """Run the step's batch, and return the status, the result and the error of each line."""
+        tool = self.run.tool(step.tool)
+        if self.run.upcoming is None:
+            _require_step_fits_tool(step, tool)
+        try:
+            lines, evidence = self._lines_and_evidence(step, batch, tool)
+            title = as_text(references.fill_in(batch.title, self.values))
+            with self._because(step):
+                results = self.run.batch(
+                    tool, lines, title=title, evidence=evidence, at_once=batch.at_once
+                )
+        except (references.Missing, InvalidArguments) as error:
+            raise _step_error(step, "InvalidArguments", str(error)) from None
+        if not results:
+            # The plan's progress is read from the task's steps, and an empty batch makes none.
+            self.run.note(f"Skipped {step.id}: its list is empty")
+        self.tagged[step.id] = [
+            {"status": line.status, "result": line.stored_result, "error": line.error}
+            for line in results
+        ]
+        return untagged(self.tagged[step.id])
+
+    def _lines_and_evidence(
+        self, step: PlanStep, batch: BatchOptions, tool: Tool[..., Any]
+    ) -> tuple[list[dict[str, Any]], list[list[File]]]:
+        """Return the arguments and the files of each line. Raises InvalidArguments and Missing."""
+        items = without_outer_tag(references.fill_in(batch.over, self.tagged))
+        if not isinstance(items, list):
+            raise InvalidArguments("what its batch goes over is not a list.")
+        lines, evidence, mistakes = [], [], defaultdict(list)
+        for number, item in enumerate(items, 1):
+            values = self.tagged | {ITEM: item}
+            try:
+                lines.append(_arguments(step, tool, values))
+                tool.signature.validate(lines[-1])
+                files = files_in(untagged(references.fill_in(batch.evidence, values)))
+                evidence.append(list(map(File.from_json, files)))
+            except (references.Missing, ValueError) as error:
+                mistakes[f"{str(error).removesuffix('.')}."].append(number)
+        if mistakes:
+            raise invalid_lines(mistakes)
+        return lines, evidence
+
+    def _because(self, step: PlanStep) -> AbstractContextManager[None]:
+        reason = references.fill_in(step.because, self.values)
+        return self.run.because(reason or self.run.blocks.reasoning)
 
     def _skip(self, step: PlanStep, reason: str) -> None:
         self.skip_notes[step.id] = f"Skipped {step.id}: {reason}"
@@ -110,6 +164,13 @@ class PlanInterpreter:
             return references.fill_in(value, self.values)
         except references.Missing:
             return None
+
+
+def _arguments(step: PlanStep, tool: Tool[..., Any], values: dict[str, Json]) -> dict[str, Any]:
+    """Return the arguments of one call. Raises InvalidArguments and Missing."""
+    args = references.fill_in(step.args, values)
+    args = {name: references.coerce_money(tool, name, arg) for name, arg in args.items()}
+    return tool.signature.read_references(args)
 
 
 def _evaluate(step: PlanStep, condition: str, values: dict[str, Json]) -> bool:

@@ -115,7 +115,10 @@ def _steps_with_ids_and_types(
         taken.add(id)
         tool = tools.get(step.tool)
         args = {name: _convert_argument(tool, name, value) for name, value in step.args.items()}
-        yield step.model_copy(update={"id": id, "args": args})
+        batch = step.batch and step.batch.model_copy(
+            update={"over": _convert_unquoted(step.batch.over)}
+        )
+        yield step.model_copy(update={"id": id, "args": args, "batch": batch})
 
 
 def _convert_argument(tool: Tool[..., Any] | None, name: str, value: Json) -> Json:

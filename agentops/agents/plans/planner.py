@@ -33,6 +33,8 @@ and give your answer. A plan is {{"steps": [...]}}, and its steps run in order. 
 - when (if wanted): a CEL condition such as invoice.status == "open"; if false, the step is skipped
 - optional (if wanted): true if the plan is to go on when the step fails
 - repeat (if wanted): {{"until": a CEL condition, "every": "30s", "at_most": 10}}
+- batch (if wanted): {{"over": "$id" of a list, "title": text}} calls the tool once for each item, \
+with one review. In args, "$item" is then the item.
 In args, "$id" is an earlier step's result and "$id.field" a part of it. "$$" is a dollar sign.
 An amount is text in CEL, so compare double(invoice.total.amount).
 A step that needs the result of a skipped step is skipped too. The tools:"""

@@ -53,7 +53,7 @@ def for_proposed_plan(plan: Json) -> Progress:
 
 def for_task(task: Task) -> Progress | None:
     """Return the progress of the task's latest plan. None if it has none, or has been pruned."""
-    if task.pruned_at:
+    if task.pruned_at or task.line_number:
         return None
     steps = task.steps.order_by("position")
     if task.workflow == workflow.NAME:

@@ -45,6 +45,12 @@ def has_references(value: Json) -> bool:
     return any(find_all(value))
 
 
+def whole_path(value: Json) -> Path | None:
+    """Return what the value refers to, if all of it is one reference."""
+    whole = isinstance(value, str) and value != DOLLAR_SIGN and REFERENCE.fullmatch(value)
+    return _matched_path(whole) if whole else None
+
+
 def fill_in(value: Json, values: Mapping[str, Json]) -> Json:
     """Return the value with its references replaced from `values`. Raises Missing.
 
@@ -57,9 +63,8 @@ def fill_in(value: Json, values: Mapping[str, Json]) -> Json:
         return [fill_in(item, values) for item in value]
     if not isinstance(value, str):
         return value
-    whole = REFERENCE.fullmatch(value)
-    if whole and value != DOLLAR_SIGN:
-        return _look_up(_matched_path(whole), values)
+    if path := whole_path(value):
+        return _look_up(path, values)
 
     def replacement(match: re.Match[str]) -> str:
         if match[0] == DOLLAR_SIGN:

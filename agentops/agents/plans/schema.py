@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from agentops.agents.plans import references
 from agentops.guards.policy import fields
 from agentops.guards.policy.conditions import Condition
+from agentops.sdk.batches import DEFAULT_AT_ONCE, MAX_AT_ONCE
 from agentops.sdk.values import Json
 from agentops.sdk.yaml_reader import StrictModel, Unquoted
 
@@ -16,6 +17,8 @@ MAX_STEPS = 200
 MAX_REPEATS = 1000
 # The name by which references and conditions read the task's input.
 INPUT = "input"
+# The name by which a batch step reads the item that a line is made from.
+ITEM = "item"
 
 
 def _validate_condition(source: str) -> str:
@@ -62,8 +65,18 @@ class Repeat(StrictModel):
         return fields.length(self.every)
 
 
+class BatchOptions(StrictModel):
+    """Calls a step's tool once for each item of a list, with one review of all the calls."""
+
+    over: Json
+    title: Annotated[Text, Field(max_length=200)] = ""
+    # A reference to each line's file or files.
+    evidence: Json = None
+    at_once: Annotated[int, Field(ge=1, le=MAX_AT_ONCE)] = DEFAULT_AT_ONCE
+
+
 class PlanStep(StrictModel):
-    """One call of a tool in a plan."""
+    """One call of a tool in a plan, or one batch of them."""
 
     id: Annotated[Text, Field(max_length=100)] = ""
     tool: Annotated[str, Field(min_length=1)]
@@ -71,6 +84,7 @@ class PlanStep(StrictModel):
     when: Cel = ""
     optional: bool = False
     repeat: Repeat | None = None
+    batch: BatchOptions | None = None
     because: Annotated[Text, Field(max_length=2000)] = ""
 
     def __str__(self) -> str:
@@ -88,6 +102,9 @@ class PlanStep(StrictModel):
     def needs(self) -> set[str]:
         """The ids of the earlier steps whose results it uses."""
         names = {path[0] for _, path in references.find_all([self.args, self.because])}
+        if batch := self.batch:
+            of_batch = references.find_all([batch.over, batch.title, batch.evidence])
+            names = (names | {path[0] for _, path in of_batch}) - {ITEM}
         if self.when:
             names.update(Condition(self.when).names)
         if self.repeat:

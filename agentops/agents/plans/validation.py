@@ -18,7 +18,7 @@ from pydantic import PydanticUserError
 
 from agentops.agents.plans import references
 from agentops.agents.plans.references import PATH, Path
-from agentops.agents.plans.schema import INPUT, Plan, PlanStep
+from agentops.agents.plans.schema import INPUT, ITEM, BatchOptions, Plan, PlanStep
 from agentops.guards.policy.conditions import Condition
 from agentops.sdk.errors import suggest, why_invalid
 from agentops.sdk.tools import Tool
@@ -90,14 +90,40 @@ class PlanValidator:
             yield ("tool",), f"there is no tool {name!r}. {suggest(name, self.tools)}"
         else:
             yield from self._check_arguments(step, tool)
-        yield from self._check_references(step.args, ("args",))
+        if step.batch:
+            yield from self._check_batch(step, step.batch)
+        else:
+            yield from self._check_references(step.args, ("args",))
         yield from self._check_references(step.because, ("because",))
         if step.when:
             yield from self._check_condition(step.when, ("when",))
-        self.schemas.setdefault(step.id, result_schema(tool) if tool else {})
+        result = result_schema(tool) if tool else {}
+        self.schemas.setdefault(step.id, _schema_of_lines(result) if step.batch else result)
         # Unlike `when`, `until` may read the step's own result.
         if step.repeat:
             yield from self._check_condition(step.repeat.until, ("repeat", "until"))
+
+    def _check_batch(self, step: PlanStep, batch: BatchOptions) -> Iterator[Mistake]:
+        if step.repeat:
+            yield ("repeat",), "a step cannot have both batch and repeat."
+        if any(each.id == ITEM for each in self.plan.steps):
+            yield ("batch",), f"in a plan with a batch, no step can have the id {ITEM!r}."
+            return
+        yield from self._check_references(batch.over, ("batch", "over"))
+        yield from self._check_references(batch.title, ("batch", "title"))
+        self.schemas[ITEM] = {}
+        if path := references.whole_path(batch.over):
+            with suppress(LookupError):
+                schema = self._schema_at(path)
+                if schema.get("type") not in (None, "array"):
+                    yield ("batch", "over"), f"{'.'.join(path)} is not a list."
+                definitions = {"$defs": self.schemas[path[0]].get("$defs", {})}
+                self.schemas[ITEM] = (schema.get("items") or {}) | definitions
+        elif not isinstance(batch.over, list):
+            yield ("batch", "over"), "give a list, or a reference to one such as $invoices."
+        yield from self._check_references(step.args, ("args",))
+        yield from self._check_references(batch.evidence, ("batch", "evidence"))
+        del self.schemas[ITEM]
 
     def _check_arguments(self, step: PlanStep, tool: Tool[..., Any]) -> Iterator[Mistake]:
         signature = tool.signature
@@ -204,6 +230,12 @@ def result_schema(tool: Tool[..., Any]) -> Json:
             by_alias=False, mode="serialization"
         )
     return {}
+
+
+def _schema_of_lines(result: Json) -> Json:
+    """Return the JSON schema of a batch's result, given that of its tool's."""
+    fields = {"status": {"type": "string"}, "result": result, "error": {}}
+    return {"type": "array", "items": {"properties": fields}, "$defs": result.get("$defs", {})}
 
 
 def _resolve_schema(schema: Json, root: Json) -> Json:

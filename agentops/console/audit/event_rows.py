@@ -88,6 +88,11 @@ class EventRow:
         return self.event.action.startswith("approval.") and "decision" in self.event.body
 
     @property
+    def subject(self) -> str:
+        """What a decision was about, to follow "with"."""
+        return "this batch" if self.event.text("kind") == "batch" else "this call"
+
+    @property
     def comment(self) -> str:
         """What the person who did it wrote. The reason for a change belongs to its proposer."""
         is_of_the_request = self.event.action.startswith("approval.") and (

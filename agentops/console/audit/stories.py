@@ -6,6 +6,7 @@ that have been checked, so changing that list cannot change a story or a task's 
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
@@ -19,6 +20,7 @@ from agentops.web.action_rows import ActionRow
 from audit import search, tallies, tree
 from audit.actions import folding, linking, outcomes
 from audit.evidence import Evidence
+from audit.format.evidence import as_task
 from audit.format.leaves import Record
 from audit.leaf_checks import CheckedLeaf
 from audit.models import READABLE_TIMES, ActionEvent, ActionKind, Event
@@ -52,6 +54,18 @@ class Story:
     def payee(self) -> Json:
         arguments = self.final_form.mapping("input")
         return arguments[name] if (name := payee_argument(arguments)) else None
+
+    @cached_property
+    def batch_review(self) -> int | None:
+        """If the call is a line of a batch, the id of the event that asked for that review."""
+        if not self.final_form.text("line"):
+            return None
+        first = Event.objects.filter(task=self.row.action.task, action=tallies.FIRST_EVENT).first()
+        parent = first and as_task(first.body.get("parent"))
+        asked = Event.objects.filter(task=parent, action="approval.requested") if parent else ()
+        return next(
+            (e.pk for e in asked if first and e.text("approval") == first.text("batch")), None
+        )
 
     @property
     def has_several_calls(self) -> bool:

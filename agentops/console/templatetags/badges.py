@@ -12,7 +12,17 @@ from lucide.templatetags.lucide import lucide
 
 from agentops.console.audit.event_rows import Proof
 from agentops.tasks.call_states import CallState
-from agentops.tasks.models import State, Step, StepKind, StepStatus, Task, Trait, WaitingFor
+from agentops.tasks.models import (
+    Flag,
+    LineStatus,
+    State,
+    Step,
+    StepKind,
+    StepStatus,
+    Task,
+    Trait,
+    WaitingFor,
+)
 from approvals.kinds import Choice
 from approvals.models import Approval, Status
 from audit.models import Outcome
@@ -55,6 +65,7 @@ CALL_LOOKS = {
 # The same for the outcomes of the trail's actions that are no state of a call.
 OUTCOME_LOOKS: dict[str, tuple[str, str]] = {
     Outcome.WAITING: ("attention", "user"),
+    Outcome.APPROVED: ("ok", "check"),
     Outcome.DOUBLED: ("danger", "triangle-alert"),
     Outcome.REJECTED: ("danger", "circle-x"),
     Outcome.SENT_BACK: ("neutral", "corner-up-left"),
@@ -64,6 +75,19 @@ OUTCOME_LOOKS: dict[str, tuple[str, str]] = {
     Outcome.ANSWERED: ("neutral", "message-square"),
     Outcome.FAILED: ("danger", "circle-x"),
 }
+LINE_LOOKS = {
+    LineStatus.PENDING: ("attention", "user"),
+    LineStatus.APPROVED: ("neutral", "clock"),
+    LineStatus.RUNNING: ("active", "play"),
+    LineStatus.SUCCEEDED: ("ok", "check"),
+    LineStatus.FAILED: ("danger", "circle-x"),
+    LineStatus.DROPPED: ("neutral", "ban"),
+    LineStatus.REJECTED: ("danger", "circle-x"),
+    LineStatus.DENIED: ("danger", "shield-x"),
+    LineStatus.EXPIRED: ("neutral", "timer-off"),
+}
+# The flags that most often mean a wrong payment. The others only ask for a look.
+GRAVE_FLAGS = (Flag.DENIED, Flag.REPEATED, Flag.MADE_BEFORE, Flag.BANK_DETAILS)
 PROOF_LOOKS = {
     Proof.VERIFIED: ("ok", "check", "Verified"),
     Proof.SEALED: ("neutral", "lock", "Sealed"),
@@ -142,6 +166,20 @@ def call_badge(state: CallState) -> SafeString:
     return format_html(
         '<span data-call-state="{}">{}</span>', state.value, _badge(colour, icon_name, state.label)
     )
+
+
+@register.simple_tag
+def line_badge(standing: CallState | LineStatus) -> SafeString:
+    looks = CALL_LOOKS[standing] if isinstance(standing, CallState) else LINE_LOOKS[standing]
+    drawn = _badge(looks[0], looks[1], str(standing.label))
+    return format_html('<span data-standing="{}">{}</span>', standing.value, drawn)
+
+
+@register.simple_tag
+def flag_badge(name: str) -> SafeString:
+    flag = Flag(name)
+    colour = "danger" if flag in GRAVE_FLAGS else "attention"
+    return format_html('<span data-flag="{}">{}</span>', name, _badge(colour, "flag", flag.label))
 
 
 @register.simple_tag

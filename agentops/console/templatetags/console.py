@@ -12,6 +12,7 @@ from django.utils.safestring import SafeString
 
 from agentops.console import rows, value_display
 from agentops.console.charts import Bar
+from agentops.guards import invisible_characters
 from agentops.guards.limits import format_quantity
 from agentops.sdk import registry
 from agentops.sdk.durations import format_duration
@@ -20,7 +21,7 @@ from agentops.sdk.values import Json, as_text
 from agentops.tasks import call_states, plain_words
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Task
-from agentops.web import event_sentences, invisible_characters
+from agentops.web import event_sentences
 from approvals.models import Approval, Decision
 from audit.actions.folding import summary_of
 from audit.models import Event

@@ -16,30 +16,25 @@ from django.urls import reverse
 
 from agentops.accounts import available_checkers
 from agentops.accounts.callers import Caller
-from agentops.console import decision_forms, request_page, rows, unsent_forms
+from agentops.console import decision_forms, request_page, unsent_forms
 from agentops.console.argument_forms import ArgumentsForm
 from agentops.console.decorators import staff_page
 from agentops.console.filters import ApprovalFilter
 from agentops.console.forms import NeedsAcceptance
+from agentops.console.views import batches
 from agentops.exceptions import Conflict, explain
 from agentops.tasks import consequences, selectors
 from agentops.tasks.models import Task
 from agentops.tasks.plain_words import plain_summary
 from agentops.web import as_shown, circumstances
 from approvals import kinds
-from approvals.checkers import absent_person, checkable_by, may_object, may_recall, why_not
+from approvals.checkers import absent_person, may_object, may_recall, why_not
 from approvals.decisions import is_recallable
 from approvals.kinds import MAX_COMMENT_CHARS, Choice, Kind
 from approvals.models import Approval, Status
 from audit.visibility import ALL_TEAMS
 
 CHECKERS_SHOWN = 10
-HTTP_STATUS_BY_ERROR = {
-    ValidationError: 422,
-    NeedsAcceptance: 422,
-    PermissionDenied: 403,
-    Conflict: 409,
-}
 
 
 @staff_page("GET", "POST", not_done="Nothing was decided.")
@@ -49,6 +44,8 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     pending = selectors.listed_approvals(caller).filter(status=Status.PENDING)
     filters = ApprovalFilter(request.GET, pending.prefetch_related(None))
     task = selectors.visible_tasks(caller).get(pk=approval.task) if approval.task else None
+    if approval.is_batch:
+        return batches.show_or_decide(request, caller, approval, filters)
     if request.method == "GET":
         return _render(request, caller, approval, task, filters)
     try:
@@ -113,7 +110,7 @@ def _render(
         "shown": as_shown.signed_field(approval, on_page),
     }
     if refusal or not approval.is_pending:
-        context |= _onward(caller, approval, filters)
+        context |= request_page.onward(caller, approval, filters)
     elif approval.kind == Kind.CALL:
         context["shortage_after_edit"] = available_checkers.describe_shortage(
             approval.role,
@@ -131,18 +128,4 @@ def _render(
             context["release"] = on_page.release or consequences.preview_release(
                 caller.visible_teams
             )
-    return render(
-        request, template, context, status=HTTP_STATUS_BY_ERROR[type(error)] if error else 200
-    )
-
-
-def _onward(caller: Caller, approval: Approval, filters: ApprovalFilter) -> dict[str, object]:
-    """Return the next request that the caller can decide, and how many there are.
-
-    The inbox's filters are kept, so that a checker can clear one batch at a time.
-    """
-    mine = rows.with_urgency(filters.qs.filter(checkable_by(caller.checker))).order_by("urgency")
-    own_place = rows.with_urgency(Approval.objects.filter(pk=approval.pk)).values("urgency")
-    # Later ones come first, so that a request that they skipped does not keep returning.
-    following = mine.filter(urgency__gte=own_place).first() or mine.first()
-    return {"next_request": following, "remaining": mine.count()}
+    return render(request, template, context, status=decision_forms.http_status(error))

@@ -41,7 +41,9 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
         "open_breakers": [
             each for each in summaries.breaker_summaries(caller.listed_teams) if each.reasons
         ],
-        "latest": rows.for_tasks(tasks.order_by("-created_at")[:ROWS_SHOWN]),
+        "latest": rows.for_tasks(
+            tasks.filter(line_number=None).order_by("-created_at")[:ROWS_SHOWN]
+        ),
         "chosen": chosen,
         "ranges": RANGES,
         "workflows": workflow_choices(caller, chosen["workflow"]),

@@ -16,9 +16,16 @@ from agentops.console.pagination import paginate
 from agentops.console.value_display import label_and_help
 from agentops.db.pagination import MAX_LIMIT
 from agentops.sdk import registry
-from agentops.tasks import actions, call_descriptions, consequences, model_usage, selectors
+from agentops.tasks import (
+    actions,
+    batch_progress,
+    call_descriptions,
+    consequences,
+    model_usage,
+    selectors,
+)
 from agentops.tasks.actions import Action
-from agentops.tasks.models import LARGE_FIELDS, State, Task
+from agentops.tasks.models import LARGE_FIELDS, Line, State, Task
 from approvals.models import Approval, Status
 from audit.now import Now
 
@@ -59,14 +66,17 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Show a task: where it and its calls stand, and the timeline of its latest steps."""
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
     page = paginate(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
-    children = selectors.visible_tasks(caller).filter(parent=task).defer(*LARGE_FIELDS)
+    children = selectors.visible_tasks(caller).filter(parent=task, line_number=None)
+    children = children.defer(*LARGE_FIELDS)
     approvals = Approval.objects.filter(task=task.pk)
     available = actions.available(caller, task)
     calls = call_descriptions.of_family(task)
-    workflow = registry.workflows.get(task.workflow)
+    workflow = None if task.line_number else registry.workflows.get(task.workflow)
     context = {
         "task": task,
         "calls": calls,
+        "batches": batch_progress.of_tasks([task]),
+        "line": Line.objects.filter(task=task).select_related("batch").first(),
         "note": rows.task_note(task, [call for call in calls.calls if call.task == task.pk]),
         "description": workflow.description if workflow else "",
         "input": [

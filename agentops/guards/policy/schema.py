@@ -77,6 +77,15 @@ class Rule(StrictModel):
     risk: Annotated[Literal["low", "medium", "high"], ANY_CASE] = "medium"
     timeout: Length = DEFAULT_TIMEOUT
     undo_window: Duration = timedelta()
+    # Whether its conditions on the amount are also applied to the total of a batch.
+    batch_total: bool = True
+
+    @property
+    def is_for_totals(self) -> bool:
+        """Whether a batch's total may meet it where no line does."""
+        names_amount = self.match.when and "amount" in self.match.when.names
+        is_on_amounts = bool(self.match.amount_over or names_amount)
+        return self.batch_total and is_on_amounts and self.then != "allow"
 
     @property
     def terms(self) -> Terms:
@@ -86,7 +95,7 @@ class Rule(StrictModel):
 
     @model_validator(mode="after")
     def _terms_are_for_reviews(self) -> Self:
-        terms = self.model_fields_set - {"name", "match", "then", "reason"}
+        terms = self.model_fields_set - {"name", "match", "then", "reason", "batch_total"}
         if self.then != "review" and terms:
             raise ValueError(f"{min(terms)} goes only with `then: review`")
         if self.then == "allow" and self.reason:
@@ -114,6 +123,8 @@ class Limit(StrictModel):
     per: Annotated[timedelta | None, from_text(_read_per)] = None
     by: Annotated[str, from_text(_read_by)] = "all"
     over: Annotated[Literal["review", "wait", "deny"], ANY_CASE] = "review"
+    # For a limit on a single call: whether a batch's total is held to it too.
+    batch_total: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -132,6 +143,8 @@ class Limit(StrictModel):
             raise ValueError("concurrent counts calls at once, so it takes no per")
         if ("amount" in given and "per" not in given) or ("calls" in given and not self.per):
             raise ValueError("give it a per: day, 30d, or for an amount, call")
+        if "batch_total" in given and (self.per or not self.amount):
+            raise ValueError("batch_total goes only with `per: call`")
         return self
 
 

@@ -1,6 +1,16 @@
 """The tables of tasks. A `Task` has many `Step`s, and a step has many `Attempt`s."""
 
 from agentops.tasks.models.background import Heartbeat, JobFailure, Schedule
+from agentops.tasks.models.batch import (
+    IS_KEPT,
+    NOT_STARTED,
+    OPEN_LINES,
+    Batch,
+    DropList,
+    Flag,
+    Line,
+    LineStatus,
+)
 from agentops.tasks.models.delivery import Delivery
 from agentops.tasks.models.last_good import LastGood
 from agentops.tasks.models.reservation import Repeat, Reservation
@@ -29,15 +39,23 @@ from agentops.tasks.models.task import (
 __all__ = [
     "BLOCKING_ERRORS",
     "FINAL",
+    "IS_KEPT",
     "LARGE_FIELDS",
+    "NOT_STARTED",
+    "OPEN_LINES",
     "SUMMED",
     "Attempt",
+    "Batch",
     "Delivery",
+    "DropList",
     "Ending",
     "ErrorKind",
+    "Flag",
     "Heartbeat",
     "JobFailure",
     "LastGood",
+    "Line",
+    "LineStatus",
     "Outcome",
     "Repeat",
     "Reservation",

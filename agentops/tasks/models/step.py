@@ -85,6 +85,8 @@ class Step(models.Model):
     summary = AnyText()
     reasoning = AnyText(default="")
     confidence = models.FloatField(null=True)
+    # The JSON of each file that its reviewers are shown.
+    evidence = AnyJson(default=list, db_default=models.Value("[]", models.TextField()))
     # How often reviewers have changed its input, and those whom that has made its makers.
     edits = models.IntegerField(default=0, db_default=0)
     makers = ArrayField(models.BigIntegerField(), default=list, db_default=[])
@@ -155,6 +157,14 @@ class Step(models.Model):
     @property
     def spawns(self) -> bool:
         return self.tool == "run.spawn"
+
+    @property
+    def is_batch(self) -> bool:
+        return self.tool == "run.batch"
+
+    @property
+    def starts_children(self) -> bool:
+        return self.spawns or self.is_batch
 
     @property
     def begins_a_call(self) -> bool:

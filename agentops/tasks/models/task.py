@@ -115,6 +115,9 @@ class Task(models.Model):
     lineage = models.JSONField(default=dict)
     # The position of the parent's step that spawned it.
     spawned_at = models.IntegerField(null=True)
+    # Set if it is a line of its parent's batch. It then has its parent's workflow, but makes only
+    # that line's call, whose arguments are its input.
+    line_number = models.IntegerField(null=True)
     rerun_of = models.OneToOneField("self", models.PROTECT, null=True, related_name="rerun")
     # The moment that a schedule started it for, and that schedule's last completed task.
     slot = models.DateTimeField(null=True)
@@ -177,8 +180,12 @@ class Task(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["created_at", "id"], name="task_by_age"),
-            # With the team in it, the task list's tabs are counted from this index alone.
-            models.Index(fields=["state", "created_at"], include=["team"], name="task_by_state"),
+            # With these two in it, the task list's tabs are counted from this index alone.
+            models.Index(
+                fields=["state", "created_at"],
+                include=["team", "line_number"],
+                name="task_by_state",
+            ),
             models.Index(fields=["team", "created_at"], name="task_by_team"),
             models.Index(fields=["workflow", "created_at"], name="task_by_workflow"),
             # The health figures read only this, in half the time that the rows would take.
@@ -334,10 +341,13 @@ class Task(models.Model):
             self.stumble()
 
 
-def lock_task(task_id: UUID) -> Task:
+def lock_task(task_id: UUID, *, is_brief: bool = False) -> Task:
     """Lock a task's row until the transaction ends, and return the task.
 
     Whoever changes a task, its steps or its approvals takes this lock first. Only
     `optimistic_writes.write` does not: it notices a write of the row, but not a mere lock.
+
+    `is_brief` leaves the large columns unread, for a parent that each of many children locks.
     """
-    return Task.objects.select_for_update(no_key=True).get(pk=task_id)
+    tasks = Task.objects.defer(*LARGE_FIELDS, "known_secrets") if is_brief else Task.objects
+    return tasks.select_for_update(no_key=True).get(pk=task_id)

@@ -9,7 +9,8 @@ from agentops.accounts.callers import THE_SERVER
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand, json_argument
 from agentops.commands.task_progress import progress_lines
-from agentops.tasks import actions, call_descriptions, rerun, sent_events
+from agentops.engine.batches import decisions as batch_decisions
+from agentops.tasks import actions, batch_progress, call_descriptions, rerun, sent_events
 from agentops.tasks.models import State, Task
 from audit.query import id_range
 
@@ -18,6 +19,7 @@ VERBS = {
     "pause": "start no further attempt, in it or in its children",
     "resume": "let it go on",
     "cancel": "stop it, and undo what it has done",
+    "stop-batch": "send no further line of its batch, and let the task go on",
     "rerun": "run a failed task again from the failed step, and print the new id",
     "send": "send it an event",
 }
@@ -45,7 +47,7 @@ class Command(AgentOpsCommand):
         if verb == "show":
             self._show(task)
             return
-        if verb in ("rerun", "send"):
+        if verb in ("rerun", "send", "stop-batch"):
             # The apps declare which arguments are secret, and the trail has to mask those.
             load_apps()
         match verb:
@@ -58,6 +60,11 @@ class Command(AgentOpsCommand):
             case "cancel":
                 actions.cancel(THE_SERVER, task.pk, reason, undo=not options["no_rollback"])
                 self.say(f"{task} is being cancelled.")
+            case "stop-batch":
+                if (batch := task.batches.filter(finished_at=None).first()) is None:
+                    raise CommandError(f"{task} has no batch under way.")
+                count = batch_decisions.stop(THE_SERVER, batch, reason)
+                self.say(f"Lines stopped: {count:,}. An attempt that is in flight runs to its end.")
             case "pause":
                 actions.pause(THE_SERVER, task.pk, reason)
                 self.say(f"{task} is paused. An attempt that is in flight runs to its end.")
@@ -73,6 +80,8 @@ class Command(AgentOpsCommand):
             self.say(f"Team: {task.team}")
         for line in progress_lines(task):
             self.say(line)
+        for progress in batch_progress.of_tasks([task]):
+            self.say(f"Batch: {progress}")
         for call in call_descriptions.of_family(task).calls:
             self.say(f"Call: {call}")
         if task.state == State.COMPLETED:

@@ -1,0 +1,189 @@
+"""The page of a batch: reviewing it, and afterwards following its lines.
+
+It has the address of any other request, so `approvals.detail` hands over to `show_or_decide`.
+"""
+
+from uuid import UUID
+
+from django.contrib import messages
+from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.http import content_disposition_header
+
+from agentops.accounts import available_checkers
+from agentops.accounts.callers import Caller
+from agentops.console import decision_forms, request_page, unsent_forms
+from agentops.console.batch_review import Review
+from agentops.console.batch_table import LineTable
+from agentops.console.decorators import staff_page
+from agentops.console.filters import ApprovalFilter
+from agentops.console.forms import read_textarea
+from agentops.engine import decisions
+from agentops.engine.batches import decisions as batch_decisions
+from agentops.exceptions import Conflict, explain
+from agentops.guards import batch_totals
+from agentops.guards.policy import versions
+from agentops.tasks import batch_progress, selectors
+from agentops.tasks.models import IS_KEPT, OPEN_LINES, Batch, lock_task
+from agentops.tasks.plain_words import plain
+from agentops.web import as_shown, batch_exceptions, circumstances
+from approvals import tranches
+from approvals.checkers import why_not
+from approvals.kinds import MAX_COMMENT_CHARS, Choice
+from approvals.models import Approval
+
+CHECKERS_SHOWN = 10
+HAS_CHANGED = (
+    "Nothing was decided. The lines that you would approve have changed since the page was drawn, "
+    "perhaps in another tab. Check the totals, and approve again."
+)
+
+
+def show_or_decide(
+    request: HttpRequest, caller: Caller, approval: Approval, filters: ApprovalFilter
+) -> HttpResponse:
+    """Show the batch, or record the posted decision."""
+    error = None
+    if request.method == "POST":
+        try:
+            messages.success(request, _decide(request, caller, approval))
+            return redirect(reverse("approval", args=[approval.pk]) + filters.query_string)
+        except (ValidationError, PermissionDenied, Conflict) as refusal:
+            error = refusal
+    review = _review(caller, approval.pk)
+    context = _context(request, caller, review) | {
+        "filters": filters,
+        "problem": explain(error) if error else "",
+    }
+    if not review.tranches:
+        context |= request_page.onward(caller, approval, filters)
+    return render(request, "batches/detail.html", context, status=decision_forms.http_status(error))
+
+
+@staff_page("POST", not_done="No line was marked.")
+def mark(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    """Mark one line to be dropped, or all that pass the table's filters. Or take that back."""
+    review = _review(caller, id)
+    action, _, which = request.POST.get("mark", "").partition(" ")
+    if action not in ("drop", "keep") or not (which == "all" or which.isdecimal()):
+        raise BadRequest("Say which lines to drop or to keep.")
+    lines = _table(request, review).lines() if which == "all" else review.batch.lines.all()
+    lines = lines if which == "all" else lines.filter(number=int(which[:9]))
+    if numbers := list(lines.filter(review.is_mine).values_list("number", flat=True)):
+        review.mark(numbers, to_drop=action == "drop")
+    elif not request.htmx:  # type: ignore[attr-defined]
+        messages.error(request, "No line was marked, because none of those is yours to decide now.")
+    place = "lines" if which == "all" else f"line-{which[:9]}"
+    return redirect(reverse("approval", args=[id], query=request.GET, fragment=place))
+
+
+@staff_page("POST", not_done="The batch was not stopped.")
+def stop(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    """Keep the lines that have not been sent from being sent."""
+    batch, page = selectors.visible_batch(caller, id), reverse("approval", args=[id])
+    try:
+        batch_decisions.stop(caller, batch, read_textarea(request.POST, "reason"))
+    except (ValidationError, PermissionDenied, Conflict) as error:
+        return unsent_forms.send_back(request, f"Not stopped. {explain(error)}", page)
+    messages.success(request, "Stopped. No further line is sent. Any in flight runs to its end.")
+    return redirect(page)
+
+
+@staff_page("GET")
+def download(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    """Give the lines that pass the table's filters as CSV."""
+    lines = _table(request, _review(caller, id)).as_csv()
+    disposition = content_disposition_header(True, f"batch-{str(id)[:8]}.csv") or ""
+    headers = {"Content-Disposition": disposition}
+    return HttpResponse(lines, content_type="text/csv; charset=utf-8", headers=headers)
+
+
+def _review(caller: Caller, id: UUID) -> Review:
+    batch = selectors.visible_batch(caller, id)
+    return Review(caller, selectors.visible_approvals(caller).get(pk=id), batch)
+
+
+def _table(request: HttpRequest, review: Review) -> LineTable:
+    return LineTable(request.GET, review.batch, is_mine=review.is_mine, is_marked=review.is_marked)
+
+
+@transaction.atomic
+def _decide(request: HttpRequest, caller: Caller, approval: Approval) -> str:
+    """Record the posted decision, and return what to tell the checker."""
+    posted, choice = request.POST, request.POST.get("decision", "")
+    shown = as_shown.record(approval, as_shown.Place.PAGE, posted.get("shown", ""))
+    # From here on, no other decision can change which lines this one is about.
+    lock_task(Batch.objects.get(pk=approval.pk).task_id, is_brief=True)
+    review, is_approval = _review(caller, approval.pk), choice == Choice.APPROVE
+    is_same_request = review.tranches and posted.get("digest") == review.approval.digest
+    if is_approval and is_same_request and posted.get("version") != review.version:
+        raise Conflict(HAS_CHANGED)
+    lines = batch_decisions.lines_in(review.batch, review.decidable(choice))
+    tally = batch_progress.tally(lines.exclude(review.is_marked) if is_approval else lines)
+    decided = decisions.decide(
+        caller,
+        review.approval,
+        choice,
+        digest=posted.get("digest", ""),
+        comment=read_textarea(posted, "comment"),
+        drop=review.marked if is_approval else (),
+        shown=shown,
+    )
+    if not is_approval:
+        return f"{'Recalled' if choice == Choice.RECALL else 'Rejected'}: {tally}."
+    parts = {
+        f"Your approval is counted for {tally}.": tally.count,
+        f"Lines dropped: {len(review.marked):,}.": review.marked,
+        "More approvals are needed.": decided.is_pending,
+    }
+    return " ".join(text for text, applies in parts.items() if applies)
+
+
+def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, object]:
+    approval, batch, lines = review.approval, review.batch, review.unmarked_lines
+    table, flagged = _table(request, review), batch_exceptions.by_flag(batch)
+    page = table.page()
+    context: dict[str, object] = {
+        "approval": approval,
+        "batch": batch,
+        "task": batch.task,
+        "review": review,
+        "kept": batch_progress.tally(lines.filter(IS_KEPT)),
+        "marked": batch_progress.tally(batch.lines.filter(review.is_marked)),
+        "progress": batch_progress.of_batch(batch),
+        "flagged": flagged,
+        "table": table,
+        "page": page,
+        "rows": table.rows(list(page)),
+        "matching": batch_progress.tally(table.lines()),
+        "mine_among_them": table.lines().filter(review.is_mine).count(),
+        "marked_among_them": table.lines().filter(review.is_marked).count(),
+        "to_reject": _tally_for(review, Choice.REJECT),
+        "to_recall": _tally_for(review, Choice.RECALL),
+        "to_stop": batch_progress.tally(batch.lines.filter(status__in=OPEN_LINES, stopped_as="")),
+        "may_stop": batch_decisions.may_stop(caller, batch),
+        "max_comment": MAX_COMMENT_CHARS,
+    }
+    if not approval.is_pending:
+        return context
+    total = batch_totals.judge(versions.current().policy, batch, lines)
+    on_page = circumstances.of_batch(batch, total, flagged)
+    return context | {
+        "reasons": list(map(plain, total.reasons)),
+        "denials": list(map(plain, total.denials)),
+        "circumstances": on_page,
+        "shown": as_shown.signed_field(approval, on_page),
+        "is_being_judged": batch_decisions.is_being_judged(batch),
+        "to_approve": batch_progress.tally(lines.filter(review.is_mine)),
+        "refusal": why_not(approval, caller.checker),
+        "absent": tranches.absent_person_in(review.tranches, caller.checker),
+        "checkers": available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN],
+        "shortage": available_checkers.describe_shortage_for(approval),
+    }
+
+
+def _tally_for(review: Review, choice: str) -> batch_progress.Tally:
+    return batch_progress.tally(batch_decisions.lines_in(review.batch, review.decidable(choice)))

@@ -1,0 +1,187 @@
+"""Records what people decide about a batch, and what its deadline does.
+
+A decision applies to the lines that are that person's to decide now. Like any other, it runs in the
+web process, and only wakes the batch's task.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+
+from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
+from agentops.engine import approvals
+from agentops.engine.batches import dispatch, events, review
+from agentops.exceptions import Conflict
+from agentops.guards import batch_totals
+from agentops.guards.policy import versions
+from agentops.sdk.batches import name_lines
+from agentops.sdk.values import Json
+from agentops.tasks import actions, audit_events, batch_progress
+from agentops.tasks.models import (
+    OPEN_LINES,
+    Batch,
+    DropList,
+    Ending,
+    Line,
+    LineStatus,
+    Task,
+    lock_task,
+)
+from agentops.tasks.queue import wake
+from approvals import requests, tranches
+from approvals.checkers import Checker
+from approvals.kinds import Choice
+from approvals.models import Approval, Decision, Status, Tranche
+from approvals.terms import Risk
+from audit.actors import SYSTEM
+
+BEING_JUDGED = "The batch is being checked against the policy again. Try once that is done."
+
+
+def decide(
+    task: Task,
+    approval: Approval,
+    checker: Checker,
+    choice: str,
+    *,
+    digest: str,
+    comment: str,
+    drop: Collection[int],
+    shown: Mapping[str, Json] | None,
+) -> Approval:
+    """Record a decision on the batch of a locked task, and return its request as it then stands."""
+    approval, batch = requests.lock(approval.pk), task.batches.get(pk=approval.pk)
+    comment = comment.strip()
+    theirs = tranches.require_decidable(approval, checker, choice, digest, comment)
+    decision = tranches.store_decision(approval, theirs, checker, choice, comment)
+    details: dict[str, Any] = {"decision": choice, "decided_under": digest}
+    details |= audit_events.redacted(task, {"comment": comment})
+    details |= {"shown": shown} if shown else {}
+    details |= {"deputy_for": decision.deputy_for.username} if decision.deputy_for else {}
+    groups_before = tranches.waiting_groups(approval)
+    if choice == Choice.APPROVE:
+        details |= _approve(batch, approval, theirs, checker, decision, drop)
+    else:
+        details |= _turn_down(batch, theirs, decision)
+    tranches.record_decision(approval, checker, choice, groups_before, details)
+    DropList.objects.filter(batch=batch, user=checker.id).delete()
+    wake(task)
+    return approval
+
+
+def lines_in(batch: Batch, theirs: list[Tranche]) -> QuerySet[Line]:
+    """Return the lines that a decision on these tranches applies to."""
+    return batch.lines.filter(tranche__in=theirs, status__in=OPEN_LINES, stopped_as="")
+
+
+def is_being_judged(batch: Batch) -> bool:
+    """Whether the batch's tranches may be out of date, so that it cannot be approved yet."""
+    return batch.policy_version != versions.current().number
+
+
+@transaction.atomic
+def stop(caller: Caller, batch: Batch, reason: str = "") -> int:
+    """Keep every line that has not been sent from being sent. Returns how many were still open."""
+    task = batch.task = lock_task(batch.task_id)
+    if not may_stop(caller, batch):
+        raise PermissionDenied("Only an operator, a maker or a checker of a batch can stop it.")
+    reason = clean_reason(reason, required=False)
+    why = describe_action("Stopped", caller, reason)
+    if not (count := dispatch.stop_lines(batch.lines.all(), LineStatus.DROPPED, why)):
+        raise Conflict("No line of this batch is left to stop.")
+    body = audit_events.redacted(task, {"reason": reason}) | {"count": count}
+    events.record(batch, "batch.stopped", body, caller.actor)
+    if approval := Approval.objects.filter(pk=batch.pk).first():
+        tranches.close(tranches.pending(approval), Status.WITHDRAWN)
+        tranches.update_request(requests.lock(approval.pk), Status.WITHDRAWN, SYSTEM)
+    wake(task)
+    return count
+
+
+def may_stop(caller: Caller, batch: Batch) -> bool:
+    """Whether the caller operates the batch's team, or has a part in the batch."""
+    if caller.may(Permission.OPERATE) and batch.task.team in caller.own_teams:
+        return True
+    approval = Approval.objects.filter(pk=batch.pk).first()
+    return bool(approval and caller.user and tranches.has_a_part(approval, caller.checker))
+
+
+def expire(task: Task, approval: Approval) -> None:
+    """End the lines whose deadline has passed. The task and the request are locked."""
+    batch, expired = task.batches.get(pk=approval.pk), tranches.expired(approval)
+    why = f"Expired: {approvals.NOBODY_DECIDED}"
+    count = dispatch.stop_lines(lines_in(batch, expired), LineStatus.EXPIRED, why)
+    tranches.close(expired, Status.EXPIRED)
+    events.record(batch, "batch.lines_expired", {"count": count})
+    tranches.update_request(approval, Status.EXPIRED, SYSTEM, risk=approval.risk)
+    # A line must not undo others, so the task is rolled back only if none has been approved.
+    if approval.status == Status.EXPIRED and any(each.risk == Risk.HIGH for each in expired):
+        error = f"{approval.tool}: Expired: nobody decided this high-risk batch in time"
+        actions.request_ending(task, Ending.ROLL_BACK, error)
+    wake(task)
+
+
+def _approve(
+    batch: Batch,
+    approval: Approval,
+    theirs: list[Tranche],
+    checker: Checker,
+    decision: Decision,
+    drop: Collection[int],
+) -> dict[str, Any]:
+    if is_being_judged(batch):
+        raise Conflict(BEING_JUDGED)
+    dropped = _drop(batch, theirs, decision, drop)
+    total = batch_totals.judge(versions.current().policy, batch, batch.lines.all())
+    if total.denials and batch.lines.filter(status=LineStatus.PENDING).exists():
+        raise ValidationError([*total.denials, "Drop lines until it fits, or reject the batch."])
+    if dropped:
+        review.after_drop(batch, approval, total)
+        step = batch.task.steps.get(position=batch.position)
+        tranches.renew(approval, review.draft_for(batch, step, total))
+        theirs = tranches.decidable(approval, checker, Choice.APPROVE)
+    details = _describe_lines(batch, theirs)
+    for tranche in theirs:
+        tranches.vote(tranche, checker)
+    review.settle_tranches(batch, approval)
+    return details | ({"dropped": name_lines(dropped)} if dropped else {})
+
+
+def _drop(batch: Batch, theirs: list[Tranche], by: Decision, numbers: Collection[int]) -> set[int]:
+    """Drop these lines, and return the numbers of those that were not out already."""
+    if not numbers:
+        return set()
+    allowed = set(lines_in(batch, theirs).values_list("number", flat=True))
+    # Naming a line that will never run does no harm.
+    out = [LineStatus.DROPPED, LineStatus.DENIED, LineStatus.REJECTED, LineStatus.EXPIRED]
+    harmless = batch.lines.filter(status__in=out).values_list("number", flat=True)
+    if wrong := {*numbers} - allowed - {*harmless}:
+        raise ValidationError(
+            f"{name_lines(wrong)[:200]}: only a line that waits for your decision can be dropped. "
+            "Nothing was decided."
+        )
+    dropped = allowed.intersection(numbers)
+    why = f"Dropped by {by.by}: {by.comment}".removesuffix(": ")
+    dispatch.stop_lines(batch.lines.filter(number__in=dropped), LineStatus.DROPPED, why)
+    return dropped
+
+
+def _turn_down(batch: Batch, theirs: list[Tranche], decision: Decision) -> dict[str, Any]:
+    details = _describe_lines(batch, theirs)
+    did = "recalled it" if decision.choice == Choice.RECALL else "said"
+    why = f"Rejected: {decision.by} {did}: {decision.comment}".removesuffix(": ")
+    dispatch.stop_lines(lines_in(batch, theirs), LineStatus.REJECTED, why)
+    tranches.close(theirs, Status.REJECTED)
+    return details
+
+
+def _describe_lines(batch: Batch, theirs: list[Tranche]) -> dict[str, Any]:
+    """Say for the trail which lines a decision is about."""
+    lines = lines_in(batch, theirs)
+    tally = batch_progress.tally(lines)
+    numbers = name_lines(lines.values_list("number", flat=True)) if tally.count else ""
+    totals = [] if batch.has_secret_amounts else tally.amounts
+    return {"lines": numbers, "count": tally.count, "totals": totals}

@@ -1,0 +1,20 @@
+"""Writes a batch's own events. They belong to its task, but are about no single step."""
+
+from agentops.tasks import audit_events
+from agentops.tasks.audit_events import EventBody
+from agentops.tasks.models import Batch
+from audit import trail
+from audit.actors import SYSTEM, Actor
+from audit.format.evidence import BATCH
+from audit.models import Retention
+
+
+def record(batch: Batch, action: str, body: EventBody, actor: Actor = SYSTEM) -> None:
+    """Append an event about the batch. The body has to be masked already."""
+    body = body | {"batch": str(batch.pk)} | audit_events.common_fields(batch.task)
+    trail.append(action, actor, body, task=batch.task_id, tool=BATCH, retention=retention_of(batch))
+
+
+def retention_of(batch: Batch) -> str:
+    """Return for how long the batch's events are kept: as long as those of its lines."""
+    return Retention.TRANSACTION if batch.has_amounts else batch.task.retention

@@ -1,0 +1,210 @@
+"""Applies the policy's rules and limits on amounts to the total of a batch.
+
+Otherwise a large payment could be passed as many small ones.
+
+1. When a line is judged, `store_verdict` notes which rules and limits it counts toward.
+2. `judge` adds up the lines that are kept. It reads only those notes, so it is quick enough to run
+   for every page and every decision.
+
+A rule is applied to the total of the lines that do not meet it by themselves, since the others have
+its stages already. Credit notes count toward no total, or they could hide a payment.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+
+from django.db.models import Count, Min, Q, QuerySet, Sum
+from django.db.models.fields.json import KeyTextTransform
+
+from agentops.guards import gate, limits
+from agentops.guards.call_facts import CallFacts
+from agentops.guards.gate import Verdict
+from agentops.guards.limits import EXACT, LimitCheck
+from agentops.guards.models import Use
+from agentops.guards.policy.schema import Limit, Policy, Rule
+from agentops.sdk import registry
+from agentops.sdk.money import MAX_DIGITS, Money
+from agentops.tasks.models import IS_KEPT, NOT_STARTED, Batch, Line, Step
+from approvals.reasons import Reason
+from approvals.terms import Terms
+
+# The fields of a line that `store_verdict` sets.
+VERDICT_FIELDS = ["policy_version", "reasons", "grounds", "rules", "total_rules", "limit_keys"]
+LARGEST_AMOUNT = Decimal(10**MAX_DIGITS - 1)
+
+
+@dataclass(frozen=True)
+class LimitEffect:
+    """What the lines with one key, such as a payee, would add to a limit."""
+
+    check: LimitCheck
+    key: str
+    used: Decimal
+    cost: Decimal
+    # The first line with this key.
+    line: int
+
+    @property
+    def fits(self) -> bool:
+        return replace(self.check, cost=self.cost).fits(self.used)
+
+
+@dataclass
+class TotalVerdict:
+    """What the policy says of a batch's total."""
+
+    policy: Policy
+    # The names of the rules that the total meets, by currency.
+    rules: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    effects: list[LimitEffect] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    # While there is any, the batch cannot be approved. Dropping lines may end it.
+    denials: list[str] = field(default_factory=list)
+    # The keys under which it would pass a limit that people may let it pass, by the limit's ground.
+    passed_limits: dict[str, list[str]] = field(default_factory=dict)
+
+    def terms_for(self, rules: list[str], total_rules: list[str], currency: str) -> Terms:
+        """Return the terms of the lines that have these fields."""
+        met = self.rules[currency].intersection(total_rules)
+        reviews = [rule for rule in self.policy.rules if rule.then == "review"]
+        # The total's stages come last, so that a drop can end them and leave the votes in place.
+        return gate.terms_of(
+            [rule for names in (rules, met) for rule in reviews if rule.name in names]
+        )
+
+    def lines_passing(self, passed: Mapping[str, list[str]]) -> Q:
+        """Return the condition for the lines that would pass a limit which is not among these."""
+        condition = Q(pk__in=[])
+        for limit in self.policy.limits:
+            ground = LimitCheck(limit, {}, "", None).ground
+            if keys := {*self.passed_limits.get(ground, ())} - {*passed.get(ground, ())}:
+                condition |= Q(**{f"limit_keys__{_field_of(self.policy, limit)}__in": keys})
+        return condition
+
+
+def store_verdict(line: Line, verdict: Verdict, whole: Mapping[str, Decimal]) -> None:
+    """Copy the gate's verdict into the line. `whole` is `whole_amounts` of its batch."""
+    policy, amount = verdict.version.policy, verdict.facts.amount
+    line.policy_version = verdict.version.number
+    line.grounds, line.reasons = list(verdict.reasons), list(verdict.reasons.values())
+    line.rules = [rule.name for rule in verdict.matched if rule.then == "review"]
+    line.limit_keys = {
+        _field_of(policy, check.limit): key_of(check)
+        for check in verdict.limit_checks
+        if check.cost is not None and check.limit.concurrent is None
+    }
+    line.total_rules = []
+    unmet = [rule for rule in policy.rules if rule.is_for_totals and rule not in verdict.matched]
+    if unmet and amount and amount.amount > 0:
+        as_whole = verdict.facts.with_amount(_money(whole[amount.currency], amount.currency))
+        line.total_rules = [r.name for r in unmet if gate.may_apply(_without_bounds(r), as_whole)]
+
+
+def whole_amounts(batch: Batch) -> dict[str, Decimal]:
+    """Return the most that the batch could move in each currency, if no line were dropped."""
+    payments = batch.lines.filter(amount__gt=0).values_list("currency")
+    return defaultdict(Decimal, payments.annotate(Sum("amount")))
+
+
+def key_of(check: LimitCheck) -> str:
+    """Return what the calls have in common that are counted together under a limit."""
+    return " ".join([check.currency, *check.marks.values()])
+
+
+def judge(policy: Policy, batch: Batch, lines: QuerySet[Line]) -> TotalVerdict:
+    """Return what the policy says of the total of those of these lines that are kept."""
+    verdict, kept = TotalVerdict(policy), lines.filter(IS_KEPT)
+    for rule, total in _rules_that_totals_meet(policy, batch, kept):
+        verdict.rules[total.currency].add(rule.name)
+        if rule.then == "deny":
+            verdict.denials.append(Reason.TOTAL_DENIED(rule=rule.name, total=total))
+        else:
+            verdict.reasons.append(Reason.TOTAL_MEETS_RULE(rule=rule.name, total=total))
+    for limit in policy.limits:
+        if limit.batch_total and limit.concurrent is None:
+            _apply_limit(verdict, limit, list(_effects_on(policy, limit, kept)))
+    return verdict
+
+
+def used_by_key(limit: Limit, currency: str, uses: QuerySet[Use]) -> dict[str, Decimal]:
+    """Return how much of the limit these uses take, under each key."""
+    check = LimitCheck(limit, {}, currency, None)
+    if limit.by == "all" or not check.is_cumulative:
+        return {currency: check.used(uses)}
+    mark = KeyTextTransform(CallFacts.loose_mark_name(limit.by), "marks")
+    sums = check.counted(uses).values_list(mark).annotate(total=check.total())
+    return {f"{currency} {value}": Decimal(total or 0) for value, total in sums}
+
+
+def _rules_that_totals_meet(
+    policy: Policy, batch: Batch, kept: QuerySet[Line]
+) -> Iterator[tuple[Rule, Money]]:
+    if not (rules := [rule for rule in policy.rules if rule.is_for_totals]):
+        return
+    sums = kept.exclude(total_rules=[]).values_list("currency", "total_rules")
+    rows = list(sums.annotate(Sum("amount"), Min("number")))
+    tool = registry.find_tool(batch.task.workflow, batch.tool)
+    for rule in rules:
+        for currency in sorted({row[0] for row in rows if rule.name in row[1]}):
+            own = [row for row in rows if row[0] == currency and rule.name in row[1]]
+            total = _money(limits.add_up(row[2] for row in own), currency)
+            # Any of the lines serves, since they all meet the rule's other conditions.
+            step = Step(input=batch.lines.get(number=own[0][3]).args)
+            facts = CallFacts(batch.task, step, tool).with_amount(total) if tool else None
+            if facts is None or gate.may_apply(_only_amounts(rule), facts):
+                yield rule, total
+
+
+def _effects_on(policy: Policy, limit: Limit, kept: QuerySet[Line]) -> Iterator[LimitEffect]:
+    # Under a limit with a window, the lines that have been sent are among its uses.
+    counted = kept.filter(status__in=NOT_STARTED) if limit.per else kept
+    name = _field_of(policy, limit)
+    by_key = counted.filter(limit_keys__has_key=name).values_list(
+        KeyTextTransform(name, "limit_keys")
+    )
+    used: dict[str, dict[str, Decimal]] = {}
+    for key, cost, line in by_key.annotate(
+        cost=Sum("amount") if limit.amount else Count("pk"), first=Min("number")
+    ):
+        currency = key.partition(" ")[0]
+        if currency not in used:
+            used[currency] = used_by_key(limit, currency, Use.objects.all())
+        check = LimitCheck(limit, {}, currency, None)
+        yield LimitEffect(check, key, used[currency].get(key, Decimal(0)), Decimal(cost), line)
+
+
+def _apply_limit(verdict: TotalVerdict, limit: Limit, effects: list[LimitEffect]) -> None:
+    verdict.effects += effects
+    if not (over := [effect for effect in effects if not effect.fits]):
+        return
+    reason = Reason.TOTAL_OVER_LIMIT(limit=limit.name, size=limits.describe_limit(limit))
+    if limit.over == "review":
+        verdict.reasons.append(reason)
+        verdict.passed_limits[over[0].check.ground] = sorted(effect.key for effect in over)
+    # Under a limit that waits, the lines take their turns, unless no wait would help.
+    elif limit.over == "deny" or not limit.per:
+        verdict.denials.append(reason)
+
+
+def _field_of(policy: Policy, limit: Limit) -> str:
+    # Not the limit's name, which may be any text, and so cannot be part of a lookup.
+    return f"limit{policy.limits.index(limit)}"
+
+
+def _without_bounds(rule: Rule) -> Rule:
+    match = rule.match.model_copy(update={"amount_over": (), "amount_at_most": ()})
+    return rule.model_copy(update={"match": match})
+
+
+def _only_amounts(rule: Rule) -> Rule:
+    # Whether a payee is new changes as the batch is paid, and has been settled for each line.
+    return rule.model_copy(update={"match": rule.match.model_copy(update={"first_seen": ""})})
+
+
+def _money(total: Decimal, currency: str) -> Money:
+    """Return a total as money. One with too many digits for that is rounded up."""
+    if len(total.as_tuple().digits) > MAX_DIGITS:
+        total = min(EXACT.add(total.to_integral_value(), 1), LARGEST_AMOUNT)
+    return Money(total, currency)
