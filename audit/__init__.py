@@ -14,5 +14,8 @@ People read the trail with a `query`, through `search` and `export`. `evidence` 
 task's events are all there, and `verification` recomputes everything. `format` holds the formats
 that have to be readable in seven years.
 
+`file_contents` keeps the documents that events name, and `archived_files` moves them with those
+events.
+
 `fields`, `messages`, `now` and `text` are also used by the apps that are built on this one.
 """

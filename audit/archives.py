@@ -164,4 +164,5 @@ def _lines_to_sign(archive: Archive) -> list[str]:
         f"{archive.retention} {timestamp(archive.oldest)} {timestamp(archive.newest)}",
         f"{archive.count} {archive.first_leaf} {leaves}",
         "destroyed" if archive.is_destroyed else "kept",
+        *([f"files {archive.files_sha256}"] if archive.files_sha256 else []),
     ]

@@ -1,5 +1,7 @@
 """Writes and reads the content of files, in the database. It does not check who is asking."""
 
+import hashlib
+import os
 from collections.abc import Collection, Iterator, Mapping
 from datetime import timedelta
 from typing import IO
@@ -67,8 +69,16 @@ def chunks_of(content: FileContent) -> Iterator[bytes]:
         index, position = index + 1, position + len(data)
 
 
+def digest_of(stream: IO[bytes]) -> str:
+    """Return the SHA-256 of what is left in a stream, in hex."""
+    digest = hashlib.sha256()
+    for data in _pieces_of(stream):
+        digest.update(data)
+    return digest.hexdigest()
+
+
 def _size_of(stream: IO[bytes]) -> int:
-    stream.seek(0, 2)
+    stream.seek(0, os.SEEK_END)
     return stream.tell()
 
 

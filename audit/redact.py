@@ -43,6 +43,7 @@ ONE_WORD = re.compile(
     rf"(?:{_LINE_BREAK}[A-Za-z0-9+/=]{{16,}})+(?:{_LINE_BREAK}[A-Za-z0-9+/=]+{_LINE_BREAK}$)?"
     r"""|[^\s"'`;|&<>(){}\\@]+"""
 )
+SHA256 = re.compile(r"[0-9a-f]{64}")
 CARD_NUMBER = re.compile(r"[0-9]{13,19}")
 # A quick test, so that most text need not be searched for each pattern in SECRET_TEXT.
 MAY_BE_SECRET = re.compile(r"[=:]|earer |Basic |aops_|whsec_|sk[-_]|ghp_|github_|xox|eyJ|-----")
@@ -160,7 +161,7 @@ def _masked_copy(
             scrub(key): (
                 MASK
                 if key in names or _is_secret_name(key)
-                else _masked_copy(item, names, scrub, numbers)
+                else _masked_entry(key, item, names, scrub, numbers)
             )
             for key, item in value.items()
         }
@@ -169,6 +170,19 @@ def _masked_copy(
     if isinstance(value, str):
         return scrub(value)
     return MASK if numbers and str(value) in numbers else value
+
+
+def _masked_entry(
+    key: str,
+    item: Any,
+    names: Collection[str],
+    scrub: Callable[[str], str],
+    numbers: Collection[str],
+) -> Any:
+    copy = _masked_copy(item, names, scrub, numbers)
+    is_digest = key == "sha256" and isinstance(item, str) and SHA256.fullmatch(item)
+    # A short secret may occur in a file's digest by chance, and the event must still name the file.
+    return item if is_digest and copy != MASK else copy
 
 
 def _is_secret_name(name: str) -> bool:

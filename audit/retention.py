@@ -3,8 +3,8 @@
 Events are archived a file at a time, in this order, so that a crash loses none:
 
 1. Choose sealed events that are old enough, and that no legal hold covers.
-2. Write them to a file, each with its proof.
-3. Read the file back, and check it.
+2. Write them to a file, each with its proof. The documents that they name go in a zip file.
+3. Read the files back, and check them.
 4. In one transaction, store the file's signed `Archive` row, and delete the events and all
    that the list of actions has of them.
 
@@ -21,7 +21,7 @@ from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from audit import archives, sealing, signing, trail, tree
+from audit import archived_files, archives, sealing, signing, trail, tree
 from audit.actions import index
 from audit.actors import Actor
 from audit.format import Invalid, jsonl
@@ -59,17 +59,23 @@ def destroy(actor: Actor) -> Iterator[Archive]:
         for marked in Archive.objects.filter(is_destroyed=True).iterator(chunk_size=1):
             if archives.storage().exists(marked.name):
                 archives.check(marked, signing.trusted_keys())
+                archived_files.delete(marked.name)
                 archives.storage().delete(marked.name)
 
 
 def restore(actor: Actor, name: str) -> Archive:
     """Move an archive's events back into the database, and delete its row and its file."""
-    with archives.exclusive_lock(), transaction.atomic():
+    with archives.exclusive_lock():
         restored = Archive.objects.get(name=name, is_destroyed=False)
-        index.reindex_around(archives.load(restored))
-        trail.append("audit.restored", actor, _event_body(restored))
-        Archive.objects.filter(name=name).delete()
-        transaction.on_commit(partial(archives.storage().delete, name))
+        archives.check(restored, signing.trusted_keys())
+        # Before the transaction, which must not stand still while a large zip file is checked.
+        archived_files.load(restored)
+        with transaction.atomic():
+            index.reindex_around(archives.load(restored))
+            trail.append("audit.restored", actor, _event_body(restored))
+            Archive.objects.filter(name=name).delete()
+            transaction.on_commit(partial(archived_files.delete, name))
+            transaction.on_commit(partial(archives.storage().delete, name))
     return restored
 
 
@@ -98,21 +104,25 @@ def _move_to_file(actor: Actor, retention: str, ids: list[int], sealed: tree.Tre
     name = archives.write(name, jsonl.write_lines(sealed.seal.note, {}, proven, signing.signer()))
     try:
         new_archive = _read_back(name, retention, ids)
+        new_archive.files_sha256 = archived_files.write(name, ids)
     except Invalid:
+        archived_files.delete(name)
         archives.storage().delete(name)
         raise
+    archives.sign(new_archive)
     with transaction.atomic(), pgtrigger.ignore("audit.Event:only_archived"):
         new_archive.save(force_insert=True)
         archived = Event.objects.filter(pk__in=ids)
         tasks = dict(archived.values_list("pk", "task"))
         archived.delete()
+        archived_files.release(ids)
         index.reindex_around(tasks)
         trail.append("audit.archived", actor, _event_body(new_archive))
     return new_archive
 
 
 def _read_back(name: str, retention: str, ids: list[int]) -> Archive:
-    """Check a new file, and return its signed row, which is not saved yet."""
+    """Check a new file, and return its row, which is not signed or saved yet."""
     found_ids, leaves, times = [], [], []
     for event in archives.read(name, [signing.signer().key]):
         found_ids.append(event.record.id)
@@ -120,7 +130,7 @@ def _read_back(name: str, retention: str, ids: list[int]) -> Archive:
         times.append(event.record.at)
     if found_ids != ids:
         raise Invalid(f"The archive {name} does not hold the events that were written to it.")
-    new_archive = Archive(
+    return Archive(
         name=name,
         sha256=archives.file_digest(name),
         retention=retention,
@@ -130,8 +140,6 @@ def _read_back(name: str, retention: str, ids: list[int]) -> Archive:
         oldest=min(times),
         newest=max(times),
     )
-    archives.sign(new_archive)
-    return new_archive
 
 
 def _mark_destroyed(actor: Actor, name: str) -> Archive | None:

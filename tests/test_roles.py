@@ -3,6 +3,7 @@
 import asyncio
 import re
 import subprocess
+from io import BytesIO
 
 import pytest
 from asgiref.testing import ApplicationCommunicator
@@ -19,6 +20,7 @@ from agentops.guards import kill_switch
 from agentops.guards.policy import versions
 from agentops.health.models import Alert
 from agentops.tasks import sent_events
+from agentops.tasks.files import access
 from agentops.tasks.models import Task
 from agentops.tasks.submit import submit
 from audit import sealing
@@ -49,6 +51,7 @@ PAGES = {
     "tasks/new/plan/": (OPERATING, OPERATING),
     "tasks/<uuid:id>/": (STAFF, None),
     "tasks/<uuid:id>/act/": (None, OPERATING),
+    "files/<str:sha256>/<str:name>": (STAFF, None),
     "catalogue/": (STAFF, None),
     "catalogue/schedules/<str:name>/": (None, OPERATING),
     "controls/": (STAFF, None),
@@ -105,6 +108,8 @@ ROUTES = {
     "POST /tasks/{id}/events/{name}": OPERATING,
     **{f"POST /tasks/{{id}}/{verb}": OPERATING for verb in ("pause", "resume", "rerun", "cancel")},
     "POST /plans": STARTING,
+    "POST /files": STARTING,
+    "GET /files/{sha256}": STAFF,
     "POST /calls": STARTING,
     "GET /calls/{id}": STAFF,
     "POST /calls/{id}/claim": set(),
@@ -160,11 +165,14 @@ def things(cast):
     versions.apply(SERVER, "min_confidence: 0.5")
     plan = "steps: [{tool: transfer, args: {to: a, amount: 1 USD}}]"
     task = run(submit(cast.agent, "plan", {"plan": plan}))
+    file = access.upload(cast.agent, "a.txt", None, BytesIO(b"text"))
+    sent_events.send(cast.agent, task.pk, "document", file)
     sealing.seal()
     return {
         "approvals": pending(task).pk,
         "tasks": task.pk,
         "calls": propose(cast.agent, "wipe", {})[0].task.pk,
+        "files": file["sha256"],
         "schedules": "daily",
         "alerts": Alert.objects.create(kind="k", priority="P2", text="", path="/").pk,
         "events": Event.objects.first().pk,

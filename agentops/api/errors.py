@@ -47,7 +47,7 @@ def _throttled(error: Throttled) -> JsonResponse:
     return response
 
 
-async def send_response(send: Callable[[Any], Awaitable[None]], response: JsonResponse) -> None:
+async def send_response(send: Callable[[Any], Awaitable[None]], response: HttpResponse) -> None:
     """Send a response over ASGI, for a request that does not go through Django."""
     response["Content-Length"] = len(response.content)
     headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]

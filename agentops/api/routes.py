@@ -7,6 +7,7 @@ from agentops.api import (
     calls,
     deputies,
     errors,
+    files,
     kill_switch,
     limits,
     plans,
@@ -34,6 +35,7 @@ api.add_router("/tasks", tasks.router)
 api.add_router("/tasks", task_actions.router)
 api.add_router("", plans.router)
 api.add_router("/calls", calls.router)
+api.add_router("/files", files.router)
 api.add_router("/tools", tools.router)
 api.add_router("/schedules", schedules.router)
 api.add_router("/policy", policy.router)

@@ -24,6 +24,8 @@ MAX_RUNNING_FOR_A_USER = 3
 MAX_COSTLY_RUNNING = 1
 # Each large body is held in memory until its request has been answered.
 MAX_LARGE_BODIES_FOR_A_USER = 4
+# Each upload or download of a file has a temporary file or a thread.
+MAX_TRANSFERS_FOR_A_USER = 4
 MAX_QUEUE_SECONDS = 60.0
 # A trip that takes longer than this is waiting for something other than the interpreter.
 MAX_WAIT_FOR_TRIP_SECONDS = 1.0
@@ -92,6 +94,7 @@ class UserQueue:
     def __init__(self, scheduler: Scheduler) -> None:
         self.open_requests = 0
         self.large_bodies = asyncio.Semaphore(MAX_LARGE_BODIES_FOR_A_USER)
+        self.transfers = asyncio.Semaphore(MAX_TRANSFERS_FOR_A_USER)
         self._scheduler = scheduler
         self._permits = asyncio.Semaphore(MAX_RUNNING_FOR_A_USER)
         self._costly_permit = asyncio.Lock()

@@ -2,7 +2,8 @@
 
 Only the app's annotations know the types, so each form is built from their JSON Schemas:
 
-1. Each argument gets a field from `value_fields`. A record or a list gets one for each part.
+1. Each argument gets a field from `value_fields` or `file_fields`. A record or a list gets one for
+   each part.
 2. The fields that were changed are put back into their arguments.
 3. Each changed argument is validated by its own annotation, and an error goes beside its field.
 """
@@ -17,8 +18,11 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.datastructures import MultiValueDict
 from pydantic import PydanticUserError
 
+from agentops.accounts.callers import Caller
+from agentops.console.file_fields import UPLOAD_SUFFIX, UploadField, file_field_for
 from agentops.console.value_display import label_and_help
 from agentops.console.value_fields import (
     MISSING,
@@ -82,10 +86,16 @@ class ArgumentsForm(forms.Form):
     use_required_attribute = False
 
     def __init__(
-        self, arguments: list[Argument], prefix: str, data: QueryDict | None, as_json: bool = False
+        self,
+        arguments: list[Argument],
+        prefix: str,
+        data: QueryDict | None,
+        as_json: bool = False,
+        *,
+        takes_uploads: bool = False,
     ) -> None:
         super().__init__(data, prefix=prefix, label_suffix="")
-        self.arguments, self.as_json = arguments, as_json
+        self.arguments, self.as_json, self.takes_uploads = arguments, as_json, takes_uploads
         self.changes: dict[str, Json] = {}
         # The field of a part is named "payee.name", so an argument of that name would clash.
         self._may_split = not any("." in argument.name for argument in arguments)
@@ -97,6 +107,15 @@ class ArgumentsForm(forms.Form):
 
     def add_prefix(self, field_name: str) -> str:
         return f"{self.prefix}{field_name}"
+
+    def store_uploads(self, caller: Caller, uploads: "MultiValueDict[str, Any]") -> None:
+        """Store the posted files, and put their JSON in their fields. Call it before `is_valid`."""
+        data = dict(self.data.items())
+        for name, field in self.fields.items():
+            posted = uploads.getlist(self.add_prefix(name) + UPLOAD_SUFFIX)
+            if posted and isinstance(field, UploadField):
+                data[self.add_prefix(name)] = field.store(caller, posted)
+        self.data = data
 
     @property
     def has_records(self) -> bool:
@@ -125,7 +144,7 @@ class ArgumentsForm(forms.Form):
                 if not part.is_needed or part.path in changed or name in self.errors:
                     continue
                 if part.field.if_cleared is MISSING:
-                    self.add_error(name, "Fill this in.")
+                    self.add_error(name, part.field.if_missing)
                 else:
                     changed[part.path] = part.field.if_cleared
             if self.errors.keys().isdisjoint(names):
@@ -187,9 +206,10 @@ class ArgumentsForm(forms.Form):
             schema = schema_like(value)
         if "items" in schema:
             schema = schema | {"items": _resolve(schema["items"], definitions)}
-        if field := field_for(
+        field = file_field_for(schema, value, takes_uploads=self.takes_uploads) or field_for(
             str(path[-1]), schema, value, self._usual_currency, _if_cleared(given)
-        ):
+        )
+        if field:
             field.label = reveal(label)
             field.help_text = reveal(given.get("description", "") if "title" not in given else "")
             field.help_text = field.help_text or field.hint
@@ -223,7 +243,7 @@ def start_form(signature: Signature, data: QueryDict | None) -> ArgumentsForm:
         _argument(signature, name, _default_of(signature, name), name in signature.required)
         for name in signature.parameters
     ]
-    return ArgumentsForm(arguments, "input.", data)
+    return ArgumentsForm(arguments, "input.", data, takes_uploads=True)
 
 
 def edit_form(

@@ -1,7 +1,8 @@
 """Shows a stored value by its type, for a reader who does not read JSON.
 
-Money is shown as money, a list of records as a table, a command as code, and a URL with its host
-marked. Every text is escaped and has its invisible characters spelt out. A URL is never a link.
+Money is shown as money, a file as a link, a list of records as a table, a command as code, and a
+URL with its host marked. Every text is escaped and has its invisible characters spelt out. A URL is
+never a link.
 """
 
 import re
@@ -11,6 +12,8 @@ from contextlib import suppress
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from agentops.console import file_display
+from agentops.sdk.files import is_file
 from agentops.sdk.money import Money
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import Json, as_text
@@ -58,6 +61,8 @@ class _Writer:
     def write(self, stored: Json, name: str) -> SafeString:
         self.parts_left -= 1
         value = _without_tag(stored)
+        if is_file(value):
+            return file_display.link(value)
         if is_money(value):
             with suppress(ValueError):  # It may only have the shape of money.
                 return format_html('<span class="money">{}</span>', Money(**value))
@@ -84,7 +89,7 @@ class _Writer:
 
     def _list(self, items: list[Json], name: str) -> SafeString:
         records = [_without_tag(item) for item in items]
-        if all(isinstance(record, dict) and not is_money(record) for record in records):
+        if all(map(_is_row, records)):
             columns = list(dict.fromkeys(key for record in records for key in record))
             if 0 < len(columns) <= MAX_COLUMNS:
                 return self._table(records, columns)
@@ -110,6 +115,10 @@ class _Writer:
             format_html_join("", "<tr>{}</tr>", rows),
             _left_out(len(records) - len(rows)),
         )
+
+
+def _is_row(value: Json) -> bool:
+    return isinstance(value, dict) and not is_money(value) and not is_file(value)
 
 
 def _without_tag(stored: Json) -> Json:

@@ -54,6 +54,8 @@ class ValueField(forms.Field):
     """One value as text. Each other field is this one with its own `text_of` and `parse`."""
 
     hint = ""
+    # The error for a value that is needed, and was not given.
+    if_missing = "Fill this in."
 
     def __init__(self, value: Json = MISSING, *, if_cleared: Json = MISSING) -> None:
         """`if_cleared` is what an emptied field means. Without it, emptying it is an error."""

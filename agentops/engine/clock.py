@@ -22,6 +22,7 @@ from agentops.engine import approval_expiry
 from agentops.engine.live_updates import announce
 from agentops.guards import breakers, held_tasks, kill_switch, limits
 from agentops.tasks import heartbeats, job_runner, jobs, pruning, queue
+from agentops.tasks.files import pruning as file_pruning
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import Lane, wake_all
 from agentops.tasks.schedules import fire_due
@@ -106,6 +107,7 @@ def prune() -> None:
     jobs.handle_each(
         {
             "checkpoints": pruning.prune,
+            "files": file_pruning.prune,
             "the use of limits": limits.prune_uses,
             "the holds of finished tasks": held_tasks.prune,
             "the pace of workflows": breakers.prune_pace,

@@ -50,6 +50,7 @@ MEDIA_TYPES_BY_SUFFIX = {
 }
 # Control characters, formatting ones such as a right-to-left override, surrogates and line breaks.
 UNPRINTABLE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+TOO_LARGE = f"a file may have up to 25 MB ({MAX_FILE_BYTES:,} bytes)"
 NOT_A_FILE = "a file is a File, or the JSON of one, with name, media_type, size and sha256"
 
 
@@ -87,7 +88,8 @@ class File:
         if not isinstance(content, bytes | bytearray | memoryview):
             raise TypeError(f"a file's content is bytes; got {type(content).__name__}")
         name, size = clean_name(name), memoryview(content).nbytes
-        require_size(size)
+        if size > MAX_FILE_BYTES:
+            raise Unstorable(f"{TOO_LARGE}; {name} has {size:,}")
         self._content: bytes | None = bytes(content)
         self._task_id: str | None = None
         self._json = FileJson(
@@ -102,7 +104,6 @@ class File:
         """Return the file that this JSON names. Raises ValueError."""
         if not is_file(value):
             raise ValueError(NOT_A_FILE)
-        require_size(value["size"])
         file, name = cls.__new__(cls), clean_name(value["name"])
         file._content = None
         # A tool may hand the file to a thread of its own, which does not know the running task.
@@ -202,7 +203,7 @@ def is_file(value: object) -> TypeGuard[FileJson]:
         and value.keys() == FileJson.__required_keys__
         and all(isinstance(value[key], str) for key in ("name", "media_type", "sha256"))
         and type(value["size"]) is int
-        and value["size"] >= 0
+        and 0 <= value["size"] <= MAX_FILE_BYTES
         and SHA256.fullmatch(value["sha256"]) is not None
     )
 
@@ -215,14 +216,6 @@ def files_in(value: object) -> Iterator[FileJson]:
         for item in value.values() if isinstance(value, dict) else value:
             if isinstance(item, dict | list):
                 yield from files_in(item)
-
-
-def require_size(size: int) -> None:
-    """Raise Unstorable if a file of this many bytes is too large."""
-    if size > MAX_FILE_BYTES:
-        raise Unstorable(
-            f"a file may have up to 25 MB ({MAX_FILE_BYTES:,} bytes); this one has {size:,}"
-        )
 
 
 def clean_name(name: str) -> str:

@@ -18,6 +18,8 @@ A queued request goes through these steps:
 5. If it is a long poll whose answer is not there yet, wait for a change and go back to 4.
 6. Send the response. The permit is free by then, so a slow reader holds nothing up.
 
+Files are too large for steps 3 and 6, so `file_transfers` streams them.
+
 `agentops web` sets Django up before it imports this module.
 """
 
@@ -47,7 +49,7 @@ from agentops.api.task_watcher import TaskWatcher
 from agentops.api.throttling import Throttled
 from agentops.console.consumers import LiveUpdatesConsumer
 from agentops.exceptions import explain
-from agentops.site import caller_cache, kill_switch_thread
+from agentops.site import caller_cache, file_transfers, kill_switch_thread
 from agentops.site.request_body import (
     App,
     BodyTooLarge,
@@ -60,6 +62,7 @@ from agentops.site.request_body import (
     max_body_size,
     read_body,
     receiver_of,
+    session_key,
 )
 
 MAX_OPEN_REQUESTS = 1000
@@ -87,7 +90,7 @@ async def serve_http(scope: Message, receive: Receive, send: Send) -> None:
             await get_or_create_dispatcher().dispatch(scope, receive, send)
     except BodyTooLarge as error:
         await asyncio.sleep(REFUSAL_DELAY_SECONDS)
-        await send_response(send, problem(413, str(error)))
+        await send_response(send, file_transfers.too_large(scope) or problem(413, str(error)))
     except UploadTooSlow as error:
         await send_response(send, problem(408, str(error)))
     except (Throttled, ServerBusy, OperationalError) as error:
@@ -106,23 +109,33 @@ class Dispatcher:
         self.scheduler = Scheduler()
         self.watcher = TaskWatcher()
         self._trip_finder = kill_switch_thread.TripFinder()
-        self._token_lookup_lock = asyncio.Lock()
+        self._lookup_lock = asyncio.Lock()
 
     async def dispatch(self, scope: Message, receive: Receive, send: Send) -> None:
         """Run the request as a trip, pass it straight to Django, or queue it."""
-        body_size = max_body_size(scope)
+        upload_limit = file_transfers.upload_limit(scope)
+        body_size = max_body_size(scope, upload_limit)
         if not _has_readable_content_type(scope):
             await send_response(send, problem(400, "The Content-Type header cannot be read."))
             return
         if await self._trip_finder.is_trip(scope):
             await self._serve_trip(scope, receive, send)
             return
-        if not PATHS_WITH_TOKEN.fullmatch(scope["path"]):
-            await _serve_directly(scope, receive, send)
-            return
+        takes_token = PATHS_WITH_TOKEN.fullmatch(scope["path"])
+        if takes_token:
+            caller = await self._find_caller(caller_cache.by_token, header(scope, b"authorization"))
+        elif upload_limit:
+            caller = await self._find_caller(caller_cache.by_session, session_key(scope))
+        else:
+            caller = None
 
-        caller = await self._find_caller(scope)
-        if caller is None:
+        if caller and (upload_limit or file_transfers.is_download(scope)):
+            await self._serve_transfer(caller.actor.name, scope, upload_limit, receive, send)
+        elif not takes_token:
+            # Someone who is not signed in gets only the usual limit.
+            max_body_size(scope)
+            await _serve_directly(scope, receive, send)
+        elif caller is None:
             if body_size > LARGE_BODY_BYTES:
                 await asyncio.sleep(REFUSAL_DELAY_SECONDS)
             empty_body = receiver_of(b"", receive)
@@ -139,20 +152,28 @@ class Dispatcher:
             async with ThreadSensitiveContext(executor=kill_switch_thread.executor):
                 await django_app(scope, receiver_of(body), send)
 
-    async def _find_caller(self, scope: Message) -> Caller | None:
-        """Return the owner of the request's token, or None if it has no valid one."""
-        authorization = header(scope, b"authorization")
-        if not authorization:
+    async def _find_caller(self, cache: caller_cache.CallerCache, credential: str) -> Caller | None:
+        """Return the owner of a token or of a session, or None if it is not valid."""
+        if not credential:
             return None
-        cache = caller_cache.by_token
-        if caller := cache.get(authorization):
+        if caller := cache.get(credential):
             return caller
         # One query at a time, so that a flood of bad tokens takes only one thread.
-        async with self._token_lookup_lock:
+        async with self._lookup_lock:
             await self.scheduler.wait_for_trips()
-            if caller := cache.get(authorization):
+            if caller := cache.get(credential):
                 return caller
-            return await sync_to_async(cache.look_up, thread_sensitive=False)(authorization)
+            return await sync_to_async(cache.look_up, thread_sensitive=False)(credential)
+
+    async def _serve_transfer(
+        self, user: str, scope: Message, upload_limit: int | None, receive: Receive, send: Send
+    ) -> None:
+        """Stream an upload or a download, once the user has room for another."""
+        await self._check_open_requests(user, scope["path"])
+        with self.scheduler.open_request(user) as queue:
+            async with queue.transfers:
+                transfer = file_transfers.Transfer(self.scheduler, queue, receive, send)
+                await transfer.serve(django_app, scope, upload_limit)
 
     async def _serve_queued(
         self, user: str, scope: Message, body_size: int, receive: Receive, send: Send

@@ -7,16 +7,14 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connection, connections
-from django.http import parse_cookie
 
 from agentops.accounts import tokens
 from agentops.accounts.callers import Permission
 from agentops.api.auth import bearer_token
 from agentops.db.connections import connection_scope
 from agentops.site import caller_cache
-from agentops.site.request_body import Message, header
+from agentops.site.request_body import Message, header, session_key
 
 API_PATH = "/api/v1/kill-switch/trip"
 CONSOLE_PATH = "/controls/trip/"
@@ -80,11 +78,10 @@ def _read_token_digests() -> set[str]:
 
 
 async def _session_may_switch(scope: Message) -> bool:
-    session_key = parse_cookie(header(scope, b"cookie")).get(settings.SESSION_COOKIE_NAME)
-    if not session_key:
+    if not (key := session_key(scope)):
         return False
     cache = caller_cache.by_session
-    caller = cache.get(session_key)
+    caller = cache.get(key)
     if caller is None:
-        caller = await asyncio.wrap_future(executor.submit(cache.look_up, session_key))
+        caller = await asyncio.wrap_future(executor.submit(cache.look_up, key))
     return caller is not None and caller.may(Permission.SWITCH)

@@ -214,6 +214,7 @@ TEMPLATES = [
             "builtins": [
                 "agentops.console.templatetags.console",
                 "agentops.console.templatetags.badges",
+                "agentops.console.templatetags.files",
             ],
         },
     }

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from django.utils.text import camel_case_to_spaces, capfirst
 
+from agentops.sdk.files import is_file
 from agentops.sdk.values import Json, as_text
 from agentops.sdk.values.tags import untagged
 from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
@@ -138,6 +139,8 @@ def plain_limit(size: str) -> str:
 def plain_text(value: Json) -> str:
     """Return a stored value as one line without JSON's brackets and quotes."""
     value = untagged(value)
+    if is_file(value):
+        return value["name"]
     if is_money(value):
         return f"{value['amount']} {value['currency']}"
     if isinstance(value, dict):

@@ -25,7 +25,7 @@ from django.db import DataError
 from django.db.models import Exists, OuterRef, Q, Subquery, Value
 from django.db.models.functions import Coalesce, Greatest, Least
 
-from audit import archives, leaf_checks, seal_files, tallies, tree
+from audit import archived_files, archives, leaf_checks, seal_files, tallies, tree
 from audit.actions import index as action_index
 from audit.format import Invalid
 from audit.format.leaves import LeafData, Record, timestamp
@@ -281,6 +281,7 @@ class Verifier:
             return
         try:
             archives.check(archive, self.keys)
+            archived_files.check(archive)
         except Invalid as error:
             self._report(archive.first_leaf, str(error))
 

@@ -7,7 +7,7 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-from agentops import Money, Permanent, Retry, Run, current_step, tool, workflow
+from agentops import File, Money, Permanent, Retry, Run, current_step, tool, workflow
 
 QUICK = {"retry": Retry(attempts=3, delay=0), "timeout": 120}
 
@@ -103,3 +103,13 @@ def wiring(run: Run, to: str, amount: Money) -> str:
 @tool(effect="read", mcp=True)
 def double(number: int) -> int:
     return 2 * number
+
+
+@tool(summary="Send the documents to {to}")
+def send_documents(to: str, documents: list[File]) -> int:
+    return sum(len(document.read()) for document in documents)
+
+
+@workflow
+def share(run: Run, documents: list[File], copies: int = 1) -> int:
+    return copies * send_documents("north", documents)

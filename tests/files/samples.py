@@ -1,8 +1,10 @@
-"""Small but real documents."""
+"""Small but real documents, and a workflow that takes one."""
 
 from base64 import b64decode
+from io import BytesIO
 
-from agentops import File
+from agentops import File, Run, tool, workflow
+from agentops.tasks.files import access
 
 PNG = b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -31,3 +33,21 @@ def pdf(text="Invoice 1001"):
 
 INVOICE = File("invoice.pdf", pdf())
 SCAN = File("scan.png", PNG)
+
+
+def upload(caller, file):
+    return access.upload(caller, file.name, file.media_type, BytesIO(file.read()))
+
+
+def declare_filing():
+    """A workflow whose one call needs a review, and reads the document."""
+
+    @tool
+    def send_document(to: str, document: File) -> int:
+        return len(document.read())
+
+    @workflow
+    def filing(run: Run, document: File, to: str = "acme") -> int:
+        return send_document(to, document)
+
+    return filing

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import OperationalError, transaction
 
-from agentops import File, FileUnavailable, Run, tool, workflow
+from agentops import File, FileUnavailable, Run, agent, plan, tool, workflow
 from agentops.files.models import Supply
 from agentops.sdk.context import active_task
 from audit import file_contents
@@ -150,3 +150,23 @@ def test_content_that_was_tampered_with_is_not_read(engine):
     FileChunk.objects.update(data=bytes(SCAN.size))
     with pytest.raises(FileUnavailable, match="does not match its SHA-256"):
         stored.read()
+
+
+def test_a_plan_and_an_agent_pass_a_file_on(engine):
+    @tool(effect="read")
+    def fetch() -> File:
+        """Get the invoice."""
+        return INVOICE
+
+    @tool(effect="read")
+    def measure(document: File) -> int:
+        """Count its bytes."""
+        return len(document.read())
+
+    steps = [{"id": "got", "tool": "fetch"}, {"tool": "measure", "args": {"document": "$got"}}]
+    assert engine.run(plan, plan={"steps": steps}).steps[-1].output == INVOICE.size
+
+    clerk = agent(name="clerk", model="openai:none", instructions="Measure", tools=[measure])
+    engine.script(clerk, {"measure": {"document": INVOICE.describe()}}, "Done.")
+    measured = [step for step in engine.run(clerk, prompt="Go").steps if step.tool == "measure"]
+    assert [step.output for step in measured] == [INVOICE.size]

@@ -37,6 +37,11 @@ class Steering:
         with suppress(LookupError, TypeError, ValueError):
             if MAX_WAIT_SECONDS < float(case.query["wait"]) <= 300:
                 case.query["wait"] = MAX_WAIT_SECONDS
+        if case.operation.label == "POST /api/v1/files":
+            # Its body is bytes, so nothing below fits it.
+            if not self.successes[case.operation.label]:
+                case.query = {"name": "a.bin"}
+            return
         # Until a route has succeeded, it gets nothing but what should work.
         is_plain = not self.successes[case.operation.label]
         if not is_plain and self.dice.random() < 0.15:
@@ -91,6 +96,9 @@ class Steering:
                 return {"id": self._waiting_task()}, reason
             case ("GET", "tasks", "{id}", *_) | ("GET", "audit", "tasks", "{id}"):
                 return {"id": pick(self.user.get("/tasks")["items"])["id"]}, {}
+            case "GET", "files", _:
+                uploaded = self.user.http.post("/files?name=a.txt", content=b"%d" % number)
+                return {"sha256": uploaded.json()["sha256"]}, {}
             case "POST", "calls":
                 return {}, self._call(number) | {"on_behalf_of": None}
             case _, "calls", "{id}", *rest:

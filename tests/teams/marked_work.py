@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 from datetime import timedelta
+from io import BytesIO
 
-from agentops import Money, Retry, Run, StepFailed, Transient, tool, workflow
+from agentops import File, Money, Retry, Run, StepFailed, Transient, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.agents.outside.call_protocol import propose
 from agentops.guards import breakers, change_requests, kill_switch
 from agentops.health import alerts
 from agentops.notify import channels
 from agentops.tasks import actions, schedules, sent_events
+from agentops.tasks.files import access
 from agentops.tasks.models import JobFailure, Task
 from agentops.tasks.submit import submit
 from approvals.models import Approval
@@ -21,6 +23,8 @@ from tests.teams.company import EVERY_ROLE, add_user, api, caller
 
 MARKER = "zqmark"
 AMOUNT = "7391.73"
+DOCUMENT = File(f"{MARKER}.pdf", f"%PDF-1.4 {MARKER}".encode())
+UPLOAD = File(f"{MARKER}.txt", MARKER.encode())
 POLICY = f"""
 # A comment about {MARKER}
 teams:
@@ -93,6 +97,10 @@ class MarkedWork:
             """Wires for zqmark."""
             return MARKER
 
+        @tool(effect="read")
+        def fetch_document() -> File:
+            return DOCUMENT
+
         @workflow(name=f"{MARKER}_pay", summary=f"{MARKER} {{to}}")
         def pay(run: Run, to: str, order: str = MARKER, note: str = MARKER) -> str:
             """Pays for zqmark."""
@@ -102,6 +110,7 @@ class MarkedWork:
 
         @workflow(name=f"{MARKER}_parent", schedule="0 7 * * *")
         def parent(run: Run) -> None:
+            fetch_document()
             run.spawn(rates, {})
             run.wait_for("news")
             run.ask(f"{MARKER}?", options=[MARKER])
@@ -142,6 +151,7 @@ class MarkedWork:
         sent_events.send(caller("fay"), parent.pk, "news", MARKER)
         decide(caller("finn"), run(parent), "answer", results=[MARKER])
         run_all()
+        access.upload(caller("fay"), UPLOAD.name, None, BytesIO(UPLOAD.read()))
         self.is_down = f"down for {MARKER}"
         self._marked("rates")
         plan = f"name: {MARKER}\nsteps: [{{tool: {MARKER}_wire, args: {{to: x, amount: 1 USD}}}}]"

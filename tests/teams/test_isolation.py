@@ -33,7 +33,7 @@ from audit.visibility import EVERYTHING, Visibility
 from tests.driving import decide
 from tests.pages import patterns
 from tests.teams.company import api, browser, caller
-from tests.teams.marked_work import MARKER, MarkedWork
+from tests.teams.marked_work import DOCUMENT, MARKER, UPLOAD, MarkedWork
 
 # A search for this finds the marked work, but does not bring the marker back by quoting itself.
 NEARLY = MARKER[:-1]
@@ -128,6 +128,11 @@ class Walker:
         if "event_id" in parameter:
             hidden = Event.objects.exclude(team__in=["", "support"]).order_by("action", "pk")
             return [str(event.pk) for event in hidden.distinct("action")]
+        if "sha256" in parameter:
+            return [DOCUMENT.sha256, UPLOAD.sha256]
+        if "files" in pattern:
+            # An answer may quote the address, and then the marker in the content would not count.
+            return [NEARLY]
         if "int:" in parameter:
             alerts = Alert.objects.values_list("pk", flat=True)
             return list(map(str, {1, users.find("fay").pk, *alerts}))
@@ -256,6 +261,10 @@ def test_someone_who_oversees_all_teams_finds_every_secret(work):
     requests = [Request("GET", path) for path in lists]
     found = {secret for each in requests for secret in olga.secrets_in(olga.send(each), each)}
     assert found == set(work.secrets())
+    assert {request.path for request in olga.walk("GET", only="/files/")} == {
+        f"/files/{DOCUMENT.sha256}/{NEARLY}",
+        f"/api/v1/files/{DOCUMENT.sha256}",
+    }
 
 
 def test_no_notice_has_the_marker(work, http):

@@ -51,6 +51,7 @@ def start_workflow(request: HttpRequest, caller: Caller) -> HttpResponse:
     }
     if request.method == "GET":
         return render(request, "tasks/start.html", context)
+    fields.store_uploads(caller, request.FILES)
     try:
         return redirect("task", _start(caller, workflow, fields, request.POST).pk)
     except NeedsAcceptance as needed:

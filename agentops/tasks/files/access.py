@@ -4,9 +4,9 @@ A caller sees a file if they have uploaded it, or if a task that they see has ma
 it. To them, any other file does not exist.
 """
 
-import hashlib
 from collections.abc import Collection
-from typing import IO
+from tempfile import SpooledTemporaryFile
+from typing import IO, Protocol
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -23,41 +23,45 @@ from agentops.tasks.models import Task
 from audit import file_contents
 from audit.models import FileContent
 
-
-class FileGone(NotFound):
-    """The caller may see the file, but its content has been archived or deleted."""
-
-    def __init__(self) -> None:
-        super().__init__("This file is no longer stored. It was archived, or its time was up.")
+GONE = "This file is no longer stored. It has been archived, or its time was up."
+# What browsers and curl send when they do not know the type.
+VAGUE_MEDIA_TYPES = (files.UNKNOWN_MEDIA_TYPE, "application/x-www-form-urlencoded")
 
 
-def upload(caller: Caller, name: str, media_type: str | None, stream: IO[bytes]) -> FileJson:
-    """Store a file as the caller's, and return its JSON. Raises ValidationError.
+class Readable(Protocol):
+    """A request, an uploaded file or an open file."""
 
-    The stream is read twice, piece by piece.
-    """
+    def read(self, size: int, /) -> bytes: ...
+
+
+def upload(caller: Caller, name: str, media_type: str | None, source: Readable) -> FileJson:
+    """Store a file as the caller's, and return its JSON. Raises ValidationError."""
     caller.require(Permission.SUBMIT)
-    try:
-        name = files.clean_name(name)
-        media_type = files.clean_media_type(media_type, name)
-        sha256, size = _measure(stream)
-        files.require_size(size)
-    except ValueError as error:
-        raise ValidationError(f"The file is refused: {error}.") from None
-    with transaction.atomic():
-        file_contents.save({sha256: stream})
-        if caller.user:
-            Supply.objects.get_or_create(sha256=sha256, uploader=caller.user)
+    # The content is read twice, because its digest has to be known before it is stored.
+    with SpooledTemporaryFile(file_contents.CHUNK_BYTES) as copy:
+        try:
+            name = files.clean_name(name)
+            stated_type = None if media_type in VAGUE_MEDIA_TYPES else media_type
+            media_type = files.clean_media_type(stated_type, name)
+            size = _copy_within_limit(source, copy)
+        except ValueError as error:
+            raise ValidationError(f"The file is refused: {error}.") from None
+        copy.seek(0)
+        sha256 = file_contents.digest_of(copy)
+        with transaction.atomic():
+            file_contents.save({sha256: copy})
+            if caller.user:
+                Supply.objects.get_or_create(sha256=sha256, uploader=caller.user)
     return FileJson(name=name, media_type=media_type, size=size, sha256=sha256)
 
 
 def find(caller: Caller, sha256: str) -> FileContent:
-    """Return the content of a file that the caller may see. Raises NotFound, or its FileGone."""
+    """Return the content of a file that the caller may see. Raises NotFound."""
     if not (files.SHA256.fullmatch(sha256) and visible(caller, [sha256])):
         raise NotFound("There is no such file.")
     if content := FileContent.objects.filter(pk=sha256).first():
         return content
-    raise FileGone
+    raise NotFound(GONE)
 
 
 def visible(caller: Caller, digests: Collection[str]) -> set[str]:
@@ -93,10 +97,10 @@ def give_to_task(caller: Caller, task: Task, value: Json) -> None:
     )
 
 
-def _measure(stream: IO[bytes]) -> tuple[str, int]:
-    """Return the SHA-256 and the size of what is in the stream."""
-    digest, size = hashlib.sha256(), 0
-    while data := stream.read(file_contents.CHUNK_BYTES):
-        digest.update(data)
-        size += len(data)
-    return digest.hexdigest(), size
+def _copy_within_limit(source: Readable, copy: IO[bytes]) -> int:
+    """Copy a stream, and return its size. Raises ValueError as soon as it is too large."""
+    while data := source.read(file_contents.CHUNK_BYTES):
+        copy.write(data)
+        if copy.tell() > files.MAX_FILE_BYTES:
+            raise ValueError(files.TOO_LARGE)
+    return copy.tell()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from typing import TypeVar
+from uuid import UUID
 
 from django.db import connection, transaction
 
@@ -62,7 +63,7 @@ def _digests_supplied_by(task_id: str) -> set[str]:
         # What this transaction sees may yet be rolled back.
         return set()
     # A replay makes all of its files again, so it asks for them in one query. A tool does not.
-    supplied = Supply.objects.filter(task=task_id).values_list("sha256", flat=True)
+    supplied = Supply.objects.filter(task=UUID(task_id)).values_list("sha256", flat=True)
     digests = set() if active_step.get(None) else _in_database(lambda: set(supplied))
     _supplied.set((task_id, digests))
     return digests
@@ -104,7 +105,7 @@ def _in_database(work: Callable[[], Result]) -> Result:
     if _is_in_event_loop():
         # Django makes no query in the thread of an event loop, where async tools run.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(_in_database, work).result()
+            return thread.submit(lambda: _in_database(work)).result()
     if connection.in_atomic_block:
         return work()
     with connection_scope():

@@ -2,6 +2,7 @@ import json
 import os
 import time
 from argparse import ArgumentParser
+from pathlib import Path
 from typing import Any
 
 from django.core.management import CommandError
@@ -15,6 +16,7 @@ from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged
 from agentops.stack.home import Home
 from agentops.stack.supervisor import find_running
+from agentops.tasks.files import access as file_access
 from agentops.tasks.models import State, Task
 from agentops.tasks.submit import submit, validate_input
 
@@ -30,13 +32,20 @@ class Command(AgentOpsCommand):
         source.add_argument("--plan", metavar="FILE", help="run this plan, in YAML or JSON")
         parser.add_argument("--check", action="store_true", help="validate it, and start nothing")
         parser.add_argument("--input", default="{}", help="its arguments, as a JSON object")
+        parser.add_argument(
+            "--file",
+            action="append",
+            default=[],
+            metavar="ARGUMENT=PATH",
+            help="upload a file for this argument; write ARGUMENT[]=PATH for each file of a list",
+        )
         parser.add_argument("--on-behalf-of", metavar="USER", help="who then cannot approve it")
         parser.add_argument("--priority", type=int, default=0, help="above 0 goes first")
         parser.add_argument("--wait", action="store_true", help="show steps and approval links")
 
     def handle(self, *, workflow: str, input: str, wait: bool, **options: Any) -> None:
         load_apps()
-        task_input = _parse_input(input)
+        task_input = _parse_input(input) | _upload(options["file"])
         if options["plan"]:
             workflow = plan.name
             task_input = {"plan": file_argument(options["plan"]), "input": task_input}
@@ -80,3 +89,25 @@ def _parse_input(text: str) -> Json:
     if not isinstance(value, dict):
         raise CommandError("""--input must be a JSON object, such as '{"number": "INV-1"}'.""")
     return value
+
+
+def _upload(options: list[str]) -> dict[str, Json]:
+    """Store the file of each --file option, and return the arguments that they make."""
+    arguments: dict[str, Json] = {}
+    for option in options:
+        argument, _, path = option.partition("=")
+        if not (argument and path):
+            raise CommandError(f"--file takes ARGUMENT=PATH, such as bill=a.pdf; got {option!r}.")
+        try:
+            with Path(path).expanduser().open("rb") as source:
+                file = file_access.upload(THE_SERVER, path, None, source)
+        except OSError as error:
+            raise CommandError(f"{path} cannot be read: {error.strerror}.") from None
+        name = argument.removesuffix("[]")
+        if name != argument and isinstance(arguments.setdefault(name, []), list):
+            arguments[name].append(file)
+        elif name in arguments:
+            raise CommandError(f"--file names {name} twice. For a list, write {name}[]=PATH.")
+        else:
+            arguments[name] = file
+    return arguments

@@ -36,6 +36,16 @@ document.addEventListener("change", ({ target }) => {
   if (count) count.textContent = `${boxes.filter((box) => box.checked).length} selected. Updates are paused.`;
 });
 
+// The server would refuse the whole form, and what was typed with it.
+document.addEventListener("change", ({ target }) => {
+  if (!target.dataset.maxBytes) return;
+  const inputs = [...target.form.querySelectorAll("[data-max-bytes]")];
+  const total = inputs.flatMap((input) => [...input.files]).reduce((sum, file) => sum + file.size, 0);
+  for (const input of inputs) input.setCustomValidity("");
+  if (total > target.dataset.maxBytes) target.setCustomValidity("The files of one form may have up to 25 MB together.");
+  target.reportValidity();
+});
+
 document.addEventListener("click", async ({ target }) => {
   if (!target.dataset.copy) return;
   // Without https there is no clipboard to write to.
