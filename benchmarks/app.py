@@ -55,3 +55,23 @@ def reviewed(run: Run) -> float:
 @workflow
 def sleeping(run: Run) -> None:
     run.sleep(24 * 3600)
+
+
+@tool(amount="amount", summary="Pay {amount} to {to}")
+def transfer(to: str, amount: Money, reference: str) -> str:
+    return reference
+
+
+@workflow
+def month_end(run: Run, count: int) -> int:
+    """Three lines for each payee. Every fifth line is large, and every fiftieth a credit note."""
+
+    def amount(n: int) -> Money:
+        pounds = -n % 90 - 90 if n % 50 == 49 else 20_000 + n if n % 5 == 0 else 10 + n % 900
+        return Money(f"{pounds}.{n % 100:02d}", "GBP")
+
+    lines = [
+        {"to": f"supplier-{n // 3}", "amount": amount(n), "reference": f"INV-{n}"}
+        for n in range(count)
+    ]
+    return sum(line.status == "succeeded" for line in run.batch(transfer, lines))

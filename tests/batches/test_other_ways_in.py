@@ -80,7 +80,7 @@ def test_each_payment_in_the_effects_export_names_its_checkers(payables, finance
     text = (
         api_of(cast.auditor).get("/audit/export", format="effects").getvalue().decode("utf-8-sig")
     )
-    rows = {row["amount"]: row["approved_by"] for row in csv.DictReader(io.StringIO(text))}
+    rows = {row["amount"]: row["checkers"] for row in csv.DictReader(io.StringIO(text))}
     assert rows == {"10": "fay", "5000": "fay, tom"}
 
 

@@ -105,6 +105,9 @@ class Steering:
                 return {"id": self._ready_call(number, is_claimed=rest == ["report"])}, {}
             case "GET", "approvals", "{id}":
                 return {"id": pick(self.user.get("/approvals")["items"])["id"]}, {}
+            case _, "approvals", "{id}", "lines" | "stop":
+                batch = self.user.request_of(self.user.submit("pay_month_end"))
+                return {"id": batch["id"]}, reason if method == "POST" else {}
             case "POST", "approvals", *_:
                 return self._decision(number)
             case "POST", "schedules", *_:
