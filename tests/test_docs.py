@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from django.core.management import call_command, get_commands, load_command_class
 
-from agentops import Money, tool
+from agentops import File, Money, tool
 from agentops.guards.policy.parser import parse
 from tests.driving import pending, run, set_policy, start_calling
 from tests.installation import AGENTOPS, PROJECT, Installation
@@ -91,6 +91,15 @@ def test_the_agent_in_the_docs_runs(engine):
     task = engine.run(support, prompt="Settle C-17")
     task.approve()
     assert task.result == "Refunded."
+
+
+def test_the_example_of_files_runs(engine):
+    declared = {}
+    exec(*blocks("docs/files.md", "python"), declared)
+    task = engine.run(declared["countersign"], to="north", contract=File("a.pdf", b"%PDF-"))
+    assert task.approval.summary == "Send stamped-a.pdf to north"
+    task.approve()
+    assert task.result == "16 bytes sent"
 
 
 def test_every_link_in_the_manual_leads_somewhere():

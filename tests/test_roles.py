@@ -135,6 +135,7 @@ ROUTES = {
     "GET /audit/tasks/{id}": AUDITING,
     **{f"{method} /audit/verification": AUDITING for method in ("GET", "POST")},
 }
+QUERIES = {"POST /files": "?name=a.json"}
 BODIES = {
     "/tasks": {"workflow": "none"},
     "/plans": {"plan": ""},
@@ -220,7 +221,7 @@ def test_every_route_with_every_role(clients, things):
     for route, expected in ROUTES.items():
         verb, path = route.split()
         body = BODIES.get(path, BODIES.get(path.rpartition("/")[2], {"reason": "x"}))
-        path = filled(f"/api/v1{path}", things)
+        path = filled(f"/api/v1{path}", things) + QUERIES.get(route, "")
         answers = {
             role: client.get(path) if verb == "GET" else client.post(path, body, "application/json")
             for role, client in clients.items()

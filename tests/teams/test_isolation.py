@@ -261,10 +261,11 @@ def test_someone_who_oversees_all_teams_finds_every_secret(work):
     requests = [Request("GET", path) for path in lists]
     found = {secret for each in requests for secret in olga.secrets_in(olga.send(each), each)}
     assert found == set(work.secrets())
-    assert {request.path for request in olga.walk("GET", only="/files/")} == {
+    downloads = [each for each in olga.requests() if each.method == "GET" and "files/" in each.path]
+    assert [each.path for each in downloads if DOCUMENT.read().decode() in olga.send(each)] == [
         f"/files/{DOCUMENT.sha256}/{NEARLY}",
         f"/api/v1/files/{DOCUMENT.sha256}",
-    }
+    ]
 
 
 def test_no_notice_has_the_marker(work, http):
