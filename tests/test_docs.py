@@ -54,9 +54,11 @@ def test_the_readme_example_runs(tmp_path):
         assert following.returncode == 0
 
 
-@pytest.mark.parametrize("page", ["docs/policy.md", "docs/breakers.md", "docs/teams.md"])
+@pytest.mark.parametrize("page", ["policy", "breakers", "teams", "batches"])
 def test_the_policies_in_the_docs_are_valid(page):
-    assert all(parse(source).policy.model_fields_set for source in blocks(page, "yaml"))
+    assert all(
+        parse(source).policy.model_fields_set for source in blocks(f"docs/{page}.md", "yaml")
+    )
 
 
 @pytest.mark.parametrize(
@@ -100,6 +102,17 @@ def test_the_example_of_files_runs(engine):
     assert task.approval.summary == "Send stamped-a.pdf to north"
     task.approve()
     assert task.result == "16 bytes sent"
+
+
+def test_the_batch_in_the_docs_runs(engine):
+    example = {}
+    exec(*blocks("docs/batches.md", "python"), example)
+    invoices = [
+        example["Invoice"](n, "north", Money(5, "GBP"), File("a.pdf", b"%PDF-")) for n in "12"
+    ]
+    task = engine.run(example["month_end"], invoices=invoices)
+    task.approve(drop=[2])
+    assert task.result == 1
 
 
 def test_every_link_in_the_manual_leads_somewhere():

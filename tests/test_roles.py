@@ -26,7 +26,7 @@ from agentops.tasks.submit import submit
 from audit import sealing
 from audit.actors import SERVER
 from audit.models import Event
-from tests.driving import Desk, Shop, decide, pending, run, run_all, start
+from tests.driving import Desk, Shop, begin, decide, pending, run, run_all, start, usd
 from tests.installation import AGENTOPS, Installation
 from tests.pages import patterns
 
@@ -45,6 +45,9 @@ PAGES = {
     "approvals/": (STAFF, None),
     "approvals/reject/": (STAFF, STAFF),
     "approvals/<uuid:id>/": (STAFF, {"reviewer"}),
+    "approvals/<uuid:id>/marks/": (None, STAFF),
+    "approvals/<uuid:id>/stop/": (None, STAFF),
+    "approvals/<uuid:id>/lines.csv": (STAFF, None),
     "tasks/": (STAFF, None),
     "tasks/act/": (OPERATING, OPERATING),
     "tasks/new/": (OPERATING, OPERATING),
@@ -124,6 +127,8 @@ ROUTES = {
     "GET /approvals": USERS,
     "GET /approvals/{id}": STAFF,
     "POST /approvals/{id}/decisions": {"reviewer"},
+    "GET /approvals/{id}/lines": STAFF,
+    "POST /approvals/{id}/stop": OPERATING | {"reviewer"},
     **{f"POST /kill-switch/{verb}": OPERATING for verb in ("trip", "release")},
     "GET /deputies": STAFF,
     "POST /deputies/{user}": {"admin"},
@@ -161,7 +166,8 @@ def clients(db):
 @pytest.fixture
 def things(cast):
     """What the parameters of each path stand for."""
-    Desk()
+    desk = Desk()
+    batch = run(begin(lambda run: run.batch(desk.transfer, [{"to": "a", "amount": usd(1)}])))
     workflow(name="daily", schedule="0 7 * * *")(lambda run: None)
     versions.apply(SERVER, "min_confidence: 0.5")
     plan = "steps: [{tool: transfer, args: {to: a, amount: 1 USD}}]"
@@ -171,6 +177,7 @@ def things(cast):
     sealing.seal()
     return {
         "approvals": pending(task).pk,
+        "batch": pending(batch).pk,
         "tasks": task.pk,
         "calls": propose(cast.agent, "wipe", {})[0].task.pk,
         "files": file["sha256"],
@@ -187,6 +194,8 @@ def things(cast):
 
 def filled(path, things):
     parts = []
+    if path.rstrip("/").endswith(("marks", "stop", "lines", "lines.csv")):
+        things = things | {"approvals": things["batch"]}
     for part in path.split("/"):
         parts.append(str(things.get(parts[-1], 1)) if re.match(r"[<{]", part) else part)
     return "/".join(parts)

@@ -87,7 +87,7 @@ class Review:
             each.pk: tuple(zip_longest(each.terms.queue(), map(users.name_of, each.voters)))
             for each in standing.filter(is_automatic=False)
         }
-        kept = self.batch.lines.filter(IS_KEPT, tranche__in=votes).values_list(
+        kept = self.unmarked_lines.filter(IS_KEPT, tranche__in=votes).values_list(
             "tranche", "currency"
         )
         rows: dict[tuple[tuple[str, str | None], ...], list[Row]] = defaultdict(list)

@@ -41,7 +41,7 @@ class TableForm(forms.Form):
 
     find = forms.CharField(required=False, max_length=MAX_SEARCH_CHARS)
     flag = forms.ChoiceField(
-        required=False, label="Exception", choices=[("", "Any or no exception"), *Flag.choices]
+        required=False, label="Exception", choices=[("", "All lines"), *Flag.choices]
     )
     status = forms.ChoiceField(
         required=False,

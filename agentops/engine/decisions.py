@@ -24,6 +24,7 @@ from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable, suggest, why_invalid
 from agentops.sdk.values import Json, digest
 from agentops.tasks import audit_events
+from agentops.tasks.files import access as file_access
 from agentops.tasks.models import Step, Task, lock_task
 from agentops.tasks.queue import wake
 from agentops.tasks.submit import to_storable
@@ -84,6 +85,7 @@ def decide(
                 drop=drop,
                 shown=shown,
             )
+        file_access.give_to_task(caller, task, [args, list(results)])
         decided = decisions.decide(
             approval.pk,
             caller.checker,

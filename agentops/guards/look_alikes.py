@@ -19,6 +19,7 @@ from django.db.models import Func, IntegerField, Q
 from django.db.models.lookups import LessThan
 from rapidfuzz.distance import OSA
 
+from agentops.sdk.files import is_file
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged
 from agentops.tasks.plain_words import is_money
@@ -70,7 +71,7 @@ def texts_in(value: Json, path: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(value, list):
         for item in value:
             yield from texts_in(item, path)
-    elif isinstance(value, dict) and not is_money(value):
+    elif isinstance(value, dict) and not (is_money(value) or is_file(value)):
         for key, item in value.items():
             yield from texts_in(item, f"{path}.{key}" if path else key)
 

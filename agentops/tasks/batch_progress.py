@@ -51,6 +51,11 @@ class Progress:
     batch: Batch
     tallies: dict[Standing, Tally]
 
+    @property
+    def done(self) -> Tally:
+        """The lines whose calls this batch has made, and has not undone or tried to."""
+        return self.tallies.get(LineStatus.SUCCEEDED, Tally(0, []))
+
     @cached_property
     def has_request(self) -> bool:
         """False while its lines are first being judged, and if the policy has denied them all."""

@@ -88,6 +88,7 @@ def test_marks_update_the_totals_survive_a_reload_and_are_the_reviewers_own(mixe
     done = open_batch(web.reviewer, mixed)
     assert done.words("[data-tally=succeeded]") == "Done 4 lines 1,562.00 GBP"
     assert done.words("[data-tally=dropped]") == "Dropped 2 lines 4.75 GBP"
+    assert done.words("#totals") == "1,562.00 GBP 4 lines are done."
     assert "receipt-INV-2" in done.words("#line-2")
 
 

@@ -23,13 +23,15 @@ from tests.teams.company import EVERY_ROLE, add_user, api, caller
 
 MARKER = "zqmark"
 AMOUNT = "7391.73"
+# Both teams have this line in a batch.
+OWN_LINE = {"to": "acme", "amount": usd(3), "order": "L-1"}
 DOCUMENT = File(f"{MARKER}.pdf", f"%PDF-1.4 {MARKER}".encode())
 UPLOAD = File(f"{MARKER}.txt", MARKER.encode())
 POLICY = f"""
 # A comment about {MARKER}
 teams:
   {MARKER}-team: {{groups: [finance], workflows: ["{MARKER}*"], tools: ["{MARKER}*"]}}
-  support: {{groups: [helpdesk], workflows: [help]}}
+  support: {{groups: [helpdesk], workflows: ["help*"]}}
 oversee: [audit]
 rules:
   - {{name: {MARKER} rule, match: {{tool: {MARKER}_wire}}, then: review, reason: {MARKER}}}
@@ -116,6 +118,15 @@ class MarkedWork:
             run.ask(f"{MARKER}?", options=[MARKER])
             wire(MARKER, usd(AMOUNT))
 
+        @workflow(name=f"{MARKER}_batch")
+        def batch(run: Run) -> None:
+            lines = [{"to": "acme", "amount": usd(AMOUNT), "order": f"{MARKER} {n}"} for n in "12"]
+            run.batch(refund, [*lines, OWN_LINE], title=MARKER, at_once=1)
+
+        @workflow
+        def help_many(run: Run) -> None:
+            run.batch(refund, [OWN_LINE])
+
         @workflow
         def rates(run: Run) -> str:
             return rate("EUR")
@@ -147,6 +158,7 @@ class MarkedWork:
         self._marked("pay", to="acme", order="C")
         actions.pause(caller("fay"), self._marked("pay", to=MARKER, order="D").pk, MARKER)
         actions.cancel(caller("fay"), self._marked("pay", to=MARKER, order="E").pk, MARKER)
+        self._marked("batch")
         parent = self._marked("parent")
         sent_events.send(caller("fay"), parent.pk, "news", MARKER)
         decide(caller("finn"), run(parent), "answer", results=[MARKER])
@@ -166,11 +178,14 @@ class MarkedWork:
             {"to": "zqmerk-supplies", "order": "A-2"},
         ):
             run(submit(caller("sam"), "help", input))
+        run(submit(caller("sam"), "help_many", {}))
         propose(caller("both"), "undeclared", {}, conversation="c")
 
     def _operate(self):
         fay = caller("fay")
-        self.held = self._marked("pay", to=MARKER, order="F")
+        self.held, batch = self._marked("pay", to=MARKER, order="F"), self._marked("batch")
+        # One of its lines is then held with the rest of the team's work, and two wait for that.
+        decide(caller("finn"), batch)
         decide(caller("finn"), self.held)
         breakers.trip(fay, "tool", f"{MARKER}_wire", MARKER)
         breakers.trip(fay, "team", f"{MARKER}-team", MARKER)

@@ -60,7 +60,7 @@ FILTERS = {
     *("schedules._declared_by", "search_hints._known_values", "selectors.attempts_in_flight"),
     *("selectors.visible_approvals", "selectors.visible_tasks", "selectors.visible_workflows"),
     *("stories.of_action", "summaries._summarize_limit", "summaries.breaker_summaries"),
-    *("excerpts.is_visible", "team_frame.for_caller"),
+    *("excerpts.is_visible", "team_frame.for_caller", "line_flags.lines_of_other_batches"),
 }
 MAX_REPEATED = 60
 
@@ -139,7 +139,9 @@ class Walker:
         if "id" in parameter and "provider" not in parameter:
             rows = approvals if "approvals" in pattern else tasks.order_by("tool").distinct("tool")
             own = Approval.objects if "approvals" in pattern else Task.objects
-            return [str(row.pk) for row in (*rows[:4], *own.filter(team__in=["", "support"])[:4])]
+            batches = Approval.objects.filter(kind="batch") if "approvals" in pattern else ()
+            chosen = (*rows[:4], *own.filter(team__in=["", "support"])[:4], *batches)
+            return list(dict.fromkeys(str(row.pk) for row in chosen))
         if "scope" in parameter:
             return ["tool", "workflow", "team"]
         return [f"{MARKER}_wire", f"{MARKER}_parent", f"{MARKER}-team", NEARLY]

@@ -145,15 +145,18 @@ def _decide(request: HttpRequest, caller: Caller, approval: Approval) -> str:
 def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, object]:
     approval, batch, lines = review.approval, review.batch, review.unmarked_lines
     table, flagged = _table(request, review), batch_exceptions.by_flag(batch)
-    page = table.page()
+    page, progress = table.page(), batch_progress.of_batch(batch)
     context: dict[str, object] = {
         "approval": approval,
         "batch": batch,
         "task": batch.task,
         "review": review,
-        "kept": batch_progress.tally(lines.filter(IS_KEPT)),
+        # In the end this is what has been done. A kept line may have been undone, or made before.
+        "headline": progress.done
+        if batch.finished_at
+        else batch_progress.tally(lines.filter(IS_KEPT)),
         "marked": batch_progress.tally(batch.lines.filter(review.is_marked)),
-        "progress": batch_progress.of_batch(batch),
+        "progress": progress,
         "flagged": flagged,
         "table": table,
         "page": page,
