@@ -30,6 +30,8 @@ class Choice(StrEnum):
     SEND_BACK = "send_back"
     # Takes an approval back during its undo window.
     RECALL = "recall"
+    # What an approval of a batch is stored as, if it drops every line that it was about.
+    DROP = "drop"
     HAPPENED = "happened"
     DID_NOT_HAPPEN = "did_not_happen"
     RETRY = "retry"

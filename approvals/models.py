@@ -188,7 +188,9 @@ class Approval(models.Model):
     @property
     def outcome(self) -> str:
         """What it has come to, in words. Its status alone would call a recall "rejected"."""
-        decision = self.closing_decision
+        # The last decision on a batch may have been about a few of its lines.
+        is_approved_batch = self.is_batch and self.status == Status.APPROVED
+        decision = None if is_approved_batch else self.closing_decision
         outcomes = OUTCOMES | OUTCOMES_OF_UNDOING if self.subject.get("is_undo") else OUTCOMES
         return outcomes.get(decision.choice if decision else "") or self.get_status_display()
 
@@ -307,6 +309,10 @@ class Tranche(models.Model):
     @property
     def terms(self) -> Terms:
         return _terms_of(self)
+
+    @property
+    def is_approved(self) -> bool:
+        return self.status == Status.APPROVED
 
     def as_request(self) -> Approval:
         """Return the batch's request as if it had only these lines. Never save it."""

@@ -82,7 +82,11 @@ def withdraw(approval_id: UUID, why: str) -> None:
     approval = lock(approval_id)
     if approval.is_pending:
         approval.tranches.filter(status=Status.PENDING).update(status=Status.WITHDRAWN)
-        approval.withdraw()
+        # Some lines of a batch may have been approved, and sent.
+        if approval.tranches.filter(status=Status.APPROVED).exists():
+            approval.approve()
+        else:
+            approval.withdraw()
         close(approval, SYSTEM, comment=why)
 
 

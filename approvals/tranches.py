@@ -11,6 +11,7 @@ All of these functions expect the request to be locked.
 """
 
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
@@ -31,42 +32,25 @@ def pending(approval: Approval) -> list[Tranche]:
     return list(approval.tranches.filter(status=Status.PENDING))
 
 
-def with_terms(approval: Approval, tranche: Tranche | None, terms: Terms) -> Tranche:
-    """Return where the lines of a tranche, or lines without one, belong if these are their terms.
+def with_terms(
+    approval: Approval, tranche: Tranche | None, terms: Terms, keeps_votes: bool
+) -> Tranche:
+    """Return where the lines of a tranche, or lines without votes, belong if these are their terms.
 
-    Votes are kept only if the terms that they were given under would also be enough.
+    As for a single call, stricter terms clear the votes, unless `keeps_votes`. Votes that fit none
+    of the new stages are never carried over.
     """
-    if tranche is None or not tranche.terms.satisfy(terms):
+    if tranche is None:
         return _without_votes(approval, terms)
-    if tranche.status == Status.PENDING:
-        return after_drop(tranche, terms)
-    if tranche.closed_at and terms.undo_window > tranche.undo_window and not tranche.is_automatic:
-        tranche.undo_window = terms.undo_window
-        tranche.binding_at = tranche.closed_at + terms.undo_window
-        tranche.save()
-    return tranche
-
-
-def after_drop(tranche: Tranche, terms: Terms) -> Tranche:
-    """Return a pending tranche, or a copy of it with its votes and its deadline but these terms.
-
-    The copy is approved if the votes are now enough. If they fit none of the new stages, the old
-    terms stay.
-    """
-    given = tranche.terms.queue()[: len(tranche.voters)]
-    as_given = replace(terms, stages=tuple(map(Stage, given)))
-    is_enough = as_given.satisfy(terms)
-    if terms == tranche.terms or not (is_enough or terms.queue()[: len(given)] == given):
+    is_strict_enough = tranche.terms.satisfy(terms)
+    if tranche.is_approved and is_strict_enough:
+        _widen_undo_window(tranche, terms.undo_window)
         return tranche
-    copy = Tranche.objects.get(pk=tranche.pk)
-    copy.pk, copy.approval = None, tranche.approval
-    requests.set_terms(copy, as_given if is_enough else terms)
-    if is_enough:
-        approve(copy)
-    else:
-        copy.group = terms.queue()[len(given)]
-        copy.save()
-    return copy
+    if tranche.terms == terms:
+        return tranche
+    if (is_strict_enough or keeps_votes) and (copy := _with_same_votes(tranche, terms)):
+        return copy
+    return tranche if is_strict_enough else _without_votes(approval, terms)
 
 
 def ask(approval: Approval, draft: Draft, *, is_new: bool) -> None:
@@ -146,8 +130,15 @@ def store_decision(
     )
 
 
-def vote(tranche: Tranche, checker: Checker) -> None:
-    """Count one approval, and approve the tranche if no more are needed."""
+def vote(tranche: Tranche, checker: Checker, passed_limits: dict[str, list[str]]) -> None:
+    """Count one approval, and approve the tranche if no more are needed.
+
+    It keeps its leave to pass a limit only if that is among those that would now be passed.
+    """
+    tranche.passed_limits = {
+        ground: sorted({*keys} & {*passed_limits.get(ground, ())})
+        for ground, keys in tranche.passed_limits.items()
+    }
     absent = absent_person(tranche.as_request(), checker)
     if remaining := decisions.add_voter(tranche, checker, absent):
         tranche.group = remaining[0]
@@ -195,7 +186,7 @@ def record_decision(
         requests.record(approval, "approval.voted", checker.actor, **details)
     elif choice != Choice.APPROVE and (groups or is_any_approved):
         requests.record(approval, "approval.lines_rejected", checker.actor, **details)
-    elif choice == Choice.RECALL:
+    elif choice == Choice.RECALL and not approval.is_pending:
         approval.recall()
         requests.close(approval, checker.actor, **details)
     else:
@@ -238,6 +229,32 @@ def _without_votes(approval: Approval, terms: Terms) -> Tranche:
     return tranche
 
 
+def _with_same_votes(tranche: Tranche, terms: Terms) -> Tranche | None:
+    """Return a copy of the tranche under these terms, or None if its votes do not fit them."""
+    given = tranche.terms.queue()[: len(tranche.voters)]
+    as_given = replace(terms, stages=tuple(map(Stage, given)))
+    is_enough = as_given.satisfy(terms)
+    if not (is_enough or terms.queue()[: len(given)] == given):
+        return None
+    copy = Tranche.objects.get(pk=tranche.pk)
+    copy.pk, copy.status, copy.is_automatic = None, Status.PENDING, False
+    if (terms.risk, terms.timeout) != (tranche.risk, tranche.timeout):
+        copy.deadline = deadline_clock.current_time() + terms.timeout
+    requests.set_terms(copy, as_given if is_enough else terms)
+    if is_enough:
+        approve(copy)
+    else:
+        copy.group = terms.queue()[len(given)]
+        copy.save()
+    return copy
+
+
+def _widen_undo_window(tranche: Tranche, window: timedelta) -> None:
+    if tranche.closed_at and window > tranche.undo_window and not tranche.is_automatic:
+        tranche.undo_window, tranche.binding_at = window, tranche.closed_at + window
+        tranche.save()
+
+
 def _follow(approval: Approval) -> None:
     """Copy the stages and the deadline that matter most into the request."""
     approved = list(approval.tranches.filter(status=Status.APPROVED))
@@ -246,13 +263,13 @@ def _follow(approval: Approval) -> None:
     waiting = pending(approval)
     if not (shown := waiting or approved):
         return
-    deadline_before = approval.deadline
+    before = approval.deadline, approval.risk
     longest = max(shown, key=lambda tranche: len(tranche.terms.queue()))
     for name in (*TERMS_FIELDS, *VOTE_FIELDS):
         setattr(approval, name, getattr(longest, name))
     # A tranche of medium risk is only overdue at its deadline, and must not hide one that expires.
     first = min(shown, key=lambda tranche: (tranche.risk == Risk.MEDIUM, tranche.deadline))
     approval.risk, approval.deadline = first.risk, first.deadline
-    if waiting and approval.deadline != deadline_before:
+    if waiting and (approval.deadline, approval.risk) != before:
         moment = deadline_clock.current_time()
         approval.attend_at = deadline_clock.next_reminder_or_deadline(approval, moment)

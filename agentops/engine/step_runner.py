@@ -122,6 +122,8 @@ def _pass_gate(
     verdict.reasons |= more_reasons
     if execution.task.line_number and step.kind == StepKind.TOOL:
         return line_clearance.clear(execution, step, verdict)
+    if execution.task.line_number:
+        line_clearance.require_own_review(execution.task, verdict)
     if verdict.decision == "allow" and step.approval_id is None:
         return admission.clearance_for(verdict)
     return approvals.review(execution, step, verdict)

@@ -91,11 +91,6 @@ def reasons_for_line(batch: Batch, facts: CallFacts, is_in_conflict: bool) -> di
     return _reasons_about(others, facts.task, tool) | (_in_batch(tool) if is_in_conflict else {})
 
 
-def is_own_ground(ground: str) -> bool:
-    """Whether this module gives the ground, which is then about one object and no other."""
-    return ground.startswith("unique ")
-
-
 def _in_batch(tool: Tool[..., Any]) -> dict[str, str]:
     return {"unique in its batch": Reason.SAME_OBJECT_IN_BATCH(argument=tool.unique)}
 

@@ -10,10 +10,12 @@ A rule is applied to the total of the lines that do not meet it by themselves, s
 its stages already. Credit notes count toward no total, or they could hide a payment.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from typing import Any
 
 from django.db.models import Count, Min, Q, QuerySet, Sum
 from django.db.models.fields.json import KeyTextTransform
@@ -26,12 +28,17 @@ from agentops.guards.models import Use
 from agentops.guards.policy.schema import Limit, Policy, Rule
 from agentops.sdk import registry
 from agentops.sdk.money import MAX_DIGITS, Money
+from agentops.sdk.tools import Tool
+from agentops.sdk.values import digest
 from agentops.tasks.models import IS_KEPT, NOT_STARTED, Batch, Line, Step
 from approvals.reasons import Reason
 from approvals.terms import Terms
 
-# The fields of a line that `store_verdict` sets.
-VERDICT_FIELDS = ["policy_version", "reasons", "grounds", "rules", "total_rules", "limit_keys"]
+# The fields of a line that `store_what_counts` and `store_verdict` set.
+COUNTED_FIELDS = ["rules", "total_rules", "limit_keys"]
+VERDICT_FIELDS = ["policy_version", "reasons", "grounds", *COUNTED_FIELDS]
+# Less than the smallest coin of any currency in ISO 4217.
+JUST_OVER = Decimal("0.00001")
 LARGEST_AMOUNT = Decimal(10**MAX_DIGITS - 1)
 
 
@@ -65,7 +72,7 @@ class TotalVerdict:
     # The keys under which it would pass a limit that people may let it pass, by the limit's ground.
     passed_limits: dict[str, list[str]] = field(default_factory=dict)
 
-    def terms_for(self, rules: list[str], total_rules: list[str], currency: str) -> Terms:
+    def terms_for(self, rules: list[str], total_rules: Collection[str], currency: str) -> Terms:
         """Return the terms of the lines that have these fields."""
         met = self.rules[currency].intersection(total_rules)
         reviews = [rule for rule in self.policy.rules if rule.then == "review"]
@@ -80,32 +87,29 @@ class TotalVerdict:
         for limit in self.policy.limits:
             ground = LimitCheck(limit, {}, "", None).ground
             if keys := {*self.passed_limits.get(ground, ())} - {*passed.get(ground, ())}:
-                condition |= Q(**{f"limit_keys__{_field_of(self.policy, limit)}__in": keys})
+                condition |= Q(**{f"limit_keys__{_field_of(limit)}__in": keys})
         return condition
 
 
-def store_verdict(line: Line, verdict: Verdict, whole: Mapping[str, Decimal]) -> None:
-    """Copy the gate's verdict into the line. `whole` is `whole_amounts` of its batch."""
-    policy, amount = verdict.version.policy, verdict.facts.amount
+def store_verdict(line: Line, verdict: Verdict) -> None:
+    """Copy the gate's verdict into the line."""
     line.policy_version = verdict.version.number
     line.grounds, line.reasons = list(verdict.reasons), list(verdict.reasons.values())
+    store_what_counts(line, verdict)
+
+
+def store_what_counts(line: Line, verdict: Verdict) -> None:
+    """Note in the line which rules it meets, and which totals it counts toward."""
     line.rules = [rule.name for rule in verdict.matched if rule.then == "review"]
     line.limit_keys = {
-        _field_of(policy, check.limit): key_of(check)
+        _field_of(check.limit): key_of(check)
         for check in verdict.limit_checks
         if check.cost is not None and check.limit.concurrent is None
     }
-    line.total_rules = []
-    unmet = [rule for rule in policy.rules if rule.is_for_totals and rule not in verdict.matched]
-    if unmet and amount and amount.amount > 0:
-        as_whole = verdict.facts.with_amount(_money(whole[amount.currency], amount.currency))
-        line.total_rules = [r.name for r in unmet if gate.may_apply(_without_bounds(r), as_whole)]
-
-
-def whole_amounts(batch: Batch) -> dict[str, Decimal]:
-    """Return the most that the batch could move in each currency, if no line were dropped."""
-    payments = batch.lines.filter(amount__gt=0).values_list("currency")
-    return defaultdict(Decimal, payments.annotate(Sum("amount")))
+    rules = verdict.version.policy.rules
+    unmet = (rule for rule in rules if rule.is_for_totals and rule not in verdict.matched)
+    larger = {rule.name: _larger_amounts_that_meet(rule, verdict.facts) for rule in unmet}
+    line.total_rules = {name: amounts for name, amounts in larger.items() if amounts}
 
 
 def key_of(check: LimitCheck) -> str:
@@ -124,7 +128,7 @@ def judge(policy: Policy, batch: Batch, lines: QuerySet[Line]) -> TotalVerdict:
             verdict.reasons.append(Reason.TOTAL_MEETS_RULE(rule=rule.name, total=total))
     for limit in policy.limits:
         if limit.batch_total and limit.concurrent is None:
-            _apply_limit(verdict, limit, list(_effects_on(policy, limit, kept)))
+            _apply_limit(verdict, limit, list(_effects_on(limit, kept)))
     return verdict
 
 
@@ -143,24 +147,50 @@ def _rules_that_totals_meet(
 ) -> Iterator[tuple[Rule, Money]]:
     if not (rules := [rule for rule in policy.rules if rule.is_for_totals]):
         return
-    sums = kept.exclude(total_rules=[]).values_list("currency", "total_rules")
+    sums = kept.exclude(total_rules={}).values_list("currency", "total_rules")
     rows = list(sums.annotate(Sum("amount"), Min("number")))
     tool = registry.find_tool(batch.task.workflow, batch.tool)
     for rule in rules:
         for currency in sorted({row[0] for row in rows if rule.name in row[1]}):
             own = [row for row in rows if row[0] == currency and rule.name in row[1]]
             total = _money(limits.add_up(row[2] for row in own), currency)
-            # Any of the lines serves, since they all meet the rule's other conditions.
-            step = Step(input=batch.lines.get(number=own[0][3]).args)
-            facts = CallFacts(batch.task, step, tool).with_amount(total) if tool else None
-            if facts is None or gate.may_apply(_only_amounts(rule), facts):
+            # The lines of one row meet the rule at the same amounts, so one stands for them all.
+            samples = batch.lines.filter(number__in=[row[3] for row in own])
+            if tool is None or any(
+                gate.may_apply(_only_amounts(rule), _as_total(batch, line, tool, total))
+                for line in samples
+            ):
                 yield rule, total
 
 
-def _effects_on(policy: Policy, limit: Limit, kept: QuerySet[Line]) -> Iterator[LimitEffect]:
+def _as_total(batch: Batch, line: Line, tool: Tool[..., Any], total: Money) -> CallFacts:
+    step = Step(input=line.args, confidence=batch.blocks["confidence"])
+    return CallFacts(batch.task, step, tool).with_amount(total)
+
+
+def _larger_amounts_that_meet(rule: Rule, facts: CallFacts) -> list[str]:
+    """Return some amounts, over the call's own, with which it would meet the rule.
+
+    A rule's answer changes only at the figures that it names, so those are the ones to try.
+    """
+    if facts.amount is None or facts.amount.amount <= 0:
+        return []
+    match, own = rule.match, facts.amount
+    figures = [bound.amount for bound in (*match.amount_over, *match.amount_at_most)]
+    figures += map(Decimal, re.findall(r"\d{1,20}(?:\.\d{1,9})?", str(match.when or "")))
+    to_try = sorted({LARGEST_AMOUNT, *figures, *(figure + JUST_OVER for figure in figures)})
+    return [
+        str(amount)
+        for amount in to_try
+        if amount > own.amount
+        and gate.may_apply(rule, facts.with_amount(_money(amount, own.currency)))
+    ]
+
+
+def _effects_on(limit: Limit, kept: QuerySet[Line]) -> Iterator[LimitEffect]:
     # Under a limit with a window, the lines that have been sent are among its uses.
     counted = kept.filter(status__in=NOT_STARTED) if limit.per else kept
-    name = _field_of(policy, limit)
+    name = _field_of(limit)
     by_key = counted.filter(limit_keys__has_key=name).values_list(
         KeyTextTransform(name, "limit_keys")
     )
@@ -188,14 +218,9 @@ def _apply_limit(verdict: TotalVerdict, limit: Limit, effects: list[LimitEffect]
         verdict.denials.append(reason)
 
 
-def _field_of(policy: Policy, limit: Limit) -> str:
-    # Not the limit's name, which may be any text, and so cannot be part of a lookup.
-    return f"limit{policy.limits.index(limit)}"
-
-
-def _without_bounds(rule: Rule) -> Rule:
-    match = rule.match.model_copy(update={"amount_over": (), "amount_at_most": ()})
-    return rule.model_copy(update={"match": match})
+def _field_of(limit: Limit) -> str:
+    # A digest, because a limit's name may be any text, and so cannot be part of a lookup.
+    return f"limit{digest(LimitCheck(limit, {}, '', None).ground)[:12]}"
 
 
 def _only_amounts(rule: Rule) -> Rule:

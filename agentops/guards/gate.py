@@ -13,7 +13,7 @@ Admission then checks the kill switch and the breakers, and sums the limits agai
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from django.db.models import Max
@@ -30,7 +30,7 @@ from agentops.sdk.name_patterns import matches
 from agentops.sdk.values import Json
 from agentops.tasks.models import Task
 from approvals.reasons import Reason
-from approvals.terms import Risk, Terms
+from approvals.terms import Risk, Stage, Terms
 
 CATEGORIES = {
     "external_action": Reason.EXTERNAL_ACTION(),
@@ -57,6 +57,8 @@ class Verdict:
     denials: dict[str, str] = field(default_factory=dict)
     matched: list[Rule] = field(default_factory=list)
     limit_checks: list[LimitCheck] = field(default_factory=list)
+    # The stages that a review needs whatever the rules say, such as those of a line in its batch.
+    least_stages: tuple[Stage, ...] = ()
 
     @property
     def decision(self) -> str:
@@ -68,7 +70,11 @@ class Verdict:
     @property
     def terms(self) -> Terms:
         """The review's terms."""
-        return terms_of([rule for rule in self.matched if rule.then == "review"])
+        own = terms_of([rule for rule in self.matched if rule.then == "review"])
+        least = replace(own, stages=self.least_stages)
+        if own.satisfy(least):
+            return own
+        return least if least.satisfy(own) else replace(own, stages=least.stages + own.stages)
 
     def for_the_trail(self) -> dict[str, Json]:
         """Return the fields with which an event says what the gate decided, and why."""

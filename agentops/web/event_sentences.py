@@ -40,14 +40,12 @@ SENTENCES = {
     "step.reopened": "{settled_by} confirmed that it did not happen: {call}",
     "approval.revised": "It was put to review again: {call}",
     "approval.edited": "{who} edited it to read: {call}",
-    "approval.voted": "{who} approved it, and more approvals were needed: {call}",
     "approval.delayed": "The time for recalling it was extended: {call}",
     "approval.reminded": "Its reviewers were reminded: {call}",
     "approval.overdue": "Its decision was overdue: {call}",
     "approval.sent_back": "{who} sent it back: {call}",
     "approval.expired": "Nobody decided it in time: {call}",
     "approval.withdrawn": "The request was withdrawn: {call}",
-    "approval.lines_rejected": "{who} turned down some of its lines: {call}",
     "batch.lines_listed": "Lines of a batch were listed",
     "batch.lines_denied": "The policy denied part of a batch: {lines}",
     "batch.lines_started": "Lines of a batch were started",
@@ -155,6 +153,7 @@ DECISIONS = {
     "edit": "edited it",
     "send_back": "sent it back",
     "recall": "recalled it",
+    "drop": "dropped every line that was theirs to decide",
 }
 # The same choices mean something else if it is an undoing that is in trouble.
 DECISIONS_ON_AN_UNDOING = {
@@ -241,9 +240,28 @@ class _Values(dict[str, str]):
 def _decision(event: Event) -> str:
     if event.body.get("auto_approved"):
         return "Approved with no person, because auto-approve was on: {call}"
-    if event.text("kind") == "batch" and not event.text("decision"):
-        return "Its review ended, with some of its lines approved: {call}"
+    if event.text("kind") == "batch":
+        return _decision_on_a_batch(event)
     return f"{{who}} {past_tense(event.text('decision'), is_undo(event))}: {{call}}"
+
+
+def _decision_on_a_batch(event: Event) -> str:
+    if not (choice := event.text("decision")):
+        return "Its review ended, with some of its lines approved: {call}"
+    if choice == "drop":
+        return f"{{who}} {DECISIONS[choice]}: {{call}}"
+    verb = past_tense(choice, False).removesuffix(" it")
+    more = ", and more approvals were needed" if event.action == "approval.voted" else ""
+    return f"{{who}} {verb} {{count}} of its lines{more}: {{call}}"
+
+
+def _vote(event: Event) -> str:
+    is_batch = event.text("kind") == "batch"
+    return (
+        _decision(event)
+        if is_batch
+        else "{who} approved it, and more approvals were needed: {call}"
+    )
 
 
 def _step_succeeded(event: Event) -> str:
@@ -307,7 +325,9 @@ WORKED_OUT: dict[str, Callable[[Event], str]] = {
     "step.failed": _step_failed,
     "approval.requested": lambda e: REQUESTS.get(e.text("kind"), REQUESTS["call"]),
     "approval.approved": _decision,
+    "approval.voted": _vote,
     "approval.rejected": _decision,
+    "approval.lines_rejected": _decision,
     "approval.answered": _decision,
     "breaker.opened": _breaker,
     "breaker.closed": _breaker,

@@ -5,13 +5,15 @@ from itertools import product
 from approvals import requests
 from approvals.checkers import Checker, RefusalCode, checkable_by, why_not
 from approvals.kinds import Kind
-from approvals.models import Approval
+from approvals.models import TERMS_FIELDS, VOTE_FIELDS, Approval
 from approvals.subjects import ReleaseSubject
 from approvals.terms import Stage, Terms
 from audit.actors import SERVER
 from audit.visibility import Visibility
 
 MAKER, VOTER, OTHER, ABSENT = 1, 2, 3, 4
+# The kinds that may wait for a group.
+GROUPED = [Kind.CALL, Kind.BATCH]
 
 
 def asked(kind, group="", team="", voted_for=()):
@@ -20,12 +22,14 @@ def asked(kind, group="", team="", voted_for=()):
     approval = requests.create(kind, draft, team=team)
     approval.voters, approval.voted_for = [VOTER], list(voted_for)
     approval.save()
+    if approval.is_batch:
+        approval.tranches.create(**{n: getattr(approval, n) for n in (*TERMS_FIELDS, *VOTE_FIELDS)})
     return approval
 
 
 def test_python_and_sql_agree_on_who_may_decide(db):
     # A question has no stages, so it never waits for a group.
-    approvals = [asked(kind) for kind in Kind] + [asked(Kind.CALL, "finance")]
+    approvals = [asked(kind) for kind in Kind] + [asked(kind, "finance") for kind in GROUPED]
     people = product([MAKER, VOTER, OTHER], [[], ["reviewer"], ["operator"]], [[], ["finance"]])
     for id, roles, groups in people:
         checker = Checker(id, roles, groups, SERVER)
@@ -36,7 +40,7 @@ def test_python_and_sql_agree_on_who_may_decide(db):
 def test_python_and_sql_agree_about_teams_and_deputies(db):
     cases = product(Kind, ["", "payables"], [[], [ABSENT]])
     approvals = [asked(kind, "", team, voted_for) for kind, team, voted_for in cases]
-    approvals += [asked(Kind.CALL, "finance", team) for team in ("", "payables")]
+    approvals += [asked(kind, "finance", team) for kind in GROUPED for team in ("", "payables")]
     access = list(product([[], ["finance"]], [Visibility.of(), Visibility.of("payables")]))
     absent = [
         [Checker(id, ["reviewer"], groups, SERVER, teams)]

@@ -141,7 +141,7 @@ def test_a_date_alone_means_the_whole_day():
         ({"q": "amount>10.000"}, "Write an amount"),
         ({"q": "amount>1,2,3"}, "Write an amount"),
         ({"q": "outcome:undon"}, "no outcome 'undon' .try outcome:undone"),
-        ({"q": "kind:xyz"}, "try kind:call, kind:question"),
+        ({"q": "kind:xyz"}, "try kind:call, kind:batch"),
         ({"zone": "Mars/Olympus"}, "zone: Expected a time zone"),
         ({"q": "x" * 501}, "at most 500"),
         ({"q": "a\x00"}, "Null"),

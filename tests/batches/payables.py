@@ -5,6 +5,7 @@ from decimal import Decimal
 from agentops import Money, Permanent, Run, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine import decisions
+from agentops.engine.worker import run_task
 from agentops.tasks.models import Batch
 from approvals.models import Approval
 from tests.driving import run_all, start
@@ -100,3 +101,14 @@ class Payables:
     def decide(self, caller, choice="approve", **details):
         self.decide_only(caller, choice, **details)
         return run_all(self.task)
+
+
+def reviewed(options):
+    """A policy whose one rule reviews every transfer, on these terms."""
+    return f"rules:\n  - {{name: payments, match: {{tool: transfer}}, then: review, {options}}}\n"
+
+
+def approve_and_start(payables, checker):
+    """Approve, and let the parent start its first lines. None of them has run yet."""
+    payables.decide_only(checker)
+    run_task(payables.task.pk)

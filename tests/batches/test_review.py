@@ -8,20 +8,24 @@ from django.db import DatabaseError
 
 from agentops.accounts import deputies
 from agentops.accounts.callers import THE_SERVER, Caller
+from agentops.engine.batches import batch_step
+from agentops.engine.worker import run_task
 from agentops.exceptions import Conflict
+from agentops.tasks import actions
 from agentops.tasks.models import Task
+from agentops.web.event_sentences import sentence
 from approvals.checkers import checkable_by
 from approvals.models import Approval, Decision
 from audit.models import Event
 from audit.now import now
-from tests.batches.payables import BY_LINE, lines_of
+from tests.batches.payables import BY_LINE, approve_and_start, lines_of, reviewed
 from tests.driving import advance, fresh, run_all, set_policy
 
 ALLOWED = "rules: [{name: all, match: {tool: transfer}, then: allow}]\nalways_review_over: 1000 GBP"
 
 
-def terms(options):
-    return f"rules: [{{name: payments, match: {{tool: transfer}}, then: review, {options}}}]"
+def last_sentence():
+    return sentence(Event.objects.filter(action__startswith="approval.").latest("pk"))
 
 
 def is_in_inbox_of(caller):
@@ -103,7 +107,7 @@ def test_a_person_votes_again_when_other_lines_reach_them(payables, finance, tre
 
 
 def test_a_deputy_and_the_absent_person_count_as_one(payables, member, finance):
-    set_policy(terms("stages: [{group: finance, count: 2}]"))
+    set_policy(reviewed("stages: [{group: finance, count: 2}]"))
     deputy = member("dee")
     deputies.name(THE_SERVER, "fay", "dee", last_day=(now() + timedelta(days=2)).date())
     payables.start(lines_of(10))
@@ -129,7 +133,7 @@ def test_dropping_clears_no_vote_and_makes_no_maker(payables, finance, treasury)
 
 
 def test_a_drop_changes_the_digest_and_a_plain_vote_does_not(payables, member):
-    set_policy(terms("stages: [{count: 3}]"))
+    set_policy(reviewed("stages: [{count: 3}]"))
     payables.start(lines_of(10, 20))
     digest = payables.approval.digest
     payables.decide(member("one"))
@@ -141,6 +145,7 @@ def test_a_drop_changes_the_digest_and_a_plain_vote_does_not(payables, member):
 def test_dropping_every_line_ends_the_batch(payables, cast):
     payables.start(lines_of(10, 20))
     assert payables.decide(cast.reviewer, drop=[1, 2]).result == ["dropped"] * 2
+    assert last_sentence().startswith("reviewer dropped every line that was theirs")
     assert payables.approval.status == "rejected"
 
 
@@ -176,6 +181,7 @@ def test_a_later_rejection_leaves_what_was_approved(payables, finance, objector,
     payables.decide(finance)
     task = payables.decide(request.getfixturevalue(objector), "reject", comment="too much")
     assert task.result == ["succeeded", "rejected"]
+    assert payables.approval.summary == "December: 1 line, 10 GBP"
     assert payables.approval.status == "approved"
 
 
@@ -212,7 +218,7 @@ def test_each_line_expires_by_its_own_deadline(payables, finance):
     ],
 )
 def test_silence_never_approves(payables, risk, state, status):
-    set_policy(terms(f"risk: {risk}, timeout: 1h"))
+    set_policy(reviewed(f"risk: {risk}, timeout: 1h"))
     task = payables.start(lines_of(10))
     advance(3601)
     assert run_all(task).state == state
@@ -222,7 +228,7 @@ def test_silence_never_approves(payables, risk, state, status):
 
 
 def test_lines_wait_for_the_undo_window(payables, cast):
-    set_policy(terms("undo_window: 10m"))
+    set_policy(reviewed("undo_window: 10m"))
     task = payables.start(lines_of(10, 20))
     payables.decide(cast.reviewer)
     advance(590)
@@ -235,7 +241,7 @@ def test_lines_wait_for_the_undo_window(payables, cast):
 
 
 def test_a_maker_can_recall_it_in_the_undo_window(payables, cast):
-    set_policy(terms("undo_window: 10m"))
+    set_policy(reviewed("undo_window: 10m"))
     payables.start(lines_of(10, 20), by=cast.maker)
     payables.decide(cast.reviewer)
     with pytest.raises(PermissionDenied):
@@ -245,7 +251,7 @@ def test_a_maker_can_recall_it_in_the_undo_window(payables, cast):
 
 
 def test_a_stricter_policy_opens_unsent_lines_again_as_the_same_batch(payables, finance, treasury):
-    set_policy(terms("stages: [{group: finance}]"))
+    set_policy(reviewed("stages: [{group: finance}]"))
     task = payables.start(lines_of(10, 5000, 6000))
     payables.decide_only(finance)
     set_policy(BY_LINE)
@@ -262,7 +268,7 @@ def test_a_milder_policy_keeps_the_votes(payables, finance):
     set_policy(BY_LINE)
     task = payables.start(lines_of(5000))
     payables.decide(finance)
-    set_policy(terms("stages: [{group: finance}]"))
+    set_policy(reviewed("stages: [{group: finance}]"))
     assert run_all(task).result == ["succeeded"]
 
 
@@ -286,3 +292,77 @@ def test_auto_approve_covers_a_batch_and_says_so(payables, settings):
     assert payables.start(lines_of(10)).result == ["succeeded"]
     assert payables.approval.is_automatic
     assert Event.objects.get(action="attempt.started").body["auto_approved"]
+
+
+def test_whoever_drops_their_only_line_has_approved_nothing(payables, finance, treasury):
+    set_policy(BY_LINE)
+    payables.start(lines_of(10, 5000))
+    payables.decide(finance)
+    assert last_sentence().startswith("fay approved 2 of its lines, and more approvals were needed")
+    payables.decide(treasury, drop=[2])
+    assert [vote.by for vote in payables.approval.votes] == ["fay"]
+
+
+def test_the_totals_follow_a_line_that_a_new_policy_denies(payables, cast):
+    payables.start(lines_of(10, 5000))
+    set_policy("rules: [{name: cap, match: {amount_over: 1000 GBP}, then: deny}]")
+    run_all()
+    payables.decide(cast.reviewer)
+    assert last_sentence() == "reviewer approved 1 of its lines: December: 1 line, 10 GBP"
+
+
+def test_a_rejection_reaches_the_lines_that_are_being_judged_again(payables, cast, monkeypatch):
+    payables.start(lines_of(1, 2))
+    set_policy("rules: [{name: one, match: {when: amount == 1}, then: review}]")
+    judge = batch_step._judge_lines
+
+    def judge_and_then_reject(*args):
+        judge(*args)
+        payables.decide_only(cast.reviewer, "reject", comment="fraud")
+        monkeypatch.setattr(batch_step, "_judge_lines", judge)
+
+    monkeypatch.setattr(batch_step, "_judge_lines", judge_and_then_reject)
+    assert run_all(payables.task).result == ["rejected"] * 2
+
+
+@pytest.mark.parametrize("before", ["timeout: 1h", "risk: low, timeout: 90h"])
+def test_new_terms_bring_their_own_deadline(payables, before):
+    set_policy(reviewed(before))
+    task = payables.start(lines_of(1))
+    advance(4000)
+    run_all()
+    set_policy(reviewed("risk: low, timeout: 2h"))
+    run_all()
+    advance(7100)
+    assert run_all(task).waiting_for == "approval"
+    advance(101)
+    assert run_all(task).result == ["expired"]
+
+
+def test_a_batch_with_a_paid_line_closes_as_approved_when_it_is_cancelled(payables, finance, cast):
+    set_policy(BY_LINE)
+    task = payables.start(lines_of(10, 5000))
+    payables.decide(finance)
+    actions.cancel(cast.operator, task.pk, undo=False)
+    assert payables.approval.status == "approved"
+
+
+def test_nothing_is_left_to_recall_after_a_cancel(payables, cast):
+    set_policy(reviewed("undo_window: 1h"))
+    task = payables.start(lines_of(10))
+    payables.decide(cast.reviewer)
+    actions.cancel(cast.operator, task.pk)
+    run_all()
+    with pytest.raises(Conflict, match="still open"):
+        payables.decide(cast.reviewer, "recall")
+
+
+def test_a_new_undo_window_lets_the_unsent_lines_be_recalled(payables, cast):
+    set_policy(reviewed("risk: low"))
+    payables.start(lines_of(1, 2, 3), at_once=1)
+    approve_and_start(payables, cast.reviewer)
+    run_task(payables.line(1).task_id)
+    set_policy(reviewed("undo_window: 1h"))
+    run_all()
+    assert payables.decide(cast.reviewer, "recall").result == ["succeeded", "rejected", "rejected"]
+    assert payables.approval.outcome == "Approved"

@@ -10,13 +10,13 @@ from agentops.exceptions import Conflict
 from agentops.guards import kill_switch
 from agentops.sdk import batches
 from agentops.tasks import actions, batch_progress, consequences, rerun
-from agentops.tasks.models import Batch, Line, WaitingFor
+from agentops.tasks.models import Batch, Line, Task, WaitingFor
 from agentops.tasks.queue import wake_all
 from approvals.models import Approval
 from audit.actors import SERVER
 from audit.models import Event
 from audit.visibility import EVERYTHING
-from tests.batches.payables import Payables, gbp, lines_of
+from tests.batches.payables import Payables, approve_and_start, gbp, lines_of
 from tests.driving import (
     PAST_THE_LEASE,
     Pause,
@@ -24,6 +24,7 @@ from tests.driving import (
     begin,
     decide,
     fresh,
+    pending,
     raising,
     run,
     run_all,
@@ -36,12 +37,6 @@ from tests.driving import (
 def standings(payables):
     tallies = batch_progress.of_batch(payables.batch).tallies
     return {standing.value: str(tally) for standing, tally in tallies.items()}
-
-
-def approve_and_start(payables, cast):
-    """Approve, and let the parent start its first lines. None of them has run yet."""
-    payables.decide_only(cast.reviewer)
-    run_task(payables.task.pk)
 
 
 def test_an_empty_batch_returns_at_once(payables):
@@ -95,7 +90,7 @@ def test_a_line_that_fails_stops_and_undoes_no_other(payables, cast):
 
 def test_only_so_many_lines_are_under_way_at_once(payables, cast):
     payables.start(lines_of(1, 2, 3, 4), at_once=2)
-    approve_and_start(payables, cast)
+    approve_and_start(payables, cast.reviewer)
     assert payables.statuses() == ["running", "running", "approved", "approved"]
     run_task(payables.line(2).task_id)
     assert payables.statuses() == ["running", "succeeded", "running", "approved"]
@@ -128,7 +123,7 @@ def test_the_kill_switch_holds_lines_and_its_release_counts_them_all(payables, c
 
 def test_a_pause_holds_the_lines_that_have_no_task_yet(payables, cast):
     task = payables.start(lines_of(1, 2), at_once=1)
-    approve_and_start(payables, cast)
+    approve_and_start(payables, cast.reviewer)
     actions.pause(cast.operator, task.pk)
     run_all()
     assert payables.statuses() == ["running", "approved"]
@@ -138,7 +133,7 @@ def test_a_pause_holds_the_lines_that_have_no_task_yet(payables, cast):
 
 def test_stopping_keeps_back_all_but_the_line_in_flight(payables, cast):
     task = payables.start(lines_of(1, 2, 3), at_once=2)
-    approve_and_start(payables, cast)
+    approve_and_start(payables, cast.reviewer)
     pause = Pause()
     payables.before_paying = lambda _: pause()
     in_flight = pause.holding(payables.line(1).task)
@@ -208,7 +203,7 @@ def test_cancelling_a_line_that_has_come_back_closes_the_request(payables, cast)
 
 def test_a_line_whose_worker_dies_is_not_sent_twice(payables, cast):
     payables.start(lines_of(1))
-    approve_and_start(payables, cast)
+    approve_and_start(payables, cast.reviewer)
     pause = Pause()
     payables.before_paying = lambda _: pause()
     dead = pause.holding(payables.line(1).task)
@@ -248,7 +243,7 @@ def test_unique_brings_a_line_back_if_another_task_has_overtaken_it(db, cast):
 
 def test_a_deploy_that_changes_the_lines_opens_them_again_together(payables, cast):
     task = payables.start(lines_of(1, 2, 3), at_once=1)
-    approve_and_start(payables, cast)
+    approve_and_start(payables, cast.reviewer)
     parameters = payables.transfer.signature.parameters
     parameters["memo"] = parameters["iban"].replace(name="memo", default="new")
     payables.transfer.signature.codecs["memo"] = payables.transfer.signature.codecs["iban"]
@@ -298,7 +293,7 @@ def test_a_later_failure_undoes_the_lines(payables, cast):
 
 def test_a_cancel_undoes_what_was_paid_and_sends_no_more(payables, cast):
     task = payables.start(lines_of(1, 2, 3), at_once=1)
-    approve_and_start(payables, cast)
+    approve_and_start(payables, cast.reviewer)
     run_task(payables.line(1).task_id)
     actions.cancel(cast.operator, task.pk)
     assert run_all(task).state == "cancelled"
@@ -336,7 +331,7 @@ def test_a_second_run_keeps_the_batch_and_repeats_no_line(payables, cast):
 
 def test_rules_about_the_workflow_hold_for_its_lines(payables, cast):
     payables.start(lines_of(1))
-    approve_and_start(payables, cast)
+    approve_and_start(payables, cast.reviewer)
     set_policy("rules: [{name: no, match: {when: workflow == 'month_end'}, then: deny}]")
     assert run_all(payables.task).result == ["denied"]
 
@@ -363,3 +358,74 @@ def test_secrets_of_lines_stay_out_of_the_trail(db, cast):
     assert Line.objects.count() == 2
     assert "15,308.64 GBP" in Approval.objects.get().summary
     assert fresh(task).degraded == []
+
+
+@pytest.mark.parametrize("way", ["fallback", "retry"])
+def test_a_later_step_of_a_line_needs_the_votes_that_the_line_took(db, cast, treasury, way):
+    fail = raising(Permanent("down"))
+
+    @tool(amount="amount")
+    def wire(amount: Money) -> None: ...
+
+    @tool(amount="amount", fallback=[wire] if way == "fallback" else [])
+    def pay(amount: Money) -> None:
+        fail()
+
+    def flow(run):
+        with run.escalating():
+            return [line.status for line in run.batch(pay, [{"amount": gbp(900)}] * 2)]
+
+    set_policy("""
+        always_review_over: 5000 GBP
+        rules:
+          - {name: small, match: {amount_at_most: 1000 GBP}, then: allow}
+          - {name: large, match: {amount_over: 1000 GBP}, then: review, stages: [{group: treasury}]}
+    """)
+    task = run(begin(flow))
+    decide(treasury, task)
+    run_all()
+    line_task = Task.objects.get(line_number=1)
+    if way == "retry":
+        decide(cast.operator, line_task, "retry")
+        run_all()
+
+    assert pending(line_task).group == "treasury"
+    decide(treasury, line_task)
+    assert run_all(task).result == ["succeeded"] * 2
+    assert all(e.body["approved_by"] for e in Event.objects.filter(action="attempt.started"))
+
+
+def test_lines_that_unique_brings_back_are_asked_about_once(db, cast):
+    payables = Payables(unique="reference")
+    payables.start(lines_of(1, 2, 3), at_once=1)
+
+    def overtake(run):
+        for number in "123":
+            payables.transfer("other", gbp(5), f"INV-{number}")
+
+    other = run(begin(overtake))
+    while not other.is_final:
+        decide(cast.reviewer, other)
+        other = run(other)
+    payables.decide(cast.reviewer)
+    assert payables.statuses() == ["pending"] * 3
+    assert Event.objects.filter(action="approval.revised").count() == 1
+
+
+def test_a_lines_secret_is_masked_in_the_events_of_the_batch_and_of_other_lines(db, cast):
+    @tool(redact=["iban"])
+    def pay(iban: str) -> None: ...
+
+    def flow(run):
+        with run.because("the new account is GB29NWBK6016"):
+            run.batch(pay, [{"iban": "GB29NWBK6016"}, {"iban": "DE8937040044"}])
+
+    task = run(begin(flow))
+    decide(cast.reviewer, task, comment="I checked DE8937040044")
+    run_task(task.pk)
+    run_task(Line.objects.get(number=2).task_id)
+    batch_decisions.stop(cast.operator, Batch.objects.get(), "DE8937040044 is wrong")
+    assert run_all(task).state == "completed"
+    trail = " ".join(str(event.body) for event in Event.objects.all())
+    assert "GB29NWBK6016" not in trail
+    assert "DE8937040044" not in trail

@@ -3,8 +3,13 @@
 import pytest
 from django.core.exceptions import ValidationError
 
+from agentops.engine.worker import run_task
+from agentops.guards import kill_switch
+from agentops.tasks.models import WaitingFor
+from agentops.tasks.queue import wake_all
+from audit.actors import SERVER
 from audit.models import Event
-from tests.batches.payables import BY_TOTAL, gbp, lines_of
+from tests.batches.payables import BY_TOTAL, approve_and_start, gbp, lines_of, reviewed
 from tests.driving import advance, decide, fresh, run, run_all, set_policy, start_calling
 
 
@@ -107,6 +112,15 @@ def test_leave_to_pass_a_limit_ends_with_the_drop_that_makes_it_needless(payable
     assert [*payables.line(1).tranche.passed_limits.values()] == [[]]
 
 
+def test_an_approval_gives_no_leave_to_pass_a_limit_that_has_room_by_then(payables, cast):
+    set_policy(limit("per: day"))
+    pay_outside_the_batch(payables, cast, 90)
+    payables.start(lines_of(20, 20))
+    advance(25 * 3600)
+    payables.decide_only(cast.reviewer)
+    assert [*payables.line(1).tranche.passed_limits.values()] == [[]]
+
+
 def test_leave_to_pass_a_limit_is_for_the_payee_that_it_named(payables, cast):
     set_policy(limit("per: day, by: args.to"))
     lines = lines_of(60, 60, 60)
@@ -135,3 +149,69 @@ def test_its_own_first_lines_do_not_make_a_later_one_unusual(payables, cast):
 def test_batch_total_is_refused_where_it_would_mean_nothing(db):
     with pytest.raises(ValidationError, match="batch_total goes only with"):
         set_policy(limit("per: day, batch_total: false"))
+
+
+FINANCE = reviewed("stages: [{group: finance}]")
+
+
+@pytest.mark.parametrize(
+    "band",
+    ["when: amount > 1000 && amount <= 5000", "amount_over: 1000 GBP, amount_at_most: 5000 GBP"],
+)
+@pytest.mark.parametrize(("amounts", "drop"), [([900] * 6, [6]), ([900, 900, 900, 6000], [])])
+def test_a_total_meets_a_rule_that_has_an_upper_bound(payables, finance, band, amounts, drop):
+    set_policy(f"""{FINANCE}
+  - {{name: middle, match: {{{band}}}, then: review, stages: [{{group: treasury}}]}}
+  - {{name: top, match: {{amount_over: 5000 GBP}}, then: review, stages: [{{group: board}}]}}
+""")
+    payables.start(lines_of(*amounts))
+    payables.decide(finance, drop=drop)
+    assert payables.paid == []
+    assert payables.line(1).tranche.group == "treasury"
+
+
+def test_a_drop_gives_no_vote_to_lines_that_were_not_the_reviewers(payables, finance):
+    set_policy("""
+        rules:
+          - {name: one, match: {when: args.reference == 'INV-1'}, then: review,
+             stages: [{group: finance}]}
+          - {name: large, match: {amount_over: 1000 GBP}, then: review, stages: [{group: treasury}]}
+    """)
+    payables.start(lines_of(600, 900))
+    payables.decide(finance, drop=[1])
+    assert payables.statuses() == ["dropped", "pending"]
+
+
+def test_earlier_votes_do_not_pass_a_total_that_a_new_policy_denies(payables, finance):
+    set_policy(BY_TOTAL)
+    payables.start(lines_of(600, 600))
+    payables.decide(finance)
+    set_policy(FINANCE + "  - {name: cap, match: {amount_over: 1000 GBP}, then: deny}")
+    run_all()
+    assert payables.statuses() == ["pending"] * 2
+
+
+def test_a_new_rule_on_the_total_counts_the_lines_that_a_halt_holds(payables, finance, cast):
+    set_policy(FINANCE)
+    payables.start(lines_of(600, 600, 600))
+    kill_switch.trip(cast.operator, "look")
+    payables.decide(finance)
+    set_policy(BY_TOTAL)
+    run_all()
+    kill_switch.release(SERVER, "fine")
+    wake_all(WaitingFor.KILL_SWITCH)
+    # The first line gets through its batch again before the others have stirred.
+    for id in (payables.line(1).task_id, payables.task.pk, payables.line(1).task_id):
+        run_task(id)
+    run_all()
+    assert payables.paid == []
+
+
+def test_a_new_limit_is_not_charged_with_what_counted_toward_another(payables, cast):
+    pace = "{name: pace, calls: 100, per: day}"
+    set_policy(f"limits: [{pace}]")
+    task = payables.start(lines_of(1, 2, 3), at_once=1)
+    approve_and_start(payables, cast.reviewer)
+    run_task(payables.line(1).task_id)
+    set_policy(f"limits: [{{name: cap, amount: 9000 GBP, per: call, over: deny}}, {pace}]")
+    assert run_all(task).result == ["succeeded"] * 3

@@ -228,7 +228,7 @@ def request_badge(approval: Approval) -> SafeString:
     if approval.is_overdue:
         return _badge("danger", "clock", "Overdue")
     decision = approval.closing_decision
-    if decision and decision.choice == Choice.RECALL:
+    if decision and decision.choice == Choice.RECALL and approval.status == Status.REJECTED:
         return _badge("neutral", "undo-2", approval.outcome)
     colour, icon_name = REQUEST_LOOKS[approval.status]
     return _badge(colour, icon_name, "To decide" if approval.is_pending else approval.outcome)

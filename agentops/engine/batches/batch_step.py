@@ -41,7 +41,8 @@ from audit.now import Now
 
 # So many lines are judged under one lock of their task.
 LINES_PER_LOCK = 100
-JUDGED_FIELDS = [*batch_totals.VERDICT_FIELDS, "flags", "status", "error", "tranche"]
+JUDGED_FIELDS = [*batch_totals.VERDICT_FIELDS, "flags", "status", "error"]
+JUDGED_FIELDS += ["tranche", "needs_new_votes"]
 
 
 def run(execution: Execution, step: Step, tool: Tool[..., Any]) -> None:
@@ -54,6 +55,7 @@ def run(execution: Execution, step: Step, tool: Tool[..., Any]) -> None:
             if versions.current() != version:
                 continue
             if batch.policy_version != version.number:
+                _count_started_lines(batch, tool, version)
                 review.ask(batch, step, version)
             dispatch.start_lines(batch)
             if Approval.objects.filter(pk=batch.pk, status=Status.PENDING).exists():
@@ -104,7 +106,7 @@ def _judge_lines(execution: Execution, step: Step, tool: Tool[..., Any], version
         return
     unjudged = batch.lines.filter(status__in=NOT_STARTED, task=None).order_by("number")
     unjudged = unjudged.exclude(policy_version=version.number)
-    whole, last = batch_totals.whole_amounts(batch), 0
+    last = 0
     in_conflict = unique.lines_in_conflict(tool, batch)
     while True:
         execution.requeue_if_time_is_up()
@@ -113,11 +115,11 @@ def _judge_lines(execution: Execution, step: Step, tool: Tool[..., Any], version
                 return
             limit_sums: dict[str, Decimal] = {}
             for line in lines:
-                facts = CallFacts(task, _call_of(execution, batch, line, tool), tool)
-                facts.limit_sums = limit_sums
+                call = _call_of(execution, batch, line, tool)
+                facts = CallFacts(task, call, tool, limit_sums=limit_sums)
                 verdict = gate.judge(version, facts)
                 verdict.reasons |= unique.reasons_for_line(batch, facts, line.number in in_conflict)
-                _store_verdict(line, verdict, whole)
+                _store_verdict(line, verdict)
             _record_denials(batch, lines)
             last = lines[-1].number
 
@@ -130,16 +132,28 @@ def _call_of(execution: Execution, batch: Batch, line: Line, tool: Tool[..., Any
     return step
 
 
-def _store_verdict(line: Line, verdict: gate.Verdict, whole: dict[str, Decimal]) -> None:
+def _count_started_lines(batch: Batch, tool: Tool[..., Any], version: Version) -> None:
+    """Have the open lines with tasks count in this version's totals, before any of them goes on."""
+    started = batch.lines.filter(status__in=OPEN_LINES).exclude(task=None)
+    limit_sums: dict[str, Decimal] = {}
+    for line in started.exclude(policy_version=version.number):
+        step = creation.step_for(batch, line)
+        step.input = line.args
+        verdict = gate.judge(version, CallFacts(batch.task, step, tool, limit_sums=limit_sums))
+        batch_totals.store_what_counts(line, verdict)
+        line.save(update_fields=batch_totals.COUNTED_FIELDS)
+
+
+def _store_verdict(line: Line, verdict: gate.Verdict) -> None:
     is_changed = review.has_changed(line, verdict)
-    if not review.new_grounds(line, verdict) and not is_changed and line.tranche_id:
+    if is_changed or review.new_grounds(line, verdict):
+        line.status, line.needs_new_votes = LineStatus.PENDING, True
+    else:
         # What its voters were told of stays covered, even if it is no reason at present.
         verdict.reasons = dict(zip(line.grounds, line.reasons, strict=True)) | verdict.reasons
-    else:
-        line.status, line.tranche = LineStatus.PENDING, None
     if is_changed:
         creation.set_call(line, verdict.facts)
-    batch_totals.store_verdict(line, verdict, whole)
+    batch_totals.store_verdict(line, verdict)
     line_flags.flag_by_verdict(line, verdict)
     if verdict.denials:
         line.status, line.tranche = LineStatus.DENIED, None

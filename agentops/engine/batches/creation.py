@@ -1,7 +1,7 @@
 """Stores a new batch with its lines, and lists them in the trail."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from agentops.engine import steps
@@ -43,14 +43,15 @@ def create(
     files.save(file for of_line in proposed.evidence for file in of_line)
     # All of this takes seconds for a large batch, so it is done before the task is locked.
     lines, listed = [], []
-    quoted = _QuotedSecrets(task, inputs)
+    audit_events.secrets_of(task).update(audit_events.secrets_in_value(task, inputs))
+    quoted = _QuotedSecrets(task, blocks.reasoning)
     for number, (input, evidence) in enumerate(zip(inputs, proposed.evidence, strict=True), 1):
         line = Line(batch=batch, number=number, evidence=[file.describe() for file in evidence])
         call = step_for(batch, line)
         steps.set_call(call, tool, input)
         facts = CallFacts(task, call, tool)
         set_call(line, facts)
-        line.secrets = quoted.by(input, blocks.reasoning)
+        line.secrets = quoted.by(input)
         batch.has_secret_amounts |= call.amount == MASK
         lines.append((line, facts))
         listed.append(_for_the_trail(batch, line, call))
@@ -59,7 +60,8 @@ def create(
     step.effect, step.summary = "read", batch.title
     step.reasoning, step.confidence = blocks.reasoning, blocks.confidence
     step.evidence = list(blocks.evidence)
-    with execution.lock_or_requeue():
+    with execution.lock_or_requeue() as locked:
+        audit_events.store_secrets(locked)
         steps.save(step)
         batch.save(force_insert=True)
         Line.objects.bulk_create([line for line, _ in lines], ROWS_PER_INSERT)
@@ -149,16 +151,19 @@ class _QuotedSecrets:
     cannot each have 10,000 secrets.
     """
 
-    def __init__(self, parent: Task, inputs: Sequence[Arguments]) -> None:
-        self._all = audit_events.secrets_of(parent)
-        self._from_elsewhere = self._all - audit_events.secrets_in_value(parent, list(inputs))
-        self._parent = parent
+    def __init__(self, parent: Task, reasoning: str) -> None:
+        self._parent, self._all = parent, audit_events.secrets_of(parent)
+        self._lengths = set(map(len, self._all))
+        self._in_reasoning = self._found_in(reasoning)
 
-    def by(self, input: Arguments, reasoning: str) -> list[str]:
-        if not self._all:
-            return []
-        text = "\n".join([reasoning, *keys_and_values(input)])
-        own = audit_events.secrets_in_value(self._parent, input) & self._all
+    def by(self, input: Arguments) -> list[str]:
+        text = "\n".join(keys_and_values(input))
+        own = audit_events.secrets_in_value(self._parent, input) if self._all else ()
         # Its own task masks whatever is under a secret name, and needs no help with that.
-        repeated = [secret for secret in own if text.count(secret) > 1]
-        return sorted([*repeated, *(secret for secret in self._from_elsewhere if secret in text)])
+        quoted = {each for each in self._found_in(text) if text.count(each) > (each in own)}
+        return sorted(quoted | self._in_reasoning)
+
+    def _found_in(self, text: str) -> set[str]:
+        # Looking for each secret in each line would grow as the square of the lines.
+        pieces = (text[at : at + n] for n in self._lengths for at in range(len(text) - n + 1))
+        return self._all.intersection(pieces)

@@ -56,17 +56,20 @@ def decide(
     approval, batch = requests.lock(approval.pk), task.batches.get(pk=approval.pk)
     comment = comment.strip()
     theirs = tranches.require_decidable(approval, checker, choice, digest, comment)
+    if not lines_in(batch, theirs).exists():
+        raise Conflict("None of the lines that you could decide is still open.")
     decision = tranches.store_decision(approval, theirs, checker, choice, comment)
-    details: dict[str, Any] = {"decision": choice, "decided_under": digest}
+    groups_before = tranches.waiting_groups(approval)
+    if choice == Choice.APPROVE:
+        details = _approve(batch, approval, theirs, checker, decision, drop)
+    else:
+        details = _turn_down(batch, theirs, decision)
+        _follow_through(batch, approval)
+    details |= {"decision": decision.choice, "decided_under": digest}
     details |= audit_events.redacted(task, {"comment": comment})
     details |= {"shown": shown} if shown else {}
     details |= {"deputy_for": decision.deputy_for.username} if decision.deputy_for else {}
-    groups_before = tranches.waiting_groups(approval)
-    if choice == Choice.APPROVE:
-        details |= _approve(batch, approval, theirs, checker, decision, drop)
-    else:
-        details |= _turn_down(batch, theirs, decision)
-    tranches.record_decision(approval, checker, choice, groups_before, details)
+    tranches.record_decision(approval, checker, decision.choice, groups_before, details)
     DropList.objects.filter(batch=batch, user=checker.id).delete()
     wake(task)
     return approval
@@ -90,7 +93,7 @@ def stop(caller: Caller, batch: Batch, reason: str = "") -> int:
         raise PermissionDenied("Only an operator, a maker or a checker of a batch can stop it.")
     reason = clean_reason(reason, required=False)
     why = describe_action("Stopped", caller, reason)
-    if not (count := dispatch.stop_lines(batch.lines.all(), LineStatus.DROPPED, why)):
+    if not (count := dispatch.stop_lines(batch, batch.lines.all(), LineStatus.DROPPED, why)):
         raise Conflict("No line of this batch is left to stop.")
     body = audit_events.redacted(task, {"reason": reason}) | {"count": count}
     events.record(batch, "batch.stopped", body, caller.actor)
@@ -113,9 +116,10 @@ def expire(task: Task, approval: Approval) -> None:
     """End the lines whose deadline has passed. The task and the request are locked."""
     batch, expired = task.batches.get(pk=approval.pk), tranches.expired(approval)
     why = f"Expired: {approvals.NOBODY_DECIDED}"
-    count = dispatch.stop_lines(lines_in(batch, expired), LineStatus.EXPIRED, why)
+    count = dispatch.stop_lines(batch, lines_in(batch, expired), LineStatus.EXPIRED, why)
     tranches.close(expired, Status.EXPIRED)
     events.record(batch, "batch.lines_expired", {"count": count})
+    _follow_through(batch, approval)
     tranches.update_request(approval, Status.EXPIRED, SYSTEM, risk=approval.risk)
     # A line must not undo others, so the task is rolled back only if none has been approved.
     if approval.status == Status.EXPIRED and any(each.risk == Risk.HIGH for each in expired):
@@ -138,16 +142,22 @@ def _approve(
     total = batch_totals.judge(versions.current().policy, batch, batch.lines.all())
     if total.denials and batch.lines.filter(status=LineStatus.PENDING).exists():
         raise ValidationError([*total.denials, "Drop lines until it fits, or reject the batch."])
-    if dropped:
-        review.after_drop(batch, approval, total)
-        step = batch.task.steps.get(position=batch.position)
-        tranches.renew(approval, review.draft_for(batch, step, total))
-        theirs = tranches.decidable(approval, checker, Choice.APPROVE)
     details = _describe_lines(batch, theirs)
-    for tranche in theirs:
-        tranches.vote(tranche, checker)
-    review.settle_tranches(batch, approval)
+    if details["count"]:
+        for tranche in theirs:
+            tranches.vote(tranche, checker, total.passed_limits)
+    else:
+        decision.choice = Choice.DROP
+        decision.save(update_fields=["choice"])
+    review.after_decision(batch, approval, total)
     return details | ({"dropped": name_lines(dropped)} if dropped else {})
+
+
+def _follow_through(batch: Batch, approval: Approval) -> None:
+    """Follow through on lines that were turned down, unless the batch's task is about to."""
+    if not is_being_judged(batch):
+        total = batch_totals.judge(versions.current().policy, batch, batch.lines.all())
+        review.after_decision(batch, approval, total)
 
 
 def _drop(batch: Batch, theirs: list[Tranche], by: Decision, numbers: Collection[int]) -> set[int]:
@@ -165,7 +175,7 @@ def _drop(batch: Batch, theirs: list[Tranche], by: Decision, numbers: Collection
         )
     dropped = allowed.intersection(numbers)
     why = f"Dropped by {by.by}: {by.comment}".removesuffix(": ")
-    dispatch.stop_lines(batch.lines.filter(number__in=dropped), LineStatus.DROPPED, why)
+    dispatch.stop_lines(batch, batch.lines.filter(number__in=dropped), LineStatus.DROPPED, why)
     return dropped
 
 
@@ -173,8 +183,11 @@ def _turn_down(batch: Batch, theirs: list[Tranche], decision: Decision) -> dict[
     details = _describe_lines(batch, theirs)
     did = "recalled it" if decision.choice == Choice.RECALL else "said"
     why = f"Rejected: {decision.by} {did}: {decision.comment}".removesuffix(": ")
-    dispatch.stop_lines(lines_in(batch, theirs), LineStatus.REJECTED, why)
-    tranches.close(theirs, Status.REJECTED)
+    dispatch.stop_lines(batch, lines_in(batch, theirs), LineStatus.REJECTED, why)
+    # A window that a new policy has widened may be open after some of its lines were sent.
+    sent = set(batch.lines.exclude(task=None).values_list("tranche", flat=True).distinct())
+    recalled_late = [each.pk for each in theirs if each.is_approved and each.pk in sent]
+    tranches.close([each for each in theirs if each.pk not in recalled_late], Status.REJECTED)
     return details
 
 

@@ -14,7 +14,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from agentops.engine import steps
 from agentops.engine.batches import creation, events
 from agentops.guards.policy import versions
-from agentops.tasks import actions, jobs
+from agentops.tasks import actions, audit_events, jobs
 from agentops.tasks.call_states import CallState
 from agentops.tasks.models import (
     NOT_STARTED,
@@ -85,15 +85,17 @@ def start_lines(batch: Batch) -> None:
         events.record(batch, LINES_STARTED, {"children": children})
 
 
-def stop_lines(lines: QuerySet[Line], status: LineStatus, why: str) -> int:
+def stop_lines(batch: Batch, lines: QuerySet[Line], status: LineStatus, why: str) -> int:
     """Keep these open lines from being sent, and return how many they are.
 
     A line that has a task may have been sent already. It keeps running until that task has ended.
     """
     lines = lines.filter(status__in=OPEN_LINES, stopped_as="")
     task_ids = list(lines.exclude(task=None).values_list("task", flat=True))
+    # The reason goes into the events of these tasks, which do not know each other's secrets.
+    masked = audit_events.redacted(batch.task, {"error": why})["error"] if task_ids else ""
     for task_id in task_ids:
-        actions.stop_child(lock_task(task_id), why)
+        actions.stop_child(lock_task(task_id), masked)
     with_task = Line.objects.filter(task__in=task_ids)
     with_task.update(status=LineStatus.RUNNING, stopped_as=status, error=why)
     return len(task_ids) + lines.filter(task=None).update(status=status, error=why)

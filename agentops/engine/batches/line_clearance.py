@@ -7,7 +7,7 @@ its batch, and its task waits until the line has been approved and has its turn 
 from django.conf import settings
 
 from agentops.accounts import users
-from agentops.engine import admission, approvals, steps, unique
+from agentops.engine import admission, approvals, steps
 from agentops.engine.admission import Approved, Clearance
 from agentops.engine.batches import creation, dispatch, review
 from agentops.engine.execution import Execution, park
@@ -17,8 +17,8 @@ from agentops.guards.policy import versions
 from agentops.tasks.models import NOT_STARTED, Line, LineStatus, Step, Task, WaitingFor, lock_task
 from approvals.reasons import Reason
 
-# The ground of a line that an operator has found not to have happened.
-SENT_AGAIN = "sent again"
+# Two grounds: an operator has found that the line did not happen; a later step of its call.
+SENT_AGAIN, LINE_OF_A_BATCH = "sent again", "line of a batch"
 
 
 def clear(execution: Execution, step: Step, verdict: Verdict) -> Clearance | None:
@@ -47,22 +47,31 @@ def clear(execution: Execution, step: Step, verdict: Verdict) -> Clearance | Non
         return None
 
 
+def require_own_review(task: Task, verdict: Verdict) -> None:
+    """Make a line's fallback, or an operator's retry of it, ask for the votes that the line took.
+
+    The batch's review was for one try of one tool, and the policy may allow this step alone.
+    """
+    line = Line.objects.select_related("tranche").get(task=task)
+    verdict.reasons[LINE_OF_A_BATCH] = Reason.LINE_OF_A_BATCH()
+    verdict.least_stages = line.tranche.terms.stages if line.tranche else ()
+
+
 def spend_approval(task: Task) -> None:
     """Have a line reviewed again, because its call was sent and is now said not to have been."""
     line = Line.objects.get(task=task)
-    line.tranche = None
+    line.needs_new_votes = True
     if SENT_AGAIN not in line.grounds:
-        line.grounds, line.reasons = (
-            [SENT_AGAIN, *line.grounds],
-            [Reason.TO_BE_SENT_AGAIN(), *line.reasons],
-        )
-    line.save(update_fields=["tranche", "grounds", "reasons"])
+        line.grounds = [SENT_AGAIN, *line.grounds]
+        line.reasons = [Reason.TO_BE_SENT_AGAIN(), *line.reasons]
+    line.save(update_fields=["needs_new_votes", "grounds", "reasons"])
 
 
 def _is_covered(line: Line, verdict: Verdict) -> bool:
     """Whether the line's tranche is for this call and these reasons, and takes enough votes."""
     return (
         line.tranche is not None
+        and not line.needs_new_votes
         and line.tranche.terms.satisfy(verdict.terms)
         and not review.has_changed(line, verdict)
         and not review.new_grounds(line, verdict)
@@ -85,19 +94,19 @@ def _return_to_batch(line: Line, verdict: Verdict) -> None:
     """Store the verdict, and have the batch's totals and tranches worked out again with it."""
     batch = line.batch
     batch.task = lock_task(batch.task_id, is_brief=True)
-    is_changed, new_grounds = review.has_changed(line, verdict), review.new_grounds(line, verdict)
-    if is_changed or not all(map(unique.is_own_ground, new_grounds)):
-        # New code, or a limit that has filled up, is likely to bring the other lines back too.
+    is_changed = review.has_changed(line, verdict)
+    if is_changed or review.new_grounds(line, verdict):
+        # The cause, such as new code or a full limit, is likely to bring other lines back too.
         # Judging them now asks people once, and not once for each line.
         batch.lines.filter(status__in=NOT_STARTED, task=None).update(policy_version=None)
     if not _is_covered(line, verdict):
-        line.status, line.tranche = LineStatus.PENDING, None
+        line.status, line.needs_new_votes = LineStatus.PENDING, True
     elif line.status == LineStatus.RUNNING:
         line.status = LineStatus.APPROVED
     if is_changed:
         creation.set_call(line, verdict.facts)
     verdict.reasons = dict(zip(line.grounds, line.reasons, strict=True)) | verdict.reasons
-    batch_totals.store_verdict(line, verdict, batch_totals.whole_amounts(batch))
+    batch_totals.store_verdict(line, verdict)
     line_flags.flag_by_verdict(line, verdict)
     line.save()
     dispatch.review_again(batch)

@@ -41,45 +41,32 @@ def ask(batch: Batch, step: Step, version: Version) -> None:
         return
     approval = _new_request(batch) if is_new else requests.lock(batch.pk)
     total = batch_totals.judge(version.policy, batch, batch.lines.all())
-    _take_out_uncovered(batch, approval, total)
-    has_moved = _arrange(batch, approval, total, is_after_drop=False)
+    _void_outdated_votes(batch, approval, total)
+    has_moved = _arrange(batch, approval, total, keeps_votes=False)
     for tranche in tranches.pending(approval):
         if not tranche.voters and tranche.passed_limits != total.passed_limits:
             tranche.passed_limits, has_moved = total.passed_limits, True
             tranche.save()
-    settle_tranches(batch, approval)
+    _settle_tranches(batch, approval)
     if has_moved and tranches.pending(approval):
-        tranches.ask(approval, draft_for(batch, step, total), is_new=is_new)
+        tranches.ask(approval, _draft(batch, step, total), is_new=is_new)
         step.approval = approval
         steps.save(step)
+    else:
+        _renew_if_lines_left(batch, approval, total)
     if settings.AGENTOPS_AUTO_APPROVE and not total.denials:
         _approve_automatically(batch, approval)
     tranches.update_request(approval, Status.WITHDRAWN, SYSTEM)
 
 
-def after_drop(batch: Batch, approval: Approval, total: TotalVerdict) -> None:
-    """End the stages, and the leave to pass a limit, that only the larger total had called for."""
-    _arrange(batch, approval, total, is_after_drop=True)
-    for tranche in tranches.pending(approval):
-        tranche.passed_limits = {
-            ground: sorted({*keys} & {*total.passed_limits.get(ground, ())})
-            for ground, keys in tranche.passed_limits.items()
-        }
-        tranche.save()
-    settle_tranches(batch, approval)
+def after_decision(batch: Batch, approval: Approval, total: TotalVerdict) -> None:
+    """Follow a decision or an expiry through. `total` is that of the lines that it has left.
 
-
-def settle_tranches(batch: Batch, approval: Approval) -> None:
-    """Mark the lines of approved tranches as approved, and withdraw the tranches without lines."""
-    approved = approval.tranches.filter(status=Status.APPROVED)
-    waiting = batch.lines.filter(status=LineStatus.PENDING)
-    waiting.filter(tranche__in=approved).update(status=LineStatus.APPROVED)
-    in_use = batch.lines.exclude(tranche=None).filter(Q(task__isnull=False) | IS_KEPT)
-    approved.exclude(pk__in=in_use.values("tranche")).update(status=Status.WITHDRAWN)
-    pending = approval.tranches.filter(status=Status.PENDING)
-    pending.exclude(pk__in=waiting.exclude(tranche=None).values("tranche")).update(
-        status=Status.WITHDRAWN
-    )
+    A smaller total may call for fewer stages. No vote is cleared that still fits the terms.
+    """
+    _arrange(batch, approval, total, keeps_votes=True)
+    _settle_tranches(batch, approval)
+    _renew_if_lines_left(batch, approval, total)
 
 
 def has_changed(line: Line, verdict: Verdict) -> bool:
@@ -104,7 +91,7 @@ def new_grounds(line: Line, verdict: Verdict) -> set[str]:
     return verdict.reasons.keys() - grounds_covered(line, verdict) - {UNUSUAL_AMOUNT}
 
 
-def draft_for(batch: Batch, step: Step, total: TotalVerdict) -> Draft:
+def _draft(batch: Batch, step: Step, total: TotalVerdict) -> Draft:
     """Write the batch's request. Its digest covers each line that is kept, and their totals."""
     kept, task = batch.lines.filter(IS_KEPT), batch.task
     tally = batch_progress.tally(kept)
@@ -133,40 +120,58 @@ def _new_request(batch: Batch) -> Approval:
     return Approval(pk=batch.pk, kind=Kind.BATCH, makers=[], **fields)
 
 
-def _take_out_uncovered(batch: Batch, approval: Approval, total: TotalVerdict) -> None:
-    """Take the lines out of their tranches whose votes were given for a total that was allowed."""
+def _renew_if_lines_left(batch: Batch, approval: Approval, total: TotalVerdict) -> None:
+    """Give the request a new digest and new totals, if some but not all of its lines are out."""
+    if not approval.is_pending or not batch.lines.filter(IS_KEPT).exists():
+        return
+    draft = _draft(batch, batch.task.steps.get(position=batch.position), total)
+    if draft.subject.to_json()["args"] != approval.args:
+        tranches.renew(approval, draft)
+
+
+def _void_outdated_votes(batch: Batch, approval: Approval, total: TotalVerdict) -> None:
+    """Mark the lines whose votes were given for a total that the policy then judged otherwise."""
     for tranche in approval.tranches.filter(status__in=[Status.PENDING, Status.APPROVED]):
+        if not (tranche.voters or tranche.is_automatic):
+            continue
         lines = batch.lines.filter(status__in=NOT_STARTED, tranche=tranche)
-        is_void = tranche.is_automatic and not settings.AGENTOPS_AUTO_APPROVE
-        if not (is_void or (total.denials and tranche.status == Status.APPROVED)):
-            if not (tranche.voters or tranche.is_automatic):
-                continue
-            lines = lines.filter(total.lines_passing(tranche.passed_limits))
-        lines.update(status=LineStatus.PENDING, tranche=None)
+        needs_a_person = tranche.is_automatic and not settings.AGENTOPS_AUTO_APPROVE
+        is_all_void = needs_a_person or total.denials
+        void = lines if is_all_void else lines.filter(total.lines_passing(tranche.passed_limits))
+        void.update(status=LineStatus.PENDING, needs_new_votes=True)
 
 
-def _arrange(batch: Batch, approval: Approval, total: TotalVerdict, *, is_after_drop: bool) -> bool:
+def _arrange(batch: Batch, approval: Approval, total: TotalVerdict, *, keeps_votes: bool) -> bool:
     """Move each line that has not started to a tranche with its terms. Says whether any moved."""
-    unsent = batch.lines.filter(status__in=[LineStatus.PENDING] if is_after_drop else NOT_STARTED)
-    by_id, has_moved = approval.tranches.in_bulk(), False
+    unsent, by_id = batch.lines.filter(status__in=NOT_STARTED), approval.tranches.in_bulk()
+    kinds = unsent.values("tranche", "needs_new_votes", "rules", "total_rules", "currency")
     targets: dict[tuple[Tranche | None, Terms], Tranche] = {}
-    for kind in list(unsent.values("tranche", "rules", "total_rules", "currency").distinct()):
-        tranche = by_id.get(kind["tranche"])
+    has_moved = False
+    for kind in list(kinds.distinct()):
+        tranche = None if kind["needs_new_votes"] else by_id.get(kind["tranche"])
         terms = total.terms_for(kind["rules"], kind["total_rules"], kind["currency"])
         if (tranche, terms) not in targets:
-            targets[tranche, terms] = (
-                tranches.after_drop(tranche, terms)
-                if tranche and is_after_drop
-                else tranches.with_terms(approval, tranche, terms)
-            )
+            targets[tranche, terms] = tranches.with_terms(approval, tranche, terms, keeps_votes)
         if (target := targets[tranche, terms]) != tranche:
-            unsent.filter(**kind).update(status=LineStatus.PENDING, tranche=target)
+            status = LineStatus.APPROVED if target.is_approved else LineStatus.PENDING
+            unsent.filter(**kind).update(status=status, tranche=target, needs_new_votes=False)
             has_moved = True
     return has_moved
+
+
+def _settle_tranches(batch: Batch, approval: Approval) -> None:
+    """Mark the lines of approved tranches as approved, and withdraw the tranches without lines."""
+    approved = approval.tranches.filter(status=Status.APPROVED)
+    waiting = batch.lines.filter(status=LineStatus.PENDING).exclude(tranche=None)
+    waiting.filter(tranche__in=approved).update(status=LineStatus.APPROVED)
+    in_use = batch.lines.exclude(tranche=None).filter(Q(task__isnull=False) | IS_KEPT)
+    approved.exclude(pk__in=in_use.values("tranche")).update(status=Status.WITHDRAWN)
+    pending = approval.tranches.filter(status=Status.PENDING)
+    pending.exclude(pk__in=waiting.values("tranche")).update(status=Status.WITHDRAWN)
 
 
 def _approve_automatically(batch: Batch, approval: Approval) -> None:
     for tranche in tranches.pending(approval):
         tranche.is_automatic = True
         tranches.approve(tranche)
-    settle_tranches(batch, approval)
+    _settle_tranches(batch, approval)

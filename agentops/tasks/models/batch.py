@@ -85,8 +85,11 @@ class Line(models.Model):
     error = AnyText(default="")
     # If it was stopped when it had a task: the status that it gets, unless its call has been made.
     stopped_as = models.TextField(choices=LineStatus.choices, default="")
-    # None while it waits to be put into one, and if it never was.
+    # None until it has first been judged, and if the policy denies it.
     tranche = models.ForeignKey(Tranche, models.PROTECT, null=True, db_index=False)
+    # The votes of its tranche no longer cover it. It stays there until it gets another, so that a
+    # rejection or a recall in between still reaches it.
+    needs_new_votes = models.BooleanField(default=False)
     task = models.OneToOneField(Task, models.PROTECT, null=True, related_name="line")
     # A `CallState`, if its status does not say all. Its call may have been undone, for one.
     call_state = models.TextField(default="")
@@ -101,13 +104,14 @@ class Line(models.Model):
     # The parent's secrets that it quotes.
     secrets = AnyJson(default=list)
 
-    # What the gate said of it, under this version of the policy.
+    # What the gate said of it, under this version of the policy. None if it has to be judged.
     policy_version = models.PositiveIntegerField(null=True)
     reasons = MessageListField(default=list)
     grounds = AnyJson(default=list)
-    # The names of the rules that review it, and of those that only its amount keeps from matching.
+    # The names of the rules that review it.
     rules = AnyJson(default=list)
-    total_rules = AnyJson(default=list)
+    # The rules that it would meet with a larger amount, each with some such amounts.
+    total_rules = AnyJson(default=dict)
     # Its key under each limit that counts it; see `batch_totals`.
     limit_keys = models.JSONField(default=dict)
 
