@@ -5,10 +5,11 @@ survives a reload. Their approval then drops the marked lines.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
+from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import Count, Func, IntegerField, Q, QuerySet, Sum
@@ -17,8 +18,8 @@ from agentops.accounts import users
 from agentops.accounts.callers import Caller
 from agentops.sdk.values import digest
 from agentops.tasks import batch_progress
-from agentops.tasks.batch_progress import Row, Tally
-from agentops.tasks.models import IS_KEPT, Batch, DropList, Line, LineStatus
+from agentops.tasks.batch_progress import Row, Tally, holds
+from agentops.tasks.models import IS_KEPT, OPEN_LINES, Batch, DropList, Line, LineStatus
 from approvals import tranches
 from approvals.kinds import Choice
 from approvals.models import Approval, Status, Tranche
@@ -30,6 +31,16 @@ class VoteRow:
 
     tally: Tally
     votes: tuple[tuple[str, str | None], ...]
+
+
+class LineGroup(NamedTuple):
+    """Lines that are alike in all that the page adds up by."""
+
+    status: str
+    tranche: int | None
+    is_kept: bool
+    is_marked: bool
+    row: Row
 
 
 class Review:
@@ -80,6 +91,31 @@ class Review:
         drop_list.numbers = sorted(before.union(numbers) if to_drop else before.difference(numbers))
         drop_list.save()
 
+    @property
+    def kept(self) -> Tally:
+        """The lines that would be kept after the drop."""
+        return self._tally(lambda each: each.is_kept and not each.is_marked)
+
+    @property
+    def to_drop(self) -> Tally:
+        return self._tally(lambda each: each.is_marked)
+
+    @property
+    def to_approve(self) -> Tally:
+        return self._open_in(self.tranches, with_marked=False)
+
+    @cached_property
+    def to_reject(self) -> Tally:
+        return self._open_in(self.decidable(Choice.REJECT))
+
+    @cached_property
+    def to_recall(self) -> Tally:
+        return self._open_in(self.decidable(Choice.RECALL))
+
+    @property
+    def to_stop(self) -> Tally:
+        return self._tally(lambda each: each.is_kept and each.status in OPEN_LINES)
+
     def vote_rows(self) -> list[VoteRow]:
         """Return the votes that the kept lines need, with one row for lines that are alike."""
         standing = self.approval.tranches.filter(status__in=[Status.PENDING, Status.APPROVED])
@@ -87,11 +123,30 @@ class Review:
             each.pk: tuple(zip_longest(each.terms.queue(), map(users.name_of, each.voters)))
             for each in standing.filter(is_automatic=False)
         }
-        kept = self.unmarked_lines.filter(IS_KEPT, tranche__in=votes).values_list(
-            "tranche", "currency"
-        )
-        rows: dict[tuple[tuple[str, str | None], ...], list[Row]] = defaultdict(list)
-        for tranche, currency, count, amount in kept.annotate(Count("pk"), Sum("amount")):
-            rows[votes[tranche]].append((currency, count, amount))
+        rows = defaultdict(list)
+        for group in self._groups:
+            if group.tranche in votes and group.is_kept and not group.is_marked:
+                rows[votes[group.tranche]].append(group.row)
         in_order = sorted(rows, key=lambda each: (len(each), str(each)))
         return [VoteRow(batch_progress.tally_of(rows[each]), each) for each in in_order]
+
+    def _open_in(self, theirs: list[Tranche], *, with_marked: bool = True) -> Tally:
+        ids = {tranche.pk for tranche in theirs}
+        return self._tally(
+            lambda each: (
+                each.tranche in ids
+                and each.is_kept
+                and each.status in OPEN_LINES
+                and (with_marked or not each.is_marked)
+            )
+        )
+
+    def _tally(self, counts: Callable[[LineGroup], bool]) -> Tally:
+        return batch_progress.tally_of([group.row for group in self._groups if counts(group)])
+
+    @cached_property
+    def _groups(self) -> list[LineGroup]:
+        # Each pass over 10,000 lines takes a noticeable time, so one serves all of the tallies.
+        columns = ("status", "tranche", holds(IS_KEPT), holds(self.is_marked), "currency")
+        rows = self.batch.lines.values_list(*columns).annotate(Count("pk"), Sum("amount"))
+        return [LineGroup._make([*row[:4], row[4:]]) for row in rows]

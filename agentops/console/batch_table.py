@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from django import forms
 from django.core.paginator import Page, Paginator
-from django.db.models import Case, Expression, F, Q, QuerySet, When
+from django.db.models import Case, Count, Expression, F, Q, QuerySet, Sum, When
 from django.http import QueryDict
 
 from agentops.console.filters import MAX_SEARCH_CHARS
@@ -20,7 +21,7 @@ from agentops.sdk.money import NUMBER
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged
 from agentops.tasks import batch_progress
-from agentops.tasks.batch_progress import Standing
+from agentops.tasks.batch_progress import Standing, Tally, holds
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import OPEN_LINES, Batch, Flag, Line, LineStatus
 from agentops.tasks.plain_words import plain_name, plain_reasons_of_call, plain_text
@@ -71,6 +72,15 @@ class LineRow:
     documents: list[Json]
 
 
+@dataclass(frozen=True)
+class Matching:
+    """The lines that pass the filters, and how many of them are the reader's, and marked."""
+
+    tally: Tally
+    mine: int
+    marked: int
+
+
 class LineTable:
     """The lines that one reader has asked for. Raises BadRequest for an invalid query."""
 
@@ -96,11 +106,23 @@ class LineTable:
             lines = lines.filter(number=chosen["line"])
         return lines.filter(*map(_has_word, folded(chosen["find"]).split()))
 
+    @cached_property
+    def matching(self) -> Matching:
+        """Add up the lines that pass the filters."""
+        groups = self.lines().values_list(holds(self._is_mine), holds(self._is_marked), "currency")
+        rows = list(groups.annotate(Count("pk"), Sum("amount")))
+        return Matching(
+            batch_progress.tally_of([row[2:] for row in rows]),
+            mine=sum(count for is_mine, _, _, count, _ in rows if is_mine),
+            marked=sum(count for _, is_marked, _, count, _ in rows if is_marked),
+        )
+
     def page(self) -> "Page[Line]":
         """Return the page that is asked for, or the last one if there are fewer."""
-        return Paginator(self._in_order().defer("search"), ROWS_PER_PAGE).get_page(
-            self._page_number
-        )
+        paginator = Paginator(self._in_order().defer("search"), ROWS_PER_PAGE)
+        # This spares it a count of its own.
+        vars(paginator)["count"] = self.matching.tally.count
+        return paginator.get_page(self._page_number)
 
     def rows(self, lines: list[Line]) -> list[LineRow]:
         """Return a row for each of these lines."""

@@ -13,9 +13,9 @@ its stages already. Credit notes count toward no total, or they could hide a pay
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Count, Min, Q, QuerySet, Sum
 from django.db.models.fields.json import KeyTextTransform
@@ -42,20 +42,16 @@ JUST_OVER = Decimal("0.00001")
 LARGEST_AMOUNT = Decimal(10**MAX_DIGITS - 1)
 
 
-@dataclass(frozen=True)
-class LimitEffect:
+class LimitEffect(NamedTuple):
     """What the lines with one key, such as a payee, would add to a limit."""
 
     check: LimitCheck
     key: str
     used: Decimal
     cost: Decimal
+    fits: bool
     # The first line with this key.
     line: int
-
-    @property
-    def fits(self) -> bool:
-        return replace(self.check, cost=self.cost).fits(self.used)
 
 
 @dataclass
@@ -194,15 +190,17 @@ def _effects_on(limit: Limit, kept: QuerySet[Line]) -> Iterator[LimitEffect]:
     by_key = counted.filter(limit_keys__has_key=name).values_list(
         KeyTextTransform(name, "limit_keys")
     )
-    used: dict[str, dict[str, Decimal]] = {}
-    for key, cost, line in by_key.annotate(
-        cost=Sum("amount") if limit.amount else Count("pk"), first=Min("number")
-    ):
-        currency = key.partition(" ")[0]
-        if currency not in used:
-            used[currency] = used_by_key(limit, currency, Use.objects.all())
+    rows = by_key.annotate(cost=Sum("amount") if limit.amount else Count("pk"), first=Min("number"))
+    by_currency = defaultdict(list)
+    for row in rows:
+        by_currency[row[0].partition(" ")[0]].append(row)
+    for currency, own_rows in by_currency.items():
         check = LimitCheck(limit, {}, currency, None)
-        yield LimitEffect(check, key, used[currency].get(key, Decimal(0)), Decimal(cost), line)
+        ceiling, sums = check.ceiling, used_by_key(limit, currency, Use.objects.all())
+        for key, cost, line in own_rows:
+            used = sums.get(key, Decimal(0))
+            fits = ceiling is not None and EXACT.add(used, cost) <= ceiling
+            yield LimitEffect(check, key, used, Decimal(cost), fits, line)
 
 
 def _apply_limit(verdict: TotalVerdict, limit: Limit, effects: list[LimitEffect]) -> None:

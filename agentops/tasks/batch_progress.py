@@ -7,7 +7,7 @@ from decimal import MAX_PREC, Decimal, localcontext
 from functools import cached_property
 from uuid import UUID
 
-from django.db.models import Case, Count, QuerySet, Sum, When
+from django.db.models import Case, Count, Expression, Q, QuerySet, Sum, When
 
 from agentops.tasks import call_descriptions
 from agentops.tasks.call_states import CallDescription, CallState
@@ -69,6 +69,11 @@ class Progress:
 def tally(lines: QuerySet[Line]) -> Tally:
     """Count these lines, and add up their amounts."""
     return tally_of(list(lines.values_list("currency").annotate(Count("pk"), Sum("amount"))))
+
+
+def holds(condition: Q) -> Expression:
+    """Return a column that says whether a line meets the condition, to group lines by."""
+    return Case(When(condition, then=True), default=False)
 
 
 def tally_of(rows: Sequence[Row]) -> Tally:

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from uuid import UUID
 
-from django.db.models import BooleanField, Count, ExpressionWrapper, Sum
+from django.db.models import Count, Sum
 
 from agentops.guards import line_flags
 from agentops.tasks import batch_progress
-from agentops.tasks.batch_progress import Row, Tally
+from agentops.tasks.batch_progress import Row, Tally, holds
 from agentops.tasks.models import IS_KEPT, NOT_STARTED, Batch, Flag
 from audit.messages import Wording
 
@@ -34,8 +34,7 @@ class FlaggedLines:
 
 def by_flag(batch: Batch) -> list[FlaggedLines]:
     """Return the flags that any line has, the most serious first."""
-    is_kept = ExpressionWrapper(IS_KEPT, output_field=BooleanField())
-    groups = batch.lines.exclude(flags=[]).values_list("flags", is_kept, "currency")
+    groups = batch.lines.exclude(flags=[]).values_list("flags", holds(IS_KEPT), "currency")
     kept: dict[str, list[Row]] = defaultdict(list)
     out = Counter[str]()
     for flags, counts, currency, count, amount in groups.annotate(Count("pk"), Sum("amount")):

@@ -27,7 +27,8 @@ from agentops.exceptions import Conflict, explain
 from agentops.guards import batch_totals
 from agentops.guards.policy import versions
 from agentops.tasks import batch_progress, selectors
-from agentops.tasks.models import IS_KEPT, OPEN_LINES, Batch, lock_task
+from agentops.tasks.batch_progress import Tally
+from agentops.tasks.models import Batch, lock_task
 from agentops.tasks.plain_words import plain
 from agentops.web import as_shown, batch_exceptions, circumstances
 from approvals import tranches
@@ -121,8 +122,8 @@ def _decide(request: HttpRequest, caller: Caller, approval: Approval) -> str:
     is_same_request = review.tranches and posted.get("digest") == review.approval.digest
     if is_approval and is_same_request and posted.get("version") != review.version:
         raise Conflict(HAS_CHANGED)
-    lines = batch_decisions.lines_in(review.batch, review.decidable(choice))
-    tally = batch_progress.tally(lines.exclude(review.is_marked) if is_approval else lines)
+    tallies: dict[str, Tally] = {Choice.APPROVE: review.to_approve, Choice.RECALL: review.to_recall}
+    tally = tallies.get(choice, review.to_reject)
     decided = decisions.decide(
         caller,
         review.approval,
@@ -143,7 +144,7 @@ def _decide(request: HttpRequest, caller: Caller, approval: Approval) -> str:
 
 
 def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, object]:
-    approval, batch, lines = review.approval, review.batch, review.unmarked_lines
+    approval, batch = review.approval, review.batch
     table, flagged = _table(request, review), batch_exceptions.by_flag(batch)
     page, progress = table.page(), batch_progress.of_batch(batch)
     context: dict[str, object] = {
@@ -152,27 +153,18 @@ def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, 
         "task": batch.task,
         "review": review,
         # In the end this is what has been done. A kept line may have been undone, or made before.
-        "headline": progress.done
-        if batch.finished_at
-        else batch_progress.tally(lines.filter(IS_KEPT)),
-        "marked": batch_progress.tally(batch.lines.filter(review.is_marked)),
+        "headline": progress.done if batch.finished_at else review.kept,
         "progress": progress,
         "flagged": flagged,
         "table": table,
         "page": page,
         "rows": table.rows(list(page)),
-        "matching": batch_progress.tally(table.lines()),
-        "mine_among_them": table.lines().filter(review.is_mine).count(),
-        "marked_among_them": table.lines().filter(review.is_marked).count(),
-        "to_reject": _tally_for(review, Choice.REJECT),
-        "to_recall": _tally_for(review, Choice.RECALL),
-        "to_stop": batch_progress.tally(batch.lines.filter(status__in=OPEN_LINES, stopped_as="")),
         "may_stop": batch_decisions.may_stop(caller, batch),
         "max_comment": MAX_COMMENT_CHARS,
     }
     if not approval.is_pending:
         return context
-    total = batch_totals.judge(versions.current().policy, batch, lines)
+    total = batch_totals.judge(versions.current().policy, batch, review.unmarked_lines)
     on_page = circumstances.of_batch(batch, total, flagged)
     return context | {
         "reasons": list(map(plain, total.reasons)),
@@ -180,13 +172,8 @@ def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, 
         "circumstances": on_page,
         "shown": as_shown.signed_field(approval, on_page),
         "is_being_judged": batch_decisions.is_being_judged(batch),
-        "to_approve": batch_progress.tally(lines.filter(review.is_mine)),
         "refusal": why_not(approval, caller.checker),
         "absent": tranches.absent_person_in(review.tranches, caller.checker),
         "checkers": available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN],
         "shortage": available_checkers.describe_shortage_for(approval),
     }
-
-
-def _tally_for(review: Review, choice: str) -> batch_progress.Tally:
-    return batch_progress.tally(batch_decisions.lines_in(review.batch, review.decidable(choice)))

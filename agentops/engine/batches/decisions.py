@@ -56,7 +56,7 @@ def decide(
     approval, batch = requests.lock(approval.pk), task.batches.get(pk=approval.pk)
     comment = comment.strip()
     theirs = tranches.require_decidable(approval, checker, choice, digest, comment)
-    if not lines_in(batch, theirs).exists():
+    if not _lines_in(batch, theirs).exists():
         raise Conflict("None of the lines that you could decide is still open.")
     decision = tranches.store_decision(approval, theirs, checker, choice, comment)
     groups_before = tranches.waiting_groups(approval)
@@ -75,7 +75,7 @@ def decide(
     return approval
 
 
-def lines_in(batch: Batch, theirs: list[Tranche]) -> QuerySet[Line]:
+def _lines_in(batch: Batch, theirs: list[Tranche]) -> QuerySet[Line]:
     """Return the lines that a decision on these tranches applies to."""
     return batch.lines.filter(tranche__in=theirs, status__in=OPEN_LINES, stopped_as="")
 
@@ -116,7 +116,7 @@ def expire(task: Task, approval: Approval) -> None:
     """End the lines whose deadline has passed. The task and the request are locked."""
     batch, expired = task.batches.get(pk=approval.pk), tranches.expired(approval)
     why = f"Expired: {approvals.NOBODY_DECIDED}"
-    count = dispatch.stop_lines(batch, lines_in(batch, expired), LineStatus.EXPIRED, why)
+    count = dispatch.stop_lines(batch, _lines_in(batch, expired), LineStatus.EXPIRED, why)
     tranches.close(expired, Status.EXPIRED)
     events.record(batch, "batch.lines_expired", {"count": count})
     _follow_through(batch, approval)
@@ -164,7 +164,7 @@ def _drop(batch: Batch, theirs: list[Tranche], by: Decision, numbers: Collection
     """Drop these lines, and return the numbers of those that were not out already."""
     if not numbers:
         return set()
-    allowed = set(lines_in(batch, theirs).values_list("number", flat=True))
+    allowed = set(_lines_in(batch, theirs).values_list("number", flat=True))
     # Naming a line that will never run does no harm.
     out = [LineStatus.DROPPED, LineStatus.DENIED, LineStatus.REJECTED, LineStatus.EXPIRED]
     harmless = batch.lines.filter(status__in=out).values_list("number", flat=True)
@@ -183,7 +183,7 @@ def _turn_down(batch: Batch, theirs: list[Tranche], decision: Decision) -> dict[
     details = _describe_lines(batch, theirs)
     did = "recalled it" if decision.choice == Choice.RECALL else "said"
     why = f"Rejected: {decision.by} {did}: {decision.comment}".removesuffix(": ")
-    dispatch.stop_lines(batch, lines_in(batch, theirs), LineStatus.REJECTED, why)
+    dispatch.stop_lines(batch, _lines_in(batch, theirs), LineStatus.REJECTED, why)
     # A window that a new policy has widened may be open after some of its lines were sent.
     sent = set(batch.lines.exclude(task=None).values_list("tranche", flat=True).distinct())
     recalled_late = [each.pk for each in theirs if each.is_approved and each.pk in sent]
@@ -193,7 +193,7 @@ def _turn_down(batch: Batch, theirs: list[Tranche], decision: Decision) -> dict[
 
 def _describe_lines(batch: Batch, theirs: list[Tranche]) -> dict[str, Any]:
     """Say for the trail which lines a decision is about."""
-    lines = lines_in(batch, theirs)
+    lines = _lines_in(batch, theirs)
     tally = batch_progress.tally(lines)
     numbers = name_lines(lines.values_list("number", flat=True)) if tally.count else ""
     totals = [] if batch.has_secret_amounts else tally.amounts
