@@ -23,7 +23,7 @@ from approvals.models import Approval, Decision
 from tests.office import MODEL
 
 MAX_ROUNDS = 100
-LEFT_WAITING = {"call": 4, "question": 1, "outcome": 1, "escalation": 1, "change": 1}
+LEFT_WAITING = {"call": 4, "batch": 1, "question": 1, "outcome": 1, "escalation": 1, "change": 1}
 DAY = 24 * 3600
 
 

@@ -7,12 +7,13 @@ from functools import cache
 from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from playwright.sync_api import expect
 
+from agentops.demo.suppliers import MONTH_END
 from agentops.stack.supervisor import find_running
 from tests.e2e import auditing
 from tests.installation import Installation, User
 from tests.waiting import until
 
-LEFT_WAITING = {"call": 4, "question": 1, "outcome": 1, "escalation": 1, "change": 1}
+LEFT_WAITING = {"call": 4, "batch": 1, "question": 1, "outcome": 1, "escalation": 1, "change": 1}
 # Each payment of the morning: its payee, its cents, and whether it was recalled.
 MAIN_LEDGER = [
     ("alder-office", 4800, False),
@@ -33,6 +34,11 @@ MAIN_LEDGER = [
     ("willow-florists", 15000, False),
 ]
 RESERVE_LEDGER = [("kestrel-marine", 72000, False), ("osprey-imports", 86500, False)]
+# Lines 26 and 27 are repeats, and the policy denies the two after them.
+MONTH_END_LEDGER = [
+    (account, int(total.replace(".", "")), False)
+    for _, account, total in [*MONTH_END[:25], MONTH_END[29]]
+]
 
 
 def ledger(site, bank="bank"):
@@ -117,7 +123,8 @@ def test_one_visitor_finishes_every_request_that_the_morning_leaves(tmp_path, br
         not_completed = {key: state for key, state in states(site).items() if state != "completed"}
         assert not_completed == {
             **dict.fromkeys(
-                ["1", "2", "3", "ticket", "INV-2005", "INV-2012", "INV-2014"], "waiting"
+                ["1", "2", "3", "ticket", "month-end", "INV-2005", "INV-2012", "INV-2014"],
+                "waiting",
             ),
             **dict.fromkeys(["INV-2006", "INV-2007", "closed"], "failed"),
             "INV-2013": "rolled_back",
@@ -125,10 +132,12 @@ def test_one_visitor_finishes_every_request_that_the_morning_leaves(tmp_path, br
 
         check_what_an_auditor_finds(site, browser)
 
-        # The edited payment comes first, because it then waits out a minute's undo window.
+        # The large payments come first, because they then wait out a minute's undo window.
         decide("reviewer-1", 2, "edit", args={"amount": {"amount": "18000", "currency": "USD"}})
         decide("reviewer-3", 2)
         decide("reviewer-2", 2)
+        decide("reviewer-1", "month-end", drop=[26, 27])
+        decide("reviewer-2", "month-end")
 
         decide("reviewer-1", 1)
         decide("reviewer-1", 3, "answer", result={"amount": "690.00", "currency": "USD"})
@@ -152,12 +161,15 @@ def test_one_visitor_finishes_every_request_that_the_morning_leaves(tmp_path, br
         decide("reviewer-2", 2)
         until(lambda: not site.sql("SELECT id FROM tasks_task WHERE finished_at IS NULL"))
         assert waiting_kinds(site) == {}
-        assert [row for row in ledger(site) if row not in MAIN_LEDGER] == [
-            ("granite-security", 39000, True),
-            ("harbour-paper", 125000, False),
-            ("lantern-print", 69000, False),
-            ("ridge-freight", 1800000, False),
-        ]
+        assert Counter(ledger(site)) - Counter(MAIN_LEDGER) == Counter(
+            [
+                ("granite-security", 39000, True),
+                ("harbour-paper", 125000, False),
+                ("lantern-print", 69000, False),
+                ("ridge-freight", 1800000, False),
+                *MONTH_END_LEDGER,
+            ]
+        )
         assert ledger(site, "reserve-bank") == RESERVE_LEDGER
 
 
