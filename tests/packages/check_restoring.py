@@ -15,6 +15,8 @@ from tests.packages.shop import Shop
 from tests.waiting import until
 
 HOUR = 3600
+# Every byte value, and several of the chunks in which a file is stored.
+SCAN = bytes(range(256)) * 10_000
 
 
 @pytest.fixture
@@ -54,6 +56,7 @@ def test_a_restored_installation_is_halted_and_then_finishes_its_work_once(home,
         sleeping = agent.submit("shipping", names=["sleeping"], after=HOUR)
         requests = {task: staff.request_of(task) for task in (waiting, paid_since)}
         waits_for(agent, sleeping, "timer")
+        uploaded = agent.http.post("/files?name=scan.bin", content=SCAN).json()
 
         old.command("backup", backup)
         assert stat.S_IMODE(backup.stat().st_mode) == 0o600
@@ -74,6 +77,7 @@ def test_a_restored_installation_is_halted_and_then_finishes_its_work_once(home,
         new.up()
         agent, staff = (User(new.url, u.name, u.password, u.token) for u in (agent, staff))
         assert agent.get(f"/tasks/{finished['id']}")["result"] == finished["result"]
+        assert agent.http.get(f"/files/{uploaded['sha256']}").content == SCAN
         events = "SELECT action, at FROM audit_event WHERE action ~ '^(backup|kill)' ORDER BY id"
         actions, (_, restored_at, _) = zip(*new.sql(events), strict=True)
         assert actions == ("backup.started", "backup.restored", "kill_switch.tripped")
