@@ -33,6 +33,7 @@ usage: agentops COMMAND [--help]
   workflows                   list the workflows and tools in AGENTOPS_APPS
   submit                      start a task, or run a plan
   task                        show, pause, resume, cancel or rerun a task, or send it an event
+  replay                      say which open tasks would differ under this code
   schedule                    list, pause and resume schedules
   policy                      show, check, diff or apply the policy
   breaker                     list, trip and reset circuit breakers
@@ -50,7 +51,10 @@ LONG_RUNNING = {"web", "worker", "clock", "morning"}
 # These refuse a pooler in transaction mode. `halt` has to work through anything.
 NEED_THEIR_OWN_SESSIONS = LONG_RUNNING | {"doctor", "migrate", "backup", "restore"}
 # On a new and empty database, these would report success and mean nothing.
-NEED_THE_REAL_DATABASE = {"halt", "release", "task", "schedule", "breaker", "audit", "backup"}
+NEED_THE_REAL_DATABASE = {
+    *("halt", "release", "task", "replay"),
+    *("schedule", "breaker", "audit", "backup"),
+}
 # A backup is of the database as it is, and a restore needs it empty.
 MIGRATE_NOTHING_FIRST = {"migrate", "makemigrations", "showmigrations", "backup", "restore"}
 NEED_NO_DATABASE = {
@@ -95,7 +99,7 @@ def _run_management_command(arguments: list[str]) -> None:
 
     home = Home.current()
     os.environ.update(DJANGO_SETTINGS_MODULE="agentops.site.settings", AGENTOPS_HOME=str(home.path))
-    if arguments[0] == "worker" and os.environ.get("PYTHONHASHSEED") != HASH_SEED:
+    if arguments[0] in ("worker", "replay") and os.environ.get("PYTHONHASHSEED") != HASH_SEED:
         # Python reads the seed only when it starts, so this process is replaced by a new one.
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": HASH_SEED})
     try:

@@ -179,4 +179,5 @@ def validate(approval: Approval, choice: str, digest: str, comment: str) -> None
 def _describe_closing(approval: Approval) -> str:
     decision = approval.closing_decision
     by = f" by {decision.by}" if decision else ""
-    return f"This request was already {approval.outcome.partition(':')[0].lower()}{by}."
+    outcome = approval.outcome.partition(":")[0].lower()
+    return f"This request was already {outcome}{by}. {approval.withdrawn_because}".strip()

@@ -95,6 +95,7 @@ class Approval(models.Model):
     context = AnyJson(default=dict)
     created_at = models.DateTimeField(db_default=Now())
     closed_at = models.DateTimeField(null=True)
+    withdrawn_because = models.TextField(default="", db_default="")
 
     class Meta:
         indexes = [

@@ -87,6 +87,8 @@ def withdraw(approval_id: UUID, why: str) -> None:
             approval.approve()
         else:
             approval.withdraw()
+            approval.withdrawn_because = why
+            approval.save(update_fields=["withdrawn_because"])
         close(approval, SYSTEM, comment=why)
 
 

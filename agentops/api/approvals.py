@@ -75,6 +75,7 @@ class ApprovalOut(Schema):
     digest: str
     status: Status
     outcome: str
+    withdrawn_because: str
     stages: list[StageOut]
     votes: list[str]
     decisions: list[DecisionOut]

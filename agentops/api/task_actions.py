@@ -3,15 +3,17 @@
 Each reads the task twice: first to check that the caller may see it, and then for the answer.
 """
 
+from typing import Literal
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
-from ninja import Router, Status
+from ninja import Field, Router, Schema, Status
 
 from agentops.api.auth import Request
 from agentops.api.json_bodies import refuse_oversized
 from agentops.api.schemas import IdempotencyKey, Reason, reason_in
 from agentops.api.tasks import TaskOut, get_visible_task
+from agentops.db.pagination import MAX_LIMIT
 from agentops.sdk.values import Json, parse_json
 from agentops.tasks import actions, rerun, sent_events
 from agentops.tasks.models import Task
@@ -24,6 +26,35 @@ ANY_JSON_BODY: Json = {"requestBody": {"content": {"application/json": {"schema"
 
 class CancelIn(Reason):
     rollback: bool = True
+
+
+class RerunsIn(Reason):
+    waiting_for: Literal["code"]
+    workflow: str = ""
+
+
+class StartedOut(Schema):
+    id: UUID
+    rerun_of: UUID = Field(validation_alias="rerun_of_id")
+
+
+class RefusedOut(Schema):
+    id: UUID
+    why: str
+
+
+class RerunsOut(Schema):
+    started: list[StartedOut]
+    refused: list[RefusedOut]
+    remaining: int
+
+
+@router.post("/rerun", response=RerunsOut)
+def rerun_tasks(request: Request, payload: RerunsIn) -> dict[str, object]:
+    """Runs up to 200 of the tasks that wait for code again. Repeat it while any are `remaining`."""
+    reruns = rerun.rerun_waiting_for_code(request.auth, payload.workflow, payload.reason, MAX_LIMIT)
+    refused = [{"id": task.pk, "why": why} for task, why in reruns.refused.items()]
+    return {"started": reruns.started, "refused": refused, "remaining": reruns.remaining}
 
 
 @router.post("/{uuid:id}/cancel", response=TaskOut)

@@ -38,7 +38,7 @@ from approvals.terms import Stage
 EARLIER_STEPS_SHOWN = 10
 MAX_RESULT_BYTES = 20_000
 # These steps tell a reviewer nothing about the call.
-UNINFORMATIVE_TOOLS = ["run.now", "run.sleep", "run.commit"]
+UNINFORMATIVE_TOOLS = ["run.now", "run.sleep", "run.commit", "run.patched"]
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ urlpatterns = [
     path("approvals/<uuid:id>/lines.csv", batches.download, name="batch-csv"),
     path("tasks/", tasks.index, name="tasks"),
     path("tasks/act/", bulk.act_on_tasks, name="act-on-many"),
+    path("tasks/rerun/", bulk.rerun_waiting, name="rerun-waiting"),
     path("tasks/new/", start.start_workflow, name="start"),
     path("tasks/new/plan/", start.start_plan, name="start-plan"),
     path("tasks/<uuid:id>/", tasks.detail, name="task"),

@@ -17,6 +17,7 @@ The other modules are off that path:
 - After a failure: `unknown_outcomes` and `escalations`.
 - Steps that call no tool here: `run_methods` and `outside_calls`.
 - Many calls with one review: the package `batches`.
+- When the code changes: `comparison` before a deploy, and `deploys` after it.
 - At the end of a task: `completion`, or else `cancel_or_fail`, which has `compensation` undo it.
 - Outside any execution: `decisions` records what people decide, and the `clock` runs the periodic
   jobs, such as `approval_expiry`.

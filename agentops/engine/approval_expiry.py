@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db import transaction
 
 from agentops.engine.batches import decisions as batch_decisions
-from agentops.tasks import actions, jobs
+from agentops.tasks import endings, jobs
 from agentops.tasks.models import Ending, lock_task
 from agentops.tasks.queue import wake
 from approvals import deadline_clock, requests, tranches
@@ -50,7 +50,7 @@ def _handle(approval_id: UUID, task_id: UUID | None) -> None:
         return
     if approval.risk == Risk.HIGH:
         error = f"{approval.tool}: Expired: nobody decided this high-risk call in time"
-        actions.request_ending(task, Ending.ROLL_BACK, error)
+        endings.request_ending(task, Ending.ROLL_BACK, error)
     wake(task)
 
 

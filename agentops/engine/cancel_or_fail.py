@@ -1,6 +1,6 @@
 """Carries out a cancel or a failure.
 
-Such a task first gets an `Ending` (see `tasks.actions`). Its workflow then runs no more, and
+Such a task first gets an `Ending` (see `tasks.endings`). Its workflow then runs no more, and
 `carry_out` works from its stored steps alone:
 
 1. It closes the last call, and finds out whether that happened if it may have.

@@ -18,7 +18,7 @@ from django.db import transaction
 from django.db.models import Q
 
 from agentops.db.connections import connection_scope
-from agentops.engine import approval_expiry
+from agentops.engine import approval_expiry, deploys
 from agentops.engine.batches import dispatch
 from agentops.engine.live_updates import announce
 from agentops.guards import breakers, held_tasks, kill_switch, limits
@@ -66,6 +66,7 @@ def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None)
         Periodic("announce events", partial(announce, asyncio.Runner(), listener), SEAL_SECONDS),
         Periodic("keep approval deadlines", approval_expiry.remind_and_expire, 1),
         Periodic("start the lines of batches", dispatch.start_due_lines, 1),
+        Periodic("check waiting tasks against new code", deploys.WakeChangedTasks(), 1),
         Periodic("fire schedules", fire_due, 1),
         Periodic("watch the pace of workflows", breakers.watch_pace, breakers.WATCH_PACE_SECONDS),
         Periodic("prune old records", prune, PRUNE_SECONDS),

@@ -13,7 +13,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from agentops.accounts.callers import Caller
-from agentops.engine import approvals, steps
+from agentops.engine import approvals, deploys, steps
 from agentops.engine.batches import decisions as batch_decisions
 from agentops.exceptions import Conflict
 from agentops.guards import change_requests, gate
@@ -74,6 +74,8 @@ def decide(
         if approval.task is None:
             return change_requests.decide(caller, approval, choice, digest, comment, shown)
         task = lock_task(approval.task)
+        if choice in (Choice.APPROVE, Choice.EDIT) and (why := deploys.why_not_approve(approval)):
+            raise Conflict(why)
         if approval.is_batch:
             return batch_decisions.decide(
                 task,

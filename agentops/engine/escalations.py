@@ -2,7 +2,7 @@
 
 from agentops.engine import approvals, run_methods, steps, unknown_outcomes
 from agentops.engine.execution import Execution, park, requeue
-from agentops.tasks import actions, choosers
+from agentops.tasks import choosers, endings
 from agentops.tasks.models import Ending, ErrorKind, Step, Task, WaitingFor
 from agentops.tasks.wording import StepNote, WaitingNote
 from approvals.kinds import Choice, Kind
@@ -52,7 +52,7 @@ def escalate_problem(task: Task, step: Step) -> None:
     step.note = _note_of(decision)
     if decision.choice in ENDINGS:
         steps.fail(task, step, ErrorKind.STOPPED, problem)
-        actions.request_ending(task, ENDINGS[decision.choice], f"{problem} {step.note}")
+        endings.request_ending(task, ENDINGS[decision.choice], f"{problem} {step.note}")
     else:
         steps.succeed(task, step, None)
 
@@ -76,11 +76,11 @@ def _apply_choice(task: Task, call_steps: list[Step], decision: Decision) -> Non
     steps.fail_like(task, step, call_steps[-2])
     if not step.undoes_id and choice in ENDINGS:
         error = f"{steps.error_for_workflow(call_steps)}. {step.note}"
-        actions.request_ending(task, ENDINGS[choice], error)
+        endings.request_ending(task, ENDINGS[choice], error)
     elif choice == Choice.FAIL:
         # During a rollback this means "undo no more".
         ending = Ending.CANCEL if task.ends_as_cancelled else Ending.FAIL
-        actions.request_ending(task, ending, task.error)
+        endings.request_ending(task, ending, task.error)
 
 
 def _why_it_failed(step: Step) -> list[str]:

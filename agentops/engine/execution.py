@@ -21,6 +21,7 @@ from django.db import DatabaseError, OperationalError, transaction
 from psycopg.errors import IdleInTransactionSessionTimeout
 
 from agentops.db.connections import connection_scope
+from agentops.engine import deploys
 from agentops.engine.claims_and_reports import ClaimRequest, ReportRequest
 from agentops.health import task_traits
 from agentops.sdk import registry
@@ -28,7 +29,7 @@ from agentops.sdk.context import active_task
 from agentops.sdk.errors import describe_error
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
-from agentops.tasks import actions, audit_events, family
+from agentops.tasks import audit_events, endings, family
 from agentops.tasks.models import Ending, State, Step, Task, Trait, WaitingFor
 from agentops.tasks.queue import mark_due
 from agentops.tasks.wording import WaitingNote
@@ -44,6 +45,7 @@ RELEASED_FIELDS = [
     *("state", "waiting_for", "waiting_note"),
     *("lease_expires_at", "wake_at", "sent_at", "worked"),
 ]
+STAMP_FIELDS = ["code_version", "code_loaded_at"]
 
 
 class Unwind(BaseException):
@@ -139,22 +141,33 @@ class Execution:
         with self.lock_task() as task:
             if not task.ending:
                 Task.objects.filter(pk=task.pk).update(**fields)
-                actions.request_ending(task, ending, error)
+                endings.request_ending(task, ending, error)
                 task.move_to_error()
             requeue(task)
 
-    def wait_for_code(self, note: str) -> NoReturn:
-        """Park the task, because today's code cannot go on with what is stored."""
+    def wait_for_code(self, note: str, differs_at: int | None = None) -> NoReturn:
+        """Park the task, because today's code cannot go on with what is stored.
+
+        `differs_at` is the position of the step from which a rerun could go on, if there is one.
+        """
         with self.lock_task() as task:
+            task.differs_at = differs_at
+            if deploys.is_deploy_complete(task):
+                deploys.stamp(task)
+                if not (task.ending or WaitingNote.ENGINE_FAILED.made(note)):
+                    deploys.withdraw_outdated_requests(task)
+            task.save(update_fields=["differs_at"])
             park(task, WaitingFor.CODE, note, until=now() + RECHECK_CODE)
 
     @contextmanager
-    def decoding(self, problem: WaitingNote, **values: object) -> Iterator[None]:
+    def decoding(
+        self, problem: WaitingNote, *, differs_at: int | None = None, **values: object
+    ) -> Iterator[None]:
         """Wrap the decoding of a stored value. If it no longer fits, wait for new code."""
         try:
             yield
         except Exception as error:  # Also the app's own validators.
-            self.wait_for_code(problem(**values, error=error))
+            self.wait_for_code(problem(**values, error=error), differs_at)
 
     @contextmanager
     def in_engine(self) -> Iterator[None]:
@@ -197,7 +210,10 @@ def park(
         # A wake-up landed while the lease was held.
         requeue(task)
     task.lease_expires_at, task.wake_at, task.sent_at = None, until, None
-    task.save(update_fields=RELEASED_FIELDS)
+    # A paused task has not been replayed, and `wait_for_code` decides for itself.
+    if waiting_for not in (WaitingFor.PAUSE, WaitingFor.CODE):
+        deploys.stamp(task)
+    task.save(update_fields=[*RELEASED_FIELDS, *STAMP_FIELDS])
     raise Unwind
 
 

@@ -40,6 +40,7 @@ MAX_CALLS_AFTER_UNWIND = 1000
 RUN_METHODS: dict[str, Callable[[Task, Step], None]] = {
     "now": run_methods.read_the_time,
     "commit": run_methods.commit,
+    "patched": run_methods.patched,
     "sleep": run_methods.sleep,
     "wait_for": run_methods.wait_for,
     "note": run_methods.note,
@@ -60,7 +61,9 @@ class Replay:
         self.execution = execution
         self.abandoned = abandoned
         # The calls that the workflow has yet to make again, the next one last.
-        self.recorded = group_by_call(execution.steps)[::-1]
+        self.recorded = group_by_call(s for s in execution.steps if not s.is_patch)[::-1]
+        # The answer of each `run.patched`. Its steps are not compared, so it can be deleted later.
+        self.patches = {step.input["name"]: True for step in execution.steps if step.is_patch}
         self.history = (
             loops.History() if execution.steps else loops.conversation_history(execution.task)
         )
@@ -134,8 +137,8 @@ class Replay:
                 with self.execution.lock_or_requeue() as task:
                     steps.fail(task, first, ErrorKind.LOOP_DETECTED, loop)
             # A call with another after it keeps its outcome, whatever it could fall back on today.
-            if not self.recorded:
-                calls.run_call(self.execution, call)
+            if call.steps[-1] is self.execution.steps[-1]:
+                self._run_last_call(call)
             last = call.steps[-1]
             # No two replies of a model are alike, so they would hide every cycle.
             if last.error_kind != ErrorKind.LOOP_DETECTED and not last.asks_a_model:
@@ -143,6 +146,9 @@ class Replay:
             if not last.error_kind:
                 self.run.shortfalls += report.degraded_notes(call.steps)
         return call.steps
+
+    def _run_last_call(self, call: Call) -> None:
+        calls.run_call(self.execution, call)
 
     def _is_next(self, name: str, proposed: dict[str, Json]) -> bool:
         """Whether an earlier run made this same call at this point."""
@@ -157,15 +163,14 @@ class Replay:
             found = self.recorded.pop()
         else:
             step = self.recorded[-1][0]
-            was, now = _describe_call(step.tool, step.input), _describe_call(name, proposed)
-            note = WaitingNote.DIFFERENT_CALL(position=step.position, was=was, now=now)
-            self.execution.wait_for_code(note)
+            self.execution.wait_for_code(_describe_difference(step, name, proposed), step.position)
         self.position = found[0].position
         return found
 
     def _decode_result(self, called: Tool[..., Any], step: Step) -> Any:
         tool = called if step.tool == called.name else self.execution.find_tool(step.tool)
-        with self.execution.decoding(WaitingNote.RESULT_DOES_NOT_FIT, step=step):
+        problem = WaitingNote.RESULT_DOES_NOT_FIT
+        with self.execution.decoding(problem, step=step, differs_at=step.position):
             return tool.signature.decode_result(step.output)
 
     def checkpoint(
@@ -233,6 +238,16 @@ class Replay:
             raise steps.error_for_workflow([step])
         return deepcopy(step.output)
 
+    def patched(self, name: str) -> bool:
+        """Return whether the task takes the new way, which it does unless it is past this point."""
+        self._check_thread()
+        if name not in self.patches:
+            is_past_it = bool(self.recorded)
+            if not is_past_it:
+                self.perform("patched", {"name": name})
+            self.patches[name] = not is_past_it
+        return self.patches[name]
+
     def spawn(self, workflow: Workflow, given: Mapping[str, Any]) -> str:
         """Start a child task, and return its id."""
         what = {"workflow": workflow.name, "input": workflow.signature.proposal(given)}
@@ -262,13 +277,12 @@ class Replay:
         has_crashed = error is not None and not isinstance(error, StepFailed | steps.LostResult)
         if has_crashed:
             logger.warning("The workflow of %s raised", execution.task, exc_info=error)
-        if self.recorded and error:
-            next_step = self.recorded[-1][0]
-            execution.wait_for_code(
-                WaitingNote.RAISES_EARLY(error=describe_error(error), step=next_step)
-            )
         if self.recorded:
-            execution.wait_for_code(WaitingNote.ENDS_EARLY(step=self.recorded[-1][0]))
+            step = self.recorded[-1][0]
+            note = WaitingNote.ENDS_EARLY(step=step)
+            if error:
+                note = WaitingNote.RAISES_EARLY(error=describe_error(error), step=step)
+            execution.wait_for_code(note, step.position)
         has_had_effect = any(s.had_effect or s.starts_children for s in execution.steps)
         if error and has_crashed and has_had_effect:
             execution.wait_for_code(WaitingNote.CRASHED_AFTER_EFFECT(error=describe_error(error)))
@@ -298,6 +312,17 @@ class Replay:
             raise Unwind
         if threading.get_ident() != self.thread:
             raise RuntimeError("A task has one step in flight; call tools from one thread.")
+
+
+def _describe_difference(step: Step, name: str, proposed: dict[str, Json]) -> str:
+    changed = sorted(key for key, value in proposed.items() if step.input.get(key) != value)
+    return WaitingNote.DIFFERENT_CALL(
+        position=step.position,
+        was=_describe_call(step.tool, step.input),
+        now=_describe_call(name, proposed),
+        # The sentence does not show this. Tasks that differ in the same way have the same.
+        change=f"{step.tool} {name} {changed if name == step.tool else ''}",
+    )
 
 
 def _describe_call(name: str, arguments: dict[str, Json]) -> str:

@@ -1,4 +1,4 @@
-"""The steps that the methods of `Run` make: now, note, commit, sleep, wait_for, ask, spawn, join.
+"""The steps that the methods of `Run` make, such as `sleep`, `ask`, `spawn` and `join`.
 
 Each function gets the locked task and its step. It either finishes the step or parks the task, and
 is called again whenever the task is woken.
@@ -17,11 +17,12 @@ from agentops.sdk.durations import format_duration
 from agentops.sdk.errors import StepFailed
 from agentops.sdk.run import Child
 from agentops.sdk.values import digest
-from agentops.tasks import actions, audit_events, choosers, family
+from agentops.tasks import audit_events, choosers, endings, family
 from agentops.tasks.models import FINAL, LARGE_FIELDS, ErrorKind, State, Step, Task, WaitingFor
 from agentops.tasks.submit import related_task, save_and_queue
 from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
 from approvals.kinds import Kind
+from approvals.models import Status
 from approvals.reasons import Reason
 from approvals.terms import Risk, Terms
 from audit.now import now
@@ -48,6 +49,12 @@ def commit(task: Task, step: Step) -> None:
     step.summary = "Commit: nothing before this is undone"
     task.committed_at = step.position
     task.save(update_fields=["committed_at"])
+    steps.succeed(task, step, None)
+
+
+def patched(task: Task, step: Step) -> None:
+    """Store that the task takes the new way at a `run.patched`."""
+    step.summary = f"Take the new code for {step.input['name']}"
     steps.succeed(task, step, None)
 
 
@@ -83,7 +90,9 @@ def wait_for(task: Task, step: Step) -> None:
 def ask(task: Task, step: Step) -> None:
     """Put a question to people, and park until one of them answers."""
     start_waiting(step, step.input["question"], None)
-    if (approval := approvals.latest_request(step)) is None:
+    approval = approvals.latest_request(step)
+    # It was withdrawn because of a deploy, and the code that asks it is back.
+    if approval is None or approval.status == Status.WITHDRAWN:
         draft = approvals.draft_for_step(task, step, [Reason.TASK_ASKS()])
         if (timeout := step.input["timeout"]) is not None:
             draft = replace(draft, terms=Terms(risk=Risk.LOW, timeout=timedelta(seconds=timeout)))
@@ -121,13 +130,13 @@ def join(task: Task, step: Step) -> None:
 
     The checkpoint has each child's error, or None. The results stay with the children.
     """
-    ids = step.input["children"]
+    ids = family.latest_runs(step.input["children"])
     start_waiting(step, f"Join {len(ids)} child task{'s' * (len(ids) > 1)}", step.input["timeout"])
     children = task.children.filter(pk__in=ids).defer(*LARGE_FIELDS)
     still_open = children.exclude(state__in=FINAL)
     if is_time_up := _is_time_up(step):
         for child in still_open.order_by("spawned_at").select_for_update(no_key=True):
-            actions.cancel_for_join_timeout(child)
+            endings.cancel_for_join_timeout(child)
     if still_open.exists():
         # Past the timeout too: the parent must not replace an effect that may yet stand.
         park(task, WaitingFor.CHILDREN, step.summary, until=None if is_time_up else step.due_at)
@@ -143,13 +152,14 @@ def fill_in_children(
     execution: Execution, children: list[Child], errors: list[str | None]
 ) -> list[str]:
     """Give each joined child its result or its error. Returns the notes that degrade the parent."""
-    tasks = Task.objects.filter(pk__in=[child.id for child in children])
+    ids = family.latest_runs([child.id for child in children])
+    tasks = Task.objects.filter(pk__in=ids)
     by_id = {str(task.pk): task for task in tasks.only("workflow", "result", "degraded")}
     notes: list[str] = []
-    for child, error in zip(children, errors, strict=True):
+    for child, id, error in zip(children, ids, errors, strict=True):
         child.error, name = error, f"{child.workflow} {child.id[:8]}"
         if error is None:
-            task = by_id[child.id]
+            task = by_id[id]
             child.result = decode_task_result(execution, task)
             notes += [ReportLine.CHILD_DEGRADED(child=name, note=note) for note in task.degraded]
         else:

@@ -83,7 +83,7 @@ def _get_clearance(execution: Execution, call: Call, tool: Tool[..., Any]) -> Cl
         return None
     if step.pk:
         approvals.take_over_edit(execution, tool, call.steps)
-        _check_against_code(execution, tool, step)
+        check_against_code(execution, tool, step)
     if step.faults:
         hooks.refresh_credentials(execution, tool, step)
     if step.undoes_id:
@@ -185,14 +185,14 @@ def _wait_for_retry(execution: Execution, tool: Tool[..., Any], step: Step) -> b
     return True
 
 
-def _check_against_code(execution: Execution, tool: Tool[..., Any], step: Step) -> None:
+def check_against_code(execution: Execution, tool: Tool[..., Any], step: Step) -> None:
     """Validate a stored step's arguments again, because the tool may have changed since."""
     with execution.decoding(WaitingNote.ARGUMENTS_DO_NOT_FIT, step=step):
         input = tool.signature.input(deepcopy(step.input))
     if step.tries == 0 and not step.undoes_id:
         steps.set_call(step, tool, input)
     elif (digest(input), tool.effect) != (digest(step.input), step.effect):
-        execution.wait_for_code(WaitingNote.TOOL_CHANGED(tool=step.tool, step=step))
+        execution.wait_for_code(WaitingNote.TOOL_CHANGED(tool=step.tool, step=step), step.position)
 
 
 def _wait_for_breaker(

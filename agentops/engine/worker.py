@@ -42,7 +42,7 @@ from agentops.engine.replay import Replay
 from agentops.engine.tool_threads import run_in_thread
 from agentops.sdk.workflows import DEFAULT_TIMEOUT_SECONDS
 from agentops.stack.errors import StackError
-from agentops.tasks import actions, heartbeats, job_runner, jobs, queue
+from agentops.tasks import endings, heartbeats, job_runner, jobs, queue
 from agentops.tasks.models import Attempt, Ending, Outcome, StepStatus, Task, WaitingFor
 
 logger = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ def _abandon_if_ending(execution: Execution, limit: float) -> None:
     """Leave a running workflow behind if its time is up, or if its task has been cancelled."""
     with execution.lock_task() as task:
         if task.worked >= timedelta(seconds=limit) and not task.ending:
-            actions.request_ending(task, Ending.ROLL_BACK, _timeout_error(limit))
+            endings.request_ending(task, Ending.ROLL_BACK, _timeout_error(limit))
         # Cutting an attempt short would turn its answer into an unknown outcome.
         own = Attempt.objects.filter(step__task=task, outcome=Outcome.RUNNING, worker=task.worker)
         if task.ending and not own.exists():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.fields.json import KeyTextTransform
 
 from agentops.guards import limits, odd_values
@@ -117,7 +117,10 @@ def lines_of_other_batches(batch: Batch) -> QuerySet[Line]:
     """Return the lines for the same tool that other batches have made or may make."""
     others = Batch.objects.filter(tool=batch.tool).exclude(pk=batch.pk)
     known = others.filter(Visibility.of(batch.task.team).condition("task__team"))
-    return Line.objects.filter(IS_KEPT, batch__in=known).exclude(call_state=CallState.UNDONE)
+    # A task that has been run again on new code is about to drop the lines that it has not started.
+    is_abandoned = Q(task=None, batch__in=known.exclude(task__ending=""))
+    lines = Line.objects.filter(IS_KEPT, batch__in=known).exclude(is_abandoned)
+    return lines.exclude(call_state=CallState.UNDONE)
 
 
 def _roles_in(facts: CallFacts) -> Roles:

@@ -13,13 +13,9 @@ from django.db import transaction
 
 from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
 from agentops.exceptions import Conflict
-from agentops.tasks import audit_events, family, rerun
+from agentops.tasks import audit_events, endings, family, rerun
 from agentops.tasks.models import Ending, Task, lock_task
 from agentops.tasks.ownership import NOT_THEIR_TEAM, require_in_team
-from agentops.tasks.queue import wake
-from approvals import requests
-from approvals.kinds import Kind
-from approvals.models import Approval, Status
 
 
 class Action(StrEnum):
@@ -43,6 +39,8 @@ def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:
         return Conflict(obstacle) if obstacle else None
     if task.is_final:
         return Conflict(f"The task has already ended: it is {task.get_state_display().lower()}.")
+    if task.ending and Task.objects.filter(rerun_of=task).exists():
+        return Conflict("The task has been run again, and its effects belong to the new task.")
     if action == Action.PAUSE and task.ending:
         return Conflict("The task is already ending. Only the kill switch holds its undoing.")
     return None
@@ -71,7 +69,7 @@ def pause(caller: Caller, task_id: UUID, reason: str = "") -> None:
     reason = clean_reason(reason, required=False)
     for member in (task, *family.descendants(task, locked=True)):
         if not (member.is_final or member.ending or member.pause):
-            _set_pause(member, describe_action("Paused", caller, reason))
+            endings.set_pause(member, describe_action("Paused", caller, reason))
             audit_events.record(member, "task.paused", {"reason": reason}, actor=caller.actor)
 
 
@@ -83,7 +81,7 @@ def resume(caller: Caller, task_id: UUID, reason: str = "") -> None:
     reason = clean_reason(reason, required=False)
     for member in (task, *family.descendants(task, locked=True)):
         if member.pause:
-            _set_pause(member, "")
+            endings.set_pause(member, "")
             audit_events.record(member, "task.resumed", {"reason": reason}, actor=caller.actor)
 
 
@@ -101,47 +99,7 @@ def cancel(caller: Caller, task_id: UUID, reason: str = "", *, undo: bool = True
     body = {"reason": reason, "rollback": undo}
     audit_events.record(task, "task.cancel_requested", body, actor=caller.actor)
     task.pause, task.missed_its_join = "", False
-    request_ending(task, ending, describe_action("Cancelled", caller, reason))
-
-
-def cancel_for_join_timeout(child: Task) -> None:
-    """Cancel and undo a locked child that its parent will wait for no longer."""
-    _set_pause(child, "")
-    if not child.ending:
-        child.missed_its_join = True
-        request_ending(child, Ending.CANCEL_AND_UNDO, "It did not finish before its join ran out.")
-
-
-def stop_child(child: Task, why: str) -> None:
-    """End the workflow of a locked child, and leave any undoing to its ancestors."""
-    if child.pause:
-        _set_pause(child, "")
-    if not (child.ending or child.is_final):
-        _set_ending(child, Ending.STOPPED_BY_ANCESTOR, why)
-
-
-def request_ending(task: Task, ending: Ending, error: str) -> None:
-    """End the workflow of a locked task, and those of the children that go with it."""
-    descendants = family.descendants(task, locked=True)
-    _set_ending(task, ending, error)
-    undone_too = family.undone_with(task, descendants)
-    why = f"Stopped, because {task} is ending."
-    affected = descendants if task.ends_as_cancelled else undone_too
-    undone_ids = {child.pk for child in undone_too}
-    for child in [each for each in affected if not each.is_final]:
-        # Ending its parent, in this same loop, may have ended it.
-        child = lock_task(child.pk)
-        if child.is_final:
-            continue
-        if child.pause:
-            _set_pause(child, "")
-        if child.ending:
-            continue
-        if child.pk in undone_ids or not task.undoes:
-            _set_ending(child, Ending.STOPPED_BY_ANCESTOR, why)
-        else:
-            # It was spawned before a commit, and must not be left half done.
-            request_ending(child, Ending.CANCEL_AND_UNDO, why)
+    endings.request_ending(task, ending, describe_action("Cancelled", caller, reason))
 
 
 def require_control(caller: Caller, task: Task) -> None:
@@ -158,20 +116,3 @@ def _require_allowed(caller: Caller, task: Task, action: Action) -> None:
 
 def _is_submitter(caller: Caller, task: Task) -> bool:
     return caller.user is not None and caller.user.pk == task.submitted_by_id
-
-
-def _set_pause(task: Task, note: str) -> None:
-    task.pause = note
-    task.save(update_fields=["pause"])
-    wake(task)
-
-
-def _set_ending(task: Task, ending: Ending, error: str) -> None:
-    task.ending, task.error = ending, error
-    task.save(update_fields=["ending", "error", "pause", "missed_its_join"])
-    audit_events.record(task, "task.ending", {"ending": ending.value, "error": error})
-    # Two kinds of request stay open: one about an unknown outcome, and one about a failed undo.
-    for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
-        if approval.kind != Kind.OUTCOME and not (approval.step_subject.is_undo and task.undoes):
-            requests.withdraw(approval.pk, "The task is ending.")
-    wake(task)

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from agentops.tasks.models import LARGE_FIELDS, Step, Task, lock_task
+from agentops.tasks.models import LARGE_FIELDS, Step, Task, WaitingFor, lock_task
 from audit.visibility import Visibility
 
 
@@ -49,6 +49,25 @@ def descendants(
     return found
 
 
+def latest_runs(task_ids: list[str]) -> list[str]:
+    """Return these ids, with each task that was run again replaced by its latest run."""
+    reruns = Task.objects.filter(rerun_of__in=task_ids).values_list("rerun_of", "pk")
+    later = {str(earlier): str(id) for earlier, id in reruns}
+    return latest_runs([later.get(id, id) for id in task_ids]) if later else task_ids
+
+
+def is_no_longer_started(task: Task) -> bool:
+    """Whether an ancestor's code now differs at or before the step that led to this task."""
+    if task.parent_id is None:
+        return False
+    parent = Task.objects.only("waiting_for", "differs_at", "parent", "spawned_at").get(
+        pk=task.parent_id
+    )
+    differs_at = parent.differs_at if parent.waiting_for == WaitingFor.CODE else None
+    is_before_it = differs_at is not None and differs_at <= (task.spawned_at or 0)
+    return is_before_it or is_no_longer_started(parent)
+
+
 def effect_steps(tasks: list[Task]) -> list[Step]:
     """Return the tasks' effects and compensations, in the order in which they finished."""
     steps = Step.objects.filter(task__in=tasks).exclude(effect="read").defer("input", "output")
@@ -69,7 +88,7 @@ def undone_by_cancel(task: Task, descendants: list[Task]) -> set[UUID]:
     """Return the ids of the tasks whose effects a cancel with undo would undo, its own included.
 
     A child that was spawned before a commit is among them if it is still open, because
-    `actions.request_ending` does not leave it half done.
+    `endings.request_ending` does not leave it half done.
     """
     undone = {task.pk, *(child.pk for child in undone_with(task, descendants))}
     for child in descendants:

@@ -13,6 +13,7 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.db.models import QuerySet
 
+from agentops.tasks import code_versions
 from agentops.tasks.models import Heartbeat, JobFailure
 from audit.now import Now
 
@@ -34,6 +35,8 @@ def beat(part: str) -> None:
         name=process_name(),
         part=part,
         auto_approves=settings.AGENTOPS_AUTO_APPROVE,
+        code_versions=code_versions.own.versions,
+        code_loaded_at=code_versions.own.loaded_at,
         expires_at=Now() + ALIVE_FOR,
     )
     renewed = ["part", "auto_approves", "expires_at"]

@@ -10,6 +10,7 @@ from agentops.sdk.values import UNTYPED, Json
 from agentops.tasks import family, model_usage
 from agentops.tasks.models import (
     Attempt,
+    Ending,
     Outcome,
     Repeat,
     State,
@@ -63,6 +64,8 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
         rest = ReportEntry(task=str(task.pk), step=None, tool=None, summary=ReportLine.THE_REST())
         report["not_done"].append({**rest, "why": task.error})
     report["next"] = list(_next_actions(task, report, steps, descendants))
+    if task.ending == Ending.CANCEL and (later := Task.objects.filter(rerun_of=task).first()):
+        report["done"], report["next"] = [], [ReportLine.SEE_RERUN(task=later)]
     task.report = report
 
 

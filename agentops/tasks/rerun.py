@@ -1,26 +1,56 @@
-"""Runs a failed task again, as a new task that starts with the checkpoints before the failure.
+"""Runs a task again, as a new task that starts with the old one's checkpoints.
+
+A failed task goes on from the call that failed. One that waits for code goes on from the first
+call that the code now makes differently.
 
 1. The task's family is locked, and `why_not_rerun` checks that nothing could be done twice.
 2. The new task takes over the old one's reservations, children and waiting events.
-3. The children that the failure stopped are run again in the same way.
-4. The steps before the call that failed are copied, so the new task replays them.
+3. The children that a failure stopped are run again in the same way.
+4. The earlier steps are copied, so the new task replays them.
+5. A task that was waiting for code is cancelled, and undoes nothing.
 """
 
+from collections import Counter
+from dataclasses import dataclass, field
 from uuid import UUID
 
+from django.core.exceptions import PermissionDenied
 from django.db import transaction
+from django.db.models import QuerySet
 
-from agentops.accounts.callers import Caller, Permission, clean_reason
-from agentops.exceptions import Conflict
-from agentops.tasks import audit_events, family, ownership
-from agentops.tasks.models import Ending, State, Step, Task, group_by_call, lock_task
+from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
+from agentops.exceptions import Conflict, explain
+from agentops.tasks import audit_events, code_versions, endings, family, ownership, selectors
+from agentops.tasks.models import (
+    LARGE_FIELDS,
+    Ending,
+    Line,
+    State,
+    Step,
+    StepStatus,
+    Task,
+    WaitingFor,
+    group_by_call,
+    lock_task,
+)
 from agentops.tasks.submit import related_task, save_and_queue, submitter_for
 from agentops.tasks.wording import ReportLine, StepNote
 
 
+@dataclass
+class Reruns:
+    """What has come of running many tasks again."""
+
+    started: list[Task] = field(default_factory=list)
+    # The reason for each task that was left as it was.
+    refused: dict[Task, str] = field(default_factory=dict)
+    # How many were not tried, because the limit was reached.
+    remaining: int = 0
+
+
 @transaction.atomic
 def rerun(caller: Caller, task_id: UUID, reason: str = "") -> Task:
-    """Run a failed task again, and return the new task. Raises Conflict if that is not safe."""
+    """Run a task again, and return the new task. Raises Conflict if that is not safe."""
     caller.require(Permission.OPERATE)
     reason = clean_reason(reason, required=False)
     family.lock_ancestors(task_id)
@@ -32,19 +62,54 @@ def rerun(caller: Caller, task_id: UUID, reason: str = "") -> Task:
     family.descendants(task, locked=True)
     if obstacle := why_not_rerun(task):
         raise Conflict(obstacle)
-    return _create_rerun(caller, task, reason)
+    new = _create_rerun(caller, task, reason)
+    if not task.is_final:
+        # Its children have moved to the new task, so this stops none of them.
+        error = describe_action(f"Run again as {new.pk}", caller, reason)
+        endings.request_ending(task, Ending.CANCEL, error)
+    return new
+
+
+def waiting_for_code(caller: Caller, workflow: str = "") -> QuerySet[Task]:
+    """Return the tasks that wait for code and are not ending, with the oldest first."""
+    tasks = selectors.listed_tasks(caller).filter(waiting_for=WaitingFor.CODE, ending="")
+    tasks = tasks.filter(workflow=workflow) if workflow else tasks
+    return tasks.defer(*LARGE_FIELDS).order_by("created_at")
+
+
+def rerun_waiting_for_code(
+    caller: Caller, workflow: str = "", reason: str = "", limit: int | None = None
+) -> Reruns:
+    """Run the tasks that wait for code again, each in its own transaction, up to a limit."""
+    caller.require(Permission.OPERATE)
+    reason = clean_reason(reason, required=False)
+    if workflow:
+        selectors.require_known_workflow(caller, workflow)
+    reruns = Reruns()
+    for task in list(waiting_for_code(caller, workflow)):
+        if len(reruns.started) == limit:
+            reruns.remaining += 1
+            continue
+        try:
+            reruns.started.append(rerun(caller, task.pk, reason))
+        except (Conflict, PermissionDenied) as error:
+            reruns.refused[task] = explain(error)
+    return reruns
 
 
 def why_not_rerun(task: Task) -> str | None:
     """Return the reason why the task cannot run again, or None if it can."""
-    if task.state != State.FAILED:
-        return f"Only a failed task runs again; this one is {task.get_state_display().lower()}."
+    if later := Task.objects.filter(rerun_of=task).first():
+        return f"It has been run again already, as {later}."
+    if task.state != State.FAILED and task.waiting_for != WaitingFor.CODE:
+        state = task.get_state_display().lower()
+        return f"Only a failed task, or one that waits for code, runs again; this one is {state}."
     if task.tool:
         return "It is an outside agent's call, so that agent has to propose it again."
     if task.line_number:
         return "It is a line of a batch. Send it again in a new batch, or as a call of its own."
-    if later := Task.objects.filter(rerun_of=task).first():
-        return f"It has been run again already, as {later}."
+    if task.state != State.FAILED:
+        return _why_not_while_waiting(task)
     if task.pruned_at:
         return "Its checkpoints have been pruned, so nothing could tell what not to repeat."
     ancestors = Task.objects.filter(pk__in=family.ancestor_ids(task.pk))
@@ -56,6 +121,33 @@ def why_not_rerun(task: Task) -> str | None:
     return why_steps_forbid_rerun(
         task, list(task.steps.order_by("position").defer("input", "output"))
     )
+
+
+def _why_not_while_waiting(task: Task) -> str | None:
+    if task.ending:
+        return "It is being cancelled or rolled back."
+    if task.pause:
+        return "It is paused. Resume it first."
+    if code_versions.agreed_version(code_versions.of_live_workers(), task.workflow) is None:
+        return "The workers have different versions of its code. Finish the deploy first."
+    return why_not_on_new_code(task, task.differs_at)
+
+
+def why_not_on_new_code(task: Task, differs_at: int | None) -> str | None:
+    """Return why a rerun from the step that differs would be unsafe or useless, or else None."""
+    if differs_at is None:
+        return "No step of it differs, so a new task would stop at the same place. Mend the code."
+    steps = list(task.steps.order_by("position").defer("input", "output"))
+    for step in steps[len(_steps_before(steps, differs_at)) :]:
+        is_under_way = step.status in (StepStatus.RUNNING, StepStatus.UNKNOWN)
+        if step.had_effect:
+            return f"Its {step} has been done, and the new code might repeat it."
+        if step.may_have_happened() or (is_under_way and step.effect != "read"):
+            return f"Its {step} may have been done, and the new code might repeat it."
+        lines = Line.objects.filter(batch__task=task, batch__position=step.position)
+        if (step.spawns and step.succeeded) or (step.is_batch and lines.exclude(task=None)[:1]):
+            return f"Its {step} has started other tasks, and the new code might repeat them."
+    return None
 
 
 def why_steps_forbid_rerun(task: Task, steps: list[Step]) -> str | None:
@@ -77,7 +169,9 @@ def original_task_id(task: Task) -> UUID:
 
 
 def _steps_to_carry_over(task: Task, steps: list[Step]) -> list[Step]:
-    """Return the steps before the call that failed."""
+    """Return the steps before the call that failed, or before the one that differs."""
+    if task.waiting_for == WaitingFor.CODE and task.differs_at:
+        return _steps_before(steps, task.differs_at)
     calls = [call for call in group_by_call(steps) if not call[0].undoes_id]
     if task.failed_at:
         calls = [call for call in calls if call[0].position < task.failed_at]
@@ -86,8 +180,14 @@ def _steps_to_carry_over(task: Task, steps: list[Step]) -> list[Step]:
     return [step for call in calls for step in call]
 
 
+def _steps_before(steps: list[Step], position: int) -> list[Step]:
+    """Return the steps of the calls that ended before this position."""
+    return [step for call in group_by_call(steps) if call[-1].position < position for step in call]
+
+
 def _create_rerun(caller: Caller, task: Task, reason: str) -> Task:
-    steps = _steps_to_carry_over(task, list(task.steps.order_by("position")))
+    all_steps = list(task.steps.order_by("position"))
+    steps = _steps_to_carry_over(task, all_steps)
     asker = submitter_for(caller)
     new = related_task(
         task,
@@ -112,11 +212,14 @@ def _create_rerun(caller: Caller, task: Task, reason: str) -> Task:
     if task.report:
         task.report["done"], task.report["next"] = [], [ReportLine.SEE_RERUN(task=new)]
     task.save(update_fields=["report"])
+    if not task.is_final:
+        _give_back(task, all_steps[len(steps) :])
     task.reservations.update(task=new)
     task.repeats.update(task=new)
     task.children.update(parent=new)
     task.deliveries.filter(is_taken=False).update(task=new)
-    _rerun_children(caller, new, steps, reason)
+    if task.is_final:
+        _rerun_children(caller, new, steps, reason)
     for step in steps:
         step.pk, step.task, step.approval, step.tries = None, new, None, 0
         step.note = step.note or StepNote.CARRIED_OVER(task=task)
@@ -124,12 +227,26 @@ def _create_rerun(caller: Caller, task: Task, reason: str) -> Task:
     return new
 
 
+def _give_back(task: Task, dropped: list[Step]) -> None:
+    """Free what the steps that are not carried over had reserved or taken."""
+    first = dropped[0].position
+    task.reservations.filter(position__gte=first).delete()
+    task.repeats.filter(position__gte=first).delete()
+    taken = Counter(s.input["event"] for s in dropped if s.tool == "run.wait_for" and s.succeeded)
+    for name, count in taken.items():
+        # Events are taken in order, so these steps took the latest ones.
+        latest = task.deliveries.filter(name=name, is_taken=True).order_by("-pk")[:count]
+        task.deliveries.filter(pk__in=latest).update(is_taken=False)
+
+
 def _rerun_children(caller: Caller, task: Task, steps: list[Step], reason: str) -> None:
     """Rerun the children that the failure stopped, and failed ones that are yet to be joined."""
-    joined = {id for step in steps if step.tool == "run.join" for id in step.input["children"]}
-    spawns = {step.output: step for step in steps if step.spawns and step.succeeded}
+    joins = [step for step in steps if step.tool == "run.join"]
+    joined = family.latest_runs([id for step in joins for id in step.input["children"]])
+    spawned = [step for step in steps if step.spawns and step.succeeded]
+    spawns = dict(zip(family.latest_runs([s.output for s in spawned]), spawned, strict=True))
     for child in task.children.filter(rerun=None, line_number=None):
-        is_awaited = str(child.pk) in spawns.keys() - joined
+        is_awaited = str(child.pk) in spawns.keys() - set(joined)
         has_failed = child.state == State.FAILED or child.missed_its_join
         if child.ending == Ending.STOPPED_BY_ANCESTOR or (is_awaited and has_failed):
             if obstacle := why_steps_forbid_rerun(child, list(child.steps.order_by("position"))):

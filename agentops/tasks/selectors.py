@@ -2,11 +2,13 @@
 
 from uuid import UUID
 
+from django.core.exceptions import ValidationError
 from django.db.models import F, Q, QuerySet
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.exceptions import NotFound
 from agentops.sdk import registry
+from agentops.sdk.errors import suggest
 from agentops.sdk.workflows import Workflow
 from agentops.tasks import heartbeats
 from agentops.tasks.models import Attempt, Batch, Outcome, Task
@@ -62,6 +64,13 @@ def visible_workflows(caller: Caller, teams: Visibility) -> dict[str, Workflow]:
     return {
         name: each for name, each in registry.declared_workflows().items() if owner(name) in teams
     }
+
+
+def require_known_workflow(caller: Caller, name: str) -> None:
+    """Raise ValidationError unless the caller can see a workflow of this name, or a task of it."""
+    declared = visible_workflows(caller, caller.visible_teams)
+    if name not in declared and not visible_tasks(caller).filter(workflow=name).exists():
+        raise ValidationError(f"There is no workflow {name[:100]!r}. {suggest(name, declared)}")
 
 
 def _chosen_team(caller: Caller) -> Q:

@@ -50,6 +50,7 @@ class WaitingNote(Wording):
     TASK_RESULT_DOES_NOT_FIT = "The result of {task} no longer fits its workflow: {error}"
     COMPENSATION_DOES_NOT_FIT = "{step} no longer fits its compensation: {error}"
     ENGINE_FAILED = "The engine failed with {error}"
+    NOT_COMPARED = "Its replay did not end within {seconds} s, or lost the database."
 
 
 class StepNote(Wording):

@@ -32,7 +32,7 @@ from agentops.sdk.values import UNTYPED, Codec, Json
 from agentops.sdk.values.tags import has_tags
 from agentops.sdk.workflows import Workflow
 from agentops.sdk.yaml_reader import decode_utf8
-from agentops.tasks import actions, call_descriptions, family, schedules, sent_events
+from agentops.tasks import actions, call_descriptions, family, rerun, schedules, sent_events
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.files.store import DatabaseStore
 from agentops.tasks.models import Batch, Line, State, Step, Task, WaitingFor
@@ -63,6 +63,8 @@ class Engine:
     def __init__(self, monkeypatch: pytest.MonkeyPatch) -> None:
         self._monkeypatch = monkeypatch
         self._ahead = timedelta()
+        # A deploy may strand these, which then fails no test.
+        self._open_at_a_deploy: set[UUID] = set()
         self._faked: set[Tool[..., Any]] = set()
         monkeypatch.setattr(files, "store", DatabaseStore(reads_outside_tasks=True))
 
@@ -109,6 +111,19 @@ class Engine:
         for tool in agent.models:
             self._monkeypatch.setattr(tool, "model", model)
 
+    def deploy(self, workflow: Workflow, fn: Callable[..., Any]) -> None:
+        """Replace the workflow's function, and replay its open tasks.
+
+        One whose calls now differ waits for `code`, and can be run again with its `rerun`.
+        """
+        changed = Workflow(fn, name=workflow.name)
+        self._monkeypatch.setattr(workflow, "fn", changed.fn)
+        self._monkeypatch.setattr(workflow, "signature", changed.signature)
+        open_tasks = Task.objects.filter(workflow=workflow.name, finished_at=None)
+        self._open_at_a_deploy.update(open_tasks.values_list("pk", flat=True))
+        open_tasks.update(wake_at=Now())
+        self.work()
+
     def run(self, workflow: Workflow, /, **input: Any) -> "TaskUnderTest":
         """Start a task with these arguments, and run it as far as it can go."""
         return self.submit(workflow, input)
@@ -152,7 +167,8 @@ class Engine:
         """Run tasks until none is due. Fails the test if one does not replay."""
         while task := _next_due():
             run_task(task.pk, time_slice=0)
-        if stuck := Task.objects.filter(waiting_for=WaitingFor.CODE).first():
+        waiting = Task.objects.filter(waiting_for=WaitingFor.CODE)
+        if stuck := waiting.exclude(pk__in=self._open_at_a_deploy).first():
             pytest.fail(f"{stuck} does not replay. {stuck.waiting_note}", pytrace=False)
 
 
@@ -307,6 +323,12 @@ class TaskUnderTest:
         """Cancel the task, and undo its effects unless `rollback` is false."""
         actions.cancel(THE_SERVER, self.id, undo=rollback)
         self.engine.work()
+
+    def rerun(self) -> "TaskUnderTest":
+        """Run a task that has failed or waits for code again, and return the new task."""
+        new = rerun.rerun(THE_SERVER, self.id)
+        self.engine.work()
+        return TaskUnderTest(self.engine, new.pk)
 
     def _task(self) -> Task:
         return Task.objects.get(pk=self.id)

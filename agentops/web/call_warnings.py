@@ -15,6 +15,7 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
+from agentops.engine import deploys
 from agentops.guards import limits, look_alikes, odd_values
 from agentops.guards.call_facts import MAX_ARGUMENTS_MARKED, CallFacts
 from agentops.guards.models import Use, UseOutcome
@@ -87,6 +88,8 @@ def for_request(approval: Approval, facts: CallFacts | None) -> list[CallWarning
     """Return the warnings about a request, the most serious first. `facts` are `facts_for` it."""
     if not approval.task:
         return []
+    if why := deploys.why_not_approve(approval):
+        return [CallWarning(why, task=approval.task)]
     if approval.is_batch:
         batch = Batch.objects.get(pk=approval.pk)
         return for_batch(batch, batch_exceptions.by_flag(batch)) if approval.is_pending else []

@@ -112,6 +112,7 @@ RUN_METHODS = {
     "run.now": "The task read the time",
     "run.note": "The task left a note",
     "run.commit": "The task passed its point of no return",
+    "run.patched": "The task took the new way through its changed code",
     "run.sleep": "The task finished its wait",
     "run.wait_for": "The event that the task waited for came",
     "run.spawn": "The task started a child task",

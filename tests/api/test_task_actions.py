@@ -3,7 +3,8 @@ import pytest
 from agentops import Permanent, workflow
 from agentops.tasks.models import Task
 from tests.api.conftest import detail
-from tests.driving import Desk, Shop, begin, pending, raising, run, run_all, start
+from tests.deploys.fleet import deploy
+from tests.driving import Desk, Shop, begin, nudge, pending, raising, run, run_all, start
 
 
 @pytest.fixture
@@ -99,3 +100,16 @@ def test_schedules(api):
     assert api.operator.post("/schedules/brief/resume", {}).json() == listed
     assert "'brief'" in detail(api.operator.post("/schedules/breif/pause", {}), 404)
     assert not Task.objects.exists()
+
+
+def test_all_tasks_that_wait_for_code_are_run_again(api, desk):
+    old = run(start(deploy(lambda run: desk.pay(run, "wrong"))))
+    deploy(lambda run: desk.pay(run, "right"))
+    nudge(old)
+    assert api.reviewer.post("/tasks/rerun", {"waiting_for": "code"}).status_code == 403
+    assert api.operator.post("/tasks/rerun", {"waiting_for": "pause"}).status_code == 422
+    assert api.operator.post("/tasks/rerun", {"waiting_for": "code"}).json() == {
+        "started": [{"id": str(old.rerun.pk), "rerun_of": str(old.pk)}],
+        "refused": [],
+        "remaining": 0,
+    }

@@ -83,6 +83,8 @@ class Steering:
             case "POST", "tasks":
                 workflow, input = self._work()
                 return {}, {"workflow": workflow, "input": input} | submission
+            case "POST", "tasks", "rerun":
+                return {}, {"waiting_for": "code", "workflow": pick(["", "pay_invoice"])} | reason
             case "POST", "plans":
                 plan = pick([PLAN, {"name": "a", "steps": [{"tool": "read_balance", "args": {}}]}])
                 return {}, {"plan": plan} | submission

@@ -10,7 +10,7 @@ from agentops.accounts.callers import THE_SERVER
 from agentops.engine import attempts, steps
 from agentops.engine.tool_threads import Answer
 from agentops.guards import breakers, kill_switch
-from agentops.tasks import actions, call_descriptions, consequences, pruning, rerun
+from agentops.tasks import actions, call_descriptions, consequences, endings, pruning, rerun
 from agentops.tasks.call_states import totals
 from agentops.tasks.models import Ending, Task, lock_task
 from agentops.tasks.wording import WaitingNote
@@ -185,7 +185,7 @@ def test_the_first_run_follows_a_call_that_its_rerun_has_undone():
     shop = Shop()
     first = run(begin(lambda run: [shop.buy("a"), run.wait_for("x")]))
     with transaction.atomic():
-        actions.request_ending(lock_task(first.pk), Ending.FAIL, "stopped by the test")
+        endings.request_ending(lock_task(first.pk), Ending.FAIL, "stopped by the test")
     second = run(rerun.rerun(THE_SERVER, run(first).pk))
     actions.cancel(THE_SERVER, second.pk)
     run(second)

@@ -21,7 +21,7 @@ from agentops.console.batch_table import LineTable
 from agentops.console.decorators import staff_page
 from agentops.console.filters import ApprovalFilter
 from agentops.console.forms import read_textarea
-from agentops.engine import decisions
+from agentops.engine import decisions, deploys
 from agentops.engine.batches import decisions as batch_decisions
 from agentops.exceptions import Conflict, explain
 from agentops.guards import batch_totals
@@ -171,6 +171,7 @@ def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, 
         "denials": list(map(plain, total.denials)),
         "circumstances": on_page,
         "shown": as_shown.signed_field(approval, on_page),
+        "why_outdated": deploys.why_not_approve(approval),
         "is_being_judged": batch_decisions.is_being_judged(batch),
         "refusal": why_not(approval, caller.checker),
         "absent": tranches.absent_person_in(review.tranches, caller.checker),

@@ -22,7 +22,7 @@ from agentops.console.views.task_actions import BUTTONS
 from agentops.db.pagination import MAX_LIMIT
 from agentops.engine.decisions import decide
 from agentops.exceptions import Conflict, explain
-from agentops.tasks import actions, consequences, selectors
+from agentops.tasks import actions, consequences, rerun, selectors
 from agentops.tasks.actions import Action
 from agentops.tasks.models import LARGE_FIELDS
 from agentops.web import as_shown
@@ -30,27 +30,28 @@ from approvals.models import Approval
 
 Row = TypeVar("Row")
 
-# The word for having done each action that can be done in bulk.
-BULK_MESSAGES = {
-    name: button.bulk_message for name, button in BUTTONS.items() if button.bulk_message
-}
 MAX_PROBLEMS_SHOWN = 3
+MAX_OBSTACLES_SHOWN = 20
+MAX_WAITING_CHECKED = 1000
 
 
 @staff_page("GET", "POST", needs=Permission.OPERATE)
 def act_on_tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """Pause, resume or cancel the selected tasks."""
+    """Pause, resume, cancel or rerun the selected tasks."""
     posted = request.POST or request.GET
     action = posted.get("action", "")
-    if action not in BULK_MESSAGES:
-        raise BadRequest(f"The action must be one of: {', '.join(BULK_MESSAGES)}.")
+    if action not in BUTTONS:
+        raise BadRequest(f"The action must be one of: {', '.join(BUTTONS)}.")
     tasks = selectors.visible_tasks(caller).filter(pk__in=_parse_ids(posted.getlist("task")))
     selected = list(tasks.defer(*LARGE_FIELDS).order_by("-created_at"))
     back = _list_url("tasks", posted)
     if "confirmed" in request.POST:
         perform, reason = BUTTONS[action].perform, posted.get("reason", "")
         _apply_to_rows(
-            request, selected, lambda task: perform(caller, task.pk, reason), BULK_MESSAGES[action]
+            request,
+            selected,
+            lambda task: perform(caller, task.pk, reason),
+            BUTTONS[action].bulk_message,
         )
         return redirect(back)
     eligible = [task for task in selected if action in actions.available(caller, task)]
@@ -61,6 +62,30 @@ def act_on_tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
         "left_out": len(selected) - len(eligible),
         "back": back,
         "back_query": posted.get("back", ""),
+    }
+    return render(request, "tasks/bulk.html", context)
+
+
+@staff_page("GET", needs=Permission.OPERATE)
+def rerun_waiting(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """List the tasks that wait for code and can run again, and say why the others cannot."""
+    waiting = rerun.waiting_for_code(caller, request.GET.get("workflow", ""))
+    eligible, obstacles = [], []
+    for task in waiting[:MAX_WAITING_CHECKED]:
+        if error := actions.why_not(caller, task, Action.RERUN):
+            obstacles.append((task, explain(error)))
+        else:
+            eligible.append(task)
+        if len(eligible) == MAX_LIMIT:
+            break
+    context = {
+        "rows": rows.for_tasks(eligible),
+        "action": Action.RERUN,
+        "obstacles": obstacles[:MAX_OBSTACLES_SHOWN],
+        "obstacle_count": len(obstacles),
+        "remaining": max(waiting.count() - len(eligible) - len(obstacles), 0),
+        "back": reverse("tasks", query=request.GET),
+        "back_query": request.GET.urlencode(),
     }
     return render(request, "tasks/bulk.html", context)
 

@@ -28,8 +28,8 @@ class Button:
     # Takes the caller, the task's id and a reason. A rerun returns the new task.
     perform: Callable[[Caller, UUID, str], Task | None]
     message: str
-    # The word before the count, as in "Paused: 2 of 3". None if it cannot be done in bulk.
-    bulk_message: str | None
+    # The word before the count, as in "Paused: 2 of 3".
+    bulk_message: str
 
 
 MAX_CALLS_NAMED = 3
@@ -45,7 +45,7 @@ BUTTONS: dict[str, Button] = {
         "It is being cancelled, and nothing further is undone.",
         "Being cancelled",
     ),
-    Action.RERUN: Button(rerun.rerun, "This is the second run.", None),
+    Action.RERUN: Button(rerun.rerun, "This is the second run.", "Run again"),
 }
 
 

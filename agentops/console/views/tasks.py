@@ -22,10 +22,11 @@ from agentops.tasks import (
     call_descriptions,
     consequences,
     model_usage,
+    rerun,
     selectors,
 )
 from agentops.tasks.actions import Action
-from agentops.tasks.models import LARGE_FIELDS, Line, State, Task
+from agentops.tasks.models import LARGE_FIELDS, Line, State, Task, WaitingFor
 from approvals.models import Approval, Status
 from audit.now import Now
 
@@ -95,6 +96,9 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         ).first(),
         "child_rows": rows.for_tasks(children.order_by("created_at")[:MAX_CHILDREN_SHOWN]),
         "child_count": children.count(),
+        "rerun_obstacle": task.waiting_for == WaitingFor.CODE
+        and not task.ending
+        and rerun.why_not_rerun(task),
         "rerun": Task.objects.filter(rerun_of=task).first(),
         "actions": available,
         "preview": consequences.preview_cancel([task]) if Action.CANCEL in available else None,

@@ -19,7 +19,7 @@ from agentops.guards import batch_totals
 from agentops.guards.policy import versions
 from agentops.sdk.batches import name_lines
 from agentops.sdk.values import Json
-from agentops.tasks import actions, audit_events, batch_progress
+from agentops.tasks import audit_events, batch_progress, endings
 from agentops.tasks.models import (
     OPEN_LINES,
     Batch,
@@ -124,7 +124,7 @@ def expire(task: Task, approval: Approval) -> None:
     # A line must not undo others, so the task is rolled back only if none has been approved.
     if approval.status == Status.EXPIRED and any(each.risk == Risk.HIGH for each in expired):
         error = f"{approval.tool}: Expired: nobody decided this high-risk batch in time"
-        actions.request_ending(task, Ending.ROLL_BACK, error)
+        endings.request_ending(task, Ending.ROLL_BACK, error)
     wake(task)
 
 

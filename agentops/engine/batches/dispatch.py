@@ -14,7 +14,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from agentops.engine import steps
 from agentops.engine.batches import creation, events
 from agentops.guards.policy import versions
-from agentops.tasks import actions, audit_events, jobs
+from agentops.tasks import audit_events, endings, jobs
 from agentops.tasks.call_states import CallState
 from agentops.tasks.models import (
     NOT_STARTED,
@@ -58,7 +58,7 @@ def start_due_lines() -> None:
 def start_lines(batch: Batch) -> None:
     """Start as many approved lines as the batch has room for. Its task is locked."""
     parent = batch.task
-    if parent.pause or parent.ending:
+    if parent.pause or parent.ending or parent.waiting_for == WaitingFor.CODE:
         return
     if batch.policy_version != versions.current().number:
         _wake_if_asleep(parent)
@@ -95,7 +95,7 @@ def stop_lines(batch: Batch, lines: QuerySet[Line], status: LineStatus, why: str
     # The reason goes into the events of these tasks, which do not know each other's secrets.
     masked = audit_events.redacted(batch.task, {"error": why})["error"] if task_ids else ""
     for task_id in task_ids:
-        actions.stop_child(lock_task(task_id), masked)
+        endings.stop_child(lock_task(task_id), masked)
     with_task = Line.objects.filter(task__in=task_ids)
     with_task.update(status=LineStatus.RUNNING, stopped_as=status, error=why)
     return len(task_ids) + lines.filter(task=None).update(status=status, error=why)

@@ -41,6 +41,9 @@ class Heartbeat(models.Model):
     part = models.TextField()
     # The console has to say so, even if its own settings do not.
     auto_approves = models.BooleanField(default=False)
+    # A worker's version of each workflow, by name.
+    code_versions = models.JSONField(default=dict, db_default={})
+    code_loaded_at = models.DateTimeField(null=True)
     expires_at = models.DateTimeField()
 
     def __str__(self) -> str:

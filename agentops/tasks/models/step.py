@@ -163,6 +163,10 @@ class Step(models.Model):
         return self.tool == "run.batch"
 
     @property
+    def is_patch(self) -> bool:
+        return self.tool == "run.patched"
+
+    @property
     def starts_children(self) -> bool:
         return self.spawns or self.is_batch
 

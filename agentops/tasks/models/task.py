@@ -158,6 +158,11 @@ class Task(models.Model):
     # The positions of its last `run.commit()`, and of the call whose failure ended it.
     committed_at = models.IntegerField(default=0)
     failed_at = models.IntegerField(null=True)
+    # While it waits for code: the position of the first step that the code would make otherwise.
+    differs_at = models.IntegerField(null=True)
+    # The version of its workflow that last made it wait, and when that worker loaded its code.
+    code_version = models.TextField(default="", db_default="")
+    code_loaded_at = models.DateTimeField(null=True)
 
     # When it is next due for a worker, and when the message that says so was sent.
     wake_at = models.DateTimeField(null=True)

@@ -14,13 +14,14 @@ from agentops.tasks import actions, batch_progress, call_descriptions, rerun, se
 from agentops.tasks.models import State, Task
 from audit.query import id_range
 
+ID_HELP = "or its first eight characters"
 VERBS = {
     "show": "print its steps, where its calls stand, and its report once it is final",
     "pause": "start no further attempt, in it or in its children",
     "resume": "let it go on",
     "cancel": "stop it, and undo what it has done",
     "stop-batch": "send no further line of its batch, and let the task go on",
-    "rerun": "run a failed task again from the failed step, and print the new id",
+    "rerun": "run it again from the step that failed or differs, and print the new id",
     "send": "send it an event",
 }
 
@@ -34,8 +35,13 @@ class Command(AgentOpsCommand):
             name: subparsers.add_parser(name, help=description)
             for name, description in VERBS.items()
         }
+        which = verbs["rerun"].add_mutually_exclusive_group(required=True)
+        which.add_argument("id", nargs="?", help=ID_HELP)
+        which.add_argument("--waiting-for", choices=["code"], help="all tasks that wait for this")
+        verbs["rerun"].add_argument("--workflow", default="", help="with --waiting-for")
         for name, verb in verbs.items():
-            verb.add_argument("id", help="or its first eight characters")
+            if name != "rerun":
+                verb.add_argument("id", help=ID_HELP)
             if name not in ("show", "send"):
                 verb.add_argument("--reason", default="")
         verbs["cancel"].add_argument("--no-rollback", action="store_true", help="undo nothing")
@@ -43,6 +49,11 @@ class Command(AgentOpsCommand):
         verbs["send"].add_argument("--payload", default="null", help="any JSON")
 
     def handle(self, *, verb: str, id: str, reason: str = "", **options: Any) -> None:
+        if options.get("waiting_for"):
+            self._rerun_waiting(options["workflow"], reason)
+            return
+        if options.get("workflow"):
+            raise CommandError("--workflow goes with --waiting-for, and not with an id.")
         task = _find_by_id_prefix(id)
         if verb == "show":
             self._show(task)
@@ -71,6 +82,18 @@ class Command(AgentOpsCommand):
             case "resume":
                 actions.resume(THE_SERVER, task.pk, reason)
                 self.say(f"{task} goes on.")
+
+    def _rerun_waiting(self, workflow: str, reason: str) -> None:
+        load_apps()
+        reruns = rerun.rerun_waiting_for_code(THE_SERVER, workflow, reason)
+        for new in reruns.started:
+            self.say(f"{new.rerun_of} runs again as {new.pk}")
+        for task, why in reruns.refused.items():
+            self.say(f"{task} is left as it is. {why}")
+        total = len(reruns.started) + len(reruns.refused)
+        if reruns.refused:
+            raise CommandError(f"Run again: only {len(reruns.started):,} of {total:,}.")
+        self.say(f"Run again: {total:,}." if total else "No task waits for code.")
 
     def _show(self, task: Task) -> None:
         self.say(f"{task.workflow} {task.pk}: {task.state} {task.error}".strip())

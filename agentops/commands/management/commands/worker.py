@@ -2,10 +2,13 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
+from django.conf import settings
+
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand
 from agentops.engine import worker
 from agentops.stack.options import add_ready_file, add_threads
+from agentops.tasks import code_versions
 
 
 class Command(AgentOpsCommand):
@@ -17,4 +20,5 @@ class Command(AgentOpsCommand):
 
     def handle(self, *, threads: int, ready_file: Path | None, **_: Any) -> None:
         load_apps()
+        code_versions.load(settings.AGENTOPS_APPS)
         worker.serve(threads, ready_file)

@@ -5,14 +5,10 @@ from uuid import uuid4
 import pytest
 from pydantic import BaseModel, Field
 
-from agentops import Retry, Transient, tool, workflow
+from agentops import Retry, Transient, tool
 from agentops.sdk import registry
+from tests.deploys.fleet import deploy
 from tests.driving import Desk, advance, decide, nudge, pending, raising, run, start, start_calling
-
-
-def deploy(body):
-    registry.workflows.pop("flow", None)
-    return workflow(name="flow")(body)
 
 
 @pytest.fixture

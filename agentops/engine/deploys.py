@@ -1,0 +1,114 @@
+"""Keeps people from approving a call that the deployed code no longer makes.
+
+1. A task that starts to wait is stamped with the version of the code that got it there.
+2. Once all live workers agree on another version, the clock's `WakeChangedTasks` wakes the task.
+3. Its worker replays it as usual. If the calls are the same, the task waits on, with a new stamp.
+4. Otherwise it waits for code, and `withdraw_outdated_requests` closes its request.
+
+While the workers disagree, nothing is woken or withdrawn, because either of them may be right.
+Workers that are all older than a task's stamp do not count either: the new one may be restarting.
+"""
+
+from django.db import transaction
+from django.db.models import Q
+
+from agentops.tasks import code_versions, family
+from agentops.tasks.code_versions import Code
+from agentops.tasks.models import LARGE_FIELDS, Task, WaitingFor
+from agentops.tasks.queue import Lane, mark_due
+from approvals import requests
+from approvals.kinds import Kind
+from approvals.models import Approval, Status
+from audit.now import now
+
+# So many woken tasks are in the queue at most, which bounds how long new work can wait for them.
+MAX_CHECKS_AT_ONCE = 40
+# A task that waits for anything else has no request that could be approved by mistake.
+CHECKED_WAITS = [WaitingFor.APPROVAL, WaitingFor.PERSON, WaitingFor.CHILDREN, WaitingFor.CODE]
+# The trail has this too, so it cannot quote the call.
+OUTDATED = "The workflow's code has changed, and no longer gets to this request."
+BATCH_IS_OUTDATED = (
+    "The workflow's code has changed, and no longer makes this batch. "
+    "It cannot be approved, and no further line is sent."
+)
+ANCESTOR_IS_OUTDATED = (
+    "The code of the task that started this one has changed, and no longer starts it. "
+    "It cannot be approved."
+)
+
+
+class WakeChangedTasks:
+    """The clock's job. Between deploys it reads only the heartbeats."""
+
+    def __init__(self) -> None:
+        # The workers for whose code every task has been checked.
+        self.checked_for: list[Code] = []
+
+    def __call__(self) -> None:
+        workers = code_versions.of_live_workers()
+        if workers and workers != self.checked_for:
+            self.checked_for = [] if _wake_unchecked_tasks(workers) else workers
+
+
+def stamp(task: Task) -> None:
+    """Note that this process's code has judged the task. The caller saves it."""
+    task.code_version = code_versions.own.version_of(task.workflow)
+    task.code_loaded_at = code_versions.own.loaded_at
+
+
+def is_deploy_complete(task: Task) -> bool:
+    """Whether every live worker has this one's version of the task's workflow, and it is new."""
+    workers = [code_versions.own, *code_versions.of_live_workers()]
+    loaded_at = code_versions.last_loaded_at(workers)
+    is_older = bool(loaded_at and task.code_loaded_at and loaded_at < task.code_loaded_at)
+    return code_versions.agreed_version(workers, task.workflow) is not None and not is_older
+
+
+def withdraw_outdated_requests(task: Task) -> None:
+    """Close the request of a locked task whose code no longer gets that far.
+
+    If the old code comes back, the task asks again. A batch keeps its request and its votes, since
+    some of its lines may have been sent, and `why_not_approve` guards it instead.
+    """
+    pending = Approval.objects.filter(task=task.pk, status=Status.PENDING)
+    for approval in pending.filter(kind__in=[Kind.CALL, Kind.QUESTION]):
+        requests.withdraw(approval.pk, OUTDATED)
+
+
+def why_not_approve(approval: Approval) -> str:
+    """Return why a change of code keeps a pending request from being approved, or else ""."""
+    if not (approval.is_pending and approval.task and approval.kind in (Kind.CALL, Kind.BATCH)):
+        return ""
+    tasks = Task.objects.only("waiting_for", "differs_at", "parent", "spawned_at", "ending")
+    task = tasks.get(pk=approval.task)
+    if approval.is_batch and task.waiting_for == WaitingFor.CODE:
+        return BATCH_IS_OUTDATED
+    # A task that is ending asks only about undoing, which its parent's code has no say in.
+    is_outdated = not task.ending and family.is_no_longer_started(task)
+    return ANCESTOR_IS_OUTDATED if is_outdated else ""
+
+
+@transaction.atomic
+def _wake_unchecked_tasks(workers: list[Code]) -> bool:
+    """Wake the oldest tasks that these workers have yet to check, and return whether any exist."""
+    waiting = Task.objects.filter(waiting_for__in=CHECKED_WAITS, tool="", line_number=None)
+    unchecked = waiting.filter(_has_other_version(workers)).order_by("created_at")
+    # Those that were woken earlier keep their places here until they have been checked.
+    ids = list(unchecked.values_list("pk", flat=True)[:MAX_CHECKS_AT_ONCE])
+    asleep = unchecked.filter(pk__in=ids, lease_expires_at=None, sent_at=None)
+    for task in asleep.defer(*LARGE_FIELDS).select_for_update(no_key=True, skip_locked=True):
+        mark_due(task, now(), to_queue=Lane.LOW)
+        task.save(update_fields=["wake_at", "sent_at"])
+    return bool(ids)
+
+
+def _has_other_version(workers: list[Code]) -> Q:
+    """Return the condition for the tasks that these workers agree about, and have yet to check."""
+    known = {workflow for each in workers for workflow in each.versions}
+    other = ~Q(workflow__in=known) & ~Q(code_version=code_versions.MISSING)
+    for workflow in known:
+        if version := code_versions.agreed_version(workers, workflow):
+            other |= Q(workflow=workflow) & ~Q(code_version=version)
+    loaded_at = code_versions.last_loaded_at(workers)
+    is_not_newer = Q(code_loaded_at=None) | Q(code_loaded_at__lte=loaded_at) if loaded_at else Q()
+    return other & is_not_newer
