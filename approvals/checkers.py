@@ -46,6 +46,7 @@ class Checker:
 
 class RefusalCode(Enum):
     NOT_IN_TEAM = auto()
+    NOT_THE_ADDRESSEE = auto()
     IS_MAKER = auto()
     LACKS_ROLE = auto()
     HAS_VOTED = auto()
@@ -68,6 +69,9 @@ def why_never(approval: Approval, checker: Checker) -> Refusal | None:
     if not _capacities_in_team(approval, checker):
         message = "This request belongs to a team that you are not in."
         return Refusal(RefusalCode.NOT_IN_TEAM, message)
+    if approval.addressee not in (None, checker.id):
+        message = "This question is for whoever started the task, and nobody else can answer it."
+        return Refusal(RefusalCode.NOT_THE_ADDRESSEE, message)
     is_open_to_makers = approval.kind in OPEN_TO_MAKERS
     if checker.id in approval.makers:
         message = "You are a maker of this request, so someone else has to decide it."
@@ -180,7 +184,12 @@ def checkable_by(checker: Checker) -> Q:
         if role == KINDS[Kind.BATCH].role:
             may_vote = ~Q(kind=Kind.BATCH) & may_vote | _has_turn_in_a_tranche(capacities, ids)
         checkable |= of_role & is_independent & may_vote
-    return checkable
+    return checkable & not_for_others(checker.id)
+
+
+def not_for_others(user_id: int | None) -> Q:
+    """Return the condition that leaves out the questions that are for one other person."""
+    return Q(addressee=None) | Q(addressee=user_id)
 
 
 def _has_turn_in_a_tranche(capacities: list[Checker], ids: list[int]) -> Q:

@@ -68,6 +68,8 @@ class Approval(models.Model):
     # A vote counts only under the digest that it was given for.
     digest = models.TextField()
     makers = ArrayField(models.BigIntegerField())
+    # The one user who may answer it, if it is a question for its task's submitter.
+    addressee = models.BigIntegerField(null=True)
 
     stages = AnyJson()
     risk = models.TextField(choices=Risk.choices)

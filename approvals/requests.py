@@ -37,6 +37,7 @@ class Draft:
     makers: Collection[int]
     terms: Terms = field(default_factory=Terms)
     context: dict[str, Any] = field(default_factory=dict)
+    addressee: int | None = None
 
 
 @transaction.atomic(savepoint=False)
@@ -135,6 +136,7 @@ def apply_draft(approval: Approval, draft: Draft) -> None:
     approval.summary, approval.subject = draft.summary, draft.subject.to_json()
     approval.reasons, approval.context = draft.reasons, draft.context
     approval.makers = sorted({*approval.makers, *draft.makers})
+    approval.addressee = draft.addressee
     set_terms(approval, draft.terms)
     approval.voters, approval.voted_for, approval.group = [], [], draft.terms.queue()[0]
     deadline_clock.start(approval)

@@ -25,6 +25,7 @@ class Say:
 class Refuse:
     status: int
     headers: dict = field(default_factory=dict)
+    message: str = "refused"
 
 
 @dataclass
@@ -105,9 +106,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.heard.append(heard)
         if flaw := heard.flaw():
             self.server.flaws.append(flaw)
-        answer = Refuse(400) if flaw else self.server.answer(heard)
+        answer = Refuse(400, message=flaw) if flaw else self.server.answer(heard)
         if isinstance(answer, Refuse):
-            error = {"type": "error", "error": {"type": "api_error", "message": flaw or "refused"}}
+            error = {"type": "error", "error": {"type": "api_error", "message": answer.message}}
             self.send(answer.status, error, answer.headers)
             return
         reply = {"id": "reply", "model": body["model"]} | write(answer)

@@ -37,6 +37,8 @@ def describe_shortage_for(approval: Approval) -> str | None:
     """Return why too few users can still vote on the request, or None if there are enough."""
     if approval.kind in OPEN_TO_MAKERS and who_can_decide(approval):
         return None
+    if approval.addressee:
+        return "It is for whoever started the task, who can no longer answer it. Cancel the task."
     for ballot in ballots(approval):
         seats = ballot.terms.seats(len(ballot.voters))
         but = [*ballot.makers, *ballot.voters, *ballot.voted_for]

@@ -7,6 +7,7 @@ The modules at this level run a model as a workflow:
 - `model_tool` makes each request to a model a call of a tool. It is therefore gated, retried and
   stored like any other call. `providers` sends the request through pydantic-ai.
 - `conversation` holds the messages. It is never stored; each replay builds it from the checkpoints.
+  `history` builds its earlier turns from theirs.
 - `offered_tools` describes the tools to the model, and checks its replies against them.
 - `stop_conditions` stops an agent that has spent its budget or keeps repeating itself.
 

@@ -16,6 +16,7 @@ from agentops.sdk.signature import Signature
 class AgentConfig:
     """What one agent is told, what it may call, and what it may spend."""
 
+    name: str
     instructions: str
     # The first model, and then its fallbacks.
     models: list[ModelTool]
@@ -32,6 +33,10 @@ class AgentConfig:
     # The answer to give when no model is left. With None, an operator is asked.
     preset_answer: Any
     question_timeout: Duration | None
+    # Whom its questions are for, as `who` in `run.ask`.
+    ask: str | None
+    # How much of a conversation's earlier turns the model is sent at most.
+    history_chars: int
 
     def instruction_parts(self) -> list[str]:
         """Return the instructions that go with every request to the model."""

@@ -1,7 +1,8 @@
 """The messages between an agent and its model, and the wording of a call's outcome in them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from agentops.agents.offered_tools import OfferedTool
@@ -17,6 +18,10 @@ from audit.redact import masked
 MAX_RESULT_CHARS = 100_000
 NOT_RUN = "Not run, because another part of your reply was unusable. Send it again if you want it."
 DO_SOMETHING_ELSE = "Do something else. If you repeat yourself again, you will be stopped."
+TURNS_LEFT_OUT = (
+    "The start of this conversation is no longer available to you. "
+    "Do not guess what was said or done there. Look it up with a tool, or ask."
+)
 
 
 @dataclass
@@ -42,16 +47,49 @@ class Exchange:
         self.remark = flaw_by_call.get("", "")
 
 
-@dataclass
-class Conversation:
-    """The prompt, and every exchange since."""
+@dataclass(frozen=True)
+class EarlierTurn:
+    """The prompt of an earlier task of the conversation, and its exchanges."""
 
     prompt: str
+    exchanges: list[Exchange]
+
+    def size(self) -> int:
+        """Return about how many characters the model has to read."""
+        parts = [[each.reply.parts, each.results, each.remark] for each in self.exchanges]
+        return len(self.prompt) + len(values.as_text(parts))
+
+
+@dataclass
+class History:
+    """The earlier turns that the model is sent, oldest first, and how many came before those."""
+
+    turns: list[EarlierTurn] = field(default_factory=list)
+    left_out: int = 0
+
+    def drop_older_half(self) -> None:
+        """Leave out at least one more turn."""
+        count = (len(self.turns) + 1) // 2
+        self.turns, self.left_out = self.turns[count:], self.left_out + count
+
+
+@dataclass
+class Conversation:
+    """This task's prompt, every exchange since, and the earlier turns."""
+
+    prompt: str
+    load_history: Callable[[], History] = History
     exchanges: list[Exchange] = field(default_factory=list)
+
+    @cached_property
+    def history(self) -> History:
+        """It is loaded only when a request is sent, so a mere replay does not pay for it."""
+        return self.load_history()
 
     def call_ids(self) -> set[str]:
         """Return the ids of all the calls that the model has proposed."""
-        return {proposal.id for exchange in self.exchanges for proposal in exchange.reply.proposals}
+        exchanges = (each for turn in (*self.history.turns, self) for each in turn.exchanges)
+        return {proposal.id for exchange in exchanges for proposal in exchange.reply.proposals}
 
 
 @dataclass(frozen=True)

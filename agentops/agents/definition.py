@@ -26,6 +26,7 @@ from agentops.sdk import registration, registry
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import DefinitionError, InvalidArguments, require_known
 from agentops.sdk.money import Money
+from agentops.sdk.questions import mistake_in_who
 from agentops.sdk.replies import FALLBACK_MODEL
 from agentops.sdk.run import Run
 from agentops.sdk.signature import Signature
@@ -40,6 +41,8 @@ DEFAULT_MAX_STEPS = 100
 # that bound would roll the task back.
 HIGHEST_MAX_STEPS = 2000
 MODEL_TIMEOUT_SECONDS = 120
+# About 50,000 tokens.
+DEFAULT_HISTORY_CHARS = 200_000
 
 Prompt = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 # The options that mean for an agent what they mean for any workflow.
@@ -58,7 +61,9 @@ class Options(TypedDict, total=False):
     max_tokens: int
     max_cost: Money
     prices: Mapping[str, tuple[str | Decimal, str | Decimal]]
+    history_chars: int
     can_ask: bool
+    ask: str
     question_timeout: Duration
     planning: bool
     review_plan: bool
@@ -140,6 +145,14 @@ def _build_config(
     seconds(question_timeout or 0, f"{name}: question_timeout")  # Raises unless it is a duration.
     app_tools = _offer_app_tools(name, tools)
 
+    history_chars = options.get("history_chars", DEFAULT_HISTORY_CHARS)
+    if not isinstance(history_chars, int) or history_chars < 0:
+        raise DefinitionError(f"{name}: history_chars must be from 0; got {history_chars!r}.")
+    if mistake := mistake_in_who(options.get("ask")):
+        raise DefinitionError(f"{name}: ask {mistake}")
+    if options.get("ask") and not options.get("can_ask", True):
+        raise DefinitionError(f"{name}: ask does not go with can_ask=False.")
+
     built_in_tools = {}
     if options.get("can_ask", True):
         built_in_tools[ASK_PERSON] = OfferedTool(Signature(ASK_PERSON, ask_person))
@@ -153,6 +166,7 @@ def _build_config(
         raise DefinitionError(f"{name}: review_plan goes with planning=True.")
 
     return AgentConfig(
+        name=name,
         instructions=inspect.cleandoc(instructions),
         models=models,
         model_settings=options.get("model_settings", {}),
@@ -164,6 +178,8 @@ def _build_config(
         answer_signature=answer_signature,
         preset_answer=preset_answer,
         question_timeout=question_timeout,
+        ask=options.get("ask"),
+        history_chars=history_chars,
     )
 
 

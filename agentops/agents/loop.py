@@ -17,8 +17,10 @@ step, the loop first looks at what an earlier run has recorded there, and follow
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+from agentops.agents import history
 from agentops.agents.config import AgentConfig
 from agentops.agents.conversation import (
     DO_SOMETHING_ELSE,
@@ -43,7 +45,7 @@ from agentops.agents.plans.planner import PLAN_STEP_LABEL
 from agentops.agents.stop_conditions import RepeatGuard, Spending, StopKind, stop_error
 from agentops.guards.loops import fingerprint
 from agentops.sdk.errors import Expired, InvalidArguments, Rejected, SentBack, StepFailed
-from agentops.sdk.replies import MODEL_LABEL, Flaw, Proposal, Reply
+from agentops.sdk.replies import MODEL_LABEL, PROPOSAL_LABEL, Flaw, Proposal, Reply
 from agentops.sdk.run import Checkpoint, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Codec, Json, digest
@@ -81,7 +83,9 @@ class AgentLoop:
     def __init__(self, config: AgentConfig, run: Run, prompt: str) -> None:
         self.config = config
         self.run = run
-        self.conversation = Conversation(prompt)
+        self.conversation = Conversation(
+            prompt, partial(history.load, run.task_id, config.name, config.history_chars)
+        )
         self.spending = Spending(config.budget)
         self.repeat_guard = RepeatGuard()
         self.models_left = list(config.models)
@@ -218,8 +222,11 @@ class AgentLoop:
     def _run_proposal(self, proposal: Proposal) -> str:
         """Make one proposed call, and return what the model reads about its outcome."""
         self._spend_step()
+        # By this label, a later turn of the conversation finds what came of the proposal.
+        label = PROPOSAL_LABEL + proposal.id
         if proposal.tool == ASK_PERSON:
-            return self._ask_person(**proposal.args)
+            with self.run.within(label=label):
+                return self._ask_person(**proposal.args)
         # The tool can be missing only if a deploy came between the reply and the call.
         offered = self.config.offered_tools(is_planning=self.is_planning).get(proposal.tool)
         offered = offered or self._stand_in_for_removed_tool(proposal)
@@ -230,7 +237,7 @@ class AgentLoop:
             args, confidence = offered.split_confidence(proposal.args)
             with (
                 self.run.because(self.run.blocks.reasoning, confidence=confidence),
-                self.run.within(label=PLAN_STEP_LABEL if is_plan else ""),
+                self.run.within(label=PLAN_STEP_LABEL if is_plan else label),
             ):
                 call = self._call_tool(offered.tool, args)
         except InvalidArguments as error:
@@ -268,9 +275,9 @@ class AgentLoop:
 
     def _ask_person(self, question: str, options: list[str] | None = None) -> str:
         """Put the model's question to a person, and return what the model reads."""
-        timeout = self.config.question_timeout
+        timeout, who = self.config.question_timeout, self.config.ask
         try:
-            answer = self.run.ask(question, options=options or (), timeout=timeout)
+            answer = self.run.ask(question, options=options or (), timeout=timeout, who=who)
         except Expired as error:
             self.run.shortfalls.append(error)
             self.repeat_guard.record(ASK_PERSON, digest(question), error, self.turn_position)

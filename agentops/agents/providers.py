@@ -1,7 +1,7 @@
 """Sends one request to a model through pydantic-ai, and turns the response into a `Reply`.
 
 1. The conversation and the offered tools are put into pydantic-ai's form.
-2. The request is sent once. A failure becomes one of the errors by which the engine retries.
+2. The request is sent. A failure becomes one of the errors by which the engine retries.
 3. The calls in the response get distinct ids, safe names and parsed arguments.
 4. A response that was cut off is marked as flawed, and one that broke off raises an error.
 
@@ -9,6 +9,7 @@ Importing pydantic-ai takes seconds, so import this module only where it is used
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -22,7 +23,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from agentops.agents import io_loop
-from agentops.agents.conversation import Conversation, TurnRequest
+from agentops.agents.conversation import TURNS_LEFT_OUT, Exchange, TurnRequest
 from agentops.agents.offered_tools import OfferedTool, safe_name
 from agentops.agents.stop_conditions import Price
 from agentops.sdk.errors import Permanent, RateLimited, Transient
@@ -37,6 +38,12 @@ COMPLETE = {"stop", "tool_call", "tool_calls", "tool_use", "stop_sequence", "com
 COMPLETE |= {"end", "end_turn", "eos", "eos_token", "finish_reason_unspecified"}
 TOO_LONG = {"length", "max_tokens", "max_output_tokens", "model_length"}
 FILTERED = {"content_filter", "content_filtered", "guardrail_intervened", "refusal", "sensitive"}
+# Providers share no code for a request that is too long, so this goes by their messages.
+OVER_THE_CONTEXT = re.compile(
+    r"context[ _](length|window|size|limit)|(prompt|input) is too long|maximum (model|number of)"
+    r" (length|tokens)|too many (input )?tokens",
+    re.IGNORECASE,
+)
 _part_adapter: TypeAdapter[Any] = TypeAdapter(messages.ModelResponsePart)
 
 
@@ -47,23 +54,48 @@ def resolve_model(model: Model | str) -> Model:
 
 
 def send(model: Model | str, request: TurnRequest, timeout: float, price: Price | None) -> Reply:
-    """Send the request, and return the reply. Without a `price`, pydantic-ai looks one up."""
+    """Send the request, and return the reply. Without a `price`, pydantic-ai looks one up.
+
+    While the provider refuses it as too long, it is sent again with half of its earlier turns.
+    """
+    conversation, history = request.conversation, request.conversation.history
+    used_ids = conversation.call_ids()
+    with _translate_errors():
+        while True:
+            try:
+                response = _send_once(resolve_model(model), request, timeout)
+            except exceptions.ModelHTTPError as error:
+                if not (history.turns and _is_over_the_context(error)):
+                    raise
+                history.drop_older_half()
+            else:
+                break
+    reply = _to_reply(response, used_ids, _usage(response, price))
+    return replace(reply, turns_left_out=history.left_out)
+
+
+def _send_once(model: Model, request: TurnRequest, timeout: float) -> messages.ModelResponse:
     # Only the engine retries, because there each attempt is seen and recorded.
     settings = cast(ModelSettings, {**request.model_settings, "max_retries": 0})
-    tools = request.offered_tools
+    tools, conversation = request.offered_tools, request.conversation
+    instructions = [*request.instructions, TURNS_LEFT_OUT if conversation.history.left_out else ""]
     parameters = ModelRequestParameters(
         function_tools=[_tool_definition(name, tool) for name, tool in tools.items()],
-        instruction_parts=[messages.InstructionPart(text) for text in request.instructions if text],
+        instruction_parts=[messages.InstructionPart(text) for text in instructions if text],
     )
+    turns = [*conversation.history.turns, conversation]
     coroutine = direct.model_request(
-        resolve_model(model),
-        list(_to_messages(request.conversation)),
+        model,
+        [message for turn in turns for message in _to_messages(turn.prompt, turn.exchanges)],
         model_settings=settings,
         model_request_parameters=parameters,
     )
-    with _translate_errors():
-        response = io_loop.run(coroutine, timeout)
-    return _to_reply(response, request.conversation.call_ids(), _usage(response, price))
+    return io_loop.run(coroutine, timeout)
+
+
+def _is_over_the_context(error: exceptions.ModelHTTPError) -> bool:
+    is_about_length = error.status_code in (400, 422) and OVER_THE_CONTEXT.search(str(error.body))
+    return error.status_code == 413 or bool(is_about_length)
 
 
 @cache
@@ -96,9 +128,9 @@ def _tool_definition(name: str, tool: OfferedTool) -> ToolDefinition:
     )
 
 
-def _to_messages(conversation: Conversation) -> Iterator[messages.ModelMessage]:
-    yield messages.ModelRequest([messages.UserPromptPart(_utf8_safe(conversation.prompt))])
-    for exchange in conversation.exchanges:
+def _to_messages(prompt: str, exchanges: list[Exchange]) -> Iterator[messages.ModelMessage]:
+    yield messages.ModelRequest([messages.UserPromptPart(_utf8_safe(prompt))])
+    for exchange in exchanges:
         reply = exchange.reply
         stored_parts = reply.parts
         if not (reply.text or reply.proposals):
@@ -113,7 +145,9 @@ def _to_messages(conversation: Conversation) -> Iterator[messages.ModelMessage]:
         ]
         if exchange.remark:
             in_return.append(messages.UserPromptPart(_utf8_safe(exchange.remark)))
-        yield messages.ModelRequest(in_return)
+        # Nothing comes in return for the answer of an earlier turn.
+        if in_return:
+            yield messages.ModelRequest(in_return)
 
 
 def _utf8_safe(value: Json) -> Json:

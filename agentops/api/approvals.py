@@ -9,6 +9,7 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from ninja import Field, Query, Router, Schema
 
+from agentops.accounts import users
 from agentops.accounts.callers import Permission
 from agentops.api.auth import Request
 from agentops.api.schemas import Body, CallDescriptionOut, Listing, MoneyOut, Paging, reason_in
@@ -76,6 +77,7 @@ class ApprovalOut(Schema):
     status: Status
     outcome: str
     withdrawn_because: str
+    addressee: str | None
     stages: list[StageOut]
     votes: list[str]
     decisions: list[DecisionOut]
@@ -92,6 +94,10 @@ class ApprovalOut(Schema):
     resolve_deadline = staticmethod(
         lambda approval: approval.due_at if approval.is_pending else None
     )
+
+    @staticmethod
+    def resolve_addressee(approval: Approval) -> str | None:
+        return users.name_of(approval.addressee) if approval.addressee else None
 
     @staticmethod
     def resolve_step(approval: Approval) -> int | None:

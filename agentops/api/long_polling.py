@@ -7,6 +7,8 @@ Django keeps a thread for a request until it is answered, so no view waits. Inst
 3. Once the task changes or the time is over, it sends the request through Django again. That also
    checks the token again.
 
+A stream works the same way, except that step 2 sends each response as a part of the first.
+
 The MCP gateway is not served by Django. It uses `run_in_thread` and `until` instead.
 """
 
@@ -70,6 +72,11 @@ class PollState:
     wait: WaitForChange | None = None
     # How often the task had asked a person at the request's first pass.
     times_asked: int | None = None
+    # Set by a view whose answers are all sent, as the parts of one response.
+    is_stream: bool = False
+    # What a stream has sent so far: its last id, and its last wait.
+    last_event_id: str = ""
+    last_wait: object = None
 
 
 def state_of(request: HttpRequest) -> PollState:
@@ -81,6 +88,12 @@ def state_of(request: HttpRequest) -> PollState:
 def repeat_on_change(request: HttpRequest, task: Task, seconds: float) -> None:
     """Have the view called again once the task changes, or the seconds are over."""
     state_of(request).wait = WaitForChange(task.pk, version_of(task), seconds)
+
+
+def stream_on_change(request: HttpRequest, task_id: UUID, version: str) -> None:
+    """Have the view's answer sent, and the view called again once the stream's version changes."""
+    poll = state_of(request)
+    poll.is_stream, poll.wait = True, WaitForChange(task_id, version, MAX_WAIT_SECONDS)
 
 
 async def run_in_thread(work: Callable[[], Result]) -> Result:

@@ -14,6 +14,7 @@ from agentops.api import (
     policy,
     schedules,
     task_actions,
+    task_stream,
     tasks,
     tools,
 )
@@ -33,6 +34,7 @@ api = DescribedAPI(
 errors.add_exception_handlers(api)
 api.add_router("/tasks", tasks.router)
 api.add_router("/tasks", task_actions.router)
+api.add_router("/tasks", task_stream.router)
 api.add_router("", plans.router)
 api.add_router("/calls", calls.router)
 api.add_router("/files", files.router)

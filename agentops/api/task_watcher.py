@@ -10,7 +10,7 @@ for all of them, in one query, at these moments:
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from uuid import UUID
 
@@ -54,7 +54,9 @@ def read_versions(ids: Collection[UUID]) -> dict[UUID, str]:
 class TaskWatcher:
     """Watches tasks for all the requests of one event loop. The first wait starts its loops."""
 
-    def __init__(self) -> None:
+    def __init__(self, read: Callable[[Collection[UUID]], dict[UUID, str]]) -> None:
+        """`read` returns the versions of some tasks."""
+        self.read = read
         # For each task, its waits with the version that each has seen.
         self._waits: dict[UUID, dict[asyncio.Future[None], str]] = {}
         self._to_check: set[UUID] = set()
@@ -96,7 +98,7 @@ class TaskWatcher:
             self._to_check = set()
             # While the database is away the waits go on, and the next sweep tries again.
             with suppress(DatabaseError, InterfaceError):
-                versions = await sync_to_async(read_versions, thread_sensitive=False)(list(waits))
+                versions = await sync_to_async(self.read, thread_sensitive=False)(list(waits))
                 for id, seen in waits.items():
                     for wait, version in seen.items():
                         if version != versions.get(id) and not wait.done():

@@ -51,6 +51,7 @@ class Submission(Body):
 
 class TaskIn(Submission):
     workflow: str
+    conversation: str | None = None
 
 
 class UsageOut(Schema):
@@ -85,6 +86,7 @@ class TaskOut(Schema):
     line: int | None = Field(None, validation_alias="line_number")
     rerun_of: UUID | None = Field(None, validation_alias="rerun_of_id")
     conversation: str | None
+    turn: int | None = Field(None, validation_alias="turn_number")
     pruned_at: datetime | None
     created_at: datetime
     finished_at: datetime | None
@@ -176,7 +178,8 @@ class TaskCallsOut(Schema):
 def create_task(
     request: Request, payload: TaskIn, idempotency_key: IdempotencyKey = ""
 ) -> Status[Task]:
-    return submit_task(request, payload.workflow, payload.input or {}, payload, idempotency_key)
+    input, conversation = payload.input or {}, payload.conversation or ""
+    return submit_task(request, payload.workflow, input, payload, idempotency_key, conversation)
 
 
 @router.get("", response=Listing[TaskOut])
@@ -236,7 +239,12 @@ def get_visible_task(request: Request, id: UUID) -> Task:
 
 
 def submit_task(
-    request: Request, workflow: str, input: Json, payload: Submission, idempotency_key: str
+    request: Request,
+    workflow: str,
+    input: Json,
+    payload: Submission,
+    idempotency_key: str,
+    conversation: str = "",
 ) -> Status[Task]:
     """Submit a task with the body's options, and answer 201 with it."""
     task = submit(
@@ -247,6 +255,7 @@ def submit_task(
         priority=payload.priority,
         metadata=payload.metadata,
         idempotency_key=idempotency_key,
+        conversation=conversation,
     )
     return Status(201, get_visible_task(request, task.pk))
 

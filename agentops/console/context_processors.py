@@ -14,7 +14,7 @@ from agentops.guards import kill_switch
 from agentops.health import alerts
 from agentops.tasks import heartbeats, jobs
 from approvals import kinds, requests
-from approvals.checkers import checkable_by
+from approvals.checkers import checkable_by, not_for_others
 from approvals.models import Approval, Status
 from audit.visibility import ALL_TEAMS
 
@@ -31,6 +31,7 @@ def page_frame(request: HttpRequest) -> dict[str, Any]:
         return modes
     visible = caller.visible_teams
     pending = Approval.objects.filter(visible.condition(), status=Status.PENDING)
+    pending = pending.filter(not_for_others(caller.checker.id))
     counts = pending.values_list("team").annotate(
         all=Count("pk"), mine=Count("pk", filter=checkable_by(caller.checker))
     )

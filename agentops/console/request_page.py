@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
-from django.db.models import Case, F, When
+from django.db.models import Case, F, Q, When
 from django.db.models.lookups import LessThanOrEqual
 
 from agentops.accounts.callers import Caller
@@ -25,7 +25,7 @@ from agentops.sdk.replies import MODEL_LABEL
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import Json, digest
 from agentops.sdk.values.tags import untagged
-from agentops.tasks import family
+from agentops.tasks import conversations, family
 from agentops.tasks.call_records import OUTPUT_BYTES
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Step, Task
@@ -140,10 +140,14 @@ def _stages_of(revision: Revision) -> str:
 
 def _earlier_steps(task: Task, approval: Approval) -> list[EarlierStep]:
     """Return the last steps of the task or its conversation before this one, oldest first."""
-    if task.conversation:
+    own = Q(task=task, position__lt=approval.step_subject.step)
+    if task.turn_number:
+        turns = conversations.earlier_turns(task).values_list("pk", flat=True)
+        steps = Step.objects.filter(own | Q(task__in=list(turns[:EARLIER_STEPS_SHOWN])))
+    elif task.conversation:
         steps = Step.objects.filter(task__in=family.earlier_calls(task))
     else:
-        steps = task.steps.filter(position__lt=approval.step_subject.step)
+        steps = Step.objects.filter(own)
     steps = steps.exclude(label=MODEL_LABEL).exclude(tool__in=UNINFORMATIVE_TOOLS)
     short_result = Case(When(LessThanOrEqual(OUTPUT_BYTES, MAX_RESULT_BYTES), F("output")))
     newest_first = (

@@ -13,7 +13,9 @@ One call of a tool goes through these modules, in this order:
 
 The other modules are off that path:
 
+- Before the first step of a conversation's turn: `turns`.
 - Before an attempt: `unique`, `hooks`, and `approvals` if the gate asks for a person.
+- During one: `progress` stores how far a tool or its workflow says it is.
 - After a failure: `unknown_outcomes` and `escalations`.
 - Steps that call no tool here: `run_methods` and `outside_calls`.
 - Many calls with one review: the package `batches`.

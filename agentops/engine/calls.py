@@ -13,11 +13,12 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from agentops.engine import escalations, step_runner, steps, unique
+from agentops.engine import approvals, escalations, step_runner, steps, unique
 from agentops.engine.execution import Execution
 from agentops.engine.steps import Call
 from agentops.guards import breakers, loops
 from agentops.sdk.durations import format_duration
+from agentops.sdk.run import Checkpoint
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks.models import ErrorKind, LastGood, Step, StepKind, Task
@@ -44,6 +45,14 @@ def run_call(execution: Execution, call: Call) -> None:
             unique.finish(call.steps)
     if call.tool.last_good and last.tries and not last.error:
         _store_last_good(execution.task, call.tool, last)
+
+
+def as_checkpoint(call_steps: list[Step]) -> Checkpoint:
+    """Return the outcome of a finished call, with what its reviewers wrote."""
+    last, comments = call_steps[-1], approvals.reviewer_comments(call_steps)
+    error = steps.error_for_workflow(call_steps) if last.error_kind else None
+    input, output = deepcopy((last.input, last.output))
+    return Checkpoint(last.tool, input, output, error, bool(last.edits), comments, str(last.note))
 
 
 def _run_last_step(execution: Execution, call: Call) -> None:

@@ -16,6 +16,7 @@ from agentops.engine.replay import Replay
 from agentops.engine.steps import Call
 from agentops.engine.tool_threads import run_in_thread
 from agentops.sdk import files
+from agentops.sdk.progress import Progress
 from agentops.tasks import rerun
 from agentops.tasks.models import Step, StepKind, Task
 from agentops.tasks.wording import WaitingNote
@@ -75,6 +76,9 @@ class _ReadOnlyExecution(Execution):
 
 class _ReadOnlyReplay(Replay):
     execution: _ReadOnlyExecution
+
+    def progress(self, said: Progress) -> None:
+        pass
 
     def _run_last_call(self, call: Call) -> None:
         step: Step = call.steps[-1]

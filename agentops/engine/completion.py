@@ -9,7 +9,7 @@ from agentops.engine.execution import RELEASED_FIELDS, Execution, Unwind
 from agentops.guards import breakers
 from agentops.health import task_traits
 from agentops.sdk.values import Json
-from agentops.tasks import audit_events, family, optimistic_writes, report
+from agentops.tasks import audit_events, conversations, family, optimistic_writes, report
 from agentops.tasks.models import (
     State,
     Step,
@@ -28,9 +28,11 @@ FINAL_FIELDS = [
     "report",
     "finished_at",
 ]
-# Nobody has stopped the task, it has no parent to wake, and no breaker is waiting to hear of it.
+# Nobody has stopped the task, it has no parent or next turn to wake, and no breaker is waiting
+# to hear of it.
 NEEDS_NO_LOCK = """
     lease_expires_at IS NOT NULL AND pause = '' AND ending = '' AND parent_id IS NULL
+    AND turn_number IS NULL
     AND NOT EXISTS (
         SELECT FROM guards_breaker
         WHERE (scope, name) = ('workflow', task.workflow) AND failures > 0
@@ -66,6 +68,9 @@ def save_as_final(task: Task, steps: list[Step], kept: Mapping[int, str] | None 
     breakers.count_task(task)
     task.save(update_fields=FINAL_FIELDS)
     trail.insert(event)
+    if task.turn_number:
+        audit_events.store_secrets(task)
+        conversations.wake_next_turns(task)
     if task.parent_id:
         audit_events.store_secrets(task)
         if task.line_number and not dispatch.end_line(task, steps):

@@ -3,7 +3,7 @@
 1. A task that starts to wait is stamped with the version of the code that got it there.
 2. Once all live workers agree on another version, the clock's `WakeChangedTasks` wakes the task.
 3. Its worker replays it as usual. If the calls are the same, the task waits on, with a new stamp.
-4. Otherwise it waits for code, and `withdraw_outdated_requests` closes its request.
+4. Otherwise it waits for code, and `handle_difference` withdraws its request.
 
 While the workers disagree, nothing is woken or withdrawn, because either of them may be right.
 Workers that are all older than a task's stamp do not count either: the new one may be restarting.
@@ -25,6 +25,7 @@ from audit.now import now
 MAX_CHECKS_AT_ONCE = 40
 # A task that waits for anything else has no request that could be approved by mistake.
 CHECKED_WAITS = [WaitingFor.APPROVAL, WaitingFor.PERSON, WaitingFor.CHILDREN, WaitingFor.CODE]
+WITHDRAWN_KINDS = [Kind.CALL, Kind.QUESTION]
 # The trail has this too, so it cannot quote the call.
 OUTDATED = "The workflow's code has changed, and no longer gets to this request."
 BATCH_IS_OUTDATED = (
@@ -56,23 +57,32 @@ def stamp(task: Task) -> None:
     task.code_loaded_at = code_versions.own.loaded_at
 
 
-def is_deploy_complete(task: Task) -> bool:
-    """Whether every live worker has this one's version of the task's workflow, and it is new."""
-    workers = [code_versions.own, *code_versions.of_live_workers()]
-    loaded_at = code_versions.last_loaded_at(workers)
-    is_older = bool(loaded_at and task.code_loaded_at and loaded_at < task.code_loaded_at)
-    return code_versions.agreed_version(workers, task.workflow) is not None and not is_older
-
-
-def withdraw_outdated_requests(task: Task) -> None:
-    """Close the request of a locked task whose code no longer gets that far.
+def handle_difference(task: Task, *, may_withdraw: bool) -> None:
+    """Act on a locked task that this worker's code cannot go on with. The caller saves it.
 
     If the old code comes back, the task asks again. A batch keeps its request and its votes, since
     some of its lines may have been sent, and `why_not_approve` guards it instead.
     """
-    pending = Approval.objects.filter(task=task.pk, status=Status.PENDING)
-    for approval in pending.filter(kind__in=[Kind.CALL, Kind.QUESTION]):
-        requests.withdraw(approval.pk, OUTDATED)
+    workers = [code_versions.own, *code_versions.of_live_workers()]
+    version = code_versions.agreed_version(workers, task.workflow)
+    are_newer = [_is_newer(each, task) for each in workers]
+    is_from_one_of_them = any(each.loaded_at == task.code_loaded_at for each in workers)
+    if version is None or not (any(are_newer) or is_from_one_of_them):
+        # The other code may be right. Without a version, the clock has the task checked again.
+        task.code_version = ""
+    # With the same version, the cause is a library or a passing error. Only a restart is a deploy.
+    elif version != task.code_version or all(are_newer):
+        stamp(task)
+        pending = Approval.objects.filter(task=task.pk, status=Status.PENDING)
+        for approval in pending.filter(kind__in=WITHDRAWN_KINDS) if may_withdraw else ():
+            requests.withdraw(approval.pk, OUTDATED)
+
+
+def _is_newer(code: Code, task: Task) -> bool:
+    """Whether this code was loaded after that of the task's stamp."""
+    if code.loaded_at is None:
+        return False
+    return task.code_loaded_at is None or code.loaded_at > task.code_loaded_at
 
 
 def why_not_approve(approval: Approval) -> str:
@@ -81,7 +91,7 @@ def why_not_approve(approval: Approval) -> str:
         return ""
     tasks = Task.objects.only("waiting_for", "differs_at", "parent", "spawned_at", "ending")
     task = tasks.get(pk=approval.task)
-    if approval.is_batch and task.waiting_for == WaitingFor.CODE:
+    if approval.is_batch and task.is_stranded:
         return BATCH_IS_OUTDATED
     # A task that is ending asks only about undoing, which its parent's code has no say in.
     is_outdated = not task.ending and family.is_no_longer_started(task)

@@ -45,7 +45,7 @@ RELEASED_FIELDS = [
     *("state", "waiting_for", "waiting_note"),
     *("lease_expires_at", "wake_at", "sent_at", "worked"),
 ]
-STAMP_FIELDS = ["code_version", "code_loaded_at"]
+STAMP_FIELDS = ["code_version", "code_loaded_at", "differs_at"]
 
 
 class Unwind(BaseException):
@@ -152,11 +152,9 @@ class Execution:
         """
         with self.lock_task() as task:
             task.differs_at = differs_at
-            if deploys.is_deploy_complete(task):
-                deploys.stamp(task)
-                if not (task.ending or WaitingNote.ENGINE_FAILED.made(note)):
-                    deploys.withdraw_outdated_requests(task)
-            task.save(update_fields=["differs_at"])
+            is_the_apps = not WaitingNote.ENGINE_FAILED.made(note)
+            deploys.handle_difference(task, may_withdraw=is_the_apps and not task.ending)
+            task.save(update_fields=STAMP_FIELDS)
             park(task, WaitingFor.CODE, note, until=now() + RECHECK_CODE)
 
     @contextmanager
@@ -213,6 +211,7 @@ def park(
     # A paused task has not been replayed, and `wait_for_code` decides for itself.
     if waiting_for not in (WaitingFor.PAUSE, WaitingFor.CODE):
         deploys.stamp(task)
+        task.differs_at = None
     task.save(update_fields=[*RELEASED_FIELDS, *STAMP_FIELDS])
     raise Unwind
 

@@ -1,4 +1,4 @@
-"""Tells open pages what has been sealed. Only names travel, never data."""
+"""Tells open pages what has been sealed, and of progress. Only names travel, never data."""
 
 import asyncio
 from collections.abc import Iterator
@@ -7,7 +7,9 @@ from functools import partial
 from channels.layers import get_channel_layer
 from django.db import transaction
 
+from agentops.sdk.event_loop import EventLoop
 from agentops.tasks import jobs
+from agentops.tasks.models import Task
 from audit import trail
 from audit.models import Event
 from audit.trail import Listener
@@ -20,6 +22,7 @@ TIMEOUT_SECONDS = 2
 
 # The topics that Redis has not taken yet, each after the team that may hear of it.
 _unsent: set[tuple[str, str]] = set()
+_progress_loop = EventLoop("announce progress")
 
 
 def announce(loop: asyncio.Runner, listener: Listener) -> None:
@@ -37,6 +40,13 @@ def announce(loop: asyncio.Runner, listener: Listener) -> None:
     if _unsent:
         updates = {"the live updates of pages": partial(_tell_pages, loop)}
         jobs.handle_each(updates, max_pause=jobs.MIN_PAUSE_SECONDS)
+
+
+def announce_progress(task: Task) -> None:
+    """Tell the task's pages and streams, without waiting. If this is lost, they look later."""
+    message = {"type": "changed", "topics": [(task.team, f"task.{task.pk}")]}
+    sending = get_channel_layer().group_send(GROUP, message)
+    _progress_loop.submit(asyncio.wait_for(sending, TIMEOUT_SECONDS))
 
 
 def _tell_pages(loop: asyncio.Runner) -> None:

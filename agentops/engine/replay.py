@@ -14,15 +14,17 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from itertools import takewhile
 from typing import Any, NoReturn
 
-from agentops.engine import approvals, calls, completion, escalations, run_methods, steps
+from agentops.engine import calls, completion, escalations, progress, run_methods, steps, turns
 from agentops.engine.batches import batch_step, creation
 from agentops.engine.execution import Execution, Unwind, requeue
 from agentops.engine.steps import Call
 from agentops.guards import loops
 from agentops.sdk.batches import LineResult, ProposedBatch
 from agentops.sdk.errors import StepFailed, Stopped, describe_error, message_of
+from agentops.sdk.progress import Progress
 from agentops.sdk.run import Blocks, Checkpoint, Child, RecordedCall, Run
 from agentops.sdk.tools import Tool, active_run
 from agentops.sdk.values import Json, digest
@@ -64,6 +66,10 @@ class Replay:
         self.recorded = group_by_call(s for s in execution.steps if not s.is_patch)[::-1]
         # The answer of each `run.patched`. Its steps are not compared, so it can be deleted later.
         self.patches = {step.input["name"]: True for step in execution.steps if step.is_patch}
+        # Those that no other step follows yet. Code that does not ask for them would go on the old
+        # way, and leave a task that neither the old nor the new code could replay.
+        last_patches = takewhile(lambda step: step.is_patch, reversed(execution.steps))
+        self.unasked_patches = {step.input["name"]: step for step in last_patches}
         self.history = (
             loops.History() if execution.steps else loops.conversation_history(execution.task)
         )
@@ -81,6 +87,8 @@ class Replay:
             self.execution.wait_for_code(WaitingNote.NO_SUCH_WORKFLOW(name=task.workflow))
         with self.execution.decoding(WaitingNote.INPUT_DOES_NOT_FIT):
             arguments = workflow.signature.decode(deepcopy(task.input))
+        if task.turn_number and not self.execution.steps:
+            turns.wait_for_earlier_turns(self.execution)
         active_run.set(self.run)
         try:
             result = workflow.signature.encode_result(workflow.fn(self.run, **arguments))
@@ -156,6 +164,9 @@ class Replay:
 
     def _next_steps(self, kind: StepKind, name: str, proposed: dict[str, Json]) -> list[Step]:
         """Return the stored steps of the next call, or one new step if it has none."""
+        if not self.recorded and self.unasked_patches and name != "run.patched":
+            step = min(self.unasked_patches.values(), key=lambda each: each.position)
+            self.execution.wait_for_code(_describe_difference(step, name, proposed), step.position)
         if not self.recorded:
             proposal, label = digest([name, proposed]), self.run.blocks.label
             found = [self.execution.add_step(kind=kind, tool=name, proposal=proposal, label=label)]
@@ -178,13 +189,8 @@ class Replay:
     ) -> Checkpoint:
         """Make a call of a tool, and return its outcome as JSON, without raising its error."""
         call_steps = self._call_tool(tool, given, blocks)
-        last = call_steps[-1]
         with self.execution.in_engine():
-            comments = approvals.reviewer_comments(call_steps)
-        error = steps.error_for_workflow(call_steps) if last.error_kind else None
-        input, output = deepcopy((last.input, last.output))
-        is_edited = bool(last.edits)
-        return Checkpoint(last.tool, input, output, error, is_edited, comments, str(last.note))
+            return calls.as_checkpoint(call_steps)
 
     def batch(self, proposed: ProposedBatch, blocks: Blocks) -> list[LineResult]:
         """Run a batch as one step, and return what became of each of its lines."""
@@ -241,12 +247,18 @@ class Replay:
     def patched(self, name: str) -> bool:
         """Return whether the task takes the new way, which it does unless it is past this point."""
         self._check_thread()
+        self.unasked_patches.pop(name, None)
         if name not in self.patches:
             is_past_it = bool(self.recorded)
             if not is_past_it:
                 self.perform("patched", {"name": name})
             self.patches[name] = not is_past_it
         return self.patches[name]
+
+    def progress(self, said: Progress) -> None:
+        """Report progress, unless an earlier run has been past this point."""
+        if not (self.recorded or self.execution.is_over):
+            progress.report(self.execution.task, len(self.execution.steps) + 1, said)
 
     def spawn(self, workflow: Workflow, given: Mapping[str, Any]) -> str:
         """Start a child task, and return its id."""

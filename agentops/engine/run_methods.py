@@ -8,13 +8,14 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from agentops.accounts import teams
+from agentops.accounts import teams, users
 from agentops.accounts.models import User
 from agentops.engine import approvals, steps
 from agentops.engine.execution import Execution, park
 from agentops.sdk import registry
 from agentops.sdk.durations import format_duration
 from agentops.sdk.errors import StepFailed
+from agentops.sdk.questions import SUBMITTER
 from agentops.sdk.run import Child
 from agentops.sdk.values import digest
 from agentops.tasks import audit_events, choosers, endings, family
@@ -24,8 +25,10 @@ from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
 from approvals.kinds import Kind
 from approvals.models import Status
 from approvals.reasons import Reason
-from approvals.terms import Risk, Terms
+from approvals.requests import Draft
+from approvals.terms import Risk, Stage, Terms
 from audit.now import now
+from audit.text import folded
 
 # Ends a workflow that spawns itself without end.
 MAX_GENERATIONS = 10
@@ -93,10 +96,7 @@ def ask(task: Task, step: Step) -> None:
     approval = approvals.latest_request(step)
     # It was withdrawn because of a deploy, and the code that asks it is back.
     if approval is None or approval.status == Status.WITHDRAWN:
-        draft = approvals.draft_for_step(task, step, [Reason.TASK_ASKS()])
-        if (timeout := step.input["timeout"]) is not None:
-            draft = replace(draft, terms=Terms(risk=Risk.LOW, timeout=timedelta(seconds=timeout)))
-        approval = approvals.open_request(task, step, Kind.QUESTION, draft)
+        approval = approvals.open_request(task, step, Kind.QUESTION, _draft_question(task, step))
     if decision := approval.decisions.first():
         # The workflow wrote the options, so whoever picks one has chosen no value of their own.
         if digest(decision.result) not in map(digest, step.input["options"]):
@@ -106,6 +106,20 @@ def ask(task: Task, step: Step) -> None:
         park(task, WaitingFor.PERSON, step.summary)
     else:
         steps.fail(task, step, ErrorKind.EXPIRED, "nobody answered in time")
+
+
+def _draft_question(task: Task, step: Step) -> Draft:
+    draft, terms = approvals.draft_for_step(task, step, [Reason.TASK_ASKS()]), Terms()
+    if (timeout := step.input["timeout"]) is not None:
+        terms = Terms(risk=Risk.LOW, timeout=timedelta(seconds=timeout))
+    who = folded(step.input.get("who", "")).strip()
+    if who != SUBMITTER:
+        return replace(draft, terms=replace(terms, stages=(Stage(who),)))
+    # The server, a schedule and the service user answer nothing, so reviewers are asked instead.
+    if task.submitted_by_id is None or users.name_of(task.submitted_by_id) == users.SERVICE_NAME:
+        return replace(draft, terms=terms)
+    context = draft.context | {"addressee": users.name_of(task.submitted_by_id)}
+    return replace(draft, terms=terms, addressee=task.submitted_by_id, context=context)
 
 
 def spawn(task: Task, step: Step) -> None:

@@ -5,9 +5,11 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from agentops.accounts import users
+from agentops.engine import progress
 from agentops.guards import limits
 from agentops.guards.models import UseOutcome
 from agentops.sdk.context import CurrentStep
@@ -158,7 +160,8 @@ def how_it_was_allowed(step: Step) -> EventBody:
 def current_step(task: Task, step: Step, attempt: int, deadline: datetime) -> CurrentStep:
     """Return what `agentops.current_step()` gives inside this attempt."""
     key, metadata = step.idempotency_key, deepcopy(task.metadata)
-    return CurrentStep(key, attempt, deadline, metadata, str(task.pk), step.position)
+    report = partial(progress.report, task, step.position)
+    return CurrentStep(key, attempt, deadline, metadata, str(task.pk), step.position, report)
 
 
 def error_for_workflow(call_steps: list[Step]) -> Exception:

@@ -80,7 +80,7 @@ class History:
 def conversation_history(task: Task) -> History:
     """Return the history of the calls that an outside agent made before this one."""
     history = History()
-    if not task.conversation:
+    if not (task.tool and task.conversation):
         return history
     earlier = family.earlier_calls(task)
     # A loop needs two earlier calls like this one, so the usual call costs one small query.

@@ -68,6 +68,7 @@ WEBHOOK_KEYS = (
     "approval",
     "kind",
     "group",
+    "addressee",
     "workflow",
     "is_child",
     "scope",
@@ -188,7 +189,9 @@ def _wants(channel: Channel, event: Event, announcement: Announcement) -> bool:
         outside_workflow.name,
         mcp_workflow.name,
     )
-    is_noise = (event.body.get("is_child") or is_outside) and not channel.is_webhook
+    # A question for one submitter is nothing for the staff, but their application may want it.
+    is_for_no_staff = event.body.get("is_child") or is_outside or "addressee" in event.body
+    is_noise = is_for_no_staff and not channel.is_webhook
     return announcement.topic in channel.topics and is_its_group and not is_noise
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+
+from agentops.sdk.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,12 @@ class CurrentStep:
     metadata: Mapping[str, Any]
     task_id: str
     position: int
+    # The engine stores it. In a step that a test has made, it goes nowhere.
+    _report: Callable[[Progress], None] = field(default=lambda _: None, repr=False, compare=False)
+
+    def progress(self, text: str, done: float | None = None, total: float | None = None) -> None:
+        """Say how far this attempt is, on the task's page and in its stream."""
+        self._report(Progress.of(text, done, total))
 
 
 # For the logs. It returns the id of this thread's task, and the position of its latest step.

@@ -13,6 +13,8 @@ from agentops.sdk.values.expected_types import UNKNOWN, Expected
 from agentops.sdk.values.tag_writer import write_tagged
 from agentops.sdk.values.tags import untagged
 
+# As `who`, this puts a question to the task's submitter alone.
+SUBMITTER = "submitter"
 MAX_OPTIONS = 50
 MAX_QUESTION_CHARS = 2000
 JSON_TYPES = {str, int, float, bool, list, dict}
@@ -22,6 +24,13 @@ def require_question(question: str) -> None:
     """Refuse a question that is empty, too long or not text."""
     if not isinstance(question, str) or not 0 < len(question.strip()) <= MAX_QUESTION_CHARS:
         raise InvalidArguments(f"A question is text of 1 to {MAX_QUESTION_CHARS:,} characters.")
+
+
+def mistake_in_who(who: object) -> str | None:
+    """Return what is wrong with the value that says whom a question is for, if anything is."""
+    if who is None or (isinstance(who, str) and who.strip()):
+        return None
+    return f'is "{SUBMITTER}" or the name of a group; got {who!r}.'
 
 
 class Choices:

@@ -8,6 +8,8 @@ from agentops.sdk.values import Json
 
 # The label of a step that asks a model.
 MODEL_LABEL = ":model"
+# The label of a step that a model has proposed starts with this, and ends with the proposal's id.
+PROPOSAL_LABEL = ":proposal:"
 # A part of the name of the tool that asks an agent's fallback model.
 FALLBACK_MODEL = "fallback_model"
 
@@ -64,6 +66,8 @@ class Reply:
     usage: Usage
     # These are stored, so that a replay takes the same path even if the tools have changed.
     flaws: list[Flaw] = field(default_factory=list)
+    # How many of its conversation's first turns the model was not sent.
+    turns_left_out: int = 0
 
     @property
     def text(self) -> str:

@@ -20,7 +20,8 @@ from agentops.sdk.batches import DEFAULT_AT_ONCE, LineResult, ProposedBatch
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import InvalidArguments, StepFailed, Unstorable, suggest
 from agentops.sdk.files import File
-from agentops.sdk.questions import MAX_QUESTION_CHARS, Choices, require_question
+from agentops.sdk.progress import Progress
+from agentops.sdk.questions import MAX_QUESTION_CHARS, Choices, mistake_in_who, require_question
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
@@ -62,6 +63,10 @@ class Checkpoint:
     note: str
     # The output with its tags, for handing on to another tool.
     stored_output: Json = None
+
+    def as_plain(self, output: Json) -> "Checkpoint":
+        """Return it without tags, for a model or a plan to read. `output` is without them."""
+        return replace(self, input=untagged(self.input), output=output, stored_output=self.output)
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,7 @@ class Engine(Protocol):
     def spawn(self, workflow: Workflow, given: Mapping[str, Any]) -> str: ...
     def join(self, children: list[Child], at_least: int, timeout: float | None) -> None: ...
     def patched(self, name: str) -> bool: ...
+    def progress(self, said: Progress) -> None: ...
     def previous(self) -> Any: ...
     def upcoming(self) -> RecordedCall | None: ...
     def is_next_recorded(self, tool: Tool[..., Any], given: Mapping[str, Any]) -> bool: ...
@@ -144,12 +150,7 @@ class Run:
         stored = self._engine.checkpoint(tool, arguments, self.blocks)
         fallbacks_used = (fallback for fallback in tool.fallbacks if fallback.name == stored.tool)
         tool_used = next(fallbacks_used, tool)
-        return replace(
-            stored,
-            input=untagged(stored.input),
-            output=tool_used.signature.plain_result(stored.output),
-            stored_output=stored.output,
-        )
+        return stored.as_plain(tool_used.signature.plain_result(stored.output))
 
     def batch(
         self,
@@ -196,13 +197,21 @@ class Run:
         return self._engine.perform("wait_for", {"event": event}, timeout=_timeout_seconds(timeout))
 
     def ask(
-        self, question: str, *, options: Iterable[Any] = (), timeout: Duration | None = None
+        self,
+        question: str,
+        *,
+        options: Iterable[Any] = (),
+        timeout: Duration | None = None,
+        who: str | None = None,
     ) -> Any:
         """Ask a person, and return their answer: one of the options, or an amendment of one.
 
+        `who` is "submitter" or the name of a group. Without it, any reviewer or maker may answer.
         Raises Expired at the timeout.
         """
         require_question(question)
+        if mistake := mistake_in_who(who):
+            raise InvalidArguments(f"who {mistake}")
         choices = Choices(options)
         text = question
         while True:
@@ -211,6 +220,7 @@ class Run:
                 {"question": text, "options": choices.plain},
                 options=choices.shown,
                 timeout=_timeout_seconds(timeout),
+                **({"who": who} if who else {}),
             )
             try:
                 return choices.read_answer(answer)
@@ -319,6 +329,10 @@ class Run:
             self.blocks = outer
 
     # The state of the task
+
+    def progress(self, text: str, done: float | None = None, total: float | None = None) -> None:
+        """Say how far the task is, on its page and in its stream. This makes no step."""
+        self._engine.progress(Progress.of(text, done, total))
 
     def degrade(self, note: str) -> None:
         """Mark the task's result as less than was asked for."""

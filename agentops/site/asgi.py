@@ -16,6 +16,7 @@ A queued request goes through these steps:
 3. Read its body (`request_body`).
 4. Wait for one of the few permits (`agentops.api.scheduler`), and run it.
 5. If it is a long poll whose answer is not there yet, wait for a change and go back to 4.
+   A stream does the same after sending what it has.
 6. Send the response. The permit is free by then, so a slow reader holds nothing up.
 
 Files are too large for steps 3 and 6, so `file_transfers` streams them.
@@ -40,7 +41,7 @@ from django.http import JsonResponse
 from django.utils.http import parse_header_parameters
 
 from agentops.accounts.callers import Caller, Permission
-from agentops.api import long_polling
+from agentops.api import long_polling, task_stream, task_watcher
 from agentops.api.errors import problem, response_for, send_response
 from agentops.api.json_bodies import ValueTooLarge, refuse_oversized
 from agentops.api.oversized import LARGE_BODY_BYTES
@@ -67,6 +68,8 @@ from agentops.site.request_body import (
 
 MAX_OPEN_REQUESTS = 1000
 RETRY_AFTER_SECONDS = 5
+# A proxy closes a stream that has been silent for a minute or so.
+KEEP_ALIVE_SECONDS = 15
 # A client that sends again at once would otherwise keep the event loop busy with its refused
 # requests, and with discarding their bodies.
 REFUSAL_DELAY_SECONDS = 1.0
@@ -107,7 +110,8 @@ class Dispatcher:
 
     def __init__(self) -> None:
         self.scheduler = Scheduler()
-        self.watcher = TaskWatcher()
+        self.watcher = TaskWatcher(task_watcher.read_versions)
+        self.stream_watcher = TaskWatcher(task_stream.read_versions)
         self._trip_finder = kill_switch_thread.TripFinder()
         self._lookup_lock = asyncio.Lock()
 
@@ -216,33 +220,53 @@ class Dispatcher:
                 response = await _run_django(scope | {long_polling.SCOPE_KEY: poll}, body)
             if poll.wait is None:
                 break
+            if poll.is_stream:
+                await self._serve_stream(queue, scope, poll, response, receive, send)
+                return
             seconds_left = started_at + poll.wait.seconds - time.monotonic()
             if seconds_left <= 0:
                 break
             # Thousands of polls may be waiting, so none keeps its outdated response in memory.
             response.clear()
-            await self._wait_for_change(poll.wait, seconds_left, receive)
+            await _wait_for_change(self.watcher, poll.wait, seconds_left, receive)
             poll.wait = None
             poll.is_repeat = True
         for message in response:
             await send(message)
 
-    async def _wait_for_change(
-        self, wait: long_polling.WaitForChange, seconds: float, receive: Receive
+    async def _serve_stream(
+        self,
+        queue: UserQueue,
+        scope: Message,
+        poll: long_polling.PollState,
+        response: list[Message],
+        receive: Receive,
+        send: Send,
     ) -> None:
-        """Return when the task changes or the time is over. Raises Disconnected."""
-        # The body has been read, so the only message that can still come is the disconnect.
-        disconnected = asyncio.ensure_future(receive())
-        changed = asyncio.ensure_future(self.watcher.wait_for_change(wait.task_id, wait.version))
-        try:
-            done, _ = await asyncio.wait(
-                [disconnected, changed], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
-            )
-        finally:
-            disconnected.cancel()
-            changed.cancel()
-        if disconnected in done:
-            raise Disconnected
+        """Send the view's first response, and then the body of a further one after each change."""
+
+        async def send_part(body: bytes) -> None:
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+
+        headers = [each for each in response[0]["headers"] if each[0].lower() != b"content-length"]
+        await send(response[0] | {"headers": headers})
+        # After a refusal, such as for a revoked token, the client learns why when it reconnects.
+        while response[0]["status"] == 200:
+            await send_part(b"".join(message.get("body", b"") for message in response[1:]))
+            if (wait := poll.wait) is None:
+                break
+            response.clear()
+            for _ in range(int(wait.seconds // KEEP_ALIVE_SECONDS)):
+                if await _wait_for_change(self.stream_watcher, wait, KEEP_ALIVE_SECONDS, receive):
+                    break
+                await send_part(b": still here\n\n")
+            poll.wait, poll.is_repeat = None, True
+            try:
+                async with queue.permit():
+                    response = await _run_django(scope | {long_polling.SCOPE_KEY: poll}, b"")
+            except (Throttled, ServerBusy):
+                break
+        await send({"type": "http.response.body"})
 
     async def _serve_mcp(self, scope: Message, receive: Receive, send: Send) -> None:
         """Pass the request to the gateway, which takes a permit for each piece of blocking work."""
@@ -262,6 +286,25 @@ def get_or_create_dispatcher() -> Dispatcher:
     if loop not in _dispatchers:
         _dispatchers[loop] = Dispatcher()
     return _dispatchers[loop]
+
+
+async def _wait_for_change(
+    watcher: TaskWatcher, wait: long_polling.WaitForChange, seconds: float, receive: Receive
+) -> bool:
+    """Return whether the task has changed within that time. Raises Disconnected."""
+    # The body has been read, so the only message that can still come is the disconnect.
+    disconnected = asyncio.ensure_future(receive())
+    changed = asyncio.ensure_future(watcher.wait_for_change(wait.task_id, wait.version))
+    try:
+        done, _ = await asyncio.wait(
+            [disconnected, changed], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+        )
+    finally:
+        disconnected.cancel()
+        changed.cancel()
+    if disconnected in done:
+        raise Disconnected
+    return changed in done
 
 
 async def _serve_directly(scope: Message, receive: Receive, send: Send) -> None:

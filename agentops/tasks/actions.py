@@ -37,10 +37,10 @@ def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:
     if action == Action.RERUN:
         obstacle = rerun.why_not_rerun(task)
         return Conflict(obstacle) if obstacle else None
+    if later := _replacement_of(task):
+        return Conflict(f"Nothing was stopped. The task goes on as {later}; act on that one.")
     if task.is_final:
         return Conflict(f"The task has already ended: it is {task.get_state_display().lower()}.")
-    if task.ending and Task.objects.filter(rerun_of=task).exists():
-        return Conflict("The task has been run again, and its effects belong to the new task.")
     if action == Action.PAUSE and task.ending:
         return Conflict("The task is already ending. Only the kill switch holds its undoing.")
     return None
@@ -92,7 +92,7 @@ def cancel(caller: Caller, task_id: UUID, reason: str = "", *, undo: bool = True
     require_control(caller, task)
     reason = clean_reason(reason, required=False)
     ending = Ending.CANCEL_AND_UNDO if undo else Ending.CANCEL
-    if task.ending == ending:
+    if task.ending == ending and not _replacement_of(task):
         # Sending the same cancel again is no error.
         return
     _require_allowed(caller, task, Action.CANCEL)
@@ -112,6 +112,12 @@ def require_control(caller: Caller, task: Task) -> None:
 def _require_allowed(caller: Caller, task: Task, action: Action) -> None:
     if error := why_not(caller, task, action):
         raise error
+
+
+def _replacement_of(task: Task) -> UUID | None:
+    """Return the id of the rerun for which the task was cancelled, if it was."""
+    reruns = Task.objects.filter(rerun_of=task).values_list("pk", flat=True)
+    return reruns.first() if task.ending == Ending.CANCEL else None
 
 
 def _is_submitter(caller: Caller, task: Task) -> bool:

@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db.models import F
 
 from agentops.sdk.tools import Tool
+from agentops.tasks import conversations, family
 from agentops.tasks.models import Task
 from approvals.kinds import Choice
 from approvals.models import Decision
@@ -32,9 +33,10 @@ def makers_of_next_call(task: Task, tool: Tool[..., Any]) -> list[int]:
     if tool.amount is None and not tool.irreversible:
         return task.choosers
     # A harmless call may be edited and approved by one person, but its result may lead to this one.
+    informed_by = [task.pk, *family.earlier_runs(task), *conversations.ids_of_earlier_tasks(task)]
     unchecked_edits = Decision.objects.filter(
         choice=Choice.EDIT,
-        approval__task=task.pk,
+        approval__task__in=informed_by,
         approval__voters__len=1,
         approval__voters__0=F("checker"),
     )

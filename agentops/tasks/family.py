@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from agentops.tasks.models import LARGE_FIELDS, Step, Task, WaitingFor, lock_task
+from agentops.tasks.models import LARGE_FIELDS, Step, Task, lock_task
 from audit.visibility import Visibility
 
 
@@ -56,6 +56,15 @@ def latest_runs(task_ids: list[str]) -> list[str]:
     return latest_runs([later.get(id, id) for id in task_ids]) if later else task_ids
 
 
+def earlier_runs(task: Task) -> list[UUID]:
+    """Return the ids of the tasks whose steps this one has taken over, by one rerun or several."""
+    ids, id = [], task.rerun_of_id
+    while id:
+        ids.append(id)
+        id = Task.objects.values_list("rerun_of", flat=True).get(pk=id)
+    return ids
+
+
 def is_no_longer_started(task: Task) -> bool:
     """Whether an ancestor's code now differs at or before the step that led to this task."""
     if task.parent_id is None:
@@ -63,7 +72,7 @@ def is_no_longer_started(task: Task) -> bool:
     parent = Task.objects.only("waiting_for", "differs_at", "parent", "spawned_at").get(
         pk=task.parent_id
     )
-    differs_at = parent.differs_at if parent.waiting_for == WaitingFor.CODE else None
+    differs_at = parent.differs_at if parent.is_stranded else None
     is_before_it = differs_at is not None and differs_at <= (task.spawned_at or 0)
     return is_before_it or is_no_longer_started(parent)
 
@@ -128,5 +137,5 @@ def earlier_calls(task: Task) -> QuerySet[Task]:
     have the calls of several teams, and those of other teams are left out.
     """
     same = Task.objects.filter(conversation=task.conversation, submitted_by=task.submitted_by_id)
-    same = same.filter(Visibility.of(task.team).condition())
+    same = same.filter(turn_number=None).filter(Visibility.of(task.team).condition())
     return same.filter(created_at__lt=task.created_at) if task.conversation else same.none()

@@ -4,7 +4,7 @@ A failed task goes on from the call that failed. One that waits for code goes on
 call that the code now makes differently.
 
 1. The task's family is locked, and `why_not_rerun` checks that nothing could be done twice.
-2. The new task takes over the old one's reservations, children and waiting events.
+2. The new task takes over the old one's reservations, children and events.
 3. The children that a failure stopped are run again in the same way.
 4. The earlier steps are copied, so the new task replays them.
 5. A task that was waiting for code is cancelled, and undoes nothing.
@@ -35,6 +35,8 @@ from agentops.tasks.models import (
 )
 from agentops.tasks.submit import related_task, save_and_queue, submitter_for
 from agentops.tasks.wording import ReportLine, StepNote
+from approvals.kinds import Choice
+from approvals.models import Decision
 
 
 @dataclass
@@ -128,8 +130,9 @@ def _why_not_while_waiting(task: Task) -> str | None:
         return "It is being cancelled or rolled back."
     if task.pause:
         return "It is paused. Resume it first."
-    if code_versions.agreed_version(code_versions.of_live_workers(), task.workflow) is None:
-        return "The workers have different versions of its code. Finish the deploy first."
+    workers = code_versions.of_live_workers()
+    if task.code_version != code_versions.agreed_version(workers, task.workflow):
+        return "The workers have yet to agree that it differs. Finish the deploy first."
     return why_not_on_new_code(task, task.differs_at)
 
 
@@ -138,16 +141,26 @@ def why_not_on_new_code(task: Task, differs_at: int | None) -> str | None:
     if differs_at is None:
         return "No step of it differs, so a new task would stop at the same place. Mend the code."
     steps = list(task.steps.order_by("position").defer("input", "output"))
-    for step in steps[len(_steps_before(steps, differs_at)) :]:
+    kept = _steps_before(steps, differs_at)
+    has_effects = any(step.had_effect or step.starts_children for step in kept)
+    for step in steps[len(kept) :]:
         is_under_way = step.status in (StepStatus.RUNNING, StepStatus.UNKNOWN)
-        if step.had_effect:
+        if step.had_effect or _was_done_by_hand(step):
             return f"Its {step} has been done, and the new code might repeat it."
+        if step.tool == "run.commit" and has_effects:
+            return f"Its {step} has made its effects final, and the new code might undo them."
         if step.may_have_happened() or (is_under_way and step.effect != "read"):
             return f"Its {step} may have been done, and the new code might repeat it."
         lines = Line.objects.filter(batch__task=task, batch__position=step.position)
         if (step.spawns and step.succeeded) or (step.is_batch and lines.exclude(task=None)[:1]):
             return f"Its {step} has started other tasks, and the new code might repeat them."
     return None
+
+
+def _was_done_by_hand(step: Step) -> bool:
+    """Whether an operator has supplied the result of an effect. Its step may not have that yet."""
+    supplied = Decision.objects.filter(approval=step.approval_id, choice=Choice.SUPPLY)
+    return step.effect != "read" and step.approval_id is not None and supplied.exists()
 
 
 def why_steps_forbid_rerun(task: Task, steps: list[Step]) -> str | None:
@@ -199,6 +212,8 @@ def _create_rerun(caller: Caller, task: Task, reason: str) -> Task:
         spawned_at=task.spawned_at,
         lineage=task.lineage,
         known_secrets=task.known_secrets,
+        conversation=task.conversation,
+        turn_number=task.turn_number,
         slot=task.slot,
         previous_id=task.previous_id,
         rerun_of=task,
@@ -217,7 +232,8 @@ def _create_rerun(caller: Caller, task: Task, reason: str) -> Task:
     task.reservations.update(task=new)
     task.repeats.update(task=new)
     task.children.update(parent=new)
-    task.deliveries.filter(is_taken=False).update(task=new)
+    # The taken ones too, since a further rerun may drop the steps that took them.
+    task.deliveries.update(task=new)
     if task.is_final:
         _rerun_children(caller, new, steps, reason)
     for step in steps:

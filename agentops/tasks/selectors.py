@@ -13,6 +13,7 @@ from agentops.sdk.workflows import Workflow
 from agentops.tasks import heartbeats
 from agentops.tasks.models import Attempt, Batch, Outcome, Task
 from approvals import deadline_clock
+from approvals.checkers import not_for_others
 from approvals.kinds import Kind
 from approvals.models import Approval
 from audit.visibility import ALL_TEAMS, Visibility
@@ -54,8 +55,12 @@ def listed_tasks(caller: Caller) -> QuerySet[Task]:
 
 
 def listed_approvals(caller: Caller) -> QuerySet[Approval]:
-    """Return the visible approvals, without those that the team switcher leaves out."""
-    return visible_approvals(caller).filter(_chosen_team(caller))
+    """Return the visible approvals, without those that the team switcher leaves out.
+
+    Another person's own questions are left out too. They are reached from their tasks.
+    """
+    is_theirs = not_for_others(caller.user.pk if caller.user else None)
+    return visible_approvals(caller).filter(_chosen_team(caller), is_theirs)
 
 
 def visible_workflows(caller: Caller, teams: Visibility) -> dict[str, Workflow]:

@@ -15,7 +15,7 @@ from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable, suggest, why_invalid
 from agentops.sdk.values import Json, digest, storable
 from agentops.sdk.workflows import Workflow
-from agentops.tasks import audit_events, ownership, selectors
+from agentops.tasks import audit_events, conversations, ownership, selectors
 from agentops.tasks.files import access as file_access
 from agentops.tasks.models import Task
 from agentops.tasks.queue import mark_due
@@ -36,6 +36,7 @@ def submit(
     priority: int = 0,
     metadata: Mapping[str, Any] | None = None,
     idempotency_key: str = "",
+    conversation: str = "",
     drafted: Task | None = None,
 ) -> Task:
     """Accept a task. With a key that the caller has used, return the task that it made.
@@ -45,10 +46,11 @@ def submit(
     caller.require(Permission.SUBMIT)
     ownership.require_may_start(caller, workflow)
     check_idempotency_key(idempotency_key)
+    conversations.check_name(conversation)
     if abs(priority) > MAX_PRIORITY:
         raise ValidationError(f"priority must be from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
     given, metadata = to_storable("input", input), to_storable("metadata", metadata or {})
-    request = request_digest(workflow, given, on_behalf_of, priority, metadata)
+    request = request_digest(workflow, given, on_behalf_of, priority, metadata, conversation)
     submitter = submitter_for(caller)
     # This comes before validating, so that a client's retry still finds its task after a deploy.
     if not drafted and (earlier := _task_with_key(submitter, idempotency_key, request)):
@@ -65,6 +67,8 @@ def submit(
     details = {} if submitter == caller.user else {"single_person": True}
     try:
         with transaction.atomic():
+            if conversation:
+                conversations.add_turn(task, conversation)
             save_and_queue(task, caller.actor, **details)
             file_access.give_to_task(caller, task, task.input)
     except IntegrityError:
@@ -81,9 +85,11 @@ def request_digest(
     on_behalf_of: str | None = None,
     priority: int = 0,
     metadata: Json = None,
+    conversation: str = "",
 ) -> str:
     """Return the digest that tells a repeat of a request from another with the same key."""
-    return digest([workflow, input, on_behalf_of, priority, metadata or {}])
+    request = [workflow, input, on_behalf_of, priority, metadata or {}]
+    return digest([*request, conversation] if conversation else request)
 
 
 def submitter_for(caller: Caller) -> User | None:

@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from agentops.sdk import registry
 from agentops.sdk.values import Json
+from agentops.tasks import conversations, family
 from agentops.tasks.models import Step, StepKind, Task
 from approvals.kinds import Choice
 from approvals.models import Decision
@@ -40,6 +41,8 @@ class ToolSecrets:
 
     def _begin(self, task: Task, names: Collection[str]) -> None:
         self._note_given(task.metadata)
+        if self._inherits and task.turn_number:
+            self._read_earlier_turns(task, names)
         # The input is noted only after this, because that is how a parent hands its secrets on.
         if self._inherits and task.parent_id and any(map(self._is_new, task.known_secrets)):
             parent = Task.objects.get(pk=task.parent_id)
@@ -66,8 +69,15 @@ class ToolSecrets:
             # Nobody chooses a time or a task's id, and either may contain a PIN by chance.
             self._note_given(step.output)
 
+    def _read_earlier_turns(self, task: Task, names: Collection[str]) -> None:
+        for turn in conversations.earlier_turns(task).defer("result", "report").reverse():
+            self._note_given([turn.metadata, turn.input])
+            for step in turn.steps.order_by("position"):
+                self._read(turn, step, names)
+
     def _read_children(self, task: Task, join: Step, names: Collection[str]) -> None:
-        for child in task.children.filter(pk__in=join.input["children"]).defer("result", "report"):
+        ids = family.latest_runs(join.input["children"])
+        for child in task.children.filter(pk__in=ids).defer("result", "report"):
             if any(map(self._is_new, child.known_secrets)):
                 child_secrets = ToolSecrets(list(child.steps.order_by("position")), inherits=False)
                 self._found |= set(filter(self._is_new, child_secrets.find(child, names)))

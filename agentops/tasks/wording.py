@@ -22,6 +22,7 @@ class WaitingNote(Wording):
     SAME_CALL_UNDER_WAY = "The same call is under way in task {task}."
     STUCK = "Stuck: {problem}"
     LINES_UNDER_WAY = "Its lines are under way: {summary}"
+    EARLIER_TURN = "Turn {number} of its conversation has not ended yet."
     CHILDREN_STOPPING = "Its children are being stopped."
 
     # An outside agent's call.

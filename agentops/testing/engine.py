@@ -121,7 +121,7 @@ class Engine:
         self._monkeypatch.setattr(workflow, "signature", changed.signature)
         open_tasks = Task.objects.filter(workflow=workflow.name, finished_at=None)
         self._open_at_a_deploy.update(open_tasks.values_list("pk", flat=True))
-        open_tasks.update(wake_at=Now())
+        open_tasks.update(wake_at=Now(), code_version="")
         self.work()
 
     def run(self, workflow: Workflow, /, **input: Any) -> "TaskUnderTest":
@@ -129,9 +129,14 @@ class Engine:
         return self.submit(workflow, input)
 
     def submit(
-        self, workflow: Workflow, input: Mapping[str, Any], *, metadata: Json = None
+        self,
+        workflow: Workflow,
+        input: Mapping[str, Any],
+        *,
+        metadata: Json = None,
+        conversation: str = "",
     ) -> "TaskUnderTest":
-        """Do the same as `run`, for a task with metadata."""
+        """Do the same as `run`, for a task with metadata or as a turn of a conversation."""
         given = workflow.signature.proposal(input)
         tagged = _tagged_arguments(workflow.signature, input)
         # A test's values may carry tags, as a parent's may. Input from outside may not, so these
@@ -140,7 +145,14 @@ class Engine:
         drafted = None
         if tagged or workflow.internal:
             drafted = Task(workflow=workflow.name, input=workflow.signature.input(given | tagged))
-        task = submit(THE_SERVER, workflow.name, given, metadata=metadata, drafted=drafted)
+        task = submit(
+            THE_SERVER,
+            workflow.name,
+            given,
+            metadata=metadata,
+            conversation=conversation,
+            drafted=drafted,
+        )
         self.work()
         return TaskUnderTest(self, task.pk)
 
@@ -224,6 +236,11 @@ class TaskUnderTest:
     @property
     def steps(self) -> list[Step]:
         return list(self._task().steps.order_by("position"))
+
+    @property
+    def progress(self) -> list[str]:
+        """What the task and its tools have said of their progress, such as "Reading: 2 of 5"."""
+        return [str(report) for report in self._task().progress_reports.order_by("pk")]
 
     @property
     def calls(self) -> list[CallDescription]:

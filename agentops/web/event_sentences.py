@@ -128,6 +128,7 @@ WAITS = {
     "timer": "a timer",
     "event": "an event",
     "children": "its children",
+    "turn": "an earlier turn of its conversation",
     "kill_switch": "the release of the halt",
     "breaker": "a breaker to close",
     "limit": "room under a limit",

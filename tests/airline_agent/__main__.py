@@ -2,12 +2,11 @@ import json
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 from agentops.stack.supervisor import find_running
 from tests.airline.recordings import WRITES, load
-from tests.airline_agent.script import ANSWER, Script
+from tests.airline_agent.script import Script
 from tests.installation import Installation
 from tests.provider import Provider
 from tests.waiting import until
@@ -20,8 +19,8 @@ class Support:
         self.site, self.script, self.conversations = site, script, conversations
         self.customer = site.add_user("customer", "agent")
         self.staff = site.add_user("staff", "reviewer", "operator")
-        self.tasks, self.approved, self.figures = [], set(), {}
-        self.questions = Counter()
+        # By its id, the number of each task's run.
+        self.tasks, self.approved, self.figures = {}, set(), {}
 
     def made(self, number):
         log = self.site.home.path / f"run-{number}.jsonl"
@@ -29,11 +28,12 @@ class Support:
 
     def submit(self):
         for number, run in enumerate(self.script.runs):
-            body = {
-                "input": {"prompt": f"[run {number}] {run.opening}"},
-                "metadata": {"run": number},
-            }
-            self.tasks.append(self.customer.post("/tasks", workflow="support", **body)["id"])
+            for prompt in run.prompts:
+                body = {"input": {"prompt": prompt}, "metadata": {"run": number}}
+                task = self.customer.post(
+                    "/tasks", workflow="support", conversation=f"run {number}", **body
+                )
+                self.tasks[task["id"]] = number
 
     def attend(self):
         """Returns whether every task is over."""
@@ -42,19 +42,15 @@ class Support:
             worker.kill()
             self.script.killed.set()
         for approval in self.staff.get("/approvals", status="pending", limit=20)["items"]:
-            self.decide(approval, self.tasks.index(approval["task"]))
+            self.decide(approval, self.tasks[approval["task"]])
         return self.site.sql("SELECT count(*) FROM tasks_task WHERE finished_at IS NULL") == [(0,)]
 
     def decide(self, approval, number):
-        made = [call for call in self.made(number) if call["step"] == approval["step"]]
-        if approval["kind"] == "question":
-            question, answer = self.script.runs[number].customer[self.questions[number]]
-            assert approval["args"]["question"] == question
-            self.questions[number] += 1
-            self.customer.decide(approval, "answer", result=answer)
-        elif approval["kind"] == "call":
+        place = [approval["task"], approval["step"]]
+        made = [call for call in self.made(number) if call["place"] == place]
+        if approval["kind"] == "call":
             assert not made, "a write ran before its approval"
-            self.approved.add((number, approval["step"]))
+            self.approved.add(tuple(place))
             self.staff.decide(approval)
         elif made:
             result = self.conversations[number][len(self.effects(number)) - 1]["result"]
@@ -69,30 +65,30 @@ class Support:
     def check(self):
         writes = []
         for number, run in enumerate(self.script.runs):
-            task = self.customer.get(f"/tasks/{self.tasks[number]}")
-            assert (task["state"], task["result"]) == ("completed", ANSWER), task
+            turns = self.customer.every("/tasks", conversation=f"run {number}")[::-1]
+            assert [turn["result"] for turn in turns] == run.answers, turns
             wanted = [(call["tool"], call["args"]) for call in self.conversations[number]]
             if run.name == LOOPING:
                 _, _, third = [n for n, call in enumerate(wanted) if call[0] == "book_reservation"]
                 refused = wanted.pop(third)
                 assert wanted.count(refused) == 2
-                assert "LoopDetected" in task["report"]["not_done"][0]["why"]
+                (not_done,) = (each for turn in turns for each in turn["report"]["not_done"])
+                assert "LoopDetected" in not_done["why"]
             assert [(call["tool"], call["args"]) for call in self.effects(number)] == wanted
-            assert self.questions[number] == len(run.customer)
-            writes += [(number, c["step"]) for c in self.made(number) if c["tool"] in WRITES]
+            writes += [tuple(c["place"]) for c in self.made(number) if c["tool"] in WRITES]
         assert sorted(writes) == sorted(self.approved)
         ((name, _), told), *others = self.script.surprises.items()
         assert (name, others) == (LOOPING, []), self.script.surprises
-        assert "Do something else" in told[0]
+        assert "Do something else" in told[1]
         takeovers = self.staff.every("/audit", action="task.taken_over")
         again = self.script.answered.total() - len(self.script.answered)
         assert again <= len(takeovers), "a model was asked again, after its reply was stored"
         assert takeovers
         self.figures |= {
-            "tasks completed": len(self.tasks),
-            "calls made": sum(len(self.effects(number)) for number in range(len(self.tasks))),
+            "conversations": len(self.script.runs),
+            "turns completed": len(self.tasks),
+            "calls made": sum(len(self.effects(number)) for number in range(len(self.script.runs))),
             "writes, each approved and made once": len(writes),
-            "questions answered": self.questions.total(),
             "requests to the model, all valid": self.script.tries.total(),
             "answered 429": self.script.refusals[429],
             "answered 500": self.script.refusals[500],

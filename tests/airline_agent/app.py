@@ -21,7 +21,8 @@ def recorded(name):
         same = [call for call in CONVERSATIONS[run] if (call["tool"], call["args"]) == (name, args)]
         if not same:
             raise Permanent("this is no recorded call")
-        made = {"key": step.idempotency_key, "step": step.position, "tool": name, "args": args}
+        place = [step.task_id, step.position]
+        made = {"key": step.idempotency_key, "place": place, "tool": name, "args": args}
         with log.open("a") as file:
             file.write(json.dumps(made) + "\n")
         calls = CONVERSATIONS[run][len(earlier) :]

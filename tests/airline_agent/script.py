@@ -5,44 +5,48 @@ import random
 import re
 import threading
 from collections import Counter
-from itertools import pairwise
+from itertools import zip_longest
 from pathlib import Path
 
 from tests.provider import Refuse, Say
 
+# For where a recording ends without a last word from its model.
 ANSWER = "The conversation is over."
 SEED, TROUBLE_RATE = 6, 0.05
 
 
+def gist(message):
+    """What a message says, in the form of Chat Completions. The ids of calls may be replaced."""
+    calls = [each["function"] for each in message.get("tool_calls") or ()]
+    text = (message.get("content") or "").strip()
+    return message["role"], text, [(c["name"], json.loads(c["arguments"])) for c in calls]
+
+
 class Run:
-    def __init__(self, record):
+    def __init__(self, number, record):
         self.name = (record["task"], record["trial"])
         messages = [each for each in record["messages"] if each["role"] != "system"]
-        self.opening, self.replies, self.customer = messages[0]["content"], [], []
-        # For each reply, what came next in the recording.
-        self.sequels = []
-        for said, sequel in pairwise(messages):
-            if said["role"] != "assistant":
-                continue
-            self.sequels.append(sequel["content"])
-            if calls := said.get("tool_calls"):
-                calls = [
-                    (c["id"], c["function"]["name"], c["function"]["arguments"]) for c in calls
-                ]
+        messages[0]["content"] = f"[run {number}] {messages[0]['content']}"
+        if messages[-1]["role"] != "assistant":
+            messages.append({"role": "assistant", "content": ANSWER})
+        self.prompts = [each["content"] for each in messages if each["role"] == "user"]
+        # For each reply: the reply, and all that came before it in the recording.
+        self.replies, self.histories, self.answers = [], [], []
+        for index, said in enumerate(messages):
+            if said["role"] == "assistant":
+                made = said.get("tool_calls") or []
+                calls = [(c["id"], c["function"]["name"], c["function"]["arguments"]) for c in made]
                 self.replies.append(Say(said["content"] or "", calls))
-            else:
-                self.replies.append(
-                    Say(calls=[("ask", "ask_person", {"question": said["content"]})])
-                )
-                self.customer.append((said["content"].strip(), sequel["content"]))
-        self.replies.append(Say(ANSWER))
+                self.histories.append([gist(each) for each in messages[:index]])
+                self.answers += [] if calls else [said["content"].strip()]
 
 
 class Script:
     def __init__(self, path):
-        self.runs = [Run(json.loads(line)) for line in Path(path).read_bytes().splitlines()]
+        lines = Path(path).read_bytes().splitlines()
+        self.runs = [Run(number, json.loads(line)) for number, line in enumerate(lines)]
         self.tries, self.refusals, self.answered = Counter(), Counter(), Counter()
-        # The runs and turns at which the model was told something other than the recording has.
+        # By run and place: the messages that the model was sent, and that the recording lacks.
         self.surprises = {}
         self.stall_after, self.stalled, self.killed = 400, threading.Event(), threading.Event()
         self._lock = threading.Lock()
@@ -63,6 +67,8 @@ class Script:
             self.killed.wait(120)
         if status != 200 or is_stalled:
             return Refuse(status if status != 200 else 500, {"Retry-After": "1"})
-        if heard.turn and heard.news != [run.sequels[heard.turn - 1]]:
-            self.surprises[run.name, heard.turn] = heard.news
+        sent = [gist(each) for each in heard.body["messages"] if each["role"] != "system"]
+        for index, pair in enumerate(zip_longest(sent, run.histories[heard.turn])):
+            if pair[0] != pair[1]:
+                self.surprises[run.name, index] = pair[0]
         return run.replies[heard.turn]

@@ -49,7 +49,7 @@ def queries(monkeypatch):
 
 
 @pytest.fixture
-def checks(monkeypatch):
+def checks(web, monkeypatch):
     """The tasks that the watcher has read, for each of its queries."""
     done, read_versions = [], task_watcher.read_versions
 
@@ -58,7 +58,7 @@ def checks(monkeypatch):
         done.append(ids)
         return versions
 
-    monkeypatch.setattr(task_watcher, "read_versions", noting)
+    monkeypatch.setattr(web.dispatcher.watcher, "read", noting)
     return done
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from agentops.accounts.callers import THE_SERVER
+from agentops.guards import kill_switch
 from agentops.sdk.errors import DefinitionError
 from tests.deploys.fleet import deploy
 from tests.driving import Shop, decide, fresh, nudge, run, start
@@ -60,3 +62,16 @@ def test_a_name_is_required(db):
         return "refused"
 
     assert run(start(deploy(flow))).result == "refused"
+
+
+def test_an_old_worker_does_not_take_the_old_way_after_a_new_one_has_chosen(shop):
+    def new(run):
+        return [run.patched("insure") and shop.buy("insurance"), shop.buy("a")]
+
+    kill_switch.trip(THE_SERVER, "Stops it before its first call is stored")
+    task = run(start(deploy(new)))
+    kill_switch.release(THE_SERVER.actor, "Go on")
+    deploy(lambda run: shop.buy("a"))
+    assert (nudge(task).waiting_for, shop.log) == ("code", [])
+    deploy(new)
+    assert (nudge(task).state, shop.log) == ("completed", ["insurance", "a"])

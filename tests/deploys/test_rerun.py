@@ -4,7 +4,7 @@ import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.management import CommandError, call_command
 
-from agentops import Retry, workflow
+from agentops import Retry, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine.worker import run_task
 from agentops.exceptions import Conflict
@@ -79,7 +79,7 @@ def test_an_approval_of_the_old_call_is_not_inherited(shop, desk, cast):
 def test_a_kept_effect_is_undone_once_and_only_by_the_new_task(strand, shop):
     (old,) = strand()
     new = rerun(THE_SERVER, old.pk)
-    with pytest.raises(Conflict, match="belong to the new task"):
+    with pytest.raises(Conflict, match="Nothing was stopped"):
         actions.cancel(THE_SERVER, old.pk)
     actions.cancel(THE_SERVER, new.pk)
     run_all()
@@ -253,3 +253,69 @@ def test_a_test_can_deploy_and_rerun(engine, desk):
     assert Approval.objects.get().status == "withdrawn"
     task.rerun().approve()
     assert desk.paid == ["right"]
+
+
+def test_a_cancel_of_the_old_id_does_not_pass_for_a_stop(strand):
+    (old,) = strand()
+    new = run_all(rerun(THE_SERVER, old.pk))
+    for undo in (True, False):
+        with pytest.raises(Conflict, match=f"goes on as {new.pk}"):
+            actions.cancel(THE_SERVER, old.pk, undo=undo)
+
+
+def test_it_is_refused_if_an_operator_has_done_the_call_by_hand(cast):
+    shop = Shop()
+
+    def buying(item):
+        def flow(run):
+            with run.escalating():
+                return shop.buy(item)
+
+        return flow
+
+    task = run(start(deploy(buying("unsold"))))
+    deploy(buying("other"))
+    decide(cast.operator, task, "supply", results=["by hand"])
+    with pytest.raises(Conflict, match="has been done"):
+        rerun(THE_SERVER, run(task).pk)
+
+
+def test_it_is_refused_if_it_would_forget_a_commit(shop, desk):
+    task = run(start(deploy(lambda run: [shop.buy("a"), run.now(), run.commit(), desk.pay(run)])))
+    deploy(lambda run: [shop.buy("a"), run.note("new"), run.commit(), desk.pay(run)])
+    with pytest.raises(Conflict, match="made its effects final"):
+        rerun(THE_SERVER, nudge(task).pk)
+
+
+def test_a_taken_event_survives_two_reruns(desk):
+    task = run(start(deploy(lambda run: [run.wait_for("ready"), desk.pay(run, "a")])))
+    sent_events.send(THE_SERVER, task.pk, "ready", 7)
+    run(task)
+    deploy(lambda run: [run.wait_for("ready"), desk.pay(run, "b")])
+    task = run_all(rerun(THE_SERVER, nudge(task).pk))
+    deploy(lambda run: [run.note("new"), run.wait_for("ready")])
+    assert run_all(rerun(THE_SERVER, nudge(task).pk)).result == [None, 7]
+
+
+def test_whoever_edited_an_earlier_call_alone_is_still_a_maker(desk, cast):
+    @tool
+    def choose(payee: str) -> str:
+        return payee
+
+    task = run(start(deploy(lambda run: desk.pay(run, choose("acme"), usd(900)))))
+    decide(cast.reviewer, task, "edit", args={"payee": "theirs"})
+    decide(cast.reviewer, run(task))
+    run(task)
+    deploy(lambda run: desk.pay(run, choose("acme"), usd(90)))
+    new = run_all(rerun(THE_SERVER, nudge(task).pk))
+    assert cast.reviewer.user.pk in pending(new).makers
+
+
+def test_the_verdict_of_an_old_worker_that_is_alone_starts_no_rerun(fleet, desk):
+    fleet.start("old", flow=lambda run: desk.pay(run, "wrong"))
+    fleet.start("new", flow=lambda run: desk.pay(run, "right"))
+    task = run(start(registry.workflows["flow"]))
+    fleet.stop("new")
+    fleet.become("old")
+    with pytest.raises(Conflict, match="Finish the deploy first"):
+        rerun(THE_SERVER, nudge(task).pk)

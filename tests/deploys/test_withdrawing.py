@@ -2,10 +2,12 @@
 
 import pytest
 
+from agentops.accounts.callers import THE_SERVER
 from agentops.engine import decisions, deploys
 from agentops.engine.worker import run_task
 from agentops.exceptions import Conflict
 from agentops.sdk import registry
+from agentops.tasks import actions
 from agentops.tasks.models import Task
 from agentops.web import call_warnings
 from approvals.models import Approval
@@ -98,7 +100,7 @@ def test_nothing_is_withdrawn_while_two_versions_run(fleet, wrong, right):
     fleet.become("new")
     fleet.settle()
     assert Approval.objects.get(status="pending") == request
-    assert nudge(good).waiting_for == "approval"
+    assert fresh(good).waiting_for == "approval"
 
 
 def test_an_old_worker_that_is_alone_for_a_moment_withdraws_nothing(fleet, wrong, right):
@@ -181,3 +183,33 @@ def test_an_approved_batch_starts_no_further_line(cast):
     run_task(task.pk)
     tick()
     assert (run_all(task).waiting_for, payables.paid) == ("code", [])
+
+
+def test_a_pause_does_not_make_such_a_batch_approvable(cast):
+    payables = Payables()
+    task = payables.start(lines_of(10, 20))
+    payables.lines = lines_of(1, 2)
+    actions.pause(THE_SERVER, nudge(task).pk)
+    assert run(task).waiting_for == "pause"
+    with pytest.raises(Conflict, match="no longer makes this batch"):
+        payables.decide(cast.reviewer)
+
+
+def test_a_resumed_batch_starts_no_line_before_its_task_has_been_replayed(cast):
+    payables = Payables()
+    task = payables.start(lines_of(10, 20))
+    actions.pause(THE_SERVER, task.pk)
+    payables.decide(cast.reviewer)
+    payables.lines = lines_of(1, 2)
+    actions.resume(THE_SERVER, task.pk)
+    tick()
+    assert (run_all(task).waiting_for, payables.paid) == ("code", [])
+
+
+def test_a_passing_error_without_a_deploy_withdraws_nothing(fleet, right):
+    errors = []
+    fleet.start("only", flow=lambda run: errors.pop()() if errors else right(run))
+    task = waiting()
+    errors.append(lambda: 1 / 0)
+    assert nudge(task).waiting_for == "code"
+    assert pending(task).is_pending

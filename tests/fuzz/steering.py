@@ -52,6 +52,7 @@ class Steering:
         if is_plain:
             case.query = {}
             case.headers.pop("Idempotency-Key", None)
+            case.headers.pop("Last-Event-ID", None)
             if case.operation.method.upper() == "POST":
                 case.body, case.media_type = in_body, "application/json"
             return
@@ -90,7 +91,8 @@ class Steering:
                 return {}, {"plan": plan} | submission
             case _, "tasks", "{id}", "plan":
                 return {"id": self.plan}, {}
-            case _, "tasks", "{id}", "rerun":
+            # The stream of an open task would not end.
+            case _, "tasks", "{id}", "rerun" | "stream":
                 return {"id": self._failed_task()}, reason
             case _, "tasks", "{id}", "events", _:
                 return {"id": self._waiting_task(), "name": pick(["delivered", "other"])}, {}

@@ -19,9 +19,9 @@ from agentops.sdk.tools import Tool, active_run
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import has_tags, untagged
 from agentops.sdk.workflows import Workflow
+from agentops.tasks import conversations
 from agentops.tasks.models import Task
 
-MAX_CONVERSATION_CHARS = 200
 MAX_REASON_CHARS = 2000
 
 
@@ -72,10 +72,7 @@ class CallWorkflow(Workflow):
         confidence: float | None = None,
     ) -> Task:
         """Return an unsaved task for the call. Raises ValidationError."""
-        if len(conversation) > MAX_CONVERSATION_CHARS:
-            raise ValidationError(
-                f"A conversation's name has up to {MAX_CONVERSATION_CHARS} characters."
-            )
+        conversations.check_name(conversation)
         explanation = {"because": because[:MAX_REASON_CHARS], "confidence": confidence}
         try:
             arguments = _checked_input(tool, args)

@@ -114,6 +114,7 @@ TASK_LOOKS: dict[str, tuple[str, str, str]] = {
     WaitingFor.TIMER: ("neutral", "clock", "Waiting for a timer"),
     WaitingFor.EVENT: ("neutral", "clock", "Waiting for an event"),
     WaitingFor.CHILDREN: ("neutral", "clock", "Waiting for its children"),
+    WaitingFor.TURN: ("neutral", "clock", "Waiting for its turn"),
     WaitingFor.KILL_SWITCH: ("danger", "octagon-pause", "Held by the halt"),
     WaitingFor.BREAKER: ("danger", "zap-off", "Held by a breaker"),
     WaitingFor.LIMIT: ("recovering", "gauge", "Held by a limit"),

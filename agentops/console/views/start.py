@@ -11,6 +11,7 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
 from agentops.accounts.callers import Caller, Permission
+from agentops.agents.definition import Agent
 from agentops.agents.plans import progress
 from agentops.agents.plans.workflow import callable_tools, plan
 from agentops.console import argument_forms, unsent_forms
@@ -47,6 +48,8 @@ def start_workflow(request: HttpRequest, caller: Caller) -> HttpResponse:
         "name": workflow.name,
         "description": workflow.description,
         "fields": fields,
+        "is_agent": isinstance(workflow, Agent),
+        "conversation": typed.get("conversation", request.GET.get("conversation", "")),
         "key": uuid4().hex,
     }
     if request.method == "GET":
@@ -98,6 +101,7 @@ def _start(caller: Caller, workflow: Workflow, fields: ArgumentsForm, posted: Qu
         workflow.name,
         fields.changes,
         on_behalf_of=posted.get("on_behalf_of", "").strip(),
+        conversation=posted.get("conversation", "").strip(),
         idempotency_key=posted.get("key", ""),
     )
 

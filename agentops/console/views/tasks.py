@@ -88,6 +88,7 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         "entries": timeline.build(task, page.items[::-1]),
         "prompt": timeline.agent_prompt(task),
         "progress": progress.for_task(task),
+        "reported": None if task.is_final else task.progress_reports.order_by("pk").last(),
         "usage": model_usage.total_for_task(task),
         "longest": max((step.duration.total_seconds() for step in page.items), default=0),
         "pending_approval": approvals.filter(status=Status.PENDING).first(),

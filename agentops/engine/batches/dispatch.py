@@ -58,7 +58,8 @@ def start_due_lines() -> None:
 def start_lines(batch: Batch) -> None:
     """Start as many approved lines as the batch has room for. Its task is locked."""
     parent = batch.task
-    if parent.pause or parent.ending or parent.waiting_for == WaitingFor.CODE:
+    # A task that has just been resumed still waits for its pause, until it has been replayed.
+    if parent.pause or parent.ending or parent.waiting_for in (WaitingFor.PAUSE, WaitingFor.CODE):
         return
     if batch.policy_version != versions.current().number:
         _wake_if_asleep(parent)

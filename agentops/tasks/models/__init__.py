@@ -13,6 +13,7 @@ from agentops.tasks.models.batch import (
 )
 from agentops.tasks.models.delivery import Delivery
 from agentops.tasks.models.last_good import LastGood
+from agentops.tasks.models.progress import ProgressReport
 from agentops.tasks.models.reservation import Repeat, Reservation
 from agentops.tasks.models.step import (
     BLOCKING_ERRORS,
@@ -57,6 +58,7 @@ __all__ = [
     "Line",
     "LineStatus",
     "Outcome",
+    "ProgressReport",
     "Repeat",
     "Reservation",
     "Schedule",

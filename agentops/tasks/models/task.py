@@ -50,6 +50,7 @@ class WaitingFor(models.TextChoices):
     TIMER = "timer"
     EVENT = "event", "An event"
     CHILDREN = "children"
+    TURN = "turn", "An earlier turn"
     KILL_SWITCH = "kill_switch", "Kill switch"
     BREAKER = "breaker", "A breaker"
     LIMIT = "limit", "A limit"
@@ -125,9 +126,12 @@ class Task(models.Model):
         "self", models.PROTECT, null=True, related_name="+", db_index=False
     )
 
-    # For an outside agent's call: its tool, its conversation, and what the loop guard compares.
-    tool = models.TextField(default="")
     conversation = AnyText(default="")
+    # Its place in that conversation, from 1. A rerun keeps it, and an outside call has none.
+    turn_number = models.IntegerField(null=True)
+
+    # For an outside agent's call: its tool, and what the loop guard compares.
+    tool = models.TextField(default="")
     fingerprint = models.TextField(default="")
     # The names that the policy redacts for that tool.
     redact = AnyJson(default=list)
@@ -158,7 +162,7 @@ class Task(models.Model):
     # The positions of its last `run.commit()`, and of the call whose failure ended it.
     committed_at = models.IntegerField(default=0)
     failed_at = models.IntegerField(null=True)
-    # While it waits for code: the position of the first step that the code would make otherwise.
+    # The position of the first step that the code would make otherwise, when it last looked.
     differs_at = models.IntegerField(null=True)
     # The version of its workflow that last made it wait, and when that worker loaded its code.
     code_version = models.TextField(default="", db_default="")
@@ -273,6 +277,12 @@ class Task(models.Model):
     def workflows(self) -> list[str]:
         """Its own workflow, and those of its ancestors."""
         return [self.workflow, *self.lineage]
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether it waits for code, or was paused while a step of it differed."""
+        is_paused_so = self.waiting_for == WaitingFor.PAUSE and self.differs_at is not None
+        return self.waiting_for == WaitingFor.CODE or is_paused_so
 
     @property
     def undoes(self) -> bool:

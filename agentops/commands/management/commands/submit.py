@@ -40,6 +40,7 @@ class Command(AgentOpsCommand):
             help="upload a file for this argument; write ARGUMENT[]=PATH for each file of a list",
         )
         parser.add_argument("--on-behalf-of", metavar="USER", help="who then cannot approve it")
+        parser.add_argument("--conversation", default="", metavar="NAME", help="as its next turn")
         parser.add_argument("--priority", type=int, default=0, help="above 0 goes first")
         parser.add_argument("--wait", action="store_true", help="show steps and approval links")
 
@@ -59,6 +60,7 @@ class Command(AgentOpsCommand):
             task_input,
             on_behalf_of=options["on_behalf_of"],
             priority=options["priority"],
+            conversation=options["conversation"],
         )
         self.say(str(task.pk))
         if not wait:

@@ -103,6 +103,8 @@ class Command(AgentOpsCommand):
             self.say(f"Team: {task.team}")
         for line in progress_lines(task):
             self.say(line)
+        if not task.is_final and (reported := task.progress_reports.order_by("pk").last()):
+            self.say(f"Progress: {reported}")
         for progress in batch_progress.of_tasks([task]):
             self.say(f"Batch: {progress}")
         for call in call_descriptions.of_family(task).calls:

@@ -1,0 +1,117 @@
+"""Builds the earlier turns of a conversation again, from the steps of their own tasks.
+
+This needs no agent's code, so it works after a deploy, and for a turn that another agent took.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from agentops.agents.conversation import (
+    EarlierTurn,
+    Exchange,
+    History,
+    describe_outcome,
+    text_for_model,
+)
+from agentops.agents.offered_tools import FINAL_ANSWER, SUBMIT_PLAN
+from agentops.db.connections import connection_scope
+from agentops.engine import calls
+from agentops.sdk import registry
+from agentops.sdk.replies import PROPOSAL_LABEL, Proposal, Reply, Usage
+from agentops.sdk.values.tags import untagged
+from agentops.tasks import conversations, model_usage
+from agentops.tasks.models import State, Step, StepKind, Task, group_by_call
+
+# The steps of one call.
+CallSteps = list[Step]
+
+
+@connection_scope()
+def load(task_id: str, agent_name: str, max_chars: int) -> History:
+    """Return the latest whole turns before this task's that fit in so many characters."""
+    # An agent that a workflow calls has prompts of that workflow's making, which are no turns.
+    own = Task.objects.filter(pk=task_id, workflow=agent_name).exclude(turn_number=None)
+    if (task := own.defer("input", "result", "report").first()) is None:
+        return History()
+    earlier = list(conversations.earlier_turns(task).values_list("pk", flat=True))
+    history, room = History(left_out=len(earlier)), max_chars
+    for id in earlier:
+        steps = list(Step.objects.filter(task=id).order_by("position"))
+        # Read after its steps, so that pruning cannot come unnoticed between the two.
+        turn_task = Task.objects.get(pk=id)
+        turn = None if turn_task.pruned_at else _rebuild(turn_task, steps)
+        if turn is None or (room := room - turn.size()) < 0:
+            break
+        history.turns.insert(0, turn)
+        history.left_out -= 1
+    return history
+
+
+def _rebuild(task: Task, steps: list[Step]) -> EarlierTurn:
+    undone = {step.undoes_id for step in steps if step.undoes_id and step.succeeded}
+    made = [call for call in group_by_call(steps) if not call[0].undoes_id]
+    exchanges = [_exchange(reply, after, undone) for reply, after in _replies_with_calls(made)]
+    last = exchanges[-1].reply if exchanges else None
+    has_answered = last and not last.flaws and _is_answer(last)
+    if task.state != State.COMPLETED:
+        exchanges.append(_said(f"[No answer was given. This turn's task is {_state_of(task)}.]"))
+    elif not has_answered:
+        # It is a preset answer, an operator's, or the result of a workflow that is no agent.
+        exchanges.append(_said(text_for_model(untagged(task.result))))
+    prompt = task.input.get("prompt")
+    is_text = isinstance(prompt, str)
+    return EarlierTurn(prompt if is_text else text_for_model(untagged(task.input)), exchanges)
+
+
+def _replies_with_calls(made: list[CallSteps]) -> Iterator[tuple[Reply, list[CallSteps]]]:
+    """Yield each reply of a model, with the calls that were made before the next."""
+    replies = {n: reply for n, call in enumerate(made) if (reply := model_usage.reply_of(call[-1]))}
+    for start, end in zip(replies, [*replies, len(made)][1:], strict=True):
+        yield replies[start], [call for call in made[start + 1 : end] if not call[0].asks_a_model]
+
+
+def _exchange(reply: Reply, made: list[CallSteps], undone: set[int]) -> Exchange:
+    exchange = Exchange(reply)
+    if reply.flaws:
+        exchange.explain_flaws()
+    else:
+        exchange.results = {each.id: _result_of(each, made, undone) for each in reply.proposals}
+    return exchange
+
+
+def _result_of(proposal: Proposal, made: list[CallSteps], undone: set[int]) -> str:
+    if proposal.tool == FINAL_ANSWER:
+        return "The answer was given."
+    if proposal.tool == SUBMIT_PLAN:
+        of_plan = [c for c in made if c[0].label and not c[0].label.startswith(PROPOSAL_LABEL)]
+        by_id = groupby(of_plan, key=lambda call: call[0].label)
+        lines = [f"{id.lstrip(':')}: {_describe([*same][-1], undone)}" for id, same in by_id]
+        return "\n".join(lines) or "Not run."
+    own = [call for call in made if call[0].label == PROPOSAL_LABEL + proposal.id]
+    return _describe(own[-1], undone) if own else "Not run."
+
+
+def _describe(call: CallSteps, undone: set[int]) -> str:
+    """Return what the model read about the call at the time, and whether it was undone since."""
+    last = call[-1]
+    if not last.is_finished:
+        return "It has no outcome yet. Do not repeat it."
+    if last.kind == StepKind.RUN and last.succeeded:
+        return text_for_model(last.output)
+    checkpoint = calls.as_checkpoint(call)
+    tool = registry.tools.get(last.tool)
+    output = tool.signature.plain_result(last.output) if tool else untagged(last.output)
+    text = describe_outcome(checkpoint.as_plain(output))
+    return f"{text}\nThis has been undone since." if last.pk in undone else text
+
+
+def _is_answer(reply: Reply) -> bool:
+    return not reply.proposals or any(each.tool == FINAL_ANSWER for each in reply.proposals)
+
+
+def _state_of(task: Task) -> str:
+    return task.get_state_display().lower() if task.is_final else "being run again"
+
+
+def _said(text: str) -> Exchange:
+    return Exchange(Reply("", None, [{"part_kind": "text", "content": text}], Usage()))

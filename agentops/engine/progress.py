@@ -1,0 +1,50 @@
+"""Stores what a task says about how far it is, and tells its open pages and streams.
+
+Progress is only for show. It is not in the trail, and a report that cannot be stored is dropped.
+"""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+from django.db import Error
+
+from agentops.db.connections import connection_scope
+from agentops.engine import live_updates
+from agentops.sdk.progress import Progress
+from agentops.tasks.models import ProgressReport, Task
+
+logger = logging.getLogger(__name__)
+
+MAX_KEPT = 100
+
+# One thread, so that the reports stay in order.
+_for_async_tools = ThreadPoolExecutor(1, "progress")
+
+
+def report(task: Task, position: int, progress: Progress) -> None:
+    """Store the report, unless it is the same as the task's last one."""
+    if _is_in_an_event_loop():
+        # Django refuses a query here, and an async tool must not be held up either.
+        _for_async_tools.submit(report, task, position, progress)
+        return
+    reports = ProgressReport.objects.filter(task=task.pk).order_by("-pk")
+    try:
+        with connection_scope():
+            if reports.values("text", "done", "total").first() == asdict(progress):
+                return
+            ProgressReport.objects.create(task_id=task.pk, position=position, **asdict(progress))
+            reports.filter(pk__lte=reports.values("pk")[MAX_KEPT : MAX_KEPT + 1]).delete()
+    except Error as error:
+        logger.warning("The progress of %s was not stored: %r", task, error)
+    else:
+        live_updates.announce_progress(task)
+
+
+def _is_in_an_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

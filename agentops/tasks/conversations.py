@@ -1,0 +1,65 @@
+"""The turns of a conversation: the tasks that one submitter has sent under one name.
+
+An outside agent's calls have a conversation's name too, but they are no turns.
+"""
+
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db import connection
+from django.db.models import Max, QuerySet
+
+from agentops.sdk.values import digest
+from agentops.tasks.models import LARGE_FIELDS, Task, WaitingFor, lock_task
+from agentops.tasks.queue import wake
+from audit.visibility import Visibility
+
+MAX_NAME_CHARS = 200
+
+
+def check_name(name: str) -> None:
+    """Raise ValidationError if a conversation cannot have this name."""
+    if len(name) > MAX_NAME_CHARS:
+        raise ValidationError(f"A conversation's name has up to {MAX_NAME_CHARS} characters.")
+
+
+def add_turn(task: Task, name: str) -> None:
+    """Make an unsaved task the next turn. Save it in the same transaction."""
+    # Without the lock, two turns that are sent at once could have one number, and run together.
+    with connection.cursor() as cursor:
+        key = digest([task.submitted_by_id, name])
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('turn'), hashtext(%s))", [key])
+    task.conversation = name
+    task.turn_number = _all_turns(task).aggregate(last=Max("turn_number", default=0))["last"] + 1
+
+
+def earlier_turns(task: Task) -> QuerySet[Task]:
+    """Return the turns before this one that its team may see, with the latest first.
+
+    A turn that was run again is left out, because its rerun has its number.
+    """
+    earlier = _all_turns(task).filter(turn_number__lt=task.turn_number or 0, rerun=None)
+    return earlier.filter(Visibility.of(task.team).condition()).order_by("-turn_number")
+
+
+def ids_of_earlier_tasks(task: Task) -> list[UUID]:
+    """Return the id of every run of every turn before this one."""
+    if task.turn_number is None:
+        return []
+    earlier = _all_turns(task).filter(turn_number__lt=task.turn_number)
+    return list(earlier.values_list("pk", flat=True))
+
+
+def wake_next_turns(task: Task) -> None:
+    """Wake the turns that may have been waiting for this one, which has just ended."""
+    later = _all_turns(task).filter(turn_number__gt=task.turn_number, finished_at=None, rerun=None)
+    # Each team has its own line, since it waits only for the turns that it may see.
+    first_of_each_team = later.order_by("team", "turn_number").distinct("team")
+    for turn in sorted(first_of_each_team.defer(*LARGE_FIELDS), key=lambda t: t.turn_number or 0):
+        if (turn := lock_task(turn.pk, is_brief=True)).waiting_for in ("", WaitingFor.TURN):
+            wake(turn)
+
+
+def _all_turns(task: Task) -> QuerySet[Task]:
+    same = Task.objects.filter(conversation=task.conversation, submitted_by=task.submitted_by_id)
+    return same.exclude(turn_number=None)
