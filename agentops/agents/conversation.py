@@ -48,8 +48,8 @@ class Exchange:
 
 
 @dataclass(frozen=True)
-class EarlierTurn:
-    """The prompt of an earlier task of the conversation, and its exchanges."""
+class Turn:
+    """The prompt of one task of a conversation, and its exchanges."""
 
     prompt: str
     exchanges: list[Exchange]
@@ -64,7 +64,7 @@ class EarlierTurn:
 class History:
     """The earlier turns that the model is sent, oldest first, and how many came before those."""
 
-    turns: list[EarlierTurn] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
     left_out: int = 0
 
     def drop_older_half(self) -> None:
@@ -86,15 +86,19 @@ class Conversation:
         """It is loaded only when a request is sent, so a mere replay does not pay for it."""
         return self.load_history()
 
+    def turns(self) -> list[Turn]:
+        """Return the earlier turns that the model is sent, and then this one."""
+        return [*self.history.turns, Turn(self.prompt, self.exchanges)]
+
     def call_ids(self) -> set[str]:
         """Return the ids of all the calls that the model has proposed."""
-        exchanges = (each for turn in (*self.history.turns, self) for each in turn.exchanges)
+        exchanges = (each for turn in self.turns() for each in turn.exchanges)
         return {proposal.id for exchange in exchanges for proposal in exchange.reply.proposals}
 
 
 @dataclass(frozen=True)
-class TurnRequest:
-    """Everything that is sent to a model in one turn."""
+class RequestToModel:
+    """Everything that is sent to a model at one time."""
 
     conversation: Conversation
     instructions: list[str]

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from agentops.agents.conversation import (
-    EarlierTurn,
     Exchange,
     History,
+    Turn,
     describe_outcome,
     text_for_model,
 )
@@ -47,7 +47,7 @@ def load(task_id: str, agent_name: str, max_chars: int) -> History:
     return history
 
 
-def _rebuild(task: Task, steps: list[Step]) -> EarlierTurn:
+def _rebuild(task: Task, steps: list[Step]) -> Turn:
     undone = {step.undoes_id for step in steps if step.undoes_id and step.succeeded}
     made = [call for call in group_by_call(steps) if not call[0].undoes_id]
     exchanges = [_exchange(reply, after, undone) for reply, after in _replies_with_calls(made)]
@@ -60,7 +60,7 @@ def _rebuild(task: Task, steps: list[Step]) -> EarlierTurn:
         exchanges.append(_said(text_for_model(untagged(task.result))))
     prompt = task.input.get("prompt")
     is_text = isinstance(prompt, str)
-    return EarlierTurn(prompt if is_text else text_for_model(untagged(task.input)), exchanges)
+    return Turn(prompt if is_text else text_for_model(untagged(task.input)), exchanges)
 
 
 def _replies_with_calls(made: list[CallSteps]) -> Iterator[tuple[Reply, list[CallSteps]]]:

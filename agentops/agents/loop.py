@@ -26,7 +26,7 @@ from agentops.agents.conversation import (
     DO_SOMETHING_ELSE,
     Conversation,
     Exchange,
-    TurnRequest,
+    RequestToModel,
     describe_outcome,
     remarks_on,
     text_for_model,
@@ -154,7 +154,7 @@ class AgentLoop:
         self._spend_step()
         self.turn_number += 1
         config = self.config
-        request = TurnRequest(
+        request = RequestToModel(
             self.conversation,
             config.instruction_parts(),
             config.offered_tools(is_planning=self.is_planning),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from agentops.agents.conversation import TurnRequest
+from agentops.agents.conversation import RequestToModel
 from agentops.agents.offered_tools import find_flaws
 from agentops.agents.stop_conditions import Price
 from agentops.sdk.durations import Duration
@@ -62,7 +62,7 @@ class ModelTool(Tool[..., Reply]):
         return f"Ask {model_name(self.model)}"
 
     def for_request(
-        self, request: TurnRequest, fallbacks: "Sequence[ModelTool]" = ()
+        self, request: RequestToModel, fallbacks: "Sequence[ModelTool]" = ()
     ) -> "ModelTool":
         """Return a copy of this tool that sends this request when it is called."""
         bound = copy(self)
@@ -80,7 +80,7 @@ class ModelTool(Tool[..., Reply]):
             return str(error)
         return None
 
-    def _send(self, request: TurnRequest, turn: int) -> Reply:
+    def _send(self, request: RequestToModel, turn: int) -> Reply:
         """Ask the model, and return its reply with at most one flaw for each call in it."""
         from agentops.agents import providers
 

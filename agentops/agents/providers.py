@@ -23,7 +23,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from agentops.agents import io_loop
-from agentops.agents.conversation import TURNS_LEFT_OUT, Exchange, TurnRequest
+from agentops.agents.conversation import TURNS_LEFT_OUT, Exchange, RequestToModel
 from agentops.agents.offered_tools import OfferedTool, safe_name
 from agentops.agents.stop_conditions import Price
 from agentops.sdk.errors import Permanent, RateLimited, Transient
@@ -53,7 +53,7 @@ def resolve_model(model: Model | str) -> Model:
         return _model_by_name(model) if isinstance(model, str) else model
 
 
-def send(model: Model | str, request: TurnRequest, timeout: float, price: Price | None) -> Reply:
+def send(model: Model | str, request: RequestToModel, timeout: float, price: Price | None) -> Reply:
     """Send the request, and return the reply. Without a `price`, pydantic-ai looks one up.
 
     While the provider refuses it as too long, it is sent again with half of its earlier turns.
@@ -74,7 +74,7 @@ def send(model: Model | str, request: TurnRequest, timeout: float, price: Price 
     return replace(reply, turns_left_out=history.left_out)
 
 
-def _send_once(model: Model, request: TurnRequest, timeout: float) -> messages.ModelResponse:
+def _send_once(model: Model, request: RequestToModel, timeout: float) -> messages.ModelResponse:
     # Only the engine retries, because there each attempt is seen and recorded.
     settings = cast(ModelSettings, {**request.model_settings, "max_retries": 0})
     tools, conversation = request.offered_tools, request.conversation
@@ -83,7 +83,7 @@ def _send_once(model: Model, request: TurnRequest, timeout: float) -> messages.M
         function_tools=[_tool_definition(name, tool) for name, tool in tools.items()],
         instruction_parts=[messages.InstructionPart(text) for text in instructions if text],
     )
-    turns = [*conversation.history.turns, conversation]
+    turns = conversation.turns()
     coroutine = direct.model_request(
         model,
         [message for turn in turns for message in _to_messages(turn.prompt, turn.exchanges)],

@@ -51,8 +51,8 @@ def descendants(
 
 def latest_runs(task_ids: list[str]) -> list[str]:
     """Return these ids, with each task that was run again replaced by its latest run."""
-    reruns = Task.objects.filter(rerun_of__in=task_ids).values_list("rerun_of", "pk")
-    later = {str(earlier): str(id) for earlier, id in reruns}
+    reruns = Task.objects.filter(rerun_of__in=[UUID(id) for id in task_ids])
+    later = {str(earlier): str(id) for earlier, id in reruns.values_list("rerun_of", "pk")}
     return latest_runs([later.get(id, id) for id in task_ids]) if later else task_ids
 
 
