@@ -51,6 +51,7 @@ PAGES = {
     "tasks/": (STAFF, None),
     "tasks/act/": (OPERATING, OPERATING),
     "tasks/new/": (OPERATING, OPERATING),
+    "tasks/rerun/": (OPERATING, None),
     "tasks/new/plan/": (OPERATING, OPERATING),
     "tasks/<uuid:id>/": (STAFF, None),
     "tasks/<uuid:id>/act/": (None, OPERATING),
@@ -107,6 +108,8 @@ ROUTES = {
     "GET /tasks/{id}": STAFF,
     "GET /tasks/{id}/steps": STAFF,
     "GET /tasks/{id}/calls": STAFF,
+    "GET /tasks/{id}/stream": STAFF,
+    "POST /tasks/rerun": OPERATING,
     "GET /tasks/{id}/plan": STAFF,
     "POST /tasks/{id}/events/{name}": OPERATING,
     **{f"POST /tasks/{{id}}/{verb}": OPERATING for verb in ("pause", "resume", "rerun", "cancel")},
@@ -142,6 +145,7 @@ ROUTES = {
 }
 QUERIES = {"POST /files": "?name=a.json"}
 BODIES = {
+    "/tasks/rerun": {"waiting_for": "code"},
     "/tasks": {"workflow": "none"},
     "/plans": {"plan": ""},
     "/calls": {"tool": "a b"},

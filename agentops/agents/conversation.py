@@ -67,10 +67,10 @@ class History:
     turns: list[Turn] = field(default_factory=list)
     left_out: int = 0
 
-    def drop_older_half(self) -> None:
-        """Leave out at least one more turn."""
+    def later_half(self) -> "History":
+        """Return it with at least one more turn left out."""
         count = (len(self.turns) + 1) // 2
-        self.turns, self.left_out = self.turns[count:], self.left_out + count
+        return History(self.turns[count:], self.left_out + count)
 
 
 @dataclass
@@ -86,13 +86,13 @@ class Conversation:
         """It is loaded only when a request is sent, so a mere replay does not pay for it."""
         return self.load_history()
 
-    def turns(self) -> list[Turn]:
-        """Return the earlier turns that the model is sent, and then this one."""
-        return [*self.history.turns, Turn(self.prompt, self.exchanges)]
+    def turns(self, history: History) -> list[Turn]:
+        """Return these earlier turns, and then this one."""
+        return [*history.turns, Turn(self.prompt, self.exchanges)]
 
     def call_ids(self) -> set[str]:
         """Return the ids of all the calls that the model has proposed."""
-        exchanges = (each for turn in self.turns() for each in turn.exchanges)
+        exchanges = (each for turn in self.turns(self.history) for each in turn.exchanges)
         return {proposal.id for exchange in exchanges for proposal in exchange.reply.proposals}
 
 

@@ -19,7 +19,7 @@ from agentops.engine import calls
 from agentops.sdk import registry
 from agentops.sdk.replies import PROPOSAL_LABEL, Proposal, Reply, Usage
 from agentops.sdk.values.tags import untagged
-from agentops.tasks import conversations, model_usage
+from agentops.tasks import call_descriptions, conversations, model_usage
 from agentops.tasks.models import State, Step, StepKind, Task, group_by_call
 
 # The steps of one call.
@@ -53,14 +53,25 @@ def _rebuild(task: Task, steps: list[Step]) -> Turn:
     exchanges = [_exchange(reply, after, undone) for reply, after in _replies_with_calls(made)]
     last = exchanges[-1].reply if exchanges else None
     has_answered = last and not last.flaws and _is_answer(last)
+    # A plan or a workflow's own code may have had effects, which no exchange tells in full.
+    unproposed = (call[0] for call in made if not call[0].label.startswith(PROPOSAL_LABEL))
+    has_other_effects = any(s.effect != "read" or s.starts_children for s in unproposed)
+    ending = [_where_calls_stand(task)] if has_other_effects else []
     if task.state != State.COMPLETED:
-        exchanges.append(_said(f"[No answer was given. This turn's task is {_state_of(task)}.]"))
-    elif not has_answered:
-        # It is a preset answer, an operator's, or the result of a workflow that is no agent.
-        exchanges.append(_said(text_for_model(untagged(task.result))))
+        ending.append(f"[No answer was given. This turn's task is {_state_of(task)}.]")
+    elif has_other_effects or not has_answered:
+        # It may be a preset answer, an operator's, or the result of a workflow that is no agent.
+        ending.append(text_for_model(untagged(task.result)))
+    exchanges += [_said("\n".join(ending))] if ending else []
     prompt = task.input.get("prompt")
     is_text = isinstance(prompt, str)
     return Turn(prompt if is_text else text_for_model(untagged(task.input)), exchanges)
+
+
+def _where_calls_stand(task: Task) -> str:
+    found = call_descriptions.of_family(task)
+    lines = [*map(str, found.calls), *([] if found.is_complete else ["There are more."])]
+    return text_for_model("\n".join(["[Where this turn's calls stand now:", *lines]) + "]")
 
 
 def _replies_with_calls(made: list[CallSteps]) -> Iterator[tuple[Reply, list[CallSteps]]]:
@@ -84,7 +95,9 @@ def _result_of(proposal: Proposal, made: list[CallSteps], undone: set[int]) -> s
         return "The answer was given."
     if proposal.tool == SUBMIT_PLAN:
         of_plan = [c for c in made if c[0].label and not c[0].label.startswith(PROPOSAL_LABEL)]
-        by_id = groupby(of_plan, key=lambda call: call[0].label)
+        by_id = groupby(
+            (c for c in of_plan if c[0].tool != "run.sleep"), key=lambda call: call[0].label
+        )
         lines = [f"{id.lstrip(':')}: {_describe([*same][-1], undone)}" for id, same in by_id]
         return "\n".join(lines) or "Not run."
     own = [call for call in made if call[0].label == PROPOSAL_LABEL + proposal.id]
@@ -96,6 +109,9 @@ def _describe(call: CallSteps, undone: set[int]) -> str:
     last = call[-1]
     if not last.is_finished:
         return "It has no outcome yet. Do not repeat it."
+    if last.tool == "run.note":
+        # A plan leaves one for a step that it has skipped.
+        return str(last.input["text"])
     if last.kind == StepKind.RUN and last.succeeded:
         return text_for_model(last.output)
     checkpoint = calls.as_checkpoint(call)

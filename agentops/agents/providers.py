@@ -23,7 +23,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from agentops.agents import io_loop
-from agentops.agents.conversation import TURNS_LEFT_OUT, Exchange, RequestToModel
+from agentops.agents.conversation import TURNS_LEFT_OUT, History, RequestToModel, Turn
 from agentops.agents.offered_tools import OfferedTool, safe_name
 from agentops.agents.stop_conditions import Price
 from agentops.sdk.errors import Permanent, RateLimited, Transient
@@ -59,34 +59,34 @@ def send(model: Model | str, request: RequestToModel, timeout: float, price: Pri
     While the provider refuses it as too long, it is sent again with half of its earlier turns.
     """
     conversation, history = request.conversation, request.conversation.history
-    used_ids = conversation.call_ids()
     with _translate_errors():
         while True:
             try:
-                response = _send_once(resolve_model(model), request, timeout)
+                response = _send_once(resolve_model(model), request, history, timeout)
             except exceptions.ModelHTTPError as error:
                 if not (history.turns and _is_over_the_context(error)):
                     raise
-                history.drop_older_half()
+                history = history.later_half()
             else:
                 break
-    reply = _to_reply(response, used_ids, _usage(response, price))
+    reply = _to_reply(response, conversation.call_ids(), _usage(response, price))
     return replace(reply, turns_left_out=history.left_out)
 
 
-def _send_once(model: Model, request: RequestToModel, timeout: float) -> messages.ModelResponse:
+def _send_once(
+    model: Model, request: RequestToModel, history: History, timeout: float
+) -> messages.ModelResponse:
     # Only the engine retries, because there each attempt is seen and recorded.
     settings = cast(ModelSettings, {**request.model_settings, "max_retries": 0})
     tools, conversation = request.offered_tools, request.conversation
-    instructions = [*request.instructions, TURNS_LEFT_OUT if conversation.history.left_out else ""]
+    instructions = [*request.instructions, TURNS_LEFT_OUT if history.left_out else ""]
     parameters = ModelRequestParameters(
         function_tools=[_tool_definition(name, tool) for name, tool in tools.items()],
         instruction_parts=[messages.InstructionPart(text) for text in instructions if text],
     )
-    turns = conversation.turns()
     coroutine = direct.model_request(
         model,
-        [message for turn in turns for message in _to_messages(turn.prompt, turn.exchanges)],
+        _with_distinct_ids([m for turn in conversation.turns(history) for m in _to_messages(turn)]),
         model_settings=settings,
         model_request_parameters=parameters,
     )
@@ -128,9 +128,22 @@ def _tool_definition(name: str, tool: OfferedTool) -> ToolDefinition:
     )
 
 
-def _to_messages(prompt: str, exchanges: list[Exchange]) -> Iterator[messages.ModelMessage]:
-    yield messages.ModelRequest([messages.UserPromptPart(_utf8_safe(prompt))])
-    for exchange in exchanges:
+def _with_distinct_ids(sent: list[messages.ModelMessage]) -> list[messages.ModelMessage]:
+    """Rename a call whose id is in an earlier turn that its own request had left out."""
+    used: set[str] = set()
+    renamed: dict[str, str] = {}
+    for part in (part for message in sent for part in message.parts):
+        if isinstance(part, messages.ToolCallPart):
+            renamed[part.tool_call_id] = _unused_call_id(part.tool_call_id, used)
+            used.add(renamed[part.tool_call_id])
+        if isinstance(part, messages.ToolCallPart | messages.ToolReturnPart):
+            part.tool_call_id = renamed[part.tool_call_id]
+    return sent
+
+
+def _to_messages(turn: Turn) -> Iterator[messages.ModelMessage]:
+    yield messages.ModelRequest([messages.UserPromptPart(_utf8_safe(turn.prompt))])
+    for exchange in turn.exchanges:
         reply = exchange.reply
         stored_parts = reply.parts
         if not (reply.text or reply.proposals):

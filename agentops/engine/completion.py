@@ -65,12 +65,13 @@ def complete(execution: Execution, result: Json, degraded: list[str]) -> NoRetur
 def save_as_final(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) -> None:
     """Store a task that is in its final state, and wake its ancestors, which must be locked."""
     event = _fill_in_final_fields(task, steps, now(), kept)
-    breakers.count_task(task)
-    task.save(update_fields=FINAL_FIELDS)
-    trail.insert(event)
+    # This locks other tasks, so it comes before the breaker.
     if task.turn_number:
         audit_events.store_secrets(task)
         conversations.wake_next_turns(task)
+    breakers.count_task(task)
+    task.save(update_fields=FINAL_FIELDS)
+    trail.insert(event)
     if task.parent_id:
         audit_events.store_secrets(task)
         if task.line_number and not dispatch.end_line(task, steps):

@@ -31,6 +31,8 @@ def add_turn(task: Task, name: str) -> None:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext('turn'), hashtext(%s))", [key])
     task.conversation = name
     task.turn_number = _all_turns(task).aggregate(last=Max("turn_number", default=0))["last"] + 1
+    # Its first event has its prompt, which may quote one of them.
+    task.known_secrets = earlier_turns(task).values_list("known_secrets", flat=True).first() or []
 
 
 def earlier_turns(task: Task) -> QuerySet[Task]:
@@ -40,6 +42,12 @@ def earlier_turns(task: Task) -> QuerySet[Task]:
     """
     earlier = _all_turns(task).filter(turn_number__lt=task.turn_number or 0, rerun=None)
     return earlier.filter(Visibility.of(task.team).condition()).order_by("-turn_number")
+
+
+def has_later_turns(task: Task) -> bool:
+    """Whether the task is a turn, and not the last of its conversation."""
+    later = _all_turns(task).filter(turn_number__gt=task.turn_number or 0)
+    return task.turn_number is not None and later.exists()
 
 
 def ids_of_earlier_tasks(task: Task) -> list[UUID]:

@@ -20,7 +20,15 @@ from django.db.models import QuerySet
 
 from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
 from agentops.exceptions import Conflict, explain
-from agentops.tasks import audit_events, code_versions, endings, family, ownership, selectors
+from agentops.tasks import (
+    audit_events,
+    code_versions,
+    conversations,
+    endings,
+    family,
+    ownership,
+    selectors,
+)
 from agentops.tasks.models import (
     LARGE_FIELDS,
     Ending,
@@ -112,6 +120,8 @@ def why_not_rerun(task: Task) -> str | None:
         return "It is a line of a batch. Send it again in a new batch, or as a call of its own."
     if task.state != State.FAILED:
         return _why_not_while_waiting(task)
+    if conversations.has_later_turns(task):
+        return "Its conversation has gone on, and may have done the same. Send a new message."
     if task.pruned_at:
         return "Its checkpoints have been pruned, so nothing could tell what not to repeat."
     ancestors = Task.objects.filter(pk__in=family.ancestor_ids(task.pk))

@@ -7,6 +7,7 @@ from django.db import transaction
 from agentops import agent, tool
 from agentops.accounts.callers import THE_SERVER
 from agentops.agents.conversation import TURNS_LEFT_OUT
+from agentops.exceptions import Conflict
 from agentops.sdk import registry
 from agentops.tasks import actions, pruning
 from agentops.tasks.models import Step
@@ -198,7 +199,7 @@ def test_a_secret_of_an_earlier_turn_stays_out_of_the_trail(office):
     repeating = pay(to="correct-horse-battery", text="It is correct-horse-battery.")
     script(office, call("sign_in"), "Done.", repeating, tools=[sign_in, office.transfer])
     run(say("Sign in."))
-    assert run(say("Go on.")).waiting_for == "approval"
+    assert run(say("Is it correct-horse-battery?")).waiting_for == "approval"
     assert "correct-horse" not in str(list(Event.objects.values_list("body", flat=True)))
 
 
@@ -226,3 +227,29 @@ def test_a_test_can_hold_a_conversation(engine, office):
     for prompt in "12":
         engine.submit(office.agent, {"prompt": prompt}, conversation="c")
     assert texts(office.heard[-1]) == ["1", "Hello.", "2"]
+
+
+def test_a_failed_turn_is_not_run_again_once_the_conversation_has_gone_on(office):
+    script(office, call("balance"), max_steps=1)
+    failed = run(say("How much?"))
+    say("Try again.")
+    with pytest.raises(Conflict, match="Send a new message"):
+        rerun(THE_SERVER, failed.pk)
+
+
+def test_the_effects_of_a_turn_that_is_no_agents_are_told(office):
+    shop = Shop()
+    script(office, "I see.")
+    run(submit(THE_SERVER, "shop", {"items": "pen commit unsold"}, conversation="c"))
+    run(say("Well?"))
+    assert shop.log == ["pen"]
+    assert "Buy pen [Done" in texts(office.heard[-1])[1]
+
+
+def test_two_turns_that_were_never_sent_together_may_have_used_one_id(office, provider):
+    script(office, call("balance"), "One.", call("balance"), "Two.", "Three.", history_chars=0)
+    agent("manager", model=MODEL)
+    for prompt in "12":
+        run(say(prompt))
+    assert run(say("3", to="manager")).result == "Three."
+    assert provider.flaws == []
