@@ -115,7 +115,8 @@ def _wake_unchecked_tasks(workers: list[Code]) -> bool:
 def _has_other_version(workers: list[Code]) -> Q:
     """Return the condition for the tasks that these workers agree about, and have yet to check."""
     known = {workflow for each in workers for workflow in each.versions}
-    other = ~Q(workflow__in=known) & ~Q(code_version=code_versions.MISSING)
+    # A workflow that no worker has is left alone. Its app may only be missing from the settings.
+    other = Q(pk__in=[])
     for workflow in known:
         if version := code_versions.agreed_version(workers, workflow):
             other |= Q(workflow=workflow) & ~Q(code_version=version)

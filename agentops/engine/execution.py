@@ -152,7 +152,7 @@ class Execution:
         """
         with self.lock_task() as task:
             task.differs_at = differs_at
-            is_the_apps = not WaitingNote.ENGINE_FAILED.made(note)
+            is_the_apps = self.workflow is not None and not WaitingNote.ENGINE_FAILED.made(note)
             deploys.handle_difference(task, may_withdraw=is_the_apps and not task.ending)
             task.save(update_fields=STAMP_FIELDS)
             park(task, WaitingFor.CODE, note, until=now() + RECHECK_CODE)

@@ -138,12 +138,14 @@ def test_so_is_a_question(fleet, cast):
     assert run(task).result == "b"
 
 
-def test_a_workflow_that_was_deleted_loses_its_requests(fleet, wrong):
+def test_a_worker_that_was_started_without_the_app_withdraws_nothing(fleet, wrong):
     fleet.start("old", flow=wrong)
     task = waiting()
     del registry.workflows["flow"]
     fleet.replace("old", "new")
-    assert Approval.objects.get(task=task.pk).status == "withdrawn"
+    assert fresh(task).waiting_for == "approval"
+    assert nudge(task).waiting_for == "code"
+    assert pending(task).is_pending
 
 
 def test_a_child_that_its_parent_no_longer_starts_cannot_be_approved(fleet, desk, cast):
