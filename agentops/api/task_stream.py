@@ -31,7 +31,16 @@ from agentops.tasks.models import ProgressReport, Step, Task
 router = Router(tags=["tasks"])
 
 MEDIA_TYPE = "text/event-stream"
-RESPONSES = {"responses": {200: {"content": {MEDIA_TYPE: {"schema": {"type": "string"}}}}}}
+EVENT_SCHEMA = {
+    "type": "object",
+    "required": ["event", "id", "data"],
+    "properties": {
+        "event": {"enum": ["step", "text", "progress", "waiting", "end"]},
+        "id": {"type": "string"},
+        "data": {"type": "string", "contentMediaType": "application/json"},
+    },
+}
+RESPONSES = {"responses": {200: {"content": {MEDIA_TYPE: {"schema": EVENT_SCHEMA}}}}}
 # A step's input and its output may each have a megabyte.
 MAX_STEPS_AT_ONCE = 10
 
