@@ -57,7 +57,7 @@ def latest_runs(task_ids: list[str]) -> list[str]:
 
 
 def earlier_runs(task: Task) -> list[UUID]:
-    """Return the ids of the tasks whose steps this one has taken over, by one rerun or several."""
+    """Return the ids of the tasks whose steps this one has taken over, with the first run last."""
     ids, id = [], task.rerun_of_id
     while id:
         ids.append(id)

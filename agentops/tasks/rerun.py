@@ -188,7 +188,7 @@ def why_steps_forbid_rerun(task: Task, steps: list[Step]) -> str | None:
 
 def original_task_id(task: Task) -> UUID:
     """Return the id of the task that a line of reruns began with."""
-    return original_task_id(task.rerun_of) if task.rerun_of else task.pk
+    return [task.pk, *family.earlier_runs(task)][-1]
 
 
 def _steps_to_carry_over(task: Task, steps: list[Step]) -> list[Step]:
