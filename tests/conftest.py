@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 from django.test import Client
 
-from agentops.accounts import users
+from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.db import statements
 from agentops.sdk import registry
@@ -14,6 +14,7 @@ from agentops.tasks import queue
 from agentops.testing import database
 from agentops.testing.engine import Engine
 from audit.actors import Actor
+from tests.api_client import Api
 from tests.database_functions import definitions_in
 from tests.driving import Desk, set_clock
 from tests.office import Office
@@ -75,6 +76,15 @@ def cast(db):
         return Caller(Actor(name, "api"), users.add(THE_SERVER, name, roles))
 
     return SimpleNamespace(**{name: member(name, roles) for name, roles in CAST.items()})
+
+
+@pytest.fixture
+def api(cast):
+    """A client for each member of the cast."""
+    members = vars(cast).items()
+    return SimpleNamespace(
+        **{name: Api(tokens.create(THE_SERVER, who.user)) for name, who in members}
+    )
 
 
 @pytest.fixture

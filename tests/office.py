@@ -7,6 +7,7 @@ from tests.driving import Desk
 from tests.provider import Say
 
 MODEL = "openai-chat:gpt-4o"
+DIALECTS = [MODEL, "openai:gpt-4o", "anthropic:claude-haiku-4-5"]
 
 
 def call(tool, text="", id="call_1", **args):

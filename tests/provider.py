@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +20,8 @@ class Say:
     is_cut_off: bool = False
     # Why it ended, in the dialect's own word, if not for the usual reason.
     ends_with: str = ""
+    # In a stream: it is called after each word, with the text so far. True drops the connection.
+    after_word: Callable = lambda text: False
 
 
 @dataclass
@@ -81,6 +84,7 @@ class Provider(ThreadingHTTPServer):
     def __init__(self, answer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.answer, self.heard, self.flaws = answer, [], []
+        self.ignores_stream = False
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):
@@ -101,7 +105,7 @@ class Handler(BaseHTTPRequestHandler):
         if len(sent) < length:  # Its worker was killed.
             return
         body = json.loads(sent)
-        read, write = DIALECTS[self.path.partition("?")[0]]
+        read, write, stream = DIALECTS[self.path.partition("?")[0]]
         heard = read(body)
         self.server.heard.append(heard)
         if flaw := heard.flaw():
@@ -112,11 +116,20 @@ class Handler(BaseHTTPRequestHandler):
             self.send(answer.status, error, answer.headers)
             return
         reply = {"id": "reply", "model": body["model"]} | write(answer)
-        if body.get("stream"):
-            events = (f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in streamed(reply))
-            self.send(200, "".join(events), {"Content-Type": "text/event-stream"})
+        if body.get("stream") and not self.server.ignores_stream:
+            self.send(200, "", {"Content-Type": "text/event-stream"})
+            self.send_events(stream(reply), answer)
         else:
             self.send(200, reply, {})
+
+    def send_events(self, events, say):
+        said = ""
+        with suppress(ConnectionError):
+            for event, word in (each if type(each) is tuple else (each, "") for each in events):
+                name = f"event: {event['type']}\n" if "type" in event else ""
+                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+                if word and say.after_word(said := said + word):
+                    return
 
     def send(self, status, body, headers):
         with suppress(ConnectionError):
@@ -217,17 +230,54 @@ def write_anthropic(say):
     }
 
 
-def streamed(reply):
-    """Only Anthropic's client asks for this."""
+def words_in(text):
+    """The pieces of a text in a stream. A long one has fewer, to keep the tests quick."""
+    return re.findall(r"\s*\S+|\s+", text) if len(text) < 100 else [text[:50], text[50:]]
+
+
+# These yield events. One that has a piece of the text comes in a pair with it.
+
+
+def stream_chat(reply):
+    def chunk(delta, **more):
+        head = {key: reply[key] for key in ("id", "model", "created")}
+        return head | {"object": "chat.completion.chunk", "choices": [delta | {"index": 0}]} | more
+
+    (choice,) = reply["choices"]
+    yield chunk({"delta": {"role": "assistant"}})
+    for word in words_in(choice["message"]["content"] or ""):
+        yield chunk({"delta": {"content": word}}), word
+    for index, call in enumerate(choice["message"]["tool_calls"] or []):
+        yield chunk({"delta": {"tool_calls": [call | {"index": index}]}})
+    yield chunk({"delta": {}, "finish_reason": choice["finish_reason"]})
+    yield chunk({}, choices=[], usage=reply["usage"])
+
+
+def stream_responses(reply):
+    begun = reply | {"status": "in_progress", "output": [], "usage": None}
+    yield {"type": "response.created", "response": begun}
+    for index, item in enumerate(reply["output"]):
+        item = item | {"id": f"{item['id']}_{index}"}
+        place = {"output_index": index, "item_id": item["id"], "content_index": 0}
+        empty = {"content": []} if item["type"] == "message" else {}
+        yield {"type": "response.output_item.added", "item": item | empty} | place
+        for word in words_in(text_in(item.get("content", ""))):
+            yield {"type": "response.output_text.delta", "delta": word} | place, word
+        yield {"type": "response.output_item.done", "item": item} | place
+    yield {"type": f"response.{reply['status']}", "response": reply}
+
+
+def stream_anthropic(reply):
     yield {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}}
     for index, part in enumerate(reply["content"]):
-        if part["type"] == "text":
-            empty, delta = {"text": ""}, {"type": "text_delta", "text": part["text"]}
-        else:
-            empty = {"input": {}}
-            delta = {"type": "input_json_delta", "partial_json": as_json(part["input"])}
+        empty = {"text": ""} if part["type"] == "text" else {"input": {}}
         yield {"type": "content_block_start", "index": index, "content_block": part | empty}
-        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        more = {"type": "content_block_delta", "index": index}
+        for word in words_in(part.get("text", "")):
+            yield more | {"delta": {"type": "text_delta", "text": word}}, word
+        if "input" in part:
+            delta = {"type": "input_json_delta", "partial_json": as_json(part["input"])}
+            yield more | {"delta": delta}
         yield {"type": "content_block_stop", "index": index}
     end = {"stop_reason": reply["stop_reason"]}
     yield {"type": "message_delta", "delta": end, "usage": reply["usage"]}
@@ -235,7 +285,7 @@ def streamed(reply):
 
 
 DIALECTS = {
-    "/v1/chat/completions": (read_chat, write_chat),
-    "/v1/responses": (read_responses, write_responses),
-    "/v1/messages": (read_anthropic, write_anthropic),
+    "/v1/chat/completions": (read_chat, write_chat, stream_chat),
+    "/v1/responses": (read_responses, write_responses, stream_responses),
+    "/v1/messages": (read_anthropic, write_anthropic, stream_anthropic),
 }

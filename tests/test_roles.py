@@ -11,7 +11,7 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from agentops import workflow
+from agentops import agent, workflow
 from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER
 from agentops.accounts.models import Role
@@ -19,10 +19,11 @@ from agentops.agents.outside.call_protocol import propose
 from agentops.guards import kill_switch
 from agentops.guards.policy import versions
 from agentops.health.models import Alert
-from agentops.tasks import sent_events
+from agentops.tasks import rerun, sent_events
 from agentops.tasks.files import access
 from agentops.tasks.models import Task
 from agentops.tasks.submit import submit
+from agentops.testing.scripted_model import scripted
 from audit import sealing
 from audit.actors import SERVER
 from audit.models import Event
@@ -54,6 +55,9 @@ PAGES = {
     "tasks/rerun/": (OPERATING, None),
     "tasks/new/plan/": (OPERATING, OPERATING),
     "tasks/<uuid:id>/": (STAFF, None),
+    "tasks/<uuid:id>/compare/": (STAFF, None),
+    "tasks/<uuid:id>/steps/<int:position>/again/": (OPERATING, OPERATING),
+    "tasks/<uuid:id>/steps/<int:position>/request/": (STAFF, None),
     "tasks/<uuid:id>/act/": (None, OPERATING),
     "files/<str:sha256>/<str:name>": (STAFF, None),
     "catalogue/": (STAFF, None),
@@ -107,6 +111,7 @@ ROUTES = {
     "GET /tasks": USERS,
     "GET /tasks/{id}": STAFF,
     "GET /tasks/{id}/steps": STAFF,
+    "GET /tasks/{id}/steps/{position}/request": STAFF,
     "GET /tasks/{id}/calls": STAFF,
     "GET /tasks/{id}/stream": STAFF,
     "POST /tasks/rerun": OPERATING,
@@ -178,8 +183,13 @@ def things(cast):
     task = run(submit(cast.agent, "plan", {"plan": plan}))
     file = access.upload(cast.agent, "a.txt", None, BytesIO(b"text"))
     sent_events.send(cast.agent, task.pk, "document", file)
+    agent("clerk", model=scripted(["Done."]))
+    asked = run(submit(cast.agent, "clerk", {"prompt": "Go"}))
+    dry_run = run(rerun.rerun(THE_SERVER, asked.pk, changes=rerun.Changes(dry_run=True)))
     sealing.seal()
     return {
+        "dry run": dry_run.pk,
+        "agent": asked.pk,
         "approvals": pending(task).pk,
         "batch": pending(batch).pk,
         "tasks": task.pk,
@@ -200,6 +210,8 @@ def filled(path, things):
     parts = []
     if path.rstrip("/").endswith(("marks", "stop", "lines", "lines.csv")):
         things = things | {"approvals": things["batch"]}
+    if path.rstrip("/").endswith(("compare", "request")):
+        things = things | {"tasks": things["dry run" if "compare" in path else "agent"]}
     for part in path.split("/"):
         parts.append(str(things.get(parts[-1], 1)) if re.match(r"[<{]", part) else part)
     return "/".join(parts)

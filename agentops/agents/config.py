@@ -1,10 +1,10 @@
 """An agent's options after they have been checked, in the form that its loop reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from agentops.agents.model_tool import ModelTool
+from agentops.agents.model_tool import ModelTool, model_name
 from agentops.agents.offered_tools import SUBMIT_PLAN, OfferedTool
 from agentops.agents.plans.planner import Planner
 from agentops.agents.stop_conditions import Budget
@@ -21,6 +21,7 @@ class AgentConfig:
     # The first model, and then its fallbacks.
     models: list[ModelTool]
     model_settings: Mapping[str, Any]
+    is_streamed: bool
     budget: Budget
     # Both are keyed by the name that the model sees. The loop runs the built-in ones itself.
     app_tools: dict[str, OfferedTool]
@@ -37,6 +38,19 @@ class AgentConfig:
     ask: str | None
     # How much of a conversation's earlier turns the model is sent at most.
     history_chars: int
+    # False if all of `models` are the one that a rerun has been given.
+    uses_fallbacks: bool = True
+
+    def with_overrides(self, overrides: Mapping[str, str]) -> "AgentConfig":
+        """Return it with the `instructions` and the `model` that a rerun has been given."""
+        config = replace(self, instructions=overrides.get("instructions", self.instructions))
+        if not (name := overrides.get("model")):
+            return config
+        own = next((tool for tool in self.models if model_name(tool.model) == name), None)
+        model, price = (own.model, own.price) if own else (name, None)
+        # Every place keeps its tool, since the copied steps may have got as far as a fallback.
+        models = [ModelTool(tool.name, model, tool.timeout, price) for tool in self.models]
+        return replace(config, models=models, uses_fallbacks=False)
 
     def instruction_parts(self) -> list[str]:
         """Return the instructions that go with every request to the model."""

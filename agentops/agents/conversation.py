@@ -1,15 +1,15 @@
 """The messages between an agent and its model, and the wording of a call's outcome in them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from agentops.agents.offered_tools import OfferedTool
 from agentops.sdk import values
 from agentops.sdk.errors import Denied, Expired, LoopDetected, SentBack, StepFailed
 from agentops.sdk.http.url_masking import mask_urls
-from agentops.sdk.replies import Reply
+from agentops.sdk.replies import Proposal, Reply
 from agentops.sdk.run import Checkpoint
 from agentops.sdk.values import Json
 from audit.redact import masked
@@ -33,6 +33,8 @@ class Exchange:
     results: dict[str, str] = field(default_factory=dict)
     # A message about the reply as a whole.
     remark: str = ""
+    # The calls whose result is just `describe_outcome` of a step, and so can be built again.
+    described: set[str] = field(default_factory=set)
 
     def explain_flaws(self) -> None:
         """Answer an unusable reply with what is wrong with it.
@@ -48,11 +50,33 @@ class Exchange:
 
 
 @dataclass(frozen=True)
+class Message:
+    """One message of a request, in no provider's form."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    calls: list[Proposal] = field(default_factory=list)
+    # The id of the call whose result it is.
+    answers: str = ""
+
+
+@dataclass(frozen=True)
 class Turn:
     """The prompt of one task of a conversation, and its exchanges."""
 
     prompt: str
     exchanges: list[Exchange]
+
+    def messages(self) -> Iterator[Message]:
+        """Yield what the model reads of this turn, in order."""
+        yield Message("user", self.prompt)
+        for exchange in self.exchanges:
+            calls = exchange.reply.proposals
+            yield Message("assistant", exchange.reply.text, calls=calls)
+            for call in calls:
+                yield Message("tool", exchange.results[call.id], answers=call.id)
+            if exchange.remark:
+                yield Message("user", exchange.remark)
 
     def size(self) -> int:
         """Return about how many characters the model has to read."""
@@ -100,10 +124,12 @@ class Conversation:
 class RequestToModel:
     """Everything that is sent to a model at one time."""
 
+    agent: str
     conversation: Conversation
     instructions: list[str]
     offered_tools: dict[str, OfferedTool]
     model_settings: Mapping[str, Any]
+    is_streamed: bool
 
 
 def describe_outcome(call: Checkpoint) -> str:

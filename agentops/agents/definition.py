@@ -1,6 +1,7 @@
 """Declares an agent, and refuses wrong options as soon as its module is imported."""
 
 import inspect
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -43,6 +44,7 @@ HIGHEST_MAX_STEPS = 2000
 MODEL_TIMEOUT_SECONDS = 120
 # About 50,000 tokens.
 DEFAULT_HISTORY_CHARS = 200_000
+MODEL_NAME = re.compile(r"[a-z0-9/_-]{1,50}:\S{1,200}")
 
 Prompt = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 # The options that mean for an agent what they mean for any workflow.
@@ -69,6 +71,7 @@ class Options(TypedDict, total=False):
     review_plan: bool
     model_settings: Mapping[str, Any]
     model_timeout: Duration
+    stream: bool
     timeout: Duration
     retention: str
     internal: bool
@@ -92,7 +95,8 @@ class Agent(Workflow):
             # The loop imports Django's models, and `import agentops` has to work before those load.
             from agentops.agents.loop import AgentLoop
 
-            return AgentLoop(self.config, run, prompt).run_until_answer()
+            config = self.config.with_overrides(run.overrides)
+            return AgentLoop(config, run, prompt).run_until_answer()
 
         converse.__annotations__["return"] = options.get("output", str)
         shared = {key: value for key, value in options.items() if key in WORKFLOW_OPTIONS}
@@ -105,6 +109,16 @@ class Agent(Workflow):
     def models(self) -> list[ModelTool]:
         """The tools that ask its first model and its fallback models."""
         return self.config.models
+
+    def mistake_in_overrides(self, overrides: Mapping[str, str]) -> str | None:
+        """Return why a rerun cannot have this `model`. Whether it answers, only a worker knows."""
+        own, model = [model_name(tool.model) for tool in self.models], overrides.get("model")
+        if model is None or model in own or MODEL_NAME.fullmatch(model):
+            return None
+        return (
+            f'A model is a name such as "openai:gpt-4o", or one of {", ".join(own)}; '
+            f"got {model[:100]!r}."
+        )
 
 
 def agent(
@@ -170,6 +184,7 @@ def _build_config(
         instructions=inspect.cleandoc(instructions),
         models=models,
         model_settings=options.get("model_settings", {}),
+        is_streamed=options.get("stream", True),
         budget=budget,
         app_tools=app_tools,
         built_in_tools=built_in_tools,

@@ -3,8 +3,8 @@
 This needs no agent's code, so it works after a deploy, and for a turn that another agent took.
 """
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Collection, Iterator
+from itertools import groupby, pairwise
 
 from agentops.agents.conversation import (
     Exchange,
@@ -20,7 +20,7 @@ from agentops.sdk import registry
 from agentops.sdk.replies import PROPOSAL_LABEL, Proposal, Reply, Usage
 from agentops.sdk.values.tags import untagged
 from agentops.tasks import call_descriptions, conversations, model_usage
-from agentops.tasks.models import State, Step, StepKind, Task, group_by_call
+from agentops.tasks.models import LARGE_FIELDS, State, Step, StepKind, Task, group_by_call
 
 # The steps of one call.
 CallSteps = list[Step]
@@ -31,26 +31,44 @@ def load(task_id: str, agent_name: str, max_chars: int) -> History:
     """Return the latest whole turns before this task's that fit in so many characters."""
     # An agent that a workflow calls has prompts of that workflow's making, which are no turns.
     own = Task.objects.filter(pk=task_id, workflow=agent_name).exclude(turn_number=None)
-    if (task := own.defer("input", "result", "report").first()) is None:
+    if (task := own.defer(*LARGE_FIELDS).first()) is None:
         return History()
-    earlier = list(conversations.earlier_turns(task).values_list("pk", flat=True))
-    history, room = History(left_out=len(earlier)), max_chars
-    for id in earlier:
-        steps = list(Step.objects.filter(task=id).order_by("position"))
-        # Read after its steps, so that pruning cannot come unnoticed between the two.
-        turn_task = Task.objects.get(pk=id)
-        turn = None if turn_task.pruned_at else _rebuild(turn_task, steps)
-        if turn is None or (room := room - turn.size()) < 0:
+    history, room = History(left_out=conversations.earlier_turns(task).count()), max_chars
+    for turn in earlier_turns(task):
+        if (room := room - turn.size()) < 0:
             break
         history.turns.insert(0, turn)
         history.left_out -= 1
     return history
 
 
+def earlier_turns(task: Task) -> Iterator[Turn]:
+    """Yield the turns before the task's, with the latest first, back to one that is pruned."""
+    for id in list(conversations.earlier_turns(task).values_list("pk", flat=True)):
+        steps = list(Step.objects.filter(task=id).order_by("position"))
+        # Read after its steps, so that pruning cannot come unnoticed between the two.
+        if (turn_task := Task.objects.get(pk=id)).pruned_at:
+            return
+        yield _rebuild(turn_task, steps)
+
+
+def exchanges_in(steps: list[Step], undone: Collection[int] = ()) -> list[Exchange]:
+    """Return each reply among the steps, with what its model got in return.
+
+    `undone` has the ids of the steps whose effects have been undone since.
+    """
+    made = [call for call in group_by_call(steps) if not call[0].undoes_id]
+    replies = {n: reply for n, call in enumerate(made) if (reply := model_usage.reply_of(call[-1]))}
+    return [
+        _exchange(replies[start], made[start + 1 : end + 1], undone)
+        for start, end in pairwise([*replies, len(made)])
+    ]
+
+
 def _rebuild(task: Task, steps: list[Step]) -> Turn:
     undone = {step.undoes_id for step in steps if step.undoes_id and step.succeeded}
     made = [call for call in group_by_call(steps) if not call[0].undoes_id]
-    exchanges = [_exchange(reply, after, undone) for reply, after in _replies_with_calls(made)]
+    exchanges = exchanges_in(steps, undone)
     last = exchanges[-1].reply if exchanges else None
     has_answered = last and not last.flaws and _is_answer(last)
     # A plan or a workflow's own code may have had effects, which no exchange tells in full.
@@ -74,23 +92,20 @@ def _where_calls_stand(task: Task) -> str:
     return text_for_model("\n".join(["[Where this turn's calls stand now:", *lines]) + "]")
 
 
-def _replies_with_calls(made: list[CallSteps]) -> Iterator[tuple[Reply, list[CallSteps]]]:
-    """Yield each reply of a model, with the calls that were made before the next."""
-    replies = {n: reply for n, call in enumerate(made) if (reply := model_usage.reply_of(call[-1]))}
-    for start, end in zip(replies, [*replies, len(made)][1:], strict=True):
-        yield replies[start], [call for call in made[start + 1 : end] if not call[0].asks_a_model]
-
-
-def _exchange(reply: Reply, made: list[CallSteps], undone: set[int]) -> Exchange:
+def _exchange(reply: Reply, after: list[CallSteps], undone: Collection[int]) -> Exchange:
+    """`after` has the calls that followed the reply, up to and including the next reply's."""
     exchange = Exchange(reply)
     if reply.flaws:
         exchange.explain_flaws()
-    else:
-        exchange.results = {each.id: _result_of(each, made, undone) for each in reply.proposals}
+        return exchange
+    made = [call for call in after if not call[0].asks_a_model]
+    exchange.results = {each.id: _result_of(each, made, undone) for each in reply.proposals}
+    for step in (step for call in after for step in call if step.request):
+        exchange.results |= step.request["results"]
     return exchange
 
 
-def _result_of(proposal: Proposal, made: list[CallSteps], undone: set[int]) -> str:
+def _result_of(proposal: Proposal, made: list[CallSteps], undone: Collection[int]) -> str:
     if proposal.tool == FINAL_ANSWER:
         return "The answer was given."
     if proposal.tool == SUBMIT_PLAN:
@@ -104,7 +119,7 @@ def _result_of(proposal: Proposal, made: list[CallSteps], undone: set[int]) -> s
     return _describe(own[-1], undone) if own else "Not run."
 
 
-def _describe(call: CallSteps, undone: set[int]) -> str:
+def _describe(call: CallSteps, undone: Collection[int]) -> str:
     """Return what the model read about the call at the time, and whether it was undone since."""
     last = call[-1]
     if not last.is_finished:

@@ -155,10 +155,12 @@ class AgentLoop:
         self.turn_number += 1
         config = self.config
         request = RequestToModel(
+            config.name,
             self.conversation,
             config.instruction_parts(),
             config.offered_tools(is_planning=self.is_planning),
             config.model_settings,
+            config.is_streamed,
         )
         with self.run.within(
             label=MODEL_LABEL,
@@ -167,7 +169,8 @@ class AgentLoop:
             # An agent that has a preset answer does not wait for an open breaker.
             optional=config.preset_answer is not None,
         ):
-            tool = self.models_left[0].for_request(request, fallbacks=self.models_left[1:])
+            fallbacks = self.models_left[1:] if config.uses_fallbacks else []
+            tool = self.models_left[0].for_request(request, fallbacks)
             call = self.run.checkpoint(tool, {"turn": self.turn_number})
         self.turn_position = self.run.position
         if isinstance(call.error, tuple(BLOCKING_ERRORS.values())):
@@ -244,7 +247,10 @@ class AgentLoop:
             return f"Not run. {error}"
         if call is None:
             return f"Not run: this same call was refused before. {DO_SOMETHING_ELSE}"
-        return self._run_plan(call) if is_plan else describe_outcome(call)
+        if is_plan:
+            return self._run_plan(call)
+        self.conversation.exchanges[-1].described.add(proposal.id)
+        return describe_outcome(call)
 
     def _stand_in_for_removed_tool(self, proposal: Proposal) -> OfferedTool | None:
         """Return an empty tool with which to replay a finished call, if this proposal made one."""

@@ -1,7 +1,7 @@
 """The tool that asks a model for its next reply.
 
 Its step takes only the turn's number as input, and stores only the reply. The conversation is not
-stored, because a replay can build it again.
+stored, because a replay can build it again. So can `recorded_requests`, for people to read.
 
 `providers` is imported inside the methods, because importing pydantic-ai takes seconds.
 """
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from agentops.agents.conversation import RequestToModel
 from agentops.agents.offered_tools import find_flaws
 from agentops.agents.stop_conditions import Price
+from agentops.sdk.context import current_step
 from agentops.sdk.durations import Duration
 from agentops.sdk.errors import Permanent
 from agentops.sdk.replies import Reply
@@ -22,6 +23,9 @@ from agentops.sdk.tools import Tool
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
+
+# Later attempts ask for the whole reply, in case it is the streaming that fails.
+STREAMED_ATTEMPTS = 2
 
 
 @dataclass(frozen=True)
@@ -81,14 +85,27 @@ class ModelTool(Tool[..., Reply]):
         return None
 
     def _send(self, request: RequestToModel, turn: int) -> Reply:
-        """Ask the model, and return its reply with at most one flaw for each call in it."""
-        from agentops.agents import providers
+        """Record the request, ask the model, and return its reply.
 
-        reply = providers.send(self._built_model(), request, self.timeout, self.price)
-        already_flawed = {flaw.call for flaw in reply.flaws}
-        flaws = find_flaws(reply, request.offered_tools)
-        more_flaws = [flaw for flaw in flaws if flaw.call not in already_flawed]
-        return replace(reply, flaws=reply.flaws + more_flaws)
+        While the provider refuses it as too long, it is sent again with half of its earlier turns.
+        """
+        # These import Django's models too, and `import agentops` has to work before those load.
+        from agentops.agents import providers, recorded_requests
+        from agentops.engine import progress
+
+        step, history = current_step(), request.conversation.history
+        model = providers.resolve_model(self._built_model())
+        setup = recorded_requests.setup_of(request, model_name(self.model), model.settings)
+        is_streamed = request.is_streamed and step.attempt <= STREAMED_ATTEMPTS
+        on_text = partial(progress.store_draft, step) if is_streamed else None
+        while True:
+            version = recorded_requests.record(step, setup, request.conversation, history)
+            try:
+                reply = providers.send(model, request, history, self.timeout, self.price, on_text)
+            except providers.TooLong:
+                history = history.later_half()
+            else:
+                return _with_flaws(replace(reply, setup=version), request)
 
     def _built_model(self) -> "Model | str":
         return self.model.build() if isinstance(self.model, DeferredModel) else self.model
@@ -97,6 +114,14 @@ class ModelTool(Tool[..., Reply]):
 def model_name(model: "Model | DeferredModel | str") -> str:
     """Return the name of a model, which is given by name or as a pydantic-ai object."""
     return model if isinstance(model, str) else model.model_name
+
+
+def _with_flaws(reply: Reply, request: RequestToModel) -> Reply:
+    """Return the reply with at most one flaw for each call in it."""
+    already_flawed = {flaw.call for flaw in reply.flaws}
+    flaws = find_flaws(reply, request.offered_tools)
+    more_flaws = [flaw for flaw in flaws if flaw.call not in already_flawed]
+    return replace(reply, flaws=reply.flaws + more_flaws)
 
 
 def _refuse_direct_call(turn: int) -> Reply:

@@ -1,8 +1,8 @@
-"""The tables of the MCP gateway."""
+"""The tables of the MCP gateway, and the one for what agents tell their models."""
 
 from django.db import models
 
-from audit.fields import AnyJson
+from audit.fields import AnyJson, AnyText
 from audit.now import Now
 
 
@@ -31,3 +31,21 @@ class UpstreamSession(models.Model):
 
     def __str__(self) -> str:
         return f"MCP session {self.key[:8]}"
+
+
+class Setup(models.Model):
+    """One version of what an agent sends with every request: see `recorded_requests`."""
+
+    # A digest of the other fields.
+    version = models.TextField(primary_key=True)
+    agent = AnyText()
+    team = models.TextField()
+    model = AnyText()
+    instructions = AnyText()
+    # With credentials masked.
+    settings = AnyJson()
+    # The `name`, `description` and `parameters` of each tool that is offered.
+    tools = AnyJson()
+
+    def __str__(self) -> str:
+        return self.version[:8]

@@ -1,7 +1,7 @@
 """Sends one request to a model through pydantic-ai, and turns the response into a `Reply`.
 
 1. The conversation and the offered tools are put into pydantic-ai's form.
-2. The request is sent. A failure becomes one of the errors by which the engine retries.
+2. The request is sent, usually by `streaming`. A failure becomes one of the engine's own errors.
 3. The calls in the response get distinct ids, safe names and parsed arguments.
 4. A response that was cut off is marked as flawed, and one that broke off raises an error.
 
@@ -10,19 +10,17 @@ Importing pydantic-ai takes seconds, so import this module only where it is used
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_ai import direct, exceptions, messages
-from pydantic_ai.models import Model, ModelRequestParameters, infer_model
-from pydantic_ai.settings import ModelSettings
+from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
-from agentops.agents import io_loop
+from agentops.agents import io_loop, streaming
 from agentops.agents.conversation import TURNS_LEFT_OUT, History, RequestToModel, Turn
 from agentops.agents.offered_tools import OfferedTool, safe_name
 from agentops.agents.stop_conditions import Price
@@ -47,60 +45,57 @@ OVER_THE_CONTEXT = re.compile(
 _part_adapter: TypeAdapter[Any] = TypeAdapter(messages.ModelResponsePart)
 
 
+class TooLong(Exception):
+    """The provider has refused the request as longer than its model can read."""
+
+
 def resolve_model(model: Model | str) -> Model:
     """Return the pydantic-ai model. Raises Permanent for an unknown name or a missing key."""
     with _translate_errors():
-        return _model_by_name(model) if isinstance(model, str) else model
+        return streaming.model_by_name(model) if isinstance(model, str) else model
 
 
-def send(model: Model | str, request: RequestToModel, timeout: float, price: Price | None) -> Reply:
-    """Send the request, and return the reply. Without a `price`, pydantic-ai looks one up.
+def send(
+    model: Model,
+    request: RequestToModel,
+    history: History,
+    timeout: float,
+    price: Price | None,
+    on_text: Callable[[str], None] | None,
+) -> Reply:
+    """Send the request with these earlier turns, and return the reply.
 
-    While the provider refuses it as too long, it is sent again with half of its earlier turns.
+    Without a `price`, pydantic-ai looks one up. With `on_text`, the reply is streamed.
+    Raises TooLong if the request might fit with fewer earlier turns.
     """
-    conversation, history = request.conversation, request.conversation.history
+    conversation, tools = request.conversation, request.offered_tools
+    instructions = [*request.instructions, TURNS_LEFT_OUT if history.left_out else ""]
+    options: dict[str, Any] = {
+        # Only the engine retries, because there each attempt is seen and recorded.
+        "model_settings": {**request.model_settings, "max_retries": 0},
+        "model_request_parameters": ModelRequestParameters(
+            function_tools=[_tool_definition(name, tool) for name, tool in tools.items()],
+            instruction_parts=[messages.InstructionPart(text) for text in instructions if text],
+        ),
+    }
+    sent = _with_distinct_ids([m for t in conversation.turns(history) for m in _to_messages(t)])
     with _translate_errors():
-        while True:
-            try:
-                response = _send_once(resolve_model(model), request, history, timeout)
-            except exceptions.ModelHTTPError as error:
-                if not (history.turns and _is_over_the_context(error)):
-                    raise
-                history = history.later_half()
+        try:
+            if on_text:
+                response = io_loop.run(streaming.request(model, sent, on_text, **options), timeout)
             else:
-                break
+                response = io_loop.run(direct.model_request(model, sent, **options), timeout)
+        except exceptions.ModelHTTPError as error:
+            if history.turns and _is_over_the_context(error):
+                raise TooLong from None
+            raise
     reply = _to_reply(response, conversation.call_ids(), _usage(response, price))
     return replace(reply, turns_left_out=history.left_out)
-
-
-def _send_once(
-    model: Model, request: RequestToModel, history: History, timeout: float
-) -> messages.ModelResponse:
-    # Only the engine retries, because there each attempt is seen and recorded.
-    settings = cast(ModelSettings, {**request.model_settings, "max_retries": 0})
-    tools, conversation = request.offered_tools, request.conversation
-    instructions = [*request.instructions, TURNS_LEFT_OUT if history.left_out else ""]
-    parameters = ModelRequestParameters(
-        function_tools=[_tool_definition(name, tool) for name, tool in tools.items()],
-        instruction_parts=[messages.InstructionPart(text) for text in instructions if text],
-    )
-    coroutine = direct.model_request(
-        model,
-        _with_distinct_ids([m for turn in conversation.turns(history) for m in _to_messages(turn)]),
-        model_settings=settings,
-        model_request_parameters=parameters,
-    )
-    return io_loop.run(coroutine, timeout)
 
 
 def _is_over_the_context(error: exceptions.ModelHTTPError) -> bool:
     is_about_length = error.status_code in (400, 422) and OVER_THE_CONTEXT.search(str(error.body))
     return error.status_code == 413 or bool(is_about_length)
-
-
-@cache
-def _model_by_name(name: str) -> Model:
-    return infer_model(name)
 
 
 @contextmanager
@@ -223,7 +218,10 @@ def _parse_arguments(given: str | Mapping[str, Any] | None) -> dict[str, Json]:
 
 def _usage(response: messages.ModelResponse, price: Price | None) -> Usage:
     input_tokens, output_tokens = response.usage.input_tokens, response.usage.output_tokens
-    if price and input_tokens:
+    if not input_tokens:
+        # A provider that reports no tokens has not answered for free.
+        return Usage(input_tokens, output_tokens, unpriced=1)
+    if price:
         cost = (input_tokens * price.input + output_tokens * price.output) / MILLION
         return Usage(input_tokens, output_tokens, cost)
     with suppress(LookupError, ValueError):

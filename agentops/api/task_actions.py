@@ -8,6 +8,7 @@ from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from ninja import Field, Router, Schema, Status
+from pydantic import StrictInt
 
 from agentops.api.auth import Request
 from agentops.api.json_bodies import refuse_oversized
@@ -26,6 +27,13 @@ ANY_JSON_BODY: Json = {"requestBody": {"content": {"application/json": {"schema"
 
 class CancelIn(Reason):
     rollback: bool = True
+
+
+class RerunIn(Reason):
+    from_step: StrictInt | None = None
+    dry_run: bool = False
+    instructions: str | None = None
+    model: str | None = None
 
 
 class RerunsIn(Reason):
@@ -80,10 +88,11 @@ def resume_task(request: Request, id: UUID, payload: Reason | None = None) -> Ta
 
 
 @router.post("/{uuid:id}/rerun", response={201: TaskOut})
-def rerun_task(request: Request, id: UUID, payload: Reason | None = None) -> Status[Task]:
-    """Answers with the new task."""
+def rerun_task(request: Request, id: UUID, payload: RerunIn | None = None) -> Status[Task]:
+    """Answers with the new task. A dry run has no effect, and leaves the old task alone."""
+    changes = rerun.Changes(**(payload or RerunIn()).model_dump(exclude={"reason"}))
     task = get_visible_task(request, id)
-    new_task = rerun.rerun(request.auth, task.pk, reason_in(payload))
+    new_task = rerun.rerun(request.auth, task.pk, reason_in(payload), changes)
     return Status(201, get_visible_task(request, new_task.pk))
 
 

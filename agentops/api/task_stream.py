@@ -9,13 +9,14 @@ An event's id is a `Cursor`, so the server keeps nothing for a client that has l
 import json
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import takewhile
 from typing import Annotated
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db.models import BooleanField, ExpressionWrapper, OuterRef, Q, Subquery
+from django.db.models.functions import Length
 from django.http import HttpResponse
 from ninja import Header, Router, Schema
 from ninja.responses import NinjaJSONEncoder
@@ -26,7 +27,7 @@ from agentops.api.tasks import StepOut, TaskOut, get_visible_task
 from agentops.db.connections import connection_scope
 from agentops.sdk.values import digest
 from agentops.tasks import model_usage
-from agentops.tasks.models import ProgressReport, Step, Task
+from agentops.tasks.models import Attempt, Outcome, ProgressReport, Step, Task
 
 router = Router(tags=["tasks"])
 
@@ -51,18 +52,19 @@ class Cursor:
 
     step: int = 0
     report: int = 0
-    # Whether it has the text of the step after that one.
-    has_text: bool = False
+    # For the step after that one: which of its texts the client is at, and how much it has of that.
+    text: int = 0
+    chars: int = 0
 
     @classmethod
     def parse(cls, id: str) -> "Cursor":
         """Read an event's id. Raises ValidationError."""
-        if not (match := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,18})(-text)?", id or "0-0")):
+        if not re.fullmatch(r"[0-9]{1,9}-[0-9]{1,18}(-[0-9]{1,9}){2}", id := id or str(cls())):
             raise ValidationError("Last-Event-ID has to be the id of an event of this stream.")
-        return cls(int(match[1]), int(match[2]), bool(match[3]))
+        return cls(*map(int, id.split("-")))
 
     def __str__(self) -> str:
-        return f"{self.step}-{self.report}{'-text' * self.has_text}"
+        return "-".join(map(str, astuple(self)))
 
 
 @router.get("/{uuid:id}/stream", openapi_extra=RESPONSES)
@@ -84,6 +86,8 @@ def stream_task(
     if task.is_final and not has_more:
         events.append(_event("end", cursor, TaskOut.from_orm(task)))
     else:
+        if not has_more and (under_way := steps[len(finished) :]):
+            events += _text_events(under_way[0], cursor)
         wait = {"waiting_for": task.waiting_for, "note": str(task.waiting_note)}
         # With the step, a wait that reads like the last one still counts as new.
         if not has_more and poll.last_wait != (cursor.step, wait) and _still_waits(task):
@@ -101,10 +105,12 @@ def read_versions(ids: Collection[UUID]) -> dict[UUID, str]:
     """Return a value for each task that changes whenever its stream has something new."""
     steps = Step.objects.filter(task=OuterRef("pk"), finished_at__isnull=False)
     reports = ProgressReport.objects.filter(task=OuterRef("pk"))
+    running = Attempt.objects.filter(step__task=OuterRef("pk"), outcome=Outcome.RUNNING)
     rows = Task.objects.filter(pk__in=ids).values_list(
         "pk",
         Subquery(steps.order_by("-position").values("position")[:1]),
         Subquery(reports.order_by("-pk").values("pk")[:1]),
+        Subquery(running.values(chars=Length("draft"))[:1]),
         ExpressionWrapper(Q(lease_expires_at=None), BooleanField()),
         "fence",
         "state",
@@ -133,16 +139,39 @@ def _steps_and_progress(
 
     for step in steps:
         yield from progress_up_to(step.position)
-        reply = model_usage.reply_of(step)
-        if reply and reply.text and not cursor.has_text:
-            cursor.has_text = True
-            # The model is asked again after an unusable reply, so its words do not stand.
-            text = {"step": step.position, "text": reply.text, "withdrawn": bool(reply.flaws)}
-            yield _event("text", cursor, text)
-        cursor.step, cursor.has_text = step.position, False
+        yield from _text_events(step, cursor)
+        cursor.step, cursor.text, cursor.chars = step.position, 0, 0
         yield _event("step", cursor, StepOut.from_orm(step))
     if not has_more:
         yield from progress_up_to(float("inf") if task.is_final else cursor.step + 1)
+
+
+def _text_events(step: Step, cursor: Cursor) -> Iterator[str]:
+    """Yield what the client has yet to get of a model's words, and move the cursor along."""
+    for text, is_withdrawn in _texts_of(step)[cursor.text :]:
+        if piece := text[cursor.chars :]:
+            cursor.chars = len(text)
+            yield _event("text", cursor, {"step": step.position, "text": piece, "withdrawn": False})
+        if not is_withdrawn:
+            return
+        was_sent, cursor.text, cursor.chars = cursor.chars > 0, cursor.text + 1, 0
+        if was_sent:
+            yield _event("text", cursor, {"step": step.position, "text": "", "withdrawn": True})
+
+
+def _texts_of(step: Step) -> list[tuple[str, bool]]:
+    """Return the text of each attempt to ask a model, and whether it is withdrawn."""
+    attempts = list(step.attempts.all()) if step.asks_a_model else []
+    # The attempts were read after the step, so one may have succeeded while the step still runs.
+    standing = (Outcome.RUNNING, Outcome.SUCCEEDED)
+    texts = [(attempt.draft, attempt.outcome not in standing) for attempt in attempts]
+    if reply := model_usage.reply_of(step):
+        # A provider may put text right that it has already sent.
+        draft = texts.pop()[0] if texts else ""
+        texts += [] if reply.text.startswith(draft) else [(draft, True)]
+        # The model is asked again after an unusable reply, so its words do not stand.
+        texts.append((reply.text, bool(reply.flaws)))
+    return texts
 
 
 def _plain(number: float | None) -> float | None:

@@ -5,12 +5,14 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
 
+from agentops.accounts.callers import Permission
+from agentops.agents import recorded_requests
 from agentops.api import long_polling
 from agentops.api.auth import Request
 from agentops.api.long_polling import Wait
@@ -84,7 +86,9 @@ class TaskOut(Schema):
     ending: Ending | None
     parent: UUID | None = Field(None, validation_alias="parent_id")
     line: int | None = Field(None, validation_alias="line_number")
-    rerun_of: UUID | None = Field(None, validation_alias="rerun_of_id")
+    rerun_of: UUID | None = Field(None, validation_alias="copied_from_id")
+    dry_run: bool = Field(validation_alias="is_dry_run")
+    from_step: int | None
     conversation: str | None
     turn: int | None = Field(None, validation_alias="turn_number")
     pruned_at: datetime | None
@@ -140,6 +144,9 @@ class StepOut(Schema):
     effect: str
     summary: str
     status: StepStatus
+    simulated: bool = Field(
+        validation_alias="is_simulated", description="True if a dry run has not made it"
+    )
     input: Json
     output: Json
     error: str | None
@@ -160,6 +167,32 @@ class StepOut(Schema):
     resolve_usage = staticmethod(lambda step: model_usage.total_for_steps([step]))
     resolve_note = staticmethod(lambda step: step.note or None)
     resolve_duration = staticmethod(lambda step: step.duration.total_seconds())
+
+
+class ProposalOut(Schema):
+    id: str
+    tool: str
+    args: Json
+
+
+class MessageOut(Schema):
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    calls: list[ProposalOut]
+    answers: str = Field(description="The id of the call whose result it is, if it is one")
+
+
+class ModelRequestOut(Schema):
+    version: str = Field(validation_alias="setup.version")
+    model: str = Field(validation_alias="setup.model")
+    settings: Json = Field(validation_alias="setup.settings")
+    instructions: str
+    tools: Json = Field(validation_alias="setup.tools")
+    messages: list[MessageOut]
+    turns_left_out: int
+    exact: bool = Field(
+        validation_alias="is_exact", description="False if the messages differ from those sent"
+    )
 
 
 class TotalOut(Schema):
@@ -191,11 +224,13 @@ def list_tasks(
     parent: UUID | None = None,
     conversation: str | None = None,
     team: str = "",
+    dry_run_of: UUID | None = None,
 ) -> Page[Task]:
     given = {"state": state, "workflow": workflow, "parent": parent, "conversation": conversation}
     given["team"] = folded(team).strip()
     filters = {name: value for name, value in given.items() if value}
-    tasks = selectors.visible_tasks(request.auth).filter(**filters)
+    # A program that counts completed tasks must not count dry runs, so they have to be asked for.
+    tasks = selectors.visible_tasks(request.auth).filter(**filters, dry_run_of=dry_run_of)
     # A batch is one task here. Its lines are listed under their parent.
     tasks = tasks if parent else tasks.filter(line_number=None)
     tasks = tasks.prefetch_related(model_usage.prefetch_model_steps())
@@ -224,6 +259,14 @@ def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Tas
 def list_steps(request: Request, id: UUID, paging: Query[Paging]) -> Page[Step]:
     steps = get_visible_task(request, id).steps.prefetch_related("attempts")
     return paging.page_of(steps, "position", ["input", "output"])
+
+
+@router.get("/{uuid:id}/steps/{int:position}/request", response=ModelRequestOut)
+def get_request(request: Request, id: UUID, position: int) -> recorded_requests.WholeRequest:
+    """What the model was sent at this step. It is for staff, since it has the instructions."""
+    task = get_visible_task(request, id)
+    request.auth.require(Permission.READ_ALL)
+    return recorded_requests.whole_request(task, position)
 
 
 @router.get("/{uuid:id}/calls", response=TaskCallsOut)

@@ -14,7 +14,8 @@ from approvals.models import Approval, Status
 def progress_lines(task: Task) -> Iterator[str]:
     """Yield the task's finished steps, and then what it waits for or its report."""
     for step in task.steps.exclude(finished_at=None).order_by("position").defer("input", "output"):
-        yield f"{step.position}. {step.summary}: {step.error or step.status} {step.note}".strip()
+        outcome = "not made." if step.is_simulated else step.error or step.status
+        yield f"{step.position}. {step.summary}: {outcome} {step.note}".strip()
     if task.waiting_for:
         yield f"Waiting for {task.get_waiting_for_display().lower()}: {task.waiting_note}"
     for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):

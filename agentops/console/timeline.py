@@ -11,7 +11,7 @@ from agentops.sdk import registry
 from agentops.sdk.replies import Reply
 from agentops.tasks import call_descriptions, model_usage
 from agentops.tasks.call_states import CallDescription
-from agentops.tasks.models import Step, Task
+from agentops.tasks.models import Outcome, Step, Task
 from approvals.models import Approval
 from audit.models import Event
 
@@ -46,6 +46,12 @@ class Entry:
     def reply(self) -> Reply | None:
         """What the model said, if this step asked one."""
         return model_usage.reply_of(self.step) if self.step else None
+
+    @property
+    def draft(self) -> str:
+        """What its model has written so far, if it is still writing."""
+        attempts = self.step.attempts.all() if self.step and self.step.asks_a_model else []
+        return next((each.draft for each in attempts if each.outcome == Outcome.RUNNING), "")
 
 
 def build(task: Task, steps: list[Step]) -> list[Entry]:

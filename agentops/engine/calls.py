@@ -13,7 +13,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from agentops.engine import approvals, escalations, step_runner, steps, unique
+from agentops.engine import approvals, dry_runs, escalations, step_runner, steps, unique
 from agentops.engine.execution import Execution
 from agentops.engine.steps import Call
 from agentops.guards import breakers, loops
@@ -40,6 +40,8 @@ def run_call(execution: Execution, call: Call) -> None:
         _run_last_step(execution, call)
 
     last = call.steps[-1]
+    if last.is_simulated:
+        return
     if any(tool.unique for tool in (call.tool, *call.tool.fallbacks)):
         with execution.lock_task():
             unique.finish(call.steps)
@@ -49,10 +51,15 @@ def run_call(execution: Execution, call: Call) -> None:
 
 def as_checkpoint(call_steps: list[Step]) -> Checkpoint:
     """Return the outcome of a finished call, with what its reviewers wrote."""
-    last, comments = call_steps[-1], approvals.reviewer_comments(call_steps)
+    last = call_steps[-1]
+    # A model is to read of a copied call just what it read of the original.
+    ids = [step.copy_of for step in call_steps if step.copy_of]
+    originals = list(Step.objects.filter(pk__in=ids).order_by("position").only("approval", "note"))
+    comments = approvals.reviewer_comments(originals or call_steps)
+    note = originals[-1].note if originals else "" if last.is_simulated else last.note
     error = steps.error_for_workflow(call_steps) if last.error_kind else None
     input, output = deepcopy((last.input, last.output))
-    return Checkpoint(last.tool, input, output, error, bool(last.edits), comments, str(last.note))
+    return Checkpoint(last.tool, input, output, error, bool(last.edits), comments, str(note))
 
 
 def _run_last_step(execution: Execution, call: Call) -> None:
@@ -61,6 +68,9 @@ def _run_last_step(execution: Execution, call: Call) -> None:
         return
     execution.requeue_if_time_is_up()
     if step.kind == StepKind.ESCALATION:
+        if execution.task.is_dry_run:
+            with execution.lock_or_requeue() as task:
+                dry_runs.end_at(task, step)
         escalations.escalate_call(execution, call.steps)
         return
     # The call's own tools go before the registry's: an agent's are tied to its conversation.
@@ -73,7 +83,7 @@ def _add_next_step(execution: Execution, call: Call) -> bool:
     """Add the next thing to try to the call, and return whether there was one."""
     last = call.steps[-1]
     # Doing a blocked call by another route would get round whoever blocked it.
-    if last.succeeded or last.was_blocked:
+    if last.succeeded or last.was_blocked or last.is_simulated:
         return False
     if last.kind == StepKind.ESCALATION:
         if last.output == Choice.RETRY:
@@ -110,7 +120,7 @@ def _add_tool_step(execution: Execution, call: Call, kind: StepKind, tool: Tool[
     with execution.decoding(WaitingNote.FALLBACK_DOES_NOT_FIT, step=first, tool=tool.name):
         input = tool.signature.input(deepcopy(call.input))
     step = _add_step(execution, call, kind)
-    step.tool = tool.name
+    step.tool, step.is_simulated = tool.name, execution.task.is_dry_run and tool.effect != "read"
     steps.set_call(step, tool, input)
     if step.undoes_id:
         step.summary, step.amount = first.summary, first.amount

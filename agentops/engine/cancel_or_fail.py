@@ -92,7 +92,7 @@ def _close_last_call(execution: Execution, call_steps: list[Step]) -> None:
 def _drop_pending_step(task: Task, step: Step) -> None:
     if step.approval_id:
         requests.withdraw(step.approval_id, "The task is ending.")
-    if step.is_batch:
+    if step.is_batch and not step.is_simulated:
         batch_step.close(task, step)
     if step.may_have_happened():
         steps.mark_unknown(task, step)

@@ -17,7 +17,7 @@ from agentops.engine.steps import Call
 from agentops.engine.tool_threads import run_in_thread
 from agentops.sdk import files
 from agentops.sdk.progress import Progress
-from agentops.tasks import rerun
+from agentops.tasks import rerun_rules
 from agentops.tasks.models import Step, StepKind, Task
 from agentops.tasks.wording import WaitingNote
 
@@ -50,7 +50,7 @@ def compare(task: Task) -> Difference | None:
         is_done.wait(MAX_SECONDS)
     if not execution.note:
         return None
-    return Difference(execution.note, rerun.why_not_on_new_code(task, execution.differs_at))
+    return Difference(execution.note, rerun_rules.why_not_from(task, execution.differs_at))
 
 
 class _ReadOnlyExecution(Execution):

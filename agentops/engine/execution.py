@@ -59,7 +59,7 @@ class Execution:
         # As it was when the lease was taken. `lock_task` gives the row as it is now.
         self.task = task
         self.workflow = registry.workflows.get(task.workflow)
-        is_new = task.fence == 1 and not task.rerun_of_id
+        is_new = task.fence == 1 and not task.copied_from_id
         self.steps = [] if is_new else list(task.steps.order_by("position"))
         audit_events.collect_secrets(task, self.steps)
         audit_events.secrets_of_tools(task)
@@ -150,6 +150,9 @@ class Execution:
 
         `differs_at` is the position of the step from which a rerun could go on, if there is one.
         """
+        if self.task.is_dry_run and not self.task.ending:
+            # Nobody is going to deploy code for its sake.
+            self.end(Ending.FAIL, note)
         with self.lock_task() as task:
             task.differs_at = differs_at
             is_the_apps = self.workflow is not None and not WaitingNote.ENGINE_FAILED.made(note)

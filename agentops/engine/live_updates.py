@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Iterator
 from functools import partial
+from uuid import UUID
 
 from channels.layers import get_channel_layer
 from django.db import transaction
 
 from agentops.sdk.event_loop import EventLoop
 from agentops.tasks import jobs
-from agentops.tasks.models import Task
 from audit import trail
 from audit.models import Event
 from audit.trail import Listener
@@ -42,9 +42,9 @@ def announce(loop: asyncio.Runner, listener: Listener) -> None:
         jobs.handle_each(updates, max_pause=jobs.MIN_PAUSE_SECONDS)
 
 
-def announce_progress(task: Task) -> None:
+def announce_progress(task_id: UUID | str, team: str) -> None:
     """Tell the task's pages and streams, without waiting. If this is lost, they look later."""
-    message = {"type": "changed", "topics": [(task.team, f"task.{task.pk}")]}
+    message = {"type": "changed", "topics": [(team, f"task.{task_id}")]}
     sending = get_channel_layer().group_send(GROUP, message)
     _progress_loop.submit(asyncio.wait_for(sending, TIMEOUT_SECONDS))
 

@@ -1,19 +1,21 @@
-"""Stores what a task says about how far it is, and tells its open pages and streams.
+"""Stores a task's progress and its model's unfinished text, and tells its pages and streams.
 
-Progress is only for show. It is not in the trail, and a report that cannot be stored is dropped.
+Both are only for show. They are not in the trail, and what cannot be stored is dropped.
 """
 
 import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from uuid import UUID
 
 from django.db import Error
 
 from agentops.db.connections import connection_scope
 from agentops.engine import live_updates
+from agentops.sdk.context import CurrentStep
 from agentops.sdk.progress import Progress
-from agentops.tasks.models import ProgressReport, Task
+from agentops.tasks.models import Attempt, Outcome, ProgressReport, Task
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +41,27 @@ def report(task: Task, position: int, progress: Progress) -> None:
     except Error as error:
         logger.warning("The progress of %s was not stored: %r", task, error)
     else:
-        live_updates.announce_progress(task)
+        live_updates.announce_progress(task.pk, task.team)
+
+
+def store_draft(step: CurrentStep, text: str) -> None:
+    """Store what a model has written so far, unless its attempt has ended."""
+    attempt = Attempt.objects.filter(
+        step__task=UUID(step.task_id),
+        step__position=step.position,
+        number=step.attempt,
+        outcome=Outcome.RUNNING,
+    )
+    try:
+        with connection_scope():
+            if (found := attempt.only("team").first()) is None:
+                return
+            # Joined to its step, the update would not look at the outcome again after a wait.
+            Attempt.objects.filter(pk=found.pk, outcome=Outcome.RUNNING).update(draft=text)
+    except Error as error:
+        logger.warning("A model's text in the task %s was not stored: %r", step.task_id, error)
+    else:
+        live_updates.announce_progress(step.task_id, found.team)
 
 
 def _is_in_an_event_loop() -> bool:

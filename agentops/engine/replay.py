@@ -17,7 +17,16 @@ from copy import deepcopy
 from itertools import takewhile
 from typing import Any, NoReturn
 
-from agentops.engine import calls, completion, escalations, progress, run_methods, steps, turns
+from agentops.engine import (
+    calls,
+    completion,
+    dry_runs,
+    escalations,
+    progress,
+    run_methods,
+    steps,
+    turns,
+)
 from agentops.engine.batches import batch_step, creation
 from agentops.engine.execution import Execution, Unwind, requeue
 from agentops.engine.steps import Call
@@ -29,7 +38,7 @@ from agentops.sdk.run import Blocks, Checkpoint, Child, RecordedCall, Run
 from agentops.sdk.tools import Tool, active_run
 from agentops.sdk.values import Json, digest
 from agentops.sdk.workflows import Workflow
-from agentops.tasks import report, rerun
+from agentops.tasks import family, report
 from agentops.tasks.models import Ending, ErrorKind, Line, Step, StepKind, Task, group_by_call
 from agentops.tasks.wording import ReportLine, WaitingNote
 from audit.format.evidence import BATCH
@@ -73,7 +82,7 @@ class Replay:
         self.history = (
             loops.History() if execution.steps else loops.conversation_history(execution.task)
         )
-        self.run = Run(self, str(rerun.original_task_id(execution.task)))
+        self.run = Run(self, str(family.first_run(execution.task)), execution.task.overrides)
         self.position = 0
         self.calls_after_unwind = 0
         self.thread = threading.get_ident()
@@ -135,6 +144,7 @@ class Replay:
             if is_new:
                 first.reasoning, first.confidence = blocks.reasoning, blocks.confidence
                 first.evidence = list(blocks.evidence)
+                first.is_simulated = self.execution.task.is_dry_run and tool.effect != "read"
                 steps.set_call(first, tool, input)
             if is_new and first.evidence:
                 # Admission would store the step without its evidence.
@@ -202,7 +212,11 @@ class Replay:
             (step,) = self._next_steps(StepKind.RUN, BATCH, what)
             if inputs:
                 step.input = what | {"title": proposed.title, "at_once": proposed.at_once}
-                creation.create(self.execution, step, proposed, inputs, blocks)
+                if self.execution.task.is_dry_run:
+                    with self.execution.lock_or_requeue() as task:
+                        dry_runs.simulate_method(self.execution, task, step)
+                else:
+                    creation.create(self.execution, step, proposed, inputs, blocks)
             batch_step.run(self.execution, step, tool)
             results = batch_step.results(self.execution, step, tool)
         self.history.waited()
@@ -235,7 +249,10 @@ class Replay:
                     step.reasoning = self.run.blocks.reasoning
                 self.execution.requeue_if_time_is_up()
                 with self.execution.lock_or_requeue() as task:
-                    RUN_METHODS[method](task, step)
+                    if task.is_dry_run:
+                        dry_runs.simulate_method(self.execution, task, step)
+                    if not step.is_finished:
+                        RUN_METHODS[method](task, step)
                     if task.ending:
                         requeue(task)
         if method in METHODS_THAT_WAIT:

@@ -20,6 +20,7 @@ from agentops.engine import (
     admission,
     approvals,
     attempts,
+    dry_runs,
     hooks,
     outside_calls,
     steps,
@@ -90,8 +91,9 @@ def _get_clearance(execution: Execution, call: Call, tool: Tool[..., Any]) -> Cl
         # Approving the call covered its compensation.
         return Clearance()
 
-    if gate.is_another_teams(versions.cached().policy, execution.task, tool.name):
-        # The gate denies it. Before that, it must not get the tool's hooks to run.
+    is_simulated = execution.task.is_dry_run and tool.effect != "read"
+    if is_simulated or gate.is_another_teams(versions.cached().policy, execution.task, tool.name):
+        # It will not run, so it must not get the tool's hooks to run or reserve anything.
         _pass_gate(execution, tool, step, more_reasons={})
         return None
     more_reasons: dict[str, str] = {}
@@ -120,6 +122,9 @@ def _pass_gate(
         with execution.lock_task() as task:
             requeue(task)
     verdict.reasons |= more_reasons
+    if execution.task.is_dry_run and (tool.effect != "read" or verdict.decision != "allow"):
+        dry_runs.simulate_call(execution, step, verdict)
+        return None
     if execution.task.line_number and step.kind == StepKind.TOOL:
         return line_clearance.clear(execution, step, verdict)
     if execution.task.line_number:

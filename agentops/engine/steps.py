@@ -50,6 +50,8 @@ def set_call(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
     """Set what the step will run, with its summary, its amount and its idempotency key."""
     set_input(step, tool, input)
     step.effect = tool.effect
+    if step.is_simulated:
+        step.simulate()
     step.idempotency_key = digest([str(step.task_id), step.position, tool.name, input])[:32]
 
 
@@ -64,8 +66,8 @@ def set_input(step: Step, tool: Tool[..., Any], input: dict[str, Json]) -> None:
 
 def save(step: Step) -> None:
     """Insert or update the step."""
-    # A step that admission inserted has no `created_at` in memory.
-    fields = [f.name for f in Step._meta.fields if f.name not in ("id", "created_at")]
+    # Admission writes `created_at`, and a model's tool writes `request`. Neither is in memory.
+    fields = [f.name for f in Step._meta.fields if f.name not in ("id", "created_at", "request")]
     step.save(update_fields=fields if step.pk else None)
 
 

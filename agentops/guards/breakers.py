@@ -239,6 +239,9 @@ def count_attempt(task: Task, tool: Tool[..., Any], step: Step, has_failures: bo
     `has_failures` says that the breaker has already counted a failure. If it has not, a success
     changes nothing and costs no query.
     """
+    # An operator's experiment must not open a breaker that holds real work.
+    if task.is_dry_run or (step.asks_a_model and "model" in task.overrides):
+        return
     health = HEALTH_BY_FAULT.get(None if step.succeeded else step.faults[-1], Health.FAILS)
     if has_failures or health == Health.FAILS:
         _count_result(Scope.TOOL, name_for_tool(tool), task, health, step.error)
@@ -250,7 +253,8 @@ def count_task(task: Task) -> None:
     if task.workflow in registry.workflows and registry.workflows[task.workflow].is_built_in:
         return
     # A line that fails must not hold the others. Its tool's breaker still counts it.
-    if task.line_number:
+    # Nor must a dry run hold real work.
+    if task.line_number or task.is_dry_run:
         return
     if task.state == State.COMPLETED:
         health = Health.WORKS

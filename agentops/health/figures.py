@@ -224,7 +224,8 @@ FIGURES = [
 IS_COUNTED = Q(traits__contains=[Trait.RESCUED]) | ~(
     Q(state=State.CANCELLED) | Q(traits__contains=[Trait.DECLINED])
 )
-HAS_COUNTED = IS_COUNTED & Q(finished_at__isnull=False)
+IS_REAL = ~Q(traits__contains=[Trait.DRY_RUN])
+HAS_COUNTED = IS_REAL & IS_COUNTED & Q(finished_at__isnull=False)
 
 
 def _with_trait(trait: Trait) -> TaskOutcome:
@@ -265,7 +266,7 @@ def selection(teams: Visibility, workflow: str = "") -> Q:
 
 def finished_task_groups(since: datetime, period: timedelta, selected: Q) -> list[TaskGroup]:
     """Return the selected tasks that have ended since then, grouped by period, state and traits."""
-    tasks = Task.objects.filter(selected)
+    tasks = Task.objects.filter(selected, IS_REAL)
     start = Func(
         Value(period),
         F("finished_at"),
@@ -300,7 +301,7 @@ def readings(ended: list[TaskGroup], selected: Q) -> list[Reading]:
 
 def troubled_open_tasks() -> QuerySet[Task]:
     """Return the open tasks that have needed a person, or have waited for their code."""
-    return Task.objects.filter(Q(finished_at=None) & ~Q(traits=[]))
+    return Task.objects.filter(Q(finished_at=None) & ~Q(traits=[]), IS_REAL)
 
 
 def queue_delay(ended: list[TaskGroup]) -> timedelta | None:

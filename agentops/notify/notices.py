@@ -217,8 +217,8 @@ def _announce(event: Event) -> Announcement | None:
     if event.action in CONTRADICTION_ACTIONS:
         text = f"{event.tool} was settled as not done, and has now succeeded. It may be doubled."
         return Announcement(Topic.ESCALATIONS, text, page)
-    if "line" in body:
-        # A batch is one notice, when its own task ends.
+    if "line" in body or "dry_run" in body:
+        # A batch is one notice, when its own task ends. A dry run has done nothing to act on.
         return None
     how = verb.replace("_", " ")
     if body["degraded"]:

@@ -1,5 +1,6 @@
 """A model's reply, which is the checkpoint of the step that asked it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
@@ -68,13 +69,19 @@ class Reply:
     flaws: list[Flaw] = field(default_factory=list)
     # How many of its conversation's first turns the model was not sent.
     turns_left_out: int = 0
+    # The version of the instructions, model, settings and tools. See `agents.recorded_requests`.
+    setup: str = ""
 
     @property
     def text(self) -> str:
-        texts = (part["content"] for part in self.parts if part["part_kind"] == "text")
-        return "\n\n".join(texts).strip()
+        return join_texts(part["content"] for part in self.parts if part["part_kind"] == "text")
 
     @property
     def proposals(self) -> list[Proposal]:
         calls = (part for part in self.parts if part["part_kind"] == "tool-call")
         return [Proposal(call["tool_call_id"], call["tool_name"], call["args"]) for call in calls]
+
+
+def join_texts(texts: Iterable[str]) -> str:
+    """Return the text parts of a reply as one text."""
+    return "\n\n".join(texts).strip()

@@ -127,9 +127,11 @@ class Engine(Protocol):
 class Run:
     """A workflow's handle on its own task."""
 
-    def __init__(self, engine: Engine, task_id: str) -> None:
+    def __init__(self, engine: Engine, task_id: str, overrides: Mapping[str, str]) -> None:
         self._engine = engine
         self.task_id = task_id
+        # The `instructions` and `model` that a rerun of an agent has in place of its own.
+        self.overrides = overrides
         self.blocks = Blocks()
         # Why the result is less than was asked for: notes, and failures that the workflow caught.
         self.shortfalls: list[str | StepFailed] = []

@@ -90,6 +90,10 @@ class Workflow:
         """Do what `accept` does, for a submitter who may name only some tools in the input."""
         return self.accept(given)
 
+    def mistake_in_overrides(self, overrides: Mapping[str, str]) -> str | None:
+        """Return why a rerun cannot have these `instructions` or this `model`, if it cannot."""
+        return f"{self.name} is no agent, so it takes no {' or '.join(overrides)}."
+
     def named_tools(self, input: Mapping[str, Json]) -> list[str]:
         """Return the tools that this stored input asks for. Only a built-in workflow's does."""
         return []

@@ -13,7 +13,7 @@ from django.db import transaction
 
 from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
 from agentops.exceptions import Conflict
-from agentops.tasks import audit_events, endings, family, rerun
+from agentops.tasks import audit_events, endings, family, rerun_rules
 from agentops.tasks.models import Ending, Task, lock_task
 from agentops.tasks.ownership import NOT_THEIR_TEAM, require_in_team
 
@@ -35,7 +35,7 @@ def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:
     if not ((is_own_cancel and not is_out_of_their_hands) or caller.may(Permission.OPERATE)):
         return PermissionDenied(Permission.OPERATE.refusal)
     if action == Action.RERUN:
-        obstacle = rerun.why_not_rerun(task)
+        obstacle = rerun_rules.why_not_rerun(task)
         return Conflict(obstacle) if obstacle else None
     if later := _replacement_of(task):
         return Conflict(f"Nothing was stopped. The task goes on as {later}; act on that one.")

@@ -38,6 +38,8 @@ UNMASKED_KEYS = {
     "child",
     "batch",
     "rerun_of",
+    "dry_run_of",
+    "from_step",
     "as",
 }
 EFFECTS = ("once", "idempotent")
@@ -69,6 +71,8 @@ def common_fields(task: Task) -> dict[str, Json]:
         fields["conversation"] = task.conversation
     if task.line_number:
         fields["line"] = task.line_number
+    if task.is_dry_run:
+        fields["dry_run"] = True
     return fields
 
 

@@ -44,6 +44,15 @@ def earlier_turns(task: Task) -> QuerySet[Task]:
     return earlier.filter(Visibility.of(task.team).condition()).order_by("-turn_number")
 
 
+def neighbours(task: Task, teams: Visibility) -> tuple[Task | None, Task | None]:
+    """Return the turns just before and just after this one, among those of these teams."""
+    if task.turn_number is None:
+        return None, None
+    turns = _all_turns(task).filter(teams.condition(), rerun=None).order_by("turn_number")
+    earlier = turns.filter(turn_number__lt=task.turn_number).last()
+    return earlier, turns.filter(turn_number__gt=task.turn_number).first()
+
+
 def has_later_turns(task: Task) -> bool:
     """Whether the task is a turn, and not the last of its conversation."""
     later = _all_turns(task).filter(turn_number__gt=task.turn_number or 0)

@@ -65,6 +65,13 @@ def earlier_runs(task: Task) -> list[UUID]:
     return ids
 
 
+def first_run(task: Task) -> UUID:
+    """Return the id of the task that a line of reruns began with. A dry run has its original's."""
+    if task.dry_run_of_id:
+        task = Task.objects.only("rerun_of").get(pk=task.dry_run_of_id)
+    return [task.pk, *earlier_runs(task)][-1]
+
+
 def is_no_longer_started(task: Task) -> bool:
     """Whether an ancestor's code now differs at or before the step that led to this task."""
     if task.parent_id is None:

@@ -21,7 +21,7 @@ from agentops.tasks.models import (
     group_by_call,
 )
 from agentops.tasks.models.report import Report, ReportEntry
-from agentops.tasks.rerun import why_steps_forbid_rerun
+from agentops.tasks.rerun_rules import why_steps_forbid_rerun
 from agentops.tasks.wording import ReportLine
 from audit.actors import SERVER
 from audit.models import Event
@@ -117,6 +117,8 @@ def _shortened(value: Json) -> Json:
 def _next_actions(
     task: Task, report: Report, steps: list[Step], descendants: list[Task]
 ) -> Iterator[str]:
+    if task.is_dry_run:
+        return
     for child in descendants:
         if not child.is_final:
             yield ReportLine.FOLLOW_CHILD(child=child)

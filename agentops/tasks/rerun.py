@@ -1,50 +1,65 @@
-"""Runs a task again, as a new task that starts with the old one's checkpoints.
+"""Runs a task again, as a new task that starts with copies of the old one's checkpoints.
 
 A failed task goes on from the call that failed. One that waits for code goes on from the first
-call that the code now makes differently.
+call that the code now makes differently. Any task can go on from a step that an operator names.
 
-1. The task's family is locked, and `why_not_rerun` checks that nothing could be done twice.
+1. The task's family is locked, and `rerun_rules` checks that nothing could be done twice.
 2. The new task takes over the old one's reservations, children and events.
 3. The children that a failure stopped are run again in the same way.
 4. The earlier steps are copied, so the new task replays them.
-5. A task that was waiting for code is cancelled, and undoes nothing.
+5. A task that was still open is cancelled, and undoes nothing.
+
+A dry run gets only the copies, and leaves the old task alone. `engine.dry_runs` runs it.
 """
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 from uuid import UUID
 
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Max, QuerySet
 
 from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
 from agentops.exceptions import Conflict, explain
-from agentops.tasks import (
-    audit_events,
-    code_versions,
-    conversations,
-    endings,
-    family,
-    ownership,
-    selectors,
-)
+from agentops.sdk import registry
+from agentops.tasks import audit_events, endings, family, ownership, rerun_rules, selectors
 from agentops.tasks.models import (
     LARGE_FIELDS,
     Ending,
-    Line,
     State,
     Step,
-    StepStatus,
     Task,
+    Trait,
     WaitingFor,
-    group_by_call,
     lock_task,
 )
 from agentops.tasks.submit import related_task, save_and_queue, submitter_for
 from agentops.tasks.wording import ReportLine, StepNote
-from approvals.kinds import Choice
-from approvals.models import Decision
+
+MAX_INSTRUCTIONS_CHARS = 100_000
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How a new run is to differ from the old one."""
+
+    from_step: int | None = None
+    dry_run: bool = False
+    # For an agent. With None it keeps what the old run had.
+    instructions: str | None = None
+    model: str | None = None
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        """The instructions and the model that are given, as `Task.overrides` has them."""
+        given = {"instructions": self.instructions, "model": self.model}
+        # A browser sends each line's end as two characters.
+        return {k: v.replace("\r\n", "\n").strip() for k, v in given.items() if v is not None}
+
+
+NO_CHANGES = Changes()
 
 
 @dataclass
@@ -59,8 +74,11 @@ class Reruns:
 
 
 @transaction.atomic
-def rerun(caller: Caller, task_id: UUID, reason: str = "") -> Task:
-    """Run a task again, and return the new task. Raises Conflict if that is not safe."""
+def rerun(caller: Caller, task_id: UUID, reason: str = "", changes: Changes = NO_CHANGES) -> Task:
+    """Run a task again, and return the new task.
+
+    Raises ValidationError if the changes do not fit it, and Conflict if the rerun is not safe.
+    """
     caller.require(Permission.OPERATE)
     reason = clean_reason(reason, required=False)
     family.lock_ancestors(task_id)
@@ -69,10 +87,15 @@ def rerun(caller: Caller, task_id: UUID, reason: str = "") -> Task:
     # The task may be from before its workflow had a team.
     for workflow in task.workflows:
         ownership.require_may_start(caller, workflow)
-    family.descendants(task, locked=True)
-    if obstacle := why_not_rerun(task):
+    if changes != NO_CHANGES and (obstacle := rerun_rules.why_not_dry_run(task)):
         raise Conflict(obstacle)
-    new = _create_rerun(caller, task, reason)
+    _check_changes(task, changes)
+    if changes.dry_run:
+        return _create_dry_run(caller, task, reason, changes)
+    family.descendants(task, locked=True)
+    if obstacle := rerun_rules.why_not_rerun(task, changes.from_step):
+        raise Conflict(obstacle)
+    new = _create_rerun(caller, task, reason, changes)
     if not task.is_final:
         # Its children have moved to the new task, so this stops none of them.
         error = describe_action(f"Run again as {new.pk}", caller, reason)
@@ -107,110 +130,84 @@ def rerun_waiting_for_code(
     return reruns
 
 
-def why_not_rerun(task: Task) -> str | None:
-    """Return the reason why the task cannot run again, or None if it can."""
-    if later := Task.objects.filter(rerun_of=task).first():
-        return f"It has been run again already, as {later}."
-    if task.state != State.FAILED and task.waiting_for != WaitingFor.CODE:
-        state = task.get_state_display().lower()
-        return f"Only a failed task, or one that waits for code, runs again; this one is {state}."
-    if task.tool:
-        return "It is an outside agent's call, so that agent has to propose it again."
-    if task.line_number:
-        return "It is a line of a batch. Send it again in a new batch, or as a call of its own."
-    if task.state != State.FAILED:
-        return _why_not_while_waiting(task)
-    if conversations.has_later_turns(task):
-        return "Its conversation has gone on, and may have done the same. Send a new message."
-    if task.pruned_at:
-        return "Its checkpoints have been pruned, so nothing could tell what not to repeat."
-    ancestors = Task.objects.filter(pk__in=family.ancestor_ids(task.pk))
-    if unfinished := ancestors.exclude(state=State.COMPLETED).first():
-        return f"It is part of {unfinished}, which has not completed. Run that one again instead."
-    effects = family.effect_steps([task, *family.descendants(task)])
-    if any(step.undoes_id and step.succeeded for step in effects):
-        return "Some of it has been undone, and later steps would count on that. Submit it anew."
-    return why_steps_forbid_rerun(
-        task, list(task.steps.order_by("position").defer("input", "output"))
-    )
+def _check_changes(task: Task, changes: Changes) -> None:
+    """Raise ValidationError if the changes do not fit the task."""
+    if changes.from_step is not None:
+        last = task.steps.filter(undoes=None).aggregate(last=Max("position", default=1))["last"]
+        if not 1 <= changes.from_step <= last:
+            raise ValidationError(f"from_step must be from 1 to {last}; got {changes.from_step}.")
+    if len(changes.instructions or "") > MAX_INSTRUCTIONS_CHARS:
+        raise ValidationError(f"Instructions may have {MAX_INSTRUCTIONS_CHARS:,} characters.")
+    if changes.overrides:
+        if (workflow := registry.workflows.get(task.workflow)) is None:
+            raise ValidationError(f"There is no workflow {task.workflow!r} any more.")
+        if mistake := workflow.mistake_in_overrides(changes.overrides):
+            raise ValidationError(mistake)
 
 
-def _why_not_while_waiting(task: Task) -> str | None:
-    if task.ending:
-        return "It is being cancelled or rolled back."
-    if task.pause:
-        return "It is paused. Resume it first."
-    workers = code_versions.of_live_workers()
-    if task.code_version != code_versions.agreed_version(workers, task.workflow):
-        return "The workers have yet to agree that it differs. Finish the deploy first."
-    return why_not_on_new_code(task, task.differs_at)
-
-
-def why_not_on_new_code(task: Task, differs_at: int | None) -> str | None:
-    """Return why a rerun from the step that differs would be unsafe or useless, or else None."""
-    if differs_at is None:
-        return "No step of it differs, so a new task would stop at the same place. Mend the code."
-    steps = list(task.steps.order_by("position").defer("input", "output"))
-    kept = _steps_before(steps, differs_at)
-    has_effects = any(step.had_effect or step.starts_children for step in kept)
-    for step in steps[len(kept) :]:
-        is_under_way = step.status in (StepStatus.RUNNING, StepStatus.UNKNOWN)
-        if step.had_effect or _was_done_by_hand(step):
-            return f"Its {step} has been done, and the new code might repeat it."
-        if step.tool == "run.commit" and has_effects:
-            return f"Its {step} has made its effects final, and the new code might undo them."
-        if step.may_have_happened() or (is_under_way and step.effect != "read"):
-            return f"Its {step} may have been done, and the new code might repeat it."
-        lines = Line.objects.filter(batch__task=task, batch__position=step.position)
-        if (step.spawns and step.succeeded) or (step.is_batch and lines.exclude(task=None)[:1]):
-            return f"Its {step} has started other tasks, and the new code might repeat them."
-    return None
-
-
-def _was_done_by_hand(step: Step) -> bool:
-    """Whether an operator has supplied the result of an effect. Its step may not have that yet."""
-    supplied = Decision.objects.filter(approval=step.approval_id, choice=Choice.SUPPLY)
-    return step.effect != "read" and step.approval_id is not None and supplied.exists()
-
-
-def why_steps_forbid_rerun(task: Task, steps: list[Step]) -> str | None:
-    """Return the reason why these steps of the task rule out a rerun, or None if they do not."""
-    last_carried = len(_steps_to_carry_over(task, steps))
-    for step in steps:
-        if step.had_effect and step.error:
-            return f"The result of {step} was lost, so the workflow cannot get past it."
-        if step.position > last_carried and not step.succeeded and step.may_have_happened():
-            return f"Its {step} has since reported that it succeeded, and would be repeated."
-        if step.position > last_carried and (step.had_effect or step.starts_children):
-            return f"After the failure came {step}, which a second run might repeat."
-    return None
-
-
-def original_task_id(task: Task) -> UUID:
-    """Return the id of the task that a line of reruns began with."""
-    return [task.pk, *family.earlier_runs(task)][-1]
-
-
-def _steps_to_carry_over(task: Task, steps: list[Step]) -> list[Step]:
-    """Return the steps before the call that failed, or before the one that differs."""
-    if task.waiting_for == WaitingFor.CODE and task.differs_at:
-        return _steps_before(steps, task.differs_at)
-    calls = [call for call in group_by_call(steps) if not call[0].undoes_id]
-    if task.failed_at:
-        calls = [call for call in calls if call[0].position < task.failed_at]
-    elif calls and not calls[-1][-1].succeeded:
-        calls.pop()
-    return [step for call in calls for step in call]
-
-
-def _steps_before(steps: list[Step], position: int) -> list[Step]:
-    """Return the steps of the calls that ended before this position."""
-    return [step for call in group_by_call(steps) if call[-1].position < position for step in call]
-
-
-def _create_rerun(caller: Caller, task: Task, reason: str) -> Task:
+def _create_dry_run(caller: Caller, task: Task, reason: str, changes: Changes) -> Task:
     all_steps = list(task.steps.order_by("position"))
-    steps = _steps_to_carry_over(task, all_steps)
+    steps = rerun_rules.steps_before(all_steps, changes.from_step or 1)
+    # It has no parent and is no turn, so that nothing waits for it or reads what it says.
+    new = _start(
+        caller,
+        task,
+        reason,
+        changes,
+        steps,
+        dry_run_of=task,
+        traits=[Trait.DRY_RUN],
+        known_secrets=sorted(audit_events.collect_secrets(task, all_steps)),
+    )
+    for step in steps:
+        if step.effect != "read" or step.starts_children:
+            step.simulate()
+    _copy_steps(steps, task, new)
+    return new
+
+
+def _create_rerun(caller: Caller, task: Task, reason: str, changes: Changes = NO_CHANGES) -> Task:
+    all_steps = list(task.steps.order_by("position"))
+    steps = rerun_rules.steps_to_keep(task, all_steps, changes.from_step)
+    # People count on what a completed task has done, so no rollback of the new one undoes it.
+    is_completed, first_new = task.state == State.COMPLETED, len(steps) + 1
+    committed_at = first_new if is_completed else min(task.committed_at, first_new)
+    new = _start(
+        caller,
+        task,
+        reason,
+        changes,
+        steps,
+        rerun_of=task,
+        parent_id=task.parent_id,
+        spawned_at=task.spawned_at,
+        known_secrets=task.known_secrets,
+        conversation=task.conversation,
+        turn_number=task.turn_number,
+        slot=task.slot,
+        committed_at=committed_at,
+    )
+    # The effects are now the new task's, to share and to undo.
+    if task.report:
+        task.report["done"], task.report["next"] = [], [ReportLine.SEE_RERUN(task=new)]
+    task.save(update_fields=["report"])
+    if changes.from_step or not task.is_final:
+        _give_back(task, all_steps[len(steps) :])
+    task.reservations.update(task=new)
+    task.repeats.update(task=new)
+    task.children.update(parent=new)
+    # The taken ones too, since a further rerun may drop the steps that took them.
+    task.deliveries.update(task=new)
+    if task.is_final and not is_completed:
+        _rerun_children(caller, new, steps, reason)
+    _copy_steps(steps, task, new)
+    return new
+
+
+def _start(
+    caller: Caller, task: Task, reason: str, changes: Changes, kept: list[Step], **fields: Any
+) -> Task:
+    """Store and queue the new task of a rerun or a dry run, with an event for each task."""
     asker = submitter_for(caller)
     new = related_task(
         task,
@@ -218,43 +215,32 @@ def _create_rerun(caller: Caller, task: Task, reason: str) -> Task:
         input=task.input,
         # Whoever asks for the second run causes its calls, and so cannot check them.
         makers=sorted({*task.makers, *([asker.pk] if asker else [])}),
-        parent_id=task.parent_id,
-        spawned_at=task.spawned_at,
         lineage=task.lineage,
-        known_secrets=task.known_secrets,
-        conversation=task.conversation,
-        turn_number=task.turn_number,
-        slot=task.slot,
         previous_id=task.previous_id,
-        rerun_of=task,
-        committed_at=max((s.position for s in steps if s.tool == "run.commit"), default=0),
+        from_step=len(kept) + 1,
+        overrides=task.overrides | changes.overrides,
+        **fields,
     )
-    save_and_queue(new, caller.actor, rerun_of=str(task.pk))
-    audit_events.record(
-        task, "task.run_again", {"as": str(new.pk), "reason": reason}, actor=caller.actor
-    )
-    # The effects are now the new task's, to share and to undo.
-    if task.report:
-        task.report["done"], task.report["next"] = [], [ReportLine.SEE_RERUN(task=new)]
-    task.save(update_fields=["report"])
-    if not task.is_final:
-        _give_back(task, all_steps[len(steps) :])
-    task.reservations.update(task=new)
-    task.repeats.update(task=new)
-    task.children.update(parent=new)
-    # The taken ones too, since a further rerun may drop the steps that took them.
-    task.deliveries.update(task=new)
-    if task.is_final:
-        _rerun_children(caller, new, steps, reason)
+    link = "dry_run_of" if changes.dry_run else "rerun_of"
+    save_and_queue(new, caller.actor, **{link: str(task.pk)})
+    action = "task.dry_run_started" if changes.dry_run else "task.run_again"
+    body = {"as": str(new.pk), "reason": reason, "from_step": new.from_step} | changes.overrides
+    audit_events.record(task, action, body, actor=caller.actor)
+    return new
+
+
+def _copy_steps(steps: list[Step], task: Task, new: Task) -> None:
     for step in steps:
+        step.copy_of = step.copy_of or step.pk
         step.pk, step.task, step.approval, step.tries = None, new, None, 0
         step.note = step.note or StepNote.CARRIED_OVER(task=task)
     Step.objects.bulk_create(steps)
-    return new
 
 
 def _give_back(task: Task, dropped: list[Step]) -> None:
     """Free what the steps that are not carried over had reserved or taken."""
+    if not dropped:
+        return
     first = dropped[0].position
     task.reservations.filter(position__gte=first).delete()
     task.repeats.filter(position__gte=first).delete()
@@ -275,7 +261,8 @@ def _rerun_children(caller: Caller, task: Task, steps: list[Step], reason: str) 
         is_awaited = str(child.pk) in spawns.keys() - set(joined)
         has_failed = child.state == State.FAILED or child.missed_its_join
         if child.ending == Ending.STOPPED_BY_ANCESTOR or (is_awaited and has_failed):
-            if obstacle := why_steps_forbid_rerun(child, list(child.steps.order_by("position"))):
+            child_steps = list(child.steps.order_by("position"))
+            if obstacle := rerun_rules.why_steps_forbid_rerun(child, child_steps):
                 raise Conflict(f"Its child {child} cannot run again. {obstacle}")
             new_child = _create_rerun(caller, child, reason)
             if is_awaited:

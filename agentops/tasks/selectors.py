@@ -25,8 +25,10 @@ def visible_tasks(caller: Caller) -> QuerySet[Task]:
     everything = everything.select_related("submitted_by", "on_behalf_of")
     if caller.may(Permission.READ_ALL):
         return everything
+    # A dry run has the submitter of its original, for the policy, but is an operator's.
+    own = everything.filter(submitted_by=caller.user, dry_run_of=None)
     # With no user, the filter would match the tasks that the server started.
-    return everything.filter(submitted_by=caller.user) if caller.user else everything.none()
+    return own if caller.user else everything.none()
 
 
 def visible_approvals(caller: Caller) -> QuerySet[Approval]:

@@ -68,6 +68,13 @@ class StepNote(Wording):
     RESULT_SUPPLIED = "{person} supplied the result."
     UNDONE_BY_HAND = "{person} undid it by hand."
 
+    # In a dry run. `verdict` is one of the last three, or empty.
+    RECORDED = "The outcome is that of step {position} of the original. {verdict}"
+    NOT_RECORDED = "The original has no outcome for this, so the dry run ends here. {verdict}"
+    WOULD_RUN = "The policy would allow it."
+    WOULD_BE_REVIEWED = "The policy would send it to review: {reasons}"
+    WOULD_BE_DENIED = "The policy would deny it."
+
 
 class ReportLine(Wording):
     """A line of a final task's report."""

@@ -18,6 +18,7 @@ from agentops.accounts import teams, users
 from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.accounts.models import Role, User
 from agentops.agents.definition import Agent
+from agentops.agents.recorded_requests import WholeRequest, whole_request
 from agentops.engine import approval_expiry, decisions
 from agentops.engine.batches import decisions as batch_decisions
 from agentops.engine.batches import dispatch
@@ -158,7 +159,8 @@ class Engine:
 
     def tasks(self, workflow: Workflow) -> "list[TaskUnderTest]":
         """Return the workflow's tasks, the oldest first. The lines of batches are left out."""
-        tasks = Task.objects.filter(workflow=workflow.name, line_number=None).order_by("created_at")
+        tasks = Task.objects.filter(workflow=workflow.name, line_number=None, dry_run_of=None)
+        tasks = tasks.order_by("created_at")
         return [TaskUnderTest(self, id) for id in tasks.values_list("pk", flat=True)]
 
     def advance(self, duration: Duration, *, schedules: bool = False) -> None:
@@ -236,6 +238,12 @@ class TaskUnderTest:
     @property
     def steps(self) -> list[Step]:
         return list(self._task().steps.order_by("position"))
+
+    @property
+    def requests(self) -> list[WholeRequest]:
+        """What its models were sent, each with its `instructions`, `messages` and `setup`."""
+        task = self._task()
+        return [whole_request(task, step.position) for step in self.steps if step.request]
 
     @property
     def progress(self) -> list[str]:
@@ -341,9 +349,17 @@ class TaskUnderTest:
         actions.cancel(THE_SERVER, self.id, undo=rollback)
         self.engine.work()
 
-    def rerun(self) -> "TaskUnderTest":
-        """Run a task that has failed or waits for code again, and return the new task."""
-        new = rerun.rerun(THE_SERVER, self.id)
+    def rerun(
+        self,
+        *,
+        from_step: int | None = None,
+        dry_run: bool = False,
+        instructions: str | None = None,
+        model: str | None = None,
+    ) -> "TaskUnderTest":
+        """Run the task again, by default from the step that failed or differs, as a new task."""
+        changes = rerun.Changes(from_step, dry_run, instructions, model)
+        new = rerun.rerun(THE_SERVER, self.id, changes=changes)
         self.engine.work()
         return TaskUnderTest(self.engine, new.pk)
 

@@ -23,7 +23,7 @@ from agentops.sdk import registry
 from agentops.sdk.tools import Tool
 from agentops.tasks import call_descriptions
 from agentops.tasks.call_states import CallDescription, CallState
-from agentops.tasks.models import Batch, Step
+from agentops.tasks.models import Batch, Step, Task
 from agentops.tasks.plain_words import payee_argument, plain_name
 from agentops.web import batch_exceptions
 from agentops.web.batch_exceptions import FlaggedLines
@@ -48,6 +48,7 @@ STATES_OF_USES: dict[str, CallState] = {
 class Caution(Wording):
     """The wording of the warnings, the most serious first."""
 
+    OVERRIDDEN = "An operator ran this agent again, and changed its {what}."
     LOOKS_LIKE_ANOTHER = "“{value}” looks like “{known}” from an earlier call, but is not the same."
     SIMILAR_CALL = "A similar call was made recently: {summary} ({state})."
     SAME_CALL_WAITS = "Another request that reads the same is waiting too."
@@ -103,7 +104,16 @@ def for_request(approval: Approval, facts: CallFacts | None) -> list[CallWarning
         *(Caution.LOOKS_LIKE_ANOTHER(value=match.value, known=match.known) for match in matches),
         *odd_values.about_values(facts.arguments, facts.amount),
     ]
-    return [*map(CallWarning, texts), *_about_other_calls(approval, facts)]
+    return [
+        *_about_overrides(facts.task),
+        *map(CallWarning, texts),
+        *_about_other_calls(approval, facts),
+    ]
+
+
+def _about_overrides(task: Task) -> list[CallWarning]:
+    text = Caution.OVERRIDDEN(what=" and ".join(task.overrides))
+    return [CallWarning(text, task=task.pk)] if task.overrides else []
 
 
 def for_batch(batch: Batch, flagged: list[FlaggedLines]) -> list[CallWarning]:

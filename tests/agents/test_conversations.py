@@ -25,10 +25,9 @@ from tests.driving import (
     run_all,
     until_blocked,
 )
-from tests.office import MODEL, call, pay
+from tests.office import DIALECTS, MODEL, call, pay
+from tests.pages import open_task
 from tests.provider import Refuse, Say
-
-DIALECTS = [MODEL, "openai:gpt-4o", "anthropic:claude-haiku-4-5"]
 
 
 def say(prompt, conversation="c", by=THE_SERVER, to="clerk", **options):
@@ -60,7 +59,7 @@ def test_a_turn_stores_nothing_of_the_earlier_ones(office):
     script(office, "The first answer.", "The second.")
     run(say("The first prompt."))
     second = run(say("More."))
-    stored = str([second.input, *second.steps.values_list("input", "output")])
+    stored = str([second.input, *second.steps.values_list("input", "output", "request")])
     assert "The first" not in stored
 
 
@@ -253,3 +252,11 @@ def test_two_turns_that_were_never_sent_together_may_have_used_one_id(office, pr
         run(say(prompt))
     assert run(say("3", to="manager")).result == "Three."
     assert provider.flaws == []
+
+
+def test_the_page_of_a_turn_has_the_one_before_it_and_leads_to_the_next(office, client, cast):
+    script(office, "It is 500.", "Paid.")
+    first, second = run(say("How much?")), run(say("Pay it."))
+    client.force_login(cast.reviewer.user)
+    assert open_task(client, second).words("#previous-turn") == "How much? Turn 1 It is 500."
+    assert open_task(client, first).link("#turn .button") == f"/tasks/{second.pk}/"

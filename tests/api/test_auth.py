@@ -2,7 +2,8 @@ import pytest
 
 from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER
-from tests.api.conftest import Api, detail
+from tests.api.conftest import detail
+from tests.api_client import Api
 from tests.driving import Desk, advance, pending, run, start
 
 

@@ -15,7 +15,8 @@ from agentops.guards import admission_lock, kill_switch
 from agentops.site import asgi, caller_cache, request_body
 from agentops.tasks import sent_events
 from agentops.tasks.models import lock_task
-from tests.api.conftest import Api, detail
+from tests.api.conftest import detail
+from tests.api_client import Api
 from tests.driving import Desk, Pause, in_thread, set_policy, start, until_blocked
 from tests.waiting import until
 

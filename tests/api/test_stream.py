@@ -4,6 +4,8 @@ import asyncio
 import json
 import queue
 import random
+import threading
+import time
 
 import pytest
 
@@ -12,9 +14,11 @@ from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
 from agentops.api import task_watcher
 from agentops.engine import progress
+from agentops.engine.worker import run_task
 from tests.api.conftest import detail
-from tests.driving import begin, decide, nudge, run, run_through_timers, start
-from tests.office import call
+from tests.driving import Pause, begin, decide, in_thread, nudge, run, run_through_timers, start
+from tests.office import DIALECTS, call
+from tests.pages import open_page, open_task
 from tests.provider import Say
 from tests.waiting import until
 
@@ -54,7 +58,10 @@ class Stream:
 
     def next(self):
         """Returns None once the server has ended the response."""
+        # The comments that keep a connection open must not keep a failing test waiting.
+        give_up_at = time.monotonic() + 60
         while not self.events:
+            assert time.monotonic() < give_up_at
             if self.is_over:
                 return None
             message = self.messages.get(timeout=60)
@@ -102,11 +109,61 @@ def test_a_client_that_reconnects_at_random_sees_everything_once(api, web, cast,
     assert seen == whole
 
 
+def words(events):
+    """Each piece of text, with None for a withdrawal."""
+    texts = [data for name, _, data in events if name == "text"]
+    return [None if data["withdrawn"] else data["text"] for data in texts]
+
+
+def whole_stream(api, task):
+    return parse(api.agent.get(f"/tasks/{task.pk}/stream").text)
+
+
 def test_the_text_of_an_unusable_reply_is_marked_as_withdrawn(api, cast, office):
     task = office.start(Say("It is 5", is_cut_off=True), "It is 500.", by=cast.agent)
-    events = parse(api.agent.get(f"/tasks/{run_through_timers(task).pk}/stream").text)
-    said = [(data["text"], data["withdrawn"]) for name, _, data in events if name == "text"]
-    assert said == [("It is 5", True), ("It is 500.", False)]
+    assert words(whole_stream(api, run_through_timers(task))) == ["It is 5", None, "It is 500."]
+
+
+@pytest.mark.parametrize("model", DIALECTS)
+def test_words_come_as_they_are_written_and_once_across_a_reconnect(api, web, cast, office, model):
+    go_on = threading.Semaphore(0)
+    reply = Say("It is 500.", after_word=lambda _: not go_on.acquire(timeout=60))
+    task = office.start(reply, by=cast.agent, model=model)
+    running, seen = in_thread(run_task, task.pk), []
+    for _ in range(2):
+        stream = Stream(web, api.agent, task, seen[-1][1] if seen else "")
+        seen.append(stream.next())
+        stream.close()
+        go_on.release()
+    go_on.release()
+    running.result(60)
+    run(task)
+    seen += iter(Stream(web, api.agent, task, seen[-1][1]).next, None)
+    assert words(seen) == ["It", " is", " 500."]
+    assert gist(seen[3:]) == ["step clerk.model", "end completed"]
+
+
+@pytest.mark.parametrize("model", DIALECTS)
+def test_the_text_of_an_attempt_that_broke_off_is_withdrawn(api, web, cast, office, model):
+    broken = Say("I have paid it all.", after_word=lambda text: text == "I have")
+    office.troubles[model.partition(":")[2]] = [broken]
+    task = run(office.start("I have not paid.", by=cast.agent, model=model))
+    stream = Stream(web, api.agent, task)
+    assert words([stream.next(), stream.next()]) == ["I have", None]
+    assert run_through_timers(task).result == "I have not paid."
+    assert "".join(words(iter(stream.next, None))) == "I have not paid."
+
+
+def test_the_page_shows_what_a_model_is_still_writing(client, cast, office):
+    pause = Pause()
+    task = office.start(Say("<b>Half</b>", after_word=lambda _: pause()))
+    running = pause.holding(task)
+    client.force_login(cast.reviewer.user)
+    until(lambda: "It is still writing <b>Half</b>" in open_task(client, task).words())
+    pause.end()
+    running.result(60)
+    run(task)
+    assert "still writing" not in open_task(client, task).words()
 
 
 def test_an_open_stream_holds_no_permit_and_ends_with_its_token(api, web, cast, desk):
@@ -170,4 +227,4 @@ def test_only_the_latest_reports_are_kept_and_the_page_shows_the_last(
     task = engine.run(workflow(flow))
     assert task.progress == ["<b>Rows</b>: 2,000 of 4,000", "<b>Rows</b>: 3,000 of 4,000"]
     client.force_login(cast.operator.user)
-    assert "&lt;b&gt;Rows&lt;/b&gt;: 3,000 of 4,000" in client.get(f"/tasks/{task.id}/").text
+    assert "3,000 of 4,000 · <b>Rows</b>" in open_page(client, f"/tasks/{task.id}/").words()

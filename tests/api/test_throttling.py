@@ -10,7 +10,8 @@ from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
 from agentops.api import throttling
 from agentops.guards import kill_switch
-from tests.api.conftest import Api, detail, rows
+from tests.api.conftest import detail, rows
+from tests.api_client import Api
 from tests.driving import Desk, set_policy, start
 
 

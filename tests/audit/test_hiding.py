@@ -11,7 +11,7 @@ from agentops.tasks.rerun import rerun
 from agentops.tasks.sent_events import send
 from agentops.tasks.submit import submit
 from audit.models import Event
-from tests.api.conftest import Api
+from tests.api_client import Api
 from tests.driving import (
     Desk,
     begin,

@@ -16,7 +16,7 @@ from agentops.notify.models import Notice
 from agentops.tasks.submit import submit
 from audit import sealing
 from audit.models import Event
-from tests.api.conftest import Api
+from tests.api_client import Api
 from tests.batches.payables import BY_LINE, gbp, lines_of
 from tests.driving import begin, pending, run, run_all, set_policy
 from tests.pages import open_request

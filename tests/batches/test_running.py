@@ -9,7 +9,7 @@ from agentops.engine.worker import run_task
 from agentops.exceptions import Conflict
 from agentops.guards import kill_switch
 from agentops.sdk import batches
-from agentops.tasks import actions, batch_progress, consequences, rerun
+from agentops.tasks import actions, batch_progress, consequences, rerun, rerun_rules
 from agentops.tasks.models import Batch, Line, Task, WaitingFor
 from agentops.tasks.queue import wake_all
 from approvals.models import Approval
@@ -321,7 +321,7 @@ def test_a_second_run_keeps_the_batch_and_repeats_no_line(payables, cast):
     lines[1]["to"] = "closed"
     payables.start(lines)
     task = payables.decide(cast.reviewer)
-    assert "line of a batch" in rerun.why_not_rerun(payables.line(2).task)
+    assert "line of a batch" in rerun_rules.why_not_rerun(payables.line(2).task)
 
     second = run_all(rerun.rerun(cast.operator, task.pk))
 

@@ -10,7 +10,7 @@ from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.accounts.models import Token, User
 from audit.actors import Actor
 from audit.models import Event
-from tests.api.conftest import Api
+from tests.api_client import Api
 from tests.driving import in_thread, set_policy, until_blocked
 
 PASSWORD = "a long enough password"

@@ -12,7 +12,6 @@ from agentops.agents.mcp_gateway import connections
 from agentops.api import mcp
 from agentops.sdk import registry
 from agentops.sdk.mcp_config import Upstream
-from tests.api.conftest import api  # noqa: F401
 from tests.driving import run_all, set_policy
 
 POLICY = """
@@ -148,6 +147,6 @@ def server(db, monkeypatch):
 
 
 @pytest.fixture
-def agent(api, server, monkeypatch):  # noqa: F811
+def agent(api, server, monkeypatch):
     monkeypatch.setattr(mcp, "WAIT_SECONDS", 0)
     return Agent(api.agent)

@@ -7,7 +7,7 @@ from agentops.accounts import tokens, users
 from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.accounts.models import Role
 from audit.actors import Actor
-from tests.api.conftest import Api
+from tests.api_client import Api
 from tests.driving import Desk, run, set_policy, start
 
 TEAMS = """

@@ -8,7 +8,7 @@ from agentops.accounts.callers import THE_SERVER
 from agentops.guards import change_requests, kill_switch
 from agentops.tasks import pruning
 from audit.models import Event
-from tests.api.conftest import Api
+from tests.api_client import Api
 from tests.audit.conftest import found, listed
 from tests.driving import (
     Desk,

@@ -121,6 +121,7 @@ TASK_LOOKS: dict[str, tuple[str, str, str]] = {
     WaitingFor.PAUSE: ("attention", "pause", "Paused"),
     WaitingFor.CODE: ("danger", "code", "Needs a developer"),
 }
+DRY_RUN_ENDS = {State.COMPLETED: "finished", State.CANCELLED: "stopped", State.FAILED: "failed"}
 STEP_LOOKS: dict[str, tuple[str, str, str]] = {
     StepStatus.PENDING: ("neutral", "clock", "Waiting"),
     StepStatus.RUNNING: ("active", "play", "Running"),
@@ -197,6 +198,9 @@ def proof_badge(proof: Proof) -> SafeString:
 
 @register.simple_tag
 def task_badge(task: Task) -> SafeString:
+    if task.is_dry_run:
+        how = DRY_RUN_ENDS.get(task.state, "under way")
+        return _badge("neutral", "flask-conical", f"Dry run, {how}")
     if task.state == State.FAILED and Trait.DECLINED in task.traits:
         return _badge("neutral", "ban", "Declined")
     if task.state == State.COMPLETED and task.degraded:
@@ -217,6 +221,8 @@ def state_label(state: str) -> str:
 @register.simple_tag
 def step_badge(step: Step) -> SafeString:
     """Draw the status of a step that is not the last of a call with an effect."""
+    if step.is_simulated:
+        return _badge("neutral", "flask-conical", "Not made")
     if step.in_doubt and step.status == StepStatus.PENDING:
         return _badge(*STEP_LOOKS[StepStatus.UNKNOWN])
     if step.kind == StepKind.ESCALATION and step.status == StepStatus.FAILED:

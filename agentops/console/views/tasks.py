@@ -7,7 +7,8 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from agentops.accounts.callers import Caller
+from agentops.accounts.callers import Caller, Permission
+from agentops.agents import recorded_requests
 from agentops.agents.plans import progress
 from agentops.console import rows, timeline
 from agentops.console.decorators import staff_page
@@ -21,8 +22,9 @@ from agentops.tasks import (
     batch_progress,
     call_descriptions,
     consequences,
+    conversations,
     model_usage,
-    rerun,
+    rerun_rules,
     selectors,
 )
 from agentops.tasks.actions import Action
@@ -31,6 +33,7 @@ from approvals.models import Approval, Status
 from audit.now import Now
 
 MAX_CHILDREN_SHOWN = 20
+MAX_DRY_RUNS_SHOWN = 10
 
 
 @staff_page("GET")
@@ -73,8 +76,11 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     available = actions.available(caller, task)
     calls = call_descriptions.of_family(task)
     workflow = None if task.line_number else registry.workflows.get(task.workflow)
+    previous_turn, next_turn = conversations.neighbours(task, caller.visible_teams)
     context = {
         "task": task,
+        "previous_turn": previous_turn,
+        "next_turn": next_turn,
         "calls": calls,
         "batches": batch_progress.of_tasks([task]),
         "line": Line.objects.filter(task=task).select_related("batch").first(),
@@ -87,7 +93,13 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         "page": page,
         "entries": timeline.build(task, page.items[::-1]),
         "prompt": timeline.agent_prompt(task),
-        "progress": progress.for_task(task),
+        # A dry run would show its plan's steps as done.
+        "progress": None if task.is_dry_run else progress.for_task(task),
+        "setups": recorded_requests.setups_of(page.items[::-1]),
+        "dry_runs": task.dry_runs.defer(*LARGE_FIELDS).order_by("-created_at")[:MAX_DRY_RUNS_SHOWN],
+        "may_run_again": caller.may(Permission.OPERATE)
+        and task.team in caller.own_teams
+        and not rerun_rules.why_not_dry_run(task),
         "reported": None if task.is_final else task.progress_reports.order_by("pk").last(),
         "usage": model_usage.total_for_task(task),
         "longest": max((step.duration.total_seconds() for step in page.items), default=0),
@@ -99,7 +111,7 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         "child_count": children.count(),
         "rerun_obstacle": task.waiting_for == WaitingFor.CODE
         and not task.ending
-        and rerun.why_not_rerun(task),
+        and rerun_rules.why_not_rerun(task),
         "rerun": Task.objects.filter(rerun_of=task).first(),
         "actions": available,
         "preview": consequences.preview_cancel([task]) if Action.CANCEL in available else None,

@@ -109,6 +109,12 @@ class Step(models.Model):
     note = MessageField(default="", db_default="")
     # It took the result of an earlier call of a `unique` tool, and had no effect itself.
     is_repeat = models.BooleanField(default=False, db_default=False)
+    # It is part of a dry run, and was not made. Its `effect` is "read", whatever its tool's is.
+    is_simulated = models.BooleanField(default=False, db_default=False)
+    # The id of the step of another run from which it has its outcome. That may have been pruned.
+    copy_of = models.BigIntegerField(null=True)
+    # If it asks a model: what `agents.recorded_requests` needs to show what that was sent.
+    request = AnyJson(default=None, db_default=models.Value("null", models.TextField()))
     # The latest request about this step: to allow the call, or to decide its outcome.
     approval = models.ForeignKey(
         Approval, models.PROTECT, null=True, related_name="+", db_index=False
@@ -186,6 +192,10 @@ class Step(models.Model):
             (attempt.duration or timedelta() for attempt in self.attempts.all()), timedelta()
         )
 
+    def simulate(self) -> None:
+        """Mark it as a dry run's step that is not made, so that nothing takes it for an effect."""
+        self.is_simulated, self.effect, self.amount = True, "read", None
+
     def may_have_happened(self) -> bool:
         """Whether an attempt of this unfinished step has had its effect, or may have."""
         is_in_doubt = self.in_doubt or (self.tries and self.late_success())
@@ -226,6 +236,8 @@ class Attempt(models.Model):
     late_outcome = models.TextField(choices=Outcome.choices, db_default="")
     late_output = AnyJson(db_default=models.Value("null", models.TextField()))
     late_error = AnyText(db_default="")
+    # What its model had written when that was last stored. It is only for show.
+    draft = AnyText(db_default="")
 
     class Meta:
         ordering = ["step_id", "number"]

@@ -79,6 +79,8 @@ class Trait(models.TextChoices):
     RECOVERED = "recovered", "Recovered by itself"
     UNRESTORED = "unrestored", "Waited for its code"
     COMPENSATED = "compensated", "Ran a compensation"
+    # So that the figures can leave it out, and still read only their index.
+    DRY_RUN = "dry_run", "A dry run"
 
 
 class SecretFinder(Protocol):
@@ -120,6 +122,14 @@ class Task(models.Model):
     # that line's call, whose arguments are its input.
     line_number = models.IntegerField(null=True)
     rerun_of = models.OneToOneField("self", models.PROTECT, null=True, related_name="rerun")
+    # Set if it is a dry run, which has no effect and takes nothing over from that task.
+    dry_run_of = models.ForeignKey(
+        "self", models.PROTECT, null=True, related_name="dry_runs", db_index=False
+    )
+    # For either: the position of the first step that it has not copied.
+    from_step = models.IntegerField(null=True)
+    # The `instructions` and `model` that an operator has put in place of an agent's own.
+    overrides = AnyJson(default=dict, db_default=models.Value("{}", models.TextField()))
     # The moment that a schedule started it for, and that schedule's last completed task.
     slot = models.DateTimeField(null=True)
     previous = models.ForeignKey(
@@ -232,6 +242,9 @@ class Task(models.Model):
             ),
             models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="task_child"),
             models.Index(
+                fields=["dry_run_of"], condition=Q(dry_run_of__isnull=False), name="task_dry_run"
+            ),
+            models.Index(
                 fields=["finished_at"],
                 condition=Q(finished_at__isnull=False, parent=None, pruned_at=None),
                 name="task_to_prune",
@@ -272,6 +285,15 @@ class Task(models.Model):
     @property
     def is_final(self) -> bool:
         return self.state in FINAL
+
+    @property
+    def is_dry_run(self) -> bool:
+        return self.dry_run_of_id is not None
+
+    @property
+    def copied_from_id(self) -> UUID | None:
+        """The task of which it is a rerun or a dry run."""
+        return self.rerun_of_id or self.dry_run_of_id
 
     @property
     def workflows(self) -> list[str]:

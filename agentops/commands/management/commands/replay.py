@@ -25,7 +25,7 @@ class Command(AgentOpsCommand):
     def handle(self, *, workflow: str | None, **_: Any) -> None:
         load_apps()
         # Neither an outside agent's call nor a task that is ending runs a workflow of the apps.
-        tasks = Task.objects.exclude(state__in=FINAL).filter(tool="", ending="")
+        tasks = Task.objects.exclude(state__in=FINAL).filter(tool="", ending="", dry_run_of=None)
         if workflow is not None:
             selectors.require_known_workflow(THE_SERVER, workflow)
             tasks = tasks.filter(workflow=workflow)

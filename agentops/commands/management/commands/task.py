@@ -1,11 +1,14 @@
 import json
 import re
 from argparse import ArgumentParser
+from dataclasses import fields
 from typing import Any
 
 from django.core.management import CommandError
 
 from agentops.accounts.callers import THE_SERVER
+from agentops.agents import recorded_requests
+from agentops.api.tasks import ModelRequestOut
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand, json_argument
 from agentops.commands.task_progress import progress_lines
@@ -17,11 +20,12 @@ from audit.query import id_range
 ID_HELP = "or its first eight characters"
 VERBS = {
     "show": "print its steps, where its calls stand, and its report once it is final",
+    "request": "print, as JSON, what its model was sent at a step",
     "pause": "start no further attempt, in it or in its children",
     "resume": "let it go on",
     "cancel": "stop it, and undo what it has done",
     "stop-batch": "send no further line of its batch, and let the task go on",
-    "rerun": "run it again from the step that failed or differs, and print the new id",
+    "rerun": "run it again, by default from the step that failed or differs, and print the new id",
     "send": "send it an event",
 }
 
@@ -39,17 +43,26 @@ class Command(AgentOpsCommand):
         which.add_argument("id", nargs="?", help=ID_HELP)
         which.add_argument("--waiting-for", choices=["code"], help="all tasks that wait for this")
         verbs["rerun"].add_argument("--workflow", default="", help="with --waiting-for")
+        verbs["rerun"].add_argument("--from-step", type=int, metavar="N")
+        verbs["rerun"].add_argument("--dry-run", action="store_true", help="have no effect")
+        verbs["rerun"].add_argument("--instructions", help="for an agent, in place of its own")
+        verbs["rerun"].add_argument("--model", help="for an agent, in place of its own")
         for name, verb in verbs.items():
             if name != "rerun":
                 verb.add_argument("id", help=ID_HELP)
-            if name not in ("show", "send"):
+            if name not in ("show", "request", "send"):
                 verb.add_argument("--reason", default="")
         verbs["cancel"].add_argument("--no-rollback", action="store_true", help="undo nothing")
+        verbs["request"].add_argument("step", type=int)
         verbs["send"].add_argument("event")
         verbs["send"].add_argument("--payload", default="null", help="any JSON")
 
     def handle(self, *, verb: str, id: str, reason: str = "", **options: Any) -> None:
+        given = {each.name for each in fields(rerun.Changes)} & options.keys()
+        changes = rerun.Changes(**{name: options[name] for name in given})
         if options.get("waiting_for"):
+            if changes != rerun.NO_CHANGES:
+                raise CommandError("With --waiting-for, only --workflow and --reason can be given.")
             self._rerun_waiting(options["workflow"], reason)
             return
         if options.get("workflow"):
@@ -58,12 +71,15 @@ class Command(AgentOpsCommand):
         if verb == "show":
             self._show(task)
             return
-        if verb in ("rerun", "send", "stop-batch"):
+        if verb in ("request", "rerun", "send", "stop-batch"):
             # The apps declare which arguments are secret, and the trail has to mask those.
             load_apps()
         match verb:
             case "rerun":
-                self.say(str(rerun.rerun(THE_SERVER, task.pk, reason).pk))
+                self.say(str(rerun.rerun(THE_SERVER, task.pk, reason, changes).pk))
+            case "request":
+                sent = recorded_requests.whole_request(task, options["step"])
+                self.stdout.write(json.dumps(ModelRequestOut.from_orm(sent).model_dump(), indent=2))
             case "send":
                 payload = json_argument("--payload", options["payload"])
                 sent_events.send(THE_SERVER, task.pk, options["event"], payload)
@@ -99,6 +115,8 @@ class Command(AgentOpsCommand):
         self.say(f"{task.workflow} {task.pk}: {task.state} {task.error}".strip())
         if task.title:
             self.say(task.title)
+        if task.is_dry_run:
+            self.say(f"A dry run of {task.dry_run_of}. It has no effect.")
         if task.team:
             self.say(f"Team: {task.team}")
         for line in progress_lines(task):

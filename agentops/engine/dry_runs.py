@@ -1,0 +1,112 @@
+"""What a dry run does in place of a step that would have an effect, ask a person or wait.
+
+Its reads and its requests to models run as usual. Any other step is simulated:
+
+1. If it calls a tool, the gate judges it. A denial fails it, as in a real run.
+2. If the original task made the same call, the step gets that call's outcome.
+3. Otherwise the dry run ends there, because nobody knows what would have come of it.
+"""
+
+from copy import deepcopy
+from typing import NoReturn
+
+from agentops.engine import approvals, steps
+from agentops.engine.execution import Execution, requeue
+from agentops.guards.gate import Verdict
+from agentops.sdk.values import digest
+from agentops.tasks import audit_events, endings
+from agentops.tasks.models import Ending, ErrorKind, Step, Task, group_by_call
+from agentops.tasks.plain_words import plain_reasons_of_call
+from agentops.tasks.wording import StepNote
+from audit.now import Now
+
+# An agent pauses before it asks again after an unusable reply, so a short sleep is really slept.
+MAX_SLEEP_SECONDS = 60
+# The methods of `Run` that are simulated, with the summary of each.
+SUMMARIES = {
+    "run.sleep": "Sleep for {seconds:,g} s",
+    "run.wait_for": "Wait for the event {event}",
+    "run.ask": "{question}",
+    "run.escalate": "Ask an operator: {problem}",
+    "run.spawn": "Start the child task {workflow}",
+    "run.join": "Wait for child tasks",
+    "run.batch": "A batch of {count:,} calls of {tool}",
+}
+# A call that failed like this was never made or decided, so it has no outcome to use again.
+NO_OUTCOME = (ErrorKind.DENIED, ErrorKind.STOPPED, ErrorKind.LOOP_DETECTED, ErrorKind.BREAKER_OPEN)
+
+
+def simulate_call(execution: Execution, step: Step, verdict: Verdict) -> None:
+    """Finish the step of a call that has an effect or needs a review, or end the dry run."""
+    has_amount = verdict.facts.amount is not None
+    step.simulate()
+    with execution.lock_or_requeue() as task:
+        if verdict.denials:
+            step.note = StepNote.WOULD_BE_DENIED()
+            approvals.deny(task, step, verdict)
+            return
+        reasons = plain_reasons_of_call(list(verdict.reasons.values()), step.input, has_amount)
+        said = StepNote.WOULD_BE_REVIEWED(reasons=" ".join(reasons)) if reasons else None
+        said = said or StepNote.WOULD_RUN()
+        if recorded := _recorded_outcome(execution, step):
+            _use(task, step, recorded, said)
+        else:
+            end_at(task, step, said)
+
+
+def simulate_method(execution: Execution, task: Task, step: Step) -> None:
+    """Finish a locked task's step of a method of `Run`, or end the dry run.
+
+    A step that is left unfinished is to run as usual.
+    """
+    # With the original's time, the calls that are made from it can be the same too.
+    if step.tool not in (*SUMMARIES, "run.now"):
+        return
+    is_short_sleep = step.tool == "run.sleep" and step.input["seconds"] <= MAX_SLEEP_SECONDS
+    if recorded := _recorded_outcome(execution, step):
+        step.summary = recorded.summary
+        step.simulate()
+        _use(task, step, recorded)
+    elif not (step.tool == "run.now" or is_short_sleep):
+        step.summary = SUMMARIES[step.tool].format_map(step.input)
+        end_at(task, step)
+
+
+def end_at(task: Task, step: Step, verdict: str = "") -> NoReturn:
+    """Store the step as the last one of a locked dry run, and end that."""
+    step.simulate()
+    step.note = StepNote.NOT_RECORDED(verdict=verdict)
+    steps.save(step)
+    why = f"The dry run ends at step {step.position}, for which the original has no outcome."
+    endings.request_ending(task, Ending.CANCEL, why)
+    task.move_to_error()
+    requeue(task)
+
+
+def _recorded_outcome(execution: Execution, step: Step) -> Step | None:
+    """Return the last step of the original's same call. Each of its calls serves only once."""
+    original = Step.objects.filter(task=execution.task.dry_run_of_id, undoes=None)
+    calls = group_by_call(original.defer("output", "request").order_by("position"))
+    same = [call for call in calls if _is_same(call[0], step)]
+    made_before = sum(_is_same(call[0], step) for call in group_by_call(execution.steps)[:-1])
+    if not step.begins_a_call or made_before >= len(same):
+        return None
+    last = same[made_before][-1]
+    return last if last.is_finished and last.error_kind not in NO_OUTCOME else None
+
+
+def _is_same(first: Step, step: Step) -> bool:
+    if first.proposal == step.proposal:
+        return True
+    # One call may spell out a default that the other leaves out.
+    return first.tool == step.tool and not first.edits and digest(first.input) == digest(step.input)
+
+
+def _use(task: Task, step: Step, recorded: Step, verdict: str = "") -> None:
+    for field in ("tool", "input", "edits", "status", "output", "error_kind", "error"):
+        setattr(step, field, deepcopy(getattr(recorded, field)))
+    step.copy_of, step.finished_at = recorded.copy_of or recorded.pk, Now()
+    step.note = StepNote.RECORDED(position=recorded.position, verdict=verdict)
+    steps.save(step)
+    body = steps.event_body(step) | {"note": str(step.note)}
+    audit_events.record(task, "step.simulated", body, tool=step.tool)
