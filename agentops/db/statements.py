@@ -8,6 +8,7 @@ import hashlib
 import json
 import threading
 from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 from uuid import UUID
@@ -117,7 +118,7 @@ def close() -> None:
     _pool = None
 
 
-def _as_text(value: UUID | datetime | timedelta) -> str:
+def _as_text(value: UUID | datetime | timedelta | Decimal) -> str:
     return f"{value.total_seconds():f} seconds" if isinstance(value, timedelta) else str(value)
 
 

@@ -7,7 +7,7 @@ an outage, which is safe: a repeat of what has already committed changes nothing
 import json
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -21,6 +21,7 @@ from agentops.guards import breakers, limits
 from agentops.guards.declared_tools import OutsideTool
 from agentops.guards.gate import Verdict
 from agentops.guards.limits import LimitCheck, NewUse
+from agentops.health import usage_totals
 from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events
 from agentops.tasks.audit_events import EventBody
@@ -216,6 +217,8 @@ def record(
         "breaker": breakers.name_for_tool(tool),
         "event": audit_events.event_row(execution.task, action, body, tool=step.tool),
     }
+    if usage := usage_totals.to_add(step):
+        fields |= asdict(usage)
     _, (status, step.due_at, breaker_has_failures) = _call(RECORD, fields)
     return Recorded(breaker_has_failures) if status == "recorded" else None
 

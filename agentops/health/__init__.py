@@ -2,6 +2,7 @@
 
 - `traits` sums up each task when it ends, and the `figures` add those sums up.
 - `latency` says how long each tool takes.
+- `usage_totals` says what each workflow has spent on models.
 - `readiness` says whether each part of the installation works.
 - `alerts` tell people when one of those is bad, and `metrics` gives them to Prometheus.
 """

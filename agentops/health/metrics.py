@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
 
 from django.db.models import Count
 from prometheus_client.core import GaugeMetricFamily
 
 from agentops.guards import breakers, kill_switch
-from agentops.health import alerts, figures, latency, readiness
+from agentops.health import alerts, figures, latency, readiness, usage_totals
+from agentops.sdk.replies import Usage
 from agentops.tasks import heartbeats, jobs
 from agentops.tasks.models import Task
 from approvals.models import Approval, Status
@@ -16,7 +18,7 @@ from audit.now import now
 from audit.visibility import Visibility
 
 # The values of a gauge's labels, and the gauge's value for them if it has one.
-Sample = tuple[list[str], float | timedelta | None]
+Sample = tuple[list[str], float | Decimal | timedelta | None]
 # The workflow label of the figures for all workflows together.
 ALL_WORKFLOWS = "*"
 
@@ -29,6 +31,7 @@ class Collector:
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield from _last_hour_gauges(self.visible)
+        yield from _usage_gauges(self.visible)
         yield from _current_gauges(self.visible)
 
 
@@ -53,6 +56,20 @@ def _last_hour_gauges(visible: Visibility) -> Iterator[GaugeMetricFamily]:
     yield _gauge("decided_calls", "Calls that people decided", [], [([], wait["count"])])
     tools = [([tool.name], tool.p95) for tool in latency.tool_latencies(visible, since)]
     yield _gauge("tool_p95_seconds", "Duration of an attempt", ["tool"], tools)
+
+
+def _usage_gauges(visible: Visibility) -> Iterator[GaugeMetricFamily]:
+    used = usage_totals.by_workflow(now() - alerts.WINDOW, figures.selection(visible))
+    if used:
+        used[ALL_WORKFLOWS] = sum(used.values(), Usage())
+    for name, help_text, attribute in [
+        ("model_input_tokens", "Tokens that models read in the last hour", "input_tokens"),
+        ("model_output_tokens", "Tokens that models wrote in the last hour", "output_tokens"),
+        ("model_cost_usd", "Cost of the last hour's replies that have a price", "known_cost"),
+        ("model_unpriced_replies", "Replies of the last hour that have no price", "unpriced"),
+    ]:
+        samples = [([label], getattr(usage, attribute)) for label, usage in used.items()]
+        yield _gauge(name, help_text, ["workflow"], samples)
 
 
 def _current_gauges(visible: Visibility) -> Iterator[GaugeMetricFamily]:
@@ -94,6 +111,6 @@ def _gauge(
     for values, value in samples:
         if value is not None:
             gauge.add_metric(
-                values, value.total_seconds() if isinstance(value, timedelta) else value
+                values, value.total_seconds() if isinstance(value, timedelta) else float(value)
             )
     return gauge

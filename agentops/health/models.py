@@ -1,7 +1,7 @@
 from django.db import models
 from django.db.models import Q
 
-from audit.fields import AnyText
+from audit.fields import AnyDecimal, AnyText
 from audit.now import Now
 
 
@@ -30,3 +30,30 @@ class Alert(models.Model):
 
     def __str__(self) -> str:
         return f"{self.priority}: {self.text}"
+
+
+class UsageTotal(models.Model):
+    """What the model replies of one minute have used, in one workflow and team.
+
+    `agentops_record` adds each reply in the transaction of its checkpoint, so none counts twice.
+    """
+
+    minute = models.DateTimeField()
+    workflow = AnyText()
+    team = models.TextField()
+    input_tokens = models.BigIntegerField()
+    output_tokens = models.BigIntegerField()
+    # In US dollars, of the replies that have a price. `unpriced` counts the others.
+    cost = AnyDecimal()
+    unpriced = models.IntegerField()
+
+    class Meta:
+        constraints = [
+            # Also the index for a time range.
+            models.UniqueConstraint(
+                fields=["minute", "workflow", "team"], name="one_usage_total_per_minute"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.workflow} at {self.minute}"

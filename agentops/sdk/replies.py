@@ -28,6 +28,11 @@ class Usage:
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    @property
+    def known_cost(self) -> Decimal | None:
+        """The cost of the replies that have a price, or None if 0 would pass for the whole cost."""
+        return None if self.unpriced and not self.cost else self.cost
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.input_tokens + other.input_tokens,

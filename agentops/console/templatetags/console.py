@@ -184,11 +184,15 @@ def quantity(value: Decimal, currency: str | None) -> str:
 def tokens_and_cost(usage: Usage) -> str:
     """Say how many tokens a model has used, and what they cost as far as that is known."""
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    if not usage.unpriced:
-        return f"{tokens}, {usage.cost:,.4f} USD"
-    if usage.cost:
-        return f"{tokens}, at least {usage.cost:,.4f} USD"
-    return f"{tokens}, cost unknown"
+    return f"{tokens}, {'cost unknown' if usage.known_cost is None else cost(usage)}"
+
+
+@register.filter
+def cost(usage: Usage) -> str:
+    """Say what a model's replies cost. If some have no price, that is only a lower bound."""
+    if usage.known_cost is None:
+        return "unknown"
+    return f"{'at least ' if usage.unpriced else ''}{usage.cost:,.4f} USD"
 
 
 # Times

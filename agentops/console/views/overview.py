@@ -11,8 +11,9 @@ from agentops.console.filters import workflow_choices
 from agentops.console.forms import HealthForm, require_valid_query
 from agentops.console.ranges import RANGES, TimeRange
 from agentops.guards import summaries
-from agentops.health import figures, latency, readiness
+from agentops.health import figures, latency, readiness, usage_totals
 from agentops.health.task_traits import RESCUE_KINDS
+from agentops.sdk.replies import Usage
 from agentops.tasks import selectors
 from agentops.tasks.models import LARGE_FIELDS, State, Task, WaitingFor
 from approvals.models import Status
@@ -76,6 +77,7 @@ def _health_context(teams: Visibility, time_range: TimeRange, workflow: str) -> 
     groups = figures.finished_task_groups(since, period, selected)
     periods = charts.by_period(groups, chart_since, until, period)
     used_tools = [tool for tool in latency.tool_latencies(teams, since, workflow) if tool.attempts]
+    usage = usage_totals.by_workflow(since, selected)
     return {
         "figures": [
             (
@@ -92,4 +94,6 @@ def _health_context(teams: Visibility, time_range: TimeRange, workflow: str) -> 
         "seal_age": readiness.seal_age(),
         "approval_wait": figures.approval_wait(since, teams, workflow),
         "tools": sorted(used_tools, key=lambda tool: -(tool.p95 or 0))[:SLOWEST_TOOLS_SHOWN],
+        "usage_by_workflow": usage,
+        "total_usage": sum(usage.values(), Usage()),
     }

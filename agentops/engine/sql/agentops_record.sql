@@ -7,7 +7,9 @@ CREATE TYPE agentops_checkpoint AS (
     task uuid, fence bigint, lease_seconds float8, slack_seconds float8, step bigint,
     number integer, outcome text, duration interval, abandoned boolean,
     status text, in_doubt boolean, pause interval, output text,
-    error_kind text, error text, faults text[], breaker text, event audit_event
+    error_kind text, error text, faults text[], breaker text, event audit_event,
+    -- These are null unless the answer is a model's reply.
+    input_tokens bigint, output_tokens bigint, cost numeric, unpriced integer
 );
 
 CREATE FUNCTION agentops_record(
@@ -74,4 +76,16 @@ BEGIN
     WHERE key = step_key;
 
     event_id := audit_append(given.event, moment);
+
+    -- This comes last, because all the tasks of a workflow share the row and its lock.
+    IF given.input_tokens IS NOT NULL THEN
+        INSERT INTO health_usagetotal AS total (minute, workflow, team, input_tokens, output_tokens, cost, unpriced)
+        SELECT date_trunc('minute', moment), workflow, team,
+            given.input_tokens, given.output_tokens, given.cost, given.unpriced
+        FROM tasks_task WHERE id = given.task
+        ON CONFLICT (minute, workflow, team) DO UPDATE SET
+            input_tokens = total.input_tokens + given.input_tokens,
+            output_tokens = total.output_tokens + given.output_tokens,
+            cost = total.cost + given.cost, unpriced = total.unpriced + given.unpriced;
+    END IF;
 END $$;
