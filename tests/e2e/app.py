@@ -78,6 +78,15 @@ def storing(run: Run, name: str, times: int = 1) -> list[str]:
 
 
 @workflow
+def storing_and_paying(run: Run, name: str, times: int) -> None:
+    for done in range(times):
+        run.progress("Storing", done=done, total=times)
+        store(name)
+        if done == times // 2:
+            pay(name)
+
+
+@workflow
 def paying_each(run: Run, names: set[str]) -> list[str]:
     return [pay(name) for name in names]
 

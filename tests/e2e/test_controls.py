@@ -1,5 +1,7 @@
+import json
 from collections import Counter
 from decimal import Decimal
+from itertools import islice
 from random import Random
 
 import psycopg
@@ -91,6 +93,47 @@ def test_the_clock_sends_a_signed_webhook(site, http, world):
     headers, body = until(lambda: [each for each in http.requests if task.encode() in each[1]])[0]
     assert Webhook(secret).verify(body, headers)["type"] == "task.completed"
     site.command("notify", "remove", "hook")
+
+
+def events_until_dropped(user, task, last_id, lines):
+    """Yields the whole events among a stream's first lines, and then closes the connection."""
+    headers = {"Last-Event-ID": last_id} if last_id else {}
+    with user.http.stream("GET", f"/tasks/{task}/stream", headers=headers) as response:
+        event = {}
+        for line in islice(response.raise_for_status().iter_lines(), lines):
+            if line and not line.startswith(":"):
+                name, _, value = line.partition(": ")
+                event[name] = value
+            elif event and not line:
+                yield event["id"], event["event"], json.loads(event["data"])
+                event = {}
+
+
+def test_a_stream_that_is_dropped_and_resumed_has_every_step_once_and_in_order(site, world):
+    # The task goes past its first step, and past its approval, only when the stream has got there.
+    world.held.touch()
+    task = site.agent.submit("storing_and_paying", name=world.name, times=30)
+    random, last_id, connections = Random(1), "", 0
+    seen = {name: [] for name in ("step", "progress", "waiting", "end")}
+    while not seen["end"]:
+        connections += 1
+        assert connections < 200, "The stream does not get to its end."
+        # An event has four lines, so most drops come in the middle of one.
+        for id, name, data in events_until_dropped(
+            site.agent, task, last_id, random.randint(1, 20)
+        ):
+            world.held.unlink(missing_ok=True)
+            if name == "waiting" and not seen["waiting"]:
+                site.staff.decide(site.staff.request_of(task))
+            seen[name].append(data)
+            last_id = id
+
+    assert connections > 10
+    assert [step["position"] for step in seen["step"]] == list(range(1, 32))
+    assert [step["tool"] for step in seen["step"]] == ["store"] * 16 + ["pay"] + ["store"] * 14
+    assert [report["done"] for report in seen["progress"]] == list(range(30))
+    assert seen["waiting"][0]["waiting_for"] == "approval"
+    assert [end["state"] for end in seen["end"]] == ["completed"]
 
 
 def test_a_large_payment_to_a_new_payee_through_an_edit_two_stages_and_its_undo_window(
