@@ -249,7 +249,9 @@ def pay_each(run: Run, numbers: str = "INV-1006 INV-1007 INV-9999") -> list[str 
 @workflow(summary="Pay the month's invoices")
 def pay_month_end(run: Run) -> str:
     """Pay all the invoices that are due, as one batch with one review."""
+    run.progress("Listing the invoices that are due")
     due = list_due_invoices()
+    run.progress(f"Listed {len(due)} invoices to review and pay", done=1, total=2)
     lines = run.batch(
         transfer,
         [{"to": each.account, "amount": each.total, "reference": each.number} for each in due],

@@ -71,7 +71,13 @@ def task_of(scene: Scene) -> Task | None:
     if task := started.filter(idempotency_key=scene.key).first():
         return task
     try:
-        return submit(acting_as(MAKER), scene.workflow, scene.input, idempotency_key=scene.key)
+        return submit(
+            acting_as(MAKER),
+            scene.workflow,
+            scene.input,
+            idempotency_key=scene.key,
+            conversation=scene.conversation,
+        )
     except PermissionDenied:
         return None
 

@@ -33,6 +33,7 @@ class Scene:
     workflow: str
     input: dict[str, Json] = field(default_factory=dict)
     moves: tuple[Move, ...] = ()
+    conversation: str = ""
 
 
 def _usd(amount: str) -> Json:
@@ -47,6 +48,10 @@ def _paid_with_the_cranes(number: str) -> Scene:
     """The account cannot cover the cranes of INV-1005, so this invoice is paid and recalled."""
     input = {"first": number, "second": "INV-1005"}
     return Scene(f"demo-{number}", "pay_all_or_none", input, (Move("transfer", FINANCE),))
+
+
+def _turn(key: str, prompt: str, *moves: Move) -> Scene:
+    return Scene(key, "payments_desk", {"prompt": prompt}, moves, conversation="birch-invoice")
 
 
 def _approved_by(person: str, comment: str = "") -> tuple[Move, ...]:
@@ -128,13 +133,10 @@ CORRECTED = [
     ),
 ]
 
+# Only the first turn names the supplier.
 CONVERSATION = [
-    Scene(
-        "demo-conversation",
-        "payments_desk",
-        {"prompt": "Pay Birch Stationery and tell them"},
-        _approved_by(FINANCE),
-    )
+    _turn("demo-look-up", "Look up Birch Stationery"),
+    _turn("demo-conversation", "Pay it and tell them", *_approved_by(FINANCE)),
 ]
 
 # These play side by side. Within each, a scene starts when the one before it is over.

@@ -8,12 +8,16 @@ calls, and from those it chooses its next reply. To pay an invoice:
 3. Make the transfer.
 4. Email the supplier, if the prompt asks for that.
 5. Say what was and was not done.
+
+In a conversation, "it" is the invoice that the turn before has looked up.
 """
 
 import json
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 from agentops import Money
@@ -36,10 +40,11 @@ HELP = (
 )
 # It has to match the whole prompt, so that "Do not pay INV-1006" pays nothing.
 PAY = re.compile(r"(please )?pay (invoice )?(?P<name>.+?)(?P<tell>,? and (tell|email) them)?[.!]?")
+LOOK_UP = re.compile(r"(please )?look up (invoice )?(?P<name>.+?)[.!]?")
 # How the agent's loop words the outcome of a call that gave no result.
 FAILURE = re.compile(r"^(Error:|Not run|It ran, so do not repeat it)", re.M)
 
-# What each tool has answered so far, by its name. The script calls none of them twice.
+# What each tool has answered in one turn, by its name. The script calls none of them twice.
 Outcomes = dict[str, str]
 
 
@@ -57,15 +62,22 @@ def real_model() -> str:
     return os.environ.get("AGENTOPS_MODEL", "").strip()
 
 
-def next_reply(prompt: str, outcomes: Outcomes) -> Say:
-    """Return what the model says next."""
+def next_reply(prompt: str, outcomes: Outcomes, invoice_before: str) -> Say:
+    """Return what the model says next. `invoice_before` is the number that "it" stands for."""
     request = " ".join(prompt.lower().split())
     for tool, outcome in outcomes.items():
         if FAILURE.search(outcome):
             paid = _describe_payment(outcomes) if tool == "send_email" else "Nothing was paid."
             return Say(f"{paid} I stopped at {tool}. {outcome}")
     if payment := PAY.fullmatch(request):
-        return _pay(payment["name"], outcomes, should_tell=bool(payment["tell"]))
+        pay = partial(_pay_invoice, should_tell=bool(payment["tell"]))
+        if payment["name"] != "it":
+            return _find_invoice(payment["name"], outcomes, then=pay)
+        if not invoice_before:
+            return Say('Nothing was paid, because I do not know which invoice "it" is.')
+        return pay(invoice_before, outcomes)
+    if look_up := LOOK_UP.fullmatch(request):
+        return _find_invoice(look_up["name"], outcomes, then=_report_invoice)
     if re.search(r"\bbalance\b", request):
         return _report_balance(outcomes)
     return Say(HELP)
@@ -77,7 +89,8 @@ def _report_balance(outcomes: Outcomes) -> Say:
     return Say(f"The account holds {Money(**json.loads(_result(outcomes['read_balance'])))}.")
 
 
-def _pay(name: str, outcomes: Outcomes, *, should_tell: bool) -> Say:
+def _find_invoice(name: str, outcomes: Outcomes, then: Callable[[str, Outcomes], Say]) -> Say:
+    """Find the number of the invoice with this name, and go on with `then`."""
     if "list_invoices" not in outcomes:
         return Say("I will find the invoice first.", "list_invoices")
     invoices = json.loads(_result(outcomes["list_invoices"]))
@@ -86,13 +99,22 @@ def _pay(name: str, outcomes: Outcomes, *, should_tell: bool) -> Say:
         return Say(f'I found no invoice for "{name}". {HELP}')
     if len(numbers) > 1:
         return Say(f"Nothing was paid. Ask again with one of {', '.join(numbers)}.")
-    return _pay_invoice(numbers[0], outcomes, should_tell=should_tell)
+    return then(numbers[0], outcomes)
 
 
 def _is_named(name: str, number: str, invoice: Json) -> bool:
     """Whether `name` is the invoice's number, or its supplier's name or the first word of that."""
     account = invoice["account"]
     return name.replace(" ", "-") in (number.lower(), account, account.partition("-")[0])
+
+
+def _report_invoice(number: str, outcomes: Outcomes) -> Say:
+    if "fetch_invoice" not in outcomes:
+        return Say(f"I will read {number}.", "fetch_invoice", {"number": number})
+    invoice = json.loads(_result(outcomes["fetch_invoice"]))
+    total, ordered = Money(**invoice["total"]), Money(**invoice["ordered"])
+    order = "which matches its order" if total == ordered else f"but its order is for {ordered}"
+    return Say(f"{number} from {invoice['account']} is for {total}, {order}.")
 
 
 def _pay_invoice(number: str, outcomes: Outcomes, *, should_tell: bool) -> Say:
@@ -152,10 +174,17 @@ def _build_model() -> "Model":
 def _respond(messages: "list[ModelMessage]") -> "ModelResponse":
     from pydantic_ai import messages as ai
 
-    parts = [part for message in messages for part in message.parts]
-    prompt = next(str(part.content) for part in parts if isinstance(part, ai.UserPromptPart))
-    returns = [part for part in parts if isinstance(part, ai.ToolReturnPart)]
-    say = next_reply(prompt, {part.tool_name: str(part.content) for part in returns})
+    prompt, invoice, invoice_before = "", "", ""
+    outcomes: Outcomes = {}
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, ai.UserPromptPart):
+            # A new turn begins, in which the results of earlier turns must not pass for its own.
+            prompt, outcomes, invoice, invoice_before = str(part.content), {}, "", invoice
+        elif isinstance(part, ai.ToolCallPart) and part.tool_name == "fetch_invoice":
+            invoice = part.args_as_dict()["number"]
+        elif isinstance(part, ai.ToolReturnPart):
+            outcomes[part.tool_name] = str(part.content)
+    say = next_reply(prompt, outcomes, invoice_before)
     calls = [ai.ToolCallPart(say.tool, say.args)] if say.tool else []
     return ai.ModelResponse([ai.TextPart(say.text), *calls])
 

@@ -16,7 +16,7 @@ def ask(engine, demo, monkeypatch):
     """Gives a prompt to the desk with its scripted model."""
     monkeypatch.delenv("AGENTOPS_MODEL", raising=False)
     desk = import_module("agentops.demo.assistant").payments_desk
-    return lambda prompt: engine.run(desk, prompt=prompt)
+    return lambda prompt, **options: engine.submit(desk, {"prompt": prompt}, **options)
 
 
 def test_the_scripted_model_is_labelled(ask):
@@ -45,6 +45,29 @@ def test_the_script_pays_a_supplier_and_tells_them(demo, ask):
 def test_the_script_reads_the_balance_from_the_bank(ask):
     ask("please pay invoice inv-1006.").approve()
     assert ask("What is the balance?").result == "The account holds 249,460.00 USD."
+
+
+def test_the_script_pays_the_invoice_that_the_turn_before_has_looked_up(ask):
+    first = ask("Look up Lantern", conversation="bills")
+    assert first.result.endswith("is for 960.00 USD, but its order is for 690.00 USD.")
+    second = ask("Look up Meadow Catering", conversation="bills")
+    assert second.result.startswith("INV-1004 from meadow-catering is for 312.75 USD, which")
+    task = ask("Pay it", conversation="bills")
+    assert task.approval.summary == "Pay 312.75 USD to meadow-catering"
+
+
+@pytest.mark.parametrize("earlier", [[], ["Look up Meadow Catering", "Look up INV-9999"]])
+def test_the_script_does_not_guess_what_it_is(ask, earlier):
+    for prompt in earlier:
+        ask(prompt, conversation="bills")
+    assert ask("Pay it", conversation="bills").result.startswith("Nothing was paid, because")
+
+
+def test_the_script_does_not_take_an_earlier_turns_result_for_its_own(ask):
+    ask("What is the balance?", conversation="bills")
+    ask("Pay INV-1006", conversation="bills").approve()
+    task = ask("What is the balance?", conversation="bills")
+    assert task.result == "The account holds 249,460.00 USD."
 
 
 def test_the_script_asks_which_amount_to_pay(demo, ask):

@@ -114,6 +114,9 @@ def test_the_morning_has_each_outcome_and_leaves_each_kind_of_request(engine, de
     assert paid_to(main, "pine-hosting") == [("228.00", False)]
     assert paid_to(main, "willow-florists") == [("150.00", False)]
     assert task("conversation").result.endswith("I have emailed the supplier.")
+    assert [task(key).turn_number for key in ("look-up", "conversation")] == [1, 2]
+    assert paid_to(main, "birch-stationery") == [("146.20", False)]
+    assert task("month-end").progress_reports.latest("pk").text.startswith("Listed 30 invoices")
 
 
 def test_the_morning_leaves_a_visitor_room_and_time(engine, demo):
