@@ -32,8 +32,10 @@ class Load:
     requests: list[bytes]
     # The statuses that the answers may have.
     statuses: set[int]
-    # How many of the requests have to stay open, unanswered, through all the trips.
+    # How many of the requests have to stay open through all the trips, with no whole answer.
     held: int = 0
+    # How many of those have to be streams that have begun.
+    streams: int = 0
 
 
 def request(token, path, body=None):
@@ -48,13 +50,14 @@ def compact(document):
 
 
 def loads(agents):
-    """The polls are of 1,500 different tasks. A stored `[]` takes four bytes of a list."""
-    first, polls, alone = agents[0], [], []
+    """The polls and the streams are of 1,500 tasks. A stored `[]` takes four bytes of a list."""
+    first, polls, alone, streams = agents[0], [], [], []
     for number in range(POLLS):
         agent = agents[number % USERS]
         task = agent.submit("sleeping")
         polls.append(request(agent.token, f"/api/v1/tasks/{task}?wait=300"))
         alone += [polls[-1]] * USERS * (agent is first)
+        streams.append(request(agent.token, f"/api/v1/tasks/{task}/stream"))
 
     def submitting(value, token=first.token):
         body = compact({"workflow": "sleeping", "metadata": {"value": value}})
@@ -74,6 +77,7 @@ def loads(agents):
     return {
         "polls": Load(polls, set(), held=POLLS),
         "polls-of-one-token": Load(alone, {429}, held=1000),
+        "streams": Load(streams, set(), held=POLLS, streams=POLLS),
         "past-limits": Load(past_limits * (UPLOADERS // 6), {200, 401, 413, 422, 429}),
         "cheap": Load([request(first.token, "/api/v1/tasks?limit=1")] * 500, {200, 429, 503}),
         "yaml": Load([request(first.token, "/api/v1/plans", yaml)] * UPLOADERS, {422, 503}),
@@ -81,14 +85,25 @@ def loads(agents):
     }
 
 
-async def send_for_ever(port, message, statuses, unanswered):
+async def read_chunks(reader):
+    """Reads a stream to its end, which is a chunk of no bytes."""
+    while size := int(await reader.readline(), 16):
+        await reader.readexactly(size + len(b"\r\n"))
+    await reader.readline()
+
+
+async def send_for_ever(port, message, statuses, unanswered, streaming):
     """It ignores Retry-After, as a runaway script would."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     while True:
         writer.write(message)
         await writer.drain()
         head = (await reader.readuntil(b"\r\n\r\n")).lower()
-        await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+        if b"text/event-stream" in head:
+            streaming.add(asyncio.current_task())
+            await read_chunks(reader)
+        else:
+            await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
         statuses[int(head.split()[1])] += 1
         unanswered.discard(asyncio.current_task())
 
@@ -97,9 +112,10 @@ def send_load(port, load, pipe):
     """Runs until it is told to stop, and then says what was answered."""
 
     async def send_all():
-        statuses, unanswered, senders = Counter(), set(), []
+        statuses, unanswered, streaming, senders = Counter(), set(), set(), []
         for message in load.requests:
-            senders.append(asyncio.create_task(send_for_ever(port, message, statuses, unanswered)))
+            sending = send_for_ever(port, message, statuses, unanswered, streaming)
+            senders.append(asyncio.create_task(sending))
             await asyncio.sleep(0)
         while not (load.held or statuses or any(each.done() for each in senders)):
             await asyncio.sleep(0.1)
@@ -108,9 +124,10 @@ def send_load(port, load, pipe):
         await asyncio.to_thread(pipe.recv)
         statuses.clear()
         unanswered.update(senders)
+        streams = len(streaming)
         await asyncio.to_thread(pipe.recv)
         failures = [repr(each.exception()) for each in senders if each.done()]
-        pipe.send((statuses, len(unanswered), failures))
+        pipe.send((statuses, len(unanswered), streams, failures))
 
     asyncio.run(send_all())
 
@@ -141,13 +158,14 @@ def under(site, load):
         ours.send("count")
         yield
         ours.send("stop")
-        statuses, unanswered, failures = ours.recv()
+        statuses, unanswered, streams, failures = ours.recv()
     finally:
         sender.kill()
         sender.join()
     assert not failures, failures[:3]
     assert statuses.keys() <= load.statuses, statuses
     assert not load.held or unanswered == load.held, (unanswered, statuses)
+    assert streams == load.streams, streams
     until_settled(site)
 
 
