@@ -38,5 +38,5 @@ def by_workflow(since: datetime, selected: Q) -> dict[str, Usage]:
     sums = totals.values_list("workflow").annotate(
         Sum("input_tokens"), Sum("output_tokens"), Sum("cost"), Sum("unpriced")
     )
-    ordered = sums.order_by("-cost__sum", "-input_tokens__sum", "workflow")
-    return {workflow: Usage(*figures) for workflow, *figures in ordered}
+    used = {workflow: Usage(*figures) for workflow, *figures in sums.order_by("workflow")}
+    return dict(sorted(used.items(), key=lambda each: (-each[1].cost, -each[1].tokens)))

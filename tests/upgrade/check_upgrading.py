@@ -9,6 +9,7 @@ from standardwebhooks import Webhook
 
 from agentops import Money
 from tests.packages.environments import run
+from tests.provider import READ
 from tests.upgrade import RELEASE
 from tests.upgrade.before import KEYED_ORDER
 from tests.upgrade.snapshots import differences
@@ -195,6 +196,10 @@ class TestTheWaitingWork:
             "Now I pay.",
             "receipt for agent",
         ]
+
+    def test_replies_from_before_and_after_the_upgrade_are_in_the_metrics(self, finished):
+        gauges = finished.alice.http.get(f"{finished.site.url}/metrics").text.splitlines()
+        assert f'agentops_model_input_tokens{{workflow="support"}} {3.0 * READ}' in gauges
 
     def test_old_use_still_fills_a_limit(self, finished):
         assert finished.text_under_the_old_policy["waiting_for"] == "limit"

@@ -2,9 +2,12 @@
 
 import json
 from collections import Counter, defaultdict
-from datetime import timedelta
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
+from django.apps.registry import Apps
 from django.db import migrations, models
 from django.db.models import TextField
 from django.db.models.functions import Cast
@@ -17,7 +20,7 @@ LONGEST_RANGE = timedelta(days=30)
 MAX_FIGURE = 10**12
 
 
-def stored_usage(apps):
+def stored_usage(apps: Apps) -> Iterator[tuple[datetime, str, str, dict[str, Any]]]:
     """Yield a moment, a workflow, a team and what was used then."""
     since = Now() - LONGEST_RANGE
     # An ended task's steps may have been pruned, so its report speaks for them.
@@ -33,12 +36,12 @@ def stored_usage(apps):
         steps.values_list("finished_at", "task__workflow", "task__team", "text"),
     ):
         for at, workflow, team, text in rows.iterator():
-            if usage := json.loads(text).get("usage"):
+            if at and (usage := json.loads(text).get("usage")):
                 yield at, workflow, team, usage
 
 
-def fill(apps, schema_editor):
-    totals = defaultdict(Counter)
+def fill(apps: Apps, schema_editor: object) -> None:
+    totals: dict[tuple[datetime, str, str], Counter[str]] = defaultdict(Counter)
     for at, workflow, team, usage in stored_usage(apps):
         usage["cost"] = Decimal(usage["cost"])
         has_tokens = usage["input_tokens"] or usage["output_tokens"]
