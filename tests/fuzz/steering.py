@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from itertools import count
 
 from agentops.demo.desk import INVOICES
@@ -91,6 +92,11 @@ class Steering:
                 return {}, {"plan": plan} | submission
             case _, "tasks", "{id}", "plan":
                 return {"id": self.plan}, {}
+            case _, "tasks", "{id}", "steps", _, "request":
+                return {"id": self.agent_task, "position": pick([1, 3])}, {}
+            case _, "tasks", "{id}", "rerun" if self.dice.random() < 0.5:
+                changes = {"from_step": pick([None, 2]), "dry_run": True, "model": None}
+                return {"id": self.agent_task}, changes | reason
             # The stream of an open task would not end.
             case _, "tasks", "{id}", "rerun" | "stream":
                 return {"id": self._failed_task()}, reason
@@ -139,6 +145,11 @@ class Steering:
 
     def _waiting_task(self):
         return self.user.submit("pay_on_delivery", number="INV-1004")
+
+    @cached_property
+    def agent_task(self):
+        id = self.user.submit("payments_desk", prompt="Look up Birch Stationery")
+        return self.user.get(f"/tasks/{id}", wait=30)["id"]
 
     def _failed_task(self):
         # Five failures in a row open the workflow's breaker.

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import timedelta
 from io import BytesIO
 
-from agentops import File, Money, Retry, Run, StepFailed, Transient, tool, workflow
+from agentops import File, Money, Retry, Run, StepFailed, Transient, agent, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.agents.outside.call_protocol import propose
 from agentops.guards import breakers, change_requests, kill_switch
@@ -13,7 +13,9 @@ from agentops.notify import channels
 from agentops.tasks import actions, schedules, sent_events
 from agentops.tasks.files import access
 from agentops.tasks.models import JobFailure, Task
+from agentops.tasks.rerun import Changes, rerun
 from agentops.tasks.submit import submit
+from agentops.testing.scripted_model import scripted
 from approvals.models import Approval
 from audit import legal_holds
 from audit.actors import SERVER
@@ -141,6 +143,7 @@ class MarkedWork:
                 rate("EUR")
             refund(to, usd(amount), order)
 
+        agent(f"{MARKER}_clerk", model=scripted([MARKER]), instructions=MARKER)
         self.is_down = ""
 
     def _marked(self, name, **input):
@@ -158,6 +161,8 @@ class MarkedWork:
         self._marked("pay", to="acme", order="C")
         actions.pause(caller("fay"), self._marked("pay", to=MARKER, order="D").pk, MARKER)
         actions.cancel(caller("fay"), self._marked("pay", to=MARKER, order="E").pk, MARKER)
+        changes = Changes(dry_run=True, instructions=f"More {MARKER}")
+        rerun(caller("fay"), self._marked("clerk", prompt=MARKER).pk, MARKER, changes)
         self._marked("batch")
         parent = self._marked("parent")
         sent_events.send(caller("fay"), parent.pk, "news", MARKER)

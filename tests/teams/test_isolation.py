@@ -134,6 +134,10 @@ class Walker:
         if "files" in pattern:
             # An answer may quote the address, and then the marker in the content would not count.
             return [NEARLY]
+        if "position" in parameter:
+            return ["1"]
+        if "id" in parameter and re.search("compare|/steps/", pattern):
+            return [str(task.pk) for task in tasks.filter(workflow__endswith="clerk")]
         if "int:" in parameter:
             alerts = Alert.objects.values_list("pk", flat=True)
             return list(map(str, {1, users.find("fay").pk, *alerts}))
