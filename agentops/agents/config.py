@@ -48,9 +48,14 @@ class AgentConfig:
             return config
         own = next((tool for tool in self.models if model_name(tool.model) == name), None)
         model, price = (own.model, own.price) if own else (name, None)
-        # Every place keeps its tool, since the copied steps may have got as far as a fallback.
+        # Every place keeps its name, since the copied steps may have got as far as a fallback.
         models = [ModelTool(tool.name, model, tool.timeout, price) for tool in self.models]
-        return replace(config, models=models, uses_fallbacks=False)
+        for tool in models:
+            tool.breaker_name = own.name if own else f"{self.name}.other_model"
+        # These may have the credentials of the agent's own provider.
+        dropped = () if own else ("extra_headers", "extra_body")
+        settings = {key: value for key, value in self.model_settings.items() if key not in dropped}
+        return replace(config, models=models, model_settings=settings, uses_fallbacks=False)
 
     def instruction_parts(self) -> list[str]:
         """Return the instructions that go with every request to the model."""

@@ -196,7 +196,8 @@ class AgentLoop:
         dropped = model_name(self.models_left[index].model)
         reason = f"{dropped} gave {retries + 1} unusable replies in a row: {flaw.text}"
         self.models_left = self.models_left[index + 1 :]
-        if not self.models_left or self._next_recorded_is("run.escalate"):
+        may_fall_back = self.models_left and (self.config.uses_fallbacks or self.run.upcoming)
+        if not may_fall_back or self._next_recorded_is("run.escalate"):
             raise NoModelLeft(reason)
         self.run.degrade(f"{model_name(self.models_left[0].model)} stood in, after {reason}")
 

@@ -31,7 +31,7 @@ from agentops.db.connections import connection_scope, retry_during_outage
 from agentops.exceptions import NotFound
 from agentops.sdk.context import CurrentStep
 from agentops.sdk.values import Json, digest
-from agentops.tasks import family
+from agentops.tasks import audit_events, family
 from agentops.tasks.models import Step, Task
 from audit import trail
 from audit.actors import SYSTEM
@@ -96,18 +96,18 @@ def record(
     last = conversation.exchanges[-1] if conversation.exchanges else None
     results = last.results.items() if last and not last.reply.flaws else ()
     own_results = {id: text for id, text in results if last and id not in last.described}
-    messages_digest = _digest(_messages(conversation.turns(earlier)))
+    prompt, messages_digest = conversation.prompt, _digest(_messages(conversation.turns(earlier)))
 
     @connection_scope()
     @transaction.atomic
     def store() -> str:
-        team, input = Task.objects.values_list("team", "input").get(pk=step.task_id)
+        task = Task.objects.get(pk=step.task_id)
         stored = StoredRequest(
-            setup=_store_setup(setup, team),
+            setup=_store_setup(setup, task),
             turns=len(earlier.turns),
             turns_left_out=earlier.left_out,
             replies=len(conversation.exchanges),
-            prompt=None if conversation.prompt == input.get("prompt") else conversation.prompt,
+            prompt=None if prompt == task.input.get("prompt") else prompt,
             results=own_results,
             digest=messages_digest,
         )
@@ -118,10 +118,12 @@ def record(
     return retry_during_outage(store)
 
 
-def _store_setup(fields: dict[str, Json], team: str) -> str:
-    version = digest([fields, team])[:32]
-    if Setup.objects.get_or_create(version=version, defaults=fields | {"team": team})[1]:
-        body = fields | {"version": version, **team_field(team)}
+def _store_setup(fields: dict[str, Json], task: Task) -> str:
+    version = digest([fields, task.team])[:32]
+    if Setup.objects.get_or_create(version=version, defaults=fields | {"team": task.team})[1]:
+        # An operator may have pasted a secret into the instructions of a rerun.
+        shown = audit_events.redacted(task, {"instructions": fields["instructions"]})
+        body = fields | shown | {"version": version, **team_field(task.team)}
         # Tasks of any age may name it, so it is kept as long as any of their events.
         row = trail.build_row("agent.configured", SYSTEM, body, None, "", Retention.TRANSACTION)
         trail.insert(row)

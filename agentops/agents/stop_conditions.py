@@ -72,6 +72,9 @@ class Spending:
         if budget.tokens and usage.tokens >= budget.tokens:
             reason = f"its budget of {budget.tokens:,} tokens is spent"
             return stop_error(StopKind.TOKEN_BUDGET, reason)
+        if budget.cost and not self.every_reply_had_usage:
+            reason = "it has a cost budget, and its model reports no usage"
+            return stop_error(StopKind.COST_BUDGET, reason)
         if budget.cost and usage.unpriced:
             reason = "it has a cost budget, and its model has no entry in prices="
             return stop_error(StopKind.COST_BUDGET, reason)

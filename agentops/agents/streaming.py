@@ -1,10 +1,11 @@
 """Asks a model for its reply as a stream, and passes its text on while it is being written.
 
-Not every model or server can stream, and they show it in three ways. None costs a second reply:
+Not every model or server can stream, and they show it in three ways:
 
 - A model object has no code for it. It is asked for its whole reply.
 - A server refuses `stream`. It is asked for its whole reply.
-- A server ignores `stream`, and sends its whole reply. That reply is used.
+- A server ignores `stream`, and sends its whole reply. That reply is used, if the model is given
+  by name. A model object has its own client, so for it the attempt fails.
 """
 
 import asyncio

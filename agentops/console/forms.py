@@ -37,6 +37,12 @@ class SetupForm(forms.Form):
             raise ValidationError("The two passwords differ.")
 
 
+class RunAgainForm(forms.Form):
+    """The address of the page that runs a task again may name a dry run to fill it in from."""
+
+    like = forms.UUIDField(required=False)
+
+
 class UserForm(forms.Form):
     """What an admin sets when they add or change a user."""
 

@@ -148,7 +148,7 @@ def admit(
 
     Raises NotAdmitted if it may not start, and Unwind if the lease is lost.
     """
-    if execution.task.is_dry_run and tool.effect != "read":
+    if execution.task.simulates(tool.effect):
         raise RuntimeError(f"a dry run has got as far as {tool.name}, which has an effect")
     reasoning = {"reasoning": step.reasoning, "confidence": step.confidence}
     body = body | reasoning | clearance.for_the_trail

@@ -45,7 +45,7 @@ def run_call(execution: Execution, call: Call) -> None:
     if any(tool.unique for tool in (call.tool, *call.tool.fallbacks)):
         with execution.lock_task():
             unique.finish(call.steps)
-    if call.tool.last_good and last.tries and not last.error:
+    if call.tool.last_good and last.tries and not (last.error or execution.task.is_dry_run):
         _store_last_good(execution.task, call.tool, last)
 
 
@@ -120,7 +120,7 @@ def _add_tool_step(execution: Execution, call: Call, kind: StepKind, tool: Tool[
     with execution.decoding(WaitingNote.FALLBACK_DOES_NOT_FIT, step=first, tool=tool.name):
         input = tool.signature.input(deepcopy(call.input))
     step = _add_step(execution, call, kind)
-    step.tool, step.is_simulated = tool.name, execution.task.is_dry_run and tool.effect != "read"
+    step.tool, step.is_simulated = tool.name, execution.task.simulates(tool.effect)
     steps.set_call(step, tool, input)
     if step.undoes_id:
         step.summary, step.amount = first.summary, first.amount

@@ -10,18 +10,20 @@ Its reads and its requests to models run as usual. Any other step is simulated:
 from copy import deepcopy
 from typing import NoReturn
 
-from agentops.engine import approvals, steps
+from agentops.engine import steps
 from agentops.engine.execution import Execution, requeue
 from agentops.guards.gate import Verdict
 from agentops.sdk.values import digest
 from agentops.tasks import audit_events, endings
-from agentops.tasks.models import Ending, ErrorKind, Step, Task, group_by_call
+from agentops.tasks.models import Ending, ErrorKind, Step, StepStatus, Task, group_by_call
 from agentops.tasks.plain_words import plain_reasons_of_call
 from agentops.tasks.wording import StepNote
 from audit.now import Now
+from audit.text import storable
 
-# An agent pauses before it asks again after an unusable reply, so a short sleep is really slept.
-MAX_SLEEP_SECONDS = 60
+# An agent pauses before it asks again after an unusable reply, so short sleeps are really slept.
+# With a bound on their sum, a workflow that polls does not go on for days.
+MAX_SECONDS_ASLEEP = 60
 # The methods of `Run` that are simulated, with the summary of each.
 SUMMARIES = {
     "run.sleep": "Sleep for {seconds:,g} s",
@@ -42,8 +44,9 @@ def simulate_call(execution: Execution, step: Step, verdict: Verdict) -> None:
     step.simulate()
     with execution.lock_or_requeue() as task:
         if verdict.denials:
-            step.note = StepNote.WOULD_BE_DENIED()
-            approvals.deny(task, step, verdict)
+            step.status, step.error_kind = StepStatus.FAILED, ErrorKind.DENIED.value
+            step.error = storable(f"{ErrorKind.DENIED}: {' '.join(verdict.denials.values())}")
+            _finish(task, step, StepNote.WOULD_BE_DENIED())
             return
         reasons = plain_reasons_of_call(list(verdict.reasons.values()), step.input, has_amount)
         said = StepNote.WOULD_BE_REVIEWED(reasons=" ".join(reasons)) if reasons else None
@@ -62,7 +65,9 @@ def simulate_method(execution: Execution, task: Task, step: Step) -> None:
     # With the original's time, the calls that are made from it can be the same too.
     if step.tool not in (*SUMMARIES, "run.now"):
         return
-    is_short_sleep = step.tool == "run.sleep" and step.input["seconds"] <= MAX_SLEEP_SECONDS
+    own_steps = execution.steps[(task.from_step or 1) - 1 :]
+    sleeps = (s.input["seconds"] for s in own_steps if s.tool == "run.sleep" and not s.is_simulated)
+    is_short_sleep = step.tool == "run.sleep" and sum(sleeps) <= MAX_SECONDS_ASLEEP
     if recorded := _recorded_outcome(execution, step):
         step.summary = recorded.summary
         step.simulate()
@@ -105,8 +110,13 @@ def _is_same(first: Step, step: Step) -> bool:
 def _use(task: Task, step: Step, recorded: Step, verdict: str = "") -> None:
     for field in ("tool", "input", "edits", "status", "output", "error_kind", "error"):
         setattr(step, field, deepcopy(getattr(recorded, field)))
-    step.copy_of, step.finished_at = recorded.copy_of or recorded.pk, Now()
-    step.note = StepNote.RECORDED(position=recorded.position, verdict=verdict)
+    step.copy_of = recorded.copy_of or recorded.pk
+    _finish(task, step, StepNote.RECORDED(position=recorded.position, verdict=verdict))
+
+
+def _finish(task: Task, step: Step, note: str) -> None:
+    """The event has an action of its own, so that no auditor takes it for a call or a denial."""
+    step.note, step.finished_at = note, Now()
     steps.save(step)
     body = steps.event_body(step) | {"note": str(step.note)}
     audit_events.record(task, "step.simulated", body, tool=step.tool)

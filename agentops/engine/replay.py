@@ -144,7 +144,7 @@ class Replay:
             if is_new:
                 first.reasoning, first.confidence = blocks.reasoning, blocks.confidence
                 first.evidence = list(blocks.evidence)
-                first.is_simulated = self.execution.task.is_dry_run and tool.effect != "read"
+                first.is_simulated = self.execution.task.simulates(tool.effect)
                 steps.set_call(first, tool, input)
             if is_new and first.evidence:
                 # Admission would store the step without its evidence.

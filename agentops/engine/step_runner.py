@@ -91,7 +91,7 @@ def _get_clearance(execution: Execution, call: Call, tool: Tool[..., Any]) -> Cl
         # Approving the call covered its compensation.
         return Clearance()
 
-    is_simulated = execution.task.is_dry_run and tool.effect != "read"
+    is_simulated = execution.task.simulates(tool.effect)
     if is_simulated or gate.is_another_teams(versions.cached().policy, execution.task, tool.name):
         # It will not run, so it must not get the tool's hooks to run or reserve anything.
         _pass_gate(execution, tool, step, more_reasons={})
@@ -122,7 +122,8 @@ def _pass_gate(
         with execution.lock_task() as task:
             requeue(task)
     verdict.reasons |= more_reasons
-    if execution.task.is_dry_run and (tool.effect != "read" or verdict.decision != "allow"):
+    is_held = verdict.decision != "allow"
+    if execution.task.simulates(tool.effect) or (execution.task.is_dry_run and is_held):
         dry_runs.simulate_call(execution, step, verdict)
         return None
     if execution.task.line_number and step.kind == StepKind.TOOL:

@@ -53,7 +53,7 @@ PRIVATE_ERROR = "an error that only its team can read, on its task."
 def name_for_tool(tool: Tool[..., Any]) -> str:
     """Return the name of the breaker that covers the tool."""
     # A compensation goes to the same service as its tool.
-    return (tool.compensates or tool).name
+    return tool.breaker_name or (tool.compensates or tool).name
 
 
 def declared_names(scope: str) -> list[str]:
@@ -239,10 +239,10 @@ def count_attempt(task: Task, tool: Tool[..., Any], step: Step, has_failures: bo
     `has_failures` says that the breaker has already counted a failure. If it has not, a success
     changes nothing and costs no query.
     """
-    # An operator's experiment must not open a breaker that holds real work.
-    if task.is_dry_run or (step.asks_a_model and "model" in task.overrides):
-        return
     health = HEALTH_BY_FAULT.get(None if step.succeeded else step.faults[-1], Health.FAILS)
+    # A dry run may close a breaker as its probe, but must not open one that holds real work.
+    if task.is_dry_run and health != Health.WORKS:
+        return
     if has_failures or health == Health.FAILS:
         _count_result(Scope.TOOL, name_for_tool(tool), task, health, step.error)
 
@@ -326,7 +326,8 @@ def _count_pace(moment: datetime) -> set[str]:
     # Early in a minute, the one before it is counted to its end.
     since = (moment - timedelta(seconds=3 * WATCH_PACE_SECONDS)).replace(second=0, microsecond=0)
     # A batch is far faster than its workflow usually is, but people have approved each line.
-    started = Attempt.objects.filter(started_at__gte=since, step__task__line_number=None).order_by()
+    counted = {"step__task__line_number": None, "step__task__dry_run_of": None}
+    started = Attempt.objects.filter(started_at__gte=since, **counted).order_by()
     rows = started.values_list("step__task__workflow", TruncMinute("started_at"))
     paces = [
         Pace(workflow=workflow, minute=minute, calls=calls)

@@ -36,7 +36,7 @@ class CallFacts:
     task: Task
     step: Step
     tool: Tool[..., Any]
-    # A dry run sets this, to judge a past call by the uses that there were then.
+    # The preview of a policy sets this, to judge a past call by the uses that there were then.
     as_of: datetime | None = None
     # The limits that the gate has summed. The lines of a batch share this, to sum each only once.
     limit_sums: dict[str, Decimal] = field(default_factory=dict)
@@ -72,6 +72,9 @@ class CallFacts:
     def others(self) -> QuerySet[Use]:
         """The uses of every other step."""
         uses = Use.objects.exclude(key=self.step.idempotency_key)
+        if self.task.dry_run_of_id:
+            # Or the original's payment would make its own payee a known one, and count twice.
+            uses = uses.exclude(task=self.task.dry_run_of_id)
         return uses.filter(at__lt=self.as_of) if self.as_of else uses
 
     @property

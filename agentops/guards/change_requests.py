@@ -12,7 +12,7 @@ from agentops.accounts.models import Role, User
 from agentops.exceptions import Conflict
 from agentops.guards import admission_lock, kill_switch
 from agentops.guards.models import Halt
-from agentops.guards.policy import dry_run, versions
+from agentops.guards.policy import previews, versions
 from agentops.guards.policy.parser import parse
 from agentops.sdk.values import Json
 from approvals import decisions, kinds, requests
@@ -70,7 +70,7 @@ def propose_policy(
     """
     require_may_propose(caller)
     source, before = versions.normalize_source(source), versions.current()
-    preview = dry_run.preview(before, source)
+    preview = previews.preview(before, source)
     reason = clean_reason(reason)
     with transaction.atomic():
         admission_lock.acquire()

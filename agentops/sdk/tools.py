@@ -79,6 +79,8 @@ class Tool(Generic[P, R]):
     steers = False
     # True if it is part of an agent. No plan or model may call such a tool.
     is_built_in = False
+    # Set if it reaches another service than its name says, and so needs another breaker.
+    breaker_name = ""
 
     def __init__(self, fn: Callable[P, Any], **options: Unpack[Options]) -> None:
         _require_plain_function(fn)

@@ -4,6 +4,8 @@ A rerun must not repeat an effect. So it is refused if any step that it does not
 or may have had one. A dry run has no effect, and needs only steps to copy.
 """
 
+from django.db.models import Q
+
 from agentops.tasks import code_versions, conversations, family
 from agentops.tasks.models import Line, State, Step, StepStatus, Task, WaitingFor, group_by_call
 from approvals.kinds import Choice
@@ -84,12 +86,24 @@ def why_not_from(task: Task, position: int | None) -> str | None:
             return f"Its {step} has been done, and a second run might repeat it."
         if step.tool == "run.commit" and has_effects:
             return f"Its {step} has made its effects final, and a second run might undo them."
-        if step.may_have_happened() or (is_under_way and step.effect != "read"):
+        if _may_have_happened(step) or (is_under_way and step.effect != "read"):
             return f"Its {step} may have been done, and a second run might repeat it."
-        lines = Line.objects.filter(batch__task=task, batch__position=step.position)
-        if (step.spawns and step.succeeded) or (step.is_batch and lines.exclude(task=None)[:1]):
+        if (step.spawns and step.succeeded) or (step.is_batch and _has_started_lines(step)):
             return f"Its {step} has started other tasks, and a second run might repeat them."
     return None
+
+
+def _may_have_happened(step: Step) -> bool:
+    # A copy has no attempts, so a late success is with its original.
+    original = Step.objects.filter(pk=step.copy_of).first() if step.copy_of else None
+    return (original or step).may_have_happened()
+
+
+def _has_started_lines(step: Step) -> bool:
+    # A batch stays with the task that made it, and only a finished step is ever copied.
+    batch = Q(batch__task=step.task_id, batch__position=step.position)
+    lines = Line.objects.filter(Q(batch=step.output["batch"]) if step.succeeded else batch)
+    return lines.exclude(task=None).exists()
 
 
 def _was_done_by_hand(step: Step) -> bool:
@@ -104,7 +118,7 @@ def why_steps_forbid_rerun(task: Task, steps: list[Step]) -> str | None:
     for step in steps:
         if step.had_effect and step.error:
             return f"The result of {step} was lost, so the workflow cannot get past it."
-        if step.position > last_carried and not step.succeeded and step.may_have_happened():
+        if step.position > last_carried and not step.succeeded and _may_have_happened(step):
             return f"Its {step} has since reported that it succeeded, and would be repeated."
         if step.position > last_carried and (step.had_effect or step.starts_children):
             return f"After the failure came {step}, which a second run might repeat."

@@ -121,7 +121,7 @@ def test_staff_read_it_from_the_task_page(office, client, cast, role):
     page = open_task(client, task)
     assert "<i>Never</i> guess." in page.words(".setup")
     sent = open_page(client, page.link("#step-3 .step-links a"))
-    assert "Pay Acme The model Call call_1: balance({})" in sent.words("#messages")
+    assert "Pay Acme The model balance({}) call_1 The result call_1 500" in sent.words("#messages")
     assert "What an account holds." in sent.words()
 
 

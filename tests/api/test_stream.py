@@ -159,11 +159,11 @@ def test_the_page_shows_what_a_model_is_still_writing(client, cast, office):
     task = office.start(Say("<b>Half</b>", after_word=lambda _: pause()))
     running = pause.holding(task)
     client.force_login(cast.reviewer.user)
-    until(lambda: "It is still writing <b>Half</b>" in open_task(client, task).words())
+    until(lambda: "Written so far <b>Half</b>" in open_task(client, task).words())
     pause.end()
     running.result(60)
     run(task)
-    assert "still writing" not in open_task(client, task).words()
+    assert "Written so far" not in open_task(client, task).words()
 
 
 def test_an_open_stream_holds_no_permit_and_ends_with_its_token(api, web, cast, desk):

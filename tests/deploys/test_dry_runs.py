@@ -81,6 +81,22 @@ def test_a_denied_call_fails_as_it_would_and_the_run_goes_on(office, paid):
     set_policy("rules: [{name: never, match: {tool: transfer}, then: deny}]")
     assert dry_run(paid).state == "completed"
     assert "Not run" in office.heard[-1].news[0]
+    assert not Event.objects.filter(action="step.failed")
+
+
+def test_the_payee_of_the_original_is_still_new_to_its_dry_run(office, paid):
+    set_policy("rules: [{name: new, match: {tool: transfer, first_seen: to}, then: review}]")
+    assert "First payment" in dry_run(paid).steps.get(position=4).note
+
+
+def test_a_workflow_that_polls_does_not_go_on_for_ever(db):
+    def poll(run):
+        while True:
+            run.sleep(25)
+
+    flow = workflow(name="flow")(lambda run: None)
+    task, flow.fn = run(start(flow)), poll
+    assert last_step(dry_run(task)).position == 3
 
 
 def test_nothing_takes_a_simulated_call_for_an_effect(office, paid, client, cast):

@@ -7,15 +7,16 @@ from django.core.management import CommandError, call_command
 
 from agentops.accounts.callers import THE_SERVER
 from agentops.exceptions import Conflict
+from agentops.guards.models import Breaker
 from agentops.tasks import sent_events
-from agentops.tasks.models import Task
+from agentops.tasks.models import Attempt, Task
 from agentops.tasks.rerun import Changes, rerun
 from agentops.web import call_warnings
 from approvals.models import Approval
-from tests.driving import Shop, begin, decide, fresh, pending, run, run_all, start
+from tests.driving import Shop, begin, decide, fresh, pending, run, run_all, start, usd
 from tests.office import call, pay
 from tests.pages import open_page
-from tests.provider import Say
+from tests.provider import Refuse, Say
 
 
 def again(task, from_step, by=THE_SERVER, **changes):
@@ -58,6 +59,44 @@ def test_what_a_completed_task_has_done_is_not_undone_by_its_rerun(db):
     then += ["scarf", "unsold"]
     assert again(task, 2).state == "failed"
     assert shop.log == ["hat", "scarf", "-scarf"]
+
+
+def test_a_batch_that_an_earlier_run_has_sent_is_not_sent_again(desk, cast):
+    def flow(run):
+        run.batch(desk.transfer, [{"to": "acme", "amount": usd(5)}])
+        run.now()
+
+    task = run(begin(flow))
+    decide(cast.reviewer, task)
+    second = again(run_all(task), 2)
+    with pytest.raises(Conflict, match="has started other tasks"):
+        again(second, 1)
+    assert desk.paid == ["acme"]
+
+
+def test_a_late_success_in_an_earlier_run_is_not_repeated(db):
+    shop = Shop()
+
+    def flow(run):
+        with run.optional("buy it"):
+            shop.buy("unsold")
+        run.now()
+
+    task = run(begin(flow))
+    second = again(task, task.steps.count())
+    Attempt.objects.filter(step__task=task).update(late_outcome="succeeded")
+    with pytest.raises(Conflict, match="may have been done"):
+        again(second, 1)
+
+
+def test_another_model_gets_no_headers_and_has_its_own_breaker(office):
+    task = run(office.start("First.", model_settings={"extra_body": {"key": "k"}, "seed": 7}))
+    office.troubles["other"] = [Refuse(500)]
+    again(task, 1, model="openai-chat:other")
+    assert "key" in office.heard[0].body
+    assert "key" not in office.heard[1].body
+    assert office.heard[1].body["seed"] == 7
+    assert Breaker.objects.get(failures__gt=0).name == "clerk.other_model"
 
 
 def test_a_task_is_run_again_for_real_only_once(db):

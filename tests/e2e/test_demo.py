@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from agentops.demo.suppliers import MONTH_END
 from agentops.stack.supervisor import find_running
 from tests.e2e import auditing
+from tests.e2e.accessibility import findings
 from tests.installation import Installation, User
 from tests.waiting import until
 
@@ -202,6 +203,22 @@ def test_the_demo_from_first_page_to_ledger_and_then_a_real_start(tmp_path, brow
         maker.get_by_role("link", name="Pay 25.10 USD to corner-shop").click()
         expect(maker.locator("#task")).to_contain_text("TR-00001")
         assert ledger(site) == [("corner-shop", 2510, False)]
+
+        operator = site.add_user("olive", "operator", group="finance")
+        task = operator.submit("payments_desk", prompt="What is the balance?")
+        page = operator.sign_in(browser)
+        page.goto(f"/tasks/{task}/")
+        page.get_by_role("link", name="What it was sent").nth(1).click()
+        expect(page.locator("#messages")).to_contain_text("249974.90")
+        assert findings(page) == []
+        page.goto(f"/tasks/{task}/")
+        assert findings(page) == []
+        page.get_by_role("link", name="Run again from here").first.click()
+        page.get_by_label("Instructions").fill("Be brief.")
+        assert findings(page) == []
+        page.get_by_role("button", name="Start a dry run").click()
+        expect(page.locator("#endings")).to_contain_text("It would give")
+        assert findings(page) == []
 
         followed = site.command("submit", "check_balance", "--wait")
         assert "1. Read the balance: succeeded" in followed

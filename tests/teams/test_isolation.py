@@ -266,6 +266,7 @@ def test_someone_who_oversees_all_teams_finds_every_secret(work):
     olga = Walker(work, "olga")
     lists = ["/api/v1/tasks", "/api/v1/approvals", "/approvals/?tab=pending"]
     lists += [f"/api/v1/tasks?parent={each.parent_id}" for each in work.tasks if each.line_number]
+    lists += [f"/api/v1/tasks?dry_run_of={t.dry_run_of_id}" for t in work.tasks if t.is_dry_run]
     requests = [Request("GET", path) for path in lists]
     found = {secret for each in requests for secret in olga.secrets_in(olga.send(each), each)}
     assert found == set(work.secrets())

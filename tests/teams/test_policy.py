@@ -5,7 +5,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops.accounts import tokens, users
 from agentops.guards import breakers, change_requests
-from agentops.guards.policy import dry_run, lint, versions
+from agentops.guards.policy import lint, previews, versions
 from agentops.guards.policy.parser import parse
 from approvals.models import Approval
 from tests.driving import run, set_policy, start
@@ -14,7 +14,7 @@ from tests.teams.company import TEAMS, add_user, api, browser, caller
 
 
 def preview(source):
-    return dry_run.preview(versions.current(), source)
+    return previews.preview(versions.current(), source)
 
 
 def warnings(source):

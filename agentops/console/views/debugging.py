@@ -12,6 +12,7 @@ from agentops.agents.definition import Agent
 from agentops.agents.model_tool import model_name
 from agentops.console import side_by_side, unsent_forms
 from agentops.console.decorators import staff_page
+from agentops.console.forms import RunAgainForm, require_valid_query
 from agentops.exceptions import Conflict, NotFound, explain
 from agentops.guards.policy import versions
 from agentops.sdk import registry
@@ -47,7 +48,8 @@ def run_again(request: HttpRequest, caller: Caller, id: UUID, position: int) -> 
         return redirect("compare", new.pk)
 
     # Coming back from a dry run, the form starts with what that one had.
-    tried = task.dry_runs.order_by("created_at").last() if "again" in request.GET else None
+    like = require_valid_query(RunAgainForm(request.GET))["like"]
+    tried = task.dry_runs.filter(pk=like).first()
     step = get_object_or_404(task.steps, position=position, undoes=None)
     context = {
         "task": task,

@@ -14,7 +14,7 @@ from agentops.console.decorators import staff_page
 from agentops.exceptions import Conflict
 from agentops.guards import change_requests, limits
 from agentops.guards.models import PolicyVersion
-from agentops.guards.policy import dry_run, excerpts, lint, versions
+from agentops.guards.policy import excerpts, lint, previews, versions
 from agentops.guards.policy.parser import parse
 from agentops.guards.policy.schema import Policy
 from approvals import kinds, requests
@@ -71,13 +71,13 @@ def edit(request: HttpRequest, caller: Caller) -> HttpResponse:
         if request.POST.get("action") == "propose":
             return _propose(request, caller, source, replaces)
         if posted:
-            context["preview"] = dry_run.preview(in_force, source)
+            context["preview"] = previews.preview(in_force, source)
     except ValidationError as error:
         context["errors"] = error.messages
         status = 422
     except Conflict as error:
         # The edited text is kept, beside how it differs from the policy that is now in force.
-        preview = dry_run.preview(in_force, source)
+        preview = previews.preview(in_force, source)
         context |= {"errors": [str(error)], "preview": preview, "replaces": in_force.number}
         status = 409
     return render(request, "controls/policy_edit.html", context, status=status)
@@ -115,7 +115,7 @@ def _table_context(policy: Policy) -> dict[str, object]:
     ]
     return {
         "policy": policy,
-        "rules": [(rule, dry_run.describe_terms(rule.terms)) for rule in policy.rules],
+        "rules": [(rule, previews.describe_terms(rule.terms)) for rule in policy.rules],
         "limits": [(limit, limits.describe_limit(limit)) for limit in policy.limits],
         "thresholds": thresholds,
     }

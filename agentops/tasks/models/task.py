@@ -290,6 +290,10 @@ class Task(models.Model):
     def is_dry_run(self) -> bool:
         return self.dry_run_of_id is not None
 
+    def simulates(self, effect: str) -> bool:
+        """Whether a call of a tool with this effect is kept from being made."""
+        return self.is_dry_run and effect != "read"
+
     @property
     def copied_from_id(self) -> UUID | None:
         """The task of which it is a rerun or a dry run."""

@@ -6,7 +6,7 @@ from django.core.management import CommandError
 
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand, file_argument
-from agentops.guards.policy import access_changes, dry_run, lint, versions
+from agentops.guards.policy import access_changes, lint, previews, versions
 from agentops.guards.policy.parser import is_empty, parse_proposal
 from agentops.web.as_shown import describe_access_change
 from audit.actors import SERVER
@@ -57,7 +57,7 @@ class Command(AgentOpsCommand):
             self.say(f"It is in force already, as version {versions.current().number}.")
 
     def _diff(self, source: str) -> None:
-        preview = dry_run.preview(versions.current(), source)
+        preview = previews.preview(versions.current(), source)
         for line in preview.diff:
             self.say(line)
         for change in preview.access:

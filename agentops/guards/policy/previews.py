@@ -30,7 +30,8 @@ def preview(before: Version, source: str) -> PolicyPreview:
     after = Version(before.number + 1, source)
     teams = before.policy.all_teams, after.policy.all_teams
     warnings += access_changes.warnings(*teams)
-    steps = Step.objects.filter(kind__in=GATED_KINDS, undoes=None)
+    steps = Step.objects.filter(kind__in=GATED_KINDS, undoes=None, copy_of=None)
+    steps = steps.filter(task__dry_run_of=None)
     steps = steps.select_related("task").defer("output", "task__input", "task__result")
     find_tool = cache(registry.find_tool)
     calls, differences = 0, []
