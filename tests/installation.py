@@ -5,6 +5,7 @@ import secrets
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -42,11 +43,14 @@ class Installation:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env |= {"AGENTOPS_HOME": str(self.home.path)} | variables
         self.supervisor = None
+        self._database = None
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
+        if self._database:
+            self._database.close()
         if self.supervisor:
             self.supervisor.kill()
             self.supervisor.wait()
@@ -86,8 +90,17 @@ class Installation:
         return until(lambda: find_running(self.home, name))[0]
 
     def sql(self, query, *values):
-        with psycopg.connect(self.home.embedded_database_url()) as database:
-            return database.execute(query, values).fetchall()
+        return self._connection().execute(query, values).fetchall()
+
+    def _connection(self):
+        """Kept open, because tests poll, and connecting costs far more than their queries do."""
+        if self._database:
+            with suppress(psycopg.OperationalError):  # The server may have stopped meanwhile.
+                self._database.execute("")
+                return self._database
+            self._database.close()
+        self._database = psycopg.connect(self.home.embedded_database_url(), autocommit=True)
+        return self._database
 
     def add_user(self, name, *roles, group=()):
         """Straight into the database, because each command takes seconds to start."""

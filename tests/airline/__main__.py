@@ -18,6 +18,7 @@ from tests.waiting import until
 
 LEASE_SECONDS = 15
 STORIES_READ = 10
+DECISIONS_PER_ROUND = 20
 
 
 class Airline:
@@ -129,7 +130,14 @@ class Airline:
 
     def finish(self):
         open_tasks = "SELECT count(*) FROM tasks_task WHERE finished_at IS NULL"
-        until(lambda: not self.decide_next() and self.site.sql(open_tasks) == [(0,)], 300)
+
+        def is_over():
+            for _ in range(DECISIONS_PER_ROUND):
+                if not self.decide_next():
+                    return self.site.sql(open_tasks) == [(0,)]
+            return False
+
+        until(is_over, 300)
 
     def check_effects(self, killed_at):
         for task, calls in zip(self.tasks, self.conversations, strict=True):
