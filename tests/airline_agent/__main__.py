@@ -1,12 +1,13 @@
+import argparse
 import json
-import sys
 import tempfile
 import time
 from pathlib import Path
+from random import Random
 
 from agentops.stack.supervisor import find_running
 from tests.airline.recordings import WRITES, load
-from tests.airline_agent.script import Script
+from tests.airline_agent.script import SEED, Script, name_of
 from tests.installation import Installation
 from tests.provider import Provider
 from tests.waiting import until
@@ -97,7 +98,15 @@ class Support:
         }
 
 
-def main(path):
+def sample(path, count):
+    """A seeded sample of the file's lines, which always has the conversation that loops."""
+    lines = path.read_bytes().splitlines()
+    Random(SEED).shuffle(lines)
+    lines.sort(key=lambda line: name_of(json.loads(line)) != LOOPING)
+    return b"\n".join(lines[:count])
+
+
+def run_conversations(path):
     script = Script(path)
     settings = {
         "AGENTOPS_APPS": "tests.airline_agent.app",
@@ -120,5 +129,21 @@ def main(path):
         print(f"{name}: {figure}")
 
 
+def main():
+    parser = argparse.ArgumentParser("python -m tests.airline_agent")
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--sample", type=int, metavar="N", help="run only N conversations")
+    options = parser.parse_args()
+    if options.sample is None:
+        run_conversations(options.file)
+        return
+    if options.sample < 1:
+        parser.error("--sample must be at least 1")
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory) / "sample.jsonl"
+        path.write_bytes(sample(options.file, options.sample))
+        run_conversations(path)
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

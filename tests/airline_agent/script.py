@@ -22,9 +22,13 @@ def gist(message):
     return message["role"], text, [(c["name"], json.loads(c["arguments"])) for c in calls]
 
 
+def name_of(record):
+    return record["task"], record["trial"]
+
+
 class Run:
     def __init__(self, number, record):
-        self.name = (record["task"], record["trial"])
+        self.name = name_of(record)
         messages = [each for each in record["messages"] if each["role"] != "system"]
         messages[0]["content"] = f"[run {number}] {messages[0]['content']}"
         if messages[-1]["role"] != "assistant":
@@ -48,7 +52,9 @@ class Script:
         self.tries, self.refusals, self.answered = Counter(), Counter(), Counter()
         # By run and place: the messages that the model was sent, and that the recording lacks.
         self.surprises = {}
-        self.stall_after, self.stalled, self.killed = 400, threading.Event(), threading.Event()
+        # A conversation has about 14 requests, so most of the work comes after the kill.
+        self.stall_after = 4 * len(self.runs)
+        self.stalled, self.killed = threading.Event(), threading.Event()
         self._lock = threading.Lock()
 
     def answer(self, heard):
