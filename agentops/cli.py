@@ -19,6 +19,7 @@ from agentops import starter
 from agentops.stack import postgres, temporary_database, up
 from agentops.stack.errors import StackError
 from agentops.stack.home import Home
+from agentops.stack.options import HASH_SEED
 
 USAGE = """\
 usage: agentops COMMAND [--help]
@@ -45,8 +46,6 @@ usage: agentops COMMAND [--help]
 
 Django's own commands work too; `agentops help` lists them."""
 
-# A workflow that iterates over a set must get one order in every worker, or its replay differs.
-HASH_SEED = "0"
 LONG_RUNNING = {"web", "worker", "clock", "morning"}
 # These refuse a pooler in transaction mode. `halt` has to work through anything.
 NEED_THEIR_OWN_SESSIONS = LONG_RUNNING | {"doctor", "migrate", "backup", "restore"}

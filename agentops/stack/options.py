@@ -8,6 +8,8 @@ from pathlib import Path
 from agentops.stack.ports import LOOPBACK
 
 DEFAULT_THREADS = 64
+# A workflow that iterates over a set must get one order in every worker, or its replay differs.
+HASH_SEED = "0"
 
 
 def integer_between(low: int, high: int) -> Callable[[str], int]:

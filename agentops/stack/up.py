@@ -24,7 +24,7 @@ from agentops.stack import postgres, temporary_database, valkey
 from agentops.stack.errors import StackError
 from agentops.stack.file_watcher import FileWatcher
 from agentops.stack.home import Home, Launch
-from agentops.stack.options import add_address, add_threads, integer_between, listed_apps
+from agentops.stack.options import HASH_SEED, add_address, add_threads, integer_between, listed_apps
 from agentops.stack.ports import LOOPBACK, require_free
 from agentops.stack.supervisor import (
     SupervisedProcess,
@@ -182,10 +182,14 @@ def _embedded_servers(home: Home) -> list[SupervisedProcess]:
 def _parts(home: Home, options: argparse.Namespace, address: str) -> list[SupervisedProcess]:
     web = [*AGENTOPS, "web", f"--host={options.host}", f"--port={options.port}"]
     worker = [*AGENTOPS, "worker", f"--threads={options.threads}"]
+    workers = [_with_ready_file(home, f"worker-{n + 1}", worker) for n in range(options.workers)]
+    for each in workers:
+        # Without the seed, a worker would start a second time to set it.
+        each.options["env"] = os.environ | {"PYTHONHASHSEED": HASH_SEED}
     return [
         SupervisedProcess(home, "web", web, is_ready=lambda: _web_answers(address)),
         _with_ready_file(home, "clock", [*AGENTOPS, "clock"]),
-        *(_with_ready_file(home, f"worker-{n + 1}", worker) for n in range(options.workers)),
+        *workers,
     ]
 
 

@@ -93,6 +93,16 @@ def test_a_workflow_walks_a_set_in_one_order_on_every_worker(site):
     assert site.agent.request_of(task)["step"] == 2
 
 
+def test_a_worker_that_is_started_by_hand_gets_the_same_hash_seed(site):
+    env = site.env | {"PYTHONHASHSEED": "random"}
+    wanted = site.process("worker-1").environ()["PYTHONHASHSEED"]
+    with psutil.Popen([site.program, "worker"], env=env, cwd=site.cwd) as worker:
+        try:
+            until(lambda: worker.environ().get("PYTHONHASHSEED") == wanted)
+        finally:
+            worker.kill()
+
+
 @pytest.mark.parametrize("name", ["web", "clock", "worker-1", "valkey", "postgres"])
 def test_a_child_that_dies_is_restarted(site, name):
     old = site.process(name)
