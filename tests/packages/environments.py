@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.installation import PROJECT, Installation
 
+PIP = (sys.executable, "-m", "pip")
 # In every process of the environment. Opening covers modules, templates and static files alike.
 WATCH = """
 import sys
@@ -20,6 +21,8 @@ sys.addaudithook(watch)
 """
 # These would lead a process back to the checkout, or to the suite's own servers.
 NOT_INHERITED = ("PYTHONPATH", "VIRTUAL_ENV", "DJANGO_SETTINGS_MODULE", "AGENTOPS_HOME", "PYTEST_")
+# pip compiles nothing here, so a module has to be cached when it is first imported.
+NOT_INHERITED += ("PYTHONDONTWRITEBYTECODE",)
 
 
 def outside(variables):
@@ -38,8 +41,9 @@ class Environment:
         assert not folder.is_relative_to(PROJECT), "Set TMPDIR to a folder outside the checkout."
         self.bin, self._log = folder / "bin", folder / "opened"
         self.python = self.bin / "python"
-        run(sys.executable, "-m", "venv", folder, cwd=folder)
-        run(self.bin / "pip", "install", *requirements, cwd=folder)
+        run(sys.executable, "-m", "venv", "--without-pip", folder, cwd=folder)
+        # Compiling every module of every dependency would take longer than the checks do.
+        run(*PIP, "--python", self.python, "install", "--no-compile", *requirements, cwd=folder)
         packages = next(folder.glob("lib/python*/site-packages"))
         watch = WATCH.format(checkout=f"{PROJECT}{os.sep}", log=str(self._log))
         (packages / "watch_the_checkout.py").write_text(watch)

@@ -17,12 +17,8 @@ def release(tmp_path_factory):
     lock = tmp_path_factory.mktemp("lock") / "requirements.lock"
     lock.write_text(run("git", "show", f"{RELEASE}:requirements.lock", cwd=PROJECT))
     server = f"git+{PROJECT.as_uri()}@{RELEASE}"
-    # Compiling every module of every dependency would take longer than the checks do.
-    wanted = ["--no-compile", "--constraint", lock, server, f"{server}#subdirectory=client"]
-    with pytest.MonkeyPatch.context() as patch:
-        # So those that are used have to be cached when they are first imported.
-        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-        yield Environment(tmp_path_factory.mktemp("release"), wanted)
+    wanted = ["--constraint", lock, server, f"{server}#subdirectory=client"]
+    return Environment(tmp_path_factory.mktemp("release"), wanted)
 
 
 @pytest.fixture(scope="session")
