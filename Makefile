@@ -3,9 +3,10 @@ BIN := .venv/bin
 BENCHMARKS ?= steps long_task slow_tools approval waiting workers trail_cost outside console kill_switch batches
 # With every test that runs `agentops up`, `make test` would take over ten minutes on two slow cores.
 ALWAYS_RUN := tests/e2e/test_browser.py
-# The longest file goes first, or one core would idle at the end.
-LONGEST := tests/e2e/test_demo.py
-SLOW_TESTS := $(LONGEST) $(filter-out $(ALWAYS_RUN) $(LONGEST),$(wildcard tests/e2e/test_*.py)) tests/demo/test_morning.py tests/stack
+# The longest files go first, or one core would idle at the end.
+LONGEST := tests/e2e/test_demo.py tests/stack/test_up.py tests/e2e/test_operating.py \
+	tests/e2e/test_reviewing.py tests/demo/test_morning.py
+SLOW_TESTS := $(LONGEST) $(filter-out $(ALWAYS_RUN) $(LONGEST),$(wildcard tests/e2e/test_*.py tests/stack/test_*.py))
 
 .PHONY: demo test test-slow ready-to-test lint chaos bench lock
 
@@ -17,7 +18,8 @@ test: ready-to-test
 
 test-slow: ready-to-test
 	$(BIN)/python -m tests.pgbouncer
-	$(BIN)/pytest --numprocesses 2 --no-loadscope-reorder $(SLOW_TESTS)
+	@# These often wait for a lease or a timer, so it takes three processes to keep two cores busy.
+	$(BIN)/pytest --numprocesses 3 --no-loadscope-reorder $(SLOW_TESTS)
 
 ready-to-test: .venv/frameworks
 	$(BIN)/python -m tests.get_browser
