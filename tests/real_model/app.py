@@ -8,6 +8,11 @@ from agentops import Money, Permanent, agent, current_step, tool
 
 LEDGER = Path(os.environ["AGENTOPS_HOME"]) / "ledger.jsonl"
 DUE = {"C-1": "20", "C-2": "35", "C-3": "400", "C-4": "900", "C-5": "15", "C-6": "45", "C-9": "30"}
+# Without the example, SmolLM2 adds a key "type" to the amount, which makes it invalid.
+INSTRUCTIONS = (
+    'You handle a shop\'s refunds. Be brief. For "Refund 12 USD to customer C-8.", '
+    'the arguments of refund are {"customer": "C-8", "amount": {"amount": 12, "currency": "USD"}}'
+)
 
 
 @tool(effect="read")
@@ -36,9 +41,9 @@ def as_json(money):
 agent(
     "support",
     model=f"openai-chat:{os.environ['REAL_MODEL']}",
-    instructions="You handle a shop's refunds with your tools. Be brief.",
+    instructions=INSTRUCTIONS,
     tools=[amount_due, refund],
-    max_steps=12,
-    model_settings={"max_tokens": 120, "temperature": 0},
+    max_steps=8,
+    model_settings={"max_tokens": 80, "temperature": 0.2},
     model_timeout=300,
 )
