@@ -7,7 +7,7 @@ an outage, which is safe: a repeat of what has already committed changes nothing
 import json
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -21,6 +21,7 @@ from agentops.guards import breakers, limits
 from agentops.guards.declared_tools import OutsideTool
 from agentops.guards.gate import Verdict
 from agentops.guards.limits import LimitCheck, NewUse
+from agentops.health import usage_totals
 from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events
 from agentops.tasks.audit_events import EventBody
@@ -147,6 +148,8 @@ def admit(
 
     Raises NotAdmitted if it may not start, and Unwind if the lease is lost.
     """
+    if execution.task.is_dry_run and tool.effect != "read":
+        raise RuntimeError(f"a dry run has got as far as {tool.name}, which has an effect")
     reasoning = {"reasoning": step.reasoning, "confidence": step.confidence}
     body = body | reasoning | clearance.for_the_trail
     fields = _lease_fields(execution) | {
@@ -216,6 +219,8 @@ def record(
         "breaker": breakers.name_for_tool(tool),
         "event": audit_events.event_row(execution.task, action, body, tool=step.tool),
     }
+    if usage := usage_totals.to_add(step):
+        fields |= asdict(usage)
     _, (status, step.due_at, breaker_has_failures) = _call(RECORD, fields)
     return Recorded(breaker_has_failures) if status == "recorded" else None
 
