@@ -54,13 +54,13 @@ def run_turn(customer, staff, conversation, prompt):
     """Returns the task once it has ended, and the events of its stream."""
     body = {"workflow": "support", "conversation": conversation, "input": {"prompt": prompt}}
     task = customer.post("/tasks", **body)
-    with ThreadPoolExecutor() as threads:
-        events = threads.submit(follow, customer, task["id"])
-        while not task["finished_at"]:
-            for approval in staff.every("/approvals", task=task["id"], status="pending"):
-                decide(staff, approval)
-            task = customer.get(f"/tasks/{task['id']}", wait=30, since=task["version"])
-        return task, events.result()
+    # Not a `with` block: after an error, that would wait for a stream that never ends.
+    events = ThreadPoolExecutor().submit(follow, customer, task["id"])
+    while not task["finished_at"]:
+        for approval in staff.every("/approvals", task=task["id"], status="pending"):
+            decide(staff, approval)
+        task = customer.get(f"/tasks/{task['id']}", wait=30, since=task["version"])
+    return task, events.result()
 
 
 def report_turn(task, steps, events, figures):
