@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, WithJsonSchema
 
 from agentops.sdk.errors import InvalidArguments, why_invalid
 from agentops.sdk.questions import MAX_OPTIONS, MAX_QUESTION_CHARS
@@ -28,7 +28,10 @@ CONFIDENCE = "agent_confidence"
 MAX_NAME_CHARS = 64
 
 Question = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_QUESTION_CHARS)
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_QUESTION_CHARS),
+    # With so large a `maxLength`, llama.cpp gives up its grammar for all of the tools.
+    WithJsonSchema({"type": "string", "minLength": 1}),
 ]
 CONFIDENCE_HELP = (
     "How sure you are that this call is right, from 0 to 1. A person checks it if you doubt."

@@ -56,3 +56,9 @@ def test_a_stream_that_ends_before_its_call_is_no_answer(office, model):
     said = Say("Let me look.", call("balance").calls, after_word=lambda text: "look" in text)
     office.troubles[model.partition(":")[2]] = [said]
     assert run_through_timers(office.start("It is 500.", model=model)).result == "It is 500."
+
+
+def test_the_built_in_question_has_no_length_that_a_local_server_cannot_compile(office):
+    run(office.start("Done."))
+    arguments = office.heard[0].tools["ask_person"]["parameters"]["properties"]
+    assert "maxLength" not in arguments["question"]
