@@ -112,6 +112,9 @@ ROUTES = {
     "GET /tasks/{id}": STAFF,
     "GET /tasks/{id}/steps": STAFF,
     "GET /tasks/{id}/steps/{position}/request": STAFF,
+    **dict.fromkeys(["POST /host/poll", "POST /host/claim"], {"agent"} | OPERATING),
+    # Only the host that has claimed a call can report on it.
+    "POST /host/calls/{id}/report": set(),
     "GET /tasks/{id}/calls": STAFF,
     "GET /tasks/{id}/stream": STAFF,
     "POST /tasks/rerun": OPERATING,
@@ -150,6 +153,9 @@ ROUTES = {
 }
 QUERIES = {"POST /files": "?name=a.json"}
 BODIES = {
+    "/host/poll": {"process": "a", "functions": []},
+    "/host/claim": {"process": "a", "functions": [], "claimant": "a"},
+    "/host/calls/{id}/report": {},
     "/tasks/rerun": {"waiting_for": "code"},
     "/tasks": {"workflow": "none"},
     "/plans": {"plan": ""},

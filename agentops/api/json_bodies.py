@@ -20,6 +20,8 @@ from audit.text import replace_non_finite
 
 logger = logging.getLogger(__name__)
 
+REPORT_VIEWS = ("report_call", "report_hosted_call")
+
 
 class ValueTooLarge(ValidationError):
     """A value in the body is too large or too deep to store."""
@@ -47,7 +49,7 @@ class StrictParser(Parser):
         try:
             refuse_oversized(request.body, levels=1)
         except ValueTooLarge as error:
-            is_report = request.resolver_match and request.resolver_match.url_name == "report_call"
+            is_report = request.resolver_match and request.resolver_match.url_name in REPORT_VIEWS
             if is_report and error.value.name == "result":
                 # The call has been made, so its report is accepted without the result.
                 return error.value.plain_fields | {"result": Unstorable(error.value.cause)}

@@ -62,6 +62,8 @@ class WaitForChange:
     task_id: UUID
     version: str
     seconds: float
+    # If so, `task_id` is the key of a host, and the version is that of its offers.
+    is_for_a_host: bool = False
 
 
 @dataclass
@@ -88,6 +90,11 @@ def state_of(request: HttpRequest) -> PollState:
 def repeat_on_change(request: HttpRequest, task: Task, seconds: float) -> None:
     """Have the view called again once the task changes, or the seconds are over."""
     state_of(request).wait = WaitForChange(task.pk, version_of(task), seconds)
+
+
+def repeat_on_offer(request: HttpRequest, key: UUID, version: str, seconds: float) -> None:
+    """Have the view called again once a host's offers change, or the seconds are over."""
+    state_of(request).wait = WaitForChange(key, version, seconds, is_for_a_host=True)
 
 
 def stream_on_change(request: HttpRequest, task_id: UUID, version: str) -> None:

@@ -8,6 +8,7 @@ from agentops.api import (
     deputies,
     errors,
     files,
+    hosts,
     kill_switch,
     limits,
     plans,
@@ -37,6 +38,7 @@ api.add_router("/tasks", task_actions.router)
 api.add_router("/tasks", task_stream.router)
 api.add_router("", plans.router)
 api.add_router("/calls", calls.router)
+api.add_router("/host", hosts.router)
 api.add_router("/files", files.router)
 api.add_router("/tools", tools.router)
 api.add_router("/schedules", schedules.router)

@@ -21,7 +21,7 @@ from agentops.api.task_watcher import version_of
 from agentops.db.pagination import Page
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged, unwrapped
-from agentops.tasks import call_descriptions, model_usage, selectors
+from agentops.tasks import call_descriptions, hosts, model_usage, selectors
 from agentops.tasks.call_states import CallState, totals
 from agentops.tasks.models import (
     LARGE_FIELDS,
@@ -101,13 +101,17 @@ class TaskOut(Schema):
     resolve_input = staticmethod(lambda task: unwrapped(task.input))
     resolve_result = staticmethod(lambda task: untagged(task.result))
     resolve_waiting_for = staticmethod(lambda task: task.waiting_for or None)
-    resolve_waiting_note = staticmethod(lambda task: task.waiting_note or None)
     resolve_error = staticmethod(lambda task: task.error or None)
     resolve_degraded = staticmethod(lambda task: bool(task.degraded))
     resolve_usage = staticmethod(lambda task: model_usage.total_for_task(task))
     resolve_conversation = staticmethod(lambda task: task.conversation or None)
     resolve_paused = staticmethod(lambda task: bool(task.pause))
     resolve_ending = staticmethod(lambda task: task.ending or None)
+
+    @staticmethod
+    def resolve_waiting_note(task: Task) -> str | None:
+        unserved = hosts.why_task_is_unserved(task)
+        return f"{task.waiting_note}. {unserved}" if unserved else task.waiting_note or None
 
 
 class AttemptOut(Schema):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from django.conf import settings
 from django.urls import reverse
 
-from agentops.tasks import heartbeats
+from agentops.tasks import heartbeats, hosts
 from agentops.tasks.models import State, Task
 from agentops.tasks.models.report import Report
 from approvals.models import Approval, Status
@@ -18,6 +18,8 @@ def progress_lines(task: Task) -> Iterator[str]:
         yield f"{step.position}. {step.summary}: {outcome} {step.note}".strip()
     if task.waiting_for:
         yield f"Waiting for {task.get_waiting_for_display().lower()}: {task.waiting_note}"
+    if unserved := hosts.why_task_is_unserved(task):
+        yield f"  {unserved}"
     for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
         yield f"  Decide at {settings.AGENTOPS_URL}{reverse('approval', args=[approval.pk])}"
     if task.report:

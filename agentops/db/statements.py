@@ -125,6 +125,11 @@ def _as_text(value: UUID | datetime | timedelta | Decimal) -> str:
 _encoder = json.JSONEncoder(default=_as_text, check_circular=False)
 
 
+def as_sent(document: Any) -> Any:
+    """Return the document as plain JSON, which can be stored and given to `run` later."""
+    return json.loads(_encoder.encode(document))
+
+
 def _open_pool() -> ConnectionPool[Connection]:
     global _pool
     with _opening:

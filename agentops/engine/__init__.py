@@ -18,6 +18,7 @@ The other modules are off that path:
 - During one: `progress` stores how far a tool or its workflow says it is.
 - After a failure: `unknown_outcomes` and `escalations`.
 - Steps that call no tool here: `run_methods` and `outside_calls`.
+- A tool that runs in another application: `hosted_calls` in a worker, `host_claims` in the web.
 - Many calls with one review: the package `batches`.
 - When the code changes: `comparison` before a deploy, and `deploys` after it.
 - At the end of a task: `completion`, or else `cancel_or_fail`, which has `compensation` undo it.

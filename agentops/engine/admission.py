@@ -25,7 +25,7 @@ from agentops.health import usage_totals
 from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events
 from agentops.tasks.audit_events import EventBody
-from agentops.tasks.models import Step, StepStatus
+from agentops.tasks.models import Step, StepStatus, Task
 from audit.text import storable
 
 # Writing the task's row costs as much as the rest of a step. So these calls renew the lease only
@@ -148,11 +148,36 @@ def admit(
 
     Raises NotAdmitted if it may not start, and Unwind if the lease is lost.
     """
+    fields = _lease_fields(execution.task) | prepare(execution, step, tool, clearance, body)
+    if isinstance(tool, OutsideTool):
+        # Its agent holds the lease itself while it makes the call, and cannot renew it.
+        fields |= {"lease_seconds": tool.timeout, "slack_seconds": 0}
+    step.pk, deadline = _send_admission(fields)
+    step.status, step.tries = StepStatus.RUNNING, step.tries + 1
+    return deadline
+
+
+def admit_prepared(task: Task, fields: dict[str, Any]) -> Deadline:
+    """Do what `admit` does, under the task's lease, with what `prepare` gave an earlier one."""
+    return _send_admission(_lease_fields(task) | fields)[1]
+
+
+def _send_admission(fields: dict[str, Any]) -> tuple[int, Deadline]:
+    sent_at, (status, objector, step_id, deadline, time_left) = _call(ADMIT, fields)
+    if status != "admitted":
+        raise ERRORS[status](objector)
+    return step_id, Deadline(deadline, sent_at + time_left.total_seconds())
+
+
+def prepare(
+    execution: Execution, step: Step, tool: Tool[..., Any], clearance: Clearance, body: EventBody
+) -> dict[str, Any]:
+    """Return all that admitting the step's next attempt takes, apart from a lease."""
     if execution.task.simulates(tool.effect):
         raise RuntimeError(f"a dry run has got as far as {tool.name}, which has an effect")
     reasoning = {"reasoning": step.reasoning, "confidence": step.confidence}
     body = body | reasoning | clearance.for_the_trail
-    fields = _lease_fields(execution) | {
+    return {
         "planning": execution.is_planning,
         # `position` is a reserved word in SQL.
         "place": step.position,
@@ -180,14 +205,6 @@ def admit(
         "use": clearance.use,
         "event": audit_events.event_row(execution.task, "attempt.started", body, tool=step.tool),
     }
-    if isinstance(tool, OutsideTool):
-        # Its agent holds the lease itself while it makes the call, and cannot renew it.
-        fields |= {"lease_seconds": tool.timeout, "slack_seconds": 0}
-    sent_at, (status, objector, step_id, deadline, time_left) = _call(ADMIT, fields)
-    if status != "admitted":
-        raise ERRORS[status](objector)
-    step.pk, step.status, step.tries = step_id, StepStatus.RUNNING, step.tries + 1
-    return Deadline(deadline, sent_at + time_left.total_seconds())
 
 
 def record(
@@ -203,7 +220,7 @@ def record(
     Returns None if the lease is lost, and then nothing is stored.
     """
     action = f"attempt.{decision.outcome}"
-    fields = _lease_fields(execution) | {
+    fields = _lease_fields(execution.task) | {
         "step": step.pk,
         "number": step.tries,
         "outcome": decision.outcome,
@@ -225,9 +242,9 @@ def record(
     return Recorded(breaker_has_failures) if status == "recorded" else None
 
 
-def _lease_fields(execution: Execution) -> dict[str, Any]:
+def _lease_fields(task: Task) -> dict[str, Any]:
     seconds = leases.duration().total_seconds()
-    lease = {"task": execution.task.pk, "fence": execution.task.fence}
+    lease = {"task": task.pk, "fence": task.fence}
     return lease | {"lease_seconds": seconds, "slack_seconds": seconds * LEASE_SLACK}
 
 

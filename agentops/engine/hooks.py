@@ -9,7 +9,7 @@ from copy import deepcopy
 from datetime import timedelta
 from typing import Any
 
-from agentops.engine import retries, steps, tool_threads
+from agentops.engine import hosted_calls, retries, steps, tool_threads
 from agentops.engine.execution import Execution, park_for_kill_switch
 from agentops.engine.tool_threads import Answer, Invocation
 from agentops.guards import kill_switch
@@ -77,16 +77,19 @@ def _run(
     execution: Execution, tool: Tool[..., Any], kind: str, input: dict[str, Json] | None, step: Step
 ) -> Answer:
     hook = tool.hooks[kind]
+    # `verify` is about the attempt that was made, and the others are about the next one.
+    number = step.tries if step.status == StepStatus.UNKNOWN else step.tries + 1
+    encode = _encoder(tool, kind)
+    if tool.host:
+        return hosted_calls.ask_hook(execution, tool, kind, input, step, number, encode)
     with execution.lock_or_requeue() as task:
         if kill_switch.current():
             park_for_kill_switch(task, step, is_cleared=False)
         deadline = now() + timedelta(seconds=tool.timeout)
     with execution.decoding(WaitingNote.ARGUMENTS_DO_NOT_FIT, step=step):
         arguments = {} if input is None else hook.taken_from(tool.signature.decode(deepcopy(input)))
-    # `verify` is about the attempt that was made, and the others are about the next one.
-    number = step.tries if step.status == StepStatus.UNKNOWN else step.tries + 1
     return tool_threads.call(
-        Invocation(hook.owner, hook.fn, arguments, tool.timeout, _encoder(tool, kind)),
+        Invocation(hook.owner, hook.fn, arguments, tool.timeout, encode),
         steps.current_step(execution.task, step, number, deadline),
         time.monotonic() + tool.timeout,
     )
@@ -99,7 +102,8 @@ def _encoder(tool: Tool[..., Any], kind: str) -> Callable[[Any], Json]:
         # A lookup that found nothing must not pass for a call that happened.
         if value is None and tool.signature.codecs["return"] is UNTYPED:
             raise Unstorable(f"it is None, and {tool.name} does not say that it returns None")
-        return tool.signature.encode_result(value)
+        # A host's value is JSON already.
+        return (tool.signature.accept_result if tool.host else tool.signature.encode_result)(value)
 
     def holds(value: Any) -> bool:
         return value is None or bool(value)

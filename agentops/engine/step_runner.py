@@ -22,6 +22,7 @@ from agentops.engine import (
     attempts,
     dry_runs,
     hooks,
+    hosted_calls,
     outside_calls,
     steps,
     unique,
@@ -148,6 +149,9 @@ def _attempt(
     try:
         if isinstance(tool, OutsideTool):
             outside_calls.offer_or_admit(execution, tool, step, clearance)
+        elif tool.host:
+            body = attempts.next_event_body(execution.task, step, clearance)
+            hosted_calls.offer_attempt(execution, tool, step, clearance, body)
         else:
             if isinstance(tool, worker_affinity.NeedsOneWorker):
                 worker_affinity.hand_over_if_needed(execution, tool)
@@ -174,6 +178,10 @@ def end_interrupted_attempt(
     """End the attempt that an earlier execution left running."""
     if isinstance(tool, OutsideTool):
         outside_calls.await_report(execution, tool, step)
+    elif hosted_calls.has_running_attempt(execution.task, step):
+        answer = hosted_calls.await_answer(execution, tool, step)
+        attempts.end_earlier_attempt(execution, tool, step, retry, answer)
+        hosted_calls.close_attempt(execution.task, step)
     else:
         attempts.abandon(execution, tool, step, retry)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
+from django.contrib.postgres.aggregates import ArrayAgg
 from django.db import connection, transaction
 from django.db.models import Count, Q, QuerySet
 
@@ -21,8 +22,8 @@ from agentops.exceptions import NotFound
 from agentops.health import figures, readiness
 from agentops.health.models import Alert
 from agentops.sdk.durations import format_duration
-from agentops.tasks import jobs
-from agentops.tasks.models import JobFailure, Task, WaitingFor
+from agentops.tasks import hosts, jobs
+from agentops.tasks.models import HostCall, HostCallStatus, JobFailure, Task, WaitingFor
 from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.models import Event
@@ -69,6 +70,7 @@ def watch(more: Iterable[Check] = (), listener: Listener = lambda events: None) 
         Check("tasks that wait for code", ("unrestorable",), _unrestorable_tasks),
         Check("the trail's verification", ("verification",), _failed_verification),
         Check("work that is due", ("untaken",), _untaken_work),
+        Check("the hosts", ("host",), _unserved_calls),
         Check("the figures", (figures.SUCCESS.name, figures.RESCUES.name), _bad_figures),
         *more,
     ]
@@ -159,6 +161,19 @@ def _untaken_work() -> Iterator[Alert]:
     if (age := readiness.due_age()) > readiness.MAX_DUE_AGE:
         text = f"Work has been due for {format_duration(age)}, and no worker has taken it."
         yield Alert(kind="untaken", priority="P1", text=text, path="/controls/")
+
+
+def _unserved_calls() -> Iterator[Alert]:
+    offered = HostCall.objects.filter(
+        status=HostCallStatus.OFFERED, task__waiting_for=WaitingFor.HOST
+    )
+    # A host that restarts is back within this time.
+    waiting = offered.filter(offered_at__lt=Now() - hosts.ALIVE_FOR)
+    totals = Count("pk"), ArrayAgg("function", distinct=True)
+    for host, team, count, functions in waiting.values_list("host", "task__team").annotate(*totals):
+        if why := hosts.why_unserved(host, functions):
+            text = f"{why} Tasks that wait for it: {count:,}."
+            yield _about_tasks(team, f"host:{host}", "P1", text, "waiting_for=host")
 
 
 def _bad_figures() -> Iterator[Alert]:

@@ -44,7 +44,10 @@ MAX_LOOP_THRESHOLD = 1000
 # Arguments that loop detection ignores, because they differ in calls that are otherwise the same.
 DEFAULT_VOLATILE = ("timestamp", "nonce", "trace_id")
 # The options that a compensation takes over from its tool.
-INHERITED_OPTIONS = {"effect", "category", "timeout", "retry", "settle", "key_ttl", "redact"}
+INHERITED_OPTIONS = {
+    *("effect", "category", "timeout", "retry"),
+    *("settle", "key_ttl", "redact", "host"),
+}
 MONEY_CODEC = Codec(Money)
 
 
@@ -70,6 +73,7 @@ class Options(TypedDict, total=False):
     summary: str
     redact: Iterable[str]
     mcp: bool
+    host: str
 
 
 class Tool(Generic[P, R]):
@@ -89,6 +93,8 @@ class Tool(Generic[P, R]):
         self.name = callables.name_of(fn, options.get("name"))
         self.signature = Signature(self.name, fn)
         self.__doc__ = self.signature.fn.__doc__
+        # The user whose process runs it, its hooks and its compensation. Empty if a worker does.
+        self.host = options.get("host", "")
 
         # What the gate judges.
         self.effect = options.get("effect", "once")
@@ -317,6 +323,8 @@ def _find_mistake(tool: Tool[..., Any]) -> str | None:
         return "unique is for tools with an effect."
     if not is_read and tool.last_good:
         return "last_good is for reads; an old result is no stand-in for an effect."
+    if "host" in tool.options and not (isinstance(tool.host, str) and tool.host.strip()):
+        return f"host must be the name of a user with the agent role; got {tool.host!r}."
     if not tool.timeout:
         return "timeout must be more than zero."
     if not isinstance(tool.retry, Retry | None):

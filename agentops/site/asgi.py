@@ -49,6 +49,7 @@ from agentops.api.scheduler import Scheduler, ServerBusy, UserQueue
 from agentops.api.task_watcher import TaskWatcher
 from agentops.api.throttling import Throttled
 from agentops.console.consumers import LiveUpdatesConsumer
+from agentops.engine import host_claims
 from agentops.exceptions import explain
 from agentops.site import caller_cache, file_transfers, kill_switch_thread
 from agentops.site.request_body import (
@@ -78,7 +79,7 @@ JSON_RPC_PARSE_ERROR = -32700
 ANONYMOUS = ""
 
 PATHS_WITH_TOKEN = re.compile(r"/api/.*|/mcp/*|/metrics", re.DOTALL)
-REPORT_PATH = re.compile(r"/api/v1/calls/[^/]+/report")
+REPORT_PATH = re.compile(r"/api/v1(/host)?/calls/[^/]+/report")
 EXPORT_PATH = "/api/v1/audit/export"
 # With its aliases, even a short YAML text can take a second to read.
 PATHS_WITH_YAML = ("/api/v1/plans", "/api/v1/policy")
@@ -112,6 +113,7 @@ class Dispatcher:
         self.scheduler = Scheduler()
         self.watcher = TaskWatcher(task_watcher.read_versions)
         self.stream_watcher = TaskWatcher(task_stream.read_versions)
+        self.host_watcher = TaskWatcher(host_claims.read_versions)
         self._trip_finder = kill_switch_thread.TripFinder()
         self._lookup_lock = asyncio.Lock()
 
@@ -228,7 +230,8 @@ class Dispatcher:
                 break
             # Thousands of polls may be waiting, so none keeps its outdated response in memory.
             response.clear()
-            await _wait_for_change(self.watcher, poll.wait, seconds_left, receive)
+            watcher = self.host_watcher if poll.wait.is_for_a_host else self.watcher
+            await _wait_for_change(watcher, poll.wait, seconds_left, receive)
             poll.wait = None
             poll.is_repeat = True
         for message in response:

@@ -291,6 +291,8 @@ def _why_not_sent(task: Task, step: Step | None) -> str:
             return CallDetail.AWAITS_OTHER_TASK()
         case WaitingNote.GO_AHEAD_OFFERED:
             return CallDetail.AWAITS_ITS_AGENT()
+        case WaitingNote.HOST_TO_CLAIM | WaitingNote.HOST_TO_REPORT:
+            return CallDetail.AWAITS_HOST(host=values["host"])
     needs_code = task.waiting_for == WaitingFor.CODE
     return CallDetail.AWAITS_DEVELOPER() if needs_code else CallDetail.AWAITS_WORKER()
 

@@ -55,6 +55,7 @@ class CallDetail(Wording):
     AWAITS_DEVELOPER = "Its task waits for a developer."
     AWAITS_OTHER_TASK = "Another task is making the same call."
     AWAITS_ITS_AGENT = "It is allowed, and its agent has yet to make it."
+    AWAITS_HOST = "It waits for the host {host}."
     AWAITS_WORKER = "It waits for a worker."
     WILL_NOT_BE_SENT = "Its task is ending, so it will not be sent."
 

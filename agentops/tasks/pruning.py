@@ -11,7 +11,16 @@ from django.conf import settings
 from django.db import transaction
 
 from agentops.tasks import audit_events, family, jobs
-from agentops.tasks.models import Attempt, Delivery, LastGood, ProgressReport, Step, Task, lock_task
+from agentops.tasks.models import (
+    Attempt,
+    Delivery,
+    HostCall,
+    LastGood,
+    ProgressReport,
+    Step,
+    Task,
+    lock_task,
+)
 from audit.now import Now, now
 
 MAX_BATCH = 5000
@@ -38,6 +47,7 @@ def _prune_family(root_id: UUID, cutoff: datetime) -> None:
     Attempt.objects.filter(step__task__in=tasks).delete()
     Step.objects.filter(task__in=tasks).only("pk").delete()
     Delivery.objects.filter(task__in=tasks).delete()
+    HostCall.objects.filter(task__in=tasks).delete()
     ProgressReport.objects.filter(task__in=tasks).delete()
     Task.objects.filter(pk__in=[task.pk for task in tasks]).update(
         pruned_at=Now(), known_secrets=[]

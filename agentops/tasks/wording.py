@@ -29,6 +29,10 @@ class WaitingNote(Wording):
     GO_AHEAD_OFFERED = "It may run, and waits for its agent to claim the go-ahead."
     GO_AHEAD_CLAIMED = "Its agent has the go-ahead, and has yet to report."
 
+    # A hosted tool.
+    HOST_TO_CLAIM = "The host {host} has yet to take {function}: {summary}"
+    HOST_TO_REPORT = "The host {host} is running {function}: {summary}"
+
     # An unknown outcome.
     VERIFY_LATER = "{tool} may have happened. Its verify is asked once it can no longer land."
     ASK_OPERATOR_LATER = (

@@ -100,6 +100,10 @@ class Engine:
             return fn(**arguments) if fn else returns
 
         self._monkeypatch.setattr(tool, "fn", faked)
+        if tool.host:
+            # Its hooks are the host's code too, and here they are only declared.
+            self._monkeypatch.setattr(tool, "host", "")
+            self._monkeypatch.setattr(tool, "hooks", {})
         self._faked.add(tool)
         # A real compensation must not try to undo an effect that was only faked.
         if tool.compensation and tool.compensation not in self._faked:

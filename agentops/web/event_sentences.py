@@ -132,6 +132,7 @@ WAITS = {
     "event": "an event",
     "children": "its children",
     "turn": "an earlier turn of its conversation",
+    "host": "the application that hosts its tool",
     "kill_switch": "the release of the halt",
     "breaker": "a breaker to close",
     "limit": "room under a limit",

@@ -7,16 +7,30 @@
 """
 
 from agentops_gate.calls import Call, GoAhead, current_go_ahead
-from agentops_gate.errors import GateError, NotDone, Refused, Undecided, Unreachable
+from agentops_gate.errors import (
+    AuthExpired,
+    GateError,
+    NotDone,
+    Permanent,
+    RateLimited,
+    Refused,
+    Transient,
+    Undecided,
+    Unreachable,
+)
 from agentops_gate.gate import Gate
 
 __all__ = [
+    "AuthExpired",
     "Call",
     "Gate",
     "GateError",
     "GoAhead",
     "NotDone",
+    "Permanent",
+    "RateLimited",
     "Refused",
+    "Transient",
     "Undecided",
     "Unreachable",
     "current_go_ahead",

@@ -38,3 +38,25 @@ class NotDone(Exception):
 
     # It speaks only for the tool that raised it. A gated tool around that one may have acted first.
     is_reported = False
+
+
+class Permanent(NotDone):
+    """Raised by a hosted tool: nothing happened, and it is not to be tried again."""
+
+
+class Transient(NotDone):
+    """Raised by a hosted tool: nothing happened, and it may be tried again after `retry_after`."""
+
+    retry_after: float | None = None
+
+    def __init__(self, *args: object, retry_after: float | None = None) -> None:
+        super().__init__(*args)
+        self.retry_after = retry_after
+
+
+class RateLimited(Transient):
+    """Raised by a hosted tool: nothing happened, because there were too many requests."""
+
+
+class AuthExpired(NotDone):
+    """Raised by a hosted tool: nothing happened, because its credentials were refused."""

@@ -1,4 +1,4 @@
-"""`Gate`, through which an agent's functions ask the server before they run."""
+"""`Gate`, through which an agent's functions ask the server, and an application starts tasks."""
 
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterator
@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, TypeVar, overload
 
-from agentops_gate import protocol
+from agentops_gate import protocol, task_protocol
 from agentops_gate.calls import Call, Proposal
 from agentops_gate.errors import GateError
 from agentops_gate.functions import Invocation, is_async, yields
+from agentops_gate.hosting import Host
 from agentops_gate.protocol import Outcome, Steps
+from agentops_gate.tasks import AsyncTask, Task
 from agentops_gate.transport import Transport
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -73,6 +75,35 @@ class Gate:
             return invocation.decode_result(outcome.value) if outcome.is_repeat else outcome.value
 
         return agated if is_async(fn) else gated
+
+    def host(self) -> Host:
+        """Return a host, which runs in this process the tools that the server declares for it."""
+        return Host(self.transport)
+
+    def submit(
+        self, workflow: str, input: Any = None, *, key: str | None = None, **options: Any
+    ) -> Task:
+        """Start a task. A key starts only one: a repeat returns the task that it has started.
+
+        The options are `conversation`, `on_behalf_of`, `priority` and `metadata`.
+        """
+        steps = task_protocol.submit(workflow, input, key, options)
+        return Task.of(self.transport.drive(steps), self.transport)
+
+    async def asubmit(
+        self, workflow: str, input: Any = None, *, key: str | None = None, **options: Any
+    ) -> AsyncTask:
+        """Do the same as `submit`, without blocking the event loop."""
+        steps = task_protocol.submit(workflow, input, key, options)
+        return AsyncTask.of(await self.transport.adrive(steps), self.transport)
+
+    def task(self, id: str) -> Task:
+        """Return a task that was started earlier."""
+        return Task.of(self.transport.drive(task_protocol.get(id)), self.transport)
+
+    async def atask(self, id: str) -> AsyncTask:
+        """Do the same as `task`, without blocking the event loop."""
+        return AsyncTask.of(await self.transport.adrive(task_protocol.get(id)), self.transport)
 
     @contextmanager
     def conversation(

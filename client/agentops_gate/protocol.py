@@ -23,6 +23,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 import httpx
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from agentops_gate.calls import OPEN_STATUSES, Call, Proposal
@@ -52,6 +53,8 @@ class Send:
     path: str
     body: Any = None
     headers: dict[str, str] = field(default_factory=dict)
+    # Whether the server may take up to POLL_SECONDS to answer, as it may for any GET.
+    is_poll: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Outcome:
 
 
 Result = TypeVar("Result")
+Shape = TypeVar("Shape", bound=BaseModel)
 Steps = Generator[Send | Sleep | Execute, Any, Result]
 
 
@@ -141,7 +145,7 @@ def _propose(request: Send, pauses: list[float], *, has_key: bool) -> Steps[Call
             call = yield from _request_call(request, [])
             if call.go_ahead:
                 body = {"error": "Its agent was interrupted before the call.", "not_done": True}
-                yield from _send(_report_request(call, body), FEW_RETRIES)
+                yield from send(_report_request(call, body), FEW_RETRIES)
             elif not has_key and call.status in OPEN_STATUSES:
                 yield from _withdraw(call)
         raise
@@ -159,17 +163,21 @@ def poll(id: str, seconds: float) -> Steps[Call]:
 
 
 def _request_call(request: Send, pauses: list[float]) -> Steps[Call]:
-    """Send a request whose response is a call, and return that call."""
-    response = yield from _send(request, pauses)
+    return fetch(request, pauses, Call, error_prefix=TOOL_DID_NOT_RUN)
+
+
+def fetch(
+    request: Send, pauses: list[float], shape: type[Shape], *, error_prefix: str = ""
+) -> Steps[Shape]:
+    """Send the request as `send` does, and return its response as this model."""
+    response = yield from send(request, pauses, error_prefix=error_prefix)
     try:
-        return Call.model_validate(response.json())
+        return shape.model_validate(response.json())
     except ValueError:
         raise Unreachable(f"What answers at {response.url} is not AgentOps.") from None
 
 
-def _send(
-    request: Send, pauses: list[float], *, error_prefix: str = TOOL_DID_NOT_RUN
-) -> Steps[httpx.Response]:
+def send(request: Send, pauses: list[float], *, error_prefix: str = "") -> Steps[httpx.Response]:
     """Send the request, and try again after each pause. Every request is safe to repeat."""
     retry_after = 0
     for pause in [0, *pauses]:
@@ -183,7 +191,7 @@ def _send(
             continue
         if response.is_success:
             return response
-        problem = f"{response.url} answered {response.status_code}: {_error_detail(response)}"
+        problem = f"{response.url} answered {response.status_code}: {error_detail(response)}"
         if response.status_code < 500 and response.status_code != 429:
             raise GateError(error_prefix + problem)
         retry_after = _retry_after(response)
@@ -196,7 +204,7 @@ def _retry_after(response: httpx.Response) -> int:
     return 0
 
 
-def _error_detail(response: httpx.Response) -> str:
+def error_detail(response: httpx.Response) -> str:
     with suppress(ValueError, LookupError, TypeError):
         return str(response.json()["detail"])
     return response.reason_phrase
@@ -220,7 +228,7 @@ def _run_and_report(call: Call, result_of: Callable[[Any], Any]) -> Steps[Any]:
 def _report(call: Call, body: dict[str, Any]) -> Steps[None]:
     """Report the outcome, and only log a failure. The tool has run, so its result must get out."""
     try:
-        yield from _send(_report_request(call, body), MANY_RETRIES, error_prefix="")
+        yield from send(_report_request(call, body), MANY_RETRIES)
     except GateError as error:
         logger.error("%s ran, but is not reported, so an operator is asked. %s", call.tool, error)
 
@@ -243,4 +251,4 @@ def _withdraw(call: Call) -> Steps[None]:
     """Cancel a call that nobody will come back for."""
     reason = {"reason": "Its agent has stopped waiting."}
     with suppress(GateError):
-        yield from _send(Send("POST", f"/tasks/{call.id}/cancel", reason), FEW_RETRIES)
+        yield from send(Send("POST", f"/tasks/{call.id}/cancel", reason), FEW_RETRIES)

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from typing import Any, cast
 
 import httpx
@@ -75,6 +75,19 @@ class Transport:
                 except BaseException as error:
                     resume, value = steps.throw, cast(Any, error)
 
+    def stream(self, request: Send) -> AbstractContextManager[httpx.Response]:
+        """Open a response whose body is read as it comes."""
+        return self._client.stream(**_request_options(request))
+
+    @asynccontextmanager
+    async def astream(self, request: Send) -> AsyncIterator[httpx.Response]:
+        """Do the same as `stream`, without blocking the event loop."""
+        async with (
+            httpx.AsyncClient(**self._options) as client,
+            client.stream(**_request_options(request)) as response,
+        ):
+            yield response
+
 
 def _request_options(step: Send) -> dict[str, Any]:
     # The JSON is written here, because httpx refuses NaN and lone surrogates.
@@ -84,7 +97,7 @@ def _request_options(step: Send) -> dict[str, Any]:
         "url": step.path,
         "content": content,
         "headers": step.headers | {"Content-Type": "application/json"},
-        "timeout": POLLING_TIMEOUT if step.method == "GET" else TIMEOUT,
+        "timeout": POLLING_TIMEOUT if step.is_poll or step.method == "GET" else TIMEOUT,
     }
 
 

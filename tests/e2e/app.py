@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from contextlib import nullcontext
+from decimal import Decimal
 from pathlib import Path
 
 from agentops import File, Money, Permanent, Retry, Run, current_step, tool, workflow
@@ -122,3 +123,24 @@ def send_documents(to: str, documents: list[File]) -> int:
 @workflow
 def share(run: Run, documents: list[File], copies: int = 1) -> int:
     return copies * send_documents("north", documents)
+
+
+@tool(host="agent", category="internal", timeout=60)
+def pack(name: str, weight: Decimal) -> str: ...
+
+
+@pack.compensate
+def unpack(label: str, name: str) -> None: ...
+
+
+@workflow
+def packing(run: Run, name: str, then_fail: bool = False) -> str:
+    label = pack(name, Decimal("1.50"))
+    if then_fail:
+        refuse()
+    return label
+
+
+@workflow
+def chatting(run: Run) -> list[str]:
+    return [run.wait_for("hello"), run.ask("Which size?", options=["S", "L"], who="submitter")]

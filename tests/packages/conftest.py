@@ -28,6 +28,7 @@ def environments(built, tmp_path_factory):
         # What is committed, pinned as in the image.
         "git": ["--constraint", PROJECT / "requirements.lock", f"git+{PROJECT.as_uri()}"],
         "client": [built["client"].wheel],
+        "shop": [built["client"].wheel, "django"],
     }
     folders = [tmp_path_factory.mktemp(name) for name in wanted]
     with ThreadPoolExecutor() as pool:

@@ -58,6 +58,7 @@ STATUS_OF_WAITING_TASK = {
     WaitingFor.APPROVAL: Status.PENDING,
     WaitingFor.TIMER: Status.QUEUED,
     WaitingFor.EVENT: Status.QUEUED,
+    WaitingFor.HOST: Status.QUEUED,
 }
 HOLD_SENTENCES = {
     WaitingFor.KILL_SWITCH: "The kill switch is tripped.",

@@ -115,6 +115,7 @@ TASK_LOOKS: dict[str, tuple[str, str, str]] = {
     WaitingFor.EVENT: ("neutral", "clock", "Waiting for an event"),
     WaitingFor.CHILDREN: ("neutral", "clock", "Waiting for its children"),
     WaitingFor.TURN: ("neutral", "clock", "Waiting for its turn"),
+    WaitingFor.HOST: ("neutral", "server", "Waiting for its host"),
     WaitingFor.KILL_SWITCH: ("danger", "octagon-pause", "Held by the halt"),
     WaitingFor.BREAKER: ("danger", "zap-off", "Held by a breaker"),
     WaitingFor.LIMIT: ("recovering", "gauge", "Held by a limit"),

@@ -97,6 +97,16 @@ def give_to_task(caller: Caller, task: Task, value: Json) -> None:
     )
 
 
+def lend(caller: Caller, arguments: Json) -> None:
+    """Let a host read the files in the arguments of a call that it has claimed."""
+    digests = {file["sha256"] for file in files.files_in(arguments)}
+    Supply.objects.bulk_create(
+        [Supply(sha256=sha256, uploader=caller.user) for sha256 in digests],
+        batch_size=file_contents.MAX_ROWS_IN_A_STATEMENT,
+        ignore_conflicts=True,
+    )
+
+
 def _copy_within_limit(source: Readable, copy: IO[bytes]) -> int:
     """Copy a stream, and return its size. Raises ValueError as soon as it is too large."""
     while data := source.read(file_contents.CHUNK_BYTES):

@@ -12,6 +12,7 @@ from agentops.tasks.models.batch import (
     LineStatus,
 )
 from agentops.tasks.models.delivery import Delivery
+from agentops.tasks.models.host_call import HostCall, HostCallStatus
 from agentops.tasks.models.last_good import LastGood
 from agentops.tasks.models.progress import ProgressReport
 from agentops.tasks.models.reservation import Repeat, Reservation
@@ -53,6 +54,8 @@ __all__ = [
     "ErrorKind",
     "Flag",
     "Heartbeat",
+    "HostCall",
+    "HostCallStatus",
     "JobFailure",
     "LastGood",
     "Line",

@@ -35,7 +35,7 @@ class JobFailure(models.Model):
 
 
 class Heartbeat(models.Model):
-    """A worker or clock that is alive until this runs out."""
+    """A worker, clock or process of a host that is alive until this runs out."""
 
     name = models.TextField(primary_key=True)
     part = models.TextField()
@@ -44,6 +44,9 @@ class Heartbeat(models.Model):
     # A worker's version of each workflow, by name.
     code_versions = models.JSONField(default=dict, db_default={})
     code_loaded_at = models.DateTimeField(null=True)
+    # For a host: the name of its user, and the functions that it serves.
+    host = AnyText(default="", db_default="")
+    functions = models.JSONField(default=list, db_default=[])
     expires_at = models.DateTimeField()
 
     def __str__(self) -> str:

@@ -51,6 +51,7 @@ class WaitingFor(models.TextChoices):
     EVENT = "event", "An event"
     CHILDREN = "children"
     TURN = "turn", "An earlier turn"
+    HOST = "host", "A host"
     KILL_SWITCH = "kill_switch", "Kill switch"
     BREAKER = "breaker", "A breaker"
     LIMIT = "limit", "A limit"

@@ -11,6 +11,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from agentops.accounts import available_checkers, first_admin, provider_groups, teams, tokens
+from agentops.accounts.models import User
 from agentops.agents.mcp_gateway import upstream_tools
 from agentops.agents.model_tool import ModelTool
 from agentops.commands.app_loading import load_apps
@@ -24,7 +25,7 @@ from agentops.notify.models import Channel
 from agentops.sdk import registry
 from agentops.sdk.errors import InvalidArguments
 from agentops.stack import valkey
-from agentops.tasks import heartbeats, jobs, schedules
+from agentops.tasks import heartbeats, hosts, jobs, schedules
 from approvals.models import Approval, Status
 from approvals.terms import Terms
 from audit import sealing
@@ -83,6 +84,7 @@ def _check_installation() -> Iterator[Finding]:
         return
     yield Level.OK, "The database is up to date."
     yield from _check_servers()
+    yield from _check_hosts()
     yield from _check_jobs_and_alerts()
     if first_admin.is_needed():
         yield Level.WARNING, first_admin.NO_ADMIN
@@ -113,6 +115,17 @@ def _check_servers() -> Iterator[Finding]:
         yield Level.OK if part.is_ok else Level.ERROR, part.detail
     if not parts["redis"].is_ok and (cause := valkey.why_unreachable(settings.REDIS_URL)):
         yield Level.ERROR, f"The connection to Redis failed: {cause}"
+
+
+def _check_hosts() -> Iterator[Finding]:
+    for host, functions in hosts.declared().items():
+        if not User.objects.filter(username=host, is_active=True).exists():
+            advice = f"Run `agentops user add {host} --role agent`, and give it a token."
+            yield Level.WARNING, f"Tools name the host {host}, which is no active user. {advice}"
+        elif why := hosts.why_unserved(host, functions):
+            yield Level.WARNING, why
+        else:
+            yield Level.OK, f"The host {host} serves all of its functions."
 
 
 def _check_jobs_and_alerts() -> Iterator[Finding]:
