@@ -132,7 +132,7 @@ def _hand_back(call: HostCall) -> None:
     call.save(update_fields=["status", "refusal"])
     if not (call.is_hook or call.refusal):
         # It has waited too long, and so has the answer of its check.
-        HostCall.objects.filter(task=call.task_id).exclude(question="").delete()
+        HostCall.objects.filter(task=call.task_id).hooks().delete()
 
 
 @transaction.atomic
@@ -164,6 +164,8 @@ def report(caller: Caller, id: UUID, said: Report) -> None:
 
 
 def _record_late(task: Task, call: HostCall) -> None:
+    # What `verify` has said is out of date now.
+    task.host_calls.hooks().delete()
     step = task.steps.get(position=call.position)
     tool = registry.find_tool(task.workflow, call.function)
     answer = hosted_calls.answer_of(call, tool.signature.accept_result if tool else lambda it: it)

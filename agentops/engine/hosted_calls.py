@@ -88,7 +88,7 @@ def offer_attempt(
 ) -> NoReturn:
     """Offer the step's next attempt to its host, and park. Raises `admission.NotAdmitted`."""
     fields = statements.as_sent(admission.prepare(execution, step, tool, clearance, body))
-    earlier = execution.task.host_calls.filter(status=Status.RETURNED, question="").first()
+    earlier = execution.task.host_calls.attempts().filter(status=Status.RETURNED).first()
     if earlier and earlier.refusal and _is_about_the_same(earlier.admission, fields):
         with execution.lock_task():
             earlier.delete()
@@ -132,7 +132,7 @@ def close_attempt(task: Task, step: Step) -> None:
 
 
 def _of_attempt(task: Task, step: Step) -> QuerySet[HostCall]:
-    return task.host_calls.filter(position=step.position, attempt=step.tries, question="")
+    return task.host_calls.attempts().filter(position=step.position, attempt=step.tries)
 
 
 def ask_hook(
@@ -148,7 +148,7 @@ def ask_hook(
     function, arguments = tool.hooks[kind].owner, untagged(input or {}, with_hidden=True)
     question = digest([function, arguments, step.position, attempt, step.failed_checks])
     with execution.lock_or_requeue() as task:
-        hooks = task.host_calls.exclude(question="")
+        hooks = task.host_calls.hooks()
         if execution.task.waiting_for != WaitingFor.HOST:
             # It has waited for something else since, such as a review.
             hooks.delete()

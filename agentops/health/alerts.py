@@ -169,8 +169,9 @@ def _unserved_calls() -> Iterator[Alert]:
     )
     # A host that restarts is back within this time.
     waiting = offered.filter(offered_at__lt=Now() - hosts.ALIVE_FOR)
-    totals = Count("pk"), ArrayAgg("function", distinct=True)
-    for host, team, count, functions in waiting.values_list("host", "task__team").annotate(*totals):
+    totals = {"count": Count("pk"), "functions": ArrayAgg("function", distinct=True)}
+    rows = waiting.values_list("host", "task__team").annotate(**totals)
+    for host, team, count, functions in rows:
         if why := hosts.why_unserved(host, functions):
             text = f"{why} Tasks that wait for it: {count:,}."
             yield _about_tasks(team, f"host:{host}", "P1", text, "waiting_for=host")

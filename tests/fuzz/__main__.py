@@ -79,7 +79,7 @@ def main():
     os.environ["NO_PROXY"] = os.environ["no_proxy"] = "*"
     with (
         tempfile.TemporaryDirectory() as directory,
-        Installation(directory, AGENTOPS_LOG_LEVEL="ERROR") as site,
+        Installation(directory, AGENTOPS_LOG_LEVEL="ERROR", AGENTOPS_APPS="tests.fuzz.app") as site,
         # Schemathesis leaves its caches where it runs.
         chdir(directory),
     ):

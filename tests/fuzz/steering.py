@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 
 from agentops.demo.desk import INVOICES
@@ -23,6 +23,7 @@ DECISIONS = {
 }
 PLAN = "steps:\n  - {tool: fetch_invoice, args: {number: INV-1004}}\n  - tool: read_balance\n"
 MAX_WAIT_SECONDS = 0.05
+HOST = {"process": "one", "functions": ["print_label"]}
 TOMORROW = datetime.now(UTC).date() + timedelta(days=1)
 
 
@@ -109,6 +110,11 @@ class Steering:
             case "GET", "files", _:
                 uploaded = self.user.http.post("/files?name=a.txt", content=b"%d" % number)
                 return {"sha256": uploaded.json()["sha256"]}, {}
+            case "POST", "host", "calls", *_:
+                return {"id": self._hosted_call(is_claimed=True)}, {}
+            case "POST", "host", route:
+                self._hosted_call(is_claimed=False)
+                return {}, HOST | ({"claimant": f"c{number}"} if route == "claim" else {"wait": 0})
             case "POST", "calls":
                 return {}, self._call(number) | {"on_behalf_of": None}
             case _, "calls", "{id}", *rest:
@@ -156,6 +162,13 @@ class Steering:
         self.user.http.post("/breakers/workflow/pay_all_or_none/reset", json={"reason": "Go on"})
         id = self.user.submit("pay_all_or_none", first="INV-9999")
         return self.user.get(f"/tasks/{id}", wait=5)["id"]
+
+    def _hosted_call(self, is_claimed):
+        self.user.submit("labelling")
+        if is_claimed:
+            claim = partial(self.user.post, "/host/claim", **HOST)
+            return until(lambda: claim(claimant=f"c{next(self.numbers)}")["call"])["id"]
+        return None
 
     def _call(self, number):
         return {"tool": "post_letter", "args": {"to": f"reader-{number}"}}

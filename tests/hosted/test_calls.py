@@ -20,6 +20,7 @@ from tests.driving import (
     decide,
     fresh,
     in_thread,
+    nudge,
     pending,
     run,
     run_all,
@@ -106,7 +107,7 @@ def test_the_kill_switch_is_checked_at_the_claim(host):
     assert run(task).waiting_for == "kill_switch"
     assert not host.poll()["has_work"]
     kill_switch.release(THE_SERVER.actor, "Go on.")
-    run(task)
+    run(nudge(task))
     host.serve("refund", result="done")
 
 
@@ -307,7 +308,7 @@ def test_a_report_that_is_in_before_the_worker_looks_counts(host):
     "said",
     [
         {"result": {"not": "text"}},
-        {"result": {"$agentops": {"type": "tuple", "value": []}}},
+        {"result": {"$python": {"type": "tuple", "value": []}}},
         {"result": "x" * 1_100_000},
         {"failure": "lost_result", "error": "it is a socket"},
     ],

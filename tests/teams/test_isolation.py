@@ -49,7 +49,7 @@ PLAN = f"steps: [{{tool: {NEARLY}_wire}}]"
 FORM = {"reason": "why", "action": "pause", "decision": "approve", "digest": "x", "plan": PLAN}
 FORM |= {"breaker": f"tool {NEARLY}_wire", "source": "{}", "team": NEARLY}
 JSON_VALUES = FORM | {"workflow": NEARLY, "tool": NEARLY, "deputy": NEARLY, "until": "2030-01-01"}
-JSON_VALUES |= {"waiting_for": "code"}
+JSON_VALUES |= {"waiting_for": "code", "process": "a", "claimant": "a", "functions": ["refund"]}
 # The walk must not end its own session.
 NEVER_POSTED = ["/sign-out/"]
 # Functions that filter by team. The walk has to find the marker if any one of them does not.

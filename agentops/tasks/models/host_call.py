@@ -1,5 +1,6 @@
 """The work that a task has for a host. `engine.hosted_calls` says how it moves."""
 
+from typing import Self
 from uuid import uuid4
 
 from django.db import models
@@ -18,6 +19,14 @@ class HostCallStatus(models.TextChoices):
     ANSWERED = "answered"
     # Its attempt has ended. An answer that still comes is a late one.
     CLOSED = "closed"
+
+
+class HostCalls(models.QuerySet["HostCall"]):
+    def attempts(self) -> Self:
+        return self.filter(question="")
+
+    def hooks(self) -> Self:
+        return self.exclude(question="")
 
 
 class HostCall(models.Model):
@@ -50,6 +59,8 @@ class HostCall(models.Model):
     # A `hosted_calls.Report`.
     report = AnyJson(default=None)
     answered_at = models.DateTimeField(null=True)
+
+    objects = HostCalls.as_manager()
 
     class Meta:
         indexes = [
