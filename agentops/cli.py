@@ -46,6 +46,7 @@ usage: agentops COMMAND [--help]
 
 Django's own commands work too; `agentops help` lists them."""
 
+SETTINGS = "agentops.site.settings"
 LONG_RUNNING = {"web", "worker", "clock", "morning"}
 # These refuse a pooler in transaction mode. `halt` has to work through anything.
 NEED_THEIR_OWN_SESSIONS = LONG_RUNNING | {"doctor", "migrate", "backup", "restore"}
@@ -72,6 +73,7 @@ NEED_NO_DATABASE = {
 def main() -> None:
     """Run the command that the command line names."""
     arguments = sys.argv[1:]
+    _use_our_settings()
     try:
         if not arguments or arguments[0] in ("-h", "--help"):
             print(USAGE)
@@ -91,13 +93,24 @@ def main() -> None:
         sys.exit(130)
 
 
+def _use_our_settings() -> None:
+    """Replace another project's settings, for this process and those that it starts, and say so."""
+    if (theirs := os.environ.get("DJANGO_SETTINGS_MODULE") or SETTINGS) != SETTINGS:
+        print(
+            f"Warning: DJANGO_SETTINGS_MODULE={theirs} is ignored, because AgentOps has its own "
+            "settings and database. To use that project's models, see docs/hosted-tools.md.",
+            file=sys.stderr,
+        )
+    os.environ["DJANGO_SETTINGS_MODULE"] = SETTINGS
+
+
 def _run_management_command(arguments: list[str]) -> None:
     # Django is imported late, so that `up`, `init` and the usage start without it.
     from django.core.exceptions import ImproperlyConfigured
     from django.db import OperationalError
 
     home = Home.current()
-    os.environ.update(DJANGO_SETTINGS_MODULE="agentops.site.settings", AGENTOPS_HOME=str(home.path))
+    os.environ["AGENTOPS_HOME"] = str(home.path)
     if arguments[0] in ("worker", "replay") and os.environ.get("PYTHONHASHSEED") != HASH_SEED:
         # Python reads the seed only when it starts, so this process is replaced by a new one.
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": HASH_SEED})

@@ -6,6 +6,7 @@ import pytest
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 
+from agentops import cli
 from agentops.commands.app_loading import load_apps
 
 MODEL = "from django.db import models\n\nclass Order(models.Model):\n    "
@@ -24,3 +25,10 @@ def test_it_is_refused_with_or_without_an_app_label(tmp_path, settings, monkeypa
         apps.all_models.pop("orders", None)
         for name in ("their_app", "their_models"):
             sys.modules.pop(name, None)
+
+
+def test_another_projects_settings_are_not_ignored_in_silence(monkeypatch, capsys):
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "shop.settings")
+    monkeypatch.setattr(sys, "argv", ["agentops", "--help"])
+    cli.main()
+    assert "DJANGO_SETTINGS_MODULE=shop.settings is ignored" in capsys.readouterr().err
