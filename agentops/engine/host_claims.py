@@ -11,7 +11,7 @@ from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Count, Max, QuerySet
+from django.db.models import Count, Max, Q, QuerySet
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.db.connections import connection_scope
@@ -32,6 +32,8 @@ from audit.now import Now, now
 # After this long the workflow is replayed, and the call is checked and judged again. So a host that
 # comes back after a day makes no call that today's code, rules or `check` would not allow.
 OFFER_HOLDS_FOR = timedelta(seconds=10)
+# While a worker renews such an offer, no later one is given out.
+KEEPS_PLACE_FOR = timedelta(seconds=2)
 # How many offers one claim tries, or hands back to the workers.
 MAX_OFFERS_TRIED = 20
 STATUS_OF_REFUSAL = {error: status for status, error in admission.ERRORS.items()}
@@ -69,17 +71,21 @@ def claim(
     claimant = digest([holder, claimant])
     if earlier := HostCall.objects.filter(claimant=claimant, status=Status.CLAIMED).first():
         return earlier
-    waiting = offers(caller, functions).order_by("-task__priority", "task__created_at")
-    for id, task_id in waiting.values_list("pk", "task")[:MAX_OFFERS_TRIED]:
+    own = HostCall.objects.filter(host=caller.actor.name, function__in=functions)
+    being_renewed = Q(status=Status.RETURNED, keeps_place_until__gt=Now())
+    in_order = own.filter(Q(status=Status.OFFERED) | being_renewed)
+    in_order = in_order.order_by("-task__priority", "task__created_at")
+    # Without this, a busy host would only ever find the newest offers fresh.
+    is_behind_a_renewal = False
+    for call in in_order.only("task", "status", "offered_at")[:MAX_OFFERS_TRIED]:
+        is_stale = call.status == Status.RETURNED or _is_stale(call)
+        is_behind_a_renewal |= is_stale
+        if call.status == Status.RETURNED or (is_behind_a_renewal and not is_stale):
+            continue
         # The lease keeps workers and other hosts out. If this process dies, a worker takes over.
-        if task := leases.acquire(task_id, holder, waiting_for=WaitingFor.HOST):
-            if call := _claim_with_lease(caller, task, id, claimant):
-                return call
-        else:
-            # Its task may have moved on, as when it is paused. It then makes a new offer.
-            moved_on = Task.objects.filter(pk=task_id, lease_expires_at=None)
-            moved_on = moved_on.exclude(waiting_for=WaitingFor.HOST)
-            offers(caller, functions).filter(pk=id, task__in=moved_on).delete()
+        task = leases.acquire(call.task_id, holder, waiting_for=WaitingFor.HOST)
+        if task and (claimed := _claim_with_lease(caller, task, call.pk, claimant)):
+            return claimed
     return None
 
 
@@ -111,8 +117,12 @@ def _claim_with_lease(caller: Caller, leased: Task, id: UUID, claimant: str) -> 
     return call if call and call.status == Status.CLAIMED else None
 
 
+def _is_stale(call: HostCall) -> bool:
+    return now() - call.offered_at > OFFER_HOLDS_FOR
+
+
 def _is_fit_to_claim(task: Task, call: HostCall) -> bool:
-    if now() - call.offered_at > OFFER_HOLDS_FOR:
+    if _is_stale(call) or (task.ending and call.function.endswith(".check")):
         return False
     # For an attempt, admission looks at these under its lock.
     return not (call.is_hook and (task.pause or kill_switch.current()))
@@ -129,7 +139,8 @@ def _start(task: Task, call: HostCall, claimant: str) -> None:
 
 def _hand_back(call: HostCall) -> None:
     call.status = Status.RETURNED
-    call.save(update_fields=["status", "refusal"])
+    call.keeps_place_until = now() + KEEPS_PLACE_FOR if _is_stale(call) else None
+    call.save(update_fields=["status", "refusal", "keeps_place_until"])
     if not (call.is_hook or call.refusal):
         # It has waited too long, and so has the answer of its check.
         HostCall.objects.filter(task=call.task_id).hooks().delete()

@@ -37,8 +37,10 @@ from agentops.tasks.wording import WaitingNote
 from audit.now import now
 from audit.visibility import ALL_TEAMS
 
-# An older answer of a hook is asked for again, because it may no longer be true.
-ANSWER_HOLDS_FOR = timedelta(minutes=5)
+# An older answer of `check` is asked for again, because it may no longer be true.
+CHECK_HOLDS_FOR = timedelta(minutes=5)
+# If no host has taken `verify` by then, an operator is asked whether the call happened.
+VERIFY_WAITS_FOR = timedelta(minutes=10)
 
 
 class Failure(StrEnum):
@@ -81,6 +83,12 @@ ERRORS: dict[str, type[Exception]] = {
     Failure.CONNECTION: ConnectionError,
     Failure.OTHER: HostError,
 }
+
+
+def withdraw_offer(task: Task) -> None:
+    """Take back what a task has on offer, as each execution begins. It may make a new offer."""
+    if task.waiting_for == WaitingFor.HOST:
+        task.host_calls.filter(status=Status.OFFERED).delete()
 
 
 def offer_attempt(
@@ -132,7 +140,8 @@ def close_attempt(task: Task, step: Step) -> None:
 
 
 def _of_attempt(task: Task, step: Step) -> QuerySet[HostCall]:
-    return task.host_calls.attempts().filter(position=step.position, attempt=step.tries)
+    calls = task.host_calls.attempts().exclude(status=Status.RETURNED)
+    return calls.filter(position=step.position, attempt=step.tries)
 
 
 def ask_hook(
@@ -152,11 +161,18 @@ def ask_hook(
         if execution.task.waiting_for != WaitingFor.HOST:
             # It has waited for something else since, such as a review.
             hooks.delete()
-        hooks.filter(answered_at__lt=now() - ANSWER_HOLDS_FOR).delete()
+        if kind == "check":
+            hooks.filter(answered_at__lt=now() - CHECK_HOLDS_FOR).delete()
         call = hooks.filter(question=question).exclude(claimed_at=None).first()
+        # It is stored again only with a further offer, so a halt starts the wait afresh.
+        until, step.offered_until = step.offered_until, None
+        if call is None and kill_switch.current():
+            steps.save(step)
+            park_for_kill_switch(task, step, is_cleared=False)
+        if call is None and until and until <= now():
+            return Answer(False, error=errors.Timeout(f"no process of {tool.host} has taken it"))
         if call is None:
-            if kill_switch.current():
-                park_for_kill_switch(task, step, is_cleared=False)
+            step.offered_until = (until or now() + VERIFY_WAITS_FOR) if kind == "verify" else None
             _offer(task, tool, step, function, arguments, attempt=attempt, question=question)
         if call.report is None:
             _park_until_deadline(task, step, call)
@@ -182,7 +198,7 @@ def _offer(
     )
     transaction.on_commit(lambda: live_updates.announce_progress(key_of(call.host), ALL_TEAMS))
     note = WaitingNote.HOST_TO_CLAIM(host=call.host, function=function, summary=step.summary)
-    park(task, WaitingFor.HOST, note)
+    park(task, WaitingFor.HOST, note, until=step.offered_until)
 
 
 def key_of(host: str) -> UUID:

@@ -104,12 +104,19 @@ def _get_clearance(execution: Execution, call: Call, tool: Tool[..., Any]) -> Cl
             more_reasons |= unique.reserve(execution, guarded, input, call.steps)
         if step.is_finished:
             return None
-        if "check" in guarded.hooks and not hooks.check(execution, guarded, input, step):
+        # A call that people have turned down must not wait for a host that is away.
+        is_checked = "check" in guarded.hooks and not (guarded.host and _is_turned_down(step))
+        if is_checked and not hooks.check(execution, guarded, input, step):
             return None
     clearance = _pass_gate(execution, tool, step, more_reasons)
     if clearance:
         _wait_behind_older_calls(execution, step, clearance)
     return clearance
+
+
+def _is_turned_down(step: Step) -> bool:
+    approval = approvals.latest_request(step)
+    return approval is not None and approval.status in approvals.ERROR_KINDS
 
 
 def _pass_gate(

@@ -32,6 +32,7 @@ from agentops.db import statements
 from agentops.db.connections import connection_scope
 from agentops.engine import (
     cancel_or_fail,
+    hosted_calls,
     lease_renewer,
     leases,
     step_runner,
@@ -73,6 +74,7 @@ def execute(execution: Execution) -> None:
     """Move a task on as far as it can go. This is where `Unwind` ends."""
     task = execution.task
     with held_leases.keeping(task.pk, task.fence), suppress(Unwind), execution.in_engine():
+        hosted_calls.withdraw_offer(task)
         if task.pause:
             _park_paused(execution)
         elif task.ending:
@@ -170,8 +172,10 @@ def serve(threads: int, ready_file: Path | None) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with connection_scope():
         heartbeats.announce_ready("worker", ready_file)
-        with suppress(DatabaseError):  # They also wake themselves, a little later.
+        with suppress(DatabaseError):  # Those that wait for code also wake themselves.
             queue.wake_all(WaitingFor.CODE)
+            # A deploy may have moved their tools, and then no host would ever claim their offers.
+            queue.wake_all(WaitingFor.HOST)
 
     drained = threading.Event()
     renew = partial(held_leases.keep_renewer_running, renewer_settings())

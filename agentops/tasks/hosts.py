@@ -61,8 +61,12 @@ def why_unserved(host: str, functions: Collection[str]) -> str:
 
 
 def why_task_is_unserved(task: Task) -> str:
-    """Return why no host takes what the task waits with, or "" if one should."""
+    """Return what is wrong with the host that the task waits for, or "" if nothing is known."""
     note = task.waiting_note
-    if not (isinstance(note, Message) and note.wording == WaitingNote.HOST_TO_CLAIM):
+    if not isinstance(note, Message):
         return ""
-    return why_unserved(note.values["host"], [note.values["function"]])
+    if note.wording == WaitingNote.HOST_TO_CLAIM:
+        return why_unserved(note.values["host"], [note.values["function"]])
+    if note.wording == WaitingNote.HOST_TO_REPORT:
+        return why_unserved(note.values["host"], [])
+    return ""

@@ -31,7 +31,7 @@ class WaitingNote(Wording):
 
     # A hosted tool.
     HOST_TO_CLAIM = "The host {host} has yet to take {function}: {summary}"
-    HOST_TO_REPORT = "The host {host} is running {function}: {summary}"
+    HOST_TO_REPORT = "The host {host} has taken {function}, and has yet to report: {summary}"
 
     # An unknown outcome.
     VERIFY_LATER = "{tool} may have happened. Its verify is asked once it can no longer land."

@@ -3,7 +3,10 @@
 import inspect
 import json
 import logging
+import math
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints
 
@@ -110,7 +113,8 @@ def arguments_for(fn: Callable[..., Any], call: HostedCall) -> dict[str, Any]:
 def report_of_result(call: HostedCall, value: Any) -> Report:
     """Return the report of a function that has returned."""
     try:
-        # A check may return any object, such as a row that it has found.
+        if inspect.isgenerator(value) or inspect.isasyncgen(value):
+            raise ValueError("it is a generator. Return a list")
         is_check = call.function.endswith(".check")
         result = value is None or bool(value) if is_check else to_jsonable_python(value)
         if len(json.dumps(result, allow_nan=False)) > MAX_RESULT_BYTES:
@@ -126,9 +130,23 @@ def report_of_error(call: HostedCall, error: BaseException) -> Report:
     failure = next((word for kind, word in FAILURES.items() if isinstance(error, kind)), "other")
     # A gated tool that this function has called can speak only for itself.
     if isinstance(error, errors.NotDone) and not error.is_reported:
-        retry_after = max(error.retry_after or 0, 0) if isinstance(error, errors.Transient) else 0
-        message = str(error)[:MAX_ERROR_CHARS]
+        retry_after = _seconds(getattr(error, "retry_after", None))
+        message = _message_of(error)
         return {"failure": failure, "error": message, "retry_after": retry_after}
     logger.warning("%s raised", call.function, exc_info=error)
     failure = "other" if isinstance(error, errors.NotDone) else failure
-    return {"failure": failure, "error": f"{type(error).__name__}: {error}"[:MAX_ERROR_CHARS]}
+    return {"failure": failure, "error": f"{type(error).__name__}: {_message_of(error)}"}
+
+
+def _seconds(given: Any) -> float:
+    """It may be a header's text, or a timedelta. Nothing in it may cost the report."""
+    with suppress(TypeError, ValueError):
+        seconds = given.total_seconds() if isinstance(given, timedelta) else float(given)
+        return seconds if 0 < seconds < math.inf else 0
+    return 0
+
+
+def _message_of(error: BaseException) -> str:
+    with suppress(Exception):  # The app's own __str__ may raise anything.
+        return str(error)[:MAX_ERROR_CHARS]
+    return ""

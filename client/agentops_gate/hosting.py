@@ -19,6 +19,7 @@ import socket
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar, overload
@@ -28,7 +29,6 @@ from pydantic import BaseModel
 from agentops_gate import hosted_functions, protocol, tracing
 from agentops_gate.calls import active_go_ahead
 from agentops_gate.errors import GateError, Unreachable
-from agentops_gate.functions import require_finished
 from agentops_gate.hosted_functions import HostedCall, HostedTool, Report
 from agentops_gate.protocol import FEW_RETRIES, MANY_RETRIES, Send
 from agentops_gate.transport import Transport
@@ -40,8 +40,11 @@ R = TypeVar("R")
 
 # The server counts a host as away after three times this.
 POLL_SECONDS = 10
-# After an error, and after a call that another process has claimed first.
-RETRY_SECONDS, LOST_RACE_SECONDS = 1, 0.02
+RETRY_SECONDS = 1
+# The pause after a claim that got nothing. It doubles while that goes on.
+MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.02, 0.5
+# Python cannot stop a function, so one that is past its deadline only gives up its place.
+MAX_OVERDUE_CALLS = 100
 # A function's answer exists only here, so reporting it is tried for about ten minutes.
 REPORT_RETRIES = [*MANY_RETRIES, *[30] * 18]
 # With less of its time left, a healthy function would time out, and leave its outcome unknown.
@@ -97,7 +100,7 @@ class Host:
     def run(self, fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """Call one function, in the thread of its call. A subclass may prepare that thread."""
         value = fn(**arguments)
-        return _run_on_shared_loop(value) if inspect.isawaitable(value) else require_finished(value)
+        return _run_on_shared_loop(value) if inspect.isawaitable(value) else value
 
 
 class _Server:
@@ -109,7 +112,8 @@ class _Server:
         self.host, self.transport, self.stopping = host, transport, stopping
         # A restarted container has the same host name and process id.
         self.process = f"{socket.gethostname()[:100]}:{os.getpid()}:{secrets.token_hex(2)}"
-        self.free_threads = threading.Semaphore(threads)
+        self.threads, self.pause = threads, MIN_PAUSE_SECONDS
+        self.call_has_ended = threading.Event()
         self.calls: list[_RunningCall] = []
         # It is held from a claim until its call has a thread, so that stopping loses none.
         self.claiming = threading.Lock()
@@ -149,22 +153,29 @@ class _Server:
 
     def _take_calls(self) -> None:
         """Poll once, and claim calls while there are any and there is room for them."""
-        has_room = self.free_threads.acquire(timeout=POLL_SECONDS)
-        if has_room:
-            self.free_threads.release()
+        self.call_has_ended.clear()
+        if not self._has_room():
+            self.call_has_ended.wait(RETRY_SECONDS)
         if self.stopping.is_set():
             return
-        # A host that is busy polls too, or it would count as away. The first answer comes at once.
-        wait = POLL_SECONDS if has_room and self.declared is not None else 0
-        polled = self._poll(list(self.host.functions), wait)
+        # A host that is busy polls too, or it would count as away. One that is stuck is away.
+        is_stuck = sum(call.is_overdue for call in self.calls) >= MAX_OVERDUE_CALLS
+        # The first answer comes at once, for what it declares.
+        wait = POLL_SECONDS if self._has_room() and self.declared is not None else 0
+        polled = self._poll([] if is_stuck else list(self.host.functions), wait)
         self._compare_with(polled.declared)
-        if not (polled.has_work and has_room):
-            return
         poll_again_at = time.monotonic() + POLL_SECONDS
-        while time.monotonic() < poll_again_at and self.free_threads.acquire(blocking=False):
+        while polled.has_work and self._has_room() and time.monotonic() < poll_again_at:
             if not self._claim():
-                time.sleep(LOST_RACE_SECONDS)
+                time.sleep(self.pause)
+                self.pause = min(2 * self.pause, MAX_PAUSE_SECONDS)
                 return
+            self.pause = MIN_PAUSE_SECONDS
+
+    def _has_room(self) -> bool:
+        open_calls = [call for call in self.calls if not call.has_ended]
+        overdue = sum(call.is_overdue for call in open_calls)
+        return len(open_calls) - overdue < self.threads and overdue < MAX_OVERDUE_CALLS
 
     def _poll(self, functions: list[str], wait: float) -> _Polled:
         body = {"process": self.process, "functions": functions, "wait": wait}
@@ -184,24 +195,20 @@ class _Server:
             logger.warning("This process does not serve %s.", ", ".join(missing))
 
     def _claim(self) -> bool:
-        """Claim a call for the thread that has been reserved, and return whether there was one."""
+        """Claim a call and start it, and return whether there was one."""
         body = {"process": self.process, "functions": list(self.host.functions)}
         request = Send("POST", "/host/claim", body | {"claimant": secrets.token_hex(16)})
-        call = None
         with self.claiming:
-            try:
-                sent_at = time.monotonic()
-                if not self.stopping.is_set():
-                    steps = protocol.fetch(request, [*FEW_RETRIES, 1, 2], _Claimed)
-                    call = self.transport.drive(steps).call
-            finally:
-                if call is None:
-                    self.free_threads.release()
-            if call:
-                self.calls = [each for each in self.calls if each.is_alive()]
-                self.calls.append(_RunningCall(self, call, sent_at + call.seconds_left))
-                self.calls[-1].start()
-        return call is not None
+            if self.stopping.is_set():
+                return False
+            sent_at = time.monotonic()
+            steps = protocol.fetch(request, [*FEW_RETRIES, 1, 2], _Claimed)
+            if (call := self.transport.drive(steps).call) is None:
+                return False
+            running = _RunningCall(self, call, sent_at + call.seconds_left)
+            self.calls = [*(each for each in self.calls if not each.has_ended), running]
+            running.start()
+        return True
 
 
 class _RunningCall(threading.Thread):
@@ -213,6 +220,11 @@ class _RunningCall(threading.Thread):
         super().__init__(name=call.function, daemon=True)
         self.server, self.call, self.give_up_at = server, call, give_up_at
         self.has_answer = threading.Event()
+        self.has_ended = False
+
+    @property
+    def is_overdue(self) -> bool:
+        return not self.has_answer.is_set() and time.monotonic() > self.give_up_at
 
     def run(self) -> None:
         try:
@@ -223,7 +235,8 @@ class _RunningCall(threading.Thread):
         except GateError as error:
             logger.error("%s has ended, but is not reported. %s", self.call.function, error)
         finally:
-            self.server.free_threads.release()
+            self.has_ended = True
+            self.server.call_has_ended.set()
 
     def finish(self) -> None:
         """Wait for the call and its report, unless it is still running at its deadline."""
@@ -280,12 +293,18 @@ def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
 def _run_on_shared_loop(work: Awaitable[Any]) -> Any:
     """All async functions share one loop, so that a client that is kept in a module works."""
 
-    async def run() -> Any:
-        return await work
+    answer: Future[Any] = Future()
+
+    async def run() -> None:
+        try:
+            answer.set_result(await work)
+        except BaseException as error:  # In a task, SystemExit would stop the loop.
+            answer.set_exception(error)
 
     with _starting_the_loop:
         loop = _shared_loop()
-    return asyncio.run_coroutine_threadsafe(run(), loop).result()
+    asyncio.run_coroutine_threadsafe(run(), loop).result()
+    return answer.result()
 
 
 _starting_the_loop = threading.Lock()

@@ -144,3 +144,12 @@ def packing(run: Run, name: str, then_fail: bool = False) -> str:
 @workflow
 def chatting(run: Run) -> list[str]:
     return [run.wait_for("hello"), run.ask("Which size?", options=["S", "L"], who="submitter")]
+
+
+@tool(host="agent", effect="read", timeout=3, retry=Retry(attempts=3, delay=0))
+def weigh() -> int: ...
+
+
+@workflow
+def weighing(run: Run) -> int:
+    return weigh()

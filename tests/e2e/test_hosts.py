@@ -133,6 +133,22 @@ def test_a_function_that_would_ignore_an_argument_is_not_run(gate):
     assert "unexpected keyword argument 'weight'" in task.error
 
 
+def test_a_function_that_hangs_does_not_keep_the_only_thread(gate):
+    host, hang = gate.host(), threading.Event()
+
+    @host.tool
+    def weigh() -> int:
+        if current_go_ahead().attempt == 1:
+            hang.wait(120)
+        return 7
+
+    served = in_thread(host.serve, 1)
+    assert gate.submit("weighing").wait(timeout=60).result == 7
+    host.stop()
+    served.result(60)
+    hang.set()
+
+
 def test_a_host_with_a_bad_token_says_so(site, gate):
     host = Gate(site.url, "aops_wrong").host()
     host.tool(name="pack")(print)

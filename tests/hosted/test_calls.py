@@ -15,6 +15,7 @@ from agentops.tasks import actions, call_descriptions, pruning
 from agentops.tasks.models import Attempt, HostCall
 from audit.visibility import EVERYTHING
 from tests.driving import (
+    Pause,
     advance,
     begin,
     decide,
@@ -269,6 +270,46 @@ def test_an_operator_is_asked_if_verify_gets_no_answer_either(host):
     host.claim()
     advance(31)
     assert pending(run(task)).kind == "outcome"
+
+
+def test_an_operator_is_asked_if_no_host_takes_verify(host):
+    task = started("verify")
+    lose_the_host(host, task)
+    advance(300)
+    assert run(nudge(task)).waiting_for == "host"
+    advance(301)
+    assert pending(run(task)).kind == "outcome"
+    assert not host.poll()["has_work"]
+
+
+def test_a_rejection_does_not_wait_for_the_host(host, cast):
+    task = started("check", category="external_action")
+    host.serve("refund.check", result=True)
+    decide(cast.reviewer, run(task), "reject", comment="No.")
+    assert "Rejected" in run(task).error
+
+
+def test_an_old_offer_keeps_its_place_while_it_is_renewed(host):
+    flow = declare()
+    old = run(start(flow))
+    advance(60)
+    run(start(flow, order="new"))
+    assert [host.claim(), host.claim()] == [None, None]
+    run(old)
+    assert host.claim()["args"]["order"] == "A-1"
+
+
+def test_an_offer_from_before_its_tool_moved_does_not_speak_for_a_local_attempt(host):
+    flow, pause = declare(retry=Retry(delay=0)), Pause()
+    task = run(start(flow))
+    advance(60)
+    host.claim()
+    flow.refund.host, flow.refund.fn = "", lambda **_: pause()
+    dead_worker = pause.holding(task)
+    advance(leases.duration().total_seconds() + 60)
+    assert run(task).steps.get().status == "unknown"
+    pause.end()
+    dead_worker.result(60)
 
 
 def test_a_late_success_keeps_the_call_from_being_repeated(host):

@@ -50,6 +50,8 @@ class HostCall(models.Model):
 
     status = models.TextField(choices=HostCallStatus.choices, default=HostCallStatus.OFFERED)
     offered_at = models.DateTimeField(db_default=Now())
+    # Set if it was returned only for its age, and so is about to be offered again.
+    keeps_place_until = models.DateTimeField(null=True)
     # If admission has refused it: the status that it gave, and which breaker or limit objected.
     refusal = AnyJson(default=None)
     # A digest that is new for each claim, so that a claim whose response was lost can be repeated.
@@ -66,8 +68,8 @@ class HostCall(models.Model):
         indexes = [
             models.Index(
                 fields=["host", "offered_at"],
-                condition=Q(status="offered"),
-                name="host_call_offered",
+                condition=Q(status__in=["offered", "returned"]),
+                name="host_call_unclaimed",
             ),
             models.Index(
                 fields=["claimant"], condition=Q(status="claimed"), name="host_call_claimed"
