@@ -5,7 +5,7 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from agentops import File, Money, Retry, Run, tool, workflow
+from agentops import File, Money, Permanent, Retry, Run, tool, workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine import host_claims, leases
 from agentops.guards import breakers, kill_switch
@@ -13,6 +13,7 @@ from agentops.health import alerts
 from agentops.sdk.errors import DefinitionError
 from agentops.tasks import actions, call_descriptions, pruning
 from agentops.tasks.models import Attempt, HostCall
+from agentops.tasks.rerun import Changes, rerun
 from audit.visibility import EVERYTHING
 from tests.driving import (
     Pause,
@@ -384,6 +385,35 @@ def test_a_host_reads_the_files_of_its_call_and_returns_only_its_own(host):
     assert host.api.get(f"/files/{document.sha256}").getvalue() == b"text"
     host.report(call, result=call["args"]["file"] | {"sha256": "0" * 64})
     assert "There is no file" in run(task).steps.get().attempts.get().error
+
+
+def test_the_approved_lines_of_a_batch_are_hosted_calls(host, cast):
+    refund = declare().refund
+    lines = [{"order": order, "amount": usd(1)} for order in "AB"]
+    task = run(begin(lambda run: [line.result for line in run.batch(refund, lines)]))
+    assert host.claim() is None
+    decide(cast.reviewer, task, drop=[1])
+    run_all()
+    assert host.serve("refund", result="refund-B")["args"]["order"] == "B"
+    assert run_all(task).result == [None, "refund-B"]
+
+
+def test_a_dry_run_offers_a_host_no_effect_and_no_hook(host):
+    task = started("check")
+    actions.pause(THE_SERVER, task.pk)
+    run(task)
+    assert run(rerun(THE_SERVER, task.pk, changes=Changes(dry_run=True))).state == "cancelled"
+    assert not host.poll()["has_work"]
+
+
+def test_a_local_tool_falls_back_on_a_hosted_one(host):
+    @tool(category="internal", fallback=[declare().refund])
+    def first_choice(order: str, amount: Money) -> str:
+        raise Permanent("closed")
+
+    task = run(begin(lambda run: first_choice("A-1", usd(1))))
+    host.serve("refund", result="refund-1")
+    assert run(task).result == "refund-1"
 
 
 def doctor():
