@@ -31,6 +31,7 @@ def add(
     topics: Collection[str] = (),
     group: str = "",
     team: str = NO_TEAM,
+    root_tasks_only: bool = False,
 ) -> Channel:
     """Add a channel. With no topics, it gets all of them."""
     caller.require(Permission.MANAGE)
@@ -52,8 +53,11 @@ def add(
         topics=list(topics) or Topic.values,
         group=folded(group).strip(),
         team=team,
+        root_tasks_only=root_tasks_only,
     )
-    body = {"channel": name, "address": channel.shown, "topics": channel.topics}
+    body: dict[str, object] = {"channel": name, "address": channel.shown, "topics": channel.topics}
+    if root_tasks_only:
+        body["root_tasks_only"] = True
     trail.append("channel.added", caller.actor, body | team_field(owner_of(channel, caller.teams)))
     return channel
 

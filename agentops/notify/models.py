@@ -37,6 +37,8 @@ class Channel(models.Model):
     group = AnyText(default="")
     # The team that it is for, or ALL_TEAMS. See `hears`.
     team = models.TextField(default="", db_default="")
+    # It is not told when a child task ends. A channel for people never is.
+    root_tasks_only = models.BooleanField(default=False, db_default=False)
     # Only the clock that has its lease sends to it. The column keeps its released name.
     leased_until = models.DateTimeField(db_default=Now(), db_column="claimed_until")
     # That clock's process. The lease ends early if its heartbeat does.

@@ -1,6 +1,7 @@
 """Turns events into notices.
 
 Their text comes from the trail, so it is already redacted. Only the state of a call is added to it.
+A webhook also gets the state, the parent and the redacted metadata of the event's task.
 """
 
 from dataclasses import dataclass, replace
@@ -21,7 +22,8 @@ from agentops.health.task_traits import RESCUE_KINDS
 from agentops.notify.models import Channel, Notice, PostponedEvent, Topic
 from agentops.sdk import registry
 from agentops.sdk.durations import format_duration
-from agentops.tasks import call_descriptions, jobs
+from agentops.sdk.values import Json
+from agentops.tasks import audit_events, call_descriptions, jobs
 from agentops.tasks.call_states import CallState, totals
 from agentops.tasks.models import LARGE_FIELDS, Task
 from approvals.kinds import Kind
@@ -136,6 +138,8 @@ def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> l
     text = _shortened(announcement.text, _where_calls_stand(event))
     data = {"event": event.pk, "task": event.task and str(event.task), "tool": event.tool}
     data |= {"team": team} if (team := public_name(event.team)) else {}
+    data |= {name: event.body[name] for name in WEBHOOK_KEYS if name in event.body}
+    about_task = _about_task(event) if any(channel.is_webhook for channel in channels) else {}
     return [
         Notice(
             # With the time, because a restored database gives the ids of lost events to new ones.
@@ -145,7 +149,7 @@ def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> l
             team=event.team,
             text=text,
             link=settings.AGENTOPS_URL + announcement.path,
-            data=data | {name: event.body[name] for name in WEBHOOK_KEYS if name in event.body},
+            data=data | about_task if channel.is_webhook else data,
             is_urgent=announcement.topic in (Topic.KILL_SWITCH, Topic.ALERTS)
             or event.action in CONTRADICTION_ACTIONS,
             created_at=event.at,
@@ -153,6 +157,20 @@ def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> l
         )
         for channel in channels
     ]
+
+
+def _about_task(event: Event) -> dict[str, Json]:
+    """Return what lets an application match the event's task with its own records."""
+    task = Task.objects.defer(*LARGE_FIELDS).filter(pk=event.task).first() if event.task else None
+    if task is None:
+        return {}
+    # Masking reads all of the task's steps, since any of them may have named a secret.
+    shown = audit_events.redacted(task, {"metadata": task.metadata}) if task.metadata else {}
+    return {
+        "state": task.state,
+        "parent": task.parent_id and str(task.parent_id),
+        "metadata": shown.get("metadata", {}),
+    }
 
 
 def _shortened(text: str, ending: str) -> str:
@@ -192,6 +210,8 @@ def _wants(channel: Channel, event: Event, announcement: Announcement) -> bool:
     # A question for one submitter is nothing for the staff, but their application may want it.
     is_for_no_staff = event.body.get("is_child") or is_outside or "addressee" in event.body
     is_noise = is_for_no_staff and not channel.is_webhook
+    if channel.root_tasks_only and event.body.get("is_child"):
+        return False
     return announcement.topic in channel.topics and is_its_group and not is_noise
 
 

@@ -24,6 +24,9 @@ class Command(AgentOpsCommand):
         add.add_argument("--webhook", action="store_true", help="sign it, and print the secret")
         add.add_argument("--topic", nargs="+", action="extend", help=", ".join(Topic.values))
         add.add_argument("--group", default="", help="only the requests that wait for this group")
+        add.add_argument(
+            "--root-tasks-only", action="store_true", help="not when a child task ends"
+        )
         whose = add.add_mutually_exclusive_group()
         whose.add_argument("--team", default="", help="tell it of this team's work")
         whose.add_argument("--all-teams", action="store_true", help="tell it of every team's work")
@@ -43,11 +46,13 @@ class Command(AgentOpsCommand):
                     topics=options["topic"] or (),
                     group=options["group"],
                     team=ALL_TEAMS if options["all_teams"] else options["team"],
+                    root_tasks_only=options["root_tasks_only"],
                 )
                 self.say(channel.secret or f"Added. Try it with: agentops notify test {name}")
             case "list":
                 for channel in Channel.objects.order_by("name"):
                     topics = ", ".join(channel.topics)
+                    topics += " (root tasks only)" if channel.root_tasks_only else ""
                     whose = "all teams" if channel.team == ALL_TEAMS else f"team {channel.team}"
                     line = f"{channel.name}: {channel.shown}; {topics} {channel.group}"
                     self.say(f"{line.strip()}; {whose}" if channel.team else line)
