@@ -10,9 +10,9 @@ An event goes through these modules, in this order:
 4. `retention` moves it to one of the `archives` when it is old, and destroys it after its time,
    unless one of the `legal_holds` covers it. Its leaf stays for ever.
 
-People read the trail with a `query`, through `search` and `export`. `evidence` says whether a
-task's events are all there, and `verification` recomputes everything. `format` holds the formats
-that have to be readable in seven years.
+People read the trail with a `query`, through `search` and `export`, and programs follow it through
+`feed`. `evidence` says whether a task's events are all there, and `verification` recomputes
+everything. `format` holds the formats that have to be readable in seven years.
 
 `file_contents` keeps the documents that events name, and `archived_files` moves them with those
 events.

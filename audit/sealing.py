@@ -78,7 +78,7 @@ def check_key_and_seal() -> Seal:
 def current_status() -> SealingStatus:
     """Return how far sealing has got."""
     oldest = Event.objects.filter(pk__in=Pending.objects.order_by("pk").values("pk")[:1])
-    sealed = Seal.objects.order_by("-size").values_list("size", flat=True).first() or 0
+    sealed = tree.sealed_size()
     return SealingStatus(
         sealed, Pending.objects.count(), oldest.values_list("at", flat=True).first()
     )

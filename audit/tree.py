@@ -62,6 +62,11 @@ def latest_seal() -> Seal | None:
     return Seal.objects.order_by("-size").first()
 
 
+def sealed_size() -> int:
+    """Return how many leaves the trail has."""
+    return Seal.objects.order_by("-size").values_list("size", flat=True).first() or 0
+
+
 def read_frontier() -> merkle.Frontier:
     """Work out the frontier of all stored leaves."""
     size = Leaf.objects.aggregate(last=Max("index", default=-1))["last"] + 1

@@ -145,6 +145,7 @@ ROUTES = {
     "GET /audit": AUDITING,
     "GET /audit/export": AUDITING,
     "GET /audit/actions": AUDITING,
+    "GET /audit/feed": AUDITING,
     "GET /audit/tasks/{id}": AUDITING,
     **{f"{method} /audit/verification": AUDITING for method in ("GET", "POST")},
 }

@@ -1,19 +1,23 @@
-"""The routes under /audit: search and export the trail, and check that it is whole."""
+"""The routes under /audit: search, follow and export the trail, and check that it is whole."""
 
 from datetime import datetime
-from typing import Any
+from types import SimpleNamespace
+from typing import Annotated, Any
 from uuid import UUID
 
 from django.http import StreamingHttpResponse
 from ninja import Field, Query, Router, Schema
 
 from agentops.accounts.callers import Permission
+from agentops.api import long_polling, task_watcher
 from agentops.api.auth import Request
+from agentops.api.long_polling import Wait, WaitForChange
 from agentops.api.schemas import Listing, MoneyOut, Paging
+from agentops.exceptions import Conflict
 from agentops.sdk.values import Json
 from agentops.web import action_rows, audit_trail, search_hints
 from agentops.web.action_rows import ActionRow
-from audit import evidence
+from audit import evidence, feed
 from audit.actions import index
 from audit.query import SearchForm
 from audit.search import count_left_out
@@ -21,6 +25,9 @@ from audit.verification import runs, state
 from audit.visibility import public_name
 
 router = Router(tags=["audit"])
+
+DEFAULT_FEED_LIMIT = 200
+MAX_FEED_LIMIT = 1000
 
 
 class Filters(Schema):
@@ -61,6 +68,25 @@ class EventsOut(Listing[EventOut]):
     left_out: str | None
     # If nothing matches: each value that names nothing known, with the nearest that do.
     hints: list[str]
+
+
+class FeedEventOut(EventOut):
+    leaf: int
+
+
+class GapOut(Schema):
+    first_leaf: int
+    last_leaf: int
+    reason: feed.GapReason
+    archive: str | None
+
+
+class FeedOut(Schema):
+    items: list[FeedEventOut]
+    next: int = Field(description="Give it as `after`, for the next page")
+    check: str = Field(description="Give it as `check`, to be told if the trail was put back")
+    gaps: list[GapOut] = Field(description="The leaves of this page whose events have gone")
+    left_out: str | None
 
 
 class ActionOut(Schema):
@@ -147,6 +173,33 @@ def search_actions(
         "next": page.next,
         "left_out": left_out.strip() or None,
         "hints": [] if page.items else list(map(str, search_hints.for_query(query))),
+    }
+
+
+@router.get("/feed", response=FeedOut)
+def get_feed(
+    request: Request,
+    after: Annotated[int, Query(ge=feed.BEGINNING)] = feed.BEGINNING,
+    wait: Wait = 0,
+    limit: Annotated[int, Query(ge=1, le=MAX_FEED_LIMIT)] = DEFAULT_FEED_LIMIT,
+    check: str = "",
+) -> dict[str, Any]:
+    """The sealed events after this leaf, oldest first. With `wait`, answers once there are any."""
+    request.auth.require(Permission.READ_TRAIL)
+    try:
+        page = feed.read(after, request.auth.own_teams, limit, check)
+    except feed.OtherTrail as error:
+        raise Conflict(str(error)) from None
+    if page.is_at_end and not (page.events or page.gaps):
+        long_polling.state_of(request).wait = WaitForChange(
+            task_watcher.TRAIL, str(page.size), wait
+        )
+    return {
+        "items": [SimpleNamespace(**vars(event), leaf=leaf) for leaf, event in page.events.items()],
+        "next": page.next,
+        "check": page.check,
+        "gaps": page.gaps,
+        "left_out": page.describe_gaps() or None,
     }
 
 

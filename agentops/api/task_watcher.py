@@ -22,6 +22,7 @@ from agentops.db.connections import connection_scope
 from agentops.engine.live_updates import GROUP
 from agentops.sdk.values import digest
 from agentops.tasks.models import Task
+from audit import tree
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ GATHER_SECONDS = 0.02
 RESUBSCRIBE_SECONDS = 5
 # Each lease raises the fence, so two waits that look alike still have different versions.
 VERSION_FIELDS = ("fence", "state", "waiting_for", "ending", "pause", "lease_expires_at")
+# The audit trail is watched like a task with this id. Its version is its number of leaves.
+TRAIL = UUID(int=0)
 
 
 def version_of(task: Task) -> str:
@@ -48,7 +51,8 @@ def _version(values: list[object]) -> str:
 def read_versions(ids: Collection[UUID]) -> dict[UUID, str]:
     """Return the present version of each of these tasks, in one query."""
     rows = Task.objects.filter(pk__in=ids).values_list("pk", *VERSION_FIELDS)
-    return {id: _version(values) for id, *values in rows}
+    trail = {TRAIL: str(tree.sealed_size())} if TRAIL in ids else {}
+    return {id: _version(values) for id, *values in rows} | trail
 
 
 class TaskWatcher:
@@ -120,6 +124,7 @@ class TaskWatcher:
                     topics = [topic for _, topic in (await layer.receive(channel))["topics"]]
                     ids = (topic.removeprefix("task.") for topic in topics if "task." in topic)
                     self.check_soon([UUID(id) for id in ids])
+                    self.check_soon([TRAIL] if "audit" in topics else [])
             except Exception as error:
                 logger.warning("Long polls end later while Redis does not answer: %r", error)
                 await asyncio.sleep(RESUBSCRIBE_SECONDS)

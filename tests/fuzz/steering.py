@@ -59,6 +59,7 @@ class Steering:
             return
         if case.query and self.dice.random() < 0.8:
             case.query.pop("cursor", None)
+            case.query.pop("check", None)
         if isinstance(case.body, dict):
             body = case.body | {k: v for k, v in in_body.items() if self.dice.random() < 0.9}
             # As bytes, because schemathesis itself cannot validate a lone surrogate.

@@ -61,6 +61,7 @@ FILTERS = {
     *("schedules._declared_by", "search_hints._known_values", "selectors.attempts_in_flight"),
     *("selectors.visible_approvals", "selectors.visible_tasks", "selectors.visible_workflows"),
     *("stories.of_action", "summaries._summarize_limit", "summaries.breaker_summaries"),
+    "feed.read",
     *("excerpts.is_visible", "team_frame.for_caller", "line_flags.lines_of_other_batches"),
 }
 MAX_REPEATED = 60
@@ -112,6 +113,7 @@ class Walker:
             yield Request("GET", f"{path}?{urlencode(selection, doseq=True)}")
         for path, format in product(["/audit/export/", "/api/v1/audit/export"], FORMATS):
             yield Request("GET", f"{path}?format={format}&task={tasks[0]}", quoted=(tasks[0],))
+        yield Request("GET", "/api/v1/audit/feed?limit=1000")
 
     def fill(self, method, pattern, body=""):
         """Yield a request for each way of filling in the pattern's parameters."""
