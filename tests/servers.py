@@ -13,7 +13,7 @@ from agentops.stack.home import Home
 
 # Set on import, because pytest-django reads the settings before any fixture runs.
 for variable in [
-    *filter(lambda name: name.startswith("AGENTOPS_"), os.environ),
+    *filter(lambda name: name.startswith(("AGENTOPS_", "OTEL_")), os.environ),
     "DATABASE_URL",
     "REDIS_URL",
 ]:

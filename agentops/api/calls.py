@@ -78,7 +78,10 @@ def propose_call(
     request: Request, payload: CallIn, idempotency_key: IdempotencyKey = ""
 ) -> Status[dict[str, Any]]:
     call, go_ahead = call_protocol.propose(
-        request.auth, **dict(payload), idempotency_key=idempotency_key
+        request.auth,
+        **dict(payload),
+        idempotency_key=idempotency_key,
+        traceparent=request.headers.get("traceparent", ""),
     )
     return Status(201, _response(call, go_ahead))
 

@@ -299,6 +299,7 @@ def submit_task(
         metadata=payload.metadata,
         idempotency_key=idempotency_key,
         conversation=conversation,
+        traceparent=request.headers.get("traceparent", ""),
     )
     return Status(201, get_visible_task(request, task.pk))
 

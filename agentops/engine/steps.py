@@ -17,7 +17,7 @@ from agentops.sdk.errors import StepFailed, Unstorable
 from agentops.sdk.run import Blocks
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json, digest
-from agentops.tasks import audit_events
+from agentops.tasks import audit_events, trace_context
 from agentops.tasks.audit_events import EventBody
 from agentops.tasks.models import BLOCKING_ERRORS, Attempt, ErrorKind, Step, StepStatus, Task
 from audit.models import Event
@@ -163,7 +163,10 @@ def current_step(task: Task, step: Step, attempt: int, deadline: datetime) -> Cu
     """Return what `agentops.current_step()` gives inside this attempt."""
     key, metadata = step.idempotency_key, deepcopy(task.metadata)
     report = partial(progress.report, task, step.position)
-    return CurrentStep(key, attempt, deadline, metadata, str(task.pk), step.position, report)
+    # A hook runs between attempts, and the next one may never start. So its spans are the step's.
+    is_attempt = step.status == StepStatus.RUNNING
+    span = trace_context.traceparent(task, step.position, attempt if is_attempt else None)
+    return CurrentStep(key, attempt, deadline, metadata, str(task.pk), step.position, report, span)
 
 
 def error_for_workflow(call_steps: list[Step]) -> Exception:

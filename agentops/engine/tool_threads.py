@@ -24,6 +24,7 @@ from agentops.engine import async_tools
 from agentops.sdk.context import CurrentStep, active_step
 from agentops.sdk.errors import Interrupted, NotDone, Refusal, Timeout, Unstorable, describe_error
 from agentops.sdk.values import Json
+from agentops.tasks import trace_context
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +89,8 @@ def call(
 
     def attempt() -> None:
         active_step.set(current)
+        if current.traceparent:
+            trace_context.make_current(current.traceparent)
         with suppress(InvalidStateError):  # Cancelled, so nobody waits for it.
             answer.set_result(_answer(invocation, begin, give_up_at))
 

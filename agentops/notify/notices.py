@@ -186,7 +186,7 @@ def _where_calls_stand(event: Event) -> str:
         task = Task.objects.defer(*LARGE_FIELDS).filter(pk=event.task).first()
         found = call_descriptions.of_family(task) if task else None
         calls = found.calls if found and found.is_complete else []
-        sensitive = set(filter(_is_sensitive, {call.tool for call in calls}))
+        sensitive = set(filter(is_sensitive, {call.tool for call in calls}))
         shown = [replace(call, amount=None) if call.tool in sensitive else call for call in calls]
         return "; ".join(map(str, totals(shown)))
     if event.task and event.action.startswith("approval.") and "effect" in event.body:
@@ -248,7 +248,7 @@ def _announce(event: Event) -> Announcement | None:
 
 def _announce_approval(event: Event) -> Announcement | None:
     body = event.body
-    what = event.tool if _is_sensitive(event.tool) else body.get("summary", event.tool)
+    what = event.tool if is_sensitive(event.tool) else body.get("summary", event.tool)
     page = reverse("approval", args=[body["approval"]])
     if event.action in REQUEST_ACTIONS:
         # A vote is announced only if it passes the request on to another group.
@@ -261,8 +261,8 @@ def _announce_approval(event: Event) -> Announcement | None:
     return Announcement(Topic.REMINDERS, f"{lead}: {what}", page)
 
 
-def _is_sensitive(name: str) -> bool:
-    """Whether a notice has to leave out the summary of this tool's calls.
+def is_sensitive(name: str) -> bool:
+    """Whether the arguments and the summary of this tool's calls have to stay behind a sign-in.
 
     That includes a sensitive tool's fallbacks and its compensation, which get its arguments too.
     """

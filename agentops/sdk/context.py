@@ -21,6 +21,8 @@ class CurrentStep:
     position: int
     # The engine stores it. In a step that a test has made, it goes nowhere.
     _report: Callable[[Progress], None] = field(default=lambda _: None, repr=False, compare=False)
+    # The W3C header that puts a span under this attempt's. Empty while tracing is off.
+    traceparent: str = ""
 
     def progress(self, text: str, done: float | None = None, total: float | None = None) -> None:
         """Say how far this attempt is, on the task's page and in its stream."""

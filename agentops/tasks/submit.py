@@ -15,7 +15,7 @@ from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable, suggest, why_invalid
 from agentops.sdk.values import Json, digest, storable
 from agentops.sdk.workflows import Workflow
-from agentops.tasks import audit_events, conversations, ownership, selectors
+from agentops.tasks import audit_events, conversations, ownership, selectors, trace_context
 from agentops.tasks.files import access as file_access
 from agentops.tasks.models import Task
 from agentops.tasks.queue import mark_due
@@ -37,6 +37,7 @@ def submit(
     metadata: Mapping[str, Any] | None = None,
     idempotency_key: str = "",
     conversation: str = "",
+    traceparent: str = "",
     drafted: Task | None = None,
 ) -> Task:
     """Accept a task. With a key that the caller has used, return the task that it made.
@@ -64,6 +65,7 @@ def submit(
     task.submitted_by, task.on_behalf_of = submitter, principal
     task.makers = [user.pk for user in (submitter, principal) if user]
     task.idempotency_key, task.request_digest = idempotency_key, request
+    task.traceparent = trace_context.accepted(traceparent)
     details = {} if submitter == caller.user else {"single_person": True}
     try:
         with transaction.atomic():
@@ -133,7 +135,9 @@ def related_task(task: Task, **fields: Any) -> Task:
         "makers",
         "choosers",
     )
-    return Task(**{name: getattr(task, name) for name in inherited} | fields)
+    relative = Task(**{name: getattr(task, name) for name in inherited} | fields)
+    relative.traceparent = trace_context.for_relative(relative, task)
+    return relative
 
 
 def check_idempotency_key(idempotency_key: str) -> None:

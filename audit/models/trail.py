@@ -244,6 +244,8 @@ class Follower(models.Model):
 
     name = models.TextField(primary_key=True)
     taken = models.BigIntegerField(default=0)
+    # For a reader that cannot work within one transaction: the only process that may move it.
+    leased_by = models.TextField(default="", db_default="")
 
     def __str__(self) -> str:
         return self.name

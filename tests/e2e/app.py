@@ -7,6 +7,8 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
+from opentelemetry import trace
+
 from agentops import File, Money, Permanent, Retry, Run, current_step, tool, workflow
 
 QUICK = {"retry": Retry(attempts=3, delay=0), "timeout": 120}
@@ -122,3 +124,17 @@ def send_documents(to: str, documents: list[File]) -> int:
 @workflow
 def share(run: Run, documents: list[File], copies: int = 1) -> int:
     return copies * send_documents("north", documents)
+
+
+@tool(effect="read")
+def look_up(name: str) -> str:
+    with trace.get_tracer("app").start_as_current_span("SELECT orders"):
+        return name
+
+
+@workflow
+def traced(run: Run, name: str) -> None:
+    pay(f"{name}-reviewed")
+    store(name)
+    run.join([run.spawn(storing, {"name": f"{name}-child"})])
+    look_up(name)

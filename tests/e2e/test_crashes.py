@@ -4,14 +4,64 @@ import psutil
 import pytest
 
 from agentops.stack.supervisor import find_running, is_alive
+from tests.collector import Collector, outline
 from tests.e2e.conftest import APP, World, ended, parts
 from tests.waiting import until
 
 
 @pytest.fixture(scope="module")
-def variables():
+def collector():
+    with Collector() as collector:
+        yield collector
+
+
+@pytest.fixture(scope="module")
+def variables(collector):
     """Only here, because under so short a lease any stall is a takeover."""
-    return APP | {"AGENTOPS_LEASE_SECONDS": "3"}
+    tracing = collector.environment | {"OTEL_BSP_SCHEDULE_DELAY": "100"}
+    return APP | {"AGENTOPS_LEASE_SECONDS": "3"} | tracing
+
+
+def test_a_task_that_waited_and_was_taken_over_is_one_trace(site, world, collector):
+    trace, caller = "5" * 32, "7" * 16
+    world.held.touch()
+    body = {"workflow": "traced", "input": {"name": world.name}}
+    headers = {"traceparent": f"00-{trace}-{caller}-01"}
+    task = site.agent.http.post("/tasks", json=body, headers=headers).json()["id"]
+    site.staff.decide(site.staff.request_of(task))
+    ((pid, _),) = world.until_called()
+    psutil.Process(pid).kill()
+    world.held.unlink()
+    assert ended(site.agent, task)["state"] == "completed"
+
+    until(lambda: collector.named("task traced") and collector.named("SELECT orders"))
+    spans = collector.trace_of(task)
+    assert outline(spans, root=caller) == [
+        "task traced",
+        "  execute_tool pay",
+        "    approval pay",
+        "    attempt pay",
+        "  execute_tool store",
+        "    attempt store",
+        "    attempt store",
+        "  run.spawn",
+        "    task storing",
+        "      execute_tool store",
+        "        attempt store",
+        "  run.join",
+        "  execute_tool look_up",
+        "    attempt look_up",
+        "      SELECT orders",
+    ]
+    assert {(span.trace, span.service) for span in spans} == {(trace, "agentops")}
+    killed, repeated, _ = collector.named("attempt store")
+    assert killed.attributes["error.type"] == "Interrupted"
+    assert f":{pid}:" in killed.attributes["agentops.attempt.worker"]
+    assert f":{pid}:" not in repeated.attributes["agentops.attempt.worker"]
+    assert {"task.waiting", "task.taken_over"} <= dict(
+        collector.named("task traced")[0].events
+    ).keys()
+    assert world.name.encode() not in collector.received
 
 
 def test_an_interrupted_payment_is_not_repeated_and_a_person_is_asked(site, world):

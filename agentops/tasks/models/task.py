@@ -109,6 +109,8 @@ class Task(models.Model):
     choosers = ArrayField(models.BigIntegerField(), default=list, db_default=[])
     idempotency_key = AnyText(default="")
     request_digest = models.TextField(default="")
+    # The span that its own is under, in the W3C's form. Empty if it begins a trace.
+    traceparent = models.TextField(default="", db_default="")
     created_at = models.DateTimeField(db_default=Now())
 
     parent = models.ForeignKey(

@@ -1,3 +1,4 @@
+import logging
 from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,9 @@ from agentops.engine.clock import Periodic
 from agentops.health import alerts
 from agentops.notify import notices, sending
 from agentops.stack.options import add_ready_file
+from agentops.tasks import trace_settings
+
+logger = logging.getLogger(__name__)
 
 
 class Command(AgentOpsCommand):
@@ -29,4 +33,14 @@ class Command(AgentOpsCommand):
             Periodic("prune old notices", notices.prune, clock.PRUNE_SECONDS),
             Periodic("open and resolve alerts", watch_alerts, alerts.WATCH_SECONDS),
         ]
-        clock.serve(notices.queue, extra_jobs, ready_file)
+        clock.serve(notices.queue, [*extra_jobs, *_tracing_jobs()], ready_file)
+
+
+def _tracing_jobs() -> list[Periodic]:
+    if problem := trace_settings.current().problem:
+        logger.error("%s", problem)
+    if not trace_settings.current().is_on:
+        return []
+    from agentops.tracing.sending import SEND_SECONDS, SendSpans
+
+    return [Periodic("send traces", SendSpans(), SEND_SECONDS)]

@@ -22,9 +22,10 @@ from agentops.health import alerts, latency, readiness
 from agentops.notify import channels
 from agentops.notify.models import Channel
 from agentops.sdk import registry
+from agentops.sdk.durations import format_duration
 from agentops.sdk.errors import InvalidArguments
 from agentops.stack import valkey
-from agentops.tasks import heartbeats, jobs, schedules
+from agentops.tasks import heartbeats, jobs, schedules, trace_settings
 from approvals.models import Approval, Status
 from approvals.terms import Terms
 from audit import sealing
@@ -35,6 +36,7 @@ from audit.visibility import EVERYTHING
 
 MAX_APPROVALS_CHECKED = 500
 TOKEN_WARNING = timedelta(days=14)
+SPANS_WARNING = timedelta(minutes=2)
 
 
 class Level(StrEnum):
@@ -95,6 +97,7 @@ def _check_installation() -> Iterator[Finding]:
     for text in _control_warnings():
         yield Level.WARNING, text
     yield from _check_trail()
+    yield from _check_tracing()
     for text in dict.fromkeys(_missing_checkers()):
         yield Level.WARNING, text
     for tool in latency.tool_latencies(EVERYTHING):
@@ -124,6 +127,17 @@ def _check_jobs_and_alerts() -> Iterator[Finding]:
         )
     for alert in alerts.open_alerts(EVERYTHING):
         yield Level.WARNING, f"Alert {alert}"
+
+
+def _check_tracing() -> Iterator[Finding]:
+    if problem := trace_settings.current().problem:
+        yield Level.WARNING, problem
+    if trace_settings.current().is_on:
+        from agentops.tracing.sending import backlog_age
+
+        if (age := backlog_age()) > SPANS_WARNING:
+            advice = "The clock's log says whether the collector takes them."
+            yield Level.WARNING, f"Spans have been waiting for {format_duration(age)}. {advice}"
 
 
 def _control_warnings() -> Iterator[str]:

@@ -8,7 +8,7 @@ from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand
 from agentops.engine import worker
 from agentops.stack.options import add_ready_file, add_threads
-from agentops.tasks import code_versions
+from agentops.tasks import code_versions, trace_settings
 
 
 class Command(AgentOpsCommand):
@@ -21,4 +21,8 @@ class Command(AgentOpsCommand):
     def handle(self, *, threads: int, ready_file: Path | None, **_: Any) -> None:
         load_apps()
         code_versions.load(settings.AGENTOPS_APPS)
+        if trace_settings.current().is_on:
+            from agentops.tracing import exporters
+
+            exporters.send_spans_of_tools()
         worker.serve(threads, ready_file)
