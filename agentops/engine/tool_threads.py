@@ -90,6 +90,7 @@ def call(
     def attempt() -> None:
         active_step.set(current)
         if current.traceparent:
+            # The thread has a new context for each piece of work, so this ends with the call.
             trace_context.make_current(current.traceparent)
         with suppress(InvalidStateError):  # Cancelled, so nobody waits for it.
             answer.set_result(_answer(invocation, begin, give_up_at))

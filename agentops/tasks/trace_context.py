@@ -62,6 +62,7 @@ def span_context(task: Task, *path: object) -> "SpanContext":
     """Return the ids of the task's span, or with a `path`, of a span under it."""
     from opentelemetry import trace
     from opentelemetry.context import Context
+    from opentelemetry.sdk.trace.sampling import Decision
 
     parent = parse(task.traceparent)
     # Not the task's id itself: a sampler needs random bits where a UUID has fixed ones.
@@ -70,7 +71,8 @@ def span_context(task: Task, *path: object) -> "SpanContext":
     if parent:
         context = trace.set_span_in_context(trace.NonRecordingSpan(parent), context)
     # The standard samplers go by the trace's id and the parent's flag, so all processes agree.
-    is_sampled = _sampler().should_sample(context, trace_id, "task").decision.is_sampled()
+    decision = _sampler().should_sample(context, trace_id, "task").decision
+    is_sampled = decision == Decision.RECORD_AND_SAMPLE
     flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if is_sampled else trace.TraceFlags.DEFAULT)
     span_id = _id_from(SPAN_ID_BYTES, "span", task.pk, *path)
     return trace.SpanContext(trace_id, span_id, is_remote=False, trace_flags=flags)

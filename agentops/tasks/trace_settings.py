@@ -1,6 +1,6 @@
 """Reads from the standard OTEL_* variables whether tasks are traced, and where the spans go.
 
-OpenTelemetry's SDK reads the other variables itself. It is not imported while tracing is off.
+OpenTelemetry's SDK reads the other variables itself.
 """
 
 import os

@@ -6,13 +6,25 @@ import requests
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
 
 from agentops.tasks import trace_settings
 from agentops.tasks.trace_settings import Exporter
 
 DEFAULT_SERVICE_NAME = "agentops"
+# The gateway's own library makes spans too, in which it quotes the errors of MCP servers.
+MCP_SCOPE = "mcp-python-sdk"
+
+
+class ToolSpanProcessor(BatchSpanProcessor):
+    """Sends spans from a thread of its own, and drops them if its queue is full."""
+
+    def on_end(self, span: ReadableSpan) -> None:
+        scope = span.instrumentation_scope
+        if scope and scope.name == MCP_SCOPE:
+            span = _without_error_texts(span)
+        super().on_end(span)
 
 
 def new_exporter(session: requests.Session | None = None) -> SpanExporter:
@@ -33,7 +45,26 @@ def resource() -> Resource:
 def send_spans_of_tools() -> None:
     """Have a worker send the spans that tools make, unless an app has set a provider of its own."""
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        provider = TracerProvider(resource=resource())
-        # It sends from a thread of its own, and drops spans if its queue is full.
-        provider.add_span_processor(BatchSpanProcessor(new_exporter()))
-        trace.set_tracer_provider(provider)
+        trace.set_tracer_provider(provider_for_tools())
+
+
+def provider_for_tools() -> TracerProvider:
+    """Return a provider that sends its spans to where those of tasks go."""
+    provider = TracerProvider(resource=resource())
+    provider.add_span_processor(ToolSpanProcessor(new_exporter()))
+    return provider
+
+
+def _without_error_texts(span: ReadableSpan) -> ReadableSpan:
+    return ReadableSpan(
+        span.name,
+        span.context,
+        span.parent,
+        span.resource,
+        span.attributes,
+        kind=span.kind,
+        status=trace.Status(span.status.status_code),
+        start_time=span.start_time,
+        end_time=span.end_time,
+        instrumentation_scope=span.instrumentation_scope,
+    )

@@ -73,18 +73,18 @@ class SendSpans:
         self._status = None
         if not made or self._exporter.export(made) == SpanExportResult.SUCCESS:
             self._pause, self._batch_size = 0, min(2 * self._batch_size, MAX_EVENTS)
-        elif self._status not in REFUSALS:
-            # The exporter has logged why.
+        elif self._status in REFUSALS and len(page.events) == 1:
+            (event,) = page.events.values()
+            logger.error("The collector refuses the spans of the event %s.", event.pk)
+        else:
+            # The exporter has logged why. The request may have been too large, which some servers
+            # say only by hanging up, or one span may be spoiling it for the rest.
+            self._batch_size = max(len(page.events) // 2, 1)
+            if self._status in REFUSALS:
+                return True
             self._pause = min(max(2 * self._pause, jobs.MIN_PAUSE_SECONDS), jobs.MAX_PAUSE_SECONDS)
             self._paused_until = monotonic() + self._pause
             return False
-        elif len(page.events) > 1:
-            # The request may be too large, or one span may be spoiling it for the rest.
-            self._batch_size = len(page.events) // 2
-            return True
-        else:
-            (event,) = page.events.values()
-            logger.error("The collector refuses the spans of the event %s.", event.pk)
         _own_place().update(taken=page.next + 1)
         return not page.is_at_end
 

@@ -136,10 +136,10 @@ def _task_span(event: Event, task: Task) -> Span:
     attributes: Attributes = {
         "agentops.task.state": task.state,
         "agentops.task.degraded": bool(task.degraded),
-        "agentops.task.parent": task.parent_id and str(task.parent_id),
+        "agentops.task.parent": str(task.parent_id or ""),
         "agentops.task.line": task.line_number,
-        "agentops.task.rerun_of": task.rerun_of_id and str(task.rerun_of_id),
-        "agentops.task.dry_run_of": task.dry_run_of_id and str(task.dry_run_of_id),
+        "agentops.task.rerun_of": str(task.rerun_of_id or ""),
+        "agentops.task.dry_run_of": str(task.dry_run_of_id or ""),
         "agentops.url": settings.AGENTOPS_URL + reverse("task", args=[task.pk]),
     }
     name = f"task {task.tool or task.workflow}"

@@ -3,12 +3,13 @@
 import json
 
 import pytest
+from mcp.shared import _otel as mcp_spans
 
 from agentops import Permanent, tool
 from agentops.accounts.callers import THE_SERVER
 from agentops.tasks.submit import submit
 from agentops.tasks.trace_settings import CONTENT_VARIABLE
-from agentops.tracing import content
+from agentops.tracing import content, exporters
 from tests.collector import outline
 from tests.driving import begin, decide, raising, run, run_through_timers, start_calling
 from tests.office import call, pay
@@ -140,3 +141,15 @@ def test_a_long_conversation_keeps_its_latest_messages(office, with_content, col
     last = collector.named("chat gpt-4o")[-1]
     assert [message["role"] for message in value(last, "input.messages")] == ["assistant", "tool"]
     assert last.attributes["agentops.too_large"] == ["gen_ai.input.messages"]
+
+
+def test_the_spans_of_the_mcp_library_lose_the_texts_of_errors(collector, monkeypatch):
+    provider = exporters.provider_for_tools()
+    tracer = provider.get_tracer(mcp_spans._tracer._instrumenting_module_name)
+    monkeypatch.setattr(mcp_spans, "_tracer", tracer)
+    with pytest.raises(OSError, match="MARK"), mcp_spans.send_span("tools/call", {"name": "pay"}):
+        raise OSError("no account MARK-123")
+    provider.shutdown()
+    (span,) = collector.spans
+    assert span.raw.status.code == span.raw.status.STATUS_CODE_ERROR
+    assert b"MARK" not in collector.received

@@ -32,6 +32,7 @@ from tests.driving import (
     start,
     start_calling,
 )
+from tests.test_docs import blocks
 
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 HEADER = f"00-{TRACE}-{CALLER}-01"
@@ -274,3 +275,11 @@ def test_a_ratio_keeps_or_drops_each_family_whole(configure, collector, send):
     run_all()
     assert outline(send()) == ["task flow", "  run.spawn", "    task child"]
     assert collector.trace_of(kept.pk) == collector.spans
+
+
+def test_the_example_in_the_manual_nests(send, tracer):
+    example = {}
+    exec(*blocks("docs/tracing.md", "python"), example)
+    example["tracer"] = tracer
+    run(start_calling(example["find_order"], number="7"))
+    assert outline(send())[-2:] == ["    attempt find_order", "      look in the archive"]
