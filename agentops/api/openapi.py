@@ -68,6 +68,7 @@ def _error_responses(method: str, path: str) -> dict[int, Any]:
     # A path without a parameter names nothing that could be missing.
     if "{" not in path:
         del responses[404]
-    if method == "get":
+    # Of the routes that only read, just the feed takes a place that can become stale.
+    if method == "get" and not path.endswith("/audit/feed"):
         del responses[409]
     return responses
