@@ -17,7 +17,7 @@ from agentops.engine import host_claims, hosted_calls
 from agentops.engine.hosted_calls import Failure, Report
 from agentops.sdk.errors import MAX_ERROR_CHARS, Unstorable
 from agentops.sdk.values import Json
-from agentops.tasks import hosts
+from agentops.tasks import hosts, trace_context
 from agentops.tasks.models import HostCall
 from audit.now import now
 
@@ -57,8 +57,15 @@ class HostCallOut(Schema):
     deadline: datetime
     timeout: float
     seconds_left: float
+    traceparent: str = Field(description="The span for its own to nest under. Empty without traces")
 
     resolve_seconds_left = staticmethod(lambda call: (call.deadline - now()).total_seconds())
+
+    @staticmethod
+    def resolve_traceparent(call: HostCall) -> str:
+        # The attempt that a hook is about may never start, so a hook goes under the step.
+        attempt = None if call.is_hook else call.attempt
+        return trace_context.traceparent(call.task, call.position, attempt)
 
 
 class HostClaimOut(Schema):

@@ -8,6 +8,8 @@ from contextlib import nullcontext
 from decimal import Decimal
 from pathlib import Path
 
+from opentelemetry import trace
+
 from agentops import File, Money, Permanent, Retry, Run, current_step, tool, workflow
 
 QUICK = {"retry": Retry(attempts=3, delay=0), "timeout": 120}
@@ -153,3 +155,17 @@ def weigh() -> int: ...
 @workflow
 def weighing(run: Run) -> int:
     return weigh()
+
+
+@tool(effect="read")
+def look_up(name: str) -> str:
+    with trace.get_tracer("app").start_as_current_span("SELECT orders"):
+        return name
+
+
+@workflow
+def traced(run: Run, name: str) -> None:
+    pay(f"{name}-reviewed")
+    store(name)
+    run.join([run.spawn(storing, {"name": f"{name}-child"})])
+    look_up(name)

@@ -11,7 +11,7 @@ import audit.now
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("tasks", "0009_deploys_and_conversations"),
+        ("tasks", "0010_task_traceparent"),
     ]
 
     operations = [
