@@ -24,7 +24,7 @@ from agentops.stack.options import HASH_SEED
 USAGE = """\
 usage: agentops COMMAND [--help]
 
-  init                        write a small app, its policy and a test
+  init                        write a small app to start from, or a policy for coding agents
   up                          run everything, supervised; add --demo to look around
   web, worker, clock          run one part
   migrate                     bring the database up to date

@@ -21,6 +21,16 @@ class Reason(Wording):
     OTHER_TEAMS_TOOL = "The tool {tool} belongs to a team that this task is not in."
     OTHER_TEAMS_WORKFLOW = "The workflow {workflow} belongs to a team that this task is not in."
 
+    # A coding agent's call.
+    RUNS_A_COMMAND = "It runs a shell command."
+    COMMAND_NOT_ALLOWED = "No rule allows this: {command}"
+    COMMAND_UNCLEAR = "The policy cannot tell what this command does, because {why}."
+    CHANGES_FILES = "It changes files."
+    FILES_UNCLEAR = "The policy cannot tell which files it changes."
+    AGENT_SETTINGS = (
+        "It may change the settings of the agent or of git, and so get round these checks."
+    )
+
     # Rules and limits.
     RULE_ASKS = 'The rule "{rule}" asks for a review.'
     RULE_ASKS_FIRST_TIME = 'The rule "{rule}" asks for a review: {argument} is new.'

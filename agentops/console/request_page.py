@@ -14,10 +14,11 @@ from agentops.accounts.callers import Caller
 from agentops.accounts.models import User
 from agentops.agents.plans import progress
 from agentops.agents.plans.planner import PLAN_STEP_LABEL
-from agentops.console import rows, timeline
+from agentops.console import coding_display, rows, timeline
 from agentops.console.filters import ApprovalFilter
 from agentops.console.value_display import label_and_help
 from agentops.engine.decisions import step_of
+from agentops.guards.declared_tools import coding_kind
 from agentops.sdk import registry
 from agentops.sdk.batches import MAX_FILES_SHOWN
 from agentops.sdk.files import files_in
@@ -82,12 +83,16 @@ def context_for(approval: Approval, task: Task) -> dict[str, object]:
     is_plan = step is not None and step.label == PLAN_STEP_LABEL
     payee = payee_argument(args)
     workflow = registry.workflows.get(task.workflow)
+    kind = coding_kind(tool)
+    coding = coding_display.describe(kind, args, task.metadata) if kind else None
+    names = [name for name in args if not (coding and name in coding.covers)]
     return {
         "task": task,
+        "coding": coding,
         "step": step,
         "payee": _shown(payee, args, signature) if payee else None,
         "reasons": plain_reasons(approval),
-        "arguments": [_shown(name, args, signature) for name in args],
+        "arguments": [_shown(name, args, signature) for name in names],
         "documents": [*approval.step_subject.evidence, *files_in(untagged(args))][:MAX_FILES_SHOWN],
         "changes": _changes(approval, signature),
         "earlier_steps": _earlier_steps(task, approval),

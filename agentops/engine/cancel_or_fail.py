@@ -77,7 +77,9 @@ def _close_last_call(execution: Execution, call_steps: list[Step]) -> None:
             tool = execution.find_tool(step.tool)
             step_runner.end_interrupted_attempt(execution, tool, step, None)
         elif step.status == StepStatus.UNKNOWN:
-            unknown_outcomes.resolve(execution, execution.find_tool(step.tool), step, None)
+            if unknown_outcomes.is_left_unknown(tool := execution.find_tool(step.tool), step):
+                return
+            unknown_outcomes.resolve(execution, tool, step, None)
         else:
             with execution.lock_task() as task:
                 if not unknown_outcomes.take_late_success(task, call_steps):

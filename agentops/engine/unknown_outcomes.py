@@ -19,13 +19,23 @@ from agentops.engine.execution import Execution, park
 from agentops.engine.tool_threads import Answer
 from agentops.guards import limits
 from agentops.guards.call_facts import CallFacts
+from agentops.guards.declared_tools import coding_kind
 from agentops.guards.models import UseOutcome
 from agentops.sdk.errors import NotDone, describe_error
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import digest
 from agentops.tasks import audit_events, choosers, selectors
-from agentops.tasks.models import Attempt, Outcome, Step, StepKind, StepStatus, Task, WaitingFor
+from agentops.tasks.models import (
+    Attempt,
+    Ending,
+    Outcome,
+    Step,
+    StepKind,
+    StepStatus,
+    Task,
+    WaitingFor,
+)
 from agentops.tasks.wording import StepNote, WaitingNote
 from approvals import requests
 from approvals.kinds import Choice, Kind
@@ -36,6 +46,10 @@ from audit.now import now
 
 def resolve(execution: Execution, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
     """Return once `verify` or a person has said whether the step happened. Until then, park."""
+    if is_left_unknown(tool, step):
+        execution.end(
+            Ending.CANCEL, f"It may have run, and nobody is asked whether it did. {step.error}"
+        )
     with execution.lock_task() as task:
         approval = approvals.latest_request(step)
         if approval and approval.kind == Kind.OUTCOME:
@@ -58,6 +72,14 @@ def resolve(execution: Execution, tool: Tool[..., Any], step: Step, retry: Retry
             draft = approvals.draft_for_step(task, step, _evidence(step, answer), amount)
             approvals.open_request(task, step, Kind.OUTCOME, draft)
             _park_for_operator(task, step)
+
+
+def is_left_unknown(tool: Tool[..., Any], step: Step) -> bool:
+    """Whether the step's task ends with its outcome still unknown.
+
+    An operator cannot see what ran on a developer's machine, and nothing waits for the answer.
+    """
+    return step.status == StepStatus.UNKNOWN and coding_kind(tool) is not None
 
 
 def _park_while_it_can_land(task: Task, tool: Tool[..., Any], step: Step) -> None:

@@ -4,6 +4,7 @@
 - `limits` and `breakers` can hold a call back, and `held_tasks` wakes it once there is room.
 - `kill_switch` stops every call, and `loops` stops a task that repeats itself.
 - `declared_tools` and `declared_amounts` describe the tools that only the policy declares.
+- `coding` reads a coding agent's commands and edits, and `coding_calls` applies that at the gate.
 - `change_requests` gets a second operator for a new policy or a release of the kill switch.
 - `summaries` shows breakers and limits to operators.
 

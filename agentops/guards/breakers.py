@@ -27,6 +27,7 @@ from agentops.accounts.callers import Caller, Permission, clean_reason, describe
 from agentops.accounts.teams import Teams
 from agentops.exceptions import Conflict, NotFound
 from agentops.guards import admission_lock
+from agentops.guards.declared_tools import coding_kind
 from agentops.guards.models import Breaker, Cause, Hold, Pace, Scope
 from agentops.guards.policy import versions
 from agentops.guards.policy.schema import Thresholds
@@ -241,7 +242,8 @@ def count_attempt(task: Task, tool: Tool[..., Any], step: Step, has_failures: bo
     """
     health = HEALTH_BY_FAULT.get(None if step.succeeded else step.faults[-1], Health.FAILS)
     # A dry run may close a breaker as its probe, but must not open one that holds real work.
-    if task.is_dry_run and health != Health.WORKS:
+    # Nor must one developer's failed or declined calls hold everyone's coding agents.
+    if (task.is_dry_run or coding_kind(tool)) and health != Health.WORKS:
         return
     if has_failures or health == Health.FAILS:
         _count_result(Scope.TOOL, name_for_tool(tool), task, health, step.error)

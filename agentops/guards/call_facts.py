@@ -10,7 +10,9 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from agentops.guards.coding import paths, shell
 from agentops.guards.declared_amounts import UnreadableAmount
+from agentops.guards.declared_tools import coding_kind
 from agentops.guards.models import Use
 from agentops.guards.policy.conditions import Undecidable
 from agentops.sdk.money import Money
@@ -62,6 +64,22 @@ class CallFacts:
         """The arguments as plain JSON, with the values that the tool will get."""
         arguments: dict[str, Json] = untagged(self.step.input, with_hidden=True)
         return arguments
+
+    @property
+    def coding_kind(self) -> str | None:
+        return coding_kind(self.tool)
+
+    @cached_property
+    def command_line(self) -> shell.CommandLine | None:
+        """The parsed command of a coding agent's shell tool. None for any other tool."""
+        return shell.parse(self.arguments.get("command")) if self.coding_kind == "shell" else None
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """The files that a coding agent's call names, unless it is a shell command."""
+        if self.coding_kind in (None, "shell"):
+            return []
+        return paths.resolved(self.arguments, self.task.metadata)
 
     @property
     def category(self) -> str:
@@ -150,4 +168,9 @@ class CallFacts:
             "confidence": lambda: self.step.confidence,
             "metadata": lambda: task.metadata,
             "user": lambda: str(task.submitted_by or ""),
+            "commands": lambda: [
+                [word.text for word in command]
+                for command in (self.command_line.commands if self.command_line else ())
+            ],
+            "paths": lambda: self.paths,
         }

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, cast
 
+from agentops.guards.coding import paths
 from agentops.guards.declared_amounts import argument_at, read_amount
 from agentops.guards.policy.schema import Declaration
 from agentops.guards.policy.versions import Version
 from agentops.sdk.errors import Permanent
 from agentops.sdk.money import Money
-from agentops.sdk.summaries import MAX_SUMMARY_CHARS
+from agentops.sdk.summaries import MAX_SUMMARY_CHARS, shorten
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, as_text
 from approvals.reasons import Reason
@@ -78,7 +79,17 @@ class DeclaredTool(Tool[..., Json]):
             text = PLACEHOLDER.sub(shown, self.declaration.summary)
             if 0 < len(text) <= MAX_SUMMARY_CHARS:
                 return text
-        return super().sentence(input)
+        return self._coding_sentence(input) or super().sentence(input)
+
+    def _coding_sentence(self, input: Mapping[str, Json]) -> str:
+        kind, command = self.declaration.coding_agent, input.get("command")
+        if kind == "shell" and isinstance(command, str):
+            # A page would show a line break as a space, and so two commands as one.
+            return shorten("Run " + command.strip().replace("\n", " ⏎ "))
+        if kind == "edit" and (files := paths.named_in(input)):
+            verb = self.name if self.name in ("Write", "Delete") else "Edit"
+            return shorten(f"{verb} {', '.join(files)}")
+        return ""
 
     def _money(self, /, **args: Json) -> Money:
         return read_amount(self.declaration, args)
@@ -89,3 +100,8 @@ class OutsideTool(DeclaredTool):
 
     def __init__(self, name: str, version: Version) -> None:
         super().__init__(lambda **args: None, name, version)
+
+
+def coding_kind(tool: Tool[..., Any] | None) -> str | None:
+    """Return "shell", "edit" or "other" for a coding agent's tool, and None for any other."""
+    return tool.declaration.coding_agent if isinstance(tool, DeclaredTool) else None

@@ -5,7 +5,8 @@
 1. The team that owns the tool, if that is not the task's.
 2. Each rule that matches the call.
 3. The call's category, unless a rule allows it.
-4. What the call is: irreversible, sensitive, edited, or made with low confidence.
+4. What the call is: irreversible, sensitive, edited, or made with low confidence. For a coding
+   agent also: a command that cannot be parsed, or a change to its own settings.
 5. Its amount: unknown, over the threshold, or unusual for the tool.
 6. Each limit that it would pass.
 
@@ -18,7 +19,7 @@ from decimal import Decimal
 
 from django.db.models import Max
 
-from agentops.guards import limits
+from agentops.guards import coding_calls, limits
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.limits import LimitCheck
 from agentops.guards.models import Scope, UseOutcome
@@ -92,9 +93,11 @@ def judge(version: Version, facts: CallFacts) -> Verdict:
         _apply_rule(verdict, rule)
     # The category is a reason even if a rule asks for a review. Otherwise it would appear as a new
     # reason, which the approval does not cover, once that rule stops matching.
-    if facts.category in CATEGORIES and all(rule.then != "allow" for rule in verdict.matched):
-        verdict.reasons[f"category {facts.category}"] = CATEGORIES[facts.category]
+    if facts.category in CATEGORIES and not _is_allowed_by_rules(verdict):
+        reason = coding_calls.why_not_allowed(verdict.matched, facts) or CATEGORIES[facts.category]
+        verdict.reasons[f"category {facts.category}"] = reason
     verdict.reasons.update(_reasons_from_call(policy, facts))
+    verdict.reasons.update(coding_calls.reasons(facts))
     verdict.reasons.update(_reasons_from_amount(policy, facts))
     for check in limits.checks_for(policy.limits, facts):
         _apply_limit(verdict, check)
@@ -126,6 +129,12 @@ def is_another_teams(policy: Policy, task: Task, tool: str) -> bool:
     """Whether the tool belongs to a team whose tools the task may not call."""
     teams = policy.all_teams
     return bool(teams) and not teams.may_use(teams.of_tool(tool), task.team, task.workflows)
+
+
+def _is_allowed_by_rules(verdict: Verdict) -> bool:
+    """Whether a rule allows the call. Each command of a shell line needs a rule that allows it."""
+    has_rule = any(rule.then == "allow" for rule in verdict.matched)
+    return has_rule and not coding_calls.commands_not_allowed(verdict.matched, verdict.facts)
 
 
 def _apply_rule(verdict: Verdict, rule: Rule) -> None:
@@ -239,6 +248,7 @@ def _rule_applies(rule: Rule, facts: CallFacts) -> bool:
         and (not match.category or facts.category in match.category)
         and _amount_meets(rule, facts, match.amount_over, over=True)
         and _amount_meets(rule, facts, match.amount_at_most, over=False)
+        and (not match.command or coding_calls.has_command_of(rule, facts))
         and (not match.first_seen or _is_new(facts, match.first_seen))
         and (not match.when or match.when.holds(facts.variables))
     )

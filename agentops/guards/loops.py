@@ -2,7 +2,8 @@
 
 Two calls are the same if they have the same `fingerprint`. A call is a loop in either case:
 
-1. It is a write that the task has already proposed too often.
+1. It is a write that the task has already proposed too often. This does not hold for a coding
+   agent, which runs the same tests after each edit.
 2. It would repeat a cycle of calls whose results have not changed, with no wait in between.
 
 The tool's `loop_threshold` says how many rounds are too many.
@@ -17,10 +18,12 @@ from typing import Any
 
 from django.db.models import F
 
+from agentops.guards.declared_tools import coding_kind
+from agentops.guards.policy import versions
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import family
-from agentops.tasks.models import ErrorKind, Step, Task
+from agentops.tasks.models import ErrorKind, Step, StepStatus, Task
 
 MAX_CYCLE_CALLS = 50
 MAX_CONVERSATION_CALLS = 500
@@ -66,7 +69,7 @@ class History:
             return None
         rounds = tool.loop_threshold - 1
         writes = self._writes.get(fingerprint, [])
-        if len(writes) >= rounds:
+        if len(writes) >= rounds and not coding_kind(tool):
             ran = "each" if all(writes) else str(sum(writes) or "none")
             return f"it has proposed this same write {_times(len(writes))}, and {ran} succeeded"
         made = self._since_waiting
@@ -88,11 +91,19 @@ def conversation_history(task: Task) -> History:
         return history
     made = Step.objects.filter(task__in=earlier, position=1).exclude(error_kind__in=NEVER_RAN)
     made = made.defer("input", "output").annotate(fingerprint=F("task__fingerprint"))
-    latest = list(made.order_by("-created_at")[:MAX_CONVERSATION_CALLS])[::-1]
+    declaration = versions.cached().policy.declaration_of(task.tool)
+    is_coding = bool(declaration and declaration.coding_agent)
+    # Only cycles count for a coding agent, and two rounds of the longest are enough to see one.
+    count = 2 * MAX_CYCLE_CALLS if is_coding else MAX_CONVERSATION_CALLS
+    latest = list(made.order_by("-created_at")[:count])[::-1]
     next_calls = [*(step.created_at for step in latest), task.created_at][1:]
     for step, next_call_at in zip(latest, next_calls, strict=True):
         history.add(step.fingerprint, step)
-        if next_call_at - step.created_at > GAP_THAT_COUNTS_AS_WAIT:
+        # The time that a command or its review took is no pause of the agent's.
+        since = (step.finished_at if is_coding else None) or step.created_at
+        # Nobody knows whether a command that has no output yet will give the same as before.
+        is_open = is_coding and step.status in (StepStatus.PENDING, StepStatus.RUNNING)
+        if is_open or next_call_at - since > GAP_THAT_COUNTS_AS_WAIT:
             history.waited()
     return history
 

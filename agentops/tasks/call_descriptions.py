@@ -256,7 +256,7 @@ def _how_it_is_found_out(record: CallRecord) -> str:
         return CallDetail.BEING_CHECKED()
     if WaitingNote.ASK_OPERATOR_LATER.made(note):
         return CallDetail.OPERATOR_WILL_BE_ASKED()
-    return CallDetail.NOT_YET_KNOWN()
+    return CallDetail.LEFT_UNKNOWN() if record.task.is_final else CallDetail.NOT_YET_KNOWN()
 
 
 def _why_not_sent(task: Task, step: Step | None) -> str:

@@ -66,6 +66,7 @@ class CallDetail(Wording):
     OPERATOR_IS_ASKED = "It may have happened. An operator has to find out."
     OPERATOR_WILL_BE_ASKED = "It may have happened. An operator will be asked to find out."
     NOT_YET_KNOWN = "It may have happened. That has yet to be found out."
+    LEFT_UNKNOWN = "It may have happened. Its agent did not say, and nobody is asked to find out."
     WILL_BE_REPEATED = (
         "It may have happened. It will be sent again, with a key that makes that safe."
     )

@@ -146,7 +146,9 @@ def preview_release(teams: Visibility) -> ReleasePreview:
 def calls_that_may_have_happened(teams: Visibility) -> list[CallDescription]:
     """Describe the calls that are in flight or in doubt. This reads less than `open_calls`."""
     running = Attempt.objects.filter(outcome=Outcome.RUNNING).exclude(step__effect="read")
-    in_doubt = Step.objects.filter(in_doubt=True).values_list("pk", flat=True)
+    in_doubt = Step.objects.filter(in_doubt=True, task__finished_at=None).values_list(
+        "pk", flat=True
+    )
     ids = [*in_doubt[:MAX_OPEN_CALLS], *running.values_list("step", flat=True)[:MAX_OPEN_CALLS]]
     records = _read_steps([*ids, *_abandoned_step_ids()], teams)
     return [call for call in _describe_once_each(records) if call.state in MAY_HAVE_HAPPENED]

@@ -61,6 +61,7 @@ MOST_SERIOUS_FIRST: list[Wording | None] = [
     Reason.UNUSUAL_AMOUNT,
     Reason.AMOUNT_UNKNOWN,
     Reason.AMOUNT_NEGATIVE,
+    Reason.AGENT_SETTINGS,
     Reason.IRREVERSIBLE,
     Reason.OVER_LIMIT,
     Reason.NOT_COUNTABLE,

@@ -52,7 +52,11 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
             if step.pk not in undone
         ],
         "undone": [_entry(step) for step in effects if step.pk in undone],
-        "not_done": [{**_entry(s), "why": s.error} for s in last_steps if not s.succeeded],
+        "not_done": [
+            {**_entry(step), "why": step.error}
+            for step in last_steps
+            if step.status not in (StepStatus.SUCCEEDED, StepStatus.UNKNOWN)
+        ],
         "degraded": task.degraded,
         "usage": UNTYPED.encode(model_usage.total_for_steps(steps)),
         "results": []
@@ -127,7 +131,9 @@ def _next_actions(
             yield ReportLine.CHECK_DEGRADED()
         return
     is_intact = task.state == State.FAILED and not report["undone"]
-    if _has_been_restored(task):
+    if any(step.status == StepStatus.UNKNOWN for step in steps):
+        yield ReportLine.LEFT_UNKNOWN()
+    elif _has_been_restored(task):
         yield ReportLine.FROM_A_BACKUP()
     elif task.parent_id:
         yield ReportLine.SEE_PARENT()

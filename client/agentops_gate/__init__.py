@@ -4,11 +4,19 @@
 - `protocol` decides which requests to send for one call, and `transport` sends them.
 - `calls` and `errors` have the types that a caller sees.
 - `langgraph` and `openai` fit the gate into those frameworks.
+- `cli` is the command `agentops-gate`, and `hooks` fits the gate into coding agents.
+
+The public names are imported on first use. A hook starts anew for every call of a coding agent, and
+has no time to load httpx and pydantic.
 """
 
-from agentops_gate.calls import Call, GoAhead, current_go_ahead
-from agentops_gate.errors import GateError, NotDone, Refused, Undecided, Unreachable
-from agentops_gate.gate import Gate
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agentops_gate.calls import Call, GoAhead, current_go_ahead
+    from agentops_gate.errors import GateError, NotDone, Refused, Undecided, Unreachable
+    from agentops_gate.gate import Gate
 
 __all__ = [
     "Call",
@@ -21,3 +29,20 @@ __all__ = [
     "Unreachable",
     "current_go_ahead",
 ]
+# Each name of `__all__` is taken from the first of these that has it.
+_MODULES = ("errors", "calls", "gate")
+
+# mypy must not see these, or it would accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return import_module(f"{__name__}.{name}")
+        for module in map(__getattr__, _MODULES) if name in __all__ else ():
+            if hasattr(module, name):
+                globals()[name] = getattr(module, name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

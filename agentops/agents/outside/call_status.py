@@ -11,6 +11,7 @@ from django.urls import reverse
 from agentops.accounts.callers import Caller
 from agentops.engine import approvals, outside_calls
 from agentops.exceptions import NotFound
+from agentops.guards.policy import versions
 from agentops.sdk.values import Json
 from agentops.tasks import selectors
 from agentops.tasks.models import ErrorKind, State, Step, StepStatus, Task, WaitingFor
@@ -96,6 +97,8 @@ class OutsideCall:
     def detail(self) -> str:
         """A sentence that explains the status. It may be empty."""
         task, step = self.task, self.step
+        if self.status == Status.UNKNOWN and step and self._is_left_unknown:
+            return f"It may have happened, and nobody is asked whether it did. {step.error}"
         if self.status == Status.UNKNOWN and step:
             return f"It may have happened, and an operator will say whether it did. {step.error}"
         if step and step.in_doubt and self.status in (Status.QUEUED, Status.READY):
@@ -150,6 +153,11 @@ class OutsideCall:
         if step and step.was_blocked:
             return STATUS_OF_BLOCKED_CALL[step.error_kind]
         return Status.FAILED
+
+    @property
+    def _is_left_unknown(self) -> bool:
+        declaration = versions.current().policy.declaration_of(self.task.tool)
+        return self.task.is_final or bool(declaration and declaration.coding_agent)
 
     @property
     def _has_happened(self) -> bool:

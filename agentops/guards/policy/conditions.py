@@ -17,6 +17,8 @@ VARIABLES = [
     "confidence",
     "metadata",
     "user",
+    "commands",
+    "paths",
 ]
 MAX_CHARS = 2000
 TYPES = {"int", "uint", "double", "string", "bytes", "bool", "list", "map", "type", "null_type"}

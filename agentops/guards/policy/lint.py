@@ -111,14 +111,32 @@ def _check_rule(policy: Policy, rule: Rule) -> Findings:
     yield from _check_argument("first_seen", match.first_seen, match.tool)
     if match.amount_over or match.amount_at_most:
         yield from _check_amounts(policy, match.tool)
-    if rule.then != "allow":
+    if rule.then != "allow" and not match.command:
         yield from _check_fallbacks(match.tool)
+    if match.command and not _has_shell(policy, match.tool):
+        yield ("command",), "none of its tools has `coding_agent: shell`, so this never applies."
     if match.when is None:
         return
     if re.search(r"(?<!double\()\bargs\.\w+\.amount\b", match.when.source):
         yield ("when",), "an amount in the arguments is text. The variable `amount` is a number."
+    reads_command = re.search(r"\bargs\.command\.", match.when.source)
+    if (
+        rule.then == "allow"
+        and reads_command
+        and not match.command
+        and _has_shell(policy, match.tool)
+    ):
+        yield ("when",), "a test of the text also allows what is joined to it. Use `command`."
     for name in sorted(match.when.names - set(VARIABLES)):
         yield ("when",), f"there is no variable {name!r}. {suggest(name, VARIABLES)}"
+
+
+def _has_shell(policy: Policy, patterns: tuple[str, ...]) -> bool:
+    shells = [name for name, tool in policy.tools.items() if tool.coding_agent == "shell"]
+    return any(
+        matches(patterns, name) or any(matches((name,), each) for each in patterns)
+        for name in shells
+    )
 
 
 def _check_limit(policy: Policy, limit: Limit) -> Findings:

@@ -13,6 +13,7 @@ from pydantic_core import PydanticCustomError
 
 from agentops.accounts.models import Team
 from agentops.accounts.teams import Teams
+from agentops.guards.coding.patterns import CommandPattern
 from agentops.guards.policy import fields
 from agentops.guards.policy.conditions import Condition
 from agentops.guards.policy.fields import (
@@ -55,6 +56,9 @@ class Match(StrictModel):
     amount_over: Amounts = ()
     amount_at_most: Amounts = ()
     first_seen: Argument = ""
+    command: Annotated[
+        tuple[Annotated[CommandPattern, from_text(CommandPattern)], ...], *ONE_OR_MORE
+    ] = ()
     when: Annotated[Condition | None, from_text(Condition)] = None
 
 
@@ -207,12 +211,28 @@ class Declaration(StrictModel):
     settle: Duration = timedelta(seconds=30)
     claim_within: Length = timedelta(hours=1)
     on_error: Annotated[Literal["unknown", "not_done"], ANY_CASE] = "unknown"
+    # Set for a coding agent's own tool. docs/coding-agents.md lists what follows from it.
+    coding_agent: Annotated[Literal["shell", "edit", "other"], ANY_CASE] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _coding_agents_take_longer(cls, given: Any) -> Any:
+        # A build is slow, and so is a user who is asked by the agent's own permission prompt.
+        if isinstance(given, dict) and "coding_agent" in given:
+            return {"timeout": "1h"} | given
+        return given
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         given = self.model_fields_set
         if self.effect == "read" and (keys := given & {"category", "unique", "irreversible"}):
             raise ValueError(f"{min(keys)} is for a tool with an effect, and this is a read")
+        if self.coding_agent in ("shell", "edit") and self.effect != "once":
+            raise ValueError(f"a coding agent's {self.coding_agent} tool has the effect `once`")
+        if self.coding_agent and (keys := given & {"amount", "unique"}):
+            raise ValueError(
+                f"{min(keys)} needs each outcome settled, so it cannot go with coding_agent"
+            )
         if (self.currency or self.cents) and not self.amount:
             raise ValueError("currency and cents go with an amount")
         if self.cents and not self.currency:

@@ -1,0 +1,3 @@
+from agentops_gate.cli import main
+
+main()
