@@ -21,6 +21,7 @@ PROTECTED = re.compile(
 )
 # The agents keep checkouts of the project here, whose files are ordinary ones.
 WORKTREE = re.compile(r"\.(?:claude|codex|cursor)/worktrees/[^/]+/")
+DRIVE = re.compile(r"[A-Za-z]:")
 
 
 def named_in(args: Mapping[str, Json]) -> list[str]:
@@ -48,9 +49,11 @@ def resolved(args: Mapping[str, Json], metadata: Mapping[str, Json]) -> list[str
 
 def in_folder(path: str, metadata: Mapping[str, Json]) -> str:
     """Return a path as seen from the folder in which the agent works."""
-    folder, path = (text.replace("\\", "/") for text in (str(metadata.get("cwd", "")), path))
-    # These start from the home folder or from a drive.
-    is_absolute = re.match(r"~|[A-Za-z]:/", path)
+    folder = str(metadata.get("cwd", ""))
+    # Anywhere else a backslash is part of a name, and "a\..\.." must not climb out of a folder.
+    if is_windows := bool(DRIVE.match(folder)):
+        folder, path = folder.replace("\\", "/"), path.replace("\\", "/")
+    is_absolute = path.startswith("~/") or (is_windows and DRIVE.match(path))
     return posixpath.normpath(path if is_absolute else posixpath.join(folder, path))
 
 

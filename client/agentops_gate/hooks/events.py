@@ -7,13 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agentops_gate.hooks.agents import CODEX, Agent, Moment
+from agentops_gate.hooks.agents import CODEX, CURSOR, Agent, Moment
 
 SHELL_TOOLS = {"Bash", "Shell"}
 # A model words these anew each time, and they do not change what the command does.
 NOT_PART_OF_A_COMMAND = {"description", "timeout"}
 # Their results are whole files, which have no place in an audit trail.
 FILE_TOOLS = {"Read", "Grep", "Edit", "MultiEdit", "Write", "NotebookEdit", "view_image"}
+# A Cursor that is too old for the events of all tools has these. `install` does not add them.
+CURSOR_SHELL_EVENTS = {"beforeShellExecution": "preToolUse", "afterShellExecution": "postToolUse"}
 MAX_OUTPUT_CHARS = 2000
 MAX_OLD_FILE_BYTES = 100_000
 # The first line of the error of a command that ran to its end.
@@ -30,6 +32,14 @@ class Event:
     def __init__(self, agent: Agent, fields: dict[str, Any]) -> None:
         self.agent, self._fields = agent, fields
         name = self._text("hook_event_name")
+        if agent is CURSOR and name in CURSOR_SHELL_EVENTS:
+            name, command = CURSOR_SHELL_EVENTS[name], fields.get("command")
+            self._fields = fields | {
+                "tool_name": "Shell",
+                "tool_input": {"command": command},
+                "tool_use_id": digest(command),
+                "tool_output": fields.get("output"),
+            }
         if name not in agent.moments:
             raise OddEvent(f"the hook of {agent.name} takes no event {name[:60]!r}")
         self.moment = agent.moments[name]
