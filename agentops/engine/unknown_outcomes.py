@@ -47,9 +47,7 @@ from audit.now import now
 def resolve(execution: Execution, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
     """Return once `verify` or a person has said whether the step happened. Until then, park."""
     if is_left_unknown(tool, step):
-        execution.end(
-            Ending.CANCEL, f"It may have run, and nobody is asked whether it did. {step.error}"
-        )
+        execution.end(Ending.CANCEL, "It may have run, and nobody is asked whether it did.")
     with execution.lock_task() as task:
         approval = approvals.latest_request(step)
         if approval and approval.kind == Kind.OUTCOME:

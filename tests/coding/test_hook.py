@@ -240,7 +240,9 @@ def test_a_bad_setting_is_a_refusal(hook, variables, cause):
 
 
 def test_an_answer_that_is_no_call_is_a_refusal(http, tmp_path):
-    assert "without JSON" in Hook("codex", tmp_path, AGENTOPS_URL=http.origin, AGENTOPS_TOKEN="t").ask("ls")
+    assert "without JSON" in Hook(
+        "codex", tmp_path, AGENTOPS_URL=f"http://{http.address}", AGENTOPS_TOKEN="t"
+    ).ask("ls")
 
 
 def test_a_hung_server_endless_input_and_a_signal_are_refusals_in_time(tmp_path):

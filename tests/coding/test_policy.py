@@ -132,7 +132,9 @@ def test_no_rule_lets_the_agent_change_its_own_settings(call):
     statuses = [
         call("Write", file_path=".claude/settings.local.json", content=""),
         call("Write", file_path="/home/a/.CODEX/config.toml", content=""),
-        call("Write", file_path="C:\\code\\.cursor\\hooks.json", content="", metadata={"cwd": "C:\\"}),
+        call(
+            "Write", file_path="C:\\code\\.cursor\\hooks.json", content="", metadata={"cwd": "C:\\"}
+        ),
         call("apply_patch", command=patch(r"Add File: .codex/a\..\../../hooks.json")),
         call("Write", file_path=".claude/worktrees/a/../../settings.json", content=""),
         call("Write", file_path="/etc/claude-code/managed-settings.json", content=""),
@@ -182,7 +184,7 @@ def test_a_command_is_shown_as_a_command(call, web):
     call("Bash", command=(command := "git add '<b>'\ngit push"))
     page = open_request(web.reviewer, latest_task())
     assert page.html.select_one("#command pre").text == command
-    assert [part.text for part in page.html.select("#parts code")] == ["git add <b>", "git push"]
+    assert [part.text for part in page.html.select("#parts code")] == ["git add '<b>'", "git push"]
     assert "/code/shop" in page.words("#action")
 
 

@@ -8,12 +8,12 @@ import re
 from pathlib import PurePosixPath
 
 from agentops.guards.coding.read_only import is_read_only
-from agentops.guards.coding.shell import Command
+from agentops.guards.coding.shell import BARE, Command
 
 # It stands for every command that `read_only` knows.
 READ_ONLY = "read-only"
 ANY_OPERANDS = "*"
-LITERAL = r"[\w./:=,+%@^~-]+"
+LITERAL = f"{BARE}+"
 # These run the command that is in their arguments.
 WRAPPERS = {"bash", "command", "doas", "env", "eval", "exec", "find", "nice", "nohup", "sh"}
 WRAPPERS |= {"npx", "ssh", "sudo", "time", "timeout", "uv", "watch", "xargs", "zsh"}

@@ -10,6 +10,7 @@ A line is *plain* if its text alone says what runs: simple commands with literal
 """
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -37,13 +38,15 @@ REDIRECTS = "it redirects to or from a file"
 OTHER_SYNTAX = "it is more than a row of simple commands"
 UNCLEAR_WORD = "a shell could expand one of its words, or read it in another way"
 
+# A character that needs no quotes.
+BARE = r"[\w./:=,+%@^~-]"
 # One piece of a word. What is left out here means something to bash or to zsh.
 PIECE = re.compile(
-    r"""
+    rf"""
       '(?P<single>[^']*)'
     | "(?P<double>(?:[^"\\$`]|\\[^\n]|\$(?="))*)"
     | \\(?P<escaped>[^\n])
-    | (?P<bare>@\{[\w-]+\}|[\w./:=,+%@^~-])
+    | (?P<bare>@\{{[\w-]+\}}|{BARE})
     | (?P<wildcard>[*?])
     """,
     re.VERBOSE,
@@ -99,8 +102,13 @@ def parse(line: object) -> CommandLine:
 
 
 def as_text(command: Command) -> str:
-    """Return a command's words in one line, for people to read."""
-    return " ".join(word.text for word in command)
+    """Return a command's words in one line, with quotes where they matter."""
+    return " ".join(map(_quoted, command))
+
+
+def _quoted(word: Word) -> str:
+    unquoted = word.text.replace("*", "").replace("?", "") if word.is_glob else word.text
+    return word.text if re.fullmatch(f"{BARE}+", unquoted) else shlex.quote(word.text)
 
 
 def _walk(root: Node, within: set[str] | None = None) -> Iterator[Node]:
