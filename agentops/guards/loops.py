@@ -90,7 +90,8 @@ def conversation_history(task: Task) -> History:
     if earlier.filter(fingerprint=task.fingerprint).count() < 2:
         return history
     made = Step.objects.filter(task__in=earlier, position=1).exclude(error_kind__in=NEVER_RAN)
-    made = made.defer("input", "output").annotate(fingerprint=F("task__fingerprint"))
+    made = made.only("effect", "status", "error", "created_at", "finished_at")
+    made = made.annotate(fingerprint=F("task__fingerprint"))
     declaration = versions.cached().policy.declaration_of(task.tool)
     is_coding = bool(declaration and declaration.coding_agent)
     # Only cycles count for a coding agent, and two rounds of the longest are enough to see one.

@@ -1,8 +1,11 @@
 import json
 import signal
 import socket
+import ssl
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -196,6 +199,10 @@ def test_a_report_that_found_no_server_is_sent_at_the_end_of_the_turn(hook, brid
     assert latest_task().result["output"] == "clean"
 
 
+def test_a_call_that_is_too_large_is_a_refusal(hook):
+    assert hook.send(hook.before("Read", {"file_path": "a", "pages": "é" * 500_000}))
+
+
 def test_a_report_has_no_token_no_file_and_nothing_that_cannot_be_stored(hook):
     hook.ask("cat notes")
     hook.ran("x" * 2_000_000 + f"\0 \ud800 {hook.variables['AGENTOPS_TOKEN']}")
@@ -245,6 +252,40 @@ def test_an_answer_that_is_no_call_is_a_refusal(http, tmp_path):
     ).ask("ls")
 
 
+class ChunkingProxy(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(403)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for chunk in (b'{"detail": "not at ', self.path.encode(), b'"}', b""):
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+
+
+def test_a_server_behind_a_tls_proxy_is_heard_only_with_a_trusted_certificate(tmp_path):
+    pem = tmp_path / "server.pem"
+    make = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
+    )
+    key = tmp_path / "server.key"
+    subprocess.run([*make.split(), "-keyout", key, "-out", pem], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem, key)
+    with ThreadingHTTPServer(("127.0.0.1", 0), ChunkingProxy) as proxy:
+        proxy.socket = context.wrap_socket(proxy.socket, server_side=True)
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        url = f"https://127.0.0.1:{proxy.server_port}/ops/"
+        hook = Hook("codex", tmp_path, AGENTOPS_URL=url, AGENTOPS_TOKEN="t")
+        untrusted = hook.ask("ls")
+        hook.variables["SSL_CERT_FILE"] = str(pem)
+        trusted = hook.ask("ls")
+        proxy.shutdown()
+    assert "certificate verify failed" in untrusted
+    assert "answered 403: not at /ops/api/v1/calls" in trusted
+
+
 def test_a_hung_server_endless_input_and_a_signal_are_refusals_in_time(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
@@ -270,7 +311,7 @@ def test_an_answer_that_cannot_be_written_exits_with_two(tmp_path):
 def test_the_hook_loads_no_library_and_the_public_names_stay():
     script = """
 import sys, agentops_gate, agentops_gate.cli
-assert not {"httpx", "pydantic", "asyncio"} & set(sys.modules)
+assert not {"httpx", "pydantic", "asyncio", "ssl"} & set(sys.modules)
 assert all(getattr(agentops_gate, name).__name__ == name for name in agentops_gate.__all__)
 assert not hasattr(agentops_gate, "Gates")
 """

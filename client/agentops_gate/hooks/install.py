@@ -51,7 +51,7 @@ def _own_program() -> str:
     """Return the command that starts this program, whatever the agent's PATH is."""
     script = Path(sys.argv[0])
     if script.stem == "agentops-gate":
-        return shlex.quote(str(script.absolute()))
+        return shlex.quote(str(script.parent.resolve() / script.name))
     # Without -P, a file in the agent's project could stand in for one of our modules.
     return f"{shlex.quote(sys.executable)} -P -m agentops_gate"
 

@@ -1,14 +1,18 @@
-"""The hook's requests to the AgentOps server."""
+"""The hook's requests to the AgentOps server.
 
-import http.client
+They are written straight to a socket. Importing `http.client` takes a quarter of the hook's start,
+and the agent waits for that twice in each call.
+"""
+
 import json
 import os
-from contextlib import closing
-from typing import Any
+import re
+import socket
+from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 TIMEOUT_SECONDS = 8
-CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
+PORTS = {"http": 80, "https": 443}
 
 
 class ServerError(Exception):
@@ -30,9 +34,9 @@ class Server:
         self.url = os.environ.get("AGENTOPS_URL", "").strip().rstrip("/")
         self.token = os.environ.get("AGENTOPS_TOKEN", "").strip()
         self._address = urlsplit(self.url)
-        if self._address.scheme not in CONNECTIONS or not self._address.hostname:
+        if self._address.scheme not in PORTS or not self._address.hostname:
             raise ServerError("AGENTOPS_URL is not set to an http:// or https:// address")
-        # The error of http.client for a bad header would quote the token.
+        # It goes into a header as it is.
         if not (self.token and self.token.isascii() and self.token.isprintable()):
             raise ServerError("AGENTOPS_TOKEN is not set to a token")
 
@@ -44,31 +48,62 @@ class Server:
 
     def poll(self, path: str, seconds: int) -> dict[str, Any]:
         """Get something, and let the server wait this long for it to change."""
-        return self._request("GET", f"{path}?wait={seconds}", None, {}, seconds)
+        return self._request("GET", f"{path}?wait={seconds}", "", {}, seconds)
 
     def _request(
-        self, method: str, path: str, body: str | None, headers: dict[str, str], wait: int = 0
+        self, method: str, path: str, body: str, headers: dict[str, str], wait: int = 0
     ) -> dict[str, Any]:
-        headers |= {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        connect = CONNECTIONS[self._address.scheme]
+        headers |= {
+            "Host": self._address.netloc,
+            "Authorization": f"Bearer {self.token}",
+            "Content-Type": "application/json",
+            "Content-Length": str(len(body)),
+            "Connection": "close",
+        }
+        lines = [f"{method} {self._address.path}/api/v1{path} HTTP/1.1"]
+        lines += [f"{name}: {value}" for name, value in headers.items()]
         try:
-            with closing(
-                connect(self._address.netloc, timeout=TIMEOUT_SECONDS + wait)
-            ) as connection:
-                connection.request(method, f"{self._address.path}/api/v1{path}", body, headers)
-                response = connection.getresponse()
-                content = response.read()
-        except (OSError, http.client.HTTPException) as error:
+            with self._connect(TIMEOUT_SECONDS + wait) as connection:
+                connection.sendall("\r\n".join([*lines, "", body]).encode())
+                with connection.makefile("rb") as response:
+                    status, content = _read_response(response)
+        except (OSError, ValueError) as error:
             raise ServerError(f"{self.url} did not answer ({error})") from None
         try:
             answer = json.loads(content)
         except ValueError:
             answer = None
         if not isinstance(answer, dict):
-            raise ServerError(
-                f"{self.url} answered {response.status} without JSON", response.status
-            )
-        if response.status >= 300:
-            detail = answer.get("detail", "")
-            raise ServerError(f"the server answered {response.status}: {detail}", response.status)
+            raise ServerError(f"{self.url} answered {status} without JSON", status)
+        if status >= 300:
+            raise ServerError(f"the server answered {status}: {answer.get('detail', '')}", status)
         return answer
+
+    def _connect(self, timeout: int) -> socket.socket:
+        address = self._address
+        port = address.port or PORTS[address.scheme]
+        connection = socket.create_connection((address.hostname, port), timeout)
+        if address.scheme == "http":
+            return connection
+        import ssl
+
+        return ssl.create_default_context().wrap_socket(
+            connection, server_hostname=address.hostname
+        )
+
+
+def _read_response(response: BinaryIO) -> tuple[int, bytes]:
+    """Return the status and the body. Raises ValueError if it is not HTTP."""
+    if not (status := re.match(rb"HTTP/1\.[01] (\d{3})", response.readline())):
+        raise ValueError("no HTTP response came")
+    headers = {}
+    while line := response.readline().strip().lower():
+        name, _, value = line.partition(b":")
+        headers[name] = value.strip()
+    if headers.get(b"transfer-encoding") != b"chunked":
+        return int(status[1]), response.read(int(headers.get(b"content-length", -1)))
+    chunks = []
+    while size := int(response.readline().partition(b";")[0], 16):
+        chunks.append(response.read(size))
+        response.readline()
+    return int(status[1]), b"".join(chunks)
