@@ -4,6 +4,7 @@ Their text comes from the trail, so it is already redacted. Only the state of a 
 A webhook also gets the state, the parent and the redacted metadata of the event's task.
 """
 
+import json
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -34,6 +35,8 @@ from audit.visibility import public_name
 KEEP_FOR = timedelta(days=30)
 RETRY_SECONDS = 5
 MAX_BATCH = 500
+# A receiver that refuses a large body would never hear of the task at all.
+MAX_METADATA_BYTES = 16 * 1024
 MAX_TEXT_CHARS = 400
 REQUEST_ACTIONS = {"approval.requested", "approval.revised", "approval.edited", "approval.voted"}
 REMINDER_ACTIONS = {"approval.reminded", "approval.overdue", "approval.expired"}
@@ -166,10 +169,11 @@ def _about_task(event: Event) -> dict[str, Json]:
         return {}
     # Masking reads all of the task's steps, since any of them may have named a secret.
     shown = audit_events.redacted(task, {"metadata": task.metadata}) if task.metadata else {}
+    metadata = shown.get("metadata", {})
     return {
         "state": task.state,
         "parent": task.parent_id and str(task.parent_id),
-        "metadata": shown.get("metadata", {}),
+        "metadata": metadata if len(json.dumps(metadata)) <= MAX_METADATA_BYTES else None,
     }
 
 

@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from agentops.agents import recorded_requests
 from agentops.agents.conversation import Message
-from agentops.agents.offered_tools import safe_name
+from agentops.agents.offered_tools import ASK_PERSON, FINAL_ANSWER, safe_name
+from agentops.guards.policy import versions
 from agentops.notify.notices import is_sensitive
 from agentops.sdk import registry
 from agentops.sdk.replies import Proposal, Reply
@@ -30,7 +31,7 @@ Attributes = dict[str, str | int | float | Sequence[str] | None]
 
 def of_error(event: Event) -> str | None:
     """Return the text of the event's error, which may quote arguments."""
-    if not trace_settings.current().has_content or is_sensitive(event.tool):
+    if not trace_settings.current().has_content or _is_hidden(event.tool):
         return None
     # A task's error repeats that of a step, whose tool it does not record.
     return event.text("error") if event.tool else None
@@ -38,7 +39,7 @@ def of_error(event: Event) -> str | None:
 
 def of_tool_call(event: Event) -> Attributes:
     """Return the arguments and the result in the event that ends a tool's step."""
-    if not trace_settings.current().has_content or is_sensitive(event.tool):
+    if not trace_settings.current().has_content or _is_hidden(event.tool):
         return {}
     names = {"input": "gen_ai.tool.call.arguments", "output": "gen_ai.tool.call.result"}
     return _as_attributes({names[key]: event.body[key] for key in names if key in event.body})
@@ -73,12 +74,24 @@ def finish_reason(reply: Reply) -> str:
     return "tool_call" if reply.proposals else "stop"
 
 
+def _is_hidden(name: str) -> bool:
+    """Whether a call's values may be those of a sensitive tool.
+
+    They may if this process does not know the tool, as in a deploy, or if it is a plan.
+    """
+    if (tool := registry.tools.get(name)) is None:
+        is_known = name.startswith("run.") or versions.current().policy.declaration_of(name)
+        return not is_known or is_sensitive(name)
+    return tool.steers or any(is_sensitive(each.name) for each in (tool, *tool.fallbacks))
+
+
 def _sensitive_calls(calls: Iterable[Proposal]) -> set[str]:
     """Return the ids of the calls of sensitive tools."""
     listed = list(calls)
     # A model knows a tool by a name that may have been made safe for its provider.
     own_names = {safe_name(name): name for name in registry.tools}
-    tools = {name for name in {c.tool for c in listed} if is_sensitive(own_names.get(name, name))}
+    names = {call.tool for call in listed} - {ASK_PERSON, FINAL_ANSWER}
+    tools = {name for name in names if _is_hidden(own_names.get(name, name))}
     return {call.id for call in listed if call.tool in tools}
 
 

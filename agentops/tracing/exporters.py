@@ -1,5 +1,6 @@
 """Sets up OpenTelemetry's SDK, which reads the endpoint, the headers and the rest for itself."""
 
+import os
 import sys
 
 import requests
@@ -13,6 +14,9 @@ from agentops.tasks import trace_settings
 from agentops.tasks.trace_settings import Exporter
 
 DEFAULT_SERVICE_NAME = "agentops"
+TIMEOUT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "OTEL_EXPORTER_OTLP_TIMEOUT")
+# A job that takes a minute counts as stuck.
+DEFAULT_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS = 10, 20
 # The gateway's own library makes spans too, in which it quotes the errors of MCP servers.
 MCP_SCOPE = "mcp-python-sdk"
 
@@ -31,7 +35,10 @@ def new_exporter(session: requests.Session | None = None) -> SpanExporter:
     """Return the exporter that the variables ask for."""
     if trace_settings.current().exporter == Exporter.CONSOLE:
         return ConsoleSpanExporter(out=sys.stdout)
-    return OTLPSpanExporter(session=session)
+    # Python's SDK reads this variable as seconds, and all others as milliseconds.
+    given = [os.environ.get(name) for name in TIMEOUT_VARIABLES]
+    timeout = float(next(filter(None, given), DEFAULT_TIMEOUT_SECONDS))
+    return OTLPSpanExporter(session=session, timeout=min(timeout, MAX_TIMEOUT_SECONDS))
 
 
 def resource() -> Resource:

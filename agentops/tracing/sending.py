@@ -19,7 +19,7 @@ from django.db import connection
 from django.db.models import QuerySet
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from agentops.tasks import heartbeats, jobs
+from agentops.tasks import heartbeats, jobs, trace_settings
 from agentops.tracing import exporters, spans
 from audit import feed
 from audit.models import Follower, Leaf
@@ -31,6 +31,8 @@ logger = logging.getLogger(__name__)
 READER = "traces"
 SEND_SECONDS = 1
 MAX_EVENTS = 500
+# The span of a model call then reads its whole conversation.
+MAX_EVENTS_WITH_CONTENT = 25
 # With a backlog, a run ends after this long, so that the job works half of the time.
 MAX_RUN_SECONDS = 1
 # When tracing is first turned on, the other processes may have started before the clock.
@@ -50,7 +52,8 @@ class SendSpans:
         session.hooks["response"].append(self._note_status)
         self._exporter, self._resource = exporters.new_exporter(session), exporters.resource()
         self._status: int | None = None
-        self._batch_size = MAX_EVENTS
+        has_content = trace_settings.current().has_content
+        self._batch_size = self._max_events = MAX_EVENTS_WITH_CONTENT if has_content else MAX_EVENTS
         self._pause = self._paused_until = 0.0
 
     def __call__(self) -> None:
@@ -72,21 +75,25 @@ class SendSpans:
         connection.close()
         self._status = None
         if not made or self._exporter.export(made) == SpanExportResult.SUCCESS:
-            self._pause, self._batch_size = 0, min(2 * self._batch_size, MAX_EVENTS)
-        elif self._status in REFUSALS and len(page.events) == 1:
+            self._pause, self._batch_size = 0, min(2 * self._batch_size, self._max_events)
+        elif self._status in REFUSALS and len(page.events) == 1 and self._takes_anything():
             (event,) = page.events.values()
             logger.error("The collector refuses the spans of the event %s.", event.pk)
         else:
             # The exporter has logged why. The request may have been too large, which some servers
             # say only by hanging up, or one span may be spoiling it for the rest.
             self._batch_size = max(len(page.events) // 2, 1)
-            if self._status in REFUSALS:
+            if self._status in REFUSALS and len(page.events) > 1:
                 return True
             self._pause = min(max(2 * self._pause, jobs.MIN_PAUSE_SECONDS), jobs.MAX_PAUSE_SECONDS)
             self._paused_until = monotonic() + self._pause
             return False
         _own_place().update(taken=page.next + 1)
         return not page.is_at_end
+
+    def _takes_anything(self) -> bool:
+        """A server that refuses even an empty request is no collector, so nothing is dropped."""
+        return self._exporter.export([]) == SpanExportResult.SUCCESS
 
     def _note_status(self, response: requests.Response, **_: object) -> None:
         self._status = response.status_code
@@ -97,6 +104,11 @@ def backlog_age() -> timedelta:
     place = Follower.objects.filter(name=READER).values("taken")
     oldest = Leaf.objects.filter(index__in=place).values_list("at", flat=True).first()
     return now() - oldest if oldest else timedelta()
+
+
+def has_begun() -> bool:
+    """Whether any clock has ever had tracing on."""
+    return Follower.objects.filter(name=READER).exists()
 
 
 def _take_lease() -> int | None:

@@ -237,6 +237,7 @@ def _asked_at(closing: Event) -> datetime:
     earlier = Event.objects.filter(
         task=closing.task, pk__lt=closing.pk, action__in=OPENS_APPROVAL | ENDS_APPROVAL
     ).annotate(stored_body=Cast("body", TextField()))
+    # As text, because an event's body may hold what PostgreSQL's JSON types refuse.
     same = earlier.filter(stored_body__contains=f'"approval": "{closing.text("approval")}"')
     asked_at = None
     for action, at in same.order_by("-pk").values_list("action", "at"):

@@ -118,6 +118,23 @@ def test_even_then_secrets_and_sensitive_tools_stay_out(
     assert b"MARK" not in collector.received
 
 
+def test_a_plan_and_a_misspelt_tool_give_no_sensitive_call_away(
+    office, cast, with_content, collector, send
+):
+    @tool(effect="read", sensitive=True)
+    def read_record(patient: str) -> str:
+        return "MARK-ill"
+
+    plan = {"steps": [{"id": "a", "tool": "read_record", "args": {"patient": "MARK-name"}}]}
+    replies = [call("read_recrod", patient="MARK-name"), call("submit_plan", plan=plan), "Done."]
+    task = run(office.start(*replies, tools=[read_record], planning=True, review_plan=False))
+    decide(cast.reviewer, task)
+    assert run(task).state == "completed"
+    send()
+    assert b"Done." in collector.received
+    assert b"MARK" not in collector.received
+
+
 def test_an_error_has_its_text_if_asked_for(with_content, collector, send):
     fail = raising(Permanent("no such order, password=hunter2"))
     run(start_calling(tool(name="get", effect="read")(lambda: fail())))

@@ -186,6 +186,15 @@ def test_a_span_that_is_refused_holds_up_no_other(collector, send, buy, status, 
     assert caplog.text.count("The collector refuses the spans") == 1
 
 
+def test_a_server_that_refuses_everything_loses_no_span(collector, send, buy, monkeypatch):
+    monkeypatch.setattr(jobs, "MIN_PAUSE_SECONDS", 0)
+    collector.answer = lambda spans: 400
+    buy("a")
+    assert send() == []
+    collector.answer = lambda spans: 200
+    assert len(send()) == 3
+
+
 def test_an_event_that_makes_no_span_holds_up_no_other(send, buy, monkeypatch, caplog):
     monkeypatch.setattr(spans, "_attempt_span", lambda *_: 1 / 0)
     buy()

@@ -146,8 +146,10 @@ def _check_tracing() -> Iterator[Finding]:
     if problem := trace_settings.current().problem:
         yield Level.WARNING, problem
     if trace_settings.current().is_on:
-        from agentops.tracing.sending import backlog_age
+        from agentops.tracing.sending import backlog_age, has_begun
 
+        if not has_begun():
+            yield Level.WARNING, "No clock has sent spans yet. It needs the OTEL_ variables too."
         if (age := backlog_age()) > SPANS_WARNING:
             advice = "The clock's log says whether the collector takes them."
             yield Level.WARNING, f"Spans have been waiting for {format_duration(age)}. {advice}"
