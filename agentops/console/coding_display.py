@@ -12,6 +12,7 @@ from agentops.sdk.values import Json
 MAX_LINES_COMPARED = 2000
 # Beyond this a diff is cut, and says so. The exact data is on the same page.
 MAX_LINES_SHOWN = 3000
+IS_EMPTY = "The new text is empty."
 STYLES = {"+": "ok", "-": "danger", "@": "quiet", "*": "file"}
 
 
@@ -21,6 +22,8 @@ class Diff:
 
     note: str
     lines: list[str]
+    # What to say if it has no lines.
+    when_empty: str = "Nothing changes."
 
     @property
     def styled_lines(self) -> list[tuple[str, str]]:
@@ -73,8 +76,9 @@ def _add_diffs(call: CodingCall, args: Mapping[str, Json], old_content: Json) ->
     elif isinstance(args.get("content"), str):
         call.diffs, call.covers = [_whole_file(old_content, args["content"])], {"content"}
     elif isinstance(args.get("new_source"), str):
-        diff = Diff("This is the cell's new source.", list(_compare("", args["new_source"])))
-        call.diffs, call.covers = [diff], {"new_source"}
+        lines = list(_compare("", args["new_source"]))
+        call.diffs = [Diff("This is the cell's new source.", lines, IS_EMPTY)]
+        call.covers = {"new_source"}
 
 
 def _is_replacement(edit: Json) -> bool:
@@ -92,7 +96,7 @@ def _whole_file(old: Json, new: str) -> Diff:
         note = "The whole file is replaced. It is compared with what the agent's machine had then."
         return Diff(note, list(_compare(old, new)))
     note = "This is the whole file. It replaces any that is there."
-    return Diff(note, list(_compare("", new)))
+    return Diff(note, list(_compare("", new)), IS_EMPTY)
 
 
 def _compare(old: str, new: str, *, is_excerpt: bool = False) -> Iterator[str]:

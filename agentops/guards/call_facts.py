@@ -72,7 +72,9 @@ class CallFacts:
     @cached_property
     def command_line(self) -> shell.CommandLine | None:
         """The parsed command of a coding agent's shell tool. None for any other tool."""
-        return shell.parse(self.arguments.get("command")) if self.coding_kind == "shell" else None
+        if self.coding_kind != "shell":
+            return None
+        return shell.parse_in(str(self.task.metadata.get("cwd", "")), self.arguments.get("command"))
 
     @cached_property
     def paths(self) -> list[str]:

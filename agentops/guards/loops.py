@@ -9,6 +9,7 @@ Two calls are the same if they have the same `fingerprint`. A call is a loop in 
 The tool's `loop_threshold` says how many rounds are too many.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ MAX_CONVERSATION_CALLS = 500
 NEVER_RAN = [ErrorKind.LOOP_DETECTED, ErrorKind.EXPIRED, ErrorKind.STOPPED]
 # An outside agent's sleep cannot be seen, so a gap this long is taken for one.
 GAP_THAT_COUNTS_AS_WAIT = timedelta(minutes=1)
+
+SLEEPS = re.compile(r"\bsleep\b")
 
 
 @dataclass
@@ -90,18 +93,20 @@ def conversation_history(task: Task) -> History:
     if earlier.filter(fingerprint=task.fingerprint).count() < 2:
         return history
     made = Step.objects.filter(task__in=earlier, position=1).exclude(error_kind__in=NEVER_RAN)
-    made = made.only("effect", "status", "error", "created_at", "finished_at")
     made = made.annotate(fingerprint=F("task__fingerprint"))
     declaration = versions.cached().policy.declaration_of(task.tool)
     is_coding = bool(declaration and declaration.coding_agent)
+    fields = ["effect", "status", "error", "created_at", "finished_at"]
+    made = made.only(*fields, *(["input"] if is_coding else []))
     # Only cycles count for a coding agent, and two rounds of the longest are enough to see one.
     count = 2 * MAX_CYCLE_CALLS if is_coding else MAX_CONVERSATION_CALLS
     latest = list(made.order_by("-created_at")[:count])[::-1]
     next_calls = [*(step.created_at for step in latest), task.created_at][1:]
     for step, next_call_at in zip(latest, next_calls, strict=True):
         history.add(step.fingerprint, step)
-        # The time that a command or its review took is no pause of the agent's.
-        since = (step.finished_at if is_coding else None) or step.created_at
+        # The time that a command or its review took is no pause of the agent's, unless it slept.
+        is_work = is_coding and not SLEEPS.search(str(step.input.get("command")))
+        since = (step.finished_at if is_work else None) or step.created_at
         # Nobody knows whether a command that has no output yet will give the same as before.
         is_open = is_coding and step.status in (StepStatus.PENDING, StepStatus.RUNNING)
         if is_open or next_call_at - since > GAP_THAT_COUNTS_AS_WAIT:

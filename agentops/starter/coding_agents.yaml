@@ -1,5 +1,5 @@
 # For Claude Code, Codex and Cursor. Reads and ordinary git queries pass, and everything else waits
-# for a reviewer. So does a tool that is not declared here, such as one of an MCP server.
+# for a reviewer. So does a tool that is not declared here.
 tools:
   # Shell commands. The server parses each into its parts.
   Bash: {coding_agent: shell}
@@ -16,6 +16,12 @@ tools:
   # A request to the web can carry data out, so it is no read.
   WebFetch: {coding_agent: other, summary: "Fetch {url}"}
   WebSearch: {coding_agent: other}
+
+  # Subagents, whose own calls are asked for too, and the tools of MCP servers.
+  Agent: {coding_agent: other}
+  Task: {coding_agent: other}
+  "mcp__*": {coding_agent: other}
+  "MCP:*": {coding_agent: other}
 
   # Reads.
   Read: &read {coding_agent: other, effect: read}

@@ -132,7 +132,7 @@ def _next_actions(
         return
     is_intact = task.state == State.FAILED and not report["undone"]
     if any(step.status == StepStatus.UNKNOWN for step in steps):
-        yield ReportLine.LEFT_UNKNOWN()
+        yield ReportLine.SEE_ITS_MACHINE()
     elif _has_been_restored(task):
         yield ReportLine.FROM_A_BACKUP()
     elif task.parent_id:

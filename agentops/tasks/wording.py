@@ -113,7 +113,7 @@ class ReportLine(Wording):
     SEE_PARENT = "See its parent, which may have got round this, or may be run again."
     CAN_BE_RERUN = "Mend the cause. An operator can then run it again from the failed step."
     SAFE_TO_SUBMIT_AGAIN = "Nothing of it remains in effect, so it is safe to submit again."
-    LEFT_UNKNOWN = "It may have run. Only the agent's own machine can show whether it did."
+    SEE_ITS_MACHINE = "It may have run. Only the agent's own machine can show whether it did."
     CHECK_LATE_SUCCESS = (
         "A try that had been ruled out has reported success. Check the other system before you "
         "submit it again."

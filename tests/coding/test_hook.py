@@ -316,3 +316,14 @@ assert all(getattr(agentops_gate, name).__name__ == name for name in agentops_ga
 assert not hasattr(agentops_gate, "Gates")
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_approval_of_a_write_does_not_serve_once_the_file_has_changed(hook, cast):
+    file = hook.folder / ".env"
+    file.write_text("SIGNING=the-old-value\n")
+    write = {"file_path": str(file), "content": ""}
+    assert hook.send(hook.before("Write", write))
+    assert "the-old-value" not in str(list(Event.objects.values_list("body")))
+    decide(cast.reviewer, latest_task())
+    file.write_text("a day's work\n")
+    assert "waits for a person" in hook.send(hook.before("Write", write))

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from agentops import starter
+from agentops.console import coding_display
 from agentops.guards.policy import lint
 from agentops.guards.policy.parser import parse
 from agentops.stack.errors import StackError
@@ -215,3 +216,16 @@ def test_a_write_is_compared_with_the_file_that_it_replaces(hook, web):
 def test_a_huge_edit_is_cut_and_says_so(call, web):
     call("Write", file_path="f", content="line\n" * 5000)
     assert "2000 more lines are not shown" in open_request(web.reviewer, latest_task()).words()
+
+
+def test_emptying_a_file_whose_text_is_unknown_is_not_shown_as_no_change():
+    (diff,) = coding_display.describe("edit", {"file_path": "a", "content": ""}, {}).diffs
+    assert diff.when_empty == "The new text is empty."
+
+
+def test_polling_with_a_sleep_is_no_loop(call):
+    set_policy(POLICY + '  - {name: pauses, match: {command: "sleep *"}, then: allow}\n')
+    for _ in range(3):
+        assert call("Bash", command="sleep 120 && ls") == "ran"
+        advance(120)
+        Step.objects.filter(task=latest_task()).update(finished_at=now())

@@ -21,6 +21,7 @@ find . -type f -name \*.py -mtime -2 -not -path './.git/*'
 sed -n '1,80p' café.txt
 "git" 'status' # a comment; rm x
 cat .claude/settings.json
+git branch --merged main; echo "---"; git stash show -p; git reflog -5; git config --get user.name
 """
 OTHERS = r"""
 git status && rm -rf .
@@ -100,6 +101,11 @@ git remote -v update
 git stash
 git config a.b c
 git push
+git reflog expire --all
+git config --get a --unset
+git branch --merged -D main
+git cat-file --filters HEAD:a
+echo 'a\' '; rm x #'
 ./git status
 /tmp/ls
 env git status
@@ -146,6 +152,23 @@ def is_allowed(line, pattern="read-only"):
 @pytest.mark.parametrize("line", [*READS.strip().split("\n"), "ls\n\npwd\n", "git \\\n  status"])
 def test_a_line_that_only_reads_is_allowed(line):
     assert is_allowed(line)
+
+
+@pytest.mark.parametrize(
+    ("folder", "line", "allowed"),
+    [
+        ("/repo", "cd /repo && git status", True),
+        ("/repo", "git -C /repo status", True),
+        ("/repo", "git -C /repo/vendor status", False),
+        ("/repo", "git -C /repo -c core.pager=sh log", False),
+        ("/repo", "cd /repo/vendor && git status", False),
+        ("/repo", "cd /repo > x && ls", False),
+        ("C:\\repo", "echo a\\; rm src", False),
+    ],
+)
+def test_a_line_is_read_in_its_folder(folder, line, allowed):
+    parsed, reads = shell.parse_in(folder, line), CommandPattern("read-only")
+    assert (not parsed.obstacle and all(map(reads.allows, parsed.commands))) is allowed
 
 
 def test_a_line_that_may_do_more_is_not():

@@ -47,6 +47,13 @@ def test_a_request_has_them_too(http, clock):
     assert (request["data"]["state"], request["data"]["metadata"]) == ("waiting", {"order": "A-1"})
 
 
+def test_metadata_that_a_receiver_might_refuse_is_left_out(http, clock):
+    webhook(http)
+    run(submit(THE_SERVER, Desk().pay.name, {}, metadata={"notes": "x " * 10_000}))
+    clock()
+    assert sent(http)[0]["data"]["metadata"] is None
+
+
 def test_the_metadata_is_redacted(http, clock):
     webhook(http)
     look_up = tool(name="look_up", effect="read", redact=["pin"])(lambda: {"pin": "x9713"})

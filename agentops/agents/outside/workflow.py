@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from pydantic import Field
 
 from agentops.guards import loops
-from agentops.guards.declared_tools import DeclaredTool, OutsideTool
+from agentops.guards.declared_tools import DeclaredTool, OutsideTool, coding_kind
 from agentops.guards.policy import versions
 from agentops.sdk import registration, registry
 from agentops.sdk.errors import InvalidArguments, why_invalid
@@ -80,6 +80,10 @@ class CallWorkflow(Workflow):
             input = self.signature.input({"tool": tool.name, "args": args} | explanation)
         except Exception as error:  # The app's own validators may raise anything.
             raise ValidationError(why_invalid(error)) from None
+        redact = tool.redact if isinstance(tool, DeclaredTool) else frozenset()
+        if coding_kind(tool) == "edit":
+            # The hook sends the file that is replaced, for the diff. It may have secrets.
+            redact |= {"old_content"}
         return Task(
             workflow=self.name,
             title=tool.sentence(arguments),
@@ -87,7 +91,7 @@ class CallWorkflow(Workflow):
             tool=tool.name,
             conversation=conversation,
             fingerprint=fingerprint,
-            redact=sorted(tool.redact) if isinstance(tool, DeclaredTool) else [],
+            redact=sorted(redact),
         )
 
 

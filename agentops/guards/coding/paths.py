@@ -20,7 +20,7 @@ PROTECTED = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 # The agents keep checkouts of the project here, whose files are ordinary ones.
-WORKTREE = re.compile(r"\.(?:claude|codex|cursor)/worktrees/[^/]+/")
+WORKTREE = re.compile(r"\.(?:claude|codex|cursor)/worktrees/[^/]+(?:/|$)")
 DRIVE = re.compile(r"[A-Za-z]:")
 
 

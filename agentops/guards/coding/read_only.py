@@ -101,7 +101,6 @@ USAGES = {
     "df": Usage("-h -k -i"),
     "diff": Usage("-u -r -q -w -b -B -i -N -y -U= --brief --recursive --unified=?"),
     "du": Usage("-h -s -a -c -k -m -d= --max-depth="),
-    "echo": Usage("-n -e"),
     "find": WholeOptions(
         """-name= -iname= -path= -ipath= -regex= -type= -maxdepth= -mindepth= -size= -mtime= -mmin=
         -newer= -empty -not -o -or -a -and -prune -print -print0 -ls"""
@@ -131,8 +130,11 @@ USAGES = {
     "git branch": Usage(
         f"{GIT_REFS} -a -r -v --all --remotes --verbose --show-current --no-color",
         None,
-        ("--list",),
+        ("--list", "--contains", "--merged", "--no-merged"),
     ),
+    "git cat-file": Usage("-p -t -s -e"),
+    "git check-ignore": Usage("-v -q"),
+    "git config --get": Usage(),
     "git describe": Usage("--tags --always --long --all --abbrev=?"),
     "git diff": Usage(f"{GIT_DIFF} --cached --staged --merge-base --quiet --exit-code"),
     "git grep": Usage(f"{SEARCH} -E -I --cached --untracked --name-only"),
@@ -140,6 +142,7 @@ USAGES = {
     "git ls-files": Usage("-c -d -m -o -s -z --cached --modified --others --exclude-standard"),
     "git ls-tree": Usage("-r -d -t -l --name-only"),
     "git merge-base": Usage("--all --is-ancestor"),
+    "git reflog": Usage("-NUMBER -n= --oneline --date=", operands=None),
     "git remote": Usage("-v --verbose", operands=None),
     "git remote get-url": Usage("--all --push"),
     "git rev-list": Usage("-n= --count --all --left-right --max-count= --no-merges"),
@@ -148,7 +151,9 @@ USAGES = {
     ),
     "git shortlog": Usage("-s -n -e --all --no-merges --since="),
     "git show": Usage(GIT_LOG),
-    "git stash list": Usage(operands=None),
+    "git show-ref": Usage("--heads --tags"),
+    "git stash list": Usage("--oneline", operands=None),
+    "git stash show": Usage(GIT_DIFF),
     "git status": Usage(
         "-s -b -v -z -u=? --short --branch --long --porcelain=? --untracked-files=? --ignored=?"
     ),
@@ -163,6 +168,8 @@ SED_PRINTS_LINES = re.compile(r"\d+(,(\d+|\$))?p")
 def is_read_only(command: Command) -> bool:
     """Whether the command is known to change nothing and to start no other program."""
     texts = [word.text for word in command]
+    if texts[0] == "echo" or texts == ["git", "--version"]:
+        return True
     if texts[:2] == ["git", "--no-pager"]:
         return is_read_only((command[0], *command[2:]))
     if texts[:2] == ["sed", "-n"] and len(texts) > 2:

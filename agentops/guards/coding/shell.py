@@ -18,6 +18,8 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from agentops.guards.coding.paths import DRIVE
+
 MAX_LINE_CHARS = 10_000
 BASH = Language(tree_sitter_bash.language())
 
@@ -40,10 +42,10 @@ UNCLEAR_WORD = "a shell could expand one of its words, or read it in another way
 
 # A character that needs no quotes.
 BARE = r"[\w./:=,+%@^~-]"
-# One piece of a word. What is left out here means something to bash or to zsh.
+# One piece of a word. What is left out here means something to bash, zsh or fish.
 PIECE = re.compile(
     rf"""
-      '(?P<single>[^']*)'
+      '(?P<single>[^']*)(?<!\\)'
     | "(?P<double>(?:[^"\\$`]|\\[^\n]|\$(?="))*)"
     | \\(?P<escaped>[^\n])
     | (?P<bare>@\{{[\w-]+\}}|{BARE})
@@ -99,6 +101,24 @@ def parse(line: object) -> CommandLine:
     except NotPlain as why:
         commands = (_rough_command(node) for node in nodes if node.type == "command")
         return CommandLine(tuple(filter(None, commands)), str(why))
+
+
+def parse_in(folder: str, line: object) -> CommandLine:
+    """Do what `parse` does, for an agent that works in this folder."""
+    parsed = parse(line)
+    if DRIVE.match(folder):
+        # To PowerShell a backslash escapes nothing, so "echo a\; rm b" is two commands.
+        return CommandLine(parsed.commands, "it may be for a shell of Windows")
+    # Agents often name the folder that they are in already, which changes nothing.
+    here = Word(folder)
+    commands = [
+        (command[0], *command[3:]) if command[:3] == (Word("git"), Word("-C"), here) else command
+        for command in parsed.commands
+        if command != (Word("cd"), here)
+    ]
+    # After any other `cd`, naming that folder does change something.
+    is_moved = any(command[0].text in ("cd", "pushd") for command in commands)
+    return CommandLine(tuple(commands), parsed.obstacle) if commands and not is_moved else parsed
 
 
 def as_text(command: Command) -> str:

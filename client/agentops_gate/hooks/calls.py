@@ -51,6 +51,7 @@ class Session:
         # The calls that have a go-ahead and no report, by the agent's id for the tool's run.
         self._running = Notes(session, "running")
         self._claimant = os.urandom(16).hex()
+        self._has_proposed = False
 
     def ask(self, wait: int) -> str:
         """Return the reviewers' comments once the tool may run. Raises Blocked and ServerError."""
@@ -59,6 +60,10 @@ class Session:
         call = self._take_up(name) or self._propose(name)
         while not call["go_ahead"]:
             call = self._wait(call, give_up_at)
+            if call["status"] in ("running", "succeeded") and not self._has_proposed:
+                # It was that of a parallel run, so this one needs a call of its own.
+                call = self._propose(name)
+                continue
             if call["status"] != "ready":
                 raise Blocked(self._why_not(call, name))
             if self._differs(call):
@@ -86,14 +91,15 @@ class Session:
     def report_the_rest(self) -> None:
         """Report the calls that the ended turn or session has left. Raises ServerError."""
         is_over = self._event.moment == Moment.SESSION_ENDED
+        self._running.remove_old()
         for run in self._running.names():
             note = self._running.read(run)
             if note and (is_over or "report" in note or not note["may_outlive_turn"]):
                 self._finish(run, note)
-        self._running.remove_old()
 
     def _name_of(self, args: dict[str, Any]) -> str:
-        return digest(self._event.tool, args, self._event.folder)
+        # With the file as it is now, since the approval of a write is that of a diff.
+        return digest(self._event.tool, args, self._event.folder, self._event.about_file())
 
     def _differs(self, call: Call) -> bool:
         """Whether the call on the server differs from the one that the agent is about to make."""
@@ -113,6 +119,9 @@ class Session:
 
     def _propose(self, name: str) -> Call:
         proposal, key = self._event.proposal(), os.urandom(16).hex()
+        if old := proposal["metadata"].get("old_content"):
+            proposal["metadata"]["old_content"] = old.replace(self._server.token, "[token]")
+        self._has_proposed = True
         # The note comes first, because the hook may be killed before the server has answered.
         self._waiting.write(name, {"proposal": proposal, "key": key})
         call = self._post("/calls", proposal | {"claimant": self._claimant}, key)
@@ -181,8 +190,8 @@ class Session:
         try:
             self._post(f"/calls/{note['id']}/report", report | {"attempt": note["attempt"]})
         except ServerError as error:
-            # These say that the call is settled or gone, so sending it again would not help.
-            if error.status not in (404, 409):
+            # These are about this one report, so sending it again would not help.
+            if error.status not in (403, 404, 409, 413, 422):
                 raise
 
     def _post(self, path: str, body: dict[str, Any], key: str = "") -> Call:

@@ -96,7 +96,7 @@ class Event:
             "args": args,
             "conversation": f"{self.agent.name}:{self.session}",
             "because": description,
-            "metadata": {"agent": self.agent.name, "cwd": self.folder} | self._about_file(),
+            "metadata": {"agent": self.agent.name, "cwd": self.folder} | self.about_file(),
         }
 
     def report(self, secret: str) -> dict[str, Any]:
@@ -134,7 +134,7 @@ class Event:
             result["left_running"] = True
         return result if self.tool in FILE_TOOLS else {"output": _excerpt(output, secret)} | result
 
-    def _about_file(self) -> dict[str, str]:
+    def about_file(self) -> dict[str, str]:
         """Return what only this machine knows: where a link leads, and what a write replaces."""
         given = self.args.get("file_path") or self.args.get("notebook_path")
         if self.tool not in FILE_TOOLS or not isinstance(given, str):

@@ -1,7 +1,7 @@
 """What one run of the hook leaves for a later run in the same session.
 
-A note is a small file. It only says which call to ask the server about, so a note that is lost or
-changed can never let a tool run.
+A note is a file with a proposal that waits, or with a report that has yet to be sent. The server
+decides in any case, so a note that is lost or changed can never let a tool run.
 """
 
 import json
