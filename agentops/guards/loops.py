@@ -97,7 +97,7 @@ def conversation_history(task: Task) -> History:
     declaration = versions.cached().policy.declaration_of(task.tool)
     is_coding = bool(declaration and declaration.coding_agent)
     fields = ["effect", "status", "error", "created_at", "finished_at"]
-    made = made.only(*fields, *(["input"] if is_coding else []))
+    made = made.only(*fields, *(["input", "output"] if is_coding else []))
     # Only cycles count for a coding agent, and two rounds of the longest are enough to see one.
     count = 2 * MAX_CYCLE_CALLS if is_coding else MAX_CONVERSATION_CALLS
     latest = list(made.order_by("-created_at")[:count])[::-1]

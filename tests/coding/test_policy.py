@@ -3,6 +3,8 @@
 import re
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from agentops import starter
 from agentops.console import coding_display
@@ -165,6 +167,15 @@ def test_the_same_command_is_a_loop_only_with_the_same_output(call):
         *["ran"] * 4,
         "denied",
     ]
+
+
+def test_a_repeated_command_costs_no_more_queries_as_the_session_grows(call):
+    counts = []
+    for number in range(12):
+        with CaptureQueriesContext(connection) as queries:
+            assert call("Bash", {"result": number}, command="ls") == "ran"
+        counts.append(sum('FROM "tasks_step"' in query["sql"] for query in queries))
+    assert counts[-1] == counts[3]
 
 
 def test_a_slow_command_can_be_a_loop_too(call):
