@@ -75,3 +75,47 @@ def month_end(run: Run, count: int) -> int:
         for n in range(count)
     ]
     return sum(line.status == "succeeded" for line in run.batch(transfer, lines))
+
+
+@tool(effect="once", category="internal", amount="amount")
+def charge(number: int, amount: Money) -> int:
+    return number
+
+
+@workflow
+def charges(run: Run, steps: int) -> int:
+    return sum(charge(number, Money("1", "USD")) for number in range(steps))
+
+
+@tool(effect="read")
+def look_up(key: str) -> float:
+    return time.time()
+
+
+@tool(effect="read")
+def ping(number: int) -> float:
+    return time.time()
+
+
+@workflow
+def looking_up(run: Run, key: str) -> float:
+    return look_up(key)
+
+
+@workflow
+def pings(run: Run, count: int) -> list[float]:
+    """When each of its calls started."""
+    return [ping(number) for number in range(count)]
+
+
+@tool(effect="read")
+def export(number: int) -> list[dict[str, str]]:
+    # Rows of 100 bytes, which take several times that in memory.
+    return [{"id": f"{n:06d}", "text": random.randbytes(35).hex()} for n in range(5000)]
+
+
+@workflow
+def exports(run: Run, count: int) -> None:
+    for number in range(count):
+        export(number)
+    run.sleep(24 * 3600)

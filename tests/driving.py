@@ -13,7 +13,7 @@ from agentops.engine import approval_expiry, decisions
 from agentops.engine.batches import dispatch
 from agentops.engine.worker import run_task
 from agentops.guards import held_tasks
-from agentops.guards.policy import versions
+from agentops.guards.policy import rechecks, versions
 from agentops.tasks import heartbeats
 from agentops.tasks.models import Heartbeat, Task, lock_task
 from agentops.tasks.queue import wake
@@ -60,6 +60,7 @@ def tick():
     """The jobs of the clock that wake tasks."""
     approval_expiry.remind_and_expire()
     held_tasks.wake_held_tasks()
+    rechecks.wake_next()
     dispatch.start_due_lines()
 
 

@@ -32,6 +32,7 @@ from agentops.tasks.models import (
     Task,
     WaitingFor,
     group_by_call,
+    load_steps,
     lock_task,
 )
 from agentops.tasks.wording import ReportLine, WaitingNote
@@ -132,5 +133,5 @@ def _rewrite_reports(children: list[Task], kept: dict[int, str]) -> None:
     """Write the children's reports again, because they still list the effects that were undone."""
     for child in children:
         child = lock_task(child.pk)
-        report.write(child, list(child.steps.order_by("position")), kept)
+        report.write(child, load_steps(child.steps.all()), kept)
         child.save(update_fields=["report"])

@@ -21,7 +21,8 @@ from agentops.db.connections import connection_scope
 from agentops.engine import approval_expiry, deploys
 from agentops.engine.batches import dispatch
 from agentops.engine.live_updates import announce
-from agentops.guards import breakers, held_tasks, kill_switch, limits
+from agentops.guards import breakers, held_tasks, kill_switch, limits, running_totals
+from agentops.guards.policy import rechecks
 from agentops.tasks import heartbeats, job_runner, jobs, pruning, queue
 from agentops.tasks.files import pruning as file_pruning
 from agentops.tasks.models import Task, WaitingFor
@@ -67,6 +68,8 @@ def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None)
         Periodic("keep approval deadlines", approval_expiry.remind_and_expire, 1),
         Periodic("start the lines of batches", dispatch.start_due_lines, 1),
         Periodic("check waiting tasks against new code", deploys.WakeChangedTasks(), 1),
+        Periodic("check requests against a new policy", rechecks.wake_next, rechecks.WAKE_SECONDS),
+        Periodic("keep the totals of limits", running_totals.move_all, running_totals.MOVE_SECONDS),
         Periodic("fire schedules", fire_due, 1),
         Periodic("watch the pace of workflows", breakers.watch_pace, breakers.WATCH_PACE_SECONDS),
         Periodic("prune old records", prune, PRUNE_SECONDS),

@@ -18,7 +18,7 @@ from agentops.engine.tool_threads import run_in_thread
 from agentops.sdk import files
 from agentops.sdk.progress import Progress
 from agentops.tasks import rerun_rules
-from agentops.tasks.models import Step, StepKind, Task
+from agentops.tasks.models import Step, StepKind, Task, load_steps
 from agentops.tasks.wording import WaitingNote
 
 # A workflow that is stuck in its own code must not keep the others from being compared.
@@ -57,7 +57,7 @@ class _ReadOnlyExecution(Execution):
     def __init__(self, task: Task) -> None:
         super().__init__(task, time_slice=0, is_stopping=lambda: False)
         # A task that was on its first lease when it was read may have steps by now.
-        self.steps = list(task.steps.order_by("position"))
+        self.steps = load_steps(task.steps.all())
         # Until the replay gets to one of its ends, nothing is known.
         self.note: str = WaitingNote.NOT_COMPARED(seconds=MAX_SECONDS)
         self.differs_at: int | None = None

@@ -30,7 +30,7 @@ from agentops.sdk.errors import describe_error
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
 from agentops.tasks import audit_events, endings, family
-from agentops.tasks.models import Ending, State, Step, Task, Trait, WaitingFor
+from agentops.tasks.models import Ending, State, Step, Task, Trait, WaitingFor, load_steps
 from agentops.tasks.queue import mark_due
 from agentops.tasks.wording import WaitingNote
 from audit.messages import same_message
@@ -60,7 +60,7 @@ class Execution:
         self.task = task
         self.workflow = registry.workflows.get(task.workflow)
         is_new = task.fence == 1 and not task.copied_from_id
-        self.steps = [] if is_new else list(task.steps.order_by("position"))
+        self.steps = [] if is_new else load_steps(task.steps.all())
         audit_events.collect_secrets(task, self.steps)
         audit_events.secrets_of_tools(task)
         # True once Unwind has left the engine, even if the workflow has swallowed it.
@@ -116,6 +116,8 @@ class Execution:
         budget = self.workflow.max_steps if self.workflow else DEFAULT_MAX_STEPS
         if len(self.steps) >= budget and not self.task.ending:
             self.end(Ending.ROLL_BACK, f"The task used up its budget of {budget:,} steps.")
+        if self.steps:
+            self.steps[-1].unload_large_values()
         self.steps.append(Step(task_id=self.task.pk, position=len(self.steps) + 1, **fields))
         return self.steps[-1]
 

@@ -20,7 +20,7 @@ from agentops.guards import breakers, kill_switch, limits
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.declared_tools import OutsideTool
 from agentops.guards.limits import LimitCheck
-from agentops.guards.models import Scope, Use
+from agentops.guards.models import Scope
 from agentops.guards.policy import versions
 from agentops.sdk.errors import Timeout
 from agentops.tasks.models import ErrorKind, Step, Task, WaitingFor
@@ -94,9 +94,8 @@ def require_not_held(
     rows = holding.exclude(next_at__lte=Now()).order_by("scope")
     if breaker := min(rows, key=lambda row: row.scope == Scope.TOOL, default=None):
         raise admission.BreakerOpen(breaker.pk)
-    others = Use.objects.exclude(key=step.idempotency_key)
     for check in limit_checks:
-        if check.limit.over == "wait" and not check.fits(check.used(others)):
+        if check.limit.over == "wait" and not check.fits(check.used_now(step.idempotency_key)):
             raise admission.LimitFull(check.limit.name)
 
 

@@ -128,16 +128,6 @@ def judge(policy: Policy, batch: Batch, lines: QuerySet[Line]) -> TotalVerdict:
     return verdict
 
 
-def used_by_key(limit: Limit, currency: str, uses: QuerySet[Use]) -> dict[str, Decimal]:
-    """Return how much of the limit these uses take, under each key."""
-    check = LimitCheck(limit, {}, currency, None)
-    if limit.by == "all" or not check.is_cumulative:
-        return {currency: check.used(uses)}
-    mark = KeyTextTransform(CallFacts.loose_mark_name(limit.by), "marks")
-    sums = check.counted(uses).values_list(mark).annotate(total=check.total())
-    return {f"{currency} {value}": Decimal(total or 0) for value, total in sums}
-
-
 def _rules_that_totals_meet(
     policy: Policy, batch: Batch, kept: QuerySet[Line]
 ) -> Iterator[tuple[Rule, Money]]:
@@ -196,7 +186,7 @@ def _effects_on(limit: Limit, kept: QuerySet[Line]) -> Iterator[LimitEffect]:
         by_currency[row[0].partition(" ")[0]].append(row)
     for currency, own_rows in by_currency.items():
         check = LimitCheck(limit, {}, currency, None)
-        ceiling, sums = check.ceiling, used_by_key(limit, currency, Use.objects.all())
+        ceiling, sums = check.ceiling, limits.used_by_key(limit, currency, Use.objects.all())
         for key, cost, line in own_rows:
             used = sums.get(key, Decimal(0))
             fits = ceiling is not None and EXACT.add(used, cost) <= ceiling

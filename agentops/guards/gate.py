@@ -180,7 +180,11 @@ def _apply_limit(verdict: Verdict, check: LimitCheck) -> None:
 def _used(check: LimitCheck, facts: CallFacts) -> Decimal:
     key = f"{check.limit.name} {check.marks} {check.currency}"
     if key not in facts.limit_sums:
-        facts.limit_sums[key] = check.used(facts.others, facts.as_of)
+        facts.limit_sums[key] = (
+            check.used(facts.others, facts.as_of)
+            if facts.as_of or facts.task.dry_run_of_id
+            else check.used_now(facts.step.idempotency_key)
+        )
     return facts.limit_sums[key]
 
 

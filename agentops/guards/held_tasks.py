@@ -8,26 +8,34 @@ This depends only on the present state, so no wake-up can be lost. Admission che
 again, and one that finds no room is held again.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import timedelta
+from decimal import Decimal
 from functools import partial
-from typing import Any
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Window
+from django.db.models.fields.json import KeyTextTransform
+from django.db.models.functions import RowNumber
 
 from agentops.guards import breakers
-from agentops.guards.limits import EXACT, LimitCheck
+from agentops.guards.call_facts import CallFacts
+from agentops.guards.limits import EXACT, LimitCheck, used_by_key
 from agentops.guards.models import Cause, Hold, Use
-from agentops.guards.policy import versions
-from agentops.sdk.values import Json, digest
+from agentops.guards.policy import rechecks, versions
+from agentops.guards.policy.schema import Limit
+from agentops.sdk.values import Json
 from agentops.tasks import jobs
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import wake_all
 from audit.now import now
 
 MAX_BATCH = 500
+QUEUE_ORDER = ["-task__priority", "task__created_at"]
+# With more keys waiting at a limit, one query for all its keys is quicker than one for each.
+MAX_KEYS_SUMMED_APART = 20
 # A throttle saves up this much of its allowance, as `agentops_admit` does.
 BURST = timedelta(seconds=1)
 
@@ -105,34 +113,44 @@ def _wake_from_limits() -> None:
         return
     version = versions.current()
     # Under a new policy their limits may be different or gone, so the gate judges them again.
-    outdated = holds.exclude(policy_version=version.number)
-    _wake(WaitingFor.LIMIT, outdated.values_list("pk", flat=True))
+    outdated = _in_queue_order(holds.exclude(policy_version=version.number))
+    _wake(WaitingFor.LIMIT, outdated.values_list("pk", flat=True)[: rechecks.MAX_AT_ONCE])
     holds = holds.filter(policy_version=version.number)
     limits = {limit.name: limit for limit in version.policy.limits}
 
-    def wake_from(queue: Mapping[str, Any]) -> None:
-        check = LimitCheck(limits[queue["limit"]], queue["marks"], queue["currency"], None)
-        _wake(WaitingFor.LIMIT, _tasks_that_fit(check, holds.filter(**queue)))
+    def wake_from(name: str, currency: str) -> None:
+        waiting = holds.filter(limit=name, currency=currency)
+        _wake(WaitingFor.LIMIT, _tasks_that_fit(limits[name], currency, waiting))
 
-    # A limit has a queue for each key and currency. The digest tells them apart, and shows no key.
-    queues = holds.values("limit", "marks", "currency").distinct()
     jobs.handle_each(
         {
-            f"the queue {digest(dict(queue))[:12]} of the limit {queue['limit']}": partial(
-                wake_from, queue
+            f"the {currency or 'call'} queues of the limit {name}": partial(
+                wake_from, name, currency
             )
-            for queue in queues
+            for name, currency in holds.values_list("limit", "currency").distinct()
         }
     )
 
 
-def _tasks_that_fit(check: LimitCheck, holds: QuerySet[Hold]) -> Iterator[UUID]:
-    used = check.used(Use.objects.all())
-    for id, cost in _in_queue_order(holds).values_list("pk", "cost")[:MAX_BATCH]:
-        if not replace(check, cost=cost).fits(used):
-            break
-        used = EXACT.add(used, cost)
-        yield id
+def _tasks_that_fit(limit: Limit, currency: str, holds: QuerySet[Hold]) -> Iterator[UUID]:
+    """Yield the tasks at the front of each key's queue, for as long as the limit has room."""
+    place = Window(RowNumber(), partition_by="marks", order_by=QUEUE_ORDER)
+    fronts = holds.annotate(place=place).filter(place__lte=MAX_BATCH).order_by("place")
+    mark_name = CallFacts.loose_mark_name(limit.by)
+    queues: defaultdict[str | None, list[tuple[UUID, Decimal]]] = defaultdict(list)
+    for id, cost, mark in fronts.values_list("pk", "cost", KeyTextTransform(mark_name, "marks")):
+        queues[mark].append((id, cost))
+
+    has_many_keys = len(queues) > MAX_KEYS_SUMMED_APART
+    used_by = used_by_key(limit, currency, Use.objects.all()) if has_many_keys else {}
+    for mark, queue in queues.items():
+        check = LimitCheck(limit, {mark_name: mark} if mark else {}, currency, None)
+        used = used_by.get(f"{currency} {mark}", Decimal(0)) if has_many_keys else check.used_now()
+        for id, cost in queue:
+            if not replace(check, cost=cost).fits(used):
+                break
+            used = EXACT.add(used, cost)
+            yield id
 
 
 def _wake(waiting_for: WaitingFor, task_ids: Iterable[UUID]) -> None:
@@ -149,4 +167,4 @@ def _in_queue_order(holds: QuerySet[Hold]) -> QuerySet[Hold]:
 
     Tasks that are already on their way to a worker keep their places, and so their room.
     """
-    return holds.order_by("-task__priority", "task__created_at")
+    return holds.order_by(*QUEUE_ORDER)

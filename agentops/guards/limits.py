@@ -1,12 +1,13 @@
 """Sums what each limit has been used for, and says whether a call still fits.
 
 1. `checks_for` gives a `LimitCheck` for each limit that covers a call.
-2. The gate compares `LimitCheck.used` with the limit, to judge the call.
+2. The gate compares `LimitCheck.used_now` with the limit, to judge the call.
 3. Admission sums again in `agentops_full_limit`, under a lock, and has the last word. It then
    writes the call's `Use`, which is what later sums count.
 4. When the step ends, its use gets an outcome. One that surely did not happen counts no more.
 """
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,7 +15,9 @@ from decimal import Context, Decimal
 from functools import reduce
 from typing import TypedDict
 
+from django.db import connection
 from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models.fields.json import KeyTextTransform
 
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.models import Use, UseOutcome
@@ -32,6 +35,7 @@ EXACT = Context(prec=3 * MAX_DIGITS)
 MAX_BATCH = 20_000
 # Longer than any attempt that a limit on calls at once would count.
 MIN_KEPT_SECONDS = 24 * 3600
+USED = "SELECT used FROM agentops_used(jsonb_populate_record(NULL::agentops_counting, %s), %s)"
 
 
 class NewUse(TypedDict):
@@ -45,8 +49,8 @@ class NewUse(TypedDict):
     kept_seconds: float | None
 
 
-class AdmissionCheck(TypedDict):
-    """A `LimitCheck` in the form that `agentops_full_limit` reads."""
+class Counting(TypedDict):
+    """Which uses a `LimitCheck` counts. It fills the SQL type `agentops_counting`."""
 
     name: str
     tools: tuple[str, ...]
@@ -56,6 +60,11 @@ class AdmissionCheck(TypedDict):
     currency: str | None
     # The length of the limit's window, or None for calls at once.
     seconds: float | None
+
+
+class AdmissionCheck(Counting):
+    """A `LimitCheck` in the form that `agentops_full_limit` reads."""
+
     cost: str
     ceiling: str
 
@@ -109,10 +118,18 @@ class LimitCheck:
         return Sum("amount") if self.limit.amount else Count("pk")
 
     def used(self, uses: QuerySet[Use], at: datetime | None = None) -> Decimal:
-        """Return how much of the limit these uses take. `agentops_full_limit` has the same sum."""
+        """Return how much of the limit these uses take. `agentops_used` has the same sum."""
         if not self.is_cumulative:
             return Decimal(0)
         return Decimal(self.counted(uses, at).aggregate(total=self.total())["total"] or 0)
+
+    def used_now(self, own_key: str = "") -> Decimal:
+        """Return what `used` does for every use but the one with this key, and far more quickly."""
+        if not self.is_cumulative:
+            return Decimal(0)
+        with connection.cursor() as cursor:
+            cursor.execute(USED, [json.dumps(self.counting()), own_key])
+            return Decimal(cursor.fetchone()[0])
 
     def is_used_beyond(self, visible: Visibility) -> bool:
         """Whether teams other than these have used some of the limit."""
@@ -126,6 +143,10 @@ class LimitCheck:
 
     def for_admission(self) -> AdmissionCheck:
         """Return this check as it is sent to the database."""
+        return {**self.counting(), "cost": str(self.cost), "ceiling": str(self.ceiling)}
+
+    def counting(self) -> Counting:
+        """Return what the database needs to know, to add up the uses."""
         return {
             "name": self.limit.name,
             "tools": self.limit.tool,
@@ -133,8 +154,6 @@ class LimitCheck:
             "marks": self.marks,
             "currency": self.currency or None,
             "seconds": self.limit.per.total_seconds() if self.limit.per else None,
-            "cost": str(self.cost),
-            "ceiling": str(self.ceiling),
         }
 
 
@@ -155,6 +174,16 @@ def checks_for(limits: tuple[Limit, ...], facts: CallFacts) -> Iterator[LimitChe
             yield LimitCheck(limit, marks, currency, None)
         else:
             yield LimitCheck(limit, marks, facts.amount.currency, facts.amount.amount)
+
+
+def used_by_key(limit: Limit, currency: str, uses: QuerySet[Use]) -> dict[str, Decimal]:
+    """Return how much of the limit these uses take, under each key."""
+    check = LimitCheck(limit, {}, currency, None)
+    if limit.by == "all" or not check.is_cumulative:
+        return {currency: check.used(uses)}
+    mark = KeyTextTransform(CallFacts.loose_mark_name(limit.by), "marks")
+    sums = check.counted(uses).values_list(mark).annotate(total=check.total())
+    return {f"{currency} {value}": Decimal(total or 0) for value, total in sums}
 
 
 def add_up(quantities: Iterable[Decimal]) -> Decimal:

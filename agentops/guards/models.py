@@ -1,5 +1,6 @@
 """The tables of the guards: the policy, the kill switch, breakers, and what limits count."""
 
+import pgtrigger
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
@@ -172,9 +173,74 @@ class Use(models.Model):
                 fields=["expires_at"], condition=Q(expires_at__isnull=False), name="use_to_prune"
             ),
         ]
+        triggers = [
+            pgtrigger.Trigger(
+                name="add_to_totals",
+                when=pgtrigger.After,
+                operation=pgtrigger.Insert,
+                func="PERFORM agentops_correct_totals(NEW, 1); RETURN NULL;",
+            ),
+            pgtrigger.Trigger(
+                name="change_in_totals",
+                when=pgtrigger.After,
+                operation=pgtrigger.Update,
+                condition=pgtrigger.Condition(
+                    "((OLD.at, OLD.fate = 'freed', OLD.marks, OLD.tool, OLD.amount, OLD.currency) "
+                    "IS DISTINCT FROM "
+                    "(NEW.at, NEW.fate = 'freed', NEW.marks, NEW.tool, NEW.amount, NEW.currency))"
+                ),
+                func="PERFORM agentops_correct_totals(OLD, -1), agentops_correct_totals(NEW, 1); "
+                "RETURN NULL;",
+            ),
+            pgtrigger.Trigger(
+                name="take_from_totals",
+                when=pgtrigger.After,
+                operation=pgtrigger.Delete,
+                func="PERFORM agentops_correct_totals(OLD, -1); RETURN NULL;",
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"{self.tool} at {self.at}"
+
+
+class RunningTotal(models.Model):
+    """The sum of the uses that one limit counts for one key, after `starts_at` and up to `ends_at`.
+
+    It only saves time; `guards.running_totals` says how.
+    """
+
+    # The digest of `definition`, which is a `limits.Counting`.
+    key = models.TextField(unique=True)
+    definition = models.JSONField()
+    policy_version = models.PositiveIntegerField()
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField(db_index=True)
+    total = models.DecimalField(max_digits=3 * MAX_DIGITS, decimal_places=MAX_DIGITS)
+
+    def __str__(self) -> str:
+        return f"total of {self.definition['name']}"
+
+
+class TotalCorrection(models.Model):
+    """What has to be added to a running total, because a use within its span has changed."""
+
+    total = models.ForeignKey(
+        RunningTotal, models.DO_NOTHING, related_name="+", db_constraint=False
+    )
+    quantity = models.DecimalField(max_digits=2 * MAX_DIGITS, decimal_places=MAX_DIGITS)
+
+    def __str__(self) -> str:
+        return f"correction of {self.quantity}"
+
+
+class Recheck(models.Model):
+    """A task that waits for an approval, and that the gate has yet to judge by a new policy."""
+
+    task = models.UUIDField(primary_key=True)
+
+    def __str__(self) -> str:
+        return f"recheck of {self.task}"
 
 
 class Hold(models.Model):

@@ -14,7 +14,7 @@ from agentops.sdk.money import Money
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import HIDDEN, STATE
-from agentops.tasks.models import Step, StepKind, Task
+from agentops.tasks.models import Step, StepKind, Task, load_steps
 from agentops.tasks.tool_secrets import ToolSecrets
 from audit import trail
 from audit.actors import SYSTEM, Actor
@@ -82,10 +82,13 @@ def collect_secrets(task: Task, steps: list[Step]) -> set[str]:
     `steps` are the task's steps, in order.
     """
     task.tool_secrets = ToolSecrets(steps)
-    step_values = ([step.input, step.output] for step in steps)
-    task.secrets = secrets_in([task.input, task.metadata, *step_values], _redacted_names(task))
-    task.secrets.update(task.known_secrets)
-    return task.secrets
+    names = _redacted_names(task)
+    secrets = secrets_in([task.input, task.metadata], names).union(task.known_secrets)
+    # One step at a time, because all their values together may not fit in memory.
+    for step in steps:
+        secrets |= secrets_in([step.input, step.output], names)
+    task.secrets = secrets
+    return secrets
 
 
 def secrets_in_value(task: Task, value: Json) -> set[str]:
@@ -96,7 +99,7 @@ def secrets_in_value(task: Task, value: Json) -> set[str]:
 def secrets_of(task: Task) -> set[str]:
     """Return the task's secrets. The first call on a task object may read its steps."""
     if task.secrets is None:
-        return collect_secrets(task, list(task.steps.order_by("position")))
+        return collect_secrets(task, load_steps(task.steps.all()))
     return task.secrets
 
 

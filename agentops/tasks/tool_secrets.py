@@ -10,7 +10,7 @@ from collections.abc import Collection
 from agentops.sdk import registry
 from agentops.sdk.values import Json
 from agentops.tasks import conversations, family
-from agentops.tasks.models import Step, StepKind, Task
+from agentops.tasks.models import Step, StepKind, Task, load_steps
 from approvals.kinds import Choice
 from approvals.models import Decision
 from audit.redact import quoted_forms, secret_values, texts_in
@@ -46,8 +46,8 @@ class ToolSecrets:
         # The input is noted only after this, because that is how a parent hands its secrets on.
         if self._inherits and task.parent_id and any(map(self._is_new, task.known_secrets)):
             parent = Task.objects.get(pk=task.parent_id)
-            earlier = parent.steps.filter(position__lt=task.spawned_at).order_by("position")
-            self._found |= ToolSecrets(list(earlier)).find(parent, names)
+            earlier = load_steps(parent.steps.filter(position__lt=task.spawned_at))
+            self._found |= ToolSecrets(earlier).find(parent, names)
         self._note_given(task.input)
         self._has_begun = True
 
@@ -72,14 +72,14 @@ class ToolSecrets:
     def _read_earlier_turns(self, task: Task, names: Collection[str]) -> None:
         for turn in conversations.earlier_turns(task).defer("result", "report").reverse():
             self._note_given([turn.metadata, turn.input])
-            for step in turn.steps.order_by("position"):
+            for step in load_steps(turn.steps.all()):
                 self._read(turn, step, names)
 
     def _read_children(self, task: Task, join: Step, names: Collection[str]) -> None:
         ids = family.latest_runs(join.input["children"])
         for child in task.children.filter(pk__in=ids).defer("result", "report"):
             if any(map(self._is_new, child.known_secrets)):
-                child_secrets = ToolSecrets(list(child.steps.order_by("position")), inherits=False)
+                child_secrets = ToolSecrets(load_steps(child.steps.all()), inherits=False)
                 self._found |= set(filter(self._is_new, child_secrets.find(child, names)))
 
     def _read_lines(self, batch: Step, names: Collection[str]) -> None:

@@ -24,7 +24,7 @@ from agentops.engine.batches import decisions as batch_decisions
 from agentops.engine.batches import dispatch
 from agentops.engine.worker import run_task
 from agentops.guards import held_tasks
-from agentops.guards.policy import versions
+from agentops.guards.policy import rechecks, versions
 from agentops.sdk import files, registry
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.signature import Signature
@@ -412,6 +412,7 @@ def _next_due() -> Task | None:
     if not due.exists():
         approval_expiry.remind_and_expire()
         held_tasks.wake_held_tasks()
+        rechecks.wake_next()
         dispatch.start_due_lines()
     return due.first()
 

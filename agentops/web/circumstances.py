@@ -125,7 +125,7 @@ def _fullest_use(batch: Batch, policy: Policy, effects: list[LimitEffect]) -> Li
     fullest = max(effects, key=lambda effect: limits.EXACT.add(effect.used, effect.cost))
     check, key = fullest.check, fullest.key
     known = Use.objects.filter(Visibility.of(batch.task.team).condition())
-    used = batch_totals.used_by_key(check.limit, check.currency, known).get(key, Decimal(0))
+    used = limits.used_by_key(check.limit, check.currency, known).get(key, Decimal(0))
     allows = plain_limit(limits.describe_limit(check.limit))
     if len(effects) > 1:
         over = sum(not effect.fits for effect in effects)

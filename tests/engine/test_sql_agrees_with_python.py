@@ -318,10 +318,11 @@ BROKEN_PYTHON = {
 }
 # A rule, a database function, some of its text, and a wrong text for that.
 BROKEN_SQL = [
-    (sum_of_a_limit, "agentops_full_limit", "fate <> 'freed'", "true"),
-    (sum_of_a_limit, "agentops_full_limit", "at > since", "at >= since"),
-    (sum_of_a_limit, "agentops_full_limit", "key <> in_key", "true"),
-    (sum_of_a_limit, "agentops_full_limit", "> demand.ceiling", ">= demand.ceiling"),
+    (sum_of_a_limit, "agentops_sum_uses", "fate <> 'freed'", "true"),
+    (sum_of_a_limit, "agentops_sum_uses", "at > least", "at >= least"),
+    (sum_of_a_limit, "agentops_used", "key <> own_key", "true"),
+    (sum_of_a_limit, "agentops_used", "key = own_key", "false"),
+    (sum_of_a_limit, "agentops_full_limit", "> (demand->>'ceiling')", ">= (demand->>'ceiling')"),
     (endings_that_undo, "agentops_admit", "'cancel_and_undo'", "'cancel'"),
     (breaker_that_holds, "agentops_holding_breaker", "scope = 'tool', scope", "scope"),
     (breaker_that_holds, "agentops_holding_breaker", "next_at <=", "next_at <"),

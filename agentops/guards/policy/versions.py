@@ -9,10 +9,9 @@ from django.db import transaction
 from agentops.accounts import teams
 from agentops.guards import admission_lock
 from agentops.guards.models import PolicyVersion
+from agentops.guards.policy import rechecks
 from agentops.guards.policy.parser import parse, parse_proposal
 from agentops.guards.policy.schema import Policy
-from agentops.tasks.models import WaitingFor
-from agentops.tasks.queue import wake_all
 from approvals import kinds, requests
 from audit import trail
 from audit.actors import Actor
@@ -98,5 +97,4 @@ def diff(before: str, after: str) -> list[str]:
 
 def _after_change() -> None:
     refresh_cache()
-    # The gate judges these tasks again, so that their requests show the new terms.
-    wake_all(WaitingFor.APPROVAL)
+    rechecks.request_all()

@@ -25,6 +25,7 @@ from agentops.tasks.models.step import (
     StepKind,
     StepStatus,
     group_by_call,
+    load_steps,
 )
 from agentops.tasks.models.task import (
     FINAL,
@@ -73,5 +74,6 @@ __all__ = [
     "Trait",
     "WaitingFor",
     "group_by_call",
+    "load_steps",
     "lock_task",
 ]

@@ -1,19 +1,24 @@
 """The steps of a task, and the attempts of each step."""
 
+import json
 from collections.abc import Iterable
 from datetime import timedelta
 from enum import StrEnum
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
-from django.db.models import Q
+from django.db.models import Case, F, Func, Q, QuerySet, When
+from django.db.models.lookups import LessThanOrEqual
 
 from agentops.sdk.errors import Denied, Expired, LoopDetected, Rejected, SentBack, StepFailed
 from agentops.sdk.replies import MODEL_LABEL
+from agentops.tasks.models.large_values import LARGE_VALUE_BYTES, MaybeLargeJson
 from agentops.tasks.models.task import Task
 from approvals.models import Approval
 from audit.fields import AnyJson, AnyText, MessageField
 from audit.now import Now
+
+VALUE_FIELDS = ("input", "output")
 
 
 class StepStatus(models.TextChoices):
@@ -78,7 +83,7 @@ class Step(models.Model):
     effect = models.TextField()
     # The digest of the call as the workflow made it, which every replay must match.
     proposal = models.TextField()
-    input = AnyJson()
+    input = MaybeLargeJson()
     # This is what the trail shows, so it is masked if it comes from a redacted argument.
     amount = AnyJson(default=None)
     idempotency_key = models.TextField()
@@ -102,7 +107,7 @@ class Step(models.Model):
     due_at = models.DateTimeField(null=True)
     # When an outside agent's go-ahead expires.
     offered_until = models.DateTimeField(null=True)
-    output = AnyJson(default=None)
+    output = MaybeLargeJson(default=None)
     error_kind = AnyText(default="")
     error = AnyText(default="")
     # Where its outcome came from, if not from an attempt of its own.
@@ -121,6 +126,9 @@ class Step(models.Model):
     )
     created_at = models.DateTimeField(db_default=Now())
     finished_at = models.DateTimeField(null=True)
+
+    # Those of `input` and `output` that this object does not keep in memory.
+    unloaded: tuple[str, ...] = ()
 
     class Meta:
         indexes = [
@@ -192,6 +200,15 @@ class Step(models.Model):
             (attempt.duration or timedelta() for attempt in self.attempts.all()), timedelta()
         )
 
+    def unload_large_values(self) -> None:
+        """Drop a large input or output from memory, if the stored step will keep it as it is."""
+        if not (self.pk and self.succeeded) or self.kind == StepKind.RUN:
+            return
+        for name in VALUE_FIELDS:
+            if name not in self.unloaded and len(json.dumps(vars(self)[name])) > LARGE_VALUE_BYTES:
+                del vars(self)[name]
+                self.unloaded += (name,)
+
     def simulate(self) -> None:
         """Mark it as a dry run's step that is not made, so that nothing takes it for an effect."""
         self.is_simulated, self.effect, self.amount = True, "read", None
@@ -259,6 +276,27 @@ class Attempt(models.Model):
 
     def __str__(self) -> str:
         return f"attempt {self.number}"
+
+
+def load_steps(steps: QuerySet[Step]) -> list[Step]:
+    """Return one task's steps in order, without the values that `unload_large_values` drops."""
+    texts = {f"{name}_text": _text_unless_large(name) for name in VALUE_FIELDS}
+    loaded: list[Step] = list(steps.defer(*VALUE_FIELDS).annotate(**texts).order_by("position"))
+    for step in loaded:
+        for name in VALUE_FIELDS:
+            if (text := vars(step).pop(f"{name}_text")) is None:
+                step.unloaded += (name,)
+            else:
+                setattr(step, name, json.loads(text))
+    return loaded
+
+
+def _text_unless_large(name: str) -> Case:
+    # PostgreSQL knows a value's length without reading the value.
+    size = Func(name, function="octet_length", output_field=models.IntegerField())
+    is_small = Q(LessThanOrEqual(size, LARGE_VALUE_BYTES))
+    is_kept = is_small | ~Q(status=StepStatus.SUCCEEDED) | Q(kind=StepKind.RUN)
+    return Case(When(is_kept, F(name)), output_field=models.TextField())
 
 
 def group_by_call(steps: Iterable[Step]) -> list[list[Step]]:

@@ -1,0 +1,44 @@
+"""Has the gate judge the waiting requests again after a change of policy, behind new work.
+
+This only brings their terms up to date for the reviewers. A call is judged again in any case
+before it runs.
+"""
+
+from django.db import transaction
+
+from agentops.guards.models import Recheck
+from agentops.tasks.models import LARGE_FIELDS, Task, WaitingFor
+from agentops.tasks.queue import Lane, mark_due
+from audit.now import now
+
+# So many woken tasks are in the queue at most, which bounds how long new work can wait for them.
+MAX_AT_ONCE = 50
+WAKE_SECONDS = 0.5
+MAX_ROWS_PER_INSERT = 5000
+
+
+def request_all() -> None:
+    """Note that every task that waits for an approval needs a recheck, and wake the first ones."""
+    waiting = Task.objects.filter(waiting_for=WaitingFor.APPROVAL).values_list("pk", flat=True)
+    rechecks = [Recheck(task=id) for id in waiting.order_by("pk")]
+    Recheck.objects.bulk_create(rechecks, MAX_ROWS_PER_INSERT, ignore_conflicts=True)
+    wake_next()
+
+
+def wake_next() -> None:
+    """Wake as many of those tasks as the workers have finished with."""
+    if not Recheck.objects.exists():
+        return
+    waiting = Task.objects.filter(waiting_for=WaitingFor.APPROVAL)
+    room = max(0, MAX_AT_ONCE - waiting.filter(sent_at__isnull=False).count())
+    with transaction.atomic():
+        unlocked = Recheck.objects.select_for_update(skip_locked=True)
+        ids = list(unlocked.values_list("pk", flat=True)[:room])
+        asleep = waiting.filter(pk__in=ids, lease_expires_at=None, sent_at=None)
+        woken = list(asleep.defer(*LARGE_FIELDS).select_for_update(no_key=True, skip_locked=True))
+        for task in woken:
+            mark_due(task, now(), to_queue=Lane.LOW)
+            task.save(update_fields=["wake_at", "sent_at"])
+        # One that is locked or with a worker keeps its row, since that may be on the old policy.
+        busy = waiting.filter(pk__in=ids, sent_at=None).values("pk")
+        Recheck.objects.filter(pk__in=ids).exclude(pk__in=busy).delete()

@@ -1,0 +1,38 @@
+"""Keeps the cost of a rolling limit the same, however many uses its window holds.
+
+1. When admission has had to add up many uses, it starts a `RunningTotal` for that limit and key.
+2. The clock calls `move_all`, which moves the total's two ends to those of the window.
+3. `agentops_used` takes the total, and adds up only the uses between its ends and the window's.
+4. If a use changes within a total's span, a trigger writes a `TotalCorrection` in the same
+   transaction. So the result is always exact, and a clock that is behind only makes it slower.
+
+The functions are in sql/.
+"""
+
+from functools import partial
+
+from django.db import connection
+
+from agentops.guards.models import RunningTotal
+from agentops.tasks import jobs
+
+MOVE_SECONDS = 1
+# Admissions wait while a total moves, so one move passes at most this many uses at each end.
+MAX_USES_PER_MOVE = 2000
+MAX_MOVES_PER_RUN = 50
+
+
+def move_all() -> None:
+    """Bring each running total up to date, or nearer to that. Delete those that are not needed."""
+    totals = RunningTotal.objects.values_list("pk", "definition__name")
+    jobs.handle_each(
+        {f"the total {id} of the limit {name}": partial(_move, id) for id, name in totals}
+    )
+
+
+def _move(total_id: int) -> None:
+    with connection.cursor() as cursor:
+        for _ in range(MAX_MOVES_PER_RUN):
+            cursor.execute("SELECT agentops_move_total(%s, %s)", [total_id, MAX_USES_PER_MOVE])
+            if cursor.fetchone()[0]:
+                return
