@@ -27,7 +27,7 @@ EARLIER_CHARGES = """
         now() - random() * interval '23 hours'
     FROM generate_series(1, %s - (SELECT count(*) FROM guards_use))
 """
-TOTAL_IS_UP_TO_DATE = "SELECT FROM guards_runningtotal WHERE starts_at < now() - interval '1 day'"
+TOTAL_IS_UP_TO_DATE = "SELECT FROM guards_runningtotal WHERE total > %s - 100"
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def rolling_limit():
             database.execute(EARLIER_CHARGES, [uses])
             database.execute("VACUUM ANALYZE")
             step_ms(3)
-            until(lambda: site.sql(TOTAL_IS_UP_TO_DATE))
+            until(lambda uses=uses: site.sql(TOTAL_IS_UP_TO_DATE, uses))
             figures = [step_ms(100) for _ in range(ROUNDS)]
         print(f"A step under a limit with {uses:,} uses, in ms: {spread(figures, '.1f')}")
 

@@ -17,6 +17,7 @@ from copy import deepcopy
 from itertools import takewhile
 from typing import Any, NoReturn
 
+from agentops.db.connections import connection_scope
 from agentops.engine import (
     calls,
     completion,
@@ -191,8 +192,11 @@ class Replay:
     def _decode_result(self, called: Tool[..., Any], step: Step) -> Any:
         tool = called if step.tool == called.name else self.execution.find_tool(step.tool)
         problem = WaitingNote.RESULT_DOES_NOT_FIT
+        # A large one is read from the database, and a fault in that says nothing about the code.
+        with connection_scope():
+            output = step.output
         with self.execution.decoding(problem, step=step, differs_at=step.position):
-            return tool.signature.decode_result(step.output)
+            return tool.signature.decode_result(output)
 
     def checkpoint(
         self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks

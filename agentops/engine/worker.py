@@ -2,7 +2,7 @@
 
 For each task it does the following:
 
-1. `run_task` takes the lease, and `execute` keeps it renewed for the execution.
+1. `run_task` takes the lease, and keeps it renewed while `execute` runs.
 2. A paused task is parked, and one that is failing or cancelled goes to `cancel_or_fail`.
 3. Any other task's workflow is replayed in a thread of its own, while this thread watches the
    workflow's time limit.
@@ -64,7 +64,9 @@ def run_task(task_id: UUID | str, time_slice: float = TIME_SLICE_SECONDS) -> Non
     """Run the task until it waits, ends or has had its time slice. Do nothing if it is not due."""
     try:
         if task := leases.acquire(UUID(str(task_id))):
-            execute(Execution(task, time_slice, stopping.is_set))
+            # Reading the steps of a long task may take longer than a lease lasts.
+            with held_leases.keeping(task.pk, task.fence):
+                execute(Execution(task, time_slice, stopping.is_set))
     except DatabaseError as error:
         message = "Task %s will be looked at again, after: %r"
         logger.warning(message, task_id, error, extra={"task": str(task_id)})
@@ -73,7 +75,7 @@ def run_task(task_id: UUID | str, time_slice: float = TIME_SLICE_SECONDS) -> Non
 def execute(execution: Execution) -> None:
     """Move a task on as far as it can go. This is where `Unwind` ends."""
     task = execution.task
-    with held_leases.keeping(task.pk, task.fence), suppress(Unwind), execution.in_engine():
+    with suppress(Unwind), execution.in_engine():
         hosted_calls.withdraw_offer(task)
         if task.pause:
             _park_paused(execution)

@@ -24,7 +24,7 @@ from agentops.guards import breakers
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.limits import EXACT, LimitCheck, used_by_key
 from agentops.guards.models import Cause, Hold, Use
-from agentops.guards.policy import rechecks, versions
+from agentops.guards.policy import versions
 from agentops.guards.policy.schema import Limit
 from agentops.sdk.values import Json
 from agentops.tasks import jobs
@@ -35,7 +35,7 @@ from audit.now import now
 MAX_BATCH = 500
 QUEUE_ORDER = ["-task__priority", "task__created_at"]
 # With more keys waiting at a limit, one query for all its keys is quicker than one for each.
-MAX_KEYS_SUMMED_APART = 20
+MAX_KEYS_SUMMED_APART = 50
 # A throttle saves up this much of its allowance, as `agentops_admit` does.
 BURST = timedelta(seconds=1)
 
@@ -113,8 +113,8 @@ def _wake_from_limits() -> None:
         return
     version = versions.current()
     # Under a new policy their limits may be different or gone, so the gate judges them again.
-    outdated = _in_queue_order(holds.exclude(policy_version=version.number))
-    _wake(WaitingFor.LIMIT, outdated.values_list("pk", flat=True)[: rechecks.MAX_AT_ONCE])
+    outdated = holds.exclude(policy_version=version.number)
+    _wake(WaitingFor.LIMIT, outdated.values_list("pk", flat=True))
     holds = holds.filter(policy_version=version.number)
     limits = {limit.name: limit for limit in version.policy.limits}
 

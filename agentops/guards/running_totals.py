@@ -17,9 +17,11 @@ from agentops.guards.models import RunningTotal
 from agentops.tasks import jobs
 
 MOVE_SECONDS = 1
-# Admissions wait while a total moves, so one move passes at most this many uses at each end.
-MAX_USES_PER_MOVE = 2000
+# Admissions wait while a total moves. So it stays where it is until an end is the first of these
+# numbers of uses behind, and one move passes at most the second.
+MIN_USES_PER_MOVE, MAX_USES_PER_MOVE = 50, 2000
 MAX_MOVES_PER_RUN = 50
+MOVE = "SELECT agentops_move_total(%s, %s, %s)"
 
 
 def move_all() -> None:
@@ -33,6 +35,6 @@ def move_all() -> None:
 def _move(total_id: int) -> None:
     with connection.cursor() as cursor:
         for _ in range(MAX_MOVES_PER_RUN):
-            cursor.execute("SELECT agentops_move_total(%s, %s)", [total_id, MAX_USES_PER_MOVE])
+            cursor.execute(MOVE, [total_id, MIN_USES_PER_MOVE, MAX_USES_PER_MOVE])
             if cursor.fetchone()[0]:
                 return

@@ -107,7 +107,7 @@ def _partial_results(last_steps: list[Step]) -> list[ReportEntry]:
     tool_steps = [
         step for step in last_steps if step.kind != StepKind.RUN and not step.asks_a_model
     ]
-    with_result = [step for step in tool_steps if step.succeeded and step.output is not None]
+    with_result = [step for step in tool_steps if step.has_result]
     return [
         {**_entry(step), "output": _shortened(step.output)} for step in with_result[-MAX_RESULTS:]
     ]

@@ -37,6 +37,8 @@ def empty() -> None:
     """Delete every row and every queued message, and reset the clock."""
     # TRUNCATE is far slower.
     tables = connection.introspection.django_table_names(only_existing=True)
+    # While there are totals, deleting a use writes a correction.
+    tables.sort(key=lambda table: table != "guards_runningtotal")
     execute_without_triggers(*(f"DELETE FROM {table}" for table in tables))
     set_clock(0)
     versions.refresh_cache()

@@ -11,6 +11,7 @@ from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.engine.batches import batch_step
 from agentops.engine.worker import run_task
 from agentops.exceptions import Conflict
+from agentops.guards.policy import rechecks
 from agentops.tasks import actions
 from agentops.tasks.models import Task
 from agentops.web.event_sentences import sentence
@@ -277,6 +278,13 @@ def test_it_cannot_be_approved_before_a_new_policy_has_been_applied_to_it(payabl
     set_policy(BY_LINE)
     with pytest.raises(Conflict, match="being checked"):
         payables.decide_only(finance)
+
+
+def test_a_new_policy_is_applied_to_it_ahead_of_single_calls(payables, monkeypatch):
+    monkeypatch.setattr(rechecks, "MAX_AT_ONCE", 0)
+    task = payables.start(lines_of(5000))
+    set_policy(BY_LINE)
+    assert fresh(task).wake_at
 
 
 def test_an_unrelated_policy_changes_nothing(payables):

@@ -3,11 +3,14 @@
 import tracemalloc
 
 import pytest
+from django.db import OperationalError
 
 from agentops import tool, workflow
 from agentops.accounts.callers import THE_SERVER
+from agentops.sdk.tools import active_run
 from agentops.tasks import actions
 from agentops.tasks.models import load_steps
+from agentops.tasks.models.large_values import ReadOnEachUse
 from audit.models import Event
 from tests.driving import advance, run, start
 
@@ -76,3 +79,19 @@ def test_saving_a_step_keeps_the_value_that_was_not_loaded(pages):
     assert step.unloaded == ("output",)
     step.save()
     assert len(task.steps.get(position=1).output["text"]) == SIZE
+
+
+def test_a_lost_connection_while_a_result_is_read_is_no_change_of_code(pages, monkeypatch):
+    task = run(start(pages, count=1))
+    advance(61)
+
+    def read(self, step, cls=None, original=ReadOnEachUse.__get__):
+        if active_run.get(None) and "output" in step.unloaded:
+            raise OperationalError("the connection is closed")
+        return original(self, step, cls)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ReadOnEachUse, "__get__", read)
+        assert run(task).waiting_for != "code"
+    advance(3600)
+    assert run(task).result == SIZE

@@ -59,20 +59,6 @@ def test_a_locked_task_is_woken_later(waiting, monkeypatch):
     assert woken() == set(waiting)
 
 
-def test_a_new_policy_wakes_the_tasks_at_a_limit_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr(rechecks, "MAX_AT_ONCE", 2)
-    set_policy(EACH_PAYEE)
-    desk = Desk(effect="read")
-    held = []
-    for _ in range(5):
-        advance(1)
-        held.append(run(start(desk.pay, to="a")))
-    set_policy("{}")
-    held_tasks.wake_held_tasks()
-    held_tasks.wake_held_tasks()
-    assert woken() == set(held[1:3])
-
-
 def test_many_held_keys_take_no_more_queries_and_each_is_woken_in_its_time(monkeypatch):
     monkeypatch.setattr(held_tasks, "MAX_KEYS_SUMMED_APART", 1)
     set_policy(EACH_PAYEE)

@@ -63,6 +63,13 @@ def test_the_total_is_read_in_place_of_the_uses(desk):
     assert pay(desk, 1) == "denied"
 
 
+def test_a_total_that_is_only_a_little_behind_stays_where_it_is(desk):
+    advance(1)
+    assert pay(desk, 1) == "completed"
+    running_totals.move_all()
+    assert RunningTotal.objects.get().total == 601
+
+
 def test_the_limit_is_filled_to_the_cent(desk):
     assert pay(desk, "399.01") == "denied"
     assert pay(desk, "399") == "completed"
@@ -83,29 +90,30 @@ def test_a_new_policy_drops_the_total_and_its_corrections(desk):
 
 
 def test_a_total_whose_uses_have_left_the_window_is_dropped(desk):
-    for _ in range(2):
-        advance(HOUR - 1)
-        running_totals.move_all()
+    advance(HOUR + 1)
+    running_totals.move_all()
     assert not RunningTotal.objects.exists()
 
 
 def test_a_total_does_not_move_past_a_use_that_is_not_committed(desk):
     advance(10)
+    Use.objects.bulk_create(new_use(1) for _ in range(60))
     with transaction.atomic():
         new_use(5).save()
         in_thread(running_totals.move_all).result()
-    assert cap().used_now() == 602
+    assert cap().used_now() == 662
 
 
 def test_a_use_that_is_written_during_a_move_is_counted(desk):
     advance(10)
+    Use.objects.bulk_create(new_use(1) for _ in range(60))
     late = new_use(5)
     with transaction.atomic():
         running_totals.move_all()
         writing = in_thread(late.save)
         until_blocked(1)
     writing.result()
-    assert cap().used_now() == 602
+    assert cap().used_now() == 662
 
 
 def first_wrong_sum(seed):
@@ -123,7 +131,7 @@ def first_wrong_sum(seed):
 
     def move():
         with connection.cursor() as cursor:
-            cursor.execute("SELECT agentops_move_total(id, 3) FROM guards_runningtotal")
+            cursor.execute("SELECT agentops_move_total(id, 0, 3) FROM guards_runningtotal")
 
     changes = [
         add,
@@ -154,7 +162,7 @@ def test_the_sum_is_exact_while_a_new_total_catches_up(desk):
     with connection.cursor() as cursor:
         cursor.execute("SELECT agentops_full_limit(%s, '')", [json.dumps([cap().for_admission()])])
         for _ in range(14):
-            cursor.execute("SELECT agentops_move_total(id, 50) FROM guards_runningtotal")
+            cursor.execute("SELECT agentops_move_total(id, 0, 50) FROM guards_runningtotal")
             assert cap().used_now() == 601
     assert RunningTotal.objects.get().total == 601
 

@@ -217,5 +217,6 @@ def _execute(task: Task, request: ClaimRequest | ReportRequest | None) -> Execut
     """Run an execution of a task whose lease this request holds."""
     execution = Execution(task, worker.TIME_SLICE_SECONDS, lambda: False)
     execution.request = request
-    worker.execute(execution)
+    with worker.held_leases.keeping(execution.task.pk, execution.task.fence):
+        worker.execute(execution)
     return execution

@@ -71,27 +71,41 @@ BEGIN
         AND agentops_covers(one, counting.tools, counting.regex, counting.marks, counting.currency);
 END $$;
 
-CREATE FUNCTION agentops_move_total(in_id bigint, max_uses integer)
-RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION agentops_move_total(in_id bigint, min_uses integer, max_uses integer)
+RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '20ms' AS $$
 DECLARE
     moment timestamptz := agentops_now();
-    kept record;
+    kept guards_runningtotal;
     counting agentops_counting;
     since timestamptz;
+    is_needed boolean;
     new_start timestamptz;
     new_end timestamptz;
     new_total numeric;
 BEGIN
-    IF NOT pg_try_advisory_xact_lock(hashtext('agentops.totals')) THEN
-        RETURN false;
-    END IF;
     SELECT * INTO kept FROM guards_runningtotal WHERE id = in_id;
     IF NOT FOUND THEN
         RETURN true;
     END IF;
     counting := jsonb_populate_record(NULL::agentops_counting, kept.definition);
     since := moment - make_interval(secs => counting.seconds);
+    is_needed := kept.ends_at > since
+        AND kept.policy_version = (SELECT coalesce(max(number), 0) FROM guards_policyversion);
+    IF is_needed
+        AND NOT EXISTS (SELECT FROM guards_use WHERE at > kept.ends_at ORDER BY at OFFSET min_uses)
+        AND NOT EXISTS (
+            SELECT FROM guards_use
+            WHERE at > least(since, kept.starts_at) AND at <= greatest(since, kept.starts_at)
+            ORDER BY at OFFSET min_uses
+        )
+    THEN
+        RETURN true;
+    END IF;
 
+    PERFORM pg_advisory_xact_lock(hashtext('agentops.totals'));
+    IF kept IS DISTINCT FROM (SELECT latest FROM guards_runningtotal latest WHERE id = in_id) THEN
+        RETURN true;
+    END IF;
     new_end := greatest(kept.ends_at, least(moment, (
         SELECT at FROM guards_use WHERE at > kept.ends_at ORDER BY at OFFSET max_uses LIMIT 1
     )));
@@ -106,9 +120,7 @@ BEGIN
     WITH taken AS (DELETE FROM guards_totalcorrection WHERE total_id = in_id RETURNING quantity)
     SELECT kept.total + coalesce(sum(quantity), 0) INTO new_total FROM taken;
 
-    IF kept.ends_at > since
-        AND kept.policy_version = (SELECT coalesce(max(number), 0) FROM guards_policyversion)
-    THEN
+    IF is_needed THEN
         new_total := new_total
             + (agentops_sum_uses(counting, new_start, kept.starts_at)).quantity
             + (agentops_sum_uses(counting, kept.ends_at, new_end)).quantity;
@@ -119,5 +131,7 @@ BEGIN
         END IF;
     END IF;
     DELETE FROM guards_runningtotal WHERE id = in_id;
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
     RETURN true;
 END $$;

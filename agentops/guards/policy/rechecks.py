@@ -1,14 +1,14 @@
-"""Has the gate judge the waiting requests again after a change of policy, behind new work.
+"""Has the gate judge the waiting requests again after a change of policy, a few at a time.
 
 This only brings their terms up to date for the reviewers. A call is judged again in any case
-before it runs.
+before it runs. A batch is woken at once, because it cannot be approved until it has been judged.
 """
 
 from django.db import transaction
 
 from agentops.guards.models import Recheck
-from agentops.tasks.models import LARGE_FIELDS, Task, WaitingFor
-from agentops.tasks.queue import Lane, mark_due
+from agentops.tasks.models import LARGE_FIELDS, Batch, Task, WaitingFor
+from agentops.tasks.queue import mark_due, wake_all
 from audit.now import now
 
 # So many woken tasks are in the queue at most, which bounds how long new work can wait for them.
@@ -19,6 +19,8 @@ MAX_ROWS_PER_INSERT = 5000
 
 def request_all() -> None:
     """Note that every task that waits for an approval needs a recheck, and wake the first ones."""
+    open_batches = Batch.objects.filter(finished_at=None)
+    wake_all(WaitingFor.APPROVAL, among=list(open_batches.values_list("task", flat=True)))
     waiting = Task.objects.filter(waiting_for=WaitingFor.APPROVAL).values_list("pk", flat=True)
     rechecks = [Recheck(task=id) for id in waiting.order_by("pk")]
     Recheck.objects.bulk_create(rechecks, MAX_ROWS_PER_INSERT, ignore_conflicts=True)
@@ -37,7 +39,7 @@ def wake_next() -> None:
         asleep = waiting.filter(pk__in=ids, lease_expires_at=None, sent_at=None)
         woken = list(asleep.defer(*LARGE_FIELDS).select_for_update(no_key=True, skip_locked=True))
         for task in woken:
-            mark_due(task, now(), to_queue=Lane.LOW)
+            mark_due(task, now())
             task.save(update_fields=["wake_at", "sent_at"])
         # One that is locked or with a worker keeps its row, since that may be on the old policy.
         busy = waiting.filter(pk__in=ids, sent_at=None).values("pk")

@@ -1,27 +1,42 @@
 -- Moves the ends of a running total toward those of its limit's window, and returns whether there
--- is nothing left to do. Changes of uses wait meanwhile, so each end passes about `max_uses` at most.
-CREATE FUNCTION agentops_move_total(in_id bigint, max_uses integer)
-RETURNS boolean LANGUAGE plpgsql AS $$
+-- is nothing more to do for now. Changes of uses wait meanwhile. So it moves only if an end is more
+-- than `min_uses` behind, each end passes about `max_uses` at most, and it soon gives up on the lock.
+CREATE FUNCTION agentops_move_total(in_id bigint, min_uses integer, max_uses integer)
+RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '20ms' AS $$
 DECLARE
     moment timestamptz := agentops_now();
-    kept record;
+    kept guards_runningtotal;
     counting agentops_counting;
     since timestamptz;
+    is_needed boolean;
     new_start timestamptz;
     new_end timestamptz;
     new_total numeric;
 BEGIN
-    -- Waiting for the lock would make every admission queue behind the slowest transaction.
-    IF NOT pg_try_advisory_xact_lock(hashtext('agentops.totals')) THEN
-        RETURN false;
-    END IF;
     SELECT * INTO kept FROM guards_runningtotal WHERE id = in_id;
     IF NOT FOUND THEN
         RETURN true;
     END IF;
     counting := jsonb_populate_record(NULL::agentops_counting, kept.definition);
     since := moment - make_interval(secs => counting.seconds);
+    is_needed := kept.ends_at > since
+        AND kept.policy_version = (SELECT coalesce(max(number), 0) FROM guards_policyversion);
+    IF is_needed
+        AND NOT EXISTS (SELECT FROM guards_use WHERE at > kept.ends_at ORDER BY at OFFSET min_uses)
+        AND NOT EXISTS (
+            SELECT FROM guards_use
+            WHERE at > least(since, kept.starts_at) AND at <= greatest(since, kept.starts_at)
+            ORDER BY at OFFSET min_uses
+        )
+    THEN
+        RETURN true;
+    END IF;
 
+    PERFORM pg_advisory_xact_lock(hashtext('agentops.totals'));
+    -- Another clock may have moved it meanwhile.
+    IF kept IS DISTINCT FROM (SELECT latest FROM guards_runningtotal latest WHERE id = in_id) THEN
+        RETURN true;
+    END IF;
     new_end := greatest(kept.ends_at, least(moment, (
         SELECT at FROM guards_use WHERE at > kept.ends_at ORDER BY at OFFSET max_uses LIMIT 1
     )));
@@ -36,9 +51,7 @@ BEGIN
     WITH taken AS (DELETE FROM guards_totalcorrection WHERE total_id = in_id RETURNING quantity)
     SELECT kept.total + coalesce(sum(quantity), 0) INTO new_total FROM taken;
 
-    IF kept.ends_at > since
-        AND kept.policy_version = (SELECT coalesce(max(number), 0) FROM guards_policyversion)
-    THEN
+    IF is_needed THEN
         new_total := new_total
             + (agentops_sum_uses(counting, new_start, kept.starts_at)).quantity
             + (agentops_sum_uses(counting, kept.ends_at, new_end)).quantity;
@@ -50,5 +63,7 @@ BEGIN
     END IF;
     -- It is empty or out of date. Admission starts another if the limit still needs one.
     DELETE FROM guards_runningtotal WHERE id = in_id;
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
     RETURN true;
 END $$;

@@ -155,6 +155,11 @@ class Step(models.Model):
         return self.status == StepStatus.SUCCEEDED
 
     @property
+    def has_result(self) -> bool:
+        """Whether it has succeeded with an output. This does not read a large one."""
+        return self.succeeded and ("output" in self.unloaded or self.output is not None)
+
+    @property
     def was_blocked(self) -> bool:
         """Whether a person or a guard kept it from running."""
         return self.error_kind in BLOCKING_ERRORS
