@@ -106,7 +106,7 @@ def test_bad_files_restore_nothing_and_a_restore_that_breaks_off_is_halted(home,
             assert "holds no AgentOps" in refusal(old, "backup", whole)
             Database(old.home.embedded_database_url()).dump(other)
             old.command("migrate")
-            # The migrations that follow the restore will stumble over their own tables.
+            # The migrations that follow the restore will find a gap in their history.
             execute(old, "DELETE FROM django_migrations WHERE app = 'health'")
             old.command("backup", whole)
             cut.write_bytes(whole.read_bytes()[:-300])

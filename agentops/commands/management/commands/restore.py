@@ -14,6 +14,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError, call_command
 from django.db import DatabaseError, connection, transaction
+from django.db.migrations.exceptions import InconsistentMigrationHistory
 
 from agentops.accounts.callers import THE_SERVER
 from agentops.commands.base import AgentOpsCommand
@@ -71,7 +72,7 @@ class Command(AgentOpsCommand):
         try:
             call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
             as_of, open_tasks = _record_restore(file)
-        except DatabaseError as error:
+        except (DatabaseError, InconsistentMigrationHistory) as error:
             raise CommandError(
                 f"The backup is restored and halted, but the trail does not say so: {error}\n"
                 "Mend that, and run `agentops migrate` and `agentops halt --reason Restored`.\n"
