@@ -119,9 +119,13 @@ def read_versions(ids: Collection[UUID]) -> dict[UUID, str]:
 
 
 def _still_waits(task: Task) -> bool:
-    """A task that a worker has taken keeps its `waiting_for` for a moment, and may make steps."""
-    untouched = Task.objects.filter(pk=task.pk, fence=task.fence, lease_expires_at=None)
-    return bool(task.waiting_for) and untouched.exists()
+    """Whether the task was asleep when it was read, and no worker has taken it since.
+
+    A task that has been woken keeps its `waiting_for` for a moment, and may make steps.
+    """
+    if not task.waiting_for or task.lease_expires_at or task.sent_at:
+        return False
+    return Task.objects.filter(pk=task.pk, fence=task.fence).exists()
 
 
 def _steps_and_progress(

@@ -12,11 +12,23 @@ import pytest
 from agentops import current_step, tool, workflow
 from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
-from agentops.api import task_watcher
-from agentops.engine import progress
+from agentops.api import task_stream, task_watcher
+from agentops.engine import leases, progress, worker
+from agentops.engine.execution import Execution
 from agentops.engine.worker import run_task
 from tests.api.conftest import detail
-from tests.driving import Pause, begin, decide, in_thread, nudge, run, run_through_timers, start
+from tests.driving import (
+    Pause,
+    advance,
+    begin,
+    decide,
+    fresh,
+    in_thread,
+    nudge,
+    run,
+    run_through_timers,
+    start,
+)
 from tests.office import DIALECTS, call
 from tests.pages import open_page, open_task
 from tests.provider import Say
@@ -228,3 +240,14 @@ def test_only_the_latest_reports_are_kept_and_the_page_shows_the_last(
     assert task.progress == ["<b>Rows</b>: 2,000 of 4,000", "<b>Rows</b>: 3,000 of 4,000"]
     client.force_login(cast.operator.user)
     assert "3,000 of 4,000 · <b>Rows</b>" in open_page(client, f"/tasks/{task.id}/").words()
+
+
+def test_a_task_that_was_read_under_a_lease_is_not_said_to_wait_once_it_has_ended(db):
+    task = run(start(workflow(name="napping")(lambda run: run.sleep(60))))
+    assert task_stream._still_waits(task)
+    advance(61)
+    execution = Execution(leases.acquire(task.pk), 10, lambda: False)
+    read_meanwhile = fresh(task)
+    worker.execute(execution)
+    assert fresh(task).state == "completed"
+    assert not task_stream._still_waits(read_meanwhile)
