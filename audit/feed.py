@@ -15,9 +15,10 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from django.db import connection, transaction
-from django.db.models import Func, IntegerField, Min
+from django.db.models import Min
 
 from audit import tree
+from audit.fields import OctetLength
 from audit.models import READABLE_TIMES, Archive, Event, Leaf
 from audit.search import EVENTS_TO_SHOW
 from audit.visibility import Visibility
@@ -148,8 +149,7 @@ def _stored_events(leaves: range) -> dict[int, _Stored]:
     """Return what decides a page's content, for those leaves whose events are in the database."""
     rows = Leaf.objects.filter(index__gte=leaves.start, index__lt=leaves.stop)
     leaf_of = dict(rows.values_list("event_id", "index"))
-    # PostgreSQL knows a value's length without reading the value.
-    length = Func("body", function="octet_length", output_field=IntegerField())
+    length = OctetLength("body")
     events = Event.objects.filter(pk__in=leaf_of, at__range=READABLE_TIMES).annotate(size=length)
     return {leaf_of[row[0]]: _Stored(*row) for row in events.values_list("pk", "team", "size")}
 

@@ -52,6 +52,13 @@ class AnyJson(AnyField):
         return None if value is None else json.loads(value)
 
 
+class OctetLength(models.Func):
+    """The bytes in a text or JSON field, which PostgreSQL knows without reading the value."""
+
+    function = "octet_length"
+    output_field = models.IntegerField()
+
+
 class EventBody(AnyJson):
     """An event's JSON object. Other text, which only tampering can store, must not break a page."""
 

@@ -9,12 +9,13 @@ from functools import reduce
 from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
-from django.db.models import Func, IntegerField, QuerySet
+from django.db.models import QuerySet
 from ninja import Field, Header, Schema
 from pydantic import BaseModel, ConfigDict
 
 from agentops.db.pagination import DEFAULT_LIMIT, MAX_LIMIT, Page, Row, page
 from agentops.tasks.call_states import CallState
+from audit.fields import OctetLength
 
 # Writing a page as JSON stops every thread of the process, so it must not take long.
 MAX_PAGE_BYTES = 1024 * 1024
@@ -66,11 +67,7 @@ class Paging(Schema):
 
     def page_of(self, rows: QuerySet[Row], order: str, large_fields: Sequence[str]) -> Page[Row]:
         """Return the requested page, cut short once its `large_fields` reach MAX_PAGE_BYTES."""
-        # PostgreSQL knows a value's length without reading the value.
-        lengths = [
-            Func(name, function="octet_length", output_field=IntegerField())
-            for name in large_fields
-        ]
+        lengths = [OctetLength(name) for name in large_fields]
         keys = rows.select_related(None).prefetch_related(None).only(order.removeprefix("-"))
         keys_and_sizes = keys.annotate(size=reduce(operator.add, lengths))
         candidates: list[Any] = page(keys_and_sizes, order, self.cursor, self.limit).items

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from confusable_homoglyphs import categories, confusables
-from django.db.models import Func, IntegerField, Q
+from django.db.models import Q
 from django.db.models.lookups import LessThan
 from rapidfuzz.distance import OSA
 
@@ -25,6 +25,7 @@ from agentops.sdk.values.tags import untagged
 from agentops.tasks.plain_words import is_money
 from audit import search
 from audit.export import SUCCESS_ACTIONS
+from audit.fields import OctetLength
 from audit.models import Event
 from audit.query import contains_text
 from audit.visibility import Visibility
@@ -175,7 +176,7 @@ def _history(
     tools: Collection[str], values: list[str], teams: Visibility
 ) -> dict[tuple[str, str], History]:
     """Return the values of these tools' latest calls, and of older calls with a similar value."""
-    size = Func("body", function="octet_length", output_field=IntegerField())
+    size = OctetLength("body")
     of_tools = Q(*(Q(tool=tool) & contains_text(tool) for tool in tools), _connector=Q.OR)
     successes = of_tools & Q(LessThan(size, MAX_EVENT_BYTES), action__in=SUCCESS_ACTIONS)
     pieces = {piece for value in values for piece in _pieces(value)}

@@ -16,7 +16,7 @@ from datetime import datetime
 from itertools import groupby
 from uuid import UUID
 
-from django.db.models import Case, Exists, F, Func, IntegerField, OuterRef, Q, TextField, When
+from django.db.models import Case, Exists, F, OuterRef, Q, TextField, When
 from django.db.models.functions import Cast
 from django.db.models.lookups import LessThanOrEqual
 
@@ -34,6 +34,7 @@ from agentops.tasks.models import (
 )
 from approvals.kinds import Choice, Kind
 from approvals.models import Approval, Decision
+from audit.fields import OctetLength
 from audit.now import now
 
 # A step's task and position.
@@ -42,7 +43,7 @@ StepKey = tuple[UUID, int]
 MAX_RESULT_BYTES = 80
 LATER_KINDS = [StepKind.FALLBACK, StepKind.LAST_GOOD, StepKind.ESCALATION, StepKind.RETRY]
 NEXT_STEP = Step.objects.filter(task=OuterRef("task"), position=OuterRef("position") + 1)
-OUTPUT_BYTES = Func("output", function="octet_length", output_field=IntegerField())
+OUTPUT_BYTES = OctetLength("output")
 # Arguments and results may be large, so only a short result is read.
 STEPS = (
     Step.objects.select_related("approval")

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
-from django.db.models import Case, F, Func, Q, QuerySet, When
+from django.db.models import Case, F, Q, QuerySet, When
 from django.db.models.lookups import LessThanOrEqual
 
 from agentops.sdk.errors import Denied, Expired, LoopDetected, Rejected, SentBack, StepFailed
@@ -15,7 +15,7 @@ from agentops.sdk.replies import MODEL_LABEL
 from agentops.tasks.models.large_values import LARGE_VALUE_BYTES, MaybeLargeJson
 from agentops.tasks.models.task import Task
 from approvals.models import Approval
-from audit.fields import AnyJson, AnyText, MessageField
+from audit.fields import AnyJson, AnyText, MessageField, OctetLength
 from audit.now import Now
 
 VALUE_FIELDS = ("input", "output")
@@ -297,8 +297,7 @@ def load_steps(steps: QuerySet[Step]) -> list[Step]:
 
 
 def _text_unless_large(name: str) -> Case:
-    # PostgreSQL knows a value's length without reading the value.
-    size = Func(name, function="octet_length", output_field=models.IntegerField())
+    size = OctetLength(name)
     is_small = Q(LessThanOrEqual(size, LARGE_VALUE_BYTES))
     is_kept = is_small | ~Q(status=StepStatus.SUCCEEDED) | Q(kind=StepKind.RUN)
     return Case(When(is_kept, F(name)), output_field=models.TextField())
