@@ -18,6 +18,7 @@ from django.db import connection, transaction
 from django.db.models import Exists, OuterRef
 
 from audit import seal_files, signing, tallies, tree
+from audit.bulk import IsAmong
 from audit.format import Invalid
 from audit.format.leaves import Record
 from audit.format.merkle import Frontier
@@ -100,7 +101,7 @@ def _seal_batch(last_id: int) -> str | None:
         for level, index, hashed in frontier.add(leaf.hash):
             if level >= tree.LOWEST_STORED_LEVEL:
                 nodes.append(Node(level=level, index=index, hash=hashed))
-    Pending.objects.filter(pk__in=ids).delete()
+    Pending.objects.filter(IsAmong("pk", ids)).delete()
     note = signing.signer().seal(frontier.size, frontier.root())
     if leaves:
         _insert_leaves(frontier.size - len(leaves), leaves)

@@ -9,6 +9,7 @@ from django.db import connection, transaction
 
 from audit import search_columns
 from audit.actors import Actor
+from audit.bulk import IsAmong
 from audit.models import Event, Follower, Leaf, Retention
 from audit.redact import masked
 from audit.text import replace_non_finite, storable
@@ -107,7 +108,8 @@ def take_sealed(reader: str, limit: int) -> list[Event]:
         unmoved = Follower.objects.filter(name=reader, taken=follower.taken)
         if not unmoved.update(taken=max(taken) + 1):
             return []
-        return list(Event.objects.filter(pk__in=taken.values()).only("action", "task", "team"))
+        events = Event.objects.filter(IsAmong("pk", taken.values()))
+        return list(events.only("action", "task", "team"))
 
 
 def team_for_overseers() -> str:

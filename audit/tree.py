@@ -11,6 +11,7 @@ from django.db.models import Max, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from audit import search_columns
+from audit.bulk import IsAmong
 from audit.fields import read_body
 from audit.format import Invalid, merkle
 from audit.format.jsonl import ProvenEvent
@@ -44,7 +45,7 @@ def in_batches(ids: Sequence[int], among: QuerySet[Event] | None = None) -> Iter
     """Yield the events with these ids, a batch at a time. The ids have to be sorted."""
     events = (Event.objects.all() if among is None else among).order_by("pk")
     for start in range(0, len(ids), EVENTS_AT_ONCE):
-        yield list(records(events.filter(pk__in=ids[start : start + EVENTS_AT_ONCE])))
+        yield list(records(events.filter(IsAmong("pk", ids[start : start + EVENTS_AT_ONCE]))))
 
 
 def read_leaves(start: int, end: int) -> dict[int, LeafData]:

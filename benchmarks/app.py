@@ -119,3 +119,15 @@ def exports(run: Run, count: int) -> None:
     for number in range(count):
         export(number)
     run.sleep(24 * 3600)
+
+
+@workflow(max_steps=3000)
+def watching(run: Run, steps: int, wakes: int) -> list[float]:
+    """When each of the calls that follow a wake started."""
+    for number in range(steps):
+        echo(number)
+    times = []
+    for number in range(wakes):
+        run.wait_for("wake")
+        times.append(ping(number))
+    return times

@@ -4,6 +4,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from multiprocessing import get_context
 
@@ -14,6 +15,7 @@ from benchmarks.stack import attach, copy, running, spread, time_tasks
 from tests.waiting import until
 
 ROUNDS = 5
+WAKES = 30
 POLICY = """
 always_review_over: [10000 USD]
 limits:
@@ -28,6 +30,10 @@ EARLIER_CHARGES = """
     FROM generate_series(1, %s - (SELECT count(*) FROM guards_use))
 """
 TOTAL_IS_UP_TO_DATE = "SELECT FROM guards_runningtotal WHERE total > %s - 100"
+WAITS_AT_STEP = """
+    SELECT FROM tasks_step step JOIN tasks_task task ON task.id = task_id
+    WHERE task.id = %s AND position = %s AND lease_expires_at IS NULL
+"""
 
 
 @contextmanager
@@ -138,7 +144,29 @@ def large_results():
         print(f"  a page of steps is {len(page.content) / 1e6:.1f} MB, a cancel {seconds:.1f} s")
 
 
-CASES = {each.__name__: each for each in (rolling_limit, held_keys, policy_change, large_results)}
+def wakes():
+    with running("--threads=8") as site:
+        agent = site.add_user("agent", "agent")
+        for steps in (200, 2_000):
+            task, sent_at = agent.submit("watching", steps=steps, wakes=WAKES + 1), []
+            for number in range(WAKES + 1):
+                until(partial(site.sql, WAITS_AT_STEP, task, steps + 2 * number + 1), 120)
+                if number == WAKES:
+                    # Its successor has nothing in memory.
+                    (worker := site.process("worker-1")).kill()
+                    until(lambda worker=worker: site.process("worker-1") != worker)
+                    result_of(agent, agent.submit("looking_up", key="warm"))
+                sent_at.append(time.time())
+                agent.post(f"/tasks/{task}/events/wake")
+            times = zip(sent_at, result_of(agent, task), strict=True)
+            *kept, replayed = (1000 * (started - sent) for sent, started in times)
+            print(f"A wake after {steps:,} steps, in ms: {spread(kept)}")
+            print(f"  On a worker that has to replay it: {replayed:.0f}")
+
+
+CASES = {
+    each.__name__: each for each in (rolling_limit, held_keys, policy_change, large_results, wakes)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:

@@ -1,4 +1,4 @@
-"""The same empty steps on DBOS and LangGraph, each called in this process, its quickest way."""
+"""The same empty steps on DBOS and LangGraph, which run in this process."""
 
 import threading
 from contextlib import ExitStack, contextmanager
@@ -11,6 +11,8 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import END, START, StateGraph
 
 STEPS = 10
+# Of 1, 5, 20 and 100 ms, this gives DBOS its best rate. Its default is 1 s.
+POLL_SECONDS = 0.005
 
 
 @DBOS.step()
@@ -32,6 +34,19 @@ def dbos(url):
         yield empty
     finally:
         DBOS.destroy()
+
+
+def through_dbos_queue(tasks, at_a_time):
+    """Submit all the tasks and then wait for their results, as the side of AgentOps does."""
+    queue = DBOS.register_queue(
+        f"{at_a_time} at a time", worker_concurrency=at_a_time, polling_interval_sec=POLL_SECONDS
+    )
+    handles = [queue.enqueue(empty) for _ in range(tasks)]
+    handles[-1].get_result(polling_interval_sec=0.02)
+    results = [handle.get_result(polling_interval_sec=0.02) for handle in handles]
+    # Or it would go on polling during the turns of the other sides.
+    DBOS.delete_queue(queue.name)
+    return results
 
 
 class Sum(TypedDict):

@@ -35,10 +35,11 @@ def attach(environment):
 
 
 def time_tasks(count, workflow, expected, **input):
-    """From the first submission to the last result. Sealing then catches up, untimed."""
+    """From the first submission to the last result. The trail then catches up, untimed."""
     from agentops.accounts.callers import THE_SERVER
     from agentops.tasks.models import Task
     from agentops.tasks.submit import submit
+    from audit.actions import index
     from audit.models import Pending
 
     started = time.perf_counter()
@@ -49,7 +50,7 @@ def time_tasks(count, workflow, expected, **input):
     until(lambda: not submitted.filter(finished_at=None).exists(), 120)
     elapsed = time.perf_counter() - started
     assert list(submitted.values_list("result", flat=True)) == [expected] * count
-    until(lambda: not Pending.objects.exists())
+    until(lambda: not (Pending.objects.exists() or index.backlog()))
     return elapsed
 
 

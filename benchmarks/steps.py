@@ -1,4 +1,4 @@
-"""Empty steps beside DBOS and LangGraph on the same PostgreSQL: python -m benchmarks.steps"""
+"""Empty steps beside the release, DBOS and LangGraph: python -m benchmarks.steps"""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,15 +7,15 @@ from importlib.metadata import version
 
 from django.db import connection
 
-from benchmarks import peers
+from benchmarks import peers, release
 from benchmarks.stack import attach, interleaved, machine, ratios, running, spread, step_rate
 
 TASKS = 200
 
 
-def peer_rate(threads, run_one):
+def peer_rate(run_all):
     started = time.perf_counter()
-    results = list(threads.map(lambda _: run_one(), range(TASKS)))
+    results = run_all()
     elapsed = time.perf_counter() - started
     assert results == [sum(range(peers.STEPS))] * TASKS
     return TASKS * peers.STEPS / elapsed
@@ -23,22 +23,31 @@ def peer_rate(threads, run_one):
 
 def compare(url, at_a_time):
     with (
+        release.running(f"--threads={at_a_time}") as released_rate,
         peers.dbos(url) as dbos,
         peers.langgraph(url) as langgraph,
         ThreadPoolExecutor(at_a_time) as threads,
     ):
-        ours, *theirs = interleaved(
-            partial(step_rate, TASKS, peers.STEPS),
-            partial(peer_rate, threads, dbos),
-            partial(peer_rate, threads, langgraph),
-        )
-    ratio = spread(ratios(ours, map(max, *theirs)), ".2f")
-    print(f"| {at_a_time} | {' | '.join(map(spread, (ours, *theirs)))} | {ratio} |", flush=True)
+
+        def in_threads(run_one):
+            return list(threads.map(lambda _: run_one(), range(TASKS)))
+
+        sides = {
+            "AgentOps": partial(step_rate, TASKS, peers.STEPS),
+            "The release": released_rate,
+            f"DBOS {version('dbos')}": partial(peer_rate, partial(in_threads, dbos)),
+            "DBOS, queued": partial(peer_rate, partial(peers.through_dbos_queue, TASKS, at_a_time)),
+            f"LangGraph {version('langgraph')}": partial(peer_rate, partial(in_threads, langgraph)),
+        }
+        figures = interleaved(*sides.values())
+    print(f"| {at_a_time} at a time | Steps per second | AgentOps over that |")
+    for name, rates in zip(sides, figures, strict=True):
+        ratio = spread(ratios(figures[0], rates), ".2f")
+        print(f"| {name} | {spread(rates)} | {ratio} |", flush=True)
 
 
 def main():
-    names = f"DBOS {version('dbos')} | LangGraph {version('langgraph')}"
-    print(f"{machine()}\n| At a time | AgentOps | {names} | Ratio to the faster |")
+    print(machine())
     with running("--threads=1") as site:
         attach(site.env)
         assert site.sql("SHOW fsync") == site.sql("SHOW synchronous_commit") == [("on",)]

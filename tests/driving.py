@@ -3,12 +3,14 @@
 import threading
 from concurrent.futures import Future
 from datetime import UTC, datetime
+from functools import partial
 from textwrap import dedent
 
 from django.db import connection, transaction
 
 from agentops import Money, Permanent, Retry, Run, current_step, tool, workflow
 from agentops.accounts.callers import THE_SERVER
+from agentops.db import statements
 from agentops.engine import approval_expiry, decisions
 from agentops.engine.batches import dispatch
 from agentops.engine.worker import run_task
@@ -102,6 +104,28 @@ def run_to_timeout(task):
         advance(10)
         run(task)
     return fresh(task)
+
+
+def around_statements(monkeypatch, wrapper):
+    """Have `wrapper(database, statement, send)` run each prepared statement, checkpoints too."""
+    first_row = statements.Connection.first_row
+
+    def wrapped(database, statement, parameter):
+        return wrapper(database, statement, partial(first_row, database, statement, parameter))
+
+    monkeypatch.setattr(statements, "_unread", threading.Semaphore(0))
+    monkeypatch.setattr(statements.Connection, "first_row", wrapped)
+
+
+def send_statements_twice(monkeypatch, *repeated):
+    """As after a reply that was lost."""
+
+    def send_twice(database, statement, send):
+        if statement in repeated:
+            send()
+        return send()
+
+    around_statements(monkeypatch, send_twice)
 
 
 def usd(amount):

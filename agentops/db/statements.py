@@ -2,20 +2,21 @@
 
 They have their own connections, because Django's prepare nothing and spend a round trip on
 checking each loan. Each takes one JSON document, which is far quicker to send than its fields.
+
+`run` waits for the statement's row. `Sent` lets the caller work on while the database does.
 """
 
 import hashlib
-import json
 import threading
-from datetime import datetime, timedelta
-from decimal import Decimal
+from contextlib import suppress
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
-from uuid import UUID
 
+import orjson
 import psycopg
 from django.db import connection
-from psycopg import abc, adapt
+from psycopg import abc, adapt, generators
 from psycopg.errors import error_from_result
 from psycopg.pq import ConnStatus, ExecStatus
 from psycopg.pq.abc import PGresult
@@ -26,6 +27,8 @@ from agentops.db import pools
 
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 8
+# A `Sent` keeps its connection for as long as its caller likes, so some must be left for the rest.
+MAX_UNREAD = MAX_CONNECTIONS // 2
 POOL_TIMEOUT_SECONDS = 5
 
 
@@ -58,16 +61,28 @@ class Connection(pools.Connection):
         return adapt.Transformer(self)
 
     def first_row(self, statement: str, parameter: bytes) -> TupleRow | None:
-        """Run the statement and return its first row. It is prepared on its first use."""
+        """Run the statement and return its first row."""
+        return self._row_of(self.pgconn.exec_prepared(self._prepare(statement), [parameter]))
+
+    def send(self, statement: str, parameter: bytes) -> bool:
+        """Start the statement. Returns False if some of it leaves only during `receive`."""
+        self.pgconn.send_query_prepared(self._prepare(statement), [parameter])
+        return self.pgconn.flush() == 0
+
+    def receive(self) -> TupleRow | None:
+        """Wait for the statement that was sent, and return its first row."""
+        return self._row_of(self.wait(generators.execute(self.pgconn))[-1])
+
+    def _prepare(self, statement: str) -> bytes:
         if statement not in self._prepared_names:
             # The name comes from the text, so a pooler that mixes up sessions cannot run another.
             name = b"agentops_" + hashlib.sha256(statement.encode()).hexdigest()[:16].encode()
             self._raise_if_failed(self.pgconn.prepare(name, statement.encode()))
             self._prepared_names[statement] = name
-        result = self._raise_if_failed(
-            self.pgconn.exec_prepared(self._prepared_names[statement], [parameter])
-        )
-        self._loader.set_pgresult(result)
+        return self._prepared_names[statement]
+
+    def _row_of(self, result: PGresult) -> TupleRow | None:
+        self._loader.set_pgresult(self._raise_if_failed(result))
         return self._loader.load_row(0, tuple) if result.ntuples else None
 
     def _raise_if_failed(self, result: PGresult) -> PGresult:
@@ -80,6 +95,7 @@ class Connection(pools.Connection):
 
 _pool: ConnectionPool[Connection] | None = None
 _opening = threading.Lock()
+_unread = threading.Semaphore(MAX_UNREAD)
 
 
 def run(statement: str, document: Any) -> TupleRow | None:
@@ -87,7 +103,50 @@ def run(statement: str, document: Any) -> TupleRow | None:
 
     The statement must be safe to send twice, because it is sent again if the connection is lost.
     """
-    pool, parameter = _pool or _open_pool(), _encoder.encode(document).encode()
+    return _run(statement, _encode(document))
+
+
+class Sent:
+    """A statement that starts at once, if it can. Its caller has to ask for `row` in the end.
+
+    The database carries it out whatever this process does next, even if the process is killed.
+    """
+
+    def __init__(self, statement: str, document: Any) -> None:
+        self._statement, self._parameter = statement, _encode(document)
+        self._pool = _pool or _open_pool()
+        self._database: Connection | None = None
+        self._rows: list[TupleRow | None] = []
+        self._reading = threading.Lock()
+        # If this is False, the statement runs only once its row is asked for.
+        self.has_left = False
+        if _unread.acquire(blocking=False):
+            try:
+                self._database = self._pool.getconn()
+                self.has_left = self._database.send(statement, self._parameter)
+            except psycopg.Error:
+                self._give_back()
+
+    def row(self) -> TupleRow | None:
+        """Wait for the first row. If the statement has failed, this does what `run` does."""
+        with self._reading:
+            if self._database:
+                with suppress(psycopg.Error):
+                    self._rows.append(self._database.receive())
+                self._give_back()
+            if not self._rows:
+                self._rows.append(_run(self._statement, self._parameter))
+            return self._rows[0]
+
+    def _give_back(self) -> None:
+        if self._database:
+            self._pool.putconn(self._database)
+        self._database = None
+        _unread.release()
+
+
+def _run(statement: str, parameter: bytes) -> TupleRow | None:
+    pool = _pool or _open_pool()
     try:
         try:
             return _run_on(pool, statement, parameter)
@@ -118,16 +177,17 @@ def close() -> None:
     _pool = None
 
 
-def _as_text(value: UUID | datetime | timedelta | Decimal) -> str:
-    return f"{value.total_seconds():f} seconds" if isinstance(value, timedelta) else str(value)
-
-
-_encoder = json.JSONEncoder(default=_as_text, check_circular=False)
-
-
 def as_sent(document: Any) -> Any:
     """Return the document as plain JSON, which can be stored and given to `run` later."""
-    return json.loads(_encoder.encode(document))
+    return orjson.loads(_encode(document))
+
+
+def _encode(document: Any) -> bytes:
+    return orjson.dumps(document, default=_as_text)
+
+
+def _as_text(value: object) -> str:
+    return f"{value.total_seconds():f} seconds" if isinstance(value, timedelta) else str(value)
 
 
 def _open_pool() -> ConnectionPool[Connection]:

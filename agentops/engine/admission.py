@@ -2,6 +2,9 @@
 
 Each is one round trip to a database function, whose text is in sql/. They are sent again during
 an outage, which is safe: a repeat of what has already committed changes nothing.
+
+An admission is waited for, because the tool must not run before it has committed. An answer is
+only sent, and `confirm` waits for it.
 """
 
 import json
@@ -119,6 +122,7 @@ class Deadline:
 class Recorded:
     """What storing an answer has found out on the way."""
 
+    retry_at: datetime | None
     breaker_has_failures: bool
 
 
@@ -152,6 +156,7 @@ def admit(
     if isinstance(tool, OutsideTool):
         # Its agent holds the lease itself while it makes the call, and cannot renew it.
         fields |= {"lease_seconds": tool.timeout, "slack_seconds": 0}
+    execution.confirm_checkpoint()
     step.pk, deadline = _send_admission(fields)
     step.status, step.tries = StepStatus.RUNNING, step.tries + 1
     return deadline
@@ -163,7 +168,11 @@ def admit_prepared(task: Task, fields: dict[str, Any]) -> Deadline:
 
 
 def _send_admission(fields: dict[str, Any]) -> tuple[int, Deadline]:
-    sent_at, (status, objector, step_id, deadline, time_left) = _call(ADMIT, fields)
+    def send() -> tuple[float, Any]:
+        # The attempt's time counts from the try that gets through.
+        return time.monotonic(), statements.run(ADMIT, fields)
+
+    sent_at, (status, objector, step_id, deadline, time_left) = retry_during_outage(send)
     if status != "admitted":
         raise ERRORS[status](objector)
     return step_id, Deadline(deadline, sent_at + time_left.total_seconds())
@@ -214,11 +223,8 @@ def record(
     answer: Answer,
     decision: RetryDecision,
     body: EventBody,
-) -> Recorded | None:
-    """End the running attempt, with its event, and store the step as it now stands.
-
-    Returns None if the lease is lost, and then nothing is stored.
-    """
+) -> statements.Sent:
+    """Send the end of the running attempt, with its event and the step as it now stands."""
     action = f"attempt.{decision.outcome}"
     fields = _lease_fields(execution.task) | {
         "step": step.pk,
@@ -238,16 +244,17 @@ def record(
     }
     if usage := usage_totals.to_add(step):
         fields |= asdict(usage)
-    _, (status, step.due_at, breaker_has_failures) = _call(RECORD, fields)
-    return Recorded(breaker_has_failures) if status == "recorded" else None
+    return statements.Sent(RECORD, fields)
+
+
+def confirm(sent: statements.Sent) -> Recorded | None:
+    """Wait for what `record` has sent. Returns None if the lease is lost, and nothing is stored."""
+    row: Any = retry_during_outage(sent.row)
+    status, retry_at, breaker_has_failures = row
+    return Recorded(retry_at, breaker_has_failures) if status == "recorded" else None
 
 
 def _lease_fields(task: Task) -> dict[str, Any]:
     seconds = leases.duration().total_seconds()
     lease = {"task": task.pk, "fence": task.fence}
     return lease | {"lease_seconds": seconds, "slack_seconds": seconds * LEASE_SLACK}
-
-
-def _call(statement: str, fields: dict[str, Any]) -> tuple[float, Any]:
-    """Run the statement. Returns when the try that got through was sent, and its row."""
-    return retry_during_outage(lambda: (time.monotonic(), statements.run(statement, fields)))

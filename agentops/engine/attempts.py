@@ -3,7 +3,8 @@
 1. `admission.admit` commits that the attempt has started, so that a crash cannot hide it.
 2. `tool_threads.call` calls the tool, and waits for its answer or its timeout.
 3. `retries.decide_retry` says what the answer means for the step.
-4. `admission.record` commits that. For a success, this is the step's checkpoint.
+4. `admission.record` commits that. For a success, this is the step's checkpoint, and the workflow
+   goes on while the database stores it. `Execution.confirm_checkpoint` says until when.
 
 An answer that comes after the attempt was given up is kept as evidence, and changes no checkpoint.
 """
@@ -21,10 +22,11 @@ from typing import Any
 from django.db import transaction
 
 from agentops.db.connections import retry_during_outage
+from agentops.db.statements import Sent
 from agentops.engine import admission, retries, steps, tool_threads
 from agentops.engine.admission import Clearance
 from agentops.engine.batches import dispatch
-from agentops.engine.execution import Execution, Unwind, park
+from agentops.engine.execution import Execution, Unconfirmed, Unwind, park
 from agentops.engine.tool_threads import Answer, Invocation
 from agentops.guards import breakers, limits
 from agentops.sdk.errors import Interrupted, describe_error
@@ -80,10 +82,18 @@ def run_attempt(
         deadline = admission.admit(execution, step, tool, clearance, body)
         current_step = steps.current_step(execution.task, step, number, deadline.at)
         answer = tool_threads.call(invocation, current_step, deadline.monotonic, on_late)
-        if not _record(execution, tool, step, retry, answer, body):
-            # Another worker has the task by now, so the answer can only be evidence.
-            if not answer.abandoned:
+        sent = _record(execution, tool, step, retry, answer, body)
+
+        def confirm() -> bool:
+            is_stored = _confirm(execution, tool, step, sent)
+            if not (is_stored or answer.abandoned):
+                # Another worker has the task by now, so the answer can only be evidence.
                 on_late(answer)
+            return is_stored
+
+        if step.succeeded and sent.has_left and not execution.task.ending:
+            execution.unconfirmed = Unconfirmed(sent, confirm)
+        elif not confirm():
             raise Unwind
 
 
@@ -94,20 +104,25 @@ def _record(
     retry: Retry | None,
     answer: Answer,
     body: EventBody,
-) -> bool:
-    """Store the answer of the running attempt. Returns False if the lease has been lost."""
+) -> Sent:
+    """Apply the answer of the running attempt to the step, and send that to the database."""
     if step.effect == "read" and answer.error:
         # A read has nothing but its result, so without one it has failed.
         answer = replace(answer, returned=False)
     decision = retries.decide_retry(tool, step, retry, answer)
     step.status, step.in_doubt, step.faults = decision.status, decision.in_doubt, decision.faults
-    step.output = answer.output
+    step.output, step.due_at = answer.output, None
     step.error_kind = _error_kind(answer.error) if answer.error else ""
     # As a replay will read it.
     step.error = storable(describe_error(answer.error)) if answer.error else ""
-    recorded = admission.record(execution, step, tool, answer, decision, body | _body_of(answer))
-    if recorded is None:
+    return admission.record(execution, step, tool, answer, decision, body | _body_of(answer))
+
+
+def _confirm(execution: Execution, tool: Tool[..., Any], step: Step, sent: Sent) -> bool:
+    """Wait until the answer is stored. Returns False if the lease has been lost."""
+    if (recorded := admission.confirm(sent)) is None:
         return False
+    step.due_at = recorded.retry_at
     # A success matters to the tool's breaker only if that is counting failures.
     if recorded.breaker_has_failures or not step.succeeded:
         breakers.count_attempt(execution.task, tool, step, recorded.breaker_has_failures)
@@ -125,7 +140,7 @@ def end_earlier_attempt(
 ) -> None:
     """Store the answer of an attempt that an earlier execution started."""
     body = event_body(execution.task, step, step.tries)
-    if not _record(execution, tool, step, retry, answer, body):
+    if not _confirm(execution, tool, step, _record(execution, tool, step, retry, answer, body)):
         raise Unwind
 
 

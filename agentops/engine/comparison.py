@@ -4,10 +4,10 @@ The workflow is replayed as a worker would do it, but under no lease. It stops a
 that a worker would have to do or to store.
 """
 
-import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 from agentops.engine import step_runner
@@ -36,18 +36,10 @@ class Difference:
 
 def compare(task: Task) -> Difference | None:
     """Return how the code differs from what the task has done so far, or None if it does not."""
-    execution, is_done = _ReadOnlyExecution(task), threading.Event()
-
-    def replay() -> None:
-        try:
-            with suppress(Unwind), execution.in_engine():
-                _ReadOnlyReplay(execution, is_done).run_workflow()
-        finally:
-            is_done.set()
-
+    execution = _ReadOnlyExecution(task)
     with _saving_no_files():
-        run_in_thread(replay)
-        is_done.wait(MAX_SECONDS)
+        run_in_thread(partial(_ReadOnlyReplay.run_here, execution))
+        execution.is_done.wait(MAX_SECONDS)
     if not execution.note:
         return None
     return Difference(execution.note, rerun_rules.why_not_from(task, execution.differs_at))

@@ -48,6 +48,7 @@ def complete(execution: Execution, result: Json, degraded: list[str]) -> NoRetur
         task.proceed()
         task.complete(result)
 
+    execution.confirm_checkpoint()
     # Most tasks need no lock. A parent does, or its report could miss a child that is ending.
     is_parent = any(step.starts_children for step in execution.steps)
     snapshot = None if is_parent else optimistic_writes.read(execution.task.pk, NEEDS_NO_LOCK)

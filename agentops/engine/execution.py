@@ -8,12 +8,15 @@ go is marked `NoReturn`, and raises it at once:
         park(task, WaitingFor.TIMER, note)  # Commits the block, and raises Unwind.
 
 The exception passes up through the workflow's own code to `worker.execute`, which catches it.
+Only a long task's workflow may be spared that; see `kept_workflows`.
 """
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
@@ -21,6 +24,7 @@ from django.db import DatabaseError, OperationalError, transaction
 from psycopg.errors import IdleInTransactionSessionTimeout
 
 from agentops.db.connections import connection_scope
+from agentops.db.statements import Sent
 from agentops.engine import deploys
 from agentops.engine.claims_and_reports import ClaimRequest, ReportRequest
 from agentops.health import task_traits
@@ -52,17 +56,45 @@ class Unwind(BaseException):
     """The lease is gone, so this execution is over. A workflow's `except Exception` misses it."""
 
 
+class Suspend(Unwind):
+    """The task has only been let go to wait, and its next execution will make the same call."""
+
+
+@dataclass(frozen=True)
+class Unconfirmed:
+    """A checkpoint that has been sent to the database, whose answer has not been read."""
+
+    sent: Sent
+    # Waits until it is stored. Returns False if the lease was lost instead.
+    confirm: Callable[[], bool]
+
+
 class Execution:
     """A task whose lease this process has just taken, with the steps that it has so far."""
 
-    def __init__(self, task: Task, time_slice: float, is_stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        task: Task,
+        time_slice: float,
+        is_stopping: Callable[[], bool],
+        kept_steps: list[Step] | None = None,
+    ) -> None:
+        """`kept_steps` are the task's steps, if it goes on with a kept workflow."""
         # As it was when the lease was taken. `lock_task` gives the row as it is now.
         self.task = task
         self.workflow = registry.workflows.get(task.workflow)
-        is_new = task.fence == 1 and not task.copied_from_id
-        self.steps = [] if is_new else load_steps(task.steps.all())
-        audit_events.collect_secrets(task, self.steps)
+        self.is_resumed = kept_steps is not None
+        if kept_steps is None:
+            is_new = task.fence == 1 and not task.copied_from_id
+            self.steps = [] if is_new else load_steps(task.steps.all())
+            audit_events.collect_secrets(task, self.steps)
+        else:
+            self.steps = kept_steps
         audit_events.secrets_of_tools(task)
+        self.unconfirmed: Unconfirmed | None = None
+        self._confirming = threading.Lock()
+        # Set when the workflow's thread has nothing more to do for this execution.
+        self.is_done = threading.Event()
         # True once Unwind has left the engine, even if the workflow has swallowed it.
         self.is_over = False
         # True while the current call is part of writing a plan.
@@ -77,6 +109,23 @@ class Execution:
         """Return the time since the lease was taken."""
         return timedelta(seconds=time.monotonic() - self._started_at)
 
+    def place(self) -> tuple[str, int]:
+        """Return the task's id and its number of steps, which is what `active_task` gives."""
+        return str(self.task.pk), len(self.steps)
+
+    def confirm_checkpoint(self) -> None:
+        """Wait until the last step's checkpoint is stored. Raises Unwind if the lease is lost.
+
+        Whatever writes for the task calls this first, so nothing is built on a result that is not
+        stored. Only the workflow's own code, which has no effects, gets the result earlier.
+        """
+        # The thread that watches the workflow calls this too.
+        with self._confirming:
+            is_stored = self.unconfirmed is None or self.unconfirmed.confirm()
+            self.unconfirmed = None
+        if not is_stored:
+            raise Unwind
+
     @contextmanager
     def lock_task(self, *, with_ancestors: bool = False) -> Iterator[Task]:
         """Open a transaction, and give the task's locked row.
@@ -84,16 +133,20 @@ class Execution:
         Raises Unwind if the lease has been lost. If the block lets the lease go, and so raises
         Unwind itself, the transaction still commits.
         """
+        self.confirm_checkpoint()
+        unwind = Unwind()
         with connection_scope(), transaction.atomic():
             if with_ancestors:
                 family.lock_ancestors(self.task.pk)
             still_ours = Task.objects.filter(fence=self.task.fence, lease_expires_at__isnull=False)
             task = still_ours.select_for_update(no_key=True).filter(pk=self.task.pk).first()
             if task is not None:
-                with suppress(Unwind):
+                try:
                     yield self.with_local_state(task)
                     return
-        raise Unwind
+                except Unwind as raised:
+                    unwind = raised
+        raise unwind
 
     @contextmanager
     def lock_or_requeue(self, *, with_ancestors: bool = False) -> Iterator[Task]:
@@ -136,7 +189,7 @@ class Execution:
             is_up = self._slice_ends_at is not None and time.monotonic() >= self._slice_ends_at
         if is_up or (starts_work and self._is_stopping()):
             with self.lock_task() as task:
-                requeue(task)
+                requeue(task, then=Suspend)
 
     def end(self, ending: Ending, error: str, **fields: Any) -> NoReturn:
         """Record that the task fails. The next execution carries that out, as after a crash."""
@@ -152,6 +205,10 @@ class Execution:
 
         `differs_at` is the position of the step from which a rerun could go on, if there is one.
         """
+        if self.is_resumed:
+            # Only a replay from the top can tell whether the code is to blame.
+            with self.lock_task() as task:
+                requeue(task)
         if self.task.is_dry_run and not self.task.ending:
             # Nobody is going to deploy code for its sake.
             self.end(Ending.FAIL, note)
@@ -178,15 +235,19 @@ class Execution:
 
         The workflow must never mistake a fault of ours for the outcome of its call.
         """
-        outer = active_task.set(lambda: (str(self.task.pk), len(self.steps)))
+        outer = active_task.set(self.place)
         try:
             with connection_scope():
                 yield
         except BaseException as error:
             self.is_over = True
+            with suppress(Unwind, DatabaseError), connection_scope():
+                self.confirm_checkpoint()
+            if isinstance(error, Unwind):
+                raise
             if _is_lost_connection(error):
                 logger.warning("%s will be taken over, after: %r", self.task, error)
-            elif not isinstance(error, Unwind):
+            else:
                 logger.exception("The engine failed on %s", self.task)
                 with suppress(DatabaseError):
                     self.wait_for_code(WaitingNote.ENGINE_FAILED(error=describe_error(error)))
@@ -209,16 +270,17 @@ def park(
             task_traits.add(task, Trait.UNRESTORED)
         # The note stays out of the trail, because it may quote arguments.
         audit_events.record(task, "task.waiting", {"waiting_for": waiting_for.value})
+    unwind = Unwind if waiting_for == WaitingFor.CODE else Suspend
     if task.wake_at:
         # A wake-up landed while the lease was held.
-        requeue(task)
+        requeue(task, then=unwind)
     task.lease_expires_at, task.wake_at, task.sent_at = None, until, None
     # A paused task has not been replayed, and `wait_for_code` decides for itself.
     if waiting_for not in (WaitingFor.PAUSE, WaitingFor.CODE):
         deploys.stamp(task)
         task.differs_at = None
     task.save(update_fields=[*RELEASED_FIELDS, *STAMP_FIELDS])
-    raise Unwind
+    raise unwind
 
 
 def park_for_kill_switch(task: Task, step: Step, *, is_cleared: bool) -> NoReturn:
@@ -248,14 +310,14 @@ def describe_held_step(step: Step) -> dict[str, object]:
     }
 
 
-def requeue(task: Task, *, to_queue: str = "") -> NoReturn:
+def requeue(task: Task, *, to_queue: str = "", then: type[Unwind] = Unwind) -> NoReturn:
     """Let a locked task go to the back of its usual queue, or of the one that is named."""
     if task.state == State.EXECUTING:
         task.prepare()
     task.lease_expires_at = None
     mark_due(task, now(), to_queue=to_queue)
     task.save(update_fields=RELEASED_FIELDS)
-    raise Unwind
+    raise then
 
 
 def _is_lost_connection(error: BaseException) -> bool:

@@ -13,9 +13,13 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
+from functools import wraps
 from itertools import takewhile
-from typing import Any, NoReturn
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
+
+from django.db import connection
 
 from agentops.db.connections import connection_scope
 from agentops.engine import (
@@ -23,16 +27,18 @@ from agentops.engine import (
     completion,
     dry_runs,
     escalations,
+    kept_workflows,
     progress,
     run_methods,
     steps,
     turns,
 )
 from agentops.engine.batches import batch_step, creation
-from agentops.engine.execution import Execution, Unwind, requeue
+from agentops.engine.execution import Execution, Suspend, Unwind, requeue
 from agentops.engine.steps import Call
 from agentops.guards import loops
 from agentops.sdk.batches import LineResult, ProposedBatch
+from agentops.sdk.context import active_task
 from agentops.sdk.errors import StepFailed, Stopped, describe_error, message_of
 from agentops.sdk.progress import Progress
 from agentops.sdk.run import Blocks, Checkpoint, Child, RecordedCall, Run
@@ -45,6 +51,9 @@ from agentops.tasks.wording import ReportLine, WaitingNote
 from audit.format.evidence import BATCH
 
 logger = logging.getLogger(__name__)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 MAX_CALL_CHARS_SHOWN = 600
 # A workflow that keeps calling after this many unwinds is catching them in a loop.
@@ -65,21 +74,32 @@ RUN_METHODS: dict[str, Callable[[Task, Step], None]] = {
 METHODS_THAT_WAIT = {"sleep", "wait_for", "ask", "escalate", "spawn", "join"}
 
 
+def _resumable(
+    method: Callable[Concatenate["Replay", Arguments], Result],
+) -> Callable[Concatenate["Replay", Arguments], Result]:
+    """Let a long task's workflow wait inside this method, and run it again on the next wake."""
+
+    @wraps(method)
+    def call(replay: "Replay", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        while True:
+            steps_behind = replay.steps_behind()
+            try:
+                return method(replay, *args, **kwargs)
+            except Suspend:
+                if (execution := kept_workflows.wait(replay.execution, steps_behind)) is None:
+                    raise
+            replay.go_on_with(execution, steps_behind)
+
+    return call
+
+
 class Replay:
     """One run of a workflow's function, in the thread that makes this object."""
 
-    def __init__(self, execution: Execution, abandoned: threading.Event) -> None:
-        """`abandoned` is set to tell the worker that this thread will never return."""
-        self.execution = execution
-        self.abandoned = abandoned
-        # The calls that the workflow has yet to make again, the next one last.
-        self.recorded = group_by_call(s for s in execution.steps if not s.is_patch)[::-1]
+    def __init__(self, execution: Execution) -> None:
         # The answer of each `run.patched`. Its steps are not compared, so it can be deleted later.
-        self.patches = {step.input["name"]: True for step in execution.steps if step.is_patch}
-        # Those that no other step follows yet. Code that does not ask for them would go on the old
-        # way, and leave a task that neither the old nor the new code could replay.
-        last_patches = takewhile(lambda step: step.is_patch, reversed(execution.steps))
-        self.unasked_patches = {step.input["name"]: step for step in last_patches}
+        self.patches: dict[str, bool] = {}
+        self.go_on_with(execution, steps_behind=0)
         self.history = (
             loops.History() if execution.steps else loops.conversation_history(execution.task)
         )
@@ -88,7 +108,44 @@ class Replay:
         self.calls_after_unwind = 0
         self.thread = threading.get_ident()
 
-    def run_workflow(self) -> NoReturn:
+    @classmethod
+    def run_here(cls, execution: Execution) -> None:
+        """Replay the task's workflow in this thread, until that is unwound."""
+        replay = None
+        try:
+            replay = cls(execution)
+            with connection.execute_wrapper(replay._query_after_checkpoint):
+                replay._run_workflow()
+        except BaseException:
+            execution = replay.execution if replay else execution
+            with suppress(Unwind), execution.in_engine():
+                raise
+        finally:
+            execution.is_done.set()
+
+    def go_on_with(self, execution: Execution, steps_behind: int) -> None:
+        """Work for this execution, of whose steps the workflow has so many behind it."""
+        self.execution, ahead = execution, execution.steps[steps_behind:]
+        active_task.set(execution.place)
+        # The calls that the workflow has yet to make again, the next one last.
+        self.recorded = group_by_call(step for step in ahead if not step.is_patch)[::-1]
+        self.patches |= {step.input["name"]: True for step in ahead if step.is_patch}
+        # Those that no other step follows yet. Code that does not ask for them would go on the old
+        # way, and leave a task that neither the old nor the new code could replay.
+        last_patches = takewhile(lambda step: step.is_patch, reversed(ahead))
+        self.unasked_patches = {step.input["name"]: step for step in last_patches}
+
+    def steps_behind(self) -> int:
+        """Return how many of the task's steps come before the workflow's next call."""
+        return self.recorded[-1][0].position - 1 if self.recorded else len(self.execution.steps)
+
+    def _query_after_checkpoint(self, query: Callable[..., Any], *arguments: Any) -> Any:
+        """Hold a query of this thread back, if it could miss the checkpoint that is on its way."""
+        if unconfirmed := self.execution.unconfirmed:
+            unconfirmed.sent.row()
+        return query(*arguments)
+
+    def _run_workflow(self) -> NoReturn:
         """Call the workflow's function, and end the task with what it returns or raises."""
         task, workflow = self.execution.task, self.execution.workflow
         if task.line_number:
@@ -129,6 +186,7 @@ class Replay:
             self.run.shortfalls.append(failure)
         raise failure
 
+    @_resumable
     def _call_tool(
         self, tool: Tool[..., Any], given: Mapping[str, Any], blocks: Blocks
     ) -> list[Step]:
@@ -206,6 +264,7 @@ class Replay:
         with self.execution.in_engine():
             return calls.as_checkpoint(call_steps)
 
+    @_resumable
     def batch(self, proposed: ProposedBatch, blocks: Blocks) -> list[LineResult]:
         """Run a batch as one step, and return what became of each of its lines."""
         self._check_thread()
@@ -242,8 +301,12 @@ class Replay:
         with self.execution.in_engine():
             return self.execution.find_tool(name)
 
-    def perform(self, method: str, what: dict[str, Json], **settings: Json) -> Json:
+    @_resumable
+    def perform(self, /, method: str, what: dict[str, Json], **settings: Json) -> Json:
         """Run a method of `Run` as a step. A replay must repeat `what`, but not `settings`."""
+        return self._perform(method, what, settings)
+
+    def _perform(self, method: str, what: dict[str, Json], settings: dict[str, Json]) -> Json:
         self._check_thread()
         with self.execution.in_engine():
             (step,) = self._next_steps(StepKind.RUN, f"run.{method}", what)
@@ -265,6 +328,7 @@ class Replay:
             raise steps.error_for_workflow([step])
         return deepcopy(step.output)
 
+    @_resumable
     def patched(self, name: str) -> bool:
         """Return whether the task takes the new way, which it does unless it is past this point."""
         self._check_thread()
@@ -272,7 +336,7 @@ class Replay:
         if name not in self.patches:
             is_past_it = bool(self.recorded)
             if not is_past_it:
-                self.perform("patched", {"name": name})
+                self._perform("patched", {"name": name}, {})
             self.patches[name] = not is_past_it
         return self.patches[name]
 
@@ -339,7 +403,7 @@ class Replay:
             self.calls_after_unwind += 1
             if self.calls_after_unwind > MAX_CALLS_AFTER_UNWIND:
                 logger.error("%s loops on a bare `except:`; catch StepFailed.", self.execution.task)
-                self.abandoned.set()
+                self.execution.is_done.set()
                 # Nothing can end this thread, so it sleeps for good and uses no more CPU.
                 threading.Event().wait()
             raise Unwind

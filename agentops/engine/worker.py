@@ -5,7 +5,7 @@ For each task it does the following:
 1. `run_task` takes the lease, and keeps it renewed while `execute` runs.
 2. A paused task is parked, and one that is failing or cancelled goes to `cancel_or_fail`.
 3. Any other task's workflow is replayed in a thread of its own, while this thread watches the
-   workflow's time limit.
+   workflow's time limit. If that thread has been kept from an earlier execution, it is resumed.
 """
 
 import logging
@@ -33,12 +33,14 @@ from agentops.db.connections import connection_scope
 from agentops.engine import (
     cancel_or_fail,
     hosted_calls,
+    kept_workflows,
     lease_renewer,
     leases,
     step_runner,
     worker_affinity,
 )
 from agentops.engine.execution import Execution, Unwind, park, requeue
+from agentops.engine.kept_workflows import KeptWorkflow
 from agentops.engine.replay import Replay
 from agentops.engine.tool_threads import run_in_thread
 from agentops.sdk.workflows import DEFAULT_TIMEOUT_SECONDS
@@ -66,13 +68,15 @@ def run_task(task_id: UUID | str, time_slice: float = TIME_SLICE_SECONDS) -> Non
         if task := leases.acquire(UUID(str(task_id))):
             # Reading the steps of a long task may take longer than a lease lasts.
             with held_leases.keeping(task.pk, task.fence):
-                execute(Execution(task, time_slice, stopping.is_set))
+                kept = kept_workflows.take(task)
+                kept_steps = kept.steps if kept else None
+                execute(Execution(task, time_slice, stopping.is_set, kept_steps), kept)
     except DatabaseError as error:
         message = "Task %s will be looked at again, after: %r"
         logger.warning(message, task_id, error, extra={"task": str(task_id)})
 
 
-def execute(execution: Execution) -> None:
+def execute(execution: Execution, kept: KeptWorkflow | None = None) -> None:
     """Move a task on as far as it can go. This is where `Unwind` ends."""
     task = execution.task
     with suppress(Unwind), execution.in_engine():
@@ -82,7 +86,7 @@ def execute(execution: Execution) -> None:
         elif task.ending:
             cancel_or_fail.carry_out(execution)
         else:
-            _run_workflow(execution)
+            _run_workflow(execution, kept)
 
 
 def _park_paused(execution: Execution) -> None:
@@ -95,17 +99,9 @@ def _park_paused(execution: Execution) -> None:
         park(task, WaitingFor.PAUSE, execution.task.pause)
 
 
-def _run_workflow(execution: Execution) -> None:
+def _run_workflow(execution: Execution, kept: KeptWorkflow | None) -> None:
     """Replay the workflow in another thread, so that one which never returns can be left behind."""
-    is_done = threading.Event()
-
-    def replay() -> None:
-        try:
-            with suppress(Unwind), execution.in_engine():
-                Replay(execution, is_done).run_workflow()
-        finally:
-            is_done.set()
-
+    replay = partial(Replay.run_here, execution)
     if execution.request:
         # An outside call runs no code of an app, so there is nothing to watch.
         copy_context().run(replay)
@@ -117,7 +113,11 @@ def _run_workflow(execution: Execution) -> None:
 
     if seconds_left() <= 0:
         execution.end(Ending.ROLL_BACK, _timeout_error(limit))
-    run_in_thread(replay)
+    # This thread is about to wait, and must not keep a connection meanwhile.
+    connection.close()
+    if not (kept and kept.resume(execution)):
+        run_in_thread(replay)
+    is_done = execution.is_done
     while not is_done.wait(min(max(seconds_left(), MIN_WATCH_SECONDS), MAX_WATCH_SECONDS)):
         with suppress(OperationalError):
             _abandon_if_ending(execution, limit)
@@ -165,6 +165,7 @@ class Takeovers:
 
 def serve(threads: int, ready_file: Path | None) -> None:
     """Run tasks until SIGTERM, and then let the attempts in flight end. A crash raises."""
+    kept_workflows.is_enabled = True
     queue.celery_app.task(name=queue.MESSAGE_NAME)(run_task)
     worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     # With a receiver here, Celery leaves logging as the settings made it.

@@ -91,6 +91,12 @@ def collect_secrets(task: Task, steps: list[Step]) -> set[str]:
     return secrets
 
 
+def take_over_secrets(task: Task, earlier: Task, later_steps: list[Step]) -> None:
+    """Do what `collect_secrets` does, starting from what an earlier copy of the task has found."""
+    collect_secrets(task, later_steps).update(secrets_of(earlier))
+    task.tool_secrets = earlier.tool_secrets
+
+
 def secrets_in_value(task: Task, value: Json) -> set[str]:
     """Return what the task would take for secrets in this value."""
     return secrets_in(value, _redacted_names(task))

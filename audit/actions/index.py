@@ -14,9 +14,10 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import Exists, F, Max, OuterRef, Q
 
-from audit import tallies, tree
+from audit import bulk, tallies, tree
 from audit.actions import folding, linking
 from audit.actions.linking import Link
+from audit.bulk import IsAmong
 from audit.models import READABLE_TIMES, Action, ActionEvent, Event, Follower, Leaf, Pending
 
 # The number is that of the rules in `linking` and `folding`. A new one rebuilds the list.
@@ -145,26 +146,20 @@ def _lock() -> Follower:
 def _index(ids: Sequence[int]) -> None:
     """Store the links of these events, and the rows of their actions. The ids are sorted."""
     events = {event.pk: event for event in _read(ids)}
-    stored = _as_links(ActionEvent.objects.filter(pk__in=ids).values_list(*Link._fields))
+    stored = _as_links(ActionEvent.objects.filter(IsAmong("pk", ids)).values_list(*Link._fields))
     new = [link for link in _link(list(events.values())) if stored.get(link.event_id) != link]
-    ActionEvent.objects.bulk_create(
-        [ActionEvent(**link._asdict()) for link in new],
-        update_conflicts=True,
-        unique_fields=["event_id"],
-        update_fields=Link._fields[1:],
-    )
+    bulk.upsert(ActionEvent, [link._asdict() for link in new])
     replaced = [stored[link.event_id] for link in new if link.event_id in stored]
     changed = {link.action_id for link in (*new, *replaced)}
-    rows = list(_fold(_links_by_action(changed), events))
-    Action.objects.filter(pk__in=changed - {row.pk for row in rows}).delete()
-    Action.objects.bulk_create(
-        rows, update_conflicts=True, unique_fields=["id"], update_fields=COLUMNS[1:]
-    )
+    actions = list(_fold(_links_by_action(changed), events))
+    Action.objects.filter(pk__in=changed - {action.pk for action in actions}).delete()
+    bulk.upsert(Action, [{name: getattr(each, name) for name in COLUMNS} for each in actions])
 
 
 def _read(ids: Sequence[int]) -> Iterator[Event]:
     for start in range(0, len(ids), tree.EVENTS_AT_ONCE):
-        yield from EVENTS.filter(pk__in=ids[start : start + tree.EVENTS_AT_ONCE]).order_by("pk")
+        batch = ids[start : start + tree.EVENTS_AT_ONCE]
+        yield from EVENTS.filter(IsAmong("pk", batch)).order_by("pk")
 
 
 def _link(events: list[Event]) -> list[Link]:
@@ -179,9 +174,9 @@ def _as_links(rows: Collection[tuple[int, int, str, bool]]) -> dict[int, Link]:
 
 
 def _links_by_action(ids: Collection[int]) -> dict[int, list[Link]]:
-    rows = ActionEvent.objects.filter(action_id__in=ids).order_by("pk").values_list(*Link._fields)
+    rows = ActionEvent.objects.filter(IsAmong("action_id", ids)).order_by("pk")
     links = defaultdict(list)
-    for link in map(Link._make, rows):
+    for link in map(Link._make, rows.values_list(*Link._fields)):
         links[link.action_id].append(link)
     return links
 

@@ -55,12 +55,13 @@ def test_an_event_needs_the_transaction_of_its_change():
 
 def test_an_attempt_without_its_event_is_not_admitted(monkeypatch):
     desk = Desk(category="internal")
-    send = admission._call
+    prepare = admission.prepare
 
-    def with_a_broken_event(statement, fields):
-        return send(statement, fields | {"event": fields["event"] | {"search": None}})
+    def with_a_broken_event(*given):
+        fields = prepare(*given)
+        return fields | {"event": fields["event"] | {"search": None}}
 
-    monkeypatch.setattr(admission, "_call", with_a_broken_event)
+    monkeypatch.setattr(admission, "prepare", with_a_broken_event)
     assert 'column "search"' in run(start(desk.pay)).waiting_note
     assert (desk.paid, Step.objects.count(), Attempt.objects.count()) == ([], 0, 0)
 

@@ -24,6 +24,7 @@ from tests.driving import (
     in_thread,
     run,
     run_through_timers,
+    send_statements_twice,
     start,
 )
 from tests.waiting import until
@@ -156,8 +157,7 @@ def test_a_successor_repeats_what_is_safe_to_repeat(effect):
 
 
 def test_a_write_sent_again_after_a_lost_reply_changes_nothing(monkeypatch):
-    send = admission._call
-    monkeypatch.setattr(admission, "_call", lambda *call: [send(*call), send(*call)][1])
+    send_statements_twice(monkeypatch, admission.ADMIT, admission.RECORD)
     desk = Desk(category="internal")
     task = run(start(desk.pay))
     assert (task.state, desk.paid) == ("completed", ["acme"])

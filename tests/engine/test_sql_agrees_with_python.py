@@ -258,7 +258,7 @@ def outcome_of_a_use():
         step.status = status
         outcome = Outcome.SUCCEEDED if step.succeeded else Outcome.FAILED
         decision = RetryDecision(outcome, status, faults=[])
-        admission.record(execution, step, called, Answer(step.succeeded), decision, {})
+        admission.record(execution, step, called, Answer(step.succeeded), decision, {}).row()
         sql = use.get().outcome
 
         use.update(outcome=UseOutcome.OPEN)

@@ -10,7 +10,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agentops import Permanent, tool
 from agentops.accounts.callers import THE_SERVER
-from agentops.db import statements
 from agentops.engine import admission
 from agentops.health import figures, metrics, usage_totals
 from agentops.health.models import UsageTotal
@@ -21,7 +20,15 @@ from agentops.tasks.rerun import rerun
 from audit.now import now
 from audit.visibility import EVERYTHING, Visibility
 from tests import provider
-from tests.driving import advance, begin, decide, run, run_through_timers, set_policy
+from tests.driving import (
+    advance,
+    begin,
+    decide,
+    run,
+    run_through_timers,
+    send_statements_twice,
+    set_policy,
+)
 from tests.office import call, pay
 from tests.pages import open_page
 from tests.provider import Refuse
@@ -97,14 +104,7 @@ def test_a_reply_that_a_rerun_carries_over_counts_once(office):
 
 
 def test_a_checkpoint_that_is_sent_twice_counts_once(office, monkeypatch):
-    send = statements.run
-
-    def send_checkpoints_twice(statement, document):
-        if statement == admission.RECORD:
-            send(statement, document)
-        return send(statement, document)
-
-    monkeypatch.setattr(statements, "run", send_checkpoints_twice)
+    send_statements_twice(monkeypatch, admission.RECORD)
     run(office.start("Hi."))
     assert totals() == {"clerk": replies(1)}
 

@@ -10,13 +10,23 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from agentops import current_step, tool
-from agentops.db import statements
 from agentops.tasks import heartbeats, jobs, pruning, trace_context, trace_settings
 from agentops.tasks.models import Task
 from agentops.tracing import sending, spans
 from audit import sealing
 from tests.collector import outline
-from tests.driving import Pause, Shop, advance, begin, in_thread, run, run_all, start, start_calling
+from tests.driving import (
+    Pause,
+    Shop,
+    advance,
+    around_statements,
+    begin,
+    in_thread,
+    run,
+    run_all,
+    start,
+    start_calling,
+)
 
 ENDPOINT = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}
 BUYING = ["task shop", "  execute_tool buy", "    attempt buy"]
@@ -111,8 +121,8 @@ def test_with_tracing_off_nothing_is_stored_or_handed_on(api, configure):
 
 
 def test_tracing_adds_no_query_to_a_task(db, configure, monkeypatch):
-    shop, sent, run_statement = Shop(), [], statements.run
-    monkeypatch.setattr(statements, "run", lambda *given: sent.append(1) or run_statement(*given))
+    shop, sent = Shop(), []
+    around_statements(monkeypatch, lambda database, statement, send: sent.append(1) or send())
 
     def count(name):
         sent.clear()
