@@ -19,6 +19,7 @@ from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, Q
 
 from audit import leaf_checks, signing, tallies, tree
+from audit.fields import read_body
 from audit.format import Invalid
 from audit.format.evidence import (
     LINES_STARTED,
@@ -35,6 +36,7 @@ from audit.leaf_checks import CheckedLeaf, LeafState
 from audit.models import READABLE_TIMES, Archive, Event, Leaf, Pending, Seal
 
 ENDINGS = ("task.completed", "task.failed", "task.rolled_back", "task.cancelled")
+CONTINUED = "task.continued"
 MAX_PROBLEMS = 20
 # How far the trail is searched for removed events that may have been a task's.
 MAX_EVENTS_SEARCHED = 200_000
@@ -71,6 +73,8 @@ class TaskRecord:
     gaps: list[CheckedLeaf] = field(default_factory=list)
     first: Record | None = None
     has_ended: bool = False
+    # The tasks before and after it in its chain.
+    neighbours: list[UUID] = field(default_factory=list)
     # Its events match their leaves, but the leaves themselves may have been changed.
     is_in_doubt: bool = False
 
@@ -130,6 +134,12 @@ class Evidence:
             limits.append(f"Events that were destroyed after their time: {count:,}.")
         if count := sum(len(record.unsealed) for record in records):
             limits.append(f"Events that are not sealed yet, and so have no proof: {count:,}.")
+        in_chains = (id for record in records for id in record.neighbours)
+        if others := [str(id) for id in in_chains if id not in self.records]:
+            limits.append(
+                "This work continues another task, or is continued by one. These have evidence of "
+                f"their own: {', '.join(others)}."
+            )
         if not (states or self.problems or all(record.has_ended for record in records)):
             limits.append("The work has not ended, so there will be more events.")
         return limits
@@ -177,7 +187,7 @@ def _reachable(start: list[UUID], relatives: Callable[[Event], list[UUID | None]
     """Return these tasks, and then those that their events lead to."""
     found, generation = dict.fromkeys(start), start
     while generation:
-        links = [tallies.FIRST_EVENT, "task.run_again", LINES_STARTED]
+        links = [tallies.FIRST_EVENT, "task.run_again", CONTINUED, LINES_STARTED]
         is_link = Q(action__in=links) | Q(tool=SPAWN)
         events = READABLE_EVENTS.filter(is_link, task__in=generation).only("action", "tool", "body")
         named = dict.fromkeys(id for event in events.order_by("pk") for id in relatives(event))
@@ -191,11 +201,20 @@ def _reruns(event: Event) -> list[UUID | None]:
 
 
 def _children_and_reruns(event: Event) -> list[UUID | None]:
-    return [*named_children(event.action, event.tool, event.body), *_reruns(event)]
+    # A child that continues is still its parent's work. Any other chain may go on without end, so
+    # each of its tasks has evidence of its own.
+    is_still_a_child = event.action == CONTINUED and event.body.get("is_child")
+    later = [as_task(event.body.get("continued_as"))] if is_still_a_child else []
+    return [*named_children(event.action, event.tool, event.body), *later, *_reruns(event)]
 
 
 def _parents_and_reruns(event: Event) -> list[UUID | None]:
     return [as_task(event.body.get("parent")), *_reruns(event)]
+
+
+def _neighbours(event: Record) -> list[UUID]:
+    body = read_body(event.body)
+    return list(filter(None, map(as_task, [body.get("continues"), body.get("continued_as")])))
 
 
 class _Checks:
@@ -268,6 +287,8 @@ class _Checks:
 
     def _take(self, record: TaskRecord, event: Record) -> None:
         record.first = event if event.action == tallies.FIRST_EVENT else record.first
+        if event.action in (tallies.FIRST_EVENT, CONTINUED):
+            record.neighbours += _neighbours(event)
         record.has_ended |= event.action in ENDINGS
         self.read(event)
 

@@ -6,8 +6,10 @@ import pytest
 from django.core.management import call_command, get_commands, load_command_class
 
 from agentops import File, Money, tool
+from agentops.accounts.callers import THE_SERVER
 from agentops.guards.policy.parser import parse
-from tests.driving import pending, run, set_policy, start_calling
+from agentops.tasks import sent_events
+from tests.driving import pending, run, run_all, set_policy, start_calling
 from tests.installation import AGENTOPS, PROJECT, Installation
 from tests.waiting import until
 
@@ -113,6 +115,21 @@ def test_the_batch_in_the_docs_runs(engine):
     task = engine.run(example["month_end"], invoices=invoices)
     task.approve(drop=[2])
     assert task.result == 1
+
+
+def test_the_mailbox_in_the_docs_runs(engine):
+    example = {}
+    exec(
+        next(each for each in blocks("docs/long-tasks.md", "python") if "mailbox" in each), example
+    )
+    filed = engine.fake(example["file_letter"])
+    task = engine.run(example["mailbox"])
+    for number in range(101):
+        sent_events.send(THE_SERVER, task.id, "letter", f"letter {number}")
+    sent_events.send(THE_SERVER, task.id, "letter", None)
+    run_all()
+    assert task.continued_as.result == 101
+    assert filed[-1] == {"number": 101, "text": "letter 100"}
 
 
 def test_every_link_in_the_manual_leads_somewhere():

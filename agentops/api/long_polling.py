@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Protocol, TypeVar
 from uuid import UUID
 
@@ -72,8 +72,8 @@ class PollState:
 
     is_repeat: bool = False
     wait: WaitForChange | None = None
-    # How often the task had asked a person at the request's first pass.
-    times_asked: int | None = None
+    # How often the task had asked a person at the request's first pass, by its id.
+    times_asked: dict[UUID, int] = field(default_factory=dict)
     # Set by a view whose answers are all sent, as the parts of one response.
     is_stream: bool = False
     # What a stream has sent so far: its last id, and its last wait.

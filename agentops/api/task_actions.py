@@ -1,6 +1,7 @@
 """The routes that act on a task: cancel, pause, resume, rerun, and send it an event.
 
 Each reads the task twice: first to check that the caller may see it, and then for the answer.
+If the task has continued as new, the answer is its chain's latest task, which was acted on.
 """
 
 from typing import Literal
@@ -16,7 +17,7 @@ from agentops.api.schemas import IdempotencyKey, Reason, reason_in
 from agentops.api.tasks import TaskOut, get_visible_task
 from agentops.db.pagination import MAX_LIMIT
 from agentops.sdk.values import Json, parse_json
-from agentops.tasks import actions, rerun, sent_events
+from agentops.tasks import actions, family, rerun, sent_events
 from agentops.tasks.models import Task
 
 router = Router(tags=["tasks"])
@@ -69,22 +70,22 @@ def rerun_tasks(request: Request, payload: RerunsIn) -> dict[str, object]:
 def cancel_task(request: Request, id: UUID, payload: CancelIn | None = None) -> Task:
     options = payload or CancelIn()
     task = get_visible_task(request, id)
-    actions.cancel(request.auth, task.pk, options.reason, undo=options.rollback)
-    return get_visible_task(request, id)
+    task = actions.cancel(request.auth, task.pk, options.reason, undo=options.rollback)
+    return get_visible_task(request, task.pk)
 
 
 @router.post("/{uuid:id}/pause", response=TaskOut)
 def pause_task(request: Request, id: UUID, payload: Reason | None = None) -> Task:
     task = get_visible_task(request, id)
-    actions.pause(request.auth, task.pk, reason_in(payload))
-    return get_visible_task(request, id)
+    task = actions.pause(request.auth, task.pk, reason_in(payload))
+    return get_visible_task(request, task.pk)
 
 
 @router.post("/{uuid:id}/resume", response=TaskOut)
 def resume_task(request: Request, id: UUID, payload: Reason | None = None) -> Task:
     task = get_visible_task(request, id)
-    actions.resume(request.auth, task.pk, reason_in(payload))
-    return get_visible_task(request, id)
+    task = actions.resume(request.auth, task.pk, reason_in(payload))
+    return get_visible_task(request, task.pk)
 
 
 @router.post("/{uuid:id}/rerun", response={201: TaskOut})
@@ -110,4 +111,5 @@ def send_event(
     except ValueError as error:
         raise ValidationError(f"The body is not valid JSON: {error}.") from None
     sent_events.send(request.auth, task.pk, name, payload, idempotency_key=idempotency_key)
-    return get_visible_task(request, id)
+    task = get_visible_task(request, id)
+    return get_visible_task(request, family.current_id(task)) if task.continued_as_id else task

@@ -31,7 +31,15 @@ SWEEP_SECONDS = 2.0
 GATHER_SECONDS = 0.02
 RESUBSCRIBE_SECONDS = 5
 # Each lease raises the fence, so two waits that look alike still have different versions.
-VERSION_FIELDS = ("fence", "state", "waiting_for", "ending", "pause", "lease_expires_at")
+VERSION_FIELDS = (
+    "fence",
+    "state",
+    "waiting_for",
+    "ending",
+    "pause",
+    "lease_expires_at",
+    "continues_id",
+)
 # The audit trail is watched like a task with this id. Its version is its number of leaves.
 TRAIL = UUID(int=0)
 
@@ -42,9 +50,11 @@ def version_of(task: Task) -> str:
 
 
 def _version(values: list[object]) -> str:
-    *others, lease_expires_at = values
+    *others, lease_expires_at, continues_id = values
+    # A request that follows a chain must not take the next task for the one that it has seen.
+    place = [str(continues_id)] if continues_id else []
     # Renewing a lease is no change.
-    return digest([*others, lease_expires_at is None])[:16]
+    return digest([*others, lease_expires_at is None, *place])[:16]
 
 
 @connection_scope()

@@ -21,7 +21,7 @@ from agentops.api.task_watcher import version_of
 from agentops.db.pagination import Page
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged, unwrapped
-from agentops.tasks import call_descriptions, hosts, model_usage, selectors
+from agentops.tasks import call_descriptions, family, hosts, model_usage, selectors
 from agentops.tasks.call_states import CallState, totals
 from agentops.tasks.models import (
     LARGE_FIELDS,
@@ -89,6 +89,13 @@ class TaskOut(Schema):
     rerun_of: UUID | None = Field(None, validation_alias="copied_from_id")
     dry_run: bool = Field(validation_alias="is_dry_run")
     from_step: int | None
+    continues: UUID | None = Field(None, validation_alias="continues_id")
+    continued_as: UUID | None = Field(
+        None,
+        validation_alias="continued_as_id",
+        description="If it is set, the task has completed with no result, and this one follows it",
+    )
+    chain: UUID | None = Field(description="The first of the tasks that continue one another")
     conversation: str | None
     turn: int | None = Field(None, validation_alias="turn_number")
     pruned_at: datetime | None
@@ -242,18 +249,28 @@ def list_tasks(
 
 
 @router.get("/{uuid:id}", response=TaskOut)
-def get_task(request: Request, id: UUID, wait: Wait = 0, since: str = "") -> Task:
+def get_task(
+    request: Request, id: UUID, wait: Wait = 0, since: str = "", follow: bool = False
+) -> Task:
     """With `wait`, answers early once the task is final or asks a person something new.
 
-    With `since` too, it answers as soon as the task's `version` is another than that.
+    With `since` too, it answers as soon as the task's `version` is another than that. With
+    `follow`, it is about the latest task of the chain, if this one has continued as new.
     """
     tasks = selectors.visible_tasks(request.auth).prefetch_related(
         model_usage.prefetch_model_steps()
     )
-    task = get_object_or_404(tasks, pk=id)
-    if wait and not since and _has_asked_again(id, long_polling.state_of(request)):
+
+    def read() -> Task:
+        task = get_object_or_404(tasks, pk=id)
+        while follow and task.continued_as_id:
+            task = tasks.get(pk=family.current_id(task))
+        return task
+
+    task = read()
+    if wait and not since and _has_asked_again(task.pk, long_polling.state_of(request)):
         # Read it again, because it may have asked just after the read above.
-        return tasks.get(pk=id)
+        return read()
     if not task.is_final and since in ("", version_of(task)):
         long_polling.repeat_on_change(request, task, wait)
     return task
@@ -314,6 +331,7 @@ def _has_asked_again(id: UUID, poll: long_polling.PollState) -> bool:
     The first call for a poll stores the count in it, for the later ones to compare with.
     """
     times_asked = Event.objects.filter(task=id, action__in=ACTIONS_THAT_ASK).count()
-    if poll.times_asked is None:
-        poll.times_asked = times_asked
-    return times_asked > poll.times_asked
+    if not poll.times_asked:
+        poll.times_asked[id] = times_asked
+    # A task that the poll has followed since then had not asked at all.
+    return times_asked > poll.times_asked.get(id, 0)

@@ -22,6 +22,7 @@ The other modules are off that path:
 - Many calls with one review: the package `batches`.
 - When the code changes: `comparison` before a deploy, and `deploys` after it.
 - At the end of a task: `completion`, or else `cancel_or_fail`, which has `compensation` undo it.
+  With `continuation` it completes, and a new task starts in its place.
 - Outside any execution: `decisions` records what people decide, and the `clock` runs the periodic
   jobs, such as `approval_expiry`.
 

@@ -92,4 +92,6 @@ def _fill_in_final_fields(
     task.lease_expires_at = task.wake_at = task.sent_at = None
     body = {"result": task.result} if task.state == State.COMPLETED else {"error": task.error}
     body |= {"degraded": list(map(str, task.degraded)), "is_child": bool(task.parent_id)}
+    if task.continued_as_id:
+        body["continued_as"] = str(task.continued_as_id)
     return audit_events.event_row(task, f"task.{task.state}", body)

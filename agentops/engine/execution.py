@@ -115,7 +115,8 @@ class Execution:
         """Make the next step. It is stored once it is admitted, has to wait, or is finished."""
         budget = self.workflow.max_steps if self.workflow else DEFAULT_MAX_STEPS
         if len(self.steps) >= budget and not self.task.ending:
-            self.end(Ending.ROLL_BACK, f"The task used up its budget of {budget:,} steps.")
+            advice = "A workflow that has to go on for longer can call run.continue_as_new."
+            self.end(Ending.ROLL_BACK, f"The task used up its budget of {budget:,} steps. {advice}")
         if self.steps:
             self.steps[-1].unload_large_values()
         self.steps.append(Step(task_id=self.task.pk, position=len(self.steps) + 1, **fields))

@@ -21,6 +21,7 @@ from agentops.db.connections import connection_scope
 from agentops.engine import (
     calls,
     completion,
+    continuation,
     dry_runs,
     escalations,
     progress,
@@ -83,6 +84,8 @@ class Replay:
         self.history = (
             loops.History() if execution.steps else loops.conversation_history(execution.task)
         )
+        if execution.task.inherited:
+            self.history.inherit(execution.task.inheritance.writes)
         self.run = Run(self, str(family.first_run(execution.task)), execution.task.overrides)
         self.position = 0
         self.calls_after_unwind = 0
@@ -302,7 +305,16 @@ class Replay:
             previous = self.execution.task.previous
             return previous and run_methods.decode_task_result(self.execution, previous)
 
-    def _end(self, result: Json = None, error: BaseException | None = None) -> NoReturn:
+    def continue_as_new(self, given: Mapping[str, Any]) -> NoReturn:
+        """End the task as if its workflow had returned, and start the next one of its chain."""
+        self._check_thread()
+        next_input = continuation.accept(self.execution, given)
+        with self.execution.in_engine():
+            self._end(next_input=next_input)
+
+    def _end(
+        self, result: Json = None, error: BaseException | None = None, next_input: Json = None
+    ) -> NoReturn:
         """Complete or fail the task, unless the code has stopped short of what is stored."""
         execution = self.execution
         if execution.is_over:
@@ -331,6 +343,8 @@ class Replay:
         if error:
             message = describe_error(error) if has_crashed else str(error)
             execution.end(Ending.FAIL, message, degraded=degraded)
+        if next_input is not None:
+            continuation.complete(execution, next_input, self.history, degraded)
         completion.complete(execution, result, degraded)
 
     def _check_thread(self) -> None:

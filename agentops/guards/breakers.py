@@ -258,7 +258,10 @@ def count_task(task: Task) -> None:
     # Nor must a dry run hold real work.
     if task.line_number or task.is_dry_run:
         return
-    if task.state == State.COMPLETED:
+    if task.continued_as_id:
+        # Its work may yet fail, so it ends no row of failures. But it has got through as a probe.
+        health = Health.DECLINES
+    elif task.state == State.COMPLETED:
         health = Health.WORKS
     elif task.state == State.CANCELLED:
         health = Health.UNCLEAR

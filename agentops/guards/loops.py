@@ -2,16 +2,15 @@
 
 Two calls are the same if they have the same `fingerprint`. A call is a loop in either case:
 
-1. It is a write that the task has already proposed too often. This does not hold for a coding
-   agent, which runs the same tests after each edit.
+1. It is a write that the task has already proposed too often, together with the earlier tasks of
+   its chain. This does not hold for a coding agent, which runs the same tests after each edit.
 2. It would repeat a cycle of calls whose results have not changed, with no wait in between.
 
 The tool's `loop_threshold` says how many rounds are too many.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -28,6 +27,7 @@ from agentops.tasks.models import ErrorKind, Step, StepStatus, Task
 
 MAX_CYCLE_CALLS = 50
 MAX_CONVERSATION_CALLS = 500
+MAX_INHERITED_WRITES = 200
 NEVER_RAN = [ErrorKind.LOOP_DETECTED, ErrorKind.EXPIRED, ErrorKind.STOPPED]
 # An outside agent's sleep cannot be seen, so a gap this long is taken for one.
 GAP_THAT_COUNTS_AS_WAIT = timedelta(minutes=1)
@@ -52,15 +52,24 @@ class History:
     """A task's calls so far. Each replay builds it again."""
 
     def __init__(self) -> None:
-        # For each write, whether each of its calls ran.
-        self._writes: defaultdict[str, list[bool]] = defaultdict(list)
+        # For each write, how often it was proposed and how often it ran. The latest comes last.
+        self._writes: dict[str, list[int]] = {}
         self._since_waiting: list[PastCall] = []
 
     def add(self, fingerprint: str, outcome: Step) -> None:
         """Add a call that has been made."""
         self._since_waiting.append(PastCall(fingerprint, outcome))
         if outcome.effect != "read":
-            self._writes[fingerprint].append(outcome.succeeded)
+            proposed, ran = self._writes.pop(fingerprint, [0, 0])
+            self._writes[fingerprint] = [proposed + 1, ran + outcome.succeeded]
+
+    def latest_writes(self) -> dict[str, list[int]]:
+        """Return what the next task of a chain is to `inherit`."""
+        return dict(list(self._writes.items())[-MAX_INHERITED_WRITES:])
+
+    def inherit(self, writes: Mapping[str, list[int]]) -> None:
+        """Start from the writes of the earlier tasks of a chain."""
+        self._writes.update(writes)
 
     def waited(self) -> None:
         """Note that the task has waited. Asking again after a wait is polling, and no loop."""
@@ -71,10 +80,10 @@ class History:
         if tool.loop_allowed:
             return None
         rounds = tool.loop_threshold - 1
-        writes = self._writes.get(fingerprint, [])
-        if len(writes) >= rounds and not coding_kind(tool):
-            ran = "each" if all(writes) else str(sum(writes) or "none")
-            return f"it has proposed this same write {_times(len(writes))}, and {ran} succeeded"
+        proposed, ran = self._writes.get(fingerprint, [0, 0])
+        if proposed >= rounds and not coding_kind(tool):
+            how_many = "each" if ran == proposed else str(ran or "none")
+            return f"it has proposed this same write {_times(proposed)}, and {how_many} succeeded"
         made = self._since_waiting
         for length in range(1, min(MAX_CYCLE_CALLS, len(made) // rounds) + 1):
             if made[-length].fingerprint == fingerprint and _repeats(made, length, rounds):

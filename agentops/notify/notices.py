@@ -173,6 +173,7 @@ def _about_task(event: Event) -> dict[str, Json]:
     return {
         "state": task.state,
         "parent": task.parent_id and str(task.parent_id),
+        **({"chain": str(task.chain)} if task.chain else {}),
         "metadata": metadata if len(json.dumps(metadata)) <= MAX_METADATA_BYTES else None,
     }
 
@@ -214,6 +215,9 @@ def _wants(channel: Channel, event: Event, announcement: Announcement) -> bool:
     # A question for one submitter is nothing for the staff, but their application may want it.
     is_for_no_staff = event.body.get("is_child") or is_outside or "addressee" in event.body
     is_noise = is_for_no_staff and not channel.is_webhook
+    # An application would take a task that has continued for the end of the work.
+    if channel.is_webhook and "continued_as" in event.body:
+        return False
     if channel.root_tasks_only and event.body.get("is_child"):
         return False
     return announcement.topic in channel.topics and is_its_group and not is_noise
@@ -244,7 +248,9 @@ def _announce(event: Event) -> Announcement | None:
     if "line" in body or "dry_run" in body:
         # A batch is one notice, when its own task ends. A dry run has done nothing to act on.
         return None
-    how = verb.replace("_", " ")
+    if "continued_as" in body and not body["degraded"]:
+        return None
+    how = "continued as new" if "continued_as" in body else verb.replace("_", " ")
     if body["degraded"]:
         how += ", degraded"
     return Announcement(Topic.TASKS, f"{body['workflow']} {str(event.task)[:8]}: {how}", page)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from agentops.sdk import batches, registration, registry
 from agentops.sdk.batches import DEFAULT_AT_ONCE, LineResult, ProposedBatch
@@ -111,6 +111,7 @@ class Engine(Protocol):
     def tool(self, name: str) -> Tool[..., Any]: ...
     def spawn(self, workflow: Workflow, given: Mapping[str, Any]) -> str: ...
     def join(self, children: list[Child], at_least: int, timeout: float | None) -> None: ...
+    def continue_as_new(self, given: Mapping[str, Any]) -> NoReturn: ...
     def patched(self, name: str) -> bool: ...
     def progress(self, said: Progress) -> None: ...
     def previous(self) -> Any: ...
@@ -331,6 +332,14 @@ class Run:
             self.blocks = outer
 
     # The state of the task
+
+    def continue_as_new(self, /, **input: Any) -> NoReturn:
+        """Complete this task, and start a new one of its workflow with these arguments.
+
+        The new task has no steps yet, and so a whole budget of them. It never undoes what this one
+        has done. Raises InvalidArguments, and starts nothing, if the arguments do not fit.
+        """
+        self._engine.continue_as_new(input)
 
     def progress(self, text: str, done: float | None = None, total: float | None = None) -> None:
         """Say how far the task is, on its page and in its stream. This makes no step."""

@@ -3,6 +3,9 @@
 These functions only record the request and wake the task. Its worker carries it out, and
 `engine.cancel_or_fail` is where a cancel takes place. `why_not` says what is allowed, except that
 repeating a cancel needs only `require_control`.
+
+Given a task that has continued as new, they act on its chain's latest task. Each returns the task
+that it has acted on.
 """
 
 from enum import StrEnum
@@ -14,7 +17,7 @@ from django.db import transaction
 from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
 from agentops.exceptions import Conflict
 from agentops.tasks import audit_events, endings, family, rerun_rules
-from agentops.tasks.models import Ending, Task, lock_task
+from agentops.tasks.models import Ending, Task
 from agentops.tasks.ownership import NOT_THEIR_TEAM, require_in_team
 
 
@@ -39,6 +42,8 @@ def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:
         return Conflict(obstacle) if obstacle else None
     if later := _replacement_of(task):
         return Conflict(f"Nothing was stopped. The task goes on as {later}; act on that one.")
+    if task.continued_as_id:
+        return Conflict(f"The task has continued as {task.continued_as_id}; act on that one.")
     if task.is_final:
         return Conflict(f"The task has already ended: it is {task.get_state_display().lower()}.")
     if action == Action.PAUSE and task.ending:
@@ -62,44 +67,47 @@ def available(caller: Caller, task: Task) -> list[Action]:
 
 
 @transaction.atomic
-def pause(caller: Caller, task_id: UUID, reason: str = "") -> None:
+def pause(caller: Caller, task_id: UUID, reason: str = "") -> Task:
     """Pause a task and its descendants. Once this returns, none of their attempts is admitted."""
-    task = lock_task(task_id)
+    task = family.lock_current(task_id)
     _require_allowed(caller, task, Action.PAUSE)
     reason = clean_reason(reason, required=False)
     for member in (task, *family.descendants(task, locked=True)):
         if not (member.is_final or member.ending or member.pause):
             endings.set_pause(member, describe_action("Paused", caller, reason))
             audit_events.record(member, "task.paused", {"reason": reason}, actor=caller.actor)
+    return task
 
 
 @transaction.atomic
-def resume(caller: Caller, task_id: UUID, reason: str = "") -> None:
+def resume(caller: Caller, task_id: UUID, reason: str = "") -> Task:
     """Let a paused task and its descendants go on."""
-    task = lock_task(task_id)
+    task = family.lock_current(task_id)
     _require_allowed(caller, task, Action.RESUME)
     reason = clean_reason(reason, required=False)
     for member in (task, *family.descendants(task, locked=True)):
         if member.pause:
             endings.set_pause(member, "")
             audit_events.record(member, "task.resumed", {"reason": reason}, actor=caller.actor)
+    return task
 
 
 @transaction.atomic
-def cancel(caller: Caller, task_id: UUID, reason: str = "", *, undo: bool = True) -> None:
+def cancel(caller: Caller, task_id: UUID, reason: str = "", *, undo: bool = True) -> Task:
     """Cancel a task and its descendants. Once this returns, only their undoing is admitted."""
-    task = lock_task(task_id)
+    task = family.lock_current(task_id)
     require_control(caller, task)
     reason = clean_reason(reason, required=False)
     ending = Ending.CANCEL_AND_UNDO if undo else Ending.CANCEL
     if task.ending == ending and not _replacement_of(task):
         # Sending the same cancel again is no error.
-        return
+        return task
     _require_allowed(caller, task, Action.CANCEL)
     body = {"reason": reason, "rollback": undo}
     audit_events.record(task, "task.cancel_requested", body, actor=caller.actor)
     task.pause, task.missed_its_join = "", False
     endings.request_ending(task, ending, describe_action("Cancelled", caller, reason))
+    return task
 
 
 def require_control(caller: Caller, task: Task) -> None:

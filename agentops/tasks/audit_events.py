@@ -39,6 +39,10 @@ UNMASKED_KEYS = {
     "batch",
     "rerun_of",
     "dry_run_of",
+    "continues",
+    "continued_as",
+    "open_children",
+    "events",
     "from_step",
     "as",
 }

@@ -33,6 +33,11 @@ def makers_of_next_call(task: Task, tool: Tool[..., Any]) -> list[int]:
     if tool.amount is None and not tool.irreversible:
         return task.choosers
     # A harmless call may be edited and approved by one person, but its result may lead to this one.
+    return [*task.choosers, *unchecked_editors(task)]
+
+
+def unchecked_editors(task: Task) -> set[int]:
+    """Return the users who have edited a call that the task knows of, and approved it alone."""
     informed_by = [task.pk, *family.earlier_runs(task), *conversations.ids_of_earlier_tasks(task)]
     unchecked_edits = Decision.objects.filter(
         choice=Choice.EDIT,
@@ -40,4 +45,4 @@ def makers_of_next_call(task: Task, tool: Tool[..., Any]) -> list[int]:
         approval__voters__len=1,
         approval__voters__0=F("checker"),
     )
-    return [*task.choosers, *unchecked_edits.values_list("checker", flat=True)]
+    return {*task.inheritance.editors, *unchecked_edits.values_list("checker", flat=True)}

@@ -1,6 +1,7 @@
 """Finds and locks the relatives of a task.
 
-Whoever locks several tasks of one family locks them from the root down, to avoid deadlocks.
+Whoever locks several tasks of one family locks them from the root down, and those of one chain from
+the oldest on, to avoid deadlocks.
 """
 
 from uuid import UUID
@@ -36,7 +37,7 @@ def descendants(
     `locked` locks them too. A locked task can spawn no more, so that list is complete. `superseded`
     includes the tasks that have been run again. `limit` bounds each generation.
     """
-    tasks = Task.objects.defer(*LARGE_FIELDS).order_by("spawned_at", "line_number")
+    tasks = Task.objects.defer(*LARGE_FIELDS).order_by("spawned_at", "line_number", "created_at")
     if not superseded:
         # A task that was run again has handed its effects on to its second run.
         tasks = tasks.filter(rerun=None)
@@ -50,10 +51,36 @@ def descendants(
 
 
 def latest_runs(task_ids: list[str]) -> list[str]:
-    """Return these ids, with each task that was run again replaced by its latest run."""
-    reruns = Task.objects.filter(rerun_of__in=[UUID(id) for id in task_ids])
-    later = {str(earlier): str(id) for earlier, id in reruns.values_list("rerun_of", "pk")}
+    """Return these ids, with the latest task in place of each that was run again or continued."""
+    tasks = Task.objects.filter(pk__in=[UUID(id) for id in task_ids])
+    later = {
+        str(id): str(rerun or _last_in_chain(chain))
+        for id, rerun, continued_as, chain in tasks.values_list(
+            "pk", "rerun", "continued_as", "chain"
+        )
+        if rerun or continued_as
+    }
     return latest_runs([later.get(id, id) for id in task_ids]) if later else task_ids
+
+
+def _last_in_chain(chain: UUID | None) -> UUID:
+    """Return the id of the chain's last task, which may have been run again. This takes no walk."""
+    tasks = Task.objects.filter(chain=chain, rerun_of=None)
+    return tasks.values_list("pk", flat=True).latest("chain_number")
+
+
+def current_id(task: Task) -> UUID:
+    """Return the task's own id, or if it has continued as new, that of its chain's latest task."""
+    return UUID(latest_runs([str(task.pk)])[0]) if task.continued_as_id else task.pk
+
+
+def lock_current(task_id: UUID) -> Task:
+    """Lock the task and return it, or if it has continued as new, its chain's latest task."""
+    task = lock_task(task_id)
+    # The latest may continue too, while this waits for its lock.
+    while task.continued_as_id:
+        task = lock_task(current_id(task))
+    return task
 
 
 def earlier_runs(task: Task) -> list[UUID]:

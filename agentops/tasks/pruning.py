@@ -50,5 +50,5 @@ def _prune_family(root_id: UUID, cutoff: datetime) -> None:
     HostCall.objects.filter(task__in=tasks).delete()
     ProgressReport.objects.filter(task__in=tasks).delete()
     Task.objects.filter(pk__in=[task.pk for task in tasks]).update(
-        pruned_at=Now(), known_secrets=[]
+        pruned_at=Now(), known_secrets=[], inherited={}
     )

@@ -35,7 +35,8 @@ def write(task: Task, steps: list[Step], kept: Mapping[int, str] | None = None) 
 
     `kept` says, by the id of an effect's step, why a rollback has left that effect.
     """
-    has_children = any(step.starts_children for step in steps)
+    # A continuation may have taken over children.
+    has_children = task.continues_id or any(step.starts_children for step in steps)
     descendants = family.descendants(task) if has_children else []
     family_steps = family.effect_steps([task, *descendants]) if descendants else steps
     effects = [step for step in family_steps if step.had_effect or _relies_on_earlier_effect(step)]
@@ -126,6 +127,8 @@ def _next_actions(
     for child in descendants:
         if not child.is_final:
             yield ReportLine.FOLLOW_CHILD(child=child)
+    if task.continued_as_id:
+        yield ReportLine.SEE_CONTINUATION(task=task.continued_as)
     if task.state == State.COMPLETED:
         if task.degraded:
             yield ReportLine.CHECK_DEGRADED()
@@ -142,9 +145,14 @@ def _next_actions(
     elif not report["done"]:
         late = Attempt.objects.filter(ruled_out=True, late_outcome=Outcome.SUCCEEDED)
         is_in_doubt = late.filter(step__task__in=[task, *descendants]).exists()
-        yield ReportLine.CHECK_LATE_SUCCESS() if is_in_doubt else ReportLine.SAFE_TO_SUBMIT_AGAIN()
+        if is_in_doubt:
+            yield ReportLine.CHECK_LATE_SUCCESS()
+        elif not task.continues_id:
+            yield ReportLine.SAFE_TO_SUBMIT_AGAIN()
     if report["done"]:
         yield ReportLine.EFFECTS_REMAIN()
+    if task.continues_id:
+        yield ReportLine.EARLIER_TASKS_REMAIN()
 
 
 def _has_been_restored(task: Task) -> bool:

@@ -185,6 +185,9 @@ def _create_rerun(caller: Caller, task: Task, reason: str, changes: Changes = NO
         conversation=task.conversation,
         turn_number=task.turn_number,
         slot=task.slot,
+        continues_id=task.continues_id,
+        chain=task.chain,
+        chain_number=task.chain_number,
         committed_at=committed_at,
     )
     # The effects are now the new task's, to share and to undo.
@@ -216,6 +219,7 @@ def _start(
         # Whoever asks for the second run causes its calls, and so cannot check them.
         makers=sorted({*task.makers, *([asker.pk] if asker else [])}),
         lineage=task.lineage,
+        inherited=task.inherited,
         previous_id=task.previous_id,
         from_step=len(kept) + 1,
         overrides=task.overrides | changes.overrides,

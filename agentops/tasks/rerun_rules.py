@@ -32,6 +32,8 @@ def why_not_rerun(task: Task, from_step: int | None = None) -> str | None:
     """
     if later := Task.objects.filter(rerun_of=task).first():
         return f"It has been run again already, as {later}."
+    if task.continued_as_id:
+        return f"It has continued as {task.continued_as}, and a second run would double its chain."
     if not (from_step or task.state == State.FAILED or task.waiting_for == WaitingFor.CODE):
         state = task.get_state_display().lower()
         return (

@@ -108,8 +108,9 @@ def _fire(name: str, cron: Cron, slot: datetime) -> None:
         trail.append("schedule.skipped", SYSTEM, body | team_field(team))
         return
     task = Task(workflow=name, team=team, input=workflow.signature.input({}), slot=slot)
+    with_result = earlier.filter(state=State.COMPLETED, continued_as=None)
     # The workflow may have been another team's, whose result this task must not be given.
-    task.previous = earlier.filter(Visibility.of(team).condition(), state=State.COMPLETED).first()
+    task.previous = with_result.filter(Visibility.of(team).condition()).first()
     save_and_queue(task, slot=slot.isoformat())
 
 

@@ -10,10 +10,10 @@ from agentops.exceptions import Conflict
 from agentops.sdk.errors import DefinitionError
 from agentops.sdk.registration import require_name
 from agentops.sdk.values import Json, digest
-from agentops.tasks import audit_events
+from agentops.tasks import audit_events, family
 from agentops.tasks.actions import require_control
 from agentops.tasks.files import access as file_access
-from agentops.tasks.models import Delivery, Task, WaitingFor, lock_task
+from agentops.tasks.models import Delivery, Task, WaitingFor
 from agentops.tasks.queue import wake
 from agentops.tasks.submit import check_idempotency_key, to_storable
 
@@ -25,8 +25,9 @@ def send(
 ) -> None:
     """Store an event for the task, and wake the task if it waits for one.
 
-    Sending the same event with the same key again does nothing. Raises Conflict if the task has
-    ended, or has too many events that it has not taken.
+    If the task has continued as new, its chain's latest task gets the event. Sending the same
+    event with the same key again does nothing. Raises Conflict if the task has ended, or has too
+    many events that it has not taken.
     """
     # A large payload takes a while to check, so that is done before the task is locked.
     require_control(caller, Task.objects.only("submitted_by", "team").get(pk=task_id))
@@ -46,7 +47,7 @@ def send(
 
 @transaction.atomic
 def _send_to_latest_run(caller: Caller, task_id: UUID, delivery: Delivery) -> None:
-    task = lock_task(task_id)
+    task = family.lock_current(task_id)
     require_control(caller, task)
     if _was_sent(task, delivery):
         return
@@ -61,7 +62,9 @@ def _was_sent(task: Task, delivery: Delivery) -> bool:
     key = delivery.idempotency_key
     if not key:
         return False
-    earlier = task.deliveries.filter(sender=delivery.sender, idempotency_key=key).first()
+    # An event that was taken stays with the task of the chain that took it.
+    sent = Delivery.objects.filter(task__chain=task.chain) if task.chain else task.deliveries.all()
+    earlier = sent.filter(sender=delivery.sender, idempotency_key=key).first()
     if earlier is None:
         return False
     if digest([earlier.name, earlier.payload]) != digest([delivery.name, delivery.payload]):

@@ -40,6 +40,7 @@ class ToolSecrets:
         return self._found
 
     def _begin(self, task: Task, names: Collection[str]) -> None:
+        self._found.update(task.inheritance.tool_secrets)
         self._note_given(task.metadata)
         if self._inherits and task.turn_number:
             self._read_earlier_turns(task, names)

@@ -119,4 +119,6 @@ class ReportLine(Wording):
         "submit it again."
     )
     EFFECTS_REMAIN = "What is listed as done remains in effect. Keep it, or undo it by hand."
+    EARLIER_TASKS_REMAIN = "It continues earlier tasks. What they did remains in effect."
+    SEE_CONTINUATION = "See {task}, which continues this task."
     SEE_RERUN = "See {task}, which has taken over what was done."

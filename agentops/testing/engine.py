@@ -223,9 +223,28 @@ class TaskUnderTest:
     @property
     def result(self) -> Any:
         task = self._task()
+        if task.continued_as_id:
+            pytest.fail(f"{self!r} has continued as new. Read `latest.result`.", pytrace=False)
         if task.state != State.COMPLETED:
             pytest.fail(f"{self!r} has no result.", pytrace=False)
         return registry.workflows[task.workflow].signature.decode_result(task.result)
+
+    @property
+    def continued_as(self) -> "TaskUnderTest | None":
+        """The task that its `run.continue_as_new` has started."""
+        id = self._task().continued_as_id
+        return TaskUnderTest(self.engine, id) if id else None
+
+    @property
+    def latest(self) -> "TaskUnderTest":
+        """The latest task of its chain. That is itself, unless it has continued as new."""
+        return TaskUnderTest(self.engine, family.current_id(self._task()))
+
+    @property
+    def input(self) -> dict[str, Any]:
+        """Its arguments, as its workflow gets them."""
+        task = self._task()
+        return registry.workflows[task.workflow].signature.decode(task.input)
 
     @property
     def error(self) -> str | None:

@@ -140,6 +140,8 @@ def _task_span(event: Event, task: Task) -> Span:
         "agentops.task.line": task.line_number,
         "agentops.task.rerun_of": str(task.rerun_of_id or ""),
         "agentops.task.dry_run_of": str(task.dry_run_of_id or ""),
+        "agentops.task.continues": str(task.continues_id or ""),
+        "agentops.task.continued_as": str(task.continued_as_id or ""),
         "agentops.url": settings.AGENTOPS_URL + reverse("task", args=[task.pk]),
     }
     name = f"task {task.tool or task.workflow}"
@@ -151,9 +153,9 @@ def _task_span(event: Event, task: Task) -> Span:
     span.events = _span_events(task)
     if task.state in (State.FAILED, State.ROLLED_BACK):
         span.error_type = task.state
-    if task.copied_from_id:
-        original = Task.objects.only("traceparent").get(pk=task.copied_from_id)
-        span.links.append(Link(trace_context.span_context(original)))
+    for earlier_id in filter(None, [task.copied_from_id, task.continues_id]):
+        earlier = Task.objects.only("traceparent").get(pk=earlier_id)
+        span.links.append(Link(trace_context.span_context(earlier)))
     return span
 
 

@@ -16,7 +16,6 @@ MAX_VALUE_CHARS = 200
 ACTOR_NAMES = {SYSTEM.name: "AgentOps", SERVER.name: "A command on the server"}
 
 SENTENCES = {
-    "task.submitted": "{who} started the task: {title}",
     "task.started": "A worker took up the task",
     "task.taken_over": "Another worker took the task over, because the first went silent",
     "task.paused": "{who} paused the task",
@@ -25,6 +24,7 @@ SENTENCES = {
     "task.rolling_back": "The task began to undo what it had done",
     "task.run_again": "{who} ran the task again",
     "task.dry_run_started": "{who} started a dry run of the task, which has no effect",
+    "task.continued": "The task continued as a new task, {continued_as}",
     "task.pruned": "The task's working records were deleted. The trail keeps its events",
     "task.completed": "The task completed",
     "task.failed": "The task failed",
@@ -236,6 +236,8 @@ class _Values(dict[str, str]):
             case "settled_by":
                 by = event.text("settled_by")
                 return "the other system" if by in ("verify", "") else by
+            case "continues" | "continued_as" if event.text(name):
+                return event.text(name)[:8]
             case "roles":
                 return ", ".join(event.texts("roles")) or "none"
             case "changes":
@@ -285,6 +287,12 @@ def _step_failed(event: Event) -> str:
     return "The task went on without: {call}" if event.tool in RUN_METHODS else "Not done: {call}"
 
 
+def _submitted(event: Event) -> str:
+    if event.text("continues"):
+        return "The task began, to continue the task {continues}: {title}"
+    return "{who} started the task: {title}"
+
+
 def _cancel(event: Event) -> str:
     effects = "to be undone" if event.body.get("rollback") else "left as they were"
     return f"{{who}} cancelled the task, with its effects {effects}"
@@ -322,6 +330,7 @@ def _changes_to_user(event: Event) -> list[str]:
 
 # The events whose template depends on their body.
 WORKED_OUT: dict[str, Callable[[Event], str]] = {
+    "task.submitted": _submitted,
     "task.waiting": lambda e: (
         f"The task waited for {WAITS.get(e.text('waiting_for'), 'something')}"
     ),

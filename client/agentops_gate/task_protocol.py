@@ -41,6 +41,8 @@ class TaskState(BaseModel):
     result: Any
     error: str | None
     finished_at: str | None
+    # The id of the task that goes on with its work, if it has continued as new.
+    continued_as: str | None = None
 
     @property
     def is_final(self) -> bool:
@@ -95,12 +97,17 @@ def get(id: str) -> Steps[TaskState]:
     return fetch(Send("GET", _path(id)), FEW_RETRIES, TaskState)
 
 
+def latest(id: str) -> Steps[TaskState]:
+    """Return the task as it is now, or if it has continued as new, its chain's latest task."""
+    return fetch(Send("GET", f"{_path(id)}?follow=true"), FEW_RETRIES, TaskState)
+
+
 def wait(id: str, timeout: float | None) -> Steps[TaskState]:
-    """Return the task once it is final, or else as it is after these seconds."""
+    """Return what `latest` does, once that is final or else after these seconds."""
     give_up_at = deadline_after(timeout)
     while True:
         seconds = min(max(give_up_at - time.monotonic(), 0), POLL_SECONDS)
-        request = Send("GET", f"{_path(id)}?wait={seconds:.3f}")
+        request = Send("GET", f"{_path(id)}?wait={seconds:.3f}&follow=true")
         task = yield from fetch(request, _pauses_until(give_up_at), TaskState)
         if task.is_final or time.monotonic() >= give_up_at:
             return task
@@ -119,7 +126,8 @@ def cancel(id: str, reason: str, rollback: bool) -> Steps[TaskState]:
 
 
 def question(id: str) -> Steps[Question | None]:
-    """Return the question that the task is asking, if it is asking one."""
+    """Return the question that the task, or its chain's latest, is asking, if there is one."""
+    id = (yield from latest(id)).id
     request = Send("GET", f"/approvals?status=pending&task={quote(id, safe='')}")
     for each in (yield from fetch(request, FEW_RETRIES, _Approvals)).items:
         if each.kind == "question":
@@ -134,7 +142,7 @@ def answer(id: str, value: Any, asked: Question | None) -> Steps[TaskState]:
     body = {"decision": "answer", "digest": asked.digest, "result": _as_json(value)}
     # It is not sent twice, because the second would be refused if the first had arrived.
     yield from fetch(Send("POST", f"/approvals/{asked.id}/decisions", body), [], _Approval)
-    return (yield from get(id))
+    return (yield from latest(id))
 
 
 class StreamReader:

@@ -36,11 +36,14 @@ class _Connected(TaskState):
 
 
 class Task(_Connected):
-    """A task on the server. A method that returns it has brought its fields up to date."""
+    """A task on the server. A method that returns it has brought its fields up to date.
+
+    If the task has continued as new, such a method makes this the latest task of its chain.
+    """
 
     def refresh(self) -> Self:
         """Read it again."""
-        return self._become(self._transport.drive(task_protocol.get(self.id)))
+        return self._become(self._transport.drive(task_protocol.latest(self.id)))
 
     def wait(self, timeout: float | None = None) -> Self:
         """Return once it is final, or after `timeout` seconds. `is_final` tells which."""
@@ -83,7 +86,7 @@ class AsyncTask(_Connected):
     """The same as `Task`, with methods to await."""
 
     async def refresh(self) -> Self:
-        return self._become(await self._transport.adrive(task_protocol.get(self.id)))
+        return self._become(await self._transport.adrive(task_protocol.latest(self.id)))
 
     async def wait(self, timeout: float | None = None) -> Self:
         return self._become(await self._transport.adrive(task_protocol.wait(self.id, timeout)))

@@ -13,7 +13,8 @@ from agentops.engine.live_updates import GROUP
 from agentops.tasks import actions
 from agentops.tasks.models import Task
 from tests.api.conftest import detail
-from tests.driving import Desk, decide, run, start
+from tests.driving import Desk, decide, run, run_all, start
+from tests.engine.test_continuation import in_two_tasks, mailbox, send
 from tests.waiting import until
 
 POLLS = 30
@@ -165,3 +166,34 @@ def test_a_client_that_leaves_gives_its_place_up(api, web, task):
     web.until_waiting(1)
     left.set()
     web.until_open("agent", 0)
+
+
+def test_a_wait_that_follows_outlasts_a_continuation(web, api, cast):
+    task = run(start(mailbox(), cast.agent))
+    plain = web.get(api.agent, f"/tasks/{task.pk}", wait=60)
+    following = web.get(api.agent, f"/tasks/{task.pk}", wait=60, follow="true")
+    web.until_waiting(2)
+    send(task, "a")
+    run_all()
+    assert plain.result(60).json()["continued_as"]
+    send(task, None)
+    run_all()
+    assert following.result(60).json()["result"] == ["a"]
+
+
+def test_the_next_task_of_a_chain_is_a_change_even_if_it_looks_the_same(api, cast):
+    task = run(start(mailbox(), cast.agent))
+    seen = api.agent.get(f"/tasks/{task.pk}").json()["version"]
+    send(task, "a")
+    run_all()
+    assert api.agent.get(f"/tasks/{task.pk}", follow="true").json()["version"] != seen
+
+
+def test_a_wait_that_follows_ends_when_a_later_task_asks(web, api, cast):
+    desk = Desk()
+    task = run(start(in_two_tasks(desk.pay, desk.pay), cast.agent))
+    following = web.get(api.agent, f"/tasks/{task.pk}", wait=120, follow="true")
+    web.until_waiting(1)
+    decide(cast.reviewer, task)
+    run_all()
+    assert following.result(60).json()["continues"] == str(task.pk)

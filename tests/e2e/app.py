@@ -148,6 +148,13 @@ def chatting(run: Run) -> list[str]:
     return [run.wait_for("hello"), run.ask("Which size?", options=["S", "L"], who="submitter")]
 
 
+@workflow(summary="Collect letters")
+def collecting(run: Run, letters: tuple[str, ...] = ()) -> list[str]:
+    if letter := run.wait_for("letter"):
+        run.continue_as_new(letters=(*letters, letter))
+    return [*letters, run.ask("Sign as whom?", options=["us"], who="submitter")]
+
+
 @tool(host="agent", effect="read", timeout=3, retry=Retry(attempts=3, delay=0))
 def weigh() -> int: ...
 

@@ -58,6 +58,17 @@ def test_a_task_is_started_once_sent_an_event_and_answered(gate):
     assert task.answer("L", question).wait(timeout=60).result == ["hi", "L"]
 
 
+def test_a_task_is_followed_as_it_continues_as_new(gate):
+    sender, asked, waiting = (gate.submit("collecting", key="letters") for _ in range(3))
+    first_id, ended = sender.id, in_thread(waiting.wait, 120)
+    for letter in [*"abcdefgh", None]:
+        gate.task(first_id).send("letter", letter)
+    asked.answer("us", until(asked.question))
+    assert ended.result(60).result == [*"abcdefgh", "us"]
+    assert sender.refresh().id == waiting.id
+    assert gate.task(first_id).continued_as
+
+
 def test_the_same_in_async_code_with_a_stream_and_a_cancel(gate):
     async def chat():
         task, names = await gate.asubmit("chatting"), []

@@ -42,6 +42,7 @@ def test_a_task_that_uses_up_its_steps_is_rolled_back_whatever_it_catches():
     task = run(begin(flow, max_steps=2))
     assert (task.state, shop.log) == ("rolled_back", ["0", "1", "-1", "-0"])
     assert "budget of 2 steps" in task.error
+    assert "run.continue_as_new" in task.error
 
 
 def test_waiting_is_no_working_time():

@@ -11,6 +11,7 @@ from agentops.notify.models import Notice
 from agentops.tasks.submit import submit
 from audit.models import Event
 from tests.driving import Desk, Shop, begin, decide, run, run_all, start
+from tests.engine.test_continuation import in_two_tasks
 from tests.notify.test_notices import webhook
 
 
@@ -90,3 +91,20 @@ def test_a_channel_for_root_tasks_still_hears_of_a_childs_request(cast, web, htt
     assert "root tasks only" in capsys.readouterr().out
     assert "root tasks only" in web.operator.get("/controls/notifications/").text
     assert Event.objects.get(action="channel.added").body["root_tasks_only"] is True
+
+
+def test_only_the_last_task_of_a_chain_is_sent_and_it_names_the_first(http, clock):
+    webhook(http)
+    first = run_all(start(in_two_tasks(lambda run: run.degrade("stale"), lambda run: None)))
+    clock()
+    (end,) = sent(http)
+    assert end["data"]["task"] == str(first.continued_as_id)
+    assert end["data"]["chain"] == str(first.pk)
+
+
+def test_people_hear_of_a_task_that_continues_only_if_it_is_degraded(smtp, clock):
+    channels.add(THE_SERVER, "desk", smtp.url, topics=["tasks"])
+    run_all(start(in_two_tasks(name="well")))
+    run_all(start(in_two_tasks(lambda run: run.degrade("stale"))))
+    clock()
+    assert Notice.objects.get().text.endswith(": continued as new, degraded")

@@ -283,3 +283,13 @@ def test_the_example_in_the_manual_nests(send, tracer):
     example["tracer"] = tracer
     run(start_calling(example["find_order"], number="7"))
     assert outline(send())[-2:] == ["    attempt find_order", "      look in the archive"]
+
+
+def test_a_continuation_has_its_own_trace_with_a_link_to_the_task_before(collector, send):
+    first = run_all(begin(lambda run, n=0: n or run.continue_as_new(n=1)))
+    send()
+    before, after = collector.named("task flow")
+    assert after.trace != before.trace
+    assert [link.span_id.hex() for link in after.raw.links] == [before.id]
+    assert before.attributes["agentops.task.continued_as"] == str(first.continued_as_id)
+    assert after.attributes["agentops.task.continues"] == str(first.pk)

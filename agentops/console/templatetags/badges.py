@@ -204,6 +204,9 @@ def task_badge(task: Task) -> SafeString:
         return _badge("neutral", "flask-conical", f"Dry run, {how}")
     if task.state == State.FAILED and Trait.DECLINED in task.traits:
         return _badge("neutral", "ban", "Declined")
+    if task.continued_as_id:
+        colour, how = ("attention", ", degraded") if task.degraded else ("neutral", "")
+        return _badge(colour, "arrow-right", f"Continued{how}")
     if task.state == State.COMPLETED and task.degraded:
         return _badge("attention", "check", "Completed, degraded")
     first = _badge(*TASK_LOOKS[WaitingFor.PAUSE if task.pause else task.waiting_for or task.state])

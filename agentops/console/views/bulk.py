@@ -22,7 +22,7 @@ from agentops.console.views.task_actions import BUTTONS
 from agentops.db.pagination import MAX_LIMIT
 from agentops.engine.decisions import decide
 from agentops.exceptions import Conflict, explain
-from agentops.tasks import actions, consequences, rerun, selectors
+from agentops.tasks import actions, consequences, family, rerun, selectors
 from agentops.tasks.actions import Action
 from agentops.tasks.models import LARGE_FIELDS
 from agentops.web import as_shown
@@ -43,6 +43,9 @@ def act_on_tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
     if action not in BUTTONS:
         raise BadRequest(f"The action must be one of: {', '.join(BUTTONS)}.")
     tasks = selectors.visible_tasks(caller).filter(pk__in=_parse_ids(posted.getlist("task")))
+    # One of them may have continued as new since the list was drawn.
+    current = [family.current_id(task) for task in tasks.only("continued_as").select_related(None)]
+    tasks = selectors.visible_tasks(caller).filter(pk__in=current)
     selected = list(tasks.defer(*LARGE_FIELDS).order_by("-created_at"))
     back = _list_url("tasks", posted)
     if "confirmed" in request.POST:

@@ -21,12 +21,13 @@ from agentops.exceptions import Conflict, explain
 from agentops.tasks import actions, consequences, rerun, selectors
 from agentops.tasks.actions import Action
 from agentops.tasks.models import Task
+from agentops.tasks.wording import ReportLine
 
 
 @dataclass(frozen=True)
 class Button:
-    # Takes the caller, the task's id and a reason. A rerun returns the new task.
-    perform: Callable[[Caller, UUID, str], Task | None]
+    # Takes the caller, the task's id and a reason. Returns the task that has the work now.
+    perform: Callable[[Caller, UUID, str], Task]
     message: str
     # The word before the count, as in "Paused: 2 of 3".
     bulk_message: str
@@ -51,19 +52,19 @@ BUTTONS: dict[str, Button] = {
 
 @staff_page("POST")
 def act(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
-    """Do what the pressed button says, and go to the task's page, or to that of its rerun."""
+    """Do what the pressed button says, and go to the page of the task that has the work now."""
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
     button = BUTTONS.get(request.POST.get("action", ""))
     if button is None:
         raise BadRequest(f"The action must be one of: {', '.join(BUTTONS)}.")
     try:
-        new_task = button.perform(caller, task.pk, request.POST.get("reason", ""))
+        current = button.perform(caller, task.pk, request.POST.get("reason", ""))
     except (ValidationError, Conflict) as error:
         page = reverse("task", args=[task.pk])
         return unsent_forms.send_back(request, f"Nothing was done. {explain(error)}", page)
-    consequence = _describe_cancel(task) if request.POST["action"] == Action.CANCEL else ""
+    consequence = _describe_cancel(current) if request.POST["action"] == Action.CANCEL else ""
     messages.success(request, f"{button.message} {consequence}".strip())
-    return redirect("task", new_task.pk if new_task else task.pk)
+    return redirect("task", current.pk)
 
 
 def _describe_cancel(task: Task) -> str:
@@ -79,4 +80,6 @@ def _describe_cancel(task: Task) -> str:
             names.append(f"and {len(calls) - MAX_CALLS_NAMED:,} more")
         if names:
             sentences.append(f"{what}: {'; '.join(names)}.")
+    if task.continues_id:
+        sentences.append(ReportLine.EARLIER_TASKS_REMAIN())
     return " ".join(sentences)

@@ -23,6 +23,7 @@ from agentops.tasks import (
     call_descriptions,
     consequences,
     conversations,
+    family,
     hosts,
     model_usage,
     rerun_rules,
@@ -115,6 +116,7 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         and not task.ending
         and rerun_rules.why_not_rerun(task),
         "rerun": Task.objects.filter(rerun_of=task).first(),
+        "latest": task.continued_as_id and Task.objects.get(pk=family.current_id(task)),
         "actions": available,
         "preview": consequences.preview_cancel([task]) if Action.CANCEL in available else None,
     }

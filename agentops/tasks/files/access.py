@@ -90,8 +90,25 @@ def give_to_task(caller: Caller, task: Task, value: Json) -> None:
                 f"There is no file {file['name'][:100]!r} with this SHA-256 and size. "
                 "Upload it first. An upload that is not used is deleted after a day."
             )
+    _supply(task, sizes)
+
+
+def pass_on(task: Task, value: Json) -> None:
+    """Let a task that continues another have the files in this JSON, so that they are kept for it.
+
+    Only a file of its own team and submitter is passed on, so nobody gets to see a further one.
+    """
+    digests = {file["sha256"] for file in files.files_in(value)}
+    same_owner = Q(task__team=task.team, task__submitted_by=task.submitted_by_id)
+    own = Supply.objects.filter(
+        same_owner, sha256__in=digests, task__isnull=False, task__dry_run_of=None
+    )
+    _supply(task, set(own.values_list("sha256", flat=True).distinct()))
+
+
+def _supply(task: Task, digests: Collection[str]) -> None:
     Supply.objects.bulk_create(
-        [Supply(sha256=sha256, task=task, team=task.team) for sha256 in sizes],
+        [Supply(sha256=sha256, task=task, team=task.team) for sha256 in digests],
         batch_size=file_contents.MAX_ROWS_IN_A_STATEMENT,
         ignore_conflicts=True,
     )

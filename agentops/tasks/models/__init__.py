@@ -13,6 +13,7 @@ from agentops.tasks.models.batch import (
 )
 from agentops.tasks.models.delivery import Delivery
 from agentops.tasks.models.host_call import HostCall, HostCallStatus
+from agentops.tasks.models.inheritance import Inheritance
 from agentops.tasks.models.last_good import LastGood
 from agentops.tasks.models.progress import ProgressReport
 from agentops.tasks.models.reservation import Repeat, Reservation
@@ -57,6 +58,7 @@ __all__ = [
     "Heartbeat",
     "HostCall",
     "HostCallStatus",
+    "Inheritance",
     "JobFailure",
     "LastGood",
     "Line",

@@ -20,6 +20,12 @@ class Delivery(models.Model):
     is_taken = models.BooleanField(default=False)
 
     class Meta:
+        # A key is looked for in all tasks of a chain, which may be very many.
+        indexes = [
+            models.Index(
+                fields=["idempotency_key"], condition=~Q(idempotency_key=""), name="delivery_by_key"
+            )
+        ]
         constraints = [
             models.UniqueConstraint(
                 name="one_delivery_per_idempotency_key",

@@ -12,6 +12,7 @@ from django_fsm import FSMField, transition
 
 from agentops.accounts.models import User
 from agentops.sdk.values import Json
+from agentops.tasks.models.inheritance import Inheritance
 from agentops.tasks.models.report import ReportField
 from audit.fields import AnyJson, AnyText, MessageField, MessageListField
 from audit.models import Retention
@@ -119,7 +120,8 @@ class Task(models.Model):
     )
     # The workflow of each ancestor, with the id of the outermost task of it.
     lineage = models.JSONField(default=dict)
-    # The position of the parent's step that spawned it.
+    # The position of the parent's step that spawned it, or 0 if an earlier task of the
+    # parent's chain did.
     spawned_at = models.IntegerField(null=True)
     # Set if it is a line of its parent's batch. It then has its parent's workflow, but makes only
     # that line's call, whose arguments are its input.
@@ -131,6 +133,19 @@ class Task(models.Model):
     )
     # For either: the position of the first step that it has not copied.
     from_step = models.IntegerField(null=True)
+    # The tasks before and after it in its chain; see `engine.continuation`. They have no
+    # constraints, which the database would look at for every task.
+    continues = models.ForeignKey(
+        "self", models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
+    )
+    continued_as = models.ForeignKey(
+        "self", models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
+    )
+    # The id of the chain's first task, and its own place from 1. A rerun keeps both.
+    chain = models.UUIDField(null=True)
+    chain_number = models.IntegerField(null=True)
+    # Read it through `inheritance`.
+    inherited = AnyJson(default=dict, db_default=models.Value("{}", models.TextField()))
     # The `instructions` and `model` that an operator has put in place of an agent's own.
     overrides = AnyJson(default=dict, db_default=models.Value("{}", models.TextField()))
     # The moment that a schedule started it for, and that schedule's last completed task.
@@ -263,7 +278,13 @@ class Task(models.Model):
             models.UniqueConstraint(
                 name="one_task_per_slot",
                 fields=["workflow", "slot"],
-                condition=Q(slot__isnull=False, rerun_of=None),
+                condition=Q(slot__isnull=False, rerun_of=None, continues=None),
+            ),
+            # Also the index that finds a chain's latest task.
+            models.UniqueConstraint(
+                name="one_task_per_place_in_a_chain",
+                fields=["chain", "chain_number"],
+                condition=Q(chain__isnull=False, rerun_of=None),
             ),
             models.CheckConstraint(
                 name="a_waiting_task_says_what_for",
@@ -301,6 +322,11 @@ class Task(models.Model):
     def copied_from_id(self) -> UUID | None:
         """The task of which it is a rerun or a dry run."""
         return self.rerun_of_id or self.dry_run_of_id
+
+    @property
+    def inheritance(self) -> Inheritance:
+        """What the guards remember of the earlier tasks of its chain."""
+        return Inheritance(**self.inherited)
 
     @property
     def workflows(self) -> list[str]:

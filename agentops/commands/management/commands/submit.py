@@ -70,7 +70,10 @@ class Command(AgentOpsCommand):
         self._follow(task)
 
     def _follow(self, task: Task) -> None:
-        """Print the task's progress until it is final. Raises CommandError unless it completes."""
+        """Print the progress of the task, and of any that continue it, until the last is final.
+
+        Raises CommandError unless that one completes.
+        """
         shown = set()
         while True:
             task = Task.objects.get(pk=task.pk)
@@ -78,9 +81,13 @@ class Command(AgentOpsCommand):
                 if line not in shown:
                     shown.add(line)
                     self.say(line)
-            if task.is_final:
+            if task.continued_as:
+                task, shown = task.continued_as, set()
+                self.say(f"Continued as {task.pk}")
+            elif task.is_final:
                 break
-            time.sleep(POLL_SECONDS)
+            else:
+                time.sleep(POLL_SECONDS)
         if task.state != State.COMPLETED:
             raise CommandError(f"The task ended {task.state}: {task.error!r}")
         self.say(f"Completed: {json.dumps(untagged(task.result), ensure_ascii=False)}")

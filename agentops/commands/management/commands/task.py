@@ -13,7 +13,7 @@ from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand, json_argument
 from agentops.commands.task_progress import progress_lines
 from agentops.engine.batches import decisions as batch_decisions
-from agentops.tasks import actions, batch_progress, call_descriptions, rerun, sent_events
+from agentops.tasks import actions, batch_progress, call_descriptions, family, rerun, sent_events
 from agentops.tasks.models import State, Task
 from audit.query import id_range
 
@@ -74,6 +74,8 @@ class Command(AgentOpsCommand):
         if verb in ("request", "rerun", "send", "stop-batch"):
             # The apps declare which arguments are secret, and the trail has to mask those.
             load_apps()
+        if verb not in ("request", "rerun") and task.continued_as_id:
+            task = Task.objects.get(pk=family.current_id(task))
         match verb:
             case "rerun":
                 self.say(str(rerun.rerun(THE_SERVER, task.pk, reason, changes).pk))
@@ -117,6 +119,12 @@ class Command(AgentOpsCommand):
             self.say(task.title)
         if task.is_dry_run:
             self.say(f"A dry run of {task.dry_run_of}. It has no effect.")
+        if task.continues_id:
+            self.say(f"Continues: {task.continues_id}")
+        if task.continued_as_id:
+            latest = Task.objects.get(pk=family.current_id(task))
+            self.say(f"Continued as: {task.continued_as_id}")
+            self.say(f"The latest task of its chain: {latest.pk}, {latest.state}")
         if task.team:
             self.say(f"Team: {task.team}")
         for line in progress_lines(task):
@@ -127,7 +135,7 @@ class Command(AgentOpsCommand):
             self.say(f"Batch: {progress}")
         for call in call_descriptions.of_family(task).calls:
             self.say(f"Call: {call}")
-        if task.state == State.COMPLETED:
+        if task.state == State.COMPLETED and not task.continued_as_id:
             self.say(f"Result: {json.dumps(task.result, ensure_ascii=False)}")
 
 
