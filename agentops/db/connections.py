@@ -2,7 +2,8 @@
 
 A worker has hundreds of threads, and the pool has ten connections. So the rule is that a thread
 holds no connection while it runs an app's code or waits for anything but the database. Code that
-uses the ORM before either of those does so inside `connection_scope`.
+uses the ORM before either of those does so inside `connection_scope`. The connections of
+`statements` are a pool of their own.
 """
 
 import logging
