@@ -56,6 +56,7 @@ PAGES = {
     "tasks/new/plan/": (OPERATING, OPERATING),
     "tasks/<uuid:id>/": (STAFF, None),
     "tasks/<uuid:id>/compare/": (STAFF, None),
+    "tasks/<uuid:id>/steps/<int:position>/": (STAFF, None),
     "tasks/<uuid:id>/steps/<int:position>/again/": (OPERATING, OPERATING),
     "tasks/<uuid:id>/steps/<int:position>/request/": (STAFF, None),
     "tasks/<uuid:id>/act/": (None, OPERATING),

@@ -5,7 +5,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django import forms
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.contrib.postgres.fields import ArrayField
+from django.db.models import Aggregate, Count, OuterRef, Q, QuerySet, Subquery, UUIDField
 from django.http import QueryDict
 from django_filters import BooleanFilter, CharFilter, ChoiceFilter, Filter, FilterSet, UUIDFilter
 
@@ -28,6 +29,7 @@ MAX_SEARCH_CHARS = 200
 MAX_WORDS_IN_TRAIL = 8
 MAX_EVENTS_PER_WORD = 5000
 MIN_INDEXED_CHARS = 3
+MAX_IDS_KEPT = 1000
 KIND_LABELS = {
     Kind.CALL: "Calls to approve",
     Kind.BATCH: "Batches",
@@ -62,6 +64,14 @@ class StrictFilterSet(FilterSet):
 
 class RegexFilter(Filter):
     field_class = forms.RegexField
+
+
+class FirstIds(Aggregate):
+    """The ids in a group of rows, or MAX_IDS_KEPT of them if it has more."""
+
+    template = f"(array_agg(%(expressions)s))[:{MAX_IDS_KEPT}]"
+    name = "FirstIds"
+    output_field = ArrayField(UUIDField())
 
 
 class TaskFilter(StrictFilterSet):
@@ -132,13 +142,29 @@ class TaskFilter(StrictFilterSet):
         return tasks.filter(pk__range=id_range(prefix))
 
     def filter_outcome(self, tasks: QuerySet[Task], name: str, outcome: str) -> QuerySet[Task]:
-        return tasks.filter(OUTCOMES[outcome].condition)
+        return OUTCOMES[outcome].among(tasks)
 
     def filter_range(self, tasks: QuerySet[Task], name: str, value: str) -> QuerySet[Task]:
         return tasks.filter(Q(finished_at=None) | Q(finished_at__gte=Now() - RANGES[value].span))
 
-    def without_state(self) -> QuerySet[Task]:
-        """Return the tasks under all filters but `state`, for each state's tab to count."""
+    def counts_and_tasks(self) -> tuple[dict[str, int], QuerySet[Task]]:
+        """Return the number for each state's tab, and the tasks that pass all the filters."""
+        tasks = self._without_state()
+        by_state = tasks.values_list("state").annotate(count=Count("*"))
+        if "q" in self.active:
+            # A search reads every task. If it finds few, the list need not read them all again.
+            found = list(by_state.annotate(ids=FirstIds("pk")))
+            counts = {state: count for state, count, _ in found}
+            if sum(counts.values()) <= MAX_IDS_KEPT:
+                tasks = self.queryset.filter(pk__in=[id for _, _, ids in found for id in ids])
+        else:
+            counts = dict(by_state)
+        if state := self.active.get("state"):
+            return counts, tasks.filter(state=state) if state in counts else tasks.none()
+        return counts, tasks if counts else tasks.none()
+
+    def _without_state(self) -> QuerySet[Task]:
+        """Return the tasks under all filters but `state`."""
         tasks = self.queryset
         # A batch is one row. Its lines appear once the list is asked for something more particular.
         if self.active.keys() <= {"state", "workflow", "team"}:

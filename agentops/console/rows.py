@@ -73,6 +73,8 @@ def for_tasks(tasks: Iterable[Task]) -> list[TaskRow]:
 
 def for_requests(approvals: Sequence[Approval]) -> list[RequestRow]:
     """Return a row for each request."""
+    if not approvals:
+        return []
     users = User.objects.in_bulk({pk for approval in approvals for pk in approval.makers})
     tasks = Task.objects.only("title", "workflow", "tool").in_bulk(
         {each.task for each in approvals}

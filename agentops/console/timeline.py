@@ -11,13 +11,16 @@ from agentops.sdk import registry
 from agentops.sdk.replies import Reply
 from agentops.tasks import call_descriptions, model_usage
 from agentops.tasks.call_states import CallDescription
-from agentops.tasks.models import Outcome, Step, Task
+from agentops.tasks.models import Outcome, Step, Task, load_steps
+from agentops.tasks.models.large_values import LARGE_VALUE_BYTES
 from approvals.models import Approval
 from audit.models import Event
 
 LONG_WAIT = timedelta(minutes=1)
 # When a stretch of polling is folded, this many steps stay visible at each end.
 STEPS_LEFT_UNFOLDED = 2
+# The steps of one page share this. A value that is larger than its step's share gets a link.
+VALUE_BYTES_PER_PAGE = 400_000
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ class Entry:
         """What its model has written so far, if it is still writing."""
         attempts = self.step.attempts.all() if self.step and self.step.asks_a_model else []
         return next((each.draft for each in attempts if each.outcome == Outcome.RUNNING), "")
+
+
+def load(step_ids: list[int]) -> list[Step]:
+    """Return these steps, oldest first, without the values that are too large for the page."""
+    max_bytes = min(VALUE_BYTES_PER_PAGE // max(len(step_ids), 1), LARGE_VALUE_BYTES)
+    return load_steps(Step.objects.filter(pk__in=step_ids).prefetch_related("attempts"), max_bytes)
 
 
 def build(task: Task, steps: list[Step]) -> list[Entry]:

@@ -52,6 +52,7 @@ urlpatterns = [
     path("tasks/<uuid:id>/", tasks.detail, name="task"),
     path("tasks/<uuid:id>/act/", task_actions.act, name="act"),
     path("tasks/<uuid:id>/compare/", debugging.compare, name="compare"),
+    path("tasks/<uuid:id>/steps/<int:position>/", tasks.step, name="step"),
     path("tasks/<uuid:id>/steps/<int:position>/again/", debugging.run_again, name="run-again"),
     path("tasks/<uuid:id>/steps/<int:position>/request/", debugging.model_request, name="sent"),
     path("files/<str:sha256>/<str:name>", files.file, name="file"),

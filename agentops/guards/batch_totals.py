@@ -24,7 +24,6 @@ from agentops.guards import gate, limits
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.gate import Verdict
 from agentops.guards.limits import EXACT, LimitCheck
-from agentops.guards.models import Use
 from agentops.guards.policy.schema import Limit, Policy, Rule
 from agentops.sdk import registry
 from agentops.sdk.money import MAX_DIGITS, Money
@@ -186,7 +185,7 @@ def _effects_on(limit: Limit, kept: QuerySet[Line]) -> Iterator[LimitEffect]:
         by_currency[row[0].partition(" ")[0]].append(row)
     for currency, own_rows in by_currency.items():
         check = LimitCheck(limit, {}, currency, None)
-        ceiling, sums = check.ceiling, limits.used_by_key(limit, currency, Use.objects.all())
+        ceiling, sums = check.ceiling, limits.used_by_key(limit, currency)
         for key, cost, line in own_rows:
             used = sums.get(key, Decimal(0))
             fits = ceiling is not None and EXACT.add(used, cost) <= ceiling

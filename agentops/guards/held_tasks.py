@@ -23,7 +23,7 @@ from django.db.models.functions import RowNumber
 from agentops.guards import breakers
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.limits import EXACT, LimitCheck, used_by_key
-from agentops.guards.models import Cause, Hold, Use
+from agentops.guards.models import Cause, Hold
 from agentops.guards.policy import versions
 from agentops.guards.policy.schema import Limit
 from agentops.sdk.values import Json
@@ -142,7 +142,7 @@ def _tasks_that_fit(limit: Limit, currency: str, holds: QuerySet[Hold]) -> Itera
         queues[mark].append((id, cost))
 
     has_many_keys = len(queues) > MAX_KEYS_SUMMED_APART
-    used_by = used_by_key(limit, currency, Use.objects.all()) if has_many_keys else {}
+    used_by = used_by_key(limit, currency) if has_many_keys else {}
     for mark, queue in queues.items():
         check = LimitCheck(limit, {mark_name: mark} if mark else {}, currency, None)
         used = used_by.get(f"{currency} {mark}", Decimal(0)) if has_many_keys else check.used_now()

@@ -28,7 +28,7 @@ from agentops.sdk.money import MAX_DIGITS
 from agentops.sdk.name_patterns import as_regex, matches
 from agentops.tasks.models import Step
 from audit.now import Now
-from audit.visibility import Visibility
+from audit.visibility import EVERYTHING, Visibility
 
 # Python's own context would round a sum at 28 digits.
 EXACT = Context(prec=3 * MAX_DIGITS)
@@ -67,6 +67,14 @@ class AdmissionCheck(Counting):
 
     cost: str
     ceiling: str
+
+
+@dataclass(frozen=True)
+class VisibleUse:
+    """How much of a limit some teams have used, and whether other teams have used any of it."""
+
+    used: Decimal
+    is_shared: bool
 
 
 @dataclass(frozen=True)
@@ -113,9 +121,9 @@ class LimitCheck:
         uses = uses.filter(at__gt=(at or Now()) - self.limit.per).exclude(outcome=UseOutcome.FREED)
         return uses.filter(currency=self.currency) if self.limit.amount else uses
 
-    def total(self) -> Sum | Count:
+    def total(self, only: Q | None = None) -> Sum | Count:
         """Return the aggregate that adds uses up: their amounts, or their number."""
-        return Sum("amount") if self.limit.amount else Count("pk")
+        return Sum("amount", filter=only) if self.limit.amount else Count("pk", filter=only)
 
     def used(self, uses: QuerySet[Use], at: datetime | None = None) -> Decimal:
         """Return how much of the limit these uses take. `agentops_used` has the same sum."""
@@ -131,11 +139,17 @@ class LimitCheck:
             cursor.execute(USED, [json.dumps(self.counting()), own_key])
             return Decimal(cursor.fetchone()[0])
 
-    def is_used_beyond(self, visible: Visibility) -> bool:
-        """Whether teams other than these have used some of the limit."""
+    def used_by_teams(self, visible: Visibility, own_key: str = "") -> VisibleUse:
+        """Return what `used_now` does, but only for these teams.
+
+        A running total is of all teams, so for fewer than that this adds up the whole window.
+        """
         if visible.is_all or not self.is_cumulative:
-            return False
-        return self.counted(Use.objects.exclude(visible.condition())).exists()
+            return VisibleUse(self.used_now(own_key), is_shared=False)
+        sums = self.counted(Use.objects.exclude(key=own_key)).aggregate(
+            own=self.total(visible.condition()), others=Count("pk", filter=~visible.condition())
+        )
+        return VisibleUse(Decimal(sums["own"] or 0), is_shared=bool(sums["others"]))
 
     def shown(self, quantity: Decimal) -> str:
         """Return the quantity as text, with the currency if there is one."""
@@ -176,13 +190,16 @@ def checks_for(limits: tuple[Limit, ...], facts: CallFacts) -> Iterator[LimitChe
             yield LimitCheck(limit, marks, facts.amount.currency, facts.amount.amount)
 
 
-def used_by_key(limit: Limit, currency: str, uses: QuerySet[Use]) -> dict[str, Decimal]:
-    """Return how much of the limit these uses take, under each key."""
+def used_by_key(
+    limit: Limit, currency: str, visible: Visibility = EVERYTHING
+) -> dict[str, Decimal]:
+    """Return how much of the limit these teams have used, under each key."""
     check = LimitCheck(limit, {}, currency, None)
     if limit.by == "all" or not check.is_cumulative:
-        return {currency: check.used(uses)}
+        return {currency: check.used_by_teams(visible).used}
     mark = KeyTextTransform(CallFacts.loose_mark_name(limit.by), "marks")
-    sums = check.counted(uses).values_list(mark).annotate(total=check.total())
+    uses = check.counted(Use.objects.filter(visible.condition()))
+    sums = uses.values_list(mark).annotate(total=check.total())
     return {f"{currency} {value}": Decimal(total or 0) for value, total in sums}
 
 

@@ -107,9 +107,8 @@ def _summarize_limit(
         check, latest = LimitCheck(limit, {}, currency, None), None
         if check.is_cumulative and limit.by != "all":
             check, latest = _busiest(check, uses)
-        used = check.used(uses)
-        remaining = max(EXACT.subtract(check.ceiling or Decimal(0), used), Decimal(0))
-        is_shared = check.is_used_beyond(visible)
+        use = check.used_by_teams(visible)
+        remaining = max(EXACT.subtract(check.ceiling or Decimal(0), use.used), Decimal(0))
         yield LimitSummary(
             name=limit.name,
             tools=tools,
@@ -117,8 +116,8 @@ def _summarize_limit(
             by=limit.by,
             over=limit.over,
             currency=currency or None,
-            used=limits.normalize_quantity(used) if check.is_cumulative else None,
-            remaining=None if is_shared else limits.normalize_quantity(remaining),
+            used=limits.normalize_quantity(use.used) if check.is_cumulative else None,
+            remaining=None if use.is_shared else limits.normalize_quantity(remaining),
             latest_task=latest,
             waiting=waiting,
         )

@@ -1,21 +1,23 @@
 """Works out the health figures, such as task success. docs/health.md defines each in words.
 
-1. `finished_task_groups` has the database group and count the tasks that have ended.
+1. `finished_task_groups` groups and counts the tasks that have ended, mostly from `task_totals`.
 2. Each `Figure` says what one group adds to its numerator and to its denominator.
 3. `readings` sums those up, together with the open tasks that are already in trouble.
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypedDict
 
 from django.db import transaction
-from django.db.models import Count, DateTimeField, F, Func, Q, QuerySet, Sum, Value
+from django.db.models import Aggregate, Count, DateTimeField, F, Func, Q, QuerySet, Sum, Value
 
+from agentops.health import task_totals
 from agentops.health.latency import Percentile
+from agentops.health.models import TaskTotal, TaskTotalChange
 from agentops.sdk.durations import format_duration
-from agentops.tasks.models import SUMMED, State, Task, Trait
+from agentops.tasks.models import IS_OPEN_OR_UNUSUAL, SUMMED, State, Task, Trait
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
 from audit import query_planner
@@ -41,6 +43,10 @@ class TaskGroup:
     compensations: int
     failed_compensations: int
 
+    def __add__(self, other: "TaskGroup") -> "TaskGroup":
+        sums = {name: getattr(self, name) + getattr(other, name) for name in task_totals.FIGURES}
+        return replace(self, **sums)
+
     @property
     def counted(self) -> int:
         """How many of the tasks count as a success or a failure. `IS_COUNTED` is the same in SQL.
@@ -62,6 +68,11 @@ class TaskOutcome:
     label: str
     condition: Q
     has: Callable[[TaskGroup], bool]
+
+    def among(self, tasks: QuerySet[Task]) -> QuerySet[Task]:
+        """Return those of the tasks that have this outcome."""
+        # Every outcome implies the second condition, but the database needs it to find its index.
+        return tasks.filter(self.condition, IS_OPEN_OR_UNUSUAL)
 
 
 @dataclass(frozen=True)
@@ -266,20 +277,48 @@ def selection(teams: Visibility, workflow: str = "") -> Q:
 
 def finished_task_groups(since: datetime, period: timedelta, selected: Q) -> list[TaskGroup]:
     """Return the selected tasks that have ended since then, grouped by period, state and traits."""
-    tasks = Task.objects.filter(selected, IS_REAL)
+    selected &= IS_REAL
+    tasks = Task.objects.filter(selected, finished_at__gte=since)
+    if period % task_totals.HOUR:
+        return _groups_of_tasks(tasks, period)
+    # The range begins within an hour, of which no total can give a part.
+    first_hour = task_totals.next_hour(since)
+    totals, changes = (
+        _sums(model.objects.filter(selected, hour__gte=first_hour), "hour", period, Sum("tasks"))
+        for model in (TaskTotal, TaskTotalChange)
+    )
+    # One statement reads both, or the clock could move a change from one to the other in between.
+    kept = [TaskGroup(*row) for row in totals.union(changes, all=True)]
+    return _merged([*_groups_of_tasks(tasks.filter(finished_at__lt=first_hour), period), *kept])
+
+
+def _groups_of_tasks(tasks: QuerySet[Task], period: timedelta) -> list[TaskGroup]:
+    # The planner expects a period for each task, and would sort them all on disk.
+    # It also underrates the cost of these wide rows, and would pass over `task_by_end`.
+    with transaction.atomic(), query_planner.avoid("sort", "seqscan", "bitmapscan"):
+        return [TaskGroup(*row) for row in _sums(tasks, "finished_at", period, Count("*"))]
+
+
+def _sums(rows: QuerySet[Any], time_field: str, period: timedelta, count: Aggregate) -> Any:
+    """Return a query for the fields of a `TaskGroup`, in their order."""
     start = Func(
         Value(period),
-        F("finished_at"),
+        F(time_field),
         Value(ORIGIN),
         function="date_bin",
         output_field=DateTimeField(),
     )
-    ended = tasks.filter(finished_at__gte=since).annotate(period=start)
-    rows: Any = ended.values_list("period", "state", "traits").annotate(tasks=Count("*"))
-    # The planner expects a period for each task, and would sort them all on disk.
-    # It also underrates the cost of these wide rows, and would pass over `task_by_end`.
-    with transaction.atomic(), query_planner.avoid("sort", "seqscan", "bitmapscan"):
-        return [TaskGroup(*row) for row in rows.annotate(*(Sum(name) for name in SUMMED))]
+    groups = rows.annotate(period=start).values_list("period", "state", "traits")
+    return groups.annotate(count=count).annotate(*(Sum(name) for name in SUMMED))
+
+
+def _merged(groups: list[TaskGroup]) -> list[TaskGroup]:
+    """Add up the parts of each group, and leave out a group whose tasks were all taken back."""
+    by_key: dict[object, TaskGroup] = {}
+    for group in groups:
+        key = (group.period, group.state, *group.traits)
+        by_key[key] = by_key[key] + group if key in by_key else group
+    return [group for group in by_key.values() if group.tasks]
 
 
 def readings(ended: list[TaskGroup], selected: Q) -> list[Reading]:

@@ -1,3 +1,4 @@
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
@@ -57,3 +58,43 @@ class UsageTotal(models.Model):
 
     def __str__(self) -> str:
         return f"{self.workflow} at {self.minute}"
+
+
+class TaskSums(models.Model):
+    """The sums of some tasks that ended alike in one hour. The fields are named as a task's are."""
+
+    hour = models.DateTimeField()
+    workflow = AnyText()
+    team = models.TextField()
+    state = models.TextField()
+    traits = ArrayField(models.TextField())
+
+    tasks = models.IntegerField()
+    queue_delay = models.DurationField()
+    recoveries = models.IntegerField()
+    recovery_time = models.DurationField()
+    compensations = models.IntegerField()
+    failed_compensations = models.IntegerField()
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return f"{self.tasks} of {self.workflow} at {self.hour}"
+
+
+class TaskTotal(TaskSums):
+    """All such tasks, apart from the changes that have yet to be added. See `task_totals`."""
+
+    class Meta:
+        constraints = [
+            # Also the index for a time range.
+            models.UniqueConstraint(
+                fields=["hour", "workflow", "team", "state", "traits"],
+                name="one_task_total_per_hour",
+            )
+        ]
+
+
+class TaskTotalChange(TaskSums):
+    """One task that has to be added to its total, or, with negative figures, taken from it."""

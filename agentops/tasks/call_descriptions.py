@@ -54,6 +54,8 @@ def of_tasks(
     undone_together: Collection[UUID] = (),
 ) -> dict[UUID, TaskCalls]:
     """Describe the latest calls of each task, from up to `limit` steps. Reads are left out."""
+    if not tasks:
+        return {}
     effects = Step.objects.filter(task=OuterRef("pk")).exclude(effect="read")
     latest = ArraySubquery(effects.order_by("-position").values("pk")[: limit + 1])
     ids = dict(Task.objects.filter(pk__in=[task.pk for task in tasks]).values_list("pk", latest))
@@ -353,6 +355,8 @@ def _money(amount: Json) -> Money | None:
 
 def _from_reports(task_ids: list[UUID]) -> dict[UUID, list[CallDescription]]:
     """Describe the calls of those tasks that have been pruned."""
+    if not task_ids:
+        return {}
     pruned = Task.objects.filter(pk__in=task_ids).exclude(pruned_at=None)
     described = {}
     for id, report in pruned.values_list("pk", "report"):

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import groupby
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Case, Exists, F, OuterRef, Q, TextField, When
@@ -116,11 +117,11 @@ def read(wanted: Q, undone_together: Collection[UUID] = ()) -> dict[StepKey, Cal
     The tasks in `undone_together` do not count as relying on each other's effects.
     """
     found = list(STEPS.filter(wanted))
-    undone = STEPS.filter(pk__in=[step.undoes_id for step in found if step.undoes_id])
+    undone = _steps_with("pk", [step.undoes_id for step in found if step.undoes_id])
     calls = _whole_calls([*(step for step in found if not step.undoes_id), *undone])
     copies = _copies_in_reruns([call[-1] for call in calls if call[-1].had_effect])
     effects = [copies.get(call[-1].pk, call[-1]) for call in calls if call[-1].had_effect]
-    undoings = _calls_among(STEPS.filter(undoes__in=effects))
+    undoings = _calls_among(_steps_with("undoes", effects))
 
     records = _with_tasks_and_attempts([*calls, *undoings])
     _add_decisions([record for record in records if not record.last.is_finished])
@@ -144,9 +145,17 @@ def read(wanted: Q, undone_together: Collection[UUID] = ()) -> dict[StepKey, Cal
     }
 
 
+def _steps_with(name: str, values: Collection[object], **filters: object) -> list[Step]:
+    """Return the steps whose field has one of the values, and that pass the other filters."""
+    # Most of these lists are empty. Django would send no query, but takes as long to build it.
+    return list(STEPS.filter(**{f"{name}__in": values}, **filters)) if values else []
+
+
 def _whole_calls(steps: list[Step]) -> list[list[Step]]:
     """Return the call of each step, once. Few calls have more than one step."""
     parts = [s for s in steps if getattr(s, "is_continued", False) or not s.begins_a_call]
+    if not parts:
+        return _calls_among({step.pk: step for step in steps}.values())
     is_part = Q(is_continued=True) | Q(kind__in=LATER_KINDS)
     other_parts = STEPS.filter(is_part, task__in={step.task_id for step in parts}, undoes=None)
     wanted = {step.pk for step in steps}
@@ -164,11 +173,12 @@ def _copies_in_reruns(effects: list[Step]) -> dict[int, Step]:
     """Return the latest copy of each effect whose task has been run again, by the effect's id."""
     latest_run = {step.task_id: step.task_id for step in effects}
     reruns = Task.objects.values_list("rerun_of", "pk")
-    while later := dict(reruns.filter(rerun_of__in=latest_run.values())):
+    while effects and (later := dict(reruns.filter(rerun_of__in=latest_run.values()))):
         latest_run = {first: later.get(run, run) for first, run in latest_run.items()}
     handed_on = [step for step in effects if latest_run[step.task_id] != step.task_id]
-    copies = STEPS.filter(
-        task__in={latest_run[step.task_id] for step in handed_on},
+    copies = _steps_with(
+        "task",
+        {latest_run[step.task_id] for step in handed_on},
         position__in={step.position for step in handed_on},
     )
     by_key = {(copy.task_id, copy.position, copy.idempotency_key): copy for copy in copies}
@@ -181,15 +191,8 @@ def _with_tasks_and_attempts(calls: list[list[Step]]) -> list[CallRecord]:
         return []
     tasks = Task.objects.defer(*LARGE_FIELDS, "metadata", "known_secrets")
     by_id = tasks.in_bulk({call[0].task_id for call in calls})
-    still_running = selectors.abandoned_but_running().filter(pk=OuterRef("pk"))
-    attempts = (
-        Attempt.objects.filter(step__in=[step for call in calls for step in call if step.tries])
-        .annotate(is_still_running=Exists(still_running))
-        .filter(Q(outcome=Outcome.RUNNING) | Q(abandoned=True) | Q(late_outcome=Outcome.SUCCEEDED))
-        .defer("late_output")
-    )
     attempts_of = defaultdict(list)
-    for attempt in attempts:
+    for attempt in _telling_attempts([step for call in calls for step in call if step.tries]):
         attempts_of[attempt.step_id].append(attempt)
 
     read_at, records = now(), []
@@ -206,10 +209,25 @@ def _with_tasks_and_attempts(calls: list[list[Step]]) -> list[CallRecord]:
     return records
 
 
+def _telling_attempts(steps: list[Step]) -> Iterable[Any]:
+    """Return the attempts that say more than their steps do, each with `is_still_running`."""
+    if not steps:
+        return []
+    still_running = selectors.abandoned_but_running().filter(pk=OuterRef("pk"))
+    return (
+        Attempt.objects.filter(step__in=steps)
+        .annotate(is_still_running=Exists(still_running))
+        .filter(Q(outcome=Outcome.RUNNING) | Q(abandoned=True) | Q(late_outcome=Outcome.SUCCEEDED))
+        .defer("late_output")
+    )
+
+
 def _add_decisions(unfinished: list[CallRecord]) -> None:
     by_request = {
         record.last.approval_id: record for record in unfinished if record.last.approval_id
     }
+    if not by_request:
+        return
     decisions = Decision.objects.filter(approval__in=by_request)
     edited = set()
     for request, kind, choice in decisions.values_list("approval", "approval__kind", "choice"):
@@ -224,6 +242,8 @@ def _add_decisions(unfinished: list[CallRecord]) -> None:
 
 def _relying_tasks(effects: list[Step], undone_together: Collection[UUID]) -> dict[StepKey, UUID]:
     """Return another task that was given an effect's result, by the first step of its call."""
+    if not effects:
+        return {}
     repeats = (
         Repeat.objects.filter(reservation__task__in={step.task_id for step in effects})
         .exclude(task=F("reservation__task"))

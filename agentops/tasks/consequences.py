@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from django.db import transaction
 from django.db.models import Case, Count, Q, When
 
 from agentops.sdk import registry
@@ -35,6 +36,7 @@ from agentops.tasks.plain_words import plain
 from agentops.tasks.wording import ReportLine
 from approvals.kinds import Kind
 from approvals.models import Status
+from audit import query_planner
 from audit.messages import Wording
 from audit.now import Now
 from audit.visibility import Visibility
@@ -162,7 +164,9 @@ def open_calls(teams: Visibility) -> OpenCalls:
     unfinished = unfinished.exclude(effect="read").exclude(awaits_approval)
     # If there are too many, those that have been sent matter most.
     sent_first = unfinished.order_by(Case(When(tries=0, then=1), default=0), "pk")
-    step_ids = list(sent_first.values_list("pk", flat=True)[: MAX_OPEN_CALLS + 1])
+    # The planner would read every step, and not only those of the open tasks.
+    with transaction.atomic(), query_planner.avoid("seqscan", "hashjoin", "mergejoin"):
+        step_ids = list(sent_first.values_list("pk", flat=True)[: MAX_OPEN_CALLS + 1])
     held = Task.objects.filter(teams.condition(), waiting_for__in=HELD_BY_A_GUARD)
     held = held.defer(*LARGE_FIELDS, "metadata")
     held_tasks = list(held.order_by("created_at")[: MAX_OPEN_CALLS + 1])

@@ -39,6 +39,8 @@ def empty() -> None:
     tables = connection.introspection.django_table_names(only_existing=True)
     # While there are totals, deleting a use writes a correction.
     tables.sort(key=lambda table: table != "guards_runningtotal")
+    # Deleting a task that has ended writes a change of its total.
+    tables.sort(key=lambda table: table == "health_tasktotalchange")
     execute_without_triggers(*(f"DELETE FROM {table}" for table in tables))
     set_clock(0)
     versions.refresh_cache()

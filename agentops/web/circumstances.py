@@ -7,12 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from agentops.accounts import teams
 from agentops.guards import batch_totals, limits
 from agentops.guards.batch_totals import LimitEffect, TotalVerdict
 from agentops.guards.call_facts import CallFacts
+from agentops.guards.limits import LimitCheck
 from agentops.guards.models import Use
 from agentops.guards.policy import versions
 from agentops.guards.policy.schema import Policy
@@ -124,45 +125,56 @@ def _fullest_use(batch: Batch, policy: Policy, effects: list[LimitEffect]) -> Li
     """Return a batch's effect on one limit, under the key that it would fill most."""
     fullest = max(effects, key=lambda effect: limits.EXACT.add(effect.used, effect.cost))
     check, key = fullest.check, fullest.key
-    known = Use.objects.filter(Visibility.of(batch.task.team).condition())
-    used = limits.used_by_key(check.limit, check.currency, known).get(key, Decimal(0))
+    known, used = _known_to(batch.task.team), fullest.used
+    if not known.is_all:
+        used = limits.used_by_key(check.limit, check.currency, known).get(key, Decimal(0))
     allows = plain_limit(limits.describe_limit(check.limit))
     if len(effects) > 1:
         over = sum(not effect.fits for effect in effects)
         allows += f". The fullest is that of line {fullest.line}"
         allows += f", and {over:,} would be over" if over > 1 else ""
-    secret_uses = known.filter(_has_a_secret_amount(policy))
+    known_uses = Use.objects.filter(known.condition())
     return LimitUse(
         name=check.limit.name,
         allows=allows,
         before=check.shown(used),
         after=check.shown(limits.EXACT.add(used, fullest.cost)),
         fits=fullest.fits,
-        has_secret_amounts=bool(check.currency and check.used(secret_uses)),
+        has_secret_amounts=_has_secret_amounts(check, policy, known_uses),
         is_shared=used != fullest.used,
     )
 
 
 def _limit_uses(facts: CallFacts) -> list[LimitUse]:
     uses, policy = [], versions.current().policy
-    secret_uses = facts.known.filter(_has_a_secret_amount(policy))
+    known, own_key = _known_to(facts.task.team), facts.step.idempotency_key
+    known_uses = facts.others.filter(known.condition())
     for check in limits.checks_for(policy.limits, facts):
         if not check.limit.per or check.cost is None:
             continue
-        used = check.used(facts.known)
-        is_shared = check.is_used_beyond(Visibility.of(facts.task.team))
+        use = check.used_by_teams(known, own_key)
         uses.append(
             LimitUse(
                 name=check.limit.name,
                 allows=plain_limit(limits.describe_limit(check.limit)),
-                before=check.shown(used),
-                after=check.shown(limits.EXACT.add(used, check.cost)),
-                fits=check.fits(check.used(facts.others) if is_shared else used),
-                has_secret_amounts=bool(check.currency and check.used(secret_uses)),
-                is_shared=is_shared,
+                before=check.shown(use.used),
+                after=check.shown(limits.EXACT.add(use.used, check.cost)),
+                fits=check.fits(check.used_now(own_key) if use.is_shared else use.used),
+                has_secret_amounts=_has_secret_amounts(check, policy, known_uses),
+                is_shared=use.is_shared,
             )
         )
     return uses
+
+
+def _known_to(team: str) -> Visibility:
+    """Return whose uses a request of this team may quote. Without teams, everyone sees them all."""
+    return Visibility.of(team) if teams.current() else EVERYTHING
+
+
+def _has_secret_amounts(check: LimitCheck, policy: Policy, uses: QuerySet[Use]) -> bool:
+    secret = uses.filter(_has_a_secret_amount(policy), amount__gt=0)
+    return bool(check.currency) and check.counted(secret).exists()
 
 
 def _has_a_secret_amount(policy: Policy) -> Q:

@@ -47,6 +47,12 @@ def pretty_json(value: Json) -> str:
     """Show a whole value as indented JSON. A text of several lines is shown as it is."""
     if isinstance(value, str) and "\n" in value:
         return visible(value)
+    return exact_json(value)
+
+
+@register.filter
+def exact_json(value: Json) -> str:
+    """Show a whole value as indented JSON, even if it is a text."""
     return visible(json.dumps(value, indent=2, ensure_ascii=False))
 
 

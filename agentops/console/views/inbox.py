@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.core.exceptions import BadRequest
-from django.db.models import Q
+from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -28,7 +28,7 @@ class Tab:
     order: str
     # Which of its requests have arrived since the list was first drawn.
     is_new: Q
-    # Which requests the number beside its label counts, if it has one.
+    # Which of the pending requests the number beside its label counts, if it has one.
     counts: Q | None = None
 
 
@@ -44,18 +44,20 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
     current = tabs[tab_name]
     approvals = filters.qs.filter(current.contains)
     shown = approvals.exclude(current.is_new)
-    if shown.exists():
-        new_count = approvals.filter(current.is_new).count()
-    else:
-        # An empty list has no rows to keep still, so the new requests are shown at once.
-        shown, new_count, shown_at = approvals, 0, now()
     page = paginate(request, shown, current.order)
+    new_count = approvals.filter(current.is_new).count()
+    # A later page may be empty although the list is not.
+    if not (page.items or (request.GET.get("cursor") and shown.exists())):
+        # An empty list has no rows to keep still, so the new requests are shown at once.
+        shown_at = now()
+        if new_count:
+            page, new_count = paginate(request, approvals, current.order), 0
+    counts = filters.qs.filter(IS_PENDING).aggregate(
+        **{name: Count("pk", filter=tab.counts) for name, tab in tabs.items() if tab.counts}
+    )
     context = {
         "tab": tab_name,
-        "tabs": [
-            (name, tab.label, filters.qs.filter(tab.counts).count() if tab.counts else None)
-            for name, tab in tabs.items()
-        ],
+        "tabs": [(name, tab.label, counts.get(name)) for name, tab in tabs.items()],
         "page": page,
         "filters": filters,
         "selectable": [approval.pk for approval in page.items if _can_reject(caller, approval)],
@@ -80,7 +82,7 @@ def _tabs(caller: Caller, shown_at: datetime) -> dict[str, Tab]:
             order="urgency",
             # An older request is new to me if it has only now reached my group's stage.
             is_new=created_since | Q(staged_at__gt=shown_at),
-            counts=is_mine & IS_PENDING,
+            counts=is_mine,
         ),
         "pending": Tab(
             "All pending", was_pending, order="urgency", is_new=created_since, counts=IS_PENDING

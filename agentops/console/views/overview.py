@@ -32,11 +32,12 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     tasks = selectors.listed_tasks(caller).defer(*LARGE_FIELDS)
     pending = selectors.listed_approvals(caller).filter(status=Status.PENDING).order_by("deadline")
     stuck, routine = pending.filter(kind__in=RESCUE_KINDS), pending.exclude(kind__in=RESCUE_KINDS)
+    first_stuck, first_routine = list(stuck[:STUCK_ROWS_SHOWN]), list(routine[: ROWS_SHOWN + 1])
     context = {
-        "stuck": rows.for_requests(list(stuck[:STUCK_ROWS_SHOWN])),
-        "stuck_count": stuck.count(),
-        "routine": rows.for_requests(list(routine[:ROWS_SHOWN])),
-        "routine_count": routine.count(),
+        "stuck": rows.for_requests(first_stuck),
+        "stuck_count": stuck.count() if len(first_stuck) == STUCK_ROWS_SHOWN else len(first_stuck),
+        "routine": rows.for_requests(first_routine[:ROWS_SHOWN]),
+        "has_more_routine": len(first_routine) > ROWS_SHOWN,
         "need_code": _oldest_waiting(tasks, WaitingFor.CODE),
         "paused": _oldest_waiting(tasks, WaitingFor.PAUSE),
         "open_breakers": [

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from uuid import UUID
 
-from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
@@ -45,12 +44,9 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     caller = replace(caller, chosen_team="") if is_asked_for else caller
     listed = selectors.listed_tasks(caller).defer(*LARGE_FIELDS)
     filters = TaskFilter(request.GET, listed, caller.listed_teams)
-    in_any_state = filters.without_state()
-    counts = dict(in_any_state.values_list("state").annotate(Count("state")))
     chosen_state = filters.active.get("state")
-    tasks = in_any_state.filter(state=chosen_state) if chosen_state else in_any_state
-    # If nothing matches, the database need not search a second time.
-    page = paginate(request, tasks if counts else tasks.none(), "-created_at")
+    counts, tasks = filters.counts_and_tasks()
+    page = paginate(request, tasks, "-created_at")
     context = {
         "page": page,
         "rows": rows.for_tasks(page.items),
@@ -70,7 +66,8 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Show a task: where it and its calls stand, and the timeline of its latest steps."""
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
-    page = paginate(request, task.steps.prefetch_related("attempts"), "-position", MAX_LIMIT)
+    page = paginate(request, task.steps.only("task", "position"), "-position", MAX_LIMIT)
+    steps = timeline.load([step.pk for step in page.items])
     children = selectors.visible_tasks(caller).filter(parent=task, line_number=None)
     children = children.defer(*LARGE_FIELDS)
     approvals = Approval.objects.filter(task=task.pk)
@@ -93,18 +90,18 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
             for name, value in task.input.items()
         ],
         "page": page,
-        "entries": timeline.build(task, page.items[::-1]),
+        "entries": timeline.build(task, steps),
         "prompt": timeline.agent_prompt(task),
         # A dry run would show its plan's steps as done.
         "progress": None if task.is_dry_run else progress.for_task(task),
-        "setups": recorded_requests.setups_of(page.items[::-1]),
+        "setups": recorded_requests.setups_of(steps),
         "dry_runs": task.dry_runs.defer(*LARGE_FIELDS).order_by("-created_at")[:MAX_DRY_RUNS_SHOWN],
         "may_run_again": caller.may(Permission.OPERATE)
         and task.team in caller.own_teams
         and not rerun_rules.why_not_dry_run(task),
         "reported": None if task.is_final else task.progress_reports.order_by("pk").last(),
         "usage": model_usage.total_for_task(task),
-        "longest": max((step.duration.total_seconds() for step in page.items), default=0),
+        "longest": max((step.duration.total_seconds() for step in steps), default=0),
         "pending_approval": approvals.filter(status=Status.PENDING).first(),
         "recallable_approval": approvals.filter(
             status=Status.APPROVED, binding_at__gt=Now()
@@ -119,3 +116,11 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         "preview": consequences.preview_cancel([task]) if Action.CANCEL in available else None,
     }
     return render(request, "tasks/detail.html", context)
+
+
+@staff_page("GET")
+def step(request: HttpRequest, caller: Caller, id: UUID, position: int) -> HttpResponse:
+    """Show a step's whole input and output, which its task's page leaves out if they are large."""
+    task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
+    context = {"task": task, "step": get_object_or_404(task.steps, position=position)}
+    return render(request, "tasks/step.html", context)

@@ -29,6 +29,7 @@ from agentops.tasks.models.step import (
 )
 from agentops.tasks.models.task import (
     FINAL,
+    IS_OPEN_OR_UNUSUAL,
     LARGE_FIELDS,
     SUMMED,
     Ending,
@@ -43,6 +44,7 @@ __all__ = [
     "BLOCKING_ERRORS",
     "FINAL",
     "IS_KEPT",
+    "IS_OPEN_OR_UNUSUAL",
     "LARGE_FIELDS",
     "NOT_STARTED",
     "OPEN_LINES",

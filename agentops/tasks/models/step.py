@@ -283,9 +283,12 @@ class Attempt(models.Model):
         return f"attempt {self.number}"
 
 
-def load_steps(steps: QuerySet[Step]) -> list[Step]:
-    """Return one task's steps in order, without the values that `unload_large_values` drops."""
-    texts = {f"{name}_text": _text_unless_large(name) for name in VALUE_FIELDS}
+def load_steps(steps: QuerySet[Step], max_bytes: int | None = None) -> list[Step]:
+    """Return one task's steps in order, without the values that `unload_large_values` drops.
+
+    A page gives `max_bytes`, to leave out every value that is larger, even one that may yet change.
+    """
+    texts = {f"{name}_text": _text_unless_large(name, max_bytes) for name in VALUE_FIELDS}
     loaded: list[Step] = list(steps.defer(*VALUE_FIELDS).annotate(**texts).order_by("position"))
     for step in loaded:
         for name in VALUE_FIELDS:
@@ -296,10 +299,10 @@ def load_steps(steps: QuerySet[Step]) -> list[Step]:
     return loaded
 
 
-def _text_unless_large(name: str) -> Case:
-    size = OctetLength(name)
-    is_small = Q(LessThanOrEqual(size, LARGE_VALUE_BYTES))
-    is_kept = is_small | ~Q(status=StepStatus.SUCCEEDED) | Q(kind=StepKind.RUN)
+def _text_unless_large(name: str, max_bytes: int | None) -> Case:
+    is_kept = Q(LessThanOrEqual(OctetLength(name), max_bytes or LARGE_VALUE_BYTES))
+    if max_bytes is None:
+        is_kept |= ~Q(status=StepStatus.SUCCEEDED) | Q(kind=StepKind.RUN)
     return Case(When(is_kept, F(name)), output_field=models.TextField())
 
 

@@ -84,6 +84,11 @@ class Trait(models.TextChoices):
     DRY_RUN = "dry_run", "A dry run"
 
 
+# Few tasks have not simply completed, so `task_by_state` holds only these. A query can use that
+# index if it names a state other than "completed", or has this condition.
+IS_OPEN_OR_UNUSUAL = ~Q(state=State.COMPLETED) | ~Q(traits=[])
+
+
 class SecretFinder(Protocol):
     """The type of `tool_secrets.ToolSecrets`, which imports the models and so is not named here."""
 
@@ -104,7 +109,9 @@ class Task(models.Model):
     priority = models.SmallIntegerField(default=0)
     retention = models.TextField(choices=Retention.choices, default=Retention.TRANSACTION)
     submitted_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
-    on_behalf_of = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    on_behalf_of = models.ForeignKey(
+        User, models.PROTECT, null=True, related_name="+", db_index=False
+    )
     makers = ArrayField(models.BigIntegerField(), default=list)
     # Those who gave it a value on the way, and so are makers of its later calls; see choosers.py.
     choosers = ArrayField(models.BigIntegerField(), default=list, db_default=[])
@@ -124,6 +131,7 @@ class Task(models.Model):
     # Set if it is a line of its parent's batch. It then has its parent's workflow, but makes only
     # that line's call, whose arguments are its input.
     line_number = models.IntegerField(null=True)
+    # Its unique index leaves out the tasks that are no reruns; see the migration `fewer_indexes`.
     rerun_of = models.OneToOneField("self", models.PROTECT, null=True, related_name="rerun")
     # Set if it is a dry run, which has no effect and takes nothing over from that task.
     dry_run_of = models.ForeignKey(
@@ -200,17 +208,24 @@ class Task(models.Model):
     tool_secrets: SecretFinder | None = None
 
     class Meta:
+        # Nearly every change of a task writes to each index that holds its row. So an index has a
+        # condition wherever its queries allow one.
         indexes = [
-            models.Index(fields=["created_at", "id"], name="task_by_age"),
-            # With these two in it, the task list's tabs are counted from this index alone.
+            # The task list finds a team's rows, and counts its tabs, without reading other rows.
             models.Index(
-                fields=["state", "created_at"],
-                include=["team", "line_number"],
-                name="task_by_state",
+                fields=["created_at", "id", "team", "state"],
+                include=["line_number"],
+                name="task_by_age",
             ),
-            models.Index(fields=["team", "created_at"], name="task_by_team"),
-            models.Index(fields=["workflow", "created_at"], name="task_by_workflow"),
-            # The health figures read only this, in half the time that the rows would take.
+            models.Index(
+                fields=["workflow", "created_at"],
+                include=["team", "state", "line_number"],
+                name="task_by_workflow",
+            ),
+            models.Index(
+                fields=["state", "created_at"], condition=IS_OPEN_OR_UNUSUAL, name="task_by_state"
+            ),
+            # Where the health figures cannot use their totals, they read only this.
             models.Index(
                 fields=["finished_at"],
                 include=["workflow", "team", "state", "traits", *SUMMED],

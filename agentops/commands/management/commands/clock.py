@@ -8,7 +8,7 @@ from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand
 from agentops.engine import clock
 from agentops.engine.clock import Periodic
-from agentops.health import alerts
+from agentops.health import alerts, task_totals
 from agentops.notify import notices, sending
 from agentops.stack.options import add_ready_file
 from agentops.tasks import trace_settings
@@ -32,6 +32,7 @@ class Command(AgentOpsCommand):
             Periodic("write postponed notices", notices.queue_postponed, notices.RETRY_SECONDS),
             Periodic("prune old notices", notices.prune, clock.PRUNE_SECONDS),
             Periodic("open and resolve alerts", watch_alerts, alerts.WATCH_SECONDS),
+            Periodic("keep the totals of tasks", task_totals.add_changes, task_totals.ADD_SECONDS),
         ]
         clock.serve(notices.queue, [*extra_jobs, *_tracing_jobs()], ready_file)
 
