@@ -9,13 +9,27 @@ from uuid import uuid4
 import pytest
 from django.db import connection, transaction
 
+from agentops import Money, tool
 from agentops.guards import running_totals
-from agentops.guards.limits import LimitCheck
+from agentops.guards.limits import LimitCheck, VisibleUse
 from agentops.guards.models import RunningTotal, TotalCorrection, Use, UseOutcome
 from agentops.guards.policy import versions
+from agentops.web import circumstances
 from audit.now import now
+from audit.visibility import EVERYTHING, Visibility
 from tests.database_functions import broken_function
-from tests.driving import Desk, advance, in_thread, run, set_policy, start, until_blocked, usd
+from tests.driving import (
+    Desk,
+    advance,
+    begin,
+    in_thread,
+    pending,
+    run,
+    set_policy,
+    start,
+    until_blocked,
+    usd,
+)
 
 pytestmark = pytest.mark.usefixtures("db")
 HOUR = 3600
@@ -61,6 +75,29 @@ def test_the_total_is_read_in_place_of_the_uses(desk):
     assert RunningTotal.objects.get().total == 601
     RunningTotal.objects.update(total=1000)
     assert pay(desk, 1) == "denied"
+
+
+def test_the_controls_read_the_total(desk, web):
+    RunningTotal.objects.update(total=777)
+    [limit] = web.operator.get("/controls/").context["limits"]
+    assert (limit.used, limit.remaining) == (777, 223)
+
+
+def test_a_request_is_shown_with_the_total(desk):
+    @tool(amount="amount")
+    def wire(amount: Money) -> None: ...
+
+    task = run(begin(lambda run: wire(usd(3))))
+    RunningTotal.objects.update(total=777)
+    [use] = circumstances.of_request(pending(task)).limit_uses
+    assert (use.before, use.after) == ("777 USD", "780 USD")
+
+
+def test_a_team_is_told_its_own_part_of_a_limit_that_has_a_total(desk):
+    assert cap().used_by_teams(Visibility.of("x")) == VisibleUse(601, is_shared=False)
+    Use.objects.bulk_create([new_use(1, team="x", amount=10), new_use(1, team="y", amount=100)])
+    assert cap().used_by_teams(Visibility.of("x")) == VisibleUse(611, is_shared=True)
+    assert cap().used_by_teams(EVERYTHING) == VisibleUse(711, is_shared=False)
 
 
 def test_a_total_that_is_only_a_little_behind_stays_where_it_is(desk):

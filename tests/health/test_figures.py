@@ -59,7 +59,7 @@ def test_the_figures_read_ended_tasks_from_one_index(db):
     plans = []
 
     def explaining(execute, query, values, many, context):
-        if "date_bin" in query:
+        if "date_bin" in query and "tasks_task" in query:
             execute(f"EXPLAIN {query}", values, many, context)
             plans.append(context["cursor"].fetchall())
         return execute(query, values, many, context)

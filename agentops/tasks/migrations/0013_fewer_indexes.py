@@ -49,8 +49,8 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="task",
             index=models.Index(
-                fields=["created_at", "id", "team", "state"],
-                include=("line_number",),
+                fields=["created_at", "id", "team"],
+                include=("state", "line_number"),
                 name="task_by_age",
             ),
         ),
@@ -58,7 +58,7 @@ class Migration(migrations.Migration):
             model_name="task",
             index=models.Index(
                 fields=["workflow", "created_at"],
-                include=("team", "state", "line_number"),
+                include=("id", "team", "state", "line_number"),
                 name="task_by_workflow",
             ),
         ),

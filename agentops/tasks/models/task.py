@@ -213,13 +213,13 @@ class Task(models.Model):
         indexes = [
             # The task list finds a team's rows, and counts its tabs, without reading other rows.
             models.Index(
-                fields=["created_at", "id", "team", "state"],
-                include=["line_number"],
+                fields=["created_at", "id", "team"],
+                include=["state", "line_number"],
                 name="task_by_age",
             ),
             models.Index(
                 fields=["workflow", "created_at"],
-                include=["team", "state", "line_number"],
+                include=["id", "team", "state", "line_number"],
                 name="task_by_workflow",
             ),
             models.Index(
