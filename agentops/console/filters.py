@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from django import forms
 from django.contrib.postgres.fields import ArrayField
+from django.db import transaction
 from django.db.models import Aggregate, Count, OuterRef, Q, QuerySet, Subquery, UUIDField
 from django.http import QueryDict
 from django_filters import BooleanFilter, CharFilter, ChoiceFilter, Filter, FilterSet, UUIDFilter
@@ -19,8 +20,8 @@ from agentops.sdk import registry
 from agentops.tasks.models import State, Task, WaitingFor
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
-from audit import search
-from audit.now import Now
+from audit import query_planner, search
+from audit.now import now
 from audit.query import id_range, word_in_event
 from audit.visibility import Visibility
 
@@ -145,7 +146,9 @@ class TaskFilter(StrictFilterSet):
         return OUTCOMES[outcome].among(tasks)
 
     def filter_range(self, tasks: QuerySet[Task], name: str, value: str) -> QuerySet[Task]:
-        return tasks.filter(Q(finished_at=None) | Q(finished_at__gte=Now() - RANGES[value].span))
+        # With the state named and the time fixed, each half has an index.
+        is_open = Q(finished_at=None) & ~Q(state=State.COMPLETED)
+        return tasks.filter(is_open | Q(finished_at__gte=now() - RANGES[value].span))
 
     def counts_and_tasks(self) -> tuple[dict[str, int], QuerySet[Task]]:
         """Return the number for each state's tab, and the tasks that pass all the filters."""
@@ -153,7 +156,9 @@ class TaskFilter(StrictFilterSet):
         by_state = tasks.values_list("state").annotate(count=Count("*"))
         if "q" in self.active:
             # A search reads every task. If it finds few, the list need not read them all again.
-            found = list(by_state.annotate(ids=FirstIds("pk")))
+            # The planner expects few in any case, and would sort them all to group them.
+            with transaction.atomic(), query_planner.avoid("sort"):
+                found = list(by_state.annotate(ids=FirstIds("pk")))
             counts = {state: count for state, count, _ in found}
             if sum(counts.values()) <= MAX_IDS_KEPT:
                 tasks = self.queryset.filter(pk__in=[id for _, _, ids in found for id in ids])

@@ -75,9 +75,8 @@ def test_the_overview_counts_the_stuck_requests_that_it_has_no_room_for(web, mon
 def test_a_search_that_finds_few_tasks_reads_the_others_once(web, monkeypatch, kept, searches):
     monkeypatch.setattr(filters, "MAX_IDS_KEPT", kept)
     first, _, second, failed = ended("Tea"), ended("Jam"), ended("More tea"), ended("tea", "failed")
-    assert (
-        sum('UPPER("tasks_task"' in q for q in queries_of(web.auditor, "/tasks/?q=tea")) == searches
-    )
+    queries = queries_of(web.auditor, "/tasks/?q=tea")
+    assert sum('UPPER("tasks_task"' in query for query in queries) == searches
     assert web.auditor.get("/tasks/?q=tea").context["page"].items == [failed, second, first]
     context = web.auditor.get("/tasks/?q=tea&state=completed").context
     assert context["page"].items == [second, first]

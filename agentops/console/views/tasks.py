@@ -14,7 +14,6 @@ from agentops.console.decorators import staff_page
 from agentops.console.filters import TaskFilter, workflow_choices
 from agentops.console.pagination import paginate
 from agentops.console.value_display import label_and_help
-from agentops.db.pagination import MAX_LIMIT
 from agentops.sdk import registry
 from agentops.tasks import (
     actions,
@@ -32,6 +31,7 @@ from agentops.tasks.models import LARGE_FIELDS, Line, State, Task, WaitingFor
 from approvals.models import Approval, Status
 from audit.now import Now
 
+MAX_STEPS_SHOWN = 100
 MAX_CHILDREN_SHOWN = 20
 MAX_DRY_RUNS_SHOWN = 10
 
@@ -66,7 +66,7 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Show a task: where it and its calls stand, and the timeline of its latest steps."""
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
-    page = paginate(request, task.steps.only("task", "position"), "-position", MAX_LIMIT)
+    page = paginate(request, task.steps.only("task", "position"), "-position", MAX_STEPS_SHOWN)
     steps = timeline.load([step.pk for step in page.items])
     children = selectors.visible_tasks(caller).filter(parent=task, line_number=None)
     children = children.defer(*LARGE_FIELDS)
