@@ -11,7 +11,7 @@ import audit.fields
 class Migration(migrations.Migration):
     dependencies = [
         ("health", "0003_usage_totals"),
-        ("tasks", "0013_fewer_indexes"),
+        ("tasks", "0014_fewer_indexes"),
     ]
 
     operations = [

@@ -13,7 +13,7 @@ INDEX_ONLY_RERUNS = """
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("tasks", "0012_large_values"),
+        ("tasks", "0013_continue_as_new"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
