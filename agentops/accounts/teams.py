@@ -3,7 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from django.db.models import QuerySet
+
 from agentops.accounts.models import Team
+from agentops.db.compiled_queries import prepared
 from agentops.sdk import registry
 from agentops.sdk.name_patterns import matches
 from audit.visibility import ALL_TEAMS, EVERYTHING, NO_TEAM, Visibility
@@ -65,9 +68,14 @@ class Teams:
 
 def current() -> Teams:
     """Read the teams of the policy in force."""
-    rows = {team.name: team for team in Team.objects.order_by("name")}
+    rows = {team.name: team for team in _stored_teams()}
     overseers = rows.pop(ALL_TEAMS, None)
     return Teams(rows, overseers.groups if overseers else ())
+
+
+@prepared
+def _stored_teams() -> QuerySet[Team]:
+    return Team.objects.order_by("name")
 
 
 def store(teams: Teams) -> None:

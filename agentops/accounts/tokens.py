@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from agentops.accounts.callers import Caller, require_manages, require_may_give_credentials
 from agentops.accounts.models import Token, User
+from agentops.db.compiled_queries import prepared
 from audit import trail
 from audit.now import Now, now
 
@@ -61,7 +62,12 @@ def valid_tokens() -> QuerySet[Token]:
 
 def find(secret: str) -> Token | None:
     """Return the valid token with this secret, if there is one."""
-    return valid_tokens().filter(digest=digest_of(secret)).first()
+    return next(iter(_valid_tokens_with(digest_of(secret))), None)
+
+
+@prepared
+def _valid_tokens_with(digest: str) -> QuerySet[Token]:
+    return valid_tokens().filter(digest=digest)
 
 
 def digest_of(secret: str) -> str:

@@ -7,10 +7,11 @@ checking each loan. Each takes one JSON document, which is far quicker to send t
 import hashlib
 import json
 import threading
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 import psycopg
@@ -27,6 +28,8 @@ from agentops.db import pools
 # More would only contend for the interpreter; more workers are the way to more speed.
 MAX_CONNECTIONS = 8
 POOL_TIMEOUT_SECONDS = 5
+
+Result = TypeVar("Result")
 
 
 class Disconnected(psycopg.OperationalError):
@@ -59,16 +62,28 @@ class Connection(pools.Connection):
 
     def first_row(self, statement: str, parameter: bytes) -> TupleRow | None:
         """Run the statement and return its first row. It is prepared on its first use."""
+        result = self._run_prepared(statement, [parameter])
+        self._loader.set_pgresult(result)
+        return self._loader.load_row(0, tuple) if result.ntuples else None
+
+    def all_rows(self, sql: str, parameters: Sequence[bytes], prepare: bool) -> list[TupleRow]:
+        """Run the query and return its rows."""
+        if prepare:
+            result = self._run_prepared(sql, parameters)
+        else:
+            result = self._raise_if_failed(self.pgconn.exec_params(sql.encode(), parameters))
+        self._loader.set_pgresult(result)
+        return self._loader.load_rows(0, result.ntuples, tuple)
+
+    def _run_prepared(self, statement: str, parameters: Sequence[bytes]) -> PGresult:
         if statement not in self._prepared_names:
             # The name comes from the text, so a pooler that mixes up sessions cannot run another.
             name = b"agentops_" + hashlib.sha256(statement.encode()).hexdigest()[:16].encode()
             self._raise_if_failed(self.pgconn.prepare(name, statement.encode()))
             self._prepared_names[statement] = name
-        result = self._raise_if_failed(
-            self.pgconn.exec_prepared(self._prepared_names[statement], [parameter])
+        return self._raise_if_failed(
+            self.pgconn.exec_prepared(self._prepared_names[statement], parameters)
         )
-        self._loader.set_pgresult(result)
-        return self._loader.load_row(0, tuple) if result.ntuples else None
 
     def _raise_if_failed(self, result: PGresult) -> PGresult:
         if result.status != ExecStatus.FATAL_ERROR:
@@ -87,25 +102,35 @@ def run(statement: str, document: Any) -> TupleRow | None:
 
     The statement must be safe to send twice, because it is sent again if the connection is lost.
     """
-    pool, parameter = _pool or _open_pool(), _encoder.encode(document).encode()
+    parameter = _encoder.encode(document).encode()
+    return _send(lambda database: database.first_row(statement, parameter))
+
+
+def query(sql: str, parameters: Sequence[bytes] = (), *, prepare: bool = True) -> list[TupleRow]:
+    """Run a query that only reads, and return its rows. `$1` is the first parameter, as text."""
+    return _send(lambda database: database.all_rows(sql, parameters, prepare))
+
+
+def _send(work: Callable[[Connection], Result]) -> Result:
+    pool = _pool or _open_pool()
     try:
         try:
-            return _run_on(pool, statement, parameter)
+            return _run_on(pool, work)
         except Disconnected:
             # The pool's idle connections have most likely died too.
             pool.drain()
-            return _run_on(pool, statement, parameter)
+            return _run_on(pool, work)
     except psycopg.Error:
         # Callers expect Django's exception classes.
         with connection.wrap_database_errors:
             raise
 
 
-def _run_on(pool: ConnectionPool[Connection], statement: str, parameter: bytes) -> TupleRow | None:
+def _run_on(pool: ConnectionPool[Connection], work: Callable[[Connection], Result]) -> Result:
     with pools.explaining_timeouts():
         database = pool.getconn()
     try:
-        return database.first_row(statement, parameter)
+        return work(database)
     finally:
         pool.putconn(database)
 

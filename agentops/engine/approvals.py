@@ -168,6 +168,8 @@ def latest_request(step: Step) -> Approval | None:
 def reviewer_comments(call_steps: list[Step]) -> list[str]:
     """Return what the checkers of a call wrote, the oldest first."""
     approval_ids = [step.approval_id for step in call_steps if step.approval_id]
+    if not approval_ids:
+        return []
     decisions = Decision.objects.filter(approval__in=approval_ids).exclude(comment="")
     return list(decisions.order_by("pk").values_list("comment", flat=True))
 

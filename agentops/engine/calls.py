@@ -54,7 +54,11 @@ def as_checkpoint(call_steps: list[Step]) -> Checkpoint:
     last = call_steps[-1]
     # A model is to read of a copied call just what it read of the original.
     ids = [step.copy_of for step in call_steps if step.copy_of]
-    originals = list(Step.objects.filter(pk__in=ids).order_by("position").only("approval", "note"))
+    originals = []
+    if ids:
+        originals = list(
+            Step.objects.filter(pk__in=ids).order_by("position").only("approval", "note")
+        )
     comments = approvals.reviewer_comments(originals or call_steps)
     note = originals[-1].note if originals else "" if last.is_simulated else last.note
     error = steps.error_for_workflow(call_steps) if last.error_kind else None

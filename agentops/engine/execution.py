@@ -30,7 +30,7 @@ from agentops.sdk.errors import describe_error
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
 from agentops.tasks import audit_events, endings, family
-from agentops.tasks.models import Ending, State, Step, Task, Trait, WaitingFor, load_steps
+from agentops.tasks.models import Ending, State, Step, Task, Trait, WaitingFor, load_all_steps
 from agentops.tasks.queue import mark_due
 from agentops.tasks.wording import WaitingNote
 from audit.messages import same_message
@@ -60,7 +60,7 @@ class Execution:
         self.task = task
         self.workflow = registry.workflows.get(task.workflow)
         is_new = task.fence == 1 and not task.copied_from_id
-        self.steps = [] if is_new else load_steps(task.steps.all())
+        self.steps = [] if is_new else load_all_steps(task)
         audit_events.collect_secrets(task, self.steps)
         audit_events.secrets_of_tools(task)
         # True once Unwind has left the engine, even if the workflow has swallowed it.

@@ -8,9 +8,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import datetime
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
+from agentops.db.compiled_queries import prepared
 from agentops.engine import admission, attempts, steps
 from agentops.engine.admission import Clearance
 from agentops.engine.claims_and_reports import ClaimRequest, ReportRequest
@@ -23,7 +25,7 @@ from agentops.guards.limits import LimitCheck
 from agentops.guards.models import Scope
 from agentops.guards.policy import versions
 from agentops.sdk.errors import Timeout
-from agentops.tasks.models import ErrorKind, Step, Task, WaitingFor
+from agentops.tasks.models import Attempt, ErrorKind, Step, Task, WaitingFor
 from agentops.tasks.wording import WaitingNote
 from audit.now import Now, now
 from audit.visibility import Visibility
@@ -64,18 +66,24 @@ def offer_or_admit(
 
 def await_report(execution: Execution, tool: OutsideTool, step: Step) -> None:
     """Return once the running attempt is reported or its deadline has passed. Until then, park."""
-    attempt = step.attempts.annotate(now=Now()).get(number=step.tries)
+    ((started_at, deadline, moment),) = _times_of_attempt(step.pk, step.tries)
     report = execution.request
     if isinstance(report, ReportRequest) and report.attempt in (None, step.tries):
-        answer = replace(report.answer(tool), duration=attempt.now - attempt.started_at)
+        answer = replace(report.answer(tool), duration=moment - started_at)
         attempts.end_earlier_attempt(execution, tool, step, None, answer)
         report.is_recorded = True
-    elif attempt.now < attempt.deadline:
+    elif moment < deadline:
         with execution.lock_task() as task:
-            park(task, WaitingFor.EVENT, WaitingNote.GO_AHEAD_CLAIMED(), until=attempt.deadline)
+            park(task, WaitingFor.EVENT, WaitingNote.GO_AHEAD_CLAIMED(), until=deadline)
     else:
         answer = Answer(False, error=Timeout("its agent never reported"), abandoned=True)
         attempts.end_earlier_attempt(execution, tool, step, None, answer)
+
+
+@prepared
+def _times_of_attempt(step_id: int, number: int) -> QuerySet[Attempt, tuple[datetime, ...]]:
+    attempt = Attempt.objects.filter(step=step_id, number=number)
+    return attempt.values_list("started_at", "deadline", Now())
 
 
 def require_not_held(

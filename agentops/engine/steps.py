@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
 
 from agentops.accounts import users
+from agentops.db.compiled_queries import compiled
 from agentops.engine import progress
 from agentops.guards import limits
 from agentops.guards.models import UseOutcome
@@ -151,12 +155,24 @@ def how_it_was_allowed(step: Step) -> EventBody:
     """Return who made and who allowed the step's latest attempt, as its event says."""
     if not step.tries:
         return {}
-    started = Event.objects.filter(task=step.task_id, action="attempt.started").order_by("-pk")
-    # A task has one step in flight, so only the attempts of its fallbacks can have come since.
-    since = Attempt.objects.filter(step__task=step.task_id, step__position__gt=step.position)
-    body = started.values_list("body", flat=True)[since.count() :].first() or {}
+    body = next(iter(_latest_start(step.task_id)), {})
+    if body.get("step") != step.position:
+        # A task has one step in flight, so only the attempts of its fallbacks can have come since.
+        since = Attempt.objects.filter(step__task=step.task_id, step__position__gt=step.position)
+        body = _starts(step.task_id)[since.count() :].first() or {}
     kept = ("makers", "approved_by", "policy_version")
     return {name: body[name] for name in kept if name in body}
+
+
+def _starts(task_id: UUID) -> QuerySet[Event, EventBody]:
+    """Return the body of each event with which an attempt started, the latest first."""
+    started = Event.objects.filter(task=task_id, action="attempt.started")
+    return started.order_by("-pk").values_list("body", flat=True)
+
+
+@compiled
+def _latest_start(task_id: UUID) -> QuerySet[Event, EventBody]:
+    return _starts(task_id)[:1]
 
 
 def current_step(task: Task, step: Step, attempt: int, deadline: datetime) -> CurrentStep:

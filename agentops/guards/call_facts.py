@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 from django.db.models import QuerySet
 
@@ -25,6 +26,15 @@ from audit.visibility import Visibility
 
 # A tool with **arguments may be given any number.
 MAX_ARGUMENTS_MARKED = 50
+
+
+def other_uses(key: str, dry_run_of: UUID | None, as_of: datetime | None) -> QuerySet[Use]:
+    """Return the uses of every step but the one with this idempotency key."""
+    uses = Use.objects.exclude(key=key)
+    if dry_run_of:
+        # Or the original's payment would make its own payee a known one, and count twice.
+        uses = uses.exclude(task=dry_run_of)
+    return uses.filter(at__lt=as_of) if as_of else uses
 
 
 @dataclass
@@ -91,11 +101,7 @@ class CallFacts:
     @property
     def others(self) -> QuerySet[Use]:
         """The uses of every other step."""
-        uses = Use.objects.exclude(key=self.step.idempotency_key)
-        if self.task.dry_run_of_id:
-            # Or the original's payment would make its own payee a known one, and count twice.
-            uses = uses.exclude(task=self.task.dry_run_of_id)
-        return uses.filter(at__lt=self.as_of) if self.as_of else uses
+        return other_uses(self.step.idempotency_key, self.task.dry_run_of_id, self.as_of)
 
     @property
     def known(self) -> QuerySet[Use]:

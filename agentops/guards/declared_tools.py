@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, cast
 
 from agentops.guards.coding import paths
@@ -17,6 +18,7 @@ from agentops.sdk.values import Json, as_text
 from approvals.reasons import Reason
 
 PLACEHOLDER = re.compile(r"\{(?:args\.)?([\w.-]+)\}")
+MAX_TOOLS_KEPT = 256
 # The keys of a declaration that are also options of a tool, with the same meaning.
 COPIED_OPTIONS = {
     "effect",
@@ -100,6 +102,12 @@ class OutsideTool(DeclaredTool):
 
     def __init__(self, name: str, version: Version) -> None:
         super().__init__(lambda **args: None, name, version)
+
+
+@lru_cache(MAX_TOOLS_KEPT)
+def outside_tool(name: str, version: Version) -> OutsideTool:
+    """Return the outside tool of this name. Each call needs it three times, so it is kept."""
+    return OutsideTool(name, version)
 
 
 def coding_kind(tool: Tool[..., Any] | None) -> str | None:

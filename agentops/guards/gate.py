@@ -15,14 +15,18 @@ Admission then checks the kill switch and the breakers, and sums the limits agai
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from decimal import Decimal
+from typing import Any
+from uuid import UUID
 
-from django.db.models import Max
+from django.db.models import QuerySet
 
+from agentops.db.compiled_queries import compiled
 from agentops.guards import coding_calls, limits
-from agentops.guards.call_facts import CallFacts
+from agentops.guards.call_facts import CallFacts, other_uses
 from agentops.guards.limits import LimitCheck
-from agentops.guards.models import Scope, UseOutcome
+from agentops.guards.models import Scope, Use, UseOutcome
 from agentops.guards.policy.conditions import Undecidable
 from agentops.guards.policy.schema import Policy, Rule
 from agentops.guards.policy.versions import Version
@@ -32,6 +36,7 @@ from agentops.sdk.values import Json
 from agentops.tasks.models import Task
 from approvals.reasons import Reason
 from approvals.terms import Risk, Stage, Terms
+from audit.visibility import Visibility
 
 CATEGORIES = {
     "external_action": Reason.EXTERNAL_ACTION(),
@@ -222,15 +227,12 @@ def _why_unusual(policy: Policy, facts: CallFacts, amount: Money) -> str | None:
     thresholds = policy.breakers.of(Scope.TOOL, facts.tool.name)
     if (factor := thresholds.amount_factor) is None:
         return None
-    done = facts.known.filter(
-        tool=facts.tool.name,
-        outcome__in=[UseOutcome.HAPPENED, UseOutcome.UNDONE],
-        currency=amount.currency,
-        amount__isnull=False,
-    )
-    largest = done.aggregate(largest=Max("amount"))["largest"]
+    task, tool, currency = facts.task, facts.tool.name, amount.currency
+    besides = (facts.step.idempotency_key, task.dry_run_of_id, facts.as_of)
+    largest = max(_largest_amount(tool, currency, task.team, *besides), default=None)
     if largest is None or amount.amount <= largest * Decimal(str(factor)):
         return None
+    done = _with_amount_moved(facts.known, tool, currency)
     if done[: thresholds.amount_history].count() < thresholds.amount_history:
         return None
     return Reason.UNUSUAL_AMOUNT(
@@ -239,6 +241,20 @@ def _why_unusual(policy: Policy, facts: CallFacts, amount: Money) -> str | None:
         tool=facts.tool.name,
         largest=limits.format_quantity(largest, amount.currency),
     )
+
+
+@compiled
+def _largest_amount(
+    tool: str, currency: str, team: str, key: str, dry_run_of: UUID | None, as_of: datetime | None
+) -> QuerySet[Use, Any]:
+    known = other_uses(key, dry_run_of, as_of).filter(Visibility.of(team).condition())
+    amounts = _with_amount_moved(known, tool, currency).values_list("amount", flat=True)
+    return amounts.order_by("-amount")[:1]
+
+
+def _with_amount_moved(uses: QuerySet[Use], tool: str, currency: str) -> QuerySet[Use]:
+    done = uses.filter(outcome__in=[UseOutcome.HAPPENED, UseOutcome.UNDONE])
+    return done.filter(tool=tool, currency=currency, amount__isnull=False)
 
 
 def _rule_applies(rule: Rule, facts: CallFacts) -> bool:

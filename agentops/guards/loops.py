@@ -13,14 +13,17 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
-from django.db.models import F
+from django.db.models import F, QuerySet
 
+from agentops.db.compiled_queries import compiled
 from agentops.guards.declared_tools import coding_kind
 from agentops.guards.policy import versions
+from agentops.sdk import registry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import family
@@ -88,19 +91,21 @@ def conversation_history(task: Task) -> History:
     history = History()
     if not (task.tool and task.conversation):
         return history
-    earlier = family.earlier_calls(task)
     # A loop needs two earlier calls like this one, so the usual call costs one small query.
-    if earlier.filter(fingerprint=task.fingerprint).count() < 2:
+    place = (task.created_at, task.conversation, task.submitted_by_id, task.team)
+    if len(_two_calls_like(task.fingerprint, *place)) < 2:
         return history
-    made = Step.objects.filter(task__in=earlier, position=1).exclude(error_kind__in=NEVER_RAN)
-    made = made.annotate(fingerprint=F("task__fingerprint"))
     declaration = versions.cached().policy.declaration_of(task.tool)
     is_coding = bool(declaration and declaration.coding_agent)
+    # One of the server's own tools has its own effect and threshold, whatever pattern fits it.
+    is_read = declaration and declaration.effect == "read" and task.tool not in registry.tools
+    # Only cycles count for these two, and two rounds of the longest are enough to see one.
+    count = 2 * MAX_CYCLE_CALLS if is_coding or is_read else MAX_CONVERSATION_CALLS
+    made = Step.objects.filter(task__in=family.earlier_calls(task), position=1)
+    made = made.exclude(error_kind__in=NEVER_RAN).annotate(fingerprint=F("task__fingerprint"))
     fields = ["effect", "status", "error", "created_at", "finished_at"]
     made = made.only(*fields, *(["input", "output"] if is_coding else []))
-    # Only cycles count for a coding agent, and two rounds of the longest are enough to see one.
-    count = 2 * MAX_CYCLE_CALLS if is_coding else MAX_CONVERSATION_CALLS
-    latest = list(made.order_by("-created_at")[:count])[::-1]
+    latest = sorted(made.order_by("-task__created_at")[:count], key=lambda step: step.created_at)
     next_calls = [*(step.created_at for step in latest), task.created_at][1:]
     for step, next_call_at in zip(latest, next_calls, strict=True):
         history.add(step.fingerprint, step)
@@ -112,6 +117,14 @@ def conversation_history(task: Task) -> History:
         if is_open or next_call_at - since > GAP_THAT_COUNTS_AS_WAIT:
             history.waited()
     return history
+
+
+@compiled
+def _two_calls_like(
+    fingerprint: str, before: datetime, conversation: str, submitter_id: int | None, team: str
+) -> QuerySet[Task, UUID]:
+    earlier = family.calls_before(before, conversation, submitter_id, team)
+    return earlier.filter(fingerprint=fingerprint).values_list("pk", flat=True)[:2]
 
 
 def fingerprint(tool: Tool[..., Any], input: dict[str, Json]) -> str:

@@ -14,7 +14,7 @@ A queued request goes through these steps:
 1. Find its user (`caller_cache`). Without a valid token, its body is never read.
 2. Refuse it if that user has too many requests open.
 3. Read its body (`request_body`).
-4. Wait for one of the few permits (`agentops.api.scheduler`), and run it.
+4. Wait for one of the few permits (`agentops.api.scheduler`), and run it (`api_handler`).
 5. If it is a long poll whose answer is not there yet, wait for a change and go back to 4.
    A stream does the same after sending what it has.
 6. Send the response. The permit is free by then, so a slow reader holds nothing up.
@@ -27,6 +27,7 @@ Files are too large for steps 3 and 6, so `file_transfers` streams them.
 import asyncio
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import cast
@@ -45,13 +46,14 @@ from agentops.api import long_polling, task_stream, task_watcher
 from agentops.api.errors import problem, response_for, send_response
 from agentops.api.json_bodies import ValueTooLarge, refuse_oversized
 from agentops.api.oversized import LARGE_BODY_BYTES
-from agentops.api.scheduler import Scheduler, ServerBusy, UserQueue
+from agentops.api.scheduler import MAX_RUNNING, Scheduler, ServerBusy, UserQueue
 from agentops.api.task_watcher import TaskWatcher
 from agentops.api.throttling import Throttled
 from agentops.console.consumers import LiveUpdatesConsumer
 from agentops.engine import host_claims
 from agentops.exceptions import explain
 from agentops.site import caller_cache, file_transfers, kill_switch_thread
+from agentops.site.api_handler import ApiHandler
 from agentops.site.request_body import (
     App,
     BodyTooLarge,
@@ -85,6 +87,7 @@ EXPORT_PATH = "/api/v1/audit/export"
 PATHS_WITH_YAML = ("/api/v1/plans", "/api/v1/policy")
 
 django_app = cast(App, get_asgi_application())
+api_handler = ApiHandler()
 
 
 async def serve_http(scope: Message, receive: Receive, send: Send) -> None:
@@ -116,6 +119,7 @@ class Dispatcher:
         self.host_watcher = TaskWatcher(host_claims.read_versions)
         self._trip_finder = kill_switch_thread.TripFinder()
         self._lookup_lock = asyncio.Lock()
+        self._api_threads = ThreadPoolExecutor(MAX_RUNNING, "api")
 
     async def dispatch(self, scope: Message, receive: Receive, send: Send) -> None:
         """Run the request as a trip, pass it straight to Django, or queue it."""
@@ -219,7 +223,7 @@ class Dispatcher:
         started_at = time.monotonic()
         while True:
             async with queue.permit(is_costly=is_costly):
-                response = await _run_django(scope | {long_polling.SCOPE_KEY: poll}, body)
+                response = await self._run_django(scope, poll, body)
             if poll.wait is None:
                 break
             if poll.is_stream:
@@ -266,10 +270,28 @@ class Dispatcher:
             poll.wait, poll.is_repeat = None, True
             try:
                 async with queue.permit():
-                    response = await _run_django(scope | {long_polling.SCOPE_KEY: poll}, b"")
+                    response = await self._run_django(scope, poll, b"")
             except (Throttled, ServerBusy):
                 break
         await send({"type": "http.response.body"})
+
+    async def _run_django(
+        self, scope: Message, poll: long_polling.PollState, body: bytes
+    ) -> list[Message]:
+        """Run a request through Django, and return the response's messages without sending them."""
+        scope = scope | {long_polling.SCOPE_KEY: poll}
+        messages: list[Message] = []
+
+        async def collect(message: Message) -> None:
+            messages.append(message)
+
+        if scope["path"] == EXPORT_PATH:
+            # Its response is streamed, if the caller has been given the role a moment ago.
+            # Django must not hear of a disconnect. It would return and leave its thread running.
+            await django_app(scope, receiver_of(body), collect)
+        else:
+            await api_handler.serve(self._api_threads, scope, body, collect)
+        return messages
 
     async def _serve_mcp(self, scope: Message, receive: Receive, send: Send) -> None:
         """Pass the request to the gateway, which takes a permit for each piece of blocking work."""
@@ -313,18 +335,6 @@ async def _wait_for_change(
 async def _serve_directly(scope: Message, receive: Receive, send: Send) -> None:
     body = await read_body(receive)
     await django_app(scope, receiver_of(body, receive), send)
-
-
-async def _run_django(scope: Message, body: bytes) -> list[Message]:
-    """Run a request through Django, and return the response's messages without sending them."""
-    messages: list[Message] = []
-
-    async def collect(message: Message) -> None:
-        messages.append(message)
-
-    # Django must not hear of a disconnect. It would return and leave its thread running.
-    await django_app(scope, receiver_of(body), collect)
-    return messages
 
 
 async def _check_mcp_body(queue: UserQueue, body: bytes) -> JsonResponse | None:

@@ -27,6 +27,7 @@ def _use_own_pool() -> None:
     own = connections.create_connection(DEFAULT_DB_ALIAS)
     # Django keeps its pools in this attribute of the class, by their alias.
     own._connection_pools = {}  # type: ignore[attr-defined]
+    own.is_reserved = True  # type: ignore[attr-defined]
     connections[DEFAULT_DB_ALIAS] = own
 
 

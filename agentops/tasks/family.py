@@ -3,6 +3,7 @@
 Whoever locks several tasks of one family locks them from the root down, to avoid deadlocks.
 """
 
+from datetime import datetime
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -143,6 +144,14 @@ def earlier_calls(task: Task) -> QuerySet[Task]:
     Each user has their own conversations, even if the names are the same. One conversation may
     have the calls of several teams, and those of other teams are left out.
     """
-    same = Task.objects.filter(conversation=task.conversation, submitted_by=task.submitted_by_id)
-    same = same.filter(turn_number=None).filter(Visibility.of(task.team).condition())
-    return same.filter(created_at__lt=task.created_at) if task.conversation else same.none()
+    if not task.conversation:
+        return Task.objects.none()
+    return calls_before(task.created_at, task.conversation, task.submitted_by_id, task.team)
+
+
+def calls_before(
+    moment: datetime, conversation: str, submitter_id: int | None, team: str
+) -> QuerySet[Task]:
+    """Return what `earlier_calls` does for a task with these fields."""
+    same = Task.objects.filter(conversation=conversation, submitted_by=submitter_id)
+    return same.filter(Visibility.of(team).condition(), turn_number=None, created_at__lt=moment)

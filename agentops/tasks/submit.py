@@ -3,22 +3,34 @@
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
+from django.db.models import QuerySet
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import User
+from agentops.db.compiled_queries import compiled
 from agentops.sdk import registry
 from agentops.sdk.errors import Unstorable, suggest, why_invalid
+from agentops.sdk.files import files_in
 from agentops.sdk.values import Json, digest, storable
 from agentops.sdk.workflows import Workflow
-from agentops.tasks import audit_events, conversations, ownership, selectors, trace_context
+from agentops.tasks import (
+    audit_events,
+    conversations,
+    ownership,
+    quick_insert,
+    selectors,
+    trace_context,
+)
 from agentops.tasks.files import access as file_access
 from agentops.tasks.models import Task
 from agentops.tasks.queue import mark_due
+from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.now import now
 from audit.tallies import PROMISE
@@ -66,13 +78,18 @@ def submit(
     task.makers = [user.pk for user in (submitter, principal) if user]
     task.idempotency_key, task.request_digest = idempotency_key, request
     task.traceparent = trace_context.accepted(traceparent)
-    details = {} if submitter == caller.user else {"single_person": True}
+    details: dict[str, Json] = {} if submitter == caller.user else {"single_person": True}
     try:
-        with transaction.atomic():
-            if conversation:
-                conversations.add_turn(task, conversation)
-            save_and_queue(task, caller.actor, **details)
-            file_access.give_to_task(caller, task, task.input)
+        if connection.in_atomic_block or conversation or any(files_in(task.input)):
+            with transaction.atomic():
+                if conversation:
+                    conversations.add_turn(task, conversation)
+                save_and_queue(task, caller.actor, **details)
+                file_access.give_to_task(caller, task, task.input)
+        else:
+            # Nothing has to commit with it but its events.
+            _take_from_workflow(task)
+            quick_insert.insert_and_queue(task, _first_events(task, caller.actor, details))
     except IntegrityError:
         # Another request with the same key may have got there first.
         if winner := _task_with_key(submitter, idempotency_key, request):
@@ -106,21 +123,33 @@ def submitter_for(caller: Caller) -> User | None:
 
 def save_and_queue(task: Task, actor: Actor = SYSTEM, **details: Json) -> None:
     """Store a new task and queue it, in the caller's transaction. `details` go in its event."""
-    if workflow := registry.workflows.get(task.workflow):
-        task.retention = workflow.retention or task.retention
-        task.title = task.title or workflow.title(task.input)
+    _take_from_workflow(task)
     # One that comes with a lease is started by its submitter's own request.
     if task.lease_expires_at is None:
         mark_due(task, now())
     task.save(force_insert=True)
+    for event in _first_events(task, actor, details):
+        trail.insert(event)
+
+
+def _take_from_workflow(task: Task) -> None:
+    """Give a new task its workflow's retention, and its title."""
+    if workflow := registry.workflows.get(task.workflow):
+        task.retention = workflow.retention or task.retention
+        task.title = task.title or workflow.title(task.input)
+
+
+def _first_events(task: Task, actor: Actor, details: dict[str, Json]) -> list[trail.EventRow]:
     body = {"input": task.input, "metadata": task.metadata}
     # A title may reformat a secret, so it goes into the trail only if nothing is masked.
     audit_events.collect_secrets(task, [])
     if task.title and audit_events.redacted(task, body) == body:
         body["title"] = task.title
-    audit_events.record(task, "task.submitted", body | details | {PROMISE: True}, actor=actor)
+    body |= details | {PROMISE: True}
+    events = [audit_events.event_row(task, "task.submitted", body, actor=actor)]
     if task.lease_expires_at:
-        audit_events.record(task, "task.started", {})
+        events.append(audit_events.event_row(task, "task.started", {}))
+    return events
 
 
 def related_task(task: Task, **fields: Any) -> Task:
@@ -185,9 +214,15 @@ def validate_input(caller: Caller, workflow: str, given: Mapping[str, Json]) -> 
 
 def _task_with_key(submitter: User | None, key: str, request: str) -> Task | None:
     """Return the task that this key has made. Raises ValidationError if its request differed."""
-    if not key:
+    if not (key and (ids := _ids_with_key(submitter.pk if submitter else None, key))):
         return None
-    task = Task.objects.filter(submitted_by=submitter, idempotency_key=key).first()
-    if task and task.request_digest != request:
+    task = Task.objects.get(pk=ids[0])
+    if task.request_digest != request:
         raise ValidationError(f"The idempotency key {key!r} was used for a different request.")
     return task
+
+
+@compiled
+def _ids_with_key(submitter_id: int | None, key: str) -> QuerySet[Task, UUID]:
+    tasks = Task.objects.filter(submitted_by=submitter_id, idempotency_key=key)
+    return tasks.values_list("pk", flat=True)

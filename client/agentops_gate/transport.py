@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from typing import Any, cast
 
@@ -14,6 +14,9 @@ from agentops_gate.protocol import POLL_SECONDS, Execute, Result, Send, Sleep, S
 
 TIMEOUT = httpx.Timeout(10, connect=3)
 POLLING_TIMEOUT = httpx.Timeout(POLL_SECONDS + 10, connect=3)
+
+# A client, and the generator that closes it.
+KeptClient = tuple[httpx.AsyncClient, AsyncGenerator[None, None]]
 
 
 class Transport:
@@ -29,6 +32,8 @@ class Transport:
             "limits": httpx.Limits(max_connections=None, keepalive_expiry=2),
         }
         self._client = httpx.Client(**self._options)
+        # An async client cannot move to another event loop, so each loop has its own.
+        self._async_clients: dict[asyncio.AbstractEventLoop, KeptClient] = {}
 
     def drive(self, steps: Steps[Result], execute: Callable[[Call], Any] | None = None) -> Result:
         """Run a generator of `protocol`, and return its result. `execute` runs the tool."""
@@ -56,24 +61,23 @@ class Transport:
     ) -> Result:
         """Do the same as `drive`, without blocking the event loop."""
         resume, value = cast(Any, steps.send), None
-        # Each call has its own client, because a client cannot move to another event loop.
-        async with httpx.AsyncClient(**self._options) as client:
-            while True:
-                try:
-                    step = resume(value)
-                except StopIteration as end:
-                    return cast(Result, end.value)
-                try:
-                    if isinstance(step, Send):
-                        value = await client.request(**_request_options(step))
-                    elif isinstance(step, Sleep):
-                        await asyncio.sleep(step.seconds)
-                    elif execute:
-                        with _with_go_ahead(step):
-                            value = await execute(step.call)
-                    resume = steps.send
-                except BaseException as error:
-                    resume, value = steps.throw, cast(Any, error)
+        client = await self._async_client()
+        while True:
+            try:
+                step = resume(value)
+            except StopIteration as end:
+                return cast(Result, end.value)
+            try:
+                if isinstance(step, Send):
+                    value = await client.request(**_request_options(step))
+                elif isinstance(step, Sleep):
+                    await asyncio.sleep(step.seconds)
+                elif execute:
+                    with _with_go_ahead(step):
+                        value = await execute(step.call)
+                resume = steps.send
+            except BaseException as error:
+                resume, value = steps.throw, cast(Any, error)
 
     def stream(self, request: Send) -> AbstractContextManager[httpx.Response]:
         """Open a response whose body is read as it comes."""
@@ -82,11 +86,30 @@ class Transport:
     @asynccontextmanager
     async def astream(self, request: Send) -> AsyncIterator[httpx.Response]:
         """Do the same as `stream`, without blocking the event loop."""
-        async with (
-            httpx.AsyncClient(**self._options) as client,
-            client.stream(**_request_options(request)) as response,
-        ):
+        client = await self._async_client()
+        async with client.stream(**_request_options(request)) as response:
             yield response
+
+    async def _async_client(self) -> httpx.AsyncClient:
+        """Return the running event loop's client, which keeps its connections between calls."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._async_clients:
+            for other in list(self._async_clients):
+                if other.is_closed():
+                    self._async_clients.pop(other, None)
+            client = httpx.AsyncClient(**self._options)
+            closer = _close_with_loop(client)
+            self._async_clients[loop] = client, closer
+            await anext(closer)
+        return self._async_clients[loop][0]
+
+
+async def _close_with_loop(client: httpx.AsyncClient) -> AsyncGenerator[None, None]:
+    """Close the client when its loop shuts down, of which a loop tells only its generators."""
+    try:
+        yield
+    finally:
+        await client.aclose()
 
 
 def _request_options(step: Send) -> dict[str, Any]:

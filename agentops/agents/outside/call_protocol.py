@@ -22,11 +22,12 @@ from agentops.accounts.callers import Caller, Permission
 from agentops.agents.outside import call_status
 from agentops.agents.outside.call_status import OutsideCall, Status
 from agentops.agents.outside.workflow import outside_workflow
+from agentops.db import statements
 from agentops.engine import attempts, leases, worker
 from agentops.engine.claims_and_reports import ClaimRequest, ReportRequest
 from agentops.engine.execution import Execution
 from agentops.exceptions import Conflict
-from agentops.guards.declared_tools import OutsideTool
+from agentops.guards.declared_tools import OutsideTool, outside_tool
 from agentops.guards.policy import versions
 from agentops.sdk import mcp_config, registration, registry
 from agentops.sdk.errors import DefinitionError
@@ -34,7 +35,7 @@ from agentops.sdk.values import Json, digest
 from agentops.tasks import ownership
 from agentops.tasks.models import Attempt, Outcome, Task
 from agentops.tasks.submit import submit, submitter_for
-from audit.now import Now, now
+from audit.now import Now
 
 # A worker's execution of an outside call takes milliseconds.
 MAX_WAIT_FOR_LEASE_SECONDS = 3
@@ -67,7 +68,9 @@ def propose(
     draft = outside_workflow.draft(_declared_tool(tool), args, conversation, because, confidence)
     # The task is stored with its lease already taken, so that no worker gets to it first.
     draft.plan()
-    leases.grant(draft, _lease_holder(caller, claimant), now())
+    # Unlike `now()`, this takes no loan from Django's pool, which an allowed call can do without.
+    ((moment,),) = statements.query(f"SELECT {Now.template}")
+    leases.grant(draft, _lease_holder(caller, claimant), moment)
     request = {"tool": tool, "args": args}
     task = submit(caller, outside_workflow.name, request, drafted=draft, **submit_options)
     holder = draft.worker
@@ -149,7 +152,7 @@ def _declared_tool(name: str) -> OutsideTool:
     # server's tools, or make a payee of such a tool count as known.
     if name in registry.tools or mcp_config.server_of(name) in registry.upstreams:
         raise ValidationError(f"This server has its own tool {name!r}. Give yours another name.")
-    return OutsideTool(name, versions.current())
+    return outside_tool(name, versions.current())
 
 
 def _lease_holder(caller: Caller, claimant: str = "") -> str:
@@ -217,6 +220,6 @@ def _execute(task: Task, request: ClaimRequest | ReportRequest | None) -> Execut
     """Run an execution of a task whose lease this request holds."""
     execution = Execution(task, worker.TIME_SLICE_SECONDS, lambda: False)
     execution.request = request
-    with worker.held_leases.keeping(execution.task.pk, execution.task.fence):
-        worker.execute(execution)
+    # Nothing renews the lease, because the execution runs no code of an app and is soon over.
+    worker.execute(execution)
     return execution

@@ -128,9 +128,7 @@ class OutsideCall:
     @property
     def comments(self) -> list[str]:
         """What its reviewers wrote."""
-        if self.step is None or not self.step.approval_id:
-            return []
-        return approvals.reviewer_comments([self.step])
+        return approvals.reviewer_comments([self.step]) if self.step else []
 
     @property
     def result(self) -> Json:

@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from pydantic import Field
 
 from agentops.guards import loops
-from agentops.guards.declared_tools import DeclaredTool, OutsideTool, coding_kind
+from agentops.guards.declared_tools import DeclaredTool, OutsideTool, coding_kind, outside_tool
 from agentops.guards.policy import versions
 from agentops.sdk import registration, registry
 from agentops.sdk.errors import InvalidArguments, why_invalid
@@ -105,12 +105,12 @@ def _checked_input(tool: Tool[..., Any], args: dict[str, Json]) -> dict[str, Jso
     return input
 
 
-def _outside_tool(name: str) -> OutsideTool:
+def _find_outside_tool(name: str) -> OutsideTool:
     # An execution can use the cached policy, which costs no query. Admission refuses a call that
     # an old version has let through.
     is_in_execution = active_run.get(None) is not None
-    return OutsideTool(name, versions.cached() if is_in_execution else versions.current())
+    return outside_tool(name, versions.cached() if is_in_execution else versions.current())
 
 
-outside_workflow = CallWorkflow("outside", "/api/v1/calls", _outside_tool)
+outside_workflow = CallWorkflow("outside", "/api/v1/calls", _find_outside_tool)
 registration.register(registry.workflows, outside_workflow)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from difflib import unified_diff
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from agentops.accounts import teams
+from agentops.db.compiled_queries import prepared
 from agentops.guards import admission_lock
 from agentops.guards.models import PolicyVersion
 from agentops.guards.policy import rechecks
@@ -37,8 +39,13 @@ _cached = Version(0, DEFAULT_SOURCE)
 
 def current() -> Version:
     """Read the version that is in force."""
-    latest = PolicyVersion.objects.order_by("-number").values_list("number", "source").first()
-    return Version(*latest) if latest else Version(0, DEFAULT_SOURCE)
+    latest = _latest_version()
+    return Version(*latest[0]) if latest else Version(0, DEFAULT_SOURCE)
+
+
+@prepared
+def _latest_version() -> QuerySet[PolicyVersion, tuple[int, str]]:
+    return PolicyVersion.objects.order_by("-number").values_list("number", "source")[:1]
 
 
 def cached() -> Version:

@@ -25,6 +25,7 @@ from agentops.tasks.models.step import (
     StepKind,
     StepStatus,
     group_by_call,
+    load_all_steps,
     load_steps,
 )
 from agentops.tasks.models.task import (
@@ -74,6 +75,7 @@ __all__ = [
     "Trait",
     "WaitingFor",
     "group_by_call",
+    "load_all_steps",
     "load_steps",
     "lock_task",
 ]

@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterable
 from datetime import timedelta
 from enum import StrEnum
+from uuid import UUID
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Case, F, Q, QuerySet, When
 from django.db.models.lookups import LessThanOrEqual
 
+from agentops.db.compiled_queries import prepared
 from agentops.sdk.errors import Denied, Expired, LoopDetected, Rejected, SentBack, StepFailed
 from agentops.sdk.replies import MODEL_LABEL
 from agentops.tasks.models.large_values import LARGE_VALUE_BYTES, MaybeLargeJson
@@ -285,8 +287,28 @@ class Attempt(models.Model):
 
 def load_steps(steps: QuerySet[Step]) -> list[Step]:
     """Return one task's steps in order, without the values that `unload_large_values` drops."""
+    return _decode_values(list(_with_small_values(steps)))
+
+
+def load_all_steps(task: Task) -> list[Step]:
+    """Return what `load_steps(task.steps.all())` does, in a fraction of the time."""
+    loaded = _decode_values(_steps_of(task.pk))
+    for step in loaded:
+        step.task = task
+    return loaded
+
+
+@prepared
+def _steps_of(task_id: UUID) -> QuerySet[Step]:
+    return _with_small_values(Step.objects.filter(task=task_id))
+
+
+def _with_small_values(steps: QuerySet[Step]) -> QuerySet[Step]:
     texts = {f"{name}_text": _text_unless_large(name) for name in VALUE_FIELDS}
-    loaded: list[Step] = list(steps.defer(*VALUE_FIELDS).annotate(**texts).order_by("position"))
+    return steps.defer(*VALUE_FIELDS).annotate(**texts).order_by("position")
+
+
+def _decode_values(loaded: list[Step]) -> list[Step]:
     for step in loaded:
         for name in VALUE_FIELDS:
             if (text := vars(step).pop(f"{name}_text")) is None:
