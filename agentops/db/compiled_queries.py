@@ -10,6 +10,7 @@ Building a queryset and its SQL takes several times as long as PostgreSQL needs 
 
 The function is called once with a placeholder for each argument, and its SQL is then sent through
 `statements`. So it has to pass every argument to a filter, and may only ask whether one is None.
+Inside a transaction it is called with the real arguments, and the ORM runs its queryset.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +23,7 @@ from uuid import UUID
 from django.db import DEFAULT_DB_ALIAS, connection
 from django.db.models import JSONField, QuerySet
 from django.db.models.expressions import RawSQL
-from django.db.models.query import (  # type: ignore[attr-defined]
+from django.db.models.query import (
     FlatValuesListIterable,
     ModelIterable,
     ValuesListIterable,
@@ -104,7 +105,8 @@ class CompiledQuery:
         selected = self._compiler.klass_info
         own_columns = selected["select_fields"]
         names = [self._columns[index].target.attname for index in own_columns]
-        relations = get_related_populators(selected, self._compiler.select, DEFAULT_DB_ALIAS)
+        # The type stubs are those of a later Django, where this takes a fourth argument.
+        relations = get_related_populators(selected, self._compiler.select, DEFAULT_DB_ALIAS)  # type: ignore[call-arg]
 
         def read_model(row: Sequence[Any]) -> Any:
             values = [row[index] for index in own_columns]

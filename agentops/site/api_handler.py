@@ -9,7 +9,7 @@ import asyncio
 from concurrent.futures import Executor
 from contextvars import copy_context
 from io import BytesIO
-from typing import Any
+from typing import Any, cast
 
 from django.core import signals
 from django.core.exceptions import MiddlewareNotUsed
@@ -39,12 +39,12 @@ class ApiHandler(ASGIHandler):
         response = await loop.run_in_executor(
             threads, copy_context().run, self._respond, scope, body
         )
-        await self.send_response(response, send)
+        await self.send_response(response, cast(Any, send))
 
     def _respond(self, scope: Message, body: bytes) -> HttpResponseBase:
         signals.request_started.send(sender=type(self), scope=scope)
         request, refusal = self.create_request(scope, BytesIO(body))
-        response: HttpResponseBase = self.get_response(request) if request else refusal
+        response = self.get_response(request) if request else cast(HttpResponseBase, refusal)
         # This gives the thread's database connection back to the pool.
         response.close()
         return response

@@ -7,7 +7,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops.agents.outside import call_protocol
 from agentops.engine.clock import send_due
-from agentops.guards import breakers, held_tasks, kill_switch
+from agentops.guards import breakers, held_tasks, kill_switch, loops
 from agentops.guards.policy import versions
 from agentops.tasks import actions
 from agentops.tasks.models import Task
@@ -321,6 +321,22 @@ def test_loops_are_seen_across_a_conversation(agent):
     assert [agent.make("get_b", result="same") for _ in range(3)] == ["made", "made", "denied"]
     advance(61)
     assert agent.make("get_b") == "made"
+
+
+def test_a_loop_stays_denied_however_many_calls_have_been_denied(agent, monkeypatch):
+    monkeypatch.setattr(loops, "MAX_CYCLE_CALLS", 1)
+    made = [agent.make("get_b", result="same") for _ in range(6)]
+    assert made == ["made"] * 2 + ["denied"] * 4
+
+
+def test_an_allowed_call_builds_no_query(agent, django_assert_num_queries):
+    """Each would add a twentieth to the call's time."""
+    agent.make("refund", order="A-1", amount=5)
+    proposal = {"tool": "refund", "args": SMALL | {"order": "A-2"}, "conversation": "ticket-1"}
+    with django_assert_num_queries(0):
+        call = agent.api.post("/calls", proposal | {"claimant": "me"}).json()
+        reported = agent.api.post(f"/calls/{call['id']}/report", {"result": "r-2"}).json()
+    assert reported["status"] == "succeeded"
 
 
 def test_what_the_policy_redacts_stays_out_of_the_trail(agent):

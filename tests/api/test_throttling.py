@@ -1,4 +1,5 @@
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -9,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from agentops.accounts import tokens
 from agentops.accounts.callers import THE_SERVER
 from agentops.api import throttling
+from agentops.db import statements
 from agentops.guards import kill_switch
 from tests.api.conftest import detail, rows
 from tests.api_client import Api
@@ -78,11 +80,13 @@ def test_a_trip_and_a_report_are_never_refused(api):
     assert kill_switch.current()
 
 
-def test_counting_adds_no_query_to_that_for_the_token(api):
+def test_counting_adds_no_query_to_that_for_the_token(api, monkeypatch):
     statuses(api.agent, 3)
+    monkeypatch.setattr(statements, "query", compiled := Mock(wraps=statements.query))
     with CaptureQueriesContext(connection) as queries:
         detail(api.agent.get("/tasks"), 429)
-    assert ["accounts_token" in query["sql"] for query in queries] == [True]
+    assert list(queries) == []
+    assert ["accounts_token" in call.args[0] for call in compiled.call_args_list] == [True]
 
 
 def test_only_the_senders_heard_last_are_remembered(monkeypatch):

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Annotated
 
 import httpx
+import psutil
 import pytest
 from agentops_gate import (
     Gate,
@@ -62,6 +63,23 @@ def model(provider, site):
 def status(site, tool):
     (latest, *_) = (t for t in site.agent.every("/tasks") if t["input"]["tool"] == tool)
     return site.agent.get(f"/calls/{latest['id']}")["status"]
+
+
+def test_async_calls_share_a_connection_that_ends_with_their_loop(site, gate):
+    @gate.tool
+    async def get_sockets(number: int) -> list[int]:
+        own = psutil.Process().net_connections()
+        return [each.laddr.port for each in own if each.raddr and each.raddr.port == site.port]
+
+    async def call_twice():
+        return await get_sockets(1), await get_sockets(2)
+
+    before = set(asyncio.run(get_sockets.__wrapped__(0)))
+    for _ in range(2):
+        first, second = (set(ports) - before for ports in asyncio.run(call_twice()))
+        assert len(first) == 1
+        assert second == first
+        assert set(asyncio.run(get_sockets.__wrapped__(0))) <= before
 
 
 @pytest.mark.parametrize("page", ["docs/outside-agents.md", GUIDE])
