@@ -3,15 +3,17 @@
 They have their own connections, because Django's prepare nothing and spend a round trip on
 checking each loan. Each takes one JSON document, which is far quicker to send than its fields.
 
-`run` waits for the statement's row. `Sent` lets the caller work on while the database does.
+`run` waits for the statement's row. `Sent` lets the caller work on while the database does. That
+thread's next query waits for it, here or in the ORM, so a thread always sees its own writes.
 """
 
 import hashlib
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 import psycopg
@@ -30,6 +32,8 @@ MAX_CONNECTIONS = 8
 # A `Sent` keeps its connection for as long as its caller likes, so some must be left for the rest.
 MAX_UNREAD = MAX_CONNECTIONS // 2
 POOL_TIMEOUT_SECONDS = 5
+
+Result = TypeVar("Result")
 
 
 class Disconnected(psycopg.OperationalError):
@@ -64,6 +68,15 @@ class Connection(pools.Connection):
         """Run the statement and return its first row."""
         return self._row_of(self.pgconn.exec_prepared(self._prepare(statement), [parameter]))
 
+    def all_rows(self, sql: str, parameters: Sequence[bytes], prepare: bool) -> list[TupleRow]:
+        """Run the query and return its rows."""
+        if prepare:
+            result = self.pgconn.exec_prepared(self._prepare(sql), parameters)
+        else:
+            result = self.pgconn.exec_params(sql.encode(), parameters)
+        self._loader.set_pgresult(self._raise_if_failed(result))
+        return self._loader.load_rows(0, result.ntuples, tuple)
+
     def send(self, statement: str, parameter: bytes) -> bool:
         """Start the statement. Returns False if some of it leaves only during `receive`."""
         self.pgconn.send_query_prepared(self._prepare(statement), [parameter])
@@ -96,6 +109,8 @@ class Connection(pools.Connection):
 _pool: ConnectionPool[Connection] | None = None
 _opening = threading.Lock()
 _unread = threading.Semaphore(MAX_UNREAD)
+# Its attribute `sent` is the thread's latest `Sent`, until that has been waited for.
+_this_thread = threading.local()
 
 
 def run(statement: str, document: Any) -> TupleRow | None:
@@ -103,7 +118,21 @@ def run(statement: str, document: Any) -> TupleRow | None:
 
     The statement must be safe to send twice, because it is sent again if the connection is lost.
     """
-    return _run(statement, _encode(document))
+    wait_for_sent()
+    parameter = _encode(document)
+    return _with_connection(lambda database: database.first_row(statement, parameter))
+
+
+def query(sql: str, parameters: Sequence[bytes] = (), *, prepare: bool = True) -> list[TupleRow]:
+    """Run a query that only reads, and return its rows. `$1` is the first parameter, as text."""
+    wait_for_sent()
+    return _with_connection(lambda database: database.all_rows(sql, parameters, prepare))
+
+
+def wait_for_sent() -> None:
+    """Wait for the statement that this thread has sent last, if it may not have committed yet."""
+    if sent := vars(_this_thread).pop("sent", None):
+        sent.row()
 
 
 class Sent:
@@ -126,17 +155,24 @@ class Sent:
                 self.has_left = self._database.send(statement, self._parameter)
             except psycopg.Error:
                 self._give_back()
+        if self.has_left:
+            _this_thread.sent = self
 
     def row(self) -> TupleRow | None:
         """Wait for the first row. If the statement has failed, this does what `run` does."""
+        if vars(_this_thread).get("sent") is self:
+            del _this_thread.sent
         with self._reading:
             if self._database:
                 with suppress(psycopg.Error):
                     self._rows.append(self._database.receive())
                 self._give_back()
             if not self._rows:
-                self._rows.append(_run(self._statement, self._parameter))
+                self._rows.append(_with_connection(self._run_on))
             return self._rows[0]
+
+    def _run_on(self, database: Connection) -> TupleRow | None:
+        return database.first_row(self._statement, self._parameter)
 
     def _give_back(self) -> None:
         if self._database:
@@ -145,26 +181,28 @@ class Sent:
         _unread.release()
 
 
-def _run(statement: str, parameter: bytes) -> TupleRow | None:
+def _with_connection(work: Callable[[Connection], Result]) -> Result:
     pool = _pool or _open_pool()
     try:
         try:
-            return _run_on(pool, statement, parameter)
+            return _borrowing_from(pool, work)
         except Disconnected:
             # The pool's idle connections have most likely died too.
             pool.drain()
-            return _run_on(pool, statement, parameter)
+            return _borrowing_from(pool, work)
     except psycopg.Error:
         # Callers expect Django's exception classes.
         with connection.wrap_database_errors:
             raise
 
 
-def _run_on(pool: ConnectionPool[Connection], statement: str, parameter: bytes) -> TupleRow | None:
+def _borrowing_from(
+    pool: ConnectionPool[Connection], work: Callable[[Connection], Result]
+) -> Result:
     with pools.explaining_timeouts():
         database = pool.getconn()
     try:
-        return database.first_row(statement, parameter)
+        return work(database)
     finally:
         pool.putconn(database)
 

@@ -26,7 +26,7 @@ from agentops.db.statements import Sent
 from agentops.engine import admission, retries, steps, tool_threads
 from agentops.engine.admission import Clearance
 from agentops.engine.batches import dispatch
-from agentops.engine.execution import Execution, Unconfirmed, Unwind, park
+from agentops.engine.execution import Execution, Unwind, park
 from agentops.engine.tool_threads import Answer, Invocation
 from agentops.guards import breakers, limits
 from agentops.sdk.errors import Interrupted, describe_error
@@ -92,7 +92,7 @@ def run_attempt(
             return is_stored
 
         if step.succeeded and sent.has_left and not execution.task.ending:
-            execution.unconfirmed = Unconfirmed(sent, confirm)
+            execution.unconfirmed = confirm
         elif not confirm():
             raise Unwind
 

@@ -16,7 +16,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
@@ -24,7 +23,6 @@ from django.db import DatabaseError, OperationalError, transaction
 from psycopg.errors import IdleInTransactionSessionTimeout
 
 from agentops.db.connections import connection_scope
-from agentops.db.statements import Sent
 from agentops.engine import deploys
 from agentops.engine.claims_and_reports import ClaimRequest, ReportRequest
 from agentops.health import task_traits
@@ -34,7 +32,7 @@ from agentops.sdk.errors import describe_error
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
 from agentops.tasks import audit_events, endings, family
-from agentops.tasks.models import Ending, State, Step, Task, Trait, WaitingFor, load_steps
+from agentops.tasks.models import Ending, State, Step, Task, Trait, WaitingFor, load_all_steps
 from agentops.tasks.queue import mark_due
 from agentops.tasks.wording import WaitingNote
 from audit.messages import same_message
@@ -60,15 +58,6 @@ class Suspend(Unwind):
     """The task has only been let go to wait, and its next execution will make the same call."""
 
 
-@dataclass(frozen=True)
-class Unconfirmed:
-    """A checkpoint that has been sent to the database, whose answer has not been read."""
-
-    sent: Sent
-    # Waits until it is stored. Returns False if the lease was lost instead.
-    confirm: Callable[[], bool]
-
-
 class Execution:
     """A task whose lease this process has just taken, with the steps that it has so far."""
 
@@ -86,12 +75,13 @@ class Execution:
         self.is_resumed = kept_steps is not None
         if kept_steps is None:
             is_new = task.fence == 1 and not task.copied_from_id
-            self.steps = [] if is_new else load_steps(task.steps.all())
+            self.steps = [] if is_new else load_all_steps(task)
             audit_events.collect_secrets(task, self.steps)
         else:
             self.steps = kept_steps
         audit_events.secrets_of_tools(task)
-        self.unconfirmed: Unconfirmed | None = None
+        # Waits for a checkpoint that has only been sent. It returns False if the lease was lost.
+        self.unconfirmed: Callable[[], bool] | None = None
         self._confirming = threading.Lock()
         # Set when the workflow's thread has nothing more to do for this execution.
         self.is_done = threading.Event()
@@ -121,7 +111,7 @@ class Execution:
         """
         # The thread that watches the workflow calls this too.
         with self._confirming:
-            is_stored = self.unconfirmed is None or self.unconfirmed.confirm()
+            is_stored = self.unconfirmed is None or self.unconfirmed()
             self.unconfirmed = None
         if not is_stored:
             raise Unwind

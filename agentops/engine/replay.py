@@ -19,8 +19,6 @@ from functools import wraps
 from itertools import takewhile
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
-from django.db import connection
-
 from agentops.db.connections import connection_scope
 from agentops.engine import (
     calls,
@@ -117,8 +115,7 @@ class Replay:
         replay = None
         try:
             replay = cls(execution)
-            with connection.execute_wrapper(replay._query_after_checkpoint):
-                replay._run_workflow()
+            replay._run_workflow()
         except BaseException:
             execution = replay.execution if replay else execution
             with suppress(Unwind), execution.in_engine():
@@ -141,12 +138,6 @@ class Replay:
     def steps_behind(self) -> int:
         """Return how many of the task's steps come before the workflow's next call."""
         return self.recorded[-1][0].position - 1 if self.recorded else len(self.execution.steps)
-
-    def _query_after_checkpoint(self, query: Callable[..., Any], *arguments: Any) -> Any:
-        """Hold a query of this thread back, if it could miss the checkpoint that is on its way."""
-        if unconfirmed := self.execution.unconfirmed:
-            unconfirmed.sent.row()
-        return query(*arguments)
 
     def _run_workflow(self) -> NoReturn:
         """Call the workflow's function, and end the task with what it returns or raises."""

@@ -1,6 +1,8 @@
 """A workflow goes on while its checkpoint is being stored, but nothing else does."""
 
+import sys
 from contextlib import contextmanager
+from traceback import walk_stack
 
 import pytest
 from django.db import connection, transaction
@@ -13,6 +15,11 @@ from tests.driving import Pause, Shop, begin, fresh, start, until_blocked
 from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("db")
+
+
+def is_waiting_for_a_checkpoint():
+    frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
+    return any(frame.f_code is statements.Connection.receive.__code__ for frame in frames)
 
 
 class TwoPurchases:
@@ -61,16 +68,26 @@ def test_the_next_tool_waits_for_it():
     two = TwoPurchases()
     with two.checkpoint_held_up():
         two.between.end()
+        until(is_waiting_for_a_checkpoint)
         assert two.first_status() == "running"
         assert two.shop.log == ["a"]
     assert two.finish().state == "completed"
     assert two.shop.log == ["a", "b"]
 
 
-def test_a_query_of_the_workflows_thread_waits_for_it():
-    two = TwoPurchases(then=lambda: Step.objects.get().status)
+@pytest.mark.parametrize(
+    "read_status",
+    [
+        lambda: Step.objects.get().status,
+        lambda: statements.query("SELECT status FROM tasks_step")[0][0],
+    ],
+    ids=["by the ORM", "by a statement"],
+)
+def test_a_query_of_the_workflows_thread_waits_for_it(read_status):
+    two = TwoPurchases(then=read_status)
     with two.checkpoint_held_up():
         two.between.end()
+        until(is_waiting_for_a_checkpoint)
     assert two.finish().result == "succeeded"
 
 
