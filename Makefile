@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS ?= steps long_task slow_tools approval waiting growth workers trail_cost outside hook console kill_switch batches
+BENCHMARKS ?= steps long_task slow_tools approval waiting idle growth workers trail_cost outside hook console kill_switch batches
 # With every test that runs `agentops up`, `make test` would take over ten minutes on two slow cores.
 ALWAYS_RUN := tests/e2e/test_browser.py
 # The longest files go first, or one core would idle at the end.

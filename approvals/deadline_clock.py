@@ -14,6 +14,10 @@ from audit.now import Now, now
 
 # How long before its deadline each reminder of a request is due.
 REMINDERS = [timedelta(minutes=minutes) for minutes in (60, 30, 5)]
+# What `current_time` returns.
+CURRENT_TIME_SQL = """coalesce(
+    (SELECT coalesce(since, agentops_now()) - before FROM approvals_standstill), agentops_now()
+)"""
 
 
 def stop() -> None:

@@ -57,6 +57,11 @@ def sleeping(run: Run) -> None:
     run.sleep(24 * 3600)
 
 
+@workflow
+def napping(run: Run, seconds: float) -> None:
+    run.sleep(seconds)
+
+
 @tool(amount="amount", summary="Pay {amount} to {to}")
 def transfer(to: str, amount: Money, reference: str) -> str:
     return reference

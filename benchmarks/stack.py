@@ -16,10 +16,10 @@ ROUNDS = 7
 
 
 @contextmanager
-def running(*flags):
+def running(*flags, apps="benchmarks.app"):
     with (
         tempfile.TemporaryDirectory() as directory,
-        Installation(directory, AGENTOPS_APPS="benchmarks.app") as site,
+        Installation(directory, AGENTOPS_APPS=apps) as site,
     ):
         yield site.up(*flags)
 

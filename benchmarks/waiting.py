@@ -13,12 +13,12 @@ from tests.waiting import until
 WAITING = 100_000
 
 
-def fill(site):
+def fill(site, waiting=WAITING):
     """Half wait for an approval and half for a timer, as copies of one real task of each kind."""
     agent = site.add_user("agent", "agent")
     tasks = [agent.submit(workflow) for workflow in ("reviewed", "sleeping")]
     until(lambda: all(agent.get(f"/tasks/{task}")["waiting_for"] for task in tasks))
-    series = f"generate_series(2, {WAITING // 2}) n"
+    series = f"generate_series(2, {waiting // 2}) n"
     with psycopg.connect(site.home.embedded_database_url(), autocommit=True) as database:
         for task in tasks:
             id, request = f"md5('{task}' || n)::uuid", "md5('request' || n)::uuid"
@@ -30,7 +30,7 @@ def fill(site):
                 )
                 copy(database, "tasks_step", f"task_id = '{task}'", series, task_id=id, **asked)
         database.execute("VACUUM ANALYZE")
-    assert site.sql("SELECT count(*) FROM tasks_task WHERE state = 'waiting'") == [(WAITING,)]
+    assert site.sql("SELECT count(*) FROM tasks_task WHERE state = 'waiting'") == [(waiting,)]
 
 
 @contextmanager

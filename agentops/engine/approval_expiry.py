@@ -11,14 +11,19 @@ from django.db import transaction
 
 from agentops.engine.batches import decisions as batch_decisions
 from agentops.tasks import endings, jobs
+from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import Ending, lock_task
 from agentops.tasks.queue import wake
 from approvals import deadline_clock, requests, tranches
-from approvals.models import Approval
+from approvals.models import Approval, Status
 from approvals.terms import Risk
 from audit.actors import SYSTEM
 
 MAX_BATCH = 500
+HAS_WORK = Condition(
+    f"""(SELECT min(attend_at) FROM approvals_approval WHERE status = '{Status.PENDING}')
+    <= {deadline_clock.CURRENT_TIME_SQL}"""
+)
 
 
 def remind_and_expire() -> None:

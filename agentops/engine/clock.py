@@ -1,12 +1,13 @@
-"""The clock process, which runs the periodic jobs. `serve` lists them.
+"""The clock process, which runs the periodic jobs. `own_jobs` lists them.
 
-Any number of clocks may run, and each piece of work goes to one of them.
+Any number of clocks may run, and each piece of work goes to one of them. Most jobs sleep until
+they may have work, so an idle clock makes little more than the one query of `job_conditions`.
 """
 
 import asyncio
 import signal
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -17,37 +18,60 @@ from typing import NamedTuple
 from django.db import transaction
 from django.db.models import Q
 
+from agentops.db import statements
 from agentops.db.connections import connection_scope
-from agentops.engine import approval_expiry, deploys
+from agentops.engine import approval_expiry, deploys, live_updates
 from agentops.engine.batches import dispatch
-from agentops.engine.live_updates import announce
 from agentops.guards import breakers, held_tasks, kill_switch, limits, running_totals
 from agentops.guards.policy import rechecks
-from agentops.tasks import heartbeats, job_runner, jobs, pruning, queue
+from agentops.tasks import heartbeats, job_runner, jobs, pruning, queue, schedules
 from agentops.tasks.files import pruning as file_pruning
+from agentops.tasks.job_conditions import POLL_SECONDS, Condition, Poller
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import Lane, wake_all
-from agentops.tasks.schedules import fire_due
-from audit import seal_files, sealing
+from audit import seal_files, sealing, tree
 from audit.actions import index
+from audit.format.notes import SealedRoot
 from audit.now import Now
 from audit.trail import Listener
 from audit.verification import runs
 
 TICK_SECONDS = 0.25
 SEAL_SECONDS = 0.15
+# After a run that has sealed this many events, the next comes with the first poll after the rest,
+# which is about half a second later.
+BUSY_EVENTS = 30
+BUSY_REST_SECONDS = 0.4
 PRUNE_SECONDS = 30
 # The time that a message may take from its commit to the queue, or from the queue to its lease.
 IN_TRANSIT = timedelta(seconds=2)
 MAX_BATCH = 500
+ANNOUNCE_JOB = "announce events"
+
+HAS_DUE_TASKS = Condition(
+    f"""(SELECT min(wake_at) FROM tasks_task) <= agentops_now() OR (
+        EXISTS (SELECT FROM tasks_task WHERE waiting_for = '{WaitingFor.KILL_SWITCH}')
+        AND NOT EXISTS (SELECT FROM guards_halt)
+    )"""
+)
+HAS_PENDING_EVENTS = Condition("(SELECT max(event_id) FROM audit_pending) IS NOT NULL")
+LATEST_SEAL = "SELECT note FROM audit_seal ORDER BY size DESC LIMIT 1"
+# A leaf that no seal covers is a finding too.
+ENDS_OF_THE_TRAIL = f"SELECT (({LATEST_SEAL}), min(index), max(index)) FROM audit_leaf"
+# The column holds JSON as text.
+IS_VERIFICATION_REQUESTED = "SELECT requested_by <> 'null' FROM audit_verificationstate"
 
 
 class Periodic(NamedTuple):
-    """A job for the clock: the name that people see, its function, and the seconds between runs."""
+    """A job for the clock: the name that people see, its function, and the seconds between runs.
+
+    With a condition, the job runs only when that is met.
+    """
 
     name: str
     work: jobs.Work
     every: float
+    condition: Condition | None = None
 
 
 def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None) -> None:
@@ -57,47 +81,128 @@ def serve(listener: Listener, more: Iterable[Periodic], ready_file: Path | None)
         signal.signal(signal_number, lambda *_: stopped.set())
     with connection_scope():
         heartbeats.announce_ready("clock", ready_file)
-    own_jobs = [
-        Periodic("wake due tasks", send_due, TICK_SECONDS),
-        Periodic("release held tasks", held_tasks.wake_held_tasks, TICK_SECONDS),
-        Periodic("seal the trail", seal, SEAL_SECONDS),
-        Periodic("copy seals to their folder", sealing.save_latest_seal, 1),
-        Periodic("list the trail's actions", list_actions, 1),
-        Periodic("verify the trail", runs.Background(), runs.CLOCK_SECONDS),
-        Periodic("announce events", partial(announce, asyncio.Runner(), listener), SEAL_SECONDS),
-        Periodic("keep approval deadlines", approval_expiry.remind_and_expire, 1),
-        Periodic("start the lines of batches", dispatch.start_due_lines, 1),
-        Periodic("check waiting tasks against new code", deploys.WakeChangedTasks(), 1),
-        Periodic("check requests against a new policy", rechecks.wake_next, rechecks.WAKE_SECONDS),
-        Periodic("keep the totals of limits", running_totals.move_all, running_totals.MOVE_SECONDS),
-        Periodic("fire schedules", fire_due, 1),
-        Periodic("watch the pace of workflows", breakers.watch_pace, breakers.WATCH_PACE_SECONDS),
-        Periodic("prune old records", prune, PRUNE_SECONDS),
-        Periodic("clock heartbeat", partial(heartbeats.beat, "clock"), heartbeats.BEAT_SECONDS),
+    poller = Poller()
+    all_jobs = [
+        # New seals are announced at once, and not after the next poll.
+        *own_jobs(listener, after_seal=partial(poller.wake, ANNOUNCE_JOB)),
+        *more,
+        Periodic("look for work", poller.poll, POLL_SECONDS),
     ]
-    all_jobs = [*own_jobs, *more]
-    threads = [job_runner.start(job.work, job.every, stopped, job.name) for job in all_jobs]
+    woken = {
+        job.name: poller.add(job.name, job.condition, job.every)
+        for job in all_jobs
+        if job.condition
+    }
+    threads = [
+        job_runner.start(job.work, job.every, stopped, job.name, woken.get(job.name))
+        for job in all_jobs
+    ]
     for thread in threads:
         # A signal that lands on another thread is handled only once this one wakes.
         while thread.is_alive():
             thread.join(TICK_SECONDS)
+            poller.wake_all_if_silent()
     # The last seal has a thread, so that a folder that hangs cannot keep the clock from stopping.
     last_seal = threading.Thread(target=jobs.Job("seal the trail", seal).run, daemon=True)
     last_seal.start()
     last_seal.join(job_runner.STOP_SECONDS)
+    statements.close()
     heartbeats.announce_stopped()
 
 
-def seal() -> None:
-    """Seal the pending events, whether or not the folder of seals takes the copies."""
+def own_jobs(listener: Listener, after_seal: Callable[[], None]) -> list[Periodic]:
+    """Return the jobs of the engine, and of the packages below it."""
+    announce = partial(live_updates.announce, asyncio.Runner(), listener)
+    verify, check_code = runs.Background(), deploys.WakeChangedTasks()
+    may_verify = Condition(IS_VERIFICATION_REQUESTED, ENDS_OF_THE_TRAIL, verify.is_due)
+    has_new_slot = Condition(is_due=schedules.SlotWatch().has_slot_come)
+    return [
+        Periodic("wake due tasks", send_due, TICK_SECONDS, HAS_DUE_TASKS),
+        Periodic(
+            "release held tasks", held_tasks.wake_held_tasks, TICK_SECONDS, held_tasks.HAS_WORK
+        ),
+        Periodic("seal the trail", Sealer(after_seal), SEAL_SECONDS, HAS_PENDING_EVENTS),
+        Periodic(
+            "copy seals to their folder",
+            sealing.save_latest_seal,
+            1,
+            Condition(changes=LATEST_SEAL),
+        ),
+        Periodic("list the trail's actions", list_actions, 1, is_behind(index.READER)),
+        Periodic("verify the trail", verify, runs.CLOCK_SECONDS, may_verify),
+        Periodic(ANNOUNCE_JOB, announce, SEAL_SECONDS, is_behind(live_updates.READER)),
+        Periodic(
+            "keep approval deadlines",
+            approval_expiry.remind_and_expire,
+            1,
+            approval_expiry.HAS_WORK,
+        ),
+        Periodic("start the lines of batches", dispatch.start_due_lines, 1, dispatch.HAS_WORK),
+        Periodic("check waiting tasks against new code", check_code, 1, check_code.has_work),
+        Periodic(
+            "check requests against a new policy",
+            rechecks.wake_next,
+            rechecks.WAKE_SECONDS,
+            rechecks.HAS_WORK,
+        ),
+        Periodic(
+            "keep the totals of limits",
+            running_totals.move_all,
+            running_totals.MOVE_SECONDS,
+            running_totals.HAS_WORK,
+        ),
+        Periodic("fire schedules", schedules.fire_due, 1, has_new_slot),
+        Periodic(
+            "watch the pace of workflows",
+            breakers.watch_pace,
+            breakers.WATCH_PACE_SECONDS,
+            breakers.HAS_PACE_TO_WATCH,
+        ),
+        Periodic("prune old records", prune, PRUNE_SECONDS),
+        Periodic("clock heartbeat", partial(heartbeats.beat, "clock"), heartbeats.BEAT_SECONDS),
+    ]
+
+
+def is_behind(reader: str) -> Condition:
+    """Return the condition that this reader of the trail has sealed events to take."""
+    taken = f"(SELECT taken FROM audit_follower WHERE name = '{reader}')"
+    return Condition(f"(SELECT max(index) FROM audit_leaf) >= coalesce({taken}, 0)")
+
+
+class Sealer:
+    """The job that seals. Under load it makes fewer and larger seals, which costs far less.
+
+    It goes by the number of events, so that a client which waits for one task after another
+    still hears of each at once.
+    """
+
+    def __init__(self, after_seal: Callable[[], None]) -> None:
+        self.after_seal = after_seal
+        self.rests_until = 0.0
+
+    def __call__(self) -> None:
+        if monotonic() < self.rests_until:
+            return
+        size_before = tree.sealed_size()
+        if notes := seal():
+            self.after_seal()
+            if SealedRoot.parse_unverified(notes[-1]).size - size_before >= BUSY_EVENTS:
+                self.rests_until = monotonic() + BUSY_REST_SECONDS
+
+
+def seal() -> list[str]:
+    """Seal the pending events, whether or not the folder takes the copies. Returns the notes."""
+    notes = []
 
     def copy(note: str) -> None:
+        notes.append(note)
         # The job that copies seals tries again, and reports the folder. Each seal covers all the
         # events before it, so one later copy makes up for every missed one.
         with suppress(OSError):
             seal_files.save_seal(note)
 
     sealing.seal(lambda note: jobs.handle_each({"the copy of a seal": partial(copy, note)}))
+    return notes
 
 
 def list_actions() -> None:
@@ -124,10 +229,10 @@ def prune() -> None:
 
 def send_due() -> None:
     """Make sure that every task that needs a worker has a message in the queue."""
-    # This is checked on every tick, so a task that parks just after a release is woken too.
+    # This depends only on the present state, so a task that parks after a release is woken too.
     if kill_switch.current() is None:
         wake_all(WaitingFor.KILL_SWITCH)
-    # The usual case costs one query. A filter on Now() could not use the index.
+    # A filter on Now() could not use the index.
     next_up = Task.objects.filter(wake_at__isnull=False).annotate(moment=Now()).order_by("wake_at")
     wake_at, moment = next_up.values_list("wake_at", "moment").first() or (None, None)
     if wake_at is None or moment is None or wake_at > moment:

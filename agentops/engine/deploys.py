@@ -14,12 +14,12 @@ from django.db.models import Q
 
 from agentops.tasks import code_versions, family
 from agentops.tasks.code_versions import Code
-from agentops.tasks.models import LARGE_FIELDS, Task, WaitingFor
-from agentops.tasks.queue import Lane, mark_due
+from agentops.tasks.job_conditions import NOW, Condition
+from agentops.tasks.models import Task, WaitingFor
+from agentops.tasks.queue import Lane, wake_sleeping
 from approvals import requests
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
-from audit.now import now
 
 # So many woken tasks are in the queue at most, which bounds how long new work can wait for them.
 MAX_CHECKS_AT_ONCE = 40
@@ -36,19 +36,27 @@ ANCESTOR_IS_OUTDATED = (
     "The code of the task that started this one has changed, and no longer starts it. "
     "It cannot be approved."
 )
+# A worker keeps its code for as long as it keeps its name.
+LIVE_WORKERS = f"""
+    SELECT array_agg(name ORDER BY name) FROM tasks_heartbeat
+    WHERE part = 'worker' AND expires_at > {NOW}
+"""
 
 
 class WakeChangedTasks:
-    """The clock's job. Between deploys it reads only the heartbeats."""
+    """The clock's job. Between deploys it sleeps."""
 
     def __init__(self) -> None:
         # The workers for whose code every task has been checked.
         self.checked_for: list[Code] = []
+        self.is_checking = False
+        self.has_work = Condition(changes=LIVE_WORKERS, is_due=lambda moment: self.is_checking)
 
     def __call__(self) -> None:
         workers = code_versions.of_live_workers()
         if workers and workers != self.checked_for:
             self.checked_for = [] if _wake_unchecked_tasks(workers) else workers
+        self.is_checking = bool(workers) and workers != self.checked_for
 
 
 def stamp(task: Task) -> None:
@@ -105,10 +113,7 @@ def _wake_unchecked_tasks(workers: list[Code]) -> bool:
     unchecked = waiting.filter(_has_other_version(workers)).order_by("created_at")
     # Those that were woken earlier keep their places here until they have been checked.
     ids = list(unchecked.values_list("pk", flat=True)[:MAX_CHECKS_AT_ONCE])
-    asleep = unchecked.filter(pk__in=ids, lease_expires_at=None, sent_at=None)
-    for task in asleep.defer(*LARGE_FIELDS).select_for_update(no_key=True, skip_locked=True):
-        mark_due(task, now(), to_queue=Lane.LOW)
-        task.save(update_fields=["wake_at", "sent_at"])
+    wake_sleeping(unchecked.filter(pk__in=ids), to_queue=Lane.LOW)
     return bool(ids)
 
 

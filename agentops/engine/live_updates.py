@@ -16,6 +16,7 @@ from audit.trail import Listener
 from audit.visibility import NO_TEAM
 
 GROUP = "console"
+READER = "clock"
 MAX_BATCH = 5000
 MAX_UNSENT_TOPICS = 5000
 TIMEOUT_SECONDS = 2
@@ -32,7 +33,7 @@ def announce(loop: asyncio.Runner, listener: Listener) -> None:
     """
     # One transaction, so that a crash cannot take events from the listener.
     with transaction.atomic():
-        if events := trail.take_sealed("clock", MAX_BATCH):
+        if events := trail.take_sealed(READER, MAX_BATCH):
             listener(events)
     # In a long outage of Redis the rest are dropped, since pages also poll.
     if len(_unsent) < MAX_UNSENT_TOPICS:

@@ -51,6 +51,8 @@ logger = logging.getLogger(__name__)
 # After this long a task goes to the back of the queue, so that long ones cannot fill a worker.
 TIME_SLICE_SECONDS = 10
 TAKEOVER_CHECK_SECONDS = 0.5
+# It gives NULL if no task has a lease. A prepared statement has to name its parameter.
+HAS_A_LEASE_EXPIRED = "SELECT min(lease_expires_at) <= agentops_now(), $1::text FROM tasks_task"
 # The time between checks on a running workflow. One that is stuck in its own code notices a
 # cancel within the longer of the two.
 MIN_WATCH_SECONDS, MAX_WATCH_SECONDS = 0.5, 30
@@ -146,6 +148,18 @@ class Takeovers:
         self.threads = threads
         self.pool = ThreadPoolExecutor(threads, "takeover")
         self.running: dict[UUID, Future[object]] = {}
+        self.skips_next_check = False
+
+    def check(self) -> None:
+        """Start the takeovers that are due. The usual case costs one prepared query, or none."""
+        if self.skips_next_check:
+            self.skips_next_check = False
+            return
+        has_expired, _ = statements.run(HAS_A_LEASE_EXPIRED, None) or (None, None)
+        # A worker's lease lasts a second or more, so a new one cannot expire by the next check.
+        self.skips_next_check = has_expired is None
+        if has_expired:
+            self.start_due()
 
     def start_due(self) -> None:
         """Start as many as there are free threads. If workers race, one of them gets the lease."""
@@ -186,7 +200,7 @@ def serve(threads: int, ready_file: Path | None) -> None:
     beating = job_runner.start(beat, heartbeats.BEAT_SECONDS, drained, "worker heartbeat")
     takeovers = Takeovers(run_task, threads)
     taking_over = job_runner.start(
-        takeovers.start_due, TAKEOVER_CHECK_SECONDS, stopping, "take over tasks"
+        takeovers.check, TAKEOVER_CHECK_SECONDS, stopping, "take over tasks"
     )
     try:
         _consume_queue(threads)

@@ -37,6 +37,7 @@ from agentops.sdk.name_patterns import as_regex
 from agentops.sdk.retry import Fault
 from agentops.sdk.tools import Tool
 from agentops.tasks import audit_events, jobs
+from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import Attempt, State, Step, Task, Trait, WaitingFor
 from approvals.models import Approval, Status
 from audit import trail
@@ -45,6 +46,13 @@ from audit.now import Now, now
 from audit.visibility import NO_TEAM, Visibility, team_field
 
 WATCH_PACE_SECONDS = 3
+# Early in a minute, the one before it is counted to its end.
+PACE_OVERLAP_SECONDS = 3 * WATCH_PACE_SECONDS
+HAS_PACE_TO_WATCH = Condition(
+    f"""(SELECT max(started_at) FROM tasks_attempt)
+        >= date_trunc('minute', agentops_now() - interval '{PACE_OVERLAP_SECONDS} seconds')
+    OR EXISTS (SELECT FROM guards_breaker WHERE cause = '{Cause.PACE}' AND opened_at IS NOT NULL)"""
+)
 MINUTE, WEEK = timedelta(minutes=1), timedelta(days=7)
 # A day more than is compared, so that a full week of history can be told from less.
 PACE_KEPT_FOR = WEEK + timedelta(days=1)
@@ -325,8 +333,7 @@ def prune_pace() -> None:
 
 def _count_pace(moment: datetime) -> set[str]:
     """Store each workflow's attempts in the current minute. Returns the workflows that had any."""
-    # Early in a minute, the one before it is counted to its end.
-    since = (moment - timedelta(seconds=3 * WATCH_PACE_SECONDS)).replace(second=0, microsecond=0)
+    since = (moment - timedelta(seconds=PACE_OVERLAP_SECONDS)).replace(second=0, microsecond=0)
     # A batch is far faster than its workflow usually is, but people have approved each line.
     counted = {"step__task__line_number": None, "step__task__dry_run_of": None}
     started = Attempt.objects.filter(started_at__gte=since, **counted).order_by()

@@ -28,8 +28,10 @@ from agentops.guards.policy import versions
 from agentops.guards.policy.schema import Limit
 from agentops.sdk.values import Json
 from agentops.tasks import jobs
+from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import wake_all
+from approvals.models import Status
 from audit.now import now
 
 MAX_BATCH = 500
@@ -38,6 +40,14 @@ QUEUE_ORDER = ["-task__priority", "task__created_at"]
 MAX_KEYS_SUMMED_APART = 50
 # A throttle saves up this much of its allowance, as `agentops_admit` does.
 BURST = timedelta(seconds=1)
+HAS_WORK = Condition(
+    f"""EXISTS (
+        SELECT FROM tasks_task WHERE waiting_for IN ('{WaitingFor.BREAKER}', '{WaitingFor.LIMIT}')
+    ) OR EXISTS (
+        SELECT FROM guards_breaker WHERE cause = '{Cause.AMOUNT}' AND '{Status.PENDING}'
+            IS DISTINCT FROM (SELECT status FROM approvals_approval WHERE id = approval_id)
+    )"""
+)
 
 
 def place_at_breaker(task: Task, breaker_id: int) -> None:

@@ -15,6 +15,7 @@ from django.db import connection
 
 from agentops.guards.models import RunningTotal
 from agentops.tasks import jobs
+from agentops.tasks.job_conditions import NOW, Condition
 
 MOVE_SECONDS = 1
 # Admissions wait while a total moves. So it stays where it is until an end is the first of these
@@ -22,6 +23,22 @@ MOVE_SECONDS = 1
 MIN_USES_PER_MOVE, MAX_USES_PER_MOVE = 50, 2000
 MAX_MOVES_PER_RUN = 50
 MOVE = "SELECT agentops_move_total(%s, %s, %s)"
+# The cases in which that function does something: a total is out of date, or an end is behind.
+HAS_WORK = Condition(
+    f"""EXISTS (
+        SELECT FROM guards_runningtotal, LATERAL (
+            SELECT {NOW} - make_interval(secs => (definition ->> 'seconds')::float8) AS since
+        ) AS its_window
+        WHERE ends_at <= since
+            OR policy_version <> (SELECT coalesce(max(number), 0) FROM guards_policyversion)
+            OR EXISTS (SELECT FROM guards_use WHERE at > ends_at OFFSET {MIN_USES_PER_MOVE})
+            OR EXISTS (
+                SELECT FROM guards_use
+                WHERE at > least(since, starts_at) AND at <= greatest(since, starts_at)
+                OFFSET {MIN_USES_PER_MOVE}
+            )
+    )"""
+)
 
 
 def move_all() -> None:

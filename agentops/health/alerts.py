@@ -1,6 +1,6 @@
 """Opens an alert when its cause appears, and resolves it when the cause has stayed away.
 
-The clock calls `watch` every few seconds. For each check:
+The clock calls `watch` every few seconds, as long as `watch_condition` is met. For each check:
 
 1. The check yields an unsaved alert for each cause that it finds.
 2. If an alert of that kind is open, it is marked as seen again. Otherwise the new one is opened.
@@ -23,6 +23,7 @@ from agentops.health import figures, readiness
 from agentops.health.models import Alert
 from agentops.sdk.durations import format_duration
 from agentops.tasks import hosts, jobs
+from agentops.tasks.job_conditions import NOW, Condition
 from agentops.tasks.models import HostCall, HostCallStatus, JobFailure, Task, WaitingFor
 from audit import trail
 from audit.actors import SYSTEM, Actor
@@ -83,6 +84,34 @@ def watch(more: Iterable[Check] = (), listener: Listener = lambda events: None) 
             _open_and_resolve(causes, own_kinds, listener)
 
     jobs.handle_each({f"the check of {check.name}": partial(run, check) for check in checks})
+
+
+def watch_condition(more_changes: str) -> Condition:
+    """Return when `watch` may find something. A new check's cause has to be covered here.
+
+    `more_changes` is an SQL value that changes when one of the further checks may have a cause.
+    """
+    is_true = f"""
+        EXISTS (SELECT FROM health_alert WHERE resolved_at IS NULL)
+        OR EXISTS (SELECT FROM tasks_jobfailure WHERE expires_at > {NOW})
+        OR EXISTS (
+            SELECT FROM tasks_task WHERE waiting_for IN ('{WaitingFor.CODE}', '{WaitingFor.HOST}')
+        )
+        OR (SELECT least(min(wake_at), min(lease_expires_at)) FROM tasks_task)
+            < {NOW} - interval '{readiness.MAX_DUE_AGE.total_seconds()} seconds'
+        OR EXISTS (SELECT FROM audit_pending)
+    """
+    # The verification's result and the figures change with an event, pending or sealed. The
+    # figures also change when their oldest task leaves the window.
+    changes = f"""
+        (SELECT max(size) FROM audit_seal),
+        (
+            SELECT min(finished_at) FROM tasks_task
+            WHERE finished_at >= {NOW} - interval '{WINDOW.total_seconds()} seconds'
+        ),
+        ({more_changes})
+    """
+    return Condition(is_true, changes)
 
 
 def job_alert_kind(failure: JobFailure) -> str:

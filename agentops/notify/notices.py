@@ -26,6 +26,7 @@ from agentops.sdk.durations import format_duration
 from agentops.sdk.values import Json
 from agentops.tasks import audit_events, call_descriptions, jobs
 from agentops.tasks.call_states import CallState, totals
+from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import LARGE_FIELDS, Task
 from approvals.kinds import Kind
 from audit.models import Event
@@ -34,6 +35,7 @@ from audit.visibility import public_name
 
 KEEP_FOR = timedelta(days=30)
 RETRY_SECONDS = 5
+HAS_POSTPONED = Condition("EXISTS (SELECT FROM notify_postponedevent)")
 MAX_BATCH = 500
 # A receiver that refuses a large body would never hear of the task at all.
 MAX_METADATA_BYTES = 16 * 1024

@@ -21,6 +21,7 @@ from agentops.notify import transports
 from agentops.notify.channels import owner_of
 from agentops.notify.models import Channel, Notice
 from agentops.tasks import heartbeats, jobs
+from agentops.tasks.job_conditions import NOW, Condition
 from audit.now import Now, now
 
 # How long a notice for people waits for others that can go into the same digest.
@@ -33,6 +34,12 @@ LEASE_TIME = timedelta(minutes=2)
 RETRIES = [timedelta(minutes=m) for m in (0.1, 0.5, 2, 5, 15, 30, 60, 120, 240, 480, 720)]
 FAILING_AFTER_TRIES = 3
 MAX_IN_A_DIGEST = 10_000
+HAS_WORK = Condition(f"EXISTS (SELECT FROM notify_notice WHERE due_at <= {NOW})")
+# An SQL value that changes with each try that can add a channel to `failing_channels`.
+REFUSALS = f"""
+    SELECT (count(*), max(tried_at)) FROM notify_notice
+    WHERE due_at IS NOT NULL AND tries >= {FAILING_AFTER_TRIES}
+"""
 
 
 def send_due() -> list[threading.Thread]:

@@ -13,6 +13,7 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.db.models import QuerySet
 
+from agentops.db import statements
 from agentops.tasks import code_versions
 from agentops.tasks.models import Heartbeat, JobFailure
 from audit.now import Now
@@ -20,6 +21,19 @@ from audit.now import Now
 BEAT_SECONDS = 3
 # Several beats, so that one slow moment raises no alarm.
 ALIVE_FOR = timedelta(seconds=4 * BEAT_SECONDS)
+# It is prepared, because it is a large part of what an idle installation does.
+BEAT = """
+    INSERT INTO tasks_heartbeat
+        (name, part, auto_approves, code_versions, code_loaded_at, expires_at)
+    SELECT name, part, auto_approves, code_versions, code_loaded_at, agentops_now() + alive_for
+    FROM json_to_record($1) AS given (
+        name text, part text, auto_approves boolean, code_versions jsonb,
+        code_loaded_at timestamptz, alive_for interval
+    )
+    ON CONFLICT (name) DO UPDATE
+    SET part = excluded.part, auto_approves = excluded.auto_approves,
+        expires_at = excluded.expires_at
+"""
 
 
 @cache
@@ -31,18 +45,15 @@ def process_name() -> str:
 
 def beat(part: str) -> None:
     """Record that this process is alive. `part` is "worker" or "clock"."""
-    own = Heartbeat(
-        name=process_name(),
-        part=part,
-        auto_approves=settings.AGENTOPS_AUTO_APPROVE,
-        code_versions=code_versions.own.versions,
-        code_loaded_at=code_versions.own.loaded_at,
-        expires_at=Now() + ALIVE_FOR,
-    )
-    renewed = ["part", "auto_approves", "expires_at"]
-    Heartbeat.objects.bulk_create(
-        [own], update_conflicts=True, unique_fields=["name"], update_fields=renewed
-    )
+    own = {
+        "name": process_name(),
+        "part": part,
+        "auto_approves": settings.AGENTOPS_AUTO_APPROVE,
+        "code_versions": code_versions.own.versions,
+        "code_loaded_at": code_versions.own.loaded_at,
+        "alive_for": ALIVE_FOR,
+    }
+    statements.run(BEAT, own)
 
 
 def prune() -> None:

@@ -27,16 +27,24 @@ MAX_GAP_SECONDS = 10
 STOP_SECONDS = 10
 # The threads of one job, of which each stuck one may hold a connection from the pool.
 MAX_RUNNERS = 3
+# A job that nothing wakes still runs this often, in case its condition has missed something.
+MAX_SLEEP_SECONDS = 300
 
 
-def start(work: Work, every: float, until: threading.Event, name: str = "") -> threading.Thread:
+def start(
+    work: Work,
+    every: float,
+    until: threading.Event,
+    name: str = "",
+    woken: threading.Event | None = None,
+) -> threading.Thread:
     """Repeat the work, with `every` seconds between runs, until the event is set.
 
-    People see `name` when the job fails. The returned thread ends once the job has stopped, or
-    has been waited for long enough.
+    People see `name` when the job fails. With `woken`, the job also sleeps between runs until that
+    is set. The returned thread ends once the job has stopped, or has been waited for long enough.
     """
     job = Job(name or getattr(work, "func", work).__qualname__, work)
-    watcher = Watcher(job, every, until)
+    watcher = Watcher(job, every, until, woken)
     thread = threading.Thread(target=watcher.watch, name=f"watch {job.name}", daemon=True)
     thread.start()
     return thread
@@ -45,8 +53,10 @@ def start(work: Work, every: float, until: threading.Event, name: str = "") -> t
 class Watcher:
     """Runs one job, and keeps its `JobFailure` row up to date."""
 
-    def __init__(self, job: Job, every: float, until: threading.Event) -> None:
-        self.job, self.every, self.until = job, every, until
+    def __init__(
+        self, job: Job, every: float, until: threading.Event, woken: threading.Event | None = None
+    ) -> None:
+        self.job, self.every, self.until, self.woken = job, every, until, woken
         self.runners: list[threading.Thread] = []
         self.is_reported = False
         self.checked_at = monotonic()
@@ -58,6 +68,8 @@ class Watcher:
         checking = Job(f"watch {self.job.name}", self.check)
         while not self.until.wait(CHECK_SECONDS):
             checking.run()
+        if self.woken:
+            self.woken.set()
         for runner in self.runners:
             runner.join(STOP_SECONDS)
         if self.is_reported:
@@ -98,9 +110,18 @@ class Watcher:
             while not self.until.is_set() and (is_first or self.job.stuck_items()):
                 has_finished = self.job.run()
                 self.until.wait(self.every if has_finished else jobs.MIN_PAUSE_SECONDS)
+                if is_first:
+                    self._sleep_until_woken()
 
         self.runners.append(threading.Thread(target=repeat, name=self.job.name, daemon=True))
         self.runners[-1].start()
+
+    def _sleep_until_woken(self) -> None:
+        # Only a run tries a failed item again, or finds that it needs no more work.
+        if self.woken and self.job.is_settled() and not self.until.is_set():
+            self.woken.wait(MAX_SLEEP_SECONDS)
+            # Before the run, so that work which comes during the run wakes the job again.
+            self.woken.clear()
 
     def _report(self, problem: Problem, moment: datetime) -> None:
         failure, _ = JobFailure.objects.update_or_create(

@@ -1,6 +1,7 @@
 """Background jobs: work that a clock or a worker repeats, and what happens when it fails.
 
-1. `job_runner.start` calls `Job.run` again and again in a thread.
+1. `job_runner.start` calls `Job.run` again and again in a thread. Most of the clock's jobs sleep
+   in between until they may have work, which `job_conditions` finds out.
 2. The job's function passes its items, such as schedules, to `handle_each`.
 3. An item that raises is logged and put aside, and the job goes on with the next one. The item is
    tried again after a pause that grows. It is forgotten once it succeeds or needs no more work.
@@ -152,6 +153,11 @@ class Job:
         with self._lock:
             slowest = max((run.seconds_without_progress() for run in self._runs), default=0)
             return bool(self._failures) or slowest >= STUCK_SECONDS / 2
+
+    def is_settled(self) -> bool:
+        """Return whether nothing has failed, and nothing is under way that still could."""
+        with self._lock:
+            return not (self._failures or self._runs)
 
     def stuck_items(self) -> int:
         """Return how many runs a stuck item is keeping from the items after it."""

@@ -21,9 +21,10 @@ import redis
 from celery import Celery
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from kombu.pools import producers
 
-from agentops.tasks.models import Task, WaitingFor
+from agentops.tasks.models import LARGE_FIELDS, Task, WaitingFor
 from audit.now import Now, now
 
 logger = logging.getLogger(__name__)
@@ -101,6 +102,14 @@ def mark_due(task: Task, at: datetime, *, to_queue: str = "") -> None:
     if task.lease_expires_at is None:
         task.sent_at = at
         transaction.on_commit(partial(send, task.pk, to_queue or Lane.of(task.priority)))
+
+
+def wake_sleeping(tasks: QuerySet[Task], *, to_queue: str = "") -> None:
+    """Wake those of the tasks that have no worker, message or lock. Call it in a transaction."""
+    asleep = tasks.filter(lease_expires_at=None, sent_at=None).defer(*LARGE_FIELDS)
+    for task in asleep.select_for_update(no_key=True, skip_locked=True):
+        mark_due(task, now(), to_queue=to_queue)
+        task.save(update_fields=["wake_at", "sent_at"])
 
 
 @transaction.atomic

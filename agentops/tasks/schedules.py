@@ -58,6 +58,22 @@ def _declared_by(visible: Visibility) -> dict[str, Cron]:
     return {name: cron for name, cron in declared().items() if owner(name) in visible}
 
 
+class SlotWatch:
+    """Tells the clock when to call `fire_due`, without a query."""
+
+    def __init__(self) -> None:
+        # No schedule has a slot after the first of these moments and before the second.
+        self.gap: tuple[datetime, datetime] | None = None
+
+    def has_slot_come(self, moment: datetime) -> bool:
+        """Return whether a slot may have come since the last call."""
+        if self.gap and self.gap[0] <= moment < self.gap[1]:
+            return False
+        slots = [cron.next_after(moment) for cron in declared().values()]
+        self.gap = (moment, min(slots)) if slots else None
+        return bool(slots)
+
+
 def fire_due() -> None:
     """Start a task for each schedule whose slot has come."""
     if not (crons := declared()):

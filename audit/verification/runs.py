@@ -9,14 +9,14 @@ A failure stays until a whole pass that began after it has found nothing.
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from time import monotonic
 
 from django.conf import settings
 from django.db import transaction
 
-from audit import archives, sealing, signing, trail
+from audit import archives, sealing, signing, trail, tree
 from audit.actors import SYSTEM, Actor
 from audit.format import Invalid
 from audit.format.notes import PublicKey
@@ -84,16 +84,28 @@ def request(actor: Actor) -> None:
 
 
 class Background:
-    """The clock's job. Call it every CLOCK_SECONDS."""
+    """The clock's job. Call it every CLOCK_SECONDS.
+
+    It need not be called until `is_due`, unless there is a new seal or somebody asks for a run.
+    """
 
     def __init__(self) -> None:
         self.rests_until = 0.0
+        # When the last whole pass ended, if there has been nothing to do since.
+        self.idle_since: datetime | None = None
+
+    def is_due(self, moment: datetime) -> bool:
+        """Return whether it has rested, and has a pass to go on with or to begin."""
+        has_work = self.idle_since is None or abs(moment - self.idle_since) >= BETWEEN_PASSES
+        return has_work and monotonic() >= self.rests_until
 
     def __call__(self) -> None:
-        started = monotonic()
+        started, self.idle_since = monotonic(), None
         if started < self.rests_until and stored_state.requester() is None:
             return
-        is_requested = step()
+        with transaction.atomic():
+            is_requested = step()
+            self.idle_since = _idle_since(stored_state.load())
         while is_requested and monotonic() - started < REQUESTED_WORK_SECONDS:
             is_requested = step()
         rest = 0 if is_requested else (monotonic() - started) * REST_FACTOR
@@ -121,6 +133,11 @@ def step() -> bool:
     if state != before:
         stored_state.save(state)
     return bool(state.whole and state.whole.requested_by)
+
+
+def _idle_since(state: State) -> datetime | None:
+    is_behind = state.newest and state.newest.next_leaf < tree.sealed_size()
+    return state.result.at if state.result and not (state.whole or is_behind) else None
 
 
 def _is_pass_due(state: State) -> bool:

@@ -16,6 +16,7 @@ from agentops.engine.batches import creation, events
 from agentops.guards.policy import versions
 from agentops.tasks import audit_events, endings, jobs
 from agentops.tasks.call_states import CallState
+from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import (
     NOT_STARTED,
     OPEN_LINES,
@@ -46,6 +47,12 @@ STATUS_BY_ERROR: dict[str, LineStatus] = {
     ErrorKind.REJECTED: LineStatus.REJECTED,
     ErrorKind.SENT_BACK: LineStatus.REJECTED,
 }
+HAS_WORK = Condition(
+    f"""EXISTS (
+        SELECT FROM tasks_batch batch JOIN tasks_line line ON line.batch_id = batch.id
+        WHERE batch.finished_at IS NULL AND line.status = '{LineStatus.APPROVED}'
+    )"""
+)
 
 
 def start_due_lines() -> None:

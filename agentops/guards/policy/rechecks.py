@@ -7,14 +7,15 @@ before it runs. A batch is woken at once, because it cannot be approved until it
 from django.db import transaction
 
 from agentops.guards.models import Recheck
-from agentops.tasks.models import LARGE_FIELDS, Batch, Task, WaitingFor
-from agentops.tasks.queue import mark_due, wake_all
-from audit.now import now
+from agentops.tasks.job_conditions import Condition
+from agentops.tasks.models import Batch, Task, WaitingFor
+from agentops.tasks.queue import wake_all, wake_sleeping
 
 # So many woken tasks are in the queue at most, which bounds how long new work can wait for them.
 MAX_AT_ONCE = 50
 WAKE_SECONDS = 0.5
 MAX_ROWS_PER_INSERT = 5000
+HAS_WORK = Condition("EXISTS (SELECT FROM guards_recheck)")
 
 
 def request_all() -> None:
@@ -36,11 +37,7 @@ def wake_next() -> None:
     with transaction.atomic():
         unlocked = Recheck.objects.select_for_update(skip_locked=True)
         ids = list(unlocked.values_list("pk", flat=True)[:room])
-        asleep = waiting.filter(pk__in=ids, lease_expires_at=None, sent_at=None)
-        woken = list(asleep.defer(*LARGE_FIELDS).select_for_update(no_key=True, skip_locked=True))
-        for task in woken:
-            mark_due(task, now())
-            task.save(update_fields=["wake_at", "sent_at"])
+        wake_sleeping(waiting.filter(pk__in=ids))
         # One that is locked or with a worker keeps its row, since that may be on the old policy.
         busy = waiting.filter(pk__in=ids, sent_at=None).values("pk")
         Recheck.objects.filter(pk__in=ids).exclude(pk__in=busy).delete()

@@ -24,16 +24,26 @@ class Command(AgentOpsCommand):
 
     def handle(self, *, ready_file: Path | None, **_: Any) -> None:
         load_apps()
-        check_channels = alerts.failing_channels_check(sending.failing_channels)
-        watch_alerts = partial(alerts.watch, [check_channels], notices.queue)
-        # The engine cannot import the packages above it, so their jobs are added here.
-        extra_jobs = [
-            Periodic("send notices", sending.send_due, 1),
-            Periodic("write postponed notices", notices.queue_postponed, notices.RETRY_SECONDS),
-            Periodic("prune old notices", notices.prune, clock.PRUNE_SECONDS),
-            Periodic("open and resolve alerts", watch_alerts, alerts.WATCH_SECONDS),
-        ]
-        clock.serve(notices.queue, [*extra_jobs, *_tracing_jobs()], ready_file)
+        clock.serve(notices.queue, extra_jobs(), ready_file)
+
+
+def extra_jobs() -> list[Periodic]:
+    """Return the jobs of the packages above the engine, which it cannot import."""
+    check_channels = alerts.failing_channels_check(sending.failing_channels)
+    watch_alerts = partial(alerts.watch, [check_channels], notices.queue)
+    may_alert = alerts.watch_condition(sending.REFUSALS)
+    return [
+        Periodic("send notices", sending.send_due, 1, sending.HAS_WORK),
+        Periodic(
+            "write postponed notices",
+            notices.queue_postponed,
+            notices.RETRY_SECONDS,
+            notices.HAS_POSTPONED,
+        ),
+        Periodic("prune old notices", notices.prune, clock.PRUNE_SECONDS),
+        Periodic("open and resolve alerts", watch_alerts, alerts.WATCH_SECONDS, may_alert),
+        *_tracing_jobs(),
+    ]
 
 
 def _tracing_jobs() -> list[Periodic]:
@@ -41,6 +51,6 @@ def _tracing_jobs() -> list[Periodic]:
         logger.error("%s", problem)
     if not trace_settings.current().is_on:
         return []
-    from agentops.tracing.sending import SEND_SECONDS, SendSpans
+    from agentops.tracing.sending import READER, SEND_SECONDS, SendSpans
 
-    return [Periodic("send traces", SendSpans(), SEND_SECONDS)]
+    return [Periodic("send traces", SendSpans(), SEND_SECONDS, clock.is_behind(READER))]
