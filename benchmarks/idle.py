@@ -14,7 +14,8 @@ from benchmarks.waiting import fill
 from tests.waiting import until
 
 WAITING = 10_000
-SETTLE_SECONDS = 3
+# PostgreSQL may count a transaction this much later, and those of the start must be left out.
+SETTLE_SECONDS = 11
 # One round of the jobs that run least often.
 IDLE_SECONDS = 30
 REACTIONS = 20
@@ -26,7 +27,9 @@ PARTS = {
     "Web": "web",
     "Valkey": "valkey",
 }
-TRANSACTIONS = "SELECT sum(xact_commit + xact_rollback)::int FROM pg_stat_database"
+TRANSACTIONS = """
+    SELECT xact_commit + xact_rollback FROM pg_stat_database WHERE datname = current_database()
+"""
 # Each gives the age of a task's first event, once that has got so far.
 SEALED = """
     SELECT clock_timestamp() - at FROM audit_leaf
