@@ -14,12 +14,13 @@ from datetime import UTC, datetime, timedelta
 
 from django.db import connection
 
-from agentops.health.models import TaskTotalChange
+from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import SUMMED
 
 HOUR = timedelta(hours=1)
 ADD_SECONDS = 5
 MAX_CHANGES_PER_RUN = 20_000
+HAS_WORK = Condition("(SELECT max(id) FROM health_tasktotalchange) IS NOT NULL")
 
 KEY = "hour, workflow, team, state, traits"
 FIGURES = ["tasks", *SUMMED]
@@ -38,16 +39,10 @@ ADD_CHANGES = f"""
 """
 
 
-def has_changes() -> bool:
-    """Whether `add_changes` has anything to do. That is so only after a task has ended."""
-    return TaskTotalChange.objects.exists()
-
-
 def add_changes() -> None:
     """Move one batch of changes into the totals."""
-    if has_changes():
-        with connection.cursor() as cursor:
-            cursor.execute(ADD_CHANGES, [MAX_CHANGES_PER_RUN])
+    with connection.cursor() as cursor:
+        cursor.execute(ADD_CHANGES, [MAX_CHANGES_PER_RUN])
 
 
 def next_hour(moment: datetime) -> datetime:

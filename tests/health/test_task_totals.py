@@ -7,7 +7,6 @@ from importlib import import_module
 import pytest
 from django.db import connection, transaction
 from django.db.models import F, Q
-from django.test.utils import CaptureQueriesContext
 
 from agentops.accounts.callers import THE_SERVER
 from agentops.health import figures, task_totals
@@ -58,7 +57,7 @@ def test_real_tasks_count_once_before_and_after_the_clock_adds_them(history):
     assert counted() == 11
     assert from_totals(since) == from_tasks(since)
     task_totals.add_changes()
-    assert not task_totals.has_changes()
+    assert not TaskTotalChange.objects.exists()
     assert from_totals(since) == from_tasks(since)
 
 
@@ -117,13 +116,7 @@ def test_a_change_counts_once_if_the_clock_moves_it_while_the_figures_are_read()
     ended()
     with connection.execute_wrapper(with_the_clock_running):
         assert counted() == 1
-    assert not task_totals.has_changes()
-
-
-def test_with_nothing_to_add_the_clock_asks_once_and_writes_nothing():
-    with CaptureQueriesContext(connection) as queries:
-        task_totals.add_changes()
-    assert [query["sql"].split()[0] for query in queries] == ["SELECT"]
+    assert not TaskTotalChange.objects.exists()
 
 
 def test_the_totals_agree_with_the_tasks_whatever_happens_to_those(monkeypatch):
