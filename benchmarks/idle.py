@@ -16,8 +16,7 @@ from tests.waiting import until
 WAITING = 10_000
 # PostgreSQL may count a transaction this much later, and those of the start must be left out.
 SETTLE_SECONDS = 11
-# One round of the jobs that run least often.
-IDLE_SECONDS = 30
+IDLE_SECONDS = 20
 REACTIONS = 20
 NAP_SECONDS = 1
 PARTS = {

@@ -29,6 +29,8 @@ def fill(site, waiting=WAITING):
                     database, "approvals_approval", f"task = '{task}'", series, id=request, task=id
                 )
                 copy(database, "tasks_step", f"task_id = '{task}'", series, task_id=id, **asked)
+        # Otherwise the new rows are counted after the vacuum, and autovacuum soon does it again.
+        database.execute("SELECT pg_stat_force_next_flush()")
         database.execute("VACUUM ANALYZE")
     assert site.sql("SELECT count(*) FROM tasks_task WHERE state = 'waiting'") == [(waiting,)]
 
