@@ -32,7 +32,7 @@ from agentops.tasks.queue import Lane, wake_all
 from audit import seal_files, sealing, tree
 from audit.actions import index
 from audit.format.notes import SealedRoot
-from audit.now import Now
+from audit.now import now
 from audit.trail import Listener
 from audit.verification import runs
 
@@ -233,13 +233,15 @@ def send_due() -> None:
     if kill_switch.current() is None:
         wake_all(WaitingFor.KILL_SWITCH)
     # A filter on Now() could not use the index.
-    next_up = Task.objects.filter(wake_at__isnull=False).annotate(moment=Now()).order_by("wake_at")
-    wake_at, moment = next_up.values_list("wake_at", "moment").first() or (None, None)
-    if wake_at is None or moment is None or wake_at > moment:
-        return
+    moment = now()
+    # A message that was sent a moment ago cannot be known to be lost.
+    is_overdue = Q(sent_at=None) | Q(sent_at__lt=moment - IN_TRANSIT)
+    overdue = Task.objects.filter(is_overdue, lease_expires_at=None, wake_at__lte=moment)
+    needed = set(map(Lane.of, overdue.order_by().values_list("priority", flat=True).distinct()))
     lanes = {
         f"the queue {lane}": partial(_send_to_lane, lane, due, moment)
         for lane, due in _due_by_lane(moment).items()
+        if lane in needed
     }
     # The pause after a failure stays short, because tasks have to start once Redis is back.
     jobs.handle_each(lanes, max_pause=jobs.MIN_PAUSE_SECONDS)
