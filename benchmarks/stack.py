@@ -13,6 +13,10 @@ from tests.installation import Installation
 from tests.waiting import until
 
 ROUNDS = 7
+HAVE_ENDED = """
+    SELECT bool_and(finished_at IS NOT NULL) FROM tasks_task
+    WHERE id = ANY (ARRAY(SELECT json_array_elements_text($1)::uuid))
+"""
 
 
 @contextmanager
@@ -37,6 +41,7 @@ def attach(environment):
 def time_tasks(count, workflow, expected, **input):
     """From the first submission to the last result. The trail then catches up, untimed."""
     from agentops.accounts.callers import THE_SERVER
+    from agentops.db import statements
     from agentops.tasks.models import Task
     from agentops.tasks.submit import submit
     from audit.actions import index
@@ -44,12 +49,12 @@ def time_tasks(count, workflow, expected, **input):
 
     started = time.perf_counter()
     ids = [submit(THE_SERVER, workflow, input).pk for _ in range(count)]
-    # As a filter, `finished_at` would have each poll walk the index of all finished tasks.
-    until(Task.objects.filter(pk=ids[-1]).values_list("finished_at", flat=True).get, 120)
-    submitted = Task.objects.filter(pk__in=ids)
-    until(lambda: not submitted.filter(finished_at=None).exists(), 120)
+    # A prepared query, because the ORM's would take a twentieth of the machine from the steps.
+    until(lambda: statements.run(HAVE_ENDED, ids[-1:]) == (True,), 120)
+    until(lambda: statements.run(HAVE_ENDED, ids) == (True,), 120)
     elapsed = time.perf_counter() - started
-    assert list(submitted.values_list("result", flat=True)) == [expected] * count
+    results = Task.objects.filter(pk__in=ids).values_list("result", flat=True)
+    assert list(results) == [expected] * count
     until(lambda: not (Pending.objects.exists() or index.backlog()))
     return elapsed
 

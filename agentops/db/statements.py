@@ -1,7 +1,7 @@
 """Runs the few statements that every task and step makes, each as a transaction of its own.
 
 They have their own connections, because Django's prepare nothing and spend a round trip on
-checking each loan. Each takes one JSON document, which is far quicker to send than its fields.
+checking each loan. Most take one JSON document, which is far quicker to send than its fields.
 
 `run` waits for the statement's row. `Sent` lets the caller work on while the database does. That
 thread's next query waits for it, here or in the ORM, so a thread always sees its own writes.
@@ -10,7 +10,6 @@ thread's next query waits for it, here or in the ORM, so a thread always sees it
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeVar
@@ -79,6 +78,10 @@ class Connection(pools.Connection):
 
     def send(self, statement: str, parameter: bytes) -> bool:
         """Start the statement. Returns False if some of it leaves only during `receive`."""
+        # This raises if the server has closed the connection, which writing to it would not.
+        # The first read may only get its parting message.
+        for _ in range(2):
+            self.pgconn.consume_input()
         self.pgconn.send_query_prepared(self._prepare(statement), [parameter])
         return self.pgconn.flush() == 0
 
@@ -119,12 +122,12 @@ def run(statement: str, document: Any) -> TupleRow | None:
     The statement must be safe to send twice, because it is sent again if the connection is lost.
     """
     wait_for_sent()
-    parameter = _encode(document)
+    parameter = encode(document)
     return _with_connection(lambda database: database.first_row(statement, parameter))
 
 
 def query(sql: str, parameters: Sequence[bytes] = (), *, prepare: bool = True) -> list[TupleRow]:
-    """Run a query that only reads, and return its rows. `$1` is the first parameter, as text."""
+    """Run a query that is safe to send twice, and return its rows. Its parameters are text."""
     wait_for_sent()
     return _with_connection(lambda database: database.all_rows(sql, parameters, prepare))
 
@@ -138,41 +141,51 @@ def wait_for_sent() -> None:
 class Sent:
     """A statement that starts at once, if it can. Its caller has to ask for `row` in the end.
 
-    The database carries it out whatever this process does next, even if the process is killed.
+    Once the database has it, that carries it out even if this process hangs or is killed.
     """
 
     def __init__(self, statement: str, document: Any) -> None:
-        self._statement, self._parameter = statement, _encode(document)
-        self._pool = _pool or _open_pool()
+        self.statement, self.parameter = statement, encode(document)
         self._database: Connection | None = None
-        self._rows: list[TupleRow | None] = []
+        self._row: TupleRow | None = None
         self._reading = threading.Lock()
         # If this is False, the statement runs only once its row is asked for.
-        self.has_left = False
-        if _unread.acquire(blocking=False):
-            try:
-                self._database = self._pool.getconn()
-                self.has_left = self._database.send(statement, self._parameter)
-            except psycopg.Error:
-                self._give_back()
+        self.has_left = self._start()
         if self.has_left:
             _this_thread.sent = self
 
     def row(self) -> TupleRow | None:
-        """Wait for the first row. If the statement has failed, this does what `run` does."""
+        """Wait for the statement's row. If it has failed, this does what `run` does."""
         if vars(_this_thread).get("sent") is self:
             del _this_thread.sent
         with self._reading:
-            if self._database:
-                with suppress(psycopg.Error):
-                    self._rows.append(self._database.receive())
-                self._give_back()
-            if not self._rows:
-                self._rows.append(_with_connection(self._run_on))
-            return self._rows[0]
+            self._row = self._row or self._receive() or _with_connection(self._run_on)
+            return self._row
+
+    def _start(self) -> bool:
+        if not _unread.acquire(blocking=False):
+            return False
+        try:
+            self._pool = _pool or _open_pool()
+            self._database = self._pool.getconn()
+            return self._database.send(self.statement, self.parameter)
+        except psycopg.Error:
+            self._give_back()
+            return False
+
+    def _receive(self) -> TupleRow | None:
+        """Return the row of what `_start` has sent, or None if that has not worked."""
+        if self._database is None:
+            return None
+        try:
+            return self._database.receive()
+        except psycopg.Error:
+            return None
+        finally:
+            self._give_back()
 
     def _run_on(self, database: Connection) -> TupleRow | None:
-        return database.first_row(self._statement, self._parameter)
+        return database.first_row(self.statement, self.parameter)
 
     def _give_back(self) -> None:
         if self._database:
@@ -217,11 +230,13 @@ def close() -> None:
 
 def as_sent(document: Any) -> Any:
     """Return the document as plain JSON, which can be stored and given to `run` later."""
-    return orjson.loads(_encode(document))
+    return orjson.loads(encode(document))
 
 
-def _encode(document: Any) -> bytes:
-    return orjson.dumps(document, default=_as_text)
+def encode(document: Any) -> bytes:
+    """Return the document as the JSON that a statement gets."""
+    # A key may be a subclass of str, such as the name of a workflow that comes from an enum.
+    return orjson.dumps(document, default=_as_text, option=orjson.OPT_NON_STR_KEYS)
 
 
 def _as_text(value: object) -> str:

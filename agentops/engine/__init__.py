@@ -14,6 +14,7 @@ One call of a tool goes through these modules, in this order:
 The other modules are off that path:
 
 - Before the first step of a conversation's turn: `turns`.
+- On a busy worker: `group_commit` lets the admissions and answers of tasks share a commit.
 - Between two executions of a long task: `kept_workflows` spares it the replay.
 - Before an attempt: `unique`, `hooks`, and `approvals` if the gate asks for a person.
 - During one: `progress` stores how far a tool or its workflow says it is.

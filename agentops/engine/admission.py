@@ -4,7 +4,7 @@ Each is one round trip to a database function, whose text is in sql/. They are s
 an outage, which is safe: a repeat of what has already committed changes nothing.
 
 An admission is waited for, because the tool must not run before it has committed. An answer is
-only sent, and `confirm` waits for it.
+only sent, and `confirm` waits for it. On a busy worker both go through `group_commit`.
 """
 
 import json
@@ -16,7 +16,7 @@ from typing import Any
 
 from agentops.db import statements
 from agentops.db.connections import retry_during_outage
-from agentops.engine import leases, retries
+from agentops.engine import group_commit, leases, retries
 from agentops.engine.execution import Execution, Unwind
 from agentops.engine.retries import RetryDecision
 from agentops.engine.tool_threads import Answer
@@ -156,23 +156,29 @@ def admit(
     if isinstance(tool, OutsideTool):
         # Its agent holds the lease itself while it makes the call, and cannot renew it.
         fields |= {"lease_seconds": tool.timeout, "slack_seconds": 0}
+    sent_at, row = time.monotonic(), None
+    if group_commit.is_busy(execution.task.pk):
+        row = group_commit.admit(fields, execution.unconfirmed_checkpoint)
     execution.confirm_checkpoint()
-    step.pk, deadline = _send_admission(fields)
+    step.pk, deadline = _read_admission(sent_at, row) if row else _admit_alone(fields)
     step.status, step.tries = StepStatus.RUNNING, step.tries + 1
     return deadline
 
 
 def admit_prepared(task: Task, fields: dict[str, Any]) -> Deadline:
     """Do what `admit` does, under the task's lease, with what `prepare` gave an earlier one."""
-    return _send_admission(_lease_fields(task) | fields)[1]
+    return _admit_alone(_lease_fields(task) | fields)[1]
 
 
-def _send_admission(fields: dict[str, Any]) -> tuple[int, Deadline]:
-    def send() -> tuple[float, Any]:
-        # The attempt's time counts from the try that gets through.
-        return time.monotonic(), statements.run(ADMIT, fields)
+def _admit_alone(fields: dict[str, Any]) -> tuple[int, Deadline]:
+    # The attempt's time counts from the try that gets through.
+    sent_at, row = retry_during_outage(lambda: (time.monotonic(), statements.run(ADMIT, fields)))
+    return _read_admission(sent_at, row)
 
-    sent_at, (status, objector, step_id, deadline, time_left) = retry_during_outage(send)
+
+def _read_admission(sent_at: float, row: Any) -> tuple[int, Deadline]:
+    """Return the id of the step and the deadline of its attempt, or raise the refusal."""
+    status, objector, step_id, deadline, time_left = row
     if status != "admitted":
         raise ERRORS[status](objector)
     return step_id, Deadline(deadline, sent_at + time_left.total_seconds())
@@ -244,7 +250,8 @@ def record(
     }
     if usage := usage_totals.to_add(step):
         fields |= asdict(usage)
-    return statements.Sent(RECORD, fields)
+    is_shared = group_commit.is_busy(execution.task.pk)
+    return (group_commit.Checkpoint if is_shared else statements.Sent)(RECORD, fields)
 
 
 def confirm(sent: statements.Sent) -> Recorded | None:

@@ -92,7 +92,7 @@ def run_attempt(
             return is_stored
 
         if step.succeeded and sent.has_left and not execution.task.ending:
-            execution.unconfirmed = confirm
+            execution.confirm_later(sent, confirm)
         elif not confirm():
             raise Unwind
 

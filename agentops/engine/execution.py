@@ -23,6 +23,7 @@ from django.db import DatabaseError, OperationalError, transaction
 from psycopg.errors import IdleInTransactionSessionTimeout
 
 from agentops.db.connections import connection_scope
+from agentops.db.statements import Sent
 from agentops.engine import deploys
 from agentops.engine.claims_and_reports import ClaimRequest, ReportRequest
 from agentops.health import task_traits
@@ -80,8 +81,10 @@ class Execution:
         else:
             self.steps = kept_steps
         audit_events.secrets_of_tools(task)
-        # Waits for a checkpoint that has only been sent. It returns False if the lease was lost.
-        self.unconfirmed: Callable[[], bool] | None = None
+        # The last step's checkpoint, while nobody has waited for the database to store it.
+        self.unconfirmed_checkpoint: Sent | None = None
+        self._confirm: Callable[[], bool] = lambda: True
+        self._is_checkpoint_lost = False
         self._confirming = threading.Lock()
         # Set when the workflow's thread has nothing more to do for this execution.
         self.is_done = threading.Event()
@@ -103,18 +106,26 @@ class Execution:
         """Return the task's id and its number of steps, which is what `active_task` gives."""
         return str(self.task.pk), len(self.steps)
 
+    def confirm_later(self, checkpoint: Sent, confirm: Callable[[], bool]) -> None:
+        """Let the workflow go on. `confirm` waits, and returns False if the lease was lost."""
+        with self._confirming:
+            self.unconfirmed_checkpoint, self._confirm = checkpoint, confirm
+
     def confirm_checkpoint(self) -> None:
-        """Wait until the last step's checkpoint is stored. Raises Unwind if the lease is lost.
+        """Wait until the last step's checkpoint is stored. Raises Unwind if it never will be.
 
         Whatever writes for the task calls this first, so nothing is built on a result that is not
         stored. Only the workflow's own code, which has no effects, gets the result earlier.
         """
         # The thread that watches the workflow calls this too.
         with self._confirming:
-            is_stored = self.unconfirmed is None or self.unconfirmed()
-            self.unconfirmed = None
-        if not is_stored:
-            raise Unwind
+            if self.unconfirmed_checkpoint and not self._is_checkpoint_lost:
+                # It stays True if `_confirm` raises, and then the task is left to a takeover.
+                self._is_checkpoint_lost = True
+                self._is_checkpoint_lost = not self._confirm()
+            if self._is_checkpoint_lost:
+                raise Unwind
+            self.unconfirmed_checkpoint = None
 
     @contextmanager
     def lock_task(self, *, with_ancestors: bool = False) -> Iterator[Task]:

@@ -12,8 +12,9 @@ task's next execution replays it from the top.
 """
 
 import threading
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from uuid import UUID
 
@@ -23,8 +24,10 @@ from agentops.tasks.models import Step, Task, load_steps
 
 # A shorter task is replayed in less time than the rest of its wake takes.
 MIN_STEPS = 100
-# For all the kept workflows of a worker. It also bounds their threads, at 500.
+# These are for all the kept workflows of a worker. The first also bounds their threads, at 500.
 MAX_STEPS_IN_ALL = 50_000
+# Of their steps' inputs and results as JSON. The workflow may still hold any of those.
+MAX_BYTES_IN_ALL = 30_000_000
 MAX_SECONDS = 600
 
 # Only a worker sets this. Tests of an app replay at every wake, which shows what is not repeatable.
@@ -42,6 +45,7 @@ class KeptWorkflow:
     execution: Execution
     # How many of the task's steps came before that call.
     steps_behind: int
+    value_bytes: int
     _next: Future[Execution] = field(default_factory=Future)
 
     @property
@@ -70,14 +74,13 @@ def wait(execution: Execution, steps_behind: int) -> Execution | None:
     """Wait for the task's next execution here. Returns None if the workflow has to unwind."""
     if not is_enabled or steps_behind < MIN_STEPS:
         return None
-    # The workflow may still hold these large values, and a waiting task must not take that memory.
-    if any(step.unloaded for step in execution.steps):
-        return None
-    task_id, kept = execution.task.pk, KeptWorkflow(execution, steps_behind)
+    task_id = execution.task.pk
+    size = sum(step.value_bytes for step in execution.steps)
+    kept = KeptWorkflow(execution, steps_behind, size)
     with _lock:
         if older := _kept.pop(task_id, None):
             older.drop()
-        if steps_behind + sum(each.steps_behind for each in _kept.values()) > MAX_STEPS_IN_ALL:
+        if not _fit_together([kept, *_kept.values()]):
             return None
         _kept[task_id] = kept
     execution.is_done.set()
@@ -88,20 +91,37 @@ def wait(execution: Execution, steps_behind: int) -> Execution | None:
     return next_execution
 
 
-def take(task: Task) -> KeptWorkflow | None:
-    """Return the kept workflow of a task whose lease is ours, with its steps brought up to date."""
+def _fit_together(workflows: list[KeptWorkflow]) -> bool:
+    return (
+        sum(each.steps_behind for each in workflows) <= MAX_STEPS_IN_ALL
+        and sum(each.value_bytes for each in workflows) <= MAX_BYTES_IN_ALL
+    )
+
+
+@contextmanager
+def take(task: Task) -> Iterator[KeptWorkflow | None]:
+    """Give the kept workflow of a task whose lease is ours. It is dropped unless it is resumed."""
     with _lock:
         kept = _kept.pop(task.pk, None)
-    if kept is None:
-        return None
-    # Neither a pause nor an ending runs the workflow.
-    if not (task.pause or task.ending):
-        last = kept.steps[kept.steps_behind - 1]
-        stored = load_steps(task.steps.filter(position__gte=last.position))
-        # A failover may have lost steps that this process remembers.
-        if stored and (stored[0].pk, stored[0].status) == (last.pk, last.status):
-            kept.steps[kept.steps_behind :] = stored[1:]
-            audit_events.take_over_secrets(task, kept.execution.task, stored[1:])
-            return kept
-    kept.drop()
-    return None
+    try:
+        # Neither a pause nor an ending runs the workflow.
+        is_usable = kept and not (task.pause or task.ending) and _catch_up(kept, task)
+        yield kept if is_usable else None
+    finally:
+        if kept:
+            kept.drop()
+
+
+def _catch_up(kept: KeptWorkflow, task: Task) -> bool:
+    """Read the steps that the workflow has yet to reach. Returns False if it cannot go on."""
+    last = kept.steps[kept.steps_behind - 1]
+    stored = load_steps(task.steps.filter(position__gte=last.position))
+    # A failover may have lost steps that this process remembers.
+    if not stored or (stored[0].pk, stored[0].status) != (last.pk, last.status):
+        return False
+    # Another worker may have found a fallback for a call that this workflow has seen fail.
+    if (ahead := stored[1:]) and not ahead[0].begins_a_call:
+        return False
+    kept.steps[kept.steps_behind :] = ahead
+    audit_events.take_over_secrets(task, kept.execution.task, ahead)
+    return True

@@ -19,7 +19,16 @@ from agentops.sdk.questions import SUBMITTER
 from agentops.sdk.run import Child
 from agentops.sdk.values import digest
 from agentops.tasks import audit_events, choosers, endings, family
-from agentops.tasks.models import FINAL, LARGE_FIELDS, ErrorKind, State, Step, Task, WaitingFor
+from agentops.tasks.models import (
+    FINAL,
+    LARGE_FIELDS,
+    ErrorKind,
+    Inheritance,
+    State,
+    Step,
+    Task,
+    WaitingFor,
+)
 from agentops.tasks.submit import related_task, save_and_queue
 from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
 from approvals.kinds import Kind
@@ -134,6 +143,9 @@ def spawn(task: Task, step: Step) -> None:
         return
     lineage = {task.workflow: str(task.pk)} | task.lineage
     child = related_task(task, **step.input, parent=task, lineage=lineage, spawned_at=step.position)
+    if without_waiting := task.inherited and task.inheritance.tasks_without_waiting:
+        # Or a workflow could run away by spawning and continuing in turn.
+        child.inherited = Inheritance(tasks_without_waiting=without_waiting).to_json()
     child.known_secrets = sorted(audit_events.secrets_of(task))
     save_and_queue(child, parent=str(task.pk))
     steps.succeed(task, step, str(child.pk), child=str(child.pk))

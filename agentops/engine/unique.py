@@ -155,7 +155,7 @@ def release(call_steps: list[Step]) -> None:
 def drop_repeats(tasks: list[Task]) -> None:
     """Note that these tasks, which are being rolled back, no longer rely on others' effects."""
     for task in tasks:
-        task.repeats.filter(position__gt=task.committed_at).delete()
+        task.repeats.filter(position__gte=task.committed_at).delete()
 
 
 def start_undoing(effect: Step) -> UUID | None:

@@ -32,6 +32,7 @@ from agentops.db import statements
 from agentops.db.connections import connection_scope
 from agentops.engine import (
     cancel_or_fail,
+    group_commit,
     hosted_calls,
     kept_workflows,
     lease_renewer,
@@ -69,8 +70,7 @@ def run_task(task_id: UUID | str, time_slice: float = TIME_SLICE_SECONDS) -> Non
     try:
         if task := leases.acquire(UUID(str(task_id))):
             # Reading the steps of a long task may take longer than a lease lasts.
-            with held_leases.keeping(task.pk, task.fence):
-                kept = kept_workflows.take(task)
+            with held_leases.keeping(task.pk, task.fence), kept_workflows.take(task) as kept:
                 kept_steps = kept.steps if kept else None
                 execute(Execution(task, time_slice, stopping.is_set, kept_steps), kept)
     except DatabaseError as error:
@@ -179,7 +179,7 @@ class Takeovers:
 
 def serve(threads: int, ready_file: Path | None) -> None:
     """Run tasks until SIGTERM, and then let the attempts in flight end. A crash raises."""
-    kept_workflows.is_enabled = True
+    kept_workflows.is_enabled = group_commit.is_enabled = True
     queue.celery_app.task(name=queue.MESSAGE_NAME)(run_task)
     worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     # With a receiver here, Celery leaves logging as the settings made it.

@@ -1,11 +1,11 @@
 """All that the gate knows of a call."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -125,7 +125,7 @@ class CallFacts:
 
     def exact_mark(self, path: str) -> dict[str, str]:
         """Return the mark that `first_seen` compares, for which any difference counts."""
-        return {self.exact_mark_name(path): digest(self.value(path))[:32]}
+        return {self.exact_mark_name(path): _exact_digest(self.value(path))}
 
     @staticmethod
     def exact_mark_name(path: str) -> str:
@@ -137,9 +137,7 @@ class CallFacts:
 
         A limit by customer must not start afresh for "c-17 " after "C-17".
         """
-        value = self.value(path)
-        same = value if isinstance(value, dict | list) else folded(str(value)).strip()
-        return {self.loose_mark_name(path): digest(same)[:32]}
+        return {self.loose_mark_name(path): _loose_digest(self.value(path))}
 
     @staticmethod
     def loose_mark_name(path: str) -> str:
@@ -155,10 +153,10 @@ class CallFacts:
         for name, value in self.arguments.items():
             if isinstance(value, dict):
                 arguments += [f"args.{name}.{key}" for key in value]
-        marks: dict[str, str] = {}
-        for path in {"workflow", "team", "user", *arguments[:MAX_ARGUMENTS_MARKED], *named}:
+        marks = dict(_marks_of_task(self.task.workflow, self.task.team, self.task.submitted_by_id))
+        for path in {*arguments[:MAX_ARGUMENTS_MARKED], *named}:
             with suppress(Undecidable):
-                marks |= self.exact_mark(path) | self.loose_mark(path)
+                marks |= _both_marks(path, self.value(path))
         return marks
 
     @cached_property
@@ -182,3 +180,23 @@ class CallFacts:
             ],
             "paths": lambda: self.paths,
         }
+
+
+@lru_cache(maxsize=1000)
+def _marks_of_task(workflow: str, team: str, user: int | None) -> Mapping[str, str]:
+    return _both_marks("workflow", workflow) | _both_marks("team", team) | _both_marks("user", user)
+
+
+def _both_marks(path: str, value: Json) -> dict[str, str]:
+    return {
+        CallFacts.exact_mark_name(path): _exact_digest(value),
+        CallFacts.loose_mark_name(path): _loose_digest(value),
+    }
+
+
+def _exact_digest(value: Json) -> str:
+    return digest(value)[:32]
+
+
+def _loose_digest(value: Json) -> str:
+    return _exact_digest(value if isinstance(value, dict | list) else folded(str(value)).strip())

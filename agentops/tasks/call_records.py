@@ -247,7 +247,7 @@ def _relying_tasks(effects: list[Step], undone_together: Collection[UUID]) -> di
     repeats = (
         Repeat.objects.filter(reservation__task__in={step.task_id for step in effects})
         .exclude(task=F("reservation__task"))
-        .exclude(task__in=undone_together, position__gt=F("task__committed_at"))
+        .exclude(task__in=undone_together, position__gte=F("task__committed_at"))
     )
     rows = repeats.values_list("reservation__task", "reservation__position", "task")
     return {(task, position): other for task, position, other in rows}

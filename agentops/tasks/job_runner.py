@@ -86,10 +86,10 @@ class Watcher:
         try:
             moment = now()
         except Error:
-            self.job.excuse_outage()
+            self._excuse_outage()
             raise
         if monotonic() - self.checked_at > MAX_GAP_SECONDS:
-            self.job.excuse_outage()
+            self._excuse_outage()
         self.checked_at = monotonic()
 
         # Python cannot interrupt a thread, so a further one does the items after a stuck one.
@@ -115,6 +115,12 @@ class Watcher:
 
         self.runners.append(threading.Thread(target=repeat, name=self.job.name, daemon=True))
         self.runners[-1].start()
+
+    def _excuse_outage(self) -> None:
+        # The failure is forgotten, but its work is still to do, and a condition may be met once.
+        if self.woken:
+            self.woken.set()
+        self.job.excuse_outage()
 
     def _sleep_until_woken(self) -> None:
         # Only a run tries a failed item again, or finds that it needs no more work.

@@ -14,6 +14,7 @@ from django.db.models.lookups import LessThanOrEqual
 from agentops.db.compiled_queries import prepared
 from agentops.sdk.errors import Denied, Expired, LoopDetected, Rejected, SentBack, StepFailed
 from agentops.sdk.replies import MODEL_LABEL
+from agentops.sdk.values.plain_json import MAX_VALUE_BYTES
 from agentops.tasks.models.large_values import LARGE_VALUE_BYTES, MaybeLargeJson
 from agentops.tasks.models.task import Task
 from approvals.models import Approval
@@ -131,6 +132,8 @@ class Step(models.Model):
 
     # Those of `input` and `output` that this object does not keep in memory.
     unloaded: tuple[str, ...] = ()
+    # The size of both as JSON, once it has been loaded or another step has followed it.
+    value_bytes = 0
 
     class Meta:
         indexes = [
@@ -209,10 +212,13 @@ class Step(models.Model):
 
     def unload_large_values(self) -> None:
         """Drop a large input or output from memory, if the stored step will keep it as it is."""
-        if not (self.pk and self.succeeded) or self.kind == StepKind.RUN:
-            return
-        for name in VALUE_FIELDS:
-            if name not in self.unloaded and len(json.dumps(vars(self)[name])) > LARGE_VALUE_BYTES:
+        may_drop = self.pk and self.succeeded and self.kind != StepKind.RUN
+        in_memory = [name for name in VALUE_FIELDS if name not in self.unloaded]
+        self.value_bytes = MAX_VALUE_BYTES * len(self.unloaded)
+        for name in in_memory:
+            size = len(json.dumps(vars(self)[name]))
+            self.value_bytes += size
+            if may_drop and size > LARGE_VALUE_BYTES:
                 del vars(self)[name]
                 self.unloaded += (name,)
 
@@ -314,7 +320,10 @@ def _with_small_values(steps: QuerySet[Step], max_bytes: int | None = None) -> Q
 def _decode_values(loaded: list[Step]) -> list[Step]:
     for step in loaded:
         for name in VALUE_FIELDS:
-            if (text := vars(step).pop(f"{name}_text")) is None:
+            text = vars(step).pop(f"{name}_text")
+            # One that was not read counts as the largest that there can be.
+            step.value_bytes += MAX_VALUE_BYTES if text is None else len(text)
+            if text is None:
                 step.unloaded += (name,)
             else:
                 setattr(step, name, json.loads(text))
@@ -325,6 +334,9 @@ def _text_unless_large(name: str, max_bytes: int | None) -> Case:
     is_kept = Q(LessThanOrEqual(OctetLength(name), max_bytes or LARGE_VALUE_BYTES))
     if max_bytes is None:
         is_kept |= ~Q(status=StepStatus.SUCCEEDED) | Q(kind=StepKind.RUN)
+    elif name == "output":
+        # A page shows what a model said, and would otherwise read each reply by itself.
+        is_kept |= Q(LessThanOrEqual(OctetLength(name), LARGE_VALUE_BYTES), label=MODEL_LABEL)
     return Case(When(is_kept, F(name)), output_field=models.TextField())
 
 
