@@ -87,7 +87,8 @@ def _resumable(
             except Suspend:
                 if (execution := kept_workflows.wait(replay.execution, steps_behind)) is None:
                     raise
-            replay.go_on_with(execution, steps_behind)
+            with execution.in_engine():
+                replay.go_on_with(execution, steps_behind)
 
     return call
 
@@ -99,6 +100,8 @@ class Replay:
         # The answer of each `run.patched`. Its steps are not compared, so it can be deleted later.
         self.patches: dict[str, bool] = {}
         self.go_on_with(execution, steps_behind=0)
+        # A kept workflow goes on with later executions.
+        active_task.set(lambda: self.execution.place())
         self.history = (
             loops.History() if execution.steps else loops.conversation_history(execution.task)
         )
@@ -126,7 +129,6 @@ class Replay:
     def go_on_with(self, execution: Execution, steps_behind: int) -> None:
         """Work for this execution, of whose steps the workflow has so many behind it."""
         self.execution, ahead = execution, execution.steps[steps_behind:]
-        active_task.set(execution.place)
         # The calls that the workflow has yet to make again, the next one last.
         self.recorded = group_by_call(step for step in ahead if not step.is_patch)[::-1]
         self.patches |= {step.input["name"]: True for step in ahead if step.is_patch}

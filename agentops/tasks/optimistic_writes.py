@@ -3,10 +3,11 @@
 The ORM would take six round trips for this, and more time than ten empty steps do.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
+from typing import Any
 from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS
@@ -26,6 +27,10 @@ READ = """
     SELECT xmin::text, agentops_now(), {condition}, {columns}
     FROM tasks_task task WHERE id = ($1::json #>> '{{}}')::uuid
 """
+APPEND_EVENTS = """ARRAY(
+    SELECT audit_append(event, agentops_now())
+    FROM json_populate_recordset(NULL::audit_event, $1::json->'events') event
+)"""
 WRITE = """
     WITH written AS (
         UPDATE tasks_task
@@ -35,10 +40,7 @@ WRITE = """
         WHERE id = ($1::json->>'task')::uuid AND xmin = ($1::json->>'version')::xid
         RETURNING 1
     )
-    SELECT ARRAY(
-        SELECT audit_append(event, agentops_now())
-        FROM json_populate_recordset(NULL::audit_event, $1::json->'events') event
-    ) FROM written
+    SELECT {append_events} FROM written
 """
 
 
@@ -68,9 +70,14 @@ def read(task_id: UUID, condition: str) -> Snapshot | None:
 def write(snapshot: Snapshot, fields: Sequence[str], events: Sequence[trail.EventRow]) -> bool:
     """Store these fields of the task with their events. Returns False if its row has changed."""
     task = snapshot.task
-    values = {name: FIELDS[name].get_prep_value(getattr(task, name)) for name in fields}
+    values = stored_values(task, fields)
     document = {"task": task.pk, "fields": values, "version": snapshot.version, "events": events}
     return statements.run(_write_statement(*fields), document) is not None
+
+
+def stored_values(task: Task, fields: Iterable[str]) -> dict[str, Any]:
+    """Return these fields of the task as their columns hold them."""
+    return {name: FIELDS[name].get_prep_value(getattr(task, name)) for name in fields}
 
 
 @cache
@@ -80,4 +87,4 @@ def _read_statement(condition: str) -> str:
 
 @cache
 def _write_statement(*fields: str) -> str:
-    return WRITE.format(fields=", ".join(fields))
+    return WRITE.format(fields=", ".join(fields), append_events=APPEND_EVENTS)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from django.db import DEFAULT_DB_ALIAS
 
 from agentops.db import statements
-from agentops.tasks import queue
+from agentops.tasks import optimistic_writes, queue
 from agentops.tasks.models import Task
 from audit import trail
 
 TIMES = ["created_at", "wake_at", "sent_at"]
-FIELDS = {field.attname: field for field in Task._meta.fields if field.name not in TIMES}
+FIELDS = [name for name in optimistic_writes.FIELDS if name not in TIMES]
 # A task without a lease is due at once, as after `queue.mark_due`.
 INSERT = f"""
     WITH inserted AS (
@@ -22,16 +22,13 @@ INSERT = f"""
         ON CONFLICT (id) DO NOTHING
         RETURNING created_at, wake_at, sent_at
     )
-    SELECT created_at, wake_at, sent_at, ARRAY(
-        SELECT audit_append(event, agentops_now())
-        FROM json_populate_recordset(NULL::audit_event, $1::json->'events') event
-    ) FROM inserted
+    SELECT created_at, wake_at, sent_at, {optimistic_writes.APPEND_EVENTS} FROM inserted
 """
 
 
 def insert_and_queue(task: Task, events: Sequence[trail.EventRow]) -> None:
     """Commit the task and its events, and queue it unless it comes with a lease."""
-    values = {name: field.get_prep_value(getattr(task, name)) for name, field in FIELDS.items()}
+    values = optimistic_writes.stored_values(task, FIELDS)
     if inserted := statements.run(INSERT, {"fields": values, "events": events}):
         task.created_at, task.wake_at, task.sent_at, _ = inserted
     else:

@@ -1,10 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
+from django.db import connection, transaction
 from psycopg_pool.base import AttemptWithBackoff
 
 from agentops.db import statements
+from agentops.tasks.models import Outcome
 from agentops.testing import database
 from audit.now import now
+from tests.driving import until_blocked
 
 REFUSALS = 20
 
@@ -26,3 +31,17 @@ def test_a_caller_that_is_waiting_gets_a_connection_when_a_long_outage_ends(db, 
     monkeypatch.setattr(AttemptWithBackoff, "time_to_give_up", lambda *_: True)
     assert ask()
     assert len(refused) == REFUSALS
+
+
+def test_statements_that_follow_one_another_use_the_same_connection(db):
+    with ThreadPoolExecutor(3) as threads, transaction.atomic():
+        connection.cursor().execute("SELECT pg_advisory_xact_lock(7)")
+        for _ in range(3):
+            threads.submit(statements.query, "SELECT pg_advisory_xact_lock_shared(7)::text")
+        until_blocked(3)
+    servers = {statements.query("SELECT pg_backend_pid()")[0] for _ in range(5)}
+    assert len(servers) == 1
+
+
+def test_a_key_of_a_document_may_come_from_an_enum(db):
+    assert statements.run("SELECT $1::json", {Outcome.FAILED: 1}) == ({"failed": 1},)

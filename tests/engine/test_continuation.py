@@ -561,6 +561,19 @@ def test_one_that_sleeps_or_takes_events_is_not(wait):
     assert latest(run_through_timers(task)).result == 5
 
 
+@pytest.mark.usefixtures("_three_without_waiting")
+def test_spawning_and_continuing_in_turn_is_paused_too():
+    @workflow
+    def runaway(run: Run, left: int = 5, is_continued: bool = False):
+        if not is_continued:
+            run.continue_as_new(left=left, is_continued=True)
+        if left:
+            run.spawn(runaway, {"left": left - 1})
+
+    run_all(start(runaway))
+    assert Task.objects.get(waiting_for="pause").input["left"] == 3
+
+
 # Other kinds of task
 
 

@@ -6,7 +6,7 @@ from itertools import count, pairwise
 from uuid import uuid4
 
 import pytest
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, OperationalError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from agentops import workflow
@@ -444,6 +444,19 @@ def test_a_job_that_nothing_wakes_still_runs(sleeper, monkeypatch):
     done = []
     sleeper(lambda: done.append(True))
     assert until(lambda: len(done) >= 3)
+
+
+def test_a_job_whose_failure_is_put_down_to_an_outage_is_woken(monkeypatch):
+    def fail():
+        raise OperationalError("the connection is lost")
+
+    job, woken = jobs.Job("job", fail), threading.Event()
+    job.run()
+    monkeypatch.setattr(job_runner, "now", fail)
+    with pytest.raises(OperationalError):
+        job_runner.Watcher(job, 0, threading.Event(), woken).check()
+    assert job.is_settled()
+    assert woken.is_set()
 
 
 def test_a_job_does_not_sleep_until_its_failed_item_has_succeeded(sleeper, monkeypatch):

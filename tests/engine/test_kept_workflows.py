@@ -8,7 +8,7 @@ from agentops import Run, tool
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine import kept_workflows
 from agentops.engine.worker import run_task
-from agentops.tasks import actions
+from agentops.tasks import actions, sent_events
 from agentops.tasks.models import Step
 from audit.models import Event
 from tests.driving import Desk, Shop, advance, begin, decide, fresh, run, run_through_timers
@@ -128,11 +128,26 @@ def test_a_worker_keeps_only_so_many_steps(monkeypatch):
     assert not kept_workflows._kept
 
 
-def test_a_task_with_large_values_is_not_kept():
-    export = tool(name="export", effect="read")(lambda number: "x" * 40_000)
-    rounds = Rounds(before_sleep=lambda run, number: export(number))
-    rounds.wake(3)
+@pytest.mark.parametrize("is_an_event", [False, True], ids=["a result", "an event"])
+def test_a_worker_keeps_only_so_many_bytes(monkeypatch, is_an_event):
+    monkeypatch.setattr(kept_workflows, "MAX_BYTES_IN_ALL", 100_000)
+    large = "x" * 40_000
+    export = tool(name="export", effect="read")(lambda number: large)
+    rounds = Rounds(
+        before_sleep=lambda run, number: run.wait_for("letter") if is_an_event else export(number)
+    )
+    for _ in range(6):
+        sent_events.send(THE_SERVER, rounds.task.pk, "letter", large)
+    assert rounds.wake(3).waiting_for == "timer"
     assert not kept_workflows._kept
+
+
+def test_a_call_that_has_gained_a_step_elsewhere_is_replayed_from_the_top():
+    rounds = Rounds().until_kept()
+    Step.objects.filter(task=rounds.task.pk, position=4).update(kind="fallback")
+    with kept_workflows.take(fresh(rounds.task)) as kept:
+        assert kept is None
+    assert rounds.unwound.acquire(timeout=60)
 
 
 def test_steps_that_the_database_has_lost_are_not_taken_from_memory():

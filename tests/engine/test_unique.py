@@ -154,6 +154,22 @@ def test_a_repeat_that_was_rolled_back_counts_on_nothing():
     assert (run(payer).state, shop.log, repeater.report["done"]) == ("cancelled", ["a", "-a"], [])
 
 
+def test_nor_does_one_that_was_the_first_step_of_a_continuation():
+    shop = Shop(unique="item")
+    payer = run(begin(lambda run: [shop.buy("a"), run.sleep(60)]))
+
+    def repeat(run, is_continued: bool = False):
+        if not is_continued:
+            run.continue_as_new(is_continued=True)
+        shop.buy("a")
+        shop.buy("unsold")
+
+    run_all(begin(repeat, name="repeat"))
+    actions.cancel(THE_SERVER, payer.pk)
+    run(payer)
+    assert shop.log == ["a", "-a"]
+
+
 def test_a_committed_repeat_keeps_the_effect_from_its_own_familys_rollback():
     shop = Shop(unique="item")
 
