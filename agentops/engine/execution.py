@@ -83,7 +83,7 @@ class Execution:
         audit_events.secrets_of_tools(task)
         # The last step's checkpoint, while nobody has waited for the database to store it.
         self.unconfirmed_checkpoint: Sent | None = None
-        self._confirm: Callable[[], bool] = lambda: True
+        self._confirm: Callable[[], bool] | None = None
         self._is_checkpoint_lost = False
         self._confirming = threading.Lock()
         # Set when the workflow's thread has nothing more to do for this execution.
@@ -119,13 +119,13 @@ class Execution:
         """
         # The thread that watches the workflow calls this too.
         with self._confirming:
-            if self.unconfirmed_checkpoint and not self._is_checkpoint_lost:
+            if self._confirm and not self._is_checkpoint_lost:
                 # It stays True if `_confirm` raises, and then the task is left to a takeover.
                 self._is_checkpoint_lost = True
                 self._is_checkpoint_lost = not self._confirm()
             if self._is_checkpoint_lost:
                 raise Unwind
-            self.unconfirmed_checkpoint = None
+            self.unconfirmed_checkpoint = self._confirm = None
 
     @contextmanager
     def lock_task(self, *, with_ancestors: bool = False) -> Iterator[Task]:

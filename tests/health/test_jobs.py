@@ -380,7 +380,9 @@ def test_a_workflow_whose_pace_cannot_be_judged_is_named(watched, monkeypatch):
 
 
 def test_a_foreign_value_in_place_of_one_lane_does_not_stop_the_others(watched):
-    start(Desk().pay)
+    pay = Desk().pay
+    start(pay)
+    Task.objects.filter(pk=start(pay).pk).update(priority=1)
     queue.redis_client().flushall()
     queue.redis_client().set(Lane.HIGH.value, "not ours")
     advance(5)
