@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from statistics import median
 
 import django
+from django.db import connection
 
 from tests.installation import Installation
 from tests.waiting import until
@@ -26,6 +27,8 @@ def running(*flags, apps="benchmarks.app"):
         Installation(directory, AGENTOPS_APPS=apps) as site,
     ):
         yield site.up(*flags)
+        if os.environ.get("AGENTOPS_HOME") == site.env["AGENTOPS_HOME"]:
+            _detach()
 
 
 def attach(environment):
@@ -36,6 +39,15 @@ def attach(environment):
     from agentops.commands.app_loading import load_apps
 
     load_apps()
+
+
+def _detach():
+    """Or this process's pools would warn that their server has gone."""
+    from agentops.db import statements
+
+    statements.close()
+    connection.close()
+    connection.close_pool()
 
 
 def time_tasks(count, workflow, expected, **input):
