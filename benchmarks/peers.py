@@ -11,7 +11,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import END, START, StateGraph
 
 STEPS = 10
-# Of 1, 5, 20 and 100 ms, this gives DBOS its best rate. Its default is 1 s.
+# DBOS does better with this than with 1 or 100 ms, and no worse than with 20. Its default is 1 s.
 POLL_SECONDS = 0.005
 
 
@@ -36,17 +36,23 @@ def dbos(url):
         DBOS.destroy()
 
 
-def through_dbos_queue(tasks, at_a_time):
-    """Submit all the tasks and then wait for their results, as the side of AgentOps does."""
+@contextmanager
+def dbos_queue(at_a_time):
+    """Gives a function that submits so many tasks and waits for them, as AgentOps's side does."""
     queue = DBOS.register_queue(
-        f"{at_a_time} at a time", worker_concurrency=at_a_time, polling_interval_sec=POLL_SECONDS
+        str(uuid4()), worker_concurrency=at_a_time, polling_interval_sec=POLL_SECONDS
     )
-    handles = [queue.enqueue(empty) for _ in range(tasks)]
-    handles[-1].get_result(polling_interval_sec=0.02)
-    results = [handle.get_result(polling_interval_sec=0.02) for handle in handles]
+
+    def run_all(tasks):
+        handles = [queue.enqueue(empty) for _ in range(tasks)]
+        handles[-1].get_result(polling_interval_sec=0.02)
+        return [handle.get_result(polling_interval_sec=0.02) for handle in handles]
+
+    # DBOS takes up to a second to notice a new queue.
+    run_all(1)
+    yield run_all
     # Or it would go on polling during the turns of the other sides.
     DBOS.delete_queue(queue.name)
-    return results
 
 
 class Sum(TypedDict):

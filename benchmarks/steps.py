@@ -21,6 +21,11 @@ def peer_rate(run_all):
     return TASKS * peers.STEPS / elapsed
 
 
+def queued_dbos_rate(at_a_time):
+    with peers.dbos_queue(at_a_time) as run_all:
+        return peer_rate(partial(run_all, TASKS))
+
+
 def compare(url, at_a_time):
     with (
         release.running(f"--threads={at_a_time}") as released_rate,
@@ -36,7 +41,7 @@ def compare(url, at_a_time):
             "AgentOps": partial(step_rate, TASKS, peers.STEPS),
             "The release": released_rate,
             f"DBOS {version('dbos')}": partial(peer_rate, partial(in_threads, dbos)),
-            "DBOS, queued": partial(peer_rate, partial(peers.through_dbos_queue, TASKS, at_a_time)),
+            "DBOS, queued": partial(queued_dbos_rate, at_a_time),
             f"LangGraph {version('langgraph')}": partial(peer_rate, partial(in_threads, langgraph)),
         }
         figures = interleaved(*sides.values())
