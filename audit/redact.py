@@ -19,9 +19,8 @@ SECRET_NAME_ENDINGS = (
     r"pass(?:word|wd|phrase)|secret|authorization|(?:api|secret|private|access)[_-]?key"
     r"|(?:access|refresh|auth|api|session|bearer)[_-]?token"
 )
-SECRET_NAME = re.compile(
-    rf"(?:{SECRET_NAME_ENDINGS})$|^(?:token|cookie|set-cookie|credentials|cv[cv])$", re.I
-)
+WHOLE_SECRET_NAMES = "token|cookie|set-cookie|credentials|cv[cv]"
+SECRET_NAME = re.compile(rf"(?:{SECRET_NAME_ENDINGS})$|^(?:{WHOLE_SECRET_NAMES})$", re.I)
 # The shapes of secrets in text. In each pattern, the group is what comes before the secret.
 SECRET_TEXT = [
     re.compile(pattern, re.S)
@@ -61,6 +60,14 @@ def secret_values(value: Any, names: Collection[str]) -> set[str]:
         for secret in _under_secret_names(value, names)
         if len(secret) >= MIN_ECHO_CHARS or re.fullmatch(r"[0-9]{3}", secret)
     }
+
+
+def stored_secret_pattern(names: Collection[str]) -> str:
+    """Return a pattern that finds, in any case, all stored JSON in which `secrets_in` finds one."""
+    own = (re.escape(json.dumps(name)[1:-1]) for name in sorted(names))
+    keys = "|".join([SECRET_NAME_ENDINGS, WHOLE_SECRET_NAMES, *own])
+    # SECRET_NAME also allows a final line break, and four letters beyond ASCII for i, k and s.
+    return rf'(?:{keys})(?:\\n)?":|\\u(?:0130|0131|212a|017f)'
 
 
 def quoted_forms(secret: str) -> set[str]:

@@ -7,6 +7,8 @@ it is masked wherever it turns up in that task's events.
 from collections.abc import Iterable
 from typing import Any
 
+from django.db.models import Q
+
 from agentops.accounts import users
 from agentops.sdk import registry
 from agentops.sdk.http.url_masking import mask_urls
@@ -18,7 +20,13 @@ from agentops.tasks.models import Step, StepKind, Task, load_steps
 from agentops.tasks.tool_secrets import ToolSecrets
 from audit import trail
 from audit.actors import SYSTEM, Actor
-from audit.redact import masked, masked_arguments, secrets_in, with_secret_replaced
+from audit.redact import (
+    masked,
+    masked_arguments,
+    secrets_in,
+    stored_secret_pattern,
+    with_secret_replaced,
+)
 from audit.visibility import team_field
 
 # The engine makes these itself, so a secret that happens to occur in one must not spoil it.
@@ -108,15 +116,23 @@ def secrets_in_value(task: Task, value: Json) -> set[str]:
 
 def secrets_of(task: Task) -> set[str]:
     """Return the task's secrets. The first call on a task object may read its steps."""
-    if task.secrets is None:
-        return collect_secrets(task, load_steps(task.steps.all()))
-    return task.secrets
+    if task.secrets is not None:
+        return task.secrets
+    # Reading every step would make each event that is sent to a long task slower than the last.
+    pattern = stored_secret_pattern(_redacted_names(task))
+    steps = task.steps.filter(Q(input__iregex=pattern) | Q(output__iregex=pattern))
+    secrets = collect_secrets(task, load_steps(steps))
+    # That has to go through all the steps, so it is made only if it is needed.
+    task.tool_secrets = None
+    return secrets
 
 
 def secrets_of_tools(task: Task) -> set[str]:
     """Return those of the task's secrets that the app's own tools produced."""
-    if not secrets_of(task) or task.tool_secrets is None:
+    if not secrets_of(task):
         return set()
+    if task.tool_secrets is None:
+        task.tool_secrets = ToolSecrets(load_steps(task.steps.all()))
     return task.tool_secrets.find(task, _redacted_names(task))
 
 

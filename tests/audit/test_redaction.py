@@ -20,6 +20,7 @@ from agentops.accounts.callers import THE_SERVER
 from agentops.sdk.errors import describe_error
 from agentops.sdk.http.url_masking import mask_urls
 from agentops.site import log_formatters
+from agentops.tasks import actions, audit_events, sent_events
 from agentops.tasks.models import Attempt, Step
 from agentops.tasks.submit import submit
 from audit.models import Event
@@ -270,3 +271,35 @@ def test_a_results_excluded_fields_and_private_attributes_stay_out_of_the_trail(
 def test_a_model_is_not_told_a_results_excluded_fields_or_private_attributes(office):
     run(office.start(call("look_up"), "Found.", tools=[looking_up()]))
     assert office.heard[-1].news == ['{"name": "Ana"}']
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "password",
+        "DB_PASSWD",
+        "x-api-key",
+        "Set-Cookie",
+        "cvc",
+        "token\n",
+        "\u017fecret",
+        "密码 (pin)",
+    ],
+)
+def test_an_event_from_outside_is_masked_by_a_secret_of_any_step(db, name):
+    plain = tool(name="plain", effect="read")(lambda number: {"tokens": number})
+    sign_in = tool(name="sign_in", effect="read", redact=["密码 (pin)"])(
+        lambda: {"account": [{name: "hunter-22"}]}
+    )
+    task = run(begin(lambda run: [plain(1), sign_in(), plain(2), run.wait_for("letter")]))
+    actions.pause(THE_SERVER, task.pk, "It knows hunter-22.")
+    assert Event.objects.get(action="task.paused").body["reason"] == "It knows [redacted]."
+
+
+def test_an_event_from_outside_reads_no_step_that_has_no_secret(db, monkeypatch):
+    plain = tool(name="plain", effect="read")(lambda number: {"tokens": number})
+    task = run(begin(lambda run: [plain(1), plain(2), run.wait_for("letter")]))
+    read = []
+    monkeypatch.setattr(audit_events, "load_steps", lambda steps: read.extend(steps) or [])
+    sent_events.send(THE_SERVER, task.pk, "letter", "Dear task")
+    assert read == []
