@@ -16,7 +16,8 @@ from tests.waiting import until
 WAITING = 10_000
 # PostgreSQL may count a transaction this much later, and those of the start must be left out.
 SETTLE_SECONDS = 11
-IDLE_SECONDS = 20
+# Long enough for its share of the work that comes every 30 or 60 s, such as pruning and autovacuum.
+IDLE_SECONDS = 60
 REACTIONS = 20
 NAP_SECONDS = 1
 PARTS = {
