@@ -4,7 +4,7 @@ The clock handles every event several times. With the ORM's own `in` and `bulk_c
 time went into preparing each value as a parameter of its own.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -24,7 +24,7 @@ class IsAmong(Func):
         super().__init__(F(field), Value("{" + ",".join(map(str, ids)) + "}"))
 
 
-def upsert(model: type[Model], rows: list[Mapping[str, Any]]) -> None:
+def upsert(model: type[Model], rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert the rows, which have every column, or replace those with the same primary key."""
     if not rows:
         return

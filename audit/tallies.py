@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from uuid import UUID
 
-from audit import signing
+from audit import bulk, signing
 from audit.fields import read_body
 from audit.format import Invalid
 from audit.format.leaves import LeafData, Record
@@ -43,10 +43,8 @@ def extend(leaves: Iterable[NewLeaf]) -> None:
         # One that has been tampered with is left as it is, or the new signature would bless it.
         if tally := stored.get(task, TaskTally(task, is_whole=new[0].action == FIRST_EVENT)):
             note = tally.with_leaves(leaf.hash for leaf in new).sign(signing.signer())
-            extended.append(Tally(task=task, note=note))
-    Tally.objects.bulk_create(
-        extended, update_conflicts=True, unique_fields=["task"], update_fields=["note"]
-    )
+            extended.append({"task": task, "note": note})
+    bulk.upsert(Tally, extended)
 
 
 def read(tasks: Collection[UUID]) -> dict[UUID, TaskTally | None]:

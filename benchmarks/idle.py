@@ -4,12 +4,12 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import psutil
 import psycopg
 
-from benchmarks.stack import running, spread
+from benchmarks.stack import processor_seconds, running, spread
 from benchmarks.waiting import fill
 from tests.waiting import until
 
@@ -36,16 +36,6 @@ SEALED = """
     WHERE event_id = (SELECT min(id) FROM audit_event WHERE task = %s)
 """
 ANNOUNCED = f"{SEALED} AND index < (SELECT taken FROM audit_follower WHERE name = 'clock')"
-
-
-def processor_seconds(process):
-    """With its children, living or ended. Unlike wall time, this holds on a busy machine."""
-    seconds = 0
-    for each in (process, *process.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            times = each.cpu_times()
-            seconds += times.user + times.system + times.children_user + times.children_system
-    return seconds
 
 
 def used_so_far(site):

@@ -6,8 +6,7 @@ import sys
 import tempfile
 from contextlib import contextmanager
 
-import psutil
-
+from benchmarks.stack import frozen_between_turns
 from tests.installation import PROJECT
 from tests.upgrade import RELEASE
 
@@ -28,7 +27,7 @@ with running(*sys.argv[2:]) as site:
 
 @contextmanager
 def running(*flags):
-    """Gives a function that returns its step rate. Between turns it is frozen, as it idles hot."""
+    """Gives a function that returns its step rate. Idle, it would use a tenth of a core."""
     with tempfile.TemporaryDirectory() as checkout:
         archive = subprocess.check_output(["git", "archive", RELEASE], cwd=PROJECT)
         subprocess.run(["tar", "-x", "-C", checkout], input=archive, check=True)
@@ -36,21 +35,14 @@ def running(*flags):
         environment = os.environ | {"PYTHONPATH": checkout}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(argv, cwd=checkout, env=environment, **pipes) as driver:
-            parts = psutil.Process(int(driver.stdout.readline())).children()
-
-            def signal_all(how):
-                for part in parts:
-                    how(part)
+            supervisor_pid = int(driver.stdout.readline())
 
             def measure():
-                signal_all(psutil.Process.resume)
                 print(file=driver.stdin, flush=True)
-                rate = float(driver.stdout.readline())
-                signal_all(psutil.Process.suspend)
-                return rate
+                return float(driver.stdout.readline())
 
             try:
-                yield measure
+                with frozen_between_turns(supervisor_pid, measure) as take_turn:
+                    yield take_turn
             finally:
-                signal_all(psutil.Process.resume)
                 driver.communicate()

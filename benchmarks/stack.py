@@ -4,10 +4,11 @@ import os
 import platform
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from statistics import median
 
 import django
+import psutil
 from django.db import connection
 
 from tests.installation import Installation
@@ -90,6 +91,36 @@ def interleaved(*sides, rounds=ROUNDS):
     """Each side's figures. They take turns, so that drift hits all alike, after one to warm up."""
     figures = [[side() for side in sides] for _ in range(rounds + 1)][1:]
     return list(zip(*figures, strict=True))
+
+
+@contextmanager
+def frozen_between_turns(supervisor_pid, measure):
+    """Gives `measure` as a side whose installation takes no processor time from the others."""
+
+    def signal_all(how):
+        for process in psutil.Process(supervisor_pid).children():
+            how(process)
+
+    def take_turn():
+        signal_all(psutil.Process.resume)
+        figure = measure()
+        signal_all(psutil.Process.suspend)
+        return figure
+
+    try:
+        yield take_turn
+    finally:
+        signal_all(psutil.Process.resume)
+
+
+def processor_seconds(process):
+    """With its children, living or ended. Unlike wall time, this holds on a busy machine."""
+    seconds = 0
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            times = each.cpu_times()
+            seconds += times.user + times.system + times.children_user + times.children_system
+    return seconds
 
 
 def ratios(figures, others):

@@ -4,10 +4,18 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
 
-import psutil
 import psycopg
 
-from benchmarks.stack import attach, copy, interleaved, ratios, running, spread, step_rate
+from benchmarks.stack import (
+    attach,
+    copy,
+    frozen_between_turns,
+    interleaved,
+    ratios,
+    running,
+    spread,
+    step_rate,
+)
 from tests.waiting import until
 
 WAITING = 100_000
@@ -38,22 +46,13 @@ def fill(site, waiting=WAITING):
 @contextmanager
 def side(site):
     """Gives a function that measures. Between its turns, the whole installation is frozen."""
-
-    def signal_all(how):
-        for process in psutil.Process(site.supervisor.pid).children():
-            how(process)
-
-    def measure():
-        signal_all(psutil.Process.resume)
-        rate = submitter.submit(step_rate).result()
-        signal_all(psutil.Process.suspend)
-        return rate
-
-    with ProcessPoolExecutor(1, get_context("spawn"), attach, [site.env]) as submitter:
-        try:
-            yield measure
-        finally:
-            signal_all(psutil.Process.resume)
+    with (
+        ProcessPoolExecutor(1, get_context("spawn"), attach, [site.env]) as submitter,
+        frozen_between_turns(
+            site.supervisor.pid, lambda: submitter.submit(step_rate).result()
+        ) as take_turn,
+    ):
+        yield take_turn
 
 
 def main():

@@ -8,18 +8,20 @@ from statistics import median
 
 import psutil
 
-from benchmarks.stack import attach, interleaved, ratios, running, spread, step_rate
+from benchmarks.stack import (
+    attach,
+    interleaved,
+    processor_seconds,
+    ratios,
+    running,
+    spread,
+    step_rate,
+)
 from tests.installation import AGENTOPS
 from tests.waiting import until
 
 THREADS = "--threads=8"
 TASKS, STEPS = 300, 10
-
-
-def processor_seconds(processes):
-    """With their children, living or ended."""
-    family = [each for process in processes for each in (process, *process.children())]
-    return sum(sum(each.cpu_times()[:4]) for each in family)
 
 
 def measure(site, workers):
@@ -41,9 +43,8 @@ def measure(site, workers):
         step_rate(TASKS // 10, STEPS)
 
         def spent():
-            return {name: processor_seconds(each) for name, each in parts.items()} | {
-                "Submitter": time.process_time()
-            }
+            seconds = {name: sum(map(processor_seconds, each)) for name, each in parts.items()}
+            return seconds | {"Submitter": time.process_time()}
 
         before, _ = spent(), psutil.cpu_percent()
         figures = {"Steps per second": step_rate(TASKS, STEPS), "Busy, %": psutil.cpu_percent()}

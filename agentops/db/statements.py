@@ -65,7 +65,7 @@ class Connection(pools.Connection):
 
     def first_row(self, statement: str, parameter: bytes) -> TupleRow | None:
         """Run the statement and return its first row."""
-        return self._row_of(self.pgconn.exec_prepared(self._prepare(statement), [parameter]))
+        return next(iter(self.all_rows(statement, [parameter], prepare=True)), None)
 
     def all_rows(self, sql: str, parameters: Sequence[bytes], prepare: bool) -> list[TupleRow]:
         """Run the query and return its rows."""
@@ -73,8 +73,7 @@ class Connection(pools.Connection):
             result = self.pgconn.exec_prepared(self._prepare(sql), parameters)
         else:
             result = self.pgconn.exec_params(sql.encode(), parameters)
-        self._loader.set_pgresult(self._raise_if_failed(result))
-        return self._loader.load_rows(0, result.ntuples, tuple)
+        return self._rows_of(result)
 
     def send(self, statement: str, parameter: bytes) -> bool:
         """Start the statement. Returns False if some of it leaves only during `receive`."""
@@ -87,7 +86,8 @@ class Connection(pools.Connection):
 
     def receive(self) -> TupleRow | None:
         """Wait for the statement that was sent, and return its first row."""
-        return self._row_of(self.wait(generators.execute(self.pgconn))[-1])
+        result = self.wait(generators.execute(self.pgconn))[-1]
+        return next(iter(self._rows_of(result)), None)
 
     def _prepare(self, statement: str) -> bytes:
         if statement not in self._prepared_names:
@@ -97,9 +97,9 @@ class Connection(pools.Connection):
             self._prepared_names[statement] = name
         return self._prepared_names[statement]
 
-    def _row_of(self, result: PGresult) -> TupleRow | None:
+    def _rows_of(self, result: PGresult) -> list[TupleRow]:
         self._loader.set_pgresult(self._raise_if_failed(result))
-        return self._loader.load_row(0, tuple) if result.ntuples else None
+        return self._loader.load_rows(0, result.ntuples, tuple)
 
     def _raise_if_failed(self, result: PGresult) -> PGresult:
         if result.status != ExecStatus.FATAL_ERROR:

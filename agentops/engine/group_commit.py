@@ -92,11 +92,13 @@ class Checkpoint(statements.Sent):
 
 def is_busy(task_id: UUID) -> bool:
     """Note that the task has something to write, and return whether that is worth sharing."""
+    if not is_enabled:
+        return False
     moment = time.monotonic()
     _latest_writes.append((task_id, moment))
     latest = _latest_writes.copy()
     is_quick = moment - latest[0][1] < BUSY_SECONDS
-    return is_enabled and is_quick and len({task for task, _ in latest}) >= BUSY_TASKS
+    return is_quick and len({task for task, _ in latest}) >= BUSY_TASKS
 
 
 def admit(fields: dict[str, Any], checkpoint: statements.Sent | None) -> Row | None:
