@@ -7,7 +7,7 @@ from django.db.models import Aggregate, Count, DurationField, Max, OuterRef, Sub
 
 from agentops.accounts import teams
 from agentops.sdk import registry
-from agentops.tasks.models import Attempt, Step
+from agentops.tasks.models import Attempt, Step, Task
 from audit.visibility import Visibility
 
 # Counted for all tools together, so that the cost does not grow with the table.
@@ -55,7 +55,9 @@ def tool_latencies(
     # With a join, the planner would read every step.
     step = Step.objects.filter(pk=OuterRef("step"))
     if workflow:
-        timed = timed.alias(flow=Subquery(step.values("task__workflow"))).filter(flow=workflow)
+        # One pass over the workflow's index is quicker than fetching each attempt's task.
+        tasks = Task.objects.filter(workflow=workflow).values("pk")
+        timed = timed.alias(task=Subquery(step.values("task"))).filter(task__in=tasks)
     rows = (
         timed.annotate(tool=Subquery(step.values("tool")))
         .values_list("tool")

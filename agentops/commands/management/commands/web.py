@@ -8,6 +8,7 @@ from typing import Any
 
 import uvicorn
 from django.urls import get_resolver
+from django.utils.module_loading import import_string
 
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand
@@ -37,12 +38,13 @@ class Command(AgentOpsCommand):
         _allow_more_open_files()
         sys.setswitchinterval(THREAD_SWITCH_SECONDS)
         kill_switch_thread.connect()
+        application = import_string("agentops.site.asgi.application")
         # What is loaded by now stays, so no request has to wait while the collector walks it.
         gc.freeze()
         # Uvicorn sends itself the signal again once it has stopped, which would look like a crash.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         uvicorn.run(
-            "agentops.site.asgi:application",
+            application,
             host=host,
             port=port,
             lifespan="off",
