@@ -9,7 +9,7 @@ LONGEST := tests/e2e/test_demo.py tests/stack/test_up.py tests/e2e/test_operatin
 	tests/e2e/test_reviewing.py tests/demo/test_morning.py
 SLOW_TESTS := $(LONGEST) $(filter-out $(ALWAYS_RUN) $(LONGEST),$(wildcard tests/e2e/test_*.py tests/stack/test_*.py))
 
-.PHONY: demo test test-slow ready-to-test lint chaos bench lock
+.PHONY: demo test test-slow ready-to-test lint chaos bench translations lock
 
 demo: .venv/installed
 	@exec $(BIN)/agentops up --demo
@@ -41,6 +41,9 @@ chaos: .venv/developing
 bench: .venv/developing
 	$(INSTALL) dbos
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+translations: .venv/developing
+	$(BIN)/python -m tests.languages
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \

@@ -6,6 +6,8 @@ raise is in `agentops.sdk.errors`.
 
 from django.core.exceptions import PermissionDenied, ValidationError
 
+from audit import phrases
+
 
 class Conflict(Exception):
     """Things are no longer as the caller saw them."""
@@ -22,4 +24,6 @@ def not_their_team(kind: str, name: str) -> PermissionDenied:
 
 def explain(refusal: Exception) -> str:
     """Return a refusal as a person reads it."""
-    return " ".join(refusal.messages) if isinstance(refusal, ValidationError) else str(refusal)
+    if isinstance(refusal, ValidationError):
+        return phrases.sentences(*refusal.messages)
+    return str(refusal)

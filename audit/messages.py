@@ -6,16 +6,21 @@
     note = WaitingNote.NEXT_CALL(summary="Pay 90 USD")   # Reads as "Next: Pay 90 USD".
     to_json(note)                # {"code": "next_call", "values": {"summary": "Pay 90 USD"}}
     WaitingNote.NEXT_CALL.made(note)                     # True. Never compare the sentence.
+    translated(note)                                     # In the language of the page or notice.
 
 So a template can be reworded or translated, and the rows that are already stored follow. A member's
 name is its stored code: it is unique among all wordings, and renaming it takes a migration. Text
 that is not ours, such as a workflow's own note, is a plain `str`, and is stored as it is.
+
+A message itself always reads as English, so the trail and the API do not depend on any language.
 """
 
 from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import cache
 from typing import Any, Self, TypedDict
+
+from django.utils.translation import gettext
 
 from audit.text import storable
 
@@ -51,6 +56,14 @@ class Message(str):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Message, (self.wording, self.values)
+
+
+def translated(text: str) -> str:
+    """Return a message in the active language. Text that is not ours stays as it is."""
+    if not isinstance(text, Message):
+        return text
+    values = {name: translated(value) for name, value in text.values.items()}
+    return gettext(text.wording.value).format_map(values)
 
 
 def to_json(text: str, clean: Callable[[str], str] = str) -> StoredMessage | str:

@@ -34,6 +34,8 @@ class User(AbstractBaseUser):
     roles = ArrayField(models.TextField(choices=Role.choices))
     groups = ArrayField(models.TextField(), default=list)
     is_active = models.BooleanField(default=True)
+    # The console's language, as a code from `settings.LANGUAGES`. Empty follows the browser.
+    language = models.TextField(db_default="", default="")
     # Raising it ends all of the user's sessions.
     session_epoch = models.PositiveIntegerField(db_default=0, default=0)
     created_at = models.DateTimeField(db_default=Now())

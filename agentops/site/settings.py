@@ -188,10 +188,12 @@ MIDDLEWARE = [
     "agentops.site.middleware.ignore_host_of_probes",
     "django.middleware.security.SecurityMiddleware",
     "servestatic.middleware.ServeStaticMiddleware",
+    "agentops.console.middleware.language_of_browser",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "agentops.console.middleware.language_of_user",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
@@ -212,6 +214,7 @@ TEMPLATES = [
                 "agentops.console.context_processors.page_frame",
             ],
             "builtins": [
+                "django.templatetags.i18n",
                 "agentops.console.templatetags.console",
                 "agentops.console.templatetags.badges",
                 "agentops.console.templatetags.files",
@@ -221,10 +224,19 @@ TEMPLATES = [
 ]
 STATIC_URL = "/static/"
 SERVESTATIC_USE_FINDERS = True
-USE_I18N = False
-TIME_ZONE = "UTC"
 # Room for the largest storable value and the request around it.
 DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 1024 * 1024
+
+# Languages and times
+
+# Workers, commands and the API use this one, and so does whatever is stored.
+LANGUAGE_CODE = "en"
+# Each is named in its own language, so that its readers can find it.
+LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
+LANGUAGE_COOKIE_NAME = "agentops_language"
+LOCALE_PATHS = [Path(__file__).resolve().parents[1] / "locale"]
+FORMAT_MODULE_PATH = "agentops.locale"
+TIME_ZONE = "UTC"
 
 # Signing in
 

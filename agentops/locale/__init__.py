@@ -1,0 +1,1 @@
+"""The translations of the console and the notices, and how each language writes a date."""
