@@ -98,7 +98,7 @@ def _use_our_settings() -> None:
     if (theirs := os.environ.get("DJANGO_SETTINGS_MODULE") or SETTINGS) != SETTINGS:
         print(
             f"Warning: DJANGO_SETTINGS_MODULE={theirs} is ignored, because AgentOps has its own "
-            "settings and database. To use that project's models, see docs/hosted-tools.md.",
+            "settings and database. For that project's models, see docs/building/hosted-tools.md.",
             file=sys.stderr,
         )
     os.environ["DJANGO_SETTINGS_MODULE"] = SETTINGS

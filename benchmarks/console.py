@@ -4,7 +4,7 @@
 
 Two installations have no teams. In a third the tasks are shared out among four, and a member of one
 and an overseer read it. CHECKOUT is another version with its .venv, to compare with. It prints a
-table of every address, and then the shorter one for docs/benchmarks.md.
+table of every address, and then the shorter one for docs/reference/benchmarks.md.
 """
 
 import json

@@ -1,4 +1,4 @@
-# One machine, with its own PostgreSQL and Valkey. docs/deployment.md says what goes in .env.
+# One machine, with its own PostgreSQL and Valkey. docs/deploying/install.md says what goes in .env.
 name: agentops
 
 x-agentops: &agentops

@@ -20,10 +20,10 @@ def blocks(page, language):
 
 def test_the_state_diagram_is_the_generated_one(capsys):
     call_command("states")
-    assert blocks("docs/design.md", "mermaid") == [capsys.readouterr().out]
+    assert blocks("docs/reference/design.md", "mermaid") == [capsys.readouterr().out]
 
 
-@pytest.mark.parametrize("page", ["deployment", "runbook", "first-workflow"])
+@pytest.mark.parametrize("page", ["deploying/install", "guides/runbook", "tutorial/first-workflow"])
 def test_the_commands_in_the_manual_exist_with_their_options(page):
     lines = re.findall(r"^agentops (.*)", "".join(blocks(f"docs/{page}.md", "sh")), re.M)
     commands = [shlex.split(line, comments=True) for line in lines]
@@ -56,7 +56,9 @@ def test_the_readme_example_runs(tmp_path):
         assert following.returncode == 0
 
 
-@pytest.mark.parametrize("page", ["policy", "breakers", "teams", "batches"])
+@pytest.mark.parametrize(
+    "page", ["deploying/policy", "reference/breakers", "deploying/teams", "building/batches"]
+)
 def test_the_policies_in_the_docs_are_valid(page):
     assert all(
         parse(source).policy.model_fields_set for source in blocks(f"docs/{page}.md", "yaml")
@@ -79,7 +81,7 @@ def test_the_policies_in_the_docs_are_valid(page):
     ],
 )
 def test_the_recipes_do_what_they_say(db, name, args, outcome):
-    set_policy(blocks("docs/policy.md", "yaml")[-1])
+    set_policy(blocks("docs/deploying/policy.md", "yaml")[-1])
     called = tool(name=name, **{"amount": "amount"} if "amount" in args else {})(
         lambda **args: None
     )
@@ -89,7 +91,7 @@ def test_the_recipes_do_what_they_say(db, name, args, outcome):
 
 def test_the_agent_in_the_docs_runs(engine):
     declared = {}
-    exec(*blocks("docs/agents.md", "python"), declared)
+    exec(*blocks("docs/building/agents.md", "python"), declared)
     support, amount = declared["support"], Money("42.00", "USD")
     engine.script(support, {"refund": {"customer": "C-17", "amount": amount}}, "Refunded.")
     task = engine.run(support, prompt="Settle C-17")
@@ -99,7 +101,7 @@ def test_the_agent_in_the_docs_runs(engine):
 
 def test_the_example_of_files_runs(engine):
     declared = {}
-    exec(*blocks("docs/files.md", "python"), declared)
+    exec(*blocks("docs/building/files.md", "python"), declared)
     task = engine.run(declared["countersign"], to="north", contract=File("a.pdf", b"%PDF-"))
     assert task.approval.summary == "Send stamped-a.pdf to north"
     task.approve()
@@ -108,7 +110,7 @@ def test_the_example_of_files_runs(engine):
 
 def test_the_batch_in_the_docs_runs(engine):
     example = {}
-    exec(*blocks("docs/batches.md", "python"), example)
+    exec(*blocks("docs/building/batches.md", "python"), example)
     invoices = [
         example["Invoice"](n, "north", Money(5, "GBP"), File("a.pdf", b"%PDF-")) for n in "12"
     ]
@@ -120,7 +122,8 @@ def test_the_batch_in_the_docs_runs(engine):
 def test_the_mailbox_in_the_docs_runs(engine):
     example = {}
     exec(
-        next(each for each in blocks("docs/long-tasks.md", "python") if "mailbox" in each), example
+        next(each for each in blocks("docs/building/long-tasks.md", "python") if "mailbox" in each),
+        example,
     )
     filed = engine.fake(example["file_letter"])
     task = engine.run(example["mailbox"])
@@ -137,7 +140,7 @@ def test_every_link_in_the_manual_leads_somewhere():
         headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
         return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
-    pages, broken, reached = [PROJECT / "README.md", *PROJECT.glob("docs/*.md")], [], set()
+    pages, broken, reached = [PROJECT / "README.md", *PROJECT.glob("docs/**/*.md")], [], set()
     for page in pages:
         for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text("utf-8")):
             path, _, anchor = link.partition("#")

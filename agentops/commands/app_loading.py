@@ -19,7 +19,7 @@ DJANGO_ORM = Path(db.__file__).parent
 USE_A_HOST = (
     "An app cannot use another Django project's models, because it runs with the settings and the "
     "database of AgentOps, whatever DJANGO_SETTINGS_MODULE says. Declare hosted tools instead, "
-    "which run in that project: see docs/hosted-tools.md."
+    "which run in that project: see docs/building/hosted-tools.md."
 )
 
 

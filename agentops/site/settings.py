@@ -1,6 +1,7 @@
 """Django's settings, read from the environment and from AGENTOPS_HOME.
 
-docs/running.md lists the variables. A bad value stops the start, with a message that names it.
+docs/reference/commands.md lists the variables. A bad value stops the start, with a message that
+names it.
 """
 
 import json

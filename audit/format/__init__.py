@@ -1,4 +1,4 @@
-"""The trail's lasting formats, which docs/audit-format.md defines. Nothing here needs Django."""
+"""The trail's lasting formats, as docs/reference/audit-format.md defines. They need no Django."""
 
 NAME = "agentops-audit/1"
 

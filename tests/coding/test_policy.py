@@ -112,7 +112,7 @@ def test_what_cannot_be_parsed_goes_to_a_person_whatever_the_rules_say(call):
 
 
 def test_the_rules_in_the_docs_do_what_they_say(call):
-    (rules,) = blocks("docs/coding-agents.md", "yaml")
+    (rules,) = blocks("docs/building/coding-agents.md", "yaml")
     set_policy(POLICY.partition("\nrules:")[0] + "\n" + rules)
     assert call("Bash", command="git status && pytest -q tests") == "ran"
     assert call("Bash", command="ls; echo $(sudo git push origin --force)") == "denied"

@@ -128,8 +128,10 @@ def test_with_a_model_the_desk_takes_plain_language(engine, demo, provider, monk
 
 
 def test_the_plan_in_the_docs_runs(engine, demo):
-    task = engine.run(plan, plan=blocks("docs/plans.md", "yaml")[0], input={"number": "INV-1004"})
+    task = engine.run(
+        plan, plan=blocks("docs/building/plans.md", "yaml")[0], input={"number": "INV-1004"}
+    )
     task.approve()
     assert task.result == "TR-00001"
-    engine.apply_policy(blocks("docs/plans.md", "yaml")[1])
+    engine.apply_policy(blocks("docs/building/plans.md", "yaml")[1])
     assert "no plans" in engine.run(plan, plan="steps: [{tool: read_balance}]").error

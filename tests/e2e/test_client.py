@@ -30,13 +30,13 @@ from tests.provider import Say
 from tests.test_docs import blocks
 from tests.waiting import until
 
-GUIDE = "docs/client.md"
+GUIDE = "docs/building/client.md"
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with Installation(tmp_path_factory.mktemp("site")) as site:
-        staffed(site.up(), *blocks("docs/outside-agents.md", "yaml"))
+        staffed(site.up(), *blocks("docs/building/outside-agents.md", "yaml"))
         site.editor = site.add_user("editor", "reviewer")
         yield site
 
@@ -82,7 +82,7 @@ def test_async_calls_share_a_connection_that_ends_with_their_loop(site, gate):
         assert set(asyncio.run(get_sockets.__wrapped__(0))) <= before
 
 
-@pytest.mark.parametrize("page", ["docs/outside-agents.md", GUIDE])
+@pytest.mark.parametrize("page", ["docs/building/outside-agents.md", GUIDE])
 def test_the_guides_refund_runs_once_after_its_approval(site, page):
     with snippet(site, page, 0) as first:
         site.staff.decide(next_request(site))
@@ -97,7 +97,7 @@ def test_the_guides_loop_makes_its_call_after_a_halt(site):
         with halted(site) as held:
             changes = (large, large.replace("45", "5") + "small-")
             program = programs.enter_context(
-                snippet(site, "docs/outside-agents.md", 0, changes=changes)
+                snippet(site, "docs/building/outside-agents.md", 0, changes=changes)
             )
             held()
         assert printed(program).count("Refunding") == 1

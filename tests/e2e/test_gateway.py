@@ -47,7 +47,7 @@ def site(tmp_path_factory):
     git(folder, "init", "--quiet", "notes")
     git(folder / "notes", "commit", "--quiet", "--allow-empty", "--message", "Begin")
     crm = ["-m", "tests.e2e.upstream", str(folder / "noted")]
-    (guide,) = blocks("docs/mcp.md", "json")
+    (guide,) = blocks("docs/building/mcp.md", "json")
     servers = json.loads(guide.replace("/srv/notes", str(folder / "notes")))["mcpServers"]
     servers["git"]["command"] = str(Path(sys.executable).with_name("mcp-server-git"))
     servers["local"] = {"command": sys.executable, "args": crm, "cwd": str(PROJECT)}
@@ -113,7 +113,9 @@ def test_an_approved_commit_is_made_once(site):
     (Path(site.repository) / "minutes.txt").write_text("Agreed.")
     git(site.repository, "add", ".")
     args = {"repo_path": site.repository, "message": "Add the minutes"}
-    with snippet(site, "docs/mcp.md", 0, changes=("/srv/notes", site.repository)) as program:
+    with snippet(
+        site, "docs/building/mcp.md", 0, changes=("/srv/notes", site.repository)
+    ) as program:
         request = next_request(site)
         again = call(site, "git__git_commit", **args)
         assert (again["status"], again["url"]) == ("pending", request["url"])

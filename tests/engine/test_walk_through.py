@@ -1,4 +1,4 @@
-"""docs/developing.md walks through one call. This holds that page to what really runs."""
+"""docs/contributing.md walks through one call. This holds that page to what really runs."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ ROW = re.compile(r"^\| \d+ \| `(\S+\.py)` \| `(\S+)` \|", re.MULTILINE)
 
 
 def test_an_allowed_call_runs_the_listed_functions_in_the_listed_order(db):
-    listed = ROW.findall((PROJECT / "docs/developing.md").read_text())
+    listed = ROW.findall((PROJECT / "docs/contributing.md").read_text())
     desk, entered = Desk(category="internal"), []
 
     def note(frame, event, _):

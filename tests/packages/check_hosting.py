@@ -1,4 +1,4 @@
-"""The shop of docs/hosted-tools.md, in an environment that has only Django and the client."""
+"""The shop of docs/building/hosted-tools.md, in an environment with only Django and the client."""
 
 import shutil
 import signal
@@ -21,7 +21,7 @@ Order.objects.bulk_create(Order(number, customer.pk) for number in ("A-1", "A-2"
 
 
 def test_an_approved_refund_is_made_once_although_its_host_is_killed(environments, tmp_path):
-    app, tools, submitting, _ = blocks("docs/hosted-tools.md", "python")
+    app, tools, submitting, _ = blocks("docs/building/hosted-tools.md", "python")
     # Only the waits are shorter than in the manual.
     (tmp_path / "refunds.py").write_text(app.replace('"shop",', '"shop", timeout=6, settle=0,'))
     folder = shutil.copytree(Path(__file__).with_name("webshop"), tmp_path / "webshop")

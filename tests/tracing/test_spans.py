@@ -279,7 +279,7 @@ def test_a_ratio_keeps_or_drops_each_family_whole(configure, collector, send):
 
 def test_the_example_in_the_manual_nests(send, tracer):
     example = {}
-    exec(*blocks("docs/tracing.md", "python"), example)
+    exec(*blocks("docs/deploying/tracing.md", "python"), example)
     example["tracer"] = tracer
     run(start_calling(example["find_order"], number="7"))
     assert outline(send())[-2:] == ["    attempt find_order", "      look in the archive"]

@@ -10,7 +10,7 @@ from tests.driving import Shop, run, start
 
 
 def test_each_event_that_the_docs_list_has_a_sentence_of_its_own():
-    page = (Path(__file__).parents[2] / "docs/audit-events.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/audit-events.md").read_text()
     table = page.partition("| Family")[2].partition("\n\n")[0]
     families = re.findall(r"^\| `([a-z_]+)` \| (.*) \|$", table, re.M)
     listed = {

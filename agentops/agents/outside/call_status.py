@@ -19,7 +19,7 @@ from agentops.tasks.queue import wake_all
 
 
 class Status(StrEnum):
-    """Where a call is, in the words of the API. docs/outside-agents.md explains each."""
+    """Where a call is, in the words of the API. docs/building/outside-agents.md explains each."""
 
     QUEUED = "queued"
     PENDING = "pending"
