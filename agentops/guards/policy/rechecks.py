@@ -12,8 +12,8 @@ from agentops.tasks.models import Batch, Task, WaitingFor
 from agentops.tasks.queue import wake_all, wake_sleeping
 
 # So many woken tasks are in the queue at most, which bounds how long new work can wait for them.
-MAX_AT_ONCE = 50
-WAKE_SECONDS = 0.5
+MAX_AT_ONCE = 20
+WAKE_SECONDS = 0.15
 MAX_ROWS_PER_INSERT = 5000
 HAS_WORK = Condition("EXISTS (SELECT FROM guards_recheck)")
 
