@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from django.db.models import Exists, OuterRef, Q
+from django.utils.translation import gettext, gettext_lazy
 
 from approvals.kinds import KINDS, OPEN_TO_MAKERS, Kind
 from approvals.models import Approval, Status, Tranche
@@ -19,6 +20,10 @@ from audit.visibility import EVERYTHING, Visibility
 
 # A deputy stands in for this role, and for no other that the absent person has.
 DELEGATED_ROLE = "reviewer"
+LACKS_ROLE = {
+    "reviewer": gettext_lazy("Deciding this request takes the reviewer role."),
+    "operator": gettext_lazy("Deciding this request takes the operator role."),
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class RefusalCode(Enum):
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why someone may not decide a request. Compare the code, and show the message."""
+    """Why someone may not decide a request. Compare the code, and only show the message."""
 
     code: RefusalCode
     message: str
@@ -67,20 +72,21 @@ class Refusal:
 def why_never(approval: Approval, checker: Checker) -> Refusal | None:
     """Return why the checker may not decide the request at any stage, or None if they may."""
     if not _capacities_in_team(approval, checker):
-        message = "This request belongs to a team that you are not in."
+        message = gettext("This request belongs to a team that you are not in.")
         return Refusal(RefusalCode.NOT_IN_TEAM, message)
     if approval.addressee not in (None, checker.id):
-        message = "This question is for whoever started the task, and nobody else can answer it."
+        message = gettext(
+            "This question is for whoever started the task, and nobody else can answer it."
+        )
         return Refusal(RefusalCode.NOT_THE_ADDRESSEE, message)
     is_open_to_makers = approval.kind in OPEN_TO_MAKERS
     if checker.id in approval.makers:
-        message = "You are a maker of this request, so someone else has to decide it."
+        message = gettext("You are a maker of this request, so someone else has to decide it.")
         return None if is_open_to_makers else Refusal(RefusalCode.IS_MAKER, message)
     if approval.role not in checker.roles:
-        message = f"Deciding this request takes the {approval.role} role."
-        return Refusal(RefusalCode.LACKS_ROLE, message)
+        return Refusal(RefusalCode.LACKS_ROLE, str(LACKS_ROLE[approval.role]))
     if checker.counts_as(approval.role) & set(approval.makers) and not is_open_to_makers:
-        message = (
+        message = gettext(
             "A maker of this request is your deputy, or you are theirs. "
             "The two of you count as one person, so someone else has to decide it."
         )
@@ -105,22 +111,16 @@ def why_not_vote(approval: Approval, checker: Checker) -> Refusal | None:
     if refusal := why_never(approval, checker):
         return refusal
     if checker.id in approval.voters:
-        message = "You have already approved this request, and a person counts once."
+        message = gettext("You have already approved this request, and a person counts once.")
         return Refusal(RefusalCode.HAS_VOTED, message)
     if _has_voted(approval, checker):
-        message = (
+        message = gettext(
             "Your deputy, or someone whose deputy you are, has already approved this request. "
             "The two of you count as one vote."
         )
         return Refusal(RefusalCode.HAS_VOTED, message)
     if not _capacity_among(approval, checker, [approval.group]):
-        message = f"It is now the turn of the group {approval.group}, which you are not in."
-        if has_had_a_turn(approval, checker):
-            message = (
-                f"It already has the approval of your group, and now waits for {approval.group}. "
-                f"You can still reject it{'' if approval.is_batch else ' or send it back'}."
-            )
-        return Refusal(RefusalCode.NOT_IN_GROUP, message)
+        return Refusal(RefusalCode.NOT_IN_GROUP, _whose_turn_it_is(approval, checker))
     return None
 
 
@@ -190,6 +190,22 @@ def checkable_by(checker: Checker) -> Q:
 def not_for_others(user_id: int | None) -> Q:
     """Return the condition that leaves out the questions that are for one other person."""
     return Q(addressee=None) | Q(addressee=user_id)
+
+
+def _whose_turn_it_is(approval: Approval, checker: Checker) -> str:
+    if not has_had_a_turn(approval, checker):
+        message = gettext("It is now the turn of the group {group}, which you are not in.")
+    elif approval.is_batch:
+        message = gettext(
+            "It already has the approval of your group, and now waits for {group}. "
+            "You can still reject it."
+        )
+    else:
+        message = gettext(
+            "It already has the approval of your group, and now waits for {group}. "
+            "You can still reject it or send it back."
+        )
+    return message.format(group=approval.group)
 
 
 def _has_turn_in_a_tranche(capacities: list[Checker], ids: list[int]) -> Q:

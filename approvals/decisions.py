@@ -14,6 +14,7 @@ from uuid import UUID
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
+from django.utils.translation import gettext, pgettext
 
 from approvals import deadline_clock, requests
 from approvals.checkers import (
@@ -28,6 +29,8 @@ from approvals.checkers import (
 from approvals.kinds import KINDS, MAX_COMMENT_CHARS, NEED_COMMENT, Choice
 from approvals.models import Approval, Decision, Status, Tranche
 from approvals.requests import Draft
+from audit import phrases
+from audit.messages import translated
 from audit.now import now
 
 
@@ -142,7 +145,7 @@ def require_decidable(approval: Approval, checker: Checker, choice: str) -> None
         raise StaleDecision(_describe_closing(approval))
     # It may still be pending only because the job that expires requests has not run yet.
     if deadline_clock.has_expired(approval):
-        raise StaleDecision("This request has expired.")
+        raise StaleDecision(gettext("This request has expired."))
     if (refusal := why_not(approval, checker)) is None:
         return
     if choice in (Choice.REJECT, Choice.SEND_BACK) and may_object(approval, checker):
@@ -154,30 +157,43 @@ def require_decidable(approval: Approval, checker: Checker, choice: str) -> None
 
 def _require_recallable(approval: Approval, checker: Checker) -> None:
     if not may_recall(approval, checker):
-        raise PermissionDenied("Only a checker or a maker of a call can recall it.")
+        raise PermissionDenied(gettext("Only a checker or a maker of a call can recall it."))
     if approval.is_pending:
-        raise StaleDecision("This request has not been approved, so there is nothing to recall.")
+        raise StaleDecision(
+            gettext("This request has not been approved, so there is nothing to recall.")
+        )
     if approval.status != Status.APPROVED:
         raise StaleDecision(_describe_closing(approval))
     if not is_recallable(approval):
-        raise StaleDecision("It is too late to recall this call: it is past any undo window.")
+        raise StaleDecision(
+            gettext("It is too late to recall this call: it is past any undo window.")
+        )
 
 
 def validate(approval: Approval, choice: str, digest: str, comment: str) -> None:
     """Raise StaleDecision if the digest is an old one, and ValidationError for any other fault."""
     if digest != approval.digest:
-        raise StaleDecision("The request is not the one that you were shown. Read it again.")
+        raise StaleDecision(
+            gettext("The request is not the one that you were shown. Read it again.")
+        )
     choices = KINDS[approval.kind].decisions
     if choice not in (*choices, Choice.RECALL):
-        raise ValidationError(f"The decision must be {' or '.join(choices)}; got {choice[:50]!r}.")
+        message = gettext("The decision must be {choices}; got {choice}.")
+        listed = pgettext("between alternatives", " or ").join(choices)
+        raise ValidationError(message.format(choices=listed, choice=repr(choice[:50])))
     if choice in NEED_COMMENT and not comment:
-        raise ValidationError(f"Say in a comment why you {NEED_COMMENT[choice]}.")
+        raise ValidationError(str(NEED_COMMENT[choice]))
     if len(comment) > MAX_COMMENT_CHARS:
-        raise ValidationError(f"A comment may have up to {MAX_COMMENT_CHARS:,} characters.")
+        message = gettext("A comment may have up to {count} characters.")
+        raise ValidationError(message.format(count=f"{MAX_COMMENT_CHARS:,}"))
 
 
 def _describe_closing(approval: Approval) -> str:
-    decision = approval.closing_decision
-    by = f" by {decision.by}" if decision else ""
+    # Of "Settled: it happened", only the first word fits into the sentence.
     outcome = approval.outcome.partition(":")[0].lower()
-    return f"This request was already {outcome}{by}. {approval.withdrawn_because}".strip()
+    if decision := approval.closing_decision:
+        message = gettext("This request was already {outcome} by {person}.")
+        closing = message.format(outcome=outcome, person=translated(decision.by))
+    else:
+        closing = gettext("This request was already {outcome}.").format(outcome=outcome)
+    return phrases.sentences(closing, translated(approval.withdrawn_because))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from django.utils.translation import gettext_lazy
+
 
 class Kind(StrEnum):
     """What a request asks. `Approval.kind` stores the value."""
@@ -64,8 +66,11 @@ KINDS: dict[str, KindRules] = {
     Kind.CHANGE: KindRules("operator", (Choice.APPROVE, Choice.REJECT)),
 }
 OPEN_TO_MAKERS = [kind for kind, rules in KINDS.items() if rules.open_to_makers]
-# These choices need a comment, because the maker is owed the reason. Each has its words for that.
-NEED_COMMENT: dict[str, str] = {Choice.REJECT: "reject it", Choice.SEND_BACK: "send it back"}
+# These choices need a comment, because the maker is owed the reason. Each has the error for that.
+NEED_COMMENT = {
+    Choice.REJECT.value: gettext_lazy("Say in a comment why you reject it."),
+    Choice.SEND_BACK.value: gettext_lazy("Say in a comment why you send it back."),
+}
 MAX_COMMENT_CHARS = 2000
 
 # A request for a change has one of these in `Approval.tool`.

@@ -9,43 +9,44 @@ import pgtrigger
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.utils.translation import gettext_lazy, pgettext_lazy
 from django_fsm import FSMField, transition
 
-from approvals import reasons as _reasons  # noqa: F401 - Stored codes are looked up in its class.
 from approvals.kinds import KINDS, Choice, Kind
+from approvals.reasons import Decider
 from approvals.subjects import PolicySubject, ReleaseSubject, StepSubject
-from approvals.terms import Risk, Stage, Terms
+from approvals.terms import Risk, Stage, Terms, describe_stages
 from audit.fields import AnyJson, AnyText, MessageListField
 from audit.now import Now
 
 
 class Status(models.TextChoices):
-    PENDING = "pending"
-    APPROVED = "approved"
-    REJECTED = "rejected"
-    SENT_BACK = "sent_back", "Sent back"
-    ANSWERED = "answered"
-    EXPIRED = "expired"
-    WITHDRAWN = "withdrawn"
+    PENDING = "pending", pgettext_lazy("status of a request", "Pending")
+    APPROVED = "approved", pgettext_lazy("status of a request", "Approved")
+    REJECTED = "rejected", pgettext_lazy("status of a request", "Rejected")
+    SENT_BACK = "sent_back", pgettext_lazy("status of a request", "Sent back")
+    ANSWERED = "answered", pgettext_lazy("status of a request", "Answered")
+    EXPIRED = "expired", pgettext_lazy("status of a request", "Expired")
+    WITHDRAWN = "withdrawn", pgettext_lazy("status of a request", "Withdrawn")
 
 
 # What a request has come to, by the decision that closed it.
-OUTCOMES: dict[str, str] = {
-    Choice.RECALL: "Recalled",
-    Choice.HAPPENED: "Settled: it happened",
-    Choice.DID_NOT_HAPPEN: "Settled: it did not happen",
-    Choice.RETRY: "Set to try again",
-    Choice.SUPPLY: "Given a result",
-    Choice.ROLL_BACK: "Set to roll back",
-    Choice.FAIL: "Given up",
+OUTCOMES = {
+    Choice.RECALL: pgettext_lazy("status of a request", "Recalled"),
+    Choice.HAPPENED: gettext_lazy("Settled: it happened"),
+    Choice.DID_NOT_HAPPEN: gettext_lazy("Settled: it did not happen"),
+    Choice.RETRY: gettext_lazy("Set to try again"),
+    Choice.SUPPLY: gettext_lazy("Given a result"),
+    Choice.ROLL_BACK: gettext_lazy("Set to roll back"),
+    Choice.FAIL: pgettext_lazy("status of a request", "Given up"),
 }
 # The same choices mean something else if it is an undoing that is in trouble.
-OUTCOMES_OF_UNDOING: dict[str, str] = {
-    Choice.HAPPENED: "Settled: it was undone",
-    Choice.DID_NOT_HAPPEN: "Settled: it was not undone",
-    Choice.SUPPLY: "Undone by hand",
-    Choice.ROLL_BACK: "Left in effect",
-    Choice.FAIL: "Left in effect",
+OUTCOMES_OF_UNDOING = {
+    Choice.HAPPENED: gettext_lazy("Settled: it was undone"),
+    Choice.DID_NOT_HAPPEN: gettext_lazy("Settled: it was not undone"),
+    Choice.SUPPLY: gettext_lazy("Undone by hand"),
+    Choice.ROLL_BACK: pgettext_lazy("status of a request", "Left in effect"),
+    Choice.FAIL: pgettext_lazy("status of a request", "Left in effect"),
 }
 
 
@@ -190,12 +191,13 @@ class Approval(models.Model):
 
     @property
     def outcome(self) -> str:
-        """What it has come to, in words. Its status alone would call a recall "rejected"."""
+        """What it has come to, in the active language. Its status calls a recall "rejected"."""
         # The last decision on a batch may have been about a few of its lines.
         is_approved_batch = self.is_batch and self.status == Status.APPROVED
         decision = None if is_approved_batch else self.closing_decision
         outcomes = OUTCOMES | OUTCOMES_OF_UNDOING if self.subject.get("is_undo") else OUTCOMES
-        return outcomes.get(decision.choice if decision else "") or self.get_status_display()
+        by_choice = outcomes.get(Choice(decision.choice)) if decision else None
+        return str(by_choice or self.get_status_display())
 
     @transition(status, source=[Status.PENDING, Status.APPROVED], target=Status.PENDING)
     def reopen(self) -> None:
@@ -277,7 +279,9 @@ class Decision(models.Model):
     @property
     def by(self) -> str:
         """Who decided, such as "ana", or "ben for ana" if ben was her deputy."""
-        return f"{self.checker} for {self.deputy_for}" if self.deputy_for else str(self.checker)
+        if self.deputy_for:
+            return Decider.DEPUTY_FOR_ABSENT(deputy=self.checker, absent=self.deputy_for)
+        return str(self.checker)
 
 
 class Tranche(models.Model):
@@ -307,7 +311,7 @@ class Tranche(models.Model):
         ordering = ["pk"]
 
     def __str__(self) -> str:
-        return ", then ".join(map(str, self.terms.stages))
+        return describe_stages(self.terms.stages)
 
     @property
     def terms(self) -> Terms:

@@ -65,3 +65,9 @@ class Reason(Wording):
     # Questions and changes.
     TASK_ASKS = "The task asks."
     PROPOSER_SAYS = "{person} says: {reason}"
+
+
+class Decider(Wording):
+    """Who has decided, if a name does not say it all. The error of a rejected call stores this."""
+
+    DEPUTY_FOR_ABSENT = "{deputy} for {absent}"

@@ -1,10 +1,12 @@
 """Who has to decide a request, by when, and what follows."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db import models
+from django.utils.translation import gettext, gettext_lazy, pgettext
 
 DEFAULT_TIMEOUT = timedelta(hours=24)
 
@@ -12,9 +14,9 @@ DEFAULT_TIMEOUT = timedelta(hours=24)
 class Risk(models.TextChoices):
     """What happens to a request that nobody decides in time, mildest first. None approves it."""
 
-    LOW = "low", "it is skipped"
-    MEDIUM = "medium", "it goes on waiting, overdue"
-    HIGH = "high", "its task is rolled back"
+    LOW = "low", gettext_lazy("it is skipped")
+    MEDIUM = "medium", gettext_lazy("it goes on waiting, overdue")
+    HIGH = "high", gettext_lazy("its task is rolled back")
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,14 @@ class Stage:
     count: int = 1
 
     def __str__(self) -> str:
-        return f"{self.count} from {self.group}" if self.group else f"any {self.count}"
+        if self.group:
+            return gettext("{count} from {group}").format(count=self.count, group=self.group)
+        return gettext("any {count}").format(count=self.count)
+
+
+def describe_stages(stages: Iterable[Stage]) -> str:
+    """Return stages in the active language, such as "2 from finance, then any 1"."""
+    return pgettext("between the stages of a request", ", then ").join(map(str, stages))
 
 
 @dataclass(frozen=True)

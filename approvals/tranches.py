@@ -15,6 +15,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
+from django.utils.translation import gettext
 
 from approvals import deadline_clock, decisions, requests
 from approvals.checkers import Checker, absent_person, has_had_a_turn, may_recall, why_not_vote
@@ -96,9 +97,9 @@ def require_decidable(
     if choice != Choice.RECALL:
         decisions.require_decidable(approval, checker, choice)
     elif not (tranches or has_a_part(approval, checker)):
-        raise PermissionDenied("Only a checker or a maker of a batch can recall it.")
+        raise PermissionDenied(gettext("Only a checker or a maker of a batch can recall it."))
     elif not tranches:
-        raise StaleDecision("No line of this batch is in an undo window now.")
+        raise StaleDecision(gettext("No line of this batch is in an undo window now."))
     decisions.validate(approval, choice, digest, comment)
     return tranches
 

@@ -12,16 +12,18 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter
 from typing import Any
 
 from django import forms
 from django.http import QueryDict
 from django.utils.datastructures import MultiValueDict
+from django.utils.translation import pgettext
 from pydantic import PydanticUserError
 
 from agentops.accounts.callers import Caller
+from agentops.console import unfit_values
 from agentops.console.file_fields import UPLOAD_SUFFIX, UploadField, file_field_for
 from agentops.console.value_display import label_and_help
 from agentops.console.value_fields import (
@@ -36,7 +38,6 @@ from agentops.console.value_fields import (
 from agentops.guards import odd_values
 from agentops.guards.invisible_characters import reveal
 from agentops.guards.policy import versions
-from agentops.sdk.errors import message_of
 from agentops.sdk.money import Money
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import UNTYPED, Codec, Json
@@ -160,12 +161,10 @@ class ArgumentsForm(forms.Form):
         try:
             argument.codec.decode(deepcopy(value))
         except Exception as error:  # The app's own validators may raise anything.
-            message = message_of(error).replace("Value error, ", "").replace("Input ", "This ")
-            # The error of a part starts with that part's path.
-            place, _, rest = message.partition(": ")
-            if f"{argument.name}.{place}" in self.fields:
-                field_name, message = f"{argument.name}.{place}", rest
-            self.add_error(field_name, f"{message.removesuffix('.') or 'This is not accepted'}.")
+            first, *rest = unfit_values.problems_in(error)
+            if f"{argument.name}.{first.place}" in self.fields:
+                field_name, first = f"{argument.name}.{first.place}", replace(first, place="")
+            self.add_error(field_name, unfit_values.sentence([first, *rest]))
         else:
             self.changes[argument.name] = value
 
@@ -229,9 +228,7 @@ class ArgumentsForm(forms.Form):
             if "." in str(key) or not _can_name_a_field(str(key)):
                 yield None
                 return
-            part_label = (
-                f"{label} {key + 1}" if isinstance(key, int) else f"{label}: {plain_key(key)}"
-            )
+            part_label = _label_of_part(label, key)
             yield from self._split(
                 (*path, key), part_label, child_schema, definitions, child_value, child_is_needed
             )
@@ -343,6 +340,13 @@ def _children(
     else:
         for key, of_key in properties.items():
             yield key, of_key, of_key.get("default", MISSING), key in schema.get("required", [])
+
+
+def _label_of_part(label: str, key: str | int) -> str:
+    if isinstance(key, int):
+        return f"{label} {key + 1}"
+    template = pgettext("the label of a part of a record", "{record}: {part}")
+    return template.format(record=label, part=plain_key(key))
 
 
 def _put(root: dict[str, Json], path: Path, value: Json) -> None:

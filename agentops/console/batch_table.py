@@ -11,6 +11,7 @@ from django import forms
 from django.core.paginator import Page, Paginator
 from django.db.models import Case, Count, Expression, F, Q, QuerySet, Sum, When
 from django.http import QueryDict
+from django.utils.translation import gettext_lazy, pgettext_lazy
 
 from agentops.console.filters import MAX_SEARCH_CHARS
 from agentops.console.forms import require_valid_query
@@ -42,13 +43,17 @@ class TableForm(forms.Form):
 
     find = forms.CharField(required=False, max_length=MAX_SEARCH_CHARS)
     flag = forms.ChoiceField(
-        required=False, label="Exception", choices=[("", "All lines"), *Flag.choices]
+        required=False,
+        label=pgettext_lazy("of a line", "Exception"),
+        choices=[("", gettext_lazy("All lines")), *Flag.choices],
     )
     status = forms.ChoiceField(
         required=False,
-        label="Status",
+        label=gettext_lazy("Status"),
         choices=[
-            *[("", "Any status"), (MINE, "Yours to decide"), (MARKED, "Marked to drop")],
+            ("", gettext_lazy("Any status")),
+            (MINE, gettext_lazy("Yours to decide")),
+            (MARKED, gettext_lazy("Marked to drop")),
             *LineStatus.choices,
         ],
     )
@@ -182,8 +187,8 @@ def _what_needs_a_look_first(is_mine: Q) -> Expression:
 
 
 def _has_word(word: str) -> Q:
-    """Return the condition for a word. "£1,525" finds the amount 1525.00, and "#7" finds "7"."""
-    bare = word.strip("#$€£¥") or word
+    """Return the condition for a word. "£1,525" or "1525元" finds 1525.00, and "#7" finds "7"."""
+    bare = re.sub(r"(?<=\d)元$", "", word.strip("#$€£¥")) or word
     has_it = Q(search__contains=bare)
     if re.fullmatch(NUMBER, bare):
         has_it |= Q(amount=Decimal(re.sub(r"[,_']", "", bare)))
@@ -204,9 +209,9 @@ def _cells(line: Line, call: CallDescription | None, is_marked: bool) -> dict[st
     standing = batch_progress.standing(line.status, line.call_state, call)
     return vars(line) | {
         "line": line.number,
-        "status": "Marked to drop" if is_marked else standing.label,
+        "status": "Marked to drop" if is_marked else str(standing.label),
         "amount": None if line.amount is None else f"{line.amount:f}",
-        "exceptions": "; ".join(Flag(flag).label for flag in line.flags),
+        "exceptions": "; ".join(str(Flag(flag).label) for flag in line.flags),
         "notes": " ".join(line.notes),
         "reasons": " ".join(_reasons(line)),
         "arguments": untagged(line.args),

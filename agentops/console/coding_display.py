@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from django.utils.translation import gettext
+
 from agentops.guards.coding import paths, shell
 from agentops.sdk.values import Json
 
@@ -12,7 +14,6 @@ from agentops.sdk.values import Json
 MAX_LINES_COMPARED = 2000
 # Beyond this a diff is cut, and says so. The exact data is on the same page.
 MAX_LINES_SHOWN = 3000
-IS_EMPTY = "The new text is empty."
 STYLES = {"+": "ok", "-": "danger", "@": "quiet", "*": "file"}
 
 
@@ -22,8 +23,15 @@ class Diff:
 
     note: str
     lines: list[str]
-    # What to say if it has no lines.
-    when_empty: str = "Nothing changes."
+    # Whether it has only a new text, because the old one is not known.
+    is_new_text: bool = False
+
+    @property
+    def when_empty(self) -> str:
+        """What to say if it has no lines."""
+        if self.is_new_text:
+            return gettext("The new text is empty.")
+        return gettext("Nothing changes.")
 
     @property
     def styled_lines(self) -> list[tuple[str, str]]:
@@ -77,7 +85,7 @@ def _add_diffs(call: CodingCall, args: Mapping[str, Json], old_content: Json) ->
         call.diffs, call.covers = [_whole_file(old_content, args["content"])], {"content"}
     elif isinstance(args.get("new_source"), str):
         lines = list(_compare("", args["new_source"]))
-        call.diffs = [Diff("This is the cell's new source.", lines, IS_EMPTY)]
+        call.diffs = [Diff(gettext("This is the cell's new source."), lines, is_new_text=True)]
         call.covers = {"new_source"}
 
 
@@ -87,16 +95,18 @@ def _is_replacement(edit: Json) -> bool:
 
 
 def _replacement(edit: Mapping[str, Json]) -> Diff:
-    note = "This is changed everywhere in the file." if edit.get("replace_all") else ""
+    note = gettext("This is changed everywhere in the file.") if edit.get("replace_all") else ""
     return Diff(note, list(_compare(edit["old_string"], edit["new_string"], is_excerpt=True)))
 
 
 def _whole_file(old: Json, new: str) -> Diff:
     if isinstance(old, str):
-        note = "The whole file is replaced. It is compared with what the agent's machine had then."
+        note = gettext(
+            "The whole file is replaced. It is compared with what the agent's machine had then."
+        )
         return Diff(note, list(_compare(old, new)))
-    note = "This is the whole file. It replaces any that is there."
-    return Diff(note, list(_compare("", new)), IS_EMPTY)
+    note = gettext("This is the whole file. It replaces any that is there.")
+    return Diff(note, list(_compare("", new)), is_new_text=True)
 
 
 def _compare(old: str, new: str, *, is_excerpt: bool = False) -> Iterator[str]:

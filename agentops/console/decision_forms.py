@@ -9,6 +9,7 @@ from contextlib import suppress
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.http import QueryDict
+from django.utils.translation import gettext, gettext_lazy, pgettext
 
 from agentops.accounts import available_checkers
 from agentops.accounts.callers import Caller
@@ -26,12 +27,11 @@ from agentops.web import as_shown
 from approvals.kinds import Choice, Kind
 from approvals.models import Approval
 
-UNSAVED_EDIT = (
-    "Not approved: you have changed the call, but have not saved that. "
-    "Save the edit, or discard it to approve the call as it was."
-)
 # The button that takes a typed result, for each kind of request that has other buttons too.
-TAKES_A_RESULT: dict[str, str] = {Kind.OUTCOME: "It happened", Kind.ESCALATION: "Use this result"}
+TAKES_A_RESULT = {
+    Kind.OUTCOME.value: gettext_lazy("It happened"),
+    Kind.ESCALATION.value: gettext_lazy("Use this result"),
+}
 HTTP_STATUS_BY_ERROR = {
     ValidationError: 422,
     NeedsAcceptance: 422,
@@ -52,7 +52,7 @@ def fields_for(
         return _answer_fields(approval.args["options"], data)
     gives_a_result = typed.get("decision") in decisions.CHOICES_WITH_A_RESULT
     if approval.tool == "run.escalate":
-        return argument_forms.result_form("Result", data, is_required=gives_a_result)
+        return argument_forms.result_form(gettext("Result"), data, is_required=gives_a_result)
     tool = registry.find_tool(task.workflow, approval.tool)
     if tool is None or approval.step_subject.is_undo:
         return None
@@ -106,19 +106,22 @@ def _changes(approval: Approval, choice: str, fields: ArgumentsForm | None) -> d
     if not (fields.has_changed() or any(argument.is_required for argument in fields.arguments)):
         return {}
     if approval.kind == Kind.CALL and choice == Choice.APPROVE:
-        raise ValidationError(UNSAVED_EDIT)
+        raise ValidationError(
+            gettext(
+                "Not approved: you have changed the call, but have not saved that. "
+                "Save the edit, or discard it to approve the call as it was."
+            )
+        )
     if approval.kind == Kind.CALL and choice != Choice.EDIT:
         # Turning the call down is safe whatever was typed.
         return {}
     if not fields.is_valid():
-        raise ValidationError("Nothing was saved. See the marked fields.")
+        raise ValidationError(gettext("Nothing was saved. See the marked fields."))
     if fields.changes and choice not in (Choice.EDIT, *decisions.CHOICES_WITH_A_RESULT):
-        label, button = (
-            fields.arguments[0].label.lower(),
-            TAKES_A_RESULT.get(approval.kind, "Answer"),
-        )
+        button = TAKES_A_RESULT.get(approval.kind, pgettext("button", "Answer"))
+        message = gettext("Nothing was decided. Clear the {label} field, or choose “{button}”.")
         raise ValidationError(
-            f"Nothing was decided. Clear the {label} field, or choose “{button}”."
+            message.format(label=fields.arguments[0].label.lower(), button=button)
         )
     return fields.changes
 
@@ -135,10 +138,10 @@ def _can_do_without_result(approval: Approval, codec: Codec) -> bool:
 def _answer_fields(options: list[Json], data: QueryDict | None) -> ArgumentsForm | None:
     if not options:
         # It is answered in words, even if they look like a number.
-        return argument_forms.result_form("Answer", data, example="")
+        return argument_forms.result_form(pgettext("label of a field", "Answer"), data, example="")
     is_uniform = all(schema_like(option) == schema_like(options[0]) for option in options)
     return argument_forms.result_form(
-        "Your own answer", data, example=options[0] if is_uniform else MISSING
+        gettext("Your own answer"), data, example=options[0] if is_uniform else MISSING
     )
 
 
@@ -146,11 +149,13 @@ def _answer(options: list[Json], picked: str | None, typed: list[Json]) -> list[
     chosen = [option for index, option in enumerate(options) if str(index) == picked]
     if chosen and typed:
         raise ValidationError(
-            "Nothing was decided: you have picked one answer and typed another. "
-            "Clear what you typed, or pick “Something else”."
+            gettext(
+                "Nothing was decided: you have picked one answer and typed another. "
+                "Clear what you typed, or pick “Something else”."
+            )
         )
     if not (chosen or typed):
         raise ValidationError(
-            f"{'Pick an answer, or type one' if options else 'Type your answer'}."
+            gettext("Pick an answer, or type one.") if options else gettext("Type your answer.")
         )
     return chosen or typed

@@ -7,6 +7,7 @@ from django.template.defaultfilters import filesizeformat
 from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
+from django.utils.translation import gettext
 
 from agentops.accounts.callers import Caller
 from agentops.guards.invisible_characters import reveal
@@ -14,8 +15,6 @@ from agentops.sdk.files import FileJson, is_file
 from agentops.sdk.values import Json, digest
 from agentops.tasks.files import access, downloads
 from audit.models import FileContent
-
-UNKNOWN = "There is no such file, or it belongs to work that you cannot see."
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,9 @@ def documents(caller: Caller, files: Iterable[Json], *, folded: bool) -> list[Do
         return [Document(file) for file in distinct]
     visible = access.visible(caller, {file["sha256"] for file in distinct})
     stored = FileContent.objects.filter(pk__in=visible).values_list("pk", flat=True)
-    problems = dict.fromkeys(visible, access.GONE) | dict.fromkeys(stored, "")
-    return [Document(file, problems.get(file["sha256"], UNKNOWN)) for file in distinct]
+    problems = dict.fromkeys(visible, str(access.GONE)) | dict.fromkeys(stored, "")
+    unknown = gettext("There is no such file, or it belongs to work that you cannot see.")
+    return [Document(file, problems.get(file["sha256"], unknown)) for file in distinct]
 
 
 def download_url(file: FileJson) -> str:

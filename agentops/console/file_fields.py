@@ -14,6 +14,7 @@ from django.core.exceptions import ValidationError
 from django.core.files.uploadedfile import UploadedFile
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.callers import Caller
 from agentops.console import value_display
@@ -42,10 +43,10 @@ class UploadInput(forms.Widget):
         with suppress(ValueError):  # Nothing has been uploaded.
             shown = value_display.as_html(parse_json(value or ""))
             kept = format_html(
-                '<div class="kept-file">{}{}'
-                '<small class="quiet">Choosing again replaces this.</small></div>',
+                '<div class="kept-file">{}{}<small class="quiet">{}</small></div>',
                 shown,
                 forms.HiddenInput().render(name, value),
+                gettext("Choosing again replaces this."),
             )
         # Django's FileInput refuses `multiple` when it is made, but not when it is rendered.
         attrs = (attrs or {}) | {"multiple": self.is_list}
@@ -55,8 +56,8 @@ class UploadInput(forms.Widget):
 class UploadField(ValueField):
     """A file, or a list of files, that the person uploads."""
 
-    hint = "Up to 25 MB"
-    if_missing = "Choose a file."
+    hint = gettext_lazy("Up to 25 MB")
+    if_missing = gettext_lazy("Choose a file.")
 
     def __init__(self, *, is_list: bool) -> None:
         super().__init__()
@@ -101,7 +102,7 @@ class KeptFileDisplay(forms.Widget):
 class KeptFileField(ValueField):
     """A file of a call that is being edited. It stays as it is."""
 
-    hint = "A file cannot be changed here"
+    hint = gettext_lazy("A file cannot be changed here")
 
     def __init__(self, value: Json) -> None:
         super().__init__(value)

@@ -34,7 +34,7 @@ from agentops.tasks.plain_words import payee_argument, plain, plain_reasons
 from approvals.checkers import checkable_by
 from approvals.kinds import Kind
 from approvals.models import Approval, Revision
-from approvals.terms import Stage
+from approvals.terms import Stage, describe_stages
 
 EARLIER_STEPS_SHOWN = 10
 MAX_RESULT_BYTES = 20_000
@@ -140,7 +140,7 @@ def _changes(approval: Approval, signature: Signature | None) -> list[Change]:
 
 
 def _stages_of(revision: Revision) -> str:
-    return ", then ".join(str(Stage(**stage)) for stage in revision.stages)
+    return describe_stages(Stage(**stage) for stage in revision.stages)
 
 
 def _earlier_steps(task: Task, approval: Approval) -> list[EarlierStep]:

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
+from django.utils.translation import gettext, pgettext
 
 from agentops.console import file_display
 from agentops.guards.invisible_characters import reveal
@@ -44,7 +45,12 @@ def result_label(signature: Signature | None) -> str:
     """Return what a tool's docstring calls its result, such as "Receipt"."""
     returns = signature.docstring.returns if signature else None
     description = (returns.description or "").strip().removesuffix(".") if returns else ""
-    return description if 0 < len(description) <= MAX_LABEL_CHARS else "Result"
+    return description if 0 < len(description) <= MAX_LABEL_CHARS else gettext("Result")
+
+
+def yes_or_no(value: bool) -> str:
+    """Return true or false as a word."""
+    return gettext("Yes") if value else gettext("No")
 
 
 def as_html(value: Json, name: str = "") -> SafeString:
@@ -67,9 +73,9 @@ class _Writer:
             with suppress(ValueError):  # It may only have the shape of money.
                 return format_html('<span class="money">{}</span>', Money(**value))
         if value is None or value in ("", [], {}):
-            return _quiet("None" if value is None else "Empty")
+            return _quiet(pgettext("no value", "None") if value is None else gettext("Empty"))
         if isinstance(value, bool):
-            return format_html("{}", "Yes" if value else "No")
+            return format_html("{}", yes_or_no(value))
         if isinstance(value, dict):
             return self._record(value)
         if isinstance(value, list):
@@ -127,18 +133,19 @@ def _without_tag(stored: Json) -> Json:
         return stored
     if tag["type"] == "bytes":
         text = untagged(stored)
-        return text if isinstance(text, str) else "Binary data"
+        return text if isinstance(text, str) else gettext("Binary data")
     if "value" in tag:
         return _without_tag(tag["value"])
     hidden = [tag[key] for key in (HIDDEN, STATE) if isinstance(tag.get(key), dict)]
     fields = keys_beside_tag(stored) | {key: part[key] for part in hidden for key in part}
     # An app's own subclass may be all that tells a blocked order from an ordinary one.
     module, _, class_name = tag["type"].rpartition(".")
-    return {"(kind)": plain_name(class_name), **fields} if module else fields
+    return {gettext("(kind)"): plain_name(class_name), **fields} if module else fields
 
 
 def _text(text: str, name: str) -> SafeString:
-    shown, rest = reveal(text[:MAX_TEXT_CHARS]), _left_out(len(text) - MAX_TEXT_CHARS, "characters")
+    shown = reveal(text[:MAX_TEXT_CHARS])
+    rest = _left_out(len(text) - MAX_TEXT_CHARS, of_text=True)
     if name.lower() in CODE_NAMES:
         return format_html('<pre class="code">{}</pre>{}', shown, rest)
     # Not from `shown`, in which the backslash of an escape would end the host.
@@ -160,8 +167,11 @@ def _quiet(text: str) -> SafeString:
     return format_html('<span class="quiet">{}</span>', text)
 
 
-def _left_out(count: int, what: str = "parts") -> SafeString:
+def _left_out(count: int, *, of_text: bool = False) -> SafeString:
     if count <= 0:
         return SafeString()
-    notice = f"{count:,} more {what} are not shown here. The exact data has them."
-    return format_html('<p class="notice attention">{}</p>', notice)
+    if of_text:
+        notice = gettext("{count} more characters are not shown here. The exact data has them.")
+    else:
+        notice = gettext("{count} more parts are not shown here. The exact data has them.")
+    return format_html('<p class="notice attention">{}</p>', notice.format(count=f"{count:,}"))

@@ -8,22 +8,30 @@ import json
 import re
 from contextlib import suppress
 from datetime import date, datetime, tzinfo
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from django import forms
 from django.core.exceptions import ValidationError
 from django.forms.utils import from_current_timezone
 from django.utils import timezone
+from django.utils.text import capfirst
+from django.utils.translation import gettext, gettext_lazy, pgettext
 
 from agentops.agents.plans.parser import plan_as_yaml
 from agentops.agents.plans.planner import PLAN_TITLE
+from agentops.console.typed_numbers import read_currency, read_money, read_number
+from agentops.console.value_display import yes_or_no
 from agentops.guards.invisible_characters import reveal
-from agentops.sdk.money import NUMBER, Money, parse_money, plain_digits
+from agentops.sdk.money import NUMBER, Money
 from agentops.sdk.values import UNTYPED, Codec, Json, as_text, parse_json
 from agentops.sdk.values.plain_json import TAG
 from agentops.sdk.values.tags import has_tags, tag_of, untagged, without_outer_tag
 from agentops.tasks.plain_words import is_money, plain_text
+from audit import typed_dates
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 JsonSchema = dict[str, Any]
 
@@ -41,21 +49,15 @@ SCHEMAS_BY_TAG = {
     "datetime": {"type": "string", "format": "date-time"},
     "Decimal": {"type": "decimal"},
 }
-CURRENCIES_BY_SYMBOL = {
-    "$": ("USD", "CAD", "AUD", "NZD", "SGD", "HKD", "TWD", "MXN", "ARS", "CLP", "COP"),
-    "€": ("EUR",),
-    "£": ("GBP",),
-    "¥": ("JPY", "CNY"),
-    "₹": ("INR",),
-}
+DATE_FORMATS = ("date", "date-time", "time")
 
 
 class ValueField(forms.Field):
     """One value as text. Each other field is this one with its own `text_of` and `parse`."""
 
-    hint = ""
+    hint: "StrOrPromise" = ""
     # The error for a value that is needed, and was not given.
-    if_missing = "Fill this in."
+    if_missing = gettext_lazy("Fill this in.")
 
     def __init__(self, value: Json = MISSING, *, if_cleared: Json = MISSING) -> None:
         """`if_cleared` is what an emptied field means. Without it, emptying it is an error."""
@@ -76,7 +78,7 @@ class ValueField(forms.Field):
         return ""
 
     def parse(self, text: str) -> Json:
-        """Return what a text that is not empty means. Raises ValueError."""
+        """Return what a text that is not empty means. Raises ValidationError."""
         return text
 
     def keep_tag(self, value: Json) -> Json:
@@ -98,11 +100,12 @@ class ValueField(forms.Field):
         try:
             return self.read(value)
         except ValueError as error:
-            message = str(error)
-            raise ValidationError(f"{message[:1].upper()}{message[1:]}.") from None
+            # Python's own refusal, such as that of a number with thousands of digits.
+            message = pgettext("why a typed value cannot be read", "{why}.")
+            raise ValidationError(message.format(why=capfirst(str(error)))) from None
 
     def read(self, data: Any) -> Json:
-        """Return what the widget's changed data means. Raises ValueError."""
+        """Return what the widget's changed data means. Raises ValidationError."""
         if (text := data.replace("\r\n", "\n")).strip():
             old_text = "" if self.old_value is None else self.text_of(self.old_value)
             # Outer spaces that were there before, such as the indent of code, are part of the text.
@@ -111,7 +114,7 @@ class ValueField(forms.Field):
         if not self.initial:
             return UNCHANGED
         if self.if_cleared is MISSING:
-            raise ValueError("this cannot be empty")
+            raise ValidationError(gettext("This cannot be empty."))
         return self.if_cleared
 
     def without_escapes(self, text: str, old_text: str) -> str:
@@ -119,7 +122,8 @@ class ValueField(forms.Field):
         for char in sorted(set(old_text)):
             if (escape := reveal(char)) != char:
                 if escape in old_text and escape in text:
-                    raise ValueError(f"{escape} has two meanings here, so edit it through the API")
+                    message = gettext("{escape} has two meanings here, so edit it through the API.")
+                    raise ValidationError(message.format(escape=escape))
                 text = text.replace(escape, char)
         return text
 
@@ -141,9 +145,9 @@ class NumberField(ValueField):
         self.kind = kind
 
     def parse(self, text: str) -> Json:
-        digits = _digits_of(text, example="12" if self.kind == "integer" else "12.5")
+        digits = read_number(text, example="12" if self.kind == "integer" else "12.5")
         if self.kind == "integer" and "." in digits:
-            raise ValueError("give a whole number")
+            raise ValidationError(gettext("Give a whole number."))
         if self.kind == "decimal":
             return digits
         return float(digits) if "." in digits else int(digits)
@@ -155,7 +159,8 @@ class MoneyInput(forms.MultiWidget):
     use_fieldset = False
 
     def __init__(self) -> None:
-        currency = {"aria-label": "Currency", "class": "currency", "autocapitalize": "characters"}
+        currency = {"class": "currency", "autocapitalize": "characters"}
+        currency["aria-label"] = gettext("Currency")
         super().__init__([forms.TextInput({"inputmode": "decimal"}), forms.TextInput(currency)])
         # With Django's own "_currency", it could clash with another argument.
         self.widgets_names = ["", ":currency"]
@@ -165,7 +170,7 @@ class MoneyInput(forms.MultiWidget):
 
 
 class MoneyField(ValueField):
-    """An amount with its currency. The amount's box also takes "$25" and "25 USD"."""
+    """An amount with its currency. The amount's box also takes "$25", "25 USD" and "25元"."""
 
     widget = MoneyInput
 
@@ -194,9 +199,9 @@ class MoneyField(ValueField):
             return super().read("")
         if amount == self.initial[0]:
             # Only the currency has changed, so a stored "1.250" is not in doubt.
-            money = UNTYPED.encode(Money(amount, currency))
+            money = UNTYPED.encode(Money(amount, read_currency(currency)))
         else:
-            money = UNTYPED.encode(_read_money(amount, currency.upper()))
+            money = UNTYPED.encode(read_money(amount, currency))
         if self.old_value and currency == self.initial[1]:
             # An outside agent's "usd" stays as it wrote it.
             del money["currency"]
@@ -213,29 +218,40 @@ class ChoiceField(ValueField):
         self.options = {self.initial_for(option): option for option in known if option is not None}
         choices = [(text, _label_of(option)) for text, option in self.options.items()]
         if self.if_cleared is None:
-            choices.append(("", "None"))
+            choices.append(("", pgettext("no value", "None")))
         # A radio button cannot be cleared, so one is used only where there is always a value.
         if options == [True, False] and self.initial:
             self.widget = forms.RadioSelect({"autocomplete": "off"}, choices)
         else:
-            prompt = [] if self.initial or self.if_cleared is None else [("", "Choose one")]
+            prompt = (
+                [] if self.initial or self.if_cleared is None else [("", gettext("Choose one"))]
+            )
             self.widget = forms.Select({"autocomplete": "off"}, [*prompt, *choices])
 
     def read(self, data: Any) -> Json:
         return self.keep_tag(self.options[data]) if data in self.options else super().read(data)
 
     def parse(self, text: str) -> Json:
-        raise ValueError("choose one of the options")
+        raise ValidationError(gettext("Choose one of the options."))
 
 
 class DateField(ValueField):
     widget = forms.TextInput({"type": "date"})
 
     def parse(self, text: str) -> Json:
+        text = _iso_form(text)
         try:
             return date.fromisoformat(text).isoformat()
         except ValueError:
-            raise ValueError("give a date like 2030-01-31") from None
+            advice = gettext("Give a date like 2030-01-31.")
+            raise ValidationError(_why_no_date(text, advice)) from None
+
+
+class DateAsTextField(ValueField):
+    """A time of day, or a date in a list. Its annotation checks it, and gives it any zone."""
+
+    def parse(self, text: str) -> Json:
+        return _iso_form(text)
 
 
 class DateTimeField(ValueField):
@@ -250,7 +266,7 @@ class DateTimeField(ValueField):
             self.old = self.old.astimezone(ZoneInfo(zone_name))
         super().__init__(value, **options)
         zone: tzinfo | None = self.old.tzinfo if self.old else timezone.get_current_timezone()
-        self.hint = f"In {zone}" if zone else ""
+        self.hint = pgettext("time zone", "In {zone}").format(zone=zone) if zone else ""
 
     def text_of(self, value: Json) -> str:
         return (
@@ -262,10 +278,12 @@ class DateTimeField(ValueField):
         return super().has_changed(initial, data) and f"{data}:00" != initial
 
     def parse(self, text: str) -> Json:
+        text = _iso_form(text)
         try:
             moment = datetime.fromisoformat(text)
         except ValueError:
-            raise ValueError("give a time like 2030-01-31 09:00") from None
+            advice = gettext("Give a time like 2030-01-31 09:00.")
+            raise ValidationError(_why_no_date(text, advice)) from None
         if moment.tzinfo:
             return moment.isoformat()
         if self.old:
@@ -276,7 +294,7 @@ class DateTimeField(ValueField):
 class LinesField(ValueField):
     """A list of texts or of numbers, one on each line."""
 
-    hint = "One on each line"
+    hint = gettext_lazy("One on each line")
 
     def __init__(self, item: ValueField, value: Json = MISSING) -> None:
         self.item = item
@@ -296,7 +314,7 @@ class LinesField(ValueField):
 class PlanField(ValueField):
     """A plan, which is passed on as text so that a mistake can be reported with its line."""
 
-    hint = "YAML or JSON"
+    hint = gettext_lazy("YAML or JSON")
 
     def __init__(self, value: Json) -> None:
         super().__init__(value)
@@ -307,7 +325,7 @@ class PlanField(ValueField):
 
 
 class AnyValueField(ValueField):
-    """A value that no other field fits. It takes JSON, text or an amount of money."""
+    """A value that no other field fits. It takes JSON, text, a number, money or a date."""
 
     def __init__(self, codec: Codec, value: Json = MISSING, **options: Json) -> None:
         super().__init__(value, **options)
@@ -331,10 +349,18 @@ class AnyValueField(ValueField):
             readings.append(parse_json(text))
         except ValueError as error:
             if text.startswith(("{", "[")):
-                raise ValueError(f"this is not valid JSON: {error}") from None
+                message = gettext("This is not valid JSON: {error}.")
+                raise ValidationError(message.format(error=error)) from None
+        # The text comes before these readings, so it stays as it is wherever text is allowed.
         readings.append(text)
-        with suppress(ValueError):
-            readings.append(UNTYPED.encode(parse_money(text)))
+        with suppress(ValidationError):
+            readings.append(UNTYPED.encode(read_money(text, "")))
+        with suppress(ValidationError):
+            readings.append(read_number(text, example=""))
+        if (iso_form := typed_dates.normalized(text))[:2].isdecimal() and re.search(
+            "[-:]", iso_form
+        ):
+            readings.append(iso_form)
         for reading in readings:
             with suppress(Exception):  # The app's own validators may raise anything.
                 self.codec.decode(reading)
@@ -377,9 +403,11 @@ def field_for(
             return DateField(value, **options)
         if schema.get("format") == "date-time":
             return DateTimeField(value, **options)
+    if schema.get("format") == "time":
+        return DateAsTextField(value, **options)
     field = ValueField(value, **options)
     if schema.get("format") == "duration":
-        field.hint = "Like PT90M for 90 minutes, or P2D for 2 days"
+        field.hint = gettext("Like PT90M for 90 minutes, or P2D for 2 days")
     if name in PROSE_NAMES or "\n" in field.initial or len(field.initial) > CHARS_PER_ROW:
         field.use_textarea(at_least=4 if name == "prompt" else 2)
     return field
@@ -407,6 +435,8 @@ def _lines_field(item_schema: JsonSchema, value: Json) -> LinesField | None:
     items = [] if value in (MISSING, None) else without_outer_tag(value)
     if not isinstance(items, list) or has_tags(items) or not all(map(_fits_a_line, items)):
         return None
+    if item_schema.get("format") in DATE_FORMATS:
+        return LinesField(DateAsTextField(), value)
     return LinesField(ValueField() if kind == "string" else NumberField(kind), value)
 
 
@@ -418,30 +448,21 @@ def _fits_a_line(item: Json) -> bool:
 
 
 def _label_of(option: Json) -> str:
-    text = reveal(plain_text(option))
-    return text.capitalize() if isinstance(option, bool) else text
+    return yes_or_no(option) if isinstance(option, bool) else reveal(plain_text(option))
 
 
-def _digits_of(text: str, example: str) -> str:
-    if re.fullmatch(r"-?\.\d+", text):
-        return text.replace(".", "0.")
-    if not re.fullmatch(NUMBER, text):
-        raise ValueError(f"write a number like {example}, with a point before any decimals")
-    return plain_digits(text, text)
+def _iso_form(text: str) -> str:
+    try:
+        return typed_dates.read(text)
+    except typed_dates.UnclearDate as why:
+        raise ValidationError(str(why)) from None
 
 
-def _read_money(amount: str, currency: str) -> Money:
-    """Read the two boxes. A currency in the amount's box has to agree with the other box."""
-    named: tuple[str, ...] = ()
-    if symbol := next((symbol for symbol in CURRENCIES_BY_SYMBOL if symbol in amount), None):
-        named, amount = CURRENCIES_BY_SYMBOL[symbol], amount.replace(symbol, "", 1).strip()
-    elif code := re.search(r"^[A-Za-z]{3}(?![A-Za-z])|(?<![A-Za-z])[A-Za-z]{3}$", amount):
-        named, amount = (code[0].upper(),), amount.replace(code[0], "", 1).strip()
-    digits = _digits_of(amount, example="1,250.50")
-    if not currency and len(named) != 1:
-        raise ValueError("give the currency, such as USD")
-    if currency and named and currency not in named:
-        raise ValueError(
-            f"the amount says {symbol or named[0]}, but the currency is {currency[:10]}"
-        )
-    return Money(digits, currency or named[0])
+def _why_no_date(text: str, otherwise: str) -> str:
+    """Return the error for the `_iso_form` of a date or a time that Python has refused."""
+    if day := re.match(r"\d{4}-\d{2}-\d{2}", text):
+        try:
+            date.fromisoformat(day[0])
+        except ValueError:
+            return gettext("There is no such day as {day}.").format(day=day[0])
+    return otherwise

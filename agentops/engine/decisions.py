@@ -11,6 +11,8 @@ from functools import partial
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.utils import translation
+from django.utils.translation import gettext, pgettext, pgettext_lazy
 
 from agentops.accounts.callers import Caller
 from agentops.engine import approvals, deploys, steps
@@ -32,15 +34,17 @@ from approvals import decisions
 from approvals.kinds import Choice, Kind
 from approvals.models import Approval
 from approvals.requests import Draft
+from audit import phrases
+from audit.messages import translated
 
 CHOICES_WITH_A_RESULT = {Choice.HAPPENED, Choice.SUPPLY, Choice.ANSWER}
 SHAPES = {
-    str: "text",
-    int: "a number",
-    float: "a number",
-    bool: "true or false",
-    list: "a list",
-    type(None): "null",
+    str: pgettext_lazy("shape of an answer", "text"),
+    int: pgettext_lazy("shape of an answer", "a number"),
+    float: pgettext_lazy("shape of an answer", "a number"),
+    bool: pgettext_lazy("shape of an answer", "true or false"),
+    list: pgettext_lazy("shape of an answer", "a list"),
+    type(None): pgettext_lazy("shape of an answer", "null"),
 }
 
 
@@ -75,7 +79,7 @@ def decide(
             return change_requests.decide(caller, approval, choice, digest, comment, shown)
         task = lock_task(approval.task)
         if choice in (Choice.APPROVE, Choice.EDIT) and (why := deploys.why_not_approve(approval)):
-            raise Conflict(why)
+            raise Conflict(translated(why))
         if approval.is_batch:
             return batch_decisions.decide(
                 task,
@@ -120,7 +124,7 @@ def _checked_result(task: Task, approval: Approval, choice: str, results: Sequen
         return _checked_answer(subject.args["options"], results)
     if choice == Choice.SUPPLY and approval.tool == "run.escalate":
         if not results:
-            raise ValidationError("Give what the task is to go on with as the result.")
+            raise ValidationError(gettext("Give what the task is to go on with as the result."))
         return to_storable("result", results[0])
     if choice == Choice.SUPPLY:
         return None if subject.is_undo else _as_tool_result(task, approval.tool, results or [None])
@@ -129,7 +133,8 @@ def _checked_result(task: Task, approval: Approval, choice: str, results: Sequen
     step = step_of(approval)
     late = step and step.late_success()
     if choice == Choice.DID_NOT_HAPPEN and late:
-        raise Conflict(f"Attempt {late.number} has since reported that it succeeded.")
+        message = gettext("Attempt {number} has since reported that it succeeded.")
+        raise Conflict(message.format(number=late.number))
     if choice == Choice.DID_NOT_HAPPEN or subject.is_undo:
         return None
     return _as_tool_result(task, approval.tool, results or [late.late_output if late else None])
@@ -143,26 +148,31 @@ def _checked_answer(options: list[Json], results: Sequence[Json]) -> Json:
     for result in results:
         if not shapes or _shape(result) in shapes:
             return to_storable("answer", result)
-    raise ValidationError(f"The answer has to be like an option: {' or '.join(sorted({*shapes}))}.")
+    listed = pgettext("between alternatives", " or ").join(sorted({*shapes}))
+    message = gettext("The answer has to be like an option: {shapes}.")
+    raise ValidationError(message.format(shapes=listed))
 
 
 def _shape(value: Json) -> str:
     if isinstance(value, dict):
-        fields = (f"{key} as {_shape(value[key])}" for key in sorted(value))
-        return f"an object with {', '.join(fields)}"
-    return SHAPES[type(value)]
+        field = pgettext("shape of an answer", "{key} as {shape}")
+        fields = (field.format(key=key, shape=_shape(value[key])) for key in sorted(value))
+        return gettext("an object with {fields}").format(fields=phrases.listed(fields))
+    return str(SHAPES[type(value)])
 
 
 def _as_tool_result(task: Task, name: str, results: Sequence[Json]) -> Json:
     """Return the first reading that the tool could have returned. The workflow goes on with it."""
     if (tool := registry.find_tool(task.workflow, name)) is None:
-        raise Conflict(f"This server has no tool named {name!r} to check the result against.")
+        message = gettext("This server has no tool named {name} to check the result against.")
+        raise Conflict(message.format(name=repr(name)))
     for result in results:
         try:
             return tool.signature.accept_result(result)
         except Unstorable as error:
             problem = error
-    raise ValidationError(f"Give the result that {name} would have returned. {problem}.")
+    message = gettext("Give the result that {name} would have returned. {problem}.")
+    raise ValidationError(message.format(name=name, problem=problem))
 
 
 def _edited_draft(
@@ -173,13 +183,14 @@ def _edited_draft(
     Only the request changes here. The task's worker copies the edit into the step.
     """
     if (tool := registry.find_tool(task.workflow, approval.tool)) is None:
-        raise Conflict(
-            f"This server has no tool named {approval.tool!r} to check the edit against."
-        )
+        message = gettext("This server has no tool named {name} to check the edit against.")
+        raise Conflict(message.format(name=repr(approval.tool)))
     subject = approval.step_subject
     step = task.steps.get(position=subject.step)
     if step.may_have_happened():
-        raise Conflict("An earlier attempt may have happened, so the call cannot be changed.")
+        raise Conflict(
+            gettext("An earlier attempt may have happened, so the call cannot be changed.")
+        )
     # Nothing here knows which other arguments an outside agent's function would take.
     if isinstance(tool, OutsideTool) and (unknown := (args or {}).keys() - subject.args.keys()):
         name = min(unknown)
@@ -187,17 +198,21 @@ def _edited_draft(
     try:
         input = tool.signature.input(tool.signature.taken_from(subject.args) | (args or {}))
     except Exception as error:  # Also the app's own validators.
-        raise ValidationError(why_invalid(error)) from None
+        message = pgettext("why edited arguments are not valid", "{why}")
+        raise ValidationError(message.format(why=why_invalid(error))) from None
     if not args or digest(input) == digest(subject.args):
-        raise ValidationError("The edit changes no argument.")
+        raise ValidationError(gettext("The edit changes no argument."))
 
     # The step keeps its key here, so that its own earlier use is not counted against it.
-    steps.set_input(step, tool, input)
     step.edits = subject.edits + 1
-    verdict = gate.judge(versions.current(), CallFacts(task, step, tool))
-    if verdict.denials:
-        raise ValidationError(["The edited call would be denied.", *verdict.denials.values()])
-    draft = approvals.draft_for_call(task, verdict)
+    # The draft is stored, so nothing in it may depend on the editor's language.
+    with translation.override(None):
+        steps.set_input(step, tool, input)
+        verdict = gate.judge(versions.current(), CallFacts(task, step, tool))
+        draft = None if verdict.denials else approvals.draft_for_call(task, verdict)
+    if draft is None:
+        denials = map(translated, verdict.denials.values())
+        raise ValidationError([gettext("The edited call would be denied."), *denials])
     audit_events.store_secrets(task)
     needs_another_checker = tool.amount is not None or tool.irreversible or tool.steers
     needs_another_checker |= isinstance(tool, DeclaredTool) and tool.is_undeclared

@@ -13,6 +13,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts import available_checkers
 from agentops.accounts.callers import Caller
@@ -32,12 +33,13 @@ from approvals.checkers import absent_person, may_object, may_recall, why_not
 from approvals.decisions import is_recallable
 from approvals.kinds import MAX_COMMENT_CHARS, Choice, Kind
 from approvals.models import Approval, Status
+from audit import phrases
 from audit.visibility import ALL_TEAMS
 
 CHECKERS_SHOWN = 10
 
 
-@staff_page("GET", "POST", not_done="Nothing was decided.")
+@staff_page("GET", "POST", not_done=gettext_lazy("Nothing was decided."))
 def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Show a request, or record the posted decision."""
     approval = get_object_or_404(selectors.visible_approvals(caller), pk=id)
@@ -68,15 +70,20 @@ def _fields(request: HttpRequest, approval: Approval, task: Task | None) -> Argu
 
 
 def _confirmation(caller: Caller, decided: Approval, choice: str) -> str:
-    summary = plain_summary(decided.summary)
-    if choice == Choice.EDIT:
-        return f"Edited, and not yet approved: {summary}"
-    if decided.is_pending:
-        return f"Your approval is counted, and more are needed: {summary}"
     others = [vote.checker.username for vote in decided.votes if vote.checker != caller.user]
-    if others and choice in (Choice.REJECT, Choice.SEND_BACK):
-        return f"{decided.outcome}, although {', '.join(others)} had approved it: {summary}"
-    return f"{decided.outcome}{'.' if ':' in decided.outcome else ':'} {summary}"
+    if choice == Choice.EDIT:
+        template = gettext("Edited, and not yet approved: {summary}")
+    elif decided.is_pending:
+        template = gettext("Your approval is counted, and more are needed: {summary}")
+    elif others and choice in (Choice.REJECT, Choice.SEND_BACK):
+        template = gettext("{outcome}, although {others} had approved it: {summary}")
+    elif decided.kind == Kind.OUTCOME:
+        # These outcomes have a colon of their own.
+        template = gettext("{outcome}. {summary}")
+    else:
+        template = gettext("{outcome}: {summary}")
+    summary = plain_summary(decided.summary)
+    return template.format(outcome=decided.outcome, others=phrases.listed(others), summary=summary)
 
 
 def _render(
@@ -95,7 +102,7 @@ def _render(
         # The group of each vote that is needed, and who has given it, if anyone has.
         "required_votes": list(zip_longest(approval.terms.queue(), voters)),
         "refusal": refusal,
-        "checkers": available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN],
+        "checkers": phrases.listed(available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN]),
         "shortage": approval.is_pending and available_checkers.describe_shortage_for(approval),
         "may_object": may_object(approval, caller.checker),
         "may_recall": is_recallable(approval) and may_recall(approval, caller.checker),

@@ -11,7 +11,9 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils import translation
 from django.utils.http import content_disposition_header
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts import available_checkers
 from agentops.accounts.callers import Caller
@@ -35,12 +37,9 @@ from approvals import tranches
 from approvals.checkers import why_not
 from approvals.kinds import MAX_COMMENT_CHARS, Choice
 from approvals.models import Approval
+from audit import phrases
 
 CHECKERS_SHOWN = 10
-HAS_CHANGED = (
-    "Nothing was decided. The lines that you would approve have changed since the page was drawn, "
-    "perhaps in another tab. Check the totals, and approve again."
-)
 
 
 def show_or_decide(
@@ -64,39 +63,47 @@ def show_or_decide(
     return render(request, "batches/detail.html", context, status=decision_forms.http_status(error))
 
 
-@staff_page("POST", not_done="No line was marked.")
+@staff_page("POST", not_done=gettext_lazy("No line was marked."))
 def mark(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Mark one line to be dropped, or all that pass the table's filters. Or take that back."""
     review = _review(caller, id)
     action, _, which = request.POST.get("mark", "").partition(" ")
     if action not in ("drop", "keep") or not (which == "all" or which.isdecimal()):
-        raise BadRequest("Say which lines to drop or to keep.")
+        raise BadRequest(gettext("Say which lines to drop or to keep."))
     lines = _table(request, review).lines() if which == "all" else review.batch.lines.all()
     lines = lines if which == "all" else lines.filter(number=int(which[:9]))
     if numbers := list(lines.filter(review.is_mine).values_list("number", flat=True)):
         review.mark(numbers, to_drop=action == "drop")
     elif not request.htmx:  # type: ignore[attr-defined]
-        messages.error(request, "No line was marked, because none of those is yours to decide now.")
+        messages.error(
+            request, gettext("No line was marked, because none of those is yours to decide now.")
+        )
     place = "lines" if which == "all" else f"line-{which[:9]}"
     return redirect(reverse("approval", args=[id], query=request.GET, fragment=place))
 
 
-@staff_page("POST", not_done="The batch was not stopped.")
+@staff_page("POST", not_done=gettext_lazy("The batch was not stopped."))
 def stop(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Keep the lines that have not been sent from being sent."""
     batch, page = selectors.visible_batch(caller, id), reverse("approval", args=[id])
     try:
         batch_decisions.stop(caller, batch, read_textarea(request.POST, "reason"))
     except (ValidationError, PermissionDenied, Conflict) as error:
-        return unsent_forms.send_back(request, f"Not stopped. {explain(error)}", page)
-    messages.success(request, "Stopped. No further line is sent. Any in flight runs to its end.")
+        problem = gettext("Not stopped. {why}").format(why=explain(error))
+        return unsent_forms.send_back(request, problem, page)
+    messages.success(
+        request, gettext("Stopped. No further line is sent. Any in flight runs to its end.")
+    )
     return redirect(page)
 
 
 @staff_page("GET")
 def download(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Give the lines that pass the table's filters as CSV."""
-    lines = _table(request, _review(caller, id)).as_csv()
+    table = _table(request, _review(caller, id))
+    # Programs read an export, so it is the same in every language.
+    with translation.override(None):
+        lines = list(table.as_csv())
     disposition = content_disposition_header(True, f"batch-{str(id)[:8]}.csv") or ""
     headers = {"Content-Disposition": disposition}
     return HttpResponse(lines, content_type="text/csv; charset=utf-8", headers=headers)
@@ -121,7 +128,12 @@ def _decide(request: HttpRequest, caller: Caller, approval: Approval) -> str:
     review, is_approval = _review(caller, approval.pk), choice == Choice.APPROVE
     is_same_request = review.tranches and posted.get("digest") == review.approval.digest
     if is_approval and is_same_request and posted.get("version") != review.version:
-        raise Conflict(HAS_CHANGED)
+        raise Conflict(
+            gettext(
+                "Nothing was decided. The lines that you would approve have changed since the page "
+                "was drawn, perhaps in another tab. Check the totals, and approve again."
+            )
+        )
     tallies: dict[str, Tally] = {Choice.APPROVE: review.to_approve, Choice.RECALL: review.to_recall}
     tally = tallies.get(choice, review.to_reject)
     decided = decisions.decide(
@@ -133,14 +145,16 @@ def _decide(request: HttpRequest, caller: Caller, approval: Approval) -> str:
         drop=review.marked if is_approval else (),
         shown=shown,
     )
+    if choice == Choice.RECALL:
+        return gettext("Recalled: {lines}.").format(lines=tally)
     if not is_approval:
-        return f"{'Recalled' if choice == Choice.RECALL else 'Rejected'}: {tally}."
+        return gettext("Rejected: {lines}.").format(lines=tally)
     parts = {
-        f"Your approval is counted for {tally}.": tally.count,
-        f"Lines dropped: {len(review.marked):,}.": review.marked,
-        "More approvals are needed.": decided.is_pending,
+        gettext("Your approval is counted for {lines}.").format(lines=tally): tally.count,
+        gettext("Lines dropped: {count}.").format(count=f"{len(review.marked):,}"): review.marked,
+        gettext("More approvals are needed."): decided.is_pending,
     }
-    return " ".join(text for text, applies in parts.items() if applies)
+    return phrases.sentences(*(text for text, applies in parts.items() if applies))
 
 
 def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, object]:
@@ -175,6 +189,6 @@ def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, 
         "is_being_judged": batch_decisions.is_being_judged(batch),
         "refusal": why_not(approval, caller.checker),
         "absent": tranches.absent_person_in(review.tranches, caller.checker),
-        "checkers": available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN],
+        "checkers": phrases.listed(available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN]),
         "shortage": available_checkers.describe_shortage_for(approval),
     }

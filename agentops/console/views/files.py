@@ -2,13 +2,12 @@
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
+from django.utils.translation import gettext
 
 from agentops.accounts.callers import Caller
 from agentops.console.decorators import staff_page
 from agentops.exceptions import NotFound
 from agentops.tasks.files import access, downloads
-
-NOT_WHAT_IT_SAYS = "This file is not what its type says, so it is not shown."
 
 
 @staff_page("GET")
@@ -23,7 +22,8 @@ def file(request: HttpRequest, caller: Caller, sha256: str, name: str) -> HttpRe
         return render(request, "files/missing.html", {"cause": str(error)}, status=404)
     if is_framed and not downloads.can_show(content, media_type):
         # A frame that got a download would save it without anyone having asked.
-        return _notice_for_frame(NOT_WHAT_IT_SAYS, status=415)
+        notice = gettext("This file is not what its type says, so it is not shown.")
+        return _notice_for_frame(notice, status=415)
     return downloads.respond(request, content, name, media_type)
 
 

@@ -7,6 +7,7 @@ from django.core.exceptions import BadRequest
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils.translation import gettext, pgettext
 
 from agentops.accounts.callers import Caller
 from agentops.console import rows
@@ -39,7 +40,7 @@ def inbox(request: HttpRequest, caller: Caller) -> HttpResponse:
     tabs = _tabs(caller, shown_at)
     tab_name = request.GET.get("tab", "mine")
     if tab_name not in tabs:
-        raise BadRequest(f"There is no tab {tab_name!r}.")
+        raise BadRequest(gettext("There is no tab {name}.").format(name=repr(tab_name)))
     filters = ApprovalFilter(request.GET, rows.with_urgency(selectors.listed_approvals(caller)))
     current = tabs[tab_name]
     approvals = filters.qs.filter(current.contains)
@@ -77,7 +78,7 @@ def _tabs(caller: Caller, shown_at: datetime) -> dict[str, Tab]:
     was_pending = IS_PENDING | closed_since
     return {
         "mine": Tab(
-            "Mine to decide",
+            gettext("Mine to decide"),
             contains=is_mine & was_pending,
             order="urgency",
             # An older request is new to me if it has only now reached my group's stage.
@@ -85,10 +86,21 @@ def _tabs(caller: Caller, shown_at: datetime) -> dict[str, Tab]:
             counts=is_mine,
         ),
         "pending": Tab(
-            "All pending", was_pending, order="urgency", is_new=created_since, counts=IS_PENDING
+            gettext("All pending"),
+            was_pending,
+            order="urgency",
+            is_new=created_since,
+            counts=IS_PENDING,
         ),
-        "made": Tab("Made by me", is_made_by_me, order="-created_at", is_new=created_since),
-        "decided": Tab("Decided", ~IS_PENDING, order="-closed_at", is_new=closed_since),
+        "made": Tab(
+            gettext("Made by me"), is_made_by_me, order="-created_at", is_new=created_since
+        ),
+        "decided": Tab(
+            pgettext("tab of the inbox", "Decided"),
+            ~IS_PENDING,
+            order="-closed_at",
+            is_new=closed_since,
+        ),
     }
 
 
