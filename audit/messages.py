@@ -15,12 +15,12 @@ that is not ours, such as a workflow's own note, is a plain `str`, and is stored
 A message itself always reads as English, so the trail and the API do not depend on any language.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
-from functools import cache
-from typing import Any, Self, TypedDict
+from functools import cache, reduce
+from typing import Any, NotRequired, Self, TypedDict
 
-from django.utils.translation import gettext
+from django.utils.translation import get_language, gettext
 
 from audit.text import storable
 
@@ -28,6 +28,7 @@ from audit.text import storable
 class StoredMessage(TypedDict):
     code: str
     values: "dict[str, StoredMessage | str]"
+    english: NotRequired[str]
 
 
 class Wording(Enum):
@@ -48,20 +49,46 @@ class Message(str):
 
     wording: Wording
     values: Mapping[str, str]
+    # Whether it reads otherwise than its template would, as one from before a rewording may.
+    has_own_english: bool
 
-    def __new__(cls, wording: Wording, values: Mapping[str, str]) -> Self:
-        message = super().__new__(cls, wording.value.format_map(values))
+    def __new__(cls, wording: Wording, values: Mapping[str, str], english: str = "") -> Self:
+        filled_in = wording.value.format_map(values)
+        message = super().__new__(cls, english or filled_in)
         message.wording, message.values = wording, values
+        message.has_own_english = message != filled_in
         return message
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Message, (self.wording, self.values)
+        return Message, (self.wording, self.values, str(self))
+
+
+class Joint(Wording):
+    """How two messages become one."""
+
+    TWO_SENTENCES = "{first} {second}"
+
+
+def joined(sentences: Iterable[str]) -> str:
+    """Join sentences into one text that can still be translated. Empty ones are left out."""
+    first, *rest = [each for each in sentences if each] or [""]
+    return reduce(lambda text, more: Joint.TWO_SENTENCES(first=text, second=more), rest, first)
+
+
+def cleaned(text: str, clean: Callable[[str], str]) -> str:
+    """Apply `clean` to a text. A message stays a message, and has its values cleaned too."""
+    if not isinstance(text, Message):
+        return clean(text)
+    values = {name: cleaned(value, clean) for name, value in text.values.items()}
+    return Message(text.wording, values, clean(str(text)))
 
 
 def translated(text: str) -> str:
     """Return a message in the active language. Text that is not ours stays as it is."""
     if not isinstance(text, Message):
         return text
+    if (get_language() or "en") == "en":
+        return str(text)
     values = {name: translated(value) for name, value in text.values.items()}
     return gettext(text.wording.value).format_map(values)
 
@@ -71,7 +98,10 @@ def to_json(text: str, clean: Callable[[str], str] = str) -> StoredMessage | str
     if not isinstance(text, Message):
         return clean(text)
     values = {name: to_json(value, clean) for name, value in text.values.items()}
-    return {"code": text.wording.name.lower(), "values": values}
+    stored = StoredMessage(code=text.wording.name.lower(), values=values)
+    if text.has_own_english:
+        stored["english"] = clean(str(text))
+    return stored
 
 
 def from_json(stored: StoredMessage | str) -> str:
@@ -79,7 +109,7 @@ def from_json(stored: StoredMessage | str) -> str:
     if isinstance(stored, str):
         return stored
     values = {name: from_json(value) for name, value in stored["values"].items()}
-    return Message(_wording_of(stored["code"]), values)
+    return Message(_wording_of(stored["code"]), values, stored.get("english", ""))
 
 
 def same_message(one: str, other: str) -> bool:
@@ -90,4 +120,7 @@ def same_message(one: str, other: str) -> bool:
 @cache
 def _wording_of(code: str) -> Wording:
     name = code.upper()
-    return next(each[name] for each in Wording.__subclasses__() if name in each.__members__)
+    for each in Wording.__subclasses__():
+        if name in each.__members__:
+            return each[name]
+    raise LookupError(f"No wording that has been imported has the code {code!r}.")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, cast
 
+from django.utils.translation import gettext
 from pydantic import StringConstraints
 
 from agentops.agents.config import AgentConfig
@@ -33,6 +34,7 @@ from agentops.sdk.run import Run
 from agentops.sdk.signature import Signature
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import Workflow
+from audit import phrases
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -115,10 +117,10 @@ class Agent(Workflow):
         own, model = [model_name(tool.model) for tool in self.models], overrides.get("model")
         if model is None or model in own or MODEL_NAME.fullmatch(model):
             return None
-        return (
-            f'A model is a name such as "openai:gpt-4o", or one of {", ".join(own)}; '
-            f"got {model[:100]!r}."
+        mistake = gettext(
+            'A model is a name such as "openai:gpt-4o", or one of {names}; got {model!r}.'
         )
+        return mistake.format(names=phrases.listed(own), model=model[:100])
 
 
 def agent(

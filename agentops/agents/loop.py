@@ -49,6 +49,7 @@ from agentops.sdk.replies import MODEL_LABEL, PROPOSAL_LABEL, Flaw, Proposal, Re
 from agentops.sdk.run import Checkpoint, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Codec, Json, digest
+from agentops.tasks.errors import ErrorText, text_of
 from agentops.tasks.models import BLOCKING_ERRORS
 
 
@@ -102,7 +103,7 @@ class AgentLoop:
             try:
                 answer = self._take_turn()
             except NoModelLeft as error:
-                answer = self._answer_without_model(f"No model is left. {error}")
+                answer = self._answer_without_model(ErrorText.NO_MODEL_LEFT(cause=text_of(error)))
             if answer:
                 return answer.value
 
@@ -135,7 +136,7 @@ class AgentLoop:
         # A recorded note is the one that an earlier run left here when it was stopped.
         may_stop = self.run.upcoming is None or self._next_recorded_is("run.note")
         if may_stop and (error := self.spending.budget_error()):
-            self.run.note(str(error))
+            self.run.note(text_of(error))
             error.position = self.run.position
             raise error
         self.spending.steps += 1
@@ -174,10 +175,10 @@ class AgentLoop:
             call = self.run.checkpoint(tool, {"turn": self.turn_number})
         self.turn_position = self.run.position
         if isinstance(call.error, tuple(BLOCKING_ERRORS.values())):
-            reason = f"it may not ask its model: {call.error}"
+            reason = ErrorText.AGENT_MAY_NOT_ASK(cause=text_of(call.error))
             raise stop_error(StopKind.REFUSED, reason, self.turn_position)
         if call.error:
-            raise NoModelLeft(call.error)
+            raise NoModelLeft(text_of(call.error))
         reply: Reply = _reply_codec.decode(call.output)
         self.spending.add(reply.usage)
         return call.tool, reply
@@ -194,18 +195,19 @@ class AgentLoop:
         # A deploy may have removed the model that replied.
         index = names.index(model_tool_name) if model_tool_name in names else 0
         dropped = model_name(self.models_left[index].model)
-        reason = f"{dropped} gave {retries + 1} unusable replies in a row: {flaw.text}"
+        reason = ErrorText.UNUSABLE_REPLIES(model=dropped, count=retries + 1, flaw=flaw.text)
         self.models_left = self.models_left[index + 1 :]
         may_fall_back = self.models_left and (self.config.uses_fallbacks or self.run.upcoming)
         if not may_fall_back or self._next_recorded_is("run.escalate"):
             raise NoModelLeft(reason)
-        self.run.degrade(f"{model_name(self.models_left[0].model)} stood in, after {reason}")
+        stand_in = model_name(self.models_left[0].model)
+        self.run.degrade(ErrorText.MODEL_STOOD_IN(model=stand_in, cause=reason))
 
     def _answer_without_model(self, reason: str) -> Answer | None:
         """Return the preset answer or an operator's. None means that they chose to try again."""
         preset = self.config.preset_answer
         if preset is not None and not self._next_recorded_is("run.escalate"):
-            self.run.degrade(f"This is the agent's preset answer. {reason}")
+            self.run.degrade(ErrorText.PRESET_ANSWER_GIVEN(cause=reason))
             return self._decode_answer(preset)
         problem = reason
         while (supplied := self.run.escalate(problem)) is not None:
@@ -213,9 +215,9 @@ class AgentLoop:
                 is_typed = self.config.has_typed_answer
                 answer = self._decode_answer(supplied if is_typed else text_for_model(supplied))
             except InvalidArguments as error:
-                problem = f"The answer that was supplied does not fit: {error} {reason}"
+                problem = ErrorText.OPERATORS_ANSWER_UNFIT(mistake=error, cause=reason)
             else:
-                self.run.degrade(f"An operator supplied the answer. {reason}")
+                self.run.degrade(ErrorText.OPERATORS_ANSWER_GIVEN(cause=reason))
                 return answer
         self.models_left = list(self.config.models)
         self.flaws_in_a_row.clear()

@@ -20,6 +20,7 @@ from agentops.sdk.durations import Duration
 from agentops.sdk.errors import Permanent
 from agentops.sdk.replies import Reply
 from agentops.sdk.tools import Tool
+from agentops.tasks.wording import Summary
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -63,7 +64,7 @@ class ModelTool(Tool[..., Reply]):
 
     def sentence(self, input: Mapping[str, Any]) -> str:
         """Return the summary of the step."""
-        return f"Ask {model_name(self.model)}"
+        return Summary.ASK_MODEL(model=model_name(self.model))
 
     def for_request(
         self, request: RequestToModel, fallbacks: "Sequence[ModelTool]" = ()

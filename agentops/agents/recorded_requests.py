@@ -16,6 +16,7 @@ from itertools import islice
 from typing import Any, TypedDict
 
 from django.db import transaction
+from django.utils.translation import gettext
 
 from agentops.agents import history
 from agentops.agents.conversation import (
@@ -143,7 +144,8 @@ def whole_request(task: Task, position: int) -> WholeRequest:
     if step and step.copy_of and (original := Step.objects.filter(pk=step.copy_of).first()):
         return whole_request(original.task, original.position)
     if step is None or not step.request:
-        raise NotFound(f"No request to a model is recorded for step {position}.")
+        refusal = gettext("No request to a model is recorded for step {position}.")
+        raise NotFound(refusal.format(position=position))
     stored: StoredRequest = step.request
     steps = list(task.steps.filter(position__lte=position).order_by("position"))
     # This step's own reply came after the request.

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from agentops.sdk.errors import Expired, LoopDetected, SentBack, StepFailed, Stopped
 from agentops.sdk.replies import Usage
+from agentops.tasks.errors import ErrorText
 
 # The turns in which calls of one tool were blocked, with none of its calls succeeding in between.
 MAX_BLOCKED_TURNS_IN_A_ROW = 3
@@ -24,7 +25,7 @@ class StopKind(StrEnum):
 
 def stop_error(kind: StopKind, reason: str, position: int | None = None) -> Stopped:
     """Return the error that stops an agent. A rerun of the task starts at `position`."""
-    message = f"{kind}: the agent was stopped, because {reason}."
+    message = ErrorText.AGENT_STOPPED(kind=kind.value, why=reason)
     return Stopped(message, kind=kind.value, position=position)
 
 
@@ -64,22 +65,22 @@ class Spending:
         """Return the error that stops the agent, if a budget is spent or cannot be measured."""
         budget, usage = self.budget, self.usage
         if self.steps >= budget.steps:
-            reason = f"its budget of {budget.steps:,} steps is spent"
+            reason = ErrorText.AGENT_STEPS_SPENT(budget=f"{budget.steps:,}")
             return stop_error(StopKind.STEP_BUDGET, reason)
         if budget.tokens and not self.every_reply_had_usage:
-            reason = "it has a token budget, and its model reports no usage"
+            reason = ErrorText.AGENT_TOKENS_UNKNOWN()
             return stop_error(StopKind.TOKEN_BUDGET, reason)
         if budget.tokens and usage.tokens >= budget.tokens:
-            reason = f"its budget of {budget.tokens:,} tokens is spent"
+            reason = ErrorText.AGENT_TOKENS_SPENT(budget=f"{budget.tokens:,}")
             return stop_error(StopKind.TOKEN_BUDGET, reason)
         if budget.cost and not self.every_reply_had_usage:
-            reason = "it has a cost budget, and its model reports no usage"
+            reason = ErrorText.AGENT_COST_UNKNOWN()
             return stop_error(StopKind.COST_BUDGET, reason)
         if budget.cost and usage.unpriced:
-            reason = "it has a cost budget, and its model has no entry in prices="
+            reason = ErrorText.AGENT_PRICE_UNKNOWN()
             return stop_error(StopKind.COST_BUDGET, reason)
         if budget.cost and usage.cost >= budget.cost:
-            return stop_error(StopKind.COST_BUDGET, f"its budget of {budget.cost} USD is spent")
+            return stop_error(StopKind.COST_BUDGET, ErrorText.AGENT_MONEY_SPENT(budget=budget.cost))
         return None
 
 
@@ -122,11 +123,11 @@ class RepeatGuard:
     def warn_or_stop(self, cause: StepFailed, turn: int) -> None:
         """Note that the model gets a warning. Raises Stopped if it had one in an earlier turn."""
         if isinstance(cause, LoopDetected):
-            kind, behaviour = StopKind.LOOP, "repeating its call"
+            kind, behaviour = StopKind.LOOP, ErrorText.AGENT_KEPT_REPEATING
         else:
-            kind, behaviour = StopKind.REFUSED, "proposing a refused call"
+            kind, behaviour = StopKind.REFUSED, ErrorText.AGENT_KEPT_PROPOSING
         if self._turn_of_first_warning.setdefault(kind, turn) != turn:
-            raise stop_error(kind, f"it kept {behaviour} of {cause.tool}", turn)
+            raise stop_error(kind, behaviour(tool=cause.tool), turn)
 
     def _record_block(self, tool: str, fingerprint: str, error: StepFailed, turn: int) -> None:
         # An expiry is remembered for longer, so a send-back must not replace it. A stored
@@ -136,5 +137,5 @@ class RepeatGuard:
         turns = self._blocked_turns_by_tool[tool]
         turns.add(turn)
         if len(turns) >= MAX_BLOCKED_TURNS_IN_A_ROW:
-            reason = f"{tool} was refused or unanswered in {len(turns)} turns in a row"
+            reason = ErrorText.AGENT_KEPT_BEING_REFUSED(tool=tool, count=len(turns))
             raise stop_error(StopKind.REFUSED, reason, turn)

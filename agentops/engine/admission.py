@@ -30,6 +30,7 @@ from agentops.tasks import audit_events
 from agentops.tasks.audit_events import EventBody
 from agentops.tasks.models import Step, StepStatus, Task
 from audit.text import storable
+from audit.text_or_message import to_column
 
 # Writing the task's row costs as much as the rest of a step. So these calls renew the lease only
 # if this share of it has passed.
@@ -207,7 +208,7 @@ def prepare(
         "input": json.dumps(step.input),
         "amount": json.dumps(step.amount),
         "key": step.idempotency_key,
-        "summary": storable(step.summary),
+        "summary": to_column(step.summary),
         "reasoning": storable(step.reasoning),
         "confidence": step.confidence,
         "edits": step.edits,
@@ -243,7 +244,7 @@ def record(
         "pause": decision.wait,
         "output": json.dumps(step.output),
         "error_kind": step.error_kind,
-        "error": step.error,
+        "error": to_column(step.error),
         "faults": step.faults,
         "breaker": breakers.name_for_tool(tool),
         "event": audit_events.event_row(execution.task, action, body, tool=step.tool),

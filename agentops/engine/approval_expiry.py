@@ -11,6 +11,7 @@ from django.db import transaction
 
 from agentops.engine.batches import decisions as batch_decisions
 from agentops.tasks import endings, jobs
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import Ending, lock_task
 from agentops.tasks.queue import wake
@@ -54,7 +55,8 @@ def _handle(approval_id: UUID, task_id: UUID | None) -> None:
     if task is None:
         return
     if approval.risk == Risk.HIGH:
-        error = f"{approval.tool}: Expired: nobody decided this high-risk call in time"
+        expiry = ErrorText.KIND_EXPIRED(why=ErrorText.NOBODY_DECIDED_HIGH_RISK())
+        error = ErrorText.CALL_FAILED(tool=approval.tool, error=expiry)
         endings.request_ending(task, Ending.ROLL_BACK, error)
     wake(task)
 

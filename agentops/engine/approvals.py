@@ -28,8 +28,9 @@ from agentops.sdk.money import Money
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks import audit_events, choosers
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import ErrorKind, Step, Task, Trait, WaitingFor
-from agentops.tasks.wording import WaitingNote
+from agentops.tasks.wording import WaitingNote, Withdrawal
 from approvals import requests
 from approvals.decisions import is_recallable
 from approvals.kinds import Choice, Kind
@@ -37,12 +38,20 @@ from approvals.models import Approval, Decision, Status
 from approvals.reasons import Reason
 from approvals.requests import Draft
 from approvals.subjects import StepSubject
+from audit.messages import joined
 
-NOBODY_DECIDED = "nobody decided it in time"
+NOBODY_DECIDED = ErrorText.NOBODY_DECIDED()
 ERROR_KINDS = {
     Status.REJECTED: ErrorKind.REJECTED,
     Status.SENT_BACK: ErrorKind.SENT_BACK,
     Status.EXPIRED: ErrorKind.EXPIRED,
+}
+# By whether the checker has recalled the call, and whether they have left a comment.
+WHAT_THEY_DID = {
+    (False, True): ErrorText.CHECKER_SAID,
+    (False, False): ErrorText.CHECKER_SAID_NOTHING,
+    (True, True): ErrorText.CHECKER_RECALLED_BECAUSE,
+    (True, False): ErrorText.CHECKER_RECALLED,
 }
 
 
@@ -122,15 +131,15 @@ def _fail_as_decided(task: Task, step: Step, approval: Approval) -> None:
         _fail(task, step, kind, NOBODY_DECIDED)
     else:
         step.output = decision.comment
-        did = "recalled it" if decision.choice == Choice.RECALL else "said"
-        _fail(task, step, kind, f"{decision.by} {did}: {decision.comment}".removesuffix(": "))
+        wording = WHAT_THEY_DID[decision.choice == Choice.RECALL, bool(decision.comment)]
+        _fail(task, step, kind, wording(person=decision.by, comment=decision.comment))
 
 
 def deny(task: Task, step: Step, verdict: Verdict) -> None:
     """Fail a step that the policy denies."""
     if step.approval_id:
-        requests.withdraw(step.approval_id, "The policy now denies the call.")
-    message = " ".join(verdict.denials.values())
+        requests.withdraw(step.approval_id, Withdrawal.NOW_DENIED())
+    message = joined(verdict.denials.values())
     _fail(task, step, ErrorKind.DENIED, message, **verdict.for_the_trail())
 
 
@@ -177,7 +186,7 @@ def reviewer_comments(call_steps: list[Step]) -> list[str]:
 def open_request(task: Task, step: Step, kind: Kind, draft: Draft) -> Approval:
     """Open a request about the step, in place of any earlier one."""
     if step.approval_id:
-        requests.withdraw(step.approval_id, "A newer request replaces it.")
+        requests.withdraw(step.approval_id, Withdrawal.REPLACED_BY_NEWER_REQUEST())
     step.approval = requests.create(
         kind, draft, task=task.pk, team=task.team, tool=step.tool, retention=task.retention
     )

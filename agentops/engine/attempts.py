@@ -32,9 +32,10 @@ from agentops.guards import breakers, limits
 from agentops.sdk.errors import Interrupted, describe_error
 from agentops.sdk.retry import Fault, Retry
 from agentops.sdk.tools import Tool
-from agentops.tasks import audit_events
+from agentops.tasks import audit_events, errors
 from agentops.tasks.audit_events import EventBody
 from agentops.tasks.call_states import CallState
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import (
     BLOCKING_ERRORS,
     Attempt,
@@ -46,6 +47,7 @@ from agentops.tasks.models import (
 )
 from agentops.tasks.queue import wake
 from agentops.tasks.wording import WaitingNote
+from audit.messages import cleaned
 from audit.now import now
 from audit.text import storable
 
@@ -114,7 +116,7 @@ def _record(
     step.output, step.due_at = answer.output, None
     step.error_kind = _error_kind(answer.error) if answer.error else ""
     # As a replay will read it.
-    step.error = storable(describe_error(answer.error)) if answer.error else ""
+    step.error = cleaned(errors.describe(answer.error), storable) if answer.error else ""
     return admission.record(execution, step, tool, answer, decision, body | _body_of(answer))
 
 
@@ -131,7 +133,7 @@ def _confirm(execution: Execution, tool: Tool[..., Any], step: Step, sent: Sent)
 
 def abandon(execution: Execution, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
     """End the attempt that a worker left running when it went silent."""
-    answer = Answer(False, error=Interrupted("its worker stopped answering"), abandoned=True)
+    answer = Answer(False, error=Interrupted(ErrorText.WORKER_WENT_SILENT()), abandoned=True)
     end_earlier_attempt(execution, tool, step, retry, answer)
 
 
@@ -185,7 +187,7 @@ def _common_body(task: Task, step: Step, number: int, makers: Iterable[int] = ()
 
 def _body_of(answer: Answer) -> EventBody:
     body: EventBody
-    body = {"error": describe_error(answer.error)} if answer.error else {"output": answer.output}
+    body = {"error": errors.describe(answer.error)} if answer.error else {"output": answer.output}
     if answer.duration is not None:
         body["duration_ms"] = round(answer.duration.total_seconds() * 1000, 3)
     return body

@@ -24,6 +24,7 @@ from agentops.engine.batches import batch_step
 from agentops.engine.completion import save_as_final
 from agentops.engine.execution import Execution, Unwind, park
 from agentops.tasks import family, report
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import (
     ErrorKind,
     State,
@@ -35,7 +36,7 @@ from agentops.tasks.models import (
     load_steps,
     lock_task,
 )
-from agentops.tasks.wording import ReportLine, WaitingNote
+from agentops.tasks.wording import ReportLine, WaitingNote, Withdrawal
 from approvals import requests
 from approvals.models import Status
 
@@ -94,7 +95,7 @@ def _close_last_call(execution: Execution, call_steps: list[Step]) -> None:
 
 def _drop_pending_step(task: Task, step: Step) -> None:
     if step.approval_id:
-        requests.withdraw(step.approval_id, "The task is ending.")
+        requests.withdraw(step.approval_id, Withdrawal.ITS_TASK_IS_ENDING())
     if step.is_batch and not step.is_simulated:
         batch_step.close(task, step)
     if step.may_have_happened():
@@ -103,7 +104,7 @@ def _drop_pending_step(task: Task, step: Step) -> None:
         steps.fail(task, step, ErrorKind.EXPIRED, approvals.NOBODY_DECIDED)
     # A result that a person has supplied counts even if the task has been cancelled since.
     elif not escalations.take_supplied_result(task, step):
-        steps.fail(task, step, ErrorKind.STOPPED, "the task ended first")
+        steps.fail(task, step, ErrorKind.STOPPED, ErrorText.TASK_ENDED_FIRST())
 
 
 def _wait_for_children(execution: Execution) -> list[Task]:

@@ -10,6 +10,7 @@ from agentops.engine.tool_threads import Answer
 from agentops.guards.declared_tools import OutsideTool
 from agentops.sdk.errors import MAX_ERROR_CHARS, Unstorable
 from agentops.sdk.values import Json, storable
+from agentops.tasks.errors import ErrorText
 
 
 @dataclass
@@ -45,5 +46,5 @@ class ReportRequest:
                 raise self.result
             return Answer(returned=True, output=storable(self.result))
         except Unstorable as cause:
-            lost = Unstorable(f"{tool.name} ran, but its result cannot be stored: {cause}")
+            lost = Unstorable(ErrorText.RESULT_NOT_STORED(tool=tool.name, cause=cause))
             return Answer(returned=True, error=lost)

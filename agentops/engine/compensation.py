@@ -18,7 +18,7 @@ from agentops.sdk.values import Json
 from agentops.tasks import audit_events, family, undo_rules
 from agentops.tasks.call_states import CallState
 from agentops.tasks.models import State, Step, StepKind, Task, group_by_call
-from agentops.tasks.wording import ReportLine, WaitingNote
+from agentops.tasks.wording import ReportLine, Summary, WaitingNote
 
 
 def roll_back(execution: Execution, children: list[Task]) -> dict[int, str]:
@@ -82,7 +82,7 @@ def _undo(execution: Execution, effect: Step) -> Step | str:
             return ReportLine.KEPT_FOR_ANOTHER_TASK(task=str(other_task)[:8])
         step = execution.add_step(kind=StepKind.UNDO, undoes=effect, tool=compensation.name)
         steps.set_call(step, compensation, input)
-        step.summary, step.amount = f"Undo: {effect.summary}", effect.amount
+        step.summary, step.amount = Summary.UNDO_OF(summary=effect.summary), effect.amount
         steps.save(step)
         _mark_rolling_back(task)
     return _run(execution, [step])

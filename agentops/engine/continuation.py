@@ -21,6 +21,7 @@ from agentops.engine.execution import Execution, Unwind
 from agentops.guards import loops
 from agentops.sdk.values import Json
 from agentops.tasks import audit_events, choosers, family
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.files import access as file_access
 from agentops.tasks.models import Inheritance, State, Task
 from agentops.tasks.submit import related_task, save_and_queue
@@ -33,7 +34,7 @@ MAX_TASKS_WITHOUT_WAITING = 100
 MIN_WAIT = timedelta(seconds=0.5)
 # A chain that gets a new token in each task must not collect them for ever.
 MAX_SECRETS = 1000
-RUNAWAY = f"{MAX_TASKS_WITHOUT_WAITING} tasks in a row have continued as new without waiting."
+RUNAWAY = ErrorText.CHAIN_NEVER_WAITS(count=MAX_TASKS_WITHOUT_WAITING)
 
 
 def accept(execution: Execution, given: Mapping[str, Any]) -> dict[str, Json]:
@@ -91,7 +92,7 @@ def _new_task(task: Task, input: dict[str, Json], history: loops.History) -> Tas
         previous_id=task.previous_id,
         # Before its first step, so that its rollback leaves the children that it takes over.
         committed_at=1,
-        pause=f"Paused, because {RUNAWAY}" if is_runaway else "",
+        pause=ErrorText.PAUSED_BY_THE_ENGINE(reason=RUNAWAY) if is_runaway else "",
     )
     if _is_needed_by_ancestors(task):
         new.parent_id, new.spawned_at = task.parent_id, task.spawned_at

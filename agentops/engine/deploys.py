@@ -17,6 +17,7 @@ from agentops.tasks.code_versions import Code
 from agentops.tasks.job_conditions import NOW, Condition
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import Lane, wake_sleeping
+from agentops.tasks.wording import Withdrawal
 from approvals import requests
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
@@ -26,16 +27,6 @@ MAX_CHECKS_AT_ONCE = 40
 # A task that waits for anything else has no request that could be approved by mistake.
 CHECKED_WAITS = [WaitingFor.APPROVAL, WaitingFor.PERSON, WaitingFor.CHILDREN, WaitingFor.CODE]
 WITHDRAWN_KINDS = [Kind.CALL, Kind.QUESTION]
-# The trail has this too, so it cannot quote the call.
-OUTDATED = "The workflow's code has changed, and no longer gets to this request."
-BATCH_IS_OUTDATED = (
-    "The workflow's code has changed, and no longer makes this batch. "
-    "It cannot be approved, and no further line is sent."
-)
-ANCESTOR_IS_OUTDATED = (
-    "The code of the task that started this one has changed, and no longer starts it. "
-    "It cannot be approved."
-)
 # A worker keeps its code for as long as it keeps its name.
 LIVE_WORKERS = f"""
     SELECT array_agg(name ORDER BY name) FROM tasks_heartbeat
@@ -83,7 +74,7 @@ def handle_difference(task: Task, *, may_withdraw: bool) -> None:
         stamp(task)
         pending = Approval.objects.filter(task=task.pk, status=Status.PENDING)
         for approval in pending.filter(kind__in=WITHDRAWN_KINDS) if may_withdraw else ():
-            requests.withdraw(approval.pk, OUTDATED)
+            requests.withdraw(approval.pk, Withdrawal.CALL_IS_OUTDATED())
 
 
 def _is_newer(code: Code, task: Task) -> bool:
@@ -100,10 +91,10 @@ def why_not_approve(approval: Approval) -> str:
     tasks = Task.objects.only("waiting_for", "differs_at", "parent", "spawned_at", "ending")
     task = tasks.get(pk=approval.task)
     if approval.is_batch and task.is_stranded:
-        return BATCH_IS_OUTDATED
+        return Withdrawal.BATCH_IS_OUTDATED()
     # A task that is ending asks only about undoing, which its parent's code has no say in.
     is_outdated = not task.ending and family.is_no_longer_started(task)
-    return ANCESTOR_IS_OUTDATED if is_outdated else ""
+    return Withdrawal.ANCESTOR_IS_OUTDATED() if is_outdated else ""
 
 
 @transaction.atomic

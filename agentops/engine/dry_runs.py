@@ -7,17 +7,20 @@ Its reads and its requests to models run as usual. Any other step is simulated:
 3. Otherwise the dry run ends there, because nobody knows what would have come of it.
 """
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import NoReturn
 
 from agentops.engine import steps
 from agentops.engine.execution import Execution, requeue
 from agentops.guards.gate import Verdict
-from agentops.sdk.values import digest
+from agentops.sdk.values import Json, digest
 from agentops.tasks import audit_events, endings
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import Ending, ErrorKind, Step, StepStatus, Task, group_by_call
-from agentops.tasks.plain_words import plain_reasons_of_call
-from agentops.tasks.wording import StepNote
+from agentops.tasks.plain_words import reasons_to_show, with_plain_english
+from agentops.tasks.wording import StepNote, Summary, Term
+from audit.messages import cleaned, joined
 from audit.now import Now
 from audit.text import storable
 
@@ -25,14 +28,18 @@ from audit.text import storable
 # With a bound on their sum, a workflow that polls does not go on for days.
 MAX_SECONDS_ASLEEP = 60
 # The methods of `Run` that are simulated, with the summary of each.
-SUMMARIES = {
-    "run.sleep": "Sleep for {seconds:,g} s",
-    "run.wait_for": "Wait for the event {event}",
-    "run.ask": "{question}",
-    "run.escalate": "Ask an operator: {problem}",
-    "run.spawn": "Start the child task {workflow}",
-    "run.join": "Wait for child tasks",
-    "run.batch": "A batch of {count:,} calls of {tool}",
+SUMMARIES: dict[str, Callable[[dict[str, Json]], str]] = {
+    "run.sleep": lambda input: Summary.SLEEP_FOR(
+        length=Term.LENGTH_S(number=f"{input['seconds']:,g}")
+    ),
+    "run.wait_for": lambda input: Summary.WAIT_FOR_EVENT(name=input["event"]),
+    "run.ask": lambda input: input["question"],
+    "run.escalate": lambda input: Summary.WOULD_ASK_OPERATOR(problem=input["problem"]),
+    "run.spawn": lambda input: Summary.START_CHILD(workflow=input["workflow"]),
+    "run.join": lambda input: Summary.WOULD_JOIN(),
+    "run.batch": lambda input: Summary.WOULD_SEND_BATCH(
+        count=f"{input['count']:,}", name=input["tool"]
+    ),
 }
 # A call that failed like this was never made or decided, so it has no outcome to use again.
 NO_OUTCOME = (ErrorKind.DENIED, ErrorKind.STOPPED, ErrorKind.LOOP_DETECTED, ErrorKind.BREAKER_OPEN)
@@ -45,12 +52,13 @@ def simulate_call(execution: Execution, step: Step, verdict: Verdict) -> None:
     with execution.lock_or_requeue() as task:
         if verdict.denials:
             step.status, step.error_kind = StepStatus.FAILED, ErrorKind.DENIED.value
-            step.error = storable(f"{ErrorKind.DENIED}: {' '.join(verdict.denials.values())}")
+            denial = ErrorText.KIND_DENIED(why=joined(verdict.denials.values()))
+            step.error = cleaned(denial, storable)
             _finish(task, step, StepNote.WOULD_BE_DENIED())
             return
-        reasons = plain_reasons_of_call(list(verdict.reasons.values()), step.input, has_amount)
-        said = StepNote.WOULD_BE_REVIEWED(reasons=" ".join(reasons)) if reasons else None
-        said = said or StepNote.WOULD_RUN()
+        shown = reasons_to_show(list(verdict.reasons.values()), step.input, has_amount)
+        reasons = with_plain_english(joined(shown))
+        said = StepNote.WOULD_BE_REVIEWED(reasons=reasons) if reasons else StepNote.WOULD_RUN()
         if recorded := _recorded_outcome(execution, step):
             _use(task, step, recorded, said)
         else:
@@ -73,7 +81,7 @@ def simulate_method(execution: Execution, task: Task, step: Step) -> None:
         step.simulate()
         _use(task, step, recorded)
     elif not (step.tool == "run.now" or is_short_sleep):
-        step.summary = SUMMARIES[step.tool].format_map(step.input)
+        step.summary = SUMMARIES[step.tool](step.input)
         end_at(task, step)
 
 
@@ -82,7 +90,7 @@ def end_at(task: Task, step: Step, verdict: str = "") -> NoReturn:
     step.simulate()
     step.note = StepNote.NOT_RECORDED(verdict=verdict)
     steps.save(step)
-    why = f"The dry run ends at step {step.position}, for which the original has no outcome."
+    why = ErrorText.DRY_RUN_ENDS_HERE(position=step.position)
     endings.request_ending(task, Ending.CANCEL, why)
     task.move_to_error()
     requeue(task)

@@ -2,15 +2,23 @@
 
 from agentops.engine import approvals, run_methods, steps, unknown_outcomes
 from agentops.engine.execution import Execution, park, requeue
-from agentops.tasks import choosers, endings
+from agentops.tasks import choosers, endings, errors
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import Ending, ErrorKind, Step, Task, WaitingFor
-from agentops.tasks.wording import StepNote, WaitingNote
+from agentops.tasks.wording import StepNote, Term, WaitingNote
 from approvals.kinds import Choice, Kind
 from approvals.models import Decision, Status
 from approvals.reasons import Reason
+from audit.messages import joined
 
 # The choices that end the task. During a rollback, `roll_back` passes over this one effect.
 ENDINGS: dict[str, Ending] = {Choice.ROLL_BACK: Ending.ROLL_BACK, Choice.FAIL: Ending.FAIL}
+# How a step's note names each choice, except for supplying a result.
+CHOICES: dict[str, Term] = {
+    Choice.RETRY: Term.CHOICE_RETRY,
+    Choice.ROLL_BACK: Term.CHOICE_ROLL_BACK,
+    Choice.FAIL: Term.CHOICE_FAIL,
+}
 MAX_REASONS = 30
 
 
@@ -38,8 +46,9 @@ def escalate_call(execution: Execution, call_steps: list[Step]) -> None:
 
 def escalate_problem(task: Task, step: Step) -> None:
     """Run the step of `run.escalate`. The task parks until an operator decides."""
-    problem = step.input["problem"]
-    run_methods.start_waiting(step, problem, None)
+    run_methods.start_waiting(step, step.input["problem"], None)
+    # Unlike the input, the summary still has its code if the problem is one of our own sentences.
+    problem = step.summary
     approval = approvals.latest_request(step)
     if approval is None:
         draft = approvals.draft_for_step(task, step, [problem])
@@ -52,7 +61,7 @@ def escalate_problem(task: Task, step: Step) -> None:
     step.note = _note_of(decision)
     if decision.choice in ENDINGS:
         steps.fail(task, step, ErrorKind.STOPPED, problem)
-        endings.request_ending(task, ENDINGS[decision.choice], f"{problem} {step.note}")
+        endings.request_ending(task, ENDINGS[decision.choice], joined([problem, step.note]))
     else:
         steps.succeed(task, step, None)
 
@@ -75,7 +84,9 @@ def _apply_choice(task: Task, call_steps: list[Step], decision: Decision) -> Non
     step.output, step.note = choice, _note_of(decision)
     steps.fail_like(task, step, call_steps[-2])
     if not step.undoes_id and choice in ENDINGS:
-        error = f"{steps.error_for_workflow(call_steps)}. {step.note}"
+        error = ErrorText.OPERATOR_ENDED_IT(
+            error=errors.text_of(steps.error_for_workflow(call_steps)), note=step.note
+        )
         endings.request_ending(task, ENDINGS[choice], error)
     elif choice == Choice.FAIL:
         # During a rollback this means "undo no more".
@@ -89,11 +100,9 @@ def _why_it_failed(step: Step) -> list[str]:
         for attempt in step.attempts.all()
     ]
     if step.error_kind == ErrorKind.CHECK_FAILED or not lines:
-        lines.append(step.note or f"{step.tool}: {step.error}")
+        lines.append(step.note or ErrorText.CALL_FAILED(tool=step.tool, error=step.error))
     return lines
 
 
 def _note_of(decision: Decision) -> str:
-    return StepNote.OPERATOR_CHOSE(
-        person=decision.checker, choice=decision.choice.replace("_", " ")
-    )
+    return StepNote.OPERATOR_CHOSE(person=decision.checker, choice=CHOICES[decision.choice]())

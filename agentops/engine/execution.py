@@ -33,6 +33,7 @@ from agentops.sdk.errors import describe_error
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import DEFAULT_MAX_STEPS
 from agentops.tasks import audit_events, endings, family
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import Ending, State, Step, Task, Trait, WaitingFor, load_all_steps
 from agentops.tasks.queue import mark_due
 from agentops.tasks.wording import WaitingNote
@@ -169,8 +170,7 @@ class Execution:
         """Make the next step. It is stored once it is admitted, has to wait, or is finished."""
         budget = self.workflow.max_steps if self.workflow else DEFAULT_MAX_STEPS
         if len(self.steps) >= budget and not self.task.ending:
-            advice = "A workflow that has to go on for longer can call run.continue_as_new."
-            self.end(Ending.ROLL_BACK, f"The task used up its budget of {budget:,} steps. {advice}")
+            self.end(Ending.ROLL_BACK, ErrorText.TOO_MANY_STEPS(budget=f"{budget:,}"))
         if self.steps:
             self.steps[-1].unload_large_values()
         self.steps.append(Step(task_id=self.task.pk, position=len(self.steps) + 1, **fields))

@@ -13,14 +13,16 @@ from agentops.engine import hosted_calls, retries, steps, tool_threads
 from agentops.engine.execution import Execution, park_for_kill_switch
 from agentops.engine.tool_threads import Answer, Invocation
 from agentops.guards import kill_switch
-from agentops.sdk.errors import Permanent, Unstorable, describe_error, message_of
+from agentops.sdk.errors import Permanent, Unstorable
 from agentops.sdk.retry import Fault, classify
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json
-from agentops.tasks import audit_events
+from agentops.tasks import audit_events, errors
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import ErrorKind, Step, StepStatus
-from agentops.tasks.wording import WaitingNote
+from agentops.tasks.wording import WaitingNote, Withdrawal
 from approvals import requests
+from audit.messages import cleaned
 from audit.now import now
 from audit.text import storable
 
@@ -35,25 +37,24 @@ def check(execution: Execution, tool: Tool[..., Any], input: dict[str, Json], st
         # Clears what an earlier check that could not answer has left.
         step.error = step.error if step.error_kind else ""
         return True
-    error = answer.error or Permanent(f"the check of {tool.name} does not hold")
+    error = answer.error or Permanent(ErrorText.CHECK_DOES_NOT_HOLD(tool=tool.name))
+    described = errors.describe(error)
     step.failed_checks += 1
     wait = retries.choose_wait([classify(error)] * step.failed_checks, tool.retry, error)
     with execution.lock_task() as task:
         if wait is not None:
-            step.due_at, step.error = (
-                now() + wait,
-                storable(f"its check raised {describe_error(error)}"),
-            )
+            step.due_at = now() + wait
+            step.error = cleaned(ErrorText.CHECK_RAISED(cause=described), storable)
             steps.save(step)
-            body = steps.event_body(step) | {"error": describe_error(error)}
+            body = steps.event_body(step) | {"error": described}
             audit_events.record(task, "step.unchecked", body, tool=step.tool)
         elif step.may_have_happened():
             # The check may be failing just because the first attempt worked.
             steps.mark_unknown(task, step)
         else:
             if step.approval_id:
-                requests.withdraw(step.approval_id, "The call's precondition no longer holds.")
-            message = message_of(error) if isinstance(error, Permanent) else describe_error(error)
+                requests.withdraw(step.approval_id, Withdrawal.PRECONDITION_GONE())
+            message = errors.masked_text_of(error) if isinstance(error, Permanent) else described
             steps.fail(task, step, ErrorKind.CHECK_FAILED, message)
     return False
 

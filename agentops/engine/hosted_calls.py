@@ -31,6 +31,7 @@ from agentops.sdk.values import Json, digest
 from agentops.sdk.values.tags import RESERVED, has_tags, untagged
 from agentops.tasks import hosts
 from agentops.tasks.audit_events import EventBody
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import HostCall, Step, Task, WaitingFor
 from agentops.tasks.models import HostCallStatus as Status
 from agentops.tasks.wording import WaitingNote
@@ -170,7 +171,7 @@ def ask_hook(
             steps.save(step)
             park_for_kill_switch(task, step, is_cleared=False)
         if call is None and until and until <= now():
-            return Answer(False, error=errors.Timeout(f"no process of {tool.host} has taken it"))
+            return Answer(False, error=errors.Timeout(ErrorText.NOT_TAKEN_BY_HOST(host=tool.host)))
         if call is None:
             step.offered_until = (until or now() + VERIFY_WAITS_FOR) if kind == "verify" else None
             _offer(task, tool, step, function, arguments, attempt=attempt, question=question)
@@ -217,7 +218,7 @@ def note_while_running(call: HostCall, summary: str) -> str:
 
 
 def _timeout(call: HostCall) -> Answer:
-    error = errors.Timeout(f"its host gave no answer within {call.timeout:g} s")
+    error = errors.Timeout(ErrorText.NO_ANSWER_FROM_HOST(seconds=f"{call.timeout:g}"))
     return Answer(False, error=error, duration=timedelta(seconds=call.timeout), abandoned=True)
 
 
@@ -234,7 +235,7 @@ def answer_of(call: HostCall, encode: Callable[[Json], Json], *, is_verify: bool
             raise errors.Unstorable(report["error"] or RESERVED)
         return Answer(returned=True, output=encode(report["result"]), duration=duration)
     except Exception as cause:  # Also the app's own validators.
-        lost = errors.Unstorable(f"{call.function} ran, but its result cannot be stored: {cause}")
+        lost = errors.Unstorable(ErrorText.RESULT_NOT_STORED(tool=call.function, cause=cause))
         return Answer(returned=True, error=lost, duration=duration)
 
 

@@ -12,6 +12,7 @@ from django.db.models import BooleanField
 from django.db.models.expressions import RawSQL
 
 from agentops.tasks import audit_events, optimistic_writes
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.heartbeats import process_name
 from agentops.tasks.models import State, Task
 from audit import trail
@@ -104,7 +105,7 @@ def _take_over(task: Task) -> list[trail.EventRow]:
     events = [audit_events.event_row(task, "task.taken_over", body)]
     task.takeovers += 1
     if task.takeovers >= MAX_TAKEOVERS_IN_A_ROW and not task.pause:
-        reason = f"{task.takeovers} workers in a row went silent while they held it."
-        task.pause = f"Paused, because {reason}"
+        reason = ErrorText.WORKERS_KEEP_GOING_SILENT(count=task.takeovers)
+        task.pause = ErrorText.PAUSED_BY_THE_ENGINE(reason=reason)
         events.append(audit_events.event_row(task, "task.paused", {"reason": reason}))
     return events

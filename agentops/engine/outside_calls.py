@@ -25,6 +25,7 @@ from agentops.guards.limits import LimitCheck
 from agentops.guards.models import Scope
 from agentops.guards.policy import versions
 from agentops.sdk.errors import Timeout
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import Attempt, ErrorKind, Step, Task, WaitingFor
 from agentops.tasks.wording import WaitingNote
 from audit.now import Now, now
@@ -50,7 +51,7 @@ def offer_or_admit(
             if step.may_have_happened():
                 steps.mark_unknown(task, step)
             else:
-                steps.fail(task, step, ErrorKind.EXPIRED, "its go-ahead was not claimed in time")
+                steps.fail(task, step, ErrorKind.EXPIRED, ErrorText.GO_AHEAD_NOT_CLAIMED())
     elif isinstance(request := execution.request, ClaimRequest):
         body = attempts.next_event_body(execution.task, step, clearance)
         request.admitted_until = admission.admit(execution, step, tool, clearance, body).at
@@ -76,7 +77,7 @@ def await_report(execution: Execution, tool: OutsideTool, step: Step) -> None:
         with execution.lock_task() as task:
             park(task, WaitingFor.EVENT, WaitingNote.GO_AHEAD_CLAIMED(), until=deadline)
     else:
-        answer = Answer(False, error=Timeout("its agent never reported"), abandoned=True)
+        answer = Answer(False, error=Timeout(ErrorText.NO_REPORT_FROM_AGENT()), abandoned=True)
         attempts.end_earlier_attempt(execution, tool, step, None, answer)
 
 

@@ -38,13 +38,13 @@ from agentops.engine.steps import Call
 from agentops.guards import loops
 from agentops.sdk.batches import LineResult, ProposedBatch
 from agentops.sdk.context import active_task
-from agentops.sdk.errors import StepFailed, Stopped, describe_error, message_of
+from agentops.sdk.errors import StepFailed, Stopped, describe_error
 from agentops.sdk.progress import Progress
 from agentops.sdk.run import Blocks, Checkpoint, Child, RecordedCall, Run
 from agentops.sdk.tools import Tool, active_run
 from agentops.sdk.values import Json, digest
 from agentops.sdk.workflows import Workflow
-from agentops.tasks import family, report
+from agentops.tasks import errors, family, report
 from agentops.tasks.models import Ending, ErrorKind, Line, Step, StepKind, Task, group_by_call
 from agentops.tasks.wording import ReportLine, WaitingNote
 from audit.format.evidence import BATCH
@@ -350,9 +350,9 @@ class Replay:
     def join(self, children: list[Child], at_least: int, timeout: float | None) -> None:
         """Wait for the children, and fill in the result or the error of each."""
         what = {"children": [child.id for child in children]}
-        errors = self.perform("join", what, timeout=timeout)
+        outcomes = self.perform("join", what, timeout=timeout)
         with self.execution.in_engine():
-            self.run.shortfalls += run_methods.fill_in_children(self.execution, children, errors)
+            self.run.shortfalls += run_methods.fill_in_children(self.execution, children, outcomes)
         run_methods.require_enough_children(children, at_least, self.position)
 
     def previous(self) -> Any:
@@ -390,15 +390,18 @@ class Replay:
             execution.wait_for_code(WaitingNote.CRASHED_AFTER_EFFECT(error=describe_error(error)))
         execution.requeue_if_time_is_up(starts_work=False)
         degraded = [
-            each if isinstance(each, str) else ReportLine.WENT_ON_WITHOUT(error=each)
+            each
+            if isinstance(each, str)
+            else ReportLine.WENT_ON_WITHOUT(error=errors.text_of(each))
             for each in dict.fromkeys(self.run.shortfalls)
             if each is not error
         ]
         if isinstance(error, StepFailed):
             ending = Ending.FAIL if isinstance(error, Stopped) else Ending.ROLL_BACK
-            execution.end(ending, message_of(error), failed_at=error.position, degraded=degraded)
+            message = errors.masked_text_of(error)
+            execution.end(ending, message, failed_at=error.position, degraded=degraded)
         if error:
-            message = describe_error(error) if has_crashed else str(error)
+            message = describe_error(error) if has_crashed else errors.text_of(error)
             execution.end(Ending.FAIL, message, degraded=degraded)
         if next_input is not None:
             continuation.complete(execution, next_input, self.history, degraded)

@@ -13,12 +13,12 @@ from agentops.accounts.models import User
 from agentops.engine import approvals, steps
 from agentops.engine.execution import Execution, park
 from agentops.sdk import registry
-from agentops.sdk.durations import format_duration
 from agentops.sdk.errors import StepFailed
 from agentops.sdk.questions import SUBMITTER
 from agentops.sdk.run import Child
 from agentops.sdk.values import digest
 from agentops.tasks import audit_events, choosers, endings, family
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import (
     FINAL,
     LARGE_FIELDS,
@@ -30,12 +30,13 @@ from agentops.tasks.models import (
     WaitingFor,
 )
 from agentops.tasks.submit import related_task, save_and_queue
-from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
+from agentops.tasks.wording import ReportLine, StepNote, Summary, WaitingNote, length_of_time
 from approvals.kinds import Kind
 from approvals.models import Status
 from approvals.reasons import Reason
 from approvals.requests import Draft
 from approvals.terms import Risk, Stage, Terms
+from audit.messages import joined
 from audit.now import now
 from audit.text import folded
 
@@ -46,7 +47,7 @@ MAX_ERRORS_SHOWN = 3
 
 def read_the_time(task: Task, step: Step) -> None:
     """Store the current time, so that every replay sees the same one."""
-    step.summary = "Read the time"
+    step.summary = Summary.READ_THE_TIME()
     steps.succeed(task, step, now().isoformat())
 
 
@@ -58,7 +59,7 @@ def note(task: Task, step: Step) -> None:
 
 def commit(task: Task, step: Step) -> None:
     """Mark the point that a rollback does not go past."""
-    step.summary = "Commit: nothing before this is undone"
+    step.summary = Summary.COMMIT_EFFECTS()
     task.committed_at = step.position
     task.save(update_fields=["committed_at"])
     steps.succeed(task, step, None)
@@ -66,14 +67,16 @@ def commit(task: Task, step: Step) -> None:
 
 def patched(task: Task, step: Step) -> None:
     """Store that the task takes the new way at a `run.patched`."""
-    step.summary = f"Take the new code for {step.input['name']}"
+    step.summary = Summary.TAKE_NEW_CODE(name=step.input["name"])
     steps.succeed(task, step, None)
 
 
 def sleep(task: Task, step: Step) -> None:
     """Park the task until the time has passed."""
     seconds = step.input["seconds"]
-    start_waiting(step, f"Sleep for {format_duration(timedelta(seconds=seconds))}", seconds)
+    start_waiting(
+        step, Summary.SLEEP_FOR(length=length_of_time(timedelta(seconds=seconds))), seconds
+    )
     if not _is_time_up(step):
         park(task, WaitingFor.TIMER, step.summary, until=step.due_at)
     steps.succeed(task, step, None)
@@ -82,7 +85,7 @@ def sleep(task: Task, step: Step) -> None:
 def wait_for(task: Task, step: Step) -> None:
     """Take the oldest event of this name that was sent to the task, or park until one comes."""
     name = step.input["event"]
-    start_waiting(step, f"Wait for the event {name}", step.input["timeout"])
+    start_waiting(step, Summary.WAIT_FOR_EVENT(name=name), step.input["timeout"])
     untaken = task.deliveries.filter(name=name, is_taken=False).order_by("pk")
     # By when it came, so that a busy worker neither loses it nor lets a late one in.
     if delivery := (untaken.filter(at__lte=step.due_at) if step.due_at else untaken).first():
@@ -94,7 +97,7 @@ def wait_for(task: Task, step: Step) -> None:
             choosers.add(task, senders.values_list("pk", flat=True))
         steps.succeed(task, step, delivery.payload)
     elif _is_time_up(step):
-        steps.fail(task, step, ErrorKind.EXPIRED, f"no event {name} came in time")
+        steps.fail(task, step, ErrorKind.EXPIRED, ErrorText.NO_EVENT_IN_TIME(name=name))
     else:
         park(task, WaitingFor.EVENT, step.summary, until=step.due_at)
 
@@ -114,7 +117,7 @@ def ask(task: Task, step: Step) -> None:
     elif approval.is_pending:
         park(task, WaitingFor.PERSON, step.summary)
     else:
-        steps.fail(task, step, ErrorKind.EXPIRED, "nobody answered in time")
+        steps.fail(task, step, ErrorKind.EXPIRED, ErrorText.NOBODY_ANSWERED())
 
 
 def _draft_question(task: Task, step: Step) -> Draft:
@@ -133,9 +136,9 @@ def _draft_question(task: Task, step: Step) -> Draft:
 
 def spawn(task: Task, step: Step) -> None:
     """Start a child task, which has its parent's team. Its id is the step's result."""
-    step.summary = f"Start the child task {step.input['workflow']}"
+    step.summary = Summary.START_CHILD(workflow=step.input["workflow"])
     if task.parent_id and len(family.ancestor_ids(task.pk)) + 1 >= MAX_GENERATIONS:
-        steps.fail(task, step, ErrorKind.TOO_DEEP, f"tasks nest {MAX_GENERATIONS} deep at most")
+        steps.fail(task, step, ErrorKind.TOO_DEEP, ErrorText.NESTED_TOO_DEEP(depth=MAX_GENERATIONS))
         return
     all_teams, workflow = teams.current(), step.input["workflow"]
     if not all_teams.may_use(all_teams.of_workflow(workflow), task.team, task.workflows):
@@ -157,7 +160,8 @@ def join(task: Task, step: Step) -> None:
     The checkpoint has each child's error, or None. The results stay with the children.
     """
     ids = family.latest_runs(step.input["children"])
-    start_waiting(step, f"Join {len(ids)} child task{'s' * (len(ids) > 1)}", step.input["timeout"])
+    wording = Summary.JOIN_CHILDREN if len(ids) > 1 else Summary.JOIN_ONE_CHILD
+    start_waiting(step, wording(count=len(ids)), step.input["timeout"])
     children = task.children.filter(pk__in=ids).defer(*LARGE_FIELDS)
     still_open = children.exclude(state__in=FINAL)
     if is_time_up := _is_time_up(step):
@@ -180,7 +184,7 @@ def fill_in_children(
     """Give each joined child its result or its error. Returns the notes that degrade the parent."""
     ids = family.latest_runs([child.id for child in children])
     tasks = Task.objects.filter(pk__in=ids)
-    by_id = {str(task.pk): task for task in tasks.only("workflow", "result", "degraded")}
+    by_id = {str(task.pk): task for task in tasks.only("workflow", "result", "degraded", "error")}
     notes: list[str] = []
     for child, id, error in zip(children, ids, errors, strict=True):
         child.error, name = error, f"{child.workflow} {child.id[:8]}"
@@ -189,7 +193,10 @@ def fill_in_children(
             child.result = decode_task_result(execution, task)
             notes += [ReportLine.CHILD_DEGRADED(child=name, note=note) for note in task.degraded]
         else:
-            notes.append(ReportLine.CHILD_DID_NOT_COMPLETE(child=name, error=error))
+            # The checkpoint has only the English, and the child's own row may have its code too.
+            if id in by_id and by_id[id].error == error:
+                child.error = by_id[id].error
+            notes.append(ReportLine.CHILD_DID_NOT_COMPLETE(child=name, error=child.error))
     return notes
 
 
@@ -197,8 +204,10 @@ def require_enough_children(children: list[Child], at_least: int, position: int)
     """Raise StepFailed if fewer than `at_least` of the joined children have completed."""
     errors = [child.error for child in children if child.error is not None]
     if (completed := len(children) - len(errors)) < at_least:
-        tally = f"run.join: {completed} of {len(children)} completed, and it needs {at_least}."
-        message = " ".join([tally, *errors[:MAX_ERRORS_SHOWN]])
+        tally = ErrorText.TOO_FEW_CHILDREN(
+            completed=completed, count=len(children), needed=at_least
+        )
+        message = joined([tally, *errors[:MAX_ERRORS_SHOWN]])
         raise StepFailed(message, tool="run.join", kind="TooFew", position=position)
 
 

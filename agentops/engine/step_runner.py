@@ -47,8 +47,9 @@ from agentops.guards.policy import versions
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import digest
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import ErrorKind, Step, StepKind, StepStatus, WaitingFor
-from agentops.tasks.wording import WaitingNote
+from agentops.tasks.wording import SCOPES, WaitingNote
 from audit.now import now
 
 
@@ -224,12 +225,13 @@ def _wait_for_breaker(
         if (breaker := breakers.open_breakers().filter(pk=breaker_id).first()) is None:
             return
         if breaker.scope == Scope.TOOL and not step.may_have_happened() and has_alternative():
-            steps.fail(task, step, ErrorKind.BREAKER_OPEN, f"{breaker} is open. {breaker.reason}")
+            why = ErrorText.TOOLS_BREAKER_IS_OPEN(tool=breaker.name, reason=breaker.reason)
+            steps.fail(task, step, ErrorKind.BREAKER_OPEN, why)
             return
         held_tasks.place_at_breaker(task, breaker.pk)
         note = WaitingNote.BREAKER_OPEN(
             **describe_held_step(step),
-            scope=breaker.scope,
+            scope=SCOPES[breaker.scope](),
             name=breaker.name,
             reason=breaker.reason,
         )

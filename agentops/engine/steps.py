@@ -21,9 +21,11 @@ from agentops.sdk.errors import StepFailed, Unstorable
 from agentops.sdk.run import Blocks
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import UNTYPED, Json, digest
-from agentops.tasks import audit_events, trace_context
+from agentops.tasks import audit_events, errors, trace_context
 from agentops.tasks.audit_events import EventBody
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import BLOCKING_ERRORS, Attempt, ErrorKind, Step, StepStatus, Task
+from audit.messages import cleaned
 from audit.models import Event
 from audit.now import Now
 from audit.redact import MASK
@@ -98,7 +100,7 @@ def succeed(
 
 def fail(task: Task, step: Step, kind: ErrorKind, message: str, **details: Json) -> None:
     """Store that the step has failed, with an event that also has the `details`."""
-    step.error_kind, step.error = kind.value, storable(f"{kind}: {message}")
+    step.error_kind, step.error = kind.value, cleaned(errors.of_kind(kind, message), storable)
     _finish(task, step, StepStatus.FAILED, details | {"error": step.error})
 
 
@@ -190,9 +192,10 @@ def error_for_workflow(call_steps: list[Step]) -> Exception:
     first, last = call_steps[0], call_steps[-1]
     if last.succeeded:
         return LostResult(last.error)
-    message = f"{last.tool}: {last.error}"
+    message = ErrorText.CALL_FAILED(tool=last.tool, error=last.error)
     if last.tool != first.tool:
-        message = f"{first.tool}: {first.error}; then {message}"
+        first_message = ErrorText.CALL_FAILED(tool=first.tool, error=first.error)
+        message = ErrorText.FALLBACK_FAILED_TOO(first=first_message, last=message)
     # A step that a reviewer has turned down keeps their comment as its output.
     comment = (last.output or "") if last.was_blocked else ""
     return BLOCKING_ERRORS.get(last.error_kind, StepFailed)(

@@ -25,6 +25,7 @@ from agentops.sdk.context import CurrentStep, active_step
 from agentops.sdk.errors import Interrupted, NotDone, Refusal, Timeout, Unstorable, describe_error
 from agentops.sdk.values import Json
 from agentops.tasks import trace_context
+from agentops.tasks.errors import ErrorText
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class NotCalled(Interrupted, Refusal):
     """The attempt came too late to call the tool. That is the worker's fault, not the tool's."""
 
     def __init__(self) -> None:
-        super().__init__("too little of its time was left, so the tool was not called")
+        super().__init__(ErrorText.TOO_LATE_TO_CALL())
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def call(
     if answer.done():
         return answer.result()
     answer.add_done_callback(lambda late: on_late(late.result()))
-    error = Timeout(f"no answer within {invocation.timeout:g} s")
+    error = Timeout(ErrorText.NO_ANSWER_WITHIN(seconds=f"{invocation.timeout:g}"))
     duration = timedelta(seconds=invocation.timeout)
     return Answer(returned=False, error=error, duration=duration, abandoned=True)
 
@@ -125,7 +126,7 @@ def _answer(invocation: Invocation, begin: Callable[[], Any], give_up_at: float)
         return Answer(returned=True, output=invocation.encode(value), duration=elapsed())
     except Exception as error:  # Also the app's own validators and serializers.
         cause = error if isinstance(error, Unstorable) else describe_error(error)
-        unstorable = Unstorable(f"{invocation.name} ran, but its result cannot be stored: {cause}")
+        unstorable = Unstorable(ErrorText.RESULT_NOT_STORED(tool=invocation.name, cause=cause))
         return Answer(returned=True, error=unstorable, duration=elapsed())
 
 

@@ -23,7 +23,7 @@ from agentops.sdk.values import Json, digest
 from agentops.sdk.values.tags import untagged
 from agentops.tasks import choosers
 from agentops.tasks.models import Batch, Repeat, Reservation, Step, StepKind, Task, WaitingFor
-from agentops.tasks.wording import StepNote, WaitingNote
+from agentops.tasks.wording import StepNote, WaitingNote, Withdrawal
 from approvals import requests
 from approvals.reasons import Reason
 from audit.now import now
@@ -132,7 +132,7 @@ def _take_result_of(first: Reservation, task: Task, step: Step) -> None:
     choosers.add(task, Task.objects.values_list("choosers", flat=True).get(pk=first.task_id))
     step.tool = first.tool
     if step.approval_id:
-        requests.withdraw(step.approval_id, f"The call has been made by task {first_task}.")
+        requests.withdraw(step.approval_id, Withdrawal.MADE_BY_OTHER_TASK(task=first_task))
     step.is_repeat, step.note = True, StepNote.NOT_MADE_AGAIN(task=first_task)
     steps.succeed(task, step, first.output, error=first.error, repeats=str(first.task_id))
 

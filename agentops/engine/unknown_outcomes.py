@@ -21,11 +21,12 @@ from agentops.guards import limits
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.declared_tools import coding_kind
 from agentops.guards.models import UseOutcome
-from agentops.sdk.errors import NotDone, describe_error
+from agentops.sdk.errors import NotDone
 from agentops.sdk.retry import Retry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import digest
-from agentops.tasks import audit_events, choosers, selectors
+from agentops.tasks import audit_events, choosers, errors, selectors
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import (
     Attempt,
     Ending,
@@ -36,7 +37,7 @@ from agentops.tasks.models import (
     Task,
     WaitingFor,
 )
-from agentops.tasks.wording import StepNote, WaitingNote
+from agentops.tasks.wording import StepNote, WaitingNote, Withdrawal
 from approvals import requests
 from approvals.kinds import Choice, Kind
 from approvals.models import Approval
@@ -47,7 +48,7 @@ from audit.now import now
 def resolve(execution: Execution, tool: Tool[..., Any], step: Step, retry: Retry | None) -> None:
     """Return once `verify` or a person has said whether the step happened. Until then, park."""
     if is_left_unknown(tool, step):
-        execution.end(Ending.CANCEL, "It may have run, and nobody is asked whether it did.")
+        execution.end(Ending.CANCEL, ErrorText.NOBODY_IS_ASKED())
     with execution.lock_task() as task:
         approval = approvals.latest_request(step)
         if approval and approval.kind == Kind.OUTCOME:
@@ -100,7 +101,7 @@ def _evidence(step: Step, verify_answer: Answer | None) -> list[str]:
         for attempt in step.attempts.all()
     ]
     if verify_answer and verify_answer.error:
-        lines.append(Reason.VERIFY_FAILED(error=describe_error(verify_answer.error)))
+        lines.append(Reason.VERIFY_FAILED(error=errors.describe(verify_answer.error)))
     if selectors.abandoned_but_running().filter(step=step).exists():
         lines.append(Reason.STILL_RUNNING())
     return lines
@@ -168,7 +169,7 @@ def take_late_success(task: Task, call_steps: list[Step]) -> bool:
     if late is None or step.may_have_happened():
         return False
     if step.approval_id:
-        requests.withdraw(step.approval_id, f"{late.step.tool} has succeeded after all.")
+        requests.withdraw(step.approval_id, Withdrawal.SUCCEEDED_AFTER_ALL(name=late.step.tool))
     limits.set_use_outcome(step, UseOutcome.FREED)
     for field in ("tool", "effect", "input", "summary", "amount", "idempotency_key"):
         setattr(step, field, getattr(late.step, field))

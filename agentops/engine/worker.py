@@ -47,6 +47,7 @@ from agentops.engine.tool_threads import run_in_thread
 from agentops.sdk.workflows import DEFAULT_TIMEOUT_SECONDS
 from agentops.stack.errors import StackError
 from agentops.tasks import endings, heartbeats, job_runner, jobs, queue
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import Attempt, Ending, Outcome, StepStatus, Task, WaitingFor
 
 logger = logging.getLogger(__name__)
@@ -137,7 +138,7 @@ def _abandon_if_ending(execution: Execution, limit: float) -> None:
 
 
 def _timeout_error(seconds: float) -> str:
-    return f"Timeout: the task has worked for its limit of {seconds:g} s."
+    return ErrorText.KIND_TIMEOUT(why=ErrorText.WORKED_TOO_LONG(seconds=f"{seconds:g}"))
 
 
 class Takeovers:

@@ -185,7 +185,7 @@ class Run:
 
     def note(self, text: str) -> None:
         """Leave a line in the task's timeline and trail."""
-        self._engine.perform("note", {}, text=str(text)[:MAX_QUESTION_CHARS])
+        self._engine.perform("note", {}, text=_shortened(text))
 
     def sleep(self, duration: Duration) -> None:
         """Wait without holding a worker. A duration under zero has already passed."""
@@ -233,7 +233,7 @@ class Run:
 
     def escalate(self, problem: str) -> Json:
         """Put a problem to an operator. Return what they supply, or None for "try again"."""
-        return self._engine.perform("escalate", {}, problem=str(problem)[:MAX_QUESTION_CHARS])
+        return self._engine.perform("escalate", {}, problem=_shortened(problem))
 
     def spawn(self, workflow: Workflow | str, input: Mapping[str, Any] | None = None) -> Child:
         """Start a child task. It runs beside this one, and need not be joined."""
@@ -347,7 +347,7 @@ class Run:
 
     def degrade(self, note: str) -> None:
         """Mark the task's result as less than was asked for."""
-        self.shortfalls.append(str(note))
+        self.shortfalls.append(note if isinstance(note, str) else str(note))
 
     @property
     def previous(self) -> Any:
@@ -371,6 +371,13 @@ class Run:
 
 def _timeout_seconds(timeout: Duration | None) -> float | None:
     return None if timeout is None else _wait_seconds(timeout, "timeout")
+
+
+def _shortened(text: object) -> str:
+    # Slicing would turn one of the engine's own sentences into text that cannot be translated.
+    if isinstance(text, str) and len(text) <= MAX_QUESTION_CHARS:
+        return text
+    return str(text)[:MAX_QUESTION_CHARS]
 
 
 def _wait_seconds(duration: Duration, option: str) -> float:

@@ -13,10 +13,12 @@ from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
+from django.utils.translation import gettext
 
-from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
+from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.exceptions import Conflict
-from agentops.tasks import audit_events, endings, family, rerun_rules
+from agentops.tasks import audit_events, endings, errors, family, rerun_rules
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import Ending, Task
 from agentops.tasks.ownership import NOT_THEIR_TEAM, require_in_team
 
@@ -31,7 +33,7 @@ class Action(StrEnum):
 def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:
     """Return the error that the action would now raise for this caller, if there is one."""
     if task.team not in caller.own_teams:
-        return PermissionDenied(NOT_THEIR_TEAM)
+        return PermissionDenied(str(NOT_THEIR_TEAM))
     # A submitter may cancel their own task, but not once it is paused or ending.
     is_out_of_their_hands = not task.is_final and bool(task.ending or task.pause)
     is_own_cancel = action == Action.CANCEL and _is_submitter(caller, task)
@@ -41,13 +43,18 @@ def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:
         obstacle = rerun_rules.why_not_rerun(task)
         return Conflict(obstacle) if obstacle else None
     if later := _replacement_of(task):
-        return Conflict(f"Nothing was stopped. The task goes on as {later}; act on that one.")
+        refusal = gettext("Nothing was stopped. The task goes on as {task}; act on that one.")
+        return Conflict(refusal.format(task=later))
     if task.continued_as_id:
-        return Conflict(f"The task has continued as {task.continued_as_id}; act on that one.")
+        refusal = gettext("The task has continued as {task}; act on that one.")
+        return Conflict(refusal.format(task=task.continued_as_id))
     if task.is_final:
-        return Conflict(f"The task has already ended: it is {task.get_state_display().lower()}.")
+        refusal = gettext("The task has already ended: it is {state}.")
+        return Conflict(refusal.format(state=task.get_state_display().lower()))
     if action == Action.PAUSE and task.ending:
-        return Conflict("The task is already ending. Only the kill switch holds its undoing.")
+        return Conflict(
+            gettext("The task is already ending. Only the kill switch holds its undoing.")
+        )
     return None
 
 
@@ -74,7 +81,7 @@ def pause(caller: Caller, task_id: UUID, reason: str = "") -> Task:
     reason = clean_reason(reason, required=False)
     for member in (task, *family.descendants(task, locked=True)):
         if not (member.is_final or member.ending or member.pause):
-            endings.set_pause(member, describe_action("Paused", caller, reason))
+            endings.set_pause(member, errors.paused_by(caller.actor.name, reason))
             audit_events.record(member, "task.paused", {"reason": reason}, actor=caller.actor)
     return task
 
@@ -106,7 +113,8 @@ def cancel(caller: Caller, task_id: UUID, reason: str = "", *, undo: bool = True
     body = {"reason": reason, "rollback": undo}
     audit_events.record(task, "task.cancel_requested", body, actor=caller.actor)
     task.pause, task.missed_its_join = "", False
-    endings.request_ending(task, ending, describe_action("Cancelled", caller, reason))
+    wording = ErrorText.TASK_CANCELLED_BECAUSE if reason else ErrorText.TASK_CANCELLED_BY
+    endings.request_ending(task, ending, wording(person=caller.actor.name, reason=reason))
     return task
 
 

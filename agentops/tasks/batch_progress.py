@@ -8,11 +8,13 @@ from functools import cached_property
 from uuid import UUID
 
 from django.db.models import Case, Count, Expression, Q, QuerySet, Sum, When
+from django.utils.translation import gettext, ngettext
 
 from agentops.tasks import call_descriptions
 from agentops.tasks.call_states import CallDescription, CallState
 from agentops.tasks.models import LARGE_FIELDS, OPEN_LINES, Batch, Line, LineStatus, Task
 from approvals.models import Approval
+from audit import phrases
 
 # Beyond this many, lines under way are counted as that, and not by where each call stands.
 MAX_LINES_DESCRIBED = 300
@@ -31,17 +33,23 @@ Row = tuple[str, int, Decimal | None]
 
 @dataclass(frozen=True)
 class Tally:
-    """Some lines, and the sum of their amounts in each currency."""
+    """Some lines, and the sum of their amounts in each currency.
+
+    Its text is in the active language, so whoever stores that has to switch the language off.
+    """
 
     count: int
     amounts: list[str]
 
     def __str__(self) -> str:
-        return ", ".join([self.lines, *self.amounts])
+        if not self.amounts:
+            return self.lines
+        amounts = phrases.listed(self.amounts)
+        return gettext("{lines}, {amounts}").format(lines=self.lines, amounts=amounts)
 
     @property
     def lines(self) -> str:
-        return f"{self.count:,} line{'s' * (self.count != 1)}"
+        return ngettext("{count:,} line", "{count:,} lines", self.count).format(count=self.count)
 
 
 @dataclass(frozen=True)

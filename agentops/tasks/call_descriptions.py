@@ -12,7 +12,6 @@ from uuid import UUID
 
 from django.contrib.postgres.expressions import ArraySubquery
 from django.db.models import OuterRef, Q
-from django.utils.text import capfirst
 
 from agentops.sdk import registry
 from agentops.sdk.money import Money
@@ -22,11 +21,11 @@ from agentops.tasks.call_records import CallRecord, StepKey
 from agentops.tasks.call_states import CallDescription, CallDetail, CallState
 from agentops.tasks.models import ErrorKind, Step, StepKind, StepStatus, Task, WaitingFor
 from agentops.tasks.models.report import ReportEntry
-from agentops.tasks.plain_words import plain, plain_error, plain_summary
+from agentops.tasks.plain_words import plain_summary, with_plain_english
 from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
 from approvals.kinds import Choice, Kind
 from approvals.models import Approval, Status
-from audit.messages import Message
+from audit.messages import Message, joined
 from audit.models import Event
 
 MAX_STEPS_PER_TASK = 1000
@@ -141,12 +140,12 @@ def describe(record: CallRecord) -> CallDescription:
         tool=last.tool,
         summary=plain_summary(summary),
         state=state,
-        detail=detail,
+        detail=with_plain_english(detail),
         since=since,
         amount=amount,
         result=str(record.result) if is_receipt else "",
         stands_in_for=_stands_in_for(record) if last.kind == StepKind.FALLBACK else "",
-        why_it_stays=why_it_stays,
+        why_it_stays=with_plain_english(why_it_stays),
     )
 
 
@@ -166,7 +165,7 @@ def held_without_a_step(task: Task, stored: Collection[StepKey]) -> list[CallDes
     amount = Money(values["amount"], values["currency"]) if values.get("amount") else None
     summary = plain_summary(values["summary"])
     position, tool = int(values.get("step", 0)), values.get("tool", "")
-    detail = _why_not_sent(task, None)
+    detail = with_plain_english(_why_not_sent(task, None))
     return [
         CallDescription(task.pk, position, tool, summary, CallState.NOT_SENT, detail, None, amount)
     ]
@@ -175,15 +174,15 @@ def held_without_a_step(task: Task, stored: Collection[StepKey]) -> list[CallDes
 def _standing(record: CallRecord, why_it_stays: str) -> Standing:
     last = record.last
     if last.is_repeat:
-        return CallState.NOT_REPEATED, plain(last.note), last.finished_at
+        return CallState.NOT_REPEATED, last.note, last.finished_at
     if record.undoing:
         return _standing_of_undoing(record.undoing)
     if record.has_succeeded:
-        detail = CallDetail.MAY_BE_DOUBLED() if _may_be_doubled(record) else plain(last.note)
+        detail = CallDetail.MAY_BE_DOUBLED() if _may_be_doubled(record) else last.note
         if why_it_stays:
             # The reason why a supplied result stays already has its note in it.
             details = [detail] if detail not in why_it_stays else []
-            return CallState.PERMANENT, " ".join([*details, why_it_stays]), last.finished_at
+            return CallState.PERMANENT, joined([*details, why_it_stays]), last.finished_at
         if record.is_rolling_back and last.effect != "read":
             return CallState.BEING_UNDONE, CallDetail.UNDO_AWAITS(), None
         return CallState.DONE, detail, last.finished_at
@@ -229,14 +228,14 @@ def _doubt(record: CallRecord) -> Standing | None:
 def _standing_of_undoing(undoing: CallRecord) -> Standing:
     last = undoing.last
     if undoing.has_succeeded or undoing.late_successes:
-        return CallState.UNDONE, plain(last.note), last.finished_at
+        return CallState.UNDONE, last.note, last.finished_at
     if doubt := _doubt(undoing):
         state, _, since = doubt
         is_sent = state == CallState.IN_FLIGHT
         detail = CallDetail.UNDO_SENT if is_sent else CallDetail.UNDO_MAY_HAVE_HAPPENED
         return CallState.BEING_UNDONE, detail(), since
     if undoing.has_failed:
-        error = plain_error(last.error or undoing.steps[0].error)
+        error = last.error or undoing.steps[0].error
         return CallState.UNDO_FAILED, CallDetail.UNDO_GAVE_UP(error=error), last.finished_at
     if last.approval and last.approval.is_pending:
         return CallState.UNDO_FAILED, CallDetail.UNDO_AWAITS_RESCUE(), last.created_at
@@ -279,14 +278,13 @@ def _why_not_sent(task: Task, step: Step | None) -> str:
         case WaitingNote.NEXT_CALL:
             return CallDetail.AWAITS_RELEASE_AND_POLICY()
         case WaitingNote.BREAKER_OPEN:
-            reason = plain_error(values["reason"])
             is_team = values["scope"] == "team"
             wording = CallDetail.AWAITS_ITS_TEAM if is_team else CallDetail.AWAITS_BREAKER
-            return wording(name=values["name"], reason=reason)
+            return wording(name=values["name"], error=values["reason"])
         case WaitingNote.LIMIT_USED_UP:
             return CallDetail.AWAITS_LIMIT(name=values["name"])
         case WaitingNote.RETRY:
-            return CallDetail.AWAITS_RETRY(error=plain_error(values["error"]))
+            return CallDetail.AWAITS_RETRY(error=values["error"])
         case WaitingNote.CAN_BE_RECALLED:
             return CallDetail.AWAITS_END_OF_UNDO_WINDOW()
         case WaitingNote.SAME_CALL_UNDER_WAY:
@@ -302,8 +300,10 @@ def _why_not_sent(task: Task, step: Step | None) -> str:
 def _why_it_failed(step: Step) -> str:
     if step.error_kind == ErrorKind.REJECTED:
         # This kind is that of a recall too, and the rest of the error says who did which.
-        return CallDetail.WAS_TURNED_DOWN(how=step.error.partition(": ")[2])
-    return " ".join(filter(None, [plain(step.note), capfirst(plain_error(step.error))]))
+        error = step.error
+        how = error.values["why"] if isinstance(error, Message) else error.partition(": ")[2]
+        return CallDetail.WAS_TURNED_DOWN(how=how)
+    return joined([step.note, CallDetail.FAILED_WITH_ERROR(failure=step.error)])
 
 
 def _why_it_stays(record: CallRecord) -> str:
@@ -314,15 +314,13 @@ def _why_it_stays(record: CallRecord) -> str:
     if record.choice == Choice.SUPPLY:
         return CallDetail.DONE_BY_HAND()
     if undo_rules.is_committed(last, record.task):
-        return plain(ReportLine.KEPT_BY_COMMIT())
+        return ReportLine.KEPT_BY_COMMIT()
     if record.relied_on_by:
-        return plain(ReportLine.KEPT_FOR_ANOTHER_TASK(task=str(record.relied_on_by)[:8]))
+        return ReportLine.KEPT_FOR_ANOTHER_TASK(task=str(record.relied_on_by)[:8])
     if tool := registry.tools.get(last.tool):
-        return plain(
-            undo_rules.why_supplied_stays(last) or undo_rules.why_not_undoable(last, tool) or ""
-        )
+        return undo_rules.why_supplied_stays(last) or undo_rules.why_not_undoable(last, tool) or ""
     # Only an app's tool can have a compensation. If this process lacks the app, it cannot tell.
-    return plain(ReportLine.NO_COMPENSATION(tool=last.tool)) if record.task.tool else ""
+    return ReportLine.NO_COMPENSATION(tool=last.tool) if record.task.tool else ""
 
 
 def _may_be_doubled(record: CallRecord) -> bool:
@@ -334,8 +332,7 @@ def _may_be_doubled(record: CallRecord) -> bool:
 
 def _stands_in_for(record: CallRecord) -> str:
     failed = record.steps[-2]
-    summary = plain_summary(failed.summary)
-    return CallDetail.STANDS_IN_FOR(summary=summary, error=plain_error(failed.error))
+    return with_plain_english(CallDetail.STANDS_IN_FOR(summary=failed.summary, error=failed.error))
 
 
 def _summary_and_amount(record: CallRecord) -> tuple[str, Money | None]:
@@ -397,6 +394,6 @@ def _from_entry(task_id: UUID, part: str, entry: ReportEntry) -> CallDescription
         state = CallState.NOT_REPEATED
     elif ReportLine.UNDOING_FAILED.made(note):
         state = CallState.UNDO_FAILED
-    detail = plain(note) or plain_error(entry.get("why", ""))
+    detail = with_plain_english(note or CallDetail.FAILED_AS_REPORTED(error=entry.get("why", "")))
     summary = plain_summary(entry["summary"])
     return CallDescription(task_id, entry["step"] or 0, entry["tool"] or "", summary, state, detail)

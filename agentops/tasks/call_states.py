@@ -12,25 +12,28 @@ from decimal import MAX_PREC, Decimal, localcontext
 from uuid import UUID
 
 from django.db import models
+from django.utils.translation import ngettext, pgettext_lazy
 
 from agentops.sdk.money import Money
+from agentops.tasks.plain_words import plain
+from audit import phrases
 from audit.messages import Wording
 
 
 class CallState(models.TextChoices):
     """Where a call stands. Those that most need a person's eye come first."""
 
-    UNKNOWN = "unknown", "Outcome unknown"
-    UNDO_FAILED = "undo_failed", "Done, undoing failed"
-    IN_FLIGHT = "in_flight", "In flight"
-    BEING_UNDONE = "being_undone", "Being undone"
-    NOT_SENT = "not_sent", "Not sent"
-    PERMANENT = "permanent", "Done, cannot be undone"
-    DONE = "done", "Done"
-    UNDONE = "undone", "Undone"
+    UNKNOWN = "unknown", pgettext_lazy("state of a call", "Outcome unknown")
+    UNDO_FAILED = "undo_failed", pgettext_lazy("state of a call", "Done, undoing failed")
+    IN_FLIGHT = "in_flight", pgettext_lazy("state of a call", "In flight")
+    BEING_UNDONE = "being_undone", pgettext_lazy("state of a call", "Being undone")
+    NOT_SENT = "not_sent", pgettext_lazy("state of a call", "Not sent")
+    PERMANENT = "permanent", pgettext_lazy("state of a call", "Done, cannot be undone")
+    DONE = "done", pgettext_lazy("state of a call", "Done")
+    UNDONE = "undone", pgettext_lazy("state of a call", "Undone")
     # It was given the result of the same call in another task.
-    NOT_REPEATED = "not_repeated", "Already done"
-    NOT_DONE = "not_done", "Did not happen"
+    NOT_REPEATED = "not_repeated", pgettext_lazy("state of a call", "Already done")
+    NOT_DONE = "not_done", pgettext_lazy("state of a call", "Did not happen")
 
 
 MAY_HAVE_HAPPENED = (CallState.UNKNOWN, CallState.IN_FLIGHT)
@@ -47,8 +50,8 @@ class CallDetail(Wording):
     AWAITS_RELEASE = "It waits for the release of the halt."
     AWAITS_RELEASE_AND_POLICY = "It waits for the release, and the policy has yet to judge it."
     AWAITS_RESUME = "Its task is paused."
-    AWAITS_ITS_TEAM = "It waits, because the team {name} is stopped. {reason}"
-    AWAITS_BREAKER = "It waits, because the breaker of {name} is open. {reason}"
+    AWAITS_ITS_TEAM = "It waits, because the team {name} is stopped. {error}"
+    AWAITS_BREAKER = "It waits, because the breaker of {name} is open. {error}"
     AWAITS_LIMIT = 'It waits, because the limit "{name}" is used up.'
     AWAITS_RETRY = "It will be tried again. The last try failed: {error}"
     AWAITS_RESCUE = "It failed, and an operator has to say what to do next."
@@ -89,13 +92,20 @@ class CallDetail(Wording):
     TURNED_DOWN = "It was turned down, so it will not be sent."
     WAS_TURNED_DOWN = "It was turned down. {how}"
     NOT_DECIDED_IN_TIME = "Nobody decided it in time, so it will not be sent."
+    # Its error says it all. `plain` begins a `failure` with a capital.
+    FAILED_AS_REPORTED = "{error}"
+    FAILED_WITH_ERROR = "{failure}"
 
     STANDS_IN_FOR = "In place of: {summary}. That did not happen: {error}"
 
 
 @dataclass(frozen=True)
 class CallDescription:
-    """What a call does, and where it stands."""
+    """What a call does, and where it stands.
+
+    `detail`, `stands_in_for` and `why_it_stays` read as plain English. A page shows them through
+    `plain`, which gives them in its language.
+    """
 
     task: UUID
     # The position of its last step.
@@ -117,7 +127,7 @@ class CallDescription:
     why_it_stays: str = ""
 
     def __str__(self) -> str:
-        return f"{self.summary} [{self.state.label}] {self.detail}".strip()
+        return f"{self.summary} [{self.state.label}] {plain(self.detail)}".strip()
 
     @property
     def has_happened(self) -> bool:
@@ -134,8 +144,16 @@ class Total:
     amounts: list[str]
 
     def __str__(self) -> str:
-        calls = f"{self.count:,} call{'s' * (self.count != 1)}"
-        return ", ".join([f"{self.state.label}: {calls}", *self.amounts])
+        if self.amounts:
+            template = ngettext(
+                "{state}: {count:,} call, {amounts}",
+                "{state}: {count:,} calls, {amounts}",
+                self.count,
+            )
+        else:
+            template = ngettext("{state}: {count:,} call", "{state}: {count:,} calls", self.count)
+        amounts = phrases.listed(self.amounts)
+        return template.format(state=self.state.label, count=self.count, amounts=amounts)
 
 
 def totals(calls: Iterable[CallDescription]) -> list[Total]:

@@ -32,7 +32,7 @@ from agentops.tasks.models import (
     Task,
     WaitingFor,
 )
-from agentops.tasks.plain_words import plain
+from agentops.tasks.plain_words import with_plain_english
 from agentops.tasks.wording import ReportLine
 from approvals.kinds import Kind
 from approvals.models import Status
@@ -62,7 +62,7 @@ class Forecast(Wording):
     """What a cancel with undo would do to a call whose fate is open."""
 
     UNDONE_IF_IT_HAPPENED = "If it has happened, a cancel with undo will undo it."
-    STAYS_IF_IT_HAPPENED = "If it has happened, it will stay. {why}"
+    STAYS_IF_IT_HAPPENED = "If it has happened, it will stay. {note}"
     TOOL_NOT_LOADED = "This server lacks its tool, and so cannot tell whether it can be undone."
 
 
@@ -211,12 +211,12 @@ def _describe_once_each(records: dict[StepKey, CallRecord]) -> list[CallDescript
 def _add_to_preview(preview: CancelPreview, call: CallDescription, *, is_rolled_back: bool) -> None:
     why_it_stays = call.why_it_stays
     if not (why_it_stays or is_rolled_back):
-        why_it_stays = plain(ReportLine.KEPT_WITH_ITS_TASK())
+        why_it_stays = with_plain_english(ReportLine.KEPT_WITH_ITS_TASK())
     if call.state == CallState.NOT_SENT:
         preview.never_sent.append(replace(call, detail=""))
     elif call.state in MAY_HAVE_HAPPENED:
         forecast = Forecast.STAYS_IF_IT_HAPPENED if why_it_stays else Forecast.UNDONE_IF_IT_HAPPENED
-        preview.uncertain.append(replace(call, detail=forecast(why=why_it_stays)))
+        preview.uncertain.append(replace(call, detail=forecast(note=why_it_stays)))
     elif call.state == CallState.DONE and why_it_stays:
         preview.staying.append(replace(call, detail=why_it_stays))
     elif call.state == CallState.DONE and call.tool not in registry.tools:

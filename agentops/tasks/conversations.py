@@ -8,6 +8,7 @@ from uuid import UUID
 from django.core.exceptions import ValidationError
 from django.db import connection
 from django.db.models import Max, QuerySet
+from django.utils.translation import gettext
 
 from agentops.sdk.values import digest
 from agentops.tasks.models import LARGE_FIELDS, Task, WaitingFor, lock_task
@@ -20,7 +21,8 @@ MAX_NAME_CHARS = 200
 def check_name(name: str) -> None:
     """Raise ValidationError if a conversation cannot have this name."""
     if len(name) > MAX_NAME_CHARS:
-        raise ValidationError(f"A conversation's name has up to {MAX_NAME_CHARS} characters.")
+        refusal = gettext("A conversation's name has up to {count} characters.")
+        raise ValidationError(refusal.format(count=MAX_NAME_CHARS))
 
 
 def add_turn(task: Task, name: str) -> None:

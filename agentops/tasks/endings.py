@@ -1,8 +1,10 @@
 """Tells a task and its descendants to end. `engine.cancel_or_fail` then carries that out."""
 
 from agentops.tasks import audit_events, family
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import Ending, Task, lock_task
 from agentops.tasks.queue import wake
+from agentops.tasks.wording import Withdrawal
 from approvals import requests
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
@@ -13,7 +15,7 @@ def cancel_for_join_timeout(child: Task) -> None:
     set_pause(child, "")
     if not child.ending:
         child.missed_its_join = True
-        request_ending(child, Ending.CANCEL_AND_UNDO, "It did not finish before its join ran out.")
+        request_ending(child, Ending.CANCEL_AND_UNDO, ErrorText.MISSED_ITS_JOIN())
 
 
 def stop_child(child: Task, why: str) -> None:
@@ -29,7 +31,7 @@ def request_ending(task: Task, ending: Ending, error: str) -> None:
     descendants = family.descendants(task, locked=True)
     _set_ending(task, ending, error)
     undone_too = family.undone_with(task, descendants)
-    why = f"Stopped, because {task} is ending."
+    why = ErrorText.ANCESTOR_IS_ENDING(task=task)
     affected = descendants if task.ends_as_cancelled else undone_too
     undone_ids = {child.pk for child in undone_too}
     for child in [each for each in affected if not each.is_final]:
@@ -62,5 +64,5 @@ def _set_ending(task: Task, ending: Ending, error: str) -> None:
     # Two kinds of request stay open: one about an unknown outcome, and one about a failed undo.
     for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
         if approval.kind != Kind.OUTCOME and not (approval.step_subject.is_undo and task.undoes):
-            requests.withdraw(approval.pk, "The task is ending.")
+            requests.withdraw(approval.pk, Withdrawal.ITS_TASK_IS_ENDING())
     wake(task)

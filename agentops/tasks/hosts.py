@@ -10,7 +10,7 @@ from agentops.sdk import registry
 from agentops.sdk.tools import Tool
 from agentops.tasks import heartbeats
 from agentops.tasks.models import Heartbeat, Task
-from agentops.tasks.wording import WaitingNote
+from agentops.tasks.wording import Outage, WaitingNote
 from audit.messages import Message
 from audit.now import Now
 
@@ -54,9 +54,9 @@ def served_by(host: str) -> set[str]:
 def why_unserved(host: str, functions: Collection[str]) -> str:
     """Return why the host cannot run all of these functions now, or "" if it can."""
     if not (served := served_by(host)):
-        return f"The host {host} is away: none of its processes is asking for work."
+        return Outage.HOST_NOT_ASKING(host=host)
     if missing := sorted(set(functions) - served):
-        return f"The host {host} is there, but none of its processes serves {', '.join(missing)}."
+        return Outage.HOST_LACKS_FUNCTIONS(host=host, functions=", ".join(missing))
     return ""
 
 

@@ -17,10 +17,11 @@ from agentops.tasks.models import Task
 from agentops.tasks.models.report import ReportField
 from audit import trail
 from audit.fields import AnyJson, MessageField, MessageListField
+from audit.text_or_message import TextOrMessageField
 
 FIELDS = {field.attname: field for field in Task._meta.fields}
-# The columns that hold JSON as text. psycopg decodes all the others itself.
-ENCODED_FIELDS = (AnyJson, MessageField, MessageListField, ReportField)
+# The columns that hold JSON in their text. psycopg decodes all the others itself.
+ENCODED_FIELDS = (AnyJson, MessageField, MessageListField, ReportField, TextOrMessageField)
 DECODERS = [f.from_db_value if isinstance(f, ENCODED_FIELDS) else None for f in FIELDS.values()]
 # A row's xmin names the transaction that last wrote it.
 READ = """

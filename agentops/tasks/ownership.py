@@ -6,8 +6,10 @@
 """
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.utils.translation import gettext, gettext_lazy, pgettext
 
 from agentops.accounts.callers import Caller
 from agentops.accounts.teams import Teams
@@ -16,8 +18,19 @@ from agentops.sdk import registry
 from agentops.tasks.models import Task
 from audit.visibility import ALL_TEAMS, NO_TEAM
 
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
 # A deputy sees the absent person's tasks, and so can come across this.
-NOT_THEIR_TEAM = "Only the members of a task's team can act on it."
+NOT_THEIR_TEAM = gettext_lazy("Only the members of a task's team can act on it.")
+WORKFLOW_HAS_SEVERAL_TEAMS = gettext_lazy(
+    "The workflow {name!r} fits the patterns of several teams. "
+    "The policy has to name it under one of them."
+)
+TOOL_HAS_SEVERAL_TEAMS = gettext_lazy(
+    "The tool {name!r} fits the patterns of several teams. "
+    "The policy has to name it under one of them."
+)
 
 
 def may_call(caller: Caller, tool: str) -> bool:
@@ -40,7 +53,7 @@ def require_may_start(caller: Caller, workflow: str) -> None:
 def require_in_team(caller: Caller, task: Task) -> None:
     """Raise PermissionDenied if the task belongs to a team that the caller is not in."""
     if task.team not in caller.own_teams:
-        raise PermissionDenied(NOT_THEIR_TEAM)
+        raise PermissionDenied(str(NOT_THEIR_TEAM))
 
 
 def team_for(caller: Caller, task: Task) -> str:
@@ -56,22 +69,22 @@ def team_for(caller: Caller, task: Task) -> str:
 
 def team_of_workflow(teams: Teams, workflow: str) -> str:
     """Return the team of a new task of this workflow. Raises ValidationError if unclear."""
-    return _require_one_owner("workflow", workflow, teams.of_workflow(workflow))
+    return _require_one_owner(WORKFLOW_HAS_SEVERAL_TEAMS, workflow, teams.of_workflow(workflow))
 
 
 def _team_of_tools(teams: Teams, tools: Iterable[str]) -> str:
-    owners = {_require_one_owner("tool", tool, teams.of_tool(tool)) for tool in tools} - {NO_TEAM}
+    owners = {
+        _require_one_owner(TOOL_HAS_SEVERAL_TEAMS, each, teams.of_tool(each)) for each in tools
+    }
+    owners -= {NO_TEAM}
     if len(owners) > 1:
-        raise ValidationError(
-            f"A task has one team, but this uses the tools of {' and '.join(sorted(owners))}."
-        )
+        names = pgettext("between the names of teams", " and ").join(sorted(owners))
+        refusal = gettext("A task has one team, but this uses the tools of {teams}.")
+        raise ValidationError(refusal.format(teams=names))
     return min(owners, default=NO_TEAM)
 
 
-def _require_one_owner(kind: str, name: str, owner: str) -> str:
+def _require_one_owner(refusal: "StrOrPromise", name: str, owner: str) -> str:
     if owner == ALL_TEAMS:
-        raise ValidationError(
-            f"The {kind} {name!r} fits the patterns of several teams. "
-            "The policy has to name it under one of them."
-        )
+        raise ValidationError(refusal.format(name=name))
     return owner

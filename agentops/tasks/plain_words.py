@@ -1,56 +1,87 @@
 """Puts the engine's notes, reasons and errors into the words of someone who has not read the code.
 
 The stored texts stay as they are, because the API gives them out and developers need their detail.
+Each function whose name begins with `plain` gives the active language.
 """
 
 import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from django.utils import translation
 from django.utils.text import camel_case_to_spaces, capfirst
+from django.utils.translation import gettext, gettext_lazy, pgettext
 
 from agentops.sdk.files import is_file
 from agentops.sdk.values import Json, as_text
 from agentops.sdk.values.tags import untagged
-from agentops.tasks.wording import ReportLine, StepNote, WaitingNote
+from agentops.tasks.errors import ErrorText
+from agentops.tasks.wording import ReportLine, StepNote, TaskReason, WaitingNote
 from approvals.kinds import Kind
 from approvals.models import Approval
 from approvals.reasons import Reason
-from audit.messages import Message, Wording
+from audit import phrases
+from audit.messages import Message, Wording, translated
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 # The usual names of the argument that says whom a call is for.
 PAYEE_NAMES = ("to", "payee", "recipient", "beneficiary", "supplier", "vendor")
 MAX_VALUE_CHARS = 200
 
-PLAINER: dict[Wording, str] = {
-    Reason.RULE_ASKS: 'The policy asks for a review, under "{rule}".',
-    Reason.RULE_UNDECIDABLE: 'The policy\'s rule "{rule}" could not be checked for it.',
-    Reason.LOW_CONFIDENCE: "The agent is unsure: its confidence, {confidence}, is under {minimum}.",
-    Reason.SAME_OBJECT: "Another call has the same {argument}, but other details: {summary}",
-    Reason.SENSITIVE: "Calls of this kind are sensitive, so each is reviewed.",
-    Reason.UNDECLARED: "The policy does not say what this tool does.",
-    Reason.AMOUNT_UNKNOWN: "Its amount could not be worked out: {why}.",
-    Reason.NO_THRESHOLD: "Every amount in {currency} is reviewed.",
-    Reason.UNUSUAL_AMOUNT: "{amount} is over {factor} times the largest so far, {largest}.",
-    Reason.ATTEMPT_ENDED: "Try {number}: {error}",
-    Reason.TOOL_ATTEMPT_ENDED: "{tool}, try {number}: {error}",
-    Reason.VERIFY_FAILED: "Asking the other system did not settle it: {error}",
-    WaitingNote.RETRY: "It will be tried again. The last try failed: {error}",
-    WaitingNote.VERIFY_LATER: "A call may have happened. That is checked once it is surely over.",
-    WaitingNote.ASK_OPERATOR_LATER: "A call may have happened. An operator is asked shortly.",
-    StepNote.VERIFIED_AS_DONE: "Its answer was lost, and the other system confirmed it.",
-    StepNote.VERIFIED_AS_NOT_DONE: "The other system confirmed that it did not happen.",
-    StepNote.LATE_SUCCESS: "An earlier try reported late that it had succeeded.",
-    StepNote.NOT_MADE_AGAIN: "Task {task} has already made this call, so it was not made again.",
-    ReportLine.KEPT_BY_COMMIT: "The task is past its point of no return.",
-    ReportLine.KEPT_WITH_ITS_TASK: "It belongs to a part of the task that is not undone.",
-    ReportLine.IRREVERSIBLE_TOOL: "Calls of this kind are irreversible.",
-    ReportLine.NO_COMPENSATION: "AgentOps has no way to undo calls of this kind.",
-    ReportLine.RESULT_WAS_LOST: "Its result was lost, and undoing it needs that.",
-    ReportLine.UNDOING_FAILED: "Undoing it failed: {error}",
-    ReportLine.FALLBACK_STOOD_IN: "{fallback} stood in for {tool}, which failed: {error}",
-    ReportLine.TOOL_FAILED: "{tool} failed: {error}. {note}",
+PLAINER: dict[Wording, "StrOrPromise"] = {
+    Reason.RULE_ASKS: gettext_lazy('The policy asks for a review, under "{rule}".'),
+    Reason.RULE_UNDECIDABLE: gettext_lazy(
+        'The policy\'s rule "{rule}" could not be checked for it.'
+    ),
+    Reason.LOW_CONFIDENCE: gettext_lazy(
+        "The agent is unsure: its confidence, {confidence}, is under {minimum}."
+    ),
+    Reason.SAME_OBJECT: gettext_lazy(
+        "Another call has the same {argument}, but other details: {summary}"
+    ),
+    Reason.SENSITIVE: gettext_lazy("Calls of this kind are sensitive, so each is reviewed."),
+    Reason.UNDECLARED: gettext_lazy("The policy does not say what this tool does."),
+    Reason.AMOUNT_UNKNOWN: gettext_lazy("Its amount could not be worked out: {why}."),
+    Reason.NO_THRESHOLD: gettext_lazy("Every amount in {currency} is reviewed."),
+    Reason.UNUSUAL_AMOUNT: gettext_lazy(
+        "{amount} is over {factor} times the largest so far, {largest}."
+    ),
+    Reason.ATTEMPT_ENDED: gettext_lazy("Try {number}: {error}"),
+    Reason.TOOL_ATTEMPT_ENDED: gettext_lazy("{tool}, try {number}: {error}"),
+    Reason.VERIFY_FAILED: gettext_lazy("Asking the other system did not settle it: {error}"),
+    WaitingNote.RETRY: gettext_lazy("It will be tried again. The last try failed: {error}"),
+    WaitingNote.VERIFY_LATER: gettext_lazy(
+        "A call may have happened. That is checked once it is surely over."
+    ),
+    WaitingNote.ASK_OPERATOR_LATER: gettext_lazy(
+        "A call may have happened. An operator is asked shortly."
+    ),
+    StepNote.VERIFIED_AS_DONE: gettext_lazy(
+        "Its answer was lost, and the other system confirmed it."
+    ),
+    StepNote.VERIFIED_AS_NOT_DONE: gettext_lazy(
+        "The other system confirmed that it did not happen."
+    ),
+    StepNote.LATE_SUCCESS: gettext_lazy("An earlier try reported late that it had succeeded."),
+    StepNote.NOT_MADE_AGAIN: gettext_lazy(
+        "Task {task} has already made this call, so it was not made again."
+    ),
+    ReportLine.KEPT_BY_COMMIT: gettext_lazy("The task is past its point of no return."),
+    ReportLine.KEPT_WITH_ITS_TASK: gettext_lazy(
+        "It belongs to a part of the task that is not undone."
+    ),
+    ReportLine.IRREVERSIBLE_TOOL: gettext_lazy("Calls of this kind are irreversible."),
+    ReportLine.NO_COMPENSATION: gettext_lazy("AgentOps has no way to undo calls of this kind."),
+    ReportLine.RESULT_WAS_LOST: gettext_lazy("Its result was lost, and undoing it needs that."),
+    ReportLine.UNDOING_FAILED: gettext_lazy("Undoing it failed: {error}"),
+    ReportLine.FALLBACK_STOOD_IN: gettext_lazy(
+        "{fallback} stood in for {tool}, which failed: {error}"
+    ),
+    ReportLine.TOOL_FAILED: gettext_lazy("{tool} failed: {error}. {note}"),
 }
 # A reason that is not listed, such as a tool's own, goes with a rule's own reason.
 MOST_SERIOUS_FIRST: list[Wording | None] = [
@@ -98,12 +129,30 @@ def plain(text: str) -> str:
     """Return a stored note or reason in plain words. Text that is not ours stays as it is."""
     if not isinstance(text, Message):
         return text
+    if isinstance(text.wording, ErrorText):
+        # Only `plain_error` rewords an error, so that a page can also show it exactly.
+        return translated(text)
     values = {name: _plain_value(name, value) for name, value in text.values.items()}
-    return PLAINER.get(text.wording, text.wording.value).format_map(values)
+    return str(PLAINER.get(text.wording) or gettext(text.wording.value)).format_map(values)
+
+
+def with_plain_english(text: str) -> str:
+    """Return a message that reads as `plain` has it in English, and that `plain` can translate."""
+    if not isinstance(text, Message):
+        return text
+    with translation.override(None):
+        return Message(text.wording, text.values, plain(text))
 
 
 def plain_error(error: str) -> str:
     """Return an error with the names of Python classes left out, or spelt as words."""
+    if isinstance(error, Message):
+        # The patterns below do not fit other languages, so an error inside it is done by itself.
+        values = {
+            name: plain_error(value) if name == "error" or isinstance(value, Message) else value
+            for name, value in error.values.items()
+        }
+        error = gettext(error.wording.value).format_map(values)
     error = SILENT_CLASS.sub("", error)
     error = CLASS_IN_ERROR.sub(lambda found: found[1] + camel_case_to_spaces(found[2]), error)
     # A breaker's reason reads "…, the last with Timeout: …", which needs its class.
@@ -112,12 +161,17 @@ def plain_error(error: str) -> str:
 
 def plain_summary(summary: str) -> str:
     """Return a call's summary. If its tool has none, `send(to="a")` becomes "Send: to a"."""
+    if isinstance(summary, Message):
+        return plain(summary)
+    # The trail and older rows have the summary of a compensation only as English.
     undo, action = ("Undo: ", summary[6:]) if summary.startswith("Undo: ") else ("", summary)
     if found := DEFAULT_SUMMARY.fullmatch(action):
         # It may only look like one.
         with suppress(ValueError):
-            arguments = ", ".join(_argument_phrases(found[2], is_cut=found[3] == "…"))
-            return f"{undo}{plain_name(found[1])}: {arguments}".removesuffix(": ")
+            arguments = phrases.listed(_argument_phrases(found[2], is_cut=found[3] == "…"))
+            name = undo + plain_name(found[1])
+            template = gettext("{name}: {arguments}") if arguments else "{name}"
+            return template.format(name=name, arguments=arguments)
     return summary
 
 
@@ -147,11 +201,11 @@ def plain_text(value: Json) -> str:
     if is_money(value):
         return f"{value['amount']} {value['currency']}"
     if isinstance(value, dict):
-        return ", ".join(f"{plain_key(k)} {plain_text(v)}" for k, v in value.items())
-    if isinstance(value, list):
-        return "; ".join(map(plain_text, value)) or "none"
-    if value is None or isinstance(value, bool):
-        return {None: "none", True: "yes", False: "no"}[value]
+        return phrases.listed(f"{plain_key(k)} {plain_text(v)}" for k, v in value.items())
+    if value is None or isinstance(value, list):
+        return phrases.clauses(map(plain_text, value or [])) or pgettext("a value", "none")
+    if isinstance(value, bool):
+        return pgettext("a value", "yes") if value else pgettext("a value", "no")
     return as_text(value)
 
 
@@ -178,10 +232,15 @@ def plain_reasons(approval: Approval) -> list[str]:
 
 def plain_reasons_of_call(reasons: list[str], args: Json, has_amount: bool) -> list[str]:
     """Do what `plain_reasons` does, for a call with these arguments."""
+    return list(map(plain, reasons_to_show(reasons, args, has_amount)))
+
+
+def reasons_to_show(reasons: list[str], args: Json, has_amount: bool) -> list[str]:
+    """Return the messages that `plain_reasons_of_call` puts into words, for storing them."""
     return [
         _first_time(reason, args, has_amount)
         if isinstance(reason, Message) and Reason.RULE_ASKS_FIRST_TIME.made(reason)
-        else plain(reason)
+        else reason
         for reason in sorted(reasons, key=_seriousness)
     ]
 
@@ -198,27 +257,30 @@ def _first_time(reason: Message, args: Json, has_amount: bool) -> str:
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     if value is None:
-        return f"First call of this kind for this {plain_name(path).lower()}."
+        return TaskReason.FIRST_FOR_ARGUMENT(argument=path)
     shown = plain_text(value)[:MAX_VALUE_CHARS]
     if not (has_amount and path.split(".")[1] in PAYEE_NAMES):
-        return f"First call of this kind with {plain_name(path).lower()} {shown}."
+        return TaskReason.FIRST_WITH_VALUE(argument=path, value=shown)
     # Each tool has its own history, so a payee may be new to this one and yet be well known.
-    route = " by this route" if reason.values.get("paid_otherwise") else ""
-    return f"First payment to {shown}{route}."
+    if reason.values.get("paid_otherwise"):
+        return TaskReason.FIRST_TO_PAYEE_BY_ROUTE(value=shown)
+    return TaskReason.FIRST_TO_PAYEE(value=shown)
 
 
 def _plain_value(name: str, value: str) -> str:
-    if isinstance(value, Message):
-        return plain(value)
     match name:
         case "error" | "why":
             return plain_error(value)
+        case "failure":
+            return str(capfirst(plain_error(value)))
         case "summary" | "problem":
             return plain_summary(value)
-        case "tool" | "fallback":
-            return plain_name(value)
         case "size":
             return plain_limit(value)
+        case _ if isinstance(value, Message):
+            return plain(value)
+        case "tool" | "fallback":
+            return plain_name(value)
         case "argument":
             return plain_name(value).lower()
     return value
@@ -226,7 +288,7 @@ def _plain_value(name: str, value: str) -> str:
 
 def _argument_phrases(arguments: str, is_cut: bool) -> list[str]:
     """Read `to="a", count=2`, as `Tool.sentence` writes it. Raises ValueError."""
-    phrases: list[str] = []
+    parts: list[str] = []
     while arguments:
         name, _, rest = arguments.partition("=")
         try:
@@ -234,7 +296,7 @@ def _argument_phrases(arguments: str, is_cut: bool) -> list[str]:
         except ValueError:
             if not is_cut:
                 raise
-            return [*phrases, f"{plain_key(name)} …".strip()]
-        phrases.append(f"{plain_key(name)} {plain_text(value)}")
+            return [*parts, f"{plain_key(name)} …".strip()]
+        parts.append(f"{plain_key(name)} {plain_text(value)}")
         arguments = rest[end:].removeprefix(", ")
-    return [*phrases, "…"] if is_cut else phrases
+    return [*parts, "…"] if is_cut else parts

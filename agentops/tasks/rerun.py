@@ -20,11 +20,13 @@ from uuid import UUID
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.db.models import Max, QuerySet
+from django.utils.translation import gettext
 
-from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
+from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.exceptions import Conflict, explain
 from agentops.sdk import registry
 from agentops.tasks import audit_events, endings, family, ownership, rerun_rules, selectors
+from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import (
     LARGE_FIELDS,
     Ending,
@@ -98,7 +100,8 @@ def rerun(caller: Caller, task_id: UUID, reason: str = "", changes: Changes = NO
     new = _create_rerun(caller, task, reason, changes)
     if not task.is_final:
         # Its children have moved to the new task, so this stops none of them.
-        error = describe_action(f"Run again as {new.pk}", caller, reason)
+        wording = ErrorText.TASK_RERUN_BECAUSE if reason else ErrorText.TASK_RERUN_BY
+        error = wording(task=new.pk, person=caller.actor.name, reason=reason)
         endings.request_ending(task, Ending.CANCEL, error)
     return new
 
@@ -135,12 +138,15 @@ def _check_changes(task: Task, changes: Changes) -> None:
     if changes.from_step is not None:
         last = task.steps.filter(undoes=None).aggregate(last=Max("position", default=1))["last"]
         if not 1 <= changes.from_step <= last:
-            raise ValidationError(f"from_step must be from 1 to {last}; got {changes.from_step}.")
+            refusal = gettext("from_step must be from 1 to {last}; got {given}.")
+            raise ValidationError(refusal.format(last=last, given=changes.from_step))
     if len(changes.instructions or "") > MAX_INSTRUCTIONS_CHARS:
-        raise ValidationError(f"Instructions may have {MAX_INSTRUCTIONS_CHARS:,} characters.")
+        refusal = gettext("Instructions may have {count:,} characters.")
+        raise ValidationError(refusal.format(count=MAX_INSTRUCTIONS_CHARS))
     if changes.overrides:
         if (workflow := registry.workflows.get(task.workflow)) is None:
-            raise ValidationError(f"There is no workflow {task.workflow!r} any more.")
+            refusal = gettext("There is no workflow {name!r} any more.")
+            raise ValidationError(refusal.format(name=task.workflow))
         if mistake := workflow.mistake_in_overrides(changes.overrides):
             raise ValidationError(mistake)
 
@@ -267,7 +273,8 @@ def _rerun_children(caller: Caller, task: Task, steps: list[Step], reason: str) 
         if child.ending == Ending.STOPPED_BY_ANCESTOR or (is_awaited and has_failed):
             child_steps = list(child.steps.order_by("position"))
             if obstacle := rerun_rules.why_steps_forbid_rerun(child, child_steps):
-                raise Conflict(f"Its child {child} cannot run again. {obstacle}")
+                refusal = gettext("Its child {child} cannot run again. {obstacle}")
+                raise Conflict(refusal.format(child=child, obstacle=obstacle))
             new_child = _create_rerun(caller, child, reason)
             if is_awaited:
                 spawns[str(child.pk)].output = str(new_child.pk)

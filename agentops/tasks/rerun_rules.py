@@ -5,23 +5,29 @@ or may have had one. A dry run has no effect, and needs only steps to copy.
 """
 
 from django.db.models import Q
+from django.utils.translation import gettext
 
 from agentops.tasks import code_versions, conversations, family
 from agentops.tasks.models import Line, State, Step, StepStatus, Task, WaitingFor, group_by_call
 from approvals.kinds import Choice
 from approvals.models import Decision
+from audit.messages import translated
 
 
 def why_not_dry_run(task: Task) -> str | None:
     """Return the reason why the task cannot have a dry run, or None if it can."""
     if task.is_dry_run:
-        return "It is a dry run. Start from the task that it is a dry run of."
+        return gettext("It is a dry run. Start from the task that it is a dry run of.")
     if task.tool:
-        return "It is an outside agent's call, so that agent has to propose it again."
+        return gettext("It is an outside agent's call, so that agent has to propose it again.")
     if task.line_number:
-        return "It is a line of a batch. Send it again in a new batch, or as a call of its own."
+        return gettext(
+            "It is a line of a batch. Send it again in a new batch, or as a call of its own."
+        )
     if task.pruned_at:
-        return "Its checkpoints have been pruned, so nothing could tell what not to repeat."
+        return gettext(
+            "Its checkpoints have been pruned, so nothing could tell what not to repeat."
+        )
     return None
 
 
@@ -31,15 +37,16 @@ def why_not_rerun(task: Task, from_step: int | None = None) -> str | None:
     Without `from_step`, it would go on from the step that failed or differs.
     """
     if later := Task.objects.filter(rerun_of=task).first():
-        return f"It has been run again already, as {later}."
+        return gettext("It has been run again already, as {task}.").format(task=later)
     if task.continued_as_id:
-        return f"It has continued as {task.continued_as}, and a second run would double its chain."
+        why = gettext("It has continued as {task}, and a second run would double its chain.")
+        return why.format(task=task.continued_as)
     if not (from_step or task.state == State.FAILED or task.waiting_for == WaitingFor.CODE):
-        state = task.get_state_display().lower()
-        return (
-            f"Only a failed task, or one that waits for code, runs again; this one is {state}. "
+        why = gettext(
+            "Only a failed task, or one that waits for code, runs again; this one is {state}. "
             "For any other, name the step to start from."
         )
+        return why.format(state=task.get_state_display().lower())
     if obstacle := why_not_dry_run(task):
         return obstacle
     if obstacle := _why_not_once_ended(task) if task.is_final else _why_not_while_open(task):
@@ -47,51 +54,71 @@ def why_not_rerun(task: Task, from_step: int | None = None) -> str | None:
     if task.is_final and not from_step:
         return why_steps_forbid_rerun(task, _steps_of(task))
     if task.waiting_for == WaitingFor.CODE and (from_step or 0) > (task.differs_at or 0) > 0:
-        return f"The code now differs at step {task.differs_at}. Start there, or before it."
+        why = gettext("The code now differs at step {position}. Start there, or before it.")
+        return why.format(position=task.differs_at)
     return why_not_from(task, from_step or task.differs_at)
 
 
 def _why_not_once_ended(task: Task) -> str | None:
     if conversations.has_later_turns(task):
-        return "Its conversation has gone on, and may have done the same. Send a new message."
+        return gettext(
+            "Its conversation has gone on, and may have done the same. Send a new message."
+        )
     ancestors = Task.objects.filter(pk__in=family.ancestor_ids(task.pk))
     if unfinished := ancestors.exclude(state=State.COMPLETED).first():
-        return f"It is part of {unfinished}, which has not completed. Run that one again instead."
+        why = gettext("It is part of {task}, which has not completed. Run that one again instead.")
+        return why.format(task=unfinished)
     effects = family.effect_steps([task, *family.descendants(task)])
     if any(step.undoes_id and step.succeeded for step in effects):
-        return "Some of it has been undone, and later steps would count on that. Submit it anew."
+        return gettext(
+            "Some of it has been undone, and later steps would count on that. Submit it anew."
+        )
     return None
 
 
 def _why_not_while_open(task: Task) -> str | None:
     if task.ending:
-        return "It is being cancelled or rolled back."
+        return gettext("It is being cancelled or rolled back.")
     if task.pause:
-        return "It is paused. Resume it first."
+        return gettext("It is paused. Resume it first.")
     if task.waiting_for == WaitingFor.CODE:
         workers = code_versions.of_live_workers()
         if task.code_version != code_versions.agreed_version(workers, task.workflow):
-            return "The workers have yet to agree that it differs. Finish the deploy first."
+            return gettext(
+                "The workers have yet to agree that it differs. Finish the deploy first."
+            )
     return None
 
 
 def why_not_from(task: Task, position: int | None) -> str | None:
     """Return why a rerun from this step would be unsafe or useless, or else None."""
     if position is None:
-        return "No step of it differs, so a new task would stop at the same place. Mend the code."
+        return gettext(
+            "No step of it differs, so a new task would stop at the same place. Mend the code."
+        )
     steps = _steps_of(task)
     kept = steps_before(steps, position)
     has_effects = any(step.had_effect or step.starts_children for step in kept)
     for step in steps[len(kept) :]:
         is_under_way = step.status in (StepStatus.RUNNING, StepStatus.UNKNOWN)
         if step.had_effect or _was_done_by_hand(step):
-            return f"Its {step} has been done, and a second run might repeat it."
+            return _about(
+                step, gettext("Its {step} has been done, and a second run might repeat it.")
+            )
         if step.tool == "run.commit" and has_effects:
-            return f"Its {step} has made its effects final, and a second run might undo them."
+            return _about(
+                step,
+                gettext("Its {step} has made its effects final, and a second run might undo them."),
+            )
         if _may_have_happened(step) or (is_under_way and step.effect != "read"):
-            return f"Its {step} may have been done, and a second run might repeat it."
+            return _about(
+                step, gettext("Its {step} may have been done, and a second run might repeat it.")
+            )
         if (step.spawns and step.succeeded) or (step.is_batch and _has_started_lines(step)):
-            return f"Its {step} has started other tasks, and a second run might repeat them."
+            return _about(
+                step,
+                gettext("Its {step} has started other tasks, and a second run might repeat them."),
+            )
     return None
 
 
@@ -119,11 +146,18 @@ def why_steps_forbid_rerun(task: Task, steps: list[Step]) -> str | None:
     last_carried = len(steps_to_keep(task, steps))
     for step in steps:
         if step.had_effect and step.error:
-            return f"The result of {step} was lost, so the workflow cannot get past it."
+            return _about(
+                step, gettext("The result of {step} was lost, so the workflow cannot get past it.")
+            )
         if step.position > last_carried and not step.succeeded and _may_have_happened(step):
-            return f"Its {step} has since reported that it succeeded, and would be repeated."
+            return _about(
+                step,
+                gettext("Its {step} has since reported that it succeeded, and would be repeated."),
+            )
         if step.position > last_carried and (step.had_effect or step.starts_children):
-            return f"After the failure came {step}, which a second run might repeat."
+            return _about(
+                step, gettext("After the failure came {step}, which a second run might repeat.")
+            )
     return None
 
 
@@ -149,3 +183,7 @@ def steps_before(steps: list[Step], position: int) -> list[Step]:
 
 def _steps_of(task: Task) -> list[Step]:
     return list(task.steps.order_by("position").defer("input", "output", "request"))
+
+
+def _about(step: Step, template: str) -> str:
+    return template.format(step=translated(str(step)))

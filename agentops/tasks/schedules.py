@@ -6,14 +6,15 @@ from functools import partial
 
 from django.db import transaction
 from django.db.models import QuerySet
+from django.utils.translation import gettext
 
 from agentops.accounts import teams
-from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
+from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.exceptions import NotFound
 from agentops.sdk import registry
 from agentops.sdk.cron import Cron
 from agentops.sdk.errors import suggest
-from agentops.tasks import jobs, ownership
+from agentops.tasks import errors, jobs, ownership
 from agentops.tasks.models import FINAL, LARGE_FIELDS, Schedule, State, Task
 from agentops.tasks.submit import save_and_queue
 from audit import trail
@@ -96,12 +97,13 @@ def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> Sch
     caller.require(Permission.OPERATE)
     reason = clean_reason(reason, required=False)
     if name not in (crons := _declared_by(caller.own_teams)):
-        raise NotFound(f"There is no schedule {name[:100]!r}. {suggest(name[:100], crons)}")
+        refusal = gettext("There is no schedule {name!r}. {hint}")
+        raise NotFound(refusal.format(name=name[:100], hint=suggest(name[:100], crons)))
     schedule = _lock(name, crons[name])
     if paused != bool(schedule.pause):
         # The slots that passed during a pause are not made up for.
         schedule.through = now()
-        schedule.pause = describe_action("Paused", caller, reason) if paused else ""
+        schedule.pause = errors.paused_by(caller.actor.name, reason) if paused else ""
         schedule.save()
         action = "schedule.paused" if paused else "schedule.resumed"
         body = {"workflow": name, "reason": reason} | team_field(caller.teams.of_workflow(name))

@@ -4,6 +4,7 @@ from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db.models import F, Q, QuerySet
+from django.utils.translation import gettext
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.exceptions import NotFound
@@ -47,7 +48,7 @@ def visible_approvals(caller: Caller) -> QuerySet[Approval]:
 def visible_batch(caller: Caller, id: UUID) -> Batch:
     """Return the batch whose request has this id. Raises NotFound unless the caller may see it."""
     if not visible_approvals(caller).filter(pk=id, kind=Kind.BATCH).exists():
-        raise NotFound("There is no such batch.")
+        raise NotFound(gettext("There is no such batch."))
     return Batch.objects.get(pk=id)
 
 

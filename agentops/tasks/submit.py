@@ -9,6 +9,7 @@ from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import IntegrityError, connection, transaction
 from django.db.models import QuerySet
+from django.utils.translation import gettext
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller, Permission
@@ -180,7 +181,8 @@ def to_storable(name: str, value: Any) -> Json:
     try:
         return storable(value)
     except Unstorable as error:
-        raise ValidationError(f"The {name} cannot be stored: {error}.") from None
+        refusal = gettext("The {name} cannot be stored: {error}.")
+        raise ValidationError(refusal.format(name=name, error=error)) from None
 
 
 def startable_workflows(caller: Caller) -> dict[str, Workflow]:
@@ -192,9 +194,10 @@ def startable_workflows(caller: Caller) -> dict[str, Workflow]:
 def require_not_internal(workflow: str) -> None:
     """Raise PermissionDenied if nobody may submit the workflow."""
     if workflow in registry.workflows and registry.workflows[workflow].internal:
-        raise PermissionDenied(
-            f"The workflow {workflow!r} is internal. Only another task or its schedule starts it."
+        refusal = gettext(
+            "The workflow {name!r} is internal. Only another task or its schedule starts it."
         )
+        raise PermissionDenied(refusal.format(name=workflow))
 
 
 def validate_input(caller: Caller, workflow: str, given: Mapping[str, Json]) -> Json:
@@ -218,7 +221,8 @@ def _task_with_key(submitter: User | None, key: str, request: str) -> Task | Non
         return None
     task = Task.objects.get(pk=ids[0])
     if task.request_digest != request:
-        raise ValidationError(f"The idempotency key {key!r} was used for a different request.")
+        refusal = gettext("The idempotency key {key!r} was used for a different request.")
+        raise ValidationError(refusal.format(key=key))
     return task
 
 

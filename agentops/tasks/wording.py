@@ -3,7 +3,10 @@
 Renaming a member takes a migration; rewording one does not.
 """
 
-from audit.messages import Wording
+from datetime import timedelta
+
+from agentops.sdk.durations import format_duration
+from audit.messages import Message, Wording
 
 
 class WaitingNote(Wording):
@@ -122,3 +125,110 @@ class ReportLine(Wording):
     EARLIER_TASKS_REMAIN = "It continues earlier tasks. What they did remains in effect."
     SEE_CONTINUATION = "See {task}, which continues this task."
     SEE_RERUN = "See {task}, which has taken over what was done."
+
+
+class Summary(Wording):
+    """What a step does, if no tool of an app says that."""
+
+    UNDO_OF = "Undo: {summary}"
+    ASK_MODEL = "Ask {model}"
+    FOLLOW_PLAN = "Follow a plan: {tools}"
+
+    # The methods of `Run`.
+    READ_THE_TIME = "Read the time"
+    COMMIT_EFFECTS = "Commit: nothing before this is undone"
+    TAKE_NEW_CODE = "Take the new code for {name}"
+    SLEEP_FOR = "Sleep for {length}"
+    WAIT_FOR_EVENT = "Wait for the event {name}"
+    START_CHILD = "Start the child task {workflow}"
+    JOIN_ONE_CHILD = "Join {count} child task"
+    JOIN_CHILDREN = "Join {count} child tasks"
+
+    # In a dry run.
+    WOULD_ASK_OPERATOR = "Ask an operator: {problem}"
+    WOULD_JOIN = "Wait for child tasks"
+    WOULD_SEND_BATCH = "A batch of {count} calls of {name}"
+
+
+class TaskReason(Wording):
+    """Why people are asked, beside what `approvals.reasons` has."""
+
+    PLANS_ARE_REVIEWED = (
+        "The agent's plans are reviewed. Approving this one approves none of its calls."
+    )
+
+    # What a rule about a new value comes to, for one call.
+    FIRST_FOR_ARGUMENT = "First call of this kind for this {argument}."
+    FIRST_WITH_VALUE = "First call of this kind with {argument} {value}."
+    FIRST_TO_PAYEE = "First payment to {value}."
+    FIRST_TO_PAYEE_BY_ROUTE = "First payment to {value} by this route."
+
+
+class Withdrawal(Wording):
+    """Why a task's request has been withdrawn, or cannot be approved."""
+
+    ITS_TASK_IS_ENDING = "The task is ending."
+    NOW_DENIED = "The policy now denies the call."
+    REPLACED_BY_NEWER_REQUEST = "A newer request replaces it."
+    PRECONDITION_GONE = "The call's precondition no longer holds."
+    MADE_BY_OTHER_TASK = "The call has been made by task {task}."
+    SUCCEEDED_AFTER_ALL = "{name} has succeeded after all."
+
+    # The trail has these too, so they cannot quote the call.
+    CALL_IS_OUTDATED = "The workflow's code has changed, and no longer gets to this request."
+    BATCH_IS_OUTDATED = (
+        "The workflow's code has changed, and no longer makes this batch. "
+        "It cannot be approved, and no further line is sent."
+    )
+    ANCESTOR_IS_OUTDATED = (
+        "The code of the task that started this one has changed, and no longer starts it. "
+        "It cannot be approved."
+    )
+
+
+class Outage(Wording):
+    """What is wrong with a host or a background job. Alerts store these too."""
+
+    HOST_NOT_ASKING = "The host {host} is away: none of its processes is asking for work."
+    HOST_LACKS_FUNCTIONS = "The host {host} is there, but none of its processes serves {functions}."
+    JOB_FAILS = 'The background job "{job}" is failing.'
+    JOB_FAILS_ON_ITEM = 'The background job "{job}" is failing on {item}.'
+    JOB_FAILS_ON_ITEMS = 'The background job "{job}" is failing on {item} and {count} more.'
+
+
+class Term(Wording):
+    """Our own words that are values in the sentences above."""
+
+    STEP_OF_TOOL = "step {position} ({name})"
+
+    # What a breaker covers.
+    COVERS_TOOL = "tool"
+    COVERS_WORKFLOW = "workflow"
+    COVERS_TEAM = "team"
+
+    # What an operator has chosen.
+    CHOICE_RETRY = "retry"
+    CHOICE_ROLL_BACK = "roll back"
+    CHOICE_FAIL = "fail"
+
+    LENGTH_D = "{number} d"
+    LENGTH_H = "{number} h"
+    LENGTH_MIN = "{number} min"
+    LENGTH_S = "{number} s"
+    LENGTH_MS = "{number} ms"
+
+
+SCOPES = {"tool": Term.COVERS_TOOL, "workflow": Term.COVERS_WORKFLOW, "team": Term.COVERS_TEAM}
+UNITS = {
+    "d": Term.LENGTH_D,
+    "h": Term.LENGTH_H,
+    "min": Term.LENGTH_MIN,
+    "s": Term.LENGTH_S,
+    "ms": Term.LENGTH_MS,
+}
+
+
+def length_of_time(length: timedelta) -> Message:
+    """Return a length of time, such as "2.5 h", as a value for a stored sentence."""
+    number, _, unit = format_duration(length).rpartition(" ")
+    return UNITS[unit](number=number)

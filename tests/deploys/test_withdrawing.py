@@ -9,6 +9,7 @@ from agentops.exceptions import Conflict
 from agentops.sdk import registry
 from agentops.tasks import actions
 from agentops.tasks.models import Task
+from agentops.tasks.wording import Withdrawal
 from agentops.web import call_warnings
 from approvals.models import Approval
 from tests.batches.payables import Payables, lines_of
@@ -155,7 +156,7 @@ def test_a_child_that_its_parent_no_longer_starts_cannot_be_approved(fleet, desk
     fleet.start("old", flow=paying(900))
     child = run_all(start(registry.workflows["flow"])).children.get()
     fleet.replace("old", "new", flow=paying(90))
-    assert call_warnings.texts_for(pending(child)) == [deploys.ANCESTOR_IS_OUTDATED]
+    assert call_warnings.texts_for(pending(child)) == [Withdrawal.ANCESTOR_IS_OUTDATED()]
     with pytest.raises(Conflict, match="no longer starts it"):
         decide(cast.reviewer, child)
     assert decide(cast.reviewer, child, "reject", comment="Wrong.").status == "rejected"

@@ -46,7 +46,7 @@ def test_a_plainer_wording_needs_no_value_that_is_not_stored(wording):
     def fields(template):
         return {field for _, field, _, _ in Formatter().parse(template) if field}
 
-    assert fields(plain_words.PLAINER[wording]) <= fields(wording.value)
+    assert fields(str(plain_words.PLAINER[wording])) <= fields(wording.value)
 
 
 def test_reasons_are_plain_with_the_most_serious_first(db):

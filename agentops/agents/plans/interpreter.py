@@ -24,6 +24,7 @@ from agentops.sdk.run import Checkpoint, Run
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, as_text
 from agentops.sdk.values.tags import untagged, without_outer_tag
+from agentops.tasks.errors import ErrorText, text_of
 
 
 class PlanInterpreter:
@@ -60,18 +61,18 @@ class PlanInterpreter:
 
     def _run_step(self, step: PlanStep) -> None:
         if missing := sorted(step.needs & self.skip_notes.keys()):
-            self._skip(step, f"it needs the result of {missing[0]}")
+            self._skip(step, ErrorText.PLAN_STEP_LACKS_RESULT, other=missing[0])
             return
         with self.run.optional(step.id) if step.optional else nullcontext() as optional_block:
             if step.when and not _evaluate(step, step.when, self.values):
-                self._skip(step, "its condition does not hold")
+                self._skip(step, ErrorText.PLAN_STEP_NOT_NEEDED)
             elif step.batch:
                 self.values[step.id] = self._run_batch(step, step.batch)
             else:
                 self.values[step.id] = self._call_and_repeat(step)
                 self.tagged[step.id] = self.calls[step.id].stored_output
         if optional_block and optional_block.error:
-            self._skip(step, f"it is optional, and failed with {optional_block.error}")
+            self._skip(step, ErrorText.PLAN_STEP_WAS_OPTIONAL, cause=text_of(optional_block.error))
 
     def _call_and_repeat(self, step: PlanStep) -> Json:
         """Call the step's tool as often as its `repeat` asks, and return the last result."""
@@ -79,7 +80,7 @@ class PlanInterpreter:
         repeat, calls = step.repeat, 1
         while repeat and not _evaluate(step, repeat.until, self.values | {step.id: result}):
             if calls == repeat.at_most:
-                reason = f"{repeat.until} did not hold after {calls} calls"
+                reason = ErrorText.PLAN_REPEATS_USED_UP(condition=repeat.until, count=calls)
                 raise _step_error(step, "Exhausted", reason)
             self.run.sleep(repeat.interval)
             result = self._call_tool(step)
@@ -118,7 +119,7 @@ class PlanInterpreter:
             raise _step_error(step, "InvalidArguments", str(error)) from None
         if not results:
             # The plan's progress is read from the task's steps, and an empty batch makes none.
-            self.run.note(f"Skipped {step.id}: its list is empty")
+            self.run.note(ErrorText.PLAN_STEP_HAS_NO_LINES(id=step.id))
         self.tagged[step.id] = [
             {"status": line.status, "result": line.stored_result, "error": line.error}
             for line in results
@@ -150,8 +151,8 @@ class PlanInterpreter:
         reason = references.fill_in(step.because, self.values)
         return self.run.because(reason or self.run.blocks.reasoning)
 
-    def _skip(self, step: PlanStep, reason: str) -> None:
-        self.skip_notes[step.id] = f"Skipped {step.id}: {reason}"
+    def _skip(self, step: PlanStep, wording: ErrorText, **values: str) -> None:
+        self.skip_notes[step.id] = wording(id=step.id, **values)
         self.run.note(self.skip_notes[step.id])
 
     def _fill_in_or_null(self, value: Json) -> Json:
@@ -178,7 +179,7 @@ def _evaluate(step: PlanStep, condition: str, values: dict[str, Json]) -> bool:
     try:
         return Condition(condition).holds({name: partial(values.get, name) for name in values})
     except Undecidable as error:
-        reason = f"{condition} could not be evaluated: {error}"
+        reason = ErrorText.PLAN_CONDITION_UNDECIDABLE(condition=condition, cause=error)
         raise _step_error(step, "Undecidable", reason) from None
 
 
@@ -198,4 +199,5 @@ def _require_step_fits_tool(step: PlanStep, tool: Tool[..., Any]) -> None:
 
 def _step_error(step: PlanStep, kind: str, reason: str) -> StepFailed:
     """Return the error for a step that failed outside any call of its tool."""
-    return StepFailed(f"{step.error_prefix}{kind}: {reason}", tool=step.tool, kind=kind)
+    message = ErrorText.PLAN_STEP_FAILED(id=step.id, kind=kind, why=reason)
+    return StepFailed(message, tool=step.tool, kind=kind)

@@ -17,12 +17,12 @@ from agentops.agents.plans.validation import result_schema
 from agentops.sdk.summaries import MAX_SUMMARY_CHARS
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
+from agentops.tasks.wording import Summary, TaskReason
 
 # The label of the step in which a plan is submitted.
 PLAN_STEP_LABEL = ":plan"
 # The argument's title in the JSON schema. By this the console knows to show it as YAML.
 PLAN_TITLE = "The plan"
-WHY_REVIEWED = "The agent's plans are reviewed. Approving this one approves none of its calls."
 HOW_TO_PLAN = f"""\
 You call no tool yourself. Write one plan and hand it to {SUBMIT_PLAN}; you are then told \
 its results,
@@ -56,13 +56,14 @@ class Planner(Tool[..., None]):
         check = PlainValidator(lambda plan: parser.parse_plan(plan, self.tools, {}))
         shape = {"type": "object", "title": PLAN_TITLE, "additionalProperties": True}
         submit_plan.__annotations__["plan"] = Annotated[Json, check, WithJsonSchema(shape)]
-        sensitive = WHY_REVIEWED if is_reviewed else False
+        sensitive = TaskReason.PLANS_ARE_REVIEWED() if is_reviewed else False
         super().__init__(submit_plan, name=f"{agent}.plan", effect="read", sensitive=sensitive)
 
     def sentence(self, input: Mapping[str, Json]) -> str:
         """Return the summary of the step."""
         tools = ", ".join(step["tool"] for step in input["plan"]["steps"])
-        return f"Follow a plan: {tools}"[:MAX_SUMMARY_CHARS]
+        room = MAX_SUMMARY_CHARS - len(Summary.FOLLOW_PLAN(tools=""))
+        return Summary.FOLLOW_PLAN(tools=tools[:room])
 
     @cached_property
     def instructions(self) -> str:

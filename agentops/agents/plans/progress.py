@@ -5,7 +5,9 @@ their label.
 """
 
 from dataclasses import dataclass
-from enum import StrEnum
+
+from django.db import models
+from django.utils.translation import pgettext_lazy
 
 from agentops.agents.plans import workflow
 from agentops.agents.plans.planner import PLAN_STEP_LABEL
@@ -14,17 +16,17 @@ from agentops.sdk.values import Json
 from agentops.tasks.models import ErrorKind, Step, StepStatus, Task
 
 
-class RowStatus(StrEnum):
+class RowStatus(models.TextChoices):
     """Where one step of a plan is."""
 
-    REMAINING = "remaining"
-    CURRENT = "current"
-    DONE = "done"
-    UNDONE = "undone"
-    SKIPPED = "skipped"
-    FAILED = "failed"
-    STOPPED = "stopped"
-    NOT_RUN = "not_run"
+    REMAINING = "remaining", pgettext_lazy("status in a plan", "Remaining")
+    CURRENT = "current", pgettext_lazy("status in a plan", "Current")
+    DONE = "done", pgettext_lazy("status in a plan", "Done")
+    UNDONE = "undone", pgettext_lazy("status in a plan", "Undone")
+    SKIPPED = "skipped", pgettext_lazy("status in a plan", "Skipped")
+    FAILED = "failed", pgettext_lazy("status in a plan", "Failed")
+    STOPPED = "stopped", pgettext_lazy("status in a plan", "Stopped")
+    NOT_RUN = "not_run", pgettext_lazy("status in a plan", "Not run")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from django.utils.translation import gettext
+
 from agentops.agents.plans import parser
 from agentops.agents.plans.interpreter import PlanInterpreter
 from agentops.exceptions import not_their_team
@@ -13,6 +15,7 @@ from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, storable
 from agentops.sdk.workflows import Workflow
 from agentops.sdk.yaml_reader import Mistakes
+from agentops.tasks.errors import ErrorText
 
 NAME = "plan"
 
@@ -24,7 +27,7 @@ def run_plan(run: Run, plan: Json, input: dict[str, Json] | None = None) -> Json
     try:
         return storable(interpreter.result())
     except Unstorable as error:
-        run.degrade(f"The plan ran, but its result cannot be stored: {error}")
+        run.degrade(ErrorText.PLAN_RESULT_NOT_STORED(cause=error))
         return None
 
 
@@ -70,7 +73,8 @@ class PlanWorkflow(Workflow):
         except Mistakes as mistakes:
             raise InvalidArguments(str(mistakes)) from None
         except Unstorable as error:
-            raise InvalidArguments(f"The plan cannot be stored: {error}.") from None
+            mistake = gettext("The plan cannot be stored: {error}.")
+            raise InvalidArguments(mistake.format(error=error)) from None
         return {"plan": stored_plan, "input": input}
 
     def named_tools(self, input: Mapping[str, Json]) -> list[str]:

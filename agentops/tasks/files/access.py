@@ -11,6 +11,7 @@ from typing import IO, Protocol
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.exceptions import NotFound
@@ -23,7 +24,7 @@ from agentops.tasks.models import Task
 from audit import file_contents
 from audit.models import FileContent
 
-GONE = "This file is no longer stored. It has been archived, or its time was up."
+GONE = gettext_lazy("This file is no longer stored. It has been archived, or its time was up.")
 # What browsers and curl send when they do not know the type.
 VAGUE_MEDIA_TYPES = (files.UNKNOWN_MEDIA_TYPE, "application/x-www-form-urlencoded")
 
@@ -45,7 +46,8 @@ def upload(caller: Caller, name: str, media_type: str | None, source: Readable) 
             media_type = files.clean_media_type(stated_type, name)
             size = _copy_within_limit(source, copy)
         except ValueError as error:
-            raise ValidationError(f"The file is refused: {error}.") from None
+            refusal = gettext("The file is refused: {error}.")
+            raise ValidationError(refusal.format(error=error)) from None
         copy.seek(0)
         sha256 = file_contents.digest_of(copy)
         with transaction.atomic():
@@ -58,10 +60,10 @@ def upload(caller: Caller, name: str, media_type: str | None, source: Readable) 
 def find(caller: Caller, sha256: str) -> FileContent:
     """Return the content of a file that the caller may see. Raises NotFound."""
     if not (files.SHA256.fullmatch(sha256) and visible(caller, [sha256])):
-        raise NotFound("There is no such file.")
+        raise NotFound(gettext("There is no such file."))
     if content := FileContent.objects.filter(pk=sha256).first():
         return content
-    raise NotFound(GONE)
+    raise NotFound(str(GONE))
 
 
 def visible(caller: Caller, digests: Collection[str]) -> set[str]:
@@ -86,10 +88,11 @@ def give_to_task(caller: Caller, task: Task, value: Json) -> None:
     sizes = file_contents.lock(visible(caller, {file["sha256"] for file in named}))
     for file in named:
         if sizes.get(file["sha256"]) != file["size"]:
-            raise ValidationError(
-                f"There is no file {file['name'][:100]!r} with this SHA-256 and size. "
+            refusal = gettext(
+                "There is no file {name!r} with this SHA-256 and size. "
                 "Upload it first. An upload that is not used is deleted after a day."
             )
+            raise ValidationError(refusal.format(name=file["name"][:100]))
     _supply(task, sizes)
 
 

@@ -14,6 +14,8 @@ from django.apps.registry import Apps
 from django.db import migrations
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
+from audit.text_or_message import TextOrMessageField
+
 BATCH = 2000
 WAITING_NOTES = {
     "breaker_open": "Next: {summary}. For now the breaker of the {scope} {name} is open. {reason}",
@@ -172,4 +174,13 @@ def store_codes(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
 class Migration(migrations.Migration):
     dependencies = [("approvals", "0002_reason_codes"), ("tasks", "0004_plain_names")]
 
-    operations = [migrations.RunPython(store_codes)]
+    operations = [
+        # These columns keep their rows as they are. Only new sentences of ours get a code.
+        migrations.AlterField("task", "error", TextOrMessageField(default="")),
+        migrations.AlterField("task", "pause", TextOrMessageField(default="")),
+        migrations.AlterField("step", "summary", TextOrMessageField()),
+        migrations.AlterField("step", "error", TextOrMessageField(default="")),
+        migrations.AlterField("attempt", "error", TextOrMessageField(db_default="")),
+        migrations.AlterField("schedule", "pause", TextOrMessageField(default="")),
+        migrations.RunPython(store_codes),
+    ]

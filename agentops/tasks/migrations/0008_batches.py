@@ -9,6 +9,7 @@ from django.db import migrations, models
 
 import audit.fields
 import audit.now
+import audit.text_or_message
 
 
 class Migration(migrations.Migration):
@@ -79,7 +80,7 @@ class Migration(migrations.Migration):
                         default="pending",
                     ),
                 ),
-                ("error", audit.fields.AnyText(default="")),
+                ("error", audit.text_or_message.TextOrMessageField(default="")),
                 (
                     "stopped_as",
                     models.TextField(

@@ -2,7 +2,9 @@
 
 from django.db import models
 
+from agentops.tasks.wording import Outage
 from audit.fields import AnyText
+from audit.text_or_message import TextOrMessageField
 
 
 class JobFailure(models.Model):
@@ -25,9 +27,11 @@ class JobFailure(models.Model):
 
     def __str__(self) -> str:
         # The error is left out, because this sentence is sealed in the trail and sent to chats.
-        where = f" on {self.item}" if self.item else ""
-        others = f" and {self.count - 1:,} more" if self.item and self.count > 1 else ""
-        return f'The background job "{self.job}" is failing{where}{others}.'
+        if not self.item:
+            return Outage.JOB_FAILS(job=self.job)
+        if self.count <= 1:
+            return Outage.JOB_FAILS_ON_ITEM(job=self.job, item=self.item)
+        return Outage.JOB_FAILS_ON_ITEMS(job=self.job, item=self.item, count=f"{self.count - 1:,}")
 
     def without_details(self) -> "JobFailure":
         """Return a copy without the item and the error, either of which may be any team's."""
@@ -61,7 +65,7 @@ class Schedule(models.Model):
     # No slot up to this moment will fire.
     through = models.DateTimeField()
     # Who paused it and why; empty unless it is paused.
-    pause = AnyText(default="")
+    pause = TextOrMessageField(default="")
 
     def __str__(self) -> str:
         return self.workflow

@@ -5,6 +5,7 @@ from uuid import uuid4
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
+from django.utils.translation import pgettext_lazy
 
 from agentops.accounts.models import User
 from agentops.sdk.money import Money
@@ -12,21 +13,22 @@ from agentops.tasks.models.task import Task
 from approvals.models import Tranche
 from audit.fields import AnyDecimal, AnyJson, AnyText, MessageListField
 from audit.now import Now
+from audit.text_or_message import TextOrMessageField
 
 
 class LineStatus(models.TextChoices):
     """How far a line has got. From SUCCEEDED on these are final, and are what the workflow gets."""
 
-    PENDING = "pending", "To decide"
-    APPROVED = "approved", "Approved, not sent"
+    PENDING = "pending", pgettext_lazy("status of a line", "To decide")
+    APPROVED = "approved", pgettext_lazy("status of a line", "Approved, not sent")
     # It has one of the batch's places for lines at once.
-    RUNNING = "running", "Under way"
-    SUCCEEDED = "succeeded", "Done"
-    FAILED = "failed", "Failed"
-    DROPPED = "dropped", "Dropped"
-    REJECTED = "rejected", "Rejected"
-    DENIED = "denied", "Denied"
-    EXPIRED = "expired", "Expired"
+    RUNNING = "running", pgettext_lazy("status of a line", "Under way")
+    SUCCEEDED = "succeeded", pgettext_lazy("status of a line", "Done")
+    FAILED = "failed", pgettext_lazy("status of a line", "Failed")
+    DROPPED = "dropped", pgettext_lazy("status of a line", "Dropped")
+    REJECTED = "rejected", pgettext_lazy("status of a line", "Rejected")
+    DENIED = "denied", pgettext_lazy("status of a line", "Denied")
+    EXPIRED = "expired", pgettext_lazy("status of a line", "Expired")
 
 
 NOT_STARTED = [LineStatus.PENDING, LineStatus.APPROVED]
@@ -38,14 +40,14 @@ IS_KEPT = Q(status__in=OPEN_LINES, stopped_as="") | Q(status=LineStatus.SUCCEEDE
 class Flag(models.TextChoices):
     """What makes a line an exception, the most serious first."""
 
-    DENIED = "denied", "Denied by the policy"
-    REPEATED = "repeated", "Repeats another line"
-    MADE_BEFORE = "made_before", "Repeats an earlier call"
-    BANK_DETAILS = "bank_details", "Changed bank details"
-    ODD_VALUE = "odd_value", "Odd text or amount"
-    CREDIT_NOTE = "credit_note", "Credit note"
-    LARGE = "large", "Large amount"
-    NEW_PAYEE = "new_payee", "New payee"
+    DENIED = "denied", pgettext_lazy("flag of a line", "Denied by the policy")
+    REPEATED = "repeated", pgettext_lazy("flag of a line", "Repeats another line")
+    MADE_BEFORE = "made_before", pgettext_lazy("flag of a line", "Repeats an earlier call")
+    BANK_DETAILS = "bank_details", pgettext_lazy("flag of a line", "Changed bank details")
+    ODD_VALUE = "odd_value", pgettext_lazy("flag of a line", "Odd text or amount")
+    CREDIT_NOTE = "credit_note", pgettext_lazy("flag of a line", "Credit note")
+    LARGE = "large", pgettext_lazy("flag of a line", "Large amount")
+    NEW_PAYEE = "new_payee", pgettext_lazy("flag of a line", "New payee")
 
 
 class Batch(models.Model):
@@ -82,7 +84,7 @@ class Line(models.Model):
     batch = models.ForeignKey(Batch, models.CASCADE, related_name="lines", db_index=False)
     number = models.IntegerField()
     status = models.TextField(choices=LineStatus.choices, default=LineStatus.PENDING)
-    error = AnyText(default="")
+    error = TextOrMessageField(default="")
     # If it was stopped when it had a task: the status that it gets, unless its call has been made.
     stopped_as = models.TextField(choices=LineStatus.choices, default="")
     # None until it has first been judged, and if the policy denies it.

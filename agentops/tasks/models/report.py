@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 from django.db import models
 
 from agentops.sdk.values import Json
-from agentops.tasks import wording  # noqa: F401 - Stored codes are looked up in its classes.
+from agentops.tasks import errors, wording  # noqa: F401 - Stored codes are looked up in them.
 from audit import messages
+
+# The keys of an entry that may hold a message.
+SENTENCES = ("summary", "note", "why")
 
 
 class ReportEntry(TypedDict):
@@ -64,8 +67,9 @@ class ReportField(TypedField):
 def _with_messages(report: Any, convert: Callable[[Any], Any]) -> Any:
     """Return a copy of the report, with `convert` applied wherever it may have a message."""
     converted = {part: list(map(convert, report[part])) for part in ("degraded", "next")}
-    for part, key in (("done", "note"), ("not_done", "summary")):
+    for part in ("done", "undone", "not_done", "results"):
         converted[part] = [
-            entry | {key: convert(entry[key])} if entry[key] else entry for entry in report[part]
+            entry | {key: convert(entry[key]) for key in SENTENCES if entry.get(key)}
+            for entry in report[part]
         ]
     return report | converted

@@ -10,6 +10,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Case, F, Q, QuerySet, When
 from django.db.models.lookups import LessThanOrEqual
+from django.utils.translation import pgettext_lazy
 
 from agentops.db.compiled_queries import prepared
 from agentops.sdk.errors import Denied, Expired, LoopDetected, Rejected, SentBack, StepFailed
@@ -17,9 +18,11 @@ from agentops.sdk.replies import MODEL_LABEL
 from agentops.sdk.values.plain_json import MAX_VALUE_BYTES
 from agentops.tasks.models.large_values import LARGE_VALUE_BYTES, MaybeLargeJson
 from agentops.tasks.models.task import Task
+from agentops.tasks.wording import Term
 from approvals.models import Approval
 from audit.fields import AnyJson, AnyText, MessageField, OctetLength
 from audit.now import Now
+from audit.text_or_message import TextOrMessageField
 
 VALUE_FIELDS = ("input", "output")
 
@@ -40,10 +43,10 @@ class StepKind(models.TextChoices):
     TOOL = "tool"
     RUN = "run"
     UNDO = "undo"
-    FALLBACK = "fallback"
-    LAST_GOOD = "last_good"
-    ESCALATION = "escalation"
-    RETRY = "retry"
+    FALLBACK = "fallback", pgettext_lazy("kind of step", "Fallback")
+    LAST_GOOD = "last_good", pgettext_lazy("kind of step", "Last Good")
+    ESCALATION = "escalation", pgettext_lazy("kind of step", "Escalation")
+    RETRY = "retry", pgettext_lazy("kind of step", "Retry")
 
 
 class ErrorKind(StrEnum):
@@ -90,7 +93,7 @@ class Step(models.Model):
     # This is what the trail shows, so it is masked if it comes from a redacted argument.
     amount = AnyJson(default=None)
     idempotency_key = models.TextField()
-    summary = AnyText()
+    summary = TextOrMessageField()
     reasoning = AnyText(default="")
     confidence = models.FloatField(null=True)
     # The JSON of each file that its reviewers are shown.
@@ -112,7 +115,7 @@ class Step(models.Model):
     offered_until = models.DateTimeField(null=True)
     output = MaybeLargeJson(default=None)
     error_kind = AnyText(default="")
-    error = AnyText(default="")
+    error = TextOrMessageField(default="")
     # Where its outcome came from, if not from an attempt of its own.
     note = MessageField(default="", db_default="")
     # It took the result of an earlier call of a `unique` tool, and had no effect itself.
@@ -149,7 +152,8 @@ class Step(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"step {self.position} ({self.tool})"
+        # A message, so that a note which names the step can be translated whole.
+        return Term.STEP_OF_TOOL(position=self.position, name=self.tool)
 
     @property
     def is_finished(self) -> bool:
@@ -239,10 +243,10 @@ class Step(models.Model):
 class Outcome(models.TextChoices):
     """How an attempt ended. IN_DOUBT means that it may have had its effect."""
 
-    RUNNING = "running"
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    IN_DOUBT = "in_doubt", "In doubt"
+    RUNNING = "running", pgettext_lazy("outcome of an attempt", "Running")
+    SUCCEEDED = "succeeded", pgettext_lazy("outcome of an attempt", "Succeeded")
+    FAILED = "failed", pgettext_lazy("outcome of an attempt", "Failed")
+    IN_DOUBT = "in_doubt", pgettext_lazy("outcome of an attempt", "In doubt")
 
 
 class Attempt(models.Model):
@@ -257,7 +261,7 @@ class Attempt(models.Model):
     deadline = models.DateTimeField()
     outcome = models.TextField(choices=Outcome.choices, default=Outcome.RUNNING)
     duration = models.DurationField(null=True)
-    error = AnyText(db_default="")
+    error = TextOrMessageField(db_default="")
     # The engine stopped waiting for the tool, which may nevertheless still be running.
     abandoned = models.BooleanField(db_default=False)
     # It was in doubt, and `verify` or a person has said that it did not happen.

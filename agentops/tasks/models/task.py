@@ -8,6 +8,7 @@ from uuid import UUID, uuid4
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
+from django.utils.translation import pgettext_lazy
 from django_fsm import FSMField, transition
 
 from agentops.accounts.models import User
@@ -17,22 +18,23 @@ from agentops.tasks.models.report import ReportField
 from audit.fields import AnyJson, AnyText, MessageField, MessageListField
 from audit.models import Retention
 from audit.now import Now
+from audit.text_or_message import TextOrMessageField
 
 
 class State(models.TextChoices):
     """Where a task is in its life. The transitions are methods of `Task`."""
 
-    IDLE = "idle"
-    PLANNING = "planning"
-    READY = "ready"
-    EXECUTING = "executing"
-    WAITING = "waiting"
-    ERROR = "error"
-    ROLLING_BACK = "rolling_back", "Rolling back"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    ROLLED_BACK = "rolled_back", "Rolled back"
-    CANCELLED = "cancelled"
+    IDLE = "idle", pgettext_lazy("state of a task", "Idle")
+    PLANNING = "planning", pgettext_lazy("state of a task", "Planning")
+    READY = "ready", pgettext_lazy("state of a task", "Ready")
+    EXECUTING = "executing", pgettext_lazy("state of a task", "Executing")
+    WAITING = "waiting", pgettext_lazy("state of a task", "Waiting")
+    ERROR = "error", pgettext_lazy("state of a task", "Error")
+    ROLLING_BACK = "rolling_back", pgettext_lazy("state of a task", "Rolling back")
+    COMPLETED = "completed", pgettext_lazy("state of a task", "Completed")
+    FAILED = "failed", pgettext_lazy("state of a task", "Failed")
+    ROLLED_BACK = "rolled_back", pgettext_lazy("state of a task", "Rolled back")
+    CANCELLED = "cancelled", pgettext_lazy("state of a task", "Cancelled")
 
 
 FINAL = [State.COMPLETED, State.FAILED, State.ROLLED_BACK, State.CANCELLED]
@@ -45,19 +47,19 @@ SUMMED = ["queue_delay", "recoveries", "recovery_time", "compensations", "failed
 class WaitingFor(models.TextChoices):
     """What a task in the state `waiting` waits for."""
 
-    APPROVAL = "approval"
-    OUTCOME = "outcome"
-    PERSON = "person", "A person"
-    TIMER = "timer"
-    EVENT = "event", "An event"
-    CHILDREN = "children"
-    TURN = "turn", "An earlier turn"
-    HOST = "host", "A host"
-    KILL_SWITCH = "kill_switch", "Kill switch"
-    BREAKER = "breaker", "A breaker"
-    LIMIT = "limit", "A limit"
-    PAUSE = "pause"
-    CODE = "code"
+    APPROVAL = "approval", pgettext_lazy("waiting for", "Approval")
+    OUTCOME = "outcome", pgettext_lazy("waiting for", "Outcome")
+    PERSON = "person", pgettext_lazy("waiting for", "A person")
+    TIMER = "timer", pgettext_lazy("waiting for", "Timer")
+    EVENT = "event", pgettext_lazy("waiting for", "An event")
+    CHILDREN = "children", pgettext_lazy("waiting for", "Children")
+    TURN = "turn", pgettext_lazy("waiting for", "An earlier turn")
+    HOST = "host", pgettext_lazy("waiting for", "A host")
+    KILL_SWITCH = "kill_switch", pgettext_lazy("waiting for", "Kill switch")
+    BREAKER = "breaker", pgettext_lazy("waiting for", "A breaker")
+    LIMIT = "limit", pgettext_lazy("waiting for", "A limit")
+    PAUSE = "pause", pgettext_lazy("waiting for", "Pause")
+    CODE = "code", pgettext_lazy("waiting for", "Code")
 
 
 class Ending(models.TextChoices):
@@ -74,15 +76,15 @@ class Ending(models.TextChoices):
 class Trait(models.TextChoices):
     """What the health figures count, kept on the task because its steps are pruned."""
 
-    DECLINED = "declined", "Declined by a person or the policy"
-    RETRIED = "retried", "Retried"
-    FELL_BACK = "fell_back", "Fell back"
-    RESCUED = "rescued", "Rescued by a person"
-    RECOVERED = "recovered", "Recovered by itself"
-    UNRESTORED = "unrestored", "Waited for its code"
-    COMPENSATED = "compensated", "Ran a compensation"
+    DECLINED = "declined", pgettext_lazy("trait of a task", "Declined by a person or the policy")
+    RETRIED = "retried", pgettext_lazy("trait of a task", "Retried")
+    FELL_BACK = "fell_back", pgettext_lazy("trait of a task", "Fell back")
+    RESCUED = "rescued", pgettext_lazy("trait of a task", "Rescued by a person")
+    RECOVERED = "recovered", pgettext_lazy("trait of a task", "Recovered by itself")
+    UNRESTORED = "unrestored", pgettext_lazy("trait of a task", "Waited for its code")
+    COMPENSATED = "compensated", pgettext_lazy("trait of a task", "Ran a compensation")
     # So that the figures can leave it out, and still read only their index.
-    DRY_RUN = "dry_run", "A dry run"
+    DRY_RUN = "dry_run", pgettext_lazy("trait of a task", "A dry run")
 
 
 # Few tasks have not simply completed, so `task_by_state` holds only these. A query can use that
@@ -176,7 +178,7 @@ class Task(models.Model):
     waiting_for = models.TextField(choices=WaitingFor.choices, default="")
     waiting_note = MessageField(default="")
     result = AnyJson(default=None)
-    error = AnyText(default="")
+    error = TextOrMessageField(default="")
     degraded = MessageListField(default=list)
     report = ReportField(default=None)
     finished_at = models.DateTimeField(null=True)
@@ -194,7 +196,7 @@ class Task(models.Model):
     # Its parent cancelled it, because a `run.join` ran out of time. A rerun starts it again.
     missed_its_join = models.BooleanField(default=False, db_default=False)
     # Who paused it and why; empty unless it is paused.
-    pause = AnyText(default="")
+    pause = TextOrMessageField(default="")
     # The positions of its last `run.commit()`, and of the call whose failure ended it.
     committed_at = models.IntegerField(default=0)
     failed_at = models.IntegerField(null=True)
