@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db.models import Case, F, QuerySet, When
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.models import User
 from agentops.health.task_traits import RESCUE_KINDS
@@ -14,8 +15,10 @@ from agentops.tasks.batch_progress import Tally
 from agentops.tasks.call_states import MAY_HAVE_HAPPENED, CallDescription, CallState
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.plain_words import plain, plain_error, plain_name, plain_reasons, plain_summary
+from agentops.tasks.wording import Summary
 from approvals.kinds import Kind
 from approvals.models import Approval
+from audit.messages import translated
 
 STEPS_READ_PER_ROW = 10
 CALLS_SHOWN_PER_ROW = 3
@@ -26,12 +29,12 @@ OPEN_STATES = (
     CallState.BEING_UNDONE,
     CallState.UNDO_FAILED,
 )
-# How the title of stuck work begins, by its kind and by whether it is about an undoing.
-LEADS: dict[tuple[str, bool], str] = {
-    (Kind.OUTCOME, False): "Did this happen?",
-    (Kind.OUTCOME, True): "Was this undone?",
-    (Kind.ESCALATION, False): "Stuck:",
-    (Kind.ESCALATION, True): "Could not be undone:",
+# The title of stuck work, by its kind and by whether it is about an undoing.
+TITLES = {
+    (Kind.OUTCOME, False): gettext_lazy("Did this happen? {summary}"),
+    (Kind.OUTCOME, True): gettext_lazy("Was this undone? {summary}"),
+    (Kind.ESCALATION, False): gettext_lazy("Stuck: {summary}"),
+    (Kind.ESCALATION, True): gettext_lazy("Could not be undone: {summary}"),
 }
 # Longer than any deadline, so that stuck work sorts before all routine requests.
 HEAD_START = timedelta(days=100 * 365)
@@ -106,27 +109,28 @@ def task_title(task: Task) -> str:
 def request_title(approval: Approval) -> str:
     """Return what a request asks, in one line."""
     if approval.is_batch:
-        return f"{approval.args['title']}: {Tally(approval.args['lines'], []).lines}"
-    summary = plain_summary(approval.summary)
+        lines = Tally(approval.args["lines"], []).lines
+        return gettext("{title}: {lines}").format(title=approval.args["title"], lines=lines)
     if approval.kind not in RESCUE_KINDS:
-        return summary
-    is_undo = approval.step_subject.is_undo
-    return (
-        f"{LEADS[approval.kind, is_undo]} {summary.removeprefix('Undo: ') if is_undo else summary}"
-    )
+        return plain_summary(approval.summary)
+    summary, is_undo = approval.summary, approval.step_subject.is_undo
+    if is_undo:
+        # The title names the call that is being undone.
+        summary = summary.removeprefix(Summary.UNDO_OF(summary=""))
+    return TITLES[Kind(approval.kind), is_undo].format(summary=plain_summary(summary))
 
 
 def task_note(task: Task, calls: Sequence[CallDescription]) -> str:
     """Say what the task waits for or why it has ended, unless one of its calls says that."""
     if task.pause:
-        return task.pause
+        return translated(task.pause)
     if task.waiting_for == WaitingFor.CODE:
         # This one is for a developer, who needs it word for word.
-        return task.waiting_note
+        return translated(task.waiting_note)
     if not task.waiting_for:
         return plain_error(task.error)
     is_about_a_call = any(call.state in OPEN_STATES for call in calls)
-    return "" if is_about_a_call else plain_summary(plain(task.waiting_note))
+    return "" if is_about_a_call else plain_summary(task.waiting_note)
 
 
 def _main_reason(approval: Approval) -> str:

@@ -21,9 +21,10 @@ from agentops.sdk.run import Checkpoint
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.tasks.models import ErrorKind, LastGood, Step, StepKind, Task
-from agentops.tasks.wording import StepNote, WaitingNote, length_of_time
+from agentops.tasks.wording import StepNote, WaitingNote
 from approvals.kinds import Choice
 from audit.now import Now, now
+from audit.phrases import duration_message
 
 # What each further step of a call has in common with its first.
 INHERITED_FIELDS = (
@@ -159,7 +160,7 @@ def _find_last_good(task: Task, call: Call) -> LastGood | None:
 
 def _use_last_good(execution: Execution, step: Step, last_good: LastGood) -> None:
     with execution.lock_or_requeue() as task:
-        step.note = StepNote.LAST_GOOD_USED(age=length_of_time(now() - last_good.at))
+        step.note = StepNote.LAST_GOOD_USED(age=duration_message(now() - last_good.at))
         steps.succeed(task, step, last_good.output, as_of=last_good.at.isoformat())
 
 

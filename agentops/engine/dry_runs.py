@@ -19,9 +19,10 @@ from agentops.tasks import audit_events, endings
 from agentops.tasks.errors import ErrorText
 from agentops.tasks.models import Ending, ErrorKind, Step, StepStatus, Task, group_by_call
 from agentops.tasks.plain_words import reasons_to_show, with_plain_english
-from agentops.tasks.wording import StepNote, Summary, Term
+from agentops.tasks.wording import StepNote, Summary
 from audit.messages import cleaned, joined
 from audit.now import Now
+from audit.phrases import Phrase
 from audit.text import storable
 
 # An agent pauses before it asks again after an unusable reply, so short sleeps are really slept.
@@ -30,7 +31,7 @@ MAX_SECONDS_ASLEEP = 60
 # The methods of `Run` that are simulated, with the summary of each.
 SUMMARIES: dict[str, Callable[[dict[str, Json]], str]] = {
     "run.sleep": lambda input: Summary.SLEEP_FOR(
-        length=Term.LENGTH_S(number=f"{input['seconds']:,g}")
+        length=Phrase.SECONDS(number=f"{input['seconds']:,g}")
     ),
     "run.wait_for": lambda input: Summary.WAIT_FOR_EVENT(name=input["event"]),
     "run.ask": lambda input: input["question"],

@@ -30,7 +30,7 @@ from agentops.tasks.models import (
     WaitingFor,
 )
 from agentops.tasks.submit import related_task, save_and_queue
-from agentops.tasks.wording import ReportLine, StepNote, Summary, WaitingNote, length_of_time
+from agentops.tasks.wording import ReportLine, StepNote, Summary, WaitingNote
 from approvals.kinds import Kind
 from approvals.models import Status
 from approvals.reasons import Reason
@@ -38,6 +38,7 @@ from approvals.requests import Draft
 from approvals.terms import Risk, Stage, Terms
 from audit.messages import joined
 from audit.now import now
+from audit.phrases import duration_message
 from audit.text import folded
 
 # Ends a workflow that spawns itself without end.
@@ -75,7 +76,7 @@ def sleep(task: Task, step: Step) -> None:
     """Park the task until the time has passed."""
     seconds = step.input["seconds"]
     start_waiting(
-        step, Summary.SLEEP_FOR(length=length_of_time(timedelta(seconds=seconds))), seconds
+        step, Summary.SLEEP_FOR(length=duration_message(timedelta(seconds=seconds))), seconds
     )
     if not _is_time_up(step):
         park(task, WaitingFor.TIMER, step.summary, until=step.due_at)

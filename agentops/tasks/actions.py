@@ -8,12 +8,11 @@ Given a task that has continued as new, they act on its chain's latest task. Eac
 that it has acted on.
 """
 
-from enum import StrEnum
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
-from django.utils.translation import gettext
+from django.db import models, transaction
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.exceptions import Conflict
@@ -23,11 +22,11 @@ from agentops.tasks.models import Ending, Task
 from agentops.tasks.ownership import NOT_THEIR_TEAM, require_in_team
 
 
-class Action(StrEnum):
-    PAUSE = "pause"
-    RESUME = "resume"
-    CANCEL = "cancel"
-    RERUN = "rerun"
+class Action(models.TextChoices):
+    PAUSE = "pause", gettext_lazy("Pause")
+    RESUME = "resume", gettext_lazy("Resume")
+    CANCEL = "cancel", gettext_lazy("Cancel")
+    RERUN = "rerun", gettext_lazy("Run again")
 
 
 def why_not(caller: Caller, task: Task, action: Action) -> Exception | None:

@@ -5,6 +5,7 @@ it is masked wherever it turns up in that task's events.
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from django.db.models import Q
@@ -20,6 +21,7 @@ from agentops.tasks.models import Step, StepKind, Task, load_steps
 from agentops.tasks.tool_secrets import ToolSecrets
 from audit import trail
 from audit.actors import SYSTEM, Actor
+from audit.messages import Message, to_json
 from audit.redact import (
     masked,
     masked_arguments,
@@ -55,6 +57,8 @@ UNMASKED_KEYS = {
     "as",
 }
 EFFECTS = ("once", "idempotent")
+# If one of these is a sentence of ours, the event also has its code, from which pages translate it.
+SENTENCE_KEYS = ("error", "reason")
 
 EventBody = dict[str, Json]
 
@@ -70,8 +74,16 @@ def event_row(
     task: Task, action: str, body: dict[str, Any], *, actor: Actor = SYSTEM, tool: str = ""
 ) -> trail.EventRow:
     """Return an event without storing it, for a statement that stores it with its change."""
-    body = redacted(task, body) | common_fields(task)
-    return trail.build_row(action, actor, body, task.pk, tool, task.retention)
+    shown = redacted(task, body) | common_fields(task)
+    for key in SENTENCE_KEYS:
+        # A secret may span two values of a message, so one that has been masked gets no code.
+        if isinstance(body.get(key), Message) and shown[key] == body[key]:
+            shown[f"{key}_message"] = to_json(body[key], partial(_masked_text, task))
+    return trail.build_row(action, actor, shown, task.pk, tool, task.retention)
+
+
+def _masked_text(task: Task, text: str) -> str:
+    return str(redacted(task, {"error": text})["error"])
 
 
 def common_fields(task: Task) -> dict[str, Json]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from django.utils import translation
 from django.utils.text import camel_case_to_spaces, capfirst
-from django.utils.translation import gettext, gettext_lazy, pgettext
+from django.utils.translation import gettext, gettext_lazy, pgettext, pgettext_lazy
 
 from agentops.sdk.files import is_file
 from agentops.sdk.values import Json, as_text
@@ -31,6 +31,15 @@ if TYPE_CHECKING:
 # The usual names of the argument that says whom a call is for.
 PAYEE_NAMES = ("to", "payee", "recipient", "beneficiary", "supplier", "vendor")
 MAX_VALUE_CHARS = 200
+# What a limit can count by, other than an argument.
+LIMIT_KEYS = {
+    "user": pgettext_lazy("what a limit counts by", "user"),
+    "team": pgettext_lazy("what a limit counts by", "team"),
+    "task": pgettext_lazy("what a limit counts by", "task"),
+    "tool": pgettext_lazy("what a limit counts by", "tool"),
+    "workflow": pgettext_lazy("what a limit counts by", "workflow"),
+    "conversation": pgettext_lazy("what a limit counts by", "conversation"),
+}
 
 PLAINER: dict[Wording, "StrOrPromise"] = {
     Reason.RULE_ASKS: gettext_lazy('The policy asks for a review, under "{rule}".'),
@@ -149,7 +158,9 @@ def plain_error(error: str) -> str:
     if isinstance(error, Message):
         # The patterns below do not fit other languages, so an error inside it is done by itself.
         values = {
-            name: plain_error(value) if name == "error" or isinstance(value, Message) else value
+            name: plain_error(value)
+            if name.endswith("error") or isinstance(value, Message)
+            else value
             for name, value in error.values.items()
         }
         error = gettext(error.wording.value).format_map(values)
@@ -188,9 +199,16 @@ def plain_key(key: str) -> str:
 
 def plain_limit(size: str) -> str:
     """Return a limit's size, with "for each payee" in place of "by args.to"."""
-    amount, _, by = size.partition(", by ")
-    is_payee = by.removeprefix("args.") in PAYEE_NAMES
-    return f"{amount} for each {'payee' if is_payee else plain_name(by).lower()}" if by else size
+    if isinstance(size, Message):
+        amount, by = size.values.get("size", size), size.values.get("by", "")
+    else:
+        amount, _, by = size.partition(", by ")
+    if not by:
+        return translated(size)
+    if by.removeprefix("args.") in PAYEE_NAMES:
+        return gettext("{size} for each payee").format(size=translated(amount))
+    name = LIMIT_KEYS.get(by) or plain_name(by).lower()
+    return gettext("{size} for each {name}").format(size=translated(amount), name=name)
 
 
 def plain_text(value: Json) -> str:

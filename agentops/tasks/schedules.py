@@ -13,12 +13,12 @@ from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.exceptions import NotFound
 from agentops.sdk import registry
 from agentops.sdk.cron import Cron
-from agentops.sdk.errors import suggest
 from agentops.tasks import errors, jobs, ownership
 from agentops.tasks.models import FINAL, LARGE_FIELDS, Schedule, State, Task
 from agentops.tasks.submit import save_and_queue
-from audit import trail
+from audit import phrases, trail
 from audit.actors import SYSTEM
+from audit.messages import translated
 from audit.now import now
 from audit.visibility import Visibility, team_field
 
@@ -97,8 +97,9 @@ def set_paused(caller: Caller, name: str, paused: bool, reason: str = "") -> Sch
     caller.require(Permission.OPERATE)
     reason = clean_reason(reason, required=False)
     if name not in (crons := _declared_by(caller.own_teams)):
+        hint = translated(phrases.suggestion(name[:100], crons))
         refusal = gettext("There is no schedule {name!r}. {hint}")
-        raise NotFound(refusal.format(name=name[:100], hint=suggest(name[:100], crons)))
+        raise NotFound(refusal.format(name=name[:100], hint=hint))
     schedule = _lock(name, crons[name])
     if paused != bool(schedule.pause):
         # The slots that passed during a pause are not made up for.

@@ -3,10 +3,7 @@
 Renaming a member takes a migration; rewording one does not.
 """
 
-from datetime import timedelta
-
-from agentops.sdk.durations import format_duration
-from audit.messages import Message, Wording
+from audit.messages import Wording
 
 
 class WaitingNote(Wording):
@@ -211,24 +208,5 @@ class Term(Wording):
     CHOICE_ROLL_BACK = "roll back"
     CHOICE_FAIL = "fail"
 
-    LENGTH_D = "{number} d"
-    LENGTH_H = "{number} h"
-    LENGTH_MIN = "{number} min"
-    LENGTH_S = "{number} s"
-    LENGTH_MS = "{number} ms"
-
 
 SCOPES = {"tool": Term.COVERS_TOOL, "workflow": Term.COVERS_WORKFLOW, "team": Term.COVERS_TEAM}
-UNITS = {
-    "d": Term.LENGTH_D,
-    "h": Term.LENGTH_H,
-    "min": Term.LENGTH_MIN,
-    "s": Term.LENGTH_S,
-    "ms": Term.LENGTH_MS,
-}
-
-
-def length_of_time(length: timedelta) -> Message:
-    """Return a length of time, such as "2.5 h", as a value for a stored sentence."""
-    number, _, unit = format_duration(length).rpartition(" ")
-    return UNITS[unit](number=number)

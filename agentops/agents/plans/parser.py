@@ -15,14 +15,16 @@ from typing import Any
 
 import pydantic
 import yaml
+from django.utils.translation import gettext
 
 from agentops.agents.plans import references
 from agentops.agents.plans.schema import MAX_STEPS, Plan, PlanStep
 from agentops.agents.plans.validation import PlanValidator
+from agentops.guards.policy.mistakes import on_line
 from agentops.sdk import yaml_reader
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, parse_json, storable
-from agentops.sdk.yaml_reader import MAX_MISTAKES_SHOWN, LineNumbers, Mistakes, Unquoted
+from agentops.sdk.yaml_reader import MAX_MISTAKES_SHOWN, LineNumbers, Mistakes, Place, Unquoted
 
 YAML_KEYWORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 NUMBER = r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?"
@@ -42,7 +44,8 @@ def parse_plan(
     given, lines = _parse_text(given) if isinstance(given, str) else (given, LineNumbers())
     steps = given.get("steps") if isinstance(given, dict) else None
     if isinstance(steps, list) and len(steps) > MAX_STEPS:
-        raise Mistakes(f"A plan may have up to {MAX_STEPS} steps; this has {len(steps):,}.")
+        mistake = gettext("A plan may have up to {limit} steps; this has {count:,}.")
+        raise Mistakes(mistake.format(limit=MAX_STEPS, count=len(steps)))
     try:
         plan = Plan.model_validate(given)
     except pydantic.ValidationError as error:
@@ -53,9 +56,14 @@ def parse_plan(
     plan = plan.model_copy(update={"steps": steps, "result": _convert_unquoted(plan.result)})
     mistakes = list(islice(PlanValidator(plan, tools, input).mistakes(), MAX_MISTAKES_SHOWN))
     if mistakes:
-        raise Mistakes(*(lines.at(place, message) for place, message in mistakes))
+        raise Mistakes(*(_at(lines, place, message) for place, message in mistakes))
     stored: dict[str, Json] = storable(plan.model_dump(exclude_defaults=True))
     return stored
+
+
+def _at(lines: LineNumbers, place: Place, remark: str) -> str:
+    # Only a plan that was given as text has lines, and only such a one comes from a page.
+    return on_line(lines.line_of(place), remark) if lines.numbers else lines.at(place, remark)
 
 
 def plan_as_yaml(stored: Json) -> str:
@@ -75,7 +83,8 @@ def _parse_text(source: str) -> tuple[Json, LineNumbers]:
         message = str(mistakes)
         # PyYAML names the token that it did not expect only in the text of its error.
         if "$" in source and re.search(r"got '[{\[]'", message):
-            message += ' Inside brackets, put a reference in quotes, as in "${invoice.total}".'
+            advice = gettext("Inside brackets, put a reference in quotes, as in {example}.")
+            message += " " + advice.format(example='"${invoice.total}"')
         raise Mistakes(message) from None
 
 
@@ -101,7 +110,8 @@ def _refuse_split_text(tokens: list[yaml.Token]) -> None:
             and isinstance(inside[-1], yaml.FlowMappingStartToken)
         ):
             line = following.start_mark.line + 1
-            raise Mistakes(f"Line {line}: inside braces, put a value that has a comma in quotes.")
+            remark = gettext("inside braces, put a value that has a comma in quotes.")
+            raise Mistakes(on_line(line, remark))
 
 
 def _steps_with_ids_and_types(

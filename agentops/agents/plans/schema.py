@@ -4,6 +4,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any
 
+from django.utils.translation import gettext
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentops.agents.plans import references
@@ -32,7 +33,7 @@ def _validate_optional_condition(source: str) -> str:
 def _refuse_blank(value: Any) -> Any:
     """Refuse a YAML key that has nothing after its colon."""
     if isinstance(value, Unquoted) and not value:
-        raise ValueError("it cannot be empty")
+        raise ValueError(gettext("it cannot be empty"))
     return value
 
 

@@ -9,21 +9,24 @@ For each step, in order, it checks:
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from enum import StrEnum
 from typing import Any
 
+from django.db import models
+from django.utils.translation import gettext, pgettext_lazy
 from pydantic import PydanticUserError
 
 from agentops.agents.plans import references
 from agentops.agents.plans.references import PATH, Path
 from agentops.agents.plans.schema import INPUT, ITEM, BatchOptions, Plan, PlanStep
 from agentops.guards.policy.conditions import Condition
-from agentops.sdk.errors import suggest, why_invalid
+from agentops.sdk.errors import why_invalid
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
 from agentops.sdk.yaml_reader import Place
+from audit import phrases
+from audit.messages import translated
 
 # CEL could not name a step that had one of these as its id.
 RESERVED_IDS = {INPUT, "true", "false", "null", "in", "as", "if", "else", "for", "while", "return"}
@@ -43,13 +46,13 @@ JSON_SCHEMA_TYPES = {
 }
 
 
-class Kind(StrEnum):
-    """What one side of a comparison is. The value is its name in a message."""
+class Kind(models.TextChoices):
+    """What one side of a comparison is. The label is its name in a message."""
 
-    TEXT = "text"
-    NUMBER = "a number"
-    BOOLEAN = "true or false"
-    AMOUNT = "an amount"
+    TEXT = "text", pgettext_lazy("one side of a comparison", "text")
+    NUMBER = "number", pgettext_lazy("one side of a comparison", "a number")
+    BOOLEAN = "boolean", pgettext_lazy("one side of a comparison", "true or false")
+    AMOUNT = "amount", pgettext_lazy("one side of a comparison", "an amount")
 
 
 KIND_BY_SCHEMA_TYPE = {
@@ -82,12 +85,14 @@ class PlanValidator:
 
     def _check_step(self, step: PlanStep) -> Iterator[Mistake]:
         if step.id in RESERVED_IDS or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", step.id):
-            yield ("id",), f"{step.id!r} cannot be an id. Give it one like first_payment."
+            mistake = gettext("{id!r} cannot be an id. Give it one like first_payment.")
+            yield ("id",), mistake.format(id=step.id)
         elif step.id in self.schemas:
-            yield ("id",), f"the id {step.id!r} is taken."
+            yield ("id",), gettext("the id {id!r} is taken.").format(id=step.id)
         if (tool := self.tools.get(step.tool)) is None:
             name = step.tool[:100]
-            yield ("tool",), f"there is no tool {name!r}. {suggest(name, self.tools)}"
+            mistake = gettext("there is no tool {name!r}. {hint}")
+            yield ("tool",), mistake.format(name=name, hint=_hint(name, self.tools))
         else:
             yield from self._check_arguments(step, tool)
         if step.batch:
@@ -105,9 +110,10 @@ class PlanValidator:
 
     def _check_batch(self, step: PlanStep, batch: BatchOptions) -> Iterator[Mistake]:
         if step.repeat:
-            yield ("repeat",), "a step cannot have both batch and repeat."
+            yield ("repeat",), gettext("a step cannot have both batch and repeat.")
         if any(each.id == ITEM for each in self.plan.steps):
-            yield ("batch",), f"in a plan with a batch, no step can have the id {ITEM!r}."
+            mistake = gettext("in a plan with a batch, no step can have the id {id!r}.")
+            yield ("batch",), mistake.format(id=ITEM)
             return
         yield from self._check_references(batch.over, ("batch", "over"))
         yield from self._check_references(batch.title, ("batch", "title"))
@@ -116,11 +122,15 @@ class PlanValidator:
             with suppress(LookupError):
                 schema = self._schema_at(path)
                 if schema.get("type") not in (None, "array"):
-                    yield ("batch", "over"), f"{'.'.join(path)} is not a list."
+                    mistake = gettext("{path} is not a list.")
+                    yield ("batch", "over"), mistake.format(path=".".join(path))
                 definitions = {"$defs": self.schemas[path[0]].get("$defs", {})}
                 self.schemas[ITEM] = (schema.get("items") or {}) | definitions
         elif not isinstance(batch.over, list):
-            yield ("batch", "over"), "give a list, or a reference to one such as $invoices."
+            yield (
+                ("batch", "over"),
+                gettext("give a list, or a reference to one such as $invoices."),
+            )
         yield from self._check_references(step.args, ("args",))
         yield from self._check_references(batch.evidence, ("batch", "evidence"))
         del self.schemas[ITEM]
@@ -129,8 +139,9 @@ class PlanValidator:
         signature = tool.signature
         for name, value in step.args.items():
             if not signature.takes(name):
-                hint = suggest(name[:100], signature.parameters)
-                yield ("args", name), f"{tool.name} has no argument {name[:100]!r}. {hint}"
+                hint = _hint(name[:100], signature.parameters)
+                mistake = gettext("{tool} has no argument {name!r}. {hint}")
+                yield ("args", name), mistake.format(tool=tool.name, name=name[:100], hint=hint)
                 continue
             try:
                 # What comes from an earlier step can be checked only once that has run.
@@ -143,13 +154,14 @@ class PlanValidator:
         if all(signature.takes(name) for name in step.args):
             for name in signature.required:
                 if name not in step.args:
-                    yield ("args",), f"{tool.name} needs the argument {name!r}."
+                    mistake = gettext("{tool} needs the argument {name!r}.")
+                    yield ("args",), mistake.format(tool=tool.name, name=name)
 
     def _check_references(self, value: Json, place: Place) -> Iterator[Mistake]:
         for where, path in references.find_all(value, place):
             if message := self._problem_with_path(path):
                 if path[0] not in self.schemas:
-                    message += " Write $$ for a dollar sign."
+                    message = phrases.sentences(message, gettext("Write $$ for a dollar sign."))
                 yield where, message
 
     def _check_condition(self, source: str, place: Place) -> Iterator[Mistake]:
@@ -164,7 +176,8 @@ class PlanValidator:
             if path[0] in variables and (message := self._problem_with_path(path)):
                 yield place, message
         if self._kind_of(code.strip()) not in (None, Kind.BOOLEAN):
-            yield place, f"{source[:100]} is neither true nor false. Compare it with something."
+            mistake = gettext("{condition} is neither true nor false. Compare it with something.")
+            yield place, mistake.format(condition=source[:100])
         for left, right in re.findall(COMPARISON, code):
             if message := self._problem_with_comparison(left, right):
                 yield place, message
@@ -174,9 +187,11 @@ class PlanValidator:
         left_kind, right_kind = self._kind_of(left), self._kind_of(right)
         if Kind.AMOUNT in (left_kind, right_kind):
             amount = left if left_kind == Kind.AMOUNT else right
-            return f"{amount} is stored as text. Compare double({amount}) with a number."
+            mistake = gettext("{amount} is stored as text. Compare double({amount}) with a number.")
+            return mistake.format(amount=amount)
         if left_kind and right_kind and left_kind != right_kind:
-            return f"it compares {left_kind} with {right_kind}, which are never equal."
+            mistake = gettext("it compares {left} with {right}, which are never equal.")
+            return mistake.format(left=left_kind.label, right=right_kind.label)
         return None
 
     def _kind_of(self, operand: str) -> Kind | None:
@@ -207,20 +222,30 @@ class PlanValidator:
         name = path[0][:100]
         if name not in self.schemas:
             if any(step.id == name for step in self.plan.steps):
-                raise LookupError(f"the step {name!r} has not run by then.")
-            raise LookupError(f"there is no step {name!r}. {suggest(name, self.schemas)}")
+                mistake = gettext("the step {name!r} has not run by then.")
+                raise LookupError(mistake.format(name=name))
+            mistake = gettext("there is no step {name!r}. {hint}")
+            raise LookupError(mistake.format(name=name, hint=_hint(name, self.schemas)))
         root = schema = self.schemas[name]
         for depth, key in enumerate(path[1:], 1):
             schema, owner = _resolve_schema(schema, root), ".".join(path[:depth])
             fields = schema.get("properties")
             if fields is not None and key not in fields and not schema.get("additionalProperties"):
-                raise LookupError(f"{owner} has no {key[:100]!r}. {suggest(key[:100], fields)}")
+                hint = _hint(key[:100], fields)
+                mistake = gettext("{owner} has no {key!r}. {hint}")
+                raise LookupError(mistake.format(owner=owner, key=key[:100], hint=hint))
             if schema.get("type") in ("string", "integer", "number", "boolean", "null"):
-                raise LookupError(f"{owner} is one value, so it has no {key[:100]!r}.")
+                mistake = gettext("{owner} is one value, so it has no {key!r}.")
+                raise LookupError(mistake.format(owner=owner, key=key[:100]))
             if schema.get("type") == "array" and not key.isdecimal():
-                raise LookupError(f"{owner} is a list, so it has items such as {owner}[0].")
+                mistake = gettext("{owner} is a list, so it has items such as {owner}[0].")
+                raise LookupError(mistake.format(owner=owner))
             schema = (fields or {}).get(key) or schema.get("items") or {}
         return _resolve_schema(schema, root)
+
+
+def _hint(name: str, known: Iterable[str]) -> str:
+    return translated(phrases.suggestion(name, known))
 
 
 def result_schema(tool: Tool[..., Any]) -> Json:

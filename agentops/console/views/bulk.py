@@ -5,7 +5,8 @@ with `confirmed`, and only then is anything done.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 from uuid import UUID
 
 from django.contrib import messages
@@ -13,20 +14,26 @@ from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils.translation import gettext, gettext_lazy, ngettext_lazy
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.console import rows
 from agentops.console.decorators import staff_page
 from agentops.console.forms import read_textarea
-from agentops.console.views.task_actions import BUTTONS
+from agentops.console.views.task_actions import CANCEL_WITHOUT_UNDO, button_for
 from agentops.db.pagination import MAX_LIMIT
 from agentops.engine.decisions import decide
 from agentops.exceptions import Conflict, explain
 from agentops.tasks import actions, consequences, family, rerun, selectors
 from agentops.tasks.actions import Action
-from agentops.tasks.models import LARGE_FIELDS
+from agentops.tasks.models import LARGE_FIELDS, Task
 from agentops.web import as_shown
 from approvals.models import Approval
+from audit import phrases
+from audit.messages import translated
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 Row = TypeVar("Row")
 
@@ -35,13 +42,47 @@ MAX_OBSTACLES_SHOWN = 20
 MAX_WAITING_CHECKED = 1000
 
 
+@dataclass(frozen=True)
+class PageWords:
+    """What the page that asks for a confirmation calls its action."""
+
+    title: "StrOrPromise"
+    # With the placeholder `count`.
+    proposal: "StrOrPromise"
+    nothing_to_do: "StrOrPromise"
+
+
+PAGE_WORDS: dict[str, PageWords] = {
+    Action.PAUSE: PageWords(
+        gettext_lazy("Pause tasks"),
+        ngettext_lazy("Pause {count} task", "Pause {count} tasks", "count"),
+        gettext_lazy("There is nothing to pause."),
+    ),
+    Action.RESUME: PageWords(
+        gettext_lazy("Resume tasks"),
+        ngettext_lazy("Resume {count} task", "Resume {count} tasks", "count"),
+        gettext_lazy("There is nothing to resume."),
+    ),
+    Action.CANCEL: PageWords(
+        gettext_lazy("Cancel tasks"),
+        ngettext_lazy("Cancel {count} task", "Cancel {count} tasks", "count"),
+        gettext_lazy("There is nothing to cancel."),
+    ),
+    Action.RERUN: PageWords(
+        gettext_lazy("Run tasks again"),
+        ngettext_lazy("Run {count} task again", "Run {count} tasks again", "count"),
+        gettext_lazy("There is nothing to run again."),
+    ),
+}
+PAGE_WORDS[CANCEL_WITHOUT_UNDO] = PAGE_WORDS[Action.CANCEL]
+
+
 @staff_page("GET", "POST", needs=Permission.OPERATE)
 def act_on_tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Pause, resume, cancel or rerun the selected tasks."""
     posted = request.POST or request.GET
     action = posted.get("action", "")
-    if action not in BUTTONS:
-        raise BadRequest(f"The action must be one of: {', '.join(BUTTONS)}.")
+    button = button_for(action)
     tasks = selectors.visible_tasks(caller).filter(pk__in=_parse_ids(posted.getlist("task")))
     # One of them may have continued as new since the list was drawn.
     current = [family.current_id(task) for task in tasks.only("continued_as").select_related(None)]
@@ -49,19 +90,18 @@ def act_on_tasks(request: HttpRequest, caller: Caller) -> HttpResponse:
     selected = list(tasks.defer(*LARGE_FIELDS).order_by("-created_at"))
     back = _list_url("tasks", posted)
     if "confirmed" in request.POST:
-        perform, reason = BUTTONS[action].perform, posted.get("reason", "")
+        reason = posted.get("reason", "")
         _apply_to_rows(
             request,
             selected,
-            lambda task: perform(caller, task.pk, reason),
-            BUTTONS[action].bulk_message,
+            lambda task: button.perform(caller, task.pk, reason),
+            button.bulk_message,
         )
         return redirect(back)
     eligible = [task for task in selected if action in actions.available(caller, task)]
     context = {
-        "rows": rows.for_tasks(eligible),
+        **_what_is_proposed(action, eligible),
         "preview": consequences.preview_cancel(eligible) if action == Action.CANCEL else None,
-        "action": action,
         "left_out": len(selected) - len(eligible),
         "back": back,
         "back_query": posted.get("back", ""),
@@ -82,8 +122,7 @@ def rerun_waiting(request: HttpRequest, caller: Caller) -> HttpResponse:
         if len(eligible) == MAX_LIMIT:
             break
     context = {
-        "rows": rows.for_tasks(eligible),
-        "action": Action.RERUN,
+        **_what_is_proposed(Action.RERUN, eligible),
         "obstacles": obstacles[:MAX_OBSTACLES_SHOWN],
         "obstacle_count": len(obstacles),
         "remaining": max(waiting.count() - len(eligible) - len(obstacles), 0),
@@ -93,7 +132,7 @@ def rerun_waiting(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "tasks/bulk.html", context)
 
 
-@staff_page("GET", "POST", not_done="Nothing was rejected.")
+@staff_page("GET", "POST", not_done=gettext_lazy("Nothing was rejected."))
 def reject_approvals(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Reject the selected requests, all with the same comment."""
     posted, is_confirmed = request.POST or request.GET, "confirmed" in request.POST
@@ -108,10 +147,10 @@ def reject_approvals(request: HttpRequest, caller: Caller) -> HttpResponse:
         decide(caller, approval, "reject", digest=digest, comment=comment, shown=shown)
 
     if is_confirmed and comment:
-        _apply_to_rows(request, selected, reject, "Rejected")
+        _apply_to_rows(request, selected, reject, gettext("Rejected: {done} of {total}."))
         return redirect(back)
     pending = [approval for approval in selected if approval.is_pending]
-    problem = "Say why you reject them." if is_confirmed else ""
+    problem = gettext("Say why you reject them.") if is_confirmed else ""
     context = {
         "rows": rows.for_requests(pending),
         "left_out": len(selected) - len(pending),
@@ -122,8 +161,17 @@ def reject_approvals(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "approvals/bulk.html", context, status=422 if problem else 200)
 
 
+def _what_is_proposed(action: str, tasks: list[Task]) -> dict[str, object]:
+    words = PAGE_WORDS[action]
+    proposal = words.proposal.format(count=len(tasks))
+    return {"action": action, "rows": rows.for_tasks(tasks), "words": words, "proposal": proposal}
+
+
 def _apply_to_rows(
-    request: HttpRequest, selected: Sequence[Row], act: Callable[[Row], object], done: str
+    request: HttpRequest,
+    selected: Sequence[Row],
+    act: Callable[[Row], object],
+    result: "StrOrPromise",
 ) -> None:
     """Act on each row, and tell the user how many it worked for.
 
@@ -134,10 +182,14 @@ def _apply_to_rows(
         try:
             act(row)
         except (ValidationError, PermissionDenied, Conflict) as error:
-            problems.append(f"{row}: {explain(error)}")
-    messages.success(request, f"{done}: {len(selected) - len(problems)} of {len(selected)}.")
+            problem = gettext("{row}: {problem}")
+            problems.append(problem.format(row=translated(str(row)), problem=explain(error)))
+    messages.success(
+        request, result.format(done=len(selected) - len(problems), total=len(selected))
+    )
     if problems:
-        messages.error(request, " ".join(["Left as they were:", *problems[:MAX_PROBLEMS_SHOWN]]))
+        shown = phrases.sentences(*problems[:MAX_PROBLEMS_SHOWN])
+        messages.error(request, gettext("Left as they were: {problems}").format(problems=shown))
 
 
 def _digests_by_id(checkboxes: list[str]) -> dict[UUID, str]:
@@ -152,11 +204,11 @@ def _digests_by_id(checkboxes: list[str]) -> dict[UUID, str]:
 
 def _parse_ids(ids: list[str]) -> list[UUID]:
     if len(ids) > MAX_LIMIT:
-        raise BadRequest(f"Select up to {MAX_LIMIT} rows.")
+        raise BadRequest(gettext("Select up to {count} rows.").format(count=MAX_LIMIT))
     try:
         return [UUID(id) for id in ids]
     except ValueError:
-        raise BadRequest("The selection is not one that the list gave out.") from None
+        raise BadRequest(gettext("The selection is not one that the list gave out.")) from None
 
 
 def _list_url(url_name: str, posted: QueryDict) -> str:

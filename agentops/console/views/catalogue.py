@@ -4,6 +4,7 @@ from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils.translation import gettext
 
 from agentops.accounts.callers import Caller
 from agentops.console.decorators import staff_page
@@ -41,7 +42,11 @@ def schedule(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     """Pause or resume a workflow's schedule."""
     action = request.POST.get("action")
     if action not in ("pause", "resume"):
-        raise BadRequest("A schedule can be paused or resumed.")
+        raise BadRequest(gettext("A schedule can be paused or resumed."))
     schedules.set_paused(caller, name, action == "pause")
-    messages.success(request, f"The schedule of {name} is {action}d.")
+    if action == "pause":
+        done = gettext("The schedule of {name} is paused.")
+    else:
+        done = gettext("The schedule of {name} is resumed.")
+    messages.success(request, done.format(name=name))
     return redirect("catalogue")

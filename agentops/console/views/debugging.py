@@ -5,6 +5,7 @@ from uuid import UUID
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.agents import recorded_requests
@@ -18,6 +19,7 @@ from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.tasks import model_usage, ownership, rerun, rerun_rules, selectors
 from agentops.tasks.models import State, Task
+from audit import phrases
 
 
 @staff_page("GET")
@@ -43,7 +45,7 @@ def run_again(request: HttpRequest, caller: Caller, id: UUID, position: int) -> 
             changes = _posted_changes(request, task, position)
             new = rerun.rerun(caller, task.pk, request.POST.get("reason", ""), changes)
         except (ValidationError, Conflict) as error:
-            problem = f"Nothing was started. {explain(error)}"
+            problem = phrases.sentences(gettext("Nothing was started."), explain(error))
             return unsent_forms.send_back(request, problem, request.path)
         return redirect("compare", new.pk)
 
@@ -67,7 +69,7 @@ def compare(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Show a rerun or a dry run beside its original."""
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
     if task.copied_from_id is None:
-        raise NotFound("This task is no second run of another.")
+        raise NotFound(gettext("This task is no second run of another."))
     original = Task.objects.get(pk=task.copied_from_id)
     comparison = side_by_side.compare(original, task)
     old, new = (

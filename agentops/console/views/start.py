@@ -9,6 +9,7 @@ from uuid import uuid4
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.agents.definition import Agent
@@ -24,9 +25,10 @@ from agentops.sdk.workflows import Workflow
 from agentops.tasks import ownership, selectors
 from agentops.tasks.models import Task
 from agentops.tasks.submit import require_not_internal, startable_workflows, submit, validate_input
+from audit import phrases
 
 
-@staff_page("GET", "POST", not_done="No task was started.")
+@staff_page("GET", "POST", not_done=gettext_lazy("No task was started."))
 def start_workflow(request: HttpRequest, caller: Caller) -> HttpResponse:
     """List the workflows, or show the form of the chosen one and start it when that is posted."""
     caller.require(Permission.SUBMIT)
@@ -58,13 +60,14 @@ def start_workflow(request: HttpRequest, caller: Caller) -> HttpResponse:
     try:
         return redirect("task", _start(caller, workflow, fields, request.POST).pk)
     except NeedsAcceptance as needed:
-        context |= {"problem": "No task was started yet. Check the warning.", "acceptance": needed}
+        context["problem"] = gettext("No task was started yet. Check the warning.")
+        context["acceptance"] = needed
     except ValidationError as error:
-        context["problem"] = f"No task was started. {explain(error)}"
+        context["problem"] = phrases.sentences(gettext("No task was started."), explain(error))
     return render(request, "tasks/start.html", context, status=422)
 
 
-@staff_page("GET", "POST", not_done="No task was started.")
+@staff_page("GET", "POST", not_done=gettext_lazy("No task was started."))
 def start_plan(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show the form for a typed or pasted plan. A post checks the plan, or starts it."""
     caller.require(Permission.SUBMIT)
@@ -94,7 +97,7 @@ def start_plan(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 def _start(caller: Caller, workflow: Workflow, fields: ArgumentsForm, posted: QueryDict) -> Task:
     if not fields.is_valid():
-        raise ValidationError("See the marked fields.")
+        raise ValidationError(gettext("See the marked fields."))
     require_accepted(fields.cautions, posted)
     return submit(
         caller,
@@ -110,4 +113,5 @@ def _plan_input(posted: QueryDict) -> Json:
     try:
         return parse_json(posted.get("input", "").strip() or "{}")
     except ValueError as error:
-        raise ValidationError(f"The input is not valid JSON: {error}.") from None
+        mistake = gettext("The input is not valid JSON: {error}.")
+        raise ValidationError(mistake.format(error=error)) from None

@@ -6,6 +6,7 @@ Which of them a page offers is decided by `tasks.actions.available`, and by noth
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 from uuid import UUID
 
 from django.contrib import messages
@@ -13,6 +14,7 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.callers import Caller
 from agentops.console import unsent_forms
@@ -22,15 +24,20 @@ from agentops.tasks import actions, consequences, rerun, selectors
 from agentops.tasks.actions import Action
 from agentops.tasks.models import Task
 from agentops.tasks.wording import ReportLine
+from audit import phrases
+from audit.messages import translated
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 
 @dataclass(frozen=True)
 class Button:
     # Takes the caller, the task's id and a reason. Returns the task that has the work now.
     perform: Callable[[Caller, UUID, str], Task]
-    message: str
-    # The word before the count, as in "Paused: 2 of 3".
-    bulk_message: str
+    message: "StrOrPromise"
+    # For several tasks, with the placeholders `done` and `total`.
+    bulk_message: "StrOrPromise"
 
 
 MAX_CALLS_NAMED = 3
@@ -38,32 +45,51 @@ MAX_CALLS_NAMED = 3
 CANCEL_WITHOUT_UNDO = "abandon"
 # By the value that each button posts as `action`.
 BUTTONS: dict[str, Button] = {
-    Action.PAUSE: Button(actions.pause, "Paused.", "Paused"),
-    Action.RESUME: Button(actions.resume, "Resumed.", "Resumed"),
-    Action.CANCEL: Button(actions.cancel, "It is being cancelled.", "Being cancelled"),
+    Action.PAUSE: Button(
+        actions.pause, gettext_lazy("Paused."), gettext_lazy("Paused: {done} of {total}.")
+    ),
+    Action.RESUME: Button(
+        actions.resume, gettext_lazy("Resumed."), gettext_lazy("Resumed: {done} of {total}.")
+    ),
+    Action.CANCEL: Button(
+        actions.cancel,
+        gettext_lazy("It is being cancelled."),
+        gettext_lazy("Being cancelled: {done} of {total}."),
+    ),
     CANCEL_WITHOUT_UNDO: Button(
         partial(actions.cancel, undo=False),
-        "It is being cancelled, and nothing further is undone.",
-        "Being cancelled",
+        gettext_lazy("It is being cancelled, and nothing further is undone."),
+        gettext_lazy("Being cancelled: {done} of {total}."),
     ),
-    Action.RERUN: Button(rerun.rerun, "This is the second run.", "Run again"),
+    Action.RERUN: Button(
+        rerun.rerun,
+        gettext_lazy("This is the second run."),
+        gettext_lazy("Run again: {done} of {total}."),
+    ),
 }
+
+
+def button_for(action: str) -> Button:
+    """Return the button that posts this action. Raises BadRequest."""
+    if action not in BUTTONS:
+        refusal = gettext("The action must be one of: {actions}.")
+        raise BadRequest(refusal.format(actions=phrases.listed(BUTTONS)))
+    return BUTTONS[action]
 
 
 @staff_page("POST")
 def act(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Do what the pressed button says, and go to the page of the task that has the work now."""
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
-    button = BUTTONS.get(request.POST.get("action", ""))
-    if button is None:
-        raise BadRequest(f"The action must be one of: {', '.join(BUTTONS)}.")
+    button = button_for(request.POST.get("action", ""))
     try:
         current = button.perform(caller, task.pk, request.POST.get("reason", ""))
     except (ValidationError, Conflict) as error:
         page = reverse("task", args=[task.pk])
-        return unsent_forms.send_back(request, f"Nothing was done. {explain(error)}", page)
+        problem = phrases.sentences(gettext("Nothing was done."), explain(error))
+        return unsent_forms.send_back(request, problem, page)
     consequence = _describe_cancel(current) if request.POST["action"] == Action.CANCEL else ""
-    messages.success(request, f"{button.message} {consequence}".strip())
+    messages.success(request, phrases.sentences(button.message, consequence))
     return redirect("task", current.pk)
 
 
@@ -71,15 +97,15 @@ def _describe_cancel(task: Task) -> str:
     """Say what the cancel leaves. The task may have got further since its dialog was drawn."""
     preview = consequences.preview_cancel([task])
     sentences = []
-    for calls, what in (
-        (preview.staying, "This stays in effect"),
-        (preview.uncertain, "This is not known yet"),
+    for calls, template in (
+        (preview.staying, gettext("This stays in effect: {calls}.")),
+        (preview.uncertain, gettext("This is not known yet: {calls}.")),
     ):
         names = [call.summary for call in calls[:MAX_CALLS_NAMED]]
         if len(calls) > MAX_CALLS_NAMED:
-            names.append(f"and {len(calls) - MAX_CALLS_NAMED:,} more")
+            names.append(gettext("and {count:,} more").format(count=len(calls) - MAX_CALLS_NAMED))
         if names:
-            sentences.append(f"{what}: {'; '.join(names)}.")
+            sentences.append(template.format(calls=phrases.clauses(names)))
     if task.continues_id:
-        sentences.append(ReportLine.EARLIER_TASKS_REMAIN())
-    return " ".join(sentences)
+        sentences.append(translated(ReportLine.EARLIER_TASKS_REMAIN()))
+    return phrases.sentences(*sentences)
