@@ -35,10 +35,7 @@ MAX_VALUE_CHARS = 200
 LIMIT_KEYS = {
     "user": pgettext_lazy("what a limit counts by", "user"),
     "team": pgettext_lazy("what a limit counts by", "team"),
-    "task": pgettext_lazy("what a limit counts by", "task"),
-    "tool": pgettext_lazy("what a limit counts by", "tool"),
     "workflow": pgettext_lazy("what a limit counts by", "workflow"),
-    "conversation": pgettext_lazy("what a limit counts by", "conversation"),
 }
 
 PLAINER: dict[Wording, "StrOrPromise"] = {

@@ -11,9 +11,9 @@ For each step, in order, it checks:
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from enum import StrEnum
 from typing import Any
 
-from django.db import models
 from django.utils.translation import gettext, pgettext_lazy
 from pydantic import PydanticUserError
 
@@ -46,15 +46,20 @@ JSON_SCHEMA_TYPES = {
 }
 
 
-class Kind(models.TextChoices):
-    """What one side of a comparison is. The label is its name in a message."""
+class Kind(StrEnum):
+    """What one side of a comparison is."""
 
-    TEXT = "text", pgettext_lazy("one side of a comparison", "text")
-    NUMBER = "number", pgettext_lazy("one side of a comparison", "a number")
-    BOOLEAN = "boolean", pgettext_lazy("one side of a comparison", "true or false")
-    AMOUNT = "amount", pgettext_lazy("one side of a comparison", "an amount")
+    TEXT = "text"
+    NUMBER = "number"
+    BOOLEAN = "boolean"
+    AMOUNT = "amount"
 
 
+KIND_NAMES = {
+    Kind.TEXT: pgettext_lazy("one side of a comparison", "text"),
+    Kind.NUMBER: pgettext_lazy("one side of a comparison", "a number"),
+    Kind.BOOLEAN: pgettext_lazy("one side of a comparison", "true or false"),
+}
 KIND_BY_SCHEMA_TYPE = {
     "string": Kind.TEXT,
     "integer": Kind.NUMBER,
@@ -191,7 +196,7 @@ class PlanValidator:
             return mistake.format(amount=amount)
         if left_kind and right_kind and left_kind != right_kind:
             mistake = gettext("it compares {left} with {right}, which are never equal.")
-            return mistake.format(left=left_kind.label, right=right_kind.label)
+            return mistake.format(left=KIND_NAMES[left_kind], right=KIND_NAMES[right_kind])
         return None
 
     def _kind_of(self, operand: str) -> Kind | None:
