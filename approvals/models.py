@@ -12,12 +12,14 @@ from django.db import models
 from django.utils.translation import gettext_lazy, pgettext_lazy
 from django_fsm import FSMField, transition
 
+from approvals import reasons as _reasons  # noqa: F401 - Stored codes are looked up in its classes.
 from approvals.kinds import KINDS, Choice, Kind
-from approvals.reasons import Decider
 from approvals.subjects import PolicySubject, ReleaseSubject, StepSubject
 from approvals.terms import Risk, Stage, Terms, describe_stages
+from approvals.wording import Decider
 from audit.fields import AnyJson, AnyText, MessageListField
 from audit.now import Now
+from audit.text_or_message import TextOrMessageField
 
 
 class Status(models.TextChoices):
@@ -62,7 +64,7 @@ class Approval(models.Model):
     # A `kinds.Kind`.
     kind = models.TextField()
     status = FSMField(choices=Status.choices, default=Status.PENDING, protected=True)
-    summary = AnyText()
+    summary = TextOrMessageField()
     # One of the classes in subjects.py, as JSON. Read it through the properties below.
     subject = AnyJson()
     reasons = MessageListField()
@@ -98,7 +100,7 @@ class Approval(models.Model):
     context = AnyJson(default=dict)
     created_at = models.DateTimeField(db_default=Now())
     closed_at = models.DateTimeField(null=True)
-    withdrawn_because = models.TextField(default="", db_default="")
+    withdrawn_because = TextOrMessageField(default="", db_default="")
 
     class Meta:
         indexes = [

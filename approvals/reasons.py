@@ -67,7 +67,38 @@ class Reason(Wording):
     PROPOSER_SAYS = "{person} says: {reason}"
 
 
-class Decider(Wording):
-    """Who has decided, if a name does not say it all. The error of a rejected call stores this."""
+class Obstacle(Wording):
+    """Why the policy cannot tell what a command does. Each follows "because"."""
 
-    DEPUTY_FOR_ABSENT = "{deputy} for {absent}"
+    NO_COMMAND = "there is no command"
+    COMMAND_TOO_LONG = "it has over {count} characters"
+    COMMAND_NOT_PARSED = "it could not be parsed"
+    MAY_BE_FOR_WINDOWS = "it may be for a shell of Windows"
+    OUTPUT_AS_A_WORD = "it uses the output of a command as a word"
+    COMMAND_AS_A_FILE = "it uses a command as a file"
+    USES_A_VARIABLE = "it uses a variable"
+    SETS_A_VARIABLE = "it sets a variable"
+    HAS_A_HERE_DOCUMENT = "it has a here-document"
+    RUNS_IN_THE_BACKGROUND = "it leaves a command running in the background"
+    REDIRECTS = "it redirects to or from a file"
+    OTHER_SYNTAX = "it is more than a row of simple commands"
+    UNCLEAR_WORD = "a shell could expand one of its words, or read it in another way"
+
+
+class UnknownAmount(Wording):
+    """Why the amount of a call cannot be read from its arguments."""
+
+    AMOUNT_IS_MISSING = "the amount or its currency is missing"
+    NOT_AN_AMOUNT = "it is not an amount with its currency"
+    NOT_A_PLAIN_NUMBER = "it is not a plain number"
+    POINT_MAY_MARK_THOUSANDS = "its point may mark thousands"
+    KEY_IS_GIVEN_TWICE = "{key} is given twice, in different case"
+    NAMES_ANOTHER_CURRENCY = "the policy says {currency}, but the call names another currency"
+    FRACTION_OF_MINOR_UNIT = "it is counted in minor units, but is not a whole number"
+    MINOR_UNIT_IS_DISPUTED = (
+        "payment providers count {currency} in different units, "
+        "so the policy has to give its `decimals`"
+    )
+    NO_MINOR_UNIT = (
+        "ISO 4217 has no minor unit for {currency}, so the policy has to give its `decimals`"
+    )

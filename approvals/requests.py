@@ -19,6 +19,7 @@ from approvals.subjects import Subject
 from approvals.terms import Terms
 from audit import trail
 from audit.actors import SYSTEM, Actor
+from audit.messages import Message, to_json
 from audit.models import Retention
 from audit.now import Now
 from audit.visibility import NO_TEAM, team_field
@@ -90,7 +91,7 @@ def withdraw(approval_id: UUID, why: str) -> None:
             approval.withdraw()
             approval.withdrawn_because = why
             approval.save(update_fields=["withdrawn_because"])
-        close(approval, SYSTEM, comment=why)
+        close(approval, SYSTEM, **sentence_fields("comment", why))
 
 
 def approve_automatically(approval: Approval) -> None:
@@ -129,6 +130,12 @@ def record(approval: Approval, action: str, actor: Actor, **details: Any) -> Non
     trail.append(
         action, actor, body, task=approval.task, tool=approval.tool, retention=approval.retention
     )
+
+
+def sentence_fields(key: str, text: str) -> dict[str, Any]:
+    """Return an event's field for a text. One of our own sentences gets another for its code."""
+    code = {f"{key}_message": to_json(text)} if isinstance(text, Message) else {}
+    return {key: text, **code}
 
 
 def apply_draft(approval: Approval, draft: Draft) -> None:

@@ -1,7 +1,10 @@
 """What a request is about. `Approval.subject` stores one of these as JSON."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self, TypedDict
+
+from audit import messages
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,18 @@ class PolicyPreview:
     access: list[AccessChange] = field(default_factory=list)
 
 
+def _with_sentences(preview: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """Return the fields of a preview, with each sentence put into or out of its stored form."""
+    return preview | {
+        "warnings": list(map(convert, preview["warnings"])),
+        "differences": [
+            each | {key: convert(each[key]) for key in ("summary", "was", "would_be")}
+            for each in preview["differences"]
+        ],
+        "access": [each | {"work": convert(each["work"])} for each in preview.get("access", [])],
+    }
+
+
 @dataclass(frozen=True)
 class PolicySubject:
     """A new policy that an operator has proposed."""
@@ -66,11 +81,12 @@ class PolicySubject:
 
     def to_json(self) -> dict[str, Any]:
         args = {"source": self.source, "reason": self.reason}
-        return {"args": args, "preview": asdict(self.preview)}
+        return {"args": args, "preview": _with_sentences(asdict(self.preview), messages.to_json)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored["args"], preview=PolicyPreview(**stored["preview"]))
+        preview = _with_sentences(stored["preview"], messages.from_json)
+        return cls(**stored["args"], preview=PolicyPreview(**preview))
 
 
 @dataclass(frozen=True)
@@ -82,11 +98,11 @@ class ReleaseSubject:
     halt: str
 
     def to_json(self) -> dict[str, Any]:
-        return {"args": {"reason": self.reason}, "halt": self.halt}
+        return {"args": {"reason": self.reason}, "halt": messages.to_json(self.halt)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["args"]["reason"], stored["halt"])
+        return cls(stored["args"]["reason"], messages.from_json(stored["halt"]))
 
 
 Subject = StepSubject | PolicySubject | ReleaseSubject

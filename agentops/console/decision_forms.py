@@ -9,6 +9,7 @@ from contextlib import suppress
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.http import QueryDict
+from django.utils import translation
 from django.utils.translation import gettext, gettext_lazy, pgettext
 
 from agentops.accounts import available_checkers
@@ -26,6 +27,7 @@ from agentops.tasks.models import Task
 from agentops.web import as_shown
 from approvals.kinds import Choice, Kind
 from approvals.models import Approval
+from audit.messages import Message, Wording
 
 # The button that takes a typed result, for each kind of request that has other buttons too.
 TAKES_A_RESULT = {
@@ -38,6 +40,12 @@ HTTP_STATUS_BY_ERROR = {
     PermissionDenied: 403,
     Conflict: 409,
 }
+
+
+class EditCaution(Wording):
+    """What an editor has to accept, beside the oddities of their values."""
+
+    NOBODY_COULD_APPROVE = "Nobody could approve the call after this edit. {shortage}"
 
 
 def fields_for(
@@ -89,7 +97,7 @@ def decide(
     cautions = fields.cautions if fields and changes else []
     # Only the saved edit knows its stages and makers. It is rolled back unless this is accepted.
     if choice == Choice.EDIT and (shortage := available_checkers.describe_shortage_for(decided)):
-        cautions.append(f"Nobody could approve the call after this edit. {shortage}")
+        cautions.append(_caution_about(shortage, decided))
     require_accepted(cautions, posted)
     return decided
 
@@ -97,6 +105,14 @@ def decide(
 def http_status(error: Exception | None) -> int:
     """Return the status of a request's page, if it is shown because of this error."""
     return HTTP_STATUS_BY_ERROR[type(error)] if error else 200
+
+
+def _caution_about(shortage: str, edited: Approval) -> Message:
+    """Return a caution that reads as English, so that its acceptance holds in every language."""
+    wording = EditCaution.NOBODY_COULD_APPROVE
+    with translation.override(None):
+        english = wording(shortage=available_checkers.describe_shortage_for(edited))
+    return Message(wording, {"shortage": shortage}, english)
 
 
 def _changes(approval: Approval, choice: str, fields: ArgumentsForm | None) -> dict[str, Json]:

@@ -357,10 +357,7 @@ class AnyValueField(ValueField):
             readings.append(UNTYPED.encode(read_money(text, "")))
         with suppress(ValidationError):
             readings.append(read_number(text, example=""))
-        if (iso_form := typed_dates.normalized(text))[:2].isdecimal() and re.search(
-            "[-:]", iso_form
-        ):
-            readings.append(iso_form)
+        readings.append(typed_dates.normalized(text))
         for reading in readings:
             with suppress(Exception):  # The app's own validators may raise anything.
                 self.codec.decode(reading)

@@ -20,6 +20,7 @@ from agentops.sdk.money import Money
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
 from agentops.sdk.values.tags import untagged
+from agentops.tasks.errors import text_of
 from agentops.tasks.models import Step, Task
 from audit.text import folded, storable
 from audit.visibility import Visibility
@@ -59,7 +60,7 @@ class CallFacts:
         try:
             self.amount = self.tool.amount_of(self.step.input)
         except UnreadableAmount as error:
-            self.amount_error = str(error)
+            self.amount_error = text_of(error)
         except Exception as error:  # The app's own function; an unknown amount is never small.
             self.amount_error = type(error).__name__
 

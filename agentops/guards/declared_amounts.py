@@ -13,6 +13,7 @@ from iso4217 import Currency
 from agentops.guards.policy.schema import Declaration
 from agentops.sdk.money import Money, parse_money
 from agentops.sdk.values import Json
+from approvals.reasons import UnknownAmount
 
 # Stripe (ISK, MGA, UGX) and Adyen (CLP, CVE, IDR, ISK) count these in other units than ISO 4217
 # does, so the same number can mean a hundred times as much.
@@ -32,7 +33,7 @@ def read_amount(declaration: Declaration, args: Mapping[str, Json]) -> Money:
         value = argument_at(declaration.amount, args)
         currency = _currency(declaration, args)
     except (LookupError, TypeError):
-        raise UnreadableAmount("the amount or its currency is missing") from None
+        raise UnreadableAmount(UnknownAmount.AMOUNT_IS_MISSING()) from None
     if declaration.currency:
         money = _bare_number(value, currency)
         return _from_minor_units(money, declaration) if declaration.cents else money
@@ -40,18 +41,17 @@ def read_amount(declaration: Declaration, args: Mapping[str, Json]) -> Money:
         return parse_money(value)
     if isinstance(value, dict) and value.keys() == {"amount", "currency"}:
         return _bare_number(value["amount"], value["currency"])
-    raise UnreadableAmount("it is not an amount with its currency")
+    raise UnreadableAmount(UnknownAmount.NOT_AN_AMOUNT())
 
 
 def decimals_of(currency: str, declaration: Declaration) -> int:
     """Return how many decimal places the tool's minor unit has. Raises UnreadableAmount."""
     if currency in declaration.decimals:
         return declaration.decimals[currency]
-    advice = "so the policy has to give its `decimals`"
     if currency in DISPUTED_CURRENCIES:
-        raise UnreadableAmount(f"payment providers count {currency} in different units, {advice}")
+        raise UnreadableAmount(UnknownAmount.MINOR_UNIT_IS_DISPUTED(currency=currency))
     if (decimals := _iso_decimals(currency)) is None:
-        raise UnreadableAmount(f"ISO 4217 has no minor unit for {currency}, {advice}")
+        raise UnreadableAmount(UnknownAmount.NO_MINOR_UNIT(currency=currency))
     return decimals
 
 
@@ -62,7 +62,7 @@ def argument_at(path: str, args: Mapping[str, Json]) -> Json:
         parent, value = value, value[key]
         # Some servers, such as those in Go, ignore the case of keys and take the last one.
         if sum(other.casefold() == key.casefold() for other in parent) > 1:
-            raise UnreadableAmount(f"{key} is given twice, in different case")
+            raise UnreadableAmount(UnknownAmount.KEY_IS_GIVEN_TWICE(key=key))
     return value
 
 
@@ -75,7 +75,7 @@ def _currency(declaration: Declaration, args: Mapping[str, Json]) -> Json:
             is_named = key.casefold() == "currency" and named not in (None, "")
             if is_named and str(named).strip().upper() != declaration.currency:
                 raise UnreadableAmount(
-                    f"the policy says {declaration.currency}, but the call names another currency"
+                    UnknownAmount.NAMES_ANOTHER_CURRENCY(currency=declaration.currency)
                 )
     return declaration.currency
 
@@ -84,18 +84,18 @@ def _bare_number(value: Json, currency: Json) -> Money:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     is_text = isinstance(value, str) and PLAIN_NUMBER.fullmatch(value.strip())
     if not is_number and not is_text:
-        raise UnreadableAmount("it is not a plain number")
+        raise UnreadableAmount(UnknownAmount.NOT_A_PLAIN_NUMBER())
     money = Money(str(value), currency)
     has_thousandths = _iso_decimals(money.currency) == 3
     if is_text and MAY_MARK_THOUSANDS.fullmatch(value.strip()) and not has_thousandths:
-        raise UnreadableAmount("its point may mark thousands")
+        raise UnreadableAmount(UnknownAmount.POINT_MAY_MARK_THOUSANDS())
     return money
 
 
 def _from_minor_units(count: Money, declaration: Declaration) -> Money:
     # 19.99 "cents" is more likely 19.99 dollars than a fraction of a cent.
     if count.amount != count.amount.to_integral_value():
-        raise UnreadableAmount("it is counted in minor units, but is not a whole number")
+        raise UnreadableAmount(UnknownAmount.FRACTION_OF_MINOR_UNIT())
     decimals = decimals_of(count.currency, declaration)
     # Through text, because arithmetic would round a long number.
     return Money(Decimal(f"{count.amount:f}e-{decimals}"), count.currency)

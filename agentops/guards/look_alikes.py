@@ -23,9 +23,11 @@ from agentops.sdk.files import is_file
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged
 from agentops.tasks.plain_words import is_money
+from approvals.wording import listed
 from audit import search
 from audit.export import SUCCESS_ACTIONS
 from audit.fields import OctetLength
+from audit.messages import Wording
 from audit.models import Event
 from audit.query import contains_text
 from audit.visibility import Visibility
@@ -45,6 +47,15 @@ ACCOUNT_DIGITS = 10
 MAX_EVENTS = 500
 MAX_EVENT_BYTES = 20_000
 TRIGRAM_CHARS = 3
+
+
+class Letters(Wording):
+    """Some letters, after the name of their script. Any other script has Unicode's name for it."""
+
+    LATIN_LETTERS = "Latin {letters}"
+    CYRILLIC_LETTERS = "Cyrillic {letters}"
+    GREEK_LETTERS = "Greek {letters}"
+    HAN_LETTERS = "Han {letters}"
 
 
 @dataclass(frozen=True)
@@ -96,8 +107,8 @@ def odd_letters(word: str) -> str:
     for char in filter(str.isalpha, word):
         by_script[_script(char)].append(char)
     main = max(by_script, key=lambda script: len(by_script[script]))
-    return ", ".join(
-        f"{script.capitalize()} {' '.join(dict.fromkeys(letters))}"
+    return listed(
+        _letters_of(script, " ".join(dict.fromkeys(letters)))
         for script, letters in by_script.items()
         if script != main
     )
@@ -145,6 +156,11 @@ def is_nearly(text: str, other: str) -> bool:
     length = min(len(one), len(two))
     slips = (length >= CHARS_FOR_ONE_SLIP) + (length >= CHARS_FOR_TWO_SLIPS)
     return OSA.distance(one, two, score_cutoff=slips) <= slips
+
+
+def _letters_of(script: str, letters: str) -> str:
+    wording = Letters.__members__.get(f"{script}_LETTERS")
+    return wording(letters=letters) if wording else f"{script.capitalize()} {letters}"
 
 
 def _is_a_name(text: str) -> bool:

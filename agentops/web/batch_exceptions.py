@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from django.db.models import Count, Sum
+from django.utils import translation
 
 from agentops.guards import line_flags
 from agentops.tasks import batch_progress
 from agentops.tasks.batch_progress import Row, Tally, holds
 from agentops.tasks.models import IS_KEPT, NOT_STARTED, Batch, Flag
+from approvals.wording import line_count
 from audit.messages import Wording
 
 MAX_OTHER_BATCHES = 3
@@ -52,11 +54,15 @@ def by_flag(batch: Batch) -> list[FlaggedLines]:
 
 def warnings(flagged: list[FlaggedLines]) -> list[str]:
     """Return a sentence for each flag that a kept line has."""
-    return [
-        BatchCaution.LINES_FLAGGED(flag=each.flag.label, lines=each.kept.lines)
-        for each in flagged
-        if each.kept.count
-    ]
+    # `call_warnings.in_active_language` finds the label of a flag again by its code.
+    with translation.override(None):
+        return [
+            BatchCaution.LINES_FLAGGED(
+                flag=each.flag.label, flag_code=each.flag.value, lines=line_count(each.kept.count)
+            )
+            for each in flagged
+            if each.kept.count
+        ]
 
 
 def later_batches(batch: Batch) -> list[tuple[str, UUID]]:

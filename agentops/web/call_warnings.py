@@ -23,13 +23,13 @@ from agentops.sdk import registry
 from agentops.sdk.tools import Tool
 from agentops.tasks import call_descriptions
 from agentops.tasks.call_states import CallDescription, CallState
-from agentops.tasks.models import Batch, Step, Task
+from agentops.tasks.models import Batch, Flag, Step, Task
 from agentops.tasks.plain_words import payee_argument, plain_name
 from agentops.web import batch_exceptions
 from agentops.web.batch_exceptions import FlaggedLines
-from approvals.kinds import Kind
+from approvals.kinds import Choice, Kind
 from approvals.models import Approval, Status
-from audit.messages import Wording
+from audit.messages import Message, Wording, translated
 from audit.now import Now
 from audit.visibility import Visibility
 
@@ -48,11 +48,17 @@ STATES_OF_USES: dict[str, CallState] = {
 class Caution(Wording):
     """The wording of the warnings, the most serious first."""
 
-    OVERRIDDEN = "An operator ran this agent again, and changed its {what}."
+    OTHER_INSTRUCTIONS = "An operator ran this agent again, and changed its instructions."
+    OTHER_MODEL = "An operator ran this agent again, and changed its model."
+    OTHER_INSTRUCTIONS_AND_MODEL = (
+        "An operator ran this agent again, and changed its instructions and model."
+    )
     LOOKS_LIKE_ANOTHER = "“{value}” looks like “{known}” from an earlier call, but is not the same."
     SIMILAR_CALL = "A similar call was made recently: {summary} ({state})."
     SAME_CALL_WAITS = "Another request that reads the same is waiting too."
-    SAME_CALL_TURNED_DOWN = "A call that reads the same was recently {outcome}."
+    SAME_CALL_REJECTED = "A call that reads the same was recently rejected."
+    SAME_CALL_SENT_BACK = "A call that reads the same was recently sent back."
+    SAME_CALL_RECALLED = "A call that reads the same was recently recalled."
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,11 @@ class CallWarning:
     text: str
     task: UUID | None = None
     request: UUID | None = None
+
+    @property
+    def sentence(self) -> str:
+        """What a page shows. The text itself always reads as English."""
+        return in_active_language(self.text)
 
 
 @dataclass(frozen=True)
@@ -112,8 +123,13 @@ def for_request(approval: Approval, facts: CallFacts | None) -> list[CallWarning
 
 
 def _about_overrides(task: Task) -> list[CallWarning]:
-    text = Caution.OVERRIDDEN(what=" and ".join(task.overrides))
-    return [CallWarning(text, task=task.pk)] if task.overrides else []
+    if not task.overrides:
+        return []
+    if len(task.overrides) > 1:
+        wording = Caution.OTHER_INSTRUCTIONS_AND_MODEL
+    else:
+        wording = Caution.OTHER_MODEL if "model" in task.overrides else Caution.OTHER_INSTRUCTIONS
+    return [CallWarning(wording(), task=task.pk)]
 
 
 def for_batch(batch: Batch, flagged: list[FlaggedLines]) -> list[CallWarning]:
@@ -125,6 +141,18 @@ def for_batch(batch: Batch, flagged: list[FlaggedLines]) -> list[CallWarning]:
 def texts_for(approval: Approval) -> list[str]:
     """Return the text of each warning about a request."""
     return [warning.text for warning in for_request(approval, facts_for(approval))]
+
+
+def in_active_language(text: str) -> str:
+    """Translate a warning. The label of a state or of a flag in it is looked up by its code."""
+    if not isinstance(text, Message):
+        return text
+    values = dict(text.values)
+    if "state_code" in values:
+        values["state"] = CallState(values["state_code"]).label.lower()
+    if "flag_code" in values:
+        values["flag"] = str(Flag(values["flag_code"]).label)
+    return translated(Message(text.wording, values))
 
 
 def earlier_calls_to_payee(facts: CallFacts) -> list[EarlierCall] | None:
@@ -142,9 +170,11 @@ def earlier_calls_to_payee(facts: CallFacts) -> list[EarlierCall] | None:
 
 def _about_other_calls(approval: Approval, facts: CallFacts) -> Iterator[CallWarning]:
     for earlier in _describe_uses(_similar_uses(facts), MAX_OF_A_KIND):
-        call = earlier.call
-        state = call.state.label.lower()
-        yield CallWarning(Caution.SIMILAR_CALL(summary=call.summary, state=state), task=call.task)
+        call, state = earlier.call, earlier.call.state
+        text = Caution.SIMILAR_CALL(
+            summary=call.summary, state=state.label.lower(), state_code=state.value
+        )
+        yield CallWarning(text, task=call.task)
     same = Approval.objects.filter(kind=Kind.CALL, tool=approval.tool, summary=approval.summary)
     same = same.filter(Visibility.of(approval.team).condition())
     same = same.exclude(pk=approval.pk).order_by("-created_at")
@@ -154,8 +184,15 @@ def _about_other_calls(approval: Approval, facts: CallFacts) -> Iterator[CallWar
         status__in=[Status.REJECTED, Status.SENT_BACK], created_at__gt=Now() - RECENT
     )
     for other in turned_down.prefetch_related("decisions")[:MAX_OF_A_KIND]:
-        text = Caution.SAME_CALL_TURNED_DOWN(outcome=other.outcome.lower())
-        yield CallWarning(text, request=other.pk)
+        yield CallWarning(_how_turned_down(other), request=other.pk)
+
+
+def _how_turned_down(approval: Approval) -> str:
+    if approval.status == Status.SENT_BACK:
+        return Caution.SAME_CALL_SENT_BACK()
+    decision = approval.closing_decision
+    is_recalled = decision is not None and decision.choice == Choice.RECALL
+    return Caution.SAME_CALL_RECALLED() if is_recalled else Caution.SAME_CALL_REJECTED()
 
 
 def _similar_uses(facts: CallFacts) -> QuerySet[Use]:

@@ -1,13 +1,16 @@
 """What a request's page says beside the request itself: warnings, limits and earlier calls.
 
 These change while the request stays the same, so `as_shown` keeps them with each decision.
+Their sentences are therefore messages, which read as English whichever language the page has.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 from django.db.models import Q, QuerySet
+from django.utils import translation
 
 from agentops.accounts import teams
 from agentops.guards import batch_totals, limits
@@ -23,13 +26,34 @@ from agentops.tasks import call_descriptions, call_states, consequences, selecto
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.consequences import ReleasePreview
 from agentops.tasks.models import Batch
-from agentops.tasks.plain_words import plain_limit
+from agentops.tasks.plain_words import with_plain_english
 from agentops.web import batch_exceptions, call_warnings
 from agentops.web.batch_exceptions import FlaggedLines
 from agentops.web.call_warnings import CallWarning, EarlierCall
 from approvals import kinds
 from approvals.models import Approval
+from approvals.wording import line_count
+from audit.messages import Wording
 from audit.visibility import EVERYTHING, Visibility
+
+
+class Circumstance(Wording):
+    """The wording of a limit's size, and of the notices that a decision keeps."""
+
+    LIMIT_ALLOWS = "{size}"
+    LIMIT_IS_FULLEST_AT = "{size}. The fullest is that of line {line}"
+    LIMIT_IS_OVER_FOR_SOME = "{size}. The fullest is that of line {line}, and {count} would be over"
+
+    HAD_BEEN_TRIED = "This call had been tried before."
+    WAS_STILL_RUNNING = "Attempt {number} was still running."
+
+    # A release of the kill switch.
+    SENT_BEFORE_RELEASE = "Already sent: {calls}."
+    REPEATED_AFTER_RELEASE = "To be sent again after the release: {calls}."
+    SENT_AFTER_RELEASE = "Ready to be sent after the release: {calls}."
+    LINES_AFTER_RELEASE = "Also to be sent, of the batch {title}: {lines}."
+    CALLS_WITHOUT_AMOUNTS = "{call_count}"
+    CALLS_WITH_AMOUNTS = "{call_count}, {amounts}"
 
 
 @dataclass(frozen=True)
@@ -67,20 +91,9 @@ class Circumstances:
     def notices(self) -> list[str]:
         """What the page says of all that is neither a warning nor a table, in short."""
         texts = [self.stands_in_for] if self.stands_in_for else []
-        texts += ["This call had been tried before."] if self.was_tried_before else []
-        texts += [f"Attempt {n} was still running." for n, _ in self.attempts_still_running]
-        if self.release:
-            calls = self.release.calls
-            for label, group in (
-                ("Already sent", calls.may_have_happened),
-                ("To be sent again after the release", calls.to_be_repeated),
-                ("Ready to be sent after the release", calls.to_be_sent),
-            ):
-                amounts = call_states.sum_by_currency(group)
-                texts.append(f"{label}: {', '.join([f'{len(group):,}', *amounts])}.")
-            for batch, tally in self.release.next_lines:
-                texts.append(f"Also to be sent, of the batch {batch.title}: {tally.lines}.")
-        return texts
+        texts += [Circumstance.HAD_BEEN_TRIED()] if self.was_tried_before else []
+        texts += [Circumstance.WAS_STILL_RUNNING(number=n) for n, _ in self.attempts_still_running]
+        return [*texts, *(_notices_of_release(self.release) if self.release else ())]
 
 
 def of_request(approval: Approval) -> Circumstances:
@@ -94,6 +107,12 @@ def of_request(approval: Approval) -> Circumstances:
         batch = Batch.objects.get(pk=approval.pk)
         total = batch_totals.judge(versions.current().policy, batch, batch.lines.all())
         return of_batch(batch, total, batch_exceptions.by_flag(batch))
+    # Warnings and earlier calls quote the summaries and the states of calls.
+    with translation.override(None):
+        return _of_step(approval)
+
+
+def _of_step(approval: Approval) -> Circumstances:
     facts, position = call_warnings.facts_for(approval), approval.step_subject.step
     call = call_descriptions.of_requests([approval]).get(approval.pk)
     running = selectors.abandoned_but_running().filter(
@@ -121,6 +140,19 @@ def of_batch(batch: Batch, total: TotalVerdict, flagged: list[FlaggedLines]) -> 
     )
 
 
+def _notices_of_release(release: ReleasePreview) -> Iterator[str]:
+    for wording, calls in (
+        (Circumstance.SENT_BEFORE_RELEASE, release.calls.may_have_happened),
+        (Circumstance.REPEATED_AFTER_RELEASE, release.calls.to_be_repeated),
+        (Circumstance.SENT_AFTER_RELEASE, release.calls.to_be_sent),
+    ):
+        amounts = ", ".join(call_states.sum_by_currency(calls))
+        total = Circumstance.CALLS_WITH_AMOUNTS if amounts else Circumstance.CALLS_WITHOUT_AMOUNTS
+        yield wording(calls=total(call_count=f"{len(calls):,}", amounts=amounts))
+    for batch, tally in release.next_lines:
+        yield Circumstance.LINES_AFTER_RELEASE(title=batch.title, lines=line_count(tally.count))
+
+
 def _fullest_use(batch: Batch, policy: Policy, effects: list[LimitEffect]) -> LimitUse:
     """Return a batch's effect on one limit, under the key that it would fill most."""
     fullest = max(effects, key=lambda effect: limits.EXACT.add(effect.used, effect.cost))
@@ -128,15 +160,19 @@ def _fullest_use(batch: Batch, policy: Policy, effects: list[LimitEffect]) -> Li
     known, used = _known_to(batch.task.team), fullest.used
     if not known.is_all:
         used = limits.used_by_key(check.limit, check.currency, known).get(key, Decimal(0))
-    allows = plain_limit(limits.describe_limit(check.limit))
-    if len(effects) > 1:
-        over = sum(not effect.fits for effect in effects)
-        allows += f". The fullest is that of line {fullest.line}"
-        allows += f", and {over:,} would be over" if over > 1 else ""
+    size, over = limits.describe_limit(check.limit), sum(not effect.fits for effect in effects)
+    if over > 1:
+        allows = Circumstance.LIMIT_IS_OVER_FOR_SOME(
+            size=size, line=fullest.line, count=f"{over:,}"
+        )
+    elif len(effects) > 1:
+        allows = Circumstance.LIMIT_IS_FULLEST_AT(size=size, line=fullest.line)
+    else:
+        allows = Circumstance.LIMIT_ALLOWS(size=size)
     known_uses = Use.objects.filter(known.condition())
     return LimitUse(
         name=check.limit.name,
-        allows=allows,
+        allows=with_plain_english(allows),
         before=check.shown(used),
         after=check.shown(limits.EXACT.add(used, fullest.cost)),
         fits=fullest.fits,
@@ -153,10 +189,11 @@ def _limit_uses(facts: CallFacts) -> list[LimitUse]:
         if not check.limit.per or check.cost is None:
             continue
         use = check.used_by_teams(known, own_key)
+        allows = Circumstance.LIMIT_ALLOWS(size=limits.describe_limit(check.limit))
         uses.append(
             LimitUse(
                 name=check.limit.name,
-                allows=plain_limit(limits.describe_limit(check.limit)),
+                allows=with_plain_english(allows),
                 before=check.shown(use.used),
                 after=check.shown(limits.EXACT.add(use.used, check.cost)),
                 fits=check.fits(check.used_now(own_key) if use.is_shared else use.used),

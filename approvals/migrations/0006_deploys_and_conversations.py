@@ -2,6 +2,8 @@
 
 from django.db import migrations, models
 
+import audit.text_or_message
+
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -17,6 +19,11 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="approval",
             name="withdrawn_because",
-            field=models.TextField(db_default="", default=""),
+            field=audit.text_or_message.TextOrMessageField(db_default="", default=""),
+        ),
+        migrations.AlterField(
+            model_name="approval",
+            name="summary",
+            field=audit.text_or_message.TextOrMessageField(),
         ),
     ]

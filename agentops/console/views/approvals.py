@@ -102,7 +102,7 @@ def _render(
         # The group of each vote that is needed, and who has given it, if anyone has.
         "required_votes": list(zip_longest(approval.terms.queue(), voters)),
         "refusal": refusal,
-        "checkers": phrases.listed(available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN]),
+        "checkers": available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN],
         "shortage": approval.is_pending and available_checkers.describe_shortage_for(approval),
         "may_object": may_object(approval, caller.checker),
         "may_recall": is_recallable(approval) and may_recall(approval, caller.checker),

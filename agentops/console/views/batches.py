@@ -189,6 +189,6 @@ def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, 
         "is_being_judged": batch_decisions.is_being_judged(batch),
         "refusal": why_not(approval, caller.checker),
         "absent": tranches.absent_person_in(review.tranches, caller.checker),
-        "checkers": phrases.listed(available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN]),
+        "checkers": available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN],
         "shortage": available_checkers.describe_shortage_for(approval),
     }

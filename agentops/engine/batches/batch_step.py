@@ -20,9 +20,9 @@ from agentops.guards import batch_totals, gate, line_flags
 from agentops.guards.call_facts import CallFacts
 from agentops.guards.policy import versions
 from agentops.guards.policy.versions import Version
-from agentops.sdk.batches import LineResult, name_lines
+from agentops.sdk.batches import LineResult
 from agentops.sdk.tools import Tool
-from agentops.tasks import audit_events, choosers
+from agentops.tasks import audit_events, choosers, errors
 from agentops.tasks.models import (
     NOT_STARTED,
     OPEN_LINES,
@@ -37,12 +37,22 @@ from agentops.tasks.models import (
 )
 from agentops.tasks.wording import ReportLine, WaitingNote
 from approvals.models import Approval, Status
+from approvals.wording import BatchText, listed
+from audit.messages import joined
 from audit.now import Now
 
 # So many lines are judged under one lock of their task.
 LINES_PER_LOCK = 100
 JUDGED_FIELDS = [*batch_totals.VERDICT_FIELDS, "flags", "status", "error"]
 JUDGED_FIELDS += ["tranche", "needs_new_votes"]
+COUNTS = {
+    LineStatus.SUCCEEDED: BatchText.LINES_SUCCEEDED,
+    LineStatus.FAILED: BatchText.LINES_FAILED,
+    LineStatus.DROPPED: BatchText.LINES_DROPPED,
+    LineStatus.REJECTED: BatchText.LINES_REJECTED,
+    LineStatus.DENIED: BatchText.LINES_DENIED,
+    LineStatus.EXPIRED: BatchText.LINES_EXPIRED,
+}
 
 
 def run(execution: Execution, step: Step, tool: Tool[..., Any]) -> None:
@@ -77,7 +87,8 @@ def results(execution: Execution, step: Step, tool: Tool[..., Any]) -> list[Line
             used = tool if last.tool == tool.name else execution.find_tool(last.tool)
             with execution.decoding(WaitingNote.RESULT_DOES_NOT_FIT, step=step):
                 result, stored = used.signature.decode_result(last.output), last.output
-        found.append(LineResult(cast(Any, status), result, error or None, stored))
+        # The workflow gets plain text, which it can return or pass on.
+        found.append(LineResult(cast(Any, status), result, str(error) or None, stored))
     return found
 
 
@@ -86,15 +97,15 @@ def shortfalls(step: Step) -> list[str]:
     counts = step.output["lines"]
     if counts.keys() == {LineStatus.SUCCEEDED}:
         return []
-    listed = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-    return [ReportLine.LINES_NOT_DONE(title=step.summary, counts=listed)]
+    parts = (COUNTS[status](line_count=f"{count:,}") for status, count in counts.items())
+    return [ReportLine.LINES_NOT_DONE(title=step.summary, counts=listed(parts))]
 
 
 def close(task: Task, step: Step) -> None:
     """Close the batch of a task that is ending. Its lines' tasks are being stopped already."""
     batch = task.batches.get(position=step.position)
     unsent = batch.lines.filter(status__in=NOT_STARTED, task=None)
-    unsent.update(status=LineStatus.DROPPED, error="Its task ended first.")
+    unsent.update(status=LineStatus.DROPPED, error=BatchText.BATCHS_TASK_ENDED())
     Batch.objects.filter(pk=batch.pk).update(finished_at=Now())
 
 
@@ -158,7 +169,7 @@ def _store_verdict(line: Line, verdict: gate.Verdict) -> None:
     if verdict.denials:
         line.status, line.tranche = LineStatus.DENIED, None
         line.reasons, line.grounds = list(verdict.denials.values()), list(verdict.denials)
-        line.error = f"{ErrorKind.DENIED}: {' '.join(line.reasons)}"
+        line.error = errors.of_kind(ErrorKind.DENIED, joined(line.reasons))
     line.save(update_fields=None if is_changed else JUDGED_FIELDS)
 
 
@@ -168,7 +179,8 @@ def _record_denials(batch: Batch, lines: list[Line]) -> None:
         if line.status == LineStatus.DENIED:
             numbers_by_grounds[tuple(line.grounds)].append(line.number)
     for grounds, numbers in numbers_by_grounds.items():
-        events.record(batch, "batch.lines_denied", {"lines": name_lines(numbers), "rules": grounds})
+        body = events.naming_lines("lines", numbers) | {"rules": grounds}
+        events.record(batch, "batch.lines_denied", body)
 
 
 def _finish(task: Task, batch: Batch, step: Step) -> None:

@@ -10,8 +10,9 @@ from typing import Any
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
+from django.utils.translation import gettext
 
-from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
+from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.engine import approvals
 from agentops.engine.batches import dispatch, events, review
 from agentops.exceptions import Conflict
@@ -19,12 +20,13 @@ from agentops.guards import batch_totals
 from agentops.guards.policy import versions
 from agentops.sdk.batches import name_lines
 from agentops.sdk.values import Json
-from agentops.tasks import audit_events, batch_progress, endings
+from agentops.tasks import audit_events, batch_progress, endings, errors
 from agentops.tasks.models import (
     OPEN_LINES,
     Batch,
     DropList,
     Ending,
+    ErrorKind,
     Line,
     LineStatus,
     Task,
@@ -36,9 +38,9 @@ from approvals.checkers import Checker
 from approvals.kinds import Choice
 from approvals.models import Approval, Decision, Status, Tranche
 from approvals.terms import Risk
+from approvals.wording import BatchText
 from audit.actors import SYSTEM
-
-BEING_JUDGED = "The batch is being checked against the policy again. Try once that is done."
+from audit.messages import translated
 
 
 def decide(
@@ -57,7 +59,7 @@ def decide(
     comment = comment.strip()
     theirs = tranches.require_decidable(approval, checker, choice, digest, comment)
     if not _lines_in(batch, theirs).exists():
-        raise Conflict("None of the lines that you could decide is still open.")
+        raise Conflict(gettext("None of the lines that you could decide is still open."))
     decision = tranches.store_decision(approval, theirs, checker, choice, comment)
     groups_before = tranches.waiting_groups(approval)
     if choice == Choice.APPROVE:
@@ -90,11 +92,14 @@ def stop(caller: Caller, batch: Batch, reason: str = "") -> int:
     """Keep every line that has not been sent from being sent. Returns how many were still open."""
     task = batch.task = lock_task(batch.task_id)
     if not may_stop(caller, batch):
-        raise PermissionDenied("Only an operator, a maker or a checker of a batch can stop it.")
+        raise PermissionDenied(
+            gettext("Only an operator, a maker or a checker of a batch can stop it.")
+        )
     reason = clean_reason(reason, required=False)
-    why = describe_action("Stopped", caller, reason)
+    wording = BatchText.BATCH_STOPPED_BECAUSE if reason else BatchText.BATCH_STOPPED_BY
+    why = wording(person=caller.actor.name, reason=reason)
     if not (count := dispatch.stop_lines(batch, batch.lines.all(), LineStatus.DROPPED, why)):
-        raise Conflict("No line of this batch is left to stop.")
+        raise Conflict(gettext("No line of this batch is left to stop."))
     body = audit_events.redacted(task, {"reason": reason}) | {"count": count}
     events.record(batch, "batch.stopped", body, caller.actor)
     if approval := Approval.objects.filter(pk=batch.pk).first():
@@ -115,7 +120,7 @@ def may_stop(caller: Caller, batch: Batch) -> bool:
 def expire(task: Task, approval: Approval) -> None:
     """End the lines whose deadline has passed. The task and the request are locked."""
     batch, expired = task.batches.get(pk=approval.pk), tranches.expired(approval)
-    why = f"Expired: {approvals.NOBODY_DECIDED}"
+    why = errors.of_kind(ErrorKind.EXPIRED, approvals.NOBODY_DECIDED)
     count = dispatch.stop_lines(batch, _lines_in(batch, expired), LineStatus.EXPIRED, why)
     tranches.close(expired, Status.EXPIRED)
     events.record(batch, "batch.lines_expired", {"count": count})
@@ -123,7 +128,8 @@ def expire(task: Task, approval: Approval) -> None:
     tranches.update_request(approval, Status.EXPIRED, SYSTEM, risk=approval.risk)
     # A line must not undo others, so the task is rolled back only if none has been approved.
     if approval.status == Status.EXPIRED and any(each.risk == Risk.HIGH for each in expired):
-        error = f"{approval.tool}: Expired: nobody decided this high-risk batch in time"
+        why = errors.of_kind(ErrorKind.EXPIRED, BatchText.NOBODY_DECIDED_BATCH())
+        error = errors.ErrorText.CALL_FAILED(tool=approval.tool, error=why)
         endings.request_ending(task, Ending.ROLL_BACK, error)
     wake(task)
 
@@ -137,11 +143,14 @@ def _approve(
     drop: Collection[int],
 ) -> dict[str, Any]:
     if is_being_judged(batch):
-        raise Conflict(BEING_JUDGED)
+        raise Conflict(
+            gettext("The batch is being checked against the policy again. Try once that is done.")
+        )
     dropped = _drop(batch, theirs, decision, drop)
     total = batch_totals.judge(versions.current().policy, batch, batch.lines.all())
     if total.denials and batch.lines.filter(status=LineStatus.PENDING).exists():
-        raise ValidationError([*total.denials, "Drop lines until it fits, or reject the batch."])
+        advice = gettext("Drop lines until it fits, or reject the batch.")
+        raise ValidationError([*map(translated, total.denials), advice])
     details = _describe_lines(batch, theirs)
     if details["count"]:
         for tranche in theirs:
@@ -150,7 +159,7 @@ def _approve(
         decision.choice = Choice.DROP
         decision.save(update_fields=["choice"])
     review.after_decision(batch, approval, total)
-    return details | ({"dropped": name_lines(dropped)} if dropped else {})
+    return details | (events.naming_lines("dropped", dropped) if dropped else {})
 
 
 def _follow_through(batch: Batch, approval: Approval) -> None:
@@ -174,15 +183,16 @@ def _drop(batch: Batch, theirs: list[Tranche], by: Decision, numbers: Collection
             "Nothing was decided."
         )
     dropped = allowed.intersection(numbers)
-    why = f"Dropped by {by.by}: {by.comment}".removesuffix(": ")
+    wording = BatchText.LINE_DROPPED_BECAUSE if by.comment else BatchText.LINE_DROPPED_BY
+    why = wording(person=by.by, comment=by.comment)
     dispatch.stop_lines(batch, batch.lines.filter(number__in=dropped), LineStatus.DROPPED, why)
     return dropped
 
 
 def _turn_down(batch: Batch, theirs: list[Tranche], decision: Decision) -> dict[str, Any]:
     details = _describe_lines(batch, theirs)
-    did = "recalled it" if decision.choice == Choice.RECALL else "said"
-    why = f"Rejected: {decision.by} {did}: {decision.comment}".removesuffix(": ")
+    did = approvals.WHAT_THEY_DID[decision.choice == Choice.RECALL, bool(decision.comment)]
+    why = errors.of_kind(ErrorKind.REJECTED, did(person=decision.by, comment=decision.comment))
     dispatch.stop_lines(batch, _lines_in(batch, theirs), LineStatus.REJECTED, why)
     # A window that a new policy has widened may be open after some of its lines were sent.
     sent = set(batch.lines.exclude(task=None).values_list("tranche", flat=True).distinct())
@@ -195,6 +205,7 @@ def _describe_lines(batch: Batch, theirs: list[Tranche]) -> dict[str, Any]:
     """Say for the trail which lines a decision is about."""
     lines = _lines_in(batch, theirs)
     tally = batch_progress.tally(lines)
-    numbers = name_lines(lines.values_list("number", flat=True)) if tally.count else ""
+    numbers = list(lines.values_list("number", flat=True))
+    named = events.naming_lines("lines", numbers) if numbers else {"lines": ""}
     totals = [] if batch.has_secret_amounts else tally.amounts
-    return {"lines": numbers, "count": tally.count, "totals": totals}
+    return named | {"count": tally.count, "totals": totals}

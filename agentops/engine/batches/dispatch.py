@@ -14,7 +14,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from agentops.engine import steps
 from agentops.engine.batches import creation, events
 from agentops.guards.policy import versions
-from agentops.tasks import audit_events, endings, jobs
+from agentops.tasks import audit_events, endings, errors, jobs
 from agentops.tasks.call_states import CallState
 from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import (
@@ -103,7 +103,8 @@ def stop_lines(batch: Batch, lines: QuerySet[Line], status: LineStatus, why: str
     # The reason goes into the events of these tasks, which do not know each other's secrets.
     masked = audit_events.redacted(batch.task, {"error": why})["error"] if task_ids else ""
     for task_id in task_ids:
-        endings.stop_child(lock_task(task_id), masked)
+        # Masking makes plain text of a message, which could then not be translated.
+        endings.stop_child(lock_task(task_id), why if masked == why else masked)
     with_task = Line.objects.filter(task__in=task_ids)
     with_task.update(status=LineStatus.RUNNING, stopped_as=status, error=why)
     return len(task_ids) + lines.filter(task=None).update(status=status, error=why)
@@ -164,7 +165,7 @@ def _set_outcome(line: Line, task: Task, task_steps: list[Step]) -> None:
         line.call_state = CallState.NOT_REPEATED if call[-1].is_repeat else line.call_state
     elif call and call[-1].error_kind not in ("", ErrorKind.STOPPED):
         line.status = STATUS_BY_ERROR.get(call[-1].error_kind, LineStatus.FAILED)
-        line.error = str(steps.error_for_workflow(call))
+        line.error = errors.text_of(steps.error_for_workflow(call))
     elif task.ends_as_cancelled:
         line.status, line.error = line.stopped_as or LineStatus.DROPPED, task.error
     else:

@@ -20,6 +20,7 @@ from agentops.guards.policy.versions import Version
 from agentops.sdk import registry
 from agentops.sdk.values import digest
 from agentops.tasks import audit_events, batch_progress, choosers
+from agentops.tasks.batch_progress import Tally
 from agentops.tasks.models import IS_KEPT, NOT_STARTED, Batch, Line, LineStatus, Step
 from approvals import requests, tranches
 from approvals.kinds import Kind
@@ -28,6 +29,7 @@ from approvals.reasons import Reason
 from approvals.requests import Draft
 from approvals.subjects import StepSubject
 from approvals.terms import Terms
+from approvals.wording import BatchText, line_count
 from audit.actors import SYSTEM
 from audit.redact import MASK
 
@@ -101,15 +103,26 @@ def _draft(batch: Batch, step: Step, total: TotalVerdict) -> Draft:
     draft = approvals.draft_for_step(task, step, [*total.reasons, Reason.LINE_OF_A_BATCH()])
     assert isinstance(draft.subject, StepSubject)
     shown = replace(tally, amounts=[]) if batch.has_secret_amounts else tally
-    in_trail = {"summary": f"{batch.title}: {shown}", "input": args | {"totals": shown.amounts}}
-    in_trail |= {"amount": MASK} if batch.has_secret_amounts else {}
+    summary = _summary(batch, shown)
+    body = {"summary": summary, "input": args | {"totals": shown.amounts}}
+    body |= {"amount": MASK} if batch.has_secret_amounts else {}
+    in_trail = audit_events.redacted(task, body)
+    if in_trail.get("summary") == summary:
+        in_trail |= requests.sentence_fields("summary", summary)
     tool = registry.find_tool(task.workflow, batch.tool)
     return replace(
         draft,
-        summary=f"{batch.title}: {tally}",
+        summary=_summary(batch, tally),
         subject=replace(draft.subject, args=args, policy_version=batch.policy_version),
         makers=[*draft.makers, *(choosers.makers_of_next_call(task, tool) if tool else ())],
-        context=draft.context | audit_events.redacted(task, in_trail),
+        context=draft.context | in_trail,
+    )
+
+
+def _summary(batch: Batch, tally: Tally) -> str:
+    wording = BatchText.BATCH_WITH_TOTALS if tally.amounts else BatchText.BATCH_OF_LINES
+    return wording(
+        title=batch.title, lines=line_count(tally.count), totals=", ".join(tally.amounts)
     )
 
 

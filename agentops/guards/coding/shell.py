@@ -19,26 +19,24 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from agentops.guards.coding.paths import DRIVE
+from approvals.reasons import Obstacle
 
 MAX_LINE_CHARS = 10_000
 BASH = Language(tree_sitter_bash.language())
 
 CONTAINERS = {"program", "list", "pipeline", "redirected_statement"}
 OPERATORS = {"&&", "||", ";", "|"}
-# Why a line with a node of this kind is not plain. Each follows "because".
+# Why a line with a node of this kind is not plain.
 OBSTACLES = {
-    "command_substitution": "it uses the output of a command as a word",
-    "process_substitution": "it uses a command as a file",
-    "simple_expansion": "it uses a variable",
-    "expansion": "it uses a variable",
-    "variable_assignment": "it sets a variable",
-    "declaration_command": "it sets a variable",
-    "heredoc_redirect": "it has a here-document",
-    "&": "it leaves a command running in the background",
+    "command_substitution": Obstacle.OUTPUT_AS_A_WORD(),
+    "process_substitution": Obstacle.COMMAND_AS_A_FILE(),
+    "simple_expansion": Obstacle.USES_A_VARIABLE(),
+    "expansion": Obstacle.USES_A_VARIABLE(),
+    "variable_assignment": Obstacle.SETS_A_VARIABLE(),
+    "declaration_command": Obstacle.SETS_A_VARIABLE(),
+    "heredoc_redirect": Obstacle.HAS_A_HERE_DOCUMENT(),
+    "&": Obstacle.RUNS_IN_THE_BACKGROUND(),
 }
-REDIRECTS = "it redirects to or from a file"
-OTHER_SYNTAX = "it is more than a row of simple commands"
-UNCLEAR_WORD = "a shell could expand one of its words, or read it in another way"
 
 # A character that needs no quotes.
 BARE = r"[\w./:=,+%@^~-]"
@@ -80,27 +78,27 @@ class CommandLine:
 
 
 class NotPlain(Exception):
-    """The text of a line does not say for certain what it runs."""
+    """The text of a line does not say for certain what it runs. Its argument says why."""
 
 
 def parse(line: object) -> CommandLine:
     """Return the commands of a line. Any value is taken, since it comes from a model."""
     if not isinstance(line, str) or not line.strip():
-        return CommandLine((), "there is no command")
+        return CommandLine((), Obstacle.NO_COMMAND())
     if len(line) > MAX_LINE_CHARS:
-        return CommandLine((), f"it has over {MAX_LINE_CHARS:,} characters")
+        return CommandLine((), Obstacle.COMMAND_TOO_LONG(count=f"{MAX_LINE_CHARS:,}"))
     source = line.encode(errors="replace")
     root = Parser(BASH).parse(source).root_node
     nodes = list(_walk(root))
     try:
         if root.has_error or CONTROL_CHARACTER.search(line):
-            raise NotPlain("it could not be parsed")
+            raise NotPlain(Obstacle.COMMAND_NOT_PARSED())
         if obstacle := next((OBSTACLES[node.type] for node in nodes if node.type in OBSTACLES), ""):
             raise NotPlain(obstacle)
         return CommandLine(_plain_commands(source, root))
     except NotPlain as why:
         commands = (_rough_command(node) for node in nodes if node.type == "command")
-        return CommandLine(tuple(filter(None, commands)), str(why))
+        return CommandLine(tuple(filter(None, commands)), why.args[0])
 
 
 def parse_in(folder: str, line: object) -> CommandLine:
@@ -108,7 +106,7 @@ def parse_in(folder: str, line: object) -> CommandLine:
     parsed = parse(line)
     if DRIVE.match(folder):
         # To PowerShell a backslash escapes nothing, so "echo a\; rm b" is two commands.
-        return CommandLine(parsed.commands, "it may be for a shell of Windows")
+        return CommandLine(parsed.commands, Obstacle.MAY_BE_FOR_WINDOWS())
     # Agents often name the folder that they are in already, which changes nothing.
     here = Word(folder)
     commands = [
@@ -162,11 +160,11 @@ def _plain_commands(source: bytes, root: Node) -> tuple[Command, ...]:
         elif node.type in OPERATORS:
             _require(is_in_command and (not gap or WITHIN_A_COMMAND.fullmatch(gap)))
         else:
-            raise NotPlain(OTHER_SYNTAX)
+            raise NotPlain(Obstacle.OTHER_SYNTAX())
         end, is_in_command = node.end_byte, node.type in ("command", "file_redirect")
     _require(BETWEEN_COMMANDS.fullmatch(source[end:].decode(errors="replace")))
     if not commands:
-        raise NotPlain("there is no command")
+        raise NotPlain(Obstacle.NO_COMMAND())
     return tuple(map(tuple, commands))
 
 
@@ -175,7 +173,7 @@ def _words_of(source: bytes, command: Node) -> list[Word]:
     end = command.start_byte
     for node in command.children:
         if node.type == "file_redirect":
-            raise NotPlain(REDIRECTS)
+            raise NotPlain(Obstacle.REDIRECTS())
         gap = source[end : node.start_byte].decode(errors="replace")
         _require(WITHIN_A_COMMAND.fullmatch(gap) if words else not gap)
         words.append(_read_word(_text(node)))
@@ -192,7 +190,7 @@ def _read_word(written: str) -> Word:
     text, is_glob, position = "", False, 0
     while position < len(written):
         if (piece := PIECE.match(written, position)) is None:
-            raise NotPlain(UNCLEAR_WORD)
+            raise NotPlain(Obstacle.UNCLEAR_WORD())
         if piece["wildcard"]:
             # A file may be named "--output=x", and a bare wildcard would make an option of it.
             _require(text and not text.startswith("-"))
@@ -205,7 +203,7 @@ def _read_word(written: str) -> Word:
 
 def _check_redirect(node: Node) -> None:
     if not HARMLESS_REDIRECT.fullmatch(_text(node)):
-        raise NotPlain(REDIRECTS)
+        raise NotPlain(Obstacle.REDIRECTS())
 
 
 def _rough_command(node: Node) -> Command:
@@ -216,7 +214,7 @@ def _rough_command(node: Node) -> Command:
 
 def _require(condition: object) -> None:
     if not condition:
-        raise NotPlain(UNCLEAR_WORD)
+        raise NotPlain(Obstacle.UNCLEAR_WORD())
 
 
 def _text(node: Node) -> str:
