@@ -1,31 +1,59 @@
-"""Lengths of time, moments and lists, in the active language."""
+"""Lengths of time, moments, lists and hints, in the active language.
+
+The functions that return a `Message` are for text that is stored, and is translated when shown.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from difflib import get_close_matches
+from functools import reduce
 
-from django.utils import timezone
-from django.utils.formats import date_format
-from django.utils.translation import gettext, gettext_lazy, pgettext
+from django.conf import settings
+from django.utils import dateformat, timezone
+from django.utils.formats import get_format
+from django.utils.translation import get_language, pgettext
+
+from audit.messages import Message, Wording, translated
+
+
+class Phrase(Wording):
+    """Parts of other messages."""
+
+    DAYS = "{number} d"
+    HOURS = "{number} h"
+    MINUTES = "{number} min"
+    SECONDS = "{number} s"
+    MILLISECONDS = "{number} ms"
+
+    EITHER_OF_TWO = "{first} or {second}"
+    ONE_AFTER_ANOTHER = "{first}, then {second}"
+    CLAUSES = "{first}; {second}"
+    SENTENCES = "{first} {second}"
+
+    NEAREST_NAME = "Did you mean {name}?"
+    KNOWN_NAMES = "Expected one of: {names}."
+    NO_KNOWN_NAMES = "There are none."
+
 
 DAY, HOUR, MINUTE, SECOND = 86400, 3600, 60, 1
 # By their size in seconds.
-UNITS = {
-    DAY: gettext_lazy("{number} d"),
-    HOUR: gettext_lazy("{number} h"),
-    MINUTE: gettext_lazy("{number} min"),
-    SECOND: gettext_lazy("{number} s"),
-}
+UNITS = {DAY: Phrase.DAYS, HOUR: Phrase.HOURS, MINUTE: Phrase.MINUTES, SECOND: Phrase.SECONDS}
+MAX_NAMES_SUGGESTED = 20
 
 
 def duration(length: timedelta) -> str:
     """Return a length of time rounded to one unit, such as "2.5 h"."""
+    return translated(duration_message(length))
+
+
+def duration_message(length: timedelta) -> Message:
+    """Return what `duration` does, in a form that can be stored."""
     seconds = max(length.total_seconds(), 0)
-    for size, template in UNITS.items():
+    for size, unit in UNITS.items():
         if seconds >= size:
             decimals = 1 if seconds < 10 * size else None
-            return template.format(number=f"{round(seconds / size, decimals):g}")
-    milliseconds = f"{seconds * 1000:.0f}" if seconds >= 0.001 else "< 1"
-    return gettext("{number} ms").format(number=milliseconds)
+            return unit(number=f"{round(seconds / size, decimals):g}")
+    return Phrase.MILLISECONDS(number=f"{seconds * 1000:.0f}" if seconds >= 0.001 else "< 1")
 
 
 def whole_duration(length: timedelta) -> str:
@@ -34,18 +62,25 @@ def whole_duration(length: timedelta) -> str:
     # Up to two days are given in hours, so that "1 d" never stands for 47 of them.
     units = ((DAY, 2), (HOUR, 1), (MINUTE, 1))
     size = next((size for size, from_count in units if seconds >= size * from_count), SECOND)
-    return UNITS[size].format(number=seconds // size)
+    return translated(UNITS[size](number=seconds // size))
 
 
 def moment(at: datetime, *, with_seconds: bool = False) -> str:
     """Return a date with its time, in the reader's zone."""
     name = "EXACT_DATETIME_FORMAT" if with_seconds else "DATETIME_FORMAT"
-    return date_format(timezone.localtime(at), name)
+    # With no language active, Django would not look at our formats at all.
+    pattern = get_format(name, lang=get_language() or settings.LANGUAGE_CODE)
+    return dateformat.format(timezone.localtime(at), pattern)
 
 
 def listed(items: Iterable[object]) -> str:
     """Join names or short phrases, as in "ana, ben, cy"."""
     return pgettext("between the items of a list", ", ").join(map(str, items))
+
+
+def either(items: Iterable[object]) -> str:
+    """Join alternatives, as in "5 USD or 4 EUR"."""
+    return translated(joined(Phrase.EITHER_OF_TWO, map(str, items)))
 
 
 def clauses(items: Iterable[object]) -> str:
@@ -59,3 +94,18 @@ def sentences(*items: object) -> str:
     for item in rest:
         first = pgettext("two sentences", "{first} {second}").format(first=first, second=item)
     return first
+
+
+def joined(joint: Phrase, parts: Iterable[str]) -> str:
+    """Join a few messages or texts into one message. `joint` has a {first} and a {second}."""
+    return reduce(lambda first, second: joint(first=first, second=second), list(parts) or [""])
+
+
+def suggestion(name: str, known: Iterable[str]) -> Message:
+    """Return a hint for a name that is not known. It reads as the SDK's `suggest` does."""
+    names = sorted(known)
+    if nearest := get_close_matches(name, names, n=1):
+        return Phrase.NEAREST_NAME(name=repr(nearest[0]))
+    if not names:
+        return Phrase.NO_KNOWN_NAMES()
+    return Phrase.KNOWN_NAMES(names=", ".join(names[:MAX_NAMES_SUGGESTED]))

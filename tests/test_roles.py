@@ -84,6 +84,7 @@ PAGES = {
     "people/<int:id>/": ({"admin"}, {"admin"}),
     "people/<int:id>/deputy/": ({"admin"}, {"admin"}),
     "account/deputy/": (STAFF, STAFF),
+    "account/language/": (USERS, USERS),
     "team/": (None, STAFF),
     "setup/<str:code>/": (set(), set()),
     "sign-in/": (ANYONE, ANYONE),

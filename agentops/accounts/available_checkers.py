@@ -5,10 +5,11 @@ from collections.abc import Collection
 from itertools import combinations
 
 from django.db.models import Q, QuerySet
+from django.utils.translation import gettext, ngettext, pgettext
 
 from agentops.accounts import teams
 from agentops.accounts.callers import as_checker, delegations_in_force
-from agentops.accounts.models import User
+from agentops.accounts.models import Role, User
 from approvals.checkers import Checker, ballots, why_not_vote
 from approvals.kinds import OPEN_TO_MAKERS
 from approvals.models import Approval
@@ -38,7 +39,9 @@ def describe_shortage_for(approval: Approval) -> str | None:
     if approval.kind in OPEN_TO_MAKERS and who_can_decide(approval):
         return None
     if approval.addressee:
-        return "It is for whoever started the task, who can no longer answer it. Cancel the task."
+        return gettext(
+            "It is for whoever started the task, who can no longer answer it. Cancel the task."
+        )
     for ballot in ballots(approval):
         seats = ballot.terms.seats(len(ballot.voters))
         but = [*ballot.makers, *ballot.voters, *ballot.voted_for]
@@ -60,23 +63,30 @@ def describe_shortage(
         needed = sum(seats[group] for group in groups)
         found = sum(1 for membership in memberships if membership.intersection(groups))
         if found < needed:
-            who = f"{role}s" if needed > 1 else role
-            options = f"--role {role}"
-            if "" not in groups:
-                who += f" from {' and '.join(groups)}"
-                options += f" --group {groups[0]}"
-            elif team:
-                options += " --group GROUP"
-            if team:
-                who += " with access to " + (
-                    "all teams" if team == ALL_TEAMS else f"the team {team}"
-                )
-            return (
-                f"It takes {needed} {who}, and {found} can vote. "
-                "An admin can add one under People. On the server, run: "
-                f"agentops user add NAME {options} --password-stdin"
-            )
+            return _describe(role, groups, team, needed, found)
     return None
+
+
+def _describe(role: str, groups: tuple[str, ...], team: str, needed: int, found: int) -> str:
+    if role == Role.OPERATOR:
+        who = ngettext("{count} operator", "{count} operators", needed).format(count=needed)
+    else:
+        who = ngettext("{count} reviewer", "{count} reviewers", needed).format(count=needed)
+    options = f"--role {role}"
+    if "" not in groups:
+        names = pgettext("between groups that are all needed", " and ").join(groups)
+        who = gettext("{people} from {groups}").format(people=who, groups=names)
+        options += f" --group {groups[0]}"
+    elif team:
+        options += " --group GROUP"
+    if team == ALL_TEAMS:
+        who = gettext("{people} with access to all teams").format(people=who)
+    elif team:
+        who = gettext("{people} with access to the team {team}").format(people=who, team=team)
+    return gettext(
+        "It takes {people}, and {count} can vote. "
+        "An admin can add one under People. On the server, run: {command}"
+    ).format(people=who, count=found, command=f"agentops user add NAME {options} --password-stdin")
 
 
 def _groups_of_each_voter(role: str, but: Collection[int], team: str) -> list[set[str]]:

@@ -4,14 +4,18 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from typing import Self
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q
+from django.utils.functional import Promise
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts import teams
-from agentops.accounts.models import Delegation, Role, User
+from agentops.accounts.models import Delegation, Role, User, role_name
 from agentops.accounts.teams import Teams
 from approvals.checkers import Checker
+from audit import phrases
 from audit.actors import SERVER, Actor
 from audit.now import Now
 from audit.visibility import EVERYTHING, Visibility
@@ -20,17 +24,32 @@ from audit.visibility import EVERYTHING, Visibility
 class Permission(Enum):
     """Something that a caller may be allowed: its name in a refusal, and the roles that have it."""
 
-    SUBMIT = "Starting a task", (Role.AGENT, Role.OPERATOR, Role.ADMIN)
-    READ_ALL = "Reading everyone's work", (Role.REVIEWER, Role.OPERATOR, Role.AUDITOR, Role.ADMIN)
-    READ_TRAIL = "Reading the audit trail", (Role.AUDITOR, Role.OPERATOR, Role.ADMIN)
-    OPERATE = "Operating tasks, schedules and breakers", (Role.OPERATOR, Role.ADMIN)
-    PROPOSE = "Proposing a policy", (Role.OPERATOR, Role.ADMIN)
-    SWITCH = "Using the kill switch", (Role.OPERATOR, Role.ADMIN)
-    MANAGE = "Managing users and tokens", (Role.ADMIN,)
+    SUBMIT = gettext_lazy("Starting a task"), (Role.AGENT, Role.OPERATOR, Role.ADMIN)
+    READ_ALL = (
+        gettext_lazy("Reading everyone's work"),
+        (Role.REVIEWER, Role.OPERATOR, Role.AUDITOR, Role.ADMIN),
+    )
+    READ_TRAIL = gettext_lazy("Reading the audit trail"), (Role.AUDITOR, Role.OPERATOR, Role.ADMIN)
+    OPERATE = gettext_lazy("Operating tasks, schedules and breakers"), (Role.OPERATOR, Role.ADMIN)
+    PROPOSE = gettext_lazy("Proposing a policy"), (Role.OPERATOR, Role.ADMIN)
+    SWITCH = gettext_lazy("Using the kill switch"), (Role.OPERATOR, Role.ADMIN)
+    MANAGE = gettext_lazy("Managing users and tokens"), (Role.ADMIN,)
 
-    def __init__(self, activity: str, roles: tuple[Role, ...]) -> None:
-        self.roles = roles
-        self.refusal = f"{activity} takes one of these roles: {', '.join(roles)}."
+    def __new__(cls, *_: object) -> Self:
+        # Enum compares its members' values, which would translate them on import.
+        member = object.__new__(cls)
+        member._value_ = len(cls.__members__)
+        return member
+
+    def __init__(self, activity: Promise, roles: tuple[Role, ...]) -> None:
+        self.activity, self.roles = activity, roles
+
+    @property
+    def refusal(self) -> str:
+        """What a caller who lacks it is told."""
+        refusal = gettext("{activity} takes one of these roles: {roles}.")
+        roles = phrases.listed(map(role_name, self.roles))
+        return refusal.format(activity=self.activity, roles=roles)
 
 
 @dataclass(frozen=True)
@@ -118,16 +137,18 @@ def require_manages(caller: Caller, user: User) -> None:
     """Raise PermissionDenied unless the caller is an admin who may change this user."""
     caller.require(Permission.MANAGE)
     if not manages(caller, user):
-        raise PermissionDenied(f"{user} has access to a team that you are not in.")
+        refusal = gettext("{user} has access to a team that you are not in.")
+        raise PermissionDenied(refusal.format(user=user))
 
 
 def require_may_give_credentials(caller: Caller, user: User) -> None:
     """Raise ValidationError if the user is a deputy for someone whom the caller does not manage."""
     absent = User.objects.filter(delegation__deputy=user, delegation__ends_at__gt=Now())
     if not all(manages(caller, each) for each in absent):
-        raise ValidationError(
-            f"{user} is a deputy in a team that you are not in, so another admin has to do this."
+        refusal = gettext(
+            "{user} is a deputy in a team that you are not in, so another admin has to do this."
         )
+        raise ValidationError(refusal.format(user=user))
 
 
 def delegations_in_force(*conditions: Q) -> list[Delegation]:
@@ -168,9 +189,12 @@ def clean_reason(reason: str, *, required: bool = True) -> str:
     """Return the reason that a person gave for an action, stripped. Raises ValidationError."""
     reason = reason.strip()
     if required and not reason:
-        raise ValidationError("Give a reason; it is shown to everyone and kept in the trail.")
+        raise ValidationError(
+            gettext("Give a reason; it is shown to everyone and kept in the trail.")
+        )
     if len(reason) > MAX_REASON_CHARS:
-        raise ValidationError(f"A reason may have up to {MAX_REASON_CHARS:,} characters.")
+        refusal = gettext("A reason may have up to {count} characters.")
+        raise ValidationError(refusal.format(count=f"{MAX_REASON_CHARS:,}"))
     return reason
 
 

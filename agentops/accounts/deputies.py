@@ -9,6 +9,8 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+from django.utils.formats import date_format
+from django.utils.translation import gettext
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller, Permission, require_manages
@@ -36,10 +38,11 @@ def name(
     user = User.objects.select_for_update(no_key=True).get(pk=users.find(absent).pk)
     stand_in = users.find(deputy)
     if stand_in == user:
-        raise ValidationError("Nobody can be their own deputy.")
+        raise ValidationError(gettext("Nobody can be their own deputy."))
     for each in (user, stand_in):
         if not each.is_active_reviewer:
-            raise ValidationError(f"Both have to be active reviewers, and {each} is not.")
+            refusal = gettext("Both have to be active reviewers, and {user} is not.")
+            raise ValidationError(refusal.format(user=each))
     starts_at, ends_at = _time_range(first_day, last_day)
     delegation = Delegation(user=user, deputy=stand_in, starts_at=starts_at, ends_at=ends_at)
     delegation.save()
@@ -58,7 +61,8 @@ def end(caller: Caller, absent: str) -> Delegation:
     if not (caller.user and of_absent.filter(deputy=caller.user).exists()):
         _require_may_name_for(caller, absent)
     if (delegation := of_absent.select_for_update(of=["self"]).first()) is None:
-        raise NotFound(f"{users.find(absent)} has no deputy.")
+        refusal = gettext("{user} has no deputy.")
+        raise NotFound(refusal.format(user=users.find(absent)))
     of_absent.delete()
     trail.append("deputy.ended", caller.actor, _names(delegation))
     return delegation
@@ -85,11 +89,13 @@ def _time_range(first_day: date | None, last_day: date) -> tuple[datetime, datet
     moment = now()
     today = timezone.localdate(moment)
     if last_day < today:
-        raise ValidationError(f"The last day, {last_day}, is over. Today is {today}.")
+        refusal = gettext("The last day, {day}, is over. Today is {today}.")
+        raise ValidationError(refusal.format(day=date_format(last_day), today=date_format(today)))
     if (last_day - today).days > MAX_DAYS_AHEAD:
-        raise ValidationError(f"The last day can be up to {MAX_DAYS_AHEAD} days from today.")
+        refusal = gettext("The last day can be up to {count} days from today.")
+        raise ValidationError(refusal.format(count=MAX_DAYS_AHEAD))
     if first_day and first_day > last_day:
-        raise ValidationError("The last day comes before the first.")
+        raise ValidationError(gettext("The last day comes before the first."))
     starts_at = _start_of(first_day) if first_day and first_day > today else moment
     return starts_at, _start_of(last_day + DAY)
 

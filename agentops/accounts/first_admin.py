@@ -3,6 +3,7 @@
 from django.core.exceptions import PermissionDenied
 from django.core.signing import BadSignature, TimestampSigner
 from django.db import connection, transaction
+from django.utils.translation import gettext
 
 from agentops.accounts import users
 from agentops.accounts.callers import Caller
@@ -32,12 +33,14 @@ def check(code: str) -> None:
         purpose = _signer().unsign(code, max_age=VALID_SECONDS)
     except BadSignature:
         raise PermissionDenied(
-            "This link is wrong or old. `agentops welcome` prints a new one."
+            gettext("This link is wrong or old. `agentops welcome` prints a new one.")
         ) from None
     if not is_needed():
-        raise PermissionDenied("This link has been used: there already is an admin.")
+        raise PermissionDenied(gettext("This link has been used: there already is an admin."))
     if purpose != _purpose():
-        raise PermissionDenied("This link has been used. `agentops welcome` prints a new one.")
+        raise PermissionDenied(
+            gettext("This link has been used. `agentops welcome` prints a new one.")
+        )
 
 
 @transaction.atomic

@@ -5,6 +5,7 @@ from typing import ClassVar
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.utils.translation import pgettext_lazy
 
 from audit.fields import AnyText
 from audit.now import Now
@@ -17,6 +18,20 @@ class Role(models.TextChoices):
     OPERATOR = "operator"
     AUDITOR = "auditor"
     ADMIN = "admin"
+
+
+ROLE_NAMES = {
+    Role.AGENT: pgettext_lazy("role", "agent"),
+    Role.REVIEWER: pgettext_lazy("role", "reviewer"),
+    Role.OPERATOR: pgettext_lazy("role", "operator"),
+    Role.AUDITOR: pgettext_lazy("role", "auditor"),
+    Role.ADMIN: pgettext_lazy("role", "admin"),
+}
+
+
+def role_name(role: str) -> str:
+    """Return a role as a word of the active language."""
+    return str(ROLE_NAMES[Role(role)])
 
 
 class UserManager(BaseUserManager["User"]):

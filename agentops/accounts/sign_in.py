@@ -17,6 +17,7 @@ from django.db import transaction
 from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils.translation import gettext_lazy
 from requests import RequestException
 
 from agentops.accounts import provider_groups
@@ -49,8 +50,12 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     """Signing in with a password."""
 
     error_messages = DefaultAccountAdapter.error_messages | {
-        "username_password_mismatch": "That name and password do not match an active user.",
-        "too_many_login_attempts": "Too many sign-ins have failed. Try again in five minutes.",
+        "username_password_mismatch": gettext_lazy(
+            "That name and password do not match an active user."
+        ),
+        "too_many_login_attempts": gettext_lazy(
+            "Too many sign-ins have failed. Try again in five minutes."
+        ),
     }
 
     def is_open_for_signup(self, request: HttpRequest) -> bool:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
+from django.utils.translation import gettext
 
 from agentops.accounts.callers import Caller, require_manages, require_may_give_credentials
 from agentops.accounts.models import Token, User
@@ -27,12 +28,15 @@ def create(caller: Caller, user: User, *, name: str = "", days: int = DEFAULT_DA
     require_manages(caller, user)
     require_may_give_credentials(caller, user)
     if days not in range(1, MAX_DAYS + 1):
-        raise ValidationError(f"A token lasts 1 to {MAX_DAYS:,} days.")
+        refusal = gettext("A token lasts 1 to {count} days.")
+        raise ValidationError(refusal.format(count=f"{MAX_DAYS:,}"))
     if len(name := name.strip()) > MAX_NAME_CHARS:
-        raise ValidationError(f"A token's name has up to {MAX_NAME_CHARS} characters.")
+        refusal = gettext("A token's name has up to {count} characters.")
+        raise ValidationError(refusal.format(count=MAX_NAME_CHARS))
     # The lock keeps a deactivation, which revokes their tokens, from missing this one.
     if not User.objects.select_for_update(no_key=True).get(pk=user.pk).is_active:
-        raise ValidationError(f"{user} is not active, and so can have no token.")
+        refusal = gettext("{user} is not active, and so can have no token.")
+        raise ValidationError(refusal.format(user=user))
     secret, expires_at = PREFIX + secrets.token_urlsafe(32), now() + timedelta(days=days)
     token = user.tokens.create(name=name, digest=digest_of(secret), expires_at=expires_at)
     body = {"user": user.username, "created": token.pk, "name": name}

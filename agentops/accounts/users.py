@@ -11,6 +11,7 @@ from django.contrib.auth.password_validation import MinimumLengthValidator, vali
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import IntegrityError, connection, transaction
 from django.db.models import QuerySet
+from django.utils.translation import gettext
 
 from agentops.accounts import tokens
 from agentops.accounts.callers import (
@@ -33,7 +34,8 @@ def find(name: str) -> User:
     try:
         return User.objects.get_by_natural_key(name)
     except User.DoesNotExist:
-        raise ValidationError(f"There is no user named {name[:150]!r}.") from None
+        refusal = gettext("There is no user named {name}.")
+        raise ValidationError(refusal.format(name=repr(name[:150]))) from None
 
 
 def add(
@@ -48,9 +50,12 @@ def add(
     caller.require(Permission.MANAGE)
     name = User.normalize_username(name)
     if not re.fullmatch(r"[\w.@+-]{1,150}", name):
-        raise ValidationError("A name is up to 150 letters, digits and the signs . @ + - _.")
+        raise ValidationError(
+            gettext("A name is up to 150 letters, digits and the signs . @ + - _.")
+        )
     if name in (SERVER.name, SYSTEM.name, SERVICE_NAME):
-        raise ValidationError(f"The audit trail keeps the name {name!r} for AgentOps itself.")
+        refusal = gettext("The audit trail keeps the name {name} for AgentOps itself.")
+        raise ValidationError(refusal.format(name=repr(name)))
     user = User(username=name, roles=_clean_roles(roles), groups=_clean_groups(groups))
     _require_within_own_teams(caller, user.groups)
     _set_password(caller, user, password)
@@ -59,7 +64,8 @@ def add(
             user.save()
             trail.append("user.added", caller.actor, _event_body(user))
     except IntegrityError:
-        raise ValidationError(f"There is already a user named {name!r}.") from None
+        refusal = gettext("There is already a user named {name}.")
+        raise ValidationError(refusal.format(name=repr(name))) from None
     return user
 
 
@@ -145,10 +151,11 @@ def _clean_roles(names: Iterable[str]) -> list[str]:
 def _require_within_own_teams(caller: Caller, groups: list[str]) -> None:
     for group in groups:
         if not caller.own_teams.covers(caller.teams.seen_by([group])):
-            raise ValidationError(
-                f"The group {group} gives access to a team that you are not in, "
+            refusal = gettext(
+                "The group {group} gives access to a team that you are not in, "
                 "so another admin has to give it."
             )
+            raise ValidationError(refusal.format(group=group))
 
 
 def _require_still_an_admin(caller: Caller) -> None:
@@ -156,7 +163,7 @@ def _require_still_an_admin(caller: Caller) -> None:
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext('changing users'))")
     if caller.user and not active_admins().filter(pk=caller.user.pk).exists():
-        raise PermissionDenied("Nothing was changed, because you are no longer an admin.")
+        raise PermissionDenied(gettext("Nothing was changed, because you are no longer an admin."))
 
 
 def _set_password(caller: Caller, user: User, password: str | None) -> None:

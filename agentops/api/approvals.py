@@ -160,7 +160,7 @@ class ApprovalInFullOut(ApprovalOut):
             return None
         tallies = batch_progress.of_batch(Batch.objects.get(pk=approval.pk)).tallies
         return [
-            {"standing": standing.value, "label": standing.label, **vars(tally)}
+            {"standing": standing.value, "label": str(standing.label), **vars(tally)}
             for standing, tally in tallies.items()
         ]
 

@@ -237,7 +237,7 @@ def _action_out(row: ActionRow) -> dict[str, Any]:
     action = row.action
     return vars(action) | {
         "sentence": row.sentence,
-        "label": row.outcome.label,
+        "label": str(row.outcome.label),
         "amount": {"amount": row.amount, "currency": action.currency} if row.amount else None,
         "decided_by": action.decided_by or None,
         "workflow": action.workflow or None,

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 from ninja import Field, Header, Schema
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from agentops.db.pagination import DEFAULT_LIMIT, MAX_LIMIT, Page, Row, page
 from agentops.tasks.call_states import CallState
@@ -54,7 +54,8 @@ class CallDescriptionOut(Schema):
     tool: str
     summary: str
     state: CallState
-    label: str = Field(validation_alias="state.label")
+    # The label is lazy text, which pydantic does not take for a string.
+    label: Annotated[str, BeforeValidator(str)] = Field(validation_alias="state.label")
     detail: str
     since: datetime | None
     amount: MoneyOut | None

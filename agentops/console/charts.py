@@ -5,18 +5,20 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.utils import timezone
+from django.utils import dateformat, timezone
+from django.utils.translation import gettext, gettext_lazy, pgettext, pgettext_lazy
 
 from agentops.health.figures import ORIGIN, Figure, TaskGroup
+from audit import phrases
 
 # The tasks that ended in each period, by the period's start, oldest first.
 Periods = dict[datetime, list[TaskGroup]]
 
 # By colour, in the order in which they are stacked from the bottom of a bar.
 OUTCOME_LABELS = {
-    "ok": "Completed",
-    "neutral": "Declined or cancelled",
-    "danger": "Did not succeed",
+    "ok": pgettext_lazy("badge", "Completed"),
+    "neutral": gettext_lazy("Declined or cancelled"),
+    "danger": gettext_lazy("Did not succeed"),
 }
 BAR_WIDTH_SHARE = 0.8
 MAX_BARS = 31
@@ -99,28 +101,30 @@ def outcome_chart(periods: Periods, period: timedelta) -> OutcomeChart:
     ceiling = round_up(max(counts.total() for counts in counts_by_period.values()))
     bars, columns, time_axis = [], [], []
     width = 100 / len(periods)
+    labels = {colour: str(label) for colour, label in OUTCOME_LABELS.items()}
     for index, (start, counts) in enumerate(counts_by_period.items()):
         top = 100.0
-        for colour, outcome in OUTCOME_LABELS.items():
+        for colour, outcome in labels.items():
             if not counts[colour]:
                 continue
             height = max(100 * counts[colour] / ceiling, MIN_OUTCOME_PERCENT)
             top -= height
-            label = f"{outcome}: {counts[colour]:,}"
+            label = gettext("{outcome}: {count}").format(
+                outcome=outcome, count=f"{counts[colour]:,}"
+            )
             bars.append(_bar(index, len(periods), top, height, colour, start, label))
         when = _time_label(start, period)
         values = [
-            f"{label} {counts[colour]:,}"
-            for colour, label in OUTCOME_LABELS.items()
-            if counts[colour]
+            f"{label} {counts[colour]:,}" for colour, label in labels.items() if counts[colour]
         ]
-        text = f"From {when}: {', '.join(values) or 'no task ended'}"
+        ended = phrases.listed(values) or gettext("no task ended")
+        text = gettext("From {start}: {counts}").format(start=when, counts=ended)
         columns.append(Column(round(index * width, 2), round(width, 2), text))
         if index % math.ceil(len(periods) / TIME_LABELS) == 0:
             time_axis.append(Tick(round(index * width, 2), when))
     count_axis = [Tick(100 - 50 * half, f"{ceiling * half // 2:,}") for half in range(3)]
     totals = sum(counts_by_period.values(), Counter[str]())
-    legend = [(colour, outcome, totals[colour]) for colour, outcome in OUTCOME_LABELS.items()]
+    legend = [(colour, outcome, totals[colour]) for colour, outcome in labels.items()]
     return OutcomeChart(bars, columns, count_axis, time_axis, legend)
 
 
@@ -146,8 +150,10 @@ def round_up(count: int) -> int:
 
 def _time_label(moment: datetime, period: timedelta) -> str:
     local = timezone.localtime(moment)
+    if period >= timedelta(days=1):
+        return dateformat.format(local, pgettext("a date format", "M d"))
     if period >= timedelta(hours=3):
-        return f"{local:%b %d}" if period >= timedelta(days=1) else f"{local:%b %d %H:%M}"
+        return dateformat.format(local, pgettext("a date format", "M d H:i"))
     return f"{local:%H:%M:%S}" if period < timedelta(minutes=1) else f"{local:%H:%M}"
 
 

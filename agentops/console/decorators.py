@@ -13,12 +13,15 @@ from django.http import Http404, HttpRequest, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
+from django.utils.functional import Promise
+from django.utils.translation import gettext, gettext_lazy
 from django_htmx.http import HttpResponseClientRefresh
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import User
 from agentops.console import unsent_forms
 from agentops.exceptions import NotFound
+from audit import phrases
 from audit.actors import Actor
 
 View = Callable[..., HttpResponseBase]
@@ -26,6 +29,7 @@ View = Callable[..., HttpResponseBase]
 CALLER_KEY = "agentops.caller"
 # Where the session keeps what the team switcher is set to.
 CHOSEN_TEAM_KEY = "team"
+NOTHING_DONE = gettext_lazy("Nothing was done.")
 
 
 def get_caller(request: HttpRequest) -> Caller | None:
@@ -42,13 +46,13 @@ def get_caller(request: HttpRequest) -> Caller | None:
 
 
 def staff_page(
-    *methods: str, needs: Permission = Permission.READ_ALL, not_done: str = "Nothing was done."
+    *methods: str, needs: Permission = Permission.READ_ALL, not_done: str | Promise = NOTHING_DONE
 ) -> Callable[[View], View]:
     """Allow a view only these HTTP methods, and only users who have the permission.
 
     The view gets the caller as its second argument, and runs in the browser's time zone. Its
     response is never cached, and a NotFound that it raises becomes a 404. `not_done` is for someone
-    whose post did not reach the view, because their session had ended.
+    whose post did not reach the view, because their session had ended. It has to be lazy text.
     """
 
     def decorator(view: View) -> View:
@@ -66,7 +70,7 @@ def staff_page(
             caller.require(needs)
             if not is_allowed:
                 # They are signed in and have the role, so only the second factor is missing.
-                warning = "This console takes a second factor. Set one up to go on."
+                warning = gettext("This console takes a second factor. Set one up to go on.")
                 messages.warning(request, warning)
                 return redirect("mfa_activate_totp")
             unsent_forms.restore(request)
@@ -97,14 +101,16 @@ def _wrong_method(request: HttpRequest, methods: tuple[str, ...]) -> HttpRespons
 
 
 def _sign_in_first(
-    request: HttpRequest, methods: tuple[str, ...], not_done: str
+    request: HttpRequest, methods: tuple[str, ...], not_done: str | Promise
 ) -> HttpResponseBase:
     if request.method == "GET":
         return redirect_to_login(request.get_full_path())
     own_page = request.get_full_path() if "GET" in methods else "/"
     page = unsent_forms.page_of_form(request) or own_page
-    unsent_forms.keep(request, page, f"{not_done} Your session had ended, so send the form again.")
-    messages.error(request, f"{not_done} Your session has ended. Sign in to get your form back.")
+    afterwards = gettext("Your session had ended, so send the form again.")
+    unsent_forms.keep(request, page, phrases.sentences(not_done, afterwards))
+    cause = gettext("Your session has ended. Sign in to get your form back.")
+    messages.error(request, phrases.sentences(not_done, cause))
     return redirect_to_login(page)
 
 

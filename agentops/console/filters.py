@@ -9,12 +9,13 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import transaction
 from django.db.models import Aggregate, Count, OuterRef, Q, QuerySet, Subquery, UUIDField
 from django.http import QueryDict
+from django.utils.translation import gettext_lazy, pgettext_lazy
 from django_filters import BooleanFilter, CharFilter, ChoiceFilter, Filter, FilterSet, UUIDFilter
 
 from agentops.accounts.callers import Caller
 from agentops.accounts.models import User
 from agentops.console.forms import require_valid_query
-from agentops.console.ranges import RANGE_CHOICES, RANGES
+from agentops.console.ranges import RANGES
 from agentops.health.figures import OUTCOMES
 from agentops.sdk import registry
 from agentops.tasks.models import State, Task, WaitingFor
@@ -32,12 +33,27 @@ MAX_EVENTS_PER_WORD = 5000
 MIN_INDEXED_CHARS = 3
 MAX_IDS_KEPT = 1000
 KIND_LABELS = {
-    Kind.CALL: "Calls to approve",
-    Kind.BATCH: "Batches",
-    Kind.QUESTION: "Questions",
-    Kind.OUTCOME: "Unknown outcomes",
-    Kind.ESCALATION: "Stuck tasks",
-    Kind.CHANGE: "Policy changes and releases",
+    Kind.CALL: gettext_lazy("Calls to approve"),
+    Kind.BATCH: pgettext_lazy("filter", "Batches"),
+    Kind.QUESTION: pgettext_lazy("filter", "Questions"),
+    Kind.OUTCOME: gettext_lazy("Unknown outcomes"),
+    Kind.ESCALATION: gettext_lazy("Stuck tasks"),
+    Kind.CHANGE: gettext_lazy("Policy changes and releases"),
+}
+WAITING_LABELS = {
+    WaitingFor.APPROVAL: pgettext_lazy("filter", "Waiting for approval"),
+    WaitingFor.OUTCOME: pgettext_lazy("filter", "Waiting for outcome"),
+    WaitingFor.PERSON: pgettext_lazy("filter", "Waiting for a person"),
+    WaitingFor.TIMER: pgettext_lazy("filter", "Waiting for timer"),
+    WaitingFor.EVENT: pgettext_lazy("filter", "Waiting for an event"),
+    WaitingFor.CHILDREN: pgettext_lazy("filter", "Waiting for children"),
+    WaitingFor.TURN: pgettext_lazy("filter", "Waiting for an earlier turn"),
+    WaitingFor.HOST: pgettext_lazy("filter", "Waiting for a host"),
+    WaitingFor.KILL_SWITCH: pgettext_lazy("filter", "Waiting for kill switch"),
+    WaitingFor.BREAKER: pgettext_lazy("filter", "Waiting for a breaker"),
+    WaitingFor.LIMIT: pgettext_lazy("filter", "Waiting for a limit"),
+    WaitingFor.PAUSE: pgettext_lazy("filter", "Waiting for pause"),
+    WaitingFor.CODE: pgettext_lazy("filter", "Waiting for code"),
 }
 
 
@@ -84,7 +100,7 @@ class TaskFilter(StrictFilterSet):
         method="filter_id",
         regex=f"^{ID_PREFIX}$",
         strip=True,
-        error_messages={"invalid": "Give an id, or its start."},
+        error_messages={"invalid": gettext_lazy("Give an id, or its start.")},
     )
     workflow = CharFilter()
     team = CharFilter(lookup_expr="iexact")
@@ -92,23 +108,21 @@ class TaskFilter(StrictFilterSet):
     parent = UUIDFilter()
     state = ChoiceFilter(choices=State.choices)
     waiting_for = ChoiceFilter(
-        label="Waiting for",
-        empty_label="Waiting or not",
-        choices=[(value, f"Waiting for {label.lower()}") for value, label in WaitingFor.choices],
+        label=pgettext_lazy("filter", "Waiting for"),
+        empty_label=gettext_lazy("Waiting or not"),
+        choices=[(each.value, WAITING_LABELS[each]) for each in WaitingFor],
     )
     outcome = ChoiceFilter(
         method="filter_outcome",
-        label="Outcome",
-        empty_label="Any outcome",
+        label=pgettext_lazy("filter", "Outcome"),
+        empty_label=gettext_lazy("Any outcome"),
         choices=[(value, outcome.label) for value, outcome in OUTCOMES.items()],
     )
     range = ChoiceFilter(
         method="filter_range",
-        label="Range",
-        empty_label="Any time",
-        choices=[
-            (value, f"Open, or ended in the {label.lower()}") for value, label in RANGE_CHOICES
-        ],
+        label=pgettext_lazy("filter", "Range"),
+        empty_label=gettext_lazy("Any time"),
+        choices=[(name, each.filter_label) for name, each in RANGES.items()],
     )
 
     def __init__(self, data: QueryDict, tasks: QuerySet[Task], teams: Visibility) -> None:
@@ -182,7 +196,11 @@ class TaskFilter(StrictFilterSet):
 
 class ApprovalFilter(StrictFilterSet):
     q = CharFilter(method="filter_words", max_length=MAX_SEARCH_CHARS)
-    kind = ChoiceFilter(label="Kind", empty_label="Any kind", choices=list(KIND_LABELS.items()))
+    kind = ChoiceFilter(
+        label=pgettext_lazy("filter", "Kind"),
+        empty_label=gettext_lazy("Any kind"),
+        choices=list(KIND_LABELS.items()),
+    )
     team = CharFilter(lookup_expr="iexact")
     maker = CharFilter(method="filter_maker")
     overdue = BooleanFilter(method="filter_overdue", widget=forms.CheckboxInput)

@@ -1,28 +1,47 @@
 """The console's forms. Those for the arguments of a tool or a workflow are in `argument_forms`."""
 
+import re
+from datetime import date
 from typing import Any
 
 from django import forms
 from django.core.exceptions import BadRequest, ValidationError
 from django.http import QueryDict
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.models import Role
 from agentops.console.ranges import DEFAULT_RANGE, RANGE_CHOICES
 from agentops.sdk.values import digest
+from audit import typed_dates
 
 # A date such as 03/04/2026 is not the same day everywhere.
 ISO_DATE = ["%Y-%m-%d"]
-DATE_ERRORS = {"invalid": "Write a day like 2026-03-31.", "required": "Give the last day."}
+DATE_ERRORS = {
+    "invalid": gettext_lazy("Write a day like 2026-03-31."),
+    "required": gettext_lazy("Give the last day."),
+}
 
 
 class NeedsAcceptance(Exception):
     """What was posted is odd, and goes ahead only once its author has ticked that they mean it."""
 
     def __init__(self, cautions: list[str]) -> None:
-        super().__init__("Nothing has been saved yet. Check the warning in the form.")
+        super().__init__(gettext("Nothing has been saved yet. Check the warning in the form."))
         self.cautions = cautions
         # The tick's value. It covers these cautions, and not one that a later change brings.
         self.token = digest(list(map(str, cautions)))[:16]
+
+
+class DayField(forms.DateField):
+    """A day in the ISO order, which may also be typed in full-width digits or with 年月日."""
+
+    input_formats = ISO_DATE
+
+    def to_python(self, value: str | None) -> date | None:
+        try:
+            return super().to_python(typed_dates.read(value or ""))
+        except typed_dates.UnclearDate as cause:
+            raise ValidationError(str(cause)) from None
 
 
 class SetupForm(forms.Form):
@@ -34,7 +53,7 @@ class SetupForm(forms.Form):
 
     def clean(self) -> None:
         if self.cleaned_data.get("password") != self.cleaned_data.get("again"):
-            raise ValidationError("The two passwords differ.")
+            raise ValidationError(gettext("The two passwords differ."))
 
 
 class RunAgainForm(forms.Form):
@@ -47,28 +66,31 @@ class UserForm(forms.Form):
     """What an admin sets when they add or change a user."""
 
     roles = forms.MultipleChoiceField(
-        choices=Role.choices, error_messages={"required": "Give at least one role."}
+        choices=Role.choices, error_messages={"required": gettext_lazy("Give at least one role.")}
     )
     groups = forms.CharField(required=False)
     password = forms.CharField(required=False, strip=False, empty_value=None)
 
     def clean_groups(self) -> list[str]:
-        return str(self.cleaned_data["groups"]).split(",")
+        # An input method types these commas, and a Chinese page lists the groups with the last.
+        return re.split("[,\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]", self.cleaned_data["groups"])
 
 
 class TokenForm(forms.Form):
     """A new API token."""
 
     name = forms.CharField(required=False)
-    days = forms.IntegerField(error_messages={"invalid": "Give the days as a whole number."})
+    days = forms.IntegerField(
+        error_messages={"invalid": gettext_lazy("Give the days as a whole number.")}
+    )
 
 
 class DeputyForm(forms.Form):
     """A reviewer's deputy, and the days for which they are that."""
 
-    deputy = forms.CharField(error_messages={"required": "Choose a deputy."})
-    first_day = forms.DateField(required=False, input_formats=ISO_DATE, error_messages=DATE_ERRORS)
-    last_day = forms.DateField(input_formats=ISO_DATE, error_messages=DATE_ERRORS)
+    deputy = forms.CharField(error_messages={"required": gettext_lazy("Choose a deputy.")})
+    first_day = DayField(required=False, error_messages=DATE_ERRORS)
+    last_day = DayField(error_messages=DATE_ERRORS)
 
 
 class HealthForm(forms.Form):
@@ -92,7 +114,7 @@ def require_valid_query(form: forms.Form) -> dict[str, Any]:
     """Return the cleaned parameters of a URL, or raise BadRequest for the first invalid one."""
     if not form.is_valid():
         name, errors = next(iter(form.errors.items()))
-        raise BadRequest(f"{name}: {errors[0]}")
+        raise BadRequest(gettext("{key}: {cause}").format(key=name, cause=errors[0]))
     return form.cleaned_data
 
 

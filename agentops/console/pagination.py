@@ -10,6 +10,7 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.dateparse import parse_datetime
+from django.utils.translation import gettext
 
 from agentops.db.pagination import DEFAULT_LIMIT, Page, Row, page
 from agentops.exceptions import explain
@@ -33,5 +34,5 @@ def first_shown_at(request: HttpRequest) -> datetime | None:
         return None
     # At either end of the calendar, moving it to another zone or by a moment would overflow.
     if shown_at and shown_at.year in (MINYEAR, MAXYEAR):
-        raise BadRequest("shown_at is not a time that a list gave out.")
+        raise BadRequest(gettext("shown_at is not a time that a list gave out."))
     return shown_at if shown_at and shown_at.tzinfo else None

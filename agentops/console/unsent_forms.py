@@ -11,6 +11,9 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.translation import gettext
+
+from audit import phrases
 
 SESSION_KEY = "unsent_form"
 RESTORED_KEY = "agentops.unsent_form"
@@ -41,7 +44,8 @@ def keep(request: HttpRequest, page: str, problem: str) -> None:
         fields.pop(name, None)
     text = fields.urlencode()
     if len(text) > MAX_KEPT_CHARS:
-        text, problem = "", f"{problem} What you typed was too long to keep."
+        text = ""
+        problem = phrases.sentences(problem, gettext("What you typed was too long to keep."))
     request.session[SESSION_KEY] = {"path": urlsplit(page).path, "text": text, "problem": problem}
 
 

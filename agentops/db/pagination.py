@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from django.core import signing
 from django.core.exceptions import ValidationError
 from django.db.models import Model, Q, QuerySet
+from django.utils.translation import gettext
 
 Row = TypeVar("Row", bound=Model)
 
@@ -36,7 +37,9 @@ class Cursors:
         try:
             value, pk = self._signer.unsign_object(cursor)
         except signing.BadSignature:
-            raise ValidationError("The cursor is not one that this list gave out.") from None
+            raise ValidationError(
+                gettext("The cursor is not one that this list gave out.")
+            ) from None
         return value, pk
 
     def cut(self, items: list[Row], limit: int) -> Page[Row]:

@@ -22,17 +22,18 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Count, Max, Min, Q, QuerySet
 from django.db.models.functions import TruncMinute
+from django.utils.translation import gettext
 
-from agentops.accounts.callers import Caller, Permission, clean_reason, describe_action
+from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.accounts.teams import Teams
 from agentops.exceptions import Conflict, NotFound
 from agentops.guards import admission_lock
 from agentops.guards.declared_tools import coding_kind
-from agentops.guards.models import Breaker, Cause, Hold, Pace, Scope
+from agentops.guards.models import Breaker, Cause, Hold, Pace, Scope, scope_name
 from agentops.guards.policy import versions
 from agentops.guards.policy.schema import Thresholds
+from agentops.guards.wording import BreakerReason
 from agentops.sdk import registry
-from agentops.sdk.errors import suggest
 from agentops.sdk.name_patterns import as_regex
 from agentops.sdk.retry import Fault
 from agentops.sdk.tools import Tool
@@ -40,8 +41,9 @@ from agentops.tasks import audit_events, jobs
 from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import Attempt, State, Step, Task, Trait, WaitingFor
 from approvals.models import Approval, Status
-from audit import trail
+from audit import messages, phrases, trail
 from audit.actors import SYSTEM, Actor
+from audit.messages import translated
 from audit.now import Now, now
 from audit.visibility import NO_TEAM, Visibility, team_field
 
@@ -56,7 +58,6 @@ HAS_PACE_TO_WATCH = Condition(
 MINUTE, WEEK = timedelta(minutes=1), timedelta(days=7)
 # A day more than is compared, so that a full week of history can be told from less.
 PACE_KEPT_FOR = WEEK + timedelta(days=1)
-PRIVATE_ERROR = "an error that only its team can read, on its task."
 
 
 def name_for_tool(tool: Tool[..., Any]) -> str:
@@ -130,7 +131,9 @@ def close(breaker: Breaker, reason: str, actor: Actor = SYSTEM) -> None:
 
 
 def _record(action: str, breaker: Breaker, reason: str, actor: Actor) -> None:
-    body = {"scope": breaker.scope, "name": breaker.name, "cause": breaker.cause, "reason": reason}
+    body: dict[str, object] = {"scope": breaker.scope, "name": breaker.name}
+    body |= {"cause": breaker.cause, "reason": reason}
+    body["reason_message"] = messages.to_json(reason)
     owner = owner_of(versions.current().policy.all_teams, breaker.scope, breaker.name)
     body |= team_field(breaker.team or owner)
     trail.append(action, actor, body, tool=breaker.name if breaker.scope == Scope.TOOL else "")
@@ -143,24 +146,24 @@ def _record(action: str, breaker: Breaker, reason: str, actor: Actor) -> None:
 def trip(caller: Caller, scope: str, name: str, reason: str) -> None:
     """Open a breaker by hand. Once this returns, it admits no attempt until it is reset."""
     reason = _check_request(caller, scope, name, reason)
-    done = "Stopped" if scope == Scope.TEAM else "Tripped"
+    done = BreakerReason.TEAM_STOPPED if scope == Scope.TEAM else BreakerReason.BREAKER_TRIPPED
     admission_lock.acquire()
     breaker = lock(scope, name, Cause.HAND)
-    open_breaker(breaker, describe_action(done, caller, reason), actor=caller.actor)
+    open_breaker(breaker, done(person=caller.actor.name, reason=reason), actor=caller.actor)
 
 
 @transaction.atomic
 def reset(caller: Caller, scope: str, name: str, reason: str, *, trip: str | None = None) -> None:
     """Close a breaker, whatever opened it. Raises Conflict if `trip` is not its latest opening."""
     reason = _check_request(caller, scope, name, reason)
-    done = "Resumed" if scope == Scope.TEAM else "Reset"
+    done = BreakerReason.TEAM_RESUMED if scope == Scope.TEAM else BreakerReason.BREAKER_RESET
     own = open_breakers().filter(caller.own_teams.condition(), scope=scope, name=name)
     causes = list(own.order_by("pk").select_for_update())
     if causes and trip is not None and trip != latest_trip(causes):
-        reasons = " ".join(breaker.reason for breaker in causes)
-        raise Conflict(f"The breaker has changed meanwhile, and stays open. {reasons}")
+        changed = gettext("The breaker has changed meanwhile, and stays open.")
+        raise Conflict(phrases.sentences(changed, *(translated(each.reason) for each in causes)))
     for breaker in causes:
-        close(breaker, describe_action(done, caller, reason), caller.actor)
+        close(breaker, done(person=caller.actor.name, reason=reason), caller.actor)
         if breaker.cause == Cause.PACE:
             # Otherwise the same figures would throttle it again at once.
             recent = Pace.objects.filter(workflow=name, minute__gt=Now() - timedelta(minutes=2))
@@ -178,7 +181,9 @@ def _check_request(caller: Caller, scope: str, name: str, reason: str) -> str:
     names = {*declared_names(scope), *still_open}
     known = {each for each in names if owner_of(teams, scope, each) in own_teams}
     if name not in known:
-        raise NotFound(f"There is no {scope} {name[:100]!r}. {suggest(name[:100], known)}")
+        hint = translated(phrases.suggestion(name[:100], known))
+        refusal = gettext("There is no {scope} {name}. {hint}")
+        raise NotFound(refusal.format(scope=scope_name(scope), name=repr(name[:100]), hint=hint))
     return clean_reason(reason)
 
 
@@ -196,12 +201,12 @@ def open_for_unusual_amount(task: Task, approval: Approval, figures: str) -> Non
     )
     # One that an operator has reset stays closed.
     if is_new:
-        open_breaker(breaker, f"{figures} It is held until that call is decided.")
+        open_breaker(breaker, BreakerReason.HELD_FOR_AMOUNT(figures=figures))
 
 
 def close_for_usual_amount(approval: Approval) -> None:
     """Close any breaker that was opened for this approval, whose amount has since been edited."""
-    _close_and_delete(Breaker.objects.filter(approval=approval), "The amount is no longer unusual.")
+    _close_and_delete(Breaker.objects.filter(approval=approval), BreakerReason.AMOUNT_IS_USUAL())
 
 
 @transaction.atomic
@@ -209,7 +214,7 @@ def close_for_decided_amounts() -> None:
     """Close the breakers whose unusual amounts have been decided."""
     for_review = Breaker.objects.filter(cause=Cause.AMOUNT)
     _close_and_delete(
-        for_review.exclude(approval__status=Status.PENDING), "The unusual call has been decided."
+        for_review.exclude(approval__status=Status.PENDING), BreakerReason.AMOUNT_IS_DECIDED()
     )
 
 
@@ -293,19 +298,21 @@ def _count_result(scope: Scope, name: str, task: Task, health: Health, error: st
     if health == Health.FAILS:
         breaker.failures += 1
         # Everyone who shares the breaker reads this, and an error may quote the call.
-        is_private = task.team not in (NO_TEAM, owner_of(policy.all_teams, scope, name))
-        shown = PRIVATE_ERROR if is_private else error
-        breaker.last_error = audit_events.redacted(task, {"error": shown})["error"]
+        if task.team in (NO_TEAM, owner_of(policy.all_teams, scope, name)):
+            breaker.last_error = audit_events.redacted(task, {"error": error})["error"]
+        else:
+            breaker.last_error = BreakerReason.PRIVATE_ERROR()
     if breaker.opened_at and health in (Health.WORKS, Health.DECLINES):
-        close(breaker, "Its probe got through.")
+        close(breaker, BreakerReason.PROBE_GOT_THROUGH())
     elif breaker.opened_at:
         breaker.next_at, breaker.probe = now() + thresholds.cool_down, None
         breaker.save()
         body = {"scope": scope.value, "name": name, "error": error}
         audit_events.record(task, "breaker.probe_failed", body)
     elif health == Health.FAILS and thresholds.failures and breaker.failures >= thresholds.failures:
-        counted = "attempts" if scope == Scope.TOOL else "tasks"
-        reason = f"{breaker.failures} {counted} in a row failed, the last with {breaker.last_error}"
+        is_tool = scope == Scope.TOOL
+        wording = BreakerReason.ATTEMPTS_IN_A_ROW if is_tool else BreakerReason.TASKS_IN_A_ROW
+        reason = wording(count=breaker.failures, last_error=breaker.last_error)
         open_breaker(breaker, reason, gap=thresholds.cool_down)
     else:
         breaker.failures = 0 if health == Health.WORKS else breaker.failures
@@ -381,10 +388,11 @@ def _judge_pace(
     minutes.filter(is_recent, is_accepted=None).update(is_accepted=False)
     held = Hold.objects.filter(breaker_id=breaker.pk, task__waiting_for=WaitingFor.BREAKER)
     if not breaker.opened_at:
-        reason = (
-            f"It made {found['recent']:,} calls in a minute, and its busiest of the past week had "
-            f"{found['busiest']:,}. It is held to {ceiling:,.0f} a minute."
+        reason = BreakerReason.PACE_IS_UNUSUAL(
+            recent=f"{found['recent']:,}",
+            busiest=f"{found['busiest']:,}",
+            ceiling=f"{ceiling:,.0f}",
         )
         open_breaker(breaker, reason, gap=MINUTE / ceiling)
     elif not ceiling or not (is_too_fast or held.exists()):
-        close(breaker, "Its pace is no longer unusual.")
+        close(breaker, BreakerReason.PACE_IS_USUAL())

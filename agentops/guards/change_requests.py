@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
+from django.utils.translation import gettext
 
 from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.callers import Caller, Permission, clean_reason
@@ -14,12 +15,14 @@ from agentops.guards import admission_lock, kill_switch
 from agentops.guards.models import Halt
 from agentops.guards.policy import previews, versions
 from agentops.guards.policy.parser import parse
+from agentops.guards.wording import ChangeNote
 from agentops.sdk.values import Json
 from approvals import decisions, kinds, requests
 from approvals.models import Approval, Status
 from approvals.reasons import Reason
 from approvals.requests import Draft
 from approvals.subjects import PolicySubject, ReleaseSubject, Subject
+from audit import messages
 from audit.visibility import EVERYTHING, NO_TEAM
 
 
@@ -42,8 +45,8 @@ def request_release(caller: Caller, reason: str, *, trip: str | None = None) -> 
     elif not users_with_role(Role.OPERATOR, but=[maker]).exists():
         kill_switch.release(caller.actor, reason, only_operator=True)
     else:
-        subject = ReleaseSubject(reason, halt=str(halt))
-        draft = _draft(caller, "Release the kill switch", subject, reason)
+        subject = ReleaseSubject(reason, halt=halt.description)
+        draft = _draft(caller, ChangeNote.RELEASE_THE_SWITCH(), subject, reason)
         pending = requests.pending_changes(kinds.KILL_SWITCH_RELEASE).first()
         return pending or _open_request(caller, kinds.KILL_SWITCH_RELEASE, draft)
     return None
@@ -54,10 +57,10 @@ def why_not_release(caller: Caller, halt: Halt) -> str | None:
     user = User.objects.filter(username=halt.by).first()
     if caller.own_teams.covers(caller.teams.seen_by(user.groups) if user else EVERYTHING):
         return None
-    return (
-        f"{halt.by} sees teams that you do not, and may have halted for one of those. "
+    return gettext(
+        "{person} sees teams that you do not, and may have halted for one of those. "
         "Ask them, or someone who oversees all teams, for the release."
-    )
+    ).format(person=halt.by)
 
 
 def propose_policy(
@@ -76,14 +79,15 @@ def propose_policy(
         admission_lock.acquire()
         number = versions.current().number
         if number != before.number or replaces not in (None, number):
-            raise Conflict(f"The policy has changed meanwhile. Start from version {number}.")
+            refusal = gettext("The policy has changed meanwhile. Start from version {number}.")
+            raise Conflict(refusal.format(number=number))
         if not preview.diff:
-            raise ValidationError("This is the policy that is in force.")
+            raise ValidationError(gettext("This is the policy that is in force."))
         if settings.AGENTOPS_SINGLE_PERSON:
             versions.apply(caller.actor, source, reason=reason, single_person=True)
             return None
         subject = PolicySubject(source, reason, preview)
-        draft = _draft(caller, f"Replace version {number} of the policy", subject, reason)
+        draft = _draft(caller, ChangeNote.REPLACE_THE_POLICY(number=number), subject, reason)
         own = requests.pending_changes(kinds.POLICY_CHANGE).filter(makers=draft.makers)
         repeated = (request for request in own if request.args == subject.to_json()["args"])
         team = versions.team_of_change(before.policy, parse(source).policy)
@@ -94,7 +98,9 @@ def require_may_propose(caller: Caller) -> None:
     """Raise PermissionDenied unless the caller has the role, and oversees any teams there are."""
     caller.require(Permission.PROPOSE)
     if not caller.own_teams.is_all:
-        raise PermissionDenied("Only someone who oversees all teams can change this policy.")
+        raise PermissionDenied(
+            gettext("Only someone who oversees all teams can change this policy.")
+        )
 
 
 @transaction.atomic
@@ -123,7 +129,8 @@ def decide(
 
 
 def _draft(caller: Caller, summary: str, subject: Subject, reason: str) -> Draft:
-    context = {"summary": summary, "reason": reason, "proposed_by": caller.actor.name}
+    context: dict[str, Json] = {"summary": summary, "summary_message": messages.to_json(summary)}
+    context |= {"reason": reason, "proposed_by": caller.actor.name}
     reasons: list[str] = [Reason.PROPOSER_SAYS(person=caller.actor.name, reason=reason)]
     return Draft(summary, subject, reasons, [caller.checker.id], context=context)
 

@@ -6,11 +6,13 @@ People release it through `change_requests`, which asks a second operator.
 from collections import defaultdict
 
 from django.db import transaction
+from django.utils.translation import gettext
 
 from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.exceptions import Conflict
 from agentops.guards import admission_lock
 from agentops.guards.models import Halt
+from agentops.guards.wording import ChangeNote
 from agentops.tasks.models import Attempt
 from agentops.tasks.selectors import attempts_in_flight
 from approvals import deadline_clock, kinds, requests
@@ -46,7 +48,7 @@ def trip(caller: Caller, reason: str) -> list[Attempt]:
     for team, own in by_team.items():
         body = {"in_flight": _listed(own), "team": team}
         trail.append("kill_switch.left_in_flight", caller.actor, body)
-    requests.withdraw_changes(kinds.KILL_SWITCH_RELEASE, "The switch was tripped again.")
+    requests.withdraw_changes(kinds.KILL_SWITCH_RELEASE, ChangeNote.SWITCH_TRIPPED_AGAIN())
     return [each for each in attempts if not each.team or each.team in caller.visible_teams]
 
 
@@ -62,7 +64,8 @@ def halt_to_release(trip: str | None) -> Halt | None:
     admission_lock.acquire()
     halt = current()
     if halt and trip is not None and trip != halt.trip:
-        raise Conflict(f"{halt.by} tripped the switch again meanwhile: {halt.reason}")
+        refusal = gettext("{person} tripped the switch again meanwhile: {reason}")
+        raise Conflict(refusal.format(person=halt.by, reason=halt.reason))
     return halt
 
 
@@ -75,5 +78,5 @@ def release(actor: Actor, reason: str, *, trip: str | None = None, **details: ob
     halt.delete()
     deadline_clock.resume()
     trail.append("kill_switch.released", actor, {"reason": reason} | details)
-    requests.withdraw_changes(kinds.KILL_SWITCH_RELEASE, "The switch has been released.")
+    requests.withdraw_changes(kinds.KILL_SWITCH_RELEASE, ChangeNote.SWITCH_IS_RELEASED())
     return True

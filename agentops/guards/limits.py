@@ -23,11 +23,14 @@ from agentops.guards.call_facts import CallFacts
 from agentops.guards.models import Use, UseOutcome
 from agentops.guards.policy.conditions import Undecidable
 from agentops.guards.policy.schema import Limit, Policy
-from agentops.sdk.durations import format_duration
+from agentops.guards.wording import LimitSize
 from agentops.sdk.money import MAX_DIGITS
 from agentops.sdk.name_patterns import as_regex, matches
 from agentops.tasks.models import Step
+from audit import phrases
+from audit.messages import Message
 from audit.now import Now
+from audit.phrases import Phrase
 from audit.visibility import EVERYTHING, Visibility
 
 # Python's own context would round a sum at 28 digits.
@@ -208,18 +211,20 @@ def add_up(quantities: Iterable[Decimal]) -> Decimal:
     return reduce(EXACT.add, quantities, Decimal(0))
 
 
-def describe_limit(limit: Limit) -> str:
-    """Return the limit's size in words, such as "3 at once, by user".
-
-    Stored approvals have this text in their grounds, so a new wording would ask for them again.
-    """
+def describe_limit(limit: Limit) -> Message:
+    """Return the limit's size in words, such as "3 at once, by user"."""
+    amounts = (format_quantity(money.amount, money.currency) for money in limit.amount)
+    amount = phrases.joined(Phrase.EITHER_OF_TWO, amounts)
     if limit.concurrent is not None:
-        text = f"{limit.concurrent:,} at once"
+        size = LimitSize.CALLS_AT_ONCE(count=f"{limit.concurrent:,}")
+    elif not limit.per:
+        size = LimitSize.AMOUNT_IN_ONE_CALL(amount=amount)
+    elif limit.amount:
+        size = LimitSize.AMOUNT_IN_WINDOW(amount=amount, window=phrases.duration_message(limit.per))
     else:
-        size = " or ".join(format_quantity(m.amount, m.currency) for m in limit.amount)
-        window = format_duration(limit.per) if limit.per else "one call"
-        text = f"{size or f'{limit.calls:,} calls'} in {window}"
-    return text if limit.by == "all" else f"{text}, by {limit.by}"
+        window = phrases.duration_message(limit.per)
+        size = LimitSize.CALLS_IN_WINDOW(count=f"{limit.calls:,}", window=window)
+    return size if limit.by == "all" else LimitSize.LIMIT_BY(size=size, by=limit.by)
 
 
 def normalize_quantity(quantity: Decimal) -> Decimal:

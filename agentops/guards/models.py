@@ -4,11 +4,14 @@ import pgtrigger
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
+from django.utils.translation import pgettext_lazy
 
+from agentops.guards.wording import ChangeNote
 from agentops.sdk.money import MAX_DIGITS
 from agentops.tasks.models import Task
 from approvals.models import Approval
-from audit.fields import AnyText
+from audit.fields import AnyText, MessageField
+from audit.messages import Message
 from audit.now import Now
 
 
@@ -36,7 +39,11 @@ class Halt(models.Model):
         constraints = [models.CheckConstraint(name="at_most_one_halt", condition=models.Q(id=True))]
 
     def __str__(self) -> str:
-        return f"Halted by {self.by}: {self.reason}"
+        return str(self.description)
+
+    @property
+    def description(self) -> Message:
+        return ChangeNote.HALTED_BY(person=self.by, reason=self.reason)
 
     @property
     def trip(self) -> str:
@@ -50,6 +57,18 @@ class Scope(models.TextChoices):
     TOOL = "tool"
     WORKFLOW = "workflow"
     TEAM = "team"
+
+
+SCOPE_NAMES = {
+    Scope.TOOL: pgettext_lazy("what a breaker covers", "tool"),
+    Scope.WORKFLOW: pgettext_lazy("what a breaker covers", "workflow"),
+    Scope.TEAM: pgettext_lazy("what a breaker covers", "team"),
+}
+
+
+def scope_name(scope: str) -> str:
+    """Return a scope as a word of the active language."""
+    return str(SCOPE_NAMES[Scope(scope)])
 
 
 class Cause(models.TextChoices):
@@ -75,9 +94,9 @@ class Breaker(models.Model):
     # For an amount: the team of that request. The breaker then holds only that team's tasks.
     team = models.TextField(default="", db_default="")
     failures = models.PositiveIntegerField(default=0)
-    last_error = AnyText(default="")
+    last_error = MessageField(default="")
     opened_at = models.DateTimeField(null=True)
-    reason = AnyText(default="")
+    reason = MessageField(default="")
     # While it is open, one attempt may pass at `next_at`, which then moves on by `gap`.
     next_at = models.DateTimeField(null=True)
     gap = models.DurationField(null=True)

@@ -15,17 +15,18 @@ from functools import partial
 from django.contrib.postgres.aggregates import ArrayAgg
 from django.db import connection, transaction
 from django.db.models import Count, Q, QuerySet
+from django.utils.translation import gettext
 
 from agentops.accounts import teams
 from agentops.accounts.callers import Caller, Permission
 from agentops.exceptions import NotFound
 from agentops.health import figures, readiness
 from agentops.health.models import Alert
-from agentops.sdk.durations import format_duration
+from agentops.health.wording import AlertText
 from agentops.tasks import hosts, jobs
 from agentops.tasks.job_conditions import NOW, Condition
 from agentops.tasks.models import HostCall, HostCallStatus, JobFailure, Task, WaitingFor
-from audit import trail
+from audit import messages, phrases, trail
 from audit.actors import SYSTEM, Actor
 from audit.models import Event
 from audit.now import Now, now
@@ -124,7 +125,7 @@ def failing_channels_check(failing: Callable[[], Mapping[str, str]]) -> Check:
 
     def find() -> Iterator[Alert]:
         for name, team in failing().items():
-            text = f"Notices to {name} are not being delivered."
+            text = AlertText.ALERT_CHANNEL(channel=name)
             path = "/controls/notifications/?failed"
             yield Alert(kind=f"channel:{name}", team=team, priority="P2", text=text, path=path)
 
@@ -137,7 +138,7 @@ def acknowledge(caller: Caller, id: int) -> Alert:
     caller.require(Permission.OPERATE)
     own = Alert.objects.filter(caller.own_teams.condition())
     if (alert := own.select_for_update().filter(pk=id).first()) is None:
-        raise NotFound("There is no such alert.")
+        raise NotFound(gettext("There is no such alert."))
     if not alert.acknowledged_at:
         alert.acknowledged_by, alert.acknowledged_at = caller.actor.name, now()
         alert.save(update_fields=["acknowledged_by", "acknowledged_at"])
@@ -176,19 +177,19 @@ def _failing_jobs() -> Iterator[Alert]:
 def _unrestorable_tasks() -> Iterator[Alert]:
     waiting = Task.objects.filter(waiting_for=WaitingFor.CODE)
     for team, stuck in waiting.values_list("team").annotate(Count("pk")):
-        text = f"Tasks whose checkpoints cannot be restored under this code: {stuck:,}."
+        text = AlertText.ALERT_UNRESTORABLE(count=f"{stuck:,}")
         yield _about_tasks(team, "unrestorable", "P0", text, "waiting_for=code")
 
 
 def _failed_verification() -> Iterator[Alert]:
     if current_status().has_failed:
-        text = "The audit trail failed its last verification."
+        text = AlertText.ALERT_VERIFICATION()
         yield Alert(kind="verification", priority="P0", text=text, path="/audit/")
 
 
 def _untaken_work() -> Iterator[Alert]:
     if (age := readiness.due_age()) > readiness.MAX_DUE_AGE:
-        text = f"Work has been due for {format_duration(age)}, and no worker has taken it."
+        text = AlertText.ALERT_UNTAKEN(age=phrases.duration_message(age))
         yield Alert(kind="untaken", priority="P1", text=text, path="/controls/")
 
 
@@ -202,7 +203,7 @@ def _unserved_calls() -> Iterator[Alert]:
     rows = waiting.values_list("host", "task__team").annotate(**totals)
     for host, team, count, functions in rows:
         if why := hosts.why_unserved(host, functions):
-            text = f"{why} Tasks that wait for it: {count:,}."
+            text = AlertText.ALERT_HOST(cause=why, count=f"{count:,}")
             yield _about_tasks(team, f"host:{host}", "P1", text, "waiting_for=host")
 
 
@@ -221,19 +222,19 @@ def _bad_figures() -> Iterator[Alert]:
 
 def _figure_alert(team: str, priority: str, reading: figures.Reading) -> Alert:
     figure = reading.figure
-    text = f"{figure.label}: {reading} of the last hour's {reading.among:,} tasks."
+    text = AlertText.ALERT_FIGURE(figure=figure.label, value=reading, count=f"{reading.among:,}")
     return _about_tasks(team, figure.name, priority, text, f"outcome={figure.outcome}&range=1h")
 
 
 def _about_tasks(team: str, kind: str, priority: str, text: str, filters: str) -> Alert:
     """Return an alert about one team's tasks, which these filters of the task list find."""
     if team:
-        kind, text, filters = f"{kind}:{team}", f"{text} Team: {team}.", f"{filters}&team={team}"
+        kind, filters = f"{kind}:{team}", f"{filters}&team={team}"
+        text = AlertText.ALERT_OF_TEAM(alert=text, team=team)
     return Alert(kind=kind, team=team, priority=priority, text=text, path=f"/tasks/?{filters}")
 
 
 def _record(verb: str, alert: Alert, actor: Actor = SYSTEM) -> int:
     body = {"alert": alert.pk, "kind": alert.kind, "priority": alert.priority}
-    return trail.append(
-        f"alert.{verb}", actor, body | {"summary": alert.text} | team_field(alert.team)
-    )
+    body |= {"summary": alert.text, "summary_message": messages.to_json(alert.text)}
+    return trail.append(f"alert.{verb}", actor, body | team_field(alert.team))

@@ -12,15 +12,18 @@ from typing import Any, Literal, TypedDict
 
 from django.db import transaction
 from django.db.models import Aggregate, Count, DateTimeField, F, Func, Q, QuerySet, Sum, Value
+from django.utils.functional import Promise
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.health import task_totals
 from agentops.health.latency import Percentile
 from agentops.health.models import TaskTotal, TaskTotalChange
-from agentops.sdk.durations import format_duration
+from agentops.health.wording import FigureName
 from agentops.tasks.models import IS_OPEN_OR_UNUSUAL, SUMMED, State, Task, Trait
 from approvals.kinds import Kind
 from approvals.models import Approval, Status
-from audit import query_planner
+from audit import phrases, query_planner
+from audit.messages import Message
 from audit.visibility import Visibility
 
 # Periods are counted from here, so that a chart's bars stay in place.
@@ -65,7 +68,7 @@ class TaskGroup:
 class TaskOutcome:
     """The tasks behind a figure. `condition` lists them and `has` counts them, so the two agree."""
 
-    label: str
+    label: str | Promise
     condition: Q
     has: Callable[[TaskGroup], bool]
 
@@ -80,7 +83,7 @@ class Figure:
     """The definition of one health figure, with its target."""
 
     name: str
-    label: str
+    label: Message
     unit: Literal["ratio", "seconds", "tasks"]
     # It is healthy if it is over, under or at its bound.
     side: Literal[">", "<", "="]
@@ -110,9 +113,9 @@ class Figure:
                 if value != exact and round(percent, 1) == round(100 * exact, 1):
                     percent = 100 * exact + (0.1 if value > exact else -0.1)
             return f"{round(percent, 1):g}%"
-        return (
-            format_duration(timedelta(seconds=value)) if self.unit == "seconds" else f"{value:,.0f}"
-        )
+        if self.unit == "seconds":
+            return phrases.duration(timedelta(seconds=value))
+        return f"{value:,.0f}"
 
     @property
     def target(self) -> str:
@@ -132,7 +135,7 @@ class Reading:
     listed: int
 
     def __str__(self) -> str:
-        return "no data" if self.value is None else self.figure.shown(self.value)
+        return gettext("no data") if self.value is None else self.figure.shown(self.value)
 
     @property
     def is_healthy(self) -> bool | None:
@@ -156,7 +159,7 @@ def _success_after_retry(group: TaskGroup) -> tuple[float, float]:
 
 SUCCESS = Figure(
     name="task_success",
-    label="Task success",
+    label=FigureName.FIGURE_SUCCESS(),
     unit="ratio",
     side=">",
     bound=0.95,
@@ -165,7 +168,7 @@ SUCCESS = Figure(
 )
 RESCUES = Figure(
     name="rescued",
-    label="Rescued by a person",
+    label=FigureName.FIGURE_RESCUES(),
     unit="ratio",
     side="<",
     bound=0.05,
@@ -174,7 +177,7 @@ RESCUES = Figure(
 )
 UNRESTORED = Figure(
     name="unrestored",
-    label="Checkpoints not restored",
+    label=FigureName.FIGURE_UNRESTORED(),
     unit="tasks",
     side="=",
     bound=0,
@@ -183,7 +186,7 @@ UNRESTORED = Figure(
 )
 COMPENSATION = Figure(
     name="compensation_success",
-    label="Compensation success",
+    label=FigureName.FIGURE_COMPENSATION(),
     unit="ratio",
     side=">",
     bound=0.99,
@@ -194,7 +197,7 @@ FIGURES = [
     SUCCESS,
     Figure(
         name="first_try_success",
-        label="First-try success",
+        label=FigureName.FIGURE_FIRST_TRY(),
         unit="ratio",
         side=">",
         bound=0.85,
@@ -203,7 +206,7 @@ FIGURES = [
     ),
     Figure(
         name="success_after_retry",
-        label="Success after retry",
+        label=FigureName.FIGURE_AFTER_RETRY(),
         unit="ratio",
         side=">",
         bound=0.7,
@@ -212,7 +215,7 @@ FIGURES = [
     ),
     Figure(
         name="fell_back",
-        label="Fell back",
+        label=FigureName.FIGURE_FELL_BACK(),
         unit="ratio",
         side="<",
         bound=0.1,
@@ -222,7 +225,7 @@ FIGURES = [
     RESCUES,
     Figure(
         name="mean_recovery",
-        label="Mean automatic recovery",
+        label=FigureName.FIGURE_RECOVERY(),
         unit="seconds",
         side="<",
         bound=30,
@@ -256,12 +259,12 @@ def _counted_with_trait(trait: Trait) -> TaskOutcome:
 # The values of the task list's `outcome` filter.
 OUTCOMES = {
     "unsuccessful": TaskOutcome(
-        "Did not succeed",
+        gettext_lazy("Did not succeed"),
         HAS_COUNTED & ~Q(state=State.COMPLETED),
         lambda group: group.counted > group.completed,
     ),
     "troubled": TaskOutcome(
-        "Not at the first try",
+        gettext_lazy("Not at the first try"),
         HAS_COUNTED & (~Q(state=State.COMPLETED) | Q(traits__overlap=sorted(NEEDED_HELP))),
         lambda group: group.counted > _first_try_success(group)[0],
     ),

@@ -2,7 +2,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from audit.fields import AnyDecimal, AnyText
+from audit.fields import AnyDecimal, AnyText, MessageField
 from audit.now import Now
 
 
@@ -12,7 +12,7 @@ class Alert(models.Model):
     kind = models.TextField()
     team = models.TextField(default="", db_default="")
     priority = models.TextField()
-    text = AnyText()
+    text = MessageField()
     # The page on which to look into it.
     path = models.TextField()
     opened_at = models.DateTimeField(db_default=Now(), db_index=True)

@@ -7,10 +7,9 @@ from django.db import DatabaseError
 from django.db.models import Min
 from redis import RedisError
 
-from agentops.sdk.durations import format_duration
 from agentops.tasks import heartbeats, jobs, queue
 from agentops.tasks.models import JobFailure, Task
-from audit import sealing
+from audit import phrases, sealing
 from audit.now import now
 
 PART_NAMES = ["database", "redis", "workers", "clock", "jobs"]
@@ -40,9 +39,9 @@ def check_parts() -> dict[str, PartStatus]:
         }
     worker_trouble = clock_trouble = None
     if due > MAX_DUE_AGE:
-        worker_trouble = f"work has been due for {format_duration(due)}"
+        worker_trouble = f"work has been due for {phrases.duration(due)}"
     if unsealed > MAX_SEAL_AGE:
-        clock_trouble = f"events have waited {format_duration(unsealed)} for a seal"
+        clock_trouble = f"events have waited {phrases.duration(unsealed)} for a seal"
     return {
         "database": PartStatus(True, "The database answers."),
         "redis": _check_redis(),

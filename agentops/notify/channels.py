@@ -1,4 +1,4 @@
-"""Adds, finds and removes the channels that notices are sent to.
+"""Adds, finds, changes and removes the channels that notices are sent to.
 
 Only the server's own commands add a channel, so no user can aim the server at an address.
 """
@@ -8,6 +8,7 @@ import re
 import secrets
 from collections.abc import Collection
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
@@ -19,6 +20,12 @@ from agentops.sdk.errors import suggest
 from audit import trail
 from audit.text import folded
 from audit.visibility import ALL_TEAMS, NO_TEAM, team_field
+
+# Other ways to write a language. Traditional Chinese, such as zh-TW, is not Simplified.
+LANGUAGE_SPELLINGS = {
+    "en": r"en(-[a-z]{2})?|english",
+    "zh-hans": r"zh(-hans)?(-cn|-sg)?|zh-hans-[a-z]{2}|chinese|(简体)?中文",
+}
 
 
 @transaction.atomic
@@ -32,6 +39,7 @@ def add(
     group: str = "",
     team: str = NO_TEAM,
     root_tasks_only: bool = False,
+    language: str = "en",
 ) -> Channel:
     """Add a channel. With no topics, it gets all of them."""
     caller.require(Permission.MANAGE)
@@ -54,11 +62,30 @@ def add(
         group=folded(group).strip(),
         team=team,
         root_tasks_only=root_tasks_only,
+        language=_language_code(language),
     )
     body: dict[str, object] = {"channel": name, "address": channel.shown, "topics": channel.topics}
     if root_tasks_only:
         body["root_tasks_only"] = True
+    if channel.language != "en":
+        body["language"] = channel.language
     trail.append("channel.added", caller.actor, body | team_field(owner_of(channel, caller.teams)))
+    return channel
+
+
+@transaction.atomic
+def set_language(caller: Caller, name: str, language: str) -> Channel:
+    """Change a channel's language. The notices that are waiting go out in the new one."""
+    caller.require(Permission.MANAGE)
+    channel = find(name)
+    channel.language = _language_code(language)
+    # Only this column is written, because a clock may have the channel's lease.
+    to_change = Channel.objects.filter(pk=name).exclude(language=channel.language)
+    if to_change.update(language=channel.language):
+        body = {"channel": name, "language": channel.language}
+        trail.append(
+            "channel.changed", caller.actor, body | team_field(owner_of(channel, caller.teams))
+        )
     return channel
 
 
@@ -89,6 +116,16 @@ def find(name: str) -> Channel:
         return channel
     hint = suggest(name, Channel.objects.values_list("name", flat=True))
     raise ValidationError(f"There is no channel {name!r}. {hint}")
+
+
+def _language_code(given: str) -> str:
+    # A locale's name, such as zh_CN.UTF-8, is taken too.
+    spelling = folded(given).strip().partition(".")[0].replace("_", "-")
+    for code, pattern in LANGUAGE_SPELLINGS.items():
+        if re.fullmatch(pattern, spelling):
+            return code
+    known = ", ".join(f"{code} ({name})" for code, name in settings.LANGUAGES)
+    raise ValidationError(f"There is no language {given[:50]!r}. Expected one of: {known}.")
 
 
 def _new_webhook_secret() -> str:

@@ -1,13 +1,16 @@
 """Channels, and the notices that are sent to them."""
 
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
+from django.utils.translation import get_language, pgettext_lazy
 
 from agentops.accounts.teams import Teams
-from audit.fields import AnyJson, AnyText
+from audit.fields import AnyJson, AnyText, MessageField
+from audit.messages import Wording
 from audit.now import Now
 from audit.visibility import ALL_TEAMS, EVERYTHING, Visibility
 
@@ -22,6 +25,27 @@ class Topic(models.TextChoices):
     BREAKERS = "breakers"
     KILL_SWITCH = "kill_switch"
     ALERTS = "alerts"
+
+
+TOPIC_NAMES = {
+    Topic.REQUESTS: pgettext_lazy("topic of a channel", "requests"),
+    Topic.REMINDERS: pgettext_lazy("topic of a channel", "reminders"),
+    Topic.ESCALATIONS: pgettext_lazy("topic of a channel", "escalations"),
+    Topic.TASKS: pgettext_lazy("topic of a channel", "tasks"),
+    Topic.BREAKERS: pgettext_lazy("topic of a channel", "breakers"),
+    Topic.KILL_SWITCH: pgettext_lazy("topic of a channel", "kill_switch"),
+    Topic.ALERTS: pgettext_lazy("topic of a channel", "alerts"),
+}
+
+
+class DeliveryError(Wording):
+    """Why a notice was not delivered. None quotes the address, which may be a secret."""
+
+    DELIVERY_RAISED = "Sending raised {name}. The log has the traceback."
+    DELIVERY_TIMED_OUT = "It did not answer within {seconds} s."
+    DELIVERY_STATUS = "It answered {status}."
+    DELIVERY_ADDRESS_UNKNOWN = "Apprise no longer knows this channel's address."
+    DELIVERY_REFUSED = "{service} did not take it. The log has the cause."
 
 
 class Channel(models.Model):
@@ -39,6 +63,8 @@ class Channel(models.Model):
     team = models.TextField(default="", db_default="")
     # It is not told when a child task ends. A channel for people never is.
     root_tasks_only = models.BooleanField(default=False, db_default=False)
+    # The language of its notices, as a code from `settings.LANGUAGES`.
+    language = models.TextField(default="en", db_default="en")
     # Only the clock that has its lease sends to it. The column keeps its released name.
     leased_until = models.DateTimeField(db_default=Now(), db_column="claimed_until")
     # That clock's process. The lease ends early if its heartbeat does.
@@ -50,6 +76,15 @@ class Channel(models.Model):
     @property
     def is_webhook(self) -> bool:
         return bool(self.secret)
+
+    @property
+    def webhook_host(self) -> str:
+        """The part of a webhook's address that is no secret."""
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def topic_names(self) -> list[str]:
+        return [str(TOPIC_NAMES[Topic(topic)]) for topic in self.topics]
 
     def hears(self, teams: Teams) -> Visibility:
         """Return whose work it is told of: its team's, or else what its group sees."""
@@ -66,7 +101,10 @@ class Notice(models.Model):
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")
     action = models.TextField()
     team = models.TextField(default="", db_default="")
+    # In English, and by their codes in the other languages. All are kept, because the channel's
+    # language may change while a notice waits, and a page shows it in that of its reader.
     text = AnyText()
+    translations = AnyJson(default=dict, db_default={})
     link = models.TextField()
     data = AnyJson()
     is_urgent = models.BooleanField(default=False)
@@ -76,7 +114,7 @@ class Notice(models.Model):
     tries = models.PositiveIntegerField(default=0)
     tried_at = models.DateTimeField(null=True)
     sent_at = models.DateTimeField(null=True)
-    error = AnyText(default="")
+    error = MessageField(default="")
 
     class Meta:
         indexes = [
@@ -88,6 +126,12 @@ class Notice(models.Model):
 
     def __str__(self) -> str:
         return self.text
+
+    @property
+    def translated_text(self) -> str:
+        """Its text in the active language. One from an earlier release has only English."""
+        text: str = self.translations.get(get_language(), self.text)
+        return text
 
     @property
     def state(self) -> str:

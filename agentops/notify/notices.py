@@ -1,34 +1,39 @@
 """Turns events into notices.
 
-Their text comes from the trail, so it is already redacted. Only the state of a call is added to it.
+Their text is that of `announcements`, in every language. Only the state of a call is added to it.
 A webhook also gets the state, the parent and the redacted metadata of the event's task.
 """
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from uuid import NAMESPACE_OID, uuid5
 
 from django.conf import settings
 from django.db import DatabaseError
-from django.urls import reverse
+from django.utils import translation
 
 from agentops.accounts import teams
 from agentops.agents.mcp_gateway.workflow import mcp_workflow
 from agentops.agents.outside.workflow import outside_workflow
-from agentops.guards.models import Scope
-from agentops.guards.policy import versions
-from agentops.health.task_traits import RESCUE_KINDS
+from agentops.notify.announcements import (
+    ANNOUNCED_ACTIONS,
+    CONTRADICTION_ACTIONS,
+    TASK_ENDINGS,
+    Announcement,
+    announce,
+    is_sensitive,
+)
 from agentops.notify.models import Channel, Notice, PostponedEvent, Topic
-from agentops.sdk import registry
-from agentops.sdk.durations import format_duration
 from agentops.sdk.values import Json
 from agentops.tasks import audit_events, call_descriptions, jobs
 from agentops.tasks.call_states import CallState, totals
 from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import LARGE_FIELDS, Task
 from approvals.kinds import Kind
+from audit import phrases
 from audit.models import Event
 from audit.now import now
 from audit.visibility import public_name
@@ -40,34 +45,6 @@ MAX_BATCH = 500
 # A receiver that refuses a large body would never hear of the task at all.
 MAX_METADATA_BYTES = 16 * 1024
 MAX_TEXT_CHARS = 400
-REQUEST_ACTIONS = {"approval.requested", "approval.revised", "approval.edited", "approval.voted"}
-REMINDER_ACTIONS = {"approval.reminded", "approval.overdue", "approval.expired"}
-TASK_ACTIONS = {"task.completed", "task.failed", "task.rolled_back", "task.cancelled"}
-CONTROL_ACTIONS = {
-    "breaker.opened",
-    "breaker.closed",
-    "kill_switch.tripped",
-    "kill_switch.released",
-}
-CONTRADICTION_ACTIONS = {"step.contradicted"}
-ALERT_ACTIONS = {"alert.opened", "alert.resolved"}
-ANNOUNCED_ACTIONS = {
-    *REQUEST_ACTIONS,
-    *REMINDER_ACTIONS,
-    *TASK_ACTIONS,
-    *CONTROL_ACTIONS,
-    *CONTRADICTION_ACTIONS,
-    *ALERT_ACTIONS,
-}
-# How the notice of each kind of request begins.
-LEADS = {
-    Kind.CALL: "Approve or reject:",
-    Kind.BATCH: "A batch to review:",
-    Kind.CHANGE: "A second operator is needed:",
-    Kind.QUESTION: "Question:",
-    Kind.OUTCOME: "Did this happen?",
-    Kind.ESCALATION: "Stuck:",
-}
 # A request's notice names these, because its reader would take the call for one not yet sent.
 NOTEWORTHY_STATES = (CallState.UNKNOWN, CallState.BEING_UNDONE, CallState.UNDO_FAILED)
 # What a webhook gets of an event's body. Arguments and results stay behind a sign-in.
@@ -83,15 +60,6 @@ WEBHOOK_KEYS = (
     "cause",
     "priority",
 )
-
-
-@dataclass(frozen=True)
-class Announcement:
-    """What there is to say about an event, to any channel. `path` is the page to link to."""
-
-    topic: Topic
-    text: str
-    path: str
 
 
 def queue(events: list[Event]) -> None:
@@ -132,15 +100,25 @@ def prune() -> None:
     Notice.objects.filter(created_at__lt=now() - KEEP_FOR).delete()
 
 
+def in_each_language(write: Callable[[], str]) -> tuple[str, dict[str, str]]:
+    """Return a notice's `text` and its `translations`, whichever language is active."""
+    texts = {}
+    for language, _ in settings.LANGUAGES:
+        with translation.override(language):
+            texts[language] = write()
+    return texts.pop("en"), texts
+
+
 def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> list[Notice]:
-    if (announcement := _announce(event)) is None:
+    if (announcement := announce(event)) is None:
         return []
     if not (channels := [channel for channel in channels if _wants(channel, event, announcement)]):
         return []
     if event.team:
         all_teams = teams.current()
         channels = [channel for channel in channels if event.team in channel.hears(all_teams)]
-    text = _shortened(announcement.text, _where_calls_stand(event))
+    standing = _where_calls_stand(event)
+    text, translations = in_each_language(partial(_text, event, standing))
     data = {"event": event.pk, "task": event.task and str(event.task), "tool": event.tool}
     data |= {"team": team} if (team := public_name(event.team)) else {}
     data |= {name: event.body[name] for name in WEBHOOK_KEYS if name in event.body}
@@ -153,6 +131,7 @@ def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> l
             action=event.action,
             team=event.team,
             text=text,
+            translations=translations,
             link=settings.AGENTOPS_URL + announcement.path,
             data=data | about_task if channel.is_webhook else data,
             is_urgent=announcement.topic in (Topic.KILL_SWITCH, Topic.ALERTS)
@@ -180,6 +159,12 @@ def _about_task(event: Event) -> dict[str, Json]:
     }
 
 
+def _text(event: Event, standing: Sequence[object]) -> str:
+    announcement = announce(event)
+    assert announcement is not None
+    return _shortened(announcement.text, phrases.clauses(standing))
+
+
 def _shortened(text: str, ending: str) -> str:
     """Return the text with its ending. If that is too long, it is the text that is cut."""
     ending = f" [{ending[: MAX_TEXT_CHARS // 2]}]" if ending else ""
@@ -187,22 +172,25 @@ def _shortened(text: str, ending: str) -> str:
     return (text if len(text) <= room else f"{text[: room - 3]}...") + ending
 
 
-def _where_calls_stand(event: Event) -> str:
-    """Say where the event's calls stand, unless the notice's own words already do."""
-    if event.task and event.action in TASK_ACTIONS - {"task.completed"}:
+def _where_calls_stand(event: Event) -> Sequence[object]:
+    """Return where the event's calls stand, unless the notice's own words already say it.
+
+    Each item gets its words when it is printed, so the calls are read once for all languages.
+    """
+    if event.task and event.action in TASK_ENDINGS.keys() - {"task.completed"}:
         task = Task.objects.defer(*LARGE_FIELDS).filter(pk=event.task).first()
         found = call_descriptions.of_family(task) if task else None
         calls = found.calls if found and found.is_complete else []
         sensitive = set(filter(is_sensitive, {call.tool for call in calls}))
         shown = [replace(call, amount=None) if call.tool in sensitive else call for call in calls]
-        return "; ".join(map(str, totals(shown)))
+        return totals(shown)
     if event.task and event.action.startswith("approval.") and "effect" in event.body:
         key = (event.task, event.body["step"])
         call = call_descriptions.of_steps([key]).get(key)
         # "Did this happen?" says by itself that the outcome is unknown.
         if call and call.state in NOTEWORTHY_STATES and event.body["kind"] != Kind.OUTCOME:
-            return call.state.label
-    return ""
+            return [call.state.label]
+    return []
 
 
 def _wants(channel: Channel, event: Event, announcement: Announcement) -> bool:
@@ -223,62 +211,3 @@ def _wants(channel: Channel, event: Event, announcement: Announcement) -> bool:
     if channel.root_tasks_only and event.body.get("is_child"):
         return False
     return announcement.topic in channel.topics and is_its_group and not is_noise
-
-
-def _announce(event: Event) -> Announcement | None:
-    """Return what to say about an event, or None if it needs no notice."""
-    body, (family, _, verb) = event.body, event.action.partition(".")
-    if family == "approval":
-        return _announce_approval(event)
-    if family == "breaker" and body["scope"] == Scope.TEAM:
-        state = "is stopped" if verb == "opened" else "is no longer stopped"
-        text = f"The team {body['name']} {state}. {body['reason']}"
-        return Announcement(Topic.BREAKERS, text, reverse("controls"))
-    if family == "breaker":
-        text = f"The breaker of the {body['scope']} {body['name']} {verb}. {body['reason']}"
-        return Announcement(Topic.BREAKERS, text, reverse("controls"))
-    if family == "alert":
-        lead = body["priority"] if verb == "opened" else "Resolved"
-        return Announcement(Topic.ALERTS, f"{lead}: {body['summary']}", reverse("alerts"))
-    if family == "kill_switch":
-        text = f"{event.actor} {verb} the kill switch: {body['reason']}"
-        return Announcement(Topic.KILL_SWITCH, text, reverse("controls"))
-    page = reverse("task", args=[event.task])
-    if event.action in CONTRADICTION_ACTIONS:
-        text = f"{event.tool} was settled as not done, and has now succeeded. It may be doubled."
-        return Announcement(Topic.ESCALATIONS, text, page)
-    if "line" in body or "dry_run" in body:
-        # A batch is one notice, when its own task ends. A dry run has done nothing to act on.
-        return None
-    if "continued_as" in body and not body["degraded"]:
-        return None
-    how = "continued as new" if "continued_as" in body else verb.replace("_", " ")
-    if body["degraded"]:
-        how += ", degraded"
-    return Announcement(Topic.TASKS, f"{body['workflow']} {str(event.task)[:8]}: {how}", page)
-
-
-def _announce_approval(event: Event) -> Announcement | None:
-    body = event.body
-    what = event.tool if is_sensitive(event.tool) else body.get("summary", event.tool)
-    page = reverse("approval", args=[body["approval"]])
-    if event.action in REQUEST_ACTIONS:
-        # A vote is announced only if it passes the request on to another group.
-        if not body.get("is_new_stage", True):
-            return None
-        topic = Topic.ESCALATIONS if body["kind"] in RESCUE_KINDS else Topic.REQUESTS
-        return Announcement(topic, f"{LEADS[body['kind']]} {what}", page)
-    left = timedelta(seconds=body.get("seconds_left", 0))
-    lead = f"{format_duration(left)} left" if left else event.action.partition(".")[2].capitalize()
-    return Announcement(Topic.REMINDERS, f"{lead}: {what}", page)
-
-
-def is_sensitive(name: str) -> bool:
-    """Whether the arguments and the summary of this tool's calls have to stay behind a sign-in.
-
-    That includes a sensitive tool's fallbacks and its compensation, which get its arguments too.
-    """
-    sensitive = (tool for tool in registry.tools.values() if tool.sensitive)
-    names = {related.name for tool in sensitive for related in (tool, *tool.fallbacks)}
-    declared = versions.current().policy.declaration_of(name)
-    return name.removesuffix(".undo") in names or bool(declared and declared.sensitive)

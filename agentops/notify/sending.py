@@ -119,7 +119,7 @@ def _send(channel: Channel, notices: list[Notice]) -> None:
         transports.deliver(channel, notices)
         error = ""
     except transports.Undelivered as undelivered:
-        error = str(undelivered)
+        error = undelivered.args[0]
     moment = now()
     for notice in notices:
         has_retries = error and notice.tries < len(RETRIES)

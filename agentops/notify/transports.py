@@ -17,9 +17,11 @@ from urllib.parse import urlsplit
 import requests
 from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.utils import translation
+from django.utils.translation import gettext, gettext_lazy
 from standardwebhooks import Webhook
 
-from agentops.notify.models import Channel, Notice
+from agentops.notify.models import Channel, DeliveryError, Notice
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -33,6 +35,30 @@ MAX_SHOWN = 20
 MAX_MESSAGES = 5
 # What a chat service would take for a mention, a link or markup.
 MARKUP_REPLACEMENTS = str.maketrans({"<": "\u2039", ">": "\u203a", "[": "(", "]": ")", "`": "'"})
+# An @ within a word is part of an address. Chinese has no spaces, so its letters do not count.
+MENTION = re.compile(r"(?<![^\W\u3400-\u9fff])@(?=\w)")
+# The subject line of a digest that has one notice, by its event's action.
+TITLES = {
+    "approval.requested": gettext_lazy("AgentOps: approval requested"),
+    "approval.revised": gettext_lazy("AgentOps: approval revised"),
+    "approval.edited": gettext_lazy("AgentOps: approval edited"),
+    "approval.voted": gettext_lazy("AgentOps: approval voted"),
+    "approval.reminded": gettext_lazy("AgentOps: approval reminded"),
+    "approval.overdue": gettext_lazy("AgentOps: approval overdue"),
+    "approval.expired": gettext_lazy("AgentOps: approval expired"),
+    "task.completed": gettext_lazy("AgentOps: task completed"),
+    "task.failed": gettext_lazy("AgentOps: task failed"),
+    "task.rolled_back": gettext_lazy("AgentOps: task rolled back"),
+    "task.cancelled": gettext_lazy("AgentOps: task cancelled"),
+    "breaker.opened": gettext_lazy("AgentOps: breaker opened"),
+    "breaker.closed": gettext_lazy("AgentOps: breaker closed"),
+    "kill_switch.tripped": gettext_lazy("AgentOps: kill switch tripped"),
+    "kill_switch.released": gettext_lazy("AgentOps: kill switch released"),
+    "step.contradicted": gettext_lazy("AgentOps: step contradicted"),
+    "alert.opened": gettext_lazy("AgentOps: alert opened"),
+    "alert.resolved": gettext_lazy("AgentOps: alert resolved"),
+    "channel.tested": gettext_lazy("AgentOps: channel tested"),
+}
 
 
 class Undelivered(Exception):
@@ -65,43 +91,48 @@ def next_digest(channel: Channel, notices: list[Notice]) -> list[Notice]:
     A digest only counts the notices for which it has no room. An urgent notice is never merely
     counted: it waits for the next digest, which follows at once.
     """
-    room = _count_that_fit(_service(channel), notices)
+    with translation.override(channel.language):
+        room = _count_that_fit(_service(channel), notices)
     return notices[:room] if any(notice.is_urgent for notice in notices[room:]) else notices
 
 
 def deliver(channel: Channel, notices: list[Notice]) -> None:
-    """Send the notices, or raise Undelivered within MAX_DELIVERY_SECONDS."""
+    """Send the notices in the channel's language. Raises Undelivered.
+
+    It takes no longer than MAX_DELIVERY_SECONDS.
+    """
     # The thread puts in why it failed, or "" if it did not.
     failures: SimpleQueue[str] = SimpleQueue()
 
     def send() -> None:
         try:
-            if channel.is_webhook:
-                _post_webhook(channel, notices)
-            else:
-                _send_digest(channel, notices)
+            with translation.override(channel.language):
+                if channel.is_webhook:
+                    _post_webhook(channel, notices)
+                else:
+                    _send_digest(channel, notices)
             failures.put("")
         except Undelivered as error:
-            failures.put(str(error))
+            failures.put(error.args[0])
         except Exception as error:
             # Without the error's message, which may quote the channel's address.
             name, where = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
             logger.error("Sending to %s raised %s.\n%s", channel, name, where)
-            failures.put(f"Sending raised {name}. The log has the traceback.")
+            failures.put(DeliveryError.DELIVERY_RAISED(name=name))
 
     # A socket's timeout starts again with every byte, so only a thread can bound the whole time.
     threading.Thread(target=send, name=f"deliver to {channel}", daemon=True).start()
     try:
         failure = failures.get(timeout=MAX_DELIVERY_SECONDS)
     except Empty:
-        failure = f"It did not answer within {MAX_DELIVERY_SECONDS} s."
+        failure = DeliveryError.DELIVERY_TIMED_OUT(seconds=MAX_DELIVERY_SECONDS)
     if failure:
         raise Undelivered(failure)
 
 
 def _post_webhook(channel: Channel, notices: list[Notice]) -> None:
     (notice,) = notices
-    data = notice.data | {"text": notice.text, "url": notice.link}
+    data = notice.data | {"text": notice.translated_text, "url": notice.link}
     body = json.dumps(
         {"type": notice.action, "timestamp": notice.created_at.isoformat(), "data": data}
     )
@@ -127,22 +158,22 @@ def _post_webhook(channel: Channel, notices: list[Notice]) -> None:
     except requests.RequestException as error:
         raise Undelivered(type(error).__name__) from None
     if not 200 <= status < 300:
-        raise Undelivered(f"It answered {status}.")
+        raise Undelivered(DeliveryError.DELIVERY_STATUS(status=status))
 
 
 def _send_digest(channel: Channel, notices: list[Notice]) -> None:
     import apprise
 
     if (service := _service(channel)) is None:
-        raise Undelivered("Apprise no longer knows this channel's address.")
+        raise Undelivered(DeliveryError.DELIVERY_ADDRESS_UNKNOWN())
     room = _count_that_fit(service, notices)
     entries = [_entry(notice) for notice in notices[:room]]
     if more := len(notices) - room:
-        entries.append(f"And {more:,} more.\n{settings.AGENTOPS_URL}/controls/notifications/")
-    title = f"AgentOps: {len(notices):,} updates" if len(notices) > 1 else _title(notices[0])
-    body = "\n\n".join(entries)
+        rest = gettext("And {count} more.").format(count=f"{more:,}")
+        entries.append(f"{rest}\n{settings.AGENTOPS_URL}/controls/notifications/")
+    title, body = _title(notices), "\n\n".join(entries)
     if not apprise.Apprise(service).notify(body, title, body_format=apprise.NotifyFormat.TEXT):
-        raise Undelivered(f"{channel.shown} did not take it. The log has the cause.")
+        raise Undelivered(DeliveryError.DELIVERY_REFUSED(service=channel.shown))
 
 
 def _service(channel: Channel) -> "NotifyBase | None":
@@ -171,13 +202,15 @@ def _count_that_fit(service: "NotifyBase | None", notices: list[Notice]) -> int:
 
 
 def _entry(notice: Notice) -> str:
-    return f"{_without_markup(notice.text)}\n{notice.link}"
+    return f"{_without_markup(notice.translated_text)}\n{notice.link}"
 
 
-def _title(notice: Notice) -> str:
-    return f"AgentOps: {re.sub(r'[._]', ' ', notice.action)}"
+def _title(notices: list[Notice]) -> str:
+    if len(notices) > 1:
+        return gettext("AgentOps: {count} updates").format(count=f"{len(notices):,}")
+    return str(TITLES.get(notices[0].action, "AgentOps"))
 
 
 def _without_markup(text: str) -> str:
     one_line = "".join(c if c.isprintable() else " " for c in text).translate(MARKUP_REPLACEMENTS)
-    return re.sub(r"(?<!\w)@(?=\w)", "@ ", one_line).replace("://", ": //")
+    return MENTION.sub("@ ", one_line).replace("://", ": //")

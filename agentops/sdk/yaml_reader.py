@@ -72,9 +72,21 @@ class StrictModel(BaseModel):
     def _only_known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                about = {"key": key, "hint": suggest(key, cls.model_fields)}
+                known = list(cls.model_fields)
+                about = {"key": key, "known": known, "hint": suggest(key, known)}
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", about)
         return given
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One of pydantic's errors, with the key that it is about."""
+
+    place: Place
+    key: str
+    # In plain words, and perhaps without its full stop.
+    cause: str
+    details: ErrorDetails
 
 
 @dataclass
@@ -90,27 +102,37 @@ class LineNumbers:
         if place and not self.numbers:
             path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:50]}" for p in place)
             return f"At {path.lstrip('.')}: {remark}"
+        return f"Line {self.line_of(place)}: {remark}"
+
+    def line_of(self, place: Place) -> int:
+        """Return the line of a value. If it is missing, that of the nearest one around it."""
         while place and place not in self.numbers:
             place = place[:-1]
-        return f"Line {self.numbers.get(place, 1)}: {remark}"
+        return self.numbers.get(place, 1)
 
     def mistakes(self, error: pydantic.ValidationError, whole: str) -> Mistakes:
         """Describe a failed validation. `whole` names the document, as "the plan" does."""
-        # Pydantic also calls a list too short if all its items are refused, which would mislead.
-        problems = error.errors()
-        problems = [problem for problem in problems if problem["type"] != "too_short"] or problems
-        shown = problems[:MAX_MISTAKES_SHOWN]
-        return Mistakes(*(self._describe(problem, whole) for problem in shown))
+        return Mistakes(*map(self._describe, problems_in(error, whole)))
 
-    def _describe(self, error: ErrorDetails, whole: str) -> str:
-        place = error["loc"]
-        if "key" in error.get("ctx", {}):
-            place = (*place, error["ctx"]["key"])
-        key = next((part for part in reversed(place) if isinstance(part, str)), whole)
-        cause = PLAIN_MESSAGES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
-        if not cause.endswith((".", "?")):
-            cause += "."
-        return self.at(place, f"{key[:50]}: {cause}")
+    def _describe(self, problem: Problem) -> str:
+        full_stop = "" if problem.cause.endswith((".", "?")) else "."
+        return self.at(problem.place, f"{problem.key}: {problem.cause}{full_stop}")
+
+
+def problems_in(error: pydantic.ValidationError, whole: str) -> list[Problem]:
+    """Return the first few problems of a failed validation. `whole` names the document."""
+    # Pydantic also calls a list too short if all its items are refused, which would mislead.
+    errors = [each for each in error.errors() if each["type"] != "too_short"] or error.errors()
+    return [_problem(each, whole) for each in errors[:MAX_MISTAKES_SHOWN]]
+
+
+def _problem(error: ErrorDetails, whole: str) -> Problem:
+    place = error["loc"]
+    if "key" in error.get("ctx", {}):
+        place = (*place, error["ctx"]["key"])
+    key = next((part for part in reversed(place) if isinstance(part, str)), whole)
+    cause = PLAIN_MESSAGES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+    return Problem(place, key[:50], cause, error)
 
 
 def decode_utf8(file: bytes) -> str:

@@ -13,8 +13,9 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from django.conf import settings
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
+from django.utils import translation
 
 from agentops.api.errors import problem
 from agentops.api.scheduler import Scheduler, UserQueue
@@ -51,7 +52,11 @@ def too_large(scope: Message) -> HttpResponse | None:
         return None
     if scope["path"] == UPLOAD_PATH:
         return problem(413, f"The file is refused: {TOO_LARGE}.")
-    return HttpResponse(render_to_string("files/too_large.html"), status=413)
+    # No middleware has run, so nothing has chosen a language yet.
+    request = HttpRequest()
+    request.META["HTTP_ACCEPT_LANGUAGE"] = header(scope, b"accept-language")
+    with translation.override(translation.get_language_from_request(request)):
+        return HttpResponse(render_to_string("files/too_large.html"), status=413)
 
 
 class Transfer:

@@ -79,7 +79,7 @@ def _read_oidc_providers() -> list[dict[str, object]]:
     return [
         {
             "provider_id": "sso",
-            "name": os.environ.get("AGENTOPS_OIDC_NAME") or "single sign-on",
+            "name": os.environ.get("AGENTOPS_OIDC_NAME", ""),
             "client_id": client_id,
             "secret": secret,
             "settings": {"server_url": url.rstrip("/")},
@@ -243,8 +243,10 @@ TIME_ZONE = "UTC"
 
 AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
-    for name in ("MinimumLength", "CommonPassword", "NumericPassword", "UserAttributeSimilarity")
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.NumericPasswordValidator"},
+    {"NAME": "agentops.accounts.passwords.UnlikeUsernameValidator"},
 ]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "account_login"
 LOGIN_REDIRECT_URL = "overview"
@@ -268,6 +270,11 @@ ACCOUNT_USER_MODEL_EMAIL_FIELD = None
 ACCOUNT_SESSION_REMEMBER = True
 # Only failures count, because a whole office may share one address.
 ACCOUNT_RATE_LIMITS = {"login": None, "login_failed": "20/5m/ip,5/5m/key"}
+MFA_FORMS = {
+    "authenticate": "agentops.accounts.second_factor.AuthenticateForm",
+    "reauthenticate": "agentops.accounts.second_factor.ReauthenticateForm",
+    "activate_totp": "agentops.accounts.second_factor.ActivateTOTPForm",
+}
 MFA_TOTP_ISSUER = "AgentOps"
 MFA_TOTP_TOLERANCE = 1
 SOCIALACCOUNT_ADAPTER = "agentops.accounts.sign_in.ProviderAdapter"

@@ -12,7 +12,7 @@ from django.core.management import call_command
 from agentops.accounts.callers import THE_SERVER
 from agentops.guards import kill_switch
 from agentops.health import alerts
-from agentops.notify import channels, notices, sending, transports
+from agentops.notify import announcements, channels, notices, sending, transports
 from agentops.notify.models import Channel, Notice
 from agentops.tasks import heartbeats, jobs
 from audit.now import Now, now
@@ -147,7 +147,7 @@ def test_an_event_without_words_is_postponed_and_blocks_no_other(cast, http, clo
     run(start(Desk().pay))
     kill_switch.trip(cast.operator, "drill")
     with monkeypatch.context() as patched:
-        patched.setattr(notices, "LEADS", {})
+        patched.setattr(announcements, "REQUESTS", {})
         clock()
         watched.run(watcher)
     assert posted(http, "type") == ["kill_switch.tripped"]

@@ -1,5 +1,6 @@
 """Each package holds what git tracks of it, and nothing else."""
 
+import gettext
 import tarfile
 import zipfile
 
@@ -29,6 +30,15 @@ def in_sdist(file):
 def test_the_wheel(built, package):
     with zipfile.ZipFile(built[package].wheel) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == tracked(package)
+
+
+def test_the_wheel_has_the_compiled_catalogue(built):
+    """An installation has no gettext programs to compile it with."""
+    with (
+        zipfile.ZipFile(built["console"].wheel) as wheel,
+        wheel.open("agentops/locale/zh_Hans/LC_MESSAGES/django.mo") as compiled,
+    ):
+        assert gettext.GNUTranslations(compiled).gettext("Halt all agents") == "紧急停止所有智能体"
 
 
 @pytest.mark.parametrize("package", SOURCES)

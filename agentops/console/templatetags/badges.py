@@ -6,8 +6,10 @@ Colour is only ever for state, and always comes with an icon and a word.
 from functools import cache
 
 from django import template
+from django.utils.functional import Promise
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
+from django.utils.translation import gettext, gettext_lazy, pgettext, pgettext_lazy
 from lucide.templatetags.lucide import lucide
 
 from agentops.console.audit.event_rows import Proof
@@ -49,6 +51,41 @@ STATES_BY_COLOUR = {
     "ok": {"done", "succeeded", "approved", "closed", "sent", "allow"},
     "danger": {"failed", "halted", "open", "overdue", "deny"},
 }
+# The words for the states that `badge` is given without a label.
+STATE_LABELS = {
+    # What a rule does.
+    "allow": pgettext_lazy("badge", "Allow"),
+    "review": pgettext_lazy("badge", "Review"),
+    "deny": pgettext_lazy("badge", "Deny"),
+    # Breakers and the kill switch.
+    "closed": pgettext_lazy("badge", "Closed"),
+    "open": pgettext_lazy("badge", "Open"),
+    "half_open": pgettext_lazy("badge", "Half open"),
+    "throttled": pgettext_lazy("badge", "Throttled"),
+    "halted": pgettext_lazy("badge", "Halted"),
+    # Notices.
+    "queued": pgettext_lazy("badge", "Queued"),
+    "retrying": pgettext_lazy("badge", "Retrying"),
+    "sent": pgettext_lazy("badge", "Sent"),
+    # Attempts.
+    "running": pgettext_lazy("badge", "Running"),
+    "succeeded": pgettext_lazy("badge", "Succeeded"),
+    "failed": pgettext_lazy("badge", "Failed"),
+    "in_doubt": pgettext_lazy("badge", "In doubt"),
+    # The steps of a plan.
+    "remaining": pgettext_lazy("badge", "Remaining"),
+    "current": pgettext_lazy("badge", "Current"),
+    "done": pgettext_lazy("badge", "Done"),
+    "undone": pgettext_lazy("badge", "Undone"),
+    "skipped": pgettext_lazy("badge", "Skipped"),
+    "stopped": pgettext_lazy("badge", "Stopped"),
+    "not_run": pgettext_lazy("badge", "Not run"),
+    # Votes, tokens and events.
+    "approved": pgettext_lazy("badge", "Approved"),
+    "expired": pgettext_lazy("badge", "Expired"),
+    "archived": pgettext_lazy("badge", "Archived"),
+    "destroyed": pgettext_lazy("badge", "Destroyed"),
+}
 # The colour and the icon of each state of a call. Its label is its own.
 CALL_LOOKS = {
     CallState.NOT_SENT: ("neutral", "clock"),
@@ -89,46 +126,55 @@ LINE_LOOKS = {
 # The flags that most often mean a wrong payment. The others only ask for a look.
 GRAVE_FLAGS = (Flag.DENIED, Flag.REPEATED, Flag.MADE_BEFORE, Flag.BANK_DETAILS)
 PROOF_LOOKS = {
-    Proof.VERIFIED: ("ok", "check", "Verified"),
-    Proof.SEALED: ("neutral", "lock", "Sealed"),
-    Proof.UNSEALED: ("neutral", "clock", "Not sealed yet"),
-    Proof.IN_DOUBT: ("danger", "circle-question-mark", "Not proven"),
-    Proof.FAILED: ("danger", "circle-x", "Not as sealed"),
+    Proof.VERIFIED: ("ok", "check", pgettext_lazy("badge", "Verified")),
+    Proof.SEALED: ("neutral", "lock", pgettext_lazy("badge", "Sealed")),
+    Proof.UNSEALED: ("neutral", "clock", pgettext_lazy("badge", "Not sealed yet")),
+    Proof.IN_DOUBT: ("danger", "circle-question-mark", pgettext_lazy("badge", "Not proven")),
+    Proof.FAILED: ("danger", "circle-x", pgettext_lazy("badge", "Not as sealed")),
 }
 # The colour, the icon and the label of each state of a task, and of each reason to wait.
-TASK_LOOKS: dict[str, tuple[str, str, str]] = {
-    State.IDLE: ("neutral", "clock", "Not started"),
-    State.PLANNING: ("active", "play", "Planning"),
-    State.READY: ("neutral", "clock", "Queued"),
-    State.EXECUTING: ("active", "play", "Running"),
-    State.WAITING: ("neutral", "clock", "Waiting"),
-    State.ERROR: ("recovering", "refresh-cw", "In trouble"),
-    State.ROLLING_BACK: ("recovering", "undo-2", "Rolling back"),
-    State.COMPLETED: ("ok", "check", "Completed"),
-    State.FAILED: ("danger", "circle-x", "Failed"),
-    State.ROLLED_BACK: ("neutral", "undo-2", "Rolled back"),
-    State.CANCELLED: ("neutral", "ban", "Cancelled"),
-    WaitingFor.APPROVAL: ("attention", "user", "Needs approval"),
-    WaitingFor.OUTCOME: ("attention", "circle-question-mark", "Finding out"),
-    WaitingFor.PERSON: ("attention", "user", "Needs a person"),
-    WaitingFor.TIMER: ("neutral", "clock", "Waiting for a timer"),
-    WaitingFor.EVENT: ("neutral", "clock", "Waiting for an event"),
-    WaitingFor.CHILDREN: ("neutral", "clock", "Waiting for its children"),
-    WaitingFor.TURN: ("neutral", "clock", "Waiting for its turn"),
-    WaitingFor.HOST: ("neutral", "server", "Waiting for its host"),
-    WaitingFor.KILL_SWITCH: ("danger", "octagon-pause", "Held by the halt"),
-    WaitingFor.BREAKER: ("danger", "zap-off", "Held by a breaker"),
-    WaitingFor.LIMIT: ("recovering", "gauge", "Held by a limit"),
-    WaitingFor.PAUSE: ("attention", "pause", "Paused"),
-    WaitingFor.CODE: ("danger", "code", "Needs a developer"),
+TASK_LOOKS: dict[str, tuple[str, str, str | Promise]] = {
+    State.IDLE: ("neutral", "clock", pgettext_lazy("badge", "Not started")),
+    State.PLANNING: ("active", "play", pgettext_lazy("badge", "Planning")),
+    State.READY: ("neutral", "clock", pgettext_lazy("badge", "Queued")),
+    State.EXECUTING: ("active", "play", pgettext_lazy("badge", "Running")),
+    State.WAITING: ("neutral", "clock", pgettext_lazy("badge", "Waiting")),
+    State.ERROR: ("recovering", "refresh-cw", pgettext_lazy("badge", "In trouble")),
+    State.ROLLING_BACK: ("recovering", "undo-2", pgettext_lazy("badge", "Rolling back")),
+    State.COMPLETED: ("ok", "check", pgettext_lazy("badge", "Completed")),
+    State.FAILED: ("danger", "circle-x", pgettext_lazy("badge", "Failed")),
+    State.ROLLED_BACK: ("neutral", "undo-2", pgettext_lazy("badge", "Rolled back")),
+    State.CANCELLED: ("neutral", "ban", pgettext_lazy("badge", "Cancelled")),
+    WaitingFor.APPROVAL: ("attention", "user", pgettext_lazy("badge", "Needs approval")),
+    WaitingFor.OUTCOME: (
+        "attention",
+        "circle-question-mark",
+        pgettext_lazy("badge", "Finding out"),
+    ),
+    WaitingFor.PERSON: ("attention", "user", pgettext_lazy("badge", "Needs a person")),
+    WaitingFor.TIMER: ("neutral", "clock", pgettext_lazy("badge", "Waiting for a timer")),
+    WaitingFor.EVENT: ("neutral", "clock", pgettext_lazy("badge", "Waiting for an event")),
+    WaitingFor.CHILDREN: ("neutral", "clock", pgettext_lazy("badge", "Waiting for its children")),
+    WaitingFor.TURN: ("neutral", "clock", pgettext_lazy("badge", "Waiting for its turn")),
+    WaitingFor.HOST: ("neutral", "server", pgettext_lazy("badge", "Waiting for its host")),
+    WaitingFor.KILL_SWITCH: ("danger", "octagon-pause", pgettext_lazy("badge", "Held by the halt")),
+    WaitingFor.BREAKER: ("danger", "zap-off", pgettext_lazy("badge", "Held by a breaker")),
+    WaitingFor.LIMIT: ("recovering", "gauge", pgettext_lazy("badge", "Held by a limit")),
+    WaitingFor.PAUSE: ("attention", "pause", pgettext_lazy("badge", "Paused")),
+    WaitingFor.CODE: ("danger", "code", pgettext_lazy("badge", "Needs a developer")),
 }
-DRY_RUN_ENDS = {State.COMPLETED: "finished", State.CANCELLED: "stopped", State.FAILED: "failed"}
-STEP_LOOKS: dict[str, tuple[str, str, str]] = {
-    StepStatus.PENDING: ("neutral", "clock", "Waiting"),
-    StepStatus.RUNNING: ("active", "play", "Running"),
+ENDING_LOOK = ("neutral", "ban", pgettext_lazy("badge", "Ending"))
+DRY_RUN_ENDS = {
+    State.COMPLETED: gettext_lazy("Dry run, finished"),
+    State.CANCELLED: gettext_lazy("Dry run, stopped"),
+    State.FAILED: gettext_lazy("Dry run, failed"),
+}
+STEP_LOOKS: dict[str, tuple[str, str, str | Promise]] = {
+    StepStatus.PENDING: ("neutral", "clock", pgettext_lazy("badge", "Waiting")),
+    StepStatus.RUNNING: ("active", "play", pgettext_lazy("badge", "Running")),
     StepStatus.UNKNOWN: (*CALL_LOOKS[CallState.UNKNOWN], CallState.UNKNOWN.label),
-    StepStatus.SUCCEEDED: ("ok", "check", "Done"),
-    StepStatus.FAILED: ("danger", "circle-x", "Failed"),
+    StepStatus.SUCCEEDED: ("ok", "check", pgettext_lazy("badge", "Done")),
+    StepStatus.FAILED: ("danger", "circle-x", pgettext_lazy("badge", "Failed")),
 }
 REQUEST_LOOKS: dict[str, tuple[str, str]] = {
     Status.PENDING: ("attention", "user"),
@@ -160,7 +206,7 @@ def notice(content: str, colour: str, role: str = "") -> SafeString:
 def badge(state: str, label: str = "") -> SafeString:
     """Draw a state that has no tag of its own below. Without a label, it shows the state's name."""
     colour = next((name for name, states in STATES_BY_COLOUR.items() if state in states), "neutral")
-    return _badge(colour, ICONS[colour], label or state.replace("_", " ").capitalize())
+    return _badge(colour, ICONS[colour], label or STATE_LABELS.get(state, state))
 
 
 @register.simple_tag
@@ -200,52 +246,54 @@ def proof_badge(proof: Proof) -> SafeString:
 @register.simple_tag
 def task_badge(task: Task) -> SafeString:
     if task.is_dry_run:
-        how = DRY_RUN_ENDS.get(task.state, "under way")
-        return _badge("neutral", "flask-conical", f"Dry run, {how}")
+        label = DRY_RUN_ENDS.get(task.state) or gettext("Dry run, under way")
+        return _badge("neutral", "flask-conical", label)
     if task.state == State.FAILED and Trait.DECLINED in task.traits:
-        return _badge("neutral", "ban", "Declined")
+        return _badge("neutral", "ban", pgettext("badge", "Declined"))
+    if task.continued_as_id and task.degraded:
+        return _badge("attention", "arrow-right", gettext("Continued, degraded"))
     if task.continued_as_id:
-        colour, how = ("attention", ", degraded") if task.degraded else ("neutral", "")
-        return _badge(colour, "arrow-right", f"Continued{how}")
+        return _badge("neutral", "arrow-right", pgettext("badge", "Continued"))
     if task.state == State.COMPLETED and task.degraded:
-        return _badge("attention", "check", "Completed, degraded")
+        return _badge("attention", "check", gettext("Completed, degraded"))
     first = _badge(*TASK_LOOKS[WaitingFor.PAUSE if task.pause else task.waiting_for or task.state])
     if not task.ending or task.is_final or task.state == State.ROLLING_BACK:
         return first
-    ending = TASK_LOOKS[State.ROLLING_BACK] if task.undoes else ("neutral", "ban", "Ending")
+    ending = TASK_LOOKS[State.ROLLING_BACK] if task.undoes else ENDING_LOOK
     return format_html("{} {}", first, _badge(*ending))
 
 
 @register.filter
 def state_label(state: str) -> str:
     """Name a task's state as its badge does."""
-    return TASK_LOOKS[state][2]
+    return str(TASK_LOOKS[state][2])
 
 
 @register.simple_tag
 def step_badge(step: Step) -> SafeString:
     """Draw the status of a step that is not the last of a call with an effect."""
     if step.is_simulated:
-        return _badge("neutral", "flask-conical", "Not made")
+        return _badge("neutral", "flask-conical", pgettext("badge", "Not made"))
     if step.in_doubt and step.status == StepStatus.PENDING:
         return _badge(*STEP_LOOKS[StepStatus.UNKNOWN])
     if step.kind == StepKind.ESCALATION and step.status == StepStatus.FAILED:
-        return _badge("neutral", "user", "Decided")
+        return _badge("neutral", "user", pgettext("badge", "Decided"))
     return _badge(*STEP_LOOKS[step.status])
 
 
 @register.simple_tag
 def request_badge(approval: Approval) -> SafeString:
     if approval.is_overdue:
-        return _badge("danger", "clock", "Overdue")
+        return _badge("danger", "clock", pgettext("badge", "Overdue"))
     decision = approval.closing_decision
     if decision and decision.choice == Choice.RECALL and approval.status == Status.REJECTED:
         return _badge("neutral", "undo-2", approval.outcome)
     colour, icon_name = REQUEST_LOOKS[approval.status]
-    return _badge(colour, icon_name, "To decide" if approval.is_pending else approval.outcome)
+    label = pgettext("badge", "To decide") if approval.is_pending else approval.outcome
+    return _badge(colour, icon_name, label)
 
 
-def _badge(colour: str, icon_name: str, label: str) -> SafeString:
+def _badge(colour: str, icon_name: str, label: str | Promise) -> SafeString:
     return format_html('<span class="badge {}">{}{}</span>', colour, _svg(icon_name), label)
 
 

@@ -1,6 +1,7 @@
 """The filters for text, values, numbers and times. Every template has them without `{% load %}`."""
 
 import json
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -9,13 +10,16 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
+from django.utils.translation import gettext, pgettext
 
+from agentops.accounts import models as accounts
 from agentops.console import rows, value_display
 from agentops.console.charts import Bar
 from agentops.guards import invisible_characters
+from agentops.guards import models as guards
 from agentops.guards.limits import format_quantity
+from agentops.guards.wording import BreakerReason
 from agentops.sdk import registry
-from agentops.sdk.durations import format_duration
 from agentops.sdk.replies import Usage
 from agentops.sdk.values import Json, as_text
 from agentops.tasks import call_states, plain_words
@@ -23,7 +27,9 @@ from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Task
 from agentops.web import event_sentences
 from approvals.models import Approval, Decision
+from audit import messages, phrases
 from audit.actions.folding import summary_of
+from audit.messages import Message
 from audit.models import Event
 
 register = template.Library()
@@ -40,6 +46,40 @@ MAX_JSON_CHARS = 20_000
 def visible(text: object) -> str:
     """Spell out invisible characters. Use this on all text from users, models and tools."""
     return invisible_characters.reveal(str(text))
+
+
+@register.filter
+def translated(text: object) -> str:
+    """Show one of our stored sentences in the page's language, and any other text as it is."""
+    # `str` would make plain English of a message.
+    return visible(messages.translated(text if isinstance(text, str) else str(text)))
+
+
+@register.filter
+def listed(items: Iterable[object]) -> str:
+    """Join names, with the comma of the page's language."""
+    return visible(phrases.listed(items))
+
+
+@register.filter
+def either(items: Iterable[object]) -> str:
+    """Join alternatives, as in "5 USD or 4 EUR"."""
+    return visible(phrases.either(items))
+
+
+@register.filter
+def role_names(roles: Iterable[str]) -> str:
+    return phrases.listed(map(accounts.role_name, roles))
+
+
+@register.filter
+def role_name(role: str) -> str:
+    return accounts.role_name(role)
+
+
+@register.filter
+def scope_name(scope: str) -> str:
+    return guards.scope_name(scope)
 
 
 @register.filter
@@ -62,7 +102,10 @@ def truncated_json(value: Json) -> str:
     text = json.dumps(value, indent=2, ensure_ascii=False)
     shown = visible(text[:MAX_JSON_CHARS])
     left_out = len(text) - MAX_JSON_CHARS
-    return f"{shown}\n… {left_out:,} more characters in the API" if left_out > 0 else shown
+    if left_out <= 0:
+        return shown
+    rest = gettext("… {count} more characters in the API").format(count=f"{left_out:,}")
+    return f"{shown}\n{rest}"
 
 
 @register.filter
@@ -92,6 +135,20 @@ def plain(text: str) -> str:
 @register.filter
 def plain_error(error: str) -> str:
     return visible(plain_words.plain_error(error))
+
+
+@register.filter
+def breaker_reason(reason: str) -> str:
+    """Show why a breaker is open, or its last error, in plain words."""
+    if BreakerReason.ATTEMPTS_IN_A_ROW.made(reason):
+        plainer = gettext("{count} attempts in a row failed. The last error: {error}")
+    elif BreakerReason.TASKS_IN_A_ROW.made(reason):
+        plainer = gettext("{count} tasks in a row failed. The last error: {error}")
+    else:
+        return plain_error(messages.translated(reason))
+    assert isinstance(reason, Message)
+    error = breaker_reason(reason.values["last_error"])
+    return plainer.format(count=reason.values["count"], error=error)
 
 
 @register.filter
@@ -189,16 +246,20 @@ def quantity(value: Decimal, currency: str | None) -> str:
 @register.filter
 def tokens_and_cost(usage: Usage) -> str:
     """Say how many tokens a model has used, and what they cost as far as that is known."""
-    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    return f"{tokens}, {'cost unknown' if usage.known_cost is None else cost(usage)}"
+    return gettext("{input} tokens in, {output} out, {cost}").format(
+        input=f"{usage.input_tokens:,}",
+        output=f"{usage.output_tokens:,}",
+        cost=gettext("cost unknown") if usage.known_cost is None else cost(usage),
+    )
 
 
 @register.filter
 def cost(usage: Usage) -> str:
     """Say what a model's replies cost. If some have no price, that is only a lower bound."""
     if usage.known_cost is None:
-        return "unknown"
-    return f"{'at least ' if usage.unpriced else ''}{usage.cost:,.4f} USD"
+        return pgettext("a cost", "unknown")
+    amount = f"{usage.cost:,.4f} USD"
+    return gettext("at least {amount}").format(amount=amount) if usage.unpriced else amount
 
 
 # Times
@@ -207,7 +268,9 @@ def cost(usage: Usage) -> str:
 @register.filter
 def local_time(moment: datetime, precision: str = "seconds") -> SafeString:
     """Show a time in the viewer's zone, with the UTC time as its tooltip."""
-    local = timezone.localtime(moment).replace(tzinfo=None).isoformat(" ", precision)
+    local = phrases.moment(moment, with_seconds=precision != "minutes")
+    if precision == "milliseconds":
+        local += f".{moment.microsecond // 1000:03}"
     utc = moment.astimezone(UTC).isoformat(timespec="milliseconds")
     return format_html('<time datetime="{0}" title="{0}">{1}</time>', utc, local)
 
@@ -221,7 +284,7 @@ def utc_time(moment: datetime) -> str:
 @register.filter
 def duration(length: timedelta | float) -> str:
     """Show a timedelta or a number of seconds in words, such as "30 min"."""
-    return format_duration(length if isinstance(length, timedelta) else timedelta(seconds=length))
+    return phrases.duration(length if isinstance(length, timedelta) else timedelta(seconds=length))
 
 
 @register.filter
@@ -229,38 +292,30 @@ def ago(moment: datetime) -> SafeString:
     """Show a recent time as "3 min ago" and an older one as its date. Hovering gives it exactly."""
     length = timezone.now() - moment
     if length >= RECENT:
-        return _time(moment, f"{timezone.localtime(moment):%Y-%m-%d %H:%M}")
-    return _time(moment, f"{_whole_units(length)} ago" if length >= ONE_MINUTE else "just now")
+        return _time(moment, phrases.moment(moment))
+    return seconds_ago(moment) if length >= ONE_MINUTE else _time(moment, gettext("just now"))
 
 
 @register.filter
 def seconds_ago(moment: datetime) -> SafeString:
     """Show a time as "4 s ago", where the first minute matters too."""
-    return _time(moment, f"{_whole_units(timezone.now() - moment)} ago")
+    length = phrases.whole_duration(timezone.now() - moment)
+    return _time(moment, gettext("{duration} ago").format(duration=length))
 
 
 @register.filter
 def from_now(moment: datetime) -> SafeString:
     """Show a time to come as "in 3 min", with the exact time at hand."""
     length = moment - timezone.now()
-    return _time(
-        moment, f"in {_whole_units(length)}" if length >= ONE_MINUTE else "within a minute"
-    )
+    if length < ONE_MINUTE:
+        return _time(moment, gettext("within a minute"))
+    return _time(moment, gettext("in {duration}").format(duration=phrases.whole_duration(length)))
 
 
 def _time(moment: datetime, text: str) -> SafeString:
-    exact = f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S} {timezone.get_current_timezone_name()}"
+    exact = f"{phrases.moment(moment, with_seconds=True)} {timezone.get_current_timezone_name()}"
     utc = moment.astimezone(UTC).isoformat(timespec="milliseconds")
     return format_html('<time datetime="{}" title="{}">{}</time>', utc, exact, text)
-
-
-def _whole_units(length: timedelta) -> str:
-    seconds = max(int(length.total_seconds()), 0)
-    # Up to two days are given in hours, so that "1 d" never stands for 47 of them.
-    for unit, size, from_count in (("d", 86400, 2), ("h", 3600, 1), ("min", 60, 1)):
-        if seconds >= size * from_count:
-            return f"{seconds // size} {unit}"
-    return f"{seconds} s"
 
 
 # Charts
@@ -269,13 +324,11 @@ def _whole_units(length: timedelta) -> str:
 @register.filter
 def svg_bars(bars: list[Bar]) -> SafeString:
     """Draw the bars of a chart. A template's loop would take ten times as long over hundreds."""
-    zone = timezone.get_current_timezone()
-    rectangle = (
-        '<rect class="{}" x="{}%" y="{}%" width="{}%" height="{}%">'
-        "<title>{}, from {}</title></rect>"
-    )
+    rectangle = '<rect class="{}" x="{}%" y="{}%" width="{}%" height="{}%"><title>{}</title></rect>'
+    tooltip = gettext("{value}, from {start}")
+    starts = {start: phrases.moment(start) for start in {bar.period_start for bar in bars}}
     rows = []
     for bar in bars:
-        start = f"{bar.period_start.astimezone(zone):%Y-%m-%d %H:%M}"
-        rows.append((bar.colour, bar.x, bar.y, bar.width, bar.height, bar.label, start))
+        title = tooltip.format(value=bar.label, start=starts[bar.period_start])
+        rows.append((bar.colour, bar.x, bar.y, bar.width, bar.height, title))
     return format_html_join("", rectangle, rows)

@@ -3,6 +3,7 @@
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils.translation import gettext
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.decorators import staff_page
@@ -23,8 +24,6 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 def acknowledge(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     """Record that an operator has seen an alert."""
     alert = alerts.acknowledge(caller, id)
-    messages.success(
-        request,
-        f"Acknowledged by {alert.acknowledged_by}. It resolves by itself once its cause is gone.",
-    )
+    done = gettext("Acknowledged by {person}. It resolves by itself once its cause is gone.")
+    messages.success(request, done.format(person=alert.acknowledged_by))
     return redirect("alerts")

@@ -6,28 +6,32 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils.translation import gettext, gettext_lazy, ngettext
 
 from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import Role
 from agentops.console import unsent_forms
-from agentops.console.decorators import staff_page
+from agentops.console.decorators import NOTHING_DONE, staff_page
 from agentops.console.pagination import paginate
 from agentops.exceptions import Conflict, explain
 from agentops.guards import breakers, change_requests, kill_switch, summaries
-from agentops.guards.models import Scope
+from agentops.guards.models import Scope, scope_name
 from agentops.notify import channels
 from agentops.notify.models import Channel, Notice
 from agentops.tasks import consequences
 from agentops.tasks.selectors import attempts_in_flight
+from audit import phrases
 
+NOT_HALTED = gettext_lazy("Not halted.")
+NOT_RELEASED = gettext_lazy("Not released.")
 BREAKER_MESSAGES = {
-    "trip": "The breaker of the {scope} {name} is tripped.",
-    "reset": "The breaker of the {scope} {name} is reset.",
+    "trip": gettext_lazy("The breaker of the {scope} {name} is tripped."),
+    "reset": gettext_lazy("The breaker of the {scope} {name} is reset."),
 }
 TEAM_MESSAGES = {
-    "trip": "The team {name} is stopped. Nothing new of its work is sent.",
-    "reset": "The team {name} is resumed. Its stop no longer holds any task.",
+    "trip": gettext_lazy("The team {name} is stopped. Nothing new of its work is sent."),
+    "reset": gettext_lazy("The team {name} is resumed. Its stop no longer holds any task."),
 }
 
 
@@ -56,21 +60,25 @@ def controls(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "controls/index.html", context)
 
 
-@staff_page("POST", not_done="Not halted.")
+@staff_page("POST", not_done=NOT_HALTED)
 def trip(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Trip the kill switch."""
     try:
         attempts = kill_switch.trip(caller, request.POST.get("reason", ""))
     except ValidationError as error:
-        return unsent_forms.send_back(request, f"Not halted. {explain(error)}", reverse("controls"))
-    message = "Halted. Nothing new will be sent."
+        problem = phrases.sentences(NOT_HALTED, explain(error))
+        return unsent_forms.send_back(request, problem, reverse("controls"))
+    message = gettext("Halted. Nothing new will be sent.")
     if sent := sum(attempt.step.effect != "read" for attempt in attempts):
-        message += f" {sent:,} {'call was' if sent == 1 else 'calls were'} already on the way."
+        on_the_way = ngettext(
+            "{count} call was already on the way.", "{count} calls were already on the way.", sent
+        )
+        message = phrases.sentences(message, on_the_way.format(count=f"{sent:,}"))
     messages.success(request, message)
     return redirect("controls")
 
 
-@staff_page("GET", "POST", needs=Permission.SWITCH, not_done="Not released.")
+@staff_page("GET", "POST", needs=Permission.SWITCH, not_done=NOT_RELEASED)
 def release(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show what a release of the kill switch would start, or ask for the release."""
     if request.method == "GET":
@@ -88,11 +96,12 @@ def release(request: HttpRequest, caller: Caller) -> HttpResponse:
             caller, posted.get("reason", ""), trip=posted.get("trip", "")
         )
     except (ValidationError, Conflict) as error:
-        return unsent_forms.send_back(request, f"Not released. {explain(error)}", request.path)
+        problem = phrases.sentences(NOT_RELEASED, explain(error))
+        return unsent_forms.send_back(request, problem, request.path)
     if approval:
-        messages.warning(request, "Not released yet. A second operator has to agree.")
+        messages.warning(request, gettext("Not released yet. A second operator has to agree."))
         return redirect("approval", approval.pk)
-    messages.success(request, "Released. Held tasks will go on.")
+    messages.success(request, gettext("Released. Held tasks will go on."))
     return redirect("controls")
 
 
@@ -101,7 +110,7 @@ def breaker(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Trip or reset a breaker. For a team's, that stops or resumes the team."""
     action = request.POST.get("action", "")
     if action not in BREAKER_MESSAGES:
-        raise BadRequest("A breaker can be tripped or reset.")
+        raise BadRequest(gettext("A breaker can be tripped or reset."))
     reason = request.POST.get("reason", "")
     scope, _, name = request.POST.get("breaker", "").partition(" ")
     try:
@@ -110,10 +119,10 @@ def breaker(request: HttpRequest, caller: Caller) -> HttpResponse:
         else:
             breakers.reset(caller, scope, name, reason, trip=request.POST.get("trip"))
     except (ValidationError, Conflict) as error:
-        problem = f"Nothing was done. {explain(error)}"
+        problem = phrases.sentences(NOTHING_DONE, explain(error))
         return unsent_forms.send_back(request, problem, reverse("controls"))
     done = TEAM_MESSAGES[action] if scope == Scope.TEAM else BREAKER_MESSAGES[action]
-    messages.success(request, done.format(scope=scope, name=name))
+    messages.success(request, done.format(scope=scope_name(scope), name=name))
     return redirect("controls")
 
 
@@ -128,8 +137,9 @@ def notifications(request: HttpRequest, caller: Caller) -> HttpResponse:
     ]
     notices = Notice.objects.filter(visible.condition(), channel__in=known)
     notices = notices.exclude(error="") if "failed" in request.GET else notices
+    languages = dict(settings.LANGUAGES)
     context = {
-        "channels": [(channel, channel.hears(caller.teams)) for channel in known],
+        "channels": [(each, each.hears(caller.teams), languages[each.language]) for each in known],
         "unheard": [name for name in channels.unheard_teams(caller.teams) if name in visible],
         "page": paginate(request, notices, "-created_at"),
     }

@@ -4,6 +4,7 @@ from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts import deputies
 from agentops.accounts.available_checkers import users_with_role
@@ -12,16 +13,19 @@ from agentops.accounts.models import Role, User
 from agentops.console.decorators import staff_page
 from agentops.console.forms import DeputyForm, require_valid
 from agentops.exceptions import NotFound, explain
+from audit import phrases
+
+NOT_CHANGED = gettext_lazy("The deputy was not changed.")
 
 
-@staff_page("GET", "POST", not_done="The deputy was not changed.")
+@staff_page("GET", "POST", not_done=NOT_CHANGED)
 def own_deputy(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show, name or end the caller's own deputy."""
     assert caller.user is not None
     return _deputy_page(request, caller, caller.user)
 
 
-@staff_page("GET", "POST", needs=Permission.MANAGE, not_done="The deputy was not changed.")
+@staff_page("GET", "POST", needs=Permission.MANAGE, not_done=NOT_CHANGED)
 def deputy_of(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     """Show, name or end someone else's deputy."""
     user = get_object_or_404(User, pk=id)
@@ -36,7 +40,7 @@ def _deputy_page(request: HttpRequest, caller: Caller, user: User) -> HttpRespon
             messages.success(request, _change(request, caller, user))
             return redirect(request.path)
         except (ValidationError, NotFound) as error:
-            problem = f"Nothing was changed. {explain(error)}"
+            problem = phrases.sentences(gettext("Nothing was changed."), explain(error))
     delegations = list(deputies.concerning(user.pk))
     context = {
         "person": user,
@@ -55,6 +59,8 @@ def _deputy_page(request: HttpRequest, caller: Caller, user: User) -> HttpRespon
 def _change(request: HttpRequest, caller: Caller, user: User) -> str:
     if request.POST.get("action") == "end":
         ended = deputies.end(caller, request.POST.get("absent") or user.username)
-        return f"{ended.deputy} is no longer the deputy of {ended.user}."
+        done = gettext("{deputy} is no longer the deputy of {user}.")
+        return done.format(deputy=ended.deputy, user=ended.user)
     named = deputies.name(caller, user.username, **require_valid(DeputyForm(request.POST)))
-    return f"{named.deputy} is named as the deputy of {user}."
+    done = gettext("{deputy} is named as the deputy of {user}.")
+    return done.format(deputy=named.deputy, user=user)

@@ -8,8 +8,10 @@ from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
+from django.utils.translation import gettext
 
 from agentops.console import unsent_forms
+from audit import phrases
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -34,7 +36,9 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
     view = request.resolver_match.func if request.resolver_match else None
     not_done = getattr(view, "not_done", None)
     if not_done and (page := unsent_forms.page_of_form(request)):
-        problem = f"{not_done} The page was from an earlier sign-in, so send the form again."
-        return unsent_forms.send_back(request, problem, page)
-    cause = "Nothing was done, because the form was out of date. Go back, reload it and try again."
+        cause = gettext("The page was from an earlier sign-in, so send the form again.")
+        return unsent_forms.send_back(request, phrases.sentences(not_done, cause), page)
+    cause = gettext(
+        "Nothing was done, because the form was out of date. Go back, reload it and try again."
+    )
     return render(request, "403.html", {"exception": cause}, status=403)

@@ -11,6 +11,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext, gettext_lazy, pgettext
 
 from agentops.accounts import deputies, tokens, users
 from agentops.accounts.callers import Caller, Permission, manages
@@ -21,17 +22,18 @@ from agentops.exceptions import explain
 from agentops.guards.policy import excerpts, versions
 from agentops.guards.policy.parser import parse
 from agentops.sdk.values import digest
+from audit import phrases
 from audit.now import now
 
-STALE_PAGE = (
+STALE_PAGE = gettext_lazy(
     "Nothing was done, because the user or their tokens have changed. This is how they stand."
 )
 ROLE_DESCRIPTIONS = {
-    Role.AGENT: "starts tasks and reads its own, with a token",
-    Role.REVIEWER: "decides calls and answers questions",
-    Role.OPERATOR: "holds the kill switch, rescues tasks, and agrees to changes",
-    Role.AUDITOR: "searches the audit trail",
-    Role.ADMIN: "manages people, and holds the kill switch",
+    Role.AGENT: gettext_lazy("starts tasks and reads its own, with a token"),
+    Role.REVIEWER: gettext_lazy("decides calls and answers questions"),
+    Role.OPERATOR: gettext_lazy("holds the kill switch, rescues tasks, and agrees to changes"),
+    Role.AUDITOR: gettext_lazy("searches the audit trail"),
+    Role.ADMIN: gettext_lazy("manages people, and holds the kill switch"),
 }
 # The buttons on a user's page that change one thing, by the value that each posts as `action`.
 BUTTON_CHANGES: dict[str, dict[str, Any]] = {
@@ -54,12 +56,12 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
         except ValidationError as error:
             problem = explain(error)
         else:
-            messages.success(request, f"{added} is added.")
+            messages.success(request, gettext("{user} is added.").format(user=added))
             return redirect("person", added.pk)
     everyone = list(_people().order_by("-is_active", "username"))
     people = [user for user in everyone if manages(caller, user)]
     context = {
-        "people": people,
+        "people": [(user, _ways_to_sign_in(user)) for user in people],
         "hidden_count": len(everyone) - len(people),
         "groups": _groups(caller, people),
         "roles": ROLE_DESCRIPTIONS,
@@ -82,7 +84,7 @@ def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     problem = secret = ""
     if action in ("save", "token") and posted.get("shown") != _access_digest(user):
         # Saving an old page would bring a lost role back, and a reload would make a second token.
-        problem = STALE_PAGE
+        problem = str(STALE_PAGE)
     elif request.method == "POST":
         try:
             if action == "token":
@@ -97,6 +99,7 @@ def person(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
                 checked_roles, typed_groups = posted.getlist("roles"), posted.get("groups", "")
     context = {
         "person": user,
+        "ways_to_sign_in": _ways_to_sign_in(user),
         "roles": ROLE_DESCRIPTIONS,
         "checked": checked_roles,
         "typed_groups": typed_groups,
@@ -118,17 +121,18 @@ def _apply_change(request: HttpRequest, caller: Caller, user: User) -> str:
     posted = request.POST
     token_id = posted.get("revoke", "")
     if token_id.isdecimal():
-        return f"Tokens revoked: {tokens.revoke(caller, user, int(token_id[:MAX_ID_DIGITS]))}."
+        count = tokens.revoke(caller, user, int(token_id[:MAX_ID_DIGITS]))
+        return gettext("Tokens revoked: {count}.").format(count=count)
     action = posted.get("action", "")
     changes = BUTTON_CHANGES.get(action) or require_valid(UserForm(posted))
     loses_access = action == "deactivate" or Role.ADMIN not in changes.get("roles", user.roles)
     # This way there is always an admin left, and a mistake cannot lock everyone out.
     if user == caller.user and loses_access:
-        raise ValidationError("You cannot take your own access away. Another admin can.")
+        raise ValidationError(gettext("You cannot take your own access away. Another admin can."))
     changed = users.change(caller, user.username, **changes)
     if user == caller.user:
         update_session_auth_hash(request, changed)
-    return f"{user} is changed, with effect from now."
+    return gettext("{user} is changed, with effect from now.").format(user=user)
 
 
 def _access_digest(user: User) -> str:
@@ -141,6 +145,18 @@ def _people() -> QuerySet[User]:
         has_totp=Exists(Authenticator.objects.filter(user=OuterRef("pk"))),
         is_linked=Exists(SocialAccount.objects.filter(user=OuterRef("pk"))),
     )
+
+
+def _ways_to_sign_in(user: Any) -> str:
+    """Say how a user from `_people` signs in."""
+    ways = []
+    if user.has_usable_password() and user.has_totp:
+        ways.append(gettext("password and TOTP"))
+    elif user.has_usable_password():
+        ways.append(pgettext("a way to sign in", "password"))
+    if user.is_linked:
+        ways.append(gettext("single sign-on"))
+    return phrases.listed(ways) or gettext("no password")
 
 
 def _groups(caller: Caller, people: list[User]) -> list[dict[str, object]]:
@@ -159,12 +175,13 @@ def _groups(caller: Caller, people: list[User]) -> list[dict[str, object]]:
         for group in {stage.group for stage in rule.stages if stage.group}:
             rules[group].append(rule.name)
     of_teams = {group for team in policy.teams.values() for group in team.groups}
+    every_team = pgettext("teams", "all")
     return [
         {
             "name": name,
             "members": members[name],
             "rules": rules[name],
-            "teams": "all" if name in teams.oversee else ", ".join(teams.of_member([name])),
+            "teams": [every_team] if name in teams.oversee else teams.of_member([name]),
         }
         for name in sorted({*members, *rules, *of_teams, *teams.oversee})
         if own_teams.covers(teams.seen_by([name]))

@@ -5,6 +5,7 @@ from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext, gettext_lazy, pgettext, pgettext_lazy
 
 from agentops.accounts.available_checkers import describe_shortage
 from agentops.accounts.callers import Caller, Permission
@@ -13,15 +14,26 @@ from agentops.console import unsent_forms
 from agentops.console.decorators import staff_page
 from agentops.exceptions import Conflict
 from agentops.guards import change_requests, limits
-from agentops.guards.models import PolicyVersion
+from agentops.guards.models import PolicyVersion, scope_name
 from agentops.guards.policy import excerpts, lint, previews, versions
 from agentops.guards.policy.parser import parse
-from agentops.guards.policy.schema import Policy
+from agentops.guards.policy.schema import Declaration, Policy, Rule
 from approvals import kinds, requests
 from approvals.terms import Terms
+from audit import phrases
 from audit.visibility import ALL_TEAMS, NO_TEAM
 
 VERSIONS_SHOWN = 50
+# The policy's words for what a tool does. In English they are shown as the policy spells them.
+EFFECT_NAMES = {
+    "read": pgettext_lazy("effect of a tool", "read"),
+    "idempotent": pgettext_lazy("effect of a tool", "idempotent"),
+    "once": pgettext_lazy("effect of a tool", "once"),
+    "external_action": pgettext_lazy("effect of a tool", "external_action"),
+    "data_write": pgettext_lazy("effect of a tool", "data_write"),
+    "user_output": pgettext_lazy("effect of a tool", "user_output"),
+    "internal": pgettext_lazy("effect of a tool", "internal"),
+}
 
 
 @staff_page("GET")
@@ -49,7 +61,7 @@ def policy(request: HttpRequest, caller: Caller, number: int | None = None) -> H
     return render(request, "controls/policy.html", context | _table_context(parsed.policy))
 
 
-@staff_page("GET", "POST", needs=Permission.PROPOSE, not_done="Nothing was proposed.")
+@staff_page("GET", "POST", needs=Permission.PROPOSE, not_done=gettext_lazy("Nothing was proposed."))
 def edit(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show the policy's editor. A post previews the edited text, or proposes it."""
     change_requests.require_may_propose(caller)
@@ -88,7 +100,7 @@ def _propose(request: HttpRequest, caller: Caller, source: str, replaces: int) -
     approval = change_requests.propose_policy(caller, source, reason, replaces=replaces)
     if approval:
         return redirect("approval", approval.pk)
-    messages.success(request, "The new policy is in force.")
+    messages.success(request, gettext("The new policy is in force."))
     return redirect("policy")
 
 
@@ -108,14 +120,32 @@ def _source_of_version(number: int) -> str:
 def _table_context(policy: Policy) -> dict[str, object]:
     """Return the rows of the page's tables of rules, limits and breakers."""
     breakers = policy.breakers
-    thresholds = [("All", breakers)] + [
-        (f"{scope} {name}", breakers.of(scope, name))
+    thresholds = [(pgettext("breakers", "All"), breakers)] + [
+        (f"{scope_name(scope)} {name}", breakers.of(scope, name))
         for scope, names in (("tool", breakers.tools), ("workflow", breakers.workflows))
         for name in names
     ]
     return {
         "policy": policy,
-        "rules": [(rule, previews.describe_terms(rule.terms)) for rule in policy.rules],
+        "rules": [
+            (rule, _categories_of(rule), previews.describe_terms(rule.terms))
+            for rule in policy.rules
+        ],
+        "tools": [(name, tool, _describe_effect(tool)) for name, tool in policy.tools.items()],
         "limits": [(limit, limits.describe_limit(limit)) for limit in policy.limits],
         "thresholds": thresholds,
     }
+
+
+def _categories_of(rule: Rule) -> str:
+    return phrases.either(EFFECT_NAMES[category] for category in rule.match.category)
+
+
+def _describe_effect(tool: Declaration) -> str:
+    names = [tool.effect] if tool.effect == "read" else [tool.effect, tool.category]
+    parts = [phrases.listed(EFFECT_NAMES[name] for name in names)]
+    if tool.irreversible:
+        parts.append(pgettext("effect of a tool", "irreversible"))
+    if tool.sensitive:
+        parts.append(pgettext("effect of a tool", "sensitive"))
+    return phrases.clauses(parts)

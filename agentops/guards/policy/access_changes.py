@@ -11,9 +11,12 @@ from agentops.accounts.teams import Teams
 from agentops.accounts.users import SERVICE_NAME
 from agentops.guards import breakers
 from agentops.guards.models import Scope
+from agentops.guards.wording import AccessNote
 from agentops.sdk import registry
 from agentops.tasks.models import Task
 from approvals.subjects import AccessChange
+from audit import phrases
+from audit.phrases import Phrase
 from audit.visibility import ALL_TEAMS, NO_TEAM
 
 MAX_NAMES_SHOWN = 8
@@ -42,23 +45,14 @@ def warnings(before: Teams, after: Teams) -> Iterator[str]:
     """Yield what the proposer may not expect of these teams."""
     operators = users_with_role(Role.OPERATOR)
     if after and after.oversee and not operators.filter(groups__overlap=list(after.oversee)):
-        yield "No operator would oversee all teams, so only the server could change the policy."
+        yield AccessNote.NO_OPERATOR_OVERSEES()
     for name in sorted(after.by_name.keys() - before.by_name.keys()):
-        yield (
-            f"Notices about the work of {name} go only to a channel that is for that team, "
-            "for one of its groups, or for all teams."
-        )
+        yield AccessNote.TEAM_NEEDS_A_CHANNEL(team=name)
     for name in sorted(before.by_name.keys() - after.by_name.keys()):
-        yield (
-            f"The team {name} would be gone. A new name starts afresh: limits by team, known "
-            "payees and usual amounts do not carry over."
-        )
+        yield AccessNote.TEAM_WOULD_BE_GONE(team=name)
     for name in breakers.open_breakers().filter(scope=Scope.TEAM).values_list("name", flat=True):
         if name in before.by_name and _owned_by(before, name) - _owned_by(after, name):
-            yield (
-                f"The team {name} is stopped. "
-                "The stop would not hold new work that this change takes out of the team."
-            )
+            yield AccessNote.WORK_LEAVES_STOPPED_TEAM(team=name)
     if before or after:
         yield from _about_open_tasks(before, after)
 
@@ -72,9 +66,9 @@ def _owned_by(teams: Teams, name: str) -> set[str]:
 
 def _kinds_of_work(before: Teams, after: Teams) -> Iterator[tuple[str, str, str]]:
     """Yield each kind of work in words, with its team now and its team afterwards."""
-    yield "All teams, and the policy", ALL_TEAMS, ALL_TEAMS
+    yield AccessNote.WORK_OF_ALL_TEAMS(), ALL_TEAMS, ALL_TEAMS
     for name in sorted(before.by_name.keys() | after.by_name.keys()):
-        yield f"The work of {name}", name, name
+        yield AccessNote.WORK_OF_ONE_TEAM(team=name), name, name
     moves = defaultdict(list)
     tools = {name for name, tool in registry.tools.items() if not tool.compensates}
     tools |= {name for each in (before, after) for t in each.by_name.values() for name in t.tools}
@@ -84,8 +78,10 @@ def _kinds_of_work(before: Teams, after: Teams) -> Iterator[tuple[str, str, str]
         moves[before.of_tool(name), after.of_tool(name)].append(name)
     for (old, new), names in moves.items():
         if old != new:
-            move = f"from {_in_words(old)} to {_in_words(new)}"
-            yield f"New work of {_listed(names)}, which would move {move}", old, new
+            work = AccessNote.WORK_THAT_MOVES(
+                names=_listed(names), old=_in_words(old), new=_in_words(new)
+            )
+            yield work, old, new
 
 
 def _about_open_tasks(before: Teams, after: Teams) -> Iterator[str]:
@@ -96,20 +92,25 @@ def _about_open_tasks(before: Teams, after: Teams) -> Iterator[str]:
         is_dissolved = team in before.by_name and team not in after.by_name
         if was == will and not is_dissolved:
             continue
-        text = f"Open tasks of {tool or workflow} keep {_in_words(team)}: {count:,}."
+        name, owner = tool or workflow, _in_words(team)
+        notes = [AccessNote.OPEN_TASKS_KEEP_TEAM(name=name, owner=owner, count=f"{count:,}")]
         if not (team and after):
-            text += " Everyone would see them."
+            notes.append(AccessNote.SEEN_BY_EVERYONE())
         elif is_dissolved:
-            text += " Only those who oversee all teams would see them."
+            notes.append(AccessNote.SEEN_BY_OVERSEERS())
         if will not in (NO_TEAM, team) and (team or tool):
-            text += f" Their calls of the tools of {_in_words(will)} would be denied."
-        yield text
+            notes.append(AccessNote.CALLS_WOULD_BE_DENIED(owner=_in_words(will)))
+        yield phrases.joined(Phrase.SENTENCES, notes)
 
 
 def _in_words(team: str) -> str:
-    return {NO_TEAM: "no team", ALL_TEAMS: "several teams"}.get(team, f"the team {team}")
+    if team == NO_TEAM:
+        return AccessNote.OWNED_BY_NO_TEAM()
+    if team == ALL_TEAMS:
+        return AccessNote.OWNED_BY_SEVERAL_TEAMS()
+    return AccessNote.OWNED_BY_TEAM(team=team)
 
 
 def _listed(names: list[str]) -> str:
-    more = len(names) - MAX_NAMES_SHOWN
-    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    shown, more = ", ".join(names[:MAX_NAMES_SHOWN]), len(names) - MAX_NAMES_SHOWN
+    return AccessNote.NAMES_AND_MORE(names=shown, count=f"{more:,}") if more > 0 else shown

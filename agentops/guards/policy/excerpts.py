@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import yaml
+from django.utils.translation import gettext
 
 from agentops.accounts.teams import Teams
 from agentops.guards.policy import parser
@@ -12,8 +13,6 @@ from agentops.sdk import registry
 from agentops.sdk.name_patterns import matches
 from audit.text import folded
 from audit.visibility import Visibility
-
-HEADING = "# These are only the parts of the policy that apply to your teams.\n"
 
 # A part of the document as it was written: mappings, lists and text.
 Given = Any
@@ -44,7 +43,8 @@ def for_teams(source: str, teams: Teams, visible: Visibility) -> str:
     for scope, test in tests.items():
         _keep_keys(given.get("breakers") or {}, f"{scope}s", test)
     # An excerpt is written anew, which also leaves out the comments.
-    return HEADING + yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
+    heading = gettext("These are only the parts of the policy that apply to your teams.")
+    return f"# {heading}\n{yaml.safe_dump(given, sort_keys=False, allow_unicode=True)}"
 
 
 def is_visible(teams: Teams, visible: Visibility, scope: str, pattern: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated, Any
 
+from django.utils.translation import gettext
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from agentops.sdk.durations import MAX_SECONDS
@@ -31,7 +32,7 @@ def from_text(parse: Callable[[str], Any]) -> PlainValidator:
 
     def validate(value: Any) -> Any:
         if not isinstance(value, str):
-            raise ValueError("expected one value, and not a list or a mapping")
+            raise ValueError(gettext("expected one value, and not a list or a mapping"))
         return parse(value.strip())
 
     return PlainValidator(validate)
@@ -49,36 +50,38 @@ def duration(text: str) -> timedelta:
     )
     # A capital M could be months.
     if not parts or any(unit == "M" or unit.lower() not in SECONDS_BY_UNIT for _, unit in parts):
-        raise ValueError(f"write a duration like 90s, 5m, 24h or 30d; got {text[:50]!r}")
+        mistake = gettext("write a duration like 90s, 5m, 24h or 30d; got {text}")
+        raise ValueError(mistake.format(text=repr(text[:50])))
     seconds = sum(float(number) * SECONDS_BY_UNIT[unit.lower()] for number, unit in parts)
     if seconds > MAX_SECONDS:
-        raise ValueError("a duration is ten years at most")
+        raise ValueError(gettext("a duration is ten years at most"))
     return timedelta(seconds=seconds)
 
 
 def length(text: str) -> timedelta:
     """Read a duration that has to be longer than zero. Raises ValueError."""
     if not (value := duration(text)):
-        raise ValueError("it must be longer than zero")
+        raise ValueError(gettext("it must be longer than zero"))
     return value
 
 
 def argument(text: str) -> str:
     """Read the name of an argument, and return it as a path such as "args.to"."""
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", text):
-        raise ValueError(f"name an argument like to or args.payee.account; got {text[:50]!r}")
+        mistake = gettext("name an argument like to or args.payee.account; got {text}")
+        raise ValueError(mistake.format(text=repr(text[:50])))
     return text if text.startswith("args.") else f"args.{text}"
 
 
 def _amount(text: str) -> Money:
     if (money := parse_money(text)).amount < 0:
-        raise ValueError("an amount here cannot be negative")
+        raise ValueError(gettext("an amount here cannot be negative"))
     return money
 
 
 def _one_for_each_currency(amounts: tuple[Money, ...]) -> tuple[Money, ...]:
     if len({money.currency for money in amounts}) < len(amounts):
-        raise ValueError("give one amount for each currency")
+        raise ValueError(gettext("give one amount for each currency"))
     return amounts
 
 

@@ -8,12 +8,14 @@ from agentops.guards.declared_amounts import UnreadableAmount, decimals_of
 from agentops.guards.policy.conditions import VARIABLES
 from agentops.guards.policy.parser import ParsedPolicy
 from agentops.guards.policy.schema import Limit, Policy, Rule
+from agentops.guards.wording import PolicyWarning
 from agentops.sdk import registry
-from agentops.sdk.errors import suggest
 from agentops.sdk.mcp_config import server_of
 from agentops.sdk.name_patterns import matches
 from agentops.sdk.tools import Tool
 from agentops.sdk.yaml_reader import Place
+from audit import phrases
+from audit.phrases import Phrase
 from audit.visibility import ALL_TEAMS, NO_TEAM
 
 # Each finding is a place in the document, and the warning about it.
@@ -25,7 +27,7 @@ def warnings(parsed: ParsedPolicy) -> list[str]:
     policy = parsed.policy
     found: list[tuple[Place, str]] = []
     if len(parsed.lines.numbers) <= 1:
-        found.append(((), "it says nothing, so only the defaults apply."))
+        found.append(((), PolicyWarning.POLICY_IS_BLANK()))
     for index, rule in enumerate(policy.rules):
         found += [
             (("rules", index, "match", *place), text) for place, text in _check_rule(policy, rule)
@@ -37,11 +39,14 @@ def warnings(parsed: ParsedPolicy) -> list[str]:
             findings = _check_patterns(policy, scope, (name,))
             found += [(("breakers", f"{scope}s", name), text) for _, text in findings]
     for name in policy.tools.keys() & registry.tools.keys():
-        found.append((("tools", name), f"an app declares {name}, so this is not used."))
+        found.append((("tools", name), PolicyWarning.DECLARED_BY_AN_APP(name=name)))
     found += _check_minor_units(policy)
     found += _check_teams(policy)
     found += _check_stages(policy)
-    return [parsed.lines.at(place, text) for place, text in found]
+    return [
+        PolicyWarning.ON_POLICY_LINE(line=parsed.lines.line_of(place), remark=remark)
+        for place, remark in found
+    ]
 
 
 def _check_minor_units(policy: Policy) -> Findings:
@@ -50,14 +55,15 @@ def _check_minor_units(policy: Policy) -> Findings:
             try:
                 decimals_of(declaration.currency, declaration)
             except UnreadableAmount as why:
-                yield ("tools", name, "cents"), f"every amount of {name} is unknown: {why}."
+                remark = PolicyWarning.AMOUNTS_ARE_UNKNOWN(name=name, cause=why.args[0])
+                yield ("tools", name, "cents"), remark
 
 
 def _check_teams(policy: Policy) -> Findings:
     if policy.teams and not policy.oversee:
-        yield ("teams",), "no group is under `oversee`, so only the server can change this policy."
+        yield ("teams",), PolicyWarning.NOBODY_OVERSEES()
     if policy.oversee and not policy.teams:
-        yield ("oversee",), "there are no teams, so everyone sees everything."
+        yield ("oversee",), PolicyWarning.NO_TEAMS_TO_OVERSEE()
     for name, team in policy.teams.items():
         for scope, patterns in (("workflow", team.workflows), ("tool", team.tools)):
             place = ("teams", name, f"{scope}s")
@@ -66,13 +72,13 @@ def _check_teams(policy: Policy) -> Findings:
             yield ("teams", name, "tools"), text
         for workflow in registry.workflows.keys() - registry.declared_workflows().keys():
             if workflow in team.workflows:
-                remark = f"a task of {workflow} gets its team from its tools, so this is not used."
+                remark = PolicyWarning.TEAM_COMES_FROM_TOOLS(name=workflow)
                 yield ("teams", name, "workflows"), remark
     teams = policy.all_teams
     for scope, owner in (("workflow", teams.of_workflow), ("tool", teams.of_tool)):
         for name in _known_names(scope):
             if owner(name) == ALL_TEAMS:
-                yield ("teams",), f"{name} fits the patterns of several teams, so it cannot run."
+                yield ("teams",), PolicyWarning.FITS_SEVERAL_TEAMS(name=name)
 
 
 def _check_stages(policy: Policy) -> Findings:
@@ -83,9 +89,8 @@ def _check_stages(policy: Policy) -> Findings:
             sees = policy.all_teams.seen_by([stage.group])
             blind = [team for team in teams if team not in sees]
             if stage.group and blind:
-                remark = (
-                    f"the group {stage.group} is not in the team {' or '.join(blind)}, "
-                    "so it cannot see the requests that would wait for it."
+                remark = PolicyWarning.GROUP_IS_OUTSIDE_TEAM(
+                    group=stage.group, teams=phrases.joined(Phrase.EITHER_OF_TWO, blind)
                 )
                 yield ("rules", index, "stages", number), remark
 
@@ -114,11 +119,11 @@ def _check_rule(policy: Policy, rule: Rule) -> Findings:
     if rule.then != "allow" and not match.command:
         yield from _check_fallbacks(match.tool)
     if match.command and not _has_shell(policy, match.tool):
-        yield ("command",), "none of its tools has `coding_agent: shell`, so this never applies."
+        yield ("command",), PolicyWarning.RULE_HAS_NO_SHELL()
     if match.when is None:
         return
     if re.search(r"(?<!double\()\bargs\.\w+\.amount\b", match.when.source):
-        yield ("when",), "an amount in the arguments is text. The variable `amount` is a number."
+        yield ("when",), PolicyWarning.ARGUMENT_AMOUNT_IS_TEXT()
     reads_command = re.search(r"\bargs\.command\.", match.when.source)
     if (
         rule.then == "allow"
@@ -126,9 +131,10 @@ def _check_rule(policy: Policy, rule: Rule) -> Findings:
         and not match.command
         and _has_shell(policy, match.tool)
     ):
-        yield ("when",), "a test of the text also allows what is joined to it. Use `command`."
+        yield ("when",), PolicyWarning.TESTS_COMMAND_TEXT()
     for name in sorted(match.when.names - set(VARIABLES)):
-        yield ("when",), f"there is no variable {name!r}. {suggest(name, VARIABLES)}"
+        hint = phrases.suggestion(name, VARIABLES)
+        yield ("when",), PolicyWarning.POLICY_LACKS_VARIABLE(name=repr(name), hint=hint)
 
 
 def _has_shell(policy: Policy, patterns: tuple[str, ...]) -> bool:
@@ -149,12 +155,15 @@ def _check_limit(policy: Policy, limit: Limit) -> Findings:
 
 def _check_patterns(policy: Policy, scope: str, patterns: tuple[str, ...]) -> Findings:
     known = [*_known_names(scope), *(policy.tools if scope == "tool" else ())]
+    lacks = (
+        PolicyWarning.POLICY_LACKS_TOOL if scope == "tool" else PolicyWarning.POLICY_LACKS_WORKFLOW
+    )
     for index, pattern in enumerate(patterns):
         is_elsewhere = policy.declaration_of(pattern) or server_of(pattern) in registry.upstreams
         if pattern == "*" or (scope == "tool" and is_elsewhere):
             continue
         if not any(matches((pattern,), name) for name in known):
-            yield (scope, index), f"there is no {scope} {pattern!r}. {suggest(pattern, known)}"
+            yield (scope, index), lacks(name=repr(pattern), hint=phrases.suggestion(pattern, known))
 
 
 def _check_argument(key: str, path: str, patterns: tuple[str, ...]) -> Findings:
@@ -163,21 +172,25 @@ def _check_argument(key: str, path: str, patterns: tuple[str, ...]) -> Findings:
     name = path.split(".")[1]
     for tool in _matching_tools(patterns):
         if not tool.signature.takes(name):
-            hint = suggest(name, tool.signature.parameters)
-            yield (key,), f"{tool.name} has no argument {name!r}. {hint}"
+            hint = phrases.suggestion(name, tool.signature.parameters)
+            remark = PolicyWarning.TOOL_LACKS_ARGUMENT(
+                name=tool.name, parameter=repr(name), hint=hint
+            )
+            yield (key,), remark
 
 
 def _check_amounts(policy: Policy, patterns: tuple[str, ...]) -> Findings:
     for name in patterns:
         if (tool := registry.tools.get(name) or policy.tools.get(name)) and not tool.amount:
-            yield ("tool",), f"{name} declares no amount, so this never applies to it."
+            yield ("tool",), PolicyWarning.TOOL_DECLARES_NO_AMOUNT(name=name)
 
 
 def _check_fallbacks(patterns: tuple[str, ...]) -> Findings:
     for tool in _matching_tools(patterns):
         for fallback in tool.fallbacks:
             if not matches(patterns, fallback.name):
-                yield ("tool",), f"this covers {tool.name}, but not its fallback {fallback.name}."
+                remark = PolicyWarning.FALLBACK_NOT_COVERED(name=tool.name, other=fallback.name)
+                yield ("tool",), remark
 
 
 def _matching_tools(patterns: tuple[str, ...]) -> list[Tool[..., Any]]:

@@ -9,7 +9,9 @@ from typing import Any
 import pydantic
 import yaml
 from django.core.exceptions import ValidationError
+from django.utils.translation import gettext
 
+from agentops.guards.policy import mistakes
 from agentops.guards.policy.schema import Policy
 from agentops.sdk import yaml_reader
 from agentops.sdk.yaml_reader import LineNumbers, Mistakes
@@ -34,18 +36,20 @@ def parse_proposal(source: str) -> ParsedPolicy:
     parsed = parse(source)
     if is_empty(source):
         raise ValidationError(
-            "The policy is empty, and would remove every rule and limit. "
-            "If that is what you want, write {} in it."
+            gettext(
+                "The policy is empty, and would remove every rule and limit. "
+                "If that is what you want, write {} in it."
+            )
         )
     given, _ = load(source)
     last_key = list(given)[-1] if given else ""
     if given and given[last_key] == "":
         nothing = "[]" if last_key in ("rules", "limits") else "{}"
-        remark = (
-            f"the policy ends at `{last_key}:`, so it may have been cut off. "
-            f"If there are to be none, write `{last_key}: {nothing}`."
-        )
-        raise ValidationError(parsed.lines.at((last_key,), remark))
+        remark = gettext(
+            "the policy ends at `{key}:`, so it may have been cut off. "
+            "If there are to be none, write `{key}: {nothing}`."
+        ).format(key=last_key, nothing=nothing)
+        raise ValidationError(mistakes.on_line(parsed.lines.line_of((last_key,)), remark))
     return parsed
 
 
@@ -64,9 +68,9 @@ def parse(source: str) -> ParsedPolicy:
         given, lines = load(source)
         return ParsedPolicy(Policy.model_validate(given), lines)
     except pydantic.ValidationError as error:
-        raise ValidationError(list(lines.mistakes(error, "the policy").args)) from None
-    except Mistakes as mistakes:
-        raise ValidationError(list(mistakes.args)) from None
+        raise ValidationError(mistakes.in_values(error, lines)) from None
+    except Mistakes as error:
+        raise ValidationError(mistakes.in_yaml(error)) from None
 
 
 def load(source: str) -> tuple[Any, LineNumbers]:

@@ -9,16 +9,27 @@ from agentops.guards.declared_tools import DeclaredTool
 from agentops.guards.policy import access_changes, lint, versions
 from agentops.guards.policy.parser import parse_proposal
 from agentops.guards.policy.versions import Version
+from agentops.guards.wording import VerdictNote
 from agentops.sdk import registry
-from agentops.sdk.durations import format_duration
 from agentops.sdk.tools import Tool
 from agentops.tasks.models import Step, StepKind
 from approvals.subjects import ChangedVerdict, PolicyPreview
-from approvals.terms import Terms
+from approvals.terms import Risk, Stage, Terms
+from audit import phrases
+from audit.phrases import Phrase
 from audit.visibility import NO_TEAM
 
 MAX_CALLS = 1000
 GATED_KINDS = [StepKind.TOOL, StepKind.FALLBACK, StepKind.RETRY]
+DECISIONS = {
+    "allow": VerdictNote.VERDICT_ALLOW,
+    "review": VerdictNote.VERDICT_REVIEW,
+    "deny": VerdictNote.VERDICT_DENY,
+}
+UNUSUAL_RISKS: dict[str, VerdictNote] = {
+    Risk.LOW: VerdictNote.TERMS_LOW_RISK,
+    Risk.HIGH: VerdictNote.TERMS_HIGH_RISK,
+}
 
 
 def preview(before: Version, source: str) -> PolicyPreview:
@@ -52,14 +63,23 @@ def preview(before: Version, source: str) -> PolicyPreview:
 
 def describe_terms(terms: Terms) -> str:
     """Return in words how the terms of a review differ from the default."""
-    usual = Terms()
-    parts = {
-        ", then ".join(map(str, terms.stages)): terms.stages != usual.stages,
-        f"{terms.risk} risk": terms.risk != usual.risk,
-        f"within {format_duration(terms.timeout)}": terms.timeout != usual.timeout,
-        f"{format_duration(terms.undo_window)} to recall": bool(terms.undo_window),
-    }
-    return "; ".join(text for text, differs in parts.items() if differs)
+    usual, parts = Terms(), []
+    if terms.stages != usual.stages:
+        parts.append(phrases.joined(Phrase.ONE_AFTER_ANOTHER, map(_describe_stage, terms.stages)))
+    if terms.risk in UNUSUAL_RISKS:
+        parts.append(UNUSUAL_RISKS[terms.risk]())
+    if terms.timeout != usual.timeout:
+        parts.append(VerdictNote.TERMS_TIMEOUT(duration=phrases.duration_message(terms.timeout)))
+    if terms.undo_window:
+        window = phrases.duration_message(terms.undo_window)
+        parts.append(VerdictNote.TERMS_UNDO_WINDOW(duration=window))
+    return phrases.joined(Phrase.CLAUSES, parts)
+
+
+def _describe_stage(stage: Stage) -> str:
+    if stage.group:
+        return VerdictNote.TERMS_VOTES_OF_GROUP(count=stage.count, group=stage.group)
+    return VerdictNote.TERMS_VOTES_OF_ANYONE(count=stage.count)
 
 
 def _judge(step: Step, tool: Tool[..., Any], version: Version) -> gate.Verdict:
@@ -77,11 +97,11 @@ def _judge(step: Step, tool: Tool[..., Any], version: Version) -> gate.Verdict:
 
 def _describe_verdict(verdict: gate.Verdict) -> str:
     """Return the verdict in words, such as "review (high risk), after a wait"."""
-    text = verdict.decision
+    text = DECISIONS[verdict.decision]()
     if verdict.decision == "review" and (terms := describe_terms(verdict.terms)):
-        text += f" ({terms})"
+        text = VerdictNote.VERDICT_WITH_TERMS(terms=terms)
     if not verdict.denials and _would_wait(verdict):
-        text += ", after a wait"
+        text = VerdictNote.VERDICT_AFTER_A_WAIT(verdict=text)
     return text
 
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
+from django.utils.translation import gettext
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
@@ -101,9 +102,10 @@ class Rule(StrictModel):
     def _terms_are_for_reviews(self) -> Self:
         terms = self.model_fields_set - {"name", "match", "then", "reason", "batch_total"}
         if self.then != "review" and terms:
-            raise ValueError(f"{min(terms)} goes only with `then: review`")
+            mistake = gettext("{key} goes only with `then: review`")
+            raise ValueError(mistake.format(key=min(terms)))
         if self.then == "allow" and self.reason:
-            raise ValueError("reason goes with `then: review` or `then: deny`")
+            raise ValueError(gettext("reason goes with `then: review` or `then: deny`"))
         return self
 
 
@@ -142,13 +144,13 @@ class Limit(StrictModel):
     def _one_measure(self) -> Self:
         given = self.model_fields_set
         if len(given & {"amount", "calls", "concurrent"}) != 1:
-            raise ValueError("a limit has exactly one of amount, calls and concurrent")
+            raise ValueError(gettext("a limit has exactly one of amount, calls and concurrent"))
         if "concurrent" in given and "per" in given:
-            raise ValueError("concurrent counts calls at once, so it takes no per")
+            raise ValueError(gettext("concurrent counts calls at once, so it takes no per"))
         if ("amount" in given and "per" not in given) or ("calls" in given and not self.per):
-            raise ValueError("give it a per: day, 30d, or for an amount, call")
+            raise ValueError(gettext("give it a per: day, 30d, or for an amount, call"))
         if "batch_total" in given and (self.per or not self.amount):
-            raise ValueError("batch_total goes only with `per: call`")
+            raise ValueError(gettext("batch_total goes only with `per: call`"))
         return self
 
 
@@ -226,19 +228,20 @@ class Declaration(StrictModel):
     def _is_consistent(self) -> Self:
         given = self.model_fields_set
         if self.effect == "read" and (keys := given & {"category", "unique", "irreversible"}):
-            raise ValueError(f"{min(keys)} is for a tool with an effect, and this is a read")
+            mistake = gettext("{key} is for a tool with an effect, and this is a read")
+            raise ValueError(mistake.format(key=min(keys)))
         if self.coding_agent in ("shell", "edit") and self.effect != "once":
-            raise ValueError(f"a coding agent's {self.coding_agent} tool has the effect `once`")
+            mistake = gettext("a coding agent's {kind} tool has the effect `once`")
+            raise ValueError(mistake.format(kind=self.coding_agent))
         if self.coding_agent and (keys := given & {"amount", "unique"}):
-            raise ValueError(
-                f"{min(keys)} needs each outcome settled, so it cannot go with coding_agent"
-            )
+            mistake = gettext("{key} needs each outcome settled, so it cannot go with coding_agent")
+            raise ValueError(mistake.format(key=min(keys)))
         if (self.currency or self.cents) and not self.amount:
-            raise ValueError("currency and cents go with an amount")
+            raise ValueError(gettext("currency and cents go with an amount"))
         if self.cents and not self.currency:
-            raise ValueError("an amount in cents needs a currency")
+            raise ValueError(gettext("an amount in cents needs a currency"))
         if self.decimals and not self.cents:
-            raise ValueError("decimals goes with `cents: true`")
+            raise ValueError(gettext("decimals goes with `cents: true`"))
         return self
 
 
@@ -306,13 +309,17 @@ class Policy(StrictModel):
         for written, team in given.items():
             name = folded(written)
             if not re.fullmatch(TEAM_NAME, name):
-                raise _refuse_key(written, "a team's name is up to 60 letters, digits, - and _")
+                raise _refuse_key(
+                    written, gettext("a team's name is up to 60 letters, digits, - and _")
+                )
             if name in teams:
-                raise _refuse_key(written, "another team has this name")
+                raise _refuse_key(written, gettext("another team has this name"))
             for other_name, other in teams.items():
                 shared = {*team.workflows} & {*other.workflows} or {*team.tools} & {*other.tools}
                 if shared:
-                    advice = "What several teams use is listed under none"
-                    raise _refuse_key(written, f"{other_name} has {min(shared)} too. {advice}")
+                    mistake = gettext(
+                        "{team} has {name} too. What several teams use is listed under none"
+                    )
+                    raise _refuse_key(written, mistake.format(team=other_name, name=min(shared)))
             teams[name] = team
         return teams

@@ -14,6 +14,7 @@ from agentops.guards.models import PolicyVersion
 from agentops.guards.policy import rechecks
 from agentops.guards.policy.parser import parse, parse_proposal
 from agentops.guards.policy.schema import Policy
+from agentops.guards.wording import ChangeNote
 from approvals import kinds, requests
 from audit import trail
 from audit.actors import Actor
@@ -79,9 +80,7 @@ def apply(actor: Actor, source: str, **details: object) -> Version | None:
     body = {"policy_version": new.number, "before": before.source, "after": source}
     team = team_field(team_of_change(before.policy, policy))
     trail.append("policy.applied", actor, body | details | team)
-    requests.withdraw_changes(
-        kinds.POLICY_CHANGE, f"Version {new.number} of the policy came first."
-    )
+    requests.withdraw_changes(kinds.POLICY_CHANGE, ChangeNote.POLICY_CAME_FIRST(number=new.number))
     transaction.on_commit(_after_change)
     return Version(new.number, source)
 

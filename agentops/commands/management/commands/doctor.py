@@ -23,13 +23,12 @@ from agentops.health import alerts, latency, readiness
 from agentops.notify import channels
 from agentops.notify.models import Channel
 from agentops.sdk import registry
-from agentops.sdk.durations import format_duration
 from agentops.sdk.errors import InvalidArguments
 from agentops.stack import valkey
 from agentops.tasks import heartbeats, hosts, jobs, schedules, trace_settings
 from approvals.models import Approval, Status
 from approvals.terms import Terms
-from audit import sealing
+from audit import phrases, sealing
 from audit.format import Invalid
 from audit.models import Event
 from audit.now import now
@@ -152,7 +151,7 @@ def _check_tracing() -> Iterator[Finding]:
             yield Level.WARNING, "No clock has sent spans yet. It needs the OTEL_ variables too."
         if (age := backlog_age()) > SPANS_WARNING:
             advice = "The clock's log says whether the collector takes them."
-            yield Level.WARNING, f"Spans have been waiting for {format_duration(age)}. {advice}"
+            yield Level.WARNING, f"Spans have been waiting for {phrases.duration(age)}. {advice}"
 
 
 def _control_warnings() -> Iterator[str]:

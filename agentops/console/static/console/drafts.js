@@ -1,5 +1,7 @@
 // What someone has typed outlives the region that it was typed in, a reload, and a new sign-in.
 
+import { texts } from "./texts.js";
+
 const FIELDS = "textarea, input:is(:not([type]), [type=text], [type=date], [type=datetime-local])";
 const typedIn = (region) =>
   [...region.querySelectorAll(FIELDS)].filter((field) => field.value !== field.defaultValue);
@@ -31,7 +33,7 @@ export function carry(old) {
 
 // The field is gone, as when someone else has decided. Its text stays in view, to be copied.
 function keep(name, region) {
-  const label = Object.assign(document.createElement("label"), { className: "more", textContent: "What you were typing" });
+  const label = Object.assign(document.createElement("label"), { className: "more", textContent: texts.keptDraft });
   const field = label.appendChild(document.createElement("textarea"));
   field.dataset.draft = name;
   region.append(label);

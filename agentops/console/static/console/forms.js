@@ -1,5 +1,7 @@
 // Conveniences for the forms. The server checks the same things, for a browser without scripts.
 
+import { texts } from "./texts.js";
+
 // Approve waits while an edit is unsaved. After a refused edit, the fields start out changed.
 function isEdited(edit) {
   const differs = (field) => {
@@ -33,7 +35,7 @@ document.addEventListener("change", ({ target }) => {
   const boxes = [...document.querySelectorAll("input[form=bulk]")];
   if (target.id === "select-all") for (const box of boxes) box.checked = target.checked;
   const count = document.getElementById("selected");
-  if (count) count.textContent = `${boxes.filter((box) => box.checked).length} selected. Updates are paused.`;
+  if (count) count.textContent = texts.rowsSelected.replace("{count}", boxes.filter((box) => box.checked).length);
 });
 
 // The server would refuse the whole form, and what was typed with it.
@@ -42,14 +44,15 @@ document.addEventListener("change", ({ target }) => {
   const inputs = [...target.form.querySelectorAll("[data-max-bytes]")];
   const total = inputs.flatMap((input) => [...input.files]).reduce((sum, file) => sum + file.size, 0);
   for (const input of inputs) input.setCustomValidity("");
-  if (total > target.dataset.maxBytes) target.setCustomValidity("The files of one form may have up to 25 MB together.");
+  if (total > target.dataset.maxBytes) target.setCustomValidity(texts.filesTooLarge);
   target.reportValidity();
 });
 
 document.addEventListener("click", async ({ target }) => {
   if (!target.dataset.copy) return;
   // Without https there is no clipboard to write to.
-  await (navigator.clipboard?.writeText(target.dataset.copy) ?? prompt("Copy it:", target.dataset.copy));
+  await (navigator.clipboard?.writeText(target.dataset.copy) ?? prompt(texts.copyByHand, target.dataset.copy));
+  target.dataset.copied = texts.copied;
   target.classList.add("copied");
   setTimeout(() => target.classList.remove("copied"), 1500);
 });

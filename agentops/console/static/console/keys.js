@@ -51,8 +51,16 @@ function submitFrom(field) {
   else firstVisible("[data-buttons][tabindex]", part)?.focus();
 }
 
+// Safari ends a composition before it reports the key that ended it, and marks that key with 229.
+const isComposing = (event) => event.isComposing || event.keyCode === 229;
+
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
+  if (isComposing(event)) {
+    // This Enter picks a word in an input method, and must not also send the form.
+    if (key === "Enter" && target.matches("input")) event.preventDefault();
+    return;
+  }
   const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
   if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.form) {
     event.preventDefault();
