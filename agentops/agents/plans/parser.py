@@ -20,7 +20,7 @@ from django.utils.translation import gettext
 from agentops.agents.plans import references
 from agentops.agents.plans.schema import MAX_STEPS, Plan, PlanStep
 from agentops.agents.plans.validation import PlanValidator
-from agentops.guards.policy.mistakes import on_line
+from agentops.guards.policy.mistakes import in_values, on_line
 from agentops.sdk import yaml_reader
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, parse_json, storable
@@ -49,7 +49,7 @@ def parse_plan(
     try:
         plan = Plan.model_validate(given)
     except pydantic.ValidationError as error:
-        raise lines.mistakes(error, "the plan") from None
+        raise _mistakes_in_shape(given, error, lines) from None
     for step in plan.steps:
         check_tool(step.tool)
     steps = tuple(_steps_with_ids_and_types(plan, tools))
@@ -59,6 +59,16 @@ def parse_plan(
         raise Mistakes(*(_at(lines, place, message) for place, message in mistakes))
     stored: dict[str, Json] = storable(plan.model_dump(exclude_defaults=True))
     return stored
+
+
+def _mistakes_in_shape(
+    given: Json, error: pydantic.ValidationError, lines: LineNumbers
+) -> Mistakes:
+    if not lines.numbers:
+        return lines.mistakes(error, "the plan")
+    if not isinstance(given, dict):
+        return Mistakes(_at(lines, (), gettext("the plan: expected keys with values.")))
+    return Mistakes(*in_values(error, lines))
 
 
 def _at(lines: LineNumbers, place: Place, remark: str) -> str:
