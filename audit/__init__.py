@@ -12,7 +12,8 @@ An event goes through these modules, in this order:
 
 People read the trail with a `query`, through `search` and `export`, and programs follow it through
 `feed`. `evidence` says whether a task's events are all there, and `verification` recomputes
-everything. `format` holds the formats that have to be readable in seven years.
+everything. `findings` has their words. `format` holds the formats that have to be readable in seven
+years.
 
 `file_contents` keeps the documents that events name, and `archived_files` moves them with those
 events.

@@ -11,6 +11,7 @@ from zipfile import BadZipFile, ZipFile
 from django.core.files import File
 
 from audit import archives, file_contents
+from audit.findings import Finding
 from audit.format import Invalid
 from audit.models import Archive, FileContent, FileMention
 from audit.now import Now
@@ -53,7 +54,7 @@ def check(archive: Archive) -> None:
     """Raise Invalid if the zip file of a genuine archive is missing or changed."""
     is_kept = archive.files_sha256 and not archive.is_destroyed
     if is_kept and archives.file_digest(zip_name(archive.name)) != archive.files_sha256:
-        raise Invalid(f"The files of the archive {archive} were changed.")
+        raise Invalid(Finding.ARCHIVE_FILES_CHANGED(archive=archive))
 
 
 def load(archive: Archive) -> None:

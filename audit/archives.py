@@ -22,6 +22,7 @@ from django.core.files.storage import FileSystemStorage, Storage, storages
 from django.db import connection, transaction
 
 from audit import search, signing, tree
+from audit.findings import Finding
 from audit.format import NAME, Invalid, jsonl
 from audit.format.jsonl import ProvenEvent
 from audit.format.leaves import timestamp
@@ -97,7 +98,7 @@ def file_digest(name: str) -> str:
             for chunk in file.chunks():
                 digest.update(chunk)
     except OSError as error:
-        raise Invalid(f"The archive {name} cannot be read: {error.strerror}.") from None
+        raise Invalid(Finding.ARCHIVE_UNREADABLE(archive=name, detail=error.strerror)) from None
     return digest.hexdigest()
 
 
@@ -120,11 +121,9 @@ def is_genuine(archive: Archive, keys: Collection[PublicKey]) -> bool:
 def check(archive: Archive, keys: Collection[PublicKey]) -> None:
     """Raise Invalid unless the row is genuine, and its file is unchanged."""
     if not is_genuine(archive, keys):
-        raise Invalid(f"The record of the archive {archive} is forged or changed.")
+        raise Invalid(Finding.ARCHIVE_FORGED(archive=archive))
     if not archive.is_destroyed and file_digest(archive.name) != archive.sha256:
-        raise Invalid(
-            f"The archive {archive}, of events from {timestamp(archive.oldest)}, was changed."
-        )
+        raise Invalid(Finding.ARCHIVE_CHANGED(archive=archive, at=timestamp(archive.oldest)))
 
 
 def load(archive: Archive) -> dict[int, UUID | None]:

@@ -20,6 +20,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from audit import leaf_checks, signing, tallies, tree
 from audit.fields import read_body
+from audit.findings import Finding, Omission
 from audit.format import Invalid
 from audit.format.evidence import (
     LINES_STARTED,
@@ -41,12 +42,6 @@ MAX_PROBLEMS = 20
 # How far the trail is searched for removed events that may have been a task's.
 MAX_EVENTS_SEARCHED = 200_000
 READABLE_EVENTS = Event.objects.filter(at__range=READABLE_TIMES)
-
-FROM_BEFORE_TALLIES = (
-    "Some of this was recorded by an earlier version, which kept no count of a task's events. "
-    "Each event here is as it was sealed, and none from that time was found removed. But only a "
-    "verification of the whole trail can show that none is missing."
-)
 
 
 class Verdict(StrEnum):
@@ -124,24 +119,20 @@ class Evidence:
     def limits(self) -> list[str]:
         """Sentences on what the evidence does not show, although nothing is wrong with it."""
         records, states = self.records.values(), [gap.state for gap in self.gaps]
-        limits = [FROM_BEFORE_TALLIES] if self.verdict == Verdict.UNPROVEN else []
+        limits: list[str] = []
+        if self.verdict == Verdict.UNPROVEN:
+            limits.append(Omission.FROM_BEFORE_TALLIES())
         if count := states.count(LeafState.ARCHIVED):
-            limits.append(
-                f"Events that are in an archive, and not here: {count:,}. They may name further "
-                "children. `agentops audit restore` brings them back."
-            )
+            limits.append(Omission.EVENTS_ARCHIVED(count=f"{count:,}"))
         if count := states.count(LeafState.DESTROYED):
-            limits.append(f"Events that were destroyed after their time: {count:,}.")
+            limits.append(Omission.EVENTS_DESTROYED(count=f"{count:,}"))
         if count := sum(len(record.unsealed) for record in records):
-            limits.append(f"Events that are not sealed yet, and so have no proof: {count:,}.")
+            limits.append(Omission.EVENTS_UNSEALED(count=f"{count:,}"))
         in_chains = (id for record in records for id in record.neighbours)
         if others := [str(id) for id in in_chains if id not in self.records]:
-            limits.append(
-                "This work continues another task, or is continued by one. These have evidence of "
-                f"their own: {', '.join(others)}."
-            )
+            limits.append(Omission.REST_OF_THE_CHAIN(tasks=", ".join(others)))
         if not (states or self.problems or all(record.has_ended for record in records)):
-            limits.append("The work has not ended, so there will be more events.")
+            limits.append(Omission.EVENTS_TO_COME())
         return limits
 
     def header(self, with_relatives: bool) -> EvidenceHeader:
@@ -231,7 +222,7 @@ class _Checks:
         if self.tree and not self._is_trusted(self.tree.seal):
             for record in self.records.values():
                 record.is_in_doubt = True
-            yield "The latest seal is not signed by a key that this server trusts."
+            yield Finding.SEAL_UNTRUSTED_HERE()
         events = Event.objects.filter(task__in=self.records)
         yield from self._check_sealed(dict(events.values_list("pk", "task")))
         unsealed = events.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
@@ -241,7 +232,7 @@ class _Checks:
             if problem := self._tally_problem(record):
                 record.is_in_doubt = True
             if problem := problem or _first_event_problem(record):
-                yield f"Task {str(record.id)[:8]}: {problem}"
+                yield Finding.ABOUT_A_TASK(id=str(record.id)[:8], finding=problem)
         yield from self._removed_nearby()
 
     def _is_trusted(self, seal: Seal) -> bool:
@@ -260,7 +251,7 @@ class _Checks:
             assert task is not None
             if leaf.record and leaf.number not in task_of_leaf and not self._is_proven(leaf):
                 self.records[task].is_in_doubt = True
-                yield f"Event {leaf.record.id}, or one near it, was changed with its leaf."
+                yield Finding.EVENT_CHANGED_WITH_LEAF(id=leaf.record.id)
             if leaf.record:
                 self.records[task].intact.append(leaf.record.id)
                 self._take(self.records[task], leaf.record)
@@ -283,7 +274,7 @@ class _Checks:
                 self.records[event.task].unsealed.append(event.id)
                 self._take(self.records[event.task], event)
         for id in sorted(ids):
-            yield f"Event {id} was inserted: it is not sealed, nor waiting to be."
+            yield Finding.EVENT_INSERTED(id=id)
 
     def _take(self, record: TaskRecord, event: Record) -> None:
         record.first = event if event.action == tallies.FIRST_EVENT else record.first
@@ -296,7 +287,7 @@ class _Checks:
         leaves, first = self.tallied[record.id], record.first
         is_promised = first and first.id in record.intact and tallies.is_promised(first)
         if is_promised and not record.is_counted:
-            return tallies.TALLY_IS_GONE
+            return Finding.TALLY_IS_GONE()
         has_one = leaves or record.id in self.stored_tallies
         return tallies.problem_of(record.tally, leaves, self.size) if has_one else ""
 
@@ -311,7 +302,7 @@ class _Checks:
         absent = _read_leaves(Q(is_absent, task=None, event_id__range=(start, end)))
         for leaf in leaf_checks.check(absent, self.keys):
             if leaf.problem:
-                yield f"{leaf.problem} It may have been one of these."
+                yield Finding.EVENT_REMOVED_NEARBY(finding=leaf.problem)
 
 
 def _first_event_problem(record: TaskRecord) -> str:
@@ -319,7 +310,7 @@ def _first_event_problem(record: TaskRecord) -> str:
         return ""
     earliest = READABLE_EVENTS.filter(pk__in=record.intact[:1]).values_list("at", flat=True).first()
     archives = Archive.objects.filter(oldest__lte=earliest) if earliest else Archive.objects.all()
-    return "" if archives.exists() else "Its first event is missing."
+    return "" if archives.exists() else Finding.FIRST_EVENT_MISSING()
 
 
 def _span_without_proof(record: TaskRecord) -> tuple[int, int] | None:

@@ -15,6 +15,7 @@ from uuid import UUID
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Min, Q
+from django.utils.translation import gettext
 
 from audit import evidence, sealing, search, signing, trail, tree
 from audit.actors import Actor
@@ -71,7 +72,9 @@ def export(actor: Actor, query: Query, format: str, progress: Progress = lambda 
     """
     task = only_task(query)
     if format == "evidence" and task is None:
-        raise ValidationError("Evidence is of one task. Give its id as task, and nothing else.")
+        raise ValidationError(
+            gettext("Evidence is of one task. Give its id as task, and nothing else.")
+        )
     own_id, archives_at_start = record(actor, query, format), _archive_names()
     seal = sealing.check_key_and_seal() if format in WITH_PROOFS else None
     of_task = evidence.gather(task) if task else None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from audit import archives, search_columns, tree
 from audit.fields import read_body
+from audit.findings import Finding
 from audit.format.leaves import LeafData, Record, timestamp
 from audit.format.notes import PublicKey
 from audit.models import READABLE_TIMES, Archive, Event
@@ -25,9 +26,9 @@ class LeafState(StrEnum):
 
 
 PROBLEMS = {
-    LeafState.CHANGED: "was changed",
-    LeafState.SEARCH_CHANGED: "had its search columns changed",
-    LeafState.REMOVED: "was removed",
+    LeafState.CHANGED: Finding.EVENT_CHANGED,
+    LeafState.SEARCH_CHANGED: Finding.EVENT_SEARCH_CHANGED,
+    LeafState.REMOVED: Finding.EVENT_REMOVED,
 }
 
 
@@ -45,7 +46,7 @@ class CheckedLeaf(NamedTuple):
         """A sentence that says what is wrong with its event, if anything is."""
         if self.state not in PROBLEMS:
             return None
-        return f"Event {self.data.event_id} of {timestamp(self.data.at)} {PROBLEMS[self.state]}."
+        return PROBLEMS[self.state](id=self.data.event_id, at=timestamp(self.data.at))
 
 
 def check(leaves: Mapping[int, LeafData], keys: Collection[PublicKey]) -> Iterator[CheckedLeaf]:

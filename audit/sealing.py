@@ -16,6 +16,7 @@ from datetime import datetime
 
 from django.db import connection, transaction
 from django.db.models import Exists, OuterRef
+from django.utils.translation import gettext
 
 from audit import seal_files, signing, tallies, tree
 from audit.bulk import IsAmong
@@ -60,10 +61,11 @@ def require_our_key() -> None:
     """Raise Invalid if the latest seal was made with another key than this process has."""
     latest, own = tree.latest_seal(), signing.signer().key.name
     if latest and (origin := SealedRoot.parse_unverified(latest.note).origin) != own:
-        raise Invalid(
-            f"The trail is sealed with the key {origin}, and this process has {own}. "
+        refusal = gettext(
+            "The trail is sealed with the key {sealed_with}, and this process has {own}. "
             "Set the same AGENTOPS_AUDIT_KEY on every machine."
         )
+        raise Invalid(refusal.format(sealed_with=origin, own=own))
 
 
 def check_key_and_seal() -> Seal:

@@ -17,6 +17,7 @@ from django.db import transaction
 from django.db.models import Func, Q, QuerySet, Sum
 
 from audit import query_planner
+from audit.findings import Omission
 from audit.models import READABLE_TIMES, Action, Archive, Event
 from audit.query import Query
 
@@ -47,15 +48,15 @@ class LeftOutEvents:
         return bool(self.archived or self.destroyed)
 
     def __str__(self) -> str:
-        sentences = []
-        if self.archived:
-            sentences.append(
-                f"Up to {self.archived:,} events of this range are archived, and are left out. "
-                "`agentops audit search --archives` reads them."
-            )
-        if self.destroyed:
-            sentences.append(f"Up to {self.destroyed:,} were destroyed after their time.")
-        return " ".join(sentences)
+        return " ".join(self.sentences)
+
+    @property
+    def sentences(self) -> list[str]:
+        counts = {
+            Omission.RANGE_PARTLY_ARCHIVED: self.archived,
+            Omission.RANGE_PARTLY_DESTROYED: self.destroyed,
+        }
+        return [wording(count=f"{count:,}") for wording, count in counts.items() if count]
 
 
 def newest(query: Query, limit: int, before: Position | None = None) -> list[Event]:

@@ -15,6 +15,9 @@ from audit.text import folded, keys_and_values
 # Nobody searches for the first two, and they would make up much of the index. What a reviewer was
 # shown quotes other calls, whose searches must not find this one.
 UNSEARCHED_KEYS = {"digest", "duration_ms", "shown", "tallied"}
+# One of our own sentences has its stored form beside it, under its key with this ending. That is
+# for translating it, and says nothing that the English does not.
+MESSAGE_SUFFIX = "_message"
 VOTE_ACTIONS = {"approval.approved", "approval.voted"}
 NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
@@ -33,7 +36,11 @@ class SearchColumns(NamedTuple):
 def derive(action: str, actor: str, tool: str, body: dict[str, Any]) -> SearchColumns:
     """Return the search columns of an event with this content."""
     # The body's own keys are the same in every event, so they would match everything.
-    values = [value for name, value in body.items() if name not in UNSEARCHED_KEYS]
+    values = [
+        value
+        for name, value in body.items()
+        if name not in UNSEARCHED_KEYS and not name.endswith(MESSAGE_SUFFIX)
+    ]
     text = folded("\n".join(dict.fromkeys([action, actor, tool, *keys_and_values(values)])))
     is_vote = action in VOTE_ACTIONS and not body.get("auto_approved")
     approvers = [actor] if is_vote else body.get("approved_by")

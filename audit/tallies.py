@@ -8,6 +8,7 @@ from uuid import UUID
 
 from audit import bulk, signing
 from audit.fields import read_body
+from audit.findings import Finding
 from audit.format import Invalid
 from audit.format.leaves import LeafData, Record
 from audit.format.tallies import TaskTally
@@ -17,9 +18,6 @@ FIRST_EVENT = "task.submitted"
 # The first event of a task has this key. Without it, deleting a tally would make its task pass for
 # one from before tallies.
 PROMISE = "tallied"
-
-TALLY_IS_GONE = "The signed count of its events was removed or changed, or its key is not known."
-TALLY_DIFFERS = "Its events are not the {count:,} that its signed count covers."
 
 
 class NewLeaf(NamedTuple):
@@ -80,11 +78,11 @@ def find_problems(first_events: Iterable[Record], sealed_size: int) -> dict[UUID
 def problem_of(tally: TaskTally | None, leaves: Mapping[int, LeafData], sealed_size: int) -> str:
     """Say what is wrong with a task's tally, given its leaves. It is empty if nothing is."""
     if tally is None:
-        return TALLY_IS_GONE
+        return Finding.TALLY_IS_GONE()
     counted, later = list(leaves)[: tally.events], list(leaves)[tally.events :]
     is_behind = any(index < sealed_size for index in later)
     if is_behind or not tally.matches(leaves[index].hash() for index in counted):
-        return TALLY_DIFFERS.format(count=tally.events)
+        return Finding.TALLY_DIFFERS(count=f"{tally.events:,}")
     return ""
 
 

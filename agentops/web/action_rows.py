@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from django.utils import translation
+from django.utils.translation import gettext, gettext_lazy
+
 from agentops.tasks.plain_words import plain_name, plain_summary
 from agentops.web import event_sentences
-from audit import evidence, export, search
+from audit import evidence, export, phrases, search
 from audit.actions import index
-from audit.actors import SERVER, SYSTEM, Actor
+from audit.actors import SERVER, Actor
 from audit.format.leaves import timestamp
-from audit.models import Action, ActionKind, Event, Outcome
+from audit.messages import Message, translated
+from audit.models import Action, ActionEvent, ActionKind, Event, Outcome
 from audit.query import Query
 from audit.visibility import public_name
 
@@ -22,12 +26,11 @@ CSV_COLUMNS = [
     *("approvers", "decided_by", "warnings", "undone_utc", "task", "task_title", "workflow"),
     "team",
 ]
-MAKER_NAMES = {SYSTEM.name: "AgentOps", SERVER.name: "a command on the server"}
 TURNED_DOWN_BY = {
-    Outcome.REJECTED: "Rejected by",
-    Outcome.SENT_BACK: "Sent back by",
-    Outcome.RECALLED: "Recalled by",
-    Outcome.ANSWERED: "Answered by",
+    Outcome.REJECTED: gettext_lazy("Rejected by {name}."),
+    Outcome.SENT_BACK: gettext_lazy("Sent back by {name}."),
+    Outcome.RECALLED: gettext_lazy("Recalled by {name}."),
+    Outcome.ANSWERED: gettext_lazy("Answered by {name}."),
 }
 
 
@@ -57,8 +60,7 @@ class ActionRow:
     @property
     def asked_by(self) -> str:
         """The makers of a call or a request. Any other action's sentence says who did it."""
-        names = (MAKER_NAMES.get(name, name) for name in self.makers)
-        return ", ".join(names) if self.action.summary else ""
+        return phrases.listed(map(_maker_name, self.makers)) if self.action.summary else ""
 
     @property
     def makers(self) -> list[str]:
@@ -80,27 +82,38 @@ class ActionRow:
     @property
     def review(self) -> str:
         """Who has decided on it, in a sentence or two."""
-        action, parts = self.action, []
-        if action.approvers:
-            short = ", which was not enough" if action.needs_more_approvals else ""
-            short += " for every line" if short and action.kind == ActionKind.BATCH else ""
-            parts.append(
-                f"Approved by {', '.join(map(self._with_absent, action.approvers))}{short}."
-            )
-        elif action.is_auto_approved:
-            parts.append("Auto-approved, by no person.")
-        elif action.kind == ActionKind.CALL and self._ran_unreviewed():
-            parts.append("Allowed without a review.")
-        if action.decided_by:
-            is_batch = action.kind == ActionKind.BATCH
-            otherwise = "Some lines were turned down by" if is_batch else "Settled by"
-            verb = TURNED_DOWN_BY.get(self.outcome, otherwise)
-            parts.append(f"{verb} {self._with_absent(action.decided_by)}.")
-        return " ".join(parts)
+        return phrases.sentences(self._approval(), self._other_decision())
+
+    def _approval(self) -> str:
+        action = self.action
+        if not action.approvers:
+            if action.is_auto_approved:
+                return gettext("Auto-approved, by no person.")
+            is_unreviewed = action.kind == ActionKind.CALL and self._ran_unreviewed()
+            return gettext("Allowed without a review.") if is_unreviewed else ""
+        if not action.needs_more_approvals:
+            template = gettext("Approved by {names}.")
+        elif action.kind == ActionKind.BATCH:
+            template = gettext("Approved by {names}, which was not enough for every line.")
+        else:
+            template = gettext("Approved by {names}, which was not enough.")
+        return template.format(names=phrases.listed(map(self._with_absent, action.approvers)))
+
+    def _other_decision(self) -> str:
+        if not self.action.decided_by:
+            return ""
+        if self.outcome in TURNED_DOWN_BY:
+            template = str(TURNED_DOWN_BY[self.outcome])
+        elif self.action.kind == ActionKind.BATCH:
+            template = gettext("Some lines were turned down by {name}.")
+        else:
+            template = gettext("Settled by {name}.")
+        return template.format(name=self._with_absent(self.action.decided_by))
 
     def _with_absent(self, checker: str) -> str:
-        absent = self.action.deputies.get(checker)
-        return f"{checker} for {absent}" if absent else checker
+        if absent := self.action.deputies.get(checker):
+            return gettext("{deputy} for {absent}").format(deputy=checker, absent=absent)
+        return checker
 
     def _ran_unreviewed(self) -> bool:
         # The events of the call itself are in an archive if those of its undoing are all it has.
@@ -112,9 +125,14 @@ def describe(actions: Iterable[Action], events: Iterable[Event] | None = None) -
     """Return the actions with their words. `events` are theirs, if they have been read already."""
     actions = list(actions)
     if events is None:
-        events = search.EVENTS_TO_SHOW.filter(pk__in=[a.pk for a in actions if not a.summary])
+        # A call's words are its tool's. Those of any other action are ours, or may be.
+        others = [action.pk for action in actions if action.kind != ActionKind.CALL]
+        links = ActionEvent.objects.filter(action_id__in=others)
+        events = search.EVENTS_TO_SHOW.filter(pk__in=links.values("event_id"))
     by_id = {event.pk: event for event in events}
-    return [ActionRow(action, _sentence(action, by_id.get(action.pk))) for action in actions]
+    summaries = (event.message("summary") for event in by_id.values())
+    ours: dict[str, str] = {each: each for each in summaries if isinstance(each, Message)}
+    return [ActionRow(action, _sentence(action, by_id, ours)) for action in actions]
 
 
 def of_tasks(tasks: Collection[UUID]) -> list[ActionRow]:
@@ -138,22 +156,33 @@ def export_csv(actor: Actor, query: Query) -> export.Export:
 
 def describe_backlog(count: int) -> str:
     """Say that the list of actions lacks this many events."""
-    return (
-        f"The list of actions has yet to take in the newest {count:,} events, so actions may be "
+    return gettext(
+        "The list of actions has yet to take in the newest {count} events, so actions may be "
         "missing or out of date. The clock is working through them. The events are all there."
-    )
+    ).format(count=f"{count:,}")
 
 
-def _sentence(action: Action, event: Event | None) -> str:
+def _maker_name(name: str) -> str:
+    is_server = name == SERVER.name
+    return gettext("a command on the server") if is_server else event_sentences.actor_name(name)
+
+
+def _sentence(action: Action, events: dict[int, Event], ours: dict[str, str]) -> str:
+    """A row has only the English of its summary. `ours` gives the message for that, if any."""
     if action.summary:
-        return plain_summary(action.summary)
-    return event_sentences.sentence(event) if event else f"Event {action.pk}, which is missing"
+        return plain_summary(translated(ours.get(action.summary, action.summary)))
+    if (event := events.get(action.pk)) is None:
+        return gettext("Event {id}, which is missing").format(id=action.pk)
+    return event_sentences.sentence(event)
 
 
 def _all_rows(query: Query) -> Iterator[ActionRow]:
     before = None
     while actions := search.newest_actions(query, ROWS_AT_ONCE, before):
-        yield from describe(actions)
+        # An export is the same for everyone, in whatever language its page was.
+        with translation.override(None):
+            rows = describe(actions)
+        yield from rows
         before = (actions[-1].at, actions[-1].pk)
 
 

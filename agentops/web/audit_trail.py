@@ -9,6 +9,7 @@ from django.core.exceptions import ValidationError
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
+from django.utils.translation import gettext
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.db.connections import connection_scope
@@ -16,7 +17,7 @@ from agentops.db.pagination import DEFAULT_LIMIT, Cursors, Page
 from agentops.exceptions import Conflict, NotFound
 from agentops.tasks.models import Task
 from agentops.web import action_rows
-from audit import evidence, export, search
+from audit import evidence, export, phrases, search
 from audit.actions import index
 from audit.actors import Actor
 from audit.evidence import Evidence
@@ -28,7 +29,6 @@ from audit.visibility import Visibility
 
 CHUNK_CHARS = 64 * 1024
 FORMATS = (*export.FORMATS, action_rows.FORMAT)
-NO_SUCH_TASK = "The trail has nothing of such a task."
 
 
 def search_page(query: Query, cursor: str | None, limit: int = DEFAULT_LIMIT) -> Page[Event]:
@@ -57,11 +57,11 @@ def evidence_of(
     Raises NotFound. A task's relatives always have its team.
     """
     if _is_hidden(task, teams):
-        raise NotFound(NO_SUCH_TASK)
+        raise _no_such_task()
     gathered = evidence.gather(task, read)
     # A task of which the trail has nothing is the worst case, and not a wrong address.
     if gathered.is_empty and not Task.objects.filter(pk=task).exists():
-        raise NotFound(NO_SUCH_TASK)
+        raise _no_such_task()
     return gathered
 
 
@@ -70,9 +70,10 @@ def start_export(
 ) -> export.Export:
     """Record an export in any of the FORMATS, and return it. Raises Invalid and ValidationError."""
     if format not in FORMATS:
-        raise ValidationError(f"The format is one of: {', '.join(FORMATS)}.")
+        refusal = gettext("The format is one of: {formats}.")
+        raise ValidationError(refusal.format(formats=phrases.listed(FORMATS)))
     if (task := export.only_task(query)) and _is_hidden(task, query.teams):
-        raise NotFound(NO_SUCH_TASK)
+        raise _no_such_task()
     if format == action_rows.FORMAT:
         return action_rows.export_csv(actor, query)
     catch_up_for(query)
@@ -98,6 +99,10 @@ def download(
         content_type=f"{'application/jsonl' if has_proofs else 'text/csv'}; charset=utf-8",
         headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )
+
+
+def _no_such_task() -> NotFound:
+    return NotFound(gettext("The trail has nothing of such a task."))
 
 
 def _is_hidden(task: UUID, teams: Visibility) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from django.utils.translation import gettext_lazy
+
 from agentops.accounts import teams
 from agentops.accounts.models import User
 from agentops.sdk import registry
@@ -18,12 +20,14 @@ from audit.visibility import Visibility
 MAX_SUGGESTIONS = 3
 # The names of tools and workflows that this process does not have are taken from these.
 RECENT_ACTIONS = 5000
-NOUNS = {
-    "action": "kind of event",
-    "tool": "tool",
-    "workflow": "workflow",
-    "team": "team",
-    **dict.fromkeys(("actor", "approver", "person"), "user"),
+PROBLEMS = {
+    "action": gettext_lazy("No kind of event is known as “{value}”."),
+    "tool": gettext_lazy("No tool is known as “{value}”."),
+    "workflow": gettext_lazy("No workflow is known as “{value}”."),
+    "team": gettext_lazy("No team is known as “{value}”."),
+    **dict.fromkeys(
+        ("actor", "approver", "person"), gettext_lazy("No user is known as “{value}”.")
+    ),
 }
 
 
@@ -37,9 +41,10 @@ class Hint:
 
     @property
     def problem(self) -> str:
-        return f"No {NOUNS[self.name]} is known as “{self.value}”."
+        return PROBLEMS[self.name].format(value=self.value)
 
     def __str__(self) -> str:
+        """For the API and the command. A page links each suggestion."""
         suggestions = " or ".join(qualified(self.name, value) for value in self.nearest)
         return f"{self.problem} Try {suggestions}" if suggestions else self.problem
 
@@ -49,7 +54,7 @@ def for_query(query: Query) -> list[Hint]:
     return [
         hint
         for name, values in query.qualifiers
-        if name in NOUNS
+        if name in PROBLEMS
         for hint in _hints(name, values, query.teams)
     ]
 

@@ -13,7 +13,7 @@ from audit.actions import outcomes
 from audit.actions.linking import Link
 from audit.actors import SYSTEM
 from audit.format.evidence import BATCH
-from audit.models import Action, ActionKind, Event, Outcome
+from audit.models import Action, ActionKind, Event, Outcome, label_in
 from audit.query import spellings
 from audit.search_columns import character_pairs
 from audit.text import folded, keys_and_values, storable
@@ -201,7 +201,8 @@ def _fill_in_search_columns(action: Action, events: list[Event], submitted: Even
 
     of_task = keys_and_values(list(submitted.mapping("input").values())) if submitted else ()
     short_inputs = [text for text in of_task if len(text) <= MAX_INPUT_CHARS][:MAX_INPUT_VALUES]
-    labels = [ActionKind(action.kind).label, Outcome(action.outcome).label]
+    # A page brings the list up to date in its reader's language, and the row must not differ.
+    labels = [label_in(None, ActionKind(action.kind)), label_in(None, Outcome(action.outcome))]
     own_words = [action.summary, action.task_title, *labels, *action.people, *short_inputs]
     texts = [folded("\n".join(own_words)), *(event.search for event in events)]
     text = "\n".join(dict.fromkeys(line for each in texts for line in each.split("\n") if line))

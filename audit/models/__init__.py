@@ -1,6 +1,13 @@
 """The trail's own tables, the list of actions that is derived from them, and files."""
 
-from audit.models.actions import UNDOING_OUTCOMES, Action, ActionEvent, ActionKind, Outcome
+from audit.models.actions import (
+    UNDOING_OUTCOMES,
+    Action,
+    ActionEvent,
+    ActionKind,
+    Outcome,
+    label_in,
+)
 from audit.models.files import FileChunk, FileContent, FileMention
 from audit.models.trail import (
     READABLE_TIMES,
@@ -42,4 +49,5 @@ __all__ = [
     "Seal",
     "Tally",
     "VerificationState",
+    "label_in",
 ]

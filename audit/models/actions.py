@@ -1,58 +1,69 @@
 """The list of actions. `audit.actions` derives it from the events, and can do so again."""
 
+from functools import cache
+
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
+from django.utils import translation
+from django.utils.translation import pgettext_lazy
 
 
 class ActionKind(models.TextChoices):
     """What an action is about."""
 
-    CALL = "call", "Calls"
-    BATCH = "batch", "Reviews of batches"
-    QUESTION = "question", "Questions"
-    TASK = "task", "Control of tasks"
-    HALT = "halt", "Halts and releases"
-    POLICY = "policy", "Policy changes"
-    BREAKER = "breaker", "Breakers"
-    SCHEDULE = "schedule", "Schedules"
-    ALERT = "alert", "Alerts"
-    CHANNEL = "channel", "Notification channels"
-    ACCOUNT = "account", "Accounts and tokens"
-    SIGN_IN = "sign_in", "Sign-ins"
-    EXPORT = "export", "Exports"
-    TRAIL = "trail", "The trail and backups"
-    OTHER = "other", "Other"
+    CALL = "call", pgettext_lazy("a kind of action", "Calls")
+    BATCH = "batch", pgettext_lazy("a kind of action", "Reviews of batches")
+    QUESTION = "question", pgettext_lazy("a kind of action", "Questions")
+    TASK = "task", pgettext_lazy("a kind of action", "Control of tasks")
+    HALT = "halt", pgettext_lazy("a kind of action", "Halts and releases")
+    POLICY = "policy", pgettext_lazy("a kind of action", "Policy changes")
+    BREAKER = "breaker", pgettext_lazy("a kind of action", "Breakers")
+    SCHEDULE = "schedule", pgettext_lazy("a kind of action", "Schedules")
+    ALERT = "alert", pgettext_lazy("a kind of action", "Alerts")
+    CHANNEL = "channel", pgettext_lazy("a kind of action", "Notification channels")
+    ACCOUNT = "account", pgettext_lazy("a kind of action", "Accounts and tokens")
+    SIGN_IN = "sign_in", pgettext_lazy("a kind of action", "Sign-ins")
+    EXPORT = "export", pgettext_lazy("a kind of action", "Exports")
+    TRAIL = "trail", pgettext_lazy("a kind of action", "The trail and backups")
+    OTHER = "other", pgettext_lazy("a kind of action", "Other")
 
 
 class Outcome(models.TextChoices):
     """What has become of an action. The labels that a call's state also has are the same there."""
 
-    WAITING = "waiting", "To decide"
+    WAITING = "waiting", pgettext_lazy("the outcome of an action", "To decide")
     # Of a batch. What has become of each line is an action of its own.
-    APPROVED = "approved", "Approved"
-    NOT_SENT = "not_sent", "Not sent"
-    IN_FLIGHT = "in_flight", "In flight"
-    UNKNOWN = "unknown", "Outcome unknown"
-    DONE = "done", "Done"
-    BEING_UNDONE = "being_undone", "Being undone"
-    UNDO_FAILED = "undo_failed", "Done, undoing failed"
-    UNDONE = "undone", "Undone"
-    DOUBLED = "doubled", "May have happened twice"
-    NOT_REPEATED = "not_repeated", "Already done"
-    NOT_DONE = "not_done", "Did not happen"
-    REJECTED = "rejected", "Rejected"
-    SENT_BACK = "sent_back", "Sent back"
-    RECALLED = "recalled", "Approval recalled"
-    DENIED = "denied", "Denied"
-    EXPIRED = "expired", "Expired"
-    ANSWERED = "answered", "Answered"
-    FAILED = "failed", "Failed"
+    APPROVED = "approved", pgettext_lazy("the outcome of an action", "Approved")
+    NOT_SENT = "not_sent", pgettext_lazy("the outcome of an action", "Not sent")
+    IN_FLIGHT = "in_flight", pgettext_lazy("the outcome of an action", "In flight")
+    UNKNOWN = "unknown", pgettext_lazy("the outcome of an action", "Outcome unknown")
+    DONE = "done", pgettext_lazy("the outcome of an action", "Done")
+    BEING_UNDONE = "being_undone", pgettext_lazy("the outcome of an action", "Being undone")
+    UNDO_FAILED = "undo_failed", pgettext_lazy("the outcome of an action", "Done, undoing failed")
+    UNDONE = "undone", pgettext_lazy("the outcome of an action", "Undone")
+    DOUBLED = "doubled", pgettext_lazy("the outcome of an action", "May have happened twice")
+    NOT_REPEATED = "not_repeated", pgettext_lazy("the outcome of an action", "Already done")
+    NOT_DONE = "not_done", pgettext_lazy("the outcome of an action", "Did not happen")
+    REJECTED = "rejected", pgettext_lazy("the outcome of an action", "Rejected")
+    SENT_BACK = "sent_back", pgettext_lazy("the outcome of an action", "Sent back")
+    RECALLED = "recalled", pgettext_lazy("the outcome of an action", "Approval recalled")
+    DENIED = "denied", pgettext_lazy("the outcome of an action", "Denied")
+    EXPIRED = "expired", pgettext_lazy("the outcome of an action", "Expired")
+    ANSWERED = "answered", pgettext_lazy("the outcome of an action", "Answered")
+    FAILED = "failed", pgettext_lazy("the outcome of an action", "Failed")
 
 
 # A call with one of these has had an undoing, or may have.
 UNDOING_OUTCOMES = (Outcome.BEING_UNDONE, Outcome.UNDO_FAILED, Outcome.UNDONE, Outcome.DOUBLED)
+
+
+@cache
+def label_in(language: str | None, choice: ActionKind | Outcome) -> str:
+    """Return a label in this language, whichever is active. None gives the English one."""
+    with translation.override(language):
+        return str(choice.label)
 
 
 def _names() -> "ArrayField[list[str], list[str]]":

@@ -1,5 +1,6 @@
 """The trail's tables. Triggers keep events, leaves, nodes and seals from being changed."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,7 +12,9 @@ from django.db import models
 from django.db.models import Q
 
 from audit.fields import AnyJson, AnyText, EventBody
+from audit.messages import Message, from_json
 from audit.now import Now
+from audit.search_columns import MESSAGE_SUFFIX
 from audit.text import storable
 
 
@@ -137,10 +140,28 @@ class Event(models.Model):
         values = self.body.get(name)
         return [storable(str(value)) for value in values] if isinstance(values, list) else []
 
+    def message(self, name: str) -> str:
+        """Return a text of the body. It can be translated if it is ours, and its code is there."""
+        return _as_message(self.text(name), self.body.get(name + MESSAGE_SUFFIX))
+
+    def messages(self, name: str) -> list[str]:
+        """Do the same for a list of texts."""
+        texts, stored = self.texts(name), self.body.get(name + MESSAGE_SUFFIX)
+        has_codes = isinstance(stored, list) and len(stored) == len(texts)
+        return list(map(_as_message, texts, stored)) if has_codes and stored else texts
+
     def mapping(self, name: str) -> dict[str, Any]:
         """Return an object of the body."""
         value = self.body.get(name)
         return value if isinstance(value, dict) else {}
+
+
+def _as_message(english: str, stored: Any) -> str:
+    """Return the message that reads as this English. If its code is of no use, the text will do."""
+    with suppress(LookupError, TypeError, AttributeError):
+        if english and isinstance(message := from_json(stored), Message):
+            return Message(message.wording, message.values, english)
+    return english
 
 
 class Pending(models.Model):

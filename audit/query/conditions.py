@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from uuid import UUID
 
+from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.lookups import DataContains
 from django.core.exceptions import ValidationError
-from django.db.models import Exists, OuterRef, Q, TextChoices, TextField, Value
+from django.db.models import Exists, OuterRef, Q, TextField, Value
 from django.db.models.functions import Cast, Lower
+from django.utils.translation import gettext
 
-from audit.models import UNDOING_OUTCOMES, Action, ActionEvent, ActionKind, Outcome
+from audit import phrases
+from audit.models import UNDOING_OUTCOMES, Action, ActionEvent, ActionKind, Outcome, label_in
 from audit.query import spellings
 from audit.query.terms import Terms
 from audit.search_columns import character_pairs
@@ -53,7 +56,7 @@ def for_events(terms: Terms, qualifiers: Qualifiers) -> Q:
 
 def for_actions(terms: Terms, qualifiers: Qualifiers) -> Q:
     """Return the condition for the actions that match. Raises ValidationError."""
-    match = _text_filter(terms, _has_word)
+    match = _text_filter(terms, lambda word: _has_word(word) | _has_translated_label(word))
     if _leaves_out_exports(terms, qualifiers):
         match &= ~Q(kind=ActionKind.EXPORT) | _is_a_word(terms, "actors__0")
     return match & _amount_filter(terms) & _all_qualifiers(qualifiers, _action_qualifier)
@@ -93,6 +96,17 @@ def _has_word(word: str, *more_spellings: str) -> Q:
     else:
         match = _any(map(contains_text, written))
     return match | _is_amount(word) | _is_task(word)
+
+
+def _has_translated_label(word: str) -> Q:
+    """Return the condition for the actions whose kind or outcome is called this in a translation.
+
+    Their stored text has only the English labels.
+    """
+    if word.isascii():
+        return Q()
+    columns = {"kind": _codes_by_name(ActionKind), "outcome": _codes_by_name(Outcome)}
+    return _any(Q(**{column: codes[word]}) for column, codes in columns.items() if word in codes)
 
 
 def _text_filter(terms: Terms, has_word: Callable[[str], Q]) -> Q:
@@ -211,19 +225,28 @@ def _action_qualifier(name: str, value: str) -> Q:
             return Q(outcome=_choice(name, value, Outcome))
     if ids := _is_task(value):
         return ids
-    raise ValidationError(
-        f"task: expected an id, or its first {MIN_ID_DIGITS} characters; got {value!r}."
-    )
+    refusal = gettext("task: expected an id, or its first {count} characters; got {typed}.")
+    raise ValidationError(refusal.format(count=MIN_ID_DIGITS, typed=repr(value)))
 
 
-def _choice(name: str, value: str, choices: type[TextChoices]) -> str:
+def _choice(name: str, value: str, choices: type[ActionKind | Outcome]) -> str:
     """Return the code that was meant by a code or its label. Raises ValidationError."""
-    codes = {folded(text): each.value for each in choices for text in (each.label, each.value)}
+    codes = _codes_by_name(choices)
     if code := codes.get(folded(value)):
         return code
     nearest = [codes[text] for text in get_close_matches(folded(value), codes, n=1)]
-    listed = ", ".join(f"{name}:{code}" for code in nearest or choices.values)
-    raise ValidationError(f"There is no {name} {value!r} (try {listed}).")
+    listed = phrases.listed(f"{name}:{code}" for code in nearest or choices.values)
+    refusal = gettext("There is no {name} {typed} (try {nearest}).")
+    raise ValidationError(refusal.format(name=name, typed=repr(value), nearest=listed))
+
+
+def _codes_by_name(choices: type[ActionKind | Outcome]) -> dict[str, str]:
+    """A label counts in every language, so that a search gives the same rows to everyone."""
+    return {
+        folded(name): each.value
+        for each in choices
+        for name in (each.value, *(label_in(code, each) for code, _ in settings.LANGUAGES))
+    }
 
 
 def _any(conditions: Iterable[Q]) -> Q:

@@ -14,7 +14,9 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q
 from django.utils import timezone
 from django.utils.dateparse import parse_datetime
+from django.utils.translation import gettext
 
+from audit import typed_dates
 from audit.models import READABLE_TIMES
 from audit.query import conditions, terms
 from audit.query.conditions import Qualifiers
@@ -69,7 +71,7 @@ class ZoneField(forms.CharField):
             # The + in a name such as Etc/GMT+5 arrives as a space from a URL.
             return ZoneInfo(name.replace(" ", "+")) if name else None
         except (KeyError, ValueError, OSError):
-            raise ValidationError("Expected a time zone such as Europe/Berlin.") from None
+            raise ValidationError(gettext("Expected a time zone such as Europe/Berlin.")) from None
 
 
 def _optional_text() -> forms.CharField:
@@ -102,7 +104,7 @@ class SearchForm(forms.Form):
         ends = list(self._bounds("until", parsed.qualifiers.pop("until", [])))
         since, until = max(starts, default=None), min(ends, default=None)
         if since and until and since > until:
-            raise ValidationError("The range ends before it starts.")
+            raise ValidationError(gettext("The range ends before it starts."))
         qualifiers = [
             *parsed.qualifiers.items(),
             *((name, [given[name]]) for name in FILTERS if given[name]),
@@ -128,8 +130,13 @@ class SearchForm(forms.Form):
         """Yield the times that are given for `since` or `until`, in its field and in the text."""
         zone = self.cleaned_data["zone"] or timezone.get_current_timezone()
         for text in filter(None, [self.cleaned_data[name], *from_text]):
-            if (moment := _read_time(text, zone, is_end=name == "until")) is None:
-                raise ValidationError(f"{name}: Expected a time such as 2026-03-01T09:30:00Z.")
+            try:
+                moment = _read_time(typed_dates.read(text), zone, is_end=name == "until")
+            except typed_dates.UnclearDate as error:
+                raise ValidationError(f"{name}: {error}") from None
+            if moment is None:
+                expected = gettext("Expected a time such as 2026-03-01T09:30:00Z.")
+                raise ValidationError(f"{name}: {expected}")
             yield moment
 
 

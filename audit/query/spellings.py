@@ -23,16 +23,24 @@ CURRENCY_SIGNS = {
     "₩": ("KRW",),
     "元": ("CNY",),
     "円": ("JPY",),
+    "人民币": ("CNY",),
     "美元": ("USD",),
+    "欧元": ("EUR",),
+    "英镑": ("GBP",),
+    "日元": ("JPY",),
+    "港元": ("HKD",),
+    "港币": ("HKD",),
     "rmb": ("CNY",),
     "dollars": DOLLARS,
     "euros": ("EUR",),
 }
+# Chinese counts in these powers of ten, as in 1.5万元.
+MULTIPLES = {"万": 4, "亿": 8}
 ISO_CODES = {currency.code for currency in Currency}
 _CURRENCY = "|".join([*map(re.escape, CURRENCY_SIGNS), "[a-z]{3}"])
 AMOUNT = re.compile(
     rf"(?P<minus>-?)(?P<before>{_CURRENCY})? ?(?P<number>-?[0-9](?:[0-9.,' _]{{0,58}}[0-9])?)"
-    rf" ?(?P<after>{_CURRENCY})?"
+    rf"(?: ?(?P<multiple>[{''.join(MULTIPLES)}]))? ?(?P<after>{_CURRENCY})?"
 )
 # By the decimal mark. In 1,250.00 it is a point, and in 1.250,00 a comma. India writes 1,25,000.
 NUMBERS = {
@@ -45,7 +53,7 @@ MIN_AMOUNT_IN_TEXT = 100
 SEPARATORS = "-_/. #:\u2010\u2011\u2013\u2014"
 ANY_SEPARATOR = re.compile(f"[{SEPARATORS}]+")
 # What is left around a number that was copied from a sentence.
-AROUND_A_NUMBER = "#()[]<>.,;:!?'\""
+AROUND_A_NUMBER = "#()[]<>.,;:!?'\"。、"
 # A reference without its separators: letters, and then at least one digit. An IBAN fits, and a
 # task's id does not.
 COMPACT_REFERENCE = re.compile(r"(?=.{4,31}$)(?P<letters>[a-z]+)(?P<rest>[0-9][a-z0-9]*)")
@@ -97,7 +105,7 @@ class Reference(NamedTuple):
 
 
 def read_amount(text: str, *, any_code: bool = False) -> Amount | None:
-    """Read a text such as "$1,250", "4100usd" or "1 250,00 €". Returns None if it is no amount.
+    """Read a text such as "$1,250", "4100usd", "1 250,00 €" or "3万元". None if it is no amount.
 
     Three letters count as a currency only if ISO 4217 has them, unless `any_code` is set.
     """
@@ -109,8 +117,9 @@ def read_amount(text: str, *, any_code: bool = False) -> Amount | None:
     if not (any_code or ISO_CODES.issuperset(currencies)):
         return None
     number = found["minus"] + found["number"]
+    exponent = f"e{MULTIPLES[found['multiple']]}" if found["multiple"] else ""
     values = [
-        Decimal(re.sub(f"[^-0-9{mark}]", "", number).replace(",", "."))
+        Decimal(re.sub(f"[^-0-9{mark}]", "", number).replace(",", ".") + exponent)
         for mark, pattern in NUMBERS.items()
         if pattern.fullmatch(number)
     ]

@@ -16,7 +16,7 @@ from time import monotonic
 from django.conf import settings
 from django.db import transaction
 
-from audit import archives, sealing, signing, trail, tree
+from audit import archives, messages, sealing, signing, trail, tree
 from audit.actors import SYSTEM, Actor
 from audit.format import Invalid
 from audit.format.notes import PublicKey
@@ -213,5 +213,7 @@ def _conclude(state: State, run: Pass, result: Result) -> None:
     action, last = FAILED if result.findings else PASSED, stored_state.last_recorded()
     is_old_news = last and last.action == action and abs(result.at - last.at) < RECORD_EVERY
     if run.requested_by or not is_old_news:
-        body = {"sealed": result.sealed, "findings": result.findings}
+        body: dict[str, object] = {"sealed": result.sealed, "findings": result.findings}
+        if result.findings:
+            body["findings_message"] = [messages.to_json(each) for each in result.findings]
         trail.append(action, run.requested_by or SYSTEM, body)

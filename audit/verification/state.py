@@ -3,12 +3,14 @@
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from typing import Annotated, Any
 
 from django.db.models import F
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
-from audit import signing
+from audit import messages, signing
 from audit.actors import Actor
+from audit.findings import Finding
 from audit.format import NAME, Invalid
 from audit.format.notes import read_signed_lines
 from audit.models import READABLE_TIMES, VERIFICATION_ACTIONS, Event, VerificationState
@@ -16,6 +18,10 @@ from audit.seal_files import Place
 
 HEADING = f"{NAME} verification"
 PASSED, FAILED = VERIFICATION_ACTIONS
+# A finding is stored as its code and values. One from an earlier version is an English sentence.
+StoredFinding = Annotated[
+    str, PlainValidator(messages.from_json), PlainSerializer(messages.to_json, return_type=Any)
+]
 
 
 class Pass(BaseModel):
@@ -48,7 +54,7 @@ class Pass(BaseModel):
     # The most events that a seal from outside the database vouches for.
     anchored: int = 0
     # Each has the index of the leaf that it is about, by which they are sorted.
-    findings: list[tuple[int, str]] = []
+    findings: list[tuple[int, StoredFinding]] = []
 
 
 class Result(BaseModel):
@@ -56,7 +62,7 @@ class Result(BaseModel):
 
     at: datetime
     by: str
-    findings: list[str]
+    findings: list[StoredFinding]
     sealed: int = 0
     archived: int = 0
     destroyed: int = 0
@@ -137,7 +143,8 @@ def current_status() -> Status:
     state, event, waiting = load(), last_recorded(), requester()
     result = state.result
     if event and (result is None or (event.action == FAILED and not result.findings)):
-        findings = (event.texts("findings") or ["It failed."]) if event.action == FAILED else []
+        found = event.messages("findings") or [Finding.VERIFICATION_FAILED()]
+        findings = found if event.action == FAILED else []
         sealed = int(count) if (count := event.text("sealed")).isdecimal() else 0
         result = Result(
             at=event.at, by=event.actor, findings=findings, sealed=sealed, anchored=sealed

@@ -27,6 +27,7 @@ from django.db.models.functions import Coalesce, Greatest, Least
 
 from audit import archived_files, archives, leaf_checks, seal_files, tallies, tree
 from audit.actions import index as action_index
+from audit.findings import Finding, Location
 from audit.format import Invalid
 from audit.format.leaves import LeafData, Record, timestamp
 from audit.format.merkle import Frontier
@@ -69,14 +70,14 @@ class Verifier:
         latest = tree.latest_seal()
         size = self.run.size = latest.size if latest else 0
         if latest and not self._is_signed(latest.note):
-            self._report(size, "The latest seal is not signed by a trusted key.")
+            self._report(size, Finding.SEAL_UNTRUSTED())
         if size < self.run.next_leaf:
             self._report_cut(self.run.next_leaf)
         # In one statement, so that a batch that is sealed meanwhile is in both tables or in none.
         sealed = Coalesce(Subquery(Seal.objects.order_by("-size").values("size")[:1]), Value(0))
         beyond = Leaf.objects.filter(Q(index__lt=0) | Q(index__gte=sealed))
         if ids := list(beyond.values_list("event_id", flat=True)[:MAX_FINDINGS]):
-            self._report(size, f"No seal covers event {min(ids)}, though it has a leaf.")
+            self._report(size, Finding.EVENT_BEYOND_SEALS(id=min(ids)))
 
     def step(self) -> bool:
         """Take the next step. Returns False once the pass has ended."""
@@ -96,8 +97,8 @@ class Verifier:
         try:
             self._check_range(start, end)
         except DataError as error:
-            text = f"Something among leaves {start} to {end - 1} was changed: {error}"
-            self._report_divergence(start, text)
+            leaves = Location.RANGE_OF_LEAVES(first=start, last=end - 1)
+            self._report_divergence(start, Finding.RANGE_UNREADABLE(range=leaves, detail=error))
         self.run.next_leaf = end
         if self.run.has_diverged:
             # A forged size may be huge, so skip to the next leaf that exists.
@@ -117,7 +118,7 @@ class Verifier:
             self._check_tree(leaves, start, end)
         if not self.run.has_diverged:
             for task, problem in tallies.find_problems(checked.first_events, self.run.size).items():
-                self._report(end, f"Task {task}: {problem}")
+                self._report(end, Finding.ABOUT_A_TASK(id=task, finding=problem))
         after = self.run.last_event_id
         self.run.last_event_id = max([after or 0, *(leaf.event_id for leaf in leaves.values())])
         # The list differs wherever an event does, which would only be told twice.
@@ -147,11 +148,7 @@ class Verifier:
         except DataError:
             wrong = {(after or 0) + 1}
         if wrong:
-            self._report(
-                self.run.size,
-                f"The list of actions differs from the events, first at event {min(wrong)}. "
-                "`agentops audit reindex` makes it again.",
-            )
+            self._report(self.run.size, Finding.ACTIONS_DIFFER(id=min(wrong)))
 
     def _check_time(self, index: int, id: int, at: datetime) -> None:
         """Report an event whose time is far in the past. Of several in a row, only the first.
@@ -161,11 +158,7 @@ class Verifier:
         self.run.latest_time = at if id in self.clock_steps else max(at, self.run.latest_time)
         is_past = at < self.run.latest_time - MAX_DISORDER
         if is_past and not self.run.is_in_the_past:
-            self._report(
-                index,
-                f"Event {id} of {timestamp(at)} was inserted with a past time. "
-                f"If the database's clock was set back then, give --clock-step {id}.",
-            )
+            self._report(index, Finding.EVENT_BACKDATED(id=id, at=timestamp(at)))
         self.run.is_in_the_past = is_past
 
     def _check_tree(self, leaves: dict[int, LeafData], start: int, end: int) -> None:
@@ -175,9 +168,8 @@ class Verifier:
         nodes: dict[tuple[int, int], bytes] = {}
         for index in range(start, end):
             if index not in leaves:
-                self._report_divergence(
-                    index, f"{_describe_leaf(index)} was removed, with its leaf."
-                )
+                removed = Finding.EVENT_REMOVED_WITH_LEAF(event=_describe_leaf(index))
+                self._report_divergence(index, removed)
                 return
             for level, position, hashed in frontier.add(leaves[index].hash()):
                 if level >= tree.LOWEST_STORED_LEVEL:
@@ -187,7 +179,7 @@ class Verifier:
         self.run.frontier = frontier.packed()
         stored = Node.objects.filter(pk__in=list(nodes)).values_list("level", "index", "hash")
         if {(level, position): hashed for level, position, hashed in stored} != nodes:
-            self._report(end, f"The stored proofs of {_describe_range(start, end)} were changed.")
+            self._report(end, Finding.PROOFS_CHANGED(range=_describe_range(start, end)))
 
     def _check_seal(self, note: str, frontier: Frontier) -> bool:
         """Compare a seal with the rebuilt tree. Returns False if the tree has diverged.
@@ -202,11 +194,9 @@ class Verifier:
                 return True
         what = _describe_range(self.run.matched_size, size)
         if self._is_signed(note):
-            self._report_divergence(
-                self.run.matched_size, f"Something among {what} was changed, with its leaf."
-            )
+            self._report_divergence(self.run.matched_size, Finding.RANGE_CHANGED(range=what))
         else:
-            self._report(size, f"The seal over {what} was changed.")
+            self._report(size, Finding.SEAL_CHANGED(range=what))
         return not self.run.has_diverged
 
     def _report_divergence(self, index: int, text: str) -> None:
@@ -240,20 +230,14 @@ class Verifier:
             self._report_cut(max(sizes, default=differing))
             return
         agreed = max((size for size in sizes if size < differing), default=0)
-        self._report(
-            agreed,
-            f"A seal kept outside the database differs from it over "
-            f"{_describe_range(agreed, differing)}. "
-            "The trail was rewritten there, or cut off and carried on.",
-        )
+        self._report(agreed, Finding.SEAL_COPY_DIFFERS(range=_describe_range(agreed, differing)))
 
     def _report_cut(self, earlier_size: int) -> None:
         size = self.run.size
-        self._report(
-            size,
-            f"The trail was cut off: it has {size:,} sealed events, and had {earlier_size:,}. "
-            f"{_describe_leaf(size)} is the first that is missing.",
+        finding = Finding.TRAIL_CUT_OFF(
+            count=f"{size:,}", earlier=f"{earlier_size:,}", event=_describe_leaf(size)
         )
+        self._report(size, finding)
 
     def _check_inserted(self) -> None:
         """Report unsealed events that have a past time, or that do not wait to be sealed."""
@@ -271,9 +255,7 @@ class Verifier:
         readable_time = Least(Greatest("at", Value(READABLE_TIMES[0])), Value(READABLE_TIMES[1]))
         for id, at in sorted(strays.values_list("pk", readable_time)[:MAX_FINDINGS]):
             following = READABLE_LEAVES.filter(event_id__gt=id).order_by("event_id").first()
-            text = (
-                f"Event {id} of {timestamp(at)} was inserted: it is not sealed, nor waiting to be."
-            )
+            text = Finding.EVENT_INSERTED_AT(id=id, at=timestamp(at))
             self._report(following.index if following else size, text)
 
     def _check_archive(self, archive: Archive) -> None:
@@ -283,7 +265,8 @@ class Verifier:
             archives.check(archive, self.keys)
             archived_files.check(archive)
         except Invalid as error:
-            self._report(archive.first_leaf, str(error))
+            # `str(error)` would be only the finding's English.
+            self._report(archive.first_leaf, error.args[0])
 
     def _is_signed(self, note: str) -> bool:
         with suppress(Invalid):
@@ -301,16 +284,16 @@ def _seal_size(note: str) -> int:
 def _describe_leaf(index: int) -> str:
     """Name the event at this leaf by the one before it, since it may be missing itself."""
     before = READABLE_LEAVES.filter(index__lt=index).order_by("-index").first()
-    return (
-        f"The event after event {before.event_id} of {timestamp(before.at)}"
-        if before
-        else "The first event"
-    )
+    if before is None:
+        return Location.THE_FIRST_EVENT()
+    return Location.THE_EVENT_AFTER(id=before.event_id, at=timestamp(before.at))
 
 
 def _describe_range(start: int, end: int) -> str:
     leaves = READABLE_LEAVES.filter(index__range=(start, end - 1)).order_by("index")
     first, last = leaves.first(), leaves.last()
     if not (first and last):
-        return f"leaves {start} to {end - 1}"
-    return f"events {first.event_id} to {last.event_id}, from {timestamp(first.at)}"
+        return Location.RANGE_OF_LEAVES(first=start, last=end - 1)
+    return Location.RANGE_OF_EVENTS(
+        first=first.event_id, last=last.event_id, at=timestamp(first.at)
+    )

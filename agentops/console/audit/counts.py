@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from itertools import chain
 
 from django.db.models import FloatField, Func
+from django.utils.translation import pgettext_lazy
 
-from agentops.console.audit import histogram
+from agentops.console.audit import event_facts, histogram
 from agentops.console.audit.histogram import Histogram
 from agentops.console.audit.search_box import SearchBox
 from audit import search
@@ -24,9 +25,18 @@ CHOICES_IN_VIEW, MAX_CHOICES = 6, 30
 SECONDS: Func = Func(
     "at", template="date_part('epoch', %(expressions)s)", output_field=FloatField()
 )
-LABELS: dict[str, dict[str, str]] = {
-    "outcome": {code: str(label) for code, label in Outcome.choices},
-    "kind": {code: str(label) for code, label in ActionKind.choices},
+TITLES = {
+    "outcome": pgettext_lazy("a list of counts", "Outcome"),
+    "kind": pgettext_lazy("a list of counts", "Kind"),
+    "team": pgettext_lazy("a list of counts", "Team"),
+    "person": pgettext_lazy("a list of counts", "Person"),
+    "tool": pgettext_lazy("a list of counts", "Tool"),
+    "workflow": pgettext_lazy("a list of counts", "Workflow"),
+}
+LABELS = {
+    "outcome": dict(Outcome.choices),
+    "kind": dict(ActionKind.choices),
+    "person": event_facts.ACTORS,
 }
 
 
@@ -48,6 +58,10 @@ class Facet:
     # These are folded away.
     more_choices: list[Choice]
     not_listed: int
+
+    @property
+    def title(self) -> str:
+        return str(TITLES[self.name])
 
 
 @dataclass(frozen=True)
@@ -89,7 +103,8 @@ def _facet(box: SearchBox, query: Query, name: str, counts: Counter[str]) -> Fac
     for value, number in sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MAX_CHOICES]:
         is_chosen = folded(value) in chosen
         link = box.link(**{name: None if is_chosen else value})
-        choices.append(Choice(LABELS.get(name, {}).get(value, value), number, link, is_chosen))
+        label = str(LABELS.get(name, {}).get(value, value))
+        choices.append(Choice(label, number, link, is_chosen))
     # A rare outcome is what an auditor looks for.
     in_view = len(choices) if name == "outcome" else CHOICES_IN_VIEW
     return Facet(name, choices[:in_view], choices[in_view:], len(counts) - len(choices))

@@ -4,15 +4,22 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
+from django.utils.formats import date_format
+from django.utils.safestring import SafeString
+
+from agentops.console.audit import event_facts
 from agentops.tasks.plain_words import plain_summary
-from agentops.web import event_sentences
+from agentops.web import as_shown, event_sentences
 from audit import leaf_checks, search, signing, tree
 from audit.actions import linking
 from audit.format import Invalid
 from audit.format.notes import SealedRoot
+from audit.messages import translated
 from audit.models import (
     READABLE_TIMES,
     UNDOING_OUTCOMES,
@@ -89,7 +96,7 @@ class EventRow:
 
     @property
     def subject(self) -> str:
-        """What a decision was about, to follow "with"."""
+        """What a decision was about, as the code that the table of limits takes."""
         return "this batch" if self.event.text("kind") == "batch" else "this call"
 
     @property
@@ -98,9 +105,45 @@ class EventRow:
         is_of_the_request = self.event.action.startswith("approval.") and (
             self.event.action != "approval.requested"
         )
-        return self.event.text("comment") or (
-            "" if is_of_the_request else self.event.text("reason")
-        )
+        return translated(self.event.message("comment")) if is_of_the_request else self.why
+
+    @property
+    def why(self) -> str:
+        return translated(self.event.message("comment") or self.event.message("reason"))
+
+    @property
+    def error(self) -> str:
+        """It has yet to be put into plain words."""
+        return self.event.message("error")
+
+    @property
+    def exact_error(self) -> str:
+        return translated(self.error)
+
+    @property
+    def lines(self) -> str:
+        """The lines of a batch that a decision was about."""
+        return translated(self.event.message("lines"))
+
+    @property
+    def dropped(self) -> str:
+        return translated(self.event.message("dropped"))
+
+    @property
+    def actor(self) -> str:
+        return event_facts.actor(self.event)
+
+    @property
+    def origin(self) -> str:
+        return event_facts.origin(self.event)
+
+    @property
+    def what(self) -> SafeString:
+        return event_facts.what(self.event)
+
+    @property
+    def verdict(self) -> str:
+        return event_facts.verdict(self.event)
 
     @property
     def request(self) -> Event:
@@ -109,11 +152,16 @@ class EventRow:
         return Event(tool=self.event.tool, body=before) if before else self.event
 
     @property
+    def request_title(self) -> str:
+        return event_sentences.call_of(self.request)
+
+    @cached_property
     def shown(self) -> Shown | None:
         """None if it is no decision, or one from before this was recorded."""
-        if not (body := self.event.mapping("shown")):
+        if not (stored := self.event.mapping("shown")):
             return None
-        shown = Event(body=body)
+        body = as_shown.in_active_language(stored)
+        shown, earlier = Event(body=body), _records(body, "earlier_calls")
         return Shown(
             place=shown.text("place"),
             reasons=shown.texts("reasons"),
@@ -123,7 +171,7 @@ class EventRow:
             warnings=_records(body, "warnings") or [],
             warnings_not_shown=_records(body, "warnings_not_shown") or [],
             limits=_records(body, "limits") or [],
-            earlier_calls=_records(body, "earlier_calls"),
+            earlier_calls=earlier and [each | {"day": _day(each.get("at"))} for each in earlier],
         )
 
 
@@ -176,6 +224,12 @@ def prove(events: Sequence[Event]) -> list[ProvenRow]:
                 ProvenRow(EventRow(row.event, Proof.IN_DOUBT, row.action), seal, None, [])
             )
     return proven
+
+
+def _day(timestamp: object) -> str:
+    with suppress(ValueError):
+        return date_format(date.fromisoformat(str(timestamp)[:10]))
+    return ""
 
 
 def _records(body: Mapping[str, Any], name: str) -> list[dict[str, Any]] | None:

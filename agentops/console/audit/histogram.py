@@ -10,13 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from django.utils import timezone
+from django.utils import dateformat, timezone
+from django.utils.translation import gettext, pgettext, pgettext_lazy
 
 from agentops.console.audit.search_box import SearchBox
 from agentops.console.charts import BAR_WIDTH_SHARE, MIN_OUTCOME_PERCENT, Tick, round_up
 from audit.now import now
+
+if TYPE_CHECKING:
+    from django.utils.functional import _StrOrPromise
 
 MAX_BARS = 60
 # A search of one moment still gets a chart that looks like one.
@@ -30,21 +34,25 @@ ORIGIN = datetime.fromisoformat("2001-01-01")
 
 
 class Period(NamedTuple):
-    name: str
+    name: "_StrOrPromise"
     # For months and years this is their shortest.
     length: timedelta
     months: int = 0
 
 
 PERIODS = [
-    Period("minute", MINUTE),
-    *(Period(f"{minutes} minutes", minutes * MINUTE) for minutes in (5, 15, 30)),
-    Period("hour", HOUR),
-    *(Period(f"{hours} hours", hours * HOUR) for hours in (3, 6, 12)),
-    Period("day", DAY),
-    Period("week", 7 * DAY),
-    Period("month", 28 * DAY, months=1),
-    Period("year", 365 * DAY, months=12),
+    Period(pgettext_lazy("one bar", "minute"), MINUTE),
+    Period(pgettext_lazy("one bar", "5 minutes"), 5 * MINUTE),
+    Period(pgettext_lazy("one bar", "15 minutes"), 15 * MINUTE),
+    Period(pgettext_lazy("one bar", "30 minutes"), 30 * MINUTE),
+    Period(pgettext_lazy("one bar", "hour"), HOUR),
+    Period(pgettext_lazy("one bar", "3 hours"), 3 * HOUR),
+    Period(pgettext_lazy("one bar", "6 hours"), 6 * HOUR),
+    Period(pgettext_lazy("one bar", "12 hours"), 12 * HOUR),
+    Period(pgettext_lazy("one bar", "day"), DAY),
+    Period(pgettext_lazy("one bar", "week"), 7 * DAY),
+    Period(pgettext_lazy("one bar", "month"), 28 * DAY, months=1),
+    Period(pgettext_lazy("one bar", "year"), 365 * DAY, months=12),
 ]
 
 
@@ -86,14 +94,16 @@ def draw(
     for number, (count, (first, beyond)) in enumerate(zip(counts, pairwise(edges), strict=True)):
         if count:
             height = max(100 * count / ceiling, MIN_OUTCOME_PERCENT)
-            label = f"{count:,} in the {period.name} from {_label(first, period)}"
+            label = gettext("{count} in the {period} from {start}").format(
+                count=f"{count:,}", period=period.name, start=_label(first, period)
+            )
             link = _link(box, first, beyond, period, since, until)
             sizes = (number * width, 100 - height, BAR_WIDTH_SHARE * width, height, width)
             x, y, bar_width, height, column = (round(size, 2) for size in sizes)
             bars.append(HistogramBar(x, y, bar_width, height, column, label, link))
     labelled = range(0, len(counts), math.ceil(len(counts) / TIME_LABELS))
     return Histogram(
-        period.name,
+        str(period.name),
         bars,
         count_axis=[Tick(100 - 50 * half, f"{ceiling * half // 2:,}") for half in range(3)],
         time_axis=[Tick(round(n * width, 2), _label(edges[n], period)) for n in labelled],
@@ -138,6 +148,12 @@ def _link(
 
 
 def _label(start: datetime, period: Period) -> str:
-    if period.months:
-        return f"{start:%Y}" if period.months > 1 else f"{start:%b %Y}"
-    return f"{start:%b %d, %Y}" if period.length >= DAY else f"{start:%b %d %H:%M}"
+    if period.months > 1:
+        pattern = pgettext("a date format", "Y")
+    elif period.months:
+        pattern = pgettext("a date format", "M Y")
+    elif period.length >= DAY:
+        pattern = pgettext("a date format", "M d, Y")
+    else:
+        pattern = pgettext("a date format", "M d H:i")
+    return dateformat.format(start, pattern)

@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 from django.core.exceptions import BadRequest
 from django.http import QueryDict
 from django.utils import timezone
+from django.utils.translation import gettext
 
 from audit.now import now
 from audit.query import FILTERS, Query, SearchForm, terms
@@ -51,7 +52,9 @@ class SearchBox:
             text = terms.with_qualifiers(text, **picked)
         zone_form = SearchForm({"zone": params.get("zone") if _has_times(text) else None})
         if not zone_form.is_valid():
-            raise BadRequest("The address names a time zone that this server does not know.")
+            raise BadRequest(
+                gettext("The address names a time zone that this server does not know.")
+            )
         return cls(text, zone_form.cleaned_data["zone"] or timezone.get_current_timezone())
 
     def query(self, teams: Visibility) -> Query:
@@ -86,13 +89,13 @@ def _ranges() -> Iterator[tuple[str, str | None, str | None]]:
     today = timezone.localdate(now())
     end_of_last_month = today.replace(day=1) - DAY
     ranges: dict[str, tuple[date, date]] = {
-        "Today": (today, today),
-        "Yesterday": (today - DAY, today - DAY),
-        "Last 7 days": (today - 6 * DAY, today),
-        "Last 30 days": (today - 29 * DAY, today),
-        "Last month": (end_of_last_month.replace(day=1), end_of_last_month),
-        "This year": (today.replace(month=1, day=1), today),
+        gettext("Today"): (today, today),
+        gettext("Yesterday"): (today - DAY, today - DAY),
+        gettext("Last 7 days"): (today - 6 * DAY, today),
+        gettext("Last 30 days"): (today - 29 * DAY, today),
+        gettext("Last month"): (end_of_last_month.replace(day=1), end_of_last_month),
+        gettext("This year"): (today.replace(month=1, day=1), today),
     }
-    yield "All time", None, None
+    yield gettext("All time"), None, None
     for label, (first, last) in ranges.items():
         yield label, first.isoformat(), last.isoformat()

@@ -10,7 +10,10 @@ from functools import cached_property
 from typing import Any
 from uuid import UUID
 
-from agentops.console.audit import event_rows
+from django.utils.safestring import SafeString
+from django.utils.translation import gettext
+
+from agentops.console.audit import event_fields, event_rows
 from agentops.console.audit.event_rows import EventRow, Proof
 from agentops.exceptions import NotFound
 from agentops.sdk.values import Json
@@ -43,6 +46,11 @@ class Story:
     def final_form(self) -> Event:
         """The event that has the call as it was made, or else as it last stood."""
         return folding.final_form(self._own_events or [self.events[0].event])
+
+    @property
+    def fields(self) -> list[tuple[str, SafeString]]:
+        """For an action that is no call: all that its event says."""
+        return event_fields.labelled(self.final_form)
 
     @property
     def success(self) -> Event | None:
@@ -91,7 +99,7 @@ class TaskEvidence:
 
     @property
     def title(self) -> str:
-        return self.titles.get(self.evidence.task, "a task")
+        return self.titles.get(self.evidence.task, gettext("a task"))
 
     @property
     def calls(self) -> list[Story]:
@@ -100,8 +108,8 @@ class TaskEvidence:
     @property
     def relatives(self) -> list[tuple[UUID, str, bool]]:
         """The id and the title of each other task, and whether it is an ancestor."""
-        others = self.evidence.task_ids[1:]
-        return [(id, self.titles.get(id, "A task"), id in self.evidence.ancestors) for id in others]
+        others, untitled = self.evidence.task_ids[1:], gettext("A task")
+        return [(id, self.titles.get(id, untitled), id in self.evidence.ancestors) for id in others]
 
 
 def of_task(task: UUID, teams: Visibility) -> TaskEvidence:
@@ -141,7 +149,7 @@ def of_action(id: int, teams: Visibility) -> tuple[Story, Evidence | None]:
     if (
         stored := search.ACTIONS_TO_SHOW.filter(teams.condition(), pk__in=action_id).first()
     ) is None:
-        raise NotFound("There is no such action. It may have been archived.")
+        raise NotFound(gettext("There is no such action. It may have been archived."))
     ids = set(ActionEvent.objects.filter(action_id=stored.pk).values_list("pk", flat=True))
     evidence = None
     if stored.task:
@@ -155,8 +163,10 @@ def of_action(id: int, teams: Visibility) -> tuple[Story, Evidence | None]:
         if any(row.event.pk in ids for row in story.events):
             return story, evidence
     raise NotFound(
-        "The list has this action, but the trail has no intact event of it. "
-        "Verify the trail, from the Audit page."
+        gettext(
+            "The list has this action, but the trail has no intact event of it. "
+            "Verify the trail, from the Audit page."
+        )
     )
 
 

@@ -5,6 +5,7 @@ from uuid import UUID
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.audit import event_rows, stories
@@ -33,7 +34,7 @@ def event(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     events = Event.objects.filter(caller.own_teams.condition(), at__range=READABLE_TIMES)
     found = event_rows.prove(list(events.filter(pk=id)))
     if not found:
-        raise Http404("There is no such event. It may have been archived.")
+        raise Http404(gettext("There is no such event. It may have been archived."))
     return _render(request, "audit/event.html", proven=found[0], row=found[0].row)
 
 
@@ -44,7 +45,9 @@ def evidence(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     return _render(request, "audit/evidence.html", whole=whole, evidence=whole.evidence)
 
 
-@staff_page("POST", needs=Permission.READ_TRAIL, not_done="No verification was started.")
+@staff_page(
+    "POST", needs=Permission.READ_TRAIL, not_done=gettext_lazy("No verification was started.")
+)
 def verify(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Ask the clock to verify the whole trail, and go to the page that shows its progress."""
     runs.request(caller.actor)

@@ -12,6 +12,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString, mark_safe
+from django.utils.translation import pgettext
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.console.audit import counts, event_rows
@@ -20,8 +23,10 @@ from agentops.console.decorators import staff_page
 from agentops.console.pagination import first_shown_at
 from agentops.db.pagination import Cursors
 from agentops.exceptions import Conflict, explain
+from agentops.guards.invisible_characters import reveal
 from agentops.web import action_rows, audit_trail, search_hints
-from audit import sealing, search
+from agentops.web.search_hints import Hint
+from audit import phrases, sealing, search
 from audit.actions import index
 from audit.models import Event
 from audit.now import now
@@ -123,16 +128,24 @@ def _common_context(asked: Search, own_zone: tzinfo, has_rows: bool) -> Context:
     return {
         "box": box,
         "query": asked.query,
+        "searched_teams": phrases.listed(sorted(asked.query.teams.names or ())),
         "presets": box.presets(),
         "in_own_zone": SearchBox(box.text, own_zone) if str(box.zone) != str(own_zone) else None,
         "shown_at": asked.shown_at.isoformat(),
         "absent": search.count_left_out(asked.query),
         "verification": current_status(),
-        "hints": [
-            (hint, [(value, box.link(**{hint.name: value})) for value in hint.nearest])
-            for hint in hints
-        ],
+        "hints": [(hint, _suggestions(box, hint)) for hint in hints],
     }
+
+
+def _suggestions(box: SearchBox, hint: Hint) -> SafeString:
+    """Return a link for each value that may have been meant, with "or" between them."""
+    link = '<a href="{}"><code>{}:{}</code></a>'
+    links = (
+        format_html(link, box.link(**{hint.name: value}), hint.name, reveal(value))
+        for value in hint.nearest
+    )
+    return mark_safe(pgettext("between suggestions", " or ").join(links))
 
 
 def _actions_context(asked: Search) -> Context:
