@@ -115,7 +115,7 @@ class Office:
         self.post(self.checker, f"/tasks/{failed.pk}/act/", action="rerun", reason="zqreason")
 
     def run_tasks(self):
-        typed = {"args.beneficiary": "zqacme", "args.zqsum": "12", "args.zqsum.currency": "USD"}
+        typed = {"args.beneficiary": "zqacme", "args.zqsum": "12", "args.zqsum:currency": "USD"}
         task = self.send(self.maker, "/tasks/new/?workflow=zqform", typed).address
         run_all()
         for action in ("pause", "resume", "cancel"):

@@ -217,7 +217,7 @@ class World:
         once = unreviewed("zqonce", unique="beneficiary", can_be_undone=False)
         bought = unreviewed("zqbought")
         first = unreviewed("zqfirst", Permanent("zqclosed"), fallback=[bought])
-        later = Retry(attempts=3, delay=3600, max_delay=3600)
+        later = Retry(attempts=3, delay=3600)
 
         def undoing(name, called):
             self.begin(name, lambda run: [called("zqacme", usd(1)), refused("zqacme", usd(2))])
