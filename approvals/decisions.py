@@ -14,7 +14,7 @@ from uuid import UUID
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
-from django.utils.translation import gettext, pgettext
+from django.utils.translation import gettext
 
 from approvals import deadline_clock, requests
 from approvals.checkers import (
@@ -179,8 +179,9 @@ def validate(approval: Approval, choice: str, digest: str, comment: str) -> None
     choices = KINDS[approval.kind].decisions
     if choice not in (*choices, Choice.RECALL):
         message = gettext("The decision must be {choices}; got {choice}.")
-        listed = pgettext("between alternatives", " or ").join(choices)
-        raise ValidationError(message.format(choices=listed, choice=repr(choice[:50])))
+        raise ValidationError(
+            message.format(choices=phrases.either(choices), choice=repr(choice[:50]))
+        )
     if choice in NEED_COMMENT and not comment:
         raise ValidationError(str(NEED_COMMENT[choice]))
     if len(comment) > MAX_COMMENT_CHARS:

@@ -59,15 +59,15 @@ class PolicyPreview:
     access: list[AccessChange] = field(default_factory=list)
 
 
-def _with_sentences(preview: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
-    """Return the fields of a preview, with each sentence put into or out of its stored form."""
-    return preview | {
+def _sentences_of(preview: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """Return the fields of a preview that have our sentences, with each of those converted."""
+    return {
         "warnings": list(map(convert, preview["warnings"])),
         "differences": [
             each | {key: convert(each[key]) for key in ("summary", "was", "would_be")}
             for each in preview["differences"]
         ],
-        "access": [each | {"work": convert(each["work"])} for each in preview.get("access", [])],
+        "access": [each | {"work": convert(each["work"])} for each in preview["access"]],
     }
 
 
@@ -80,12 +80,16 @@ class PolicySubject:
     preview: PolicyPreview
 
     def to_json(self) -> dict[str, Any]:
-        args = {"source": self.source, "reason": self.reason}
-        return {"args": args, "preview": _with_sentences(asdict(self.preview), messages.to_json)}
+        args, preview = {"source": self.source, "reason": self.reason}, asdict(self.preview)
+        # The preview is stored as English. Pages translate it from these codes.
+        codes = _sentences_of(preview, messages.to_json)
+        return {"args": args, "preview": preview, "messages": codes}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        preview = _with_sentences(stored["preview"], messages.from_json)
+        preview = stored["preview"]
+        if codes := stored.get("messages"):
+            preview = preview | _sentences_of(codes, messages.from_json)
         return cls(**stored["args"], preview=PolicyPreview(**preview))
 
 

@@ -148,9 +148,8 @@ def _checked_answer(options: list[Json], results: Sequence[Json]) -> Json:
     for result in results:
         if not shapes or _shape(result) in shapes:
             return to_storable("answer", result)
-    listed = pgettext("between alternatives", " or ").join(sorted({*shapes}))
     message = gettext("The answer has to be like an option: {shapes}.")
-    raise ValidationError(message.format(shapes=listed))
+    raise ValidationError(message.format(shapes=phrases.either(sorted({*shapes}))))
 
 
 def _shape(value: Json) -> str:

@@ -46,6 +46,7 @@ class LineNote(Wording):
 
     REPEATS_LINE = "It repeats line {line}."
     REPEATS_CALL = "The same call was sent on {date}."
+    DAY_OF_CALL = "{year}-{month}-{day}"
     IN_ANOTHER_BATCH = "The same line is in another batch: {title}."
     OTHER_BANK_DETAILS = "Its {argument} is not that of the last payment to this payee."
     OTHER_BANK_DETAILS_IN_BATCH = "Its {argument} is not that of line {line}, for the same payee."
@@ -85,7 +86,7 @@ def compare(batch: Batch, lines: Sequence[tuple[Line, CallFacts]]) -> None:
         if (first := first_with_key.setdefault(line.repeat_key, line.number)) != line.number:
             _flag(line, Flag.REPEATED, LineNote.REPEATS_LINE(line=first))
         if at := history.sent_at.get(line.repeat_key):
-            _flag(line, Flag.MADE_BEFORE, LineNote.REPEATS_CALL(date=at.date()))
+            _flag(line, Flag.MADE_BEFORE, LineNote.REPEATS_CALL(date=_day(at)))
         if roles.payee:
             earlier = first_for_payee.setdefault(_loose(facts, roles.payee), (line, facts))
             for note in _changed_bank_details(facts, roles, history, *earlier):
@@ -187,6 +188,10 @@ def _flag_lines_of_other_batches(batch: Batch, lines: list[Line], roles: Roles) 
 def _flag(line: Line, flag: Flag, note: str = "") -> None:
     line.flags = [each for each in Flag if each == flag or each in line.flags]
     line.notes += [note] if note else []
+
+
+def _day(at: datetime) -> str:
+    return LineNote.DAY_OF_CALL(year=at.year, month=f"{at:%m}", day=f"{at:%d}")
 
 
 def _repeat_key(marks: Sequence[str | None], amount: Decimal | None, currency: str) -> str:
