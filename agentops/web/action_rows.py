@@ -14,7 +14,7 @@ from audit import evidence, export, phrases, search
 from audit.actions import index
 from audit.actors import SERVER, Actor
 from audit.format.leaves import timestamp
-from audit.messages import Message, translated
+from audit.messages import Message
 from audit.models import Action, ActionEvent, ActionKind, Event, Outcome
 from audit.query import Query
 from audit.visibility import public_name
@@ -170,7 +170,7 @@ def _maker_name(name: str) -> str:
 def _sentence(action: Action, events: dict[int, Event], ours: dict[str, str]) -> str:
     """A row has only the English of its summary. `ours` gives the message for that, if any."""
     if action.summary:
-        return plain_summary(translated(ours.get(action.summary, action.summary)))
+        return plain_summary(ours.get(action.summary, action.summary))
     if (event := events.get(action.pk)) is None:
         return gettext("Event {id}, which is missing").format(id=action.pk)
     return event_sentences.sentence(event)

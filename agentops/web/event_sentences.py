@@ -48,11 +48,6 @@ def actor_name(name: str) -> str:
     return "AgentOps" if name == SYSTEM.name else name
 
 
-def call_of(event: Event) -> str:
-    """Say what the event's call does, or what its request asks for."""
-    return plain_summary(translated(event.message("summary")) or summary_of(event))
-
-
 def known_names() -> list[str]:
     """Return the name of every kind of event."""
     return sorted({*templates.SENTENCES, *WORKED_OUT})
@@ -87,7 +82,7 @@ class _Values(dict[str, str]):
             case "who":
                 return actor_name(event.actor)
             case "call":
-                return self.call or call_of(event)
+                return self.call or plain_summary(summary_of(event))
             case "decided":
                 return past_tense(event.text("decision"), is_undo(event))
             case "name_in_words":

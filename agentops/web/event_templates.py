@@ -68,6 +68,7 @@ SENTENCES = {
         "A trial call failed, so the breaker of {name} stayed open"
     ),
     "channel.added": gettext_lazy("{who} added the notification channel {channel}"),
+    "channel.changed": gettext_lazy("{who} changed the language of the channel {channel}"),
     "channel.removed": gettext_lazy("{who} removed the notification channel {channel}"),
     "kill_switch.tripped": gettext_lazy("{who} halted all agents"),
     "kill_switch.left_in_flight": gettext_lazy(

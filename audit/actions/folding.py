@@ -88,7 +88,9 @@ def summary_of(event: Event) -> str:
     one. Otherwise this gives `tool(name="value")`, as a tool without a sentence does.
     """
     given = event.mapping("input")
-    if summary := event.text("summary") or given.get("question") or given.get("problem"):
+    if summary := event.message("summary"):
+        return summary
+    if summary := given.get("question") or given.get("problem"):
         return storable(str(summary))
     arguments = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
     call = storable(f"{event.tool}({', '.join(arguments)})")
@@ -124,7 +126,8 @@ def _describe_call(action: Action, events: list[Event]) -> None:
         for event in reversed(events)
         if (event.tool, event.body.get("input")) == (last.tool, last.body.get("input"))
     )
-    action.summary = summary_of(next((each for each in same_call if each.text("summary")), last))
+    with_words = next((each for each in same_call if each.text("summary")), last)
+    action.summary = str(summary_of(with_words))
     action.amount, action.currency = last.amount, last.currency
     with suppress(KeyError, TypeError, ValueError, ArithmeticError):
         action.money = f"{Decimal(last.mapping('amount')['amount']):,} {last.currency}"

@@ -159,7 +159,7 @@ class Event(models.Model):
 def _as_message(english: str, stored: Any) -> str:
     """Return the message that reads as this English. If its code is of no use, the text will do."""
     with suppress(LookupError, TypeError, AttributeError):
-        if english and isinstance(message := from_json(stored), Message):
+        if english and stored and isinstance(message := from_json(stored), Message):
             return Message(message.wording, message.values, english)
     return english
 

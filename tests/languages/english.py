@@ -61,6 +61,9 @@ def in_template(source):
             skip_until = None if tag == skip_until else skip_until
         elif tag in ("blocktranslate", "comment"):
             html, skip_until = html + " ", f"end{tag}"
+        elif token.contents == "block topics":
+            # It fills an attribute for the script of live updates.
+            skip_until = "endblock"
         elif token.token_type == TokenType.TEXT:
             html += token.contents
         elif token.token_type == TokenType.VAR:

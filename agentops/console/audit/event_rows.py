@@ -113,12 +113,8 @@ class EventRow:
 
     @property
     def error(self) -> str:
-        """It has yet to be put into plain words."""
+        """It is not translated yet, because a page may put it into plain words first."""
         return self.event.message("error")
-
-    @property
-    def exact_error(self) -> str:
-        return translated(self.error)
 
     @property
     def lines(self) -> str:
@@ -150,10 +146,6 @@ class EventRow:
         """The request as the checker had it. The event of an edit has that under `before`."""
         before = self.event.mapping("before") if self.event.action == "approval.edited" else None
         return Event(tool=self.event.tool, body=before) if before else self.event
-
-    @property
-    def request_title(self) -> str:
-        return event_sentences.call_of(self.request)
 
     @cached_property
     def shown(self) -> Shown | None:
