@@ -28,7 +28,6 @@ class Phrase(Wording):
     EITHER_OF_TWO = "{first} or {second}"
     ONE_AFTER_ANOTHER = "{first}, then {second}"
     CLAUSES = "{first}; {second}"
-    SENTENCES = "{first} {second}"
 
     NEAREST_NAME = "Did you mean {name}?"
     KNOWN_NAMES = "Expected one of: {names}."

@@ -196,8 +196,3 @@ def clean_reason(reason: str, *, required: bool = True) -> str:
         refusal = gettext("A reason may have up to {count} characters.")
         raise ValidationError(refusal.format(count=f"{MAX_REASON_CHARS:,}"))
     return reason
-
-
-def describe_action(done: str, caller: Caller, reason: str) -> str:
-    """Return a sentence such as "Paused by ana: wrong account"."""
-    return f"{done} by {caller.actor.name}" + (f": {reason}" if reason else ".")

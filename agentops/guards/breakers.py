@@ -299,7 +299,7 @@ def _count_result(scope: Scope, name: str, task: Task, health: Health, error: st
         breaker.failures += 1
         # Everyone who shares the breaker reads this, and an error may quote the call.
         if task.team in (NO_TEAM, owner_of(policy.all_teams, scope, name)):
-            breaker.last_error = audit_events.redacted(task, {"error": error})["error"]
+            breaker.last_error = _without_secrets(task, error)
         else:
             breaker.last_error = BreakerReason.PRIVATE_ERROR()
     if breaker.opened_at and health in (Health.WORKS, Health.DECLINES):
@@ -317,6 +317,15 @@ def _count_result(scope: Scope, name: str, task: Task, health: Health, error: st
     else:
         breaker.failures = 0 if health == Health.WORKS else breaker.failures
         breaker.save()
+
+
+def _without_secrets(task: Task, error: str) -> str:
+    def mask(text: str) -> str:
+        return str(audit_events.redacted(task, {"error": text})["error"])
+
+    # A secret may span two values of a message, so one that has been masked is kept as plain text.
+    masked = mask(error)
+    return messages.cleaned(error, mask) if masked == error else masked
 
 
 # 4. Pace

@@ -22,6 +22,7 @@ from django.db.models import F, QuerySet
 from agentops.db.compiled_queries import compiled
 from agentops.guards.declared_tools import coding_kind
 from agentops.guards.policy import versions
+from agentops.guards.wording import LoopNote
 from agentops.sdk import registry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
@@ -85,13 +86,13 @@ class History:
         rounds = tool.loop_threshold - 1
         proposed, ran = self._writes.get(fingerprint, [0, 0])
         if proposed >= rounds and not coding_kind(tool):
-            how_many = "each" if ran == proposed else str(ran or "none")
-            return f"it has proposed this same write {_times(proposed)}, and {how_many} succeeded"
+            return _about_writes(proposed, ran)
         made = self._since_waiting
         for length in range(1, min(MAX_CYCLE_CALLS, len(made) // rounds) + 1):
             if made[-length].fingerprint == fingerprint and _repeats(made, length, rounds):
-                what = "this same call" if length == 1 else f"a cycle of {length} calls"
-                return f"it has just made {what} {_times(rounds)}, and learnt nothing new"
+                if length == 1:
+                    return LoopNote.LOOP_OF_ONE_CALL(times=_times(rounds))
+                return LoopNote.LOOP_OF_CALLS(count=length, times=_times(rounds))
         return None
 
 
@@ -153,5 +154,14 @@ def _without_keys(names: Collection[str], value: Json) -> Json:
     return [_without_keys(names, item) for item in value] if isinstance(value, list) else value
 
 
+def _about_writes(proposed: int, ran: int) -> str:
+    if ran == proposed:
+        return LoopNote.LOOP_OF_WRITES_ALL_RAN(times=_times(proposed))
+    if not ran:
+        return LoopNote.LOOP_OF_WRITES_NONE_RAN(times=_times(proposed))
+    return LoopNote.LOOP_OF_WRITES(times=_times(proposed), count=ran)
+
+
 def _times(count: int) -> str:
-    return {1: "once", 2: "twice"}.get(count, f"{count} times")
+    in_words = {1: LoopNote.LOOPED_ONCE(), 2: LoopNote.LOOPED_TWICE()}
+    return in_words.get(count) or LoopNote.LOOPED_OFTEN(count=count)

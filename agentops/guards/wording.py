@@ -40,6 +40,20 @@ class LimitSize(Wording):
     LIMIT_BY = "{size}, by {by}"
 
 
+class LoopNote(Wording):
+    """Why a call would be a loop. It goes into the step's error."""
+
+    LOOP_OF_WRITES = "it has proposed this same write {times}, and {count} succeeded"
+    LOOP_OF_WRITES_ALL_RAN = "it has proposed this same write {times}, and each succeeded"
+    LOOP_OF_WRITES_NONE_RAN = "it has proposed this same write {times}, and none succeeded"
+    LOOP_OF_ONE_CALL = "it has just made this same call {times}, and learnt nothing new"
+    LOOP_OF_CALLS = "it has just made a cycle of {count} calls {times}, and learnt nothing new"
+
+    LOOPED_ONCE = "once"
+    LOOPED_TWICE = "twice"
+    LOOPED_OFTEN = "{count} times"
+
+
 class ChangeNote(Wording):
     """What is said of a request to release the kill switch or to change the policy."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.urls import reverse
-from django.utils.translation import get_language, gettext, gettext_lazy, pgettext_lazy
+from django.utils.translation import gettext, gettext_lazy, pgettext_lazy
 
 from agentops.guards.models import Scope, scope_name
 from agentops.guards.policy import versions
@@ -15,7 +15,8 @@ from agentops.health.task_traits import RESCUE_KINDS
 from agentops.notify.models import Topic
 from agentops.sdk import registry
 from approvals.kinds import Kind
-from audit import messages, phrases
+from audit import phrases
+from audit.messages import translated
 from audit.models import Event
 
 REQUEST_ACTIONS = {"approval.requested", "approval.revised", "approval.edited", "approval.voted"}
@@ -85,11 +86,14 @@ def announce(event: Event) -> Announcement | None:
         return _about_request(event)
     if action in BREAKERS:
         text = (TEAMS if body["scope"] == Scope.TEAM else BREAKERS)[action].format(
-            scope=scope_name(body["scope"]), name=body["name"], reason=_sentence(event, "reason")
+            scope=scope_name(body["scope"]),
+            name=body["name"],
+            reason=translated(event.message("reason")),
         )
         return Announcement(Topic.BREAKERS, text, reverse("controls"))
     if action in ALERTS:
-        text = ALERTS[action].format(priority=body["priority"], summary=_sentence(event, "summary"))
+        summary = translated(event.message("summary"))
+        text = ALERTS[action].format(priority=body["priority"], summary=summary)
         return Announcement(Topic.ALERTS, text, reverse("alerts"))
     if action in KILL_SWITCH:
         text = KILL_SWITCH[action].format(person=event.actor, reason=body["reason"])
@@ -115,7 +119,7 @@ def is_sensitive(name: str) -> bool:
 def _about_request(event: Event) -> Announcement | None:
     body = event.body
     is_quoted = "summary" in body and not is_sensitive(event.tool)
-    summary = _sentence(event, "summary") if is_quoted else event.tool
+    summary = translated(event.message("summary")) if is_quoted else event.tool
     page = reverse("approval", args=[body["approval"]])
     if event.action in REQUEST_ACTIONS:
         # A vote is announced only if it passes the request on to another group.
@@ -146,11 +150,3 @@ def _about_ended_task(event: Event) -> Announcement | None:
         template = gettext("{workflow} {id}: {ending}")
     text = template.format(workflow=body["workflow"], id=str(event.task)[:8], ending=ending)
     return Announcement(Topic.TASKS, text, reverse("task", args=[event.task]))
-
-
-def _sentence(event: Event, key: str) -> str:
-    """Return a text of the event. If it is one of our own, the event also has its stored form."""
-    stored = event.body.get(f"{key}_message")
-    if stored is None or get_language() == "en":
-        return str(event.body[key])
-    return messages.translated(messages.from_json(stored))

@@ -1,4 +1,4 @@
-"""Lengths of time: as an option takes them, and as people read them."""
+"""Lengths of time, as an option takes them."""
 
 from datetime import timedelta
 
@@ -18,13 +18,3 @@ def seconds(duration: Duration, option: str) -> float:
             f"{option} must be seconds or a timedelta, from zero to ten years; got {duration!r}."
         )
     return float(value)
-
-
-def format_duration(duration: timedelta) -> str:
-    """Return a duration rounded to one unit, such as "2.5 h"."""
-    value = max(duration.total_seconds(), 0)
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
-        if value >= size:
-            decimals = 1 if value < 10 * size else None
-            return f"{round(value / size, decimals):g} {unit}"
-    return f"{value * 1000:.0f} ms" if value >= 0.001 else "< 1 ms"

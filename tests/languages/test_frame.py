@@ -85,7 +85,7 @@ def test_a_tools_error_stays_as_it_was_raised(cast):
     error = "Transient: The bank is away"
     breakers._count_result("tool", "transfer", task, breakers.Health.FAILS, error)
     page = open_page(in_chinese(cast.operator), "/controls/")
-    assert "连续 1 次尝试失败。最近一次的错误：The bank is away" in page.words("#breakers")
+    assert "连续 1 次尝试失败，最近一次的错误：The bank is away" in page.words("#breakers")
 
 
 def test_an_alert_is_translated_and_one_from_the_release_is_shown_as_it_is(cast):

@@ -18,7 +18,6 @@ from agentops.console.charts import Bar
 from agentops.guards import invisible_characters
 from agentops.guards import models as guards
 from agentops.guards.limits import format_quantity
-from agentops.guards.wording import BreakerReason
 from agentops.sdk import registry
 from agentops.sdk.replies import Usage
 from agentops.sdk.values import Json, as_text
@@ -29,7 +28,6 @@ from agentops.web import event_sentences
 from approvals.models import Approval, Decision
 from audit import messages, phrases
 from audit.actions.folding import summary_of
-from audit.messages import Message
 from audit.models import Event
 
 register = template.Library()
@@ -135,20 +133,6 @@ def plain(text: str) -> str:
 @register.filter
 def plain_error(error: str) -> str:
     return visible(plain_words.plain_error(error))
-
-
-@register.filter
-def breaker_reason(reason: str) -> str:
-    """Show why a breaker is open, or its last error, in plain words."""
-    if BreakerReason.ATTEMPTS_IN_A_ROW.made(reason):
-        plainer = gettext("{count} attempts in a row failed. The last error: {error}")
-    elif BreakerReason.TASKS_IN_A_ROW.made(reason):
-        plainer = gettext("{count} tasks in a row failed. The last error: {error}")
-    else:
-        return plain_error(messages.translated(reason))
-    assert isinstance(reason, Message)
-    error = breaker_reason(reason.values["last_error"])
-    return plainer.format(count=reason.values["count"], error=error)
 
 
 @register.filter

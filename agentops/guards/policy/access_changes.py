@@ -15,8 +15,7 @@ from agentops.guards.wording import AccessNote
 from agentops.sdk import registry
 from agentops.tasks.models import Task
 from approvals.subjects import AccessChange
-from audit import phrases
-from audit.phrases import Phrase
+from audit import messages
 from audit.visibility import ALL_TEAMS, NO_TEAM
 
 MAX_NAMES_SHOWN = 8
@@ -100,7 +99,7 @@ def _about_open_tasks(before: Teams, after: Teams) -> Iterator[str]:
             notes.append(AccessNote.SEEN_BY_OVERSEERS())
         if will not in (NO_TEAM, team) and (team or tool):
             notes.append(AccessNote.CALLS_WOULD_BE_DENIED(owner=_in_words(will)))
-        yield phrases.joined(Phrase.SENTENCES, notes)
+        yield messages.joined(notes)
 
 
 def _in_words(team: str) -> str:
