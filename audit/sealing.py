@@ -38,13 +38,20 @@ class SealingStatus:
     waiting_since: datetime | None
 
 
-def seal(save_copy: Callable[[str], None] = seal_files.save_seal) -> None:
-    """Seal what is pending now, and pass each note to `save_copy`. Many processes may call it."""
+def seal(save_copy: Callable[[str], None] = seal_files.save_seal) -> int:
+    """Seal what is pending now, and return how many events this call has sealed.
+
+    Each seal's note is passed to `save_copy`. Many processes may call this at once.
+    """
     last_id = Pending.objects.order_by("-pk").values_list("pk", flat=True).first()
     if last_id is None:
-        return
-    while note := _seal_batch(last_id):
+        return 0
+    total = 0
+    while batch := _seal_batch(last_id):
+        note, count = batch
         save_copy(note)
+        total += count
+    return total
 
 
 def save_latest_seal() -> None:
@@ -86,8 +93,11 @@ def current_status() -> SealingStatus:
 
 
 @transaction.atomic
-def _seal_batch(last_id: int) -> str | None:
-    """Seal a batch of the pending events up to this id. Returns its note, or None at the end."""
+def _seal_batch(last_id: int) -> tuple[str, int] | None:
+    """Seal a batch of the pending events up to this id.
+
+    Returns its note and its number of new leaves, or None if no such event is left.
+    """
     head, _ = Head.objects.select_for_update().get_or_create()
     pending = Pending.objects.filter(pk__lte=last_id).order_by("pk").values_list("pk", flat=True)
     if not (ids := list(pending[:MAX_BATCH])):
@@ -109,7 +119,7 @@ def _seal_batch(last_id: int) -> str | None:
         tallies.extend(leaves)
         Seal.objects.create(size=frontier.size, note=note)
         Head.objects.update(size=frontier.size, frontier=frontier.packed())
-    return note
+    return note, len(leaves)
 
 
 def _checked_frontier(head: Head) -> Frontier:

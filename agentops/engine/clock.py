@@ -29,9 +29,8 @@ from agentops.tasks.files import pruning as file_pruning
 from agentops.tasks.job_conditions import POLL_SECONDS, Condition, Poller
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.queue import Lane, wake_all
-from audit import seal_files, sealing, tree
+from audit import seal_files, sealing
 from audit.actions import index
-from audit.format.notes import SealedRoot
 from audit.now import now
 from audit.trail import Listener
 from audit.verification import runs
@@ -183,26 +182,22 @@ class Sealer:
     def __call__(self) -> None:
         if monotonic() < self.rests_until:
             return
-        size_before = tree.sealed_size()
-        if notes := seal():
+        if count := seal():
             self.after_seal()
-            if SealedRoot.parse_unverified(notes[-1]).size - size_before >= BUSY_EVENTS:
+            if count >= BUSY_EVENTS:
                 self.rests_until = monotonic() + BUSY_REST_SECONDS
 
 
-def seal() -> list[str]:
-    """Seal the pending events, whether or not the folder takes the copies. Returns the notes."""
-    notes = []
+def seal() -> int:
+    """Seal the pending events, whether or not the folder takes the copies. Returns how many."""
 
     def copy(note: str) -> None:
-        notes.append(note)
         # The job that copies seals tries again, and reports the folder. Each seal covers all the
         # events before it, so one later copy makes up for every missed one.
         with suppress(OSError):
             seal_files.save_seal(note)
 
-    sealing.seal(lambda note: jobs.handle_each({"the copy of a seal": partial(copy, note)}))
-    return notes
+    return sealing.seal(lambda note: jobs.handle_each({"the copy of a seal": partial(copy, note)}))
 
 
 def list_actions() -> None:
