@@ -54,8 +54,8 @@ logger = logging.getLogger(__name__)
 # After this long a task goes to the back of the queue, so that long ones cannot fill a worker.
 TIME_SLICE_SECONDS = 10
 TAKEOVER_CHECK_SECONDS = 0.5
-# It gives NULL if no task has a lease. A prepared statement has to name its parameter.
-HAS_A_LEASE_EXPIRED = "SELECT min(lease_expires_at) <= agentops_now(), $1::text FROM tasks_task"
+# It gives NULL if no task has a lease.
+HAS_A_LEASE_EXPIRED = "SELECT min(lease_expires_at) <= agentops_now() FROM tasks_task"
 # The time between checks on a running workflow. One that is stuck in its own code notices a
 # cancel within the longer of the two.
 MIN_WATCH_SECONDS, MAX_WATCH_SECONDS = 0.5, 30
@@ -155,7 +155,7 @@ class Takeovers:
         if self.skips_next_check:
             self.skips_next_check = False
             return
-        has_expired, _ = statements.run(HAS_A_LEASE_EXPIRED, None) or (None, None)
+        ((has_expired,),) = statements.query(HAS_A_LEASE_EXPIRED)
         # A worker's lease lasts a second or more, so a new one cannot expire by the next check.
         self.skips_next_check = has_expired is None
         if has_expired:

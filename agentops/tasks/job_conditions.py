@@ -71,9 +71,8 @@ class Poller:
         """Evaluate the conditions whose turn it is, in one query, and wake their jobs."""
         started = monotonic()
         sleepers = self._whose_turn(started)
-        row = statements.run(_statement([sleeper.condition for sleeper in sleepers]), None)
-        assert row is not None
-        moment, truths, values, _ = row
+        statement = _statement([sleeper.condition for sleeper in sleepers])
+        ((moment, truths, values),) = statements.query(statement)
         for sleeper, is_true, value in zip(sleepers, truths, values, strict=True):
             if sleeper.condition.is_due(moment) or is_true or value != sleeper.last_value:
                 sleeper.woken.set()
@@ -100,5 +99,4 @@ class Poller:
 def _statement(conditions: list[Condition]) -> str:
     truths = ", ".join(f"({each.is_true})" for each in conditions)
     values = ", ".join(f"({each.changes})::text" for each in conditions)
-    # A prepared statement has to name its parameter, although this one has no use for it.
-    return f"SELECT agentops_now(), ARRAY[{truths}]::boolean[], ARRAY[{values}]::text[], $1::text"
+    return f"SELECT agentops_now(), ARRAY[{truths}]::boolean[], ARRAY[{values}]::text[]"

@@ -3,6 +3,7 @@
 import threading
 from datetime import timedelta
 from itertools import count, pairwise
+from unittest.mock import Mock
 from uuid import uuid4
 
 import pytest
@@ -96,10 +97,9 @@ def idle(db, monkeypatch):
 
 @pytest.fixture
 def prepared(monkeypatch):
-    """The prepared statements that are run from now on."""
-    sent, send = [], statements.run
-    monkeypatch.setattr(statements, "run", lambda *call: sent.append(call[0]) or send(*call))
-    return sent
+    """Counts the prepared queries from now on."""
+    monkeypatch.setattr(statements, "query", query := Mock(wraps=statements.query))
+    return query
 
 
 def add_events(how_many):
@@ -114,11 +114,11 @@ def test_an_idle_clock_with_waiting_work_makes_one_query_a_poll(idle, prepared):
     assert run(begin(lambda run: run.sleep(3600))).waiting_for == "timer"
     heartbeats.beat("worker")
     idle.settle()
-    prepared.clear()
+    prepared.reset_mock()
     with CaptureQueriesContext(connection) as queries:
         assert [idle.woken() for _ in range(10)] == [set()] * 10
     assert len(queries) == 0
-    assert len(prepared) == 10
+    assert prepared.call_count == 10
 
 
 def test_only_the_heartbeat_and_pruning_run_without_a_condition():
@@ -502,7 +502,7 @@ def test_a_worker_looks_for_orphans_half_as_often_while_no_task_has_a_lease(prep
         for _ in range(10):
             takeovers.check()
     assert len(queries) == 0
-    assert len(prepared) == 5
+    assert prepared.call_count == 5
 
 
 def test_a_lease_is_taken_over_at_the_first_check_after_it_has_expired():
