@@ -4,7 +4,7 @@
 2. After that commit, a Celery message with the task's id goes to the lane for its priority.
 3. The worker that gets the message takes the task's lease, if the task is still due.
 
-So any message may be lost or repeated without harm, and `engine.clock.send_due` sends a lost one
+So any message may be lost or repeated without harm, and `engine.due_tasks` sends a lost one
 again. Celery carries no results, timers or retries.
 """
 

@@ -6,7 +6,7 @@ import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 
 from agentops.agents.outside import call_protocol
-from agentops.engine.clock import send_due
+from agentops.engine.due_tasks import send_due
 from agentops.guards import breakers, held_tasks, kill_switch, loops
 from agentops.guards.policy import versions
 from agentops.tasks import actions

@@ -1,7 +1,7 @@
 import pytest
 
 from agentops import NotDone, Permanent, Transient, tool
-from agentops.engine.clock import send_due
+from agentops.engine.due_tasks import send_due
 from agentops.engine.worker import run_task
 from agentops.guards import kill_switch
 from approvals.models import Approval

@@ -5,7 +5,7 @@ import threading
 from agentops.agents.mcp_gateway import handlers, upstream_calls
 from agentops.agents.models import UpstreamSession
 from agentops.engine import worker, worker_affinity
-from agentops.engine.clock import send_due
+from agentops.engine.due_tasks import send_due
 from agentops.tasks import heartbeats, queue
 from agentops.tasks.models import Task
 from tests.driving import Pause, advance, beating, decide, in_thread, run_all, until_blocked

@@ -3,7 +3,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection, transaction
 
 from agentops import Retry, Transient, tool, workflow
-from agentops.engine.clock import send_due
+from agentops.engine.due_tasks import send_due
 from agentops.engine.worker import run_task
 from agentops.exceptions import Conflict
 from agentops.guards import change_requests, kill_switch

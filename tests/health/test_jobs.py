@@ -15,7 +15,7 @@ from pydantic import AfterValidator
 from agentops import workflow
 from agentops.accounts.callers import THE_SERVER
 from agentops.engine import approval_expiry, clock
-from agentops.engine.clock import send_due
+from agentops.engine.due_tasks import send_due
 from agentops.guards import breakers, held_tasks
 from agentops.guards.models import Hold
 from agentops.health import alerts, figures, metrics

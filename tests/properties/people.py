@@ -7,8 +7,8 @@ from django.core.exceptions import PermissionDenied
 
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER, Caller
-from agentops.engine.clock import send_due
 from agentops.engine.decisions import decide
+from agentops.engine.due_tasks import send_due
 from agentops.exceptions import Conflict
 from agentops.guards import kill_switch
 from agentops.tasks import actions
