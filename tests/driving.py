@@ -22,6 +22,7 @@ from agentops.tasks.queue import wake
 from agentops.tasks.submit import submit
 from agentops.testing import database
 from approvals.models import Approval
+from audit import trail
 from audit.actors import SERVER
 from audit.models import Event
 from audit.now import Now, now
@@ -279,3 +280,9 @@ def beating():
     for part in ("worker", "clock"):
         standing = {"part": part, "expires_at": Now() + heartbeats.ALIVE_FOR}
         Heartbeat.objects.update_or_create(name=part, defaults=standing)
+
+
+def add_events(how_many):
+    with transaction.atomic():
+        for _ in range(how_many):
+            trail.append("test.noted", SERVER, {})

@@ -6,10 +6,11 @@ from django.db import connection, transaction
 from psycopg_pool.base import AttemptWithBackoff
 
 from agentops.db import statements
+from agentops.engine.worker import run_task
 from agentops.tasks.models import Outcome
 from agentops.testing import database
 from audit.now import now
-from tests.driving import until_blocked
+from tests.driving import begin, fresh, in_thread, until_blocked
 
 REFUSALS = 20
 
@@ -45,3 +46,23 @@ def test_statements_that_follow_one_another_use_the_same_connection(db):
 
 def test_a_key_of_a_document_may_come_from_an_enum(db):
     assert statements.run("SELECT $1::json", {Outcome.FAILED: 1}) == ({"failed": 1},)
+
+
+def test_the_first_look_after_every_connection_has_died_succeeds(db):
+    waiting = "SELECT pg_advisory_xact_lock_shared($1::json::text::int)"
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(7)")
+        filling = [in_thread(statements.run, waiting, 7) for _ in range(statements.MAX_CONNECTIONS)]
+        until_blocked(statements.MAX_CONNECTIONS)
+        cursor.execute("SELECT pg_advisory_unlock(7)")
+        for each in filling:
+            each.result(60)
+        cursor.execute(
+            "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND query = %s",
+            [waiting],
+        )
+        assert cursor.fetchall() == [(True,)] * statements.MAX_CONNECTIONS
+    task = begin(lambda run: 1)
+    run_task(task.pk)
+    assert fresh(task).state == "completed"

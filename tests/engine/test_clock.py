@@ -12,7 +12,8 @@ from agentops.health import alerts
 from agentops.notify import channels
 from agentops.tasks import heartbeats, job_runner, jobs
 from audit import sealing
-from tests.driving import advance, in_thread
+from audit.models import Pending
+from tests.driving import add_events, advance, in_thread
 from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("db")
@@ -65,3 +66,34 @@ def test_the_clock_command_pages_someone_though_it_cannot_seal(http, monkeypatch
     call_command("clock")
     texts = [json.loads(body)["data"]["text"] for _, body in http.requests]
     assert texts == ['P1: The background job "seal the trail" is failing.']
+
+
+@pytest.fixture
+def seconds(monkeypatch):
+    """The sealer's monotonic clock, which the test moves."""
+    seconds = [1000.0]
+    monkeypatch.setattr(clock, "monotonic", lambda: seconds[0])
+    return seconds
+
+
+def test_a_few_events_at_a_time_are_each_sealed_and_announced_at_once(seconds):
+    announced = []
+    sealer = clock.Sealer(lambda: announced.append(True))
+    for _ in range(5):
+        add_events(clock.BUSY_EVENTS - 1)
+        sealer()
+        assert not Pending.objects.exists()
+    sealer()
+    assert len(announced) == 5
+
+
+def test_after_many_events_sealing_rests(seconds):
+    sealer = clock.Sealer(lambda: None)
+    add_events(clock.BUSY_EVENTS)
+    sealer()
+    add_events(1)
+    sealer()
+    assert Pending.objects.count() == 1
+    seconds[0] += clock.BUSY_REST_SECONDS
+    sealer()
+    assert not Pending.objects.exists()

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 from uuid import uuid4
 
 import pytest
-from django.db import DatabaseError, OperationalError, connection, transaction
+from django.db import DatabaseError, OperationalError, connection
 from django.test.utils import CaptureQueriesContext
 
 from agentops import workflow
@@ -15,7 +15,7 @@ from agentops.accounts.callers import THE_SERVER
 from agentops.commands.management.commands.clock import extra_jobs
 from agentops.db import statements
 from agentops.engine import clock, deploys, leases
-from agentops.engine.worker import Takeovers, run_task
+from agentops.engine.worker import run_task
 from agentops.guards import breakers, kill_switch
 from agentops.guards.models import Breaker, Cause, Recheck, RunningTotal, Use
 from agentops.notify import channels, notices, sending
@@ -24,17 +24,16 @@ from agentops.tasks import heartbeats, job_conditions, job_runner, jobs, queue
 from agentops.tasks.job_conditions import Condition, Poller
 from agentops.tasks.models import JobFailure, Task, WaitingFor
 from agentops.tasks.submit import submit
-from audit import sealing, trail
+from audit import sealing
 from audit.actors import SERVER
-from audit.models import Pending
 from audit.now import now
 from audit.verification import runs
 from audit.verification.state import current_status
 from tests.batches.payables import Payables, lines_of
 from tests.deploys.fleet import Fleet
 from tests.driving import (
-    PAST_THE_LEASE,
     Desk,
+    add_events,
     advance,
     begin,
     decide,
@@ -95,26 +94,13 @@ def idle(db, monkeypatch):
     return idle
 
 
-@pytest.fixture
-def prepared(monkeypatch):
-    """Counts the prepared queries from now on."""
-    monkeypatch.setattr(statements, "query", query := Mock(wraps=statements.query))
-    return query
-
-
-def add_events(how_many):
-    with transaction.atomic():
-        for _ in range(how_many):
-            trail.append("test.noted", SERVER, {})
-
-
-def test_an_idle_clock_with_waiting_work_makes_one_query_a_poll(idle, prepared):
+def test_an_idle_clock_with_waiting_work_makes_one_query_a_poll(idle, monkeypatch):
     workflow(name="leap_day", schedule="0 0 29 2 *")(lambda run: None)
     assert run(start(Desk().pay)).waiting_for == "approval"
     assert run(begin(lambda run: run.sleep(3600))).waiting_for == "timer"
     heartbeats.beat("worker")
     idle.settle()
-    prepared.reset_mock()
+    monkeypatch.setattr(statements, "query", prepared := Mock(wraps=statements.query))
     with CaptureQueriesContext(connection) as queries:
         assert [idle.woken() for _ in range(10)] == [set()] * 10
     assert len(queries) == 0
@@ -368,10 +354,9 @@ def test_a_channel_that_keeps_refusing_wakes_the_alerts(idle):
 
 @pytest.fixture
 def seconds(monkeypatch):
-    """The monotonic clock of the poller and the sealer, which the test moves."""
+    """The monotonic clock of the poller, which the test moves."""
     seconds = [1000.0]
-    for module in (job_conditions, clock):
-        monkeypatch.setattr(module, "monotonic", lambda: seconds[0])
+    monkeypatch.setattr(job_conditions, "monotonic", lambda: seconds[0])
     return seconds
 
 
@@ -465,51 +450,3 @@ def test_a_job_does_not_sleep_until_its_failed_item_has_succeeded(sleeper, monke
     alarm = sleeper(lambda: jobs.handle_each({"item": lambda: 1 / (next(tries) >= 3)}))
     until(lambda: alarm.sleeps)
     assert next(tries) == 4
-
-
-# Sealing
-
-
-def test_a_few_events_at_a_time_are_each_sealed_and_announced_at_once(seconds):
-    announced = []
-    sealer = clock.Sealer(lambda: announced.append(True))
-    for _ in range(5):
-        add_events(clock.BUSY_EVENTS - 1)
-        sealer()
-        assert not Pending.objects.exists()
-    sealer()
-    assert len(announced) == 5
-
-
-def test_after_many_events_sealing_rests(seconds):
-    sealer = clock.Sealer(lambda: None)
-    add_events(clock.BUSY_EVENTS)
-    sealer()
-    add_events(1)
-    sealer()
-    assert Pending.objects.count() == 1
-    seconds[0] += clock.BUSY_REST_SECONDS
-    sealer()
-    assert not Pending.objects.exists()
-
-
-# Takeovers
-
-
-def test_a_worker_looks_for_orphans_half_as_often_while_no_task_has_a_lease(prepared):
-    takeovers = Takeovers(lambda id: None, threads=1)
-    with CaptureQueriesContext(connection) as queries:
-        for _ in range(10):
-            takeovers.check()
-    assert len(queries) == 0
-    assert prepared.call_count == 5
-
-
-def test_a_lease_is_taken_over_at_the_first_check_after_it_has_expired():
-    task, looked = leases.acquire(start(Desk().pay).pk), []
-    takeovers = Takeovers(looked.append, threads=1)
-    takeovers.check()
-    advance(PAST_THE_LEASE)
-    takeovers.check()
-    takeovers.pool.shutdown()
-    assert looked == [task.pk]

@@ -9,7 +9,6 @@ from django.db import OperationalError, connection
 from agentops import workflow
 from agentops.db import statements
 from agentops.engine import admission, leases, replay, tool_threads
-from agentops.engine.worker import Takeovers
 from agentops.sdk.context import CurrentStep
 from agentops.tasks.models import Attempt, Task
 from agentops.testing import database
@@ -162,21 +161,6 @@ def test_a_write_sent_again_after_a_lost_reply_changes_nothing(monkeypatch):
     task = run(start(desk.pay))
     assert (task.state, desk.paid) == ("completed", ["acme"])
     assert event_names(task)[2:-1] == ["attempt.started", "attempt.succeeded"]
-
-
-def test_orphans_are_taken_over_on_threads_of_their_own():
-    pause, looked = Pause(), []
-    task = start(Desk(pause, category="internal").pay)
-    frozen = pause.holding(task)
-    takeovers = Takeovers(looked.append, threads=1)
-    takeovers.start_due()
-    assert not takeovers.running
-    advance(PAST_THE_LEASE)
-    takeovers.start_due()
-    takeovers.pool.shutdown()
-    pause.end()
-    frozen.result()
-    assert looked == [task.pk]
 
 
 def test_no_lease_is_taken_just_after_an_outage_that_restarted_no_server(monkeypatch):

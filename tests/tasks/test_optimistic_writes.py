@@ -1,14 +1,11 @@
 """Claiming and completing take no lock, so each has to notice that it has lost a race."""
 
 import pytest
-from django.db import connection
 
 from agentops.accounts.callers import THE_SERVER
-from agentops.db import statements
 from agentops.engine import leases
-from agentops.engine.worker import run_task
 from agentops.tasks import actions, optimistic_writes
-from tests.driving import Shop, begin, event_names, fresh, in_thread, run, start, until_blocked
+from tests.driving import Shop, begin, event_names, fresh, in_thread, run, start
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -50,23 +47,3 @@ def test_a_pause_just_before_the_result_is_stored_holds(before_writing):
     assert run(task).waiting_for == "pause"
     actions.resume(THE_SERVER, task.pk)
     assert (run(task).result, event_names(task).count("task.completed")) == (1, 1)
-
-
-def test_the_first_look_after_every_connection_has_died_succeeds():
-    waiting = "SELECT pg_advisory_xact_lock_shared($1::json::text::int)"
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_lock(7)")
-        filling = [in_thread(statements.run, waiting, 7) for _ in range(statements.MAX_CONNECTIONS)]
-        until_blocked(statements.MAX_CONNECTIONS)
-        cursor.execute("SELECT pg_advisory_unlock(7)")
-        for each in filling:
-            each.result(60)
-        cursor.execute(
-            "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity "
-            "WHERE datname = current_database() AND query = %s",
-            [waiting],
-        )
-        assert cursor.fetchall() == [(True,)] * statements.MAX_CONNECTIONS
-    task = begin(lambda run: 1)
-    run_task(task.pk)
-    assert fresh(task).state == "completed"
