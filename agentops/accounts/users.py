@@ -9,7 +9,7 @@ from allauth.socialaccount.models import SocialAccount
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import MinimumLengthValidator, validate_password
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
 from agentops.accounts import tokens
@@ -20,6 +20,7 @@ from agentops.accounts.callers import (
     require_may_give_credentials,
 )
 from agentops.accounts.models import Role, User
+from agentops.db import advisory_locks
 from agentops.sdk.errors import suggest
 from audit import trail
 from audit.actors import SERVER, SYSTEM
@@ -153,8 +154,7 @@ def _require_within_own_teams(caller: Caller, groups: list[str]) -> None:
 
 def _require_still_an_admin(caller: Caller) -> None:
     """Take changes in turn, so that two admins cannot remove each other and leave none."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('changing users'))")
+    advisory_locks.acquire("changing users")
     if caller.user and not active_admins().filter(pk=caller.user.pk).exists():
         raise PermissionDenied("Nothing was changed, because you are no longer an admin.")
 

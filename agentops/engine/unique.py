@@ -12,9 +12,9 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db import connection
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
+from agentops.db import advisory_locks
 from agentops.engine import steps
 from agentops.engine.execution import Execution, park
 from agentops.guards.call_facts import CallFacts
@@ -45,7 +45,8 @@ def reserve(
     key = _key_of(tool, input)
     step, own = call_steps[-1], {"task": execution.task, "position": call_steps[0].position}
     with execution.lock_or_requeue() as task:
-        _lock_object(key)
+        # A row lock would not keep out a reservation of the same object with other arguments.
+        advisory_locks.acquire("unique", key)
         if step.pk is None:
             steps.save(step)
         for_object = Reservation.objects.filter(key=key).select_for_update(of=["self"])
@@ -184,9 +185,3 @@ def _reservations_of(step: Step) -> QuerySet[Reservation]:
     begun = Step.objects.filter(task=step.task_id, kind=StepKind.TOOL)
     first = begun.filter(position__lte=step.position).order_by("-position").values("position")[:1]
     return Reservation.objects.filter(task=step.task_id, position=first)
-
-
-def _lock_object(key: str) -> None:
-    # A row lock would not keep out a reservation of the same object with other arguments.
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('unique'), hashtext(%s))", [key])

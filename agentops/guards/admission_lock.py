@@ -1,10 +1,10 @@
 """The lock that makes a change to the guards take effect between admissions, never during one."""
 
-from django.db import connection
+from agentops.db import advisory_locks
 
 # `agentops_admit` takes this advisory lock in shared mode. Unlike a row lock it queues fairly, so a
 # stream of admissions cannot keep a trip waiting.
-LOCK = "hashtext('agentops.admission')"
+LOCK = "agentops.admission"
 
 
 def acquire() -> None:
@@ -12,5 +12,4 @@ def acquire() -> None:
 
     No attempt is admitted meanwhile, and those that come afterwards see what the transaction did.
     """
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT pg_advisory_xact_lock({LOCK})")
+    advisory_locks.acquire(LOCK)

@@ -13,11 +13,12 @@ from datetime import timedelta
 from functools import partial
 
 from django.contrib.postgres.aggregates import ArrayAgg
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Count, Q, QuerySet
 
 from agentops.accounts import teams
 from agentops.accounts.callers import Caller, Permission
+from agentops.db import advisory_locks
 from agentops.exceptions import NotFound
 from agentops.health import figures, readiness
 from agentops.health.models import Alert
@@ -148,9 +149,8 @@ def acknowledge(caller: Caller, id: int) -> Alert:
 @transaction.atomic
 def _open_and_resolve(causes: list[Alert], own_kinds: list[str], listener: Listener) -> None:
     jobs.limit_lock_waits()
-    with connection.cursor() as cursor:
-        # Several clocks may run.
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('agentops.alerts'))")
+    # Several clocks may run.
+    advisory_locks.acquire("agentops.alerts")
     event_ids, still_open = [], open_alerts(EVERYTHING)
     for alert in causes:
         if not still_open.filter(kind=alert.kind).update(seen_at=Now(), text=alert.text):

@@ -6,9 +6,9 @@ An outside agent's calls have a conversation's name too, but they are no turns.
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
-from django.db import connection
 from django.db.models import Max, QuerySet
 
+from agentops.db import advisory_locks
 from agentops.sdk.values import digest
 from agentops.tasks.models import LARGE_FIELDS, Task, WaitingFor, lock_task
 from agentops.tasks.queue import wake
@@ -26,9 +26,7 @@ def check_name(name: str) -> None:
 def add_turn(task: Task, name: str) -> None:
     """Make an unsaved task the next turn. Save it in the same transaction."""
     # Without the lock, two turns that are sent at once could have one number, and run together.
-    with connection.cursor() as cursor:
-        key = digest([task.submitted_by_id, name])
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('turn'), hashtext(%s))", [key])
+    advisory_locks.acquire("turn", digest([task.submitted_by_id, name]))
     task.conversation = name
     task.turn_number = _all_turns(task).aggregate(last=Max("turn_number", default=0))["last"] + 1
     # Its first event has its prompt, which may quote one of them.

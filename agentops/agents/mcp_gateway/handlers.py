@@ -14,7 +14,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Q
 
 from agentops.accounts.callers import Caller, Permission
@@ -23,6 +23,7 @@ from agentops.agents.mcp_gateway.results import KEY_ARGUMENT
 from agentops.agents.mcp_gateway.workflow import exposed_app_tools, mcp_workflow
 from agentops.agents.models import UpstreamTool
 from agentops.agents.offered_tools import OfferedTool
+from agentops.db import advisory_locks
 from agentops.sdk import registry
 from agentops.sdk.errors import Transient
 from agentops.sdk.mcp_config import server_of
@@ -110,7 +111,8 @@ def submit_call(
                 caller, mcp_workflow.name, request, idempotency_key=f"mcp {key}", drafted=draft
             )
             return task.pk, task is not draft
-        _lock_name(digest)
+        # At the first of two same requests there is no row to lock yet.
+        advisory_locks.acquire(digest)
         if earlier := _repeated_call(tool, draft, digest):
             return earlier.pk, True
         return submit(caller, mcp_workflow.name, request, drafted=draft).pk, False
@@ -160,7 +162,7 @@ def _default_conversation(caller: Caller) -> str:
     """Return the conversation of a call that names none. Call it inside a transaction."""
     prefix = f"token-{caller.actor.token_id}-"
     # Without the lock, two first calls at once would start two conversations.
-    _lock_name(prefix)
+    advisory_locks.acquire(prefix)
     since = Now() - CONVERSATION_GAP
     # A call that has waited an hour for its approval goes on with its conversation when it ends.
     recent = Task.objects.filter(
@@ -170,9 +172,3 @@ def _default_conversation(caller: Caller) -> str:
     )
     latest = recent.order_by("-created_at").values_list("conversation", flat=True).first()
     return latest or prefix + secrets.token_hex(4)
-
-
-def _lock_name(name: str) -> None:
-    """Lock a name until the transaction ends. At the first of two requests there is no row yet."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])
