@@ -3,7 +3,6 @@
 Both are only for show. They are not in the trail, and what cannot be stored is dropped.
 """
 
-import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -14,6 +13,7 @@ from django.db import Error
 from agentops.db.connections import connection_scope
 from agentops.engine import live_updates
 from agentops.sdk.context import CurrentStep
+from agentops.sdk.event_loop import is_in_event_loop
 from agentops.sdk.progress import Progress
 from agentops.tasks.models import Attempt, Outcome, ProgressReport, Task
 
@@ -27,7 +27,7 @@ _for_async_tools = ThreadPoolExecutor(1, "progress")
 
 def report(task: Task, position: int, progress: Progress) -> None:
     """Store the report, unless it is the same as the task's last one."""
-    if _is_in_an_event_loop():
+    if is_in_event_loop():
         # Django refuses a query here, and an async tool must not be held up either.
         _for_async_tools.submit(report, task, position, progress)
         return
@@ -62,11 +62,3 @@ def store_draft(step: CurrentStep, text: str) -> None:
         logger.warning("A model's text in the task %s was not stored: %r", step.task_id, error)
     else:
         live_updates.announce_progress(step.task_id, found.team)
-
-
-def _is_in_an_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

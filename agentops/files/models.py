@@ -1,8 +1,11 @@
 """The record of who has supplied a file."""
 
+from collections.abc import Iterable
+
 from django.db import models
 
 from agentops.accounts.models import User
+from audit.file_contents import MAX_ROWS_IN_A_STATEMENT
 from audit.now import Now
 
 
@@ -33,3 +36,9 @@ class Supply(models.Model):
 
     def __str__(self) -> str:
         return f"{self.sha256} from {self.task_id or self.uploader}"
+
+
+def add_supplies(digests: Iterable[str], **supplier: object) -> None:
+    """Store a supply of each file with these fields, unless its task or uploader has one."""
+    supplies = [Supply(sha256=sha256, **supplier) for sha256 in digests]
+    Supply.objects.bulk_create(supplies, MAX_ROWS_IN_A_STATEMENT, ignore_conflicts=True)

@@ -44,6 +44,15 @@ class EventLoop:
         return loop
 
 
+def is_in_event_loop() -> bool:
+    """Whether this thread is running an event loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 def _serve(loop: asyncio.AbstractEventLoop) -> NoReturn:
     while True:
         # asyncio lets these two stop the loop, but one task must not strand all the others.

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import MAX_PREC, Decimal, localcontext
+from decimal import Decimal
 from functools import cached_property
 from uuid import UUID
 
 from django.db.models import Case, Count, Expression, Q, QuerySet, Sum, When
 
 from agentops.tasks import call_descriptions
-from agentops.tasks.call_states import CallDescription, CallState
+from agentops.tasks.call_states import CallDescription, CallState, format_sums
 from agentops.tasks.models import LARGE_FIELDS, OPEN_LINES, Batch, Line, LineStatus, Task
 from approvals.models import Approval
 
@@ -78,12 +78,7 @@ def holds(condition: Q) -> Expression:
 
 def tally_of(rows: Sequence[Row]) -> Tally:
     """Add up rows that have been read already."""
-    sums: dict[str, Decimal] = defaultdict(Decimal)
-    with localcontext(prec=MAX_PREC):
-        for currency, _, amount in rows:
-            if amount is not None:
-                sums[currency] += amount
-    amounts = [f"{sums[currency]:,f} {currency}" for currency in sorted(sums)]
+    amounts = format_sums((currency, amount) for currency, _, amount in rows if amount is not None)
     return Tally(sum(count for _, count, _ in rows), amounts)
 
 

@@ -152,11 +152,16 @@ def totals(calls: Iterable[CallDescription]) -> list[Total]:
 
 def sum_by_currency(calls: Iterable[CallDescription]) -> list[str]:
     """Return the sum of the calls' amounts in each currency, such as "1,250.00 USD"."""
+    # A call that was not repeated has moved no money.
+    amounts = (call.amount for call in calls if call.state != CallState.NOT_REPEATED)
+    return format_sums((money.currency, money.amount) for money in amounts if money)
+
+
+def format_sums(amounts: Iterable[tuple[str, Decimal]]) -> list[str]:
+    """Add up pairs of a currency and an amount, and return each currency's sum as text."""
     sums: dict[str, Decimal] = defaultdict(Decimal)
     with localcontext(prec=MAX_PREC):
-        for call in calls:
-            # A call that was not repeated has moved no money.
-            if call.amount and call.state != CallState.NOT_REPEATED:
-                sums[call.amount.currency] += call.amount.amount
+        for currency, amount in amounts:
+            sums[currency] += amount
     # A sum may have more digits than `Money` takes.
     return [f"{sums[currency]:,f} {currency}" for currency in sorted(sums)]

@@ -14,7 +14,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.exceptions import NotFound
-from agentops.files.models import Supply
+from agentops.files.models import Supply, add_supplies
 from agentops.sdk import files
 from agentops.sdk.files import FileJson
 from agentops.sdk.values import Json
@@ -90,7 +90,7 @@ def give_to_task(caller: Caller, task: Task, value: Json) -> None:
                 f"There is no file {file['name'][:100]!r} with this SHA-256 and size. "
                 "Upload it first. An upload that is not used is deleted after a day."
             )
-    _supply(task, sizes)
+    add_supplies(sizes, task=task, team=task.team)
 
 
 def pass_on(task: Task, value: Json) -> None:
@@ -103,25 +103,13 @@ def pass_on(task: Task, value: Json) -> None:
     own = Supply.objects.filter(
         same_owner, sha256__in=digests, task__isnull=False, task__dry_run_of=None
     )
-    _supply(task, set(own.values_list("sha256", flat=True).distinct()))
-
-
-def _supply(task: Task, digests: Collection[str]) -> None:
-    Supply.objects.bulk_create(
-        [Supply(sha256=sha256, task=task, team=task.team) for sha256 in digests],
-        batch_size=file_contents.MAX_ROWS_IN_A_STATEMENT,
-        ignore_conflicts=True,
-    )
+    add_supplies(own.values_list("sha256", flat=True).distinct(), task=task, team=task.team)
 
 
 def lend(caller: Caller, arguments: Json) -> None:
     """Let a host read the files in the arguments of a call that it has claimed."""
     digests = {file["sha256"] for file in files.files_in(arguments)}
-    Supply.objects.bulk_create(
-        [Supply(sha256=sha256, uploader=caller.user) for sha256 in digests],
-        batch_size=file_contents.MAX_ROWS_IN_A_STATEMENT,
-        ignore_conflicts=True,
-    )
+    add_supplies(digests, uploader=caller.user)
 
 
 def _copy_within_limit(source: Readable, copy: IO[bytes]) -> int:

@@ -1,6 +1,5 @@
 """The store behind `File`. A task saves files for its team, and reads only its team's."""
 
-import asyncio
 import hashlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +14,10 @@ from uuid import UUID
 from django.db import connection, transaction
 
 from agentops.db.connections import connection_scope, retry_during_outage
-from agentops.files.models import Supply
+from agentops.files.models import Supply, add_supplies
 from agentops.sdk.context import active_step
 from agentops.sdk.errors import FileUnavailable
+from agentops.sdk.event_loop import is_in_event_loop
 from agentops.sdk.files import File
 from agentops.tasks.models import Task
 from audit import file_contents
@@ -73,12 +73,7 @@ def _digests_supplied_by(task_id: str) -> set[str]:
 def _save(contents: Mapping[str, bytes], task_id: str | None, known: set[str]) -> None:
     file_contents.save({sha256: BytesIO(data) for sha256, data in contents.items()})
     if task_id:
-        team = _team_of(task_id)
-        Supply.objects.bulk_create(
-            [Supply(sha256=sha256, task_id=task_id, team=team) for sha256 in contents],
-            batch_size=file_contents.MAX_ROWS_IN_A_STATEMENT,
-            ignore_conflicts=True,
-        )
+        add_supplies(contents, task_id=task_id, team=_team_of(task_id))
         transaction.on_commit(partial(known.update, contents))
 
 
@@ -102,7 +97,7 @@ def _team_of(task_id: str) -> str:
 
 def _in_database(work: Callable[[], Result]) -> Result:
     """Run queries from the middle of an app's code, which must then hold no connection."""
-    if _is_in_event_loop():
+    if is_in_event_loop():
         # Django makes no query in the thread of an event loop, where async tools run.
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(lambda: _in_database(work)).result()
@@ -110,11 +105,3 @@ def _in_database(work: Callable[[], Result]) -> Result:
         return work()
     with connection_scope():
         return retry_during_outage(work)
-
-
-def _is_in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
