@@ -26,7 +26,7 @@ from agentops.sdk.replies import MODEL_LABEL
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import Json, digest
 from agentops.sdk.values.tags import untagged
-from agentops.tasks import conversations, family
+from agentops.tasks import conversations
 from agentops.tasks.call_records import OUTPUT_BYTES
 from agentops.tasks.call_states import CallDescription
 from agentops.tasks.models import Step, Task
@@ -150,7 +150,7 @@ def _earlier_steps(task: Task, approval: Approval) -> list[EarlierStep]:
         turns = conversations.earlier_turns(task).values_list("pk", flat=True)
         steps = Step.objects.filter(own | Q(task__in=list(turns[:EARLIER_STEPS_SHOWN])))
     elif task.conversation:
-        steps = Step.objects.filter(task__in=family.earlier_calls(task))
+        steps = Step.objects.filter(task__in=conversations.earlier_calls(task))
     else:
         steps = Step.objects.filter(own)
     steps = steps.exclude(label=MODEL_LABEL).exclude(tool__in=UNINFORMATIVE_TOOLS)

@@ -25,7 +25,7 @@ from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json, digest
-from agentops.tasks import family
+from agentops.tasks import conversations
 from agentops.tasks.models import ErrorKind, Step, StepStatus, Task
 
 MAX_CYCLE_CALLS = 50
@@ -110,7 +110,7 @@ def conversation_history(task: Task) -> History:
     is_read = declaration and declaration.effect == "read" and task.tool not in registry.tools
     # Only cycles count for these two, and two rounds of the longest are enough to see one.
     count = 2 * MAX_CYCLE_CALLS if is_coding or is_read else MAX_CONVERSATION_CALLS
-    made = Step.objects.filter(task__in=family.earlier_calls(task), position=1)
+    made = Step.objects.filter(task__in=conversations.earlier_calls(task), position=1)
     made = made.exclude(error_kind__in=NEVER_RAN).annotate(fingerprint=F("task__fingerprint"))
     fields = ["effect", "status", "error", "created_at", "finished_at"]
     made = made.only(*fields, *(["input", "output"] if is_coding else []))
@@ -132,7 +132,7 @@ def conversation_history(task: Task) -> History:
 def _two_calls_like(
     fingerprint: str, before: datetime, conversation: str, submitter_id: int | None, team: str
 ) -> QuerySet[Task, UUID]:
-    earlier = family.calls_before(before, conversation, submitter_id, team)
+    earlier = conversations.calls_before(before, conversation, submitter_id, team)
     return earlier.filter(fingerprint=fingerprint).values_list("pk", flat=True)[:2]
 
 

@@ -1,8 +1,10 @@
 """The turns of a conversation: the tasks that one submitter has sent under one name.
 
-An outside agent's calls have a conversation's name too, but they are no turns.
+An outside agent's calls have a conversation's name too, but they are no turns. `earlier_calls`
+finds those.
 """
 
+from datetime import datetime
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
@@ -68,11 +70,30 @@ def ids_of_earlier_tasks(task: Task) -> list[UUID]:
 def wake_next_turns(task: Task) -> None:
     """Wake the turns that may have been waiting for this one, which has just ended."""
     later = _all_turns(task).filter(turn_number__gt=task.turn_number, finished_at=None, rerun=None)
-    # Each team has its own line, since it waits only for the turns that it may see.
+    # Each team has its own next turn, since it waits only for the turns that it may see.
     first_of_each_team = later.order_by("team", "turn_number").distinct("team")
     for turn in sorted(first_of_each_team.defer(*LARGE_FIELDS), key=lambda t: t.turn_number or 0):
         if (turn := lock_task(turn.pk, is_brief=True)).waiting_for in ("", WaitingFor.TURN):
             wake(turn)
+
+
+def earlier_calls(task: Task) -> QuerySet[Task]:
+    """Return the outside calls before this one in its conversation.
+
+    Each user has their own conversations, even if the names are the same. One conversation may
+    have the calls of several teams, and those of other teams are left out.
+    """
+    if not task.conversation:
+        return Task.objects.none()
+    return calls_before(task.created_at, task.conversation, task.submitted_by_id, task.team)
+
+
+def calls_before(
+    moment: datetime, conversation: str, submitter_id: int | None, team: str
+) -> QuerySet[Task]:
+    """Return what `earlier_calls` does for a task with these fields."""
+    same = Task.objects.filter(conversation=conversation, submitted_by=submitter_id)
+    return same.filter(Visibility.of(team).condition(), turn_number=None, created_at__lt=moment)
 
 
 def _all_turns(task: Task) -> QuerySet[Task]:

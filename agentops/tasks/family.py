@@ -4,13 +4,9 @@ Whoever locks several tasks of one family locks them from the root down, and tho
 the oldest on, to avoid deadlocks.
 """
 
-from datetime import datetime
 from uuid import UUID
 
-from django.db.models import QuerySet
-
 from agentops.tasks.models import LARGE_FIELDS, Step, Task, lock_task
-from audit.visibility import Visibility
 
 
 def ancestor_ids(task_id: UUID) -> list[UUID]:
@@ -163,22 +159,3 @@ def being_rolled_back(task_ids: set[UUID]) -> set[UUID]:
 def _goes_with(child: Task, parent: Task) -> bool:
     """Whether the child's effects are undone when its parent's are."""
     return (child.spawned_at or 0) >= parent.committed_at and not child.keeps_its_effects
-
-
-def earlier_calls(task: Task) -> QuerySet[Task]:
-    """Return the outside calls before this one in its conversation.
-
-    Each user has their own conversations, even if the names are the same. One conversation may
-    have the calls of several teams, and those of other teams are left out.
-    """
-    if not task.conversation:
-        return Task.objects.none()
-    return calls_before(task.created_at, task.conversation, task.submitted_by_id, task.team)
-
-
-def calls_before(
-    moment: datetime, conversation: str, submitter_id: int | None, team: str
-) -> QuerySet[Task]:
-    """Return what `earlier_calls` does for a task with these fields."""
-    same = Task.objects.filter(conversation=conversation, submitted_by=submitter_id)
-    return same.filter(Visibility.of(team).condition(), turn_number=None, created_at__lt=moment)

@@ -56,7 +56,7 @@ NEVER_POSTED = ["/sign-out/"]
 FILTERS = {
     *("alerts.open_alerts", "audit_proof.event", "call_facts.CallFacts.known"),
     *("consequences._read_steps", "controls.notifications", "excerpts.for_teams"),
-    *("family.calls_before", "filters.workflow_choices", "form.Query.in_scope"),
+    *("conversations.calls_before", "filters.workflow_choices", "form.Query.in_scope"),
     *("latency.tool_latencies", "look_alikes._history", "ownership.may_call", "policy.policy"),
     *("schedules._declared_by", "search_hints._known_values", "selectors.attempts_in_flight"),
     *("selectors.visible_approvals", "selectors.visible_tasks", "selectors.visible_workflows"),
