@@ -38,8 +38,6 @@ Result = TypeVar("Result")
 class Disconnected(psycopg.OperationalError):
     """The connection was lost, so the statement may or may not have run."""
 
-    pass
-
 
 class Connection(pools.Connection):
     """A connection that runs prepared statements directly through libpq.

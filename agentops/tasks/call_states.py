@@ -119,11 +119,6 @@ class CallDescription:
     def __str__(self) -> str:
         return f"{self.summary} [{self.state.label}] {self.detail}".strip()
 
-    @property
-    def has_happened(self) -> bool:
-        """Whether it is known to have had its effect, even if that was undone later."""
-        return self.state in (*IN_EFFECT, CallState.BEING_UNDONE, CallState.UNDONE)
-
 
 @dataclass(frozen=True)
 class Total:

@@ -35,7 +35,7 @@ def start(
     work: Work,
     every: float,
     until: threading.Event,
-    name: str = "",
+    name: str,
     woken: threading.Event | None = None,
 ) -> threading.Thread:
     """Repeat the work, with `every` seconds between runs, until the event is set.
@@ -43,9 +43,8 @@ def start(
     People see `name` when the job fails. With `woken`, the job also sleeps between runs until that
     is set. The returned thread ends once the job has stopped, or has been waited for long enough.
     """
-    job = Job(name or getattr(work, "func", work).__qualname__, work)
-    watcher = Watcher(job, every, until, woken)
-    thread = threading.Thread(target=watcher.watch, name=f"watch {job.name}", daemon=True)
+    watcher = Watcher(Job(name, work), every, until, woken)
+    thread = threading.Thread(target=watcher.watch, name=f"watch {name}", daemon=True)
     thread.start()
     return thread
 

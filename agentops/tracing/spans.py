@@ -119,7 +119,7 @@ def _steps_of(events: list[Event]) -> dict[tuple[UUID, str], Step]:
 
 def _spans(event: Event, task: Task, step: Step | None) -> Iterator[Span]:
     if event.action in ENDS_TASK:
-        yield _task_span(event, task)
+        yield _task_span(task)
     if step is None:  # Also if the task's checkpoints have been pruned.
         return
     if event.action in ENDS_APPROVAL:
@@ -132,7 +132,7 @@ def _spans(event: Event, task: Task, step: Step | None) -> Iterator[Span]:
         yield _step_span(event, task, step)
 
 
-def _task_span(event: Event, task: Task) -> Span:
+def _task_span(task: Task) -> Span:
     attributes: Attributes = {
         "agentops.task.state": task.state,
         "agentops.task.degraded": bool(task.degraded),
