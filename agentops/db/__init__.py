@@ -1,1 +1,1 @@
-"""Database plumbing that knows nothing of tasks: pools, statements, queries and pagination."""
+"""Database plumbing that knows nothing of tasks: pools, statements, locks and pagination."""

@@ -11,7 +11,7 @@ One call of a tool goes through these modules, in this order:
 4. `attempts` runs one attempt. It has `admission` start it in the database, has `tool_threads`
    call the tool, and stores the answer. `retries` chooses what follows a failure.
 
-The other modules are off that path:
+`steps` fills in and stores a step for all of them. The other modules are off that path:
 
 - Before the first step of a conversation's turn: `turns`.
 - On a busy worker: `group_commit` lets the admissions and answers of tasks share a commit.
@@ -19,14 +19,17 @@ The other modules are off that path:
 - Before an attempt: `unique`, `hooks`, and `approvals` if the gate asks for a person.
 - During one: `progress` stores how far a tool or its workflow says it is.
 - After a failure: `unknown_outcomes` and `escalations`.
+- In a dry run: `dry_runs` takes the place of each effect.
 - Steps that call no tool here: `run_methods` and `outside_calls`.
 - A tool that runs in another application: `hosted_calls` in a worker, `host_claims` in the web.
+- An async tool: `async_tools`. A tool that only one worker can call: `worker_affinity`.
 - Many calls with one review: the package `batches`.
 - When the code changes: `comparison` before a deploy, and `deploys` after it.
 - At the end of a task: `completion`, or else `cancel_or_fail`, which has `compensation` undo it.
   With `continuation` it completes, and a new task starts in its place.
 - Outside any execution: `decisions` records what people decide, and the `clock` runs the periodic
-  jobs, such as `approval_expiry`.
+  jobs, such as `due_tasks`, `approval_expiry` and `live_updates`.
+- Beside each worker: `lease_renewer`, which is a process of its own.
 
 Locks are taken in one order: tasks from the root down, the admission lock, an approval or a
 reservation, breakers, limits.

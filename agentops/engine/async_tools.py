@@ -17,7 +17,7 @@ from agentops.sdk.retry import retry_after
 
 MAX_ERRORS_NAMED = 3
 
-Task = asyncio.Task[Any]
+AsyncTask = asyncio.Task[Any]
 
 
 class ConcurrentError(Exception):
@@ -28,10 +28,10 @@ class Subtasks:
     """The asyncio tasks that one attempt has started, in sets of those that ran side by side."""
 
     def __init__(self) -> None:
-        self._sets_by_parent: dict[Task | None, list[list[Task]]] = {}
+        self._sets_by_parent: dict[AsyncTask | None, list[list[AsyncTask]]] = {}
         self._is_closed = False
 
-    def add(self, parent: Task | None, task: Task) -> None:
+    def add(self, parent: AsyncTask | None, task: AsyncTask) -> None:
         if self._is_closed:
             return
         sets = self._sets_by_parent.setdefault(parent, [])
@@ -39,14 +39,14 @@ class Subtasks:
             sets.append([])
         sets[-1].append(task)
 
-    def beside(self, error: BaseException) -> Iterator[Task]:
+    def beside(self, error: BaseException) -> Iterator[AsyncTask]:
         """The tasks that ran at the same time as one that ended with this error."""
         for sets in self._sets_by_parent.values():
             for tasks in sets:
                 if any(_error_of(task) is error for task in tasks):
                     yield from (task for task in tasks if _error_of(task) is not error)
 
-    def unfinished(self) -> Iterator[Task]:
+    def unfinished(self) -> Iterator[AsyncTask]:
         for sets in self._sets_by_parent.values():
             yield from (task for tasks in sets for task in tasks if not task.done())
 
@@ -69,8 +69,8 @@ def run(start: Callable[[], Awaitable[Any]], give_up_at: float) -> Any:
     return value
 
 
-def named(group: BaseExceptionGroup[BaseException]) -> ConcurrentError:
-    """An error that names the members of an exception group, and is retried as one of them.
+def flatten(group: BaseExceptionGroup[BaseException]) -> ConcurrentError:
+    """Return one error that names the members of a group, and is retried as one of them.
 
     It is never a refusal, because a group does not tell what succeeded or was cancelled in it.
     """
@@ -84,7 +84,10 @@ def named(group: BaseExceptionGroup[BaseException]) -> ConcurrentError:
 async def _outcome(
     start: Callable[[], Awaitable[Any]], give_up_at: float
 ) -> tuple[Any, BaseException | None]:
-    """The error is returned, because asyncio would swap some errors on their way to a thread."""
+    """Await what `start` returns, and return its value or its error.
+
+    The error is not raised, because asyncio would swap some errors on their way to a thread.
+    """
     asyncio.get_running_loop().set_task_factory(_noted_task)
     subtasks = Subtasks()
     _subtasks.set(subtasks)
@@ -106,14 +109,14 @@ async def _outcome(
         subtasks.close()
 
 
-def _noted_task(loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> Task:
+def _noted_task(loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> AsyncTask:
     task = asyncio.Task(work, loop=loop, **options)
     if subtasks := _subtasks.get(None):
         subtasks.add(asyncio.current_task(loop), task)
     return task
 
 
-def _error_of(task: Task) -> BaseException | None:
+def _error_of(task: AsyncTask) -> BaseException | None:
     return task.exception() if task.done() and not task.cancelled() else None
 
 

@@ -82,7 +82,10 @@ class _ReadOnlyReplay(Replay):
 
 @contextmanager
 def _saving_no_files() -> Iterator[None]:
-    """A file is saved when a call's arguments are encoded, which comes before any comparison."""
+    """Keep files from being saved during the block.
+
+    A file is saved when a call's arguments are encoded, which comes before any comparison.
+    """
     real = files.store
 
     class ReadOnlyStore:

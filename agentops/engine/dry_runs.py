@@ -115,7 +115,10 @@ def _use(task: Task, step: Step, recorded: Step, verdict: str = "") -> None:
 
 
 def _finish(task: Task, step: Step, note: str) -> None:
-    """The event has an action of its own, so that no auditor takes it for a call or a denial."""
+    """Store a simulated step with its event.
+
+    The event has an action of its own, so that no auditor takes it for a call or a denial.
+    """
     step.note, step.finished_at = note, Now()
     steps.save(step)
     body = steps.event_body(step) | {"note": str(step.note)}

@@ -221,6 +221,7 @@ class Replay:
         return call.steps
 
     def _run_last_call(self, call: Call) -> None:
+        """Run the task's latest call. `comparison` overrides this, so that no tool runs."""
         calls.run_call(self.execution, call)
 
     def _is_next(self, name: str, proposed: dict[str, Json]) -> bool:

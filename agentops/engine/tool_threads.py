@@ -119,7 +119,7 @@ def _answer(invocation: Invocation, begin: Callable[[], Any], give_up_at: float)
     except BaseException as error:  # SystemExit too: it ends an attempt, not a worker.
         if not isinstance(error, Refusal | NotDone):
             logger.warning("%s raised", invocation.name, exc_info=error)
-        told = async_tools.named(error) if isinstance(error, BaseExceptionGroup) else error
+        told = async_tools.flatten(error) if isinstance(error, BaseExceptionGroup) else error
         return Answer(returned=False, error=told, duration=elapsed())
     try:
         return Answer(returned=True, output=invocation.encode(value), duration=elapsed())

@@ -59,7 +59,7 @@ KEPT_BACK = (
 
 
 class Forecast(Wording):
-    """What a cancel with undo would do to a call whose fate is open."""
+    """What a cancel with undo would do to a call, where that is not certain."""
 
     UNDONE_IF_IT_HAPPENED = "If it has happened, a cancel with undo will undo it."
     STAYS_IF_IT_HAPPENED = "If it has happened, it will stay. {why}"

@@ -92,7 +92,7 @@ class SendSpans:
         return not page.is_at_end
 
     def _takes_anything(self) -> bool:
-        """A server that refuses even an empty request is no collector, so nothing is dropped."""
+        """Whether the server takes an empty request. If not, it is no collector: drop nothing."""
         return self._exporter.export([]) == SpanExportResult.SUCCESS
 
     def _note_status(self, response: requests.Response, **_: object) -> None:

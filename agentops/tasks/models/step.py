@@ -108,7 +108,7 @@ class Step(models.Model):
     failed_checks = models.IntegerField(default=0, db_default=0)
     # When it is next tried, or when its wait ends.
     due_at = models.DateTimeField(null=True)
-    # When an outside agent's go-ahead expires.
+    # When an outside agent's go-ahead expires, or the offer of its `verify` to a host.
     offered_until = models.DateTimeField(null=True)
     output = MaybeLargeJson(default=None)
     error_kind = AnyText(default="")
