@@ -90,7 +90,7 @@ def earlier_runs(task: Task) -> list[UUID]:
 
 
 def first_run(task: Task) -> UUID:
-    """Return the id of the task that a series of reruns began with. A dry run has its original's."""
+    """Return the id of the first task in a series of reruns. A dry run has its original's."""
     if task.dry_run_of_id:
         task = Task.objects.only("rerun_of").get(pk=task.dry_run_of_id)
     return [task.pk, *earlier_runs(task)][-1]

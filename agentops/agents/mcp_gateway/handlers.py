@@ -111,7 +111,7 @@ def submit_call(
                 caller, mcp_workflow.name, request, idempotency_key=f"mcp {key}", drafted=draft
             )
             return task.pk, task is not draft
-        # At the first of two same requests there is no row to lock yet.
+        # At the first of two identical requests there is no row to lock yet.
         advisory_locks.acquire(digest)
         if earlier := _repeated_call(tool, draft, digest):
             return earlier.pk, True

@@ -90,7 +90,7 @@ def give_to_task(caller: Caller, task: Task, value: Json) -> None:
                 f"There is no file {file['name'][:100]!r} with this SHA-256 and size. "
                 "Upload it first. An upload that is not used is deleted after a day."
             )
-    add_supplies(sizes, task=task, team=task.team)
+    _supply(task, sizes)
 
 
 def pass_on(task: Task, value: Json) -> None:
@@ -103,7 +103,11 @@ def pass_on(task: Task, value: Json) -> None:
     own = Supply.objects.filter(
         same_owner, sha256__in=digests, task__isnull=False, task__dry_run_of=None
     )
-    add_supplies(own.values_list("sha256", flat=True).distinct(), task=task, team=task.team)
+    _supply(task, set(own.values_list("sha256", flat=True).distinct()))
+
+
+def _supply(task: Task, digests: Collection[str]) -> None:
+    add_supplies(digests, task=task, team=task.team)
 
 
 def lend(caller: Caller, arguments: Json) -> None:
