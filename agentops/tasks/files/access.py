@@ -15,7 +15,7 @@ from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.callers import Caller, Permission
 from agentops.exceptions import NotFound
-from agentops.files.models import Supply
+from agentops.files.models import Supply, add_supplies
 from agentops.sdk import files
 from agentops.sdk.files import FileJson
 from agentops.sdk.values import Json
@@ -110,21 +110,13 @@ def pass_on(task: Task, value: Json) -> None:
 
 
 def _supply(task: Task, digests: Collection[str]) -> None:
-    Supply.objects.bulk_create(
-        [Supply(sha256=sha256, task=task, team=task.team) for sha256 in digests],
-        batch_size=file_contents.MAX_ROWS_IN_A_STATEMENT,
-        ignore_conflicts=True,
-    )
+    add_supplies(digests, task=task, team=task.team)
 
 
 def lend(caller: Caller, arguments: Json) -> None:
     """Let a host read the files in the arguments of a call that it has claimed."""
     digests = {file["sha256"] for file in files.files_in(arguments)}
-    Supply.objects.bulk_create(
-        [Supply(sha256=sha256, uploader=caller.user) for sha256 in digests],
-        batch_size=file_contents.MAX_ROWS_IN_A_STATEMENT,
-        ignore_conflicts=True,
-    )
+    add_supplies(digests, uploader=caller.user)
 
 
 def _copy_within_limit(source: Readable, copy: IO[bytes]) -> int:
