@@ -11,23 +11,24 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import astuple, dataclass
 from itertools import takewhile
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db.models import BooleanField, ExpressionWrapper, OuterRef, Q, Subquery
 from django.db.models.functions import Length
 from django.http import HttpResponse
-from ninja import Header, Router, Schema
-from ninja.responses import NinjaJSONEncoder
+from ninja import Header, Router
 
 from agentops.api import long_polling
 from agentops.api.auth import Request
+from agentops.api.json_bodies import MicrosecondEncoder
 from agentops.api.tasks import StepOut, TaskOut, get_visible_task
 from agentops.db.connections import connection_scope
 from agentops.sdk.values import digest
 from agentops.tasks import model_usage
 from agentops.tasks.models import Attempt, Outcome, ProgressReport, Step, Task
+from audit.text import replace_non_finite
 
 router = Router(tags=["tasks"])
 
@@ -84,7 +85,7 @@ def stream_task(
 
     events = list(_steps_and_progress(task, finished, cursor, has_more))
     if task.is_final and not has_more:
-        events.append(_event("end", cursor, TaskOut.from_orm(task)))
+        events.append(_event("end", cursor, TaskOut.from_orm(task).model_dump()))
     else:
         if not has_more and (under_way := steps[len(finished) :]):
             events += _text_events(under_way[0], cursor)
@@ -145,7 +146,7 @@ def _steps_and_progress(
         yield from progress_up_to(step.position)
         yield from _text_events(step, cursor)
         cursor.step, cursor.text, cursor.chars = step.position, 0, 0
-        yield _event("step", cursor, StepOut.from_orm(step))
+        yield _event("step", cursor, StepOut.from_orm(step).model_dump())
     if not has_more:
         yield from progress_up_to(float("inf") if task.is_final else cursor.step + 1)
 
@@ -182,6 +183,7 @@ def _plain(number: float | None) -> float | None:
     return int(number) if number is not None and number.is_integer() else number
 
 
-def _event(name: str, cursor: Cursor, data: Schema | object) -> str:
+def _event(name: str, cursor: Cursor, data: dict[str, Any]) -> str:
     # As ASCII, the JSON has nothing that a client could take for the end of a line.
-    return f"event: {name}\nid: {cursor}\ndata: {json.dumps(data, cls=NinjaJSONEncoder)}\n\n"
+    text = json.dumps(replace_non_finite(data), cls=MicrosecondEncoder)
+    return f"event: {name}\nid: {cursor}\ndata: {text}\n\n"

@@ -131,6 +131,18 @@ def whole_stream(api, task):
     return parse(api.agent.get(f"/tasks/{task.pk}/stream").text)
 
 
+def test_an_event_has_the_same_json_as_the_other_routes_give(api, cast):
+    @tool(effect="read")
+    def measure() -> list[float]:
+        return [float("nan"), float("-inf")]
+
+    task = run(begin(lambda run: measure(), by=cast.agent))
+    (_, _, step), (_, _, end) = whole_stream(api, task)
+    assert step["output"] == ["NaN", "-Infinity"]
+    assert [step] == api.agent.get(f"/tasks/{task.pk}/steps").json()["items"]
+    assert end == api.agent.get(f"/tasks/{task.pk}").json()
+
+
 def test_the_text_of_an_unusable_reply_is_marked_as_withdrawn(api, cast, office):
     task = office.start(Say("It is 5", is_cut_off=True), "It is 500.", by=cast.agent)
     assert words(whole_stream(api, run_through_timers(task))) == ["It is 5", None, "It is 500."]
