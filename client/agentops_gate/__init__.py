@@ -5,6 +5,7 @@
 - `tasks` follows a task and acts on it, with the requests of `task_protocol`.
 - `hosting` runs tools for the server, `hosted_functions` declares them, and `django` fits both into
   a Django project. `tracing` joins their spans to a task's trace.
+- `event_loop` runs an async tool for a sync caller.
 - `calls` and `errors` have the types that a caller sees.
 - `langgraph` and `openai` fit the gate into those frameworks.
 - `cli` is the command `agentops-gate`, and `hooks` fits the gate into coding agents.

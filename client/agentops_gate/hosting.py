@@ -9,7 +9,6 @@ One thread asks for work, and only while a further call has room to run:
 On SIGTERM nothing more is claimed, and `serve` returns once the running calls are reported.
 """
 
-import asyncio
 import inspect
 import logging
 import os
@@ -18,10 +17,9 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, ParamSpec, TypeVar, overload
 
 from pydantic import BaseModel
@@ -29,6 +27,7 @@ from pydantic import BaseModel
 from agentops_gate import hosted_functions, protocol, tracing
 from agentops_gate.calls import active_go_ahead
 from agentops_gate.errors import GateError, Unreachable
+from agentops_gate.event_loop import EventLoop
 from agentops_gate.hosted_functions import HostedCall, HostedTool, Report
 from agentops_gate.protocol import FEW_RETRIES, MANY_RETRIES, Send
 from agentops_gate.transport import Transport
@@ -49,6 +48,8 @@ MAX_OVERDUE_CALLS = 100
 REPORT_RETRIES = [*MANY_RETRIES, *[30] * 18]
 # With less of its time left, a healthy function would time out, and leave its outcome unknown.
 MIN_SHARE_OF_TIMEOUT = 1 / 2
+
+_event_loop = EventLoop("host's event loop")
 
 
 class _Polled(BaseModel):
@@ -100,7 +101,7 @@ class Host:
     def run(self, fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """Call one function, in the thread of its call. A subclass may prepare that thread."""
         value = fn(**arguments)
-        return _run_on_shared_loop(value) if inspect.isawaitable(value) else value
+        return _event_loop.run(value) if inspect.isawaitable(value) else value
 
 
 class _Server:
@@ -288,30 +289,3 @@ def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         restore()
-
-
-def _run_on_shared_loop(work: Awaitable[Any]) -> Any:
-    """All async functions share one loop, so that a client that is kept in a module works."""
-
-    answer: Future[Any] = Future()
-
-    async def run() -> None:
-        try:
-            answer.set_result(await work)
-        except BaseException as error:  # In a task, SystemExit would stop the loop.
-            answer.set_exception(error)
-
-    with _starting_the_loop:
-        loop = _shared_loop()
-    asyncio.run_coroutine_threadsafe(run(), loop).result()
-    return answer.result()
-
-
-_starting_the_loop = threading.Lock()
-
-
-@cache
-def _shared_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="host's event loop", daemon=True).start()
-    return loop

@@ -4,21 +4,21 @@ LangChain checks and injects arguments before it calls the function, and may tur
 message. An error is reported as an unknown outcome only if the function may have done something.
 """
 
-import asyncio
 import inspect
-import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import wraps
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from agentops_gate.errors import NotDone
+from agentops_gate.event_loop import EventLoop
 from agentops_gate.functions import yields
 
-_loop_start_lock = threading.Lock()
+# For the async tools of a sync graph, whose caller may be blocking an event loop of its own.
+_event_loop = EventLoop("agentops-gate")
 
 
 def _functions_of(tool: BaseTool | None) -> tuple[Any, Any]:
@@ -52,7 +52,7 @@ class ToolRun:
         def call(*args: Any, **kwargs: Any) -> Any:
             with self._inside_function():
                 value = (func or coroutine)(*args, **kwargs)
-                return _run_coroutine(value) if inspect.iscoroutine(value) else value
+                return _event_loop.run(value) if inspect.iscoroutine(value) else value
 
         @wraps(coroutine or func)
         async def acall(*args: Any, **kwargs: Any) -> Any:
@@ -84,18 +84,3 @@ class ToolRun:
         except NotDone as error:
             self._not_done = error if is_first_try else None
             raise
-
-
-def _run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """Run an async tool for a sync caller, which may be blocking its own event loop."""
-    with _loop_start_lock:
-        loop = _background_loop()
-    return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
-
-
-@cache
-def _background_loop() -> asyncio.AbstractEventLoop:
-    """Return a loop that lasts as long as the process, so calls can share an HTTP client."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="agentops-gate", daemon=True).start()
-    return loop
