@@ -8,61 +8,33 @@ Django keeps a thread for a request until it is answered, so no view waits. Inst
    checks the token again.
 
 A stream works the same way, except that step 2 sends each response as a part of the first.
-
-The MCP gateway is not served by Django. It uses `run_in_thread` and `until` instead.
 """
 
-import asyncio
-import math
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Annotated, Protocol, TypeVar
+from typing import Annotated
 from uuid import UUID
 
-from asgiref.sync import sync_to_async
 from django.http import HttpRequest
 from ninja import Query
 
-from agentops.api.scheduler import current_queue
-from agentops.api.task_watcher import TaskWatcher, version_of
-from agentops.db.connections import connection_scope
+from agentops.api.task_watcher import version_of
 from agentops.tasks.models import Task
 
 MAX_WAIT_SECONDS = 300
 Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)]
 # Where the ASGI scope holds the request's PollState.
 SCOPE_KEY = "agentops.poll"
-# Most calls through the gateway are over before the clock has announced them. So their tasks are
-# also checked after each of these pauses, in seconds.
-FIRST_PAUSES = (0.03, 0.03, 0.05, 0.1, 0.1)
-# Work that takes longer is probably waiting for an MCP server, and gives up its permit.
-MAX_PERMIT_SECONDS = 1
-MAX_GATEWAY_THREADS = 32
-
-current_watcher: ContextVar[TaskWatcher] = ContextVar("current_watcher")
-_gateway_threads = ThreadPoolExecutor(MAX_GATEWAY_THREADS, "gateway")
-
-
-class AboutTask(Protocol):
-    @property
-    def task(self) -> Task: ...
-
-
-Result = TypeVar("Result")
-Found = TypeVar("Found", bound=AboutTask)
 
 
 @dataclass(frozen=True)
 class WaitForChange:
-    """A view's request to be called again once the task no longer has this version."""
+    """A view's request to be called again once what it watches no longer has this version."""
 
-    task_id: UUID
+    # The id of a task, the key of a host, or `task_watcher.TRAIL`.
+    id: UUID
     version: str
     seconds: float
-    # If so, `task_id` is the key of a host, and the version is that of its offers.
+    # If so, the version is that of the host's offers.
     is_for_a_host: bool = False
 
 
@@ -101,42 +73,3 @@ def stream_on_change(request: HttpRequest, task_id: UUID, version: str) -> None:
     """Have the view's answer sent, and the view called again once the stream's version changes."""
     poll = state_of(request)
     poll.is_stream, poll.wait = True, WaitForChange(task_id, version, MAX_WAIT_SECONDS)
-
-
-async def run_in_thread(work: Callable[[], Result]) -> Result:
-    """Run the gateway's blocking code in a thread, once the scheduler has a permit for the user."""
-    in_thread = sync_to_async(
-        connection_scope()(work), thread_sensitive=False, executor=_gateway_threads
-    )
-    async with current_queue.get().permit():
-        running = asyncio.ensure_future(in_thread())
-        await asyncio.wait([running], timeout=MAX_PERMIT_SECONDS)
-    return await running
-
-
-async def until(
-    fetch: Callable[[], Found], is_enough: Callable[[Found], bool], seconds: float
-) -> Found:
-    """Fetch again whenever the task changes, until the result is enough or the time is over.
-
-    Returns the last result in both cases.
-    """
-    give_up_at = time.monotonic() + seconds
-    while True:
-        found = await run_in_thread(fetch)
-        if is_enough(found) or time.monotonic() >= give_up_at:
-            return found
-        await _wait_for_change(found.task, give_up_at)
-
-
-async def _wait_for_change(task: Task, give_up_at: float) -> None:
-    watcher = current_watcher.get()
-    changed = asyncio.ensure_future(watcher.wait_for_change(task.pk, version_of(task)))
-    try:
-        for pause in (*FIRST_PAUSES, math.inf):
-            await asyncio.wait([changed], timeout=min(pause, give_up_at - time.monotonic()))
-            if changed.done():
-                return
-            watcher.check_soon([task.pk])
-    finally:
-        changed.cancel()

@@ -297,8 +297,7 @@ class Dispatcher:
         """Pass the request to the gateway, which takes a permit for each piece of blocking work."""
         # Its import takes a second, which would otherwise delay the start or block the event loop.
         gateway = await asyncio.to_thread(import_module, "agentops.api.mcp")
-        long_polling.current_watcher.set(self.watcher)
-        await gateway.serve(scope, receive, send)
+        await gateway.serve(scope, receive, send, self.watcher)
 
 
 # Locks and futures belong to one event loop. A web process has one loop, but tests have many.
@@ -319,7 +318,7 @@ async def _wait_for_change(
     """Return whether the task has changed within that time. Raises Disconnected."""
     # The body has been read, so the only message that can still come is the disconnect.
     disconnected = asyncio.ensure_future(receive())
-    changed = asyncio.ensure_future(watcher.wait_for_change(wait.task_id, wait.version))
+    changed = asyncio.ensure_future(watcher.wait_for_change(wait.id, wait.version))
     try:
         done, _ = await asyncio.wait(
             [disconnected, changed], timeout=seconds, return_when=asyncio.FIRST_COMPLETED

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from agentops.accounts.models import Token
-from agentops.api import long_polling
+from agentops.api import mcp
 from agentops.db.connections import connection_scope
 from agentops.tasks.models import Task
 from tests.driving import decide, run_all
@@ -77,16 +77,16 @@ def test_no_output_schema_is_offered_that_remarks_would_break(agent, server):
 
 
 def test_a_token_that_is_revoked_during_the_wait_gets_no_result(agent, monkeypatch):
-    answer, until = agent.call("crm__note"), long_polling.until
+    answer, wait_for_call = agent.call("crm__note"), mcp._wait_for_call
 
     @connection_scope()
     def revoke():
         Token.objects.update(expires_at="2000-01-01T00:00Z")
 
     async def revoking(*arguments):
-        found = await until(*arguments)
+        found = await wait_for_call(*arguments)
         await asyncio.to_thread(revoke)
         return found
 
-    monkeypatch.setattr(long_polling, "until", revoking)
+    monkeypatch.setattr(mcp, "_wait_for_call", revoking)
     assert "done" not in content(agent.status(answer))
