@@ -162,12 +162,10 @@ def search_actions(
 ) -> dict[str, Any]:
     """One item for each call, request or change, with its outcome."""
     request.auth.require(Permission.READ_TRAIL)
-    query, lacking = (
-        SearchForm(filters.model_dump()).query(request.auth.own_teams),
-        index.catch_up(),
-    )
+    query = SearchForm(filters.model_dump()).query(request.auth.own_teams)
+    backlog = index.catch_up()
     page = audit_trail.actions_page(query, paging.cursor, paging.limit)
-    left_out = f"{count_left_out(query)} {action_rows.describe_backlog(lacking) if lacking else ''}"
+    left_out = f"{count_left_out(query)} {action_rows.describe_backlog(backlog) if backlog else ''}"
     return {
         "items": [_action_out(row) for row in action_rows.describe(page.items)],
         "next": page.next,

@@ -82,7 +82,8 @@ class HostReportIn(Body):
 @router.post("/poll", response=PollOut)
 def poll(request: Request, payload: PollIn) -> dict[str, Any]:
     """Says that the process is alive. With `wait`, answers as soon as there is a call to claim."""
-    name, key = request.auth.actor.name, hosted_calls.key_of(request.auth.actor.name)
+    name = request.auth.actor.name
+    key = hosted_calls.key_of(name)
     process = host_claims.process_name(request.auth, payload.process)
     declared = hosts.declared().get(name, [])
     # A repeat must not bring back a process that has said meanwhile that it is stopping.
@@ -111,10 +112,10 @@ def report_hosted_call(request: Request, id: UUID, payload: HostReportIn) -> Non
         result, failure, error = None, failure or Failure.LOST_RESULT, error or str(result)
     elif error and failure is None:
         failure = Failure.OTHER
-    said = Report(
+    report = Report(
         result=result,
         failure=failure,
         error=error[:MAX_ERROR_CHARS],
         retry_after=payload.retry_after,
     )
-    host_claims.report(request.auth, id, said)
+    host_claims.report(request.auth, id, report)

@@ -16,7 +16,6 @@ from agentops.api.schemas import RequiredReason
 from agentops.guards import change_requests, kill_switch
 from agentops.tasks import selectors
 from agentops.tasks.models import Attempt
-from agentops.tasks.selectors import attempts_in_flight
 from approvals import kinds, requests
 
 router = Router(tags=["kill switch"])
@@ -52,7 +51,7 @@ class SwitchOut(Schema):
 @router.get("", response=SwitchOut)
 def get_switch(request: Request) -> dict[str, object]:
     request.auth.require(Permission.READ_ALL)
-    return _response(request.auth, attempts_in_flight(request.auth.visible_teams))
+    return _response(request.auth, selectors.attempts_in_flight(request.auth.visible_teams))
 
 
 # Never throttled: a runaway script may have used up the rate of the operator who wants to stop it.
@@ -71,10 +70,8 @@ def release(request: Request, payload: ReleaseIn) -> Status[dict[str, object]]:
     Answers 409 if `trip` is given and another trip is in force.
     """
     approval = change_requests.request_release(request.auth, payload.reason, trip=payload.trip)
-    return Status(
-        202 if approval else 200,
-        _response(request.auth, attempts_in_flight(request.auth.visible_teams)),
-    )
+    in_flight = selectors.attempts_in_flight(request.auth.visible_teams)
+    return Status(202 if approval else 200, _response(request.auth, in_flight))
 
 
 def _response(caller: Caller, in_flight: list[Attempt]) -> dict[str, object]:

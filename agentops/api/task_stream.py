@@ -59,8 +59,10 @@ class Cursor:
 
     @classmethod
     def parse(cls, id: str) -> "Cursor":
-        """Read an event's id. Raises ValidationError."""
-        if not re.fullmatch(r"[0-9]{1,9}-[0-9]{1,18}(-[0-9]{1,9}){2}", id := id or str(cls())):
+        """Read an event's id. An empty one is the beginning. Raises ValidationError."""
+        if not id:
+            return cls()
+        if not re.fullmatch(r"[0-9]{1,9}-[0-9]{1,18}(-[0-9]{1,9}){2}", id):
             raise ValidationError("Last-Event-ID has to be the id of an event of this stream.")
         return cls(*map(int, id.split("-")))
 
@@ -96,7 +98,7 @@ def stream_task(
             events.append(_event("waiting", cursor, wait))
         poll.last_event_id = str(cursor)
         long_polling.stream_on_change(request, id, "" if has_more else version)
-    # Without the second, nginx would hold the events back until it had a buffer of them.
+    # Without X-Accel-Buffering, nginx would hold the events back until it had a buffer of them.
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return HttpResponse("".join(events), content_type=MEDIA_TYPE, headers=headers)
 
@@ -139,7 +141,7 @@ def _steps_and_progress(
         while reports and reports[0].position <= position:
             report = reports.pop(0)
             cursor.report = report.pk
-            numbers = {"done": _plain(report.done), "total": _plain(report.total)}
+            numbers = {"done": _int_if_whole(report.done), "total": _int_if_whole(report.total)}
             yield _event("progress", cursor, {"text": report.text} | numbers)
 
     for step in steps:
@@ -168,8 +170,8 @@ def _texts_of(step: Step) -> list[tuple[str, bool]]:
     """Return the text of each attempt to ask a model, and whether it is withdrawn."""
     attempts = list(step.attempts.all()) if step.asks_a_model else []
     # The attempts were read after the step, so one may have succeeded while the step still runs.
-    standing = (Outcome.RUNNING, Outcome.SUCCEEDED)
-    texts = [(attempt.draft, attempt.outcome not in standing) for attempt in attempts]
+    kept = (Outcome.RUNNING, Outcome.SUCCEEDED)
+    texts = [(attempt.draft, attempt.outcome not in kept) for attempt in attempts]
     if reply := model_usage.reply_of(step):
         # A provider may put text right that it has already sent.
         draft = texts.pop()[0] if texts else ""
@@ -179,7 +181,7 @@ def _texts_of(step: Step) -> list[tuple[str, bool]]:
     return texts
 
 
-def _plain(number: float | None) -> float | None:
+def _int_if_whole(number: float | None) -> float | None:
     return int(number) if number is not None and number.is_integer() else number
 
 

@@ -6,6 +6,8 @@ for all of them, in one query, at these moments:
 1. When a wait begins, since the task may have changed after the request read it.
 2. When the clock announces an event of the task, through Redis.
 3. Every SWEEP_SECONDS, because Redis may lose an announcement.
+
+The trail and the offers to a host are watched in the same way, each under an id of its own.
 """
 
 import asyncio
@@ -76,10 +78,6 @@ class TaskWatcher:
         self._to_check: set[UUID] = set()
         self._has_work = asyncio.Event()
         self._loops: list[asyncio.Task[None]] = []
-
-    def __len__(self) -> int:
-        """Return the number of requests that are waiting."""
-        return sum(map(len, self._waits.values()))
 
     async def wait_for_change(self, id: UUID, version: str) -> None:
         """Return once the task's version differs from this one."""

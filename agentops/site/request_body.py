@@ -29,7 +29,7 @@ class UploadTooSlow(Exception):
 
 
 class Disconnected(Exception):
-    """The client left before it had sent the whole body."""
+    """The client left while it was sending its body, or while its request waited."""
 
 
 def header(scope: Message, name: bytes) -> str:

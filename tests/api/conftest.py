@@ -53,7 +53,7 @@ class Web:
 
     def until_waiting(self, count):
         async def waiting():
-            return len(self.dispatcher.watcher)
+            return sum(map(len, self.dispatcher.watcher._waits.values()))
 
         until(lambda: self.run(waiting()).result(60) == count)
 
