@@ -1,4 +1,4 @@
-"""Makes any text fit for a PostgreSQL column, a search or JSON."""
+"""Makes any text fit for a PostgreSQL column, a search, JSON or a terminal."""
 
 import json
 import math
@@ -15,6 +15,11 @@ def storable(text: str) -> str:
 def folded(text: str) -> str:
     """Return the text in one Unicode form and one case, so that it compares as people expect."""
     return unicodedata.normalize("NFKC", storable(text)).casefold()
+
+
+def escape_unprintable(text: str) -> str:
+    """Replace control characters, line breaks included, with Python's backslash escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def keys_and_values(value: Any) -> Iterator[str]:

@@ -11,10 +11,10 @@ from django.core.management import BaseCommand, CommandError
 from agentops.exceptions import Conflict, NotFound, explain
 from agentops.sdk.values import Json, parse_json
 from agentops.sdk.yaml_reader import MAX_CHARS, Mistakes, decode_utf8
-from agentops.site.log_formatters import escape_unprintable
+from audit.text import escape_unprintable
 
 # UTF-8 takes up to four bytes for a character.
-MAX_FILE_BYTES = 4 * MAX_CHARS
+MAX_YAML_BYTES = 4 * MAX_CHARS
 
 
 class AgentOpsCommand(BaseCommand):
@@ -56,8 +56,8 @@ def file_argument(name: str) -> str:
     """Return the text of a file, or of standard input for `-`."""
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
+            content = stream.read(MAX_YAML_BYTES + 1)
+        if len(content) > MAX_YAML_BYTES:
             raise Mistakes(f"It may have up to {MAX_CHARS:,} characters.")
         return decode_utf8(content)
     except OSError as error:

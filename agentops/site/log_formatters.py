@@ -8,6 +8,7 @@ from typing import Any
 from agentops.sdk.context import active_step, active_task
 from agentops.sdk.http.url_masking import mask_urls
 from audit.redact import masked
+from audit.text import escape_unprintable
 
 
 class JsonFormatter(logging.Formatter):
@@ -47,8 +48,3 @@ class TextFormatter(JsonFormatter):
         shown = "\n".join(escape_unprintable(line) for line in text.split("\n"))
         head = f"{fields['time']} {fields['level']} {fields['logger']}{where}"
         return f"{head}: {shown}".replace("\n", "\n  ")
-
-
-def escape_unprintable(text: str) -> str:
-    """Replace control characters, line breaks included, with Python's backslash escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

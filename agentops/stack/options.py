@@ -1,4 +1,4 @@
-"""The command-line options that `up` shares with the commands that it starts."""
+"""The options and environment variables that `up` shares with the commands that it starts."""
 
 import argparse
 import os

@@ -15,13 +15,13 @@ from django.core.management import CommandError
 from agentops.commands.audit import AddParser, progress_bar
 from agentops.commands.base import AgentOpsCommand
 from agentops.db.pagination import DEFAULT_LIMIT
-from agentops.site.log_formatters import escape_unprintable
 from agentops.stack.options import integer_between
 from agentops.web import action_rows, audit_trail, search_hints
 from audit import archives, search
 from audit.actions import index
 from audit.actors import SERVER
 from audit.query import FILTERS, Query, SearchForm
+from audit.text import escape_unprintable
 from audit.visibility import EVERYTHING
 
 
@@ -62,8 +62,9 @@ def print_matches(
     # One more than the limit shows whether there are earlier matches.
     if len(lines) > limit:
         command.stderr.write("There are earlier matches; raise --limit to see them.")
-    for hint in [] if lines else search_hints.for_query(query):
-        command.stderr.write(escape_unprintable(str(hint)))
+    if not lines:
+        for hint in search_hints.for_query(query):
+            command.stderr.write(escape_unprintable(str(hint)))
     for line in lines[-limit:]:
         command.say(line)
 
@@ -86,8 +87,8 @@ def _event_lines(
 
 
 def _action_lines(command: AgentOpsCommand, query: Query, limit: int) -> list[str]:
-    if lacking := index.catch_up():
-        command.stderr.write(action_rows.describe_backlog(lacking))
+    if backlog := index.catch_up():
+        command.stderr.write(action_rows.describe_backlog(backlog))
     if left_out := search.count_left_out(query):
         command.stderr.write(str(left_out))
     rows = action_rows.describe(reversed(search.newest_actions(query, limit)))

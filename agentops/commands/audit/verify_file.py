@@ -14,9 +14,9 @@ from pathlib import Path
 from django.core.management import CommandError
 
 from agentops.commands.audit import progress_bar
-from agentops.site.log_formatters import escape_unprintable
 from audit.format import Invalid, UntrustedKey, evidence, jsonl
 from audit.format.notes import PublicKey
+from audit.text import escape_unprintable
 
 
 def main(arguments: list[str]) -> None:
