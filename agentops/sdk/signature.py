@@ -25,10 +25,9 @@ from agentops.sdk import callables
 from agentops.sdk.errors import DefinitionError, InvalidArguments, Unstorable, suggest
 from agentops.sdk.files import File
 from agentops.sdk.values import UNTYPED, Codec, Json, storable
-from agentops.sdk.values.codec import RESULT
 from agentops.sdk.values.expected_types import why_never_storable
 from agentops.sdk.values.plain_json import TAG, dump
-from agentops.sdk.values.tag_reader import Reader
+from agentops.sdk.values.tag_reader import RESULT, Reader
 from agentops.sdk.values.tags import RESERVED, has_tags, untagged
 
 if TYPE_CHECKING:
@@ -178,7 +177,8 @@ class Signature:
         except Unstorable:
             # Only the annotation knows how to write this value, or can name what is wrong.
             return {
-                name: self._draft_json(name, value) for name, value in self.validate(given).items()
+                name: self._lenient_json(name, value)
+                for name, value in self.validate(given).items()
             }
         return proposed
 
@@ -273,9 +273,9 @@ class Signature:
                 values[name] = convert(codec, value)
         return values
 
-    def _draft_json(self, name: str, value: Any) -> Json:
+    def _lenient_json(self, name: str, value: Any) -> Json:
         with self._codec_for(name) as codec:
-            return dump(codec.adapter, value, exclude_unset=True, is_draft=True)
+            return dump(codec.adapter, value, exclude_unset=True, lenient=True)
 
     @contextmanager
     def _codec_for(self, name: str) -> Iterator[Codec]:

@@ -6,11 +6,18 @@ Start with `codec`, which lists the steps. It uses the other modules:
 - `equality` decides whether the value that is read back is the one that was sent.
 - `tags` describes what is added to the JSON if it is not. `tag_writer` adds that, and
   `tag_reader` reads it.
-- `expected` says which classes an annotation allows at each place in a value.
+- `expected_types` says which classes an annotation allows at each place in a value.
 """
 
-from agentops.sdk.values.codec import UNTYPED, Codec, as_text, parse_json
-from agentops.sdk.values.plain_json import MAX_VALUE_BYTES, Json, digest, storable
+from agentops.sdk.values.codec import UNTYPED, Codec
+from agentops.sdk.values.plain_json import (
+    MAX_VALUE_BYTES,
+    Json,
+    as_text,
+    digest,
+    parse_json,
+    storable,
+)
 
 __all__ = [
     "MAX_VALUE_BYTES",

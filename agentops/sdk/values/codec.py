@@ -12,7 +12,6 @@ A value is stored in these steps:
 
 import json
 import marshal
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -23,17 +22,13 @@ from agentops.sdk.errors import Unstorable
 from agentops.sdk.values.equality import ABSENT, is_same
 from agentops.sdk.values.expected_types import Expected
 from agentops.sdk.values.plain_json import TAG, Json, digest, dump, storable
-from agentops.sdk.values.tag_reader import Reader, why_unfit
+from agentops.sdk.values.tag_reader import RESULT, Reader, why_unfit
 from agentops.sdk.values.tag_writer import write_tagged
 
-MAX_INTEGER_DIGITS = 4300
 CHANGED = (
     "it would be read back as a different value. A validator must give the same value when it "
     "runs twice, and the annotation must name the value's class"
 )
-
-# In a tool's result, what only looks like a tag is the tool's own data, so it is kept.
-RESULT = Reader(unused="keep")
 
 
 class Codec:
@@ -86,14 +81,14 @@ class Codec:
         # Taken first, because a validator may change its input.
         given_text = _repr_if_built_in(given)
         value = self._validate(given)
-        plain = dump(self.adapter, value, is_draft=True)
+        plain = dump(self.adapter, value, lenient=True)
         if given_text and given_text == repr(plain) and TAG not in given_text:
             # Reading it back would repeat what has just been done. This also keeps a stored call
             # as it is when it is checked again, even if a private attribute has a random default.
             return plain, ABSENT
         for stored, back in self._forms(value, plain, reader):
             if is_same(value, back, self.expected):
-                is_stable = digest(dump(self.adapter, back, is_draft=True)) == digest(plain)
+                is_stable = digest(dump(self.adapter, back, lenient=True)) == digest(plain)
                 return stored, ABSENT if is_stable else back
         # If it cannot be read at all, this raises the reason.
         self.decode(stored, reader)
@@ -121,19 +116,6 @@ class Codec:
 UNTYPED = Codec(Any)
 
 
-def parse_json(text: str | bytes) -> Json:
-    """Parse JSON from outside. Raises ValueError, also for a key that is given twice."""
-    try:
-        return json.loads(text, object_pairs_hook=_refuse_repeated_keys, parse_int=_parse_integer)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
-def as_text(value: Json) -> str:
-    """Return a string as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def _repr_if_built_in(value: Any) -> str | None:
     """Return the repr of a value that has only built-in types, and None for any other."""
     with suppress(ValueError):
@@ -153,18 +135,3 @@ def _field_names(schema: Any, name: str = "") -> Iterator[set[str]]:
     elif isinstance(schema, list):
         for inner in schema:
             yield from _field_names(inner)
-
-
-def _refuse_repeated_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-    entries = dict(pairs)
-    if len(entries) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key[:100]!r} is given twice")
-    return entries
-
-
-def _parse_integer(digits: str) -> int:
-    # Python's own refusal gives advice that is meant for programmers.
-    if len(digits.lstrip("-")) > MAX_INTEGER_DIGITS:
-        raise ValueError(f"an integer has more than {MAX_INTEGER_DIGITS} digits")
-    return int(digits)

@@ -160,9 +160,13 @@ class Reader:
             setter(record, name, self.read(item, expected.field(cls, name, exact=True)))
         # An edit of the visible field alone would otherwise be ignored.
         for name in hidden.keys() & visible.keys():
-            if digest(dump(adapter, record, is_draft=True)[name]) != digest(visible[name]):
+            if digest(dump(adapter, record, lenient=True)[name]) != digest(visible[name]):
                 raise Unstorable(f"{name} does not agree with its value under {HIDDEN!r}")
         return record
+
+
+# In a tool's result, what only looks like a tag is the tool's own data, so it is kept.
+RESULT = Reader(unused="keep")
 
 
 def why_unfit(error: ValidationError) -> str:
@@ -184,7 +188,7 @@ def _member_of(cls: type[Enum], value: Json) -> Enum:
     if issubclass(cls, Flag):
         return cls(value)
     # By its JSON, because a member's value may be a tuple, a date or a Decimal.
-    members = {digest(storable(member, is_draft=True)): member for member in cls}
+    members = {digest(storable(member, lenient=True)): member for member in cls}
     return members[digest(value)]
 
 

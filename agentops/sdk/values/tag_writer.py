@@ -33,7 +33,7 @@ from agentops.sdk.values.equality import (
 )
 from agentops.sdk.values.expected_types import Expected, adapter_of, is_record
 from agentops.sdk.values.plain_json import SCALARS, TAG, Json, digest, dump, storable, tagged_bytes
-from agentops.sdk.values.tag_reader import Reader
+from agentops.sdk.values.tag_reader import RESULT
 from agentops.sdk.values.tags import (
     COLLECTIONS,
     FACTORIES,
@@ -64,7 +64,7 @@ def write_tagged(value: Any, plain: Json, back: Any, expected: Expected) -> Json
     if isinstance(value, COLLECTIONS) and not isinstance(value, Enum):
         return _write_collection(value, plain, back, expected)
     if isinstance(value, datetime | time):
-        text = storable(value, is_draft=True)
+        text = storable(value, lenient=True)
         return _inside_tag(cls, text, **zone_of(value))
     if isinstance(value, bytes):
         return tagged_bytes(value)
@@ -79,8 +79,8 @@ def write_tagged(value: Any, plain: Json, back: Any, expected: Expected) -> Json
 
 def _plain_single_value(value: Any) -> Json:
     if hasattr(value, "__get_pydantic_core_schema__") and not isinstance(value, Enum):
-        return dump(adapter_of(value.__class__), value, is_draft=True)
-    return storable(value, is_draft=True)
+        return dump(adapter_of(value.__class__), value, lenient=True)
+    return storable(value, lenient=True)
 
 
 def _write_collection(value: Any, plain: Json, back: Any, expected: Expected) -> Json:
@@ -108,7 +108,7 @@ def _write_collection(value: Any, plain: Json, back: Any, expected: Expected) ->
 def _write_mapping(value: Any, plain: Json, back: Any, expected: Expected) -> Json:
     cls, missing = type(value), [ABSENT] * len(value)
     # Each key as JSON writes it.
-    texts = list(storable(dict.fromkeys(value), is_draft=True))
+    texts = list(storable(dict.fromkeys(value), lenient=True))
     plain_items = plain if isinstance(plain, dict) else {}
     if isinstance(back, Mapping) and len(back) == len(value):
         back_keys, back_items = list(back), list(back.values())
@@ -202,9 +202,9 @@ def _round_trip_by_own_class(record: Any) -> tuple[Json, Any]:
         adapter = adapter_of(record.__class__)
     except PydanticUserError:
         raise Unstorable(f"the type {type(record).__name__} has no JSON form") from None
-    plain, back = dump(adapter, record, is_draft=True), ABSENT
+    plain, back = dump(adapter, record, lenient=True), ABSENT
     with suppress(ValueError):
-        given = Reader(unused="keep").read(plain, Expected(type(record)))
+        given = RESULT.read(plain, Expected(type(record)))
         back = adapter.validate_python(given, strict=False, by_alias=False, by_name=True)
     return plain, back
 
