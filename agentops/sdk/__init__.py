@@ -7,4 +7,7 @@
 - `errors` has the exceptions, and `retry` says how often each kind of error is tried again.
 - `single_request` and `http` tell a refused HTTP request from one that may have had its effect.
 - `yaml_reader` and `mcp_config` read the files that people write.
+
+`event_loop`, `name_patterns`, `replies` and `source_digests` are not for apps. They are here
+because they need no Django either, and the packages above this one use them.
 """

@@ -72,7 +72,7 @@ class ProposedBatch:
         if not numbers_by_mistake:
             return converted
         if convert != self.tool.signature.input:
-            # Some lines may have a fault that only the full check finds.
+            # This raises too, and also names the mistakes that only the full check finds.
             self.inputs()
         raise invalid_lines(numbers_by_mistake)
 

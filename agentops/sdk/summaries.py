@@ -12,15 +12,17 @@ MAX_SUMMARY_CHARS = 500
 
 
 def validate(template: object, signature: Signature) -> None:
-    """Refuse a template that is malformed or names no argument. Raises DefinitionError."""
+    """Refuse a template that is malformed or names an unknown argument. Raises DefinitionError."""
     if not isinstance(template, str):
         raise DefinitionError(f"{signature.owner}: summary must be text; got {template!r}.")
     try:
         fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
     except ValueError as error:
         raise DefinitionError(f"{signature.owner}: summary is malformed: {error}.") from None
-    # A function with **kwargs takes any name.
-    for field in fields if not signature.rest else ():
+    if signature.rest:
+        # A function with **kwargs takes any name.
+        return
+    for field in fields:
         # "{payee.name}" and "{payee[name]}" both name the argument `payee`.
         argument = re.split(r"[.\[]", field)[0]
         require_known(signature.owner, "summary argument", argument, signature.parameters)

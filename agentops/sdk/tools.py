@@ -8,7 +8,7 @@ are at the end of this file.
 """
 
 import json
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import (
@@ -299,8 +299,10 @@ def _validate_options(tool: Tool[..., Any]) -> None:
     require_known(tool.name, "category", tool.category, get_args(Category))
     if mistake := _find_mistake(tool):
         raise DefinitionError(f"{tool.name}: {mistake}")
-    for what, argument in _arguments_named_in_options(tool):
-        _require_argument(tool, tool.name, what, argument)
+    if isinstance(tool.amount, str):
+        _require_argument(tool, tool.name, "amount argument", tool.amount)
+    if tool.unique is not None:
+        _require_argument(tool, tool.name, "unique argument", str(tool.unique))
     summaries.validate(tool.summary, tool.signature)
     for fallback in tool.fallbacks:
         owner = f"{tool.name}: its fallback {fallback.name}"
@@ -334,14 +336,6 @@ def _find_mistake(tool: Tool[..., Any]) -> str | None:
     if callables.is_generator(tool.fn):
         return "a tool returns one result, so it cannot yield."
     return None
-
-
-def _arguments_named_in_options(tool: Tool[..., Any]) -> Iterator[tuple[str, str]]:
-    """Yield what an error message calls each such argument, and the argument's name."""
-    if isinstance(tool.amount, str):
-        yield "amount argument", tool.amount
-    if tool.unique is not None:
-        yield "unique argument", str(tool.unique)
 
 
 def _validate_hook(tool: Tool[..., Any], kind: str, hook: Signature) -> None:
