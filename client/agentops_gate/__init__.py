@@ -52,7 +52,7 @@ __all__ = [
     "Unreachable",
     "current_go_ahead",
 ]
-# Each name of `__all__` is taken from the first of these that has it.
+# Each name of `__all__` is taken from the first of these that defines or imports it.
 _MODULES = ("errors", "calls", "gate")
 
 # mypy must not see these, or it would accept any misspelt name.
@@ -61,10 +61,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in _MODULES:
             return import_module(f"{__name__}.{name}")
-        for module in map(__getattr__, _MODULES) if name in __all__ else ():
-            if hasattr(module, name):
-                globals()[name] = getattr(module, name)
-                return globals()[name]
+        if name in __all__:
+            for module in map(__getattr__, _MODULES):
+                if hasattr(module, name):
+                    globals()[name] = getattr(module, name)
+                    return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

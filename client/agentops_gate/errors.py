@@ -1,4 +1,4 @@
-"""The errors that a gated call raises, and the one that a tool may raise."""
+"""The errors that a gated call raises, and those that a tool may raise."""
 
 from agentops_gate.calls import Call
 

@@ -13,7 +13,7 @@ from agentops_gate.calls import Call, Proposal
 from agentops_gate.errors import GateError
 from agentops_gate.functions import Invocation, is_async, yields
 from agentops_gate.hosting import Host
-from agentops_gate.protocol import Outcome, Steps
+from agentops_gate.protocol import Flow, Outcome
 from agentops_gate.tasks import AsyncTask, Task
 from agentops_gate.transport import Transport
 
@@ -87,15 +87,15 @@ class Gate:
 
         The options are `conversation`, `on_behalf_of`, `priority` and `metadata`.
         """
-        steps = task_protocol.submit(workflow, input, key, options)
-        return Task.of(self.transport.drive(steps), self.transport)
+        flow = task_protocol.submit(workflow, input, key, options)
+        return Task.of(self.transport.drive(flow), self.transport)
 
     async def asubmit(
         self, workflow: str, input: Any = None, *, key: str | None = None, **options: Any
     ) -> AsyncTask:
         """Do the same as `submit`, without blocking the event loop."""
-        steps = task_protocol.submit(workflow, input, key, options)
-        return AsyncTask.of(await self.transport.adrive(steps), self.transport)
+        flow = task_protocol.submit(workflow, input, key, options)
+        return AsyncTask.of(await self.transport.adrive(flow), self.transport)
 
     def task(self, id: str) -> Task:
         """Return a task that was started earlier."""
@@ -130,7 +130,7 @@ class Gate:
         This is for the adapters of frameworks. `result_of` turns the value that `execute` returns
         into what is reported.
         """
-        return self.transport.drive(self._protocol_steps(proposal, result_of), execute)
+        return self.transport.drive(self._call_flow(proposal, result_of), execute)
 
     async def acall(
         self,
@@ -139,11 +139,9 @@ class Gate:
         result_of: Callable[[Any], Any] = lambda value: value,
     ) -> Outcome:
         """Do the same as `call`, with an async `execute`."""
-        return await self.transport.adrive(self._protocol_steps(proposal, result_of), execute)
+        return await self.transport.adrive(self._call_flow(proposal, result_of), execute)
 
-    def _protocol_steps(
-        self, proposal: Proposal, result_of: Callable[[Any], Any]
-    ) -> Steps[Outcome]:
+    def _call_flow(self, proposal: Proposal, result_of: Callable[[Any], Any]) -> Flow[Outcome]:
         proposal = self._with_framework_context(proposal)
         proposal = replace(proposal, context=proposal.context | (_context.get() or {}))
         return protocol.make_call(proposal, self.wait, self._pause, result_of)

@@ -203,8 +203,8 @@ class _Server:
             if self.stopping.is_set():
                 return False
             sent_at = time.monotonic()
-            steps = protocol.fetch(request, [*FEW_RETRIES, 1, 2], _Claimed)
-            if (call := self.transport.drive(steps).call) is None:
+            flow = protocol.fetch(request, [*FEW_RETRIES, 1, 2], _Claimed)
+            if (call := self.transport.drive(flow).call) is None:
                 return False
             running = _RunningCall(self, call, sent_at + call.seconds_left)
             self.calls = [*(each for each in self.calls if not each.has_ended), running]

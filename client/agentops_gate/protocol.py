@@ -6,9 +6,9 @@
 3. The tool runs, and its result or error is reported.
 4. A call that is over without having run here returns its stored result, or raises Refused.
 
-The functions are generators, so that sync and async code can share them. Each yields what is to be
-done (`Send`, `Sleep` or `Execute`). `transport` does that, and sends back the result or throws in
-the error.
+Each function is a generator, called a `Flow`, so that sync and async code can share it. It yields
+an instruction: `Send`, `Sleep` or `Execute`. `transport` carries that out, and sends back the
+result or throws in the error.
 """
 
 import hashlib
@@ -83,7 +83,7 @@ class Outcome:
 
 Result = TypeVar("Result")
 Shape = TypeVar("Shape", bound=BaseModel)
-Steps = Generator[Send | Sleep | Execute, Any, Result]
+Flow = Generator[Send | Sleep | Execute, Any, Result]
 
 
 def make_call(
@@ -91,7 +91,7 @@ def make_call(
     wait: float | None,
     pause: Callable[[Call], None],
     result_of: Callable[[Any], Any],
-) -> Steps[Outcome]:
+) -> Flow[Outcome]:
     """Take one call from its proposal to its outcome. Raises a GateError if the tool did not run.
 
     `pause` is called before each wait. It may raise, to leave the waiting to another process.
@@ -134,7 +134,7 @@ def _proposal_request(proposal: Proposal, failures: int) -> Send:
     return Send("POST", "/calls", body, {"Idempotency-Key": hashlib.sha256(key).hexdigest()})
 
 
-def _propose(request: Send, pauses: list[float], *, has_key: bool) -> Steps[Call]:
+def _propose(request: Send, pauses: list[float], *, has_key: bool) -> Flow[Call]:
     """Propose the call and claim it if it may run. A caller that is interrupted gives it back."""
     try:
         return (yield from _request_call(request, pauses))
@@ -156,19 +156,19 @@ def deadline_after(wait: float | None) -> float:
     return float("inf") if wait is None else time.monotonic() + wait
 
 
-def poll(id: str, seconds: float) -> Steps[Call]:
+def poll(id: str, seconds: float) -> Flow[Call]:
     """Return the call once it is ready or over, or else as it is after these seconds."""
     wait = min(max(seconds, 0), POLL_SECONDS)
     return _request_call(Send("GET", f"/calls/{id}?wait={wait:.3f}"), MANY_RETRIES)
 
 
-def _request_call(request: Send, pauses: list[float]) -> Steps[Call]:
+def _request_call(request: Send, pauses: list[float]) -> Flow[Call]:
     return fetch(request, pauses, Call, error_prefix=TOOL_DID_NOT_RUN)
 
 
 def fetch(
     request: Send, pauses: list[float], shape: type[Shape], *, error_prefix: str = ""
-) -> Steps[Shape]:
+) -> Flow[Shape]:
     """Send the request as `send` does, and return its response as this model."""
     response = yield from send(request, pauses, error_prefix=error_prefix)
     try:
@@ -177,7 +177,7 @@ def fetch(
         raise Unreachable(f"What answers at {response.url} is not AgentOps.") from None
 
 
-def send(request: Send, pauses: list[float], *, error_prefix: str = "") -> Steps[httpx.Response]:
+def send(request: Send, pauses: list[float], *, error_prefix: str = "") -> Flow[httpx.Response]:
     """Send the request, and try again after each pause. Every request is safe to repeat."""
     retry_after = 0
     for pause in [0, *pauses]:
@@ -191,8 +191,8 @@ def send(request: Send, pauses: list[float], *, error_prefix: str = "") -> Steps
             continue
         if response.is_success:
             return response
-        problem = f"{response.url} answered {response.status_code}: {error_detail(response)}"
-        if response.status_code < 500 and response.status_code != 429:
+        problem = describe_failure(response)
+        if not is_temporary(response):
             raise GateError(error_prefix + problem)
         retry_after = _retry_after(response)
     raise Unreachable(error_prefix + problem)
@@ -204,13 +204,20 @@ def _retry_after(response: httpx.Response) -> int:
     return 0
 
 
-def error_detail(response: httpx.Response) -> str:
+def is_temporary(response: httpx.Response) -> bool:
+    """Return whether a request that has failed with this response is worth sending again."""
+    return response.status_code >= 500 or response.status_code == 429
+
+
+def describe_failure(response: httpx.Response) -> str:
+    """Return the address, the status and the server's own words for a request that has failed."""
+    detail = response.reason_phrase
     with suppress(ValueError, LookupError, TypeError):
-        return str(response.json()["detail"])
-    return response.reason_phrase
+        detail = response.json()["detail"]
+    return f"{response.url} answered {response.status_code}: {detail}"
 
 
-def _run_and_report(call: Call, result_of: Callable[[Any], Any]) -> Steps[Any]:
+def _run_and_report(call: Call, result_of: Callable[[Any], Any]) -> Flow[Any]:
     try:
         value = yield Execute(call)
     except Exception as error:
@@ -225,7 +232,7 @@ def _run_and_report(call: Call, result_of: Callable[[Any], Any]) -> Steps[Any]:
     return value
 
 
-def _report(call: Call, body: dict[str, Any]) -> Steps[None]:
+def _report(call: Call, body: dict[str, Any]) -> Flow[None]:
     """Report the outcome, and only log a failure. The tool has run, so its result must get out."""
     try:
         yield from send(_report_request(call, body), MANY_RETRIES)
@@ -247,7 +254,7 @@ def _storable(value: Any) -> Any:
     return f"It ran, and returned a {type(value).__name__} that could not be stored."
 
 
-def _withdraw(call: Call) -> Steps[None]:
+def _withdraw(call: Call) -> Flow[None]:
     """Cancel a call that nobody will come back for."""
     reason = {"reason": "Its agent has stopped waiting."}
     with suppress(GateError):

@@ -18,11 +18,12 @@ from agentops_gate.protocol import (
     FEW_RETRIES,
     MANY_RETRIES,
     POLL_SECONDS,
+    Flow,
     Send,
-    Steps,
     deadline_after,
-    error_detail,
+    describe_failure,
     fetch,
+    is_temporary,
 )
 
 MAX_PLAIN_KEY_CHARS = 255
@@ -81,7 +82,7 @@ class _Approvals(BaseModel):
     items: list[_Approval]
 
 
-def submit(workflow: str, input: Any, key: str | None, options: dict[str, Any]) -> Steps[TaskState]:
+def submit(workflow: str, input: Any, key: str | None, options: dict[str, Any]) -> Flow[TaskState]:
     """Start a task, or find the one that this key has started."""
     body = _as_json({"workflow": workflow, "input": input} | options)
     request = Send("POST", "/tasks", body, _key_header(key) | tracing.headers())
@@ -92,17 +93,17 @@ def submit(workflow: str, input: Any, key: str | None, options: dict[str, Any]) 
         raise Unreachable(f"{error} {advice}") from None
 
 
-def get(id: str) -> Steps[TaskState]:
+def get(id: str) -> Flow[TaskState]:
     """Return the task as it is now."""
     return fetch(Send("GET", _path(id)), FEW_RETRIES, TaskState)
 
 
-def latest(id: str) -> Steps[TaskState]:
+def latest(id: str) -> Flow[TaskState]:
     """Return the task as it is now, or if it has continued as new, its chain's latest task."""
     return fetch(Send("GET", f"{_path(id)}?follow=true"), FEW_RETRIES, TaskState)
 
 
-def wait(id: str, timeout: float | None) -> Steps[TaskState]:
+def wait(id: str, timeout: float | None) -> Flow[TaskState]:
     """Return what `latest` does, once that is final or else after these seconds."""
     give_up_at = deadline_after(timeout)
     while True:
@@ -113,19 +114,19 @@ def wait(id: str, timeout: float | None) -> Steps[TaskState]:
             return task
 
 
-def send_event(id: str, name: str, payload: Any, key: str | None) -> Steps[TaskState]:
+def send_event(id: str, name: str, payload: Any, key: str | None) -> Flow[TaskState]:
     """Send the task an event, once for each key."""
     path = f"{_path(id)}/events/{quote(name, safe='')}"
     return fetch(Send("POST", path, _as_json(payload), _key_header(key)), FEW_RETRIES, TaskState)
 
 
-def cancel(id: str, reason: str, rollback: bool) -> Steps[TaskState]:
+def cancel(id: str, reason: str, rollback: bool) -> Flow[TaskState]:
     """Ask for the task to be cancelled."""
     body = {"reason": reason, "rollback": rollback}
     return fetch(Send("POST", f"{_path(id)}/cancel", body), FEW_RETRIES, TaskState)
 
 
-def question(id: str) -> Steps[Question | None]:
+def question(id: str) -> Flow[Question | None]:
     """Return the question that the task, or its chain's latest, is asking, if there is one."""
     id = (yield from latest(id)).id
     request = Send("GET", f"/approvals?status=pending&task={quote(id, safe='')}")
@@ -135,7 +136,7 @@ def question(id: str) -> Steps[Question | None]:
     return None
 
 
-def answer(id: str, value: Any, asked: Question | None) -> Steps[TaskState]:
+def answer(id: str, value: Any, asked: Question | None) -> Flow[TaskState]:
     """Answer this question, or else the one that the task is asking now."""
     if (asked := asked or (yield from question(id))) is None:
         raise GateError(f"The task {id} is not asking a question.")
@@ -160,11 +161,10 @@ class StreamReader:
         self._fields = {}
         return Send("GET", self._path, headers={"Last-Event-ID": self._last_id})
 
-    def refuse(self, response: httpx.Response) -> None:
+    def raise_unless_temporary(self, response: httpx.Response) -> None:
         """Raise GateError, unless it is worth connecting again after this error."""
-        if response.status_code < 500 and response.status_code != 429:
-            detail = error_detail(response)
-            raise GateError(f"{response.url} answered {response.status_code}: {detail}")
+        if not is_temporary(response):
+            raise GateError(describe_failure(response))
 
     def read(self, line: str) -> Event | None:
         """Take one line, and return the event that it completes."""

@@ -24,14 +24,14 @@ class _Connected(TaskState):
         task._transport = transport
         return task
 
-    def _become(self, state: TaskState) -> Self:
+    def _update(self, state: TaskState) -> Self:
         for name, value in state:
             setattr(self, name, value)
         return self
 
-    def _noting(self, event: Event) -> Event:
+    def _update_at_end(self, event: Event) -> Event:
         if event.name == "end":
-            self._become(TaskState(**event.data))
+            self._update(TaskState(**event.data))
         return event
 
 
@@ -43,16 +43,16 @@ class Task(_Connected):
 
     def refresh(self) -> Self:
         """Read it again."""
-        return self._become(self._transport.drive(task_protocol.latest(self.id)))
+        return self._update(self._transport.drive(task_protocol.latest(self.id)))
 
     def wait(self, timeout: float | None = None) -> Self:
         """Return once it is final, or after `timeout` seconds. `is_final` tells which."""
-        return self._become(self._transport.drive(task_protocol.wait(self.id, timeout)))
+        return self._update(self._transport.drive(task_protocol.wait(self.id, timeout)))
 
     def send(self, event: str, payload: Any = None, *, key: str | None = None) -> Self:
         """Send it an event, for its `run.wait_for`. An event with a key is sent only once."""
-        steps = task_protocol.send_event(self.id, event, payload, key)
-        return self._become(self._transport.drive(steps))
+        flow = task_protocol.send_event(self.id, event, payload, key)
+        return self._update(self._transport.drive(flow))
 
     def question(self) -> Question | None:
         """Return the question that it is asking, if it is asking one."""
@@ -60,23 +60,27 @@ class Task(_Connected):
 
     def answer(self, value: Any, question: Question | None = None) -> Self:
         """Answer its question. With `question`, no later one can get the answer in its place."""
-        return self._become(self._transport.drive(task_protocol.answer(self.id, value, question)))
+        return self._update(self._transport.drive(task_protocol.answer(self.id, value, question)))
 
     def cancel(self, reason: str = "", *, rollback: bool = True) -> Self:
         """Have it cancelled, and its effects undone unless `rollback` is false."""
-        return self._become(self._transport.drive(task_protocol.cancel(self.id, reason, rollback)))
+        return self._update(self._transport.drive(task_protocol.cancel(self.id, reason, rollback)))
 
     def stream(self, after: str = "") -> Iterator[Event]:
         """Yield its events until it ends: all of them, or those after the one with this id."""
         reader = StreamReader(self.id, after)
         while True:
-            with suppress(httpx.TransportError), self._transport.stream(reader.request()) as reply:
-                if not reply.is_success:
-                    reply.read()
-                    reader.refuse(reply)
-                for line in reply.iter_lines() if reply.is_success else ():
-                    if event := reader.read(line):
-                        yield self._noting(event)
+            with (
+                suppress(httpx.TransportError),
+                self._transport.stream(reader.request()) as response,
+            ):
+                if not response.is_success:
+                    response.read()
+                    reader.raise_unless_temporary(response)
+                else:
+                    for line in response.iter_lines():
+                        if event := reader.read(line):
+                            yield self._update_at_end(event)
             if reader.has_ended:
                 return
             time.sleep(reader.pause())
@@ -86,38 +90,38 @@ class AsyncTask(_Connected):
     """The same as `Task`, with methods to await."""
 
     async def refresh(self) -> Self:
-        return self._become(await self._transport.adrive(task_protocol.latest(self.id)))
+        return self._update(await self._transport.adrive(task_protocol.latest(self.id)))
 
     async def wait(self, timeout: float | None = None) -> Self:
-        return self._become(await self._transport.adrive(task_protocol.wait(self.id, timeout)))
+        return self._update(await self._transport.adrive(task_protocol.wait(self.id, timeout)))
 
     async def send(self, event: str, payload: Any = None, *, key: str | None = None) -> Self:
-        steps = task_protocol.send_event(self.id, event, payload, key)
-        return self._become(await self._transport.adrive(steps))
+        flow = task_protocol.send_event(self.id, event, payload, key)
+        return self._update(await self._transport.adrive(flow))
 
     async def question(self) -> Question | None:
         return await self._transport.adrive(task_protocol.question(self.id))
 
     async def answer(self, value: Any, question: Question | None = None) -> Self:
-        steps = task_protocol.answer(self.id, value, question)
-        return self._become(await self._transport.adrive(steps))
+        flow = task_protocol.answer(self.id, value, question)
+        return self._update(await self._transport.adrive(flow))
 
     async def cancel(self, reason: str = "", *, rollback: bool = True) -> Self:
-        steps = task_protocol.cancel(self.id, reason, rollback)
-        return self._become(await self._transport.adrive(steps))
+        flow = task_protocol.cancel(self.id, reason, rollback)
+        return self._update(await self._transport.adrive(flow))
 
     async def stream(self, after: str = "") -> AsyncIterator[Event]:
         reader = StreamReader(self.id, after)
         while True:
             with suppress(httpx.TransportError):
-                async with self._transport.astream(reader.request()) as reply:
-                    if not reply.is_success:
-                        await reply.aread()
-                        reader.refuse(reply)
+                async with self._transport.astream(reader.request()) as response:
+                    if not response.is_success:
+                        await response.aread()
+                        reader.raise_unless_temporary(response)
                     else:
-                        async for line in reply.aiter_lines():
+                        async for line in response.aiter_lines():
                             if event := reader.read(line):
-                                yield self._noting(event)
+                                yield self._update_at_end(event)
             if reader.has_ended:
                 return
             await asyncio.sleep(reader.pause())

@@ -10,7 +10,7 @@ from typing import Any, cast
 import httpx
 
 from agentops_gate.calls import Call, GoAhead, active_go_ahead
-from agentops_gate.protocol import POLL_SECONDS, Execute, Result, Send, Sleep, Steps
+from agentops_gate.protocol import POLL_SECONDS, Execute, Flow, Result, Send, Sleep
 
 TIMEOUT = httpx.Timeout(10, connect=3)
 POLLING_TIMEOUT = httpx.Timeout(POLL_SECONDS + 10, connect=3)
@@ -35,49 +35,49 @@ class Transport:
         # An async client cannot move to another event loop, so each loop has its own.
         self._async_clients: dict[asyncio.AbstractEventLoop, KeptClient] = {}
 
-    def drive(self, steps: Steps[Result], execute: Callable[[Call], Any] | None = None) -> Result:
+    def drive(self, flow: Flow[Result], execute: Callable[[Call], Any] | None = None) -> Result:
         """Run a generator of `protocol`, and return its result. `execute` runs the tool."""
-        resume, value = cast(Any, steps.send), None
+        resume, value = cast(Any, flow.send), None
         while True:
             try:
-                step = resume(value)
+                instruction = resume(value)
             except StopIteration as end:
                 return cast(Result, end.value)
             try:
-                if isinstance(step, Send):
-                    value = self._client.request(**_request_options(step))
-                elif isinstance(step, Sleep):
-                    time.sleep(step.seconds)
+                if isinstance(instruction, Send):
+                    value = self._client.request(**_request_options(instruction))
+                elif isinstance(instruction, Sleep):
+                    time.sleep(instruction.seconds)
                 elif execute:
-                    with _with_go_ahead(step):
-                        value = execute(step.call)
-                resume = steps.send
+                    with _with_go_ahead(instruction):
+                        value = execute(instruction.call)
+                resume = flow.send
             except BaseException as error:
                 # Even Ctrl-C goes to the protocol, which may have a go-ahead to give back.
-                resume, value = steps.throw, cast(Any, error)
+                resume, value = flow.throw, cast(Any, error)
 
     async def adrive(
-        self, steps: Steps[Result], execute: Callable[[Call], Awaitable[Any]] | None = None
+        self, flow: Flow[Result], execute: Callable[[Call], Awaitable[Any]] | None = None
     ) -> Result:
         """Do the same as `drive`, without blocking the event loop."""
-        resume, value = cast(Any, steps.send), None
+        resume, value = cast(Any, flow.send), None
         client = await self._async_client()
         while True:
             try:
-                step = resume(value)
+                instruction = resume(value)
             except StopIteration as end:
                 return cast(Result, end.value)
             try:
-                if isinstance(step, Send):
-                    value = await client.request(**_request_options(step))
-                elif isinstance(step, Sleep):
-                    await asyncio.sleep(step.seconds)
+                if isinstance(instruction, Send):
+                    value = await client.request(**_request_options(instruction))
+                elif isinstance(instruction, Sleep):
+                    await asyncio.sleep(instruction.seconds)
                 elif execute:
-                    with _with_go_ahead(step):
-                        value = await execute(step.call)
-                resume = steps.send
+                    with _with_go_ahead(instruction):
+                        value = await execute(instruction.call)
+                resume = flow.send
             except BaseException as error:
-                resume, value = steps.throw, cast(Any, error)
+                resume, value = flow.throw, cast(Any, error)
 
     def stream(self, request: Send) -> AbstractContextManager[httpx.Response]:
         """Open a response whose body is read as it comes."""
@@ -112,21 +112,21 @@ async def _close_with_loop(client: httpx.AsyncClient) -> AsyncGenerator[None, No
         await client.aclose()
 
 
-def _request_options(step: Send) -> dict[str, Any]:
+def _request_options(request: Send) -> dict[str, Any]:
     # The JSON is written here, because httpx refuses NaN and lone surrogates.
-    content = None if step.body is None else json.dumps(step.body)
+    content = None if request.body is None else json.dumps(request.body)
     return {
-        "method": step.method,
-        "url": step.path,
+        "method": request.method,
+        "url": request.path,
         "content": content,
-        "headers": step.headers | {"Content-Type": "application/json"},
-        "timeout": POLLING_TIMEOUT if step.is_poll or step.method == "GET" else TIMEOUT,
+        "headers": request.headers | {"Content-Type": "application/json"},
+        "timeout": POLLING_TIMEOUT if request.is_poll or request.method == "GET" else TIMEOUT,
     }
 
 
 @contextmanager
-def _with_go_ahead(step: Execute) -> Iterator[None]:
-    token = active_go_ahead.set(cast(GoAhead, step.call.go_ahead))
+def _with_go_ahead(instruction: Execute) -> Iterator[None]:
+    token = active_go_ahead.set(cast(GoAhead, instruction.call.go_ahead))
     try:
         yield
     finally:

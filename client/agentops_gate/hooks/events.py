@@ -22,12 +22,12 @@ MAX_OLD_FILE_BYTES = 100_000
 EXIT_CODE = re.compile(r"[^\n]{0,40}\bexit[^\n]{0,30}\bcode:? (\d{1,3})\b", re.IGNORECASE)
 
 
-class OddEvent(Exception):
+class InvalidEvent(Exception):
     """The hook's input is not an event that it knows."""
 
 
 class Event:
-    """One hook event. A property raises OddEvent if a field that it needs is missing or odd."""
+    """One hook event. A property raises InvalidEvent if a field that it needs is missing or bad."""
 
     def __init__(self, agent: Agent, fields: dict[str, Any]) -> None:
         self.agent, self._fields = agent, fields
@@ -41,7 +41,7 @@ class Event:
                 "tool_output": fields.get("output"),
             }
         if name not in agent.moments:
-            raise OddEvent(f"the hook of {agent.name} takes no event {name[:60]!r}")
+            raise InvalidEvent(f"the hook of {agent.name} takes no event {name[:60]!r}")
         self.moment = agent.moments[name]
 
     @property
@@ -70,11 +70,11 @@ class Event:
     def args(self) -> dict[str, Any]:
         given = self._fields.get("tool_input")
         if not isinstance(given, dict):
-            raise OddEvent("its tool_input is not an object")
+            raise InvalidEvent("its tool_input is not an object")
         if self.tool not in SHELL_TOOLS:
             return given
         if not isinstance(given.get("command"), str):
-            raise OddEvent("its command is not text")
+            raise InvalidEvent("its command is not text")
         return {name: given[name] for name in given if name not in NOT_PART_OF_A_COMMAND}
 
     @property
@@ -153,7 +153,7 @@ class Event:
     def _text(self, name: str) -> str:
         value = self._fields.get(name)
         if not (isinstance(value, str) and value):
-            raise OddEvent(f"it has no {name}")
+            raise InvalidEvent(f"it has no {name}")
         return value
 
 

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from agentops_gate.hooks.agents import AGENTS, CURSOR, Moment
 from agentops_gate.hooks.calls import Blocked, Session
-from agentops_gate.hooks.events import Event, OddEvent
+from agentops_gate.hooks.events import Event, InvalidEvent
 from agentops_gate.hooks.server import Server, ServerError
 
 # The hook ends this long after its wait at the latest, whatever it is doing.
@@ -42,15 +42,15 @@ class Run:
             self.problem = None
         except Blocked as blocked:
             self.problem = str(blocked).strip()
-        except OddEvent as error:
+        except InvalidEvent as error:
             self.problem = self._failure(f"the hook's input is odd: {error}")
         except ServerError as error:
             self.problem = self._failure(str(error))
         except Exception as error:
             self.problem = self._failure(f"the hook failed with {type(error).__name__}: {error}")
 
-    def answer(self) -> int:
-        """Write the answer, and return the exit code."""
+    def answer(self) -> None:
+        """Write the answer for the agent."""
         problem = self.problem
         if self.moment == Moment.BEFORE_TOOL:
             agent = self.agent
@@ -58,23 +58,22 @@ class Run:
                 agent.yes(self.remarks) if problem is None else agent.no(f"AgentOps: {problem}")
             )
             print(json.dumps(answer), flush=True)
-            return 0
+            return
         if problem:
-            # There is nothing left to block. On 2, an agent would not be allowed to end its turn.
+            # There is nothing left to block. Exit code 2 would keep the turn from ending.
             print(f"AgentOps: {problem}", file=sys.stderr, flush=True)
         print("{}", flush=True)
-        return 0
 
     def _read_event(self) -> Event:
         sent = sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
         if len(sent) > MAX_EVENT_BYTES:
-            raise OddEvent(f"it is over {MAX_EVENT_BYTES:,} bytes")
+            raise InvalidEvent(f"it is over {MAX_EVENT_BYTES:,} bytes")
         try:
             fields = json.loads(sent)
         except ValueError:
-            raise OddEvent("it is not JSON") from None
+            raise InvalidEvent("it is not JSON") from None
         if not isinstance(fields, dict):
-            raise OddEvent("it is not a JSON object")
+            raise InvalidEvent("it is not a JSON object")
         if "cursor_version" in fields:
             # Cursor can also run the hooks that it finds in Claude Code's settings.
             self.agent = CURSOR
@@ -106,7 +105,8 @@ def run(hook_name: str, wait: int) -> NoReturn:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             worker.start()
             worker.join(wait + GRACE_SECONDS)
-        code = hook.answer()
+        hook.answer()
+        code = 0
     finally:
         # An ordinary exit could hang or abort while the other thread is still reading.
         os._exit(code)

@@ -24,7 +24,7 @@ from agentops_gate.calls import Call, Proposal
 from agentops_gate.errors import Undecided
 from agentops_gate.gate import Gate
 from agentops_gate.langgraph.middleware import GateMiddleware
-from agentops_gate.protocol import Steps
+from agentops_gate.protocol import Flow
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -115,7 +115,7 @@ def _was_cut_short(state: StateSnapshot) -> bool:
     return bool(state.next) and not state.interrupts
 
 
-def _wait_for_any(ids: list[str], give_up_at: float) -> Steps[None]:
+def _wait_for_any(ids: list[str], give_up_at: float) -> Flow[None]:
     """Return once any of these calls has stopped waiting. Raises Undecided at the deadline."""
     while ids:
         for id in ids:
