@@ -1,10 +1,9 @@
-import itertools
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
-from agentops import InvalidArguments, Money, Retry, Tool, Workflow, current_step, tool
+from agentops import InvalidArguments, Money, Tool, Workflow, current_step, tool
 from agentops.sdk.errors import DefinitionError, Unstorable
 
 
@@ -102,14 +101,6 @@ def test_the_sentence_treats_arguments_as_text():
 def test_a_sentence_that_does_not_fit_falls_back_to_the_call():
     declared = Tool(pay, summary="Pay {to.name}")
     assert declared.sentence({"to": "a", "amount": FIVE}).startswith('pay(to="a", amount=')
-
-
-def test_pauses_grow_to_a_bound():
-    retry = Retry(attempts=100, delay=2, backoff=3, jitter=0)
-    pauses = [retry.pause_after(attempt) for attempt in range(1, 100)]
-    assert pauses[:3] == [2, 6, 18]
-    assert pauses[-1] == 3600
-    assert all(a <= b for a, b in itertools.pairwise(pauses))
 
 
 @pytest.mark.parametrize("kind", ["alias", "validation_alias", "serialization_alias"])

@@ -1,6 +1,6 @@
 import pytest
 
-from agentops import Money, Retry, Tool, Workflow
+from agentops import Money, Tool, Workflow
 from agentops.sdk.errors import DefinitionError
 
 
@@ -67,14 +67,3 @@ def test_a_wrong_workflow_option_names_the_cause(options, cause):
 def test_a_scheduled_workflow_needs_no_input():
     with pytest.raises(DefinitionError, match="'city' needs a default"):
         Workflow(lambda run, city: None, schedule="0 7 * * *")
-
-
-def test_waits_are_fixed_exponential_or_jittered():
-    def waits(**options):
-        return [Retry(delay=2, **options).pause_after(attempt) for attempt in (1, 2, 3)]
-
-    assert waits(backoff=1, jitter=0) == [2, 2, 2]
-    assert waits(backoff=3, jitter=0) == [2, 6, 18]
-    jittered = {waits(jitter=0.5)[2] for _ in range(20)}
-    assert len(jittered) > 1
-    assert all(8 <= wait <= 12 for wait in jittered)

@@ -1,6 +1,7 @@
-"""Real clients against a loopback server."""
+"""The kinds of errors, from real clients against a loopback server, and the pauses after them."""
 
 import asyncio
+import itertools
 import socket
 import threading
 import time
@@ -16,7 +17,7 @@ import pytest
 import requests
 import urllib3
 
-from agentops import AuthExpired, Permanent, RateLimited, Transient, single_request
+from agentops import AuthExpired, Permanent, RateLimited, Retry, Transient, single_request
 from agentops.sdk.errors import Refusal
 from agentops.sdk.retry import Fault, classify, retry_after
 
@@ -195,3 +196,22 @@ def test_an_earlier_refused_connection_does_not_speak_for_a_later_request():
             raise TimeoutError  # noqa: B904
 
     assert type(raised(second_host)) is TimeoutError
+
+
+def test_pauses_grow_to_a_bound():
+    retry = Retry(attempts=100, delay=2, backoff=3, jitter=0)
+    pauses = [retry.pause_after(attempt) for attempt in range(1, 100)]
+    assert pauses[:3] == [2, 6, 18]
+    assert pauses[-1] == 3600
+    assert all(a <= b for a, b in itertools.pairwise(pauses))
+
+
+def test_waits_are_fixed_exponential_or_jittered():
+    def waits(**options):
+        return [Retry(delay=2, **options).pause_after(attempt) for attempt in (1, 2, 3)]
+
+    assert waits(backoff=1, jitter=0) == [2, 2, 2]
+    assert waits(backoff=3, jitter=0) == [2, 6, 18]
+    jittered = {waits(jitter=0.5)[2] for _ in range(20)}
+    assert len(jittered) > 1
+    assert all(8 <= wait <= 12 for wait in jittered)

@@ -5,8 +5,10 @@ from agentops.stack.supervisor import (
     FIRST_PAUSE_SECONDS,
     Restarter,
     SupervisedProcess,
+    is_alive,
     stop_processes,
 )
+from tests.waiting import until
 
 
 @pytest.fixture
@@ -36,3 +38,13 @@ def test_a_child_that_a_reload_started_during_the_pause_is_not_started_twice(res
         assert restarter.child.process is reloaded
     finally:
         stop_processes([reloaded])
+
+
+def test_a_child_that_has_to_be_killed_takes_its_programs_with_it(tmp_path):
+    child = SupervisedProcess(
+        Home(tmp_path), "worker-1", ["sh", "-c", "trap '' TERM; sleep 600 & wait"]
+    )
+    child.start()
+    (program,) = until(child.process.children)
+    stop_processes([child.process], grace=0.1)
+    until(lambda: not is_alive(program))

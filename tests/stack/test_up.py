@@ -11,7 +11,7 @@ import redis
 from agentops.agents.definition import MODEL_TIMEOUT_SECONDS
 from agentops.stack import postgres, valkey
 from agentops.stack.home import Home, Launch
-from agentops.stack.supervisor import SupervisedProcess, find_running, is_alive, stop_processes
+from agentops.stack.supervisor import find_running, is_alive
 from agentops.stack.up import DEFAULT_DRAIN_SECONDS
 from tests.e2e.conftest import APP, World, ended
 from tests.installation import Installation
@@ -219,13 +219,3 @@ def test_a_later_start_is_not_given_the_apps_of_an_earlier_one(tmp_path):
     with Installation(tmp_path, AGENTOPS_APPS="") as site:
         site.home.remember(Launch(["gone"], str(tmp_path), site.url))
         assert "No workflows" in site.attempt("workflows").stderr
-
-
-def test_a_child_that_has_to_be_killed_takes_its_programs_with_it(tmp_path):
-    child = SupervisedProcess(
-        Home(tmp_path), "worker-1", ["sh", "-c", "trap '' TERM; sleep 600 & wait"]
-    )
-    child.start()
-    (program,) = until(child.process.children)
-    stop_processes([child.process], grace=0.1)
-    until(lambda: not is_alive(program))
