@@ -11,23 +11,24 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import astuple, dataclass
 from itertools import takewhile
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db.models import BooleanField, ExpressionWrapper, OuterRef, Q, Subquery
 from django.db.models.functions import Length
 from django.http import HttpResponse
-from ninja import Header, Router, Schema
-from ninja.responses import NinjaJSONEncoder
+from ninja import Header, Router
 
 from agentops.api import long_polling
 from agentops.api.auth import Request
+from agentops.api.json_bodies import MicrosecondEncoder
 from agentops.api.tasks import StepOut, TaskOut, get_visible_task
 from agentops.db.connections import connection_scope
 from agentops.sdk.values import digest
 from agentops.tasks import model_usage
 from agentops.tasks.models import Attempt, Outcome, ProgressReport, Step, Task
+from audit.text import replace_non_finite
 
 router = Router(tags=["tasks"])
 
@@ -58,8 +59,10 @@ class Cursor:
 
     @classmethod
     def parse(cls, id: str) -> "Cursor":
-        """Read an event's id. Raises ValidationError."""
-        if not re.fullmatch(r"[0-9]{1,9}-[0-9]{1,18}(-[0-9]{1,9}){2}", id := id or str(cls())):
+        """Read an event's id. An empty one is the beginning. Raises ValidationError."""
+        if not id:
+            return cls()
+        if not re.fullmatch(r"[0-9]{1,9}-[0-9]{1,18}(-[0-9]{1,9}){2}", id):
             raise ValidationError("Last-Event-ID has to be the id of an event of this stream.")
         return cls(*map(int, id.split("-")))
 
@@ -84,7 +87,7 @@ def stream_task(
 
     events = list(_steps_and_progress(task, finished, cursor, has_more))
     if task.is_final and not has_more:
-        events.append(_event("end", cursor, TaskOut.from_orm(task)))
+        events.append(_event("end", cursor, TaskOut.from_orm(task).model_dump()))
     else:
         if not has_more and (under_way := steps[len(finished) :]):
             events += _text_events(under_way[0], cursor)
@@ -95,7 +98,7 @@ def stream_task(
             events.append(_event("waiting", cursor, wait))
         poll.last_event_id = str(cursor)
         long_polling.stream_on_change(request, id, "" if has_more else version)
-    # Without the second, nginx would hold the events back until it had a buffer of them.
+    # Without X-Accel-Buffering, nginx would hold the events back until it had a buffer of them.
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return HttpResponse("".join(events), content_type=MEDIA_TYPE, headers=headers)
 
@@ -138,14 +141,14 @@ def _steps_and_progress(
         while reports and reports[0].position <= position:
             report = reports.pop(0)
             cursor.report = report.pk
-            numbers = {"done": _plain(report.done), "total": _plain(report.total)}
+            numbers = {"done": _int_if_whole(report.done), "total": _int_if_whole(report.total)}
             yield _event("progress", cursor, {"text": report.text} | numbers)
 
     for step in steps:
         yield from progress_up_to(step.position)
         yield from _text_events(step, cursor)
         cursor.step, cursor.text, cursor.chars = step.position, 0, 0
-        yield _event("step", cursor, StepOut.from_orm(step))
+        yield _event("step", cursor, StepOut.from_orm(step).model_dump())
     if not has_more:
         yield from progress_up_to(float("inf") if task.is_final else cursor.step + 1)
 
@@ -167,8 +170,8 @@ def _texts_of(step: Step) -> list[tuple[str, bool]]:
     """Return the text of each attempt to ask a model, and whether it is withdrawn."""
     attempts = list(step.attempts.all()) if step.asks_a_model else []
     # The attempts were read after the step, so one may have succeeded while the step still runs.
-    standing = (Outcome.RUNNING, Outcome.SUCCEEDED)
-    texts = [(attempt.draft, attempt.outcome not in standing) for attempt in attempts]
+    kept = (Outcome.RUNNING, Outcome.SUCCEEDED)
+    texts = [(attempt.draft, attempt.outcome not in kept) for attempt in attempts]
     if reply := model_usage.reply_of(step):
         # A provider may put text right that it has already sent.
         draft = texts.pop()[0] if texts else ""
@@ -178,10 +181,11 @@ def _texts_of(step: Step) -> list[tuple[str, bool]]:
     return texts
 
 
-def _plain(number: float | None) -> float | None:
+def _int_if_whole(number: float | None) -> float | None:
     return int(number) if number is not None and number.is_integer() else number
 
 
-def _event(name: str, cursor: Cursor, data: Schema | object) -> str:
+def _event(name: str, cursor: Cursor, data: dict[str, Any]) -> str:
     # As ASCII, the JSON has nothing that a client could take for the end of a line.
-    return f"event: {name}\nid: {cursor}\ndata: {json.dumps(data, cls=NinjaJSONEncoder)}\n\n"
+    text = json.dumps(replace_non_finite(data), cls=MicrosecondEncoder)
+    return f"event: {name}\nid: {cursor}\ndata: {text}\n\n"

@@ -5,6 +5,7 @@
 - `tasks` follows a task and acts on it, with the requests of `task_protocol`.
 - `hosting` runs tools for the server, `hosted_functions` declares them, and `django` fits both into
   a Django project. `tracing` joins their spans to a task's trace.
+- `event_loop` runs an async tool for a sync caller.
 - `calls` and `errors` have the types that a caller sees.
 - `langgraph` and `openai` fit the gate into those frameworks.
 - `cli` is the command `agentops-gate`, and `hooks` fits the gate into coding agents.
@@ -51,7 +52,7 @@ __all__ = [
     "Unreachable",
     "current_go_ahead",
 ]
-# Each name of `__all__` is taken from the first of these that has it.
+# Each name of `__all__` is taken from the first of these that defines or imports it.
 _MODULES = ("errors", "calls", "gate")
 
 # mypy must not see these, or it would accept any misspelt name.
@@ -60,10 +61,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in _MODULES:
             return import_module(f"{__name__}.{name}")
-        for module in map(__getattr__, _MODULES) if name in __all__ else ():
-            if hasattr(module, name):
-                globals()[name] = getattr(module, name)
-                return globals()[name]
+        if name in __all__:
+            for module in map(__getattr__, _MODULES):
+                if hasattr(module, name):
+                    globals()[name] = getattr(module, name)
+                    return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
