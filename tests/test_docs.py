@@ -23,7 +23,25 @@ def test_the_state_diagram_is_the_generated_one(capsys):
     assert blocks("docs/reference/design.md", "mermaid") == [capsys.readouterr().out]
 
 
-@pytest.mark.parametrize("page", ["deploying/install", "guides/runbook", "tutorial/first-workflow"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "deploying/install",
+        "deploying/backup",
+        "deploying/upgrade",
+        "deploying/people",
+        "deploying/single-sign-on",
+        "deploying/teams",
+        "deploying/policy",
+        "deploying/notifications",
+        "deploying/monitoring",
+        "deploying/audit-feed",
+        "deploying/audit-proof",
+        "deploying/audit-retention",
+        "guides/runbook",
+        "tutorial/first-workflow",
+    ],
+)
 def test_the_commands_in_the_manual_exist_with_their_options(page):
     lines = re.findall(r"^agentops (.*)", "".join(blocks(f"docs/{page}.md", "sh")), re.M)
     commands = [shlex.split(line, comments=True) for line in lines]
@@ -57,7 +75,14 @@ def test_the_readme_example_runs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["deploying/policy", "reference/breakers", "deploying/teams", "building/batches"]
+    "page",
+    [
+        "deploying/policy",
+        "reference/policy",
+        "reference/breakers",
+        "deploying/teams",
+        "building/batches",
+    ],
 )
 def test_the_policies_in_the_docs_are_valid(page):
     assert all(
