@@ -114,6 +114,33 @@ def test_the_recipes_do_what_they_say(db, name, args, outcome):
     assert (task.state if task.is_final else pending(task).terms.queue()) == outcome
 
 
+def first_example(page):
+    declared = {}
+    exec(blocks(f"docs/building/{page}.md", "python")[0], declared)
+    return declared
+
+
+def test_the_invoice_in_the_docs_is_paid_after_its_approval(engine):
+    task = engine.run(first_example("workflows")["pay_invoice"], number="INV-1")
+    assert task.approval.summary == "Pay 120.00 USD to north-paper"
+    task.approve()
+    assert task.result == "receipt-1"
+
+
+def test_the_trip_in_the_docs_is_rolled_back(engine):
+    task = engine.run(first_example("recovery")["book_trip"], city="Lisbon")
+    engine.advance(5)
+    assert task.state == "rolled_back"
+    assert task.error == "book_hotel: Permanent: no room is free"
+
+
+def test_the_delivery_in_the_docs_waits_for_its_event(engine):
+    task = engine.run(first_example("long-tasks")["follow_delivery"], order="A-1")
+    assert task.waiting_for == "event"
+    task.send("delivered", {"place": "reception"})
+    assert task.result == "A-1 was left at reception"
+
+
 def test_the_agent_in_the_docs_runs(engine):
     declared = {}
     exec(*blocks("docs/building/agents.md", "python"), declared)

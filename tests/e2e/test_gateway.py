@@ -48,7 +48,7 @@ def site(tmp_path_factory):
     git(folder / "notes", "commit", "--quiet", "--allow-empty", "--message", "Begin")
     crm = ["-m", "tests.e2e.upstream", str(folder / "noted")]
     (guide,) = blocks("docs/building/mcp.md", "json")
-    servers = json.loads(guide.replace("/srv/notes", str(folder / "notes")))["mcpServers"]
+    servers = json.loads(guide.replace("/tmp/notes", str(folder / "notes")))["mcpServers"]
     servers["git"]["command"] = str(Path(sys.executable).with_name("mcp-server-git"))
     servers["local"] = {"command": sys.executable, "args": crm, "cwd": str(PROJECT)}
     servers["remote"] = {"url": f"http://127.0.0.1:{port}/mcp"}
@@ -114,7 +114,7 @@ def test_an_approved_commit_is_made_once(site):
     git(site.repository, "add", ".")
     args = {"repo_path": site.repository, "message": "Add the minutes"}
     with snippet(
-        site, "docs/building/mcp.md", 0, changes=("/srv/notes", site.repository)
+        site, "docs/building/mcp.md", 0, changes=("/tmp/notes", site.repository)
     ) as program:
         request = next_request(site)
         again = call(site, "git__git_commit", **args)
