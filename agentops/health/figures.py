@@ -1,4 +1,4 @@
-"""Works out the health figures, such as task success. docs/deploying/monitoring.md defines each.
+"""Works out the health figures, such as task success. docs/reference/monitoring.md defines each.
 
 1. `finished_task_groups` groups and counts the tasks that have ended, mostly from `task_totals`.
 2. Each `Figure` says what one group adds to its numerator and to its denominator.

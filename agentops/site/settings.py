@@ -1,6 +1,6 @@
 """Django's settings, read from the environment and from AGENTOPS_HOME.
 
-docs/reference/commands.md lists the variables. A bad value stops the start, with a message that
+docs/reference/settings.md lists the variables. A bad value stops the start, with a message that
 names it.
 """
 

@@ -68,7 +68,7 @@ def _parse_options(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("agentops up", description="Run everything, supervised.")
     parser.add_argument("--demo", action="store_true", help="add the payments desk and its users")
     parser.add_argument(
-        "--no-morning", action="store_true", help="with --demo, start only its first five tasks"
+        "--no-morning", action="store_true", help="with --demo, start only its first six tasks"
     )
     parser.add_argument("--reload", action="store_true", help="restart when Python files change")
     parser.add_argument(
