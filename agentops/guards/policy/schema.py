@@ -211,7 +211,7 @@ class Declaration(StrictModel):
     settle: Duration = timedelta(seconds=30)
     claim_within: Length = timedelta(hours=1)
     on_error: Annotated[Literal["unknown", "not_done"], ANY_CASE] = "unknown"
-    # Set for a coding agent's own tool. docs/building/coding-agents.md lists what follows from it.
+    # Set for a coding agent's own tool. docs/reference/coding-agents.md says what that changes.
     coding_agent: Annotated[Literal["shell", "edit", "other"], ANY_CASE] | None = None
 
     @model_validator(mode="before")
