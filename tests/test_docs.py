@@ -23,7 +23,25 @@ def test_the_state_diagram_is_the_generated_one(capsys):
     assert blocks("docs/reference/design.md", "mermaid") == [capsys.readouterr().out]
 
 
-@pytest.mark.parametrize("page", ["deploying/install", "guides/runbook", "tutorial/first-workflow"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "deploying/install",
+        "deploying/backup",
+        "deploying/upgrade",
+        "deploying/people",
+        "deploying/single-sign-on",
+        "deploying/teams",
+        "deploying/policy",
+        "deploying/notifications",
+        "deploying/monitoring",
+        "deploying/audit-feed",
+        "deploying/audit-proof",
+        "deploying/audit-retention",
+        "guides/runbook",
+        "tutorial/first-workflow",
+    ],
+)
 def test_the_commands_in_the_manual_exist_with_their_options(page):
     lines = re.findall(r"^agentops (.*)", "".join(blocks(f"docs/{page}.md", "sh")), re.M)
     commands = [shlex.split(line, comments=True) for line in lines]
@@ -57,7 +75,14 @@ def test_the_readme_example_runs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["deploying/policy", "reference/breakers", "deploying/teams", "building/batches"]
+    "page",
+    [
+        "deploying/policy",
+        "reference/policy",
+        "reference/breakers",
+        "deploying/teams",
+        "building/batches",
+    ],
 )
 def test_the_policies_in_the_docs_are_valid(page):
     assert all(
@@ -87,6 +112,33 @@ def test_the_recipes_do_what_they_say(db, name, args, outcome):
     )
     task = run(start_calling(called, **args))
     assert (task.state if task.is_final else pending(task).terms.queue()) == outcome
+
+
+def first_example(page):
+    declared = {}
+    exec(blocks(f"docs/building/{page}.md", "python")[0], declared)
+    return declared
+
+
+def test_the_invoice_in_the_docs_is_paid_after_its_approval(engine):
+    task = engine.run(first_example("workflows")["pay_invoice"], number="INV-1")
+    assert task.approval.summary == "Pay 120.00 USD to north-paper"
+    task.approve()
+    assert task.result == "receipt-1"
+
+
+def test_the_trip_in_the_docs_is_rolled_back(engine):
+    task = engine.run(first_example("recovery")["book_trip"], city="Lisbon")
+    engine.advance(5)
+    assert task.state == "rolled_back"
+    assert task.error == "book_hotel: Permanent: no room is free"
+
+
+def test_the_delivery_in_the_docs_waits_for_its_event(engine):
+    task = engine.run(first_example("long-tasks")["follow_delivery"], order="A-1")
+    assert task.waiting_for == "event"
+    task.send("delivered", {"place": "reception"})
+    assert task.result == "A-1 was left at reception"
 
 
 def test_the_agent_in_the_docs_runs(engine):
