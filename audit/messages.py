@@ -31,6 +31,10 @@ class StoredMessage(TypedDict):
     english: NotRequired[str]
 
 
+class UnknownCode(LookupError):
+    """A stored message has a code that this process does not know."""
+
+
 class Wording(Enum):
     """The base of each list of sentences. A member's value is its template."""
 
@@ -123,4 +127,4 @@ def _wording_of(code: str) -> Wording:
     for each in Wording.__subclasses__():
         if name in each.__members__:
             return each[name]
-    raise LookupError(f"No wording that has been imported has the code {code!r}.")
+    raise UnknownCode(f"No wording that has been imported has the code {code!r}.")

@@ -2,15 +2,16 @@
 
 Other people's text is stored as it is. One of our own sentences is stored as its English, then
 `MARK`, and then its code with its values as JSON. So a text column can become one of these without
-a rewrite of its rows, and SQL still reads and searches it as English.
+a rewrite of its rows. To search or compare it, use `english`, as in `summary__english__icontains`.
 
 Unlike in a `MessageField`, rewording a template does not change the English of a stored row. A
 workflow may have been given that text, and has to get the same on every replay.
 """
 
 import json
-from contextlib import suppress
 from typing import Any
+
+from django.db import models
 
 from audit import messages
 from audit.fields import AnyText
@@ -30,6 +31,15 @@ class TextOrMessageField(AnyText):
         return from_column(value) if value and MARK in value else value
 
 
+@TextOrMessageField.register_lookup
+class English(models.Transform):
+    """The text of such a column, without the code that may follow it."""
+
+    lookup_name = "english"
+    template = f"split_part(%(expressions)s, '{MARK}', 1)"
+    output_field = AnyText()
+
+
 def to_column(text: str) -> str:
     """Return the text as its column holds it. SQL that writes such a column has to use this."""
     if isinstance(text, Message):
@@ -42,8 +52,12 @@ def from_column(stored: str) -> str:
     """Return the text or the message that a column with a mark in it holds."""
     # JSON escapes the mark's first character, so the last mark is never inside it.
     english, _, code = stored.rpartition(MARK)
-    # Without a code that this process knows, the English will do.
-    with suppress(ValueError, LookupError, TypeError):
-        if isinstance(message := messages.from_json(json.loads(code)), Message):
-            return Message(message.wording, message.values, english)
-    return english
+    if not code:
+        return english
+    try:
+        return messages.from_json(json.loads(code) | {"english": english})
+    except messages.UnknownCode:
+        return english
+    except (ValueError, KeyError, TypeError, AttributeError):
+        # Before its column became one of these, someone's text with a mark was stored as it is.
+        return stored

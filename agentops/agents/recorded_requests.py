@@ -16,6 +16,7 @@ from itertools import islice
 from typing import Any, TypedDict
 
 from django.db import transaction
+from django.utils import translation
 from django.utils.translation import gettext
 
 from agentops.agents import history
@@ -148,13 +149,15 @@ def whole_request(task: Task, position: int) -> WholeRequest:
         raise NotFound(refusal.format(position=position))
     stored: StoredRequest = step.request
     steps = list(task.steps.filter(position__lte=position).order_by("position"))
-    # This step's own reply came after the request.
-    exchanges = history.exchanges_in(steps)[: -1 if step.succeeded else None]
-    own = exchanges[len(exchanges) - stored["replies"] :]
     prompt = task.input["prompt"] if stored["prompt"] is None else stored["prompt"]
     first_run = Task.objects.get(pk=family.first_run(task))
-    earlier = list(islice(history.earlier_turns(first_run), stored["turns"]))[::-1]
-    messages = _messages([*earlier, Turn(prompt, own)])
+    # The model was told in English what had happened, whatever language this reader has.
+    with translation.override(None):
+        # This step's own reply came after the request.
+        exchanges = history.exchanges_in(steps)[: -1 if step.succeeded else None]
+        own = exchanges[len(exchanges) - stored["replies"] :]
+        earlier = list(islice(history.earlier_turns(first_run), stored["turns"]))[::-1]
+        messages = _messages([*earlier, Turn(prompt, own)])
     setup = Setup.objects.get(pk=stored["setup"])
     instructions = [setup.instructions, TURNS_LEFT_OUT if stored["turns_left_out"] else ""]
     return WholeRequest(

@@ -211,7 +211,7 @@ class ApprovalFilter(StrictFilterSet):
         title = Subquery(Task.objects.filter(pk=OuterRef("task")).values("title"))
         approvals = approvals.alias(task_title=title)
         for word in text.split():
-            has_word = Q(summary__icontains=word) | Q(tool__icontains=word)
+            has_word = Q(summary__english__icontains=word) | Q(tool__icontains=word)
             approvals = approvals.filter(has_word | Q(task_title__icontains=word))
         return approvals
 

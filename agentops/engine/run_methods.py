@@ -188,16 +188,17 @@ def fill_in_children(
     by_id = {str(task.pk): task for task in tasks.only("workflow", "result", "degraded", "error")}
     notes: list[str] = []
     for child, id, error in zip(children, ids, errors, strict=True):
-        child.error, name = error, f"{child.workflow} {child.id[:8]}"
+        # The workflow gets plain text, also before the checkpoint has been read back.
+        child.error, name = error and str(error), f"{child.workflow} {child.id[:8]}"
         if error is None:
             task = by_id[id]
             child.result = decode_task_result(execution, task)
             notes += [ReportLine.CHILD_DEGRADED(child=name, note=note) for note in task.degraded]
         else:
             # The checkpoint has only the English, and the child's own row may have its code too.
-            if id in by_id and by_id[id].error == error:
-                child.error = by_id[id].error
-            notes.append(ReportLine.CHILD_DID_NOT_COMPLETE(child=name, error=child.error))
+            is_same = id in by_id and by_id[id].error == error
+            shown = by_id[id].error if is_same else error
+            notes.append(ReportLine.CHILD_DID_NOT_COMPLETE(child=name, error=shown))
     return notes
 
 

@@ -175,8 +175,8 @@ def _about_other_calls(approval: Approval, facts: CallFacts) -> Iterator[CallWar
             summary=call.summary, state=state.label.lower(), state_code=state.value
         )
         yield CallWarning(text, task=call.task)
-    same = Approval.objects.filter(kind=Kind.CALL, tool=approval.tool, summary=approval.summary)
-    same = same.filter(Visibility.of(approval.team).condition())
+    same = Approval.objects.filter(kind=Kind.CALL, tool=approval.tool)
+    same = same.filter(Visibility.of(approval.team).condition(), summary__english=approval.summary)
     same = same.exclude(pk=approval.pk).order_by("-created_at")
     for other in same.filter(status=Status.PENDING)[:1]:
         yield CallWarning(Caution.SAME_CALL_WAITS(), request=other.pk)

@@ -5,12 +5,13 @@ from io import StringIO
 
 import pytest
 from django.core.management import call_command
+from django.utils import translation
 
 from agentops.accounts.callers import THE_SERVER
 from agentops.agents.conversation import TURNS_LEFT_OUT
 from agentops.agents.models import Setup
 from agentops.agents.recorded_requests import whole_request
-from agentops.tasks import pruning
+from agentops.tasks import actions, pruning
 from agentops.tasks.rerun import Changes, rerun
 from audit.models import Event
 from tests.agents.test_conversations import say, script
@@ -72,6 +73,16 @@ def test_a_later_turn_has_the_history_that_was_sent(office):
     *_, last = (run(say(prompt)) for prompt in ("One", "Two", "Three"))
     assert TURNS_LEFT_OUT in office.heard[-1].instructions
     assert_as_heard(requests_of(last), office.heard[-1:])
+
+
+def test_a_reader_of_chinese_gets_the_english_that_was_sent(office):
+    script(office, pay(), "b")
+    first = run(say("One"))
+    actions.cancel(THE_SERVER, first.pk)
+    assert run(first).state == "cancelled"
+    second = run(say("Two"))
+    with translation.override("zh-hans"):
+        assert_as_heard(requests_of(second), office.heard[-1:])
 
 
 def test_a_request_whose_history_is_pruned_says_that_it_is_not_exact(office, client, cast):

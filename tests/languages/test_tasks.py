@@ -3,13 +3,25 @@
 import pytest
 from django.db import connection
 
-from agentops import Permanent, Rejected, Retry, StepFailed, tool
+from agentops import Permanent, Rejected, Retry, StepFailed, tool, workflow
 from agentops.tasks import rerun
 from agentops.tasks.errors import ErrorText
+from approvals.models import Approval
 from audit import messages
 from audit.models import Event
 from audit.text_or_message import MARK, from_column, to_column
-from tests.driving import Desk, Shop, begin, decide, fresh, raising, run, start, usd
+from tests.driving import (
+    Desk,
+    Shop,
+    begin,
+    decide,
+    fresh,
+    raising,
+    run,
+    run_through_timers,
+    start,
+    usd,
+)
 from tests.pages import open_page, open_task
 
 
@@ -150,3 +162,27 @@ def test_an_error_whose_code_is_unknown_reads_as_its_english():
     assert (
         from_column(f'It broke.{MARK}{{"code": "not_yet_written", "values": {{}}}}') == "It broke."
     )
+
+
+@pytest.mark.parametrize("after", ["tail", "[1]", "{}", '{"code": "x", "values": []}'])
+def test_a_released_row_that_has_the_mark_reads_as_it_was_stored(after):
+    assert from_column(f"It broke.{MARK}{after}") == f"It broke.{MARK}{after}"
+
+
+def test_a_search_of_requests_does_not_look_in_a_summarys_code(web):
+    run(start(Desk().pay))
+    Approval.objects.update(summary=ErrorText.NOBODY_DECIDED())
+    assert "nobody decided" in open_page(web.reviewer, "/approvals/?q=decided+time").words()
+    assert "nobody decided" not in open_page(web.reviewer, "/approvals/?q=values").words()
+
+
+def test_a_workflow_gets_a_childs_error_as_plain_text(db):
+    sleeper, errors = workflow(name="sleeper")(lambda run: run.sleep(600)), []
+
+    def parent(run):
+        child = run.spawn(sleeper)
+        run.join([child], at_least=0, timeout=30)
+        errors.append(child.error)
+
+    run_through_timers(begin(parent))
+    assert [type(error) for error in errors] == [str]
