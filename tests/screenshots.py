@@ -76,7 +76,7 @@ def picture_a_halt(operator, reviewer):
     follow(reviewer.get_by_role("button", name="Approve"))
     follow(operator.get_by_role("link", name="Release…"))
     expect(operator.locator("[data-group=to_be_sent]")).to_contain_text(PAYMENT)
-    save(operator, "release", top="#halt", bottom="#held")
+    save(operator, "release", top="header", bottom="#held")
 
 
 def picture_auditing(auditor):
