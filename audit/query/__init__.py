@@ -7,7 +7,7 @@
    other ways to write an amount or a reference number.
 3. `form` adds the filters that come as fields of their own, and makes a `Query` of it all.
 
-docs/guides/auditor.md describes the language.
+docs/reference/audit-search.md describes the language.
 """
 
 from audit.query.conditions import contains_text, id_range, word_in_event
