@@ -42,7 +42,8 @@ class Permission(Enum):
         return member
 
     def __init__(self, activity: Promise, roles: tuple[Role, ...]) -> None:
-        self.activity, self.roles = activity, roles
+        self.activity = activity
+        self.roles = roles
 
     @property
     def refusal(self) -> str:

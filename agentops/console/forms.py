@@ -37,9 +37,9 @@ class DayField(forms.DateField):
 
     input_formats = ISO_DATE
 
-    def to_python(self, value: str | None) -> date | None:
+    def to_python(self, value: str | date | None) -> date | None:
         try:
-            return super().to_python(typed_dates.read(value or ""))
+            return super().to_python(typed_dates.read(str(value or "")))
         except typed_dates.UnclearDate as cause:
             raise ValidationError(str(cause)) from None
 

@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import ANY
 from urllib.parse import urlsplit
@@ -11,6 +12,8 @@ import pytest
 from babel.messages import pofile
 from django.contrib.auth import password_validation
 from django.contrib.staticfiles import finders
+from django.db import connection, transaction
+from django.db.migrations import RunSQL
 from django.test import Client
 from django.utils import translation
 
@@ -22,6 +25,7 @@ from agentops.guards.models import Breaker
 from agentops.health import alerts
 from agentops.health.models import Alert
 from agentops.sdk.errors import suggest
+from approvals import requests
 from approvals.models import Approval
 from audit import phrases
 from audit.messages import to_json
@@ -101,6 +105,21 @@ def test_an_alert_is_translated_and_one_from_the_release_is_shown_as_it_is(cast)
     assert summary == "Work has been due for 2.5 min, and no worker has taken it."
 
 
+def test_the_migrations_keep_the_sentences_that_the_release_stored(db):
+    sentence = 'Tripped by ana: "北京"\n\\ {x}'
+    Breaker.objects.create(scope="tool", name="transfer", cause="hand")
+    Alert.objects.create(kind="old", priority="P2", text="", path="/")
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE guards_breaker SET reason = %s", [sentence])
+        cursor.execute("UPDATE health_alert SET text = %s", [sentence])
+        for name in ("guards.migrations.0005_breaker", "health.migrations.0005_alert"):
+            for operation in import_module(f"agentops.{name}_messages").Migration.operations:
+                if isinstance(operation, RunSQL):
+                    cursor.execute(operation.sql)
+    assert Breaker.objects.values_list("reason", "last_error").get() == (sentence, "")
+    assert Alert.objects.get().text == sentence
+
+
 def test_the_policy_with_its_warnings_and_terms(cast):
     Desk()
     set_policy(
@@ -137,7 +156,8 @@ def test_a_proposal_is_stored_alike_in_both_languages(cast, web):
         preview.send(action="propose")
         proposal = Approval.objects.get(kind="change", status="pending")
         stored.append((proposal.summary, proposal.subject, proposal.context))
-        Approval.objects.filter(pk=proposal.pk).update(status="withdrawn")
+        with transaction.atomic():
+            requests.withdraw(proposal.pk, "So that the next one is no repeat.")
     assert stored[0] == stored[1]
     assert "最近 1 次调用中，有 1 次的判定会不同" in preview.words()
     assert preview.words("#differences tbody").endswith("复核 禁止")
