@@ -35,6 +35,9 @@ class Permission(Enum):
     SWITCH = gettext_lazy("Using the kill switch"), (Role.OPERATOR, Role.ADMIN)
     MANAGE = gettext_lazy("Managing users and tokens"), (Role.ADMIN,)
 
+    activity: Promise
+    roles: tuple[Role, ...]
+
     def __new__(cls, *_: object) -> Self:
         # Enum compares its members' values, which would translate them on import.
         member = object.__new__(cls)

@@ -25,6 +25,7 @@ from agentops.guards.models import Breaker
 from agentops.health import alerts
 from agentops.health.models import Alert
 from agentops.sdk.errors import suggest
+from agentops.site import file_transfers
 from approvals import requests
 from approvals.models import Approval
 from audit import phrases
@@ -166,6 +167,15 @@ def test_a_proposal_is_stored_alike_in_both_languages(cast, web):
 def test_a_refusal_names_the_roles(cast):
     page = open_page(in_chinese(cast.reviewer), "/people/")
     assert "没有权限 管理用户和令牌需要以下角色之一：管理员。" in page.words()
+
+
+def test_an_upload_that_never_reaches_django_is_refused_in_the_browsers_language():
+    headers = [
+        (b"accept-language", b"zh-CN"),
+        (b"content-type", b"multipart/form-data; boundary=a"),
+    ]
+    scope = {"method": "POST", "path": "/tasks/new/", "headers": headers}
+    assert 'lang="zh-hans"' in file_transfers.too_large(scope).text
 
 
 def test_a_suggestion_reads_as_the_sdks_does():
