@@ -35,9 +35,6 @@ class Permission(Enum):
     SWITCH = gettext_lazy("Using the kill switch"), (Role.OPERATOR, Role.ADMIN)
     MANAGE = gettext_lazy("Managing users and tokens"), (Role.ADMIN,)
 
-    activity: Promise
-    roles: tuple[Role, ...]
-
     def __new__(cls, *_: object) -> Self:
         # Enum compares its members' values, which would translate them on import.
         member = object.__new__(cls)
@@ -52,8 +49,8 @@ class Permission(Enum):
     def refusal(self) -> str:
         """What a caller who lacks it is told."""
         refusal = gettext("{activity} takes one of these roles: {roles}.")
-        roles = phrases.listed(map(role_name, self.roles))
-        return refusal.format(activity=self.activity, roles=roles)
+        names = phrases.listed(map(role_name, self.roles))
+        return refusal.format(activity=self.activity, roles=names)
 
 
 @dataclass(frozen=True)
