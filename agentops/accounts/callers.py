@@ -42,14 +42,15 @@ class Permission(Enum):
         return member
 
     def __init__(self, activity: Promise, roles: tuple[Role, ...]) -> None:
-        self.activity, self.roles = activity, roles
+        self.activity = activity
+        self.roles = roles
 
     @property
     def refusal(self) -> str:
         """What a caller who lacks it is told."""
         refusal = gettext("{activity} takes one of these roles: {roles}.")
-        roles = phrases.listed(map(role_name, self.roles))
-        return refusal.format(activity=self.activity, roles=roles)
+        names = phrases.listed(map(role_name, self.roles))
+        return refusal.format(activity=self.activity, roles=names)
 
 
 @dataclass(frozen=True)
