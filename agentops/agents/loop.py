@@ -174,7 +174,7 @@ class AgentLoop:
             tool = self.models_left[0].for_request(request, fallbacks)
             call = self.run.checkpoint(tool, {"turn": self.turn_number})
         self.turn_position = self.run.position
-        if isinstance(call.error, tuple(BLOCKING_ERRORS.values())):
+        if call.error and isinstance(call.error, tuple(BLOCKING_ERRORS.values())):
             reason = ErrorText.AGENT_MAY_NOT_ASK(cause=text_of(call.error))
             raise stop_error(StopKind.REFUSED, reason, self.turn_position)
         if call.error:

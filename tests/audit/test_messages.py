@@ -16,7 +16,10 @@ from approvals.reasons import Reason
 from audit import messages
 from tests.driving import Desk, fresh, pending, raising, run, start
 
-WORDINGS = [each for kind in messages.Wording.__subclasses__() for each in kind]
+
+def wordings():
+    """Those imported by now, which may be more than when the tests were collected."""
+    return [each for kind in messages.Wording.__subclasses__() for each in kind]
 
 
 def stored(column, table):
@@ -26,12 +29,12 @@ def stored(column, table):
 
 def test_no_two_wordings_share_a_code():
     names = Counter(name for kind in messages.Wording.__subclasses__() for name in kind.__members__)
-    # A second member with the same template would be an alias, and be missing from WORDINGS.
-    assert names == Counter({wording.name for wording in WORDINGS})
+    # A second member with the same template would be an alias, and be missing from wordings().
+    assert names == Counter({wording.name for wording in wordings()})
 
 
 def test_every_wording_comes_back_from_its_stored_form():
-    for wording in WORDINGS:
+    for wording in wordings():
         names = [name for _, name, _, _ in Formatter().parse(wording.value) if name]
         message = wording(**dict.fromkeys(names, "{a value}"))
         back = messages.from_json(json.loads(json.dumps(messages.to_json(message))))

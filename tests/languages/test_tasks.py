@@ -40,7 +40,7 @@ def test_a_rejection_is_in_chinese_on_the_page_and_in_english_everywhere_else(ca
     page = open_task(operator, run(task))
 
     assert "transfer：已拒绝：reviewer 的意见：Not <b>ours" in page.words("#standing")
-    assert "未发生 Pay 90.00 USD to acme 未获批准。reviewer 的意见" in page.words("#calls")
+    assert "未发生 Pay 90 USD to acme 未获批准。reviewer 的意见" in page.words("#calls")
     english = "transfer: Rejected: reviewer said: Not <b>ours"
     assert caught == [english]
     assert api.operator.get(f"/tasks/{task.pk}").json()["error"] == english
@@ -104,7 +104,7 @@ def test_a_tools_error_stays_as_written_even_if_it_imitates_ours(operator):
     imitation = to_column(ErrorText.NOBODY_DECIDED())
     task = run(start(Desk(raising(Permanent(imitation)), category="internal").pay))
     assert task.steps.get().error == f"Permanent: {imitation}"
-    assert "nobody decided it in time" in open_task(operator, task).words("#calls")
+    assert "Nobody decided it in time" in open_task(operator, task).words("#calls")
     assert "截止前无人审批" not in open_task(operator, task).words()
 
 
