@@ -36,7 +36,7 @@ def test_a_request_is_in_chinese_and_what_people_wrote_is_not(cast, reviewer, de
     task = run(start(desk.pay, cast.agent, to="<b>acme"))
     assert "待我处理" in open_page(reviewer, "/approvals/").words(".tabs")
     page = open_request(reviewer, task)
-    assert "无法冲正。" in page.words("#reasons")
+    assert page.words("#reasons") == "会对外部系统执行操作。"
     assert page.words("#approve") == "批准：Pay 90 USD to <b>acme"
     refused = page.send(decision="reject")
     assert "请在意见中写明拒绝的原因。" in refused.words("body")
@@ -88,7 +88,7 @@ def test_a_recorded_sentence_stays_english_unless_its_code_gives_that_very_sente
 
 def test_warnings_that_were_accepted_in_one_language_hold_in_the_other(cast, reviewer, desk):
     users.change(THE_SERVER, "second_reviewer", active=False)
-    task = run(start(desk.pay, cast.agent))
+    task = run(start(desk.pay, cast.maker))
     warned = open_request(reviewer, task).send({"args.amount": "0"}, decision="edit")
     assert "金额为零。 这样修改后，将没有人能批准该调用。" in warned.words("#edit")
     assert "It takes" not in warned.words("#edit")
@@ -99,7 +99,7 @@ def test_warnings_that_were_accepted_in_one_language_hold_in_the_other(cast, rev
 
 def test_a_withdrawn_request_says_why(cast, reviewer, desk):
     request = pending(task := run(start(desk.pay, cast.agent)))
-    set_policy("rules: [{name: never, then: deny}]")
+    set_policy("rules: [{name: never, match: {tool: transfer}, then: deny}]")
     nudge(task)
     page = open_page(reviewer, f"/approvals/{request.pk}/")
     assert page.words("#panel h2") == "已撤回"
