@@ -20,7 +20,7 @@ from agentops.console.value_fields import (
 from agentops.sdk.values import Codec
 from agentops.tasks.models import Task
 from audit.typed_dates import normalized
-from tests.driving import Desk, begin, pending, run, start
+from tests.driving import PAST_SETTLING, Desk, advance, begin, pending, run, start
 from tests.pages import open_page, open_request
 
 FULL_WIDTH = {code: code + 0xFEE0 for code in range(33, 127)} | {32: 0x3000}
@@ -212,11 +212,12 @@ def test_an_edit_never_changes_the_currency_silently(web):
 def test_a_supplied_result_is_read_and_checked_in_chinese(web):
     @tool(category="internal")
     def count() -> Annotated[int, Field(gt=0)]:
-        raise TimeoutError
+        raise OSError
 
     web.operator.defaults["HTTP_ACCEPT_LANGUAGE"] = "zh-CN"
     task = run(begin(lambda run: count()))
-    refused = open_request(web.operator, task).send(decision="happened", result=wide("-3"))
+    advance(PAST_SETTLING)
+    refused = open_request(web.operator, run(task)).send(decision="happened", result=wide("-3"))
     assert refused.error_beside("result") == "应大于 0。"
     refused.send(decision="happened", result="1.2万")
     assert run(task).result == 12000
