@@ -13,7 +13,9 @@ MARKER = "zq"
 # These are written the same in Chinese.
 NAMES = {
     *("AgentOps", "API", "CEL", "CSV", "ID", "JSON", "Lines", "MCP", "PDF", "TOTP", "URL", "UTC"),
-    *("YAML", "Webhook", "webhook", "token", "KB", "MB", "English"),
+    *("YAML", "Webhook", "webhook", "token", "KB", "MB", "English", "Cron"),
+    # The built-in workflows, and the errors that a tool raises.
+    *("mcp", "outside", "plan", "Plan", "Permanent", "Transient"),
     *ISO_CODES,
 }
 CODE_TAGS = {"code", "kbd", "pre", "script", "style", "textarea"}
@@ -22,7 +24,10 @@ NOT_WORDS = re.compile(
     "|".join(
         [
             r"`[^`]+`",  # A command in plain text.
+            r"\bagentops [ -~]+",
+            r"\brun\.\w+",  # A method of `Run`.
             r"\b\w+://\S*",
+            r"[\w.-]+:(?:\d+:\w+|[\w-]*\d[\w-]*)",  # The name of a process, or of a model.
             r"\b[0-9a-f]{8}(?:-[0-9a-f-]{27})?\b",  # An id, or its start.
             rf"\b(?:{'|'.join(QUALIFIERS)})[:<>=][\w.]*",  # The syntax of the audit search.
         ]

@@ -30,7 +30,7 @@ from audit.models import Action, Event
 from tests.driving import pending
 from tests.installation import PROJECT
 from tests.languages import english
-from tests.languages.world import ARGUMENTS, CHINESE, DOCUMENT, PASSWORD, World, browser
+from tests.languages.world import CHINESE, DOCUMENT, FIXED_NAMES, PASSWORD, World, browser
 from tests.pages import patterns
 
 ROUTES = [
@@ -66,7 +66,7 @@ class Crawl:
         self.kinds_seen.add(kind_of(address))
         # A download keeps its language.
         if not response.streaming and "Content-Disposition" not in response:
-            for phrase in english.in_page(response.text, ARGUMENTS):
+            for phrase in english.in_page(response.text, FIXED_NAMES):
                 self.english.setdefault(phrase, f"{method}{address}")
             self.call_states.update(re.findall(r'data-call-state="(\w+)"', response.text))
         return response
@@ -131,7 +131,7 @@ def values_for(parameter, route, world):
         case _, "position" | "number":
             return [1]
         case _, "name" | "code" | "provider_id":
-            return ["zqform"]
+            return ["zqnightly"]
     pytest.fail(f"The crawl has no value for {parameter} in {route}.")
 
 
@@ -156,7 +156,7 @@ def be_refused(crawl, client, world):
     decide("unknown", decision="happened")
     decide("asking", decision="answer")
     crawl.post(client, f"/tasks/{world.tasks['paid'].pk}/act/", action="pause")
-    crawl.post(client, "/tasks/new/?workflow=zqform", key="zq", **{"args.zqcount": "zqmany"})
+    crawl.post(client, "/tasks/new/?workflow=zqform", key="zq", **{"input.zqcount": "zqmany"})
     crawl.post(client, "/controls/breaker/", action="trip", breaker="tool zqpay")
     crawl.post(client, "/controls/policy/edit/", source="rules: [{name: zqrule}]")
     crawl.post(client, "/people/", name="zqmaker", roles="agent")
@@ -176,6 +176,8 @@ def sign_in(crawl):
     crawl.post(client, "/controls/trip/", reason="zqreason")
     crawl.post(client, "/sign-in/", username="zqsecond", password="zqguess")
     crawl.post(client, "/sign-in/", **credentials)
+    crawl.post(client, "/account/confirm/", password="zqguess")
+    crawl.post(client, "/account/confirm/", password=PASSWORD)
     secret = crawl.get(client, "/account/2fa/totp/activate/").context["form"].secret
     crawl.post(client, "/account/2fa/totp/activate/", code="0")
     code = format_hotp_value(hotp_value(secret, int(time.time()) // 30))

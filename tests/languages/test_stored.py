@@ -26,7 +26,16 @@ from audit.models import Event
 from audit.now import now
 from tests.audit.conftest import verified
 from tests.driving import PAST_SETTLING, advance, pending, run_all
-from tests.languages.world import CHINESE, PASSWORD, PLAN, POLICY, World, browser, payment_tool
+from tests.languages.world import (
+    CHINESE,
+    PASSWORD,
+    PLAN,
+    POLICY,
+    World,
+    browser,
+    payment_tool,
+    unreviewed,
+)
 from tests.pages import open_page
 
 # Characters, and their punctuation and full-width forms. JSON may have them as escapes.
@@ -115,7 +124,7 @@ class Office:
         self.post(self.checker, f"/tasks/{failed.pk}/act/", action="rerun", reason="zqreason")
 
     def run_tasks(self):
-        typed = {"args.beneficiary": "zqacme", "args.zqsum": "12", "args.zqsum:currency": "USD"}
+        typed = {"input.beneficiary": "zqacme", "input.zqsum": "12", "input.zqsum:currency": "USD"}
         task = self.send(self.maker, "/tasks/new/?workflow=zqform", typed).address
         run_all()
         for action in ("pause", "resume", "cancel"):
@@ -124,13 +133,13 @@ class Office:
         run_all()
         self.post(self.maker, "/tasks/act/", task=planned, action="abandon", confirmed="yes")
         for action in ("pause", "resume"):
-            self.post(self.maker, "/catalogue/schedules/zqform/", action=action)
+            self.post(self.maker, "/catalogue/schedules/zqnightly/", action=action)
 
     def control(self):
         for breaker, action in product(("tool zqpay", "team zqteam"), ("trip", "reset")):
             self.post(self.maker, "/controls/breaker/", breaker=breaker, action=action, reason="zq")
         self.post(self.maker, "/controls/trip/", reason="zqreason")
-        self.world.call("held", self.world.read)
+        self.world.call("held", unreviewed("zqheld"))
         self.send(self.maker, "/controls/release/", form="#release", reason="zqreason")
         self.decide(Approval.objects.get(tool="kill_switch"), "approve")
         # This one changes who sees what, has a warning, and would have decided calls differently.

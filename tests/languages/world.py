@@ -33,8 +33,8 @@ from tests.driving import PAST_SETTLING, advance, decide, run, run_all, set_poli
 from tests.teams.company import EVERY_ROLE, caller
 
 CHINESE = {"Accept-Language": "zh-CN"}
-# The names of arguments that the console recognises, and which therefore cannot have the marker.
-ARGUMENTS = {"beneficiary", "iban", "invoice"}
+# These cannot have the marker: arguments that the console knows by name, and the scripted model.
+FIXED_NAMES = {"beneficiary", "command", "iban", "invoice", "prompt", "script"}
 PASSWORD = "zq zqlong zqpassword"
 DOCUMENT = File("zqbill.pdf", b"%PDF-1.4 zq")
 PLAN = """
@@ -115,11 +115,12 @@ class World:
         self.tasks = {}
         set_policy(POLICY)
 
-        @workflow(schedule="0 7 * * *", summary="zqform {beneficiary}")
+        @workflow(summary="zqform {beneficiary}")
         def zqform(run, beneficiary: str, zqsum: Money, zqcount: int = 1, zqflag: bool = False):
             """Zqdescribed."""
             self.pay(beneficiary, zqsum)
 
+        workflow(name="zqnightly", schedule="0 7 * * *")(lambda run: None)
         replies = [{"zqread": {}}, "zqanswer"]
         agent("zqagent", model=scripted(replies), instructions="zqorders", tools=[self.read])
 
@@ -282,7 +283,7 @@ class World:
 
     def _operate(self):
         maker, last_day = caller("zqmaker"), now().date() + timedelta(days=2)
-        schedules.set_paused(maker, "zqform", True, "zqreason")
+        schedules.set_paused(maker, "zqnightly", True, "zqreason")
         deputies.name(maker, "zqreviewer", "zqsecond", last_day=last_day)
         users.change(maker, "zqhost", roles=["agent", "auditor"])
         tokens.create(maker, users.find("zqhost"), name="zqtoken")

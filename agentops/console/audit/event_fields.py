@@ -4,6 +4,8 @@ It is for the story of an action that is no call, such as a halt or a change to 
 event's own page has the body as it is stored.
 """
 
+import json
+
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from django.utils.translation import pgettext_lazy
@@ -11,8 +13,9 @@ from django.utils.translation import pgettext_lazy
 from agentops.accounts.models import ROLE_NAMES
 from agentops.console import value_display
 from agentops.guards.invisible_characters import reveal
-from agentops.sdk.values import Json, as_text
+from agentops.sdk.values import Json
 from agentops.tasks.plain_words import plain_name
+from audit.actions import outcomes
 from audit.messages import translated
 from audit.models import Event
 from audit.search_columns import MESSAGE_SUFFIX
@@ -21,6 +24,7 @@ LABELS = {
     "active": pgettext_lazy("event field", "Active"),
     "address": pgettext_lazy("event field", "Address"),
     "after": pgettext_lazy("event field", "After"),
+    "agent": pgettext_lazy("event field", "Agent"),
     "alert": pgettext_lazy("event field", "Alert"),
     "approval": pgettext_lazy("event field", "Approval"),
     "archive": pgettext_lazy("event field", "Archive"),
@@ -55,17 +59,22 @@ LABELS = {
     "kind": pgettext_lazy("event field", "Kind"),
     "language": pgettext_lazy("event field", "Language"),
     "line": pgettext_lazy("event field", "Line"),
+    "lines": pgettext_lazy("event field", "Lines"),
+    "lines_digest": pgettext_lazy("event field", "Lines digest"),
     "model": pgettext_lazy("event field", "Model"),
     "name": pgettext_lazy("event field", "Name"),
     "new_password": pgettext_lazy("event field", "New password"),
     "on_behalf_of": pgettext_lazy("event field", "On behalf of"),
     "only_operator": pgettext_lazy("event field", "Only operator"),
     "open_tasks": pgettext_lazy("event field", "Open tasks"),
+    "options": pgettext_lazy("event field", "Options"),
     "payload": pgettext_lazy("event field", "Payload"),
     "policy_version": pgettext_lazy("event field", "Policy version"),
     "priority": pgettext_lazy("event field", "Priority"),
+    "problem": pgettext_lazy("event field", "Problem"),
     "proposed_by": pgettext_lazy("event field", "Proposed by"),
     "query": pgettext_lazy("event field", "Query"),
+    "question": pgettext_lazy("event field", "Question"),
     "reason": pgettext_lazy("event field", "Reason"),
     "reset": pgettext_lazy("event field", "Reset"),
     "revoked": pgettext_lazy("event field", "Revoked"),
@@ -74,6 +83,7 @@ LABELS = {
     "root_tasks_only": pgettext_lazy("event field", "Root tasks only"),
     "scope": pgettext_lazy("event field", "Scope"),
     "sealed": pgettext_lazy("event field", "Sealed"),
+    "settings": pgettext_lazy("event field", "Settings"),
     "sha256": pgettext_lazy("event field", "Sha256"),
     "since": pgettext_lazy("event field", "Since"),
     "single_person": pgettext_lazy("event field", "Single person"),
@@ -82,11 +92,16 @@ LABELS = {
     "task": pgettext_lazy("event field", "Task"),
     "tasks": pgettext_lazy("event field", "Tasks"),
     "team": pgettext_lazy("event field", "Team"),
+    "timeout": pgettext_lazy("event field", "Timeout"),
+    "title": pgettext_lazy("event field", "Title"),
     "token_id": pgettext_lazy("event field", "Token id"),
     "tool": pgettext_lazy("event field", "Tool"),
+    "tools": pgettext_lazy("event field", "Tools"),
     "topics": pgettext_lazy("event field", "Topics"),
+    "totals": pgettext_lazy("event field", "Totals"),
     "until": pgettext_lazy("event field", "Until"),
     "user": pgettext_lazy("event field", "User"),
+    "version": pgettext_lazy("event field", "Version"),
     "workflow": pgettext_lazy("event field", "Workflow"),
 }
 # For each field that holds one of a few codes, the word for each code.
@@ -112,7 +127,7 @@ WORDS = {
 # These hold what a program or a command takes, and are shown as code.
 CODE_FIELDS = {
     *("address", "after", "archive", "before", "file", "format", "kind", "language", "model"),
-    *("query", "topics"),
+    *("query", "settings", "tools", "topics"),
 }
 # The records in these have our own keys. Those in any other, such as a payload, are somebody's.
 OUR_RECORDS = ("before", "in_flight")
@@ -122,6 +137,14 @@ def labelled(event: Event) -> list[tuple[str, SafeString]]:
     """Return the label and the HTML of each field of the body."""
     names = (name for name in event.body if not name.endswith(MESSAGE_SUFFIX))
     return [(_label(name), _as_html(event, name)) for name in names]
+
+
+def arguments(event: Event) -> list[tuple[str, SafeString]]:
+    """Do the same for the arguments of its call. Those of a batch or a question are ours."""
+    is_ours = outcomes.is_of_a_batch(event) or outcomes.is_question(event)
+    label = _label if is_ours else plain_name
+    given = event.mapping("input")
+    return [(label(name), value_display.as_html(value, name)) for name, value in given.items()]
 
 
 def _label(name: str) -> str:
@@ -135,7 +158,7 @@ def _as_html(event: Event, name: str) -> SafeString:
     # `before` is a policy's text, or else the record of an account.
     is_our_record = name in OUR_RECORDS and not isinstance(value, str)
     if value and name in CODE_FIELDS and not is_our_record:
-        return _as_code(as_text(value))
+        return _as_code(value)
     return value_display.as_html(_in_words(name, value), name)
 
 
@@ -145,7 +168,8 @@ def _sentences(event: Event, name: str) -> Json:
     return translated(event.message(name))
 
 
-def _as_code(text: str) -> SafeString:
+def _as_code(value: Json) -> SafeString:
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
     if "\n" in text:
         return value_display.as_html(text, "code")
     return format_html("<code>{}</code>", reveal(text))

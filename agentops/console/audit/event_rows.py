@@ -12,7 +12,7 @@ from typing import Any
 from django.utils.formats import date_format
 from django.utils.safestring import SafeString
 
-from agentops.console.audit import event_facts
+from agentops.console.audit import event_facts, event_fields
 from agentops.tasks.plain_words import plain_summary
 from agentops.web import as_shown, event_sentences
 from audit import leaf_checks, search, signing, tree
@@ -146,6 +146,11 @@ class EventRow:
         """The request as the checker had it. The event of an edit has that under `before`."""
         before = self.event.mapping("before") if self.event.action == "approval.edited" else None
         return Event(tool=self.event.tool, body=before) if before else self.event
+
+    @property
+    def arguments(self) -> list[tuple[str, SafeString]]:
+        """Those of the request as the checker had it."""
+        return event_fields.arguments(self.request)
 
     @cached_property
     def shown(self) -> Shown | None:

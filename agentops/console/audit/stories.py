@@ -53,6 +53,10 @@ class Story:
         return event_fields.labelled(self.final_form)
 
     @property
+    def arguments(self) -> list[tuple[str, SafeString]]:
+        return event_fields.arguments(self.final_form)
+
+    @property
     def success(self) -> Event | None:
         """The event with its result and its idempotency key."""
         results = (event for event in self._own_events if event.action in linking.SUCCESSES)
