@@ -82,7 +82,7 @@ class _Values(dict[str, str]):
             case "who":
                 return actor_name(event.actor)
             case "call":
-                return self.call or plain_summary(summary_of(event))
+                return self.call or _call(event)
             case "decided":
                 return past_tense(event.text("decision"), is_undo(event))
             case "name_in_words":
@@ -106,6 +106,15 @@ class _Values(dict[str, str]):
             case "changes":
                 return phrases.clauses(_changes_to_user(event)) or gettext("nothing differs")
         return translated(event.message(name))[:MAX_VALUE_CHARS] or gettext("(not recorded)")
+
+
+def _call(event: Event) -> str:
+    agent, _, kind = event.tool.rpartition(".")
+    given = event.mapping("input")
+    if agent and kind == "model" and given.keys() == {"turn"} and not event.text("summary"):
+        template = gettext("{agent} model: turn {number}")
+        return template.format(agent=plain_name(agent), number=given["turn"])
+    return plain_summary(summary_of(event))
 
 
 def _decision(event: Event) -> str:

@@ -113,7 +113,7 @@ def values_for(parameter, route, world):
         case "approvals", "id" if is_main_page:
             return Approval.objects.values_list("pk", flat=True)
         case "approvals", "id":
-            return [pending(tasks["listed"]).pk]
+            return [tasks["listed"].batches.get().pk]
         case "audit/tasks", "id":
             return [tasks[name].pk for name in ("paid", "parent", "batched", "undone")]
         case "audit/actions", "id":
@@ -202,7 +202,7 @@ def test_no_page_shows_english(db, http):
     world.fill()
     sign_in(crawl)
     addresses = [address for route in ROUTES for address in addresses_of(route, world)]
-    crawl.follow(checker, addresses)
+    crawl.follow(checker, [*addresses, *(f"/tasks/?state={state}" for state in State)])
     crawl.get(browser("zqmaker"), f"/approvals/{pending(world.tasks['pending']).pk}/")
     be_refused(crawl, checker, world)
 
@@ -210,16 +210,23 @@ def test_no_page_shows_english(db, http):
     http.statuses = [500] * 1000
     world.go_wrong()
     world.notify()
+    assert_has_every_kind_of_work()
     in_trouble = [each for each in addresses if re.match(IN_TROUBLE, each)]
     crawl.follow(checker, [*in_trouble, f"/tasks/{world.tasks['held'].pk}/"])
     read_every_event(crawl, checker)
     for route in ROUTES:
-        crawl.post(browser("zqchecker"), addresses_of(route, world)[0])
+        if route != "sign-out/":
+            crawl.post(checker, addresses_of(route, world)[0])
 
     assert not crawl.english, crawl.report()
     assert set(ROUTES) - crawl.routes == WITHOUT_A_PAGE
     assert crawl.call_states == set(CallState)
-    assert stored(Task, "state") == set(State)
+
+
+def assert_has_every_kind_of_work():
+    # Tasks only pass through these. The crawl reads their names on the list's tabs.
+    passing = {State.PLANNING, State.READY, State.ERROR, State.ROLLING_BACK}
+    assert stored(Task, "state") >= set(State) - passing
     assert stored(Task, "waiting_for") - {""} == set(WaitingFor)
     assert stored(Approval, "kind") == set(Kind)
     assert stored(Approval, "status") == set(Status)

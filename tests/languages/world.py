@@ -54,7 +54,8 @@ rules:
     risk: high
     stages: [{group: zqboard}, {group: zqfinance, count: 2}]
   - {name: zqslowly, match: {tool: zqdelayed}, then: review, undo_window: 1h}
-  - {name: zqquickly, match: {tool: zqbrief}, then: review, timeout: 1m}
+  - {name: zqquickly, match: {tool: zqbrief}, then: review, timeout: 1m, risk: high}
+  - {name: zqsoon, match: {tool: zqlate}, then: review, timeout: 1m}
 limits:
   - {name: zqdaily, tool: zqpay, amount: 1000 USD, per: day, by: beneficiary}
   - {name: zqration, tool: zqrationed, calls: 1, per: day, over: wait}
@@ -202,6 +203,7 @@ class World:
         recalled = self.decide(self.call("recalled", delayed, 91))
         self.recall(recalled)
         self.call("expired", payment_tool("zqbrief"))
+        self.call("overdue", payment_tool("zqlate"))
         self.call("denied", self.pay, beneficiary="zqbanned")
         self.begin("asking", lambda run: run.ask("zqwhich", options=["zqthis", "zqthat"]))
         self.decide(self.begin("asked", lambda run: run.ask("zqwhy")), "answer", results=["zqso"])
@@ -274,7 +276,8 @@ class World:
         self.call("shielded", flaky)
         self.begin("unusual", lambda run: [small("zqacme", usd(each)) for each in (1, 500)])
         Pace.objects.create(workflow="zqracing", minute=now() - timedelta(days=2), calls=1)
-        self.begin("racing", lambda run: [self.read() for _ in range(5)])
+        look = tool(name="zqlook", effect="read")(lambda zqitem: None)
+        self.begin("racing", lambda run: [look(each) for each in range(6)])
         breakers.watch_pace()
         breakers.trip(caller("zqmaker"), "tool", "zqonce", "zqreason")
         breakers.reset(caller("zqmaker"), "tool", "zqonce", "zqreason")
@@ -295,7 +298,7 @@ class World:
         """No worker runs after this, so these stay as they are."""
         self.start("queued", lambda run: None)
         advance(PAST_SETTLING)
-        propose(caller("zqmaker"), "zqoutside", {}, conversation="zqsession", claimant="zqone")
+        propose(caller("zqhost"), "zqoutside", {}, conversation="zqsession", claimant="zqone")
         sealing.seal()
         verified()
 

@@ -52,6 +52,7 @@ LABELS = {
     "format": pgettext_lazy("event field", "Format"),
     "from": pgettext_lazy("event field", "From"),
     "from_step": pgettext_lazy("event field", "From step"),
+    "group": pgettext_lazy("event field", "Group"),
     "groups": pgettext_lazy("event field", "Groups"),
     "hold": pgettext_lazy("event field", "Hold"),
     "in_flight": pgettext_lazy("event field", "In flight"),
@@ -88,6 +89,7 @@ LABELS = {
     "since": pgettext_lazy("event field", "Since"),
     "single_person": pgettext_lazy("event field", "Single person"),
     "slot": pgettext_lazy("event field", "Slot"),
+    "stages": pgettext_lazy("event field", "Stages"),
     "summary": pgettext_lazy("event field", "Summary"),
     "task": pgettext_lazy("event field", "Task"),
     "tasks": pgettext_lazy("event field", "Tasks"),
@@ -130,7 +132,7 @@ CODE_FIELDS = {
     *("query", "settings", "tools", "topics"),
 }
 # The records in these have our own keys. Those in any other, such as a payload, are somebody's.
-OUR_RECORDS = ("before", "in_flight")
+OUR_RECORDS = ("before", "in_flight", "stages")
 
 
 def labelled(event: Event) -> list[tuple[str, SafeString]]:
