@@ -90,8 +90,8 @@ def summary_of(event: Event) -> str:
     given = event.mapping("input")
     if summary := event.message("summary"):
         return summary
-    if summary := given.get("question") or given.get("problem"):
-        return storable(str(summary))
+    if asked := given.get("question") or given.get("problem"):
+        return storable(str(asked))
     arguments = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
     call = storable(f"{event.tool}({', '.join(arguments)})")
     return call if len(call) <= MAX_SUMMARY_CHARS else f"{call[: MAX_SUMMARY_CHARS - 1]}…"
