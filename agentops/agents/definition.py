@@ -34,6 +34,7 @@ from agentops.sdk.run import Run
 from agentops.sdk.signature import Signature
 from agentops.sdk.tools import Tool
 from agentops.sdk.workflows import Workflow
+from agentops.tasks.wording import Summary
 from audit import phrases
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ class Agent(Workflow):
         shared = {key: value for key, value in options.items() if key in WORKFLOW_OPTIONS}
         summary = options.get("summary", "{prompt}")
         super().__init__(converse, name=name, summary=summary, **cast(Any, shared))
-        self.description = options.get("description", "An agent. Say what it is to do.")
+        self.description = options.get("description", Summary.ANY_AGENT())
         self.config = _build_config(name, model, instructions, tools, options)
 
     @property

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
-from django.utils.translation import gettext, pgettext
+from django.utils.translation import gettext, pgettext, pgettext_lazy
 
 from agentops.console import file_display
 from agentops.guards.invisible_characters import reveal
@@ -31,6 +31,34 @@ MAX_COLUMNS = 8
 CODE_NAMES = {"command", "cmd", "script", "code", "sql", "query", "patch", "diff"}
 # A browser ends the host at a backslash too, and takes what is before an @ for a user's name.
 URL = re.compile(r"([a-zA-Z][\w+.-]*://(?:[^/\\?#\s]*@)?)([^/\\?#\s]+)(\S*)")
+# The arguments of the methods of `Run`, and of the workflows that make an outside call.
+OWN_LABELS = {
+    "args": pgettext_lazy("built-in argument", "Args"),
+    "at_least": pgettext_lazy("built-in argument", "At least"),
+    "at_once": pgettext_lazy("built-in argument", "At once"),
+    "because": pgettext_lazy("built-in argument", "Because"),
+    "children": pgettext_lazy("built-in argument", "Children"),
+    "confidence": pgettext_lazy("built-in argument", "Confidence"),
+    "count": pgettext_lazy("built-in argument", "Count"),
+    "event": pgettext_lazy("built-in argument", "Event"),
+    "input": pgettext_lazy("built-in argument", "Input"),
+    "lines": pgettext_lazy("built-in argument", "Lines"),
+    "name": pgettext_lazy("built-in argument", "Name"),
+    "options": pgettext_lazy("built-in argument", "Options"),
+    "problem": pgettext_lazy("built-in argument", "Problem"),
+    "question": pgettext_lazy("built-in argument", "Question"),
+    "seconds": pgettext_lazy("built-in argument", "Seconds"),
+    "text": pgettext_lazy("built-in argument", "Text"),
+    "timeout": pgettext_lazy("built-in argument", "Timeout"),
+    "title": pgettext_lazy("built-in argument", "Title"),
+    "tool": pgettext_lazy("built-in argument", "Tool"),
+    "workflow": pgettext_lazy("built-in argument", "Workflow"),
+}
+
+
+def own_label(name: str) -> str:
+    """Return the label of an argument that AgentOps itself has named."""
+    return str(OWN_LABELS.get(name) or plain_name(name))
 
 
 def label_and_help(name: str, signature: Signature | None) -> tuple[str, str]:

@@ -205,6 +205,8 @@ def draft_for_step(
     # The sentence of a compensation is made from the arguments of another step.
     if not (step.undoes_id and task.secrets):
         context = audit_events.redacted(task, steps.event_body(step) | {"summary": step.summary})
+    if context.get("summary") == step.summary:
+        context |= requests.sentence_fields("summary", step.summary)
     context |= audit_events.redacted(task, {"reasoning": step.reasoning})
     context |= audit_events.common_fields(task) | {"makers": steps.names_of(makers)}
     subject = StepSubject(

@@ -294,6 +294,8 @@ def _plain_value(name: str, value: str) -> str:
             return plain_limit(value)
         case _ if isinstance(value, Message):
             return plain(value)
+        case "tool" if value.endswith(".undo"):
+            return gettext("Undoing {tool}").format(tool=plain_name(value.removesuffix(".undo")))
         case "tool" | "fallback":
             return plain_name(value)
         case "argument":

@@ -141,6 +141,9 @@ class Summary(Wording):
     JOIN_ONE_CHILD = "Join {count} child task"
     JOIN_CHILDREN = "Join {count} child tasks"
 
+    # An agent that has no description of its own.
+    ANY_AGENT = "An agent. Say what it is to do."
+
     # In a dry run.
     WOULD_ASK_OPERATOR = "Ask an operator: {problem}"
     WOULD_JOIN = "Wait for child tasks"

@@ -97,6 +97,13 @@ def test_a_request_whose_history_is_pruned_says_that_it_is_not_exact(office, cli
     assert "not exactly those that were sent" in page.words()
 
 
+def test_a_task_links_to_the_event_of_its_setup(office, web):
+    run(office.start("Other.", instructions="Pay nothing."))
+    page = open_task(web.auditor, run(office.start("Done.")))
+    found = open_page(web.auditor, page.link("a[href*='agent.configured']"))
+    assert found.words().count("agent.configured") == 1
+
+
 def test_a_setup_is_stored_once_for_each_version(office):
     first = run(office.start(call("balance"), "500."))
     run(office.start("Again."))

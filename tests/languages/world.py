@@ -64,7 +64,7 @@ breakers:
   workflows: {zqracing: {pace_factor: 2}}
 tools:
   zqoutside: {effect: once, category: internal, summary: zqoutside}
-  zqshell: {coding_agent: shell}
+  zqshell: {coding_agent: shell, summary: "zqrun {command}"}
 """
 
 
@@ -153,7 +153,7 @@ class World:
                 ("zqbanned", 20, "zq3", ""),
             ]
         ]
-        return self.begin(name, lambda run: run.batch(self.pay, lines, title="zqmonth"))
+        return self.begin(name, lambda run: len(run.batch(self.pay, lines, title="zqmonth")))
 
     def unknown(self, name):
         """A call that may have happened. An operator is asked once it has had time to settle."""

@@ -23,7 +23,7 @@ from agentops.sdk.replies import Usage
 from agentops.sdk.values import Json, as_text
 from agentops.tasks import call_states, plain_words
 from agentops.tasks.call_states import CallDescription
-from agentops.tasks.models import Task
+from agentops.tasks.models import Step, Task
 from agentops.web import event_sentences
 from approvals.models import Approval, Decision
 from audit import messages, phrases
@@ -113,6 +113,15 @@ def by_type(value: Json, name: str = "") -> SafeString:
 
 
 @register.filter
+def step_input(step: Step) -> SafeString:
+    """Show a step's input. The arguments of a method of `Run` have names that we can translate."""
+    if step.tool.startswith("run."):
+        named = {value_display.own_label(name): value for name, value in step.input.items()}
+        return value_display.as_html(named)
+    return value_display.as_html(step.input)
+
+
+@register.filter
 def one_line(value: Json) -> str:
     """Show a value as one line of plain text."""
     return visible(plain_words.plain_text(value))
@@ -163,7 +172,7 @@ def request_title(approval: Approval) -> str:
 @register.filter
 def first_paragraph(docstring: str) -> str:
     """Show the start of a docstring, without its sections such as "Args:"."""
-    return docstring.partition("\n\n")[0]
+    return messages.translated(docstring).partition("\n\n")[0]
 
 
 @register.filter

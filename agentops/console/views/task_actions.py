@@ -73,7 +73,7 @@ def button_for(action: str) -> Button:
     """Return the button that posts this action. Raises BadRequest."""
     if action not in BUTTONS:
         refusal = gettext("The action must be one of: {actions}.")
-        raise BadRequest(refusal.format(actions=phrases.listed(BUTTONS)))
+        raise BadRequest(refusal.format(actions=phrases.listed(f"`{name}`" for name in BUTTONS)))
     return BUTTONS[action]
 
 

@@ -13,8 +13,9 @@ from agentops.console import rows, timeline
 from agentops.console.decorators import staff_page
 from agentops.console.filters import TaskFilter, workflow_choices
 from agentops.console.pagination import paginate
-from agentops.console.value_display import label_and_help
+from agentops.console.value_display import label_and_help, own_label
 from agentops.sdk import registry
+from agentops.sdk.workflows import Workflow
 from agentops.tasks import (
     actions,
     batch_progress,
@@ -86,10 +87,7 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         "line": Line.objects.filter(task=task).select_related("batch").first(),
         "note": rows.task_note(task, [call for call in calls.calls if call.task == task.pk]),
         "description": workflow.description if workflow else "",
-        "input": [
-            (label_and_help(name, workflow.signature if workflow else None)[0], name, value)
-            for name, value in task.input.items()
-        ],
+        "input": [(_label(name, workflow), name, value) for name, value in task.input.items()],
         "page": page,
         "entries": timeline.build(task, steps),
         "prompt": timeline.agent_prompt(task),
@@ -118,6 +116,12 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         "preview": consequences.preview_cancel([task]) if Action.CANCEL in available else None,
     }
     return render(request, "tasks/detail.html", context)
+
+
+def _label(argument: str, workflow: Workflow | None) -> str:
+    if workflow and workflow.is_built_in:
+        return own_label(argument)
+    return label_and_help(argument, workflow.signature if workflow else None)[0]
 
 
 @staff_page("GET")
