@@ -6,7 +6,8 @@ BENCHMARKS ?= steps long_task slow_tools approval waiting idle growth workers tr
 ALWAYS_RUN := tests/e2e/test_browser.py
 # The longest files go first, or one core would idle at the end.
 LONGEST := tests/e2e/test_demo.py tests/stack/test_up.py tests/e2e/test_operating.py \
-	tests/e2e/test_reviewing.py tests/demo/test_morning.py
+	tests/e2e/test_reviewing.py tests/demo/test_morning.py tests/languages/test_pages.py \
+	tests/languages/test_stored.py
 SLOW_TESTS := $(LONGEST) $(filter-out $(ALWAYS_RUN) $(LONGEST),$(wildcard tests/e2e/test_*.py tests/stack/test_*.py))
 
 .PHONY: demo test test-slow ready-to-test lint chaos bench translations lock

@@ -101,7 +101,7 @@ def test_a_task_links_to_the_event_of_its_setup(office, web):
     run(office.start("Other.", instructions="Pay nothing."))
     page = open_task(web.auditor, run(office.start("Done.")))
     found = open_page(web.auditor, page.link("a[href*='agent.configured']"))
-    assert found.words().count("agent.configured") == 1
+    assert len(found.html.select("details.event")) == 1
 
 
 def test_a_setup_is_stored_once_for_each_version(office):
