@@ -63,6 +63,8 @@ class Faults:
 
     def make(self, fault, tasks):
         """Submit the tasks, and make the fault while they are under way."""
+        # Its own orders go last, so that they are still under way even if submitting is slow.
+        tasks = sorted(tasks, key=lambda task: task[0].path == fault)
         if fault in CUTS:
             self.wait_for_worker(REMOTE_WORKER)
             self._submit_and_stall(tasks, REMOTE_WORKER)

@@ -44,8 +44,8 @@ class People:
         self.staff = site.add_user("staff", "reviewer", "operator")
         # Whoever has typed the result of an unknown outcome is a maker of the later calls.
         self.reviewer = site.add_user("reviewer", "reviewer")
-        # Whoever asks for a rerun is a maker of the new task.
-        self.rerunner = site.add_user("rerunner", "operator")
+        # Whoever asks for a rerun is a maker of the new task, and a release takes two operators.
+        self.operator = site.add_user("operator", "operator")
         self.submitted, self.to_rerun = set(), set()
         # The tasks of all earlier orders have been submitted.
         self.next_number = 0
@@ -59,7 +59,7 @@ class People:
             if orders[0].path == "line":
                 body = {"workflow": "pay_together", "input": {"orders": inputs}}
             self.submitted.add(patiently(partial(self._post_task, body, str(orders[0].number))))
-            self.next_number = orders[0].number + 1
+            self.next_number = max(self.next_number, orders[0].number + 1)
 
     def pending(self):
         return patiently(lambda: self.staff.every("/approvals", status="pending"))
@@ -70,7 +70,7 @@ class People:
             unless_overtaken(partial(self._decide, request))
         for task in list(self.to_rerun):
             unless_overtaken(partial(self._rerun_once_failed, task))
-        reruns = patiently(lambda: self.rerunner.post("/tasks/rerun", waiting_for="code"))
+        reruns = patiently(lambda: self.operator.post("/tasks/rerun", waiting_for="code"))
         self.records.reruns["code"] += len(reruns["started"])
 
     def outcomes(self):
@@ -93,6 +93,8 @@ class People:
             self._review_call(request)
         elif request["kind"] == "batch":
             self._review_batch(request)
+        elif request["kind"] == "change":
+            self.operator.decide(request)
         elif request["kind"] == "outcome":
             if bank.ask(self.bank, "look_up", tool=request["tool"], order=request["args"]["order"]):
                 self.staff.decide(request, "happened", result="done")
@@ -139,11 +141,11 @@ class People:
         self.records.approved_at.setdefault(payment, time.time())
 
     def _rerun_once_failed(self, task):
-        if self.rerunner.get(f"/tasks/{task}")["state"] == "failed":
+        if self.operator.get(f"/tasks/{task}")["state"] == "failed":
             # If it is refused, the order's effects stay, and the checker reports that.
             unless_overtaken(partial(self._rerun, task))
             self.to_rerun.remove(task)
 
     def _rerun(self, task):
-        self.rerunner.post(f"/tasks/{task}/rerun")
+        self.operator.post(f"/tasks/{task}/rerun")
         self.records.reruns["failure"] += 1
