@@ -9,7 +9,7 @@ import pytest
 
 from tests.e2e.conftest import ended
 from tests.installation import PROJECT, User
-from tests.packages.environments import PIP, run
+from tests.packages.environments import INSTALL, run
 from tests.waiting import until
 
 PAGES = [
@@ -110,6 +110,6 @@ def test_the_starters_tests_pass(environments, tmp_path, tmp_path_factory):
     run(environment.bin / "agentops", "init", cwd=tmp_path)
     # Beside the environment, so that the other checks have none of what pytest brings.
     tools = str(tmp_path_factory.mktemp("pytest"))
-    run(*PIP, "install", "--no-compile", "--target", tools, "pytest", cwd=tmp_path)
+    run(*INSTALL, "--target", tools, "pytest", cwd=tmp_path)
     assert "3 passed" in run(environment.python, "-m", "pytest", cwd=tmp_path, PYTHONPATH=tools)
     assert environment.opened_in_the_checkout() == []

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tests.installation import PROJECT, Installation
 
-PIP = (sys.executable, "-m", "pip")
+# pip would take minutes for each environment.
+INSTALL = (sys.executable, "-m", "uv", "pip", "install")
 # In every process of the environment. Opening covers modules, templates and static files alike.
 WATCH = """
 import sys
@@ -21,7 +22,7 @@ sys.addaudithook(watch)
 """
 # These would lead a process back to the checkout, or to the suite's own servers.
 NOT_INHERITED = ("PYTHONPATH", "VIRTUAL_ENV", "DJANGO_SETTINGS_MODULE", "AGENTOPS_HOME", "PYTEST_")
-# pip compiles nothing here, so a module has to be cached when it is first imported.
+# uv compiles nothing here, so a module has to be cached when it is first imported.
 NOT_INHERITED += ("PYTHONDONTWRITEBYTECODE",)
 
 
@@ -42,8 +43,7 @@ class Environment:
         self.bin, self._log = folder / "bin", folder / "opened"
         self.python = self.bin / "python"
         run(sys.executable, "-m", "venv", "--without-pip", folder, cwd=folder)
-        # Compiling every module of every dependency would take longer than the checks do.
-        run(*PIP, "--python", self.python, "install", "--no-compile", *requirements, cwd=folder)
+        run(*INSTALL, "--python", self.python, *requirements, cwd=folder)
         packages = next(folder.glob("lib/python*/site-packages"))
         watch = WATCH.format(checkout=f"{PROJECT}{os.sep}", log=str(self._log))
         (packages / "watch_the_checkout.py").write_text(watch)
