@@ -1,8 +1,8 @@
 """The stored words about deciders and batches. `audit.messages` says how they are stored."""
 
 from collections.abc import Iterable
-from functools import reduce
 
+from audit import phrases
 from audit.messages import Message, Wording
 
 
@@ -39,12 +39,6 @@ class BatchText(Wording):
     LINES_EXPIRED = "{line_count} expired"
 
 
-class Listing(Wording):
-    """How `listed` joins its items."""
-
-    ITEMS_AND_ONE_MORE = "{items}, {last_item}"
-
-
 def line_count(count: int) -> Message:
     """Return "1 line" or "1,200 lines"."""
     return (BatchText.ONE_LINE if count == 1 else BatchText.SOME_LINES)(line_count=f"{count:,}")
@@ -52,7 +46,4 @@ def line_count(count: int) -> Message:
 
 def listed(items: Iterable[str]) -> str:
     """Join a few messages or texts with commas, into one text that can still be translated."""
-    first, *rest = list(items) or [""]
-    return reduce(
-        lambda text, item: Listing.ITEMS_AND_ONE_MORE(items=text, last_item=item), rest, first
-    )
+    return phrases.joined(phrases.Phrase.LISTED, items)

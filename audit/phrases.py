@@ -13,6 +13,7 @@ from django.utils import dateformat, timezone
 from django.utils.formats import get_format
 from django.utils.translation import get_language, pgettext
 
+from audit import messages
 from audit.messages import Message, Wording, translated
 
 
@@ -27,6 +28,7 @@ class Phrase(Wording):
 
     EITHER_OF_TWO = "{first} or {second}"
     ONE_AFTER_ANOTHER = "{first}, then {second}"
+    LISTED = "{first}, {second}"
     CLAUSES = "{first}; {second}"
 
     NEAREST_NAME = "Did you mean {name}?"
@@ -89,10 +91,7 @@ def clauses(items: Iterable[object]) -> str:
 
 def sentences(*items: object) -> str:
     """Join whole sentences, and leave out the empty ones."""
-    first, *rest = [str(item) for item in items if item] or [""]
-    for item in rest:
-        first = pgettext("two sentences", "{first} {second}").format(first=first, second=item)
-    return first
+    return translated(messages.joined(str(item) for item in items if item))
 
 
 def joined(joint: Phrase, parts: Iterable[str]) -> str:

@@ -188,12 +188,6 @@ def totals(calls: list[CallDescription]) -> list[call_states.Total]:
 
 
 @register.filter
-def arguments_of(event: Event) -> list[tuple[str, Json]]:
-    """List the name and the value of each argument of an event's call."""
-    return list(event.mapping("input").items())
-
-
-@register.filter
 def call_of(event: Event) -> str:
     """Say what an event's call does."""
     return plain_summary(summary_of(event))
