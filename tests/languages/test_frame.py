@@ -135,10 +135,10 @@ def test_the_policy_with_its_warnings_and_terms(cast):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("rule: []", "第 1 行：rule：未知的键。你是指 'rules' 吗？"),
-        ("limits: [{name: a, calls: many, per: day}]", "第 1 行：calls：应为整数。"),
-        ("limits: [{name: a, calls: 1, per: soon}]", "第 1 行：per：时长请写成 90s、5m、24h"),
-        ("min_confidence: 2", "第 1 行：min_confidence：不能大于 1。"),
+        ("rule: []", "第 1 行：`rule`：未知的键。你是指 'rules' 吗？"),
+        ("limits: [{name: a, calls: many, per: day}]", "第 1 行：`calls`：应为整数。"),
+        ("limits: [{name: a, calls: 1, per: soon}]", "第 1 行：`per`：时长请写成 90s、5m、24h"),
+        ("min_confidence: 2", "第 1 行：`min_confidence`：不能大于 1。"),
         ("rules: [", "无法读取这份策略的 YAML：Line 2: this is not YAML"),
     ],
 )
