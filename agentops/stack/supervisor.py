@@ -80,8 +80,8 @@ class SupervisedProcess:
         return self.process.poll() if self.process else None
 
     def __enter__(self) -> "SupervisedProcess":
-        self.start()
         try:
+            self.start()
             self.wait_until_ready()
         except BaseException:
             self.__exit__()

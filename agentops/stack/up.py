@@ -47,6 +47,8 @@ def main(argv: list[str]) -> None:
     options = _parse_options(argv)
     _treat_stop_signals_as_ctrl_c()
     with suppress(KeyboardInterrupt), ExitStack() as started:
+        # A signal can come just after a process has started, before anything has recorded it.
+        started.callback(lambda: stop_processes(psutil.Process().children()))
         # It watches from before the start, so that no change during the start is missed.
         watcher = FileWatcher(Path.cwd()) if options.reload else None
         home = Home.current()

@@ -8,7 +8,15 @@ import httpx
 import pytest
 
 from tests.e2e.conftest import ended
+from tests.e2e.test_demo import (
+    LEFT_WAITING,
+    MAIN_LEDGER,
+    ledger,
+    until_the_morning_is_over,
+    waiting_kinds,
+)
 from tests.installation import PROJECT, User
+from tests.languages.world import CHINESE
 from tests.packages.environments import INSTALL, run
 from tests.waiting import until
 
@@ -98,6 +106,20 @@ def test_up_runs_a_users_own_app(environments, tmp_path, source):
         assert site.interrupt() == 0
         assert "Traceback" not in site.output()
     assert environment.opened_in_the_checkout() == client.opened_in_the_checkout() == []
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_plays_its_morning_and_speaks_chinese(environments, tmp_path, source):
+    environment = environments[source]
+    # With this PATH, it finds no gettext programs.
+    with environment.installation(tmp_path, cwd=tmp_path, PATH=str(environment.bin)) as site:
+        until_the_morning_is_over(site.up("--demo"))
+        assert ledger(site) == MAIN_LEDGER
+        assert waiting_kinds(site) == LEFT_WAITING
+        page = httpx.get(f"{site.url}/sign-in/", headers=CHINESE, trust_env=False)
+        assert "登录" in page.text
+        assert site.interrupt() == 0
+    assert environment.opened_in_the_checkout() == []
 
 
 def test_every_module_finds_its_dependencies(environments, tmp_path):

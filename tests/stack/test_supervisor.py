@@ -1,5 +1,11 @@
+import subprocess
+import sys
+from unittest.mock import Mock
+
+import psutil
 import pytest
 
+from agentops.stack import supervisor
 from agentops.stack.home import Home
 from agentops.stack.supervisor import (
     FIRST_PAUSE_SECONDS,
@@ -9,6 +15,18 @@ from agentops.stack.supervisor import (
     stop_processes,
 )
 from tests.waiting import until
+
+UP_INTERRUPTED_AFTER_A_FORK = """
+from subprocess import DEVNULL, Popen
+from agentops.stack import up
+
+def start(*_):
+    print(Popen(["sleep", "600"], stdout=DEVNULL).pid)
+    raise KeyboardInterrupt
+
+up._start = start
+up.main([])
+"""
 
 
 @pytest.fixture
@@ -48,3 +66,18 @@ def test_a_child_that_has_to_be_killed_takes_its_programs_with_it(tmp_path):
     (program,) = until(child.process.children)
     stop_processes([child.process], grace=0.1)
     until(lambda: not is_alive(program))
+
+
+def test_ctrl_c_before_the_pid_file_is_written_stops_the_child(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor, "write_pid_file", Mock(side_effect=KeyboardInterrupt))
+    child = SupervisedProcess(Home(tmp_path), "morning", ["sleep", "600"])
+    with pytest.raises(KeyboardInterrupt), child:
+        pass
+    assert not is_alive(child.process)
+
+
+def test_up_stops_a_child_that_it_had_no_time_to_record():
+    output = subprocess.check_output([sys.executable, "-c", UP_INTERRUPTED_AFTER_A_FORK], text=True)
+    child, last_line = output.split()
+    assert last_line == "Stopped."
+    assert not psutil.pid_exists(int(child)) or not is_alive(psutil.Process(int(child)))
