@@ -84,13 +84,16 @@ class DeclaredTool(Tool[..., Json]):
         return self._coding_sentence(input) or super().sentence(input)
 
     def _coding_sentence(self, input: Mapping[str, Json]) -> str:
+        """Return the tool's name with its command or its files, or "" if the call has neither.
+
+        It has no word of ours, because a task's title and the trail could not translate one.
+        """
         kind, command = self.declaration.coding_agent, input.get("command")
         if kind == "shell" and isinstance(command, str):
             # A page would show a line break as a space, and so two commands as one.
-            return shorten("Run " + command.strip().replace("\n", " ⏎ "))
+            return shorten(f"{self.name}: " + command.strip().replace("\n", " ⏎ "))
         if kind == "edit" and (files := paths.named_in(input)):
-            verb = self.name if self.name in ("Write", "Delete") else "Edit"
-            return shorten(f"{verb} {', '.join(files)}")
+            return shorten(f"{self.name}: {', '.join(files)}")
         return ""
 
     def _money(self, /, **args: Json) -> Money:

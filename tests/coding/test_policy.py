@@ -192,6 +192,12 @@ def test_failures_open_no_breaker(call):
         run_all()
 
 
+def test_a_command_is_summarized_without_a_word_that_would_need_translating(call):
+    call("Bash", command="git add .\ngit push")
+    assert latest_task().title == "Bash: git add . ⏎ git push"
+    assert pending(latest_task()).summary == "Bash: git add . ⏎ git push"
+
+
 def test_a_command_is_shown_as_a_command(call, web):
     call("Bash", command=(command := "git add '<b>'\ngit push"))
     page = open_request(web.reviewer, latest_task())
@@ -211,7 +217,7 @@ def test_a_command_is_shown_as_a_command(call, web):
 def test_an_edit_is_shown_as_a_diff(call, web, tool, args):
     call(tool, **args)
     page = open_request(web.reviewer, latest_task())
-    assert page.words("h1") == "Edit f"
+    assert page.words("h1") == f"{tool}: f"
     assert (page.words(".diff .danger"), page.words(".diff .ok")) == ("-a", "+b")
 
 
