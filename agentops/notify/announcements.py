@@ -10,10 +10,9 @@ from django.urls import reverse
 from django.utils.translation import gettext, gettext_lazy, pgettext_lazy
 
 from agentops.guards.models import Scope, scope_name
-from agentops.guards.policy import versions
+from agentops.guards.sensitive_tools import is_sensitive
 from agentops.health.task_traits import RESCUE_KINDS
 from agentops.notify.models import Topic
-from agentops.sdk import registry
 from approvals.kinds import Kind
 from audit import phrases
 from audit.messages import translated
@@ -103,17 +102,6 @@ def announce(event: Event) -> Announcement | None:
         page = reverse("task", args=[event.task])
         return Announcement(Topic.ESCALATIONS, text.format(tool=event.tool), page)
     return _about_ended_task(event)
-
-
-def is_sensitive(name: str) -> bool:
-    """Whether the arguments and the summary of this tool's calls have to stay behind a sign-in.
-
-    That includes a sensitive tool's fallbacks and its compensation, which get its arguments too.
-    """
-    sensitive = (tool for tool in registry.tools.values() if tool.sensitive)
-    names = {related.name for tool in sensitive for related in (tool, *tool.fallbacks)}
-    declared = versions.current().policy.declaration_of(name)
-    return name.removesuffix(".undo") in names or bool(declared and declared.sensitive)
 
 
 def _about_request(event: Event) -> Announcement | None:

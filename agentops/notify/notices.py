@@ -18,13 +18,13 @@ from django.utils import translation
 from agentops.accounts import teams
 from agentops.agents.mcp_gateway.workflow import mcp_workflow
 from agentops.agents.outside.workflow import outside_workflow
+from agentops.guards.sensitive_tools import is_sensitive
 from agentops.notify.announcements import (
     ANNOUNCED_ACTIONS,
     CONTRADICTION_ACTIONS,
     TASK_ENDINGS,
     Announcement,
     announce,
-    is_sensitive,
 )
 from agentops.notify.models import Channel, Notice, PostponedEvent, Topic
 from agentops.sdk.values import Json

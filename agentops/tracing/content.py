@@ -11,7 +11,7 @@ from agentops.agents import recorded_requests
 from agentops.agents.conversation import Message
 from agentops.agents.offered_tools import ASK_PERSON, FINAL_ANSWER, safe_name
 from agentops.guards.policy import versions
-from agentops.notify.announcements import is_sensitive
+from agentops.guards.sensitive_tools import is_sensitive
 from agentops.sdk import registry
 from agentops.sdk.replies import Proposal, Reply
 from agentops.sdk.values import Json
