@@ -19,13 +19,13 @@ from agentops.guards.call_facts import MAX_ARGUMENTS_MARKED, CallFacts
 from agentops.guards.gate import UNUSUAL_AMOUNT, Verdict
 from agentops.guards.models import UseOutcome
 from agentops.guards.policy.conditions import Undecidable
+from agentops.guards.wording import LineNote
 from agentops.sdk import registry
 from agentops.sdk.values import digest
 from agentops.tasks.call_states import CallState
 from agentops.tasks.models import IS_KEPT, Batch, Flag, Line
 from agentops.tasks.plain_words import PAYEE_NAMES, plain_name, plain_text
 from approvals.reasons import Reason
-from audit.messages import Wording
 from audit.now import now
 from audit.visibility import Visibility
 
@@ -39,17 +39,6 @@ IDENTITY_NAMES = ("id", "name")
 # Without a reference, last month's rent looks just like this month's.
 RECENT = timedelta(days=7)
 MAX_CELL_CHARS = 200
-
-
-class LineNote(Wording):
-    """What a line's flag rests on."""
-
-    REPEATS_LINE = "It repeats line {line}."
-    REPEATS_CALL = "The same call was sent on {date}."
-    DAY_OF_CALL = "{year}-{month}-{day}"
-    IN_ANOTHER_BATCH = "The same line is in another batch: {title}."
-    OTHER_BANK_DETAILS = "Its {argument} is not that of the last payment to this payee."
-    OTHER_BANK_DETAILS_IN_BATCH = "Its {argument} is not that of line {line}, for the same payee."
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from django.db.models import Q
 from django.db.models.lookups import LessThan
 from rapidfuzz.distance import OSA
 
+from agentops.guards.wording import Letters
 from agentops.sdk.files import is_file
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged
@@ -27,7 +28,6 @@ from approvals.wording import listed
 from audit import search
 from audit.export import SUCCESS_ACTIONS
 from audit.fields import OctetLength
-from audit.messages import Wording
 from audit.models import Event
 from audit.query import contains_text
 from audit.visibility import Visibility
@@ -47,15 +47,6 @@ ACCOUNT_DIGITS = 10
 MAX_EVENTS = 500
 MAX_EVENT_BYTES = 20_000
 TRIGRAM_CHARS = 3
-
-
-class Letters(Wording):
-    """Some letters, after the name of their script. Any other script has Unicode's name for it."""
-
-    LATIN_LETTERS = "Latin {letters}"
-    CYRILLIC_LETTERS = "Cyrillic {letters}"
-    GREEK_LETTERS = "Greek {letters}"
-    HAN_LETTERS = "Han {letters}"
 
 
 @dataclass(frozen=True)

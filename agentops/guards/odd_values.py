@@ -5,30 +5,13 @@ from collections.abc import Iterator, Mapping
 from iso4217 import Currency
 
 from agentops.guards import invisible_characters, look_alikes
+from agentops.guards.wording import Oddity
 from agentops.sdk.money import Money
 from agentops.sdk.values import Json
 from agentops.tasks.plain_words import payee_argument, plain_name
-from audit.messages import Wording
 from audit.text import keys_and_values
 
 MAX_WORDS_NAMED = 3
-
-
-class Oddity(Wording):
-    """The wording of these warnings, the most serious first."""
-
-    MIXES_SCRIPTS = (
-        "“{word}” mixes alphabets, so it may not be what it looks like. It has {letters}."
-    )
-    HIDES_CHARACTERS = (
-        "It has characters that are invisible, or that change the direction of text. "
-        "They are spelt out here, like \\u200b."
-    )
-    PAYEE_IS_EMPTY = "It does not say whom it is for: “{argument}” is empty."
-    AMOUNT_IS_ZERO = "The amount is zero."
-    AMOUNT_IS_BELOW_ZERO = "The amount, {amount}, is below zero."
-    AMOUNT_TOO_FINE = "{amount} has more decimal places than {currency} has, which is {decimals}."
-    UNKNOWN_CURRENCY = "{currency} is not a known currency."
 
 
 def about_values(args: Mapping[str, Json], *amounts: Money | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""The guards' own sentences that are stored: in breakers, in requests and in the trail."""
+"""The guards' own sentences that are stored: in breakers, requests, batches and the trail."""
 
 from audit.messages import Wording
 
@@ -141,3 +141,40 @@ class VerdictNote(Wording):
     TERMS_HIGH_RISK = "high risk"
     TERMS_TIMEOUT = "within {duration}"
     TERMS_UNDO_WINDOW = "{duration} to recall"
+
+
+class Oddity(Wording):
+    """What is odd about a call's values, the most serious first. `odd_values` finds these."""
+
+    MIXES_SCRIPTS = (
+        "“{word}” mixes alphabets, so it may not be what it looks like. It has {letters}."
+    )
+    HIDES_CHARACTERS = (
+        "It has characters that are invisible, or that change the direction of text. "
+        "They are spelt out here, like \\u200b."
+    )
+    PAYEE_IS_EMPTY = "It does not say whom it is for: “{argument}” is empty."
+    AMOUNT_IS_ZERO = "The amount is zero."
+    AMOUNT_IS_BELOW_ZERO = "The amount, {amount}, is below zero."
+    AMOUNT_TOO_FINE = "{amount} has more decimal places than {currency} has, which is {decimals}."
+    UNKNOWN_CURRENCY = "{currency} is not a known currency."
+
+
+class Letters(Wording):
+    """Some letters, after the name of their script. Any other script has Unicode's name for it."""
+
+    LATIN_LETTERS = "Latin {letters}"
+    CYRILLIC_LETTERS = "Cyrillic {letters}"
+    GREEK_LETTERS = "Greek {letters}"
+    HAN_LETTERS = "Han {letters}"
+
+
+class LineNote(Wording):
+    """Why a line of a batch has a flag. `line_flags` finds these."""
+
+    REPEATS_LINE = "It repeats line {line}."
+    REPEATS_CALL = "The same call was sent on {date}."
+    DAY_OF_CALL = "{year}-{month}-{day}"
+    IN_ANOTHER_BATCH = "The same line is in another batch: {title}."
+    OTHER_BANK_DETAILS = "Its {argument} is not that of the last payment to this payee."
+    OTHER_BANK_DETAILS_IN_BATCH = "Its {argument} is not that of line {line}, for the same payee."
