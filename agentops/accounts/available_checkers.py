@@ -10,16 +10,12 @@ from django.utils.translation import gettext, ngettext, pgettext
 from agentops.accounts import teams
 from agentops.accounts.callers import as_checker, delegations_in_force
 from agentops.accounts.models import Role, User
+from agentops.accounts.users import users_with_role
 from approvals.checkers import Checker, ballots, why_not_vote
 from approvals.kinds import OPEN_TO_MAKERS
 from approvals.models import Approval
 from audit.actors import Actor
 from audit.visibility import ALL_TEAMS, NO_TEAM
-
-
-def users_with_role(role: str, but: Collection[int] = ()) -> QuerySet[User]:
-    """Return the active users who have the role, except those whose ids are in `but`."""
-    return User.objects.filter(roles__contains=[role], is_active=True).exclude(pk__in=but)
 
 
 def who_can_decide(approval: Approval) -> list[str]:

@@ -1,7 +1,7 @@
 """Adds, finds and changes users."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 from allauth.mfa.models import Authenticator
@@ -119,9 +119,14 @@ def change(
     return user
 
 
+def users_with_role(role: str, but: Collection[int] = ()) -> QuerySet[User]:
+    """Return the active users who have the role, except those whose ids are in `but`."""
+    return User.objects.filter(roles__contains=[role], is_active=True).exclude(pk__in=but)
+
+
 def active_admins() -> QuerySet[User]:
     """Return the users who can manage people."""
-    return User.objects.filter(roles__contains=[Role.ADMIN], is_active=True)
+    return users_with_role(Role.ADMIN)
 
 
 def service_user() -> User:

@@ -7,9 +7,9 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.utils.translation import gettext
 
-from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.callers import Caller, Permission, clean_reason
 from agentops.accounts.models import Role, User
+from agentops.accounts.users import users_with_role
 from agentops.exceptions import Conflict
 from agentops.guards import admission_lock, kill_switch
 from agentops.guards.models import Halt

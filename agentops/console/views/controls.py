@@ -8,9 +8,9 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.translation import gettext, gettext_lazy, ngettext
 
-from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.callers import Caller, Permission
 from agentops.accounts.models import Role
+from agentops.accounts.users import users_with_role
 from agentops.console import unsent_forms
 from agentops.console.decorators import NOTHING_DONE, staff_page
 from agentops.console.pagination import paginate

@@ -7,9 +7,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts import deputies
-from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.callers import Caller, Permission, require_manages
 from agentops.accounts.models import Role, User
+from agentops.accounts.users import users_with_role
 from agentops.console.decorators import staff_page
 from agentops.console.forms import DeputyForm, require_valid
 from agentops.exceptions import NotFound, explain

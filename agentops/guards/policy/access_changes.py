@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from django.db.models import Count
 
-from agentops.accounts.available_checkers import users_with_role
 from agentops.accounts.models import Role, User
 from agentops.accounts.teams import Teams
-from agentops.accounts.users import SERVICE_NAME
+from agentops.accounts.users import SERVICE_NAME, users_with_role
 from agentops.guards import breakers
 from agentops.guards.models import Scope
 from agentops.guards.wording import AccessNote
