@@ -68,7 +68,7 @@ class TotalVerdict:
     passed_limits: dict[str, list[str]] = field(default_factory=dict)
 
     def terms_for(self, rules: list[str], total_rules: Collection[str], currency: str) -> Terms:
-        """Return the terms of the lines that have these fields."""
+        """Return the terms of the review for lines with these `rules` and `total_rules`."""
         met = self.rules[currency].intersection(total_rules)
         reviews = [rule for rule in self.policy.rules if rule.then == "review"]
         # The total's stages come last, so that a drop can end them and leave the votes in place.
@@ -77,10 +77,10 @@ class TotalVerdict:
         )
 
     def lines_passing(self, passed: Mapping[str, list[str]]) -> Q:
-        """Return the condition for the lines that would pass a limit which is not among these."""
+        """Return the condition for the lines that would exceed a limit, unless `passed` has it."""
         condition = Q(pk__in=[])
         for limit in self.policy.limits:
-            ground = LimitCheck(limit, {}, "", None).ground
+            ground = limits.ground_of(limit)
             if keys := {*self.passed_limits.get(ground, ())} - {*passed.get(ground, ())}:
                 condition |= Q(**{f"limit_keys__{_field_of(limit)}__in": keys})
         return condition
@@ -113,7 +113,7 @@ def key_of(check: LimitCheck) -> str:
 
 
 def judge(policy: Policy, batch: Batch, lines: QuerySet[Line]) -> TotalVerdict:
-    """Return what the policy says of the total of those of these lines that are kept."""
+    """Return what the policy says of the total of these lines, without those that are not kept."""
     verdict, kept = TotalVerdict(policy), lines.filter(IS_KEPT)
     for rule, total in _rules_that_totals_meet(policy, batch, kept):
         verdict.rules[total.currency].add(rule.name)
@@ -199,7 +199,7 @@ def _apply_limit(verdict: TotalVerdict, limit: Limit, effects: list[LimitEffect]
     reason = Reason.TOTAL_OVER_LIMIT(limit=limit.name, size=limits.describe_limit(limit))
     if limit.over == "review":
         verdict.reasons.append(reason)
-        verdict.passed_limits[over[0].check.ground] = sorted(effect.key for effect in over)
+        verdict.passed_limits[limits.ground_of(limit)] = sorted(effect.key for effect in over)
     # Under a limit that waits, the lines take their turns, unless no wait would help.
     elif limit.over == "deny" or not limit.per:
         verdict.denials.append(reason)
@@ -207,7 +207,7 @@ def _apply_limit(verdict: TotalVerdict, limit: Limit, effects: list[LimitEffect]
 
 def _field_of(limit: Limit) -> str:
     # A digest, because a limit's name may be any text, and so cannot be part of a lookup.
-    return f"limit{digest(LimitCheck(limit, {}, '', None).ground)[:12]}"
+    return f"limit{digest(limits.ground_of(limit))[:12]}"
 
 
 def _only_amounts(rule: Rule) -> Rule:

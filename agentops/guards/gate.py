@@ -238,8 +238,8 @@ def _why_unusual(policy: Policy, facts: CallFacts, amount: Money) -> str | None:
     return Reason.UNUSUAL_AMOUNT(
         amount=amount,
         factor=f"{factor:g}",
-        tool=facts.tool.name,
-        largest=limits.format_quantity(largest, amount.currency),
+        tool=tool,
+        largest=limits.format_quantity(largest, currency),
     )
 
 

@@ -96,8 +96,9 @@ def _wake_from_breakers() -> None:
     holds = Hold.objects.filter(task__waiting_for=WaitingFor.BREAKER)
 
     def wake_from(breaker_id: int | None) -> None:
-        waiting = _in_queue_order(holds.filter(breaker_id=breaker_id)).values_list("pk", flat=True)
-        _wake(WaitingFor.BREAKER, waiting[: _room_at(breaker_id)])
+        # Tasks that are already on their way to a worker keep their places, and so their room.
+        waiting = holds.filter(breaker_id=breaker_id).order_by(*QUEUE_ORDER)
+        _wake(WaitingFor.BREAKER, waiting.values_list("pk", flat=True)[: _room_at(breaker_id)])
 
     ids = holds.values_list("breaker_id", flat=True).distinct()
     jobs.handle_each({f"the breaker with id {id}": partial(wake_from, id) for id in ids})
@@ -170,11 +171,3 @@ def _wake(waiting_for: WaitingFor, task_ids: Iterable[UUID]) -> None:
 
 def _queue_fields(check: LimitCheck) -> dict[str, Json]:
     return {"limit": check.limit.name, "marks": check.marks, "currency": check.currency}
-
-
-def _in_queue_order(holds: QuerySet[Hold]) -> QuerySet[Hold]:
-    """Order the holds by priority and age.
-
-    Tasks that are already on their way to a worker keep their places, and so their room.
-    """
-    return holds.order_by(*QUEUE_ORDER)

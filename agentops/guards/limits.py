@@ -82,7 +82,7 @@ class VisibleUse:
 
 @dataclass(frozen=True)
 class LimitCheck:
-    """What one call asks of one limit. It shares that with calls of the same marks and currency."""
+    """What one call asks of one limit. Calls with the same marks and currency count together."""
 
     limit: Limit
     marks: dict[str, str]
@@ -104,10 +104,9 @@ class LimitCheck:
 
     @property
     def ground(self) -> str:
-        """The ground that an approval has to name, to let the call pass the limit."""
-        return f"limit {self.limit.name}: {describe_limit(self.limit)}"
+        return ground_of(self.limit)
 
-    def fits(self, used: Decimal = Decimal(0)) -> bool:
+    def fits(self, used: Decimal) -> bool:
         """Whether the call fits in the limit, if this much of it is already used."""
         if self.cost is None or self.ceiling is None:
             return False
@@ -135,7 +134,7 @@ class LimitCheck:
         return Decimal(self.counted(uses, at).aggregate(total=self.total())["total"] or 0)
 
     def used_now(self, own_key: str = "") -> Decimal:
-        """Return what `used` does for every use but the one with this key, and far more quickly."""
+        """Return how much is used now, without the use with this key. It is quicker than `used`."""
         if not self.is_cumulative:
             return Decimal(0)
         with connection.cursor() as cursor:
@@ -143,7 +142,7 @@ class LimitCheck:
             return Decimal(cursor.fetchone()[0])
 
     def used_by_teams(self, visible: Visibility, own_key: str = "") -> VisibleUse:
-        """Return what `used_now` does, but only for these teams.
+        """Return how much of the limit these teams have used, without the use with this key.
 
         A running total is of all teams, so for fewer than that this adds up the whole window.
         """
@@ -196,7 +195,10 @@ def checks_for(limits: tuple[Limit, ...], facts: CallFacts) -> Iterator[LimitChe
 def used_by_key(
     limit: Limit, currency: str, visible: Visibility = EVERYTHING
 ) -> dict[str, Decimal]:
-    """Return how much of the limit these teams have used, under each key."""
+    """Return how much of the limit these teams have used, under each key.
+
+    A key is the currency, and then the mark if the limit has a `by`.
+    """
     check = LimitCheck(limit, {}, currency, None)
     if limit.by == "all" or not check.is_cumulative:
         return {currency: check.used_by_teams(visible).used}
@@ -209,6 +211,11 @@ def used_by_key(
 def add_up(quantities: Iterable[Decimal]) -> Decimal:
     """Return the exact sum."""
     return reduce(EXACT.add, quantities, Decimal(0))
+
+
+def ground_of(limit: Limit) -> str:
+    """Return the ground that an approval has to name, to let a call pass the limit."""
+    return f"limit {limit.name}: {describe_limit(limit)}"
 
 
 def describe_limit(limit: Limit) -> Message:

@@ -12,6 +12,7 @@ from django.db.models.fields.json import KeyTextTransform
 
 from agentops.accounts import teams
 from agentops.guards import breakers, limits
+from agentops.guards.call_facts import CallFacts
 from agentops.guards.limits import EXACT, LimitCheck
 from agentops.guards.models import Breaker, Cause, Hold, Scope, Use
 from agentops.guards.policy import versions
@@ -128,7 +129,7 @@ def _busiest(overall: LimitCheck, uses: QuerySet[Use]) -> tuple[LimitCheck, UUID
 
     Only a digest of the value is kept, so the task is how a person finds out which it is.
     """
-    key, uses = f"~{overall.limit.by}", overall.counted(uses)
+    key, uses = CallFacts.loose_mark_name(overall.limit.by), overall.counted(uses)
     marked = uses.filter(marks__has_key=key).annotate(mark=KeyTextTransform(key, "marks"))
     top = marked.values("mark").annotate(total=overall.total()).order_by("-total").first()
     check = LimitCheck(overall.limit, {key: top["mark"] if top else ""}, overall.currency, None)
