@@ -19,7 +19,7 @@ from audit.visibility import ALL_TEAMS, NO_TEAM
 
 
 def who_can_decide(approval: Approval) -> list[str]:
-    """Return the names of the users who may give the request's next decision, in order."""
+    """Return the names of the users who may give the request's next decision, sorted."""
     candidates = Q(roles__contains=[approval.role]) | Q(pk__in=approval.makers)
     checkers = _as_checkers(User.objects.filter(candidates, is_active=True))
     open_ballots = ballots(approval)

@@ -78,7 +78,7 @@ def declared_names(scope: str) -> list[str]:
 
 
 def owner_of(teams: Teams, scope: str, name: str) -> str:
-    """Return the team whose breaker this is. Everyone shares that of something with no team."""
+    """Return the team that owns this breaker. One with no team is shared by everyone."""
     if scope == Scope.TEAM:
         return name
     return teams.of_tool(name) if scope == Scope.TOOL else teams.of_workflow(name)
@@ -101,17 +101,17 @@ def is_open(tool: Tool[..., Any]) -> bool:
 
 
 def latest_trip(causes: Iterable[Breaker]) -> str | None:
-    """Name the latest opening among one breaker's rows, or return None if it is closed."""
+    """Return a text that identifies one breaker's latest opening, or None if it is closed."""
     openings = [breaker.opened_at for breaker in causes if breaker.opened_at]
     return f"{max(openings).timestamp():.6f}" if openings else None
 
 
-def lock(scope: str, name: str, cause: Cause) -> Breaker:
+def _lock(scope: str, name: str, cause: Cause) -> Breaker:
     """Lock the breaker's row for this cause and return it. A missing row is created."""
     return Breaker.objects.select_for_update().get_or_create(scope=scope, name=name, cause=cause)[0]
 
 
-def open_breaker(
+def _open(
     breaker: Breaker, reason: str, *, gap: timedelta | None = None, actor: Actor = SYSTEM
 ) -> None:
     """Open a locked breaker. With a `gap`, it lets one attempt pass after each such gap."""
@@ -122,7 +122,7 @@ def open_breaker(
     _record("breaker.opened", breaker, reason, actor)
 
 
-def close(breaker: Breaker, reason: str, actor: Actor = SYSTEM) -> None:
+def _close(breaker: Breaker, reason: str, actor: Actor = SYSTEM) -> None:
     """Close a locked breaker, and start its count of failures afresh."""
     breaker.opened_at = breaker.next_at = breaker.probe = None
     breaker.failures, breaker.reason = 0, ""
@@ -148,8 +148,8 @@ def trip(caller: Caller, scope: str, name: str, reason: str) -> None:
     reason = _check_request(caller, scope, name, reason)
     done = BreakerReason.TEAM_STOPPED if scope == Scope.TEAM else BreakerReason.BREAKER_TRIPPED
     admission_lock.acquire()
-    breaker = lock(scope, name, Cause.HAND)
-    open_breaker(breaker, done(person=caller.actor.name, reason=reason), actor=caller.actor)
+    breaker = _lock(scope, name, Cause.HAND)
+    _open(breaker, done(person=caller.actor.name, reason=reason), actor=caller.actor)
 
 
 @transaction.atomic
@@ -163,7 +163,7 @@ def reset(caller: Caller, scope: str, name: str, reason: str, *, trip: str | Non
         changed = gettext("The breaker has changed meanwhile, and stays open.")
         raise Conflict(phrases.sentences(changed, *(translated(each.reason) for each in causes)))
     for breaker in causes:
-        close(breaker, done(person=caller.actor.name, reason=reason), caller.actor)
+        _close(breaker, done(person=caller.actor.name, reason=reason), caller.actor)
         if breaker.cause == Cause.PACE:
             # Otherwise the same figures would throttle it again at once.
             recent = Pace.objects.filter(workflow=name, minute__gt=Now() - timedelta(minutes=2))
@@ -201,7 +201,7 @@ def open_for_unusual_amount(task: Task, approval: Approval, figures: str) -> Non
     )
     # One that an operator has reset stays closed.
     if is_new:
-        open_breaker(breaker, BreakerReason.HELD_FOR_AMOUNT(figures=figures))
+        _open(breaker, BreakerReason.HELD_FOR_AMOUNT(figures=figures))
 
 
 def close_for_usual_amount(approval: Approval) -> None:
@@ -221,7 +221,7 @@ def close_for_decided_amounts() -> None:
 def _close_and_delete(breakers: QuerySet[Breaker], reason: str) -> None:
     for breaker in breakers.order_by("pk").select_for_update(of=["self"]):
         if breaker.opened_at:
-            close(breaker, reason)
+            _close(breaker, reason)
         breaker.delete()
 
 
@@ -272,7 +272,7 @@ def count_task(task: Task) -> None:
     if task.line_number or task.is_dry_run:
         return
     if task.continued_as_id:
-        # Its work may yet fail, so it ends no row of failures. But it has got through as a probe.
+        # Its work may yet fail, so the count of failures stays. As a probe, it has got through.
         health = Health.DECLINES
     elif task.state == State.COMPLETED:
         health = Health.WORKS
@@ -289,7 +289,7 @@ def count_task(task: Task) -> None:
 @transaction.atomic
 def _count_result(scope: Scope, name: str, task: Task, health: Health, error: str) -> None:
     """Add one result to the breaker's failures in a row, and open or close it if that is due."""
-    breaker = lock(scope, name, Cause.FAILURES)
+    breaker = _lock(scope, name, Cause.FAILURES)
     if breaker.opened_at and breaker.probe != task.pk:
         # It began before the breaker opened, so it says nothing of how things are now.
         return
@@ -303,7 +303,7 @@ def _count_result(scope: Scope, name: str, task: Task, health: Health, error: st
         else:
             breaker.last_error = BreakerReason.PRIVATE_ERROR()
     if breaker.opened_at and health in (Health.WORKS, Health.DECLINES):
-        close(breaker, BreakerReason.PROBE_GOT_THROUGH())
+        _close(breaker, BreakerReason.PROBE_GOT_THROUGH())
     elif breaker.opened_at:
         breaker.next_at, breaker.probe = now() + thresholds.cool_down, None
         breaker.save()
@@ -313,7 +313,7 @@ def _count_result(scope: Scope, name: str, task: Task, health: Health, error: st
         is_tool = scope == Scope.TOOL
         wording = BreakerReason.ATTEMPTS_IN_A_ROW if is_tool else BreakerReason.TASKS_IN_A_ROW
         reason = wording(count=breaker.failures, last_error=breaker.last_error)
-        open_breaker(breaker, reason, gap=thresholds.cool_down)
+        _open(breaker, reason, gap=thresholds.cool_down)
     else:
         breaker.failures = 0 if health == Health.WORKS else breaker.failures
         breaker.save()
@@ -389,7 +389,7 @@ def _judge_pace(
     if not (is_too_fast or is_throttled):
         return
     jobs.limit_lock_waits()
-    breaker = lock(Scope.WORKFLOW, workflow, Cause.PACE)
+    breaker = _lock(Scope.WORKFLOW, workflow, Cause.PACE)
     if is_throttled and not breaker.opened_at:
         # An operator has just reset it.
         return
@@ -402,6 +402,6 @@ def _judge_pace(
             busiest=f"{found['busiest']:,}",
             ceiling=f"{ceiling:,.0f}",
         )
-        open_breaker(breaker, reason, gap=MINUTE / ceiling)
+        _open(breaker, reason, gap=MINUTE / ceiling)
     elif not ceiling or not (is_too_fast or held.exists()):
-        close(breaker, BreakerReason.PACE_IS_USUAL())
+        _close(breaker, BreakerReason.PACE_IS_USUAL())

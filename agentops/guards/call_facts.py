@@ -33,7 +33,7 @@ def other_uses(key: str, dry_run_of: UUID | None, as_of: datetime | None) -> Que
     """Return the uses of every step but the one with this idempotency key."""
     uses = Use.objects.exclude(key=key)
     if dry_run_of:
-        # Or the original's payment would make its own payee a known one, and count twice.
+        # Otherwise the original's payment would make its own payee a known one, and count twice.
         uses = uses.exclude(task=dry_run_of)
     return uses.filter(at__lt=as_of) if as_of else uses
 

@@ -1,8 +1,8 @@
 """Finds the exceptions among the lines of a batch, which its page shows first.
 
 A flag stops nothing. Payees, references and bank details are recognized by the usual names of
-their arguments. Earlier calls are compared by their marks, so pruning does not hide them, and only
-those that the batch's team may know of.
+their arguments. Earlier calls are compared by their marks, so pruning does not hide them. Only the
+calls that the batch's team may know of are compared.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,8 +42,8 @@ MAX_CELL_CHARS = 200
 
 
 @dataclass(frozen=True)
-class Roles:
-    """Which arguments say what, as paths such as "args.to"."""
+class ArgumentRoles:
+    """Which arguments hold the payee, the reference and so on, as paths such as "args.to"."""
 
     payee: str | None
     reference: str | None
@@ -53,7 +53,7 @@ class Roles:
 
 
 @dataclass
-class History:
+class EarlierCalls:
     """What earlier calls of the tool, and of its fallbacks, have been for."""
 
     payees: set[str | None] = field(default_factory=set)
@@ -113,7 +113,7 @@ def lines_of_other_batches(batch: Batch) -> QuerySet[Line]:
     return lines.exclude(call_state=CallState.UNDONE)
 
 
-def _roles_in(facts: CallFacts) -> Roles:
+def _roles_in(facts: CallFacts) -> ArgumentRoles:
     arguments, tool = facts.arguments, facts.tool
     # If there is also a supplier, `to` is where its money goes.
     named = sorted((name for name in PAYEE_NAMES if name in arguments), key="to".__eq__)
@@ -125,18 +125,18 @@ def _roles_in(facts: CallFacts) -> Roles:
         payee = next((f"{payee}.{name}" for name in IDENTITY_NAMES if name in record), payee)
     references = (f"args.{name}" for name in (tool.unique, *REFERENCE_NAMES) if name in arguments)
     if reference := next(references, None):
-        return Roles(payee, reference, bank_details, [*filter(None, [payee]), reference])
+        return ArgumentRoles(payee, reference, bank_details, [*filter(None, [payee]), reference])
     others = [name for name in arguments if name not in (tool.amount, *tool.volatile)]
     identity = [f"args.{name}" for name in others[:MAX_ARGUMENTS_MARKED]]
-    return Roles(payee, None, bank_details, identity)
+    return ArgumentRoles(payee, None, bank_details, identity)
 
 
-def _history(facts: CallFacts, roles: Roles) -> History:
+def _history(facts: CallFacts, roles: ArgumentRoles) -> EarlierCalls:
     uses = facts.known.filter(
         tool__in=registry.related_tools(facts.tool),
         outcome__in=[UseOutcome.OPEN, UseOutcome.HAPPENED],
     )
-    history, since = History(), None if roles.reference else now() - RECENT
+    history, since = EarlierCalls(), None if roles.reference else now() - RECENT
     sent = uses.filter(at__gt=since) if since else uses
     rows = sent.order_by("at").values_list("at", "amount", "currency", *_columns(roles.identity))
     for at, amount, currency, *marks in rows.iterator():
@@ -152,7 +152,7 @@ def _history(facts: CallFacts, roles: Roles) -> History:
 
 
 def _changed_bank_details(
-    facts: CallFacts, roles: Roles, history: History, first: Line, of_first: CallFacts
+    facts: CallFacts, roles: ArgumentRoles, history: EarlierCalls, first: Line, of_first: CallFacts
 ) -> Iterator[str]:
     last_paid = history.bank_details.get(_loose(facts, roles.payee or ""))
     for index, path in enumerate(roles.bank_details):
@@ -164,7 +164,7 @@ def _changed_bank_details(
             yield LineNote.OTHER_BANK_DETAILS_IN_BATCH(argument=argument, line=first.number)
 
 
-def _flag_lines_of_other_batches(batch: Batch, lines: list[Line], roles: Roles) -> None:
+def _flag_lines_of_other_batches(batch: Batch, lines: list[Line], roles: ArgumentRoles) -> None:
     others = lines_of_other_batches(batch).filter(repeat_key__in={e.repeat_key for e in lines})
     if not roles.reference:
         others = others.filter(batch__created_at__gt=now() - RECENT)

@@ -59,7 +59,7 @@ class NearMatch:
 
 
 @dataclass
-class History:
+class KnownValue:
     """What the trail knows of one value of one argument."""
 
     # The id of the oldest event that was found with it.
@@ -181,7 +181,7 @@ def _script(char: str) -> str:
 
 def _history(
     tools: Collection[str], values: list[str], teams: Visibility
-) -> dict[tuple[str, str], History]:
+) -> dict[tuple[str, str], KnownValue]:
     """Return the values of these tools' latest calls, and of older calls with a similar value."""
     size = OctetLength("body")
     of_tools = Q(*(Q(tool=tool) & contains_text(tool) for tool in tools), _connector=Q.OR)
@@ -192,7 +192,7 @@ def _history(
     for match in (successes, successes & has_a_piece):
         events.update(search.newest_matching(match, MAX_EVENTS, teams.condition()))
 
-    history: dict[tuple[str, str], History] = defaultdict(History)
+    history: dict[tuple[str, str], KnownValue] = defaultdict(KnownValue)
     for event in sorted(events, key=lambda event: -event.pk):
         for path, text in texts_in(untagged(event.body.get("input"))):
             if _is_a_name(text):

@@ -109,7 +109,7 @@ def conversation_history(task: Task) -> History:
     is_coding = bool(declaration and declaration.coding_agent)
     # One of the server's own tools has its own effect and threshold, whatever pattern fits it.
     is_read = declaration and declaration.effect == "read" and task.tool not in registry.tools
-    # Only cycles count for these two, and two rounds of the longest are enough to see one.
+    # For these calls only cycles count, and two rounds of the longest cycle are enough.
     count = 2 * MAX_CYCLE_CALLS if is_coding or is_read else MAX_CONVERSATION_CALLS
     made = Step.objects.filter(task__in=conversations.earlier_calls(task), position=1)
     made = made.exclude(error_kind__in=NEVER_RAN).annotate(fingerprint=F("task__fingerprint"))

@@ -20,10 +20,22 @@ def about_values(args: Mapping[str, Json], *amounts: Money | None) -> list[str]:
     payee = payee_argument(args)
     if payee and isinstance(args[payee], str) and not args[payee].strip():
         texts.append(Oddity.PAYEE_IS_EMPTY(argument=plain_name(payee)))
-    return [*texts, *(text for money in amounts if money for text in about_amount(money))]
+    return [*texts, *(text for money in amounts if money for text in _about_amount(money))]
 
 
-def about_amount(money: Money) -> Iterator[str]:
+def about_characters(args: Mapping[str, Json]) -> list[str]:
+    """Return the warnings about the characters in the arguments."""
+    words = (look_alikes.word_that_mixes_scripts(text) for _, text in look_alikes.texts_in(args))
+    texts: list[str] = [
+        Oddity.MIXES_SCRIPTS(word=word, letters=look_alikes.odd_letters(word))
+        for word in list(dict.fromkeys(filter(None, words)))[:MAX_WORDS_NAMED]
+    ]
+    if any(map(invisible_characters.found_in, keys_and_values(args))):
+        texts.append(Oddity.HIDES_CHARACTERS())
+    return texts
+
+
+def _about_amount(money: Money) -> Iterator[str]:
     """Yield what is odd about an amount. A tool may yet want it, so none of this is an error."""
     if money.amount == 0:
         yield Oddity.AMOUNT_IS_ZERO()
@@ -37,15 +49,3 @@ def about_amount(money: Money) -> Iterator[str]:
     fraction = f"{money.amount:f}".partition(".")[2].rstrip("0")
     if decimals is not None and len(fraction) > decimals:
         yield Oddity.AMOUNT_TOO_FINE(amount=money, currency=money.currency, decimals=decimals)
-
-
-def about_characters(args: Mapping[str, Json]) -> list[str]:
-    """Return the warnings about the characters in the arguments."""
-    words = (look_alikes.word_that_mixes_scripts(text) for _, text in look_alikes.texts_in(args))
-    texts: list[str] = [
-        Oddity.MIXES_SCRIPTS(word=word, letters=look_alikes.odd_letters(word))
-        for word in list(dict.fromkeys(filter(None, words)))[:MAX_WORDS_NAMED]
-    ]
-    if any(map(invisible_characters.found_in, keys_and_values(args))):
-        texts.append(Oddity.HIDES_CHARACTERS())
-    return texts

@@ -18,9 +18,9 @@ from agentops.tasks import jobs
 from agentops.tasks.job_conditions import NOW, Condition
 
 MOVE_SECONDS = 1
-# Admissions wait while a total moves. So it stays where it is until an end is the first of these
-# numbers of uses behind, and one move passes at most the second.
-MIN_USES_PER_MOVE, MAX_USES_PER_MOVE = 50, 2000
+# Admissions wait while a total moves, so it moves only once an end is this many uses behind.
+MIN_USES_PER_MOVE = 50
+MAX_USES_PER_MOVE = 2000
 MAX_MOVES_PER_RUN = 50
 MOVE = "SELECT agentops_move_total(%s, %s, %s)"
 # The cases in which that function does something: a total is out of date, or an end is behind.

@@ -1,6 +1,6 @@
 """How the system is doing.
 
-- `traits` sums up each task when it ends, and the `figures` add those sums up.
+- `task_traits` sums up each task when it ends, and the `figures` add those sums up.
 - `task_totals` keeps those sums by the hour, so that the figures need not read every task.
 - `latency` says how long each tool takes.
 - `usage_totals` says what each workflow has spent on models.

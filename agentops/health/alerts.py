@@ -37,11 +37,11 @@ from audit.visibility import EVERYTHING, NO_TEAM, Visibility, team_field
 
 WATCH_SECONDS = 5
 WINDOW = timedelta(hours=1)
-# With fewer, one failure would be under 90%.
+# With fewer tasks, a single failure would bring success under MIN_SUCCESS.
 MIN_TASKS = 10
 MIN_SUCCESS = 0.9
 MAX_RESCUES = 0.1
-# The wait makes a figure that goes back and forth over its bound one alert, and not many.
+# Without this wait, a figure that goes back and forth over its bound would open many alerts.
 RESOLVE_AFTER = timedelta(minutes=1)
 
 

@@ -47,7 +47,7 @@ class TaskGroup:
     failed_compensations: int
 
     def __add__(self, other: "TaskGroup") -> "TaskGroup":
-        sums = {name: getattr(self, name) + getattr(other, name) for name in task_totals.FIGURES}
+        sums = {name: getattr(self, name) + getattr(other, name) for name in task_totals.SUM_FIELDS}
         return replace(self, **sums)
 
     @property

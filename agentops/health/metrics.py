@@ -77,10 +77,8 @@ def _current_gauges(visible: Visibility) -> Iterator[GaugeMetricFamily]:
     counts = unfinished.values_list("state", "waiting_for").annotate(Count("pk"))
     tasks = [([state, why], count) for state, why, count in counts]
     yield _gauge("open_tasks", "Tasks that are not final", ["state", "waiting_for"], tasks)
-    alive, priorities = (
-        heartbeats.count_by_part(),
-        [alert.priority for alert in alerts.open_alerts(visible)],
-    )
+    alive = heartbeats.count_by_part()
+    priorities = [alert.priority for alert in alerts.open_alerts(visible)]
     running = [([part], alive[part]) for part in ("worker", "clock")]
     yield _gauge("processes", "Processes with a heartbeat", ["part"], running)
     up = [([name], part.is_ok) for name, part in readiness.check_parts().items()]

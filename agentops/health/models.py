@@ -1,3 +1,5 @@
+"""Alerts, and the totals from which the figures are read."""
+
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q

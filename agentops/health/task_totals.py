@@ -23,7 +23,7 @@ MAX_CHANGES_PER_RUN = 20_000
 HAS_WORK = Condition("(SELECT max(id) FROM health_tasktotalchange) IS NOT NULL")
 
 KEY = "hour, workflow, team, state, traits"
-FIGURES = ["tasks", *SUMMED]
+SUM_FIELDS = ["tasks", *SUMMED]
 # The order of the key keeps two clocks from locking the same totals in opposite orders.
 ADD_CHANGES = f"""
     WITH taken AS (
@@ -31,11 +31,11 @@ ADD_CHANGES = f"""
             SELECT id FROM health_tasktotalchange ORDER BY id LIMIT %s FOR UPDATE SKIP LOCKED
         )) RETURNING *
     )
-    INSERT INTO health_tasktotal AS total ({KEY}, {", ".join(FIGURES)})
-    SELECT {KEY}, {", ".join(f"sum({name})" for name in FIGURES)} FROM taken
+    INSERT INTO health_tasktotal AS total ({KEY}, {", ".join(SUM_FIELDS)})
+    SELECT {KEY}, {", ".join(f"sum({name})" for name in SUM_FIELDS)} FROM taken
     GROUP BY {KEY} ORDER BY {KEY}
     ON CONFLICT ({KEY}) DO UPDATE
-    SET {", ".join(f"{name} = total.{name} + excluded.{name}" for name in FIGURES)}
+    SET {", ".join(f"{name} = total.{name} + excluded.{name}" for name in SUM_FIELDS)}
 """
 
 

@@ -101,8 +101,8 @@ class Notice(models.Model):
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")
     action = models.TextField()
     team = models.TextField(default="", db_default="")
-    # In English, and by their codes in the other languages. All are kept, because the channel's
-    # language may change while a notice waits, and a page shows it in that of its reader.
+    # `text` is in English, and `translations` has it by language code. All are kept, because the
+    # channel's language may change while a notice waits, and a page shows it in its reader's.
     text = AnyText()
     translations = AnyJson(default=dict, db_default={})
     link = models.TextField()

@@ -117,8 +117,8 @@ def _build_notices(event: Event, channels: list[Channel], due_at: datetime) -> l
     if event.team:
         all_teams = teams.current()
         channels = [channel for channel in channels if event.team in channel.hears(all_teams)]
-    standing = _where_calls_stand(event)
-    text, translations = in_each_language(partial(_text, event, standing))
+    call_states = _call_states(event)
+    text, translations = in_each_language(partial(_text, event, call_states))
     data = {"event": event.pk, "task": event.task and str(event.task), "tool": event.tool}
     data |= {"team": team} if (team := public_name(event.team)) else {}
     data |= {name: event.body[name] for name in WEBHOOK_KEYS if name in event.body}
@@ -159,10 +159,10 @@ def _about_task(event: Event) -> dict[str, Json]:
     }
 
 
-def _text(event: Event, standing: Sequence[object]) -> str:
+def _text(event: Event, call_states: Sequence[object]) -> str:
     announcement = announce(event)
     assert announcement is not None
-    return _shortened(announcement.text, phrases.clauses(standing))
+    return _shortened(announcement.text, phrases.clauses(call_states))
 
 
 def _shortened(text: str, ending: str) -> str:
@@ -172,8 +172,8 @@ def _shortened(text: str, ending: str) -> str:
     return (text if len(text) <= room else f"{text[: room - 3]}...") + ending
 
 
-def _where_calls_stand(event: Event) -> Sequence[object]:
-    """Return where the event's calls stand, unless the notice's own words already say it.
+def _call_states(event: Event) -> Sequence[object]:
+    """Return the states of the event's calls, unless the notice's own words already say them.
 
     Each item gets its words when it is printed, so the calls are read once for all languages.
     """
@@ -194,6 +194,7 @@ def _where_calls_stand(event: Event) -> Sequence[object]:
 
 
 def _wants(channel: Channel, event: Event, announcement: Announcement) -> bool:
+    """Whether the channel gets a notice of the event. The caller checks the event's team."""
     # A batch may wait for several groups at once.
     groups = event.body.get("groups") or [event.body.get("group", channel.group)]
     is_its_group = not channel.group or channel.group in groups

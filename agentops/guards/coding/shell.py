@@ -71,6 +71,8 @@ Command = tuple[Word, ...]
 
 @dataclass(frozen=True)
 class CommandLine:
+    """The commands of one line."""
+
     # If the line is not plain, these are only the commands that could be made out.
     commands: tuple[Command, ...]
     # Why it is not plain. Empty if it is.
@@ -102,7 +104,7 @@ def parse(line: object) -> CommandLine:
 
 
 def parse_in(folder: str, line: object) -> CommandLine:
-    """Do what `parse` does, for an agent that works in this folder."""
+    """Return the commands of a line, for an agent that works in this folder."""
     parsed = parse(line)
     if DRIVE.match(folder):
         # To PowerShell a backslash escapes nothing, so "echo a\; rm b" is two commands.

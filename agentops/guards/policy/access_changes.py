@@ -25,13 +25,16 @@ def compare(before: Teams, after: Teams) -> list[AccessChange]:
     if not (before or after):
         return []
     users = User.objects.filter(is_active=True).exclude(username=SERVICE_NAME).order_by("username")
-    sights = {
+    visibilities = {
         name: (before.seen_by(groups), after.seen_by(groups))
         for name, groups in users.values_list("username", "groups")
     }
     changes = []
     for work, old_team, new_team in _kinds_of_work(before, after):
-        seen = {name: (old_team in was, new_team in will) for name, (was, will) in sights.items()}
+        # Whether each user sees this work now, and whether they would afterwards.
+        seen = {
+            name: (old_team in was, new_team in will) for name, (was, will) in visibilities.items()
+        }
         gain = [name for name, pair in seen.items() if pair == (False, True)]
         lose = [name for name, pair in seen.items() if pair == (True, False)]
         if gain or lose:

@@ -11,7 +11,7 @@ from agentops.tasks.job_conditions import Condition
 from agentops.tasks.models import Batch, Task, WaitingFor
 from agentops.tasks.queue import wake_all, wake_sleeping
 
-# So many woken tasks are in the queue at most, which bounds how long new work can wait for them.
+# At most this many woken tasks are in the queue, so that new work never waits long behind them.
 MAX_AT_ONCE = 20
 WAKE_SECONDS = 0.15
 MAX_ROWS_PER_INSERT = 5000
@@ -29,7 +29,7 @@ def request_all() -> None:
 
 
 def wake_next() -> None:
-    """Wake as many of those tasks as the workers have finished with."""
+    """Wake more of the tasks that need a recheck, up to MAX_AT_ONCE in the queue."""
     if not Recheck.objects.exists():
         return
     waiting = Task.objects.filter(waiting_for=WaitingFor.APPROVAL)
