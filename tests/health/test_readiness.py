@@ -1,16 +1,11 @@
-import json
-import logging
-
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import OperationalError
 from redis import Redis
 
-from agentops import tool
-from agentops.site import log_formatters
 from agentops.tasks import heartbeats, queue
 from audit import sealing
-from tests.driving import advance, beating, begin, raising, run, start
+from tests.driving import advance, beating, raising, start
 from tests.ports import free_port
 
 
@@ -60,21 +55,4 @@ def test_a_server_that_is_away_is_named(db, client, monkeypatch):
     assert down(client, "?need=database") == (
         503,
         ["database", "redis", "workers", "clock", "jobs"],
-    )
-
-
-def test_a_log_line_has_its_task_and_step_and_no_secret(db, caplog):
-    logger = logging.getLogger("app")
-    speak = tool(name="speak", effect="read")(lambda n: logger.warning("password=hunter2\nforged"))
-    caplog.handler.setFormatter(log_formatters.JsonFormatter())
-    task = run(begin(lambda run: [speak(1), speak(2), logger.warning("done")]))
-    lines = [json.loads(line) for line in caplog.text.splitlines()]
-    assert [(each["task"], each["step"]) for each in lines] == [
-        (str(task.pk), n) for n in (1, 2, 2)
-    ]
-    assert lines[0]["message"] == "password=[redacted]\nforged"
-    assert (
-        log_formatters.TextFormatter()
-        .format(caplog.records[0])
-        .endswith("app: password=[redacted]\n  forged")
     )

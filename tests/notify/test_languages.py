@@ -1,7 +1,5 @@
 """A channel's notices are in its language, whichever is active when they are made."""
 
-import json
-
 import pytest
 from django.core.management import CommandError, call_command
 from django.test import Client
@@ -13,12 +11,8 @@ from agentops.notify import announcements, channels, transports
 from agentops.notify.models import Channel, Notice
 from audit.models import Event
 from tests.driving import Desk, pending, run, start
-from tests.notify.test_notices import text, webhook
+from tests.notify.receivers import bodies, text, webhook
 from tests.pages import open_page
-
-
-def bodies(http):
-    return [json.loads(body) for _, body in http.requests]
 
 
 def test_an_email_arrives_whole_in_chinese(cast, smtp, clock):

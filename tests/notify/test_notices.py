@@ -32,15 +32,8 @@ from tests.driving import (
     start_calling,
     usd,
 )
+from tests.notify.receivers import text, webhook
 from tests.waiting import until
-
-
-def webhook(http, name="hook", **options):
-    return channels.add(THE_SERVER, name, f"http://{http.address}", is_webhook=True, **options)
-
-
-def text(mail):
-    return mail.get_body(["plain"]).get_content()
 
 
 def test_a_burst_is_one_email_with_a_link_to_each_page(smtp, clock):

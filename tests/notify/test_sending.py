@@ -1,6 +1,5 @@
 """Notices under pressure: backlogs, slow and failing channels, and services with a size limit."""
 
-import json
 import os
 import threading
 
@@ -18,7 +17,7 @@ from agentops.tasks import heartbeats, jobs
 from audit.now import Now, now
 from audit.visibility import EVERYTHING
 from tests.driving import Desk, Pause, advance, beating, run, start
-from tests.notify.test_notices import webhook
+from tests.notify.receivers import bodies, webhook
 from tests.watched_jobs import WatchedJobs, failing
 
 
@@ -33,7 +32,7 @@ def backlog(channel, count, **fields):
 
 
 def posted(http, field):
-    return [json.loads(body)[field] for _, body in http.requests]
+    return [body[field] for body in bodies(http)]
 
 
 def finish(threads):

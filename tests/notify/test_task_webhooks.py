@@ -1,7 +1,5 @@
 """What a webhook says of a task, so that an application can match it with its own records."""
 
-import json
-
 from django.core.management import call_command
 
 from agentops import tool, workflow
@@ -12,11 +10,7 @@ from agentops.tasks.submit import submit
 from audit.models import Event
 from tests.driving import Desk, Shop, begin, decide, run, run_all, start
 from tests.engine.test_continuation import in_two_tasks
-from tests.notify.test_notices import webhook
-
-
-def sent(http):
-    return [json.loads(body) for _, body in http.requests]
+from tests.notify.receivers import bodies, webhook
 
 
 def family(child):
@@ -30,20 +24,20 @@ def test_it_has_the_state_the_parent_and_the_metadata(http, clock):
     parent = run_all(submit(THE_SERVER, flow.name, {}, metadata={"order": "A-1"}))
     failed = run(start(Shop().shop, items="unsold"))
     clock()
-    told = [[each["data"][key] for key in ("state", "parent", "metadata")] for each in sent(http)]
+    told = [[each["data"][key] for key in ("state", "parent", "metadata")] for each in bodies(http)]
     assert told == [
         ["completed", str(parent.pk), {"order": "A-1"}],
         ["completed", None, {"order": "A-1"}],
         [failed.state, None, {}],
     ]
-    assert [each["data"]["is_child"] for each in sent(http)] == [True, False, False]
+    assert [each["data"]["is_child"] for each in bodies(http)] == [True, False, False]
 
 
 def test_a_request_has_them_too(http, clock):
     webhook(http)
     run(submit(THE_SERVER, Desk().pay.name, {}, metadata={"order": "A-1"}))
     clock()
-    (request,) = sent(http)
+    (request,) = bodies(http)
     assert request["type"] == "approval.requested"
     assert (request["data"]["state"], request["data"]["metadata"]) == ("waiting", {"order": "A-1"})
 
@@ -52,7 +46,7 @@ def test_metadata_that_a_receiver_might_refuse_is_left_out(http, clock):
     webhook(http)
     run(submit(THE_SERVER, Desk().pay.name, {}, metadata={"notes": "x " * 10_000}))
     clock()
-    assert sent(http)[0]["data"]["metadata"] is None
+    assert bodies(http)[0]["data"]["metadata"] is None
 
 
 def test_the_metadata_is_redacted(http, clock):
@@ -62,7 +56,7 @@ def test_the_metadata_is_redacted(http, clock):
     metadata = {"order": "A-1", "api_key": "k-hidden", "deep": {"pin": "x1"}, "note": "use x9713"}
     run(submit(THE_SERVER, flow.name, {}, metadata=metadata))
     clock()
-    assert sent(http)[0]["data"]["metadata"] == {
+    assert bodies(http)[0]["data"]["metadata"] == {
         "order": "A-1",
         "api_key": "[redacted]",
         "deep": {"pin": "[redacted]"},
@@ -84,8 +78,8 @@ def test_a_channel_for_root_tasks_still_hears_of_a_childs_request(cast, web, htt
     decide(cast.reviewer, parent.children.get())
     run_all()
     clock()
-    assert [each["type"] for each in sent(http)] == ["approval.requested", "task.completed"]
-    assert sent(http)[1]["data"]["task"] == str(parent.pk)
+    assert [each["type"] for each in bodies(http)] == ["approval.requested", "task.completed"]
+    assert bodies(http)[1]["data"]["task"] == str(parent.pk)
 
     call_command("notify", "list")
     assert "root tasks only" in capsys.readouterr().out
@@ -97,7 +91,7 @@ def test_only_the_last_task_of_a_chain_is_sent_and_it_names_the_first(http, cloc
     webhook(http)
     first = run_all(start(in_two_tasks(lambda run: run.degrade("stale"), lambda run: None)))
     clock()
-    (end,) = sent(http)
+    (end,) = bodies(http)
     assert end["data"]["task"] == str(first.continued_as_id)
     assert end["data"]["chain"] == str(first.pk)
 
