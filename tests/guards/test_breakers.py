@@ -163,10 +163,8 @@ def test_five_failed_tasks_open_their_workflows_breaker_and_one_whole_task_probe
     for _ in range(5):
         run(start(divide, by_what=0))
     first, second = run(start(divide, by_what=2)), run(start(divide, by_what=2))
-    assert (first.waiting_for, "5 tasks in a row" in breaker_of("divide").reasons[0]) == (
-        "breaker",
-        True,
-    )
+    assert first.waiting_for == "breaker"
+    assert "5 tasks in a row" in breaker_of("divide").reasons[0]
     advance(COOL_DOWN)
     assert [run(task).result for task in (first, second)] == [0.5, 0.5]
 
@@ -247,10 +245,8 @@ def test_a_workflow_that_races_is_held_to_ten_times_its_busiest_minute():
         assert len(desk.paid) == paid
     advance(180)
     breakers.watch_pace()
-    assert (breaker_of("pay").state, Task.objects.exclude(state="completed").count()) == (
-        "closed",
-        0,
-    )
+    assert breaker_of("pay").state == "closed"
+    assert Task.objects.exclude(state="completed").count() == 0
 
 
 def test_a_reset_accepts_the_new_pace(cast):

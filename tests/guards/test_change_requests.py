@@ -71,7 +71,8 @@ def test_a_change_shows_which_past_calls_it_would_have_decided_differently(cast)
         ("Pay 30 USD to b", "allow", "review (1 from finance)"),
         ("Pay 10 USD to a", "allow", "review (1 from finance)"),
     ]
-    assert (preview["calls"], "-min_confidence: 0.7" in preview["diff"]) == (4, True)
+    assert preview["calls"] == 4
+    assert "-min_confidence: 0.7" in preview["diff"]
 
 
 def test_a_release_lapses_on_a_newer_trip(cast):
@@ -87,10 +88,8 @@ def test_a_release_lapses_on_a_newer_trip(cast):
 def test_the_only_operator_releases_alone(cast):
     users.change(THE_SERVER, "maker", active=False)
     kill_switch.trip(cast.operator, "drill")
-    assert (change_requests.request_release(cast.operator, "over"), kill_switch.current()) == (
-        None,
-        None,
-    )
+    assert change_requests.request_release(cast.operator, "over") is None
+    assert kill_switch.current() is None
     assert Event.objects.get(action="kill_switch.released").body["only_operator"]
 
 
@@ -104,7 +103,8 @@ def test_the_commands_need_no_second_person(db, tmp_path, capsys):
         ("apply", "already", 1),
     ]:
         call_command("policy", verb, str(file))
-        assert (said in capsys.readouterr().out, versions.current().number) == (True, number)
+        assert said in capsys.readouterr().out
+        assert versions.current().number == number
     call_command("policy", "show")
     assert capsys.readouterr().out == file.read_text("utf-8-sig")
 

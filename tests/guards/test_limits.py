@@ -142,7 +142,8 @@ def test_only_an_approval_that_names_a_limit_passes_it_and_then_counts(cast):
     for task in (first, second):
         decide(cast.reviewer, task)
         run(task)
-    assert ('limit "cap"' in pending(second).reasons[-1], len(desk.paid)) == (True, 1)
+    assert 'limit "cap"' in pending(second).reasons[-1]
+    assert len(desk.paid) == 1
     decide(cast.reviewer, second)
     assert run(second).state == "completed"
     assert sum(use.amount for use in Use.objects.all()) == 180
@@ -154,7 +155,8 @@ def test_no_approval_passes_a_limit_that_denies(cast):
     task = run(start(desk.pay, amount=usd(101)))
     decide(cast.reviewer, task)
     limit("amount: 100 USD, per: day, over: deny")
-    assert ("Denied" in run(task).error, desk.paid) == (True, [])
+    assert "Denied" in run(task).error
+    assert desk.paid == []
 
 
 def test_a_step_counts_once_across_its_retries():

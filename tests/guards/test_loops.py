@@ -51,13 +51,15 @@ def test_the_same_failure_again_and_again_is_a_loop():
             with run.optional("read"):
                 read("A")
 
-    assert ("LoopDetected" in run(begin(flow)).degraded[-1], len(calls)) == (True, 2)
+    assert "LoopDetected" in run(begin(flow)).degraded[-1]
+    assert len(calls) == 2
 
 
 def test_a_write_that_repeats_with_reads_and_sleeps_between_is_a_loop():
     desk, read = Desk(category="internal"), reader([], itertools.count().__next__)
     task = run(begin(lambda run: [[desk.pay(run), read("A"), run.sleep(0)] for _ in range(3)]))
-    assert ("same write twice" in task.error, len(desk.paid)) == (True, 2)
+    assert "same write twice" in task.error
+    assert len(desk.paid) == 2
 
 
 def test_waiting_resets_the_count_for_reads():

@@ -131,7 +131,8 @@ def test_a_delivery_is_retried_under_its_id_and_shown(cast, client, http, clock)
     clock()
     client.force_login(cast.auditor.user)
     page = client.get("/controls/notifications/?failed").text
-    assert ("It answered 500. Tries: 1." in page, "secret-path" in page) == (True, False)
+    assert "It answered 500. Tries: 1." in page
+    assert "secret-path" not in page
     for _ in range(3):
         clock(60)
     assert (len(http.requests), len({h["webhook-id"] for h, _ in http.requests})) == (3, 1)
