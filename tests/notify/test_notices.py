@@ -32,15 +32,8 @@ from tests.driving import (
     start_calling,
     usd,
 )
+from tests.notify.receivers import text, webhook
 from tests.waiting import until
-
-
-def webhook(http, name="hook", **options):
-    return channels.add(THE_SERVER, name, f"http://{http.address}", is_webhook=True, **options)
-
-
-def text(mail):
-    return mail.get_body(["plain"]).get_content()
 
 
 def test_a_burst_is_one_email_with_a_link_to_each_page(smtp, clock):
@@ -138,7 +131,8 @@ def test_a_delivery_is_retried_under_its_id_and_shown(cast, client, http, clock)
     clock()
     client.force_login(cast.auditor.user)
     page = client.get("/controls/notifications/?failed").text
-    assert ("It answered 500. Tries: 1." in page, "secret-path" in page) == (True, False)
+    assert "It answered 500. Tries: 1." in page
+    assert "secret-path" not in page
     for _ in range(3):
         clock(60)
     assert (len(http.requests), len({h["webhook-id"] for h, _ in http.requests})) == (3, 1)
