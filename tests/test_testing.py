@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from agentops import Transient, tool, workflow
+from agentops import Money, Transient, agent, current_step, tool, workflow
 from agentops.guards.policy import versions
 from tests.driving import Shop
 from tests.installation import Installation
@@ -40,6 +40,39 @@ def test_a_faked_effect_is_not_undone_for_real(engine):
     engine.advance(5)
     task.cancel()
     assert (calls, len(task.report["undone"]), shop.log) == ([{"item": "a"}] * 2, 1, [])
+
+
+def run_with_cost_budget(engine, **options):
+    read = tool(name="read", effect="read")(lambda: 1)
+    budget = Money("0.50", "USD")
+    clerk = agent("clerk", model="openai:gpt-4o", tools=[read], max_cost=budget, **options)
+    engine.script(clerk, {"read": {}}, "Done.")
+    return engine.run(clerk, prompt="Read it.")
+
+
+def test_a_script_costs_nothing(engine):
+    assert run_with_cost_budget(engine).result == "Done."
+
+
+def test_a_script_is_charged_at_the_agents_own_prices(engine):
+    task = run_with_cost_budget(engine, prices={"openai:gpt-4o": ("1000000", "1000000")})
+    assert "budget of 0.50 USD is spent" in task.error
+
+
+def test_a_typed_answer_is_scripted_as_the_error_says(engine):
+    amount = Money("42.00", "USD")
+    clerk = agent("clerk", model="openai:gpt-4o", output=Money)
+    with pytest.raises(TypeError, match=r'{"final_answer": {"answer": value}}'):
+        engine.script(clerk, amount)
+
+    engine.script(clerk, {"final_answer": {"answer": amount}})
+    assert engine.run(clerk, prompt="How much?").result == amount
+
+
+def test_a_tool_that_needs_its_step_points_to_the_fixture():
+    pay = tool(name="pay")(lambda: current_step().idempotency_key)
+    with pytest.raises(RuntimeError, match="`engine` fixture"):
+        pay.fn()
 
 
 def test_an_empty_string_is_a_policy_without_rules(engine):

@@ -39,4 +39,7 @@ def current_step() -> CurrentStep:
     """Return the attempt that this tool is making. Raises RuntimeError outside a tool."""
     if step := active_step.get(None):
         return step
-    raise RuntimeError("current_step() works only inside a tool that a workflow has called.")
+    raise RuntimeError(
+        "current_step() works only inside a tool that a workflow has called. "
+        "In a test, run such a workflow with the `engine` fixture."
+    )

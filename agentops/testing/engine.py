@@ -7,6 +7,7 @@ own thread, and `Engine.advance` moves the database's time from one timer to the
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -19,6 +20,7 @@ from agentops.accounts.callers import THE_SERVER, Caller
 from agentops.accounts.models import Role, User
 from agentops.agents.definition import Agent
 from agentops.agents.recorded_requests import WholeRequest, whole_request
+from agentops.agents.stop_conditions import Price
 from agentops.engine import approval_expiry, decisions
 from agentops.engine.batches import decisions as batch_decisions
 from agentops.engine.batches import dispatch
@@ -112,9 +114,17 @@ class Engine:
 
     def script(self, agent: Agent, *replies: str | Mapping[str, Mapping[str, Any]]) -> None:
         """Replace the agent's models. Each reply is text, or {tool name: arguments}."""
+        for reply in replies:
+            if not isinstance(reply, str | Mapping):
+                raise TypeError(
+                    f"A reply is text or {{tool: arguments}}; got {reply!r}. "
+                    'Write a typed answer as {"final_answer": {"answer": value}}.'
+                )
         model = scripted([UNTYPED.encode(reply) for reply in replies])
         for tool in agent.models:
             self._monkeypatch.setattr(tool, "model", model)
+            # No table has a price for a script, and without one `max_cost` would stop the agent.
+            self._monkeypatch.setattr(tool, "price", tool.price or Price(Decimal(0), Decimal(0)))
 
     def deploy(self, workflow: Workflow, fn: Callable[..., Any]) -> None:
         """Replace the workflow's function, and replay its open tasks.

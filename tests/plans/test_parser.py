@@ -58,6 +58,12 @@ def test_a_mistake_is_given_with_its_line_and_the_nearest_name(tools, more, line
     assert cause in str(raised.value)
 
 
+def test_a_plan_that_needs_input_says_that_it_was_given_none(tools):
+    with pytest.raises(Mistakes) as raised:
+        parse_plan(FIRST, callable_tools(), {})
+    assert str(raised.value) == "Line 4: input has no 'number'. The plan was given no input."
+
+
 def test_json_has_lines_and_an_object_has_paths(tools):
     wrong = {"steps": [{"tool": "poll"}, {"tool": "pol"}]}
     with pytest.raises(Mistakes, match=r"^Line 7: there is no tool 'pol'"):

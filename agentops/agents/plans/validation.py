@@ -237,6 +237,8 @@ class PlanValidator:
             fields = schema.get("properties")
             if fields is not None and key not in fields and not schema.get("additionalProperties"):
                 hint = _hint(key[:100], fields)
+                if owner == INPUT and not fields:
+                    hint = gettext("The plan was given no input.")
                 mistake = gettext("{owner} has no {key!r}. {hint}")
                 raise LookupError(mistake.format(owner=owner, key=key[:100], hint=hint))
             if schema.get("type") in ("string", "integer", "number", "boolean", "null"):
