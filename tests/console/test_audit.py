@@ -13,6 +13,7 @@ from audit.actors import SERVER
 from audit.models import Action, Event
 from audit.now import now
 from audit.query import SearchForm
+from audit.verification import runs
 from audit.visibility import EVERYTHING
 from tests.audit.conftest import add
 from tests.driving import Desk, advance, begin, decide, run, set_clock, start, usd
@@ -317,3 +318,9 @@ def test_a_range_that_is_partly_archived_says_so(web):
 @pytest.mark.parametrize("moment", ["9999-12-31T23:59:59.999999Z", "0001-01-01T00:00:00+14:00"])
 def test_a_time_at_the_end_of_the_calendar_is_a_bad_request(web, page, moment):
     assert web.auditor.get(page, {"shown_at": moment}).status_code == 400
+
+
+def test_a_verification_of_a_fresh_trail_says_that_it_had_nothing_to_check(web):
+    runs.step()
+    told = open_page(web.auditor, "/audit/").words("#verification")
+    assert told.startswith("There were no sealed events to check yet. The trail was last verified")
