@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from uuid import UUID
 
-from django.db.models import Count, Sum
+from django.db.models import Count, Q, Sum
 from django.utils import translation
 
 from agentops.guards import line_flags
@@ -15,6 +15,7 @@ from approvals.wording import line_count
 from audit.messages import Wording
 
 MAX_OTHER_BATCHES = 3
+NO_LINE = Q(pk__in=[])
 
 
 class BatchCaution(Wording):
@@ -30,38 +31,48 @@ class FlaggedLines:
 
     flag: Flag
     kept: Tally
+    # How many more have it, and would be kept if the reader had not marked them to be dropped.
+    marked: int
     # How many more have it, but were dropped or turned down or have failed.
     out: int
 
 
-def by_flag(batch: Batch) -> list[FlaggedLines]:
-    """Return the flags that any line has, the most serious first."""
-    groups = batch.lines.exclude(flags=[]).values_list("flags", holds(IS_KEPT), "currency")
+def by_flag(batch: Batch, is_marked: Q = NO_LINE) -> list[FlaggedLines]:
+    """Return the flags that any line has, the most serious first.
+
+    `is_marked` is the condition for the lines that the reader has marked to be dropped.
+    """
+    columns = ("flags", holds(IS_KEPT), holds(is_marked), "currency")
+    groups = batch.lines.exclude(flags=[]).values_list(*columns)
     kept: dict[str, list[Row]] = defaultdict(list)
-    out = Counter[str]()
-    for flags, counts, currency, count, amount in groups.annotate(Count("pk"), Sum("amount")):
+    marked, out = Counter[str](), Counter[str]()
+    for flags, is_kept, has_mark, currency, count, amount in groups.annotate(
+        Count("pk"), Sum("amount")
+    ):
         for flag in flags:
-            if counts:
-                kept[flag].append((currency, count, amount))
-            else:
+            if not is_kept:
                 out[flag] += count
+            elif has_mark:
+                marked[flag] += count
+            else:
+                kept[flag].append((currency, count, amount))
     return [
-        FlaggedLines(flag, batch_progress.tally_of(kept[flag]), out[flag])
+        FlaggedLines(flag, batch_progress.tally_of(kept[flag]), marked[flag], out[flag])
         for flag in Flag
-        if kept[flag] or out[flag]
+        if kept[flag] or marked[flag] or out[flag]
     ]
 
 
 def warnings(flagged: list[FlaggedLines]) -> list[str]:
-    """Return a sentence for each flag that a kept line has."""
+    """Return a sentence for each flag that a kept line has. A mark drops nothing yet."""
     # `call_warnings.in_active_language` finds the label of a flag again by its code.
     with translation.override(None):
         return [
             BatchCaution.LINES_FLAGGED(
-                flag=each.flag.label, flag_code=each.flag.value, lines=line_count(each.kept.count)
+                flag=each.flag.label, flag_code=each.flag.value, lines=line_count(count)
             )
             for each in flagged
-            if each.kept.count
+            if (count := each.kept.count + each.marked)
         ]
 
 

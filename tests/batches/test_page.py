@@ -92,6 +92,19 @@ def test_marks_update_the_totals_survive_a_reload_and_are_the_reviewers_own(mixe
     assert "receipt-INV-2" in done.words("#line-2")
 
 
+def test_the_exceptions_count_marked_lines_apart_from_kept_ones(mixed, web):
+    page = mark(open_batch(web.reviewer, mixed), "drop 5")
+    assert page.words("tr:has(#flag-repeated)") == "Repeats another line 1 marked to drop"
+    assert page.words("tr:has(#flag-new_payee)").endswith("5 lines 1 marked to drop 1,556.75 GBP")
+    of_another = open_batch(web.second_reviewer, mixed)
+    assert of_another.words("tr:has(#flag-repeated)") == "Repeats another line 1 line 10.00 GBP"
+
+    page.send(form="#decide", decision="approve")
+    shown = Event.objects.get(action="approval.approved").body["shown"]
+    assert shown["warnings"][0]["text"] == "Repeats another line: 1 line."
+    assert shown["warnings_not_shown"] == []
+
+
 def test_a_mark_in_another_tab_stops_an_approval_of_the_old_totals(mixed, web):
     mark(open_batch(web.reviewer, mixed), "drop 2")
     first_tab = open_batch(web.reviewer, mixed)

@@ -159,7 +159,7 @@ def _decide(request: HttpRequest, caller: Caller, approval: Approval) -> str:
 
 def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, object]:
     approval, batch = review.approval, review.batch
-    table, flagged = _table(request, review), batch_exceptions.by_flag(batch)
+    table, flagged = _table(request, review), batch_exceptions.by_flag(batch, review.is_marked)
     page, progress = table.page(), batch_progress.of_batch(batch)
     context: dict[str, object] = {
         "approval": approval,
