@@ -39,8 +39,12 @@ class Document:
         return self.file["media_type"] in downloads.FIRST_BYTES and not self.is_pdf
 
     @property
+    def url(self) -> str:
+        return _url(self.file)
+
+    @property
     def download_url(self) -> str:
-        return download_url(self.file)
+        return _download_url(self.file)
 
 
 def documents(caller: Caller, files: Iterable[Json], *, folded: bool) -> list[Document]:
@@ -59,22 +63,22 @@ def documents(caller: Caller, files: Iterable[Json], *, folded: bool) -> list[Do
     return [Document(file, problems.get(file["sha256"], unknown)) for file in distinct]
 
 
-def download_url(file: FileJson) -> str:
-    """Return the address at which a browser saves the file."""
-    return reverse("file", args=[file["sha256"], downloads.safe_name(file["name"])])
-
-
-def url(file: FileJson) -> str:
-    """Return the address at which a browser shows a PDF or an image, and saves any other file."""
-    is_shown = file["media_type"] in downloads.FIRST_BYTES
-    return download_url(file) + (f"?type={file['media_type']}" if is_shown else "")
-
-
 def link(file: FileJson) -> SafeString:
     """Return a link with the file's name, and its size."""
     return format_html(
         '<a class="file" href="{}">{}</a> <span class="quiet">{}</span>',
-        url(file),
+        _url(file),
         reveal(downloads.safe_name(file["name"])),
         filesizeformat(file["size"]),
     )
+
+
+def _download_url(file: FileJson) -> str:
+    """Return the address at which a browser saves the file."""
+    return reverse("file", args=[file["sha256"], downloads.safe_name(file["name"])])
+
+
+def _url(file: FileJson) -> str:
+    """Return the address at which a browser shows a PDF or an image, and saves any other file."""
+    is_shown = file["media_type"] in downloads.FIRST_BYTES
+    return _download_url(file) + (f"?type={file['media_type']}" if is_shown else "")

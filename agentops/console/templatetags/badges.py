@@ -46,10 +46,10 @@ ICONS = {
 }
 STATES_BY_COLOUR = {
     "active": {"running", "current"},
-    "attention": {"pause", "pending", "unknown", "in_doubt", "degraded", "review"},
-    "recovering": {"error", "retry", "retrying", "half_open", "throttled", "wait"},
+    "attention": {"pause", "pending", "in_doubt", "degraded", "review"},
+    "recovering": {"error", "retry", "retrying", "half_open", "throttled"},
     "ok": {"done", "succeeded", "approved", "closed", "sent", "allow"},
-    "danger": {"failed", "halted", "open", "overdue", "deny"},
+    "danger": {"failed", "halted", "open", "deny"},
 }
 # The words for the states that `badge` is given without a label.
 STATE_LABELS = {
@@ -67,19 +67,7 @@ STATE_LABELS = {
     "queued": pgettext_lazy("badge", "Queued"),
     "retrying": pgettext_lazy("badge", "Retrying"),
     "sent": pgettext_lazy("badge", "Sent"),
-    # Attempts.
-    "running": pgettext_lazy("badge", "Running"),
-    "succeeded": pgettext_lazy("badge", "Succeeded"),
     "failed": pgettext_lazy("badge", "Failed"),
-    "in_doubt": pgettext_lazy("badge", "In doubt"),
-    # The steps of a plan.
-    "remaining": pgettext_lazy("badge", "Remaining"),
-    "current": pgettext_lazy("badge", "Current"),
-    "done": pgettext_lazy("badge", "Done"),
-    "undone": pgettext_lazy("badge", "Undone"),
-    "skipped": pgettext_lazy("badge", "Skipped"),
-    "stopped": pgettext_lazy("badge", "Stopped"),
-    "not_run": pgettext_lazy("badge", "Not run"),
     # Votes, tokens and events.
     "approved": pgettext_lazy("badge", "Approved"),
     "expired": pgettext_lazy("badge", "Expired"),
@@ -220,7 +208,7 @@ def call_badge(state: CallState) -> SafeString:
 @register.simple_tag
 def line_badge(standing: CallState | LineStatus) -> SafeString:
     looks = CALL_LOOKS[standing] if isinstance(standing, CallState) else LINE_LOOKS[standing]
-    drawn = _badge(looks[0], looks[1], str(standing.label))
+    drawn = _badge(*looks, standing.label)
     return format_html('<span data-standing="{}">{}</span>', standing.value, drawn)
 
 

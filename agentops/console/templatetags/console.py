@@ -81,16 +81,8 @@ def scope_name(scope: str) -> str:
 
 
 @register.filter
-def pretty_json(value: Json) -> str:
-    """Show a whole value as indented JSON. A text of several lines is shown as it is."""
-    if isinstance(value, str) and "\n" in value:
-        return visible(value)
-    return exact_json(value)
-
-
-@register.filter
 def exact_json(value: Json) -> str:
-    """Show a whole value as indented JSON, even if it is a text."""
+    """Show a whole value as indented JSON."""
     return visible(json.dumps(value, indent=2, ensure_ascii=False))
 
 

@@ -1,4 +1,4 @@
-"""The filters and the tag for files. Every template has them without `{% load %}`."""
+"""The tag for files. Every template has it without `{% load %}`."""
 
 from collections.abc import Iterable
 
@@ -7,16 +7,9 @@ from django import template
 from agentops.console import file_display
 from agentops.console.decorators import get_caller
 from agentops.console.file_display import Document
-from agentops.sdk.files import FileJson
 from agentops.sdk.values import Json
 
 register = template.Library()
-
-
-@register.filter
-def file_url(file: FileJson) -> str:
-    """Return the address that shows a PDF or an image, and downloads any other file."""
-    return file_display.url(file)
 
 
 @register.simple_tag(takes_context=True)

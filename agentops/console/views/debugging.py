@@ -18,7 +18,7 @@ from agentops.exceptions import Conflict, NotFound, explain
 from agentops.guards.policy import versions
 from agentops.sdk import registry
 from agentops.tasks import model_usage, ownership, rerun, rerun_rules, selectors
-from agentops.tasks.models import State, Task
+from agentops.tasks.models import Task
 from audit import phrases
 
 
@@ -59,7 +59,6 @@ def run_again(request: HttpRequest, caller: Caller, id: UUID, position: int) -> 
         "agent": _agent_options(tried or task),
         "no_dry_run": rerun_rules.why_not_dry_run(task),
         "no_rerun": rerun_rules.why_not_rerun(task, position),
-        "is_completed": task.state == State.COMPLETED,
     }
     return render(request, "tasks/run_again.html", context)
 
