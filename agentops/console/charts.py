@@ -1,4 +1,7 @@
-"""Lays out the bars of the overview's charts. Positions and sizes are percent of the chart."""
+"""Lays out the overview's charts. The audit's histogram has the same axes and bars.
+
+Positions and sizes are percent of the chart.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -30,7 +33,7 @@ PERIODS = [
 MIN_SPAN = timedelta(minutes=1)
 TIME_LABELS = 4
 # One failure among thousands has to show.
-MIN_OUTCOME_PERCENT = 2
+MIN_BAR_PERCENT = 2
 MIN_TREND_PERCENT = 8
 
 
@@ -107,7 +110,7 @@ def outcome_chart(periods: Periods, period: timedelta) -> OutcomeChart:
         for colour, outcome in labels.items():
             if not counts[colour]:
                 continue
-            height = max(100 * counts[colour] / ceiling, MIN_OUTCOME_PERCENT)
+            height = max(100 * counts[colour] / ceiling, MIN_BAR_PERCENT)
             top -= height
             label = gettext("{outcome}: {count}").format(
                 outcome=outcome, count=f"{counts[colour]:,}"
@@ -122,10 +125,9 @@ def outcome_chart(periods: Periods, period: timedelta) -> OutcomeChart:
         columns.append(Column(round(index * width, 2), round(width, 2), text))
         if index % math.ceil(len(periods) / TIME_LABELS) == 0:
             time_axis.append(Tick(round(index * width, 2), when))
-    count_axis = [Tick(100 - 50 * half, f"{ceiling * half // 2:,}") for half in range(3)]
     totals = sum(counts_by_period.values(), Counter[str]())
     legend = [(colour, outcome, totals[colour]) for colour, outcome in labels.items()]
-    return OutcomeChart(bars, columns, count_axis, time_axis, legend)
+    return OutcomeChart(bars, columns, count_axis(ceiling), time_axis, legend)
 
 
 def trend_bars(figure: Figure, periods: Periods) -> list[Bar]:
@@ -146,6 +148,11 @@ def round_up(count: int) -> int:
     """Return the top of an axis: a round number whose half is a whole one too."""
     power = 10 ** max(len(str(count)) - 1, 0)
     return int(next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= max(count, 2)))
+
+
+def count_axis(ceiling: int) -> list[Tick]:
+    """Return the labels at the bottom, the middle and the top of an axis from zero to `ceiling`."""
+    return [Tick(100 - 50 * half, f"{ceiling * half // 2:,}") for half in range(3)]
 
 
 def _time_label(moment: datetime, period: timedelta) -> str:

@@ -10,6 +10,7 @@ from itertools import pairwise
 from django.db.models import Case, F, Q, When
 from django.db.models.lookups import LessThanOrEqual
 
+from agentops.accounts import available_checkers
 from agentops.accounts.callers import Caller
 from agentops.accounts.models import User
 from agentops.agents.plans import progress
@@ -36,6 +37,7 @@ from approvals.kinds import Kind
 from approvals.models import Approval, Revision
 from approvals.terms import Stage, describe_stages
 
+CHECKERS_SHOWN = 10
 EARLIER_STEPS_SHOWN = 10
 MAX_RESULT_BYTES = 20_000
 # These steps tell a reviewer nothing about the call.
@@ -81,6 +83,7 @@ def context_for(approval: Approval, task: Task) -> dict[str, object]:
     tool = registry.find_tool(task.workflow, approval.tool)
     signature = tool.signature if tool else None
     is_plan = step is not None and step.label == PLAN_STEP_LABEL
+    plan = progress.for_proposed_plan(args["plan"]) if is_plan else progress.for_task(task)
     payee = payee_argument(args)
     workflow = registry.workflows.get(task.workflow)
     kind = coding_kind(tool)
@@ -99,10 +102,13 @@ def context_for(approval: Approval, task: Task) -> dict[str, object]:
         "prompt": timeline.agent_prompt(task),
         "description": workflow.description if workflow else "",
         "is_plan": is_plan,
-        "progress": progress.for_proposed_plan(args["plan"])
-        if is_plan
-        else progress.for_task(task),
+        "progress": plan,
     }
+
+
+def checkers(approval: Approval) -> list[str]:
+    """Return the names of some of the people who can decide the request now."""
+    return available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN]
 
 
 def onward(caller: Caller, approval: Approval, filters: ApprovalFilter) -> dict[str, object]:

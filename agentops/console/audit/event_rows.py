@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from enum import StrEnum
 from functools import cached_property
@@ -95,9 +95,8 @@ class EventRow:
         return self.event.action.startswith("approval.") and "decision" in self.event.body
 
     @property
-    def subject(self) -> str:
-        """What a decision was about, as the code that the table of limits takes."""
-        return "this batch" if self.event.text("kind") == "batch" else "this call"
+    def is_about_a_batch(self) -> bool:
+        return self.event.text("kind") == "batch"
 
     @property
     def comment(self) -> str:
@@ -214,12 +213,9 @@ def prove(events: Sequence[Event]) -> list[ProvenRow]:
             proven.append(ProvenRow(row, seal, None, []))
         elif proof := proofs.get(row.event.pk):
             path = [b64encode(node).decode() for node in proof.path]
-            verified = EventRow(row.event, Proof.VERIFIED, row.action)
-            proven.append(ProvenRow(verified, seal, proof.leaf, path))
+            proven.append(ProvenRow(replace(row, proof=Proof.VERIFIED), seal, proof.leaf, path))
         else:
-            proven.append(
-                ProvenRow(EventRow(row.event, Proof.IN_DOUBT, row.action), seal, None, [])
-            )
+            proven.append(ProvenRow(replace(row, proof=Proof.IN_DOUBT), seal, None, []))
     return proven
 
 

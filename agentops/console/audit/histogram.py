@@ -10,22 +10,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from django.utils import dateformat, timezone
+from django.utils.functional import Promise
 from django.utils.translation import gettext, pgettext, pgettext_lazy
 
 from agentops.console.audit.search_box import SearchBox
-from agentops.console.charts import BAR_WIDTH_SHARE, MIN_OUTCOME_PERCENT, Tick, round_up
+from agentops.console.charts import (
+    BAR_WIDTH_SHARE,
+    MIN_BAR_PERCENT,
+    TIME_LABELS,
+    Tick,
+    count_axis,
+    round_up,
+)
 from audit.now import now
-
-if TYPE_CHECKING:
-    from django.utils.functional import _StrOrPromise
 
 MAX_BARS = 60
 # A search of one moment still gets a chart that looks like one.
 MIN_BARS = 12
-TIME_LABELS = 4
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 # A range that begins or ends further than this from its matches is cut to them.
 MAX_EMPTY_SPAN = 366 * DAY
@@ -34,7 +38,7 @@ ORIGIN = datetime.fromisoformat("2001-01-01")
 
 
 class Period(NamedTuple):
-    name: "_StrOrPromise"
+    name: Promise
     # For months and years this is their shortest.
     length: timedelta
     months: int = 0
@@ -85,7 +89,7 @@ def draw(
     end = max(min(until, now()), newest) if until and until - newest < MAX_EMPTY_SPAN else newest
     start = min(start, end - (MIN_BARS - 1) * MINUTE)
     period = next((each for each in PERIODS if (end - start) / each.length < MAX_BARS), PERIODS[-1])
-    edges = _edges(_local(start), _local(end), period)
+    edges = _edges(timezone.make_naive(start), timezone.make_naive(end), period)
     places = [bisect_left(times, timezone.make_aware(edge).timestamp()) for edge in edges]
     counts = [after - before for before, after in pairwise(places)]
     ceiling, width = round_up(max(counts)), 100 / len(counts)
@@ -93,7 +97,7 @@ def draw(
     bars = []
     for number, (count, (first, beyond)) in enumerate(zip(counts, pairwise(edges), strict=True)):
         if count:
-            height = max(100 * count / ceiling, MIN_OUTCOME_PERCENT)
+            height = max(100 * count / ceiling, MIN_BAR_PERCENT)
             label = gettext("{count} in the {period} from {start}").format(
                 count=f"{count:,}", period=period.name, start=_label(first, period)
             )
@@ -105,13 +109,9 @@ def draw(
     return Histogram(
         str(period.name),
         bars,
-        count_axis=[Tick(100 - 50 * half, f"{ceiling * half // 2:,}") for half in range(3)],
+        count_axis=count_axis(ceiling),
         time_axis=[Tick(round(n * width, 2), _label(edges[n], period)) for n in labelled],
     )
-
-
-def _local(moment: datetime) -> datetime:
-    return timezone.make_naive(moment)
 
 
 def _edges(start: datetime, end: datetime, period: Period) -> list[datetime]:

@@ -36,8 +36,6 @@ from approvals.models import Approval, Status
 from audit import phrases
 from audit.visibility import ALL_TEAMS
 
-CHECKERS_SHOWN = 10
-
 
 @staff_page("GET", "POST", not_done=gettext_lazy("Nothing was decided."))
 def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
@@ -45,9 +43,9 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     approval = get_object_or_404(selectors.visible_approvals(caller), pk=id)
     pending = selectors.listed_approvals(caller).filter(status=Status.PENDING)
     filters = ApprovalFilter(request.GET, pending.prefetch_related(None))
-    task = selectors.visible_tasks(caller).get(pk=approval.task) if approval.task else None
     if approval.is_batch:
         return batches.show_or_decide(request, caller, approval, filters)
+    task = selectors.visible_tasks(caller).get(pk=approval.task) if approval.task else None
     if request.method == "GET":
         return _render(request, caller, approval, task, filters)
     try:
@@ -61,7 +59,7 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     # the caller reads the teams afresh.
     if decided.team == ALL_TEAMS and not replace(caller).visible_teams.is_all:
         return redirect("policy")
-    return redirect(reverse("approval", args=[id]) + filters.query_string)
+    return redirect(reverse("approval", args=[id], query=filters.active))
 
 
 def _fields(request: HttpRequest, approval: Approval, task: Task | None) -> ArgumentsForm | None:
@@ -102,7 +100,7 @@ def _render(
         # The group of each vote that is needed, and who has given it, if anyone has.
         "required_votes": list(zip_longest(approval.terms.queue(), voters)),
         "refusal": refusal,
-        "checkers": available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN],
+        "checkers": request_page.checkers(approval),
         "shortage": approval.is_pending and available_checkers.describe_shortage_for(approval),
         "may_object": may_object(approval, caller.checker),
         "may_recall": is_recallable(approval) and may_recall(approval, caller.checker),

@@ -39,7 +39,8 @@ from approvals.kinds import MAX_COMMENT_CHARS, Choice
 from approvals.models import Approval
 from audit import phrases
 
-CHECKERS_SHOWN = 10
+# A longer number would not fit the database's column.
+MAX_LINE_DIGITS = 9
 
 
 def show_or_decide(
@@ -50,7 +51,7 @@ def show_or_decide(
     if request.method == "POST":
         try:
             messages.success(request, _decide(request, caller, approval))
-            return redirect(reverse("approval", args=[approval.pk]) + filters.query_string)
+            return redirect(reverse("approval", args=[approval.pk], query=filters.active))
         except (ValidationError, PermissionDenied, Conflict) as refusal:
             error = refusal
     review = _review(caller, approval.pk)
@@ -70,15 +71,17 @@ def mark(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     action, _, which = request.POST.get("mark", "").partition(" ")
     if action not in ("drop", "keep") or not (which == "all" or which.isdecimal()):
         raise BadRequest(gettext("Say which lines to drop or to keep."))
-    lines = _table(request, review).lines() if which == "all" else review.batch.lines.all()
-    lines = lines if which == "all" else lines.filter(number=int(which[:9]))
+    if which == "all":
+        lines, place = _table(request, review).lines(), "lines"
+    else:
+        number = int(which[:MAX_LINE_DIGITS])
+        lines, place = review.batch.lines.filter(number=number), f"line-{number}"
     if numbers := list(lines.filter(review.is_mine).values_list("number", flat=True)):
         review.mark(numbers, to_drop=action == "drop")
-    elif not request.htmx:  # type: ignore[attr-defined]
+    elif not request.headers.get("HX-Request"):
         messages.error(
             request, gettext("No line was marked, because none of those is yours to decide now.")
         )
-    place = "lines" if which == "all" else f"line-{which[:9]}"
     return redirect(reverse("approval", args=[id], query=request.GET, fragment=place))
 
 
@@ -189,6 +192,6 @@ def _context(request: HttpRequest, caller: Caller, review: Review) -> dict[str, 
         "is_being_judged": batch_decisions.is_being_judged(batch),
         "refusal": why_not(approval, caller.checker),
         "absent": tranches.absent_person_in(review.tranches, caller.checker),
-        "checkers": available_checkers.who_can_decide(approval)[:CHECKERS_SHOWN],
+        "checkers": request_page.checkers(approval),
         "shortage": available_checkers.describe_shortage_for(approval),
     }

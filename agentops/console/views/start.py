@@ -27,8 +27,10 @@ from agentops.tasks.models import Task
 from agentops.tasks.submit import require_not_internal, startable_workflows, submit, validate_input
 from audit import phrases
 
+NOT_STARTED = gettext_lazy("No task was started.")
 
-@staff_page("GET", "POST", not_done=gettext_lazy("No task was started."))
+
+@staff_page("GET", "POST", not_done=NOT_STARTED)
 def start_workflow(request: HttpRequest, caller: Caller) -> HttpResponse:
     """List the workflows, or show the form of the chosen one and start it when that is posted."""
     caller.require(Permission.SUBMIT)
@@ -63,11 +65,11 @@ def start_workflow(request: HttpRequest, caller: Caller) -> HttpResponse:
         context["problem"] = gettext("No task was started yet. Check the warning.")
         context["acceptance"] = needed
     except ValidationError as error:
-        context["problem"] = phrases.sentences(gettext("No task was started."), explain(error))
+        context["problem"] = phrases.sentences(NOT_STARTED, explain(error))
     return render(request, "tasks/start.html", context, status=422)
 
 
-@staff_page("GET", "POST", not_done=gettext_lazy("No task was started."))
+@staff_page("GET", "POST", not_done=NOT_STARTED)
 def start_plan(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Show the form for a typed or pasted plan. A post checks the plan, or starts it."""
     caller.require(Permission.SUBMIT)

@@ -18,7 +18,7 @@ from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.callers import Caller
 from agentops.console import unsent_forms
-from agentops.console.decorators import staff_page
+from agentops.console.decorators import NOTHING_DONE, staff_page
 from agentops.exceptions import Conflict, explain
 from agentops.tasks import actions, consequences, rerun, selectors
 from agentops.tasks.actions import Action
@@ -86,7 +86,7 @@ def act(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         current = button.perform(caller, task.pk, request.POST.get("reason", ""))
     except (ValidationError, Conflict) as error:
         page = reverse("task", args=[task.pk])
-        problem = phrases.sentences(gettext("Nothing was done."), explain(error))
+        problem = phrases.sentences(NOTHING_DONE, explain(error))
         return unsent_forms.send_back(request, problem, page)
     consequence = _describe_cancel(current) if request.POST["action"] == Action.CANCEL else ""
     messages.success(request, phrases.sentences(button.message, consequence))
