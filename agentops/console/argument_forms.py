@@ -62,7 +62,7 @@ class Argument:
     label: str
     codec: Codec = UNTYPED
     help: str = ""
-    # What it is now, or its default. Both may be MISSING.
+    # What it is now, or its default. MISSING if it has neither.
     value: Json = MISSING
     is_required: bool = False
     # A value of the same shape, for an argument that has neither an annotation nor a value.
@@ -199,7 +199,7 @@ class ArgumentsForm(forms.Form):
         value: Json,
         is_needed: bool,
     ) -> Iterator[Part | None]:
-        """Yield the field for a value, or those for its parts. None says that there is none."""
+        """Yield the field for a value, or those for its parts. Yields None where no field fits."""
         schema = _resolve(given, definitions)
         if not schema.keys() & {"type", "enum", "title"}:
             schema = schema_like(value)
@@ -221,7 +221,7 @@ class ArgumentsForm(forms.Form):
             yield Part(path, field, is_needed)
             return
         children = list(_children(schema, value))
-        if not (children and self._may_split and len(path) < MAX_DEPTH + 1):
+        if not (children and self._may_split and len(path) <= MAX_DEPTH):
             yield None
             return
         for key, child_schema, child_value, child_is_needed in children[: MAX_PARTS + 1]:

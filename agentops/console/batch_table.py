@@ -32,10 +32,17 @@ from audit.text import folded
 ROWS_PER_PAGE = 50
 # The lines that the reader has marked to be dropped, and those that wait for their decision.
 MARKED, MINE = "marked", "mine"
-SORT_COLUMNS = {"line": "number", "payee": "payee", "reference": "reference", "amount": "amount"}
-SORT_COLUMNS |= {"status": "status"}
-CSV_COLUMNS = ["line", "status", "summary", "payee", "reference", "amount", "currency"]
-CSV_COLUMNS += ["exceptions", "notes", "reasons", "error", "arguments", "task"]
+SORT_COLUMNS = {
+    "line": "number",
+    "payee": "payee",
+    "reference": "reference",
+    "amount": "amount",
+    "status": "status",
+}
+CSV_COLUMNS = [
+    *("line", "status", "summary", "payee", "reference", "amount", "currency"),
+    *("exceptions", "notes", "reasons", "error", "arguments", "task"),
+]
 
 
 class TableForm(forms.Form):

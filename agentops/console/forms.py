@@ -14,8 +14,6 @@ from agentops.console.ranges import DEFAULT_RANGE, RANGE_CHOICES
 from agentops.sdk.values import digest
 from audit import typed_dates
 
-# A date such as 03/04/2026 is not the same day everywhere.
-ISO_DATE = ["%Y-%m-%d"]
 DATE_ERRORS = {
     "invalid": gettext_lazy("Write a day like 2026-03-31."),
     "required": gettext_lazy("Give the last day."),
@@ -35,7 +33,8 @@ class NeedsAcceptance(Exception):
 class DayField(forms.DateField):
     """A day in the ISO order, which may also be typed in full-width digits or with 年月日."""
 
-    input_formats = ISO_DATE
+    # A date such as 03/04/2026 is not the same day everywhere.
+    input_formats = ("%Y-%m-%d",)
 
     def to_python(self, value: str | date | None) -> date | None:
         try:
@@ -86,7 +85,7 @@ class TokenForm(forms.Form):
 
 
 class DeputyForm(forms.Form):
-    """A reviewer's deputy, and the days for which they are that."""
+    """A reviewer's deputy, with their first and their last day."""
 
     deputy = forms.CharField(error_messages={"required": gettext_lazy("Choose a deputy.")})
     first_day = DayField(required=False, error_messages=DATE_ERRORS)

@@ -43,7 +43,7 @@ HEAD_START = timedelta(days=100 * 365)
 @dataclass(frozen=True)
 class TaskRow:
     task: Task
-    # Its latest calls, with those that are not over first.
+    # Its latest calls. Those in one of the OPEN_STATES come first.
     calls: list[CallDescription]
     has_more_calls: bool
     note: str

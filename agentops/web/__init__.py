@@ -1,1 +1,1 @@
-"""What the console, the API and `agentops.testing` share."""
+"""What the console, the API, the commands and `agentops.testing` share."""

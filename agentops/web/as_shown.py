@@ -128,6 +128,13 @@ def in_active_language(shown: Mapping[str, Json]) -> Mapping[str, Json]:
     return result
 
 
+def describe_access_change(change: AccessChange) -> str:
+    """Say who gains and who loses access to some work."""
+    parts = {ChangeNotice.GAIN_ACCESS: change["gain"], ChangeNotice.LOSE_ACCESS: change["lose"]}
+    lists = (wording(names=", ".join(names)) for wording, names in parts.items() if names)
+    return messages.joined([ChangeNotice.ABOUT_THIS_WORK(work=change["work"]), *lists])
+
+
 def _reworded(english: str, code: StoredMessage | str, put_into_words: Callable[[str], str]) -> str:
     with suppress(LookupError):
         if (message := messages.from_json(code)) == english:
@@ -173,19 +180,12 @@ def _record(approval: Approval, place: Place, field: str) -> dict[str, Json]:
     return shown | {"messages": {name: found for name, found in codes.items() if found}}
 
 
-def describe_access_change(change: AccessChange) -> str:
-    """Say who gains and who loses access to some work."""
-    parts = {ChangeNotice.GAIN_ACCESS: change["gain"], ChangeNotice.LOSE_ACCESS: change["lose"]}
-    lists = (wording(names=", ".join(names)) for wording, names in parts.items() if names)
-    return messages.joined([ChangeNotice.ABOUT_THIS_WORK(work=change["work"]), *lists])
-
-
 def _signer(approval: Approval) -> signing.Signer:
     return signing.Signer(salt=f"as shown {approval.pk} {approval.digest}")
 
 
-def _as_json(seen: Circumstances) -> Seen:
-    earlier = seen.earlier_calls
+def _as_json(given: Circumstances) -> Seen:
+    earlier = given.earlier_calls
     return {
         "warnings": [
             {
@@ -193,11 +193,11 @@ def _as_json(seen: Circumstances) -> Seen:
                 "task": str(each.task) if each.task else None,
                 "request": str(each.request) if each.request else None,
             }
-            for each in seen.warnings
+            for each in given.warnings
         ],
-        "notices": [messages.to_json(text) for text in seen.notices],
+        "notices": [messages.to_json(text) for text in given.notices],
         "limits": [
-            asdict(each) | {"allows": messages.to_json(each.allows)} for each in seen.limit_uses
+            asdict(each) | {"allows": messages.to_json(each.allows)} for each in given.limit_uses
         ],
         "earlier_calls": None
         if earlier is None

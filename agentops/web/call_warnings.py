@@ -122,16 +122,6 @@ def for_request(approval: Approval, facts: CallFacts | None) -> list[CallWarning
     ]
 
 
-def _about_overrides(task: Task) -> list[CallWarning]:
-    if not task.overrides:
-        return []
-    if len(task.overrides) > 1:
-        wording = Caution.OTHER_INSTRUCTIONS_AND_MODEL
-    else:
-        wording = Caution.OTHER_MODEL if "model" in task.overrides else Caution.OTHER_INSTRUCTIONS
-    return [CallWarning(wording(), task=task.pk)]
-
-
 def for_batch(batch: Batch, flagged: list[FlaggedLines]) -> list[CallWarning]:
     """Return the warnings about a batch that has these exceptions."""
     later = [CallWarning(text, task) for text, task in batch_exceptions.later_batches(batch)]
@@ -166,6 +156,16 @@ def earlier_calls_to_payee(facts: CallFacts) -> list[EarlierCall] | None:
     # For a fallback, the failed try of its own call is among them.
     own = (facts.task.pk, facts.step.position)
     return [each for each in earlier if (each.call.task, each.call.step) != own]
+
+
+def _about_overrides(task: Task) -> list[CallWarning]:
+    if not task.overrides:
+        return []
+    if len(task.overrides) > 1:
+        wording = Caution.OTHER_INSTRUCTIONS_AND_MODEL
+    else:
+        wording = Caution.OTHER_MODEL if "model" in task.overrides else Caution.OTHER_INSTRUCTIONS
+    return [CallWarning(wording(), task=task.pk)]
 
 
 def _about_other_calls(approval: Approval, facts: CallFacts) -> Iterator[CallWarning]:

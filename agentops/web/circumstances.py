@@ -112,6 +112,17 @@ def of_request(approval: Approval) -> Circumstances:
         return _of_step(approval)
 
 
+def of_batch(batch: Batch, total: TotalVerdict, flagged: list[FlaggedLines]) -> Circumstances:
+    """Return the circumstances of a batch with this total and these exceptions."""
+    by_limit = defaultdict(list)
+    for effect in total.effects:
+        by_limit[effect.check.limit.name, effect.check.currency].append(effect)
+    return Circumstances(
+        warnings=call_warnings.for_batch(batch, flagged),
+        limit_uses=[_fullest_use(batch, total.policy, effects) for effects in by_limit.values()],
+    )
+
+
 def _of_step(approval: Approval) -> Circumstances:
     facts, position = call_warnings.facts_for(approval), approval.step_subject.step
     call = call_descriptions.of_requests([approval]).get(approval.pk)
@@ -126,17 +137,6 @@ def _of_step(approval: Approval) -> Circumstances:
         stands_in_for=call.stands_in_for if call and call.step == position else "",
         was_tried_before=bool(facts and facts.step.tries),
         attempts_still_running=list(running.values_list("number", "worker")),
-    )
-
-
-def of_batch(batch: Batch, total: TotalVerdict, flagged: list[FlaggedLines]) -> Circumstances:
-    """Return the circumstances of a batch with this total and these exceptions."""
-    by_limit = defaultdict(list)
-    for effect in total.effects:
-        by_limit[effect.check.limit.name, effect.check.currency].append(effect)
-    return Circumstances(
-        warnings=call_warnings.for_batch(batch, flagged),
-        limit_uses=[_fullest_use(batch, total.policy, effects) for effects in by_limit.values()],
     )
 
 

@@ -21,7 +21,7 @@ from audit.text import folded
 from audit.visibility import ALL_TEAMS, NO_TEAM
 
 CHOICES_IN_VIEW, MAX_CHOICES = 6, 30
-# Django takes longer to read this many times than PostgreSQL takes to find them.
+# Each action's time as a Unix time. Django would take long to make a datetime of each.
 SECONDS: Func = Func(
     "at", template="date_part('epoch', %(expressions)s)", output_field=FloatField()
 )

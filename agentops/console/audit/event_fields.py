@@ -131,7 +131,7 @@ CODE_FIELDS = {
     *("address", "after", "archive", "before", "file", "format", "kind", "language", "model"),
     *("query", "settings", "tools", "topics"),
 }
-# The records in these have our own keys. Those in any other, such as a payload, are somebody's.
+# AgentOps names the keys of these records. Those of any other, such as a payload, stay as written.
 OUR_RECORDS = ("before", "in_flight", "stages")
 
 
@@ -142,7 +142,8 @@ def labelled(event: Event) -> list[tuple[str, SafeString]]:
 
 
 def arguments(event: Event) -> list[tuple[str, SafeString]]:
-    """Do the same for the arguments of its call. Those of a batch or a question are ours."""
+    """Return the label and the HTML of each argument of the event's call."""
+    # AgentOps itself names the arguments of a batch or a question, so those can be translated.
     is_ours = outcomes.is_of_a_batch(event) or outcomes.is_question(event)
     label = _label if is_ours else plain_name
     given = event.mapping("input")

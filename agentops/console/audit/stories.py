@@ -7,7 +7,6 @@ that have been checked, so changing that list cannot change a story or a task's 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 from uuid import UUID
 
 from django.utils.safestring import SafeString
@@ -30,6 +29,8 @@ from audit.models import READABLE_TIMES, ActionEvent, ActionKind, Event
 from audit.visibility import Visibility
 
 MAX_EVENTS_LISTED = 2000
+# No story is made from these, or from the events of a read.
+ROUTINE_EVENTS = ("task.waiting", "task.started")
 
 
 @dataclass(frozen=True)
@@ -183,10 +184,7 @@ class _Reader:
 
     def read(self, record: Record) -> None:
         event = tree.as_event(record)
-        is_routine = event.text("effect") == "read" or event.action in (
-            "task.waiting",
-            "task.started",
-        )
+        is_routine = event.text("effect") == "read" or event.action in ROUTINE_EVENTS
         if is_routine and len(self.events) >= MAX_EVENTS_LISTED:
             self.dropped += 1
         else:
@@ -204,7 +202,7 @@ def _proofs(evidence: Evidence) -> dict[int, Proof]:
 
 
 def _stories(
-    events: list[Event], proofs: dict[int, Proof], submitted: dict[Any, Event]
+    events: list[Event], proofs: dict[int, Proof], submitted: dict[UUID | None, Event]
 ) -> list[Story]:
     by_id, linked = {event.pk: event for event in events}, defaultdict(list)
     for link in linking.link_all(events, {}):

@@ -28,6 +28,7 @@ from agentops.tasks import actions, consequences, family, rerun, selectors
 from agentops.tasks.actions import Action
 from agentops.tasks.models import LARGE_FIELDS, Task
 from agentops.web import as_shown
+from approvals.kinds import Choice
 from approvals.models import Approval
 from audit import phrases
 from audit.messages import translated
@@ -144,7 +145,7 @@ def reject_approvals(request: HttpRequest, caller: Caller) -> HttpResponse:
 
     def reject(approval: Approval) -> None:
         digest, shown = digests[approval.pk], as_shown.record(approval, as_shown.Place.LIST)
-        decide(caller, approval, "reject", digest=digest, comment=comment, shown=shown)
+        decide(caller, approval, Choice.REJECT, digest=digest, comment=comment, shown=shown)
 
     if is_confirmed and comment:
         _apply_to_rows(request, selected, reject, gettext("Rejected: {done} of {total}."))

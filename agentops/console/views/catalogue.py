@@ -16,6 +16,7 @@ from audit.visibility import public_name
 
 @staff_page("GET")
 def catalogue(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """List the workflows, the schedules and the tools of the caller's teams."""
     teams, startable = caller.listed_teams, startable_workflows(caller)
     # The template gets no workflow itself, because it would try to call it.
     workflows = [

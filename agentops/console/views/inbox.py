@@ -16,6 +16,7 @@ from agentops.console.filters import ApprovalFilter
 from agentops.console.pagination import first_shown_at, paginate
 from agentops.tasks import selectors
 from approvals.checkers import checkable_by, why_not
+from approvals.kinds import Kind
 from approvals.models import Approval, Status
 from audit.now import now
 
@@ -105,4 +106,5 @@ def _tabs(caller: Caller, shown_at: datetime) -> dict[str, Tab]:
 
 
 def _can_reject(caller: Caller, approval: Approval) -> bool:
-    return approval.kind == "call" and approval.is_pending and not why_not(approval, caller.checker)
+    is_pending_call = approval.kind == Kind.CALL and approval.is_pending
+    return is_pending_call and not why_not(approval, caller.checker)

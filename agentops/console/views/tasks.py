@@ -118,15 +118,15 @@ def detail(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     return render(request, "tasks/detail.html", context)
 
 
-def _label(argument: str, workflow: Workflow | None) -> str:
-    if workflow and workflow.is_built_in:
-        return own_label(argument)
-    return label_and_help(argument, workflow.signature if workflow else None)[0]
-
-
 @staff_page("GET")
 def step(request: HttpRequest, caller: Caller, id: UUID, position: int) -> HttpResponse:
     """Show a step's whole input and output, which its task's page leaves out if they are large."""
     task = get_object_or_404(selectors.visible_tasks(caller), pk=id)
     context = {"task": task, "step": get_object_or_404(task.steps, position=position)}
     return render(request, "tasks/step.html", context)
+
+
+def _label(argument: str, workflow: Workflow | None) -> str:
+    if workflow and workflow.is_built_in:
+        return own_label(argument)
+    return label_and_help(argument, workflow.signature if workflow else None)[0]
