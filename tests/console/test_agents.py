@@ -1,15 +1,10 @@
 import re
 
-from django.utils.html import strip_tags
-
 from agentops.tasks.models import Task
 from tests.agents.test_planner import PLAN
 from tests.driving import Desk, decide, pending, run
 from tests.office import call, pay
-
-
-def words(response):
-    return " ".join(strip_tags(response.text.replace("<", " <")).split())
+from tests.pages import open_page, open_task
 
 
 def test_the_task_page_reads_as_a_conversation(web, cast, office):
@@ -17,11 +12,11 @@ def test_the_task_page_reads_as_a_conversation(web, cast, office):
     task = office.start(*replies)
     decide(cast.reviewer, run(task), "answer", results=["Ninety"])
     decide(cast.second_reviewer, run(task))
-    page = web.auditor.get(f"/tasks/{run(task).pk}/")
+    page = open_task(web.auditor, run(task))
     story = "Pay Acme.*How much.*Ninety.*100 out, 0.0035 USD.*today.*90 USD.*approved.*Paid"
-    assert "3,000 tokens in, 300 out, 0.0105 USD" in page.text
-    assert re.search(story, words(page))
-    assert "<b>Due" not in page.text
+    assert "3,000 tokens in, 300 out, 0.0105 USD" in page.words()
+    assert re.search(story, page.words())
+    assert "<b>Due" not in page.response.text
 
 
 def test_a_plan_is_amended_as_yaml_and_then_shows_its_progress(web, cast, office):
@@ -36,7 +31,9 @@ def test_a_plan_is_amended_as_yaml_and_then_shows_its_progress(web, cast, office
     web.reviewer.post(path, edit | {"args.plan": f"steps: {steps}"})
     decide(cast.second_reviewer, run(task))
     for page in (f"/approvals/{pending(run(task)).pk}/", f"/tasks/{task.pk}/"):
-        assert re.search("Done.*Current.*Pay 1 USD.*Remaining", words(web.reviewer.get(page)))
+        assert re.search(
+            "Done.*Current.*Pay 1 USD.*Remaining", open_page(web.reviewer, page).words()
+        )
 
 
 def test_a_plan_is_checked_and_run_from_the_console(web):

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from agentops import tool, workflow
+from agentops import Money, Permanent, tool, workflow
 from agentops.accounts import users
 from agentops.accounts.callers import THE_SERVER
 from tests.driving import (
@@ -17,6 +17,7 @@ from tests.driving import (
     run,
     set_policy,
     start,
+    start_calling,
     usd,
 )
 from tests.pages import open_page, open_request
@@ -28,6 +29,10 @@ def url(task):
 
 def form(task, decision, **more):
     return {"decision": decision, "digest": pending(task).digest} | more
+
+
+def post_decision(client, task, decision, **more):
+    return client.post(url(task), form(task, decision, **more))
 
 
 @pytest.fixture
@@ -108,7 +113,7 @@ def test_a_group_whose_turn_has_not_come_cannot_reject(client, member, desk):
     set_policy(f"rules: [{{name: two, match: {{}}, then: review, stages: {stages}}}]")
     task = run(start(desk.pay))
     client.force_login(member("early", "treasury").user)
-    assert client.post(url(task), form(task, "reject", comment="no")).status_code == 403
+    assert post_decision(client, task, "reject", comment="no").status_code == 403
 
 
 def test_the_page_shows_what_was_read_who_answered_and_earlier_calls(cast, web, desk):
@@ -165,7 +170,7 @@ def test_a_maker_is_told_who_can_decide_and_cannot_post(web, task):
     page = web.maker.get(url(task)).text
     assert "Who can: reviewer, second_reviewer." in page
     assert 'name="decision"' not in page
-    assert web.maker.post(url(task), form(task, "approve")).status_code == 403
+    assert post_decision(web.maker, task, "approve").status_code == 403
 
 
 def test_the_page_says_when_nobody_can_decide(web, task):
@@ -177,7 +182,8 @@ def test_the_page_says_when_nobody_can_decide(web, task):
 def test_a_refused_decision_keeps_what_was_typed(cast, web, task):
     address, typed = url(task), form(task, "reject", comment="my long reasoning")
     stale = web.reviewer.post(address, typed | {"digest": "old"})
-    assert (stale.status_code, "my long reasoning" in stale.text) == (409, True)
+    assert stale.status_code == 409
+    assert "my long reasoning" in stale.text
     decide(cast.second_reviewer, task)
     late = web.reviewer.post(address, typed)
     assert "already approved by second_reviewer" in late.text
@@ -207,22 +213,32 @@ def test_a_result_has_to_go_with_the_button_that_was_pressed(web, in_doubt):
     assert pending(in_doubt)
 
 
-def test_inbox_tabs(cast, web, desk, task):
-    run(start(desk.pay, to="other"))
-    decide(cast.reviewer, run(start(desk.pay, to="done")))
+def test_an_escalation_shows_what_was_tried_and_takes_a_result(web):
+    desk = Desk(raising(Permanent("account closed")), category="internal")
 
-    def listed(tab):
-        return [
-            row.approval.args["to"]
-            for row in web.maker.get("/approvals/", {"tab": tab}).context["rows"]
-        ]
+    def flow(run):
+        with run.escalating():
+            return desk.pay(run)
 
-    assert [listed(tab) for tab in ("mine", "pending", "made", "decided")] == [
-        ["other"],
-        ["acme", "other"],
-        ["acme"],
-        ["done"],
-    ]
+    task = run(begin(flow))
+    assert "account closed" in web.operator.get(url(task)).text
+    assert post_decision(web.operator, task, "supply").status_code == 422
+    assert post_decision(web.operator, task, "retry", result="meant to supply").status_code == 422
+    post_decision(web.operator, task, "supply", result="00123")
+    assert run(task).result == "00123"
+
+
+@pytest.mark.parametrize(
+    ("typed", "result"),
+    [({"option": "1"}, "9.00 USD"), ({"option": "own", "result": " 1,200.50 usd"}, "1,200.50 USD")],
+)
+def test_a_question_takes_a_pick_or_an_amendment(web, typed, result):
+    options = [Money("5.00", "USD"), Money("9.00", "USD")]
+    task = run(begin(lambda run: str(run.ask("Pay what?", options=options))))
+    for unusable in ({}, {"option": "7"}, {"result": "12,50 USD"}, {"option": "1", "result": "7"}):
+        assert post_decision(web.reviewer, task, "answer", **unusable).status_code == 422
+    post_decision(web.reviewer, task, "answer", **typed)
+    assert run(task).result == result
 
 
 def test_text_from_tools_stays_text_on_every_page(cast, web):
@@ -244,3 +260,17 @@ def test_text_from_tools_stays_text_on_every_page(cast, web):
     for text in texts:
         assert "&lt;script&gt;alert(1)&lt;/script&gt;\\u202e" in text
         assert not any(raw in text for raw in ("<script>alert", "\u202e", "\x00"))
+
+
+@pytest.mark.parametrize(
+    "code", [0x202E, 0x200B, 0xA0, 0x3164, 0xFE0F, 0x2028, 0xE0041, 0x2800, 0x7F]
+)
+def test_an_unseen_character_is_spelt_out_for_the_reviewer(web, code):
+    text = f"ac{chr(code)}me <b>"
+    task = run(start_calling(Desk().transfer, to=text, amount=usd(5)))
+    for path in ("/", "/approvals/", f"/tasks/{task.pk}/", f"/approvals/{pending(task).pk}/"):
+        page = web.reviewer.get(path).text
+        assert chr(code) not in page
+        assert "ac\\u" in page
+        assert "me <b>" not in page
+    assert "invisible" in page

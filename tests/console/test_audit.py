@@ -302,7 +302,8 @@ def test_an_odd_search_gets_an_answer_or_its_cause(web, task, params):
 def test_a_bad_query_gets_a_message_and_no_list(web):
     for url in ("/audit/", "/audit/export/"):
         response = web.auditor.get(url, {"q": "acter:x", "format": "csv"})
-        assert (response.status_code, "try actor" in response.text) == (422, True)
+        assert response.status_code == 422
+        assert "try actor" in response.text
 
 
 def test_a_range_that_is_partly_archived_says_so(web):
@@ -324,3 +325,10 @@ def test_a_verification_of_a_fresh_trail_says_that_it_had_nothing_to_check(web):
     runs.step()
     told = open_page(web.auditor, "/audit/").words("#verification")
     assert told.startswith("There were no sealed events to check yet. The trail was last verified")
+
+
+@pytest.mark.parametrize("zone", ["Asia/Kathmandu", "../../etc/passwd", "Asia", ""])
+def test_times_are_in_the_viewers_zone_or_else_in_utc(web, zone):
+    web.auditor.cookies["agentops_zone"] = zone
+    expected = zone if zone == "Asia/Kathmandu" else "UTC"
+    assert f"Times are in {expected}." in web.auditor.get("/audit/").text

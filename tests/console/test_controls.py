@@ -4,7 +4,7 @@ from agentops import Money
 from agentops.guards import kill_switch
 from agentops.health import latency
 from agentops.tasks import heartbeats
-from tests.driving import Desk, run, set_policy, start
+from tests.driving import Desk, decide, run, set_policy, start
 from tests.pages import open_page
 
 
@@ -74,10 +74,8 @@ def test_only_an_operator_with_a_reason_trips_a_breaker(web):
     assert web.reviewer.post("/controls/breaker/", form).status_code == 403
     assert web.operator.get("/controls/breaker/", form).status_code == 405
     blank = web.operator.post("/controls/breaker/", form | {"reason": ""}, follow=True)
-    assert ("Nothing was done" in blank.text, "All 5 breakers are closed" in blank.text) == (
-        True,
-        True,
-    )
+    assert "Nothing was done" in blank.text
+    assert "All 5 breakers are closed" in blank.text
     web.operator.post("/controls/breaker/", form)
     for page in ("/", "/controls/"):
         assert "Tripped by operator: &lt;i&gt;odd" in web.reviewer.get(page).text
@@ -95,3 +93,17 @@ def test_limits_show_as_used_and_remaining(web):
     page = web.auditor.get("/controls/").text
     for figure in ("270.30 USD", "729.70 USD", "180.20 USD", "319.80 USD"):
         assert figure in page
+
+
+def test_a_release_first_shows_what_will_start_to_both_operators(web, desk, cast):
+    tasks = [run(start(desk.pay, cast.agent, to=to)) for to in ("acme", "apex", "birch")]
+    kill_switch.trip(cast.operator, "drill")
+    for task in tasks[:2]:
+        decide(cast.reviewer, task)
+        run(task)
+    asked = web.operator.post(
+        "/controls/release/", {"reason": "over", "trip": kill_switch.current().trip}
+    )
+    for page in (web.operator.get("/controls/release/"), web.maker.get(asked.url)):
+        assert all(text in page.text for text in ("2 held tasks", "180 USD", "Pay 90 USD to acme"))
+        assert "birch" not in page.text

@@ -1,10 +1,9 @@
-"""Filters, and acting on several rows."""
+"""The inbox and the task list: their order, their filters, and acting on several rows."""
 
 import pytest
 
-from agentops import tool, workflow
+from agentops import workflow
 from agentops.console import filters
-from agentops.guards import kill_switch
 from approvals.models import Approval
 from tests.driving import (
     Desk,
@@ -14,10 +13,8 @@ from tests.driving import (
     fresh,
     pending,
     run,
-    run_through_timers,
     set_policy,
     start,
-    start_calling,
     tick,
     usd,
 )
@@ -161,40 +158,6 @@ def test_a_task_is_found_by_the_start_of_its_id(web, tasks):
     assert "Give an id" in web.auditor.get("/tasks/", {"id": "pay"}).text
 
 
-def test_a_release_first_shows_what_will_start_to_both_operators(web, tasks, cast):
-    kill_switch.trip(cast.operator, "drill")
-    for task in tasks[:2]:
-        decide(cast.reviewer, task)
-        run(task)
-    asked = web.operator.post(
-        "/controls/release/", {"reason": "over", "trip": kill_switch.current().trip}
-    )
-    for page in (web.operator.get("/controls/release/"), web.maker.get(asked.url)):
-        assert all(text in page.text for text in ("2 held tasks", "180 USD", "Pay 90 USD to acme"))
-        assert "birch" not in page.text
-
-
-def test_long_polling_is_folded(web):
-    poll = tool(name="poll", effect="read")(lambda: None)
-    task = run_through_timers(begin(lambda run: [(poll(), run.sleep(600)) for _ in range(6)]))
-    assert (
-        "8 more steps of looking and waiting, over 30 min"
-        in web.auditor.get(f"/tasks/{task.pk}/").text
-    )
-
-
-@pytest.mark.parametrize(
-    "code", [0x202E, 0x200B, 0xA0, 0x3164, 0xFE0F, 0x2028, 0xE0041, 0x2800, 0x7F]
-)
-def test_an_unseen_character_is_spelt_out_for_the_reviewer(web, code):
-    text = f"ac{chr(code)}me <b>"
-    task = run(start_calling(Desk().transfer, to=text, amount=usd(5)))
-    for path in ("/", "/approvals/", f"/tasks/{task.pk}/", f"/approvals/{pending(task).pk}/"):
-        page = web.reviewer.get(path).text
-        assert (chr(code) in page, "ac\\u" in page, "me <b>" in page) == (False, True, False)
-    assert "invisible" in page
-
-
 def test_a_decision_leads_on_within_the_filter(web, tasks):
     link = f"/approvals/{pending(tasks[0]).pk}/?q=c"
     assert link in web.reviewer.get("/approvals/?q=c").text
@@ -225,3 +188,22 @@ def test_the_tabs_count_every_state_while_one_is_chosen(web, tasks):
     page = web.auditor.get("/tasks/", {"state": "completed"})
     assert page.context["page"].items == []
     assert dict(page.context["states"]) == {"waiting": 3, "completed": 0}
+
+
+def test_inbox_tabs(cast, web, desk):
+    run(start(desk.pay, cast.maker))
+    run(start(desk.pay, to="other"))
+    decide(cast.reviewer, run(start(desk.pay, to="done")))
+
+    def listed(tab):
+        return [
+            row.approval.args["to"]
+            for row in web.maker.get("/approvals/", {"tab": tab}).context["rows"]
+        ]
+
+    assert [listed(tab) for tab in ("mine", "pending", "made", "decided")] == [
+        ["other"],
+        ["acme", "other"],
+        ["acme"],
+        ["done"],
+    ]

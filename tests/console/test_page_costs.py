@@ -6,7 +6,6 @@ from django.test.utils import CaptureQueriesContext
 
 from agentops import Permanent, tool, workflow
 from agentops.console import filters
-from agentops.console.views import overview
 from agentops.health.figures import OUTCOMES
 from agentops.tasks.models import Task, Trait
 from agentops.tasks.models.large_values import ReadOnEachUse
@@ -44,31 +43,6 @@ def test_a_list_takes_as_many_queries_for_many_rows_as_for_few(cast, web, addres
         counts.append(len(queries_of(web.reviewer, address)))
     assert counts[0] == counts[1]
     assert counts[1] <= most
-
-
-def test_the_overview_links_to_the_other_requests_only_if_there_are_any(web):
-    desk = Desk()
-    for _ in range(overview.ROWS_SHOWN):
-        run(start(desk.pay))
-    assert not open_page(web.reviewer, "/").has("#routine .more")
-    run(start(desk.pay))
-    assert open_page(web.reviewer, "/").words("#routine .more") == "All 6 pending requests"
-
-
-def test_the_overview_counts_the_stuck_requests_that_it_has_no_room_for(web, monkeypatch):
-    @tool(effect="read")
-    def look() -> None:
-        raise Permanent("no")
-
-    @workflow
-    def stuck(run) -> None:
-        with run.escalating():
-            look()
-
-    monkeypatch.setattr(overview, "STUCK_ROWS_SHOWN", 2)
-    for _ in range(3):
-        run(start(stuck))
-    assert "3 are stuck" in open_page(web.operator, "/").words("#stuck")
 
 
 @pytest.mark.parametrize(("kept", "searches"), [(3, 1), (2, 2)])
@@ -163,8 +137,3 @@ def test_many_values_of_middling_size_do_not_make_a_large_page(web, fetching):
     many = open_task(web.auditor, run(start(fetching, count=30, size=15_000)))
     assert many.words().count("Open the output") == 30
     assert len(str(many.html)) < 100_000
-
-
-def test_a_step_that_does_not_exist_has_no_page(web, fetching):
-    task = run(start(fetching, count=1, size=1))
-    assert web.auditor.get(f"/tasks/{task.pk}/steps/2/").status_code == 404

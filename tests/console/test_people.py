@@ -30,10 +30,8 @@ def test_an_admin_adds_a_user_who_can_then_sign_in(web):
         "password": "x",
     }
     refused = web.maker.post("/people/", form)
-    assert ("too short" in refused.text, 'value="Finance, north desk,"' in refused.text) == (
-        True,
-        True,
-    )
+    assert "too short" in refused.text
+    assert 'value="Finance, north desk,"' in refused.text
     assert "at least one role" in web.maker.post("/people/", {"name": "clerk"}).text
     web.maker.post("/people/", form | {"password": PASSWORD})
     assert "already a user" in web.maker.post("/people/", form | {"password": PASSWORD}).text

@@ -17,7 +17,8 @@ def test_a_change_from_its_preview_to_the_tables(web):
     request = web.operator.post(EDIT, form("propose")).url
     assert "waits for a second operator" in web.auditor.get("/controls/policy/").text
     page = web.maker.get(request)
-    assert ("+rules:" in page.text, "Pay 90 USD to acme" in page.text) == (True, True)
+    assert "+rules:" in page.text
+    assert "Pay 90 USD to acme" in page.text
     web.maker.post(request, {"decision": "approve", "digest": page.context["approval"].digest})
     assert "<td>&lt;b&gt;closed" in web.auditor.get("/controls/policy/").text
     assert "-min_confidence" in web.auditor.get("/controls/policy/1/").text
@@ -26,14 +27,13 @@ def test_a_change_from_its_preview_to_the_tables(web):
 
 def test_a_bad_or_stale_change_keeps_its_text(web):
     bad = web.operator.post(EDIT, form("propose", source="\nrule: mine"))
-    assert (bad.status_code, "Line 2: rule" in bad.text, "rule: mine" in bad.text) == (
-        422,
-        True,
-        True,
-    )
+    assert bad.status_code == 422
+    assert "Line 2: rule" in bad.text
+    assert "rule: mine" in bad.text
     set_policy("min_confidence: 0.9")
     stale = web.operator.post(EDIT, form("propose"))
-    assert (stale.status_code, "-min_confidence: 0.9" in stale.text) == (409, True)
+    assert stale.status_code == 409
+    assert "-min_confidence: 0.9" in stale.text
     assert versions.current().number == 1
 
 

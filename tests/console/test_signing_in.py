@@ -108,7 +108,8 @@ def test_a_user_changes_their_own_password(user, client):
         "password2": "another long one",
     }
     client.post("/account/password/", new)
-    assert (is_in(client), is_in(elsewhere)) == (True, False)
+    assert is_in(client)
+    assert not is_in(elsewhere)
     assert sign_in(Client(), password="another long one").url == "/"
 
 
@@ -132,11 +133,9 @@ def through_provider(db, settings, monkeypatch):
 
         def do_POST(self):
             sent = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
-            assert (sent["code"], sent["client_secret"], "code_verifier" in sent) == (
-                ["c"],
-                ["s"],
-                True,
-            )
+            assert sent["code"] == ["c"]
+            assert sent["client_secret"] == ["s"]
+            assert "code_verifier" in sent
             token = {"iss": url, "aud": "console", "exp": time.time() + 60} | said
             self.send({"access_token": "a", "id_token": jwt.encode(token, "k" * 32)})
 

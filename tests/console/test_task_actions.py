@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from agentops import Money, Permanent
+from agentops import Permanent
 from agentops.console.views.task_actions import BUTTONS
 from agentops.tasks.actions import Action
-from tests.driving import Desk, Shop, begin, pending, raising, run, start
+from tests.driving import Desk, Shop, begin, raising, run, start
 from tests.pages import open_page, open_task
 
 
@@ -15,12 +15,6 @@ def act(client, task, action, **form):
 
 def offered(client, task):
     return re.findall(r'name="action" value="(\w+)"', client.get(f"/tasks/{task.pk}/").text)
-
-
-def decide(client, task, decision, **form):
-    request = pending(task)
-    form |= {"decision": decision, "digest": request.digest}
-    return client.post(f"/approvals/{request.pk}/", form)
 
 
 @pytest.fixture
@@ -73,34 +67,6 @@ def test_a_double_submit_runs_it_again_once(web):
     assert offered(web.operator, failed) == ["rerun"]
     assert "Second run of" in act(web.operator, failed, "rerun").text
     assert "Nothing was done. It has been run again" in act(web.operator, failed, "rerun").text
-
-
-def test_an_escalation_shows_what_was_tried_and_takes_a_result(web):
-    desk = Desk(raising(Permanent("account closed")), category="internal")
-
-    def flow(run):
-        with run.escalating():
-            return desk.pay(run)
-
-    task = run(begin(flow))
-    assert "account closed" in web.operator.get(f"/approvals/{pending(task).pk}/").text
-    assert decide(web.operator, task, "supply").status_code == 422
-    assert decide(web.operator, task, "retry", result="meant to supply").status_code == 422
-    decide(web.operator, task, "supply", result="00123")
-    assert run(task).result == "00123"
-
-
-@pytest.mark.parametrize(
-    ("form", "result"),
-    [({"option": "1"}, "9.00 USD"), ({"option": "own", "result": " 1,200.50 usd"}, "1,200.50 USD")],
-)
-def test_a_question_takes_a_pick_or_an_amendment(web, form, result):
-    options = [Money("5.00", "USD"), Money("9.00", "USD")]
-    task = run(begin(lambda run: str(run.ask("Pay what?", options=options))))
-    for unusable in ({}, {"option": "7"}, {"result": "12,50 USD"}, {"option": "1", "result": "7"}):
-        assert decide(web.reviewer, task, "answer", **unusable).status_code == 422
-    decide(web.reviewer, task, "answer", **form)
-    assert run(task).result == result
 
 
 @pytest.mark.parametrize("action", Action)

@@ -1,4 +1,3 @@
-import pytest
 from django.test import Client
 
 from agentops.accounts import first_admin, users
@@ -24,10 +23,3 @@ def test_a_guessed_or_old_setup_link_is_refused(db, client, monkeypatch):
     assert client.get("/setup/guess/").status_code == 403
     monkeypatch.setattr(first_admin, "VALID_SECONDS", -1)
     assert client.get(f"/setup/{first_admin.new_code()}/").status_code == 403
-
-
-@pytest.mark.parametrize("zone", ["Asia/Kathmandu", "../../etc/passwd", "Asia", ""])
-def test_times_are_in_the_viewers_zone_or_else_in_utc(web, zone):
-    web.auditor.cookies["agentops_zone"] = zone
-    expected = zone if zone == "Asia/Kathmandu" else "UTC"
-    assert f"Times are in {expected}." in web.auditor.get("/audit/").text
