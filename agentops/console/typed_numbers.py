@@ -84,7 +84,7 @@ def _digits(text: str, example: str) -> str:
     unit = max((each for each in POWERS_OF_TEN if text.endswith(each)), key=len, default="")
     number = re.sub(r"^(-?)\.(?=\d+$)", r"\g<1>0.", text.removesuffix(unit).rstrip())
     if not re.fullmatch(NUMBER, number):
-        raise ValidationError(_why_no_number(text).format(example=example))
+        raise ValidationError(_why_no_number(text, example).format(example=example))
     try:
         digits = plain_digits(number, number)
     except ValueError:
@@ -97,12 +97,14 @@ def _digits(text: str, example: str) -> str:
     return f"{Decimal(f'{digits}e{POWERS_OF_TEN[unit]}'):f}" if unit else digits
 
 
-def _why_no_number(text: str) -> str:
+def _why_no_number(text: str, example: str) -> str:
     if any(char in NUMERALS for char in text):
         return gettext("Chinese numerals are not read. Write it in digits, like {example}.")
     # 1万5 is 15,000 when it is spoken, and 10,005 when it is added up.
     if re.search(r"[百千万亿元圆块] *\d|[角毛分]", text):
         return gettext("Its units could be misread. Write it as one number, like {example}.")
+    if "." not in example:
+        return gettext("Give a whole number.")
     return gettext("Write a number like {example}, with a point before any decimals.")
 
 

@@ -40,7 +40,7 @@ from agentops.sdk.batches import LineResult, ProposedBatch
 from agentops.sdk.context import active_task
 from agentops.sdk.errors import StepFailed, Stopped, describe_error
 from agentops.sdk.progress import Progress
-from agentops.sdk.run import Blocks, Checkpoint, Child, RecordedCall, Run
+from agentops.sdk.run import Blocks, Checkpoint, Child, OptionalBlock, RecordedCall, Run
 from agentops.sdk.tools import Tool, active_run
 from agentops.sdk.values import Json, digest
 from agentops.sdk.workflows import Workflow
@@ -390,13 +390,8 @@ class Replay:
         if error and has_crashed and has_had_effect:
             execution.wait_for_code(WaitingNote.CRASHED_AFTER_EFFECT(error=describe_error(error)))
         execution.requeue_if_time_is_up(starts_work=False)
-        degraded = [
-            each
-            if isinstance(each, str)
-            else ReportLine.WENT_ON_WITHOUT(error=errors.text_of(each))
-            for each in dict.fromkeys(self.run.shortfalls)
-            if each is not error
-        ]
+        shortfalls = [each for each in self.run.shortfalls if each is not error]
+        degraded = list(dict.fromkeys(map(_describe_shortfall, shortfalls)))
         if isinstance(error, StepFailed):
             ending = Ending.FAIL if isinstance(error, Stopped) else Ending.ROLL_BACK
             message = errors.masked_text_of(error)
@@ -420,6 +415,17 @@ class Replay:
             raise Unwind
         if threading.get_ident() != self.thread:
             raise RuntimeError("A task has one step in flight; call tools from one thread.")
+
+
+def _describe_shortfall(shortfall: str | StepFailed | OptionalBlock) -> str:
+    if isinstance(shortfall, StepFailed):
+        return ReportLine.WENT_ON_WITHOUT(error=errors.text_of(shortfall))
+    if isinstance(shortfall, OptionalBlock):
+        assert shortfall.error
+        return ReportLine.BLOCK_SKIPPED(
+            label=shortfall.label, error=errors.text_of(shortfall.error)
+        )
+    return shortfall
 
 
 def _describe_difference(step: Step, name: str, proposed: dict[str, Json]) -> str:

@@ -91,6 +91,7 @@ class Child:
 class OptionalBlock:
     """What `with run.optional(...) as block` gives. It says whether a call in it failed."""
 
+    label: str
     error: StepFailed | None = None
 
     @property
@@ -134,8 +135,8 @@ class Run:
         # The `instructions` and `model` that a rerun of an agent has in place of its own.
         self.overrides = overrides
         self.blocks = Blocks()
-        # Why the result is less than was asked for: notes, and failures that the workflow caught.
-        self.shortfalls: list[str | StepFailed] = []
+        # Why the result is less than was asked for: notes, caught failures and skipped blocks.
+        self.shortfalls: list[str | StepFailed | OptionalBlock] = []
 
     # Calls of tools
 
@@ -310,7 +311,7 @@ class Run:
     @contextmanager
     def optional(self, label: str) -> Iterator[OptionalBlock]:
         """Skip the rest of this block if a call in it fails, and go on with a degraded result."""
-        block = OptionalBlock()
+        block = OptionalBlock(label)
         try:
             with self.within(escalating=False, optional=True):
                 yield block
@@ -319,7 +320,7 @@ class Run:
             # The engine has listed the failure. It is listed once, with the block's label.
             if error in self.shortfalls:
                 self.shortfalls.remove(error)
-            self.degrade(f"{label}: {error}")
+            self.shortfalls.append(block)
 
     @contextmanager
     def within(self, **changes: Any) -> Iterator[None]:

@@ -35,7 +35,7 @@ HELD_NOTES = (WaitingNote.NEXT_CALL, WaitingNote.BREAKER_OPEN, WaitingNote.LIMIT
 TURNED_DOWN = (Status.REJECTED, Status.SENT_BACK, Status.EXPIRED)
 
 # A state, its sentence, and since when the call has been in it.
-Standing = tuple[CallState, str, datetime | None]
+StateDetail = tuple[CallState, str, datetime | None]
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def of_steps(keys: Collection[StepKey]) -> dict[StepKey, CallDescription]:
 def describe(record: CallRecord) -> CallDescription:
     """Say where one call stands."""
     last, why_it_stays = record.last, _why_it_stays(record)
-    state, detail, since = _standing(record, why_it_stays)
+    state, detail, since = _state(record, why_it_stays)
     summary, amount = _summary_and_amount(record)
     is_receipt = last.succeeded and type(record.result) in (str, int)
     return CallDescription(
@@ -171,12 +171,12 @@ def held_without_a_step(task: Task, stored: Collection[StepKey]) -> list[CallDes
     ]
 
 
-def _standing(record: CallRecord, why_it_stays: str) -> Standing:
+def _state(record: CallRecord, why_it_stays: str) -> StateDetail:
     last = record.last
     if last.is_repeat:
         return CallState.NOT_REPEATED, last.note, last.finished_at
     if record.undoing:
-        return _standing_of_undoing(record.undoing)
+        return _state_of_undoing(record.undoing)
     if record.has_succeeded:
         detail = CallDetail.MAY_BE_DOUBLED() if _may_be_doubled(record) else last.note
         if why_it_stays:
@@ -202,8 +202,8 @@ def _standing(record: CallRecord, why_it_stays: str) -> Standing:
     return CallState.NOT_SENT, _why_not_sent(record.task, last), None
 
 
-def _doubt(record: CallRecord) -> Standing | None:
-    """Return the standing of a call that has not succeeded, unless it surely had no effect."""
+def _doubt(record: CallRecord) -> StateDetail | None:
+    """Return the state of a call that has not succeeded, unless it surely had no effect."""
     last, running = record.last, record.running
     if running and (running.deadline > record.read_at or last.effect == "read"):
         return CallState.IN_FLIGHT, CallDetail.NO_ANSWER_YET(), running.started_at
@@ -225,7 +225,7 @@ def _doubt(record: CallRecord) -> Standing | None:
     return None
 
 
-def _standing_of_undoing(undoing: CallRecord) -> Standing:
+def _state_of_undoing(undoing: CallRecord) -> StateDetail:
     last = undoing.last
     if undoing.has_succeeded or undoing.late_successes:
         return CallState.UNDONE, last.note, last.finished_at

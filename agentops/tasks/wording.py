@@ -89,6 +89,7 @@ class ReportLine(Wording):
     FALLBACK_STOOD_IN = "{fallback} stood in for {tool}, after {error}"
     TOOL_FAILED = "{tool} failed with {error}. {note}"
     WENT_ON_WITHOUT = "Went on without {error}"
+    BLOCK_SKIPPED = "{label}: {error}"
     CHILD_DID_NOT_COMPLETE = "{child} did not complete: {error}"
     LINES_NOT_DONE = "Not every line of “{title}” was done: {counts}."
     CHILD_DEGRADED = "{child}: {note}"

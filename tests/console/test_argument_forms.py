@@ -139,6 +139,7 @@ def test_a_record_is_removed_by_editing_as_json(web, task):
         ("to", "  ", "This cannot be empty."),
         ("on", "01/02/2030", "Give a date like 2030-01-31."),
         ("lines.0.count", "1.5", "Give a whole number."),
+        ("lines.0.count", "many", "Give a whole number."),
         ("lines.0.count", "0", "This should be greater than 0."),
     ],
 )

@@ -2,6 +2,7 @@
 
 import pytest
 from django.db import connection
+from django.utils import translation
 
 from agentops import Permanent, Rejected, Retry, StepFailed, tool, workflow
 from agentops.tasks import rerun
@@ -186,3 +187,17 @@ def test_a_workflow_gets_a_childs_error_as_plain_text(db):
 
     run_through_timers(begin(parent))
     assert [type(error) for error in errors] == [str]
+
+
+def test_a_skipped_block_gives_its_cause_in_the_readers_language(db):
+    sleeper = workflow(name="sleeper")(lambda run: run.sleep(600))
+
+    def parent(run):
+        with run.optional("extras"):
+            run.join([run.spawn(sleeper)], timeout=30)
+
+    note = run_through_timers(begin(parent)).degraded[-1]
+    assert note.startswith("extras: 0 of 1")
+    with translation.override("zh-hans"):
+        assert messages.translated(note).startswith("extras：")
+        assert "0 of 1" not in messages.translated(note)
