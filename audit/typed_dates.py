@@ -49,7 +49,8 @@ def normalized(text: str) -> str:
 def read(text: str) -> str:
     """Do what `normalized` does, but raise `UnclearDate` for a form that wants the cause."""
     folded = unicodedata.normalize("NFKC", text)
-    typed = folded.strip()
+    # On a long run of spaces, the patterns here would take hours and stop the whole process.
+    typed = re.sub(" +", " ", folded.strip())
     if re.match(r"(\d{1,3} *年|\d{1,2} *[月日号]|[今明昨后前去][天日年])", typed):
         raise UnclearDate(gettext("Give the whole date, with a year of four digits."))
     if re.search(r"[〇零一二两三四五六七八九十] *[年月日号时点分]", typed):

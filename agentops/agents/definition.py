@@ -47,7 +47,9 @@ HIGHEST_MAX_STEPS = 2000
 MODEL_TIMEOUT_SECONDS = 120
 # About 50,000 tokens.
 DEFAULT_HISTORY_CHARS = 200_000
-MODEL_NAME = re.compile(r"[a-z0-9/_-]{1,50}:\S{1,200}")
+# Of the part after the provider.
+MAX_MODEL_CHARS = 200
+MODEL_NAME = re.compile(rf"[a-z0-9/_-]{{1,50}}:\S{{1,{MAX_MODEL_CHARS}}}")
 
 Prompt = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 # The options that mean for an agent what they mean for any workflow.
@@ -118,6 +120,9 @@ class Agent(Workflow):
         own, model = [model_name(tool.model) for tool in self.models], overrides.get("model")
         if model is None or model in own or MODEL_NAME.fullmatch(model):
             return None
+        if len(model.partition(":")[2]) > MAX_MODEL_CHARS:
+            mistake = gettext("A model's name may have {count} characters after its provider.")
+            return mistake.format(count=MAX_MODEL_CHARS)
         mistake = gettext(
             'A model is a name such as "openai:gpt-4o", or one of {names}; got {model!r}.'
         )

@@ -77,7 +77,8 @@ def read_currency(typed: str) -> str:
 
 
 def _half_width(text: str) -> str:
-    return text.translate(HALF_WIDTH).strip()
+    # On a long run of spaces, the patterns here would take hours and stop the whole process.
+    return re.sub(" +", " ", text.translate(HALF_WIDTH).strip())
 
 
 def _digits(text: str, example: str) -> str:

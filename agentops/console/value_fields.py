@@ -25,7 +25,7 @@ from agentops.console.value_display import yes_or_no
 from agentops.guards.invisible_characters import reveal
 from agentops.sdk.money import NUMBER, Money
 from agentops.sdk.values import UNTYPED, Codec, Json, as_text, parse_json
-from agentops.sdk.values.plain_json import TAG
+from agentops.sdk.values.plain_json import MAX_INTEGER_DIGITS, TAG
 from agentops.sdk.values.tags import has_tags, tag_of, untagged, without_outer_tag
 from agentops.tasks.plain_words import is_money, plain_text
 from audit import typed_dates
@@ -100,7 +100,7 @@ class ValueField(forms.Field):
         try:
             return self.read(value)
         except ValueError as error:
-            # Python's own refusal, such as that of a number with thousands of digits.
+            # Python's own refusal, such as that of JSON which is not valid.
             message = pgettext("why a typed value cannot be read", "{why}.")
             raise ValidationError(message.format(why=capfirst(str(error)))) from None
 
@@ -150,7 +150,13 @@ class NumberField(ValueField):
             raise ValidationError(gettext("Give a whole number."))
         if self.kind == "decimal":
             return digits
-        return float(digits) if "." in digits else int(digits)
+        if "." in digits:
+            return float(digits)
+        # Python's own refusal gives advice that is meant for programmers.
+        if len(digits.lstrip("-")) > MAX_INTEGER_DIGITS:
+            message = gettext("A number has at most {count:,} digits.")
+            raise ValidationError(message.format(count=MAX_INTEGER_DIGITS))
+        return int(digits)
 
 
 class MoneyInput(forms.MultiWidget):

@@ -2,8 +2,10 @@
 
 import pytest
 from django.core.exceptions import PermissionDenied
+from django.db.backends.utils import CursorWrapper
 
-from agentops import Money, Permanent, Retry, Transient, tool
+from agentops import Money, Permanent, Retry, Transient, tool, workflow
+from agentops.engine.batches import creation
 from agentops.engine.batches import decisions as batch_decisions
 from agentops.engine.worker import run_task
 from agentops.exceptions import Conflict
@@ -30,6 +32,7 @@ from tests.driving import (
     run_all,
     run_through_timers,
     set_policy,
+    start,
     start_calling,
 )
 
@@ -43,6 +46,28 @@ def test_an_empty_batch_returns_at_once(payables):
     task = payables.start([])
     assert task.result == []
     assert not task.steps.exists()
+
+
+def test_large_lines_are_stored_a_few_at_a_time(db, cast, monkeypatch):
+    @tool
+    def post(text: str) -> None: ...
+
+    @workflow
+    def mailing(run) -> None:
+        run.batch(post, [{"text": letter * 400} for letter in "abcde"])
+
+    statements, execute = [], CursorWrapper.execute
+
+    def note_and_execute(cursor, sql, *rest):
+        statements.append(str(sql))
+        return execute(cursor, sql, *rest)
+
+    # The workflow runs in another thread, which has a connection of its own.
+    monkeypatch.setattr(CursorWrapper, "execute", note_and_execute)
+    monkeypatch.setattr(creation, "MAX_INSERT_BYTES", 1000)
+    run(start(mailing, cast.agent))
+    assert Line.objects.count() == 5
+    assert sum(sql.startswith('INSERT INTO "tasks_line"') for sql in statements) == 3
 
 
 def test_invalid_lines_are_all_named_and_nothing_starts(payables):

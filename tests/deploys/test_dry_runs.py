@@ -262,6 +262,7 @@ def test_only_an_operator_starts_one_and_its_submitter_never_sees_it(paid, cast)
         ({"from_step": 6}, "from 1 to 5"),
         ({"model": "gpt-4o"}, "such as"),
         ({"model": ""}, "such as"),
+        ({"model": "openai:" + "x" * 201}, "200 characters"),
         ({"instructions": "x" * 100_001}, "100,000"),
     ],
 )

@@ -112,6 +112,14 @@ def test_a_file_past_the_limit_is_refused_beside_its_field(web, monkeypatch):
     assert not FileContent.objects.exists()
 
 
+def test_too_many_files_are_refused_with_the_bound(web, booking):
+    form = open_page(web.operator, "/tasks/new/?workflow=booking")
+    refused = form.send({"input.scans:upload": [chosen(SCAN) for _ in range(101)]})
+    assert refused.status == 400
+    assert "up to 100 files" in refused.words("body")
+    assert not FileContent.objects.exists()
+
+
 def test_the_start_form_takes_no_file_that_someone_else_has_uploaded(cast, web):
     declare_filing()
     form = open_page(web.operator, "/tasks/new/?workflow=filing")

@@ -197,7 +197,7 @@ def test_a_skipped_block_gives_its_cause_in_the_readers_language(db):
             run.join([run.spawn(sleeper)], timeout=30)
 
     note = run_through_timers(begin(parent)).degraded[-1]
-    assert note.startswith("extras: 0 of 1")
+    assert note.startswith("extras: run.join: 0 of 1")
     with translation.override("zh-hans"):
         assert messages.translated(note).startswith("extras：")
         assert "0 of 1" not in messages.translated(note)

@@ -142,6 +142,7 @@ def test_a_number_or_a_date_is_understood(field, typed, meant):
     [
         (NumberField("decimal"), "1250元", "This field takes only a number."),
         (NumberField("integer"), "1.23456万", "Give a whole number."),
+        (NumberField("integer"), "9" * 4293 + "亿", "A number has at most 4,300 digits."),
         (NumberField("integer"), "十二", "Chinese numerals are not read."),
         (DateField(), "12月31日", "Give the whole date, with a year of four digits."),
         (DateField(), "26年12月31日", "Give the whole date, with a year of four digits."),
@@ -157,6 +158,13 @@ def test_a_number_or_a_date_is_understood(field, typed, meant):
 )
 def test_an_unclear_number_or_date_is_refused_with_the_cause(field, typed, cause):
     assert refusal(field, typed).startswith(cause)
+
+
+@pytest.mark.parametrize("start", ["1元", "14点", "2026年1月5日 14时"])
+def test_a_long_run_of_spaces_does_not_hang_the_field(start):
+    # This field tries the text as an amount, as a number and as a date.
+    field, typed = AnyValueField(Codec(str | Money | datetime)), start + " " * 500_000 + "?"
+    assert field.clean(typed) == typed
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 import sys
 from contextlib import suppress
 
-from django.core.exceptions import BadRequest
+from django.conf import settings
+from django.core.exceptions import BadRequest, TooManyFilesSent
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -18,6 +19,10 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     """Show a 400 page, with the message of the BadRequest that a view has raised."""
     if isinstance(exception, BadRequest):
         return render(request, "400.html", {"cause": str(exception)}, status=400)
+    if isinstance(exception, TooManyFilesSent):
+        cause = gettext("No task was started. A form may have up to {count} files.")
+        context = {"cause": cause.format(count=settings.DATA_UPLOAD_MAX_NUMBER_FILES)}
+        return HttpResponse(render_to_string("400.html", context), status=400)
     # Other causes, such as a wrong Host header, are Django's own and belong only in the log.
     # The frame would meet the same fault again.
     return HttpResponse(render_to_string("400.html"), status=400)

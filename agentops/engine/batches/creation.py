@@ -23,6 +23,8 @@ from audit.redact import MASK
 from audit.text import folded, keys_and_values
 
 ROWS_PER_INSERT = 500
+# The driver holds several copies of a statement in memory.
+MAX_INSERT_BYTES = 2 * 1024 * 1024
 MAX_LINES_PER_EVENT = 200
 MAX_EVENT_BYTES = 200_000
 MAX_SEARCH_CHARS = 2000
@@ -60,11 +62,13 @@ def create(
     step.effect, step.summary = "read", batch.title
     step.reasoning, step.confidence = blocks.reasoning, blocks.confidence
     step.evidence = list(blocks.evidence)
+    largest = max((len(json.dumps(input)) for input in inputs), default=1)
+    rows_per_insert = max(min(MAX_INSERT_BYTES // largest, ROWS_PER_INSERT), 1)
     with execution.lock_or_requeue() as locked:
         audit_events.store_secrets(locked)
         steps.save(step)
         batch.save(force_insert=True)
-        Line.objects.bulk_create([line for line, _ in lines], ROWS_PER_INSERT)
+        Line.objects.bulk_create([line for line, _ in lines], rows_per_insert)
         for entries in _in_portions(listed):
             events.record(batch, "batch.lines_listed", {"lines": entries})
 
