@@ -24,6 +24,10 @@ from django.utils.translation import get_language, gettext
 
 from audit.text import storable
 
+# In an event's body, a sentence has its stored form beside it, under its key with this ending. That
+# is for translating it, and says nothing that the English does not.
+MESSAGE_SUFFIX = "_message"
+
 
 class StoredMessage(TypedDict):
     code: str
@@ -114,6 +118,17 @@ def from_json(stored: StoredMessage | str) -> str:
         return stored
     values = {name: from_json(value) for name, value in stored["values"].items()}
     return Message(_wording_of(stored["code"]), values, stored.get("english", ""))
+
+
+def message_field(
+    key: str, text: str | list[str], clean: Callable[[str], str] = str
+) -> dict[str, Any]:
+    """Return the field of an event's body that has the stored form of the text under `key`.
+
+    `Event.message` reads it back, and `Event.messages` does so for a list.
+    """
+    stored = to_json(text, clean) if isinstance(text, str) else [to_json(t, clean) for t in text]
+    return {key + MESSAGE_SUFFIX: stored}
 
 
 def same_message(one: str, other: str) -> bool:

@@ -10,14 +10,12 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from audit.messages import MESSAGE_SUFFIX
 from audit.text import folded, keys_and_values
 
 # Nobody searches for the first two, and they would make up much of the index. What a reviewer was
 # shown quotes other calls, whose searches must not find this one.
 UNSEARCHED_KEYS = {"digest", "duration_ms", "shown", "tallied"}
-# One of our own sentences has its stored form beside it, under its key with this ending. That is
-# for translating it, and says nothing that the English does not.
-MESSAGE_SUFFIX = "_message"
 VOTE_ACTIONS = {"approval.approved", "approval.voted"}
 NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 

@@ -21,7 +21,7 @@ from agentops.tasks.models import Step, StepKind, Task, load_steps
 from agentops.tasks.tool_secrets import ToolSecrets
 from audit import trail
 from audit.actors import SYSTEM, Actor
-from audit.messages import Message, to_json
+from audit.messages import Message, message_field
 from audit.redact import (
     masked,
     masked_arguments,
@@ -78,7 +78,7 @@ def event_row(
     for key in SENTENCE_KEYS:
         # A secret may span two values of a message, so one that has been masked gets no code.
         if isinstance(body.get(key), Message) and shown[key] == body[key]:
-            shown[f"{key}_message"] = to_json(body[key], partial(_masked_text, task))
+            shown |= message_field(key, body[key], partial(_masked_text, task))
     return trail.build_row(action, actor, shown, task.pk, tool, task.retention)
 
 

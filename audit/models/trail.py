@@ -12,9 +12,8 @@ from django.db import models
 from django.db.models import Q
 
 from audit.fields import AnyJson, AnyText, EventBody
-from audit.messages import Message, from_json
+from audit.messages import MESSAGE_SUFFIX, Message, from_json
 from audit.now import Now
-from audit.search_columns import MESSAGE_SUFFIX
 from audit.text import storable
 
 

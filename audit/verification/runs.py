@@ -215,5 +215,5 @@ def _conclude(state: State, run: Pass, result: Result) -> None:
     if run.requested_by or not is_old_news:
         body: dict[str, object] = {"sealed": result.sealed, "findings": result.findings}
         if result.findings:
-            body["findings_message"] = [messages.to_json(each) for each in result.findings]
+            body |= messages.message_field("findings", result.findings)
         trail.append(action, run.requested_by or SYSTEM, body)

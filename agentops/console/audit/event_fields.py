@@ -16,9 +16,8 @@ from agentops.guards.invisible_characters import reveal
 from agentops.sdk.values import Json
 from agentops.tasks.plain_words import plain_name
 from audit.actions import outcomes
-from audit.messages import translated
+from audit.messages import MESSAGE_SUFFIX, translated
 from audit.models import Event
-from audit.search_columns import MESSAGE_SUFFIX
 
 LABELS = {
     "active": pgettext_lazy("event field", "Active"),
