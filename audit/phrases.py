@@ -11,7 +11,7 @@ from functools import reduce
 from django.conf import settings
 from django.utils import dateformat, timezone
 from django.utils.formats import get_format
-from django.utils.translation import get_language, pgettext
+from django.utils.translation import get_language
 
 from audit import messages
 from audit.messages import Message, Wording, translated
@@ -76,17 +76,17 @@ def moment(at: datetime, *, with_seconds: bool = False) -> str:
 
 def listed(items: Iterable[object]) -> str:
     """Join names or short phrases, as in "ana, ben, cy"."""
-    return pgettext("between the items of a list", ", ").join(map(str, items))
+    return _separator(Phrase.LISTED).join(map(str, items))
 
 
 def either(items: Iterable[object]) -> str:
     """Join alternatives, as in "5 USD or 4 EUR"."""
-    return translated(joined(Phrase.EITHER_OF_TWO, map(str, items)))
+    return _separator(Phrase.EITHER_OF_TWO).join(map(str, items))
 
 
 def clauses(items: Iterable[object]) -> str:
     """Join phrases that may have commas of their own, as in "Done: 5 USD; Not sent: 7 USD"."""
-    return pgettext("between clauses", "; ").join(map(str, items))
+    return _separator(Phrase.CLAUSES).join(map(str, items))
 
 
 def sentences(*items: object) -> str:
@@ -100,10 +100,18 @@ def joined(joint: Phrase, parts: Iterable[str]) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> Message:
-    """Return a hint for a name that is not known. It reads as the SDK's `suggest` does."""
+    """Return a hint for a name that is not known.
+
+    It reads as the SDK's `suggest` does. The SDK needs no Django, so neither can import the other.
+    """
     names = sorted(known)
     if nearest := get_close_matches(name, names, n=1):
         return Phrase.NEAREST_NAME(name=repr(nearest[0]))
     if not names:
         return Phrase.NO_KNOWN_NAMES()
     return Phrase.KNOWN_NAMES(names=", ".join(names[:MAX_NAMES_SUGGESTED]))
+
+
+def _separator(joint: Wording) -> str:
+    """Return what a joint puts between two items, in the active language."""
+    return translated(joint(first="", second=""))
