@@ -21,7 +21,7 @@ from django.core.files import File
 from django.core.files.storage import FileSystemStorage, Storage, storages
 from django.db import connection, transaction
 
-from audit import search, signing, tree
+from audit import file_contents, search, signing, tree
 from audit.findings import Finding
 from audit.format import NAME, Invalid, jsonl
 from audit.format.jsonl import ProvenEvent
@@ -92,14 +92,11 @@ def read(name: str, keys: Collection[PublicKey]) -> Iterator[ProvenEvent]:
 
 def file_digest(name: str) -> str:
     """Return the SHA-256 of a file, in hex. Raises Invalid if it cannot be read."""
-    digest = hashlib.sha256()
     try:
         with storage().open(name) as file:
-            for chunk in file.chunks():
-                digest.update(chunk)
+            return file_contents.digest_of(file)
     except OSError as error:
         raise Invalid(Finding.ARCHIVE_UNREADABLE(archive=name, detail=error.strerror)) from None
-    return digest.hexdigest()
 
 
 def sign(archive: Archive) -> None:

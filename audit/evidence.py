@@ -31,7 +31,7 @@ from audit.format.evidence import (
     named_children,
 )
 from audit.format.leaves import LeafData, Record, timestamp
-from audit.format.notes import SealedRoot
+from audit.format.notes import is_trusted_seal
 from audit.format.tallies import TaskTally
 from audit.leaf_checks import CheckedLeaf, LeafState
 from audit.models import READABLE_TIMES, Archive, Event, Leaf, Pending, Seal
@@ -219,13 +219,13 @@ class _Checks:
         self.tallied = tallies.read_leaves(self.records)
 
     def problems(self) -> Iterator[str]:
-        if self.tree and not self._is_trusted(self.tree.seal):
+        if self.tree and not is_trusted_seal(self.tree.seal.note, self.keys):
             for record in self.records.values():
                 record.is_in_doubt = True
             yield Finding.SEAL_UNTRUSTED_HERE()
         events = Event.objects.filter(task__in=self.records)
         yield from self._check_sealed(dict(events.values_list("pk", "task")))
-        unsealed = events.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
+        unsealed = events.exclude(tree.HAS_LEAF)
         yield from self._check_unsealed(set(unsealed.values_list("pk", flat=True)))
         for record in self.records.values():
             record.tally = self.stored_tallies.get(record.id)
@@ -234,11 +234,6 @@ class _Checks:
             if problem := problem or _first_event_problem(record):
                 yield Finding.ABOUT_A_TASK(id=str(record.id)[:8], finding=problem)
         yield from self._removed_nearby()
-
-    def _is_trusted(self, seal: Seal) -> bool:
-        with suppress(Invalid):
-            return bool(SealedRoot.signed(seal.note, self.keys))
-        return False
 
     def _check_sealed(self, task_of_event: dict[int, UUID | None]) -> Iterator[str]:
         task_of_leaf = {index: task for task, own in self.tallied.items() for index in own}

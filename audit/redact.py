@@ -135,7 +135,7 @@ def with_secret_replaced(
     if isinstance(value, dict):
         return {
             key: with_secret_replaced(
-                item, names, old, new, inside=inside or key in names or _is_secret_name(key)
+                item, names, old, new, inside=inside or _is_secret_name(key, names)
             )
             for key, item in value.items()
         }
@@ -167,7 +167,7 @@ def _masked_copy(
         return {
             scrub(key): (
                 MASK
-                if key in names or _is_secret_name(key)
+                if _is_secret_name(key, names)
                 else _masked_entry(key, item, names, scrub, numbers)
             )
             for key, item in value.items()
@@ -192,8 +192,8 @@ def _masked_entry(
     return item if is_digest and copy != MASK else copy
 
 
-def _is_secret_name(name: str) -> bool:
-    return bool(SECRET_NAME.search(name))
+def _is_secret_name(name: str, names: Collection[str]) -> bool:
+    return name in names or bool(SECRET_NAME.search(name))
 
 
 def _under_secret_names(
@@ -202,7 +202,7 @@ def _under_secret_names(
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _under_secret_names(
-                item, names, inside=inside or key in names or _is_secret_name(key)
+                item, names, inside=inside or _is_secret_name(key, names)
             )
     elif isinstance(value, list | tuple):
         for item in value:

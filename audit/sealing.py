@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import connection, transaction
-from django.db.models import Exists, OuterRef
 from django.utils.translation import gettext
 
 from audit import seal_files, signing, tallies, tree
@@ -24,7 +23,7 @@ from audit.format import Invalid
 from audit.format.leaves import Record
 from audit.format.merkle import Frontier
 from audit.format.notes import SealedRoot
-from audit.models import Event, Head, Leaf, Node, Pending, Seal
+from audit.models import Event, Head, Node, Pending, Seal
 from audit.tallies import NewLeaf
 
 MAX_BATCH = 5000
@@ -106,7 +105,7 @@ def _seal_batch(last_id: int) -> tuple[str, int] | None:
         return None
     frontier = _checked_frontier(head)
     # An event that already has a leaf has come back from an archive.
-    new_events = Event.objects.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
+    new_events = Event.objects.exclude(tree.HAS_LEAF)
     leaves = [_new_leaf(record) for batch in tree.in_batches(ids, new_events) for record in batch]
     nodes = []
     for leaf in leaves:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
 from django.db import DataError
-from django.db.models import Max, QuerySet, TextField
+from django.db.models import Exists, Max, OuterRef, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from audit import search_columns
@@ -27,6 +27,8 @@ NODES_AT_ONCE = 16
 LEAVES_AT_ONCE = 128
 # The body is read as the text that is stored, because that text is what gets hashed.
 RECORD_COLUMNS = [Cast(name, TextField()) if name == "body" else name for name in Record._fields]
+# The condition for the events that are in the tree.
+HAS_LEAF = Exists(Leaf.objects.filter(event_id=OuterRef("pk")))
 
 
 def records(events: QuerySet[Event]) -> Iterator[Record]:
@@ -64,13 +66,18 @@ def latest_seal() -> Seal | None:
 
 
 def sealed_size() -> int:
-    """Return how many leaves the trail has."""
+    """Return how many leaves the latest seal covers."""
     return Seal.objects.order_by("-size").values_list("size", flat=True).first() or 0
+
+
+def stored_size() -> int:
+    """Return how many leaves there are, going by the last one and not by any seal."""
+    return int(Leaf.objects.aggregate(last=Max("index", default=-1))["last"]) + 1
 
 
 def read_frontier() -> merkle.Frontier:
     """Work out the frontier of all stored leaves."""
-    size = Leaf.objects.aggregate(last=Max("index", default=-1))["last"] + 1
+    size = stored_size()
     subtree = Tree(Seal(size=size)).subtree
     peaks = [
         subtree(index << level, (index + 1) << level)
@@ -100,11 +107,8 @@ class Tree:
                 )
 
     def holds(self, event: ProvenEvent) -> bool:
-        """Whether the event's proof leads to the seal's root."""
-        sealed = SealedRoot.parse_unverified(self.seal.note)
-        return merkle.includes(
-            sealed.root, sealed.size, event.leaf, event.record.hash(), event.path
-        )
+        """Whether the seal covers the event as it is now. Raises Invalid."""
+        return self.has_leaf(event.leaf, event.record.hash())
 
     def has_leaf(self, index: int, hashed: bytes) -> bool:
         """Whether the seal covers a leaf with this hash at this index. Raises Invalid."""

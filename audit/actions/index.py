@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Exists, F, Max, OuterRef, Q
+from django.db.models import Exists, F, OuterRef, Q
 
 from audit import bulk, tallies, tree
 from audit.actions import folding, linking
@@ -29,9 +29,9 @@ COLUMNS = [field.name for field in Action._meta.fields]
 
 def backlog() -> int:
     """Return how many sealed events the list has yet to take in."""
-    sealed = Leaf.objects.aggregate(last=Max("index", default=-1))["last"] + 1
+    sealed = tree.stored_size()
     taken = Follower.objects.filter(name=READER).values_list("taken", flat=True).first() or 0
-    return max(int(sealed) - taken, 0)
+    return max(sealed - taken, 0)
 
 
 @transaction.atomic

@@ -95,3 +95,12 @@ class SealedRoot:
     def signed(cls, note: str, keys: Iterable[PublicKey]) -> "SealedRoot":
         """Read a seal's note. Raises UntrustedKey unless one of the keys has signed it."""
         return cls.parse_unverified("\n".join(read_signed_lines(note, keys)))
+
+
+def is_trusted_seal(note: str, keys: Iterable[PublicKey]) -> bool:
+    """Whether the note is a seal that one of the keys has signed."""
+    try:
+        SealedRoot.signed(note, keys)
+    except Invalid:
+        return False
+    return True

@@ -31,7 +31,7 @@ from audit.findings import Finding, Location
 from audit.format import Invalid
 from audit.format.leaves import LeafData, Record, timestamp
 from audit.format.merkle import Frontier
-from audit.format.notes import PublicKey, SealedRoot
+from audit.format.notes import PublicKey, SealedRoot, is_trusted_seal
 from audit.leaf_checks import LeafState
 from audit.models import READABLE_TIMES, Archive, Event, Leaf, Node, Pending, Seal
 from audit.verification.state import Pass
@@ -69,7 +69,7 @@ class Verifier:
         """Make the pass end at the latest seal, and check that seal."""
         latest = tree.latest_seal()
         size = self.run.size = latest.size if latest else 0
-        if latest and not self._is_signed(latest.note):
+        if latest and not is_trusted_seal(latest.note, self.keys):
             self._report(size, Finding.SEAL_UNTRUSTED())
         if size < self.run.next_leaf:
             self._report_cut(self.run.next_leaf)
@@ -193,7 +193,7 @@ class Verifier:
                 self.run.matched_size = size
                 return True
         what = _describe_range(self.run.matched_size, size)
-        if self._is_signed(note):
+        if is_trusted_seal(note, self.keys):
             self._report_divergence(self.run.matched_size, Finding.RANGE_CHANGED(range=what))
         else:
             self._report(size, Finding.SEAL_CHANGED(range=what))
@@ -217,7 +217,7 @@ class Verifier:
             smallest = self.run.smallest_differing_seal
             if size in stored and stored[size].note == note:
                 self.run.anchored = max(self.run.anchored, min(size, self.run.size))
-            elif 0 < size < (smallest or size + 1) and self._is_signed(note):
+            elif 0 < size < (smallest or size + 1) and is_trusted_seal(note, self.keys):
                 self.run.smallest_differing_seal = size
         self.run.seal_files_at = copies[-1][0] if copies else self.run.seal_files_at
         return len(copies) == SEALS_AT_ONCE
@@ -245,13 +245,13 @@ class Verifier:
         waiting = Event.objects.filter(
             pk__in=Pending.objects.values("pk"), at__range=READABLE_TIMES
         )
-        unsealed = waiting.exclude(Exists(Leaf.objects.filter(event_id=OuterRef("pk"))))
+        unsealed = waiting.exclude(tree.HAS_LEAF)
         for id, at in unsealed.order_by("pk").values_list("pk", "at")[:MAX_UNSEALED_CHECKED]:
             self._check_time(size, id, at)
         # A pass that goes on from here will come to these events again.
         self.run.latest_time, self.run.is_in_the_past = checked_time
-        has_leaf = Exists(Leaf.objects.filter(event_id=OuterRef("pk")))
-        strays = Event.objects.filter(~has_leaf, ~Exists(Pending.objects.filter(pk=OuterRef("pk"))))
+        is_waiting = Exists(Pending.objects.filter(pk=OuterRef("pk")))
+        strays = Event.objects.filter(~tree.HAS_LEAF, ~is_waiting)
         readable_time = Least(Greatest("at", Value(READABLE_TIMES[0])), Value(READABLE_TIMES[1]))
         for id, at in sorted(strays.values_list("pk", readable_time)[:MAX_FINDINGS]):
             following = READABLE_LEAVES.filter(event_id__gt=id).order_by("event_id").first()
@@ -267,11 +267,6 @@ class Verifier:
         except Invalid as error:
             # `str(error)` would be only the finding's English.
             self._report(archive.first_leaf, error.args[0])
-
-    def _is_signed(self, note: str) -> bool:
-        with suppress(Invalid):
-            return bool(SealedRoot.signed(note, self.keys))
-        return False
 
 
 def _seal_size(note: str) -> int:
