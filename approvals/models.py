@@ -85,8 +85,9 @@ class Approval(models.Model):
     voted_for = ArrayField(models.BigIntegerField(), default=list, db_default=[])
     # When it last passed to another group.
     staged_at = models.DateTimeField(null=True)
-    # Both are on the `deadline_clock`. The second is its next reminder, or else the deadline.
+    # On the `deadline_clock`, as `attend_at` is.
     deadline = models.DateTimeField()
+    # Its next reminder, or else its deadline. None once it is overdue.
     attend_at = models.DateTimeField(null=True)
     # Until then an approval can be recalled, and nothing may act on it.
     binding_at = models.DateTimeField(null=True)
@@ -305,8 +306,8 @@ class Tranche(models.Model):
     closed_at = models.DateTimeField(null=True)
     binding_at = models.DateTimeField(null=True)
     is_automatic = models.BooleanField(default=False)
-    # The limits that its voters were told that the batch's total would pass. For the ground of
-    # each, it has the keys under which that is so.
+    # Its voters were told that the batch's total would pass these limits. It maps the ground of
+    # each limit to the keys under which the limit is passed.
     passed_limits = AnyJson(default=dict)
 
     class Meta:

@@ -12,7 +12,7 @@ DEFAULT_TIMEOUT = timedelta(hours=24)
 
 
 class Risk(models.TextChoices):
-    """What happens to a request that nobody decides in time, mildest first. None approves it."""
+    """What happens to a request that nobody decides in time, mildest first. Never an approval."""
 
     LOW = "low", gettext_lazy("it is skipped")
     MEDIUM = "medium", gettext_lazy("it goes on waiting, overdue")

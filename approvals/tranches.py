@@ -36,7 +36,9 @@ def pending(approval: Approval) -> list[Tranche]:
 def with_terms(
     approval: Approval, tranche: Tranche | None, terms: Terms, keeps_votes: bool
 ) -> Tranche:
-    """Return where the lines of a tranche, or lines without votes, belong if these are their terms.
+    """Return the tranche in which some lines belong, now that these are their terms.
+
+    `tranche` is the one that they are in, or None if they have no votes yet.
 
     As for a single call, stricter terms clear the votes, unless `keeps_votes`. Votes that fit none
     of the new stages are never carried over.
@@ -134,7 +136,8 @@ def store_decision(
 def vote(tranche: Tranche, checker: Checker, passed_limits: dict[str, list[str]]) -> None:
     """Count one approval, and approve the tranche if no more are needed.
 
-    It keeps its leave to pass a limit only if that is among those that would now be passed.
+    `passed_limits` are those that the batch would pass now. The tranche keeps its permission to
+    pass a limit only if that is among them.
     """
     tranche.passed_limits = {
         ground: sorted({*keys} & {*passed_limits.get(ground, ())})
@@ -196,10 +199,10 @@ def record_decision(
     update_request(approval, Status.REJECTED, SYSTEM)
 
 
-def update_request(approval: Approval, otherwise: Status, actor: Actor, **details: Any) -> None:
+def update_request(approval: Approval, if_unapproved: Status, actor: Actor, **details: Any) -> None:
     """Bring a batch's request in step with its tranches, and close it if none is pending.
 
-    It closes as approved if any tranche is, and else with the other status.
+    It closes as approved if any tranche is, and else with the status `if_unapproved`.
     """
     _follow(approval)
     approval.save()
@@ -209,9 +212,9 @@ def update_request(approval: Approval, otherwise: Status, actor: Actor, **detail
     approval.is_automatic = bool(approved) and all(each.is_automatic for each in approved)
     if approved:
         approval.approve()
-    elif otherwise == Status.EXPIRED:
+    elif if_unapproved == Status.EXPIRED:
         approval.expire()
-    elif otherwise == Status.REJECTED:
+    elif if_unapproved == Status.REJECTED:
         approval.reject()
     else:
         approval.withdraw()

@@ -18,5 +18,11 @@ years.
 `file_contents` keeps the documents that events name, and `archived_files` moves them with those
 events.
 
-`fields`, `messages`, `now` and `text` are also used by the apps that are built on this one.
+The apps that are built on this one also use these:
+
+- `fields`, `text_or_message` and `text` store any text in a column.
+- `messages` stores our own sentences as codes. `phrases` writes times and lists, and `typed_dates`
+  reads dates.
+- `visibility` says which teams' rows a reader may see.
+- `now` is the database's clock, and `bulk` and `query_planner` make large queries cheap.
 """

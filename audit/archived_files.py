@@ -17,11 +17,6 @@ from audit.models import Archive, FileContent, FileMention
 from audit.now import Now
 
 
-def zip_name(archive_name: str) -> str:
-    """Return the name of the zip file that goes with an archive."""
-    return f"{archive_name.removesuffix('.jsonl.gz')}.files.zip"
-
-
 def write(archive_name: str, event_ids: Collection[int]) -> str:
     """Store the files that these events name, and read them back. Raises Invalid.
 
@@ -30,7 +25,7 @@ def write(archive_name: str, event_ids: Collection[int]) -> str:
     contents = list(FileContent.objects.filter(pk__in=_named_by(event_ids)).order_by("pk"))
     if not contents:
         return ""
-    name = zip_name(archive_name)
+    name = _zip_name(archive_name)
     # One of this name was left by a crash.
     archives.storage().delete(name)
     with tempfile.TemporaryFile() as file:
@@ -53,7 +48,7 @@ def release(event_ids: Collection[int]) -> None:
 def check(archive: Archive) -> None:
     """Raise Invalid if the zip file of a genuine archive is missing or changed."""
     is_kept = archive.files_sha256 and not archive.is_destroyed
-    if is_kept and archives.file_digest(zip_name(archive.name)) != archive.files_sha256:
+    if is_kept and archives.file_digest(_zip_name(archive.name)) != archive.files_sha256:
         raise Invalid(Finding.ARCHIVE_FILES_CHANGED(archive=archive))
 
 
@@ -62,7 +57,7 @@ def load(archive: Archive) -> None:
     if not archive.files_sha256:
         return
     check(archive)
-    with archives.storage().open(zip_name(archive.name)) as file, ZipFile(file) as zipped:
+    with archives.storage().open(_zip_name(archive.name)) as file, ZipFile(file) as zipped:
         for sha256 in zipped.namelist():
             with zipped.open(sha256) as member:
                 file_contents.save({sha256: member})
@@ -70,7 +65,7 @@ def load(archive: Archive) -> None:
 
 def delete(archive_name: str) -> None:
     """Delete an archive's zip file, if it has one."""
-    archives.storage().delete(zip_name(archive_name))
+    archives.storage().delete(_zip_name(archive_name))
 
 
 def _named_by(event_ids: Collection[int]) -> set[str]:
@@ -86,3 +81,8 @@ def _read_back(name: str, contents: list[FileContent]) -> None:
                         raise Invalid(f"The file {content} does not match its SHA-256 in {name}.")
     except (BadZipFile, KeyError, OSError) as error:
         raise Invalid(f"The archive {name} cannot be used: {error}") from None
+
+
+def _zip_name(archive_name: str) -> str:
+    """Return the name of the zip file that goes with an archive."""
+    return f"{archive_name.removesuffix('.jsonl.gz')}.files.zip"

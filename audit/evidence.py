@@ -316,7 +316,9 @@ def _span_without_proof(record: TaskRecord) -> tuple[int, int] | None:
     if not record.intact or (record.is_counted and record.has_ended):
         return None
     first, last = min(record.intact), max(record.intact)
-    return last if record.is_counted else first, last + MAX_EVENTS_SEARCHED * (not record.has_ended)
+    start = last if record.is_counted else first
+    end = last if record.has_ended else last + MAX_EVENTS_SEARCHED
+    return start, end
 
 
 def _read_leaves(condition: Q) -> dict[int, LeafData]:

@@ -84,17 +84,16 @@ def export(actor: Actor, query: Query, format: str, progress: Progress = lambda 
     batches = _matching_batches(query.match & query.in_scope & only, last_id, progress)
     if seal is None:
         events = _unless_archived_meanwhile(batches, archives_at_start)
-        rows = (column_values(event) for batch in events for event in batch)
-        columns, kept = (
-            (EVENT_COLUMNS, rows) if format == "csv" else (EFFECT_COLUMNS, filter(is_effect, rows))
-        )
-        return Export(csv_lines(columns, kept), caveats)
+        rows = (_column_values(event) for batch in events for event in batch)
+        if format == "csv":
+            return Export(csv_lines(EVENT_COLUMNS, rows), caveats)
+        return Export(csv_lines(EFFECT_COLUMNS, filter(_is_effect, rows)), caveats)
 
     about: dict[str, Any] = {
         "query": query.given,
         "left_out": str(search.count_left_out(query)) or None,
+        "warning": _failed_verification(),
     }
-    about["warning"] = _failed_verification()
     if of_task:
         # The file has to hold just what its tallies count, and those are of the evidence's moment.
         seal, with_relatives = of_task.seal or seal, format == "evidence"
@@ -130,13 +129,25 @@ def only_task(query: Query) -> UUID | None:
 
 def caveats_for(query: Query, of_task: Evidence | None = None) -> list[Caveat]:
     """Return what the reader of this query's export has to know."""
-    problems = of_task.problems if of_task else []
+    incomplete = ""
+    if of_task and of_task.problems:
+        incomplete = f"Its events are not complete. {of_task.problems[0]}"
     caveats = [
         Caveat(str(search.count_left_out(query)), "without-archives"),
-        Caveat(" ".join(problems) and f"Its events are not complete. {problems[0]}", "incomplete"),
+        Caveat(incomplete, "incomplete"),
         Caveat(_failed_verification() or "", "failed-verification"),
     ]
     return [caveat for caveat in caveats if caveat.text]
+
+
+def csv_lines(columns: list[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """Yield these columns of the rows as CSV that is safe to open in a spreadsheet."""
+    # Without the BOM, Excel reads the file in the computer's own code page.
+    yield "\ufeff" + ",".join(columns) + "\r\n"
+    for row in rows:
+        line = io.StringIO()
+        csv.writer(line).writerow(_csv_cell(name, row.get(name)) for name in columns)
+        yield line.getvalue()
 
 
 def _failed_verification() -> str | None:
@@ -146,7 +157,7 @@ def _failed_verification() -> str | None:
     return f"The trail failed its verification of {timestamp(result.at)}. {result.findings[0]}"
 
 
-def column_values(record: Record) -> dict[str, Any]:
+def _column_values(record: Record) -> dict[str, Any]:
     """Return an event's values by column name, for both of the CSV formats."""
     event = Event(body=read_body(record.body))
     body, money = event.body, event.mapping("amount")
@@ -171,7 +182,7 @@ def column_values(record: Record) -> dict[str, Any]:
     }
 
 
-def is_effect(success: dict[str, Any]) -> bool:
+def _is_effect(success: dict[str, Any]) -> bool:
     """Whether a successful call changed something, and did not just reuse an earlier result."""
     return success.get("effect", "read") != "read" and not success.get("repeats")
 
@@ -202,16 +213,6 @@ def _unless_archived_meanwhile(
 
 def _archive_names() -> set[str]:
     return set(Archive.objects.values_list("name", flat=True))
-
-
-def csv_lines(columns: list[str], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
-    """Yield these columns of the rows as CSV that is safe to open in a spreadsheet."""
-    # Without the BOM, Excel reads the file in the computer's own code page.
-    yield "\ufeff" + ",".join(columns) + "\r\n"
-    for row in rows:
-        line = io.StringIO()
-        csv.writer(line).writerow(_csv_cell(name, row.get(name)) for name in columns)
-        yield line.getvalue()
 
 
 def _csv_cell(column: str, value: Any) -> str:

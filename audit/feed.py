@@ -73,7 +73,7 @@ class FeedPage:
     next: int
     # Tells the leaf `next` from one with the same number in another history.
     check: str
-    # How many leaves the trail had.
+    # How many leaves the trail had when the page was read.
     size: int
 
     @property

@@ -84,11 +84,8 @@ def actions_to_count(query: Query, *columns: str | Func) -> tuple[list[tuple[Any
     It has all unless there are more than MAX_COUNTED, or they are so common among so many actions
     that finding them all would be slow.
     """
-    actions, match, limit = (
-        Action.objects.filter(query.in_scope),
-        query.action_match,
-        MAX_COUNTED + 1,
-    )
+    actions = Action.objects.filter(query.in_scope)
+    match, limit = query.action_match, MAX_COUNTED + 1
     rows, edge = _read_window(actions, FIRST_WINDOW_EVENTS, match, limit, columns)
     if edge and len(rows) < limit:
         older, missing = actions.filter(at__lt=edge), limit - len(rows)

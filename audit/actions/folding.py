@@ -97,16 +97,6 @@ def summary_of(event: Event) -> str:
     return call if len(call) <= MAX_SUMMARY_CHARS else f"{call[: MAX_SUMMARY_CHARS - 1]}…"
 
 
-def _kind(first: Event) -> ActionKind:
-    if outcomes.is_of_a_batch(first):
-        return ActionKind.BATCH
-    if "step" in first.body:
-        return ActionKind.QUESTION if outcomes.is_question(first) else ActionKind.CALL
-    # A request for a change names what it changes as its tool.
-    family = first.tool if first.action.startswith("approval.") else first.action.partition(".")[0]
-    return KINDS.get(first.action) or KINDS.get(family, ActionKind.OTHER)
-
-
 def final_form(events: list[Event]) -> Event:
     """Return the event that has the call as it was made, or else as it last stood.
 
@@ -117,6 +107,16 @@ def final_form(events: list[Event]) -> Event:
         return success
     in_time = [event for event in about_it if event.action != "attempt.answered_late"]
     return (in_time or events)[-1]
+
+
+def _kind(first: Event) -> ActionKind:
+    if outcomes.is_of_a_batch(first):
+        return ActionKind.BATCH
+    if "step" in first.body:
+        return ActionKind.QUESTION if outcomes.is_question(first) else ActionKind.CALL
+    # A request for a change names what it changes as its tool.
+    family = first.tool if first.action.startswith("approval.") else first.action.partition(".")[0]
+    return KINDS.get(first.action) or KINDS.get(family, ActionKind.OTHER)
 
 
 def _describe_call(action: Action, events: list[Event]) -> None:

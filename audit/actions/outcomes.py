@@ -29,6 +29,7 @@ AFTER_UNDOING = {
     Outcome.IN_FLIGHT: Outcome.BEING_UNDONE,
     Outcome.UNKNOWN: Outcome.BEING_UNDONE,
 }
+# The events that say that a request for a change has been carried out.
 CHANGES = ("policy.applied", "kill_switch.released")
 
 

@@ -119,9 +119,8 @@ def _text_filter(terms: Terms, has_word: Callable[[str], Q]) -> Q:
 
 def _is_amount(text: str) -> Q:
     """Return the condition for the rows with this amount. It is empty if the text is no amount."""
-    if (
-        amount := spellings.read_amount(text.lstrip("([").rstrip(spellings.AROUND_A_NUMBER))
-    ) is None:
+    amount = spellings.read_amount(text.lstrip("([").rstrip(spellings.AROUND_A_NUMBER))
+    if amount is None:
         return Q()
     match = Q(amount__in=amount.values) & _in_currencies(amount.currencies)
     # A tool need not declare its amount, so the number is also looked for in the text.
@@ -241,7 +240,10 @@ def _choice(name: str, value: str, choices: type[ActionKind | Outcome]) -> str:
 
 
 def _codes_by_name(choices: type[ActionKind | Outcome]) -> dict[str, str]:
-    """A label counts in every language, so that a search gives the same rows to everyone."""
+    """Return the code that each code and each label stands for.
+
+    A label counts in every language, so that a search gives the same rows to everyone.
+    """
     return {
         folded(name): each.value
         for each in choices

@@ -210,7 +210,8 @@ def _conclude(state: State, run: Pass, result: Result) -> None:
         state.newest = state.newest_checked_at = None
     elif state.newest is None or state.newest.next_leaf < run.next_leaf:
         state.newest = run.model_copy(update={"requested_by": None}, deep=True)
-    action, last = FAILED if result.findings else PASSED, stored_state.last_recorded()
+    action = FAILED if result.findings else PASSED
+    last = stored_state.last_recorded()
     is_old_news = last and last.action == action and abs(result.at - last.at) < RECORD_EVERY
     if run.requested_by or not is_old_news:
         body: dict[str, object] = {"sealed": result.sealed, "findings": result.findings}

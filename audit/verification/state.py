@@ -31,7 +31,7 @@ class Pass(BaseModel):
 
     # None if the clock has begun it by itself.
     requested_by: Actor | None = None
-    # Otherwise it checks only the signed row of each archive.
+    # If it does not, it checks only the signed row of each archive.
     reads_archive_files: bool = True
     # It has checked the leaves before `next_leaf`, and ends at `size`.
     next_leaf: int = 0
@@ -73,6 +73,8 @@ class Result(BaseModel):
 
 
 class State(BaseModel):
+    """All that the signed note holds."""
+
     result: Result | None = None
     # The clock's pass over the whole trail, while one is under way.
     whole: Pass | None = None

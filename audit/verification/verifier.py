@@ -46,6 +46,8 @@ READABLE_LEAVES = Leaf.objects.filter(at__range=READABLE_TIMES)
 
 @dataclass
 class CheckedEvents:
+    """What the comparison of a range of leaves with their events has shown."""
+
     are_intact: bool = True
     # The intact ones that begin a task.
     first_events: list[Record] = field(default_factory=list)
@@ -215,9 +217,10 @@ class Verifier:
         stored = Seal.objects.in_bulk(sizes.values())
         for note, size in sizes.items():
             smallest = self.run.smallest_differing_seal
+            is_smaller = smallest is None or size < smallest
             if size in stored and stored[size].note == note:
                 self.run.anchored = max(self.run.anchored, min(size, self.run.size))
-            elif 0 < size < (smallest or size + 1) and is_trusted_seal(note, self.keys):
+            elif size > 0 and is_smaller and is_trusted_seal(note, self.keys):
                 self.run.smallest_differing_seal = size
         self.run.seal_files_at = copies[-1][0] if copies else self.run.seal_files_at
         return len(copies) == SEALS_AT_ONCE
