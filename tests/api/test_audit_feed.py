@@ -14,8 +14,7 @@ from audit.actors import SERVER
 from audit.models import Event, Leaf
 from audit.visibility import EVERYTHING
 from tests.api.conftest import detail
-from tests.audit.conftest import add, archive_older_than
-from tests.audit.test_retention import aged
+from tests.audit.conftest import add, aged, archive_older_than
 from tests.driving import Pause, in_thread
 from tests.teams import company
 from tests.waiting import until

@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 
 from django.conf import settings
@@ -7,9 +8,11 @@ from agentops.web import action_rows
 from audit import retention, sealing, search, signing, trail
 from audit.actions import index
 from audit.actors import SERVER
+from audit.models import Event
 from audit.query import SearchForm
 from audit.verification import runs
 from audit.visibility import EVERYTHING
+from tests.driving import set_clock
 
 
 def add(count=1, *, action="thing.done", sealed=True, body=None, **options):
@@ -20,6 +23,13 @@ def add(count=1, *, action="thing.done", sealed=True, body=None, **options):
     if sealed:
         sealing.seal()
     return events
+
+
+def aged(days, count=2, **options):
+    set_clock(-days * 86400)
+    ids = add(count, **options)
+    set_clock(0)
+    return ids
 
 
 def found(limit=100, **filters):
@@ -39,3 +49,12 @@ def listed(q="", **filters):
 
 def archive_older_than(days):
     return list(retention.archive(SERVER, timedelta(days=days)))
+
+
+def whole_trail():
+    return json.dumps(list(Event.objects.values_list("body", "search")))
+
+
+def bodies(action, tool="pay"):
+    found = Event.objects.filter(action=action, tool=tool).order_by("pk")
+    return [event.body for event in found]

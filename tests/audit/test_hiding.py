@@ -1,7 +1,5 @@
 """A planted secret hides nothing of a payment, and a secret that a tool produced stays masked."""
 
-import json
-
 import pytest
 
 from agentops import Money, Permanent, tool, workflow
@@ -12,6 +10,7 @@ from agentops.tasks.sent_events import send
 from agentops.tasks.submit import submit
 from audit.models import Event
 from tests.api_client import Api
+from tests.audit.conftest import bodies, whole_trail
 from tests.driving import (
     Desk,
     begin,
@@ -41,6 +40,34 @@ def test_the_request_and_the_decision_name_the_payee(cast, decision):
     assert events.get(action="approval.requested").body["summary"] == "Pay 90 USD to acme"
 
 
+def paying(**options):
+    def pay(to: str, total: int = 9000, memo: dict | None = None) -> str:
+        return "receipt"
+
+    return tool(**{"category": "internal", "redact": ["card"]} | options)(pay)
+
+
+@pytest.mark.parametrize(
+    ("name", "planted"), [("token", PAYEE), ("card", "9981"), ("card", "total"), ("token", "9000")]
+)
+@pytest.mark.parametrize("place", ["metadata", "input", "echo", "argument"])
+def test_a_planted_secret_hides_no_argument_of_an_effect(place, planted, name):
+    pay, bait = paying(), {name: planted}
+    read = tool(name="read", effect="read")(lambda text: {name: text})
+
+    @workflow
+    def flow(run, order: dict):
+        read(planted if place == "echo" else "")
+        pay(PAYEE, 9000, bait if place == "argument" else None)
+
+    order, metadata = (bait if place == each else {} for each in ("input", "metadata"))
+    run(submit(THE_SERVER, "flow", {"order": order}, metadata=metadata))
+    [started], [succeeded] = bodies("attempt.started"), bodies("attempt.succeeded")
+    assert started["input"] == succeeded["input"]
+    assert started["input"]["to"] == PAYEE
+    assert started["input"]["total"] == 9000
+
+
 def amount_in_the_trail(redact, **arguments):
     @tool(category="internal", redact=redact, amount=lambda total, memo: Money(total, "USD"))
     def pay(total: int, memo: dict) -> None: ...
@@ -59,20 +86,14 @@ def test_an_amount_that_is_taken_from_a_redacted_argument_is_masked():
     assert amount_in_the_trail(["total"], total=9000, memo={}) == "[redacted]"
 
 
-def test_the_error_of_a_check_is_stored_without_its_url():
-    pay = tool(name="pay", category="internal")(lambda: None)
-
-    @pay.check
-    def refuse():
-        raise Permanent("https://bank.example/s3cr3t said no")
-
-    task = run(begin(lambda run: pay()))
-    assert "https://bank.example/[redacted] said no" in task.steps.get().error
-    assert "s3cr3t" not in json.dumps([task.error, task.report])
-
-
-def whole_trail():
-    return json.dumps(list(Event.objects.values_list("body", "search")))
+def test_a_secret_does_not_spoil_an_amount():
+    options = {
+        "category": "internal",
+        "redact": ["pin"],
+        "amount": lambda **a: Money(a["total"], "USD"),
+    }
+    run(start_calling(tool(name="pay", **options)(lambda total, pin: None), total=7500, pin="500"))
+    assert Event.objects.get(action="attempt.succeeded").amount == 7500
 
 
 def texts_sent():

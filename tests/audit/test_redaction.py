@@ -1,196 +1,123 @@
-"""What a URL in an error may not leak, and what nobody may hide from the trail."""
+"""Secrets stay out of the trail. test_hiding.py shows that masking hides nothing else."""
 
-import asyncio
 import json
-import logging
-import socket
-import threading
-import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import aiohttp
-import httpx
 import pytest
-import requests
-import urllib3
 from pydantic import BaseModel, Field
 
-from agentops import Permanent, single_request, tool, workflow
+from agentops import Permanent, tool, workflow
 from agentops.accounts.callers import THE_SERVER
-from agentops.sdk.errors import describe_error
-from agentops.sdk.http.url_masking import mask_urls
-from agentops.site import log_formatters
+from agentops.guards import kill_switch
 from agentops.tasks import actions, audit_events, sent_events
-from agentops.tasks.models import Attempt, Step
-from agentops.tasks.submit import submit
 from audit.models import Event
-from audit.redact import masked_arguments
-from tests.driving import begin, run, run_through_timers, start_calling
+from audit.redact import masked, masked_arguments
+from tests.audit.conftest import bodies, whole_trail
+from tests.driving import begin, decide, pending, run, run_all, start, start_calling
 from tests.office import call
 
 SECRET, PAYEE = "s3cr3t", "ACCT-99812"
 
 
-def whole_trail():
-    return json.dumps(list(Event.objects.values_list("body", "search")))
-
-
-def bodies(action, tool="pay"):
-    found = Event.objects.filter(action=action, tool=tool).order_by("pk")
-    return [event.body for event in found]
-
-
 @pytest.mark.parametrize(
-    ("text", "shown"),
+    "secret",
     [
-        ("for url 'https://a.example/hooks/x'", "for url 'https://a.example/[redacted]'"),
-        ("https://a.example:8443?sig=x failed", "https://a.example:8443/[redacted] failed"),
-        ("(at https://a.example/#x).", "(at https://a.example/[redacted])."),
-        ("https://key@a.example", "https://[redacted]@a.example"),
-        ("redis://:p@ss@[::1]:6379/0", "redis://[redacted]@[::1]:6379/[redacted]"),
-        ("postgres://app:pa/ss@db/main", "postgres://[redacted]"),
-        ("'https://a.example/it's/x', 404", "'https://a.example/[redacted]', 404"),
-        (
-            '{"at":"https:\\/\\/a.example\\/x","n":1}',
-            '{"at":"https:\\/\\/a.example/[redacted]","n":1}',
-        ),
-        ("for url 'https://a.example/P('a')?key=k'", "for url 'https://a.example/[redacted]'"),
-        ("with url: /s?q=O'Brien&key=k (Caused by", "with url: [redacted] (Caused by"),
-        ("""Invalid URL "/P('a')?key=k": No scheme""", 'Invalid URL "[redacted]": No scheme'),
-        ("no scheme in a.example/P('a')?key=k", "no scheme in a.example/[redacted]"),
-        ("Failed to parse: 'app:pa' is not a valid", "Failed to parse: [redacted] is not a valid"),
-        ("Invalid port: 'pa'", "Invalid port: '[redacted]'"),
-        ("not a URL: a.example/hooks/x", "not a URL: a.example/[redacted]"),
-        ("https://a.example/ is down", "https://a.example/ is down"),
-        ("no such file: /srv/a.txt, file:///srv/b", "no such file: /srv/a.txt, file:///srv/b"),
+        {"headers": [{"Authorization": "s3cr3t"}]},
+        {"db_password": "s3cr3t", "echo": "it was s3cr3t"},
+        {"apiKey": {"live": "s3cr3t"}},
+        "postgres://app:s3cr3t@db/main",
+        "GET /v1?page=2&access_token=s3cr3t failed",
+        "sent Bearer s3cr3t0123456789",
+        "{'password': 'my s3cr3t'}",
+        "Login(password='s3cr3t')",
+        "X-Api-Key: s3cr3t",
+        "Authorization: Token s3cr3t",
+        "sk-" + "s3cr3t" * 4,
     ],
+    ids=str,
 )
-def test_a_url_keeps_its_scheme_host_and_port(text, shown):
-    assert mask_urls(text) == shown
-    assert mask_urls(shown) == shown
+def test_secrets_that_no_tool_has_declared_are_masked_too(cast, secret):
+    def refuse(given):
+        raise Permanent(f"cannot use {given}")
+
+    run(start_calling(tool(name="refuse", effect="read")(refuse), given=secret))
+    if isinstance(secret, str):
+        kill_switch.trip(cast.operator, secret)
+    assert "s3cr3t" not in whole_trail()
 
 
-def by_httpx(url):
-    httpx.post(url, verify=False).raise_for_status()
+def test_ordinary_text_is_not_taken_for_a_secret():
+    body = {
+        "input": {
+            "page_token": "abcd",
+            "tokens": 12345,
+            "text": "Basic economy at https://a.example:80/x?y=1",
+        }
+    }
+    assert masked(body) == body
 
 
-def by_requests(url):
-    requests.post(url).raise_for_status()
+@pytest.mark.parametrize("declined", [False, True])
+def test_a_redacted_value_reaches_the_reviewer_and_the_tool_but_never_the_trail(cast, declined):
+    card, charged = "4000123412341234", []
 
-
-def by_urllib3(url):
-    urllib3.request("GET", url, retries=urllib3.Retry(1, status_forcelist=[404]))
-
-
-def by_urllib(url):
-    urllib.request.urlopen(url)
-
-
-def by_aiohttp(url):
-    async def get():
-        async with aiohttp.request("GET", url, raise_for_status=True):
-            pass
-
-    asyncio.run(get())
-
-
-class NotFound(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_error(404)
-
-    do_POST = do_GET
-
-    def log_message(self, *_): ...
-
-
-@pytest.fixture
-def hosts(monkeypatch):
-    """A server that answers 404, and a port that refuses connections."""
-    monkeypatch.setenv("no_proxy", "*")
-    with ThreadingHTTPServer(("127.0.0.1", 0), NotFound) as server, socket.socket() as closed:
-        threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
-        closed.bind(("127.0.0.1", 0))
-        ports = {"404": server.server_port, "closed": closed.getsockname()[1]}
-        yield {name: f"127.0.0.1:{port}" for name, port in ports.items()}
-        server.shutdown()
-
-
-@pytest.mark.parametrize("client", [by_httpx, by_requests, by_urllib3, by_urllib, by_aiohttp])
-@pytest.mark.parametrize(
-    "url",
-    [
-        "http://{404}/hooks/s3cr3t?sig=s3cr3t#s3cr3t",
-        "http://{closed}/hooks/s3cr3t?key=s3cr3t",
-        "http://{404}/a b/s3cr3t",
-        "{404}/hooks/s3cr3t",
-    ],
-)
-@pytest.mark.filterwarnings("ignore:URLs without a scheme")
-def test_no_clients_error_or_log_line_quotes_a_path_or_a_query(client, url, hosts, caplog):
-    caplog.set_level(logging.DEBUG)
-    caplog.handler.setFormatter(log_formatters.JsonFormatter())
-    try:
-        client(url.replace("{404}", hosts["404"]).replace("{closed}", hosts["closed"]))
-    except Exception as error:
-        logging.getLogger("app").warning("it failed: %r", error, exc_info=error)
-        assert SECRET not in describe_error(error)  # noqa: PT017
-    assert "it failed" in caplog.text
-    assert SECRET not in caplog.text
-
-
-@pytest.mark.parametrize("is_in_a_block", [False, True])
-def test_a_webhooks_address_is_stored_nowhere(db, hosts, is_in_a_block):
-    post = single_request()(by_requests) if is_in_a_block else by_requests
-
-    @tool(effect="read")
-    def notify() -> None:
-        post(f"http://{hosts['404']}/services/{SECRET}")
-
-    task = run_through_timers(start_calling(notify))
-    assert f"404 Client Error: Not Found for url: http://{hosts['404']}/[redacted]" in task.error
-    assert SECRET not in Step.objects.get().error
-    assert SECRET not in Attempt.objects.get().error
-    assert SECRET not in json.dumps(task.report)
-    assert SECRET not in whole_trail()
-
-
-def test_a_url_that_is_an_argument_stays_readable(db):
-    @tool(category="internal")
-    def pay(url: str) -> None:
-        raise Permanent(f"{url} said no")
-
-    run(start_calling(pay, url="https://bank.example/accounts/7?dry=0"))
-    [failed] = bodies("attempt.failed")
-    assert failed["input"] == {"url": "https://bank.example/accounts/7?dry=0"}
-    assert failed["error"] == "Permanent: https://bank.example/[redacted] said no"
-
-
-def paying(**options):
-    def pay(to: str, total: int = 9000, memo: dict | None = None) -> str:
-        return "receipt"
-
-    return tool(**{"category": "internal", "redact": ["card"]} | options)(pay)
-
-
-@pytest.mark.parametrize(
-    ("name", "planted"), [("token", PAYEE), ("card", "9981"), ("card", "total"), ("token", "9000")]
-)
-@pytest.mark.parametrize("place", ["metadata", "input", "echo", "argument"])
-def test_a_planted_secret_hides_no_argument_of_an_effect(db, place, planted, name):
-    pay, bait = paying(), {name: planted}
-    read = tool(name="read", effect="read")(lambda text: {name: text})
+    @tool(redact=["card"], summary="Charge {payment}")
+    def charge(payment: dict) -> str:
+        charged.append(payment["card"])
+        if declined:
+            raise Permanent(f"{card} is blocked")
+        return f"charged {card}"
 
     @workflow
-    def flow(run, order: dict):
-        read(planted if place == "echo" else "")
-        pay(PAYEE, 9000, bait if place == "argument" else None)
+    def checkout(run, card: str):
+        with run.because(f"{card} is on file"):
+            return charge({"card": card, "shop": "north"})
 
-    order, metadata = (bait if place == each else {} for each in ("input", "metadata"))
-    run(submit(THE_SERVER, "flow", {"order": order}, metadata=metadata))
-    [started], [succeeded] = bodies("attempt.started"), bodies("attempt.succeeded")
-    assert started["input"] == succeeded["input"]
-    assert started["input"]["to"] == PAYEE
-    assert started["input"]["total"] == 9000
+    task = run(start(checkout, card=card))
+    assert pending(task).subject["args"]["payment"]["card"] == card
+    decide(cast.reviewer, task, comment=f"I checked {card}")
+    assert (run(task).is_final, charged) == (True, [card])
+    stored = whole_trail()
+    assert card not in stored
+    assert "north" in stored
+
+
+@pytest.mark.parametrize("name", ["card_number", "cardNumber"])
+def test_a_secret_is_masked_under_its_aliases_in_quotes_and_in_later_events(db, name):
+    class Card(BaseModel):
+        card_number: str = Field(alias="cardNumber")
+
+    @tool(effect="read", redact=[name])
+    def fetch() -> Card:
+        return Card(cardNumber="fetched\\é")
+
+    @tool(effect="read")
+    def refuse(note: str):
+        raise Permanent(f"bad {note!r} {json.dumps(note)}")
+
+    @workflow
+    def flow(run, raw: dict):
+        number = fetch().card_number
+        with run.because(f"checked {raw['cardNumber']}"), run.optional("check"):
+            refuse(number)
+        return number
+
+    assert run(start(flow, raw={"cardNumber": "given"})).state == "completed"
+    stored = whole_trail()
+    assert "fetched" not in stored
+    assert "given" not in stored
+
+
+def test_secrets_stay_masked_from_parent_to_child_and_back(db):
+    fetch = tool(name="fetch", effect="read", redact=["card"])(lambda: {"card": "parents-card"})
+
+    @tool(effect="read")
+    def charge(card: str, cvv: str):
+        raise Permanent(f"{card} with {cvv} is refused")
+
+    child = workflow(name="child")(lambda run, note: charge("childs-card", "737"))
+    task = run_all(begin(lambda run: run.join([run.spawn(child, {"note": fetch()["card"]})])))
+    assert "childs-card with 737" in task.error
+    assert not Event.objects.filter(search__regex="s-card|with 737")
 
 
 def test_a_secret_stays_masked_under_its_name_and_in_the_effects_result(db):

@@ -18,10 +18,9 @@ from audit.models import Archive, Event, LegalHold
 from audit.now import Now
 from audit.query import SearchForm
 from audit.visibility import EVERYTHING
-from tests.audit.conftest import add, found, verified
-from tests.driving import Desk, Shop, run, run_all, set_clock, start
+from tests.audit.conftest import add, aged, found, verified
+from tests.driving import Desk, Shop, run, run_all, start
 
-DAY = 86400
 TASK = UUID(int=7)
 
 
@@ -34,13 +33,6 @@ def audit(db, capsys):
         return "".join(capsys.readouterr())
 
     return command
-
-
-def aged(days, count=2, **options):
-    set_clock(-days * DAY)
-    ids = add(count, **options)
-    set_clock(0)
-    return ids
 
 
 def files():
