@@ -2,13 +2,13 @@ import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import DatabaseError, transaction
 
-from agentops import Rejected, workflow
+from agentops import Rejected, SentBack, workflow
 from agentops.engine import decisions
 from agentops.exceptions import Conflict
 from approvals.models import Decision
 from audit import search_columns
 from audit.models import Event
-from tests.driving import decide, in_thread, pending, run, start, until_blocked
+from tests.driving import begin, decide, in_thread, pending, run, start, until_blocked
 
 
 @pytest.fixture
@@ -45,6 +45,19 @@ def test_a_rejection_is_a_checkpoint_that_a_workflow_can_catch(cast, desk):
     decide(cast.reviewer, task, "reject", comment="no")
     decide(cast.reviewer, run(task))
     assert (run(task).state, desk.paid) == ("completed", ["second"])
+
+
+def test_a_call_that_is_sent_back_hands_its_comment_to_the_workflow(cast, desk):
+    def flow(run):
+        try:
+            return desk.pay(run)
+        except SentBack as error:
+            return desk.pay(run, error.comment)
+
+    task = run(begin(flow))
+    assert decide(cast.reviewer, task, "send_back", comment="north").status == "sent_back"
+    decide(cast.reviewer, run(task))
+    assert (run(task).state, desk.paid) == ("completed", ["north"])
 
 
 def test_the_same_call_twice_needs_two_approvals(cast, desk):
