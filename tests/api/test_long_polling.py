@@ -14,7 +14,7 @@ from agentops.tasks import actions
 from agentops.tasks.models import Task
 from tests.api.conftest import detail
 from tests.driving import Desk, decide, run, run_all, start
-from tests.engine.test_continuation import in_two_tasks, mailbox, send
+from tests.engine.chains import in_two_tasks, mailbox, send
 from tests.waiting import until
 
 POLLS = 30

@@ -11,7 +11,7 @@ from agentops.notify.models import Notice
 from agentops.tasks.submit import submit
 from audit.models import Event
 from tests.driving import Desk, Shop, begin, decide, run, run_all, start
-from tests.engine.test_continuation import in_two_tasks
+from tests.engine.chains import in_two_tasks
 from tests.notify.test_notices import webhook
 
 

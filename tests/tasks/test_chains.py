@@ -11,7 +11,7 @@ from audit import evidence, sealing
 from audit.models import Event
 from tests.audit.conftest import verified
 from tests.driving import begin, run_all, start
-from tests.engine.test_continuation import in_two_tasks, latest, mailbox, send
+from tests.engine.chains import in_two_tasks, latest, mailbox, send
 
 pytestmark = pytest.mark.usefixtures("db")
 
