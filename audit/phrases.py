@@ -113,5 +113,8 @@ def suggestion(name: str, known: Iterable[str]) -> Message:
 
 
 def _separator(joint: Wording) -> str:
-    """Return what a joint puts between two items, in the active language."""
+    """Return what a joint puts between two items, in the active language.
+
+    A long list is joined with this, because as one message it would nest too deeply.
+    """
     return translated(joint(first="", second=""))

@@ -13,8 +13,8 @@ from zlib import crc32
 from audit.messages import MESSAGE_SUFFIX
 from audit.text import folded, keys_and_values
 
-# Nobody searches for a digest, a duration or the mark of a tally, and they would make up much of the
-# index. What a reviewer was shown quotes other calls, whose searches must not find this one.
+# Nobody searches for a digest, a duration or the mark of a tally, and they would make up much of
+# the index. What a reviewer was shown quotes other calls, whose searches must not find this one.
 UNSEARCHED_KEYS = {"digest", "duration_ms", "shown", "tallied"}
 VOTE_ACTIONS = {"approval.approved", "approval.voted"}
 NOT_ASCII = re.compile(r"[^\x00-\x7f]")
