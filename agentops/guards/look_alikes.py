@@ -19,6 +19,7 @@ from django.db.models import Q
 from django.db.models.lookups import LessThan
 from rapidfuzz.distance import OSA
 
+from agentops.guards.wording import Letters
 from agentops.sdk.files import is_file
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged
@@ -27,7 +28,6 @@ from approvals.wording import listed
 from audit import search
 from audit.export import SUCCESS_ACTIONS
 from audit.fields import OctetLength
-from audit.messages import Wording
 from audit.models import Event
 from audit.query import contains_text
 from audit.visibility import Visibility
@@ -49,15 +49,6 @@ MAX_EVENT_BYTES = 20_000
 TRIGRAM_CHARS = 3
 
 
-class Letters(Wording):
-    """Some letters, after the name of their script. Any other script has Unicode's name for it."""
-
-    LATIN_LETTERS = "Latin {letters}"
-    CYRILLIC_LETTERS = "Cyrillic {letters}"
-    GREEK_LETTERS = "Greek {letters}"
-    HAN_LETTERS = "Han {letters}"
-
-
 @dataclass(frozen=True)
 class NearMatch:
     """An argument whose value is nearly that of an earlier call."""
@@ -68,7 +59,7 @@ class NearMatch:
 
 
 @dataclass
-class History:
+class KnownValue:
     """What the trail knows of one value of one argument."""
 
     # The id of the oldest event that was found with it.
@@ -190,7 +181,7 @@ def _script(char: str) -> str:
 
 def _history(
     tools: Collection[str], values: list[str], teams: Visibility
-) -> dict[tuple[str, str], History]:
+) -> dict[tuple[str, str], KnownValue]:
     """Return the values of these tools' latest calls, and of older calls with a similar value."""
     size = OctetLength("body")
     of_tools = Q(*(Q(tool=tool) & contains_text(tool) for tool in tools), _connector=Q.OR)
@@ -201,7 +192,7 @@ def _history(
     for match in (successes, successes & has_a_piece):
         events.update(search.newest_matching(match, MAX_EVENTS, teams.condition()))
 
-    history: dict[tuple[str, str], History] = defaultdict(History)
+    history: dict[tuple[str, str], KnownValue] = defaultdict(KnownValue)
     for event in sorted(events, key=lambda event: -event.pk):
         for path, text in texts_in(untagged(event.body.get("input"))):
             if _is_a_name(text):
