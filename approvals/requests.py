@@ -19,7 +19,7 @@ from approvals.subjects import Subject
 from approvals.terms import Terms
 from audit import trail
 from audit.actors import SYSTEM, Actor
-from audit.messages import Message, message_field
+from audit.messages import sentence_fields
 from audit.models import Retention
 from audit.now import Now
 from audit.visibility import NO_TEAM, team_field
@@ -130,12 +130,6 @@ def record(approval: Approval, action: str, actor: Actor, **details: Any) -> Non
     trail.append(
         action, actor, body, task=approval.task, tool=approval.tool, retention=approval.retention
     )
-
-
-def sentence_fields(key: str, text: str) -> dict[str, Any]:
-    """Return an event's field for a text. One of our own sentences gets another for its code."""
-    code = message_field(key, text) if isinstance(text, Message) else {}
-    return {key: text, **code}
 
 
 def apply_draft(approval: Approval, draft: Draft) -> None:

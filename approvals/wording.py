@@ -1,8 +1,5 @@
 """The stored words about deciders and batches. `audit.messages` says how they are stored."""
 
-from collections.abc import Iterable
-
-from audit import phrases
 from audit.messages import Message, Wording
 
 
@@ -42,8 +39,3 @@ class BatchText(Wording):
 def line_count(count: int) -> Message:
     """Return "1 line" or "1,200 lines"."""
     return (BatchText.ONE_LINE if count == 1 else BatchText.SOME_LINES)(line_count=f"{count:,}")
-
-
-def listed(items: Iterable[str]) -> str:
-    """Join a few messages or texts with commas, into one text that can still be translated."""
-    return phrases.joined(phrases.Phrase.LISTED, items)

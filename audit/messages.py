@@ -75,12 +75,16 @@ class Joint(Wording):
     """How two messages become one."""
 
     TWO_SENTENCES = "{first} {second}"
+    EITHER_OF_TWO = "{first} or {second}"
+    ONE_AFTER_ANOTHER = "{first}, then {second}"
+    LISTED = "{first}, {second}"
+    CLAUSES = "{first}; {second}"
 
 
-def joined(sentences: Iterable[str]) -> str:
-    """Join sentences into one text that can still be translated. Empty ones are left out."""
-    first, *rest = [each for each in sentences if each] or [""]
-    return reduce(lambda text, more: Joint.TWO_SENTENCES(first=text, second=more), rest, first)
+def joined(parts: Iterable[str], joint: Joint = Joint.TWO_SENTENCES) -> str:
+    """Join a few texts into one that can still be translated. Empty ones are left out."""
+    first, *rest = [each for each in parts if each] or [""]
+    return reduce(lambda text, more: joint(first=text, second=more), rest, first)
 
 
 def cleaned(text: str, clean: Callable[[str], str]) -> str:
@@ -118,6 +122,11 @@ def from_json(stored: StoredMessage | str) -> str:
         return stored
     values = {name: from_json(value) for name, value in stored["values"].items()}
     return Message(_wording_of(stored["code"]), values, stored.get("english", ""))
+
+
+def sentence_fields(key: str, text: str) -> dict[str, Any]:
+    """Return an event's field for a text, with its `message_field` if it is a sentence of ours."""
+    return {key: text} | (message_field(key, text) if isinstance(text, Message) else {})
 
 
 def message_field(

@@ -6,7 +6,6 @@ The functions that return a `Message` are for text that is stored, and is transl
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from difflib import get_close_matches
-from functools import reduce
 
 from django.conf import settings
 from django.utils import dateformat, timezone
@@ -14,7 +13,7 @@ from django.utils.formats import get_format
 from django.utils.translation import get_language
 
 from audit import messages
-from audit.messages import Message, Wording, translated
+from audit.messages import Joint, Message, Wording, translated
 
 
 class Phrase(Wording):
@@ -25,11 +24,6 @@ class Phrase(Wording):
     MINUTES = "{number} min"
     SECONDS = "{number} s"
     MILLISECONDS = "{number} ms"
-
-    EITHER_OF_TWO = "{first} or {second}"
-    ONE_AFTER_ANOTHER = "{first}, then {second}"
-    LISTED = "{first}, {second}"
-    CLAUSES = "{first}; {second}"
 
     NEAREST_NAME = "Did you mean {name}?"
     KNOWN_NAMES = "Expected one of: {names}."
@@ -76,27 +70,22 @@ def moment(at: datetime, *, with_seconds: bool = False) -> str:
 
 def listed(items: Iterable[object]) -> str:
     """Join names or short phrases, as in "ana, ben, cy"."""
-    return _separator(Phrase.LISTED).join(map(str, items))
+    return _separator(Joint.LISTED).join(map(str, items))
 
 
 def either(items: Iterable[object]) -> str:
     """Join alternatives, as in "5 USD or 4 EUR"."""
-    return _separator(Phrase.EITHER_OF_TWO).join(map(str, items))
+    return _separator(Joint.EITHER_OF_TWO).join(map(str, items))
 
 
 def clauses(items: Iterable[object]) -> str:
     """Join phrases that may have commas of their own, as in "Done: 5 USD; Not sent: 7 USD"."""
-    return _separator(Phrase.CLAUSES).join(map(str, items))
+    return _separator(Joint.CLAUSES).join(map(str, items))
 
 
 def sentences(*items: object) -> str:
     """Join whole sentences, and leave out the empty ones."""
     return translated(messages.joined(str(item) for item in items if item))
-
-
-def joined(joint: Phrase, parts: Iterable[str]) -> str:
-    """Join a few messages or texts into one message. `joint` has a {first} and a {second}."""
-    return reduce(lambda first, second: joint(first=first, second=second), list(parts) or [""])
 
 
 def suggestion(name: str, known: Iterable[str]) -> Message:
@@ -112,7 +101,7 @@ def suggestion(name: str, known: Iterable[str]) -> Message:
     return Phrase.KNOWN_NAMES(names=", ".join(names[:MAX_NAMES_SUGGESTED]))
 
 
-def _separator(joint: Wording) -> str:
+def _separator(joint: Joint) -> str:
     """Return what a joint puts between two items, in the active language.
 
     A long list is joined with this, because as one message it would nest too deeply.

@@ -75,18 +75,6 @@ def quoted_forms(secret: str) -> set[str]:
     return {secret, storable(secret), repr(secret)[1:-1], json.dumps(secret)[1:-1]}
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    """Yield every key, string and number of a JSON value, as text."""
-    if isinstance(value, dict):
-        yield from value
-        yield from texts_in(list(value.values()))
-    elif isinstance(value, list):
-        for item in value:
-            yield from texts_in(item)
-    elif value is not None:
-        yield str(value)
-
-
 def masked(
     body: dict[str, Any], names: Collection[str] = (), secrets: Collection[str] = ()
 ) -> dict[str, Any]:

@@ -38,7 +38,7 @@ from approvals.models import Approval, Decision, Status
 from approvals.reasons import Reason
 from approvals.requests import Draft
 from approvals.subjects import StepSubject
-from audit.messages import joined
+from audit.messages import joined, sentence_fields
 
 NOBODY_DECIDED = ErrorText.NOBODY_DECIDED()
 ERROR_KINDS = {
@@ -206,7 +206,7 @@ def draft_for_step(
     if not (step.undoes_id and task.secrets):
         context = audit_events.redacted(task, steps.event_body(step) | {"summary": step.summary})
     if context.get("summary") == step.summary:
-        context |= requests.sentence_fields("summary", step.summary)
+        context |= sentence_fields("summary", step.summary)
     context |= audit_events.redacted(task, {"reasoning": step.reasoning})
     context |= audit_events.common_fields(task) | {"makers": steps.names_of(makers)}
     subject = StepSubject(

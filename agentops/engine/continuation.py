@@ -26,7 +26,7 @@ from agentops.tasks.files import access as file_access
 from agentops.tasks.models import Inheritance, State, Task
 from agentops.tasks.submit import related_task, save_and_queue
 from audit.now import now
-from audit.redact import texts_in
+from audit.text import keys_and_values
 
 # A chain has no budget of steps or of time, so this is what stops one that has run away.
 MAX_TASKS_WITHOUT_WAITING = 100
@@ -159,5 +159,5 @@ def _secrets_to_keep(task: Task, input: dict[str, Json]) -> set[str]:
     secrets = audit_events.secrets_of(task)
     if len(secrets) <= MAX_SECRETS:
         return set(secrets)
-    passed_on = "\n".join(texts_in([input, task.metadata]))
+    passed_on = "\n".join(keys_and_values([input, task.metadata]))
     return {secret for secret in secrets if secret in passed_on}

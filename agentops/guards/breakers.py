@@ -132,8 +132,7 @@ def _close(breaker: Breaker, reason: str, actor: Actor = SYSTEM) -> None:
 
 def _record(action: str, breaker: Breaker, reason: str, actor: Actor) -> None:
     body: dict[str, object] = {"scope": breaker.scope, "name": breaker.name}
-    body |= {"cause": breaker.cause, "reason": reason}
-    body["reason_message"] = messages.to_json(reason)
+    body |= {"cause": breaker.cause, **messages.sentence_fields("reason", reason)}
     owner = owner_of(versions.current().policy.all_teams, breaker.scope, breaker.name)
     body |= team_field(breaker.team or owner)
     trail.append(action, actor, body, tool=breaker.name if breaker.scope == Scope.TOOL else "")

@@ -129,7 +129,7 @@ def decide(
 
 
 def _draft(caller: Caller, summary: str, subject: Subject, reason: str) -> Draft:
-    context: dict[str, Json] = {"summary": summary, "summary_message": messages.to_json(summary)}
+    context: dict[str, Json] = messages.sentence_fields("summary", summary)
     context |= {"reason": reason, "proposed_by": caller.actor.name}
     reasons: list[str] = [Reason.PROPOSER_SAYS(person=caller.actor.name, reason=reason)]
     return Draft(summary, subject, reasons, [caller.checker.id], context=context)

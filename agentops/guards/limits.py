@@ -28,9 +28,8 @@ from agentops.sdk.money import MAX_DIGITS
 from agentops.sdk.name_patterns import as_regex, matches
 from agentops.tasks.models import Step
 from audit import phrases
-from audit.messages import Message
+from audit.messages import Joint, Message, joined
 from audit.now import Now
-from audit.phrases import Phrase
 from audit.visibility import EVERYTHING, Visibility
 
 # Python's own context would round a sum at 28 digits.
@@ -221,7 +220,7 @@ def ground_of(limit: Limit) -> str:
 def describe_limit(limit: Limit) -> Message:
     """Return the limit's size in words, such as "3 at once, by user"."""
     amounts = (format_quantity(money.amount, money.currency) for money in limit.amount)
-    amount = phrases.joined(Phrase.EITHER_OF_TWO, amounts)
+    amount = joined(amounts, Joint.EITHER_OF_TWO)
     if limit.concurrent is not None:
         size = LimitSize.CALLS_AT_ONCE(count=f"{limit.concurrent:,}")
     elif not limit.per:

@@ -24,10 +24,10 @@ from agentops.sdk.files import is_file
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import untagged
 from agentops.tasks.plain_words import is_money
-from approvals.wording import listed
 from audit import search
 from audit.export import SUCCESS_ACTIONS
 from audit.fields import OctetLength
+from audit.messages import Joint, joined
 from audit.models import Event
 from audit.query import contains_text
 from audit.visibility import Visibility
@@ -98,11 +98,12 @@ def odd_letters(word: str) -> str:
     for char in filter(str.isalpha, word):
         by_script[_script(char)].append(char)
     main = max(by_script, key=lambda script: len(by_script[script]))
-    return listed(
+    others = (
         _letters_of(script, " ".join(dict.fromkeys(letters)))
         for script, letters in by_script.items()
         if script != main
     )
+    return joined(others, Joint.LISTED)
 
 
 def near_matches(

@@ -236,5 +236,5 @@ def _about_tasks(team: str, kind: str, priority: str, text: str, filters: str) -
 
 def _record(verb: str, alert: Alert, actor: Actor = SYSTEM) -> int:
     body = {"alert": alert.pk, "kind": alert.kind, "priority": alert.priority}
-    body |= {"summary": alert.text, "summary_message": messages.to_json(alert.text)}
+    body |= {"summary": alert.text} | messages.message_field("summary", alert.text)
     return trail.append(f"alert.{verb}", actor, body | team_field(alert.team))

@@ -13,7 +13,8 @@ from agentops.tasks import conversations, family
 from agentops.tasks.models import Step, StepKind, Task, load_steps
 from approvals.kinds import Choice
 from approvals.models import Decision
-from audit.redact import quoted_forms, secret_values, texts_in
+from audit.redact import quoted_forms, secret_values
+from audit.text import keys_and_values
 
 
 class ToolSecrets:
@@ -90,7 +91,7 @@ class ToolSecrets:
                 self._read(step.task, step, names)
 
     def _note_given(self, value: Json) -> None:
-        self._given.update(map(_simplified, texts_in(value)))
+        self._given.update(map(_simplified, keys_and_values(value)))
 
     def _is_new(self, secret: str) -> bool:
         if secret in self._found:

@@ -1,7 +1,8 @@
 """The part of an export's header that shows whether a task's events are all there.
 
 The header has the tally of each task in the file. It also has the leaf of each event that could not
-be exported, with the reason. `Checker` works the tallies out again from those and the file's lines.
+be exported, with the reason. `CompletenessCheck` works the tallies out again from those and the
+file's lines.
 """
 
 import json
@@ -67,7 +68,7 @@ def as_task(value: object) -> UUID | None:
     return None
 
 
-class Checker:
+class CompletenessCheck:
     """Is given each event of a file, and then says what the file lacks."""
 
     def __init__(self) -> None:

@@ -3,22 +3,29 @@
 import copy
 import json
 from collections import Counter
+from importlib import import_module
 from string import Formatter
 
 import pytest
 from django.db import connection
 
 from agentops import Permanent
-from agentops.tasks import consequences  # noqa: F401 - Its wordings have to be there to be listed.
 from agentops.tasks.wording import ReportLine, WaitingNote
-from agentops.web import call_warnings  # noqa: F401
 from approvals.reasons import Reason
 from audit import messages
 from tests.driving import Desk, fresh, pending, raising, run, start
+from tests.installation import PROJECT
+
+
+@pytest.fixture(scope="module", autouse=True)
+def import_every_wording():
+    for package in ("agentops", "approvals", "audit"):
+        for path in (PROJECT / package).rglob("*.py"):
+            if "(Wording):" in path.read_text("utf-8"):
+                import_module(".".join(path.relative_to(PROJECT).with_suffix("").parts))
 
 
 def wordings():
-    """Those imported by now, which may be more than when the tests were collected."""
     return [each for kind in messages.Wording.__subclasses__() for each in kind]
 
 

@@ -43,7 +43,7 @@ def verify(file: Path, keys: set[PublicKey]) -> list[str]:
             gzip.open(stored) if file.suffix == ".gz" else nullcontext(stored) as text,
             progress_bar("Verifying", file.stat().st_size, "B") as progress,
         ):
-            reader, checker = jsonl.Reader(text, keys), evidence.Checker()
+            reader, checker = jsonl.Reader(text, keys), evidence.CompletenessCheck()
             for event in reader:
                 if "evidence" in reader.header:
                     checker.add(event)

@@ -37,8 +37,8 @@ from agentops.tasks.models import (
 )
 from agentops.tasks.wording import ReportLine, WaitingNote
 from approvals.models import Approval, Status
-from approvals.wording import BatchText, listed
-from audit.messages import joined
+from approvals.wording import BatchText
+from audit.messages import Joint, joined
 from audit.now import Now
 
 # So many lines are judged under one lock of their task.
@@ -98,7 +98,7 @@ def shortfalls(step: Step) -> list[str]:
     if counts.keys() == {LineStatus.SUCCEEDED}:
         return []
     parts = (COUNTS[status](line_count=f"{count:,}") for status, count in counts.items())
-    return [ReportLine.LINES_NOT_DONE(title=step.summary, counts=listed(parts))]
+    return [ReportLine.LINES_NOT_DONE(title=step.summary, counts=joined(parts, Joint.LISTED))]
 
 
 def close(task: Task, step: Step) -> None:

@@ -6,11 +6,11 @@ from agentops.sdk.batches import name_lines
 from agentops.tasks import audit_events
 from agentops.tasks.audit_events import EventBody
 from agentops.tasks.models import Batch
-from approvals.requests import sentence_fields
 from approvals.wording import BatchText
 from audit import trail
 from audit.actors import SYSTEM, Actor
 from audit.format.evidence import BATCH
+from audit.messages import sentence_fields
 from audit.models import Retention
 
 

@@ -31,6 +31,7 @@ from approvals.subjects import StepSubject
 from approvals.terms import Terms
 from approvals.wording import BatchText, line_count
 from audit.actors import SYSTEM
+from audit.messages import sentence_fields
 from audit.redact import MASK
 
 
@@ -108,7 +109,7 @@ def _draft(batch: Batch, step: Step, total: TotalVerdict) -> Draft:
     body |= {"amount": MASK} if batch.has_secret_amounts else {}
     in_trail = audit_events.redacted(task, body)
     if in_trail.get("summary") == summary:
-        in_trail |= requests.sentence_fields("summary", summary)
+        in_trail |= sentence_fields("summary", summary)
     tool = registry.find_tool(task.workflow, batch.tool)
     return replace(
         draft,

@@ -15,7 +15,7 @@ from agentops.sdk.name_patterns import matches
 from agentops.sdk.tools import Tool
 from agentops.sdk.yaml_reader import Place
 from audit import phrases
-from audit.phrases import Phrase
+from audit.messages import Joint, joined
 from audit.visibility import ALL_TEAMS, NO_TEAM
 
 # Each finding is a place in the document, and the warning about it.
@@ -90,7 +90,7 @@ def _check_stages(policy: Policy) -> Findings:
             blind = [team for team in teams if team not in sees]
             if stage.group and blind:
                 remark = PolicyWarning.GROUP_IS_OUTSIDE_TEAM(
-                    group=stage.group, teams=phrases.joined(Phrase.EITHER_OF_TWO, blind)
+                    group=stage.group, teams=joined(blind, Joint.EITHER_OF_TWO)
                 )
                 yield ("rules", index, "stages", number), remark
 

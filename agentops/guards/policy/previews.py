@@ -16,7 +16,7 @@ from agentops.tasks.models import Step, StepKind
 from approvals.subjects import ChangedVerdict, PolicyPreview
 from approvals.terms import Risk, Stage, Terms
 from audit import phrases
-from audit.phrases import Phrase
+from audit.messages import Joint, joined
 from audit.visibility import NO_TEAM
 
 MAX_CALLS = 1000
@@ -65,7 +65,7 @@ def describe_terms(terms: Terms) -> str:
     """Return in words how the terms of a review differ from the default."""
     usual, parts = Terms(), []
     if terms.stages != usual.stages:
-        parts.append(phrases.joined(Phrase.ONE_AFTER_ANOTHER, map(_describe_stage, terms.stages)))
+        parts.append(joined(map(_describe_stage, terms.stages), Joint.ONE_AFTER_ANOTHER))
     if terms.risk in UNUSUAL_RISKS:
         parts.append(UNUSUAL_RISKS[terms.risk]())
     if terms.timeout != usual.timeout:
@@ -73,7 +73,7 @@ def describe_terms(terms: Terms) -> str:
     if terms.undo_window:
         window = phrases.duration_message(terms.undo_window)
         parts.append(VerdictNote.TERMS_UNDO_WINDOW(duration=window))
-    return phrases.joined(Phrase.CLAUSES, parts)
+    return joined(parts, Joint.CLAUSES)
 
 
 def _describe_stage(stage: Stage) -> str:
