@@ -98,7 +98,7 @@ def test_nothing_is_destroyed_under_a_hold(audit, scope, is_archived):
     audit("hold", "case-1", "--reason", "a claim", *scope)
     assert "Destroyed" not in audit("archive")
     assert audit("search", "thing.done", "--archives").count("thing.done") == 2
-    audit("hold", "case-1", "--lift", "--reason", "settled")
+    assert "case-1 is lifted" in audit("hold", "case-1", "--lift", "--reason", "settled")
     assert "Destroyed" in audit("archive")
 
 

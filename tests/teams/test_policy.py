@@ -2,13 +2,14 @@
 
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.management import call_command
 
 from agentops.accounts import tokens, users
 from agentops.guards import breakers, change_requests
 from agentops.guards.policy import lint, previews, versions
 from agentops.guards.policy.parser import parse
 from approvals.models import Approval
-from tests.driving import run, set_policy, start
+from tests.driving import beating, run, set_policy, start
 from tests.pages import open_page
 from tests.teams.company import TEAMS, add_user, api, browser, caller
 
@@ -177,3 +178,15 @@ def test_the_switcher_narrows_lists_and_allows_nothing(company):
     sam = browser("sam")
     assert not open_page(sam, "/").has("#teams")
     assert sam.post("/team/", {"team": "payables"}).status_code == 404
+
+
+@pytest.mark.parametrize(("groups", "is_warned"), [(["audit"], False), (["finance"], True)])
+def test_doctor_warns_if_no_admin_oversees_the_teams(db, capsys, groups, is_warned):
+    add_user("ada", *groups, roles=["admin"])
+    add_user("otto", "audit", roles=["operator"])
+    beating()
+    call_command("doctor")
+    assert "No admin oversees" not in capsys.readouterr().out
+    set_policy(TEAMS)
+    call_command("doctor")
+    assert ("No admin oversees" in capsys.readouterr().out) == is_warned

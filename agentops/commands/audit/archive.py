@@ -99,6 +99,7 @@ def legal_hold(
     """Place or lift the named legal hold, and then list all holds."""
     if name and lift:
         legal_holds.lift(SERVER, name, clean_reason(reason))
+        command.say(f"The hold {name} is lifted.")
     elif name:
         span = SearchForm({"since": since, "until": until}).query(EVERYTHING)
         tasks = _task_and_descendants(task) if task else []

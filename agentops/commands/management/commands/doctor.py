@@ -10,7 +10,7 @@ from django.core.management import CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from agentops.accounts import available_checkers, first_admin, provider_groups, teams, tokens
+from agentops.accounts import available_checkers, first_admin, provider_groups, teams, tokens, users
 from agentops.accounts.models import User
 from agentops.agents.mcp_gateway import upstream_tools
 from agentops.agents.model_tool import ModelTool
@@ -87,8 +87,7 @@ def _check_installation() -> Iterator[Finding]:
     yield from _check_servers()
     yield from _check_hosts()
     yield from _check_jobs_and_alerts()
-    if first_admin.is_needed():
-        yield Level.WARNING, first_admin.NO_ADMIN
+    yield from _check_admins()
     try:
         provider_groups.read_mapping()
     except provider_groups.Unusable as error:
@@ -117,6 +116,19 @@ def _check_servers() -> Iterator[Finding]:
         yield Level.OK if part.is_ok else Level.ERROR, part.detail
     if not parts["redis"].is_ok and (cause := valkey.why_unreachable(settings.REDIS_URL)):
         yield Level.ERROR, f"The connection to Redis failed: {cause}"
+
+
+def _check_admins() -> Iterator[Finding]:
+    if first_admin.is_needed():
+        yield Level.WARNING, first_admin.NO_ADMIN
+        return
+    current = teams.current()
+    if current and not any(current.is_overseer(admin.groups) for admin in users.active_admins()):
+        yield (
+            Level.WARNING,
+            "No admin oversees all teams, so some users may be managed only on the server. "
+            "Give an admin a group from the policy's `oversee`, with `agentops user set`.",
+        )
 
 
 def _check_hosts() -> Iterator[Finding]:
