@@ -108,6 +108,7 @@ def _run_management_command(arguments: list[str]) -> None:
     # Django is imported late, so that `up`, `init` and the usage start without it.
     from django.core.exceptions import ImproperlyConfigured
     from django.db import OperationalError
+    from django.db.migrations.exceptions import MigrationSchemaMissing
 
     home = Home.current()
     os.environ["AGENTOPS_HOME"] = str(home.path)
@@ -121,6 +122,9 @@ def _run_management_command(arguments: list[str]) -> None:
         raise StackError(error) from None
     except OperationalError as error:
         raise StackError(f"The database did not answer: {str(error).splitlines()[0]}") from None
+    except MigrationSchemaMissing as error:
+        advice = "The user in DATABASE_URL has to own the database."
+        raise StackError(f"{str(error).splitlines()[0]}. {advice}") from None
 
 
 def _database_for(arguments: list[str], home: Home) -> AbstractContextManager[bool]:

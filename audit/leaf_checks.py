@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from enum import StrEnum
+from itertools import islice
 from typing import NamedTuple
 
 from audit import archives, search_columns, tree
@@ -51,10 +52,9 @@ class CheckedLeaf(NamedTuple):
 
 def check(leaves: Mapping[int, LeafData], keys: Collection[PublicKey]) -> Iterator[CheckedLeaf]:
     """Yield each of the leaves with its state, in the order in which they are given."""
-    items, in_archives = list(leaves.items()), _ArchivedLeaves(keys)
-    for start in range(0, len(items), tree.EVENTS_AT_ONCE):
-        batch = items[start : start + tree.EVENTS_AT_ONCE]
-        rows = _stored_rows([leaf.event_id for _, leaf in batch])
+    items, in_archives = iter(leaves.items()), _ArchivedLeaves(keys)
+    for ids in tree.split_ids([leaf.event_id for leaf in leaves.values()]):
+        batch, rows = list(islice(items, len(ids))), _stored_rows(ids)
         absent = {number: leaf for number, leaf in batch if not rows[leaf.event_id]}
         unreadable = Event.objects.filter(pk__in=[leaf.event_id for leaf in absent.values()])
         unreadable_ids = set(unreadable.values_list("pk", flat=True))

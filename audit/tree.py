@@ -12,7 +12,7 @@ from django.db.models.functions import Cast
 
 from audit import search_columns
 from audit.bulk import IsAmong
-from audit.fields import read_body
+from audit.fields import OctetLength, read_body
 from audit.format import Invalid, merkle
 from audit.format.jsonl import ProvenEvent
 from audit.format.leaves import LeafData, Record
@@ -21,8 +21,9 @@ from audit.models import Event, Leaf, Node, Seal
 
 # Nodes below this level are worked out from their leaves.
 LOWEST_STORED_LEVEL = 5
-# Events may be megabytes each.
 EVENTS_AT_ONCE = 200
+# An event may have megabytes, and takes several times its size in memory.
+BYTES_AT_ONCE = 4 * 1024 * 1024
 NODES_AT_ONCE = 16
 LEAVES_AT_ONCE = 128
 # The body is read as the text that is stored, because that text is what gets hashed.
@@ -43,11 +44,28 @@ def as_event(record: Record) -> Event:
     return Event(**record._asdict() | {"body": body}, **derived._asdict())
 
 
+def split_ids(ids: Sequence[int], most: int = EVENTS_AT_ONCE) -> Iterator[list[int]]:
+    """Split the ids into batches whose events can be held in memory together."""
+    for start in range(0, len(ids), most):
+        some = ids[start : start + most]
+        events = Event.objects.filter(IsAmong("pk", some))
+        sizes = dict(events.values_list("pk", OctetLength("body")))
+        batch: list[int] = []
+        total = 0
+        for id in some:
+            if batch and total + sizes.get(id, 0) > BYTES_AT_ONCE:
+                yield batch
+                batch, total = [], 0
+            batch.append(id)
+            total += sizes.get(id, 0)
+        yield batch
+
+
 def in_batches(ids: Sequence[int], among: QuerySet[Event] | None = None) -> Iterator[list[Record]]:
     """Yield the events with these ids, a batch at a time. The ids have to be sorted."""
     events = (Event.objects.all() if among is None else among).order_by("pk")
-    for start in range(0, len(ids), EVENTS_AT_ONCE):
-        yield list(records(events.filter(IsAmong("pk", ids[start : start + EVENTS_AT_ONCE]))))
+    for batch in split_ids(ids):
+        yield list(records(events.filter(IsAmong("pk", batch))))
 
 
 def read_leaves(start: int, end: int) -> dict[int, LeafData]:

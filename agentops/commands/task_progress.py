@@ -25,7 +25,7 @@ def progress_lines(task: Task) -> Iterator[str]:
     if task.report:
         yield from _report_lines(task, task.report)
     elif not heartbeats.count_by_part()["worker"]:
-        yield "No worker is running yet."
+        yield "No worker is running."
 
 
 def _report_lines(task: Task, report: Report) -> Iterator[str]:

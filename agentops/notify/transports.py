@@ -80,8 +80,9 @@ def validate_address(url: str, is_webhook: bool) -> str:
         return f"Webhook at {parts.hostname}"
     if (service := apprise.Apprise.instantiate(url)) is None:
         raise ValidationError(
-            "Apprise does not know this address. It takes such as mailtos://USER:PASSWORD@HOST "
-            "and slack://TOKEN/CHANNEL. For a signed webhook, add --webhook."
+            "Apprise cannot use this address. Write one such as slack://TOKEN/CHANNEL or "
+            "mailtos://USER:PASSWORD@HOST?from=SENDER&to=READER. "
+            "For a signed webhook, add --webhook."
         )
     return str(service.service_name)
 

@@ -103,9 +103,7 @@ def reindex_around(tasks_by_event: Mapping[int, UUID | None]) -> None:
     events.update(Event.objects.filter(task__in=tasks).values_list("pk", flat=True))
     links.delete()
     Action.objects.filter(pk__in=actions).delete()
-    in_order = sorted(events)
-    for start in range(0, len(in_order), MAX_BATCH):
-        _index(in_order[start : start + MAX_BATCH])
+    _index(sorted(events))
 
 
 @transaction.atomic
@@ -145,7 +143,12 @@ def _lock() -> Follower:
 
 def _index(ids: Sequence[int]) -> None:
     """Store the links of these events, and the rows of their actions. The ids are sorted."""
-    events = {event.pk: event for event in _read(ids)}
+    for batch in tree.split_ids(ids, MAX_BATCH):
+        _index_together(batch)
+
+
+def _index_together(ids: Sequence[int]) -> None:
+    events = {event.pk: event for event in EVENTS.filter(IsAmong("pk", ids)).order_by("pk")}
     stored = _as_links(ActionEvent.objects.filter(IsAmong("pk", ids)).values_list(*Link._fields))
     new = [link for link in _link(list(events.values())) if stored.get(link.event_id) != link]
     bulk.upsert(ActionEvent, [link._asdict() for link in new])
@@ -157,8 +160,7 @@ def _index(ids: Sequence[int]) -> None:
 
 
 def _read(ids: Sequence[int]) -> Iterator[Event]:
-    for start in range(0, len(ids), tree.EVENTS_AT_ONCE):
-        batch = ids[start : start + tree.EVENTS_AT_ONCE]
+    for batch in tree.split_ids(ids):
         yield from EVENTS.filter(IsAmong("pk", batch)).order_by("pk")
 
 

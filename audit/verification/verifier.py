@@ -95,7 +95,7 @@ class Verifier:
     def check_next_leaves(self) -> None:
         """Check the next range of leaves."""
         start = self.run.next_leaf
-        end = min(start + self.leaves_at_once, self.run.size)
+        end = _end_that_fits(start, min(start + self.leaves_at_once, self.run.size))
         try:
             self._check_range(start, end)
         except DataError as error:
@@ -277,6 +277,14 @@ def _seal_size(note: str) -> int:
     with suppress(Invalid):
         return SealedRoot.parse_unverified(note).size
     return 0
+
+
+def _end_that_fits(start: int, end: int) -> int:
+    """Return `end`, or an earlier leaf if the range's events are too large to hold together."""
+    leaves = Leaf.objects.filter(index__range=(start, end - 1)).order_by("index")
+    ids = dict(leaves.values_list("index", "event_id"))
+    count = len(next(tree.split_ids(list(ids.values()), end - start), []))
+    return list(ids)[count] if count < len(ids) else end
 
 
 def _describe_leaf(index: int) -> str:

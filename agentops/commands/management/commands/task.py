@@ -114,7 +114,9 @@ class Command(AgentOpsCommand):
         self.say(f"Run again: {total:,}." if total else "No task waits for code.")
 
     def _show(self, task: Task) -> None:
-        self.say(f"{task.workflow} {task.pk}: {task.state} {task.error}".strip())
+        self.say(f"{task.workflow} {task.pk}: {task.state}")
+        if task.error:
+            self.say(task.error)
         if task.title:
             self.say(task.title)
         if task.is_dry_run:
