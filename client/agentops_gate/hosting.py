@@ -145,7 +145,7 @@ class _Server:
                 is_reachable = True
             except Unreachable as error:
                 if is_reachable:
-                    logger.warning("%s Trying again until it does.", error)
+                    logger.warning("This host cannot ask for work, and keeps trying. %s", error)
                 is_reachable = False
                 self.stopping.wait(RETRY_SECONDS)
             except Exception as error:

@@ -99,7 +99,13 @@ def make_call(
     has_key = proposal.key is not None
     for failures in range(MAX_FAILURES_PER_KEY):
         request = _proposal_request(proposal, failures)
-        call = yield from _propose(request, FEW_RETRIES, has_key=has_key)
+        try:
+            call = yield from _propose(request, FEW_RETRIES, has_key=has_key)
+        except GateError as error:
+            # The server can name only the key's digest, which the caller has never seen.
+            if proposal.key:
+                error.args = (str(error).replace(request.headers["Idempotency-Key"], proposal.key),)
+            raise
         # An earlier call under this key is known not to have happened, so it may be tried again.
         if call.status != "failed" or not has_key:
             break

@@ -96,7 +96,12 @@ def test_an_approval_during_the_wait_lets_the_call_run_with_its_comment(hook, br
 def test_the_model_is_told_of_a_rejection(hook, cast):
     hook.ask("rm -rf build")
     decide(cast.reviewer, latest_task(), "reject", comment="Keep it")
-    assert "Keep it" in hook.ask("rm -rf build")
+    assert hook.ask("rm -rf build").count("Keep it") == 1
+
+
+def test_a_refusal_that_quotes_the_server_ends_with_one_full_stop(hook):
+    hook.variables["AGENTOPS_TOKEN"] = "wrong"
+    assert hook.ask("ls").endswith("revoked.")
 
 
 def test_after_a_reviewers_edit_only_the_edited_command_runs_and_only_once(hook, cast):

@@ -82,6 +82,16 @@ def test_async_calls_share_a_connection_that_ends_with_their_loop(site, gate):
         assert set(asyncio.run(get_sockets.__wrapped__(0))) <= before
 
 
+def test_a_key_that_comes_with_other_arguments_is_named_in_the_error(gate):
+    @gate.tool(key="parcel-{order}")
+    def get_parcel(order: str, carrier: str) -> str:
+        return carrier
+
+    get_parcel("A-1", "post")
+    with pytest.raises(GateError, match="key 'parcel-A-1' was used for a different request"):
+        get_parcel("A-1", "courier")
+
+
 @pytest.mark.parametrize("page", ["docs/building/outside-agents.md", GUIDE])
 def test_the_guides_refund_runs_once_after_its_approval(site, page):
     with snippet(site, page, 0) as first:

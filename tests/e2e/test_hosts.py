@@ -12,6 +12,7 @@ import pytest
 from agentops_gate import Gate, GateError, Transient, current_go_ahead
 
 from tests.driving import in_thread, raising
+from tests.ports import free_port
 from tests.waiting import until
 
 SLOW_HOST = """
@@ -165,6 +166,19 @@ def test_a_host_with_a_bad_token_says_so(site, gate):
     host.tool(name="pack")(print)
     with pytest.raises(GateError, match="401"):
         host.serve()
+
+
+def test_a_host_that_cannot_reach_the_server_says_that_it_keeps_trying(caplog, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    host = Gate(f"http://127.0.0.1:{free_port()}", "token").host()
+    host.tool(lambda: None, name="refund")
+    serving = threading.Thread(target=host.serve, daemon=True)
+    serving.start()
+    try:
+        until(lambda: "cannot ask for work, and keeps trying. AgentOps does not" in caplog.text)
+    finally:
+        host.stop()
+        serving.join()
 
 
 def test_a_host_drains_on_sigterm(gate, site):

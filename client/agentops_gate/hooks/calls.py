@@ -215,4 +215,6 @@ def _why_held(call: Call) -> str:
 
 
 def _comments(call: Call) -> str:
-    return " ".join(f"The reviewer's comment: {comment}" for comment in call["comments"])
+    # The detail of a rejected call already ends with the comment that came with the rejection.
+    unsaid = [each for each in call["comments"] if not call["detail"].endswith(f": {each}")]
+    return " ".join(f"The reviewer's comment: {comment}" for comment in unsaid)

@@ -90,6 +90,7 @@ class Run:
             session.report()
 
     def _failure(self, cause: str) -> str:
+        cause = cause.removesuffix(".")
         if self.moment == Moment.BEFORE_TOOL:
             return f"This call has not run, because it could not be checked: {cause}."
         return f"A call could not be reported: {cause}."
