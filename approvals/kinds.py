@@ -23,6 +23,10 @@ class Kind(StrEnum):
     CHANGE = "change"
 
 
+# The requests in which a person is asked to get a task out of trouble.
+RESCUE_KINDS = [Kind.OUTCOME, Kind.ESCALATION]
+
+
 class Choice(StrEnum):
     """What a checker decides. `Decision.choice` stores the value."""
 

@@ -4,9 +4,7 @@ from datetime import datetime
 from typing import Annotated
 from uuid import UUID
 
-from django.conf import settings
 from django.shortcuts import get_object_or_404
-from django.urls import reverse
 from ninja import Field, Query, Router, Schema
 
 from agentops.accounts import users
@@ -17,6 +15,7 @@ from agentops.api.schemas import Reason as ReasonIn
 from agentops.db.pagination import Page
 from agentops.engine.batches import decisions as batch_decisions
 from agentops.engine.decisions import decide
+from agentops.page_urls import page_url
 from agentops.sdk.batches import MAX_LINES
 from agentops.sdk.values import Json
 from agentops.sdk.values.tags import unwrapped
@@ -117,7 +116,7 @@ class ApprovalOut(Schema):
 
     @staticmethod
     def resolve_url(approval: Approval) -> str:
-        return settings.AGENTOPS_URL + reverse("approval", args=[approval.pk])
+        return page_url("approval", approval.pk)
 
 
 class LineOut(Schema):

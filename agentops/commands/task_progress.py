@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from django.conf import settings
-from django.urls import reverse
-
+from agentops.page_urls import page_url
 from agentops.tasks import heartbeats, hosts
 from agentops.tasks.models import State, Task
 from agentops.tasks.models.report import Report
@@ -21,7 +19,7 @@ def progress_lines(task: Task) -> Iterator[str]:
     if unserved := hosts.why_task_is_unserved(task):
         yield f"  {unserved}"
     for approval in Approval.objects.filter(task=task.pk, status=Status.PENDING):
-        yield f"  Decide at {settings.AGENTOPS_URL}{reverse('approval', args=[approval.pk])}"
+        yield f"  Decide at {page_url('approval', approval.pk)}"
     if task.report:
         yield from _report_lines(task, task.report)
     elif not heartbeats.count_by_part()["worker"]:

@@ -21,8 +21,7 @@ from agentops.console.value_display import label_and_help
 from agentops.engine.decisions import step_of
 from agentops.guards.declared_tools import coding_kind
 from agentops.sdk import registry
-from agentops.sdk.batches import MAX_FILES_SHOWN
-from agentops.sdk.files import files_in
+from agentops.sdk.files import MAX_FILES_SHOWN, files_in
 from agentops.sdk.replies import MODEL_LABEL
 from agentops.sdk.signature import Signature
 from agentops.sdk.values import Json, digest

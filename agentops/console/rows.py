@@ -9,14 +9,13 @@ from django.db.models import Case, F, QuerySet, When
 from django.utils.translation import gettext, gettext_lazy
 
 from agentops.accounts.models import User
-from agentops.health.task_traits import RESCUE_KINDS
 from agentops.tasks import call_descriptions
 from agentops.tasks.batch_progress import Tally
 from agentops.tasks.call_states import MAY_HAVE_HAPPENED, CallDescription, CallState
 from agentops.tasks.models import Task, WaitingFor
 from agentops.tasks.plain_words import plain, plain_error, plain_name, plain_reasons, plain_summary
 from agentops.tasks.wording import Summary
-from approvals.kinds import Kind
+from approvals.kinds import RESCUE_KINDS, Kind
 from approvals.models import Approval
 from audit.messages import translated
 

@@ -33,7 +33,7 @@ from agentops.tasks.models import ErrorKind, Step, Task, Trait, WaitingFor
 from agentops.tasks.wording import WaitingNote, Withdrawal
 from approvals import requests
 from approvals.decisions import is_recallable
-from approvals.kinds import Choice, Kind
+from approvals.kinds import RESCUE_KINDS, Choice, Kind
 from approvals.models import Approval, Decision, Status
 from approvals.reasons import Reason
 from approvals.requests import Draft
@@ -191,7 +191,7 @@ def open_request(task: Task, step: Step, kind: Kind, draft: Draft) -> Approval:
         kind, draft, task=task.pk, team=task.team, tool=step.tool, retention=task.retention
     )
     steps.save(step)
-    if kind in task_traits.RESCUE_KINDS:
+    if kind in RESCUE_KINDS:
         task_traits.add(task, Trait.RESCUED, *([Trait.COMPENSATED] if step.undoes_id else []))
     return step.approval
 

@@ -11,15 +11,13 @@ from uuid import UUID
 from agentops.sdk.replies import FALLBACK_MODEL
 from agentops.tasks.models import Attempt, State, Step, StepKind, Task, Trait, WaitingFor
 from agentops.tasks.models.step import group_by_call
-from approvals.kinds import Kind
+from approvals.kinds import RESCUE_KINDS
 from approvals.models import Approval
 from audit.actors import SYSTEM
 from audit.models import Event
 
 # The fields of a task that `summarize` sets.
 FIELDS = ["traits", "recoveries", "recovery_time", "compensations", "failed_compensations"]
-# The requests in which a person is asked to get a task out of trouble.
-RESCUE_KINDS = [Kind.OUTCOME, Kind.ESCALATION]
 STOPPED_BY_PEOPLE = (WaitingFor.KILL_SWITCH, WaitingFor.PAUSE)
 
 

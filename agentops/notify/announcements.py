@@ -11,9 +11,8 @@ from django.utils.translation import gettext, gettext_lazy, pgettext_lazy
 
 from agentops.guards.models import Scope, scope_name
 from agentops.guards.sensitive_tools import is_sensitive
-from agentops.health.task_traits import RESCUE_KINDS
 from agentops.notify.models import Topic
-from approvals.kinds import Kind
+from approvals.kinds import RESCUE_KINDS, Kind
 from audit import phrases
 from audit.messages import translated
 from audit.models import Event

@@ -15,14 +15,13 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import requests
-from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.urls import reverse
 from django.utils import translation
 from django.utils.translation import gettext, gettext_lazy
 from standardwebhooks import Webhook
 
 from agentops.notify.models import Channel, DeliveryError, Notice
+from agentops.page_urls import page_url
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -172,7 +171,7 @@ def _send_digest(channel: Channel, notices: list[Notice]) -> None:
     entries = [_entry(notice) for notice in notices[:room]]
     if more := len(notices) - room:
         rest = gettext("And {count} more.").format(count=f"{more:,}")
-        entries.append(f"{rest}\n{settings.AGENTOPS_URL}{reverse('notifications')}")
+        entries.append(f"{rest}\n{page_url('notifications')}")
     title, body = _title(notices), "\n\n".join(entries)
     if not apprise.Apprise(service).notify(body, title, body_format=apprise.NotifyFormat.TEXT):
         raise Undelivered(DeliveryError.DELIVERY_REFUSED(service=channel.shown))

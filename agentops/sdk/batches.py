@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from typing import Any, Literal
 
 from agentops.sdk.errors import InvalidArguments
-from agentops.sdk.files import File
+from agentops.sdk.files import File, as_evidence
 from agentops.sdk.summaries import shorten
 from agentops.sdk.tools import Tool
 from agentops.sdk.values import Json
@@ -16,7 +16,6 @@ from agentops.sdk.values import Json
 MAX_LINES = 10_000
 # Of the arguments of all lines together. A worker holds them in memory.
 MAX_BATCH_BYTES = 32 * 1024 * 1024
-MAX_FILES_SHOWN = 20
 MAX_AT_ONCE = 100
 DEFAULT_AT_ONCE = 10
 
@@ -101,17 +100,6 @@ def propose(
         )
     title = shorten(str(title or f"Batch of {tool.name}"))
     return ProposedBatch(tool, listed, title, list(map(as_evidence, given)), at_once)
-
-
-def as_evidence(given: Iterable[File] | File | None) -> list[File]:
-    """Return the files to show with one call. Raises InvalidArguments."""
-    files = list(given) if isinstance(given, Iterable) else [given] if given else []
-    for file in files:
-        if not isinstance(file, File):
-            raise InvalidArguments(f"evidence is a list of File; got a {type(file).__name__}.")
-    if len(files) > MAX_FILES_SHOWN:
-        raise InvalidArguments(f"A call can have up to {MAX_FILES_SHOWN} files as evidence.")
-    return files
 
 
 def invalid_lines(numbers_by_mistake: Mapping[str, list[int]]) -> InvalidArguments:

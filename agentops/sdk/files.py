@@ -18,7 +18,7 @@ from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import PydanticSerializationUnexpectedValue, core_schema
 
 from agentops.sdk.context import active_step, active_task
-from agentops.sdk.errors import FileUnavailable, Unstorable
+from agentops.sdk.errors import FileUnavailable, InvalidArguments, Unstorable
 
 MAX_FILE_BYTES = 25 * 1024 * 1024
 MAX_NAME_CHARS = 255
@@ -50,6 +50,7 @@ MEDIA_TYPES_BY_SUFFIX = {
 }
 # Control characters, formatting ones such as a right-to-left override, surrogates and line breaks.
 UNPRINTABLE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+MAX_FILES_SHOWN = 20
 TOO_LARGE = f"a file may have up to 25 MB ({MAX_FILE_BYTES:,} bytes)"
 NOT_A_FILE = "a file is a File, or the JSON of one, with name, media_type, size and sha256"
 
@@ -269,3 +270,14 @@ def _serialize(value: object, info: core_schema.SerializationInfo) -> File | Fil
         raise PydanticSerializationUnexpectedValue(NOT_A_FILE)
     # `plain_json` writes the File itself, so that it can store all the files of a value together.
     return value.to_json() if info.mode_is_json() else value
+
+
+def as_evidence(given: Iterable[File] | File | None) -> list[File]:
+    """Return the files to show with one call. Raises InvalidArguments."""
+    files = list(given) if isinstance(given, Iterable) else [given] if given else []
+    for file in files:
+        if not isinstance(file, File):
+            raise InvalidArguments(f"evidence is a list of File; got a {type(file).__name__}.")
+    if len(files) > MAX_FILES_SHOWN:
+        raise InvalidArguments(f"A call can have up to {MAX_FILES_SHOWN} files as evidence.")
+    return files

@@ -19,7 +19,7 @@ from agentops.sdk import batches, registration, registry
 from agentops.sdk.batches import DEFAULT_AT_ONCE, LineResult, ProposedBatch
 from agentops.sdk.durations import Duration, seconds
 from agentops.sdk.errors import InvalidArguments, StepFailed, Unstorable, suggest
-from agentops.sdk.files import File
+from agentops.sdk.files import File, as_evidence
 from agentops.sdk.progress import Progress
 from agentops.sdk.questions import MAX_QUESTION_CHARS, Choices, mistake_in_who, require_question
 from agentops.sdk.retry import Retry
@@ -291,7 +291,7 @@ class Run:
         stated = [
             float(level) for level in (confidence, self.blocks.confidence) if level is not None
         ]
-        files = [file.to_json() for file in batches.as_evidence(evidence)]
+        files = [file.to_json() for file in as_evidence(evidence)]
         return self.within(
             reasoning=str(reason),
             confidence=min(stated, default=None),

@@ -117,6 +117,8 @@ class Dispatcher:
         self.watcher = TaskWatcher(task_watcher.read_versions)
         self.stream_watcher = TaskWatcher(task_stream.read_versions)
         self.host_watcher = TaskWatcher(host_claims.read_versions)
+        # Once this is set, long polls answer with what there is, and streams end.
+        self.stopping = asyncio.Event()
         self._trip_finder = kill_switch_thread.TripFinder()
         self._lookup_lock = asyncio.Lock()
         self._api_threads = ThreadPoolExecutor(MAX_RUNNING, "api")
@@ -230,12 +232,12 @@ class Dispatcher:
                 await self._serve_stream(queue, scope, poll, response, receive, send)
                 return
             seconds_left = started_at + poll.wait.seconds - time.monotonic()
-            if seconds_left <= 0:
+            if seconds_left <= 0 or self.stopping.is_set():
                 break
             # Thousands of polls may be waiting, so none keeps its outdated response in memory.
             response.clear()
             watcher = self.host_watcher if poll.wait.is_for_a_host else self.watcher
-            await _wait_for_change(watcher, poll.wait, seconds_left, receive)
+            await self._wait_for_change(watcher, poll.wait, seconds_left, receive)
             poll.wait = None
             poll.is_repeat = True
         for message in response:
@@ -260,11 +262,12 @@ class Dispatcher:
         # After a refusal, such as for a revoked token, the client learns why when it reconnects.
         while response[0]["status"] == 200:
             await send_part(b"".join(message.get("body", b"") for message in response[1:]))
-            if (wait := poll.wait) is None:
+            if (wait := poll.wait) is None or self.stopping.is_set():
                 break
             response.clear()
             for _ in range(int(wait.seconds // KEEP_ALIVE_SECONDS)):
-                if await _wait_for_change(self.stream_watcher, wait, KEEP_ALIVE_SECONDS, receive):
+                watcher = self.stream_watcher
+                if await self._wait_for_change(watcher, wait, KEEP_ALIVE_SECONDS, receive):
                     break
                 await send_part(b": still here\n\n")
             poll.wait, poll.is_repeat = None, True
@@ -274,6 +277,29 @@ class Dispatcher:
             except (Throttled, ServerBusy):
                 break
         await send({"type": "http.response.body"})
+
+    async def _wait_for_change(
+        self,
+        watcher: TaskWatcher,
+        wait: long_polling.WaitForChange,
+        seconds: float,
+        receive: Receive,
+    ) -> bool:
+        """Wait for a change or a stop. Returns False if neither came. Raises Disconnected."""
+        # The body has been read, so the only message that can still come is the disconnect.
+        disconnected = asyncio.ensure_future(receive())
+        changed = asyncio.ensure_future(watcher.wait_for_change(wait.id, wait.version))
+        waits = [disconnected, changed, asyncio.ensure_future(self.stopping.wait())]
+        try:
+            done, _ = await asyncio.wait(
+                waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            for each in waits:
+                each.cancel()
+        if disconnected in done:
+            raise Disconnected
+        return bool(done)
 
     async def _run_django(
         self, scope: Message, poll: long_polling.PollState, body: bytes
@@ -310,25 +336,6 @@ def get_or_create_dispatcher() -> Dispatcher:
     if loop not in _dispatchers:
         _dispatchers[loop] = Dispatcher()
     return _dispatchers[loop]
-
-
-async def _wait_for_change(
-    watcher: TaskWatcher, wait: long_polling.WaitForChange, seconds: float, receive: Receive
-) -> bool:
-    """Return whether the task has changed within that time. Raises Disconnected."""
-    # The body has been read, so the only message that can still come is the disconnect.
-    disconnected = asyncio.ensure_future(receive())
-    changed = asyncio.ensure_future(watcher.wait_for_change(wait.id, wait.version))
-    try:
-        done, _ = await asyncio.wait(
-            [disconnected, changed], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
-        )
-    finally:
-        disconnected.cancel()
-        changed.cancel()
-    if disconnected in done:
-        raise Disconnected
-    return changed in done
 
 
 async def _serve_directly(scope: Message, receive: Receive, send: Send) -> None:

@@ -17,11 +17,9 @@ from datetime import UTC, datetime, timedelta
 from importlib import metadata
 from uuid import UUID
 
-from django.conf import settings
 from django.db import DatabaseError, InterfaceError
 from django.db.models import Prefetch, Q, TextField
 from django.db.models.functions import Cast
-from django.urls import reverse
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event as SpanEvent
 from opentelemetry.sdk.trace import ReadableSpan
@@ -29,6 +27,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode
 
 from agentops.agents.definition import Agent
+from agentops.page_urls import page_url
 from agentops.sdk import registry
 from agentops.tasks import trace_context
 from agentops.tasks.models import FINAL, Attempt, Outcome, State, Step, StepKind, Task
@@ -142,7 +141,7 @@ def _task_span(task: Task) -> Span:
         "agentops.task.dry_run_of": str(task.dry_run_of_id or ""),
         "agentops.task.continues": str(task.continues_id or ""),
         "agentops.task.continued_as": str(task.continued_as_id or ""),
-        "agentops.url": settings.AGENTOPS_URL + reverse("task", args=[task.pk]),
+        "agentops.url": page_url("task", task.pk),
     }
     name = f"task {task.tool or task.workflow}"
     if isinstance(registry.workflows.get(task.workflow), Agent) and not task.line_number:
@@ -226,7 +225,7 @@ def _approval_span(event: Event, task: Task, step: Step) -> Span:
         "agentops.approval.id": id,
         "agentops.approval.kind": event.text("kind"),
         "agentops.approval.status": event.action.removeprefix("approval."),
-        "agentops.url": settings.AGENTOPS_URL + reverse("approval", args=[id]),
+        "agentops.url": page_url("approval", id),
     }
     # A request can be recalled or opened again, and then it has a span for each time.
     context = trace_context.span_context(task, "approval", event.pk)

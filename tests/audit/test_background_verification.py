@@ -6,7 +6,8 @@ from django.db import transaction
 
 from agentops.health import alerts
 from agentops.testing.database import execute_without_triggers
-from audit import archives, sealing
+from audit import archives, sealing, tree
+from audit.actions import index
 from audit.actors import Actor
 from audit.models import Event, VerificationState
 from audit.verification import runs, state, verifier
@@ -51,6 +52,16 @@ def test_a_pass_goes_a_step_at_a_time_and_keeps_its_place_in_the_database(ids):
     assert current_status().progress == (12, 30)
     result = finish_a_pass().result
     assert (result.sealed, result.anchored, result.findings) == (30, 30, [])
+
+
+def test_large_events_are_read_a_few_at_a_time(db, monkeypatch):
+    monkeypatch.setattr(tree, "BYTES_AT_ONCE", 2500)
+    ids = add(5, body={"text": "word " * 200})
+    assert [len(batch) for batch in tree.in_batches(ids)] == [2, 2, 1]
+    index.catch_up()
+    runs.step()
+    assert state.load().whole.next_leaf == 2
+    assert verified().findings == []
 
 
 def test_a_result_that_is_no_news_is_recorded_once_a_day(ids):

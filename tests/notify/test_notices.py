@@ -191,7 +191,8 @@ def test_the_command(db, http, capsys):
 @pytest.mark.parametrize(
     ("url", "options", "cause"),
     [
-        ("nothing://x", {}, "Apprise does not know"),
+        ("nothing://x", {}, "Apprise cannot use"),
+        ("mailto://127.0.0.1?to=a@example.com", {}, "from=SENDER"),
         ("example.com", {"is_webhook": True}, "starts with https"),
         ("json://127.0.0.1", {"topics": ["request"]}, "Did you mean 'requests'"),
     ],

@@ -2,7 +2,9 @@
 
 import socket
 import subprocess
+from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 
 from agentops.stack import binaries, postgres, valkey
@@ -88,6 +90,18 @@ def test_halting_the_wrong_home_does_not_report_success(tmp_path):
         done = site.attempt("halt", "--reason", "real")
     assert (done.returncode, done.stdout) == (1, "")
     assert f"no database in {site.home.path}" in done.stderr
+
+
+def test_a_database_that_belongs_to_another_user(tmp_path):
+    with Installation(tmp_path) as site, postgres.server(site.home):
+        with psycopg.connect(site.home.embedded_database_url()) as database:
+            database.execute("CREATE ROLE guest LOGIN PASSWORD 'hush'")
+        url = urlsplit(site.home.embedded_database_url())
+        site.env["DATABASE_URL"] = f"postgresql://guest:hush@127.0.0.1:{url.port}{url.path}"
+        done = site.attempt("migrate")
+    assert done.returncode == 1
+    assert "has to own the database" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_a_worker_that_crashes_does_not_report_success(tmp_path):

@@ -1,6 +1,8 @@
 import signal
 import socket
 import stat
+from contextlib import closing
+from http.client import HTTPConnection
 
 import httpx
 import psutil
@@ -131,6 +133,24 @@ def test_sigterm_lets_each_part_stop_cleanly_and_the_next_worker_goes_on(site):
     assert [pid == draining for pid, _ in world.calls()] == [True, False]
     taken_over = "SELECT FROM audit_event WHERE task = %s AND action = 'task.taken_over'"
     assert site.sql(taken_over, task) == []
+
+
+def test_a_stop_answers_a_long_poll_and_ends_a_stream(site):
+    world, before = World(site), len(site.output())
+    world.held.touch()
+    task = site.agent.submit("storing", name=world.name, times=1)
+    world.until_called()
+    poll = HTTPConnection("127.0.0.1", site.port, timeout=60)
+    token = {"Authorization": f"Bearer {site.agent.token}"}
+    poll.request("GET", f"/api/v1/tasks/{task}?wait=300", headers=token)
+    with closing(poll), site.agent.http.stream("GET", f"/tasks/{task}/stream") as stream:
+        site.process("web").terminate()
+        assert poll.getresponse().status == 200
+        assert stream.read()
+    world.held.unlink()
+    until(lambda: "web ended (exit code 0)" in site.output()[before:] and is_ready(site))
+    assert "ERROR" not in site.output()[before:]
+    assert ended(site.agent, task)["state"] == "completed"
 
 
 def is_ready(site):

@@ -5,13 +5,11 @@ from enum import StrEnum
 from functools import cached_property
 from uuid import UUID
 
-from django.conf import settings
-from django.urls import reverse
-
 from agentops.accounts.callers import Caller
 from agentops.engine import approvals, outside_calls
 from agentops.exceptions import NotFound
 from agentops.guards.policy import versions
+from agentops.page_urls import page_url
 from agentops.sdk.values import Json
 from agentops.tasks import selectors
 from agentops.tasks.models import ErrorKind, State, Step, StepStatus, Task, WaitingFor
@@ -139,8 +137,8 @@ class OutsideCall:
         """The page of the approval that the call waits for, or else that of its task."""
         waits_for_person = self.status in (Status.PENDING, Status.UNKNOWN)
         if waits_for_person and self.step and self.step.approval_id:
-            return settings.AGENTOPS_URL + reverse("approval", args=[self.step.approval_id])
-        return settings.AGENTOPS_URL + reverse("task", args=[self.task.pk])
+            return page_url("approval", self.step.approval_id)
+        return page_url("task", self.task.pk)
 
     def _status_of_ending_task(self) -> Status:
         task, step = self.task, self.step

@@ -12,10 +12,10 @@ from agentops.console.forms import HealthForm, require_valid_query
 from agentops.console.ranges import RANGES, TimeRange
 from agentops.guards import summaries
 from agentops.health import figures, latency, readiness, usage_totals
-from agentops.health.task_traits import RESCUE_KINDS
 from agentops.sdk.replies import Usage
 from agentops.tasks import selectors
 from agentops.tasks.models import LARGE_FIELDS, State, Task, WaitingFor
+from approvals.kinds import RESCUE_KINDS
 from approvals.models import Status
 from audit.now import now
 from audit.visibility import Visibility

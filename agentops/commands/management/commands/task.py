@@ -114,9 +114,7 @@ class Command(AgentOpsCommand):
         self.say(f"Run again: {total:,}." if total else "No task waits for code.")
 
     def _show(self, task: Task) -> None:
-        self.say(f"{task.workflow} {task.pk}: {task.state}")
-        if task.error:
-            self.say(task.error)
+        self.say(f"{task.workflow} {task.pk}: {task.state} {task.error}".strip())
         if task.title:
             self.say(task.title)
         if task.is_dry_run:

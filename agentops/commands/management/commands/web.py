@@ -4,6 +4,7 @@ import signal
 import sys
 from argparse import ArgumentParser
 from contextlib import suppress
+from socket import socket
 from typing import Any
 
 import uvicorn
@@ -16,7 +17,7 @@ from agentops.site import kill_switch_thread
 from agentops.stack.options import add_address
 from agentops.stack.ports import require_free
 
-# Long polls and open pages would otherwise delay a stop; both reconnect.
+# A slow download would otherwise delay a stop.
 SHUTDOWN_SECONDS = 3
 # How long a busy thread keeps the interpreter from one that wants it. A trip needs it back after
 # each of its queries, and Python's own 5 ms would add up to several times the trip's length.
@@ -43,7 +44,7 @@ class Command(AgentOpsCommand):
         gc.freeze()
         # Uvicorn sends itself the signal again once it has stopped, which would look like a crash.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        uvicorn.run(
+        config = uvicorn.Config(
             application,
             host=host,
             port=port,
@@ -53,6 +54,15 @@ class Command(AgentOpsCommand):
             ws_max_size=1024,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
+        with suppress(KeyboardInterrupt):
+            Server(config).run()
+
+
+class Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket] | None = None) -> None:
+        """End the long polls first. Uvicorn would cancel each one, and answer it with a 500."""
+        import_string("agentops.site.asgi.get_or_create_dispatcher")().stopping.set()
+        await super().shutdown(sockets)
 
 
 def _allow_more_open_files() -> None:

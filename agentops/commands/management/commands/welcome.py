@@ -1,13 +1,11 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.conf import settings
-from django.urls import reverse
-
 from agentops.accounts import first_admin
 from agentops.commands.app_loading import load_apps
 from agentops.commands.base import AgentOpsCommand
 from agentops.demo import people, seed
+from agentops.page_urls import page_url
 from agentops.sdk import registry
 
 
@@ -23,7 +21,7 @@ class Command(AgentOpsCommand):
             return
         seed.uninstall()
         if first_admin.is_needed():
-            link = settings.AGENTOPS_URL + reverse("setup", args=[first_admin.new_code()])
+            link = page_url("setup", first_admin.new_code())
             self.say(f"Make the first admin, once and within a day: {link}")
 
     def _install_demo(self) -> None:
