@@ -2,7 +2,6 @@
 
 import socket
 import subprocess
-from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -92,12 +91,10 @@ def test_halting_the_wrong_home_does_not_report_success(tmp_path):
     assert f"no database in {site.home.path}" in done.stderr
 
 
-def test_a_database_that_belongs_to_another_user(tmp_path):
+def test_a_database_in_which_no_table_may_be_made(tmp_path):
     with Installation(tmp_path) as site, postgres.server(site.home):
         with psycopg.connect(site.home.embedded_database_url()) as database:
-            database.execute("CREATE ROLE guest LOGIN PASSWORD 'hush'")
-        url = urlsplit(site.home.embedded_database_url())
-        site.env["DATABASE_URL"] = f"postgresql://guest:hush@127.0.0.1:{url.port}{url.path}"
+            database.execute("REVOKE CREATE ON SCHEMA public FROM pg_database_owner")
         done = site.attempt("migrate")
     assert done.returncode == 1
     assert "has to own the database" in done.stderr

@@ -146,7 +146,8 @@ def test_a_stop_answers_a_long_poll_and_ends_a_stream(site):
     with closing(poll), site.agent.http.stream("GET", f"/tasks/{task}/stream") as stream:
         site.process("web").terminate()
         assert poll.getresponse().status == 200
-        assert stream.read()
+        # A stream that is cut off raises here.
+        assert b"event: end" not in stream.read()
     world.held.unlink()
     until(lambda: "web ended (exit code 0)" in site.output()[before:] and is_ready(site))
     assert "ERROR" not in site.output()[before:]
