@@ -3,7 +3,8 @@
 1. Cap this process's memory. The installation, its servers and the hooks inherit the cap.
 2. Show that the cap bites: a tool that asks for that much memory fails.
 3. Try each of the `CASES`.
-4. Check that no process has died or run out of memory, and print what each has used.
+4. Verify the trail, which by then has the largest events.
+5. Check that no process has died or run out of memory, and print what each has used.
 """
 
 import argparse
@@ -124,6 +125,8 @@ def check(users, options):
     cases = [case for case in CASES if options.only.lower() in case.name.lower()]
     failures, refusals = try_cases(users, cases, options.seconds)
     problems += failures
+    if (verifying := site.attempt("audit", "verify")).returncode:
+        problems.append(f"the trail does not verify: {verifying.stderr[-600:]}")
 
     for log in [site.log, *site.home.path.rglob("*.log")]:
         lines = log.read_text().splitlines()
