@@ -281,7 +281,7 @@ class Decision(models.Model):
 
     @property
     def by(self) -> str:
-        """Who decided, such as "ana", or "ben for ana" if ben was her deputy."""
+        """Who decided, such as "clerk", or "deputy for clerk" if a deputy stood in."""
         if self.deputy_for:
             return Decider.DEPUTY_FOR_ABSENT(deputy=self.checker, absent=self.deputy_for)
         return str(self.checker)

@@ -69,7 +69,7 @@ def moment(at: datetime, *, with_seconds: bool = False) -> str:
 
 
 def listed(items: Iterable[object]) -> str:
-    """Join names or short phrases, as in "ana, ben, cy"."""
+    """Join names or short phrases, as in "finance, support, legal"."""
     return _separator(Joint.LISTED).join(map(str, items))
 
 

@@ -67,7 +67,7 @@ class User(AbstractBaseUser):
 
     @classmethod
     def normalize_username(cls, username: str) -> str:
-        # Otherwise "Ana" could check what "ana" made.
+        # Otherwise "Clerk" could check what "clerk" made.
         return folded(username).strip()
 
 

@@ -390,8 +390,7 @@ class Replay:
         if error and has_crashed and has_had_effect:
             execution.wait_for_code(WaitingNote.CRASHED_AFTER_EFFECT(error=describe_error(error)))
         execution.requeue_if_time_is_up(starts_work=False)
-        shortfalls = [each for each in self.run.shortfalls if each is not error]
-        degraded = list(dict.fromkeys(map(_describe_shortfall, shortfalls)))
+        degraded = _degraded_notes([each for each in self.run.shortfalls if each is not error])
         if isinstance(error, StepFailed):
             ending = Ending.FAIL if isinstance(error, Stopped) else Ending.ROLL_BACK
             message = errors.masked_text_of(error)
@@ -417,15 +416,19 @@ class Replay:
             raise RuntimeError("A task has one step in flight; call tools from one thread.")
 
 
-def _describe_shortfall(shortfall: str | StepFailed | OptionalBlock) -> str:
-    if isinstance(shortfall, StepFailed):
-        return ReportLine.WENT_ON_WITHOUT(error=errors.text_of(shortfall))
-    if isinstance(shortfall, OptionalBlock):
-        assert shortfall.error
-        return ReportLine.BLOCK_SKIPPED(
-            label=shortfall.label, error=errors.text_of(shortfall.error)
-        )
-    return shortfall
+def _degraded_notes(shortfalls: list[str | StepFailed | OptionalBlock]) -> list[str]:
+    """Return each note once. Two failed calls are two notes, even if they read the same."""
+    notes: dict[str | StepFailed, str] = {}
+    for each in shortfalls:
+        if isinstance(each, StepFailed):
+            notes[each] = ReportLine.WENT_ON_WITHOUT(error=errors.text_of(each))
+        elif isinstance(each, OptionalBlock):
+            assert each.error
+            note = ReportLine.BLOCK_SKIPPED(label=each.label, error=errors.text_of(each.error))
+            notes[note] = note
+        else:
+            notes.setdefault(each, each)
+    return list(notes.values())
 
 
 def _describe_difference(step: Step, name: str, proposed: dict[str, Json]) -> str:

@@ -46,9 +46,11 @@ def main(argv: list[str]) -> None:
     """Run the command, until a signal stops it."""
     options = _parse_options(argv)
     _treat_stop_signals_as_ctrl_c()
+    # A shell can hand over children of its own, such as the `tee` of `> >(tee log)`.
+    inherited = _children()
     with suppress(KeyboardInterrupt), ExitStack() as started:
         # A signal can come just after a process has started, before anything has recorded it.
-        started.callback(lambda: stop_processes(psutil.Process().children()))
+        started.callback(lambda: stop_processes(list(_children() - inherited)))
         # It watches from before the start, so that no change during the start is missed.
         watcher = FileWatcher(Path.cwd()) if options.reload else None
         home = Home.current()
@@ -64,6 +66,10 @@ def main(argv: list[str]) -> None:
 
         supervise(servers + parts, after_each_round)
     print("Stopped.")
+
+
+def _children() -> set[psutil.Process]:
+    return set(psutil.Process().children())
 
 
 def _parse_options(argv: list[str]) -> argparse.Namespace:

@@ -111,7 +111,7 @@ class CallDescription:
     # The position of its last step.
     step: int
     tool: str
-    # The tool's own words for the action, such as "Pay 90.00 USD to alice".
+    # The tool's own words for the action, such as "Pay 90.00 USD to acme".
     summary: str
     state: CallState
     detail: str = ""

@@ -39,7 +39,7 @@ class ActionRow:
     """An action with its words."""
 
     action: Action
-    # What was done, such as "Pay 90.00 USD to alice" or "ana halted all agents".
+    # What was done, such as "Pay 90.00 USD to acme" or "admin halted all agents".
     sentence: str
 
     def __str__(self) -> str:

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -20,6 +21,7 @@ from tests.driving import (
     run_through_timers,
     start,
     start_calling,
+    usd,
 )
 
 pytestmark = pytest.mark.usefixtures("db")
@@ -105,6 +107,17 @@ def test_a_fallback_added_by_a_deploy_does_not_reopen_a_call_that_was_got_round(
     Desk(category="internal", fallback=[route("other", calls)])
     decide(cast.reviewer, task)
     assert (run(task).result, calls) == ("went on", [])
+
+
+def test_each_caught_failure_is_listed_although_they_read_the_same():
+    desk = Desk(raising(*[Permanent("closed")] * 3), category="internal")
+
+    def flow(run):
+        for payee in "abc":
+            with suppress(StepFailed):
+                desk.transfer(payee, usd(1))
+
+    assert len(run(begin(flow)).degraded) == 3
 
 
 @pytest.fixture

@@ -24,8 +24,11 @@ def start(*_):
     print(Popen(["sleep", "600"], stdout=DEVNULL).pid)
     raise KeyboardInterrupt
 
+inherited = Popen(["sleep", "600"], stdout=DEVNULL)
 up._start = start
 up.main([])
+print(inherited.poll() is None)
+inherited.kill()
 """
 
 
@@ -76,8 +79,9 @@ def test_ctrl_c_before_the_pid_file_is_written_stops_the_child(tmp_path, monkeyp
     assert not is_alive(child.process)
 
 
-def test_up_stops_a_child_that_it_had_no_time_to_record():
+def test_up_stops_a_child_that_it_had_no_time_to_record_but_none_that_it_inherited():
     output = subprocess.check_output([sys.executable, "-c", UP_INTERRUPTED_AFTER_A_FORK], text=True)
-    child, last_line = output.split()
-    assert last_line == "Stopped."
+    child, last_words, inherited_lives = output.split()
+    assert last_words == "Stopped."
+    assert inherited_lives == "True"
     assert not psutil.pid_exists(int(child)) or not is_alive(psutil.Process(int(child)))

@@ -9,7 +9,7 @@ import re
 MASK = "[redacted]"
 
 # A URL ends at a space or a closing quote. An apostrophe can also be a part of it, as in
-# People('ana')?key=, so it closes the URL only if nothing but punctuation follows.
+# Orders('A-1')?key=, so it closes the URL only if nothing but punctuation follows.
 _REST = r"""(?:[^\s"'<>]|'(?![.,;:)\]}]*(?:[\s"<>]|$)))*"""
 # JSON may escape the slashes.
 URL = re.compile(rf"(?<=\w)(?<!\bfile)(?P<slashes>:(?:\\?/){{2}})(?P<rest>{_REST})")

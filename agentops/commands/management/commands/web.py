@@ -17,8 +17,8 @@ from agentops.site import kill_switch_thread
 from agentops.stack.options import add_address
 from agentops.stack.ports import require_free
 
-# A slow download would otherwise delay a stop.
-SHUTDOWN_SECONDS = 3
+# How long a stop waits for a slow download. It outlasts the MCP gateway's wait for a call.
+SHUTDOWN_SECONDS = 5
 # How long a busy thread keeps the interpreter from one that wants it. A trip needs it back after
 # each of its queries, and Python's own 5 ms would add up to several times the trip's length.
 THREAD_SWITCH_SECONDS = 0.0002
