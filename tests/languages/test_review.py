@@ -102,7 +102,7 @@ def test_a_withdrawn_request_says_why(cast, reviewer, desk):
     set_policy("rules: [{name: never, match: {tool: transfer}, then: deny}]")
     nudge(task)
     page = open_page(reviewer, f"/approvals/{request.pk}/")
-    assert page.words("#panel h2") == "已撤回"
+    assert page.words("#panel h2") == "已作废"
     assert "策略" in page.words("#panel p")
     comment = Event.objects.get(action="approval.withdrawn").body["comment"]
     assert comment == "The policy now denies the call."
