@@ -7,6 +7,7 @@ checking each loan. Most take one JSON document, which is far quicker to send th
 thread's next query waits for it, here or in the ORM, so a thread always sees its own writes.
 """
 
+import atexit
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
@@ -266,4 +267,6 @@ def _open_pool() -> Pool:
                 open=True,
                 **pools.RECONNECTING,
             )
+            # From Python 3.14 on, a pool that is still open at the exit prints a traceback.
+            atexit.register(_pool.close)
         return _pool

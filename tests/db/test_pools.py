@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -66,3 +68,17 @@ def test_the_first_look_after_every_connection_has_died_succeeds(db):
     task = begin(lambda run: 1)
     run_task(task.pk)
     assert fresh(task).state == "completed"
+
+
+def test_the_statements_pool_is_closed_before_the_process_ends(db):
+    # What is registered first runs last.
+    program = """
+import atexit, django
+atexit.register(lambda: print(pool.closed))
+django.setup()
+from agentops.db import statements
+pool = statements._open_pool()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "True\n"
+    assert "Traceback" not in done.stderr
