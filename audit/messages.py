@@ -61,8 +61,9 @@ class Message(str):
     has_own_english: bool
 
     def __new__(cls, wording: Wording, values: Mapping[str, str], english: str = "") -> Self:
-        filled_in = wording.value.format_map(values)
-        message = super().__new__(cls, english or filled_in)
+        # Pydantic refuses a lone surrogate in a subclass of str, so the API could not show one.
+        filled_in = storable(wording.value.format_map(values))
+        message = super().__new__(cls, storable(english) or filled_in)
         message.wording, message.values = wording, values
         message.has_own_english = message != filled_in
         return message

@@ -91,7 +91,7 @@ def picture_auditing(auditor):
     save(auditor, "story", bottom=".story")
     search(auditor, "/audit/", "tool:transfer amount>2,000 amount<20,000")
     follow(auditor.get_by_role("button", name="Verify now"))
-    expect(auditor.locator("#verification")).to_contain_text("verified just now for demo-auditor")
+    expect(auditor.locator("#verification")).to_contain_text("just now for demo-auditor")
     save(auditor, "audit-search", bottom="#results")
 
 

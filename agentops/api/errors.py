@@ -56,7 +56,7 @@ async def send_response(send: Callable[[Any], Awaitable[None]], response: HttpRe
 
 
 @csrf_exempt
-def no_such_route(request: HttpRequest, rest: str) -> HttpResponse:
+def no_such_route(request: HttpRequest) -> HttpResponse:
     """Answer an unknown path under /api/ with a problem document, in place of an HTML page."""
     return problem(404, "There is no such route. /api/v1/openapi.json lists them.")
 

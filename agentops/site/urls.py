@@ -1,6 +1,6 @@
 """The root URLs: the health checks, the API and the console. `asgi` serves /mcp itself."""
 
-from django.urls import include, path
+from django.urls import include, path, re_path
 
 from agentops.api import errors, probes
 from agentops.api.routes import api
@@ -10,7 +10,8 @@ urlpatterns = [
     path("readyz", probes.ready),
     path("metrics", probes.scrape),
     path("api/v1/", api.urls),
-    path("api/<path:rest>", errors.no_such_route),
+    # Everything else under api/. A <path:…> would not match a line break.
+    path("api/", include([re_path("", errors.no_such_route)])),
     path("", include("agentops.console.urls")),
 ]
 handler400 = "agentops.console.views.errors.bad_request"

@@ -53,7 +53,7 @@ def test_roles(api):
     detail(api.agent.get("/kill-switch"), 403)
 
 
-@pytest.mark.parametrize("path", ["/nothing", "/tasks/not-an-id"])
+@pytest.mark.parametrize("path", ["/nothing", "/tasks/not-an-id", "/tasks/%0A/stream"])
 def test_an_unknown_route_is_a_problem_document(api, path):
     detail(api.agent.get(path), 404)
 

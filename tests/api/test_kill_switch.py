@@ -24,3 +24,11 @@ def test_tripping_and_releasing(api):
     assert api.maker.post(path, body).json()["status"] == "approved"
     released = api.reviewer.get("/kill-switch").json()
     assert (released["halted"], released["in_flight"]) == (False, [])
+
+
+def test_a_request_whose_reason_has_half_a_character_can_be_read(api):
+    api.operator.post("/kill-switch/trip", {"reason": "a look"})
+    asked = api.operator.post("/kill-switch/release", {"reason": "over \ud800"})
+    assert asked.status_code == 202
+    (listed,) = api.operator.get("/approvals").json()["items"]
+    assert listed["reasons"][0].endswith(r"over \ud800")
