@@ -165,6 +165,8 @@ class Steering:
         return self.user.get(f"/tasks/{id}", wait=5)["id"]
 
     def _hosted_call(self, is_claimed):
+        # Five reports of failure in a row open the tool's breaker, and the block is then skipped.
+        self.user.http.post("/breakers/tool/print_label/reset", json={"reason": "Go on"})
         self.user.submit("labelling")
         if is_claimed:
             claim = partial(self.user.post, "/host/claim", **HOST)
